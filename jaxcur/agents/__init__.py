@@ -1,0 +1,1 @@
+"""Learners: the protocol, its adapters, and Sarsa(λ) over tile layers."""

@@ -1,0 +1,110 @@
+"""The direct engine, for any domain: it calls the step function and tile-codes what it observes."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.agents.engine import WeightSpaceEngine, bucket, pad_rows
+from jaxcur.agents.episodes import World
+from jaxcur.agents.indexing import get
+from jaxcur.agents.noise import mix
+from jaxcur.agents.rules import Rules
+from jaxcur.agents.tiles import Formula, TileLayer, tile_coordinates
+from jaxcur.agents.traces import Traces
+from jaxcur.domains.protocol import Domain, State
+from jaxcur.domains.tabulation import state_code
+from jaxcur.domains.task import normalize
+from jaxcur.domains.tracing import Argument, random_key
+
+
+class _Computed(NamedTuple):
+    """Finds the slots from the observation."""
+
+    columns: Any  # [variables] of the observation
+    low: Any  # [variables]
+    high: Any  # [variables]
+    formulas: Formula  # Fields [layers, ...]
+    firsts: Any  # [layers, tilings] the first slot of each tiling
+
+    def slots(self, group: jax.Array, domain: Domain, state: State) -> jax.Array:
+        columns, low, high, formulas, firsts = jax.tree.map(lambda x: get(x, group), tuple(self))
+        observation = jnp.asarray(domain.observe(state), jnp.float32)
+        values = normalize(observation.at[columns].get(mode="promise_in_bounds"), low, high, jnp)
+        tiles = tile_coordinates(values[None] / formulas.widths, firsts.shape[1], jnp)
+        terms = tiles.astype(jnp.int32).astype(jnp.uint32) * formulas.strides[:, None]
+        sums = functools.reduce(operator.add, jnp.unstack(terms, axis=-1))
+        # The high half of a product scales a hash to the size, without a division.
+        spread = jax.lax.mulhi(mix(sums), jnp.broadcast_to(formulas.size[:, None], sums.shape))
+        return firsts + jnp.where(formulas.hashed[:, None], spread, sums)
+
+
+class _Listed(NamedTuple):
+    """Finds a listed state by binary search, so that it uses the tabulated engine's slots."""
+
+    codes: Any  # [S, D] sorted, and padded to a power of two with the last
+    table: Any  # [S, layers, tilings]
+
+    def slots(self, group: jax.Array, domain: Domain, state: State) -> jax.Array:
+        code = state_code(state)
+        index = jnp.uint32(0)
+        for bit in reversed(range(self.codes.shape[1].bit_length() - 1)):
+            probe = get(self.codes, group, index + (1 << bit) - 1)
+            before = jnp.bool_(False)
+            for theirs, ours in zip(probe[::-1], code[::-1], strict=True):
+                before = (theirs < ours) | ((theirs == ours) & before)
+            index = jax.lax.optimization_barrier(jnp.where(before, index + (1 << bit), index))
+        return get(self.table, group, index)
+
+
+@dataclasses.dataclass(frozen=True)
+class _DomainWorld:
+    domain: Domain
+    coder: _Computed | _Listed
+    group: jax.Array
+    deterministic = False
+
+    def reset(self, stream: jax.Array) -> State:
+        return self.domain.reset(random_key(jnp.stack([stream, jnp.uint32(0)])))
+
+    def step(self, stream: jax.Array, t: jax.Array, state: Any, action: Any) -> tuple[Any, ...]:
+        key = random_key(jnp.stack([stream, t + 1]))
+        state, reward, terminal = self.domain.step(key, state, action.astype(jnp.int32))
+        return state, jnp.asarray(reward, jnp.float32), jnp.asarray(terminal, bool)
+
+    def features(self, state: Any) -> jax.Array:
+        return self.coder.slots(self.group, self.domain, state)
+
+
+class DirectEngine(WeightSpaceEngine):
+    def world_data(self) -> Any:
+        return Argument.of(self.task.domain)
+
+    def feature_data(self, layers: Sequence[TileLayer], offsets: np.ndarray, rows: int) -> Any:
+        if self.task.listing:
+            codes = self.task.listing.codes
+            order = np.lexsort(codes.T[::-1])
+            order = np.pad(order, (0, bucket(len(order), 16) - len(order)), mode="edge")
+            return _Listed(codes[order], self.listed_slots(self.task, layers, offsets, rows)[order])
+        formulas = [layer.formula(self.task) for layer in layers]
+        formulas += formulas[-1:] * (rows - len(layers))
+        stacked = Formula(*map(np.stack, zip(*formulas, strict=True)))
+        tilings = np.arange(self._tilings, dtype=np.uint32)
+        inputs = self.task.inputs
+        return _Computed(
+            columns=np.array(list(inputs), np.uint32),
+            low=np.array([variable.low for variable in inputs.values()], np.float32),
+            high=np.array([variable.high for variable in inputs.values()], np.float32),
+            formulas=stacked,
+            firsts=pad_rows(offsets, rows)[:, None] + stacked.size[:, None] * tilings,
+        )
+
+    @staticmethod
+    def build(rules: Rules, shared: Any, groups: Any, group: jax.Array) -> tuple[World, Traces]:
+        world = _DomainWorld(shared[0].domain, groups, group)
+        return world, WeightSpaceEngine.traces(rules, shared, world)

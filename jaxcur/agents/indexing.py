@@ -1,0 +1,28 @@
+"""Indexing by slices with unsigned starts, which XLA turns into plain loads and stores."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+def _starts(array: Any, index: tuple[Any, ...]) -> list[jax.Array]:
+    return [jnp.uint32(i) for i in (*index, *[0] * (array.ndim - len(index)))]
+
+
+def get(array: Any, *index: Any) -> jax.Array:
+    """`array[index]` for indices that are in range."""
+    rest = array.shape[len(index) :]
+    return lax.dynamic_slice(array, _starts(array, index), (1,) * len(index) + rest).reshape(rest)
+
+
+def put(array: Any, value: Any, *index: Any) -> jax.Array:
+    """`array.at[index].set(value)` for indices that are in range."""
+    block = lax.expand_dims(jnp.asarray(value, array.dtype), range(len(index)))
+    return lax.dynamic_update_slice(array, block, _starts(array, index))
+
+
+def count_up(start: Any, stop: Any, body: Any, carry: Any) -> Any:
+    """`fori_loop` over uint32, whether or not JAX's default integers are 64 bits wide."""
+    return lax.fori_loop(jnp.uint32(start), jnp.uint32(stop), body, carry)

@@ -1,0 +1,182 @@
+"""The paper's agent: Sarsa(λ) over layers of tiles, one from each task that it remembers."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcur.agents.batching import train_batch
+from jaxcur.agents.direct import DirectEngine
+from jaxcur.agents.engine import Engine, Weights
+from jaxcur.agents.episodes import Record
+from jaxcur.agents.learner import Curve, Evaluation, Learner
+from jaxcur.agents.rules import Rules, SarsaSettings, epsilon_schedule
+from jaxcur.agents.tabulated import MAX_STATE_SPACE, LargeTabulatedEngine, SmallTabulatedEngine
+from jaxcur.agents.tiles import TileLayer
+from jaxcur.agents.transfer import RULES, Layers
+from jaxcur.domains.gridworld import GridWorld
+from jaxcur.domains.protocol import Domain
+from jaxcur.domains.task import Task
+from jaxcur.errors import InputError, keyword, located
+from jaxcur.validation import validated
+
+_HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
+_BATCH_STEPS = 20_000_000  # About a second: the work that an interruption can lose.
+_DIVERGED = 1e6  # Errors this many times the returns are no longer learning.
+
+
+class SarsaAgents(NamedTuple):
+    layers: Layers
+    weights: Weights
+    diverged: np.ndarray  # [trials]
+
+
+class Sarsa(Learner):
+    """Sarsa(λ) for a set of tasks.
+
+    Args:
+      tasks: All tasks that an agent may meet.
+      settings: The keys of an experiment file's `[agent]` table.
+      transfer: "subset" or "layerwise".
+      engine: "direct" calls the step function even where "auto" would tabulate it.
+      lockstep: Whether to train under `vmap`. By default, on accelerators only.
+    """
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        settings: Mapping[str, Any] | SarsaSettings | None = None,
+        *,
+        transfer: str = "subset",
+        engine: str = "auto",
+        lockstep: bool | None = None,
+    ) -> None:
+        for task in tasks:
+            if not isinstance(task.domain, Domain):
+                raise InputError(
+                    f"task {task.name!r}: Sarsa(λ) needs a domain with actions, variables, reset, "
+                    "step and observe"
+                )
+            if tuple(task.domain.actions) != tuple(tasks[0].domain.actions):
+                raise InputError(f"task {task.name!r}: its actions differ from {tasks[0].name!r}'s")
+        with located("agent"):
+            self.settings = validated(SarsaSettings, settings or {})
+        self.transfer = keyword("transfer rule", transfer, RULES)
+        self._direct = keyword("engine", engine, ["auto", "direct"]) == "direct"
+        self._lockstep = lockstep
+        self._tasks = {task.name: task for task in tasks}
+        self._tilings = self.settings.tilings or (4 if type(tasks[0].domain) is GridWorld else 8)
+        self._variables = {t.name: frozenset(v.name for v in t.inputs.values()) for t in tasks}
+        self._layer = functools.cache(self._make_layer)
+        self.engine = functools.cache(self._make_engine)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = {"transfer": self.transfer, "lockstep": self._lockstep}
+        build = functools.partial(Sarsa, engine="direct" if self._direct else "auto", **options)
+        return build, (list(self._tasks.values()), self.settings)
+
+    def _make_layer(self, name: str) -> TileLayer:
+        needed = self._variables[name]
+        heirs = [self._tasks[heir] for heir, offered in self._variables.items() if needed <= offered]
+        return TileLayer(self._tasks[name], heirs, self._tilings, self.settings.max_tiles)
+
+    def _make_engine(self, name: str) -> Engine:
+        task = self._tasks[name]
+        options = task, self.settings.alpha, self._tilings
+        if self._direct or not task.transitions:
+            return DirectEngine(*options)
+        if len(task.transitions) > MAX_STATE_SPACE:
+            return LargeTabulatedEngine(*options)
+        return SmallTabulatedEngine(*options)
+
+    def carried(self, layers: Layers, task: str) -> Layers:
+        """Returns those of an agent's layers that it takes into `task`."""
+        return RULES[self.transfer](layers, task, self._variables)
+
+    def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        layers: Layers = ()
+        first = 0
+        for index, name in enumerate(names):
+            kept = self.carried(layers, name)
+            first = first if kept else index
+            layers = (*kept, name)
+        return names[first:]
+
+    @functools.cached_property
+    def batch_size(self) -> int:
+        tasks = self._tasks.values()
+        slots = sorted(self._layer(name).slots for name in self._tasks)[-4:]
+        actions = len(next(iter(tasks)).domain.actions)
+        agent_bytes = 4 * sum(slots) * actions + 8 * max(task.episodes for task in tasks)
+        memory = jax.local_devices()[0].memory_stats() or {}
+        if "bytes_limit" in memory:
+            # An accelerator needs thousands of agents. Traces and padding multiply each one's size.
+            return int(np.clip(memory["bytes_limit"] // (32 * agent_bytes), 1, 2**14))
+        steps = max(task.episodes * task.max_steps for task in tasks)
+        return int(np.clip(min(_HOST_BYTES // agent_bytes, _BATCH_STEPS // steps), 1, 640))
+
+    def start(self, task: Task, seeds: np.ndarray) -> SarsaAgents:
+        return self.carry(SarsaAgents((), (), np.zeros(len(seeds), bool)), task)
+
+    def carry(self, agents: SarsaAgents, task: Task) -> SarsaAgents:
+        kept = self.carried(agents.layers, task.name)
+        weights = [agents.weights[agents.layers.index(layer)] for layer in kept]
+        shape = self._layer(task.name).slots, len(agents.diverged), len(task.domain.actions)
+        weights.append(np.zeros(shape, np.float32))
+        return SarsaAgents((*kept, task.name), tuple(weights), agents.diverged & bool(kept))
+
+    def train(
+        self,
+        batch: Sequence[SarsaAgents],
+        task: Task,
+        seeds: np.ndarray,
+        evaluation: Evaluation | None,
+    ) -> list[tuple[SarsaAgents | None, Curve]]:
+        engine, settings = self.engine(task.name), self.settings
+        rules = Rules(
+            actions=len(task.domain.actions),
+            gamma=settings.gamma,
+            decay=settings.gamma * settings.lambda_,
+            max_steps=task.max_steps,
+            evaluation=evaluation,
+            lockstep=jax.default_backend() != "cpu" if self._lockstep is None else self._lockstep,
+        )
+        epsilons = epsilon_schedule(settings.epsilon, task.episodes)
+        layers = [[self._layer(name) for name in agents.layers] for agents in batch]
+        by_shape: dict[Any, list[int]] = {}
+        for index, agent_layers in enumerate(layers):
+            by_shape.setdefault(engine.shape(agent_layers), []).append(index)
+
+        results = {}
+        # Weights that have diverged overflow, and `_curve` reports that.
+        with np.errstate(over="ignore", invalid="ignore"):
+            for indices in by_shape.values():
+                packed = [engine.pack(layers[i], batch[i].weights) for i in indices]
+                shared = engine.shared(layers[indices[0]])
+                records = train_batch(engine.build, rules, shared, packed, seeds, epsilons)
+                for i, record in zip(indices, records, strict=True):
+                    curve, trained = _curve(record, batch[i], task, evaluation), None
+                    if record.learned is not None:
+                        weights = engine.unpack(layers[i], batch[i].weights, record.learned)
+                        trained = SarsaAgents(batch[i].layers, weights, curve.diverged)
+                    results[i] = trained, curve
+        return [results[index] for index in range(len(batch))]
+
+    def action_values(self, agents: SarsaAgents, task: Task) -> np.ndarray:
+        """Returns [states, trials, actions] for agents in a task whose states are listed."""
+        pairs = zip(agents.layers, agents.weights, strict=True)
+        return np.sum([w[self._layer(name).active(task)].sum(1) for name, w in pairs], axis=0)
+
+
+def _curve(record: Record, agents: SarsaAgents, task: Task, evaluation: Evaluation | None) -> Curve:
+    returns = record.returns[:, : task.episodes]
+    phases = evaluation.phases(task.episodes) if evaluation else 0
+    healthy = record.peak < _DIVERGED * np.maximum(1, abs(returns).max(axis=1))
+    return Curve(
+        returns=returns,
+        actions=record.actions[:, : task.episodes],
+        evaluations=record.evaluations[:, :phases] if evaluation else None,
+        diverged=agents.diverged | ~healthy,
+    )

@@ -1,0 +1,66 @@
+"""MountainCar: rock an underpowered car out of a valley. The defaults are Gymnasium's."""
+
+from typing import Annotated, Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import Field
+
+from jaxcur.domains.protocol import Variable
+from jaxcur.validation import Number, Schema, validated
+
+_LEFT_WALL, _RIGHT_WALL, _TOP_SPEED = -1.2, 0.6, 0.07
+
+
+class _Parameters(Schema):
+    power: Annotated[Number, Field(gt=0)]
+    gravity: Annotated[Number, Field(ge=0)]
+    goal: Annotated[Number, Field(gt=-0.4, le=_RIGHT_WALL)]
+
+
+@chex.dataclass(frozen=True, mappable_dataclass=False)
+class CarState:
+    position: Any  # []
+    velocity: Any  # []
+
+
+@chex.dataclass(frozen=True, mappable_dataclass=False)
+class MountainCar:
+    """A MountainCar task. Build one with `create`."""
+
+    power: Any  # []
+    gravity: Any  # []
+    goal: Any  # []
+
+    actions = ("left", "coast", "right")
+    # The margin keeps float32 values at a bound inside the range.
+    variables = (
+        Variable("position", _LEFT_WALL - 1e-6, _RIGHT_WALL + 1e-6, 0.125),
+        Variable("velocity", -_TOP_SPEED - 1e-6, _TOP_SPEED + 1e-6, 0.125),
+    )
+
+    @classmethod
+    def create(
+        cls, power: float = 0.001, gravity: float = 0.0025, goal: float = 0.5
+    ) -> "MountainCar":
+        checked = validated(_Parameters, {"power": power, "gravity": gravity, "goal": goal})
+        return cls(**{name: np.float32(value) for name, value in checked})
+
+    def reset(self, key: jax.Array) -> CarState:
+        position = jax.random.uniform(key, (), jnp.float32, -0.6, -0.4)
+        return CarState(position=position, velocity=jnp.float32(0))
+
+    def step(
+        self, key: jax.Array, state: CarState, action: jax.Array
+    ) -> tuple[CarState, jax.Array, jax.Array]:
+        push = (jnp.float32(action) - 1) * self.power - jnp.cos(3 * state.position) * self.gravity
+        velocity = jnp.clip(state.velocity + push, -_TOP_SPEED, _TOP_SPEED)
+        position = jnp.clip(state.position + velocity, _LEFT_WALL, _RIGHT_WALL)
+        velocity = jnp.where((position == _LEFT_WALL) & (velocity < 0), 0, velocity)
+        terminal = (position >= self.goal) & (velocity >= 0)
+        return CarState(position=position, velocity=velocity), jnp.float32(-1), terminal
+
+    def observe(self, state: CarState) -> jax.Array:
+        return jnp.stack([state.position, state.velocity])

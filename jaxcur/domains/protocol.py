@@ -1,0 +1,54 @@
+"""What a domain has to provide."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Protocol, runtime_checkable
+
+import jax
+
+State = Any  # A pytree of arrays.
+
+
+@dataclasses.dataclass(frozen=True)
+class Variable:
+    """One entry of an observation. Tasks share knowledge through variables of the same name.
+
+    Attributes:
+      low, high: The range that is normalized to [0, 0.99].
+      width: The width of a tile, on the normalized scale.
+      fit: Whether to narrow the range to the reachable states, where they can be listed.
+    """
+
+    name: str
+    low: float
+    high: float
+    width: float = 0.25
+    fit: bool = False
+
+
+@runtime_checkable
+class Domain(Protocol):
+    """One task's dynamics, as pure functions that work under `jit` and `vmap`.
+
+    A domain knows nothing of time limits. It is tabulated if its state holds only integers and
+    booleans, it never uses a key, and its states are few enough to list.
+    """
+
+    @property
+    def actions(self) -> Sequence[str]:
+        """The actions' names. `step` receives an index into them."""
+
+    @property
+    def variables(self) -> Sequence[Variable]:
+        """What `observe` returns, in order."""
+
+    def reset(self, key: jax.Array) -> State:
+        """Returns the first state of an episode. Consumes `key`."""
+
+    def step(
+        self, key: jax.Array, state: State, action: jax.Array
+    ) -> tuple[State, jax.Array, jax.Array]:
+        """Returns the next state, the reward and whether that state is terminal. Consumes `key`."""
+
+    def observe(self, state: State) -> jax.Array:
+        """Returns the variables' raw values, with NaN for one that is absent."""

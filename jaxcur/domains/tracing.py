@@ -1,0 +1,57 @@
+"""Passes a domain into compiled code, so that tasks of one shape share a compilation."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcur.domains.protocol import Domain
+
+
+class _Constant:
+    """A part of a domain that is compiled in: equal by value if plain, otherwise by identity."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+        plain = isinstance(value, bool | int | float | str)
+        self._key = type(value), value if plain else id(value)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Constant) and self._key == other._key
+
+
+@jax.tree_util.register_pytree_node_class
+class Argument:
+    """A domain as an argument of `jit`: its array leaves are traced, and the rest is static."""
+
+    def __init__(self, arrays: list[Any], static: tuple[Any, ...]) -> None:
+        self._arrays, self._static = arrays, static
+
+    @classmethod
+    def of(cls, domain: Domain) -> "Argument":
+        leaves, structure = jax.tree.flatten(domain)
+        traced = [isinstance(leaf, np.ndarray | np.floating | jax.Array) for leaf in leaves]
+        arrays = [leaf for leaf, flag in zip(leaves, traced, strict=True) if flag]
+        slots = [None if flag else _Constant(x) for x, flag in zip(leaves, traced, strict=True)]
+        return cls(arrays, (structure, tuple(slots)))
+
+    @property
+    def domain(self) -> Domain:
+        structure, slots = self._static
+        arrays = iter(self._arrays)
+        return structure.unflatten([slot.value if slot else next(arrays) for slot in slots])
+
+    def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        return self._arrays, self._static
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Any, ...], arrays: list[Any]) -> "Argument":
+        return cls(arrays, static)
+
+
+def random_key(words: Any) -> jax.Array:
+    """Returns the JAX key made of two uint32 words, whatever the default generator is."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")

@@ -1,0 +1,1 @@
+"""Experiments: their settings, their files and the bundled ones."""

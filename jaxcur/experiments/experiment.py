@@ -1,0 +1,123 @@
+"""An experiment: source tasks, a final task, a learner and how to measure it."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from jaxcur import limits
+from jaxcur.agents.learner import Evaluation, Learner
+from jaxcur.agents.rules import SarsaSettings
+from jaxcur.agents.sarsa import Sarsa
+from jaxcur.agents.transfer import RULES
+from jaxcur.domains.task import Task
+from jaxcur.errors import InputError, clean_name, keyword, unknown
+from jaxcur.search.space import Curriculum, as_curriculum
+from jaxcur.validation import Count, Integer, Number, Schema, validated
+
+
+class MetricSettings(Schema):
+    jumpstart_episodes: Count = 10
+    evaluate_every: Count = 10
+    evaluation_episodes: Annotated[Count, Field(le=10_000)] = 1
+    threshold: Number | None = None
+    regret_target: Number | None = None
+    regret_floor: Number | None = None
+
+
+class ExperimentSettings(Schema):
+    final: Annotated[str, AfterValidator(clean_name)]
+    max_length: Annotated[Integer, Field(ge=0)] | None = None
+    trials: Count = 10
+    seed: Annotated[Integer, Field(ge=0)] = 0
+    transfer: Annotated[str, AfterValidator(lambda x: keyword("transfer rule", x, RULES))] = "subset"
+    agent: SarsaSettings = SarsaSettings()
+    metrics: MetricSettings = MetricSettings()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Experiment:
+    """Everything that determines the value of each curriculum.
+
+    The fields are the keys of an experiment file; `agent` and `metrics` take dictionaries.
+    `learner` replaces Sarsa(λ), and then `agent` and `transfer` have no effect.
+    """
+
+    tasks: Sequence[Task]
+    final: str
+    _: dataclasses.KW_ONLY
+    name: str = "experiment"
+    max_length: int | None = None
+    trials: int = 10
+    seed: int = 0
+    transfer: str = "subset"
+    agent: Any = dataclasses.field(default_factory=dict)
+    metrics: Any = dataclasses.field(default_factory=dict)
+    learner: Learner | None = None
+
+    def __post_init__(self) -> None:
+        given = {key: getattr(self, key) for key in ExperimentSettings.model_fields}
+        for key, value in [*validated(ExperimentSettings, given), ("tasks", tuple(self.tasks))]:
+            object.__setattr__(self, key, value)
+        limits.enforce(len(self.tasks), limits.TASKS, "tasks", "use fewer")
+        names = [task.name for task in self.tasks]
+        for name, count in collections.Counter(names).items():
+            if count > 1:
+                raise InputError(f"duplicate task name {name!r}")
+        if self.final not in names:
+            raise unknown("final task", self.final, names)
+        if self.longest > len(self.sources):
+            raise InputError(
+                f"max_length: {self.max_length} is above the number of source tasks, "
+                f"{len(self.sources)}"
+            )
+        self.check_trials(self.trials)
+        if self.learner is not None and not isinstance(self.learner, Learner):
+            raise InputError("learner: wrap it in jaxcur.JaxLearner or jaxcur.PythonLearner")
+        for task in self.tasks:
+            task.check_goal()
+
+    def __repr__(self) -> str:
+        return f"<Experiment {self.name!r}: {len(self.sources)} sources, final {self.final!r}>"
+
+    def check_trials(self, trials: int) -> None:
+        limits.enforce(trials, limits.TRIALS, "trials", "use fewer")
+        longest = max(self.tasks, key=lambda task: task.episodes)
+        what = f"trials times episodes in task {longest.name!r}"
+        limits.enforce(trials * longest.episodes, limits.TRIAL_EPISODES, what, "lower one of them")
+
+    def replace(self, **changes: Any) -> "Experiment":
+        """Returns a copy with other values for some fields."""
+        for key in changes.keys() - {field.name for field in dataclasses.fields(self)}:
+            raise unknown("setting", key, [field.name for field in dataclasses.fields(self)])
+        return dataclasses.replace(self, **changes)
+
+    @functools.cached_property
+    def sources(self) -> tuple[str, ...]:
+        """The names of all tasks but the final one."""
+        return tuple(task.name for task in self.tasks if task.name != self.final)
+
+    @property
+    def longest(self) -> int:
+        """`max_length`, or its default."""
+        return len(self.sources) if self.max_length is None else self.max_length
+
+    @functools.cached_property
+    def by_name(self) -> dict[str, Task]:
+        return {task.name: task for task in self.tasks}
+
+    @functools.cached_property
+    def active_learner(self) -> Learner:
+        """`learner`, or its default."""
+        return self.learner or Sarsa(self.tasks, self.agent, transfer=self.transfer)
+
+    @property
+    def evaluation(self) -> Evaluation:
+        return Evaluation(self.metrics.evaluate_every, self.metrics.evaluation_episodes)
+
+    def curriculum(self, names: Iterable[str]) -> Curriculum:
+        """Checks a sequence of names."""
+        return as_curriculum(names, self.sources, self.final)

@@ -1,0 +1,107 @@
+"""Reads experiment files."""
+
+import dataclasses
+import inspect
+import os
+import pkgutil
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from jaxcur import limits
+from jaxcur.domains.blockdude import BlockDude
+from jaxcur.domains.gridworld import GridWorld
+from jaxcur.domains.gymnax_adapter import Gymnax
+from jaxcur.domains.mountaincar import MountainCar
+from jaxcur.domains.task import StepLimit, Task, TaskSettings
+from jaxcur.errors import InputError, keyword, located, unknown
+from jaxcur.experiments.experiment import Experiment, ExperimentSettings
+from jaxcur.experiments.names import BUNDLED, BUNDLED_FOLDER
+from jaxcur.validation import validated
+
+_DOMAINS: dict[str, Callable[..., Any]] = {
+    "gridworld": GridWorld.from_map,
+    "blockdude": BlockDude.from_map,
+    "mountaincar": MountainCar.create,
+    "gymnax": Gymnax.create,
+}
+
+
+class _File(ExperimentSettings):
+    domain: str
+    max_steps: StepLimit = 50
+    tasks: Annotated[list[dict[str, Any]], Field(min_length=1)]
+
+
+def load_experiment(source: str | os.PathLike[str], **changes: Any) -> Experiment:
+    """Loads a TOML file, or a bundled experiment by name. `changes` override its settings."""
+    path = Path(source)
+    if not path.is_file():
+        try:
+            path = BUNDLED_FOLDER / f"{keyword('experiment', str(source), BUNDLED)}.toml"
+        except InputError as error:
+            raise InputError(f"no such file, and {error}") from None
+    with located(source):
+        file = validated(_File, _read(path))
+        limits.enforce(len(file.tasks), limits.TASKS, "tasks", "use fewer")
+        factory = _factory(file.domain)
+        tasks = [_task(row, i, factory, file.max_steps) for i, row in enumerate(file.tasks, 1)]
+        settings = {key: getattr(file, key) for key in ExperimentSettings.model_fields}
+        fields = [field.name for field in dataclasses.fields(Experiment)]
+        for key in changes.keys() - set(fields):
+            raise unknown("setting", key, fields)
+        return Experiment(**{"tasks": tasks, "name": path.stem, **settings, **changes})
+
+
+def as_experiment(source: Experiment | str | os.PathLike[str]) -> Experiment:
+    return source if isinstance(source, Experiment) else load_experiment(source)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        limits.enforce(path.stat().st_size, limits.FILE_BYTES, "bytes", "use fewer or smaller maps")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"not valid TOML: {error}") from None
+
+
+def _factory(domain: str) -> Callable[..., Any]:
+    if ":" not in domain:
+        return _DOMAINS[keyword("domain", domain, _DOMAINS)]
+    try:
+        factory = pkgutil.resolve_name(domain.strip())
+    except Exception as error:  # Importing runs the user's code.
+        raise InputError(f"domain {domain!r} cannot be imported: {error!r}") from None
+    if not callable(factory):
+        raise InputError(f"domain {domain!r} is not a class or function")
+    return factory
+
+
+def _task(row: dict[str, Any], number: int, factory: Callable[..., Any], max_steps: int) -> Task:
+    """Builds a task. Its keys that are not `TaskSettings` are the domain's parameters."""
+    with located(f"task {row['name']!r}" if "name" in row else f"task number {number}"):
+        own = {key: value for key, value in row.items() if key in TaskSettings.model_fields}
+        parameters = {key: value for key, value in row.items() if key not in own}
+        signature = inspect.signature(factory).parameters
+        named = {k: p for k, p in signature.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+        if not any(p.kind is p.VAR_KEYWORD for p in signature.values()):
+            for key in sorted(parameters.keys() - named.keys()):
+                raise unknown("key", key, dict.fromkeys([*TaskSettings.model_fields, *named]))
+        settings = validated(TaskSettings, {"max_steps": max_steps} | own)
+        if factory == GridWorld.from_map:
+            parameters["variables"] = list(settings.variables or ())
+        for key, parameter in named.items():
+            if parameter.default is parameter.empty and key not in parameters:
+                raise InputError(f"the key {key!r} is missing")
+        try:
+            domain = factory(**parameters)
+        except (TypeError, ValueError) as error:
+            raise InputError(str(error)) from None
+    return Task(domain=domain, **dict(settings))

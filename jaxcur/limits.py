@@ -1,0 +1,21 @@
+"""Sizes past which input is refused at once. docs/limits.md lists them for users."""
+
+from jaxcur.errors import InputError
+
+FILE_BYTES = 10_000_000
+TASKS = 500
+MAP_SIDE = 400
+BLOCKS = 100
+STEPS_PER_EPISODE = 100_000
+TILINGS = 64
+TRIALS = 100_000
+TRIAL_EPISODES = 20_000_000
+EXHAUSTIVE_CURRICULA = 2_000_000
+SEARCH_CURRICULA = 2_000_000
+
+
+def enforce(amount: int, limit: int, what: str, advice: str) -> None:
+    if amount > limit:
+        # Counts of curricula can pass the range of a float.
+        shown = f"{amount:,}" if amount < 10**15 else f"about 10^{len(str(amount)) - 1}"
+        raise InputError(f"{shown} {what} is over the limit of {limit:,}; {advice}")

@@ -1,0 +1,1 @@
+"""Searches over curricula, in plain Python. Nothing here imports JAX."""
