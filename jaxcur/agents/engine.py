@@ -87,7 +87,7 @@ class WeightSpaceEngine(Engine):
 
     def unpack(self, layers: Sequence[TileLayer], weights: Weights, learned: np.ndarray) -> Weights:
         return tuple(
-            learned[:, offset : offset + layer.slots].copy().swapaxes(0, 1)
+            learned[:, offset : offset + layer.slots].swapaxes(0, 1)
             for offset, layer in zip(self._offsets(layers), layers, strict=True)
         )
 

@@ -10,7 +10,7 @@ from jax import lax
 from jaxcur.agents.indexing import count_up, get, put
 from jaxcur.agents.noise import episode_stream, step_bits
 from jaxcur.agents.rules import Rules
-from jaxcur.agents.traces import Table, Traces, pick
+from jaxcur.agents.traces import Mark, Table, Traces, pick
 
 AGENTS_AXIS = "agents"
 CHANCE_SCALE = 2**16  # ε is an integer on this scale.
@@ -39,6 +39,7 @@ class Record(NamedTuple):
 
 class _Step(NamedTuple):
     table: Table
+    mark: Mark  # The last step's, which is not yet in the table.
     state: Any
     features: jax.Array
     action: jax.Array
@@ -86,21 +87,20 @@ def _learn_episode(
     zero, one, none = jnp.float32(0), jnp.float32(1), jnp.uint32(0)
 
     def step(now: _Step) -> _Step:
+        # XLA copies a table that is read and then written, so each write waits for the next step.
+        table = traces.add(now.table, now.mark)
         state, reward, terminal = world.step(stream, now.t, now.state, now.action)
         features = world.features(state)
-        values = traces.values(now.table, features, now.gain)
-        estimate = traces.value(now.table, now.features, now.action, now.gain)
-        # The barriers keep XLA from recomputing these in every expression that uses them, and
-        # put every read before the write, which lets it update the table in place.
-        values, estimate = lax.optimization_barrier((values, estimate))
+        values = traces.values(table, features, now.gain)
+        estimate = traces.value(table, now.features, now.action, now.gain)
         action = epsilon_greedy(values, step_bits(stream, now.t + 1), epsilon)
         error = reward + jnp.where(terminal, 0, rules.gamma * pick(values, action)) - estimate
-        table, error, action = lax.optimization_barrier((now.table, error, action))
 
         live = functools.partial(_if_live, rules, now.live)
-        base, trace = live(-now.gain / now.scale), live(1 / now.scale)
+        mark = Mark(now.features, now.action, live(-now.gain / now.scale), live(1 / now.scale))
         return _Step(
-            table=traces.mark(table, now.features, now.action, now.t, base, trace),
+            table=traces.note(table, mark, now.t),
+            mark=mark,
             state=state,
             features=features,
             action=action,
@@ -117,8 +117,9 @@ def _learn_episode(
         stop = jnp.minimum(now.t + rules.fold_period, rules.max_steps)
         now = lax.while_loop(lambda now: _going(rules, now.live, now.t, stop), step, now)
         goes_on = unfinished((now, peak)) if rules.folds_midway else False
-        table = traces.fold(now.table, now.gain, now.t, now.scale, goes_on)
-        return now._replace(table=table, gain=zero, scale=one), jnp.maximum(peak, abs(now.gain))
+        table = traces.fold(traces.add(now.table, now.mark), now.gain, now.t, now.scale, goes_on)
+        folded = now._replace(table=table, mark=blank, gain=zero, scale=one)
+        return folded, jnp.maximum(peak, abs(now.gain))
 
     def unfinished(carry: tuple[_Step, jax.Array]) -> jax.Array:
         return _going(rules, carry[0].live, carry[0].t, rules.max_steps)
@@ -126,7 +127,8 @@ def _learn_episode(
     state = world.reset(stream)
     features = world.features(state)
     action = epsilon_greedy(traces.values(table, features, zero), step_bits(stream, none), epsilon)
-    first = _Step(table, state, features, action, zero, one, zero, none, none, jnp.bool_(True))
+    blank = Mark(features, action, zero, zero)
+    first = _Step(table, blank, state, features, action, zero, one, zero, none, none, jnp.bool_(True))
     if rules.folds_midway:
         return lax.while_loop(unfinished, run_and_fold, (first, zero))
     return run_and_fold((first, zero))

@@ -26,3 +26,10 @@ def put(array: Any, value: Any, *index: Any) -> jax.Array:
 def count_up(start: Any, stop: Any, body: Any, carry: Any) -> Any:
     """`fori_loop` over uint32, whether or not JAX's default integers are 64 bits wide."""
     return lax.fori_loop(jnp.uint32(start), jnp.uint32(stop), body, carry)
+
+
+def modify(array: Any, change: Any, *index: Any) -> jax.Array:
+    """Replaces `array[index]`, with its leading axes kept at length 1, by `change` of it."""
+    starts = _starts(array, index)
+    block = lax.dynamic_slice(array, starts, (1,) * len(index) + array.shape[len(index) :])
+    return lax.dynamic_update_slice(array, change(block), starts)

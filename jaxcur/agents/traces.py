@@ -6,23 +6,30 @@ The textbook update, `z = γλ z + φ; w += δ z`, touches every weight at every
     base -= (gain / scale) φ;  trace += φ / scale;  gain += δ scale
 
 which touches only the features φ. A fold adds `gain * trace` to `base` and restarts the gain at 0.
-Both classes here store `base` and `trace` side by side along an axis of length 2.
 """
 
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.agents.indexing import count_up, get, put
+from jaxcur.agents.indexing import count_up, get, modify, put
 from jaxcur.agents.rules import Rules
 
 Table = Any  # What changes while an agent learns.
+
+
+class Mark(NamedTuple):
+    """One step's write: its features times two factors."""
+
+    features: jax.Array
+    action: jax.Array
+    base: jax.Array
+    trace: jax.Array
 
 
 class Traces(Protocol):
@@ -37,8 +44,10 @@ class Traces(Protocol):
 
     def value(self, table: Table, features: Any, action: Any, gain: Any) -> jax.Array: ...
 
-    def mark(self, table: Table, features: Any, action: Any, t: Any, base: Any, trace: Any) -> Table:
-        """Adds the features of step `t`, times the two factors."""
+    def add(self, table: Table, mark: Mark) -> Table: ...
+
+    def note(self, table: Table, mark: Mark, t: Any) -> Table:
+        """Keeps what the next fold needs to know of step `t`."""
 
     def fold(self, table: Table, gain: Any, t: Any, scale: Any, goes_on: Any) -> Table:
         """Folds after `t` steps. The traces are scaled if the episode goes on, else cleared."""
@@ -51,17 +60,12 @@ def pick(values: list[jax.Array], action: Any) -> jax.Array:
     return chosen
 
 
-def _pair(base: Any, trace: Any) -> jax.Array:
-    """Returns [2, 1]. Unlike `stack`, this fuses into the loop that uses it."""
-    return jnp.where(jnp.arange(2)[:, None] == 0, base, trace)
-
-
 @dataclasses.dataclass(frozen=True)
 class StateTraces:
     """Learns in state space, at a cost that does not depend on the layers.
 
     φ is a row of `overlap`: the step size times the tiles that two states share. The table holds
-    the values, [A, 2, S], and in a source task the summed updates of each action and state too.
+    the values, [A, S], and in a source task the summed updates of each action and state too.
     """
 
     rules: Rules
@@ -69,42 +73,49 @@ class StateTraces:
     group: jax.Array
 
     def open(self, start: jax.Array) -> Table:
-        values = jnp.stack([start, jnp.zeros_like(start)], axis=1)
-        return (values,) if self.rules.evaluation else (values, jnp.zeros_like(values))
+        zeros = jnp.zeros_like(start)
+        return [(start, zeros)] if self.rules.evaluation else [(start, zeros), (zeros, zeros)]
 
     def close(self, table: Table) -> jax.Array:
-        return table[1][:, 0]
+        return table[1][0]
 
     def values(self, table: Table, features: Any, gain: Any) -> list[jax.Array]:
         return [self.value(table, features, action, gain) for action in range(self.rules.actions)]
 
     def value(self, table: Table, features: Any, action: Any, gain: Any) -> jax.Array:
-        return get(table[0], action, 0, features) + gain * get(table[0], action, 1, features)
+        base, trace = table[0]
+        return get(base, action, features) + gain * get(trace, action, features)
 
-    def mark(self, table: Table, features: Any, action: Any, t: Any, base: Any, trace: Any) -> Table:
-        row = get(self.overlap, self.group, features)
-        values = put(table[0], get(table[0], action) + _pair(base, trace) * row[None], action)
+    def add(self, table: Table, mark: Mark) -> Table:
+        row = get(self.overlap, self.group, mark.features)
+        values = tuple(
+            modify(half, functools.partial(jnp.add, factor * row[None]), mark.action)
+            for half, factor in zip(table[0], [mark.base, mark.trace], strict=True)
+        )
         if self.rules.evaluation:
-            return (values,)
-        updates = table[1]
-        for half, factor in enumerate([base, trace]):
-            place = action, half, features
-            updates = put(updates, get(updates, *place) + factor, *place)
-        return values, updates
+            return [values]
+        place = mark.action, mark.features
+        updates = tuple(
+            modify(half, functools.partial(jnp.add, factor), *place)
+            for half, factor in zip(table[1], [mark.base, mark.trace], strict=True)
+        )
+        return [values, updates]
+
+    def note(self, table: Table, mark: Mark, t: Any) -> Table:
+        return table
 
     def fold(self, table: Table, gain: Any, t: Any, scale: Any, goes_on: Any) -> Table:
         keep = jnp.where(goes_on, scale, 0)
-        return tuple(
-            jnp.stack([part[:, 0] + gain * part[:, 1], keep * part[:, 1]], axis=1) for part in table
-        )
+        return [(base + gain * trace, keep * trace) for base, trace in table]
 
 
 @dataclasses.dataclass(frozen=True)
 class WeightTraces:
     """Learns on the weights, at a cost that depends only on the number of active tiles.
 
-    Features are [layers, tilings] slots. The table holds the weights, [slots, 2, A], and a ring of
-    the latest steps' features and actions, so that a fold revisits only what the episode touched.
+    Features are [layers, tilings] slots. The table holds each weight's base and trace side by
+    side, [slots, A, 2], and a ring of the latest marks. A fold replays the ring, and so revisits
+    only what the episode touched.
     """
 
     rules: Rules
@@ -114,70 +125,79 @@ class WeightTraces:
 
     @property
     def _lanes(self) -> int:
-        """The actions, padded so that a slot is a whole number of vector registers."""
+        """The actions, padded so that a row is a whole number of vector registers."""
         return -(-self.rules.actions // 4) * 4
 
     def open(self, start: jax.Array) -> Table:
-        weights = jnp.pad(start[:, None], [(0, 0), (0, 1), (0, self._lanes - self.rules.actions)])
         ring = min(self.rules.max_steps, self.rules.trace_horizon + self.rules.fold_period)
-        return weights, jnp.zeros((ring, *self.shape), jnp.uint32), jnp.zeros(ring, jnp.uint32)
+        weights = jnp.pad(start[..., None], [(0, 0), (0, self._lanes - self.rules.actions), (0, 1)])
+        seen, taken = jnp.zeros((ring, *self.shape), jnp.uint32), jnp.zeros(ring, jnp.uint32)
+        return weights, seen, taken, jnp.zeros(ring, jnp.float32)
 
     def close(self, table: Table) -> jax.Array:
-        return table[0][:, 0, : self.rules.actions]
+        return table[0][:, : self.rules.actions, 0]
 
     def values(self, table: Table, features: Any, gain: Any) -> list[jax.Array]:
-        def add_layer(layer: jax.Array, total: jax.Array) -> jax.Array:
-            rows = [get(table[0], get(features, layer, k)) for k in range(self.shape[1])]
-            return total + functools.reduce(operator.add, rows)
-
-        total = count_up(0, self.layers, add_layer, jnp.zeros((2, self._lanes), jnp.float32))
-        return [total[0, action] + gain * total[1, action] for action in range(self.rules.actions)]
+        total = self._sum(table[0], features)
+        return [total[action, 0] + gain * total[action, 1] for action in range(self.rules.actions)]
 
     def value(self, table: Table, features: Any, action: Any, gain: Any) -> jax.Array:
-        return pick(self.values(table, features, gain), action)
+        total = self._sum(table[0], features, action)
+        return total[0] + gain * total[1]
 
-    def mark(self, table: Table, features: Any, action: Any, t: Any, base: Any, trace: Any) -> Table:
-        weights, seen, taken = table
-        place = t % np.uint32(len(taken))
-        weights = self._add(weights, features, action, base, trace)
-        return weights, put(seen, features, place), put(taken, action, place)
+    def add(self, table: Table, mark: Mark) -> Table:
+        return self._update(table[0], mark, clear=False), *table[1:]
+
+    def note(self, table: Table, mark: Mark, t: Any) -> Table:
+        weights, seen, taken, factors = table
+        at = t % np.uint32(len(taken))
+        seen, taken = put(seen, mark.features, at), put(taken, mark.action, at)
+        return weights, seen, taken, put(factors, mark.trace, at)
 
     def fold(self, table: Table, gain: Any, t: Any, scale: Any, goes_on: Any) -> Table:
-        weights, seen, taken = table
+        weights, seen, taken, factors = table
         ring = np.uint32(len(taken))
 
-        def fold_step(place: jax.Array, weights: jax.Array) -> jax.Array:
-            # Clearing the trace makes a second visit to a slot harmless.
-            return self._update(
-                weights, get(seen, place), lambda row: _pair((row[0] + gain * row[1])[None], 0)
-            )
+        def fold_mark(at: jax.Array, weights: jax.Array) -> jax.Array:
+            mark = Mark(get(seen, at), get(taken, at), gain * get(factors, at), jnp.float32(0))
+            return self._update(weights, mark, clear=True)
 
         def retrace(age: jax.Array, carry: Any) -> Any:
-            weights, trace = carry
-            place = (t - 1 - age) % ring
-            weights = self._add(weights, get(seen, place), get(taken, place), 0, trace)
-            return weights, trace * self.rules.decay
+            weights, kept = carry
+            at = (t - 1 - age) % ring
+            mark = Mark(get(seen, at), get(taken, at), jnp.float32(0), scale * get(factors, at))
+            return self._update(weights, mark, clear=False), put(kept, mark.trace, at)
 
-        weights = count_up(0, jnp.minimum(t, ring), fold_step, weights)
-        if self.rules.folds_midway:
-            alive = jnp.where(goes_on, jnp.minimum(t, self.rules.trace_horizon), 0)
-            weights, _ = count_up(0, alive, retrace, (weights, jnp.float32(self.rules.decay)))
-        return weights, seen, taken
+        weights = count_up(0, jnp.minimum(t, ring), fold_mark, weights)
+        if not self.rules.folds_midway:
+            return weights, seen, taken, factors
+        alive = jnp.where(goes_on, jnp.minimum(t, self.rules.trace_horizon), 0)
+        weights, kept = count_up(0, alive, retrace, (weights, jnp.zeros_like(factors)))
+        return weights, seen, taken, kept
 
-    def _add(self, weights: Any, features: Any, action: Any, base: Any, trace: Any) -> jax.Array:
-        lanes = jnp.arange(self._lanes, dtype=jnp.uint32)[None]
-        change = jnp.where(lanes == action, _pair(base, trace) * self.step_size, 0)
-        return self._update(weights, features, lambda row: row + change)
+    def _sum(self, weights: jax.Array, features: Any, *action: Any) -> jax.Array:
+        def add_layer(layer: jax.Array, total: jax.Array) -> jax.Array:
+            rows = [get(weights, get(features, layer, k), *action) for k in range(self.shape[1])]
+            return total + functools.reduce(operator.add, rows)
 
-    def _update(self, weights: Any, features: Any, update: Callable[[Any], Any]) -> jax.Array:
+        zeros = jnp.zeros(weights.shape[1 + len(action) :], jnp.float32)
+        return count_up(0, self.layers, add_layer, zeros)
+
+    def _update(self, weights: jax.Array, mark: Mark, *, clear: bool) -> jax.Array:
+        """Adds a mark to its weights, and then clears their traces if asked."""
+        is_base = (np.arange(2) == 0)[None, None]
+        change = jnp.where(is_base, mark.base, mark.trace) * self.step_size
+
+        def update(pairs: jax.Array) -> jax.Array:
+            return jnp.where(is_base, pairs + change, 0) if clear else pairs + change
+
         def update_layer(layer: jax.Array, weights: jax.Array) -> jax.Array:
             if self.rules.lockstep:
                 # Each tiling has slots of its own, so this scatter is deterministic on a GPU.
-                slots = get(features, layer)
-                return weights.at[slots].set(jax.vmap(update)(weights[slots]), unique_indices=True)
+                at = get(mark.features, layer)[None], mark.action
+                return weights.at[at].set(update(weights[at]), unique_indices=True)
             for tiling in range(self.shape[1]):
-                slot = get(features, layer, tiling)
-                weights = put(weights, update(get(weights, slot)), slot)
+                weights = modify(weights, update, get(mark.features, layer, tiling), mark.action)
             return weights
 
         return count_up(0, self.layers, update_layer, weights)
