@@ -12,6 +12,8 @@ TRIALS = 100_000
 TRIAL_EPISODES = 20_000_000
 EXHAUSTIVE_CURRICULA = 2_000_000
 SEARCH_CURRICULA = 2_000_000
+CURRICULUM_TRIALS = 40_000_000
+WORKERS = 1024
 
 
 def enforce(amount: int, limit: int, what: str, advice: str) -> None:

@@ -45,8 +45,8 @@ class JaxLearner(Learner):
         return vars(self) | {"_compiled": {}}
 
     @property
-    def batch_size(self) -> int:
-        return self._batch_size
+    def job_size(self) -> int:
+        return 8 * self._batch_size  # A job spans several tasks.
 
     def start(self, task: Task, seeds: np.ndarray) -> list[Any]:
         return self._map(_start, (task,), [(seed,) for seed in seeds])
@@ -76,9 +76,9 @@ class JaxLearner(Learner):
             by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(index)
         results = {}
         for indices in by_shape.values():
-            for first in range(0, len(indices), self.batch_size):
-                chunk = indices[first : first + self.batch_size]
-                outputs = batched(*_stack([rows[i] for i in np.resize(chunk, self.batch_size)]))
+            for first in range(0, len(indices), self._batch_size):
+                chunk = indices[first : first + self._batch_size]
+                outputs = batched(*_stack([rows[i] for i in np.resize(chunk, self._batch_size)]))
                 leaves, structure = jax.tree.flatten(jax.device_get(outputs))
                 for lane, index in enumerate(chunk):
                     results[index] = structure.unflatten(np.array(leaf[lane]) for leaf in leaves)
@@ -129,14 +129,14 @@ class PythonLearner(Learner):
         evaluation: Evaluation | None,
     ) -> list[tuple[list[bytes], Curve]]:
         results = []
-        for agents in batch:
+        for item, agents in enumerate(batch):
             trained, curves = [], []
             for trial, (frozen, seed) in enumerate(zip(agents, seeds, strict=True)):
                 rng = np.random.default_rng([*seed, 1])
                 try:
                     agent, curve = self.learner.train(pickle.loads(frozen), task, rng, evaluation)
                 except Exception as error:
-                    raise TrialError(trial) from error
+                    raise TrialError(item, trial) from error
                 trained.append(b"" if evaluation else cloudpickle.dumps(agent))
                 curves.append(Curve(*(None if x is None else np.asarray(x) for x in curve)))
             results.append((trained, _stack(curves)))

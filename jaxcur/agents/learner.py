@@ -30,10 +30,10 @@ class Curve(NamedTuple):
 
 
 class TrialError(Exception):
-    """Raised by `Learner.train`, from the real error, to say which of the seeds failed."""
+    """Raised by `Learner.train`, from the real error, to say which item and seed failed."""
 
-    def __init__(self, trial: int) -> None:
-        self.trial = trial
+    def __init__(self, item: int, trial: int) -> None:
+        self.item, self.trial = item, trial
 
 
 @runtime_checkable
@@ -63,8 +63,8 @@ class Learner(Protocol):
         return names
 
     @property
-    def batch_size(self) -> int:
-        """How many agents to train together."""
+    def job_size(self) -> int:
+        """How many agents a worker takes at once: what fits in memory and in a second or two."""
         return 1
 
     @property

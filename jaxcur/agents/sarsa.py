@@ -105,7 +105,7 @@ class Sarsa(Learner):
         return names[first:]
 
     @functools.cached_property
-    def batch_size(self) -> int:
+    def job_size(self) -> int:
         tasks = self._tasks.values()
         slots = sorted(self._layer(name).slots for name in self._tasks)[-4:]
         actions = len(next(iter(tasks)).domain.actions)

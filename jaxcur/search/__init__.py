@@ -1,1 +1,1 @@
-"""Searches over curricula, in plain Python. Nothing here imports JAX."""
+"""Searches over "curricula in, values out". Nothing here imports JAX."""

@@ -1,5 +1,6 @@
 """The space of curricula, and the order that decides between them."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
@@ -28,6 +29,7 @@ def describe(curriculum: Curriculum) -> str:
     return ", ".join(curriculum) or "(no curriculum)"
 
 
+@functools.cache
 def count_curricula(tasks: int, max_length: int) -> int:
     return sum(math.perm(tasks, length) for length in range(max_length + 1))
 
@@ -53,3 +55,24 @@ def ranked(values: Mapping[Curriculum, float], tasks: Sequence[str]) -> list[Cur
         return failed, loss, len(curriculum), [position[task] for task in curriculum]
 
     return sorted(values, key=key)
+
+
+def index_of(curriculum: Curriculum, tasks: Sequence[str], max_length: int) -> int:
+    """Returns a curriculum's place in `all_curricula`."""
+    unused, index = list(tasks), 0
+    for depth, task in enumerate(curriculum, 1):
+        position = unused.index(task)
+        del unused[position]
+        index += 1 + position * count_curricula(len(unused), max_length - depth)
+    return index
+
+
+def curriculum_at(index: int, tasks: Sequence[str], max_length: int) -> Curriculum:
+    """The inverse of `index_of`."""
+    unused = list(tasks)
+    chosen: list[str] = []
+    while index:
+        subtree = count_curricula(len(unused) - 1, max_length - len(chosen) - 1)
+        position, index = divmod(index - 1, subtree)
+        chosen.append(unused.pop(position))
+    return tuple(chosen)

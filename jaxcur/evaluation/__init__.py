@@ -1,0 +1,1 @@
+"""Curricula in, learning curves and metrics out."""

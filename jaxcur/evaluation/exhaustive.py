@@ -1,0 +1,52 @@
+"""Evaluates every curriculum."""
+
+import itertools
+import os
+from collections.abc import Iterator
+
+from jaxcur import limits
+from jaxcur.evaluation.evaluator import Evaluator
+from jaxcur.evaluation.results import Score
+from jaxcur.evaluation.scorer import Outline
+from jaxcur.evaluation.table import Table
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.search.space import Curriculum, all_curricula, count_curricula
+
+_WINDOW = 4096  # Curricula in memory at once.
+
+
+def exhaust(experiment: Evaluator | Experiment | str | os.PathLike[str]) -> Table:
+    """Returns the results of all curricula up to the experiment's maximum length."""
+    evaluator = experiment if isinstance(experiment, Evaluator) else Evaluator(experiment)
+    check_size(evaluator.outline)
+    return Table._collect(evaluator.outline, _all_scores(evaluator))
+
+
+def check_size(outline: Outline) -> int:
+    """Returns the number of curricula, if they are few enough to exhaust."""
+    count = count_curricula(len(outline.sources), outline.max_length)
+    advice = "lower max_length, or search with the surrogate algorithm"
+    limits.enforce(count, limits.EXHAUSTIVE_CURRICULA, "curricula", advice)
+    what, advice = "curricula times trials", "lower max_length or trials"
+    limits.enforce(count * outline.trials, limits.CURRICULUM_TRIALS, what, advice)
+    return count
+
+
+def _all_scores(evaluator: Evaluator) -> Iterator[tuple[Curriculum, Score]]:
+    """The curricula in which nothing is erased go first. The rest reuse their runs."""
+    outline, report = evaluator.outline, evaluator.progress
+
+    def chosen(intact: bool) -> Iterator[Curriculum]:
+        everything = all_curricula(outline.sources, outline.max_length)
+        return (c for c in everything if (evaluator._remembered(c) == c) == intact)
+
+    # Progress follows the training, so that the estimate of the time left holds.
+    weight = check_size(outline) / sum(1 for _ in chosen(True))
+    try:
+        for intact in (True, False):
+            evaluator.progress = (lambda n: report(n * weight)) if report and intact else None
+            curricula = chosen(intact)
+            while window := list(itertools.islice(curricula, _WINDOW)):
+                yield from zip(window, evaluator._scores(window, in_order=True), strict=True)
+    finally:
+        evaluator.progress = report

@@ -1,0 +1,36 @@
+"""Optuna's tree-structured Parzen estimator, as an outside peer."""
+
+import math
+from typing import Any
+
+from jaxcur.errors import import_extra
+from jaxcur.search.problem import Problem
+from jaxcur.search.space import Curriculum
+
+_BATCH = 10
+
+
+def tpe_search(problem: Problem) -> None:
+    optuna = import_extra("optuna", "optuna")
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        sampler = optuna.samplers.TPESampler(seed=problem.rng.getrandbits(32))
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        while True:
+            trials = [study.ask() for _ in range(_BATCH)]
+            batch = [_suggest(trial, problem) for trial in trials]
+            if all(curriculum in problem.values for curriculum in batch):
+                # Repeats are free, so a sampler that has converged would never end.
+                problem.evaluate(problem.sample(_BATCH))
+            for trial, value in zip(trials, problem.evaluate(batch), strict=True):
+                study.tell(trial, -math.inf if math.isnan(value) else value)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def _suggest(trial: Any, problem: Problem) -> Curriculum:
+    """One choice for each position: a task or none. Of a repeated task, the last counts."""
+    options = [None, *problem.tasks]
+    chosen = [trial.suggest_categorical(str(i), options) for i in range(problem.max_length)]
+    return tuple(task for task in dict.fromkeys(reversed(chosen)) if task)[::-1]
