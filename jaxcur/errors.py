@@ -30,7 +30,9 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     known = list(known)
     lowered = {option.lower(): option for option in known}
     nearest = difflib.get_close_matches(str(name).lower(), lowered, n=1)
-    hint = f"did you mean {lowered[nearest[0]]!r}?" if nearest else f"choose from {', '.join(known)}"
+    hint = (
+        f"did you mean {lowered[nearest[0]]!r}?" if nearest else f"choose from {', '.join(known)}"
+    )
     return InputError(f"unknown {kind} {name!r}; {hint}")
 
 

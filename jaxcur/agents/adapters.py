@@ -79,9 +79,11 @@ class JaxLearner(Learner):
             for first in range(0, len(indices), self._batch_size):
                 chunk = indices[first : first + self._batch_size]
                 outputs = batched(*_stack([rows[i] for i in np.resize(chunk, self._batch_size)]))
-                leaves, structure = jax.tree.flatten(jax.device_get(outputs))
+                outputs = jax.device_get(outputs)
                 for lane, index in enumerate(chunk):
-                    results[index] = structure.unflatten(np.array(leaf[lane]) for leaf in leaves)
+                    results[index] = jax.tree.map(
+                        functools.partial(np.take, indices=lane, axis=0), outputs
+                    )
         return [results[index] for index in range(len(rows))]
 
 

@@ -128,7 +128,9 @@ def _learn_episode(
     features = world.features(state)
     action = epsilon_greedy(traces.values(table, features, zero), step_bits(stream, none), epsilon)
     blank = Mark(features, action, zero, zero)
-    first = _Step(table, blank, state, features, action, zero, one, zero, none, none, jnp.bool_(True))
+    first = _Step(
+        table, blank, state, features, action, zero, one, zero, none, none, jnp.bool_(True)
+    )
     if rules.folds_midway:
         return lax.while_loop(unfinished, run_and_fold, (first, zero))
     return run_and_fold((first, zero))

@@ -73,13 +73,15 @@ class Sarsa(Learner):
         self.engine = functools.cache(self._make_engine)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = {"transfer": self.transfer, "lockstep": self._lockstep}
+        options: dict[str, Any] = {"transfer": self.transfer, "lockstep": self._lockstep}
         build = functools.partial(Sarsa, engine="direct" if self._direct else "auto", **options)
         return build, (list(self._tasks.values()), self.settings)
 
     def _make_layer(self, name: str) -> TileLayer:
         needed = self._variables[name]
-        heirs = [self._tasks[heir] for heir, offered in self._variables.items() if needed <= offered]
+        heirs = [
+            self._tasks[heir] for heir, offered in self._variables.items() if needed <= offered
+        ]
         return TileLayer(self._tasks[name], heirs, self._tilings, self.settings.max_tiles)
 
     def _make_engine(self, name: str) -> Engine:
@@ -159,7 +161,9 @@ class Sarsa(Learner):
                 for i, record in zip(indices, records, strict=True):
                     curve, trained = _curve(record, batch[i], task, evaluation), None
                     if record.learned is not None:
-                        weights = engine.unpack(layers[i], batch[i].weights, record.learned)
+                        weights = engine.unpack(
+                            layers[i], batch[i].weights, np.asarray(record.learned)
+                        )
                         trained = SarsaAgents(batch[i].layers, weights, curve.diverged)
                     results[i] = trained, curve
         return [results[index] for index in range(len(batch))]

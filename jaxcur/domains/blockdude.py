@@ -2,20 +2,20 @@
 
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxcur import limits
 from jaxcur.domains import maps
+from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
 from jaxcur.errors import InputError
 
 _LEFT, _RIGHT, _UP, _PICK_UP, _PUT_DOWN = range(5)
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
+@frozen
 class DudeState:
     position: Any  # [2]
     facing: Any  # [] 1 is right
@@ -23,7 +23,7 @@ class DudeState:
     blocks: Any  # [blocks, 2] a held block rides above the agent
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
+@frozen
 class BlockDude:
     """A BlockDude task. Build one with `from_map`."""
 

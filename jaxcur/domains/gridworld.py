@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import ndimage
 
 from jaxcur.domains import maps
+from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
 from jaxcur.validation import Fraction, Schema, validated
 
@@ -26,12 +26,12 @@ class _Parameters(Schema):
     slip: Fraction
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
+@frozen
 class GridState:
     position: Any  # [2]
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
+@frozen
 class GridWorld:
     """A GridWorld task. Build one with `from_map`."""
 

@@ -4,11 +4,11 @@ import dataclasses
 import functools
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
 from jaxcur.errors import InputError, import_extra, keyword, unknown
 
@@ -19,13 +19,13 @@ def _make(name: str) -> tuple[Any, Any]:
     return import_extra("gymnax", "gymnax").make(name)
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
+@frozen
 class GymnaxState:
     inner: Any
     observation: Any  # [variables] kept, because an observation can be random
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
+@frozen
 class Gymnax:
     """A gymnax environment with one set of parameters. Build one with `create`."""
 
@@ -38,7 +38,9 @@ class Gymnax:
         gymnax = import_extra("gymnax", "gymnax")
         env = keyword("gymnax environment", env, gymnax.registered_envs)
         environment, defaults = _make(env)
-        fields = {field.name: getattr(defaults, field.name) for field in dataclasses.fields(defaults)}
+        fields = {
+            field.name: getattr(defaults, field.name) for field in dataclasses.fields(defaults)
+        }
         for name in sorted(params.keys() - fields.keys()):
             raise unknown(f"{env} parameter", name, fields)
         if not isinstance(environment.action_space(defaults), gymnax.environments.spaces.Discrete):
@@ -69,7 +71,7 @@ class Gymnax:
     def step(
         self, key: jax.Array, state: GymnaxState, action: jax.Array
     ) -> tuple[GymnaxState, jax.Array, jax.Array]:
-        # `step` would reset a finished episode; `step_env` keeps the last state and has no time limit.
+        # `step` resets a finished episode. `step_env` keeps the last state, without a time limit.
         observation, inner, reward, terminated, _ = _make(self.env)[0].step_env(
             key, state.inner, action, self.params
         )

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
+from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
 from jaxcur.validation import Number, Schema, validated
 
@@ -20,13 +20,13 @@ class _Parameters(Schema):
     goal: Annotated[Number, Field(gt=-0.4, le=_RIGHT_WALL)]
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
+@frozen
 class CarState:
     position: Any  # []
     velocity: Any  # []
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
+@frozen
 class MountainCar:
     """A MountainCar task. Build one with `create`."""
 

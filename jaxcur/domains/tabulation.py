@@ -34,6 +34,17 @@ class Transitions:
     def __len__(self) -> int:
         return len(self.codes)
 
+    def distance(self, targets: np.ndarray) -> float:
+        """Returns the fewest steps from the start to a state in the mask, or infinity."""
+        if not targets.any():
+            return math.inf
+        seen, frontier, steps = np.zeros(len(self), bool), np.array([0]), 1
+        while frontier.size and not targets[self.successor[frontier]].any():
+            seen[frontier] = True
+            reached = np.unique(self.successor[frontier][~self.terminal[frontier]])
+            frontier, steps = reached[~seen[reached]], steps + 1
+        return steps if frontier.size else math.inf
+
     def extreme_return(self, steps: int, pick: Callable[..., np.ndarray]) -> float:
         """Returns the best (`np.max`) or worst (`np.min`) undiscounted return within `steps`."""
         values = np.zeros(len(self))
@@ -65,7 +76,7 @@ def tabulate(domain: Domain) -> Transitions | None:
 
     index = {codes[0].tobytes(): 0}
     frontier, queued = [0], {0}
-    rounds = []
+    rounds: list[tuple[Any, ...]] = []
     while frontier:
         if len(codes) > MAX_STATES or len(rounds) > _MAX_ROUNDS:
             return None
@@ -107,9 +118,12 @@ def _chunk(codes: list[np.ndarray]) -> np.ndarray:
 def _decode(codes: np.ndarray, layout: State) -> State:
     leaves, structure = jax.tree.flatten(layout)
     columns = np.split(codes, np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1], axis=1)
-    return structure.unflatten(
-        column.reshape(len(codes), *leaf.shape).astype(leaf.dtype)
-        for column, leaf in zip(columns, leaves, strict=True)
+    return jax.tree.unflatten(
+        structure,
+        (
+            column.reshape(len(codes), *leaf.shape).astype(leaf.dtype)
+            for column, leaf in zip(columns, leaves, strict=True)
+        ),
     )
 
 

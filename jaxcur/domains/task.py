@@ -127,8 +127,8 @@ class Task:
         if not variable.fit:
             return variable.low, variable.high
         values = self.listing.observations[:, column] if self.listing else np.array([])
-        values = values[~np.isnan(values)].tolist() or [variable.low, variable.high]
-        low, high = min(values), max(values)
+        present = values[~np.isnan(values)].tolist() or [variable.low, variable.high]
+        low, high = min(present), max(present)
         return low, high + (low == high)
 
     def normalize(self, observations: np.ndarray) -> np.ndarray:
@@ -136,11 +136,12 @@ class Task:
         low, high = np.array([[v.low, v.high] for v in self.inputs.values()], float).T
         return normalize(observations[..., list(self.inputs)], low, high)
 
-    def check_goal(self) -> None:
-        """Raises if the task has a goal that no sequence of actions reaches."""
-        at_goal = getattr(self.domain, "at_goal", None)
-        if at_goal and self.listing and not at_goal(self.listing.states).any():
-            raise InputError(f"task {self.name!r}: the goal cannot be reached from the start")
+    @functools.cached_property
+    def steps_to_goal(self) -> float | None:
+        """The fewest steps, or infinity. None without a goal or a list of the states."""
+        if not (hasattr(self.domain, "at_goal") and self.listing):
+            return None
+        return self.listing.distance(self.domain.at_goal(self.listing.states))
 
 
 def normalize(values: Any, low: Any, high: Any, xp: Any = np) -> Any:

@@ -122,7 +122,9 @@ class Evaluator(Scorer):
         amount = len(curricula) * len(self._trials)
         limits.enforce(amount, limits.CURRICULUM_TRIALS, "curricula times trials", advice)
         final, blocks = self.outline.final, self._blocks
-        needed = dict.fromkeys(names for curriculum in curricula for names in self._runs(curriculum))
+        needed = dict.fromkeys(
+            names for curriculum in curricula for names in self._runs(curriculum)
+        )
         runs = [Run(block, names) for names in needed for block in blocks]
         rows = self._store.runs(self._number, runs, curves=curves)
         wanted = [
@@ -141,7 +143,9 @@ class Evaluator(Scorer):
         for outcome in train_tree(tree, self._workers, most, template, keep):
             self._store.add_runs(self._number, outcome.rows)
             self.steps += sum(int(row.summary[-1].sum()) for row in outcome.rows.values())
-            rows |= {r: row if curves else Row(row.summary, None) for r, row in outcome.rows.items()}
+            rows |= {
+                r: row if curves else Row(row.summary, None) for r, row in outcome.rows.items()
+            }
             for run, agents in outcome.agents.items():
                 if keep(run) and _size_of(agents) <= _CACHE_BYTES:
                     self._agents[run] = agents
@@ -149,13 +153,17 @@ class Evaluator(Scorer):
         self._report(0 if wanted else len(curricula))
         return {names: [rows[Run(block, names)] for block in blocks] for names in needed}
 
-    def _assemble(self, curricula: Sequence[Curriculum], rows: Mapping[Names, list[Row]]) -> list[Score]:
+    def _assemble(
+        self, curricula: Sequence[Curriculum], rows: Mapping[Names, list[Row]]
+    ) -> list[Score]:
         joined = {names: np.hstack([row.summary for row in parts]) for names, parts in rows.items()}
         scores = []
         for curriculum in curricula:
             *stages, last = self._runs(curriculum)
             steps = sum((joined[stage][0] for stage in stages), np.zeros(len(self._trials)))
-            scores.append(Score(joined[last], steps, len(stages[-1]) if stages else 0, len(last) - 1))
+            scores.append(
+                Score(joined[last], steps, len(stages[-1]) if stages else 0, len(last) - 1)
+            )
         if self._store.path:
             by_curriculum = dict(zip(curricula, scores, strict=True))
             self._store.add_scores(self._number, self._trials, by_curriculum)

@@ -69,7 +69,10 @@ def find_curriculum(
     if callable(algorithm) and width is not None:
         raise InputError("width: only the parallel search has one")
     search = algorithm if callable(algorithm) else algorithms.search_named(algorithm, width)
-    if callable(algorithm) or keyword("algorithm", algorithm, algorithms.ALGORITHMS) not in algorithms.PAPER:
+    if (
+        callable(algorithm)
+        or keyword("algorithm", algorithm, algorithms.ALGORITHMS) not in algorithms.PAPER
+    ):
         budget = budget or algorithms.DEFAULT_BUDGET
 
     problem = scorer.problem(metric, budget=budget, seed=search_seed)

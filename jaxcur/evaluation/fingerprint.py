@@ -51,7 +51,11 @@ def _parts(value: Any) -> list[Any]:
         return [jax.random.key_data(value)]
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         array = np.asarray(value)
-        return [array.dtype.str, array.shape, array.tolist() if array.dtype == object else array.tobytes()]
+        return [
+            array.dtype.str,
+            array.shape,
+            array.tolist() if array.dtype == object else array.tobytes(),
+        ]
     if type(value) in (list, tuple):
         return list(value)
     if isinstance(value, dict | types.MappingProxyType):
@@ -66,7 +70,9 @@ def _parts(value: Any) -> list[Any]:
     try:
         reduced = value.__reduce_ex__(4)
     except Exception as error:  # Any object can be here, with any complaint.
-        raise InputError(f"store: cannot tell whether {value!r:.60} has changed ({error})") from None
+        raise InputError(
+            f"store: cannot tell whether {value!r:.60} has changed ({error})"
+        ) from None
     if isinstance(reduced, str):
         return [reduced]
     return [list(part) if isinstance(part, Iterator) else part for part in reduced]

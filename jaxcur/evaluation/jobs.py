@@ -76,7 +76,9 @@ def _train(
         ]
         return learner.train(batch, task, seeds, evaluation)
     except TrialError as error:
-        raise _raised(runs[error.item], error.trial, experiment, error.__cause__) from error.__cause__
+        raise _raised(
+            runs[error.item], error.trial, experiment, error.__cause__
+        ) from error.__cause__
     except Exception as error:  # The learner is the user's code.
         raise _raised(runs[0], 0, experiment, error) from error
 
@@ -106,5 +108,5 @@ def _checked(curve: Curve, run: Run, experiment: Experiment) -> Curve:
             what = f"gave {name} of shape {array.shape[1:]} and not ({lengths[name]},)"
             raise _failure(run, 0, experiment, what)
         for trial in np.flatnonzero(~np.isfinite(array).all(axis=1) & ~diverged):
-            raise _failure(run, trial, experiment, f"gave NaN or infinite {name}")
+            raise _failure(run, int(trial), experiment, f"gave NaN or infinite {name}")
     return Curve(arrays["returns"], arrays["actions"], arrays.get("evaluations"), diverged)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from jaxcur.agents.learner import Curve
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.evaluation.results import SUMMARY
+from jaxcur.experiments.experiment import Experiment
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,14 @@ METRICS = (
     "weak_time_to_threshold",
 )
 # What depends on the agent alone. Stores and tables keep these rows in this order.
-SUMMARY = ("jumpstart", "regret", "regret_raw", "max_return", "weak_time_to_threshold", "final_steps")
+SUMMARY = (
+    "jumpstart",
+    "regret",
+    "regret_raw",
+    "max_return",
+    "weak_time_to_threshold",
+    "final_steps",
+)
 
 
 class Score(NamedTuple):

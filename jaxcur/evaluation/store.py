@@ -109,7 +109,9 @@ class Store:
         """Returns the rows of those `(trials, names)` that are stored."""
         query = f"SELECT summary, {'curve' if curves else 'NULL'} FROM runs WHERE {_WHERE}"
         with self._transaction() as database:
-            found = {run: database.execute(query, _key(experiment, *run)).fetchone() for run in runs}
+            found = {
+                run: database.execute(query, _key(experiment, *run)).fetchone() for run in runs
+            }
         return {run: Row(_array(row[0], len(run[0])), row[1]) for run, row in found.items() if row}
 
     def add_runs(self, experiment: int, rows: Mapping[Any, Row]) -> None:
@@ -117,7 +119,9 @@ class Store:
         with self._transaction() as database:
             database.executemany("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", records)
 
-    def add_scores(self, experiment: int, trials: range, scores: Mapping[Curriculum, Score]) -> None:
+    def add_scores(
+        self, experiment: int, trials: range, scores: Mapping[Curriculum, Score]
+    ) -> None:
         records = [
             (*_key(experiment, trials, c), _blob(s.summary), _blob(s.source_steps), *s[2:])
             for c, s in scores.items()
@@ -130,7 +134,9 @@ class Store:
         """Yields an experiment's curricula, with each one's rows together."""
         query = "SELECT * FROM curricula WHERE experiment = ? ORDER BY tasks, first_trial, trials"
         with self._transaction() as database:
-            for _, first, count, tasks, summary, steps, *kept in database.execute(query, [experiment]):
+            for _, first, count, tasks, summary, steps, *kept in database.execute(
+                query, [experiment]
+            ):
                 score = Score(_array(summary, count), _array(steps, count)[0], *kept)
                 yield tuple(json.loads(tasks)), range(first, first + count), score
 

@@ -57,7 +57,11 @@ class Table(Scorer):
             shortest = table._index(curriculum[len(curriculum) - score.kept_in_final :])
             if row_of[shortest] < 0:
                 row_of[shortest], summaries[rows], rows = rows, score.summary, rows + 1
-            agent[index], steps[index], kept[index] = row_of[shortest], score.source_steps, score[2:]
+            agent[index], steps[index], kept[index] = (
+                row_of[shortest],
+                score.source_steps,
+                score[2:],
+            )
         return cls(outline, _Arrays(summaries[:rows], agent, steps, kept))
 
     def __len__(self) -> int:
@@ -82,7 +86,7 @@ class Table(Scorer):
     def all_values(self, metric: Metric) -> np.ndarray:
         """Returns the value of each of `curricula()`."""
         weights = self.weights(metric)
-        key: Hashable = tuple(weights.items()) or metric  # type: ignore[assignment]
+        key: Hashable = tuple(weights.items()) or metric
         if key not in self._means:
             summaries, agent, steps, _ = self._arrays
             parts = []

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import pickle
-import signal
 from collections.abc import Iterable
 from concurrent import futures
 from typing import Any
@@ -16,6 +15,7 @@ from jaxcur import limits
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.evaluation.jobs import Job, Outcome, run_job
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.processes import process_pool
 from jaxcur.validation import require_count
 
 
@@ -59,9 +59,7 @@ class _Processes(Workers):
             ) from None
 
     def _pool(self) -> Any:
-        # Ctrl-C reaches every process, and the driver alone should answer it.
-        quiet = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-        return loky.get_reusable_executor(self._count, **quiet)
+        return process_pool(self._count)
 
     def submit(self, job: Job) -> futures.Future[Outcome]:
         return self._pool().submit(_run_pickled, self._pickled, job)

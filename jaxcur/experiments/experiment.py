@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
@@ -33,7 +34,9 @@ class ExperimentSettings(Schema):
     max_length: Annotated[Integer, Field(ge=0)] | None = None
     trials: Count = 10
     seed: Annotated[Integer, Field(ge=0)] = 0
-    transfer: Annotated[str, AfterValidator(lambda x: keyword("transfer rule", x, RULES))] = "subset"
+    transfer: Annotated[str, AfterValidator(lambda x: keyword("transfer rule", x, RULES))] = (
+        "subset"
+    )
     agent: SarsaSettings = SarsaSettings()
     metrics: MetricSettings = MetricSettings()
 
@@ -78,7 +81,8 @@ class Experiment:
         if self.learner is not None and not isinstance(self.learner, Learner):
             raise InputError("learner: wrap it in jaxcur.JaxLearner or jaxcur.PythonLearner")
         for task in self.tasks:
-            task.check_goal()
+            if task.steps_to_goal == math.inf:
+                raise InputError(f"task {task.name!r}: the goal cannot be reached from the start")
 
     def __repr__(self) -> str:
         return f"<Experiment {self.name!r}: {len(self.sources)} sources, final {self.final!r}>"

@@ -90,7 +90,9 @@ def _task(row: dict[str, Any], number: int, factory: Callable[..., Any], max_ste
         own = {key: value for key, value in row.items() if key in TaskSettings.model_fields}
         parameters = {key: value for key, value in row.items() if key not in own}
         signature = inspect.signature(factory).parameters
-        named = {k: p for k, p in signature.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+        named = {
+            k: p for k, p in signature.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+        }
         if not any(p.kind is p.VAR_KEYWORD for p in signature.values()):
             for key in sorted(parameters.keys() - named.keys()):
                 raise unknown("key", key, dict.fromkeys([*TaskSettings.model_fields, *named]))

@@ -5,3 +5,4 @@ from pathlib import Path
 BUNDLED_FOLDER = Path(__file__).parent / "bundled"
 PAPER_SIZED = ("gridworld-12", "gridworld-7", "blockdude-9", "blockdude-18")
 BUNDLED = (*PAPER_SIZED, "mountaincar")
+STARTER = Path(__file__).parent / "starter.toml"

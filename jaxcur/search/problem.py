@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from jaxcur.errors import InputError
 from jaxcur.search.space import (
     Curriculum,
     Evaluate,
@@ -15,7 +16,6 @@ from jaxcur.search.space import (
     curriculum_at,
     ranked,
 )
-from jaxcur.errors import InputError
 
 _LISTED = 200_000
 

@@ -9,7 +9,14 @@ from scipy import linalg, sparse, stats
 from jaxcur.search.space import Curriculum
 
 # The prior standard deviation of each kind of feature's weights.
-_SCALES = dict(present=1.0, first=0.7, last=1.5, next_to_last=0.7, before=0.5, adjacent=0.5)
+_SCALES = {
+    "present": 1.0,
+    "first": 0.7,
+    "last": 1.5,
+    "next_to_last": 0.7,
+    "before": 0.5,
+    "adjacent": 0.5,
+}
 _NOISE_SHARES = (0.03, 0.1, 0.3, 1.0)
 _MOST_POINTS = 1000  # Fitting is cubic in the curricula, so a long search keeps its best.
 

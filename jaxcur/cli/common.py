@@ -1,0 +1,134 @@
+"""Flags and set-up that several commands share."""
+
+import contextlib
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+import jaxcur
+from jaxcur.errors import InputError, import_extra
+
+EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "final")
+_FLAGS: dict[str, tuple[Any, Any, str]] = {
+    "seed": (flags.DEFINE_integer, None, "Replaces the experiment's seed."),
+    "trials": (flags.DEFINE_integer, None, "Replaces the number of trials of each curriculum."),
+    "transfer": (flags.DEFINE_string, None, "Replaces the transfer rule: subset or layerwise."),
+    "max_length": (flags.DEFINE_integer, None, "Replaces the most tasks in a curriculum."),
+    "final": (flags.DEFINE_string, None, "Makes this task the final one."),
+    "store": (flags.DEFINE_string, None, "A SQLite file that keeps results, so that runs resume."),
+    "workers": (flags.DEFINE_integer, None, "How many cores to use. By default, all."),
+    "scheduler": (flags.DEFINE_string, None, "The address of a Dask scheduler to train on."),
+    "held_out_trials": (flags.DEFINE_integer, 100, "How many fresh trials score a choice."),
+    "json": (flags.DEFINE_boolean, False, "Prints one JSON object and nothing else."),
+}
+TRAINING_FLAGS = (*EXPERIMENT_FLAGS, "store", "workers", "scheduler")
+
+
+def define(options: flags.FlagValues, *names: str) -> None:
+    for name in names:
+        definer, default, text = _FLAGS[name]
+        definer(name, default, text, flag_values=options)
+
+
+def required(options: flags.FlagValues, name: str) -> Any:
+    if not options[name].value:
+        raise InputError(f"--{name} is required: {options[name].help}")
+    return options[name].value
+
+
+def comma_list(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def load(options: flags.FlagValues, source: str) -> Any:
+    _cache_compilations()
+    # A file's own domain may sit beside it, or where the command runs.
+    sys.path += [
+        folder
+        for folder in (str(Path(source).absolute().parent), os.getcwd())
+        if folder not in sys.path
+    ]
+    given = {name: options[name].value for name in EXPERIMENT_FLAGS if name in options}
+    changes = {name: value for name, value in given.items() if value is not None}
+    with results_only():
+        return jaxcur.load_experiment(source, **changes)
+
+
+def _cache_compilations() -> None:
+    import jax
+    import platformdirs
+
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        with contextlib.suppress(OSError):
+            folder = platformdirs.user_cache_dir("jaxcur", ensure_exists=True)
+            jax.config.update("jax_compilation_cache_dir", folder)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def results_only() -> contextlib.AbstractContextManager[Any]:
+    """Keeps what a user's domain prints out of the JSON."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
+@contextlib.contextmanager
+def training(options: flags.FlagValues, total: int | None) -> Iterator[dict[str, Any]]:
+    """Yields an `Evaluator`'s keyword arguments, with a progress bar over `total` curricula."""
+    with (
+        _client(options.scheduler) as client,
+        results_only(),
+        progress_bar(total, "curricula") as update,
+    ):
+        yield {
+            "store": options.store,
+            "workers": options.workers,
+            "client": client,
+            "progress": update,
+        }
+
+
+def _client(address: str | None) -> contextlib.AbstractContextManager[Any]:
+    if address is None:
+        return contextlib.nullcontext()
+    distributed = import_extra("distributed", "dask")
+    try:
+        return distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"scheduler {address}: {error}") from None
+
+
+@contextlib.contextmanager
+def progress_bar(total: int | None, unit: str) -> Iterator[Any]:
+    """Yields a function that takes further amounts done. Nothing shows until the first call."""
+    import tqdm
+
+    done = "{percentage:3.0f}%|{bar}| {n:,.0f}/{total:,}" if total else "{n:,.0f}"
+    layout = f"{done} {unit} [{{elapsed}}{', {remaining} left' if total else ''}]"
+    pace: dict[str, Any] = {"delay": 1e-3, "mininterval": 0, "miniters": 0, "smoothing": 0.05}
+    with tqdm.tqdm(total=total, bar_format=layout, **pace) as bar:
+
+        def advance(amount: float) -> None:
+            bar.update(min(amount, total - bar.n) if total else amount)
+            bar.mininterval = 0.2 if sys.stderr.isatty() else 5  # A log file keeps every redraw.
+
+        yield advance
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_jsonable(value), allow_nan=False))
+
+
+def _jsonable(value: Any) -> Any:
+    """JSON has no -∞ or NaN, so both become null."""
+    if hasattr(value, "tolist"):
+        return _jsonable(value.tolist())
+    if isinstance(value, dict):
+        return {key: _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_jsonable, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

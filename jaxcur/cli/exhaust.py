@@ -1,0 +1,57 @@
+"""Evaluates every curriculum up to the maximum length, and shows the best for each metric."""
+
+import math
+import time
+
+from absl import flags
+
+import jaxcur
+from jaxcur.cli import common
+from jaxcur.search.space import count_curricula, describe
+
+ARGUMENTS = "EXPERIMENT"
+
+
+def define(options: flags.FlagValues) -> None:
+    common.define(options, *common.TRAINING_FLAGS, "json")
+
+
+def run(options: flags.FlagValues, arguments: list[str]) -> None:
+    from jaxcur.evaluation.results import METRICS
+    from jaxcur.report.output import number, plain
+
+    started = time.perf_counter()
+    experiment = common.load(options, arguments[0])
+    total = count_curricula(len(experiment.sources), experiment.longest)
+    with common.training(options, total) as settings:
+        evaluator = jaxcur.Evaluator(experiment, **settings)
+        table = jaxcur.exhaust(evaluator)
+    best = {name: table.best(name) for name in METRICS if name not in table.outline.missing}
+    diverged = sum(map(math.isnan, table.all_values("jumpstart")))
+    seconds = time.perf_counter() - started
+    if options.json:
+        return common.print_json(
+            {
+                "curricula": len(table),
+                "agents": table.agents,
+                "diverged": diverged,
+                "best": {
+                    name: {"curriculum": c, "value": value} for name, (c, value) in best.items()
+                },
+                "steps": evaluator.steps,
+                "seconds": seconds,
+            }
+        )
+    print(f"{len(table):,} curricula leave {table.agents:,} distinct agents.")
+    print(f"Simulated {evaluator.steps:,} learning steps in {seconds:.1f} seconds.")
+    if diverged:
+        print(f"The weights diverged in {diverged:,} curricula, which are not ranked.")
+    rows = []
+    for name, (curriculum, value) in best.items():
+        chosen = (
+            "no curriculum reaches the threshold" if value == -math.inf else describe(curriculum)
+        )
+        baseline = table.values([()], name)[0]
+        rows.append([name, number(value), number(baseline), "" if math.isnan(value) else chosen])
+    print("\n" + plain(["Metric", "Best", "No curriculum", "Best curriculum"], rows))
+    print("\nThe best of many is partly luck. `jaxcur reproduce` scores these on fresh trials.")

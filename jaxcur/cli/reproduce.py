@@ -1,0 +1,35 @@
+"""Writes the paper's tables and figures, and an HTML report.
+
+Without an EXPERIMENT, it takes the four bundled ones of the paper's sizes.
+"""
+
+from absl import flags
+
+import jaxcur
+from jaxcur.cli import common
+from jaxcur.experiments.names import PAPER_SIZED
+from jaxcur.search.space import count_curricula
+
+ARGUMENTS = "[EXPERIMENT ...]"
+
+
+def define(options: flags.FlagValues) -> None:
+    flags.DEFINE_string("out", None, "The folder to write into.", options)
+    shared = [name for name in common.TRAINING_FLAGS if name != "final"]
+    common.define(options, "held_out_trials", *shared)
+
+
+def run(options: flags.FlagValues, arguments: list[str]) -> None:
+    from jaxcur.report.output import plain
+    from jaxcur.report.tables import rank_grid
+
+    out = common.required(options, "out")
+    experiments = [common.load(options, source) for source in arguments or PAPER_SIZED]
+    total = sum(count_curricula(len(each.sources), each.longest) for each in experiments)
+    with common.training(options, total) as settings:
+        studies = jaxcur.reproduce(
+            experiments, out=out, held_out_trials=options.held_out_trials, **settings
+        )
+    for grid in map(rank_grid, studies):
+        print(f"{grid.title}\n{plain(grid.header, grid.rows)}\n")
+    print(f"A cell is rank (+ties) / value. The report is {out}/report.html")

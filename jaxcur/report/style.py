@@ -1,0 +1,61 @@
+"""The look that all figures share. They use no pyplot, so a notebook's state stays as it is."""
+
+import base64
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+# Okabe and Ito's colours, which people with colour blindness can tell apart.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#000000", "#CC79A7", "#56B4E9", "#8C8C8C")
+DASHES = ("-", "--", "-.", ":")
+_SETTINGS: Any = {
+    "text.parse_math": False,  # A name with dollar signs stays text.
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+}
+
+
+def styled(function: Any) -> Any:
+    """Decorates a function that draws or saves a figure."""
+    return matplotlib.rc_context(_SETTINGS)(function)
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[(index + index // 8) % 4]}
+
+
+def log_ranks(axes: Any) -> None:
+    axes.set_yscale("log")
+    axes.set_ylim(0.8, max(12, axes.get_ylim()[1]))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:
+    """Returns a figure with `count` axes, each of `size` inches."""
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    figure = Figure((size[0] * columns, size[1] * rows + 0.4), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+@styled
+def save(figure: Figure, folder: Path, name: str) -> None:
+    figure.savefig(folder / f"{name}.png", dpi=130)
+    figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+
+
+@styled
+def data_url(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=100)
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
