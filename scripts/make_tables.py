@@ -1,6 +1,6 @@
 """Rewrites the precomputed tables in the package. Each commit of them adds megabytes to git."""
 
-from absl import app
+from absl import app, flags, logging
 
 import jaxcur
 from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
@@ -14,4 +14,5 @@ def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    flags.FLAGS.set_default("verbosity", logging.WARNING)
     app.run(main)

@@ -57,8 +57,8 @@ def find_curriculum(
       held_out_trials: How many fresh trials score the choice; 0 for none. A table has none.
     """
     scorer = experiment if isinstance(experiment, Scorer) else Evaluator(experiment)
-    for name, number, least in [("width", width, 1), ("budget", budget, 1)]:
-        require_count(name, least if number is None else number, least)
+    require_count("width", 1 if width is None else width)
+    require_count("budget", 1 if budget is None else budget)
     require_count("search_seed", search_seed, 0)
     require_count("held_out_trials", held_out_trials, 0)
     limits.enforce(budget or 0, limits.SEARCH_CURRICULA, "curricula to search", "lower the budget")
@@ -66,14 +66,14 @@ def find_curriculum(
         scorer.experiment.check_trials(max(held_out_trials, 16 * scorer.outline.trials * race))
     elif race:
         raise InputError("race: a table has no further trials; search the experiment itself")
-    if callable(algorithm) and width is not None:
+    name = "" if callable(algorithm) else keyword("algorithm", algorithm, algorithms.ALGORITHMS)
+    if width is not None and name != "parallel":
         raise InputError("width: only the parallel search has one")
-    search = algorithm if callable(algorithm) else algorithms.search_named(algorithm, width)
-    if (
-        callable(algorithm)
-        or keyword("algorithm", algorithm, algorithms.ALGORITHMS) not in algorithms.PAPER
-    ):
+    search = algorithm if callable(algorithm) else algorithms.search_named(name, width)
+    if name not in algorithms.PAPER:
         budget = budget or algorithms.DEFAULT_BUDGET
+    elif budget is None:
+        algorithms.check_size(name, len(scorer.outline.sources), scorer.outline.max_length, width)
 
     problem = scorer.problem(metric, budget=budget, seed=search_seed)
     algorithms.run_search(search, problem)

@@ -83,6 +83,14 @@ class Experiment:
         for task in self.tasks:
             if task.steps_to_goal == math.inf:
                 raise InputError(f"task {task.name!r}: the goal cannot be reached from the start")
+        self._check_regret_scale()
+
+    def _check_regret_scale(self) -> None:
+        floor, target = self.metrics.regret_floor, self.metrics.regret_target
+        if floor is not None and target is None:
+            target = self.by_name[self.final].optimal_return
+        if floor is not None and target is not None and floor > target:
+            raise InputError(f"metrics: regret_floor, {floor:g}, is above the target, {target:g}")
 
     def __repr__(self) -> str:
         return f"<Experiment {self.name!r}: {len(self.sources)} sources, final {self.final!r}>"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcur import limits
-from jaxcur.errors import InputError, import_extra, keyword
+from jaxcur.errors import InputError, keyword
 from jaxcur.evaluation.results import METRICS
 from jaxcur.evaluation.table import Table, load_table
 from jaxcur.experiments.names import PAPER_SIZED
@@ -112,8 +112,6 @@ def _named(searches: Iterable[str | Search]) -> Mapping[str, Search]:
         else:
             name = keyword("algorithm", search, ALGORITHMS)
             named[name] = search_named(name)
-    if "tpe" in named:
-        import_extra("optuna", "optuna")
     return named
 
 

@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Callable
 
 from jaxcur import limits
-from jaxcur.errors import InputError, keyword
+from jaxcur.errors import import_extra, keyword
 from jaxcur.search import paper
 from jaxcur.search.problem import BudgetSpent, Problem
 
@@ -31,21 +31,24 @@ ALGORITHMS = (*PAPER, *BUDGETED)
 DEFAULT_BUDGET = 300
 
 
+def check_size(name: str, tasks: int, max_length: int, width: int | None) -> None:
+    """Refuses a search without a budget that would evaluate too many curricula."""
+    beam = (width or tasks) if name == "parallel" else 1
+    most = paper.parallel_evaluations(tasks, max_length, beam)
+    advice = "lower width or max_length, or set a budget"
+    limits.enforce(most, limits.SEARCH_CURRICULA, "curricula to search", advice)
+
+
 def search_named(name: str, width: int | None = None) -> Search:
     name = keyword("algorithm", name, ALGORITHMS)
-    if width is not None and name != "parallel":
-        raise InputError(f"width: only the parallel search has one, not {name}")
+    if name == "tpe":
+        import_extra("optuna", "optuna")
     if name in BUDGETED:
         return pkgutil.resolve_name(f"jaxcur.search.{BUDGETED[name]}")
     return functools.partial(_run_paper_search, name, width)
 
 
 def _run_paper_search(name: str, width: int | None, problem: Problem) -> None:
-    tasks = len(problem.tasks)
-    beam = (width or tasks) if name == "parallel" else 1
-    most = min(problem.budget, paper.parallel_evaluations(tasks, problem.max_length, beam))
-    advice = "lower width or max_length, or set a budget"
-    limits.enforce(most, limits.SEARCH_CURRICULA, "curricula to search", advice)
     search: Callable[..., object] = PAPER[name]
     search(problem.evaluate, problem.tasks, problem.max_length, *([] if width is None else [width]))
 

@@ -9,12 +9,13 @@ from jaxcur.search.problem import Problem
 from jaxcur.search.space import Curriculum
 from jaxcur.search.value_model import features, sample_weights
 
-_FIRST_BATCH = 20
-_BATCH = 10
+# Chosen on the bundled tables.
+_FIRST_BATCH = 10
+_BATCH = 5
 _PARENTS = 20
 _MUTANTS = 1000
 _STRANGERS = 200
-_SPREAD = 0.5
+_SPREAD = 0.5  # Of the posterior: below 1, the search exploits more.
 
 
 def surrogate_search(problem: Problem) -> None:
@@ -22,7 +23,7 @@ def surrogate_search(problem: Problem) -> None:
     problem.evaluate(problem.sample(_FIRST_BATCH, canonical=True))
     while pool := _pool(problem):
         # Batches grow in a long search, so that the model's cost stays a small share.
-        size = min(max(_BATCH, len(problem.values) // 20), len(pool))
+        size = min(max(_BATCH, len(problem.values) // 15), len(pool))
         weights = sample_weights(problem.values, problem.tasks, size, _SPREAD, rng)
         scores = features(pool, problem.tasks) @ weights
         chosen: list[int] = []

@@ -8,15 +8,8 @@ from scipy import linalg, sparse, stats
 
 from jaxcur.search.space import Curriculum
 
-# The prior standard deviation of each kind of feature's weights.
-_SCALES = {
-    "present": 1.0,
-    "first": 0.7,
-    "last": 1.5,
-    "next_to_last": 0.7,
-    "before": 0.5,
-    "adjacent": 0.5,
-}
+# The prior standard deviation of a kind of feature's weights, where it is not 1.
+_SCALES = {"first": 0.7, "last": 1.5, "next_to_last": 0.7}
 _NOISE_SHARES = (0.03, 0.1, 0.3, 1.0)
 _MOST_POINTS = 1000  # Fitting is cubic in the curricula, so a long search keeps its best.
 
@@ -37,6 +30,7 @@ def features(curricula: Sequence[Curriculum], tasks: Sequence[str]) -> sparse.cs
         "next_to_last": (grid[:, -2:-1], n),
         "before": (pairs, n * n),
         "adjacent": (pairs[:, late == early + 1], n * n),
+        "last_pair": (pairs[:, -1:], n * n),
         "length": (lengths[:, None], n + 1),
     }
     blocks = []

@@ -1,0 +1,144 @@
+"""Measures speed and memory on Linux, and prints Markdown. Compare figures within one run only."""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import measure
+from absl import app, flags, logging
+from measure import isolated
+
+from jaxcur.experiments.files import load_experiment
+from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
+from jaxcur.report.output import Grid, markdown
+from jaxcur.report.provenance import environment
+
+_TASKS = [
+    ("gridworld-12", "meadow"),
+    ("blockdude-18", "gatehouse"),
+    ("large", "gridworld"),
+    ("large", "blockdude"),
+    ("mountaincar", "standard"),
+]
+# The steps of an exhaustive run on the authors' task sets, with every shared run counted once.
+_REFERENCE_STEPS = {"gridworld-12": 711e6, "gridworld-7": 865e6}
+
+
+def engines() -> Grid:
+    rows = []
+    for source, name in _TASKS:
+        states = isolated(measure.count_states, source, name)
+        for layers in (1, 5):
+            baseline = isolated(measure.step_speed, source, name, "numpy", layers)
+            for engine in ("auto", "direct", "numpy") if states else ("direct", "numpy"):
+                case = source, name, engine, layers
+                rate, seconds, peak = (
+                    baseline if engine == "numpy" else isolated(measure.step_speed, *case)
+                )
+                about = f"{source} {name}", f"{states:,}" if states else "-", str(layers)
+                figures = (
+                    f"{rate / 1e6:.3f}",
+                    f"{rate / baseline[0]:,.0f}",
+                    f"{seconds:.1f}",
+                    f"{peak:.0f}",
+                )
+                rows.append([*about, engine.replace("auto", "tabulated"), *figures])
+    header = [
+        "Task",
+        "States",
+        "Layers",
+        "Engine",
+        "Million steps/s",
+        "× NumPy",
+        "Compile s",
+        "Peak MB",
+    ]
+    return Grid("Learning steps on one core", header, rows)
+
+
+def scaling() -> Grid:
+    with tempfile.TemporaryDirectory() as folder:
+        text, longer = (BUNDLED_FOLDER / "gridworld-12.toml").read_text(), Path(folder, "long.toml")
+        longer.write_text(re.sub(r"(?m)^episodes = \d+", r"\g<0>0", text))
+        cases = {
+            "length 3": (2, "gridworld-12", "--max_length=3"),
+            "length 3, 10 × the episodes": (2, str(longer), "--max_length=3"),
+            "length 4": (2, "gridworld-12"),
+            "length 5": (2, "gridworld-12", "--max_length=5"),
+            "length 5, one core": (1, "gridworld-12", "--max_length=5"),
+        }
+        runs = {label: isolated(measure.whole_exhaust, *case) for label, case in cases.items()}
+    rows = [
+        [
+            label,
+            f"{run.curricula:,}",
+            f"{run.steps / 1e6:,.0f}",
+            f"{run.seconds:.1f}",
+            f"{run.megabytes:.0f}",
+        ]
+        for label, run in runs.items()
+    ]
+    header = ["Case", "Curricula", "Million steps", "Seconds", "Peak MB"]
+    return Grid(
+        "Exhausting gridworld-12 under layerwise, as a whole process on two cores", header, rows
+    )
+
+
+def surrogate() -> Grid:
+    row = [f"{seconds:.1f}" for seconds in isolated(measure.surrogate_overhead)]
+    title = "The surrogate search: 300 curricula of 40 tasks at length 10"
+    return Grid(title, ["Seconds choosing", "Seconds evaluating"], [row])
+
+
+def against_c() -> Grid:
+    folder, rows = Path(flags.FLAGS.reference), []
+
+    def in_c(name: str) -> float:
+        output = subprocess.check_output([sys.executable, flags.FLAGS.yardstick, name])
+        return json.loads(output)["steps_per_second_per_core"]
+
+    def row(label: str, ours: float, theirs: float) -> list[str]:
+        return [label, f"{ours / 1e6:.1f}", f"{theirs / 1e6:.1f}", f"{ours / theirs:.0%}"]
+
+    for name in PAPER_SIZED:
+        path = str(folder / f"{name}.toml")
+        ours = isolated(measure.step_speed, path, load_experiment(path).final, "auto", 1)
+        rows.append(row(f"{name}: final task, one core", ours.steps_per_second, in_c(name)))
+    for name, steps in _REFERENCE_STEPS.items():
+        run = isolated(measure.whole_exhaust, 2, str(folder / f"{name}.toml"))
+        rows.append(
+            row(f"{name}: exhaust, whole process, two cores", steps / run.seconds, 2 * in_c(name))
+        )
+    for task in ("b-pit", "b-4"):
+        case = str(folder / "blockdude-9.toml"), task
+        rate = isolated(measure.step_speed, *case, "auto", 1).steps_per_second
+        rows.append(
+            [
+                f"{task}: {isolated(measure.count_states, *case):,} states",
+                f"{rate / 1e6:.1f}",
+                "",
+                "",
+            ]
+        )
+    header = ["Case", "Million steps/s", "The same learner in C", "Share of C"]
+    return Grid("The authors' task sets", header, rows)
+
+
+def main(argv: list[str]) -> None:
+    parts = {"engines": engines, "scaling": scaling, "surrogate": surrogate}
+    if flags.FLAGS.reference and flags.FLAGS.yardstick:
+        parts["c"] = against_c
+    print("# Benchmark\n\nWritten by `scripts/benchmark.py`.")
+    print("; ".join(f"{key}: {value}" for key, value in environment().items()) + ".\n")
+    for name in argv[1:] or parts:
+        print(markdown(parts[name]()), flush=True)
+
+
+if __name__ == "__main__":
+    flags.DEFINE_string("reference", None, "A folder with the authors' four experiments.")
+    flags.DEFINE_string("yardstick", None, "A script that prints a C learner's speed on them.")
+    flags.FLAGS.set_default("verbosity", logging.WARNING)
+    app.run(main)

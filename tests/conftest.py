@@ -1,0 +1,45 @@
+import hypothesis
+import jax
+import pytest
+
+from jaxcur.cli import main
+from tests.helpers import SMALL
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _jax_settings(tmp_path_factory):
+    """The commands under test keep their compiled code out of the user's cache."""
+    cache = str(tmp_path_factory.mktemp("compiled"))
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+    jax.config.update("jax_compilation_cache_dir", cache)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", cache)
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        yield
+
+
+@pytest.fixture
+def small_file(tmp_path):
+    path = tmp_path / "small.toml"
+    path.write_text(SMALL)
+    return path
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `jaxcur ...` in this process, and returns its status, output and errors."""
+
+    def run(*arguments):
+        status = main.run(list(map(str, arguments)))
+        return status, *capsys.readouterr()
+
+    return run

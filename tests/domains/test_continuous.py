@@ -1,0 +1,64 @@
+import gymnasium
+import gymnax
+import jax
+import numpy as np
+import pytest
+
+import jaxcur
+from jaxcur.domains.mountaincar import CarState
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize("power", [0.001, 0.003])
+def test_mountaincar_steps_in_lockstep_with_gymnasium(power):
+    theirs, ours = gymnasium.make("MountainCar-v0").unwrapped, jaxcur.MountainCar.create(power)
+    theirs.force, step, rng = power, jax.jit(ours.step), np.random.default_rng(0)
+    state, ends, walls = CarState(*theirs.reset(seed=0)[0]), 0, 0
+    for _ in range(1500):
+        action = int(rng.integers(3)) if rng.random() < 0.2 else 2 * int(theirs.state[1] > 0)
+        expected, reward, terminated, _, _ = theirs.step(action)
+        state, *outcome = step(KEY, state, action)
+        np.testing.assert_allclose(ours.observe(state), expected, atol=1e-4)
+        assert outcome == [reward, terminated]
+        ends, walls = ends + terminated, walls + (theirs.state[0] == -1.2)
+        if terminated:
+            state = CarState(*theirs.reset()[0])
+    assert ends > 2 and walls > 0
+
+
+def test_gymnax_keeps_the_last_state_and_has_no_time_limit():
+    domain = jaxcur.Gymnax.create("CartPole-v1", length=1, max_steps_in_episode=3)
+    env, _ = gymnax.make("CartPole-v1")
+    state, steps, terminal = domain.reset(KEY), 0, False
+    while not terminal:
+        expected = env.step_env(KEY, state.inner, 1, domain.params)[0]
+        state, _, terminal = domain.step(KEY, state, 1)
+        np.testing.assert_array_equal(domain.observe(state), expected)
+        steps += 1
+    assert steps > 3
+    assert abs(domain.observe(state)[2]) > domain.params.theta_threshold_radians
+
+
+def test_gymnax_variables_without_bounds_ask_for_a_range(tmp_path):
+    path = tmp_path / "poles.toml"
+    text = 'domain = "gymnax"\nfinal = "a"\n[[tasks]]\nname = "a"\nepisodes = 80\n'
+    text += 'env = "cartpole-v1"\n'
+    path.write_text(text)
+    with pytest.raises(jaxcur.InputError, match="'obs1': it has no bounds"):
+        jaxcur.Evaluator(path)
+    path.write_text(text + "variables = { obs2 = {}, obs3 = { range = [-3, 3] } }\n")
+    (result,) = jaxcur.Evaluator(path).evaluate([()])
+    assert 8 <= result.returns.min() < result.returns.max() <= 50
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"env": "Pendulum-v1"}, "continuous actions"),
+        ({"env": "CartPole-v1", "lenght": 1}, "did you mean 'length'"),
+    ],
+)
+def test_gymnax_mistakes(arguments, message):
+    with pytest.raises(jaxcur.InputError, match=message):
+        jaxcur.Gymnax.create(**arguments)

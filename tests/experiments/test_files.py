@@ -1,0 +1,115 @@
+"""Files as people type them, and their mistakes."""
+
+import json
+import re
+import unicodedata
+
+import pytest
+
+import jaxcur
+from jaxcur.evaluation.fingerprint import fingerprint
+from tests.helpers import ROOT, SMALL, python
+
+DUDE = (
+    'domain = "blockdude"\nfinal = "a"\n[[tasks]]\nname = "a"\nepisodes = 1\nmap = """\n{}\n"""\n'
+)
+ORDINARY = {
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "indented": lambda text: text.replace("\n", "\n\t  "),
+    "trailing spaces": lambda text: text.replace("\n", "  \n"),
+    "blank lines around maps": lambda text: text.replace('"""\n', '"""\n\n').replace(
+        '\n"""', '\n\n"""'
+    ),
+    "letter case": lambda text: text.replace('"gridworld"', '"GridWorld"\ntransfer = "SUBSET"'),
+    "floats for integers": lambda text: text.replace("= 25", "= 25.0").replace("-50", "-50.0"),
+}
+
+
+@pytest.mark.parametrize("change", ORDINARY)
+def test_an_ordinary_file_equals_a_clean_one(small_file, change):
+    clean = fingerprint(jaxcur.load_experiment(small_file))
+    small_file.write_bytes(ORDINARY[change](SMALL).encode())
+    assert fingerprint(jaxcur.load_experiment(small_file)) == clean
+
+
+def test_accents_match_however_they_are_encoded(small_file, command):
+    results = []
+    for in_file, typed in [("NFC", "NFD"), ("NFD", "NFC")]:
+        name = unicodedata.normalize(in_file, "prés")
+        small_file.write_text(SMALL.replace("plain", name), encoding="utf-8")
+        flag = unicodedata.normalize(typed, "--curriculum=prés, fire")
+        results.append(json.loads(command("evaluate", small_file, flag, "--json")[1]))
+    assert results[0] == results[1] and results[0]["curriculum"] == ["prés", "fire"]
+
+
+def edited(old, new):
+    assert old in SMALL
+    return SMALL.replace(old, new, 1)
+
+
+def level(rows):
+    return DUDE.format("\n".join(rows.split()))
+
+
+def with_agent(line):
+    return f"{SMALL}[agent]\n{line}\n"
+
+
+MISTAKES = {
+    "task 'plain': map row 2: ragged rows": edited("\n....\n", "\n...\n"),
+    "task 'plain': map row 2, column 2: unknown cell 'x'": edited("\n....\n", "\n.x..\n"),
+    "task 'plain': map: there is no start": edited("A...", "...."),
+    "task 'plain': map: there is more than one start: at row 3, column 1": edited("A...", "A..A"),
+    "task 'plain': map: there is no treasure": edited("...T", "...."),
+    "task 'plain': the goal cannot be reached": edited("\n....\n", "\n#P##\n"),
+    "task 'a': the goal cannot be reached": level(".#. >#E ###"),
+    "row 1, column 1: the agent is in mid-air": level(">.. ..E ###"),
+    "row 1, column 2: the block is in mid-air": level(".B. >.E ###"),
+    "duplicate task name 'fire'": edited('"plain"', '"fire"'),
+    "unknown final task 'bth'; did you mean 'both'": edited('"both"', '"bth"'),
+    "unknown domain 'gridwold'; did you mean 'gridworld'": edited("gridworld", "gridwold"),
+    "domain 'nowhere.at:All' cannot be imported": edited("gridworld", "nowhere.at:All"),
+    "unknown key 'trails'; did you mean 'trials'": edited("trials", "trails"),
+    "task 'plain': unknown key 'episods'; did you mean 'episodes'": edited("episodes", "episods"),
+    "task 'plain': the key 'episodes' is missing": edited("episodes = 25\n", ""),
+    "agent: unknown key 'lamda'; did you mean 'lambda'": with_agent("lamda = 1"),
+    "agent.alpha: should be a finite number": with_agent("alpha = nan"),
+    "agent.epsilon: should be less than or equal to 1": with_agent("epsilon = 2"),
+    "agent.gamma: should be a number, not true": with_agent("gamma = true"),
+    "metrics.threshold: should be a finite number": edited("-50", "-inf"),
+    "metrics: regret_floor, 500, is above": edited("threshold = -50", "regret_floor = 500"),
+    "trials: should be greater than or equal to 1": edited("trials = 3", "trials = 0"),
+    "task 'both': slip: should be less than or equal to 1": SMALL + "slip = 1.5",
+    "treasure.x.width: should be greater": SMALL + 'variables = { "treasure.x" = { width = 0 } }',
+    "unknown variable 'tresure.x'; did you mean": SMALL + 'variables = { "tresure.x" = {} }',
+    "max_length: 4 is above the number of source tasks": edited("trials = 3", "max_length = 4"),
+    "not valid TOML": edited('"both"', "both"),
+    "bytes is over the limit": SMALL + "#" * 10_000_000,
+    "tasks is over the limit of 500": SMALL + "[[tasks]]\n" * 500,
+    "side of the map is over the limit of 400": level(">E" + "." * 400),
+    "trials times episodes in task 'plain' is over": edited("= 25", "= 10_000_000"),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_names_its_place_and_cause(small_file, command, message):
+    small_file.write_text(MISTAKES[message])
+    with pytest.raises(jaxcur.InputError, match=re.escape(message)) as caught:
+        jaxcur.load_experiment(small_file)
+    assert str(caught.value).startswith(str(small_file))
+    assert command("search", small_file, "--json") == (2, "", f"jaxcur: {caught.value}\n")
+
+
+def test_another_encoding_is_named(small_file):
+    small_file.write_bytes(SMALL.encode("utf-16"))
+    with pytest.raises(jaxcur.InputError, match="save the file as UTF-8"):
+        jaxcur.load_experiment(small_file)
+
+
+def test_a_file_names_a_domain_beside_it(tmp_path):
+    (tmp_path / "mine.py").write_text("from examples.custom_domain import Courier\nprint('noise')")
+    tasks = "".join(f'[[tasks]]\nname = "d{n}"\nepisodes = 9\ndistance = {n}\n' for n in (2, 5))
+    (tmp_path / "mine.toml").write_text(f'domain = "mine:Courier"\nfinal = "d5"\n{tasks}')
+    result = python("-m", "jaxcur", "search", tmp_path / "mine.toml", "--json", cwd=ROOT)
+    assert json.loads(result.stdout)["evaluations"] == 2

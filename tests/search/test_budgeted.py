@@ -1,0 +1,85 @@
+import math
+import random
+
+import pytest
+
+import jaxcur
+from jaxcur.search.algorithms import ALGORITHMS, BUDGETED, run_search, search_named
+from jaxcur.search.race import race
+from jaxcur.search.space import count_curricula
+from tests.helpers import python
+
+
+def solve(name, value, tasks, length, **options):
+    batches = []
+
+    def evaluate(curricula):
+        batches.append(curricula)
+        return list(map(value, curricula))
+
+    problem = jaxcur.Problem(evaluate, [f"t{i}" for i in range(tasks)], length, **options)
+    run_search(search_named(name), problem)
+    assert sum(map(len, batches)) == len(problem.values)
+    return problem, batches
+
+
+def rough(curriculum):
+    return random.Random(str(curriculum)).choice([-math.inf, math.nan, 0, 0, 1, len(curriculum)])
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_a_search_spends_exactly_its_budget_in_batches_and_is_seeded(name):
+    problem, batches = solve(name, lambda c: len(c) + (rough(c) == 1) / 2, 12, 6, budget=50, seed=3)
+    assert len(problem.values) == 50 and () in problem.values
+    assert len(batches) <= 15
+    assert batches == solve(name, problem.values.get, 12, 6, budget=50, seed=3)[1]
+    assert [step.evaluations for step in problem.history] == list(range(1, 51))
+    assert problem.history[-1].best == max(problem.values.values())
+
+
+@pytest.mark.parametrize("name", BUDGETED)
+@pytest.mark.parametrize(("tasks", "length"), [(0, 0), (1, 1), (3, 0), (3, 1), (2, 2), (4, 4)])
+def test_a_budget_above_the_space_ends_having_seen_it_all(name, tasks, length):
+    problem, _ = solve(name, rough, tasks, length, budget=1000)
+    assert len(problem.values) == count_curricula(tasks, length)
+
+
+@pytest.mark.parametrize("name", BUDGETED)
+def test_a_space_too_large_to_list(name):
+    assert len(solve(name, rough, 40, 10, budget=40)[0].values) == 40
+
+
+def test_the_surrogate_learns_where_random_search_does_not():
+    def value(curriculum):
+        return sum(1 if int(task[1:]) < 5 else -0.2 for task in curriculum)
+
+    found = {name: solve(name, value, 40, 10, budget=250)[0] for name in ("surrogate", "random")}
+    assert found["surrogate"].history[-1].best >= 4.5 > found["random"].history[-1].best
+
+
+def test_the_surrogate_never_evaluates_an_agent_twice():
+    found = jaxcur.find_curriculum(
+        jaxcur.load_table("blockdude-9"), "regret", "surrogate", budget=80
+    )
+    assert found.agents == found.evaluations == 80
+
+
+def test_the_race_uses_new_trials_in_each_round_and_drops_the_lucky():
+    rounds = []
+
+    def evaluate(field, trials):
+        rounds.append((len(field), trials))
+        return [{"a": 9 * (trials.start == 0), "b": 5}.get(c[0], -1) for c in field]
+
+    assert race(evaluate, [(task,) for task in "abcd"], "abcd", 10) == ("b",)
+    assert rounds == [(4, range(10)), (2, range(10, 30))]
+
+
+def test_searches_and_tables_import_no_jax():
+    code = (
+        "import sys, jaxcur\n"
+        "jaxcur.compare(tables=['blockdude-18'], metrics=['regret'], seeds=1, budget=20)\n"
+        "assert 'jax' not in sys.modules"
+    )
+    result = python("-c", code)
+    assert result.returncode == 0, result.stderr
