@@ -41,6 +41,7 @@ class Courier:
 
 
 def main(argv):
+    logging.set_verbosity(logging.WARNING)
     jaxcur.check_domain(Courier(3))
     tasks = [jaxcur.Task(f"street-{n}", Courier(n), episodes=40) for n in (2, 4, 6, 9, 14)]
     experiment = jaxcur.Experiment(tasks, final="street-14", trials=flags.FLAGS.trials)
@@ -51,5 +52,4 @@ def main(argv):
 
 if __name__ == "__main__":
     flags.DEFINE_integer("trials", 10, "Trials of each curriculum.")
-    flags.FLAGS.set_default("verbosity", logging.WARNING)
     app.run(main)

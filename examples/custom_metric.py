@@ -16,6 +16,7 @@ def cautious(result: jaxcur.Result) -> np.ndarray:
 
 
 def main(argv):
+    logging.set_verbosity(logging.WARNING)
     # Searches on one evaluator share their training.
     evaluator = jaxcur.Evaluator(jaxcur.load_experiment("gridworld-12", trials=flags.FLAGS.trials))
     for name, metric in [("Weighted mix", MIX), ("Own function", cautious)]:
@@ -28,5 +29,4 @@ def main(argv):
 
 if __name__ == "__main__":
     flags.DEFINE_integer("trials", 10, "Trials of each curriculum.")
-    flags.FLAGS.set_default("verbosity", logging.WARNING)
     app.run(main)

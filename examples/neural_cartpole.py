@@ -70,6 +70,7 @@ def pole(length):
 
 
 def main(argv):
+    logging.set_verbosity(logging.WARNING)
     experiment = jaxcur.Experiment(
         [pole(length) for length in (2.0, 1.0, 0.5, 0.25)],
         final="pole-0.25",
@@ -86,5 +87,4 @@ def main(argv):
 if __name__ == "__main__":
     flags.DEFINE_integer("trials", 10, "Trials of each curriculum.")
     flags.DEFINE_integer("episodes", 60, "Episodes in each task.")
-    flags.FLAGS.set_default("verbosity", logging.WARNING)
     app.run(main)

@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import measure
@@ -100,17 +102,25 @@ def against_c() -> Grid:
         output = subprocess.check_output([sys.executable, flags.FLAGS.yardstick, name])
         return json.loads(output)["steps_per_second_per_core"]
 
-    def row(label: str, ours: float, theirs: float) -> list[str]:
-        return [label, f"{ours / 1e6:.1f}", f"{theirs / 1e6:.1f}", f"{ours / theirs:.0%}"]
+    def alternated(label: str, ours: Callable[[], float], name: str, cores: int) -> list[str]:
+        """Returns the median of three pairs, because a machine's speed drifts."""
+        pairs = [(ours(), cores * in_c(name)) for _ in range(3)]
+        rate, theirs = sorted(pairs, key=lambda pair: pair[0] / pair[1])[1]
+        return [label, f"{rate / 1e6:.1f}", f"{theirs / 1e6:.1f}", f"{rate / theirs:.0%}"]
+
+    def final_task(name: str) -> float:
+        path = str(folder / f"{name}.toml")
+        return isolated(measure.step_speed, path, load_experiment(path).final, "auto", 1)[0]
+
+    def whole(name: str) -> float:
+        run = isolated(measure.whole_exhaust, 2, str(folder / f"{name}.toml"))
+        return _REFERENCE_STEPS[name] / run.seconds
 
     for name in PAPER_SIZED:
-        path = str(folder / f"{name}.toml")
-        ours = isolated(measure.step_speed, path, load_experiment(path).final, "auto", 1)
-        rows.append(row(f"{name}: final task, one core", ours.steps_per_second, in_c(name)))
-    for name, steps in _REFERENCE_STEPS.items():
-        run = isolated(measure.whole_exhaust, 2, str(folder / f"{name}.toml"))
+        rows.append(alternated(f"{name}: final task, one core", partial(final_task, name), name, 1))
+    for name in _REFERENCE_STEPS:
         rows.append(
-            row(f"{name}: exhaust, whole process, two cores", steps / run.seconds, 2 * in_c(name))
+            alternated(f"{name}: exhaust, whole process, two cores", partial(whole, name), name, 2)
         )
     for task in ("b-pit", "b-4"):
         case = str(folder / "blockdude-9.toml"), task
@@ -128,6 +138,7 @@ def against_c() -> Grid:
 
 
 def main(argv: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
     parts = {"engines": engines, "scaling": scaling, "surrogate": surrogate}
     if flags.FLAGS.reference and flags.FLAGS.yardstick:
         parts["c"] = against_c
@@ -140,5 +151,4 @@ def main(argv: list[str]) -> None:
 if __name__ == "__main__":
     flags.DEFINE_string("reference", None, "A folder with the authors' four experiments.")
     flags.DEFINE_string("yardstick", None, "A script that prints a C learner's speed on them.")
-    flags.FLAGS.set_default("verbosity", logging.WARNING)
     app.run(main)

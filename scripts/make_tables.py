@@ -7,6 +7,7 @@ from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
 
 
 def main(argv: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
     for name in argv[1:] or PAPER_SIZED:
         table = jaxcur.exhaust(jaxcur.load_experiment(name, transfer="layerwise"))
         table.save(BUNDLED_FOLDER / f"{name}.npz")
@@ -14,5 +15,4 @@ def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    flags.FLAGS.set_default("verbosity", logging.WARNING)
     app.run(main)

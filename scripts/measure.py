@@ -54,7 +54,7 @@ def one_task(source: str, name: str) -> jaxcur.Experiment:
         rows = ["." * 99 + "T", *["." * 49 + "F" + "." * 50, *["." * 100] * 6] * 14, "A" + "." * 99]
         domain: Any = jaxcur.GridWorld.from_map("\n".join(rows))
     else:
-        rows = [*["#............#"] * 5, "#>.B.B.B.B..E#", "#" * 14]
+        rows = [*["#" + "." * 15 + "#"] * 5, "#>.B.B.B.......E#", "#" * 17]
         domain = jaxcur.BlockDude.from_map("\n".join(rows))
     return jaxcur.Experiment([jaxcur.Task(name, domain, 200, 400)], name)
 
