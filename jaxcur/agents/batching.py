@@ -1,7 +1,6 @@
 """Runs `train_agent` over a batch: in one kernel on a CPU, and under `vmap` elsewhere."""
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -66,23 +65,24 @@ def train_batch(
     width, group_width = _widths(rules, batch, trials, chances.nbytes)
     span, items_per_call = min(trials, width), min(group_width, max(1, width // trials))
     parts: list[list[Record]] = [[] for _ in batch]
-    for first, trial in itertools.product(
-        range(0, len(batch), items_per_call), range(0, trials, span)
-    ):
-        items, some = batch[first : first + items_per_call], slice(trial, trial + span)
-        count = len(seeds[some])
+    for first in range(0, len(batch), items_per_call):
+        items = batch[first : first + items_per_call]
         groups = jax.tree.map(lambda *x: np.stack(x), *(item.group for item in items))
         common = shared, _padded(groups, group_width), chances, np.uint32(episodes)
-        agents = (
-            np.repeat(np.arange(len(items), dtype=np.uint32), count),
-            _joined(*(item.starts[some] for item in items)),
-            np.tile(seeds[some], (len(items), 1)),
-        )
-        total = np.uint32(count * len(items))
-        records = jax.device_get(_compiled(build, rules)(common, _padded(agents, width), total))
-        for i in range(len(items)):
-            rows = slice(i * count, (i + 1) * count)
-            parts[first + i].append(Record._make(x if x is None else x[rows] for x in records))
+        # A large task takes a call for each trial, and its tables should be sent only once.
+        common = jax.device_put(common) if span < trials else common
+        for some in (slice(trial, trial + span) for trial in range(0, trials, span)):
+            count = len(seeds[some])
+            agents = (
+                np.repeat(np.arange(len(items), dtype=np.uint32), count),
+                _joined(*(item.starts[some] for item in items)),
+                np.tile(seeds[some], (len(items), 1)),
+            )
+            total = np.uint32(count * len(items))
+            records = jax.device_get(_compiled(build, rules)(common, _padded(agents, width), total))
+            for i in range(len(items)):
+                rows = slice(i * count, (i + 1) * count)
+                parts[first + i].append(Record._make(x if x is None else x[rows] for x in records))
     return [jax.tree.map(_joined, *part) for part in parts]
 
 

@@ -12,7 +12,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 # YNNPACK's library calls cannot be part of a kernel. Do not add XLA's region analysis for copy
 # insertion: in JAX 0.10 it gives wrong results for these loops.
-_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
+_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -109,7 +109,8 @@ def transfer_gains(
             if name != task.name and learner.remembered((name, task.name))[0] == name
         }
         if helpers:
-            variant = experiment.replace(final=task.name, max_length=1, learner=learner)
+            # The metrics' settings suit the real final task alone.
+            variant = experiment.replace(final=task.name, max_length=1, metrics={}, learner=learner)
             results = evaluator_for(variant).evaluate([(), *helpers.values()])
             returns = np.array([result.returns for result in results], float)
             best = returns.max() if task.optimal_return is None else task.optimal_return
