@@ -70,7 +70,6 @@ def scaling() -> Grid:
             "length 3, 10 × the episodes": (2, str(longer), "--max_length=3"),
             "length 4": (2, "gridworld-12"),
             "length 5": (2, "gridworld-12", "--max_length=5"),
-            "length 5, one core": (1, "gridworld-12", "--max_length=5"),
         }
         runs = {label: isolated(measure.whole_exhaust, *case) for label, case in cases.items()}
     rows = [
@@ -89,10 +88,31 @@ def scaling() -> Grid:
     )
 
 
+def cores() -> Grid:
+    def whole(count: int) -> float:
+        return isolated(measure.whole_exhaust, count, "gridworld-12").seconds
+
+    compiled, rows = partial(isolated, measure.compiled_exhaust), []
+    for label, seconds in [("Whole process", whole), ("After compilation", compiled)]:
+        one, two = _median_pair(partial(seconds, 1), partial(seconds, 2))
+        rows.append([label, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}"])
+    header = ["Case", "Seconds on one core", "On two", "Speed-up"]
+    return Grid("Exhausting gridworld-12 under layerwise, on one core and on two", header, rows)
+
+
+def _median_pair(first: Callable[[], float], second: Callable[[], float]) -> tuple[float, float]:
+    """Alternates two measurements three times, because a machine's speed drifts."""
+    return sorted([(first(), second()) for _ in range(3)], key=lambda pair: pair[0] / pair[1])[1]
+
+
 def surrogate() -> Grid:
     row = [f"{seconds:.1f}" for seconds in isolated(measure.surrogate_overhead)]
     title = "The surrogate search: 300 curricula of 40 tasks at length 10"
     return Grid(title, ["Seconds choosing", "Seconds evaluating"], [row])
+
+
+def _rate(source: str, task: str) -> float:
+    return isolated(measure.step_speed, source, task, "auto", 1).steps_per_second
 
 
 def against_c() -> Grid:
@@ -103,14 +123,12 @@ def against_c() -> Grid:
         return json.loads(output)["steps_per_second_per_core"]
 
     def alternated(label: str, ours: Callable[[], float], name: str, cores: int) -> list[str]:
-        """Returns the median of three pairs, because a machine's speed drifts."""
-        pairs = [(ours(), cores * in_c(name)) for _ in range(3)]
-        rate, theirs = sorted(pairs, key=lambda pair: pair[0] / pair[1])[1]
+        rate, theirs = _median_pair(ours, lambda: cores * in_c(name))
         return [label, f"{rate / 1e6:.1f}", f"{theirs / 1e6:.1f}", f"{rate / theirs:.0%}"]
 
     def final_task(name: str) -> float:
         path = str(folder / f"{name}.toml")
-        return isolated(measure.step_speed, path, load_experiment(path).final, "auto", 1)[0]
+        return _rate(path, load_experiment(path).final)
 
     def whole(name: str) -> float:
         run = isolated(measure.whole_exhaust, 2, str(folder / f"{name}.toml"))
@@ -122,24 +140,17 @@ def against_c() -> Grid:
         rows.append(
             alternated(f"{name}: exhaust, whole process, two cores", partial(whole, name), name, 2)
         )
-    for task in ("b-pit", "b-4"):
-        case = str(folder / "blockdude-9.toml"), task
-        rate = isolated(measure.step_speed, *case, "auto", 1).steps_per_second
-        rows.append(
-            [
-                f"{task}: {isolated(measure.count_states, *case):,} states",
-                f"{rate / 1e6:.1f}",
-                "",
-                "",
-            ]
-        )
+    cases = [(str(folder / "blockdude-9.toml"), task) for task in ("b-pit", "b-4")]
+    for case, rate in zip(cases, _median_pair(*(partial(_rate, *c) for c in cases)), strict=True):
+        label = f"{case[1]}: {isolated(measure.count_states, *case):,} states, one core"
+        rows.append([label, f"{rate / 1e6:.1f}", "", ""])
     header = ["Case", "Million steps/s", "The same learner in C", "Share of C"]
     return Grid("The authors' task sets", header, rows)
 
 
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
-    parts = {"engines": engines, "scaling": scaling, "surrogate": surrogate}
+    parts = {"engines": engines, "scaling": scaling, "cores": cores, "surrogate": surrogate}
     if flags.FLAGS.reference and flags.FLAGS.yardstick:
         parts["c"] = against_c
     print("# Benchmark\n\nWritten by `scripts/benchmark.py`.")

@@ -4,14 +4,14 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 from scipy import stats
 
 from jaxcur.report.output import Grid
 from jaxcur.report.study import Study
 
 _SEARCHES = ("Greedy", "Depth", "Parallel")
-_PAPER_METRICS = ("jumpstart", "regret", "time_to_threshold")
+_SMOOTH = ("jumpstart", "regret")  # These are never -∞.
+_PAPER_METRICS = (*_SMOOTH, "time_to_threshold")
 
 
 def claims_grid(sets: Mapping[str, Sequence[Study]]) -> Grid:
@@ -39,9 +39,8 @@ def _width_gain(studies: Sequence[Study]) -> str:
 
 
 def _evidence(studies: Sequence[Study]) -> dict[str, str]:
-    cases = [(study, metric) for study in studies for metric in _PAPER_METRICS]
-    cells = [study.choices[metric] for study, metric in cases]
-    smooth = [study.choices[metric] for study in studies for metric in _PAPER_METRICS[:2]]
+    cells = [study.choices[metric] for study in studies for metric in _PAPER_METRICS]
+    smooth = [study.choices[metric] for study in studies for metric in _SMOOTH]
     long, wide = [studies[1], studies[2]], [studies[0], studies[3]]  # L = 7, 5 against n = 12, 18
     optima = [study.choices["time_to_threshold"]["Opt"] for study in studies]
     curves = [ranks for study in studies for ranks in study.width_ranks.values()]
@@ -67,8 +66,11 @@ def _evidence(studies: Sequence[Study]) -> dict[str, str]:
         "The same beyond the noise on fresh trials (jumpstart, regret)": _share(
             [not cell[search].held_out.within_noise for cell in smooth for search in _SEARCHES]
         ),
-        "Searches that beat the mean of all curricula": _share(
-            [st.choices[m][s].value > st.random[m] for st, m in cases for s in _SEARCHES]
+        "Searches that beat the mean of all curricula (jumpstart, regret)": _share(
+            [
+                study.choices[metric][search].value > study.random[metric]
+                for study, metric, search in itertools.product(studies, _SMOOTH, _SEARCHES)
+            ]
         ),
         "Parallel better than / equal to / worse than Depth": order("Parallel", "Depth"),
         "Depth better than / equal to / worse than Greedy": order("Depth", "Greedy"),
@@ -81,9 +83,11 @@ def _evidence(studies: Sequence[Study]) -> dict[str, str]:
         "Width curves on which a wider beam does worse": _share(
             [any(a < b for a, b in itertools.pairwise(ranks)) for ranks in curves]
         ),
-        "Rank at width 1 over rank at width 100: long / many tasks": f"{_width_gain(long)} / {_width_gain(wide)}",
+        "Rank at width 1 over rank at width 100: long / many tasks": " / ".join(
+            map(_width_gain, (long, wide))
+        ),
         "Typical rank (jumpstart, regret): long / many tasks": " / ".join(
-            _typical_rank(pair, _PAPER_METRICS[:2]) for pair in (long, wide)
+            _typical_rank(pair, _SMOOTH) for pair in (long, wide)
         ),
         "Gap to the optimal return closed by the best jumpstart: GridWorld": jumpstart_gain(
             studies[:2]

@@ -59,25 +59,19 @@ def tables() -> None:
 def searches() -> None:
     options = {"seeds": _SEEDS, "workers": loky.cpu_count()}
     jaxcur.compare(ALGORITHMS, out=RESULTS / "searches", **options)
-    if flags.FLAGS.reference:
-        rows = [row for name in PAPER_SIZED for row in _against_parallel(name)]
-        header = [
-            "Experiment",
-            "Metric",
-            "Surrogate's rank at 50 / 100 / 300",
-            "Parallel's evaluations",
-        ]
-        header += [
-            "Rank there: surrogate / Parallel",
-            "Fresh value there: surrogate / Parallel / none",
-        ]
-        title = f"Medians over {_SEEDS} search seeds, under layerwise, with {HELD_OUT_TRIALS} fresh trials"
-        write(
-            "searches/authors-tasks.md",
-            "The surrogate on the authors' task sets",
-            _CREDIT,
-            [Grid(title, header, rows)],
-        )
+    if not flags.FLAGS.reference:
+        return
+    header = [
+        "Experiment",
+        "Metric",
+        "Surrogate's rank at 50 / 100 / 300",
+        "Parallel's evaluations",
+        "Rank there: surrogate / Parallel",
+        "Fresh value there: surrogate / Parallel / none",
+    ]
+    title = f"Medians over {_SEEDS} search seeds, under layerwise; {HELD_OUT_TRIALS} fresh trials"
+    grid = Grid(title, header, [row for name in PAPER_SIZED for row in _against_parallel(name)])
+    write("searches/authors-tasks.md", "The surrogate on the authors' task sets", _CREDIT, [grid])
 
 
 def _against_parallel(name: str) -> list[list[str]]:

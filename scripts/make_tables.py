@@ -1,6 +1,6 @@
 """Rewrites the precomputed tables in the package. Each commit of them adds megabytes to git."""
 
-from absl import app, flags, logging
+from absl import app, logging
 
 import jaxcur
 from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
