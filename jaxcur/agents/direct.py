@@ -39,8 +39,7 @@ class _Computed(NamedTuple):
         tiles = tile_coordinates(values[None] / formulas.widths, firsts.shape[1], jnp)
         terms = tiles.astype(jnp.int32).astype(jnp.uint32) * formulas.strides[:, None]
         sums = functools.reduce(operator.add, jnp.unstack(terms, axis=-1))
-        # The high half of a product scales a hash to the size, without a division.
-        spread = jax.lax.mulhi(mix(sums), jnp.broadcast_to(formulas.size[:, None], sums.shape))
+        spread = mix(sums) & (formulas.size[:, None] - 1)
         return firsts + jnp.where(formulas.hashed[:, None], spread, sums)
 
 

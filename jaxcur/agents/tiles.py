@@ -5,7 +5,7 @@ Each tile gets a slot in the layer's weights in the first of these ways that fit
 
 1. listed: one for each tile that some task can activate, where all their states are listed;
 2. grid: one for each tile;
-3. hashed: tiles share `max_tiles` slots.
+3. hashed: tiles share a power of two of slots, so that a mask can stand in for a division.
 """
 
 import functools
@@ -55,7 +55,7 @@ class TileLayer:
             self._size = math.prod(extents)
             self._strides = np.cumprod([1, *extents[:-1]]).astype(np.uint64)
         else:
-            self._size, self._hashed = max_tiles, True
+            self._size, self._hashed = 1 << (max_tiles.bit_length() - 1), True
         self.slots = tilings * self._size
         self.active = functools.cache(self._active)
 
@@ -83,7 +83,7 @@ class TileLayer:
         if self._listed:
             places = np.stack(list(map(np.searchsorted, self._listed, sums.T)), axis=1)
         elif self._hashed:
-            places = (mix(sums.astype(np.uint32)).astype(np.uint64) * self._size) >> 32
+            places = mix(sums.astype(np.uint32)) & (self._size - 1)
         else:
             places = sums
         return places.astype(np.uint32) + np.arange(self._tilings, dtype=np.uint32) * self._size
