@@ -49,12 +49,18 @@ def test_a_space_too_large_to_list(name):
     assert len(solve(name, rough, 40, 10, budget=40)[0].values) == 40
 
 
-def test_the_surrogate_learns_where_random_search_does_not():
-    def value(curriculum):
-        return sum(1 if int(task[1:]) < 5 else -0.2 for task in curriculum)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_surrogate_finds_the_five_tasks_of_forty_that_help(seed):
+    helpful = {"t0", "t1", "t2", "t3", "t4"}
 
-    found = {name: solve(name, value, 40, 10, budget=250)[0] for name in ("surrogate", "random")}
-    assert found["surrogate"].history[-1].best >= 4.5 > found["random"].history[-1].best
+    def value(curriculum):
+        return sum(1 if task in helpful else -0.2 for task in curriculum)
+
+    ours, chance = (
+        solve(name, value, 40, 10, budget=250, seed=seed)[0].ranked()[0]
+        for name in ("surrogate", "random")
+    )
+    assert helpful <= set(ours) and value(ours) > value(chance)
 
 
 def test_the_surrogate_never_evaluates_an_agent_twice():
