@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import unicodedata
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -17,7 +18,9 @@ from jaxcur.validation import Count, Number, Schema, validated
 
 def _task_name(name: str) -> str:
     name = clean_name(name)
-    if not name or "," in name or not name.isprintable():
+    # Control characters and line breaks. Some scripts need other invisible characters.
+    broken = {"Cc", "Cs", "Zl", "Zp"} & set(map(unicodedata.category, name))
+    if not name or "," in name or broken:
         raise ValueError(f"{name!r} should be one line of text without commas")
     return name
 

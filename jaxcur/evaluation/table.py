@@ -6,16 +6,15 @@ import json
 import os
 import zipfile
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.errors import InputError, keyword
+from jaxcur.errors import InputError
 from jaxcur.evaluation.results import SUMMARY, Result, Score, expand, mean_over_trials
 from jaxcur.evaluation.scorer import Metric, Outline, Scorer, mixed
 from jaxcur.evaluation.store import Store
-from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
+from jaxcur.experiments.names import PAPER_SIZED, file_or_bundled
 from jaxcur.search import space
 from jaxcur.search.space import Curriculum
 
@@ -156,12 +155,7 @@ def load_table(source: str | os.PathLike[str], *, experiment: int | None = None)
 
     `experiment` is the number of one in a store that holds several.
     """
-    path = Path(source)
-    if not path.is_file():
-        try:
-            path = BUNDLED_FOLDER / f"{keyword('table', str(source), PAPER_SIZED)}.npz"
-        except InputError as error:
-            raise InputError(f"no such file, and {error}") from None
+    path = file_or_bundled(source, "table", PAPER_SIZED, ".npz")
     try:
         archive = np.load(path)
         header = json.loads(str(archive["header"]))

@@ -19,7 +19,7 @@ from jaxcur.domains.mountaincar import MountainCar
 from jaxcur.domains.task import StepLimit, Task, TaskSettings
 from jaxcur.errors import InputError, keyword, located, unknown
 from jaxcur.experiments.experiment import Experiment, ExperimentSettings
-from jaxcur.experiments.names import BUNDLED, BUNDLED_FOLDER
+from jaxcur.experiments.names import BUNDLED, file_or_bundled
 from jaxcur.validation import validated
 
 _DOMAINS: dict[str, Callable[..., Any]] = {
@@ -38,12 +38,7 @@ class _File(ExperimentSettings):
 
 def load_experiment(source: str | os.PathLike[str], **changes: Any) -> Experiment:
     """Loads a TOML file, or a bundled experiment by name. `changes` override its settings."""
-    path = Path(source)
-    if not path.is_file():
-        try:
-            path = BUNDLED_FOLDER / f"{keyword('experiment', str(source), BUNDLED)}.toml"
-        except InputError as error:
-            raise InputError(f"no such file, and {error}") from None
+    path = file_or_bundled(source, "experiment", BUNDLED, ".toml")
     with located(source):
         file = validated(_File, _read(path))
         limits.enforce(len(file.tasks), limits.TASKS, "tasks", "use fewer")
