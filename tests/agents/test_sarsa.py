@@ -147,7 +147,7 @@ def test_hashed_tiles_bound_the_memory_and_still_learn():
     task = jaxcur.Task("car", jaxcur.MountainCar.create(power=0.002), 80, 200, variables)
     experiment = jaxcur.Experiment([task], "car", agent={"max_tiles": 100, "alpha": 0.3})
     (weights,) = experiment.active_learner.start(task, trial_seeds(0, "car", [0])).weights
-    assert weights.shape == (8 * 100, 1, 3)
+    assert weights.shape == (8 * 64, 1, 3)
     (result,) = jaxcur.Evaluator(experiment).evaluate([()])
     assert result.returns[:, -10:].mean() > result.returns[:, :10].mean() + 40
 

@@ -43,7 +43,7 @@ def test_accents_match_however_they_are_encoded(small_file, command):
     assert results[0] == results[1] and results[0]["curriculum"] == ["prés", "fire"]
 
 
-@pytest.mark.parametrize("name", ["草原", "salle\u00a01", "خانه\u200cها", "👨\u200d🔧"])
+@pytest.mark.parametrize("name", ["草原", "salle\u00a01", "می\u200cشود", "👨\u200d🔧"])
 def test_a_name_may_be_in_any_script(small_file, name):
     small_file.write_text(SMALL.replace("plain", name), encoding="utf-8")
     assert jaxcur.load_experiment(small_file).sources[0] == name
