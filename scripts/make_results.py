@@ -1,4 +1,4 @@
-"""Rewrites results/. Arguments choose among its parts: tables, searches. It takes half an hour."""
+"""Rewrites results/. Arguments choose among its parts: tables, searches. It takes 20 minutes."""
 
 from collections.abc import Sequence
 from pathlib import Path
