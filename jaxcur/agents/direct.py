@@ -13,9 +13,8 @@ import numpy as np
 from jaxcur.agents.engine import WeightSpaceEngine, bucket, pad_rows
 from jaxcur.agents.episodes import World
 from jaxcur.agents.indexing import get
-from jaxcur.agents.noise import mix
 from jaxcur.agents.rules import Rules
-from jaxcur.agents.tiles import Formula, TileLayer, tile_coordinates
+from jaxcur.agents.tiles import Formula, TileLayer, hashed_places, tile_coordinates
 from jaxcur.agents.traces import Traces
 from jaxcur.domains.protocol import Domain, State
 from jaxcur.domains.tabulation import state_code
@@ -39,7 +38,7 @@ class _Computed(NamedTuple):
         tiles = tile_coordinates(values[None] / formulas.widths, firsts.shape[1], jnp)
         terms = tiles.astype(jnp.int32).astype(jnp.uint32) * formulas.strides[:, None]
         sums = functools.reduce(operator.add, jnp.unstack(terms, axis=-1))
-        spread = mix(sums) & (formulas.size[:, None] - 1)
+        spread = hashed_places(sums, formulas.size[:, None])
         return firsts + jnp.where(formulas.hashed[:, None], spread, sums)
 
 

@@ -5,7 +5,7 @@ Each tile gets a slot in the layer's weights in the first of these ways that fit
 
 1. listed: one for each tile that some task can activate, where all their states are listed;
 2. grid: one for each tile;
-3. hashed: tiles share a power of two of slots, so that a mask can stand in for a division.
+3. hashed: tiles share a power of two of slots.
 """
 
 import functools
@@ -26,6 +26,11 @@ def tile_coordinates(scaled: Any, tilings: int, xp: Any = np) -> Any:
     shifts = (np.arange(tilings) / tilings).astype(scaled.dtype)
     shifts = shifts.reshape((1,) * (scaled.ndim - 1) + (tilings, 1))
     return xp.floor(scaled[..., None, :] - shifts + _NUDGE) + 1
+
+
+def hashed_places(sums: Any, size: Any) -> Any:
+    """Spreads uint32 sums over `size` slots, a power of two so that no division is needed."""
+    return mix(sums) & (size - 1)
 
 
 class Formula(NamedTuple):
@@ -83,7 +88,7 @@ class TileLayer:
         if self._listed:
             places = np.stack(list(map(np.searchsorted, self._listed, sums.T)), axis=1)
         elif self._hashed:
-            places = mix(sums.astype(np.uint32)) & (self._size - 1)
+            places = hashed_places(sums.astype(np.uint32), self._size)
         else:
             places = sums
         return places.astype(np.uint32) + np.arange(self._tilings, dtype=np.uint32) * self._size
