@@ -1,10 +1,13 @@
 """Runs pydantic schemas and turns their complaints into one `InputError`."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar, get_args
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, ParamSpec, TypeVar, get_args
 
 import pydantic
 from pydantic import BeforeValidator, Field
+from pydantic_core import ErrorDetails
 
 from jaxcur.errors import InputError, unknown
 
@@ -18,6 +21,7 @@ def _no_boolean(value: object) -> object:
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_boolean)]
 Integer = Annotated[int, BeforeValidator(_no_boolean)]
 Count = Annotated[Integer, Field(ge=1)]
+Natural = Annotated[Integer, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 
 
@@ -26,24 +30,44 @@ class Schema(pydantic.BaseModel):
 
 
 SchemaT = TypeVar("SchemaT", bound=pydantic.BaseModel)
+_Arguments = ParamSpec("_Arguments")
+_Returned = TypeVar("_Returned")
 
 
-def validated(schema: type[SchemaT], data: object) -> SchemaT:
+def validated(schema: type[SchemaT], data: object, within: Sequence[str] = ()) -> SchemaT:
+    """`within` is the path of `data` in a file, for messages."""
     try:
         return schema.model_validate(data)
     except pydantic.ValidationError as error:
         # A misspelt key also shows as a missing one, and the misspelling is the cause.
         first = min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")
-        raise InputError(_explain(schema, first)) from None
+        raise InputError(_explain(schema, first, within)) from None
 
 
-def require_count(name: str, value: object, least: int = 1) -> None:
-    """Checks one whole-number argument of a function."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
-        raise InputError(f"{name} should be a whole number, {least} or more, not {value!r}")
+def checked(function: Callable[_Arguments, _Returned]) -> Callable[_Arguments, _Returned]:
+    """Validates those of a function's arguments whose types have constraints, such as `Count`."""
+    signature = inspect.signature(function)
+    fields = {
+        name: (parameter.annotation, None)
+        for name, parameter in signature.parameters.items()
+        if any(
+            hasattr(kind, "__metadata__")
+            for kind in (parameter.annotation, *get_args(parameter.annotation))
+        )
+    }
+    schema = pydantic.create_model(function.__name__, **fields)  # type: ignore[call-overload]
+
+    @functools.wraps(function)
+    def call(*positional: _Arguments.args, **named: _Arguments.kwargs) -> _Returned:
+        bound = signature.bind(*positional, **named)
+        given = {name: value for name, value in bound.arguments.items() if name in fields}
+        bound.arguments |= {name: v for name, v in validated(schema, given) if name in given}
+        return function(*bound.args, **bound.kwargs)
+
+    return call
 
 
-def _explain(schema: type[pydantic.BaseModel], error: Mapping[str, Any]) -> str:
+def _explain(schema: type[pydantic.BaseModel], error: ErrorDetails, within: Sequence[str]) -> str:
     path = [part for part in error["loc"] if isinstance(part, str)]
     if error["type"] == "extra_forbidden":
         cause = str(unknown("key", path.pop(), _keys_at(schema, path)))
@@ -55,7 +79,8 @@ def _explain(schema: type[pydantic.BaseModel], error: Mapping[str, Any]) -> str:
         cause = f"should be a table of settings, not {error['input']!r:.60}"
     else:
         cause = f"{error['msg'].removeprefix('Input ')}, not {error['input']!r:.60}"
-    return f"{'.'.join(path)}: {cause}" if path else cause
+    place = ".".join([*within, *path])
+    return f"{place}: {cause}" if place else cause
 
 
 def _keys_at(schema: type[pydantic.BaseModel], path: list[str]) -> list[str]:

@@ -10,13 +10,12 @@ from claims import claims_grid
 from published import beside_the_paper
 
 import jaxcur
-from jaxcur.evaluation.finding import HELD_OUT_TRIALS
-from jaxcur.evaluation.held_out import fresh
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.report.output import Grid, markdown, number
-from jaxcur.report.study import run_study
-from jaxcur.report.tables import LEGEND, fresh_grid
+from jaxcur.report.rank_grids import LEGEND, fresh_grid
 from jaxcur.search.algorithms import ALGORITHMS, run_search, search_named
+from jaxcur.studies.fresh import HELD_OUT_TRIALS, fresh
+from jaxcur.studies.reproduce import run_study
 
 RESULTS = Path(__file__).parent.parent / "results"
 _TRANSFERS = ("layerwise", "subset")

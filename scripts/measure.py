@@ -19,7 +19,7 @@ import numpy as np
 from numpy_sarsa import NumpySarsa, World, table_world
 
 import jaxcur
-from jaxcur.agents.noise import trial_seeds
+from jaxcur.learners.seeds import trial_seeds
 from jaxcur.search.algorithms import run_search, search_named
 
 

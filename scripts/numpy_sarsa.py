@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcur.agents.noise import episode_stream, step_bits, trial_seeds
+from jaxcur.learners.sarsa.noise import episode_stream, step_bits
+from jaxcur.learners.seeds import trial_seeds
 
 
 class World(NamedTuple):
@@ -83,6 +84,9 @@ class NumpySarsa:
         options = np.flatnonzero(explore | (values == values.max()))
         return options[(bits & 0xFFFF) * len(options) >> 16]
 
+    def best(self, values: np.ndarray) -> int:
+        return int(values.argmax())
+
     @np.errstate(over="ignore")  # The hash wraps around.
     def train(
         self, task: Any, evaluate: bool = False
@@ -127,7 +131,7 @@ class NumpySarsa:
             stream = episode_stream(seed, ~np.uint32(phase * repeats + repeat))
             state = world.reset(stream)
             for t in range(task.max_steps):
-                action = int(self.values(self.tiles(task, world.observe(state))).argmax())
+                action = self.best(self.values(self.tiles(task, world.observe(state))))
                 state, reward, terminal = world.step(stream, t, state, action)
                 total += reward
                 if terminal:

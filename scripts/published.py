@@ -1,8 +1,8 @@
 """Tables I and II of Foglino and Leonetti, as rank and value."""
 
 from jaxcur.report.output import Grid
+from jaxcur.report.rank_grids import rank_grid
 from jaxcur.report.study import METRIC_LABELS, Study
-from jaxcur.report.tables import rank_grid
 
 # Opt, Greedy, Depth, Parallel, C0 and Random, for jumpstart, regret and time to threshold.
 _PUBLISHED = {

@@ -1,3 +1,5 @@
+import os
+
 import hypothesis
 import jax
 import pytest
@@ -18,12 +20,16 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _jax_settings(tmp_path_factory):
     """The commands under test keep their compiled code out of the user's cache."""
-    cache = str(tmp_path_factory.mktemp("compiled"))
+    own = tmp_path_factory.getbasetemp()
+    # The processes of pytest-xdist share it.
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    cache = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled"))
     jax.config.update("jax_numpy_rank_promotion", "raise")
     jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", cache)
-        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
         yield
 
 

@@ -55,7 +55,8 @@ def assert_identical(first, second):
         assert a.curriculum == b.curriculum
         np.testing.assert_equal(a.per_trial, b.per_trial)
         if a.returns is not None and b.returns is not None:
-            np.testing.assert_equal([a.returns, a.actions], [b.returns, b.actions])
+            for field in ("returns", "actions", "evaluations"):
+                np.testing.assert_equal(getattr(a, field), getattr(b, field), field)
 
 
 def python(*arguments, **options):

@@ -21,21 +21,33 @@ def blocks(page):
     return re.findall(r"(?ms)^```(python|sh|toml)\n(.*?)^```", page.read_text())
 
 
+def promised(code):
+    """A comment `# Prints: text` gives a line of the output, in which ... stands for anything."""
+    lines = re.findall(r"(?m)# Prints: (.*)$", code)
+    return [".*".join(map(re.escape, line.split("..."))) for line in lines]
+
+
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
-def test_a_page_runs(page, tmp_path, monkeypatch, command, capsys):
+def test_a_page_runs_and_prints_what_it_says(page, tmp_path, monkeypatch, command, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     names = {"__name__": "__main__"}
     for language, code in blocks(page):
+        output = ""
         if saved := re.match(r"# (\w+\.\w+)\n", code):
             (tmp_path / saved[1]).write_text(code)
-        elif language == "python":
+            continue
+        if language == "python":
             exec(code, names)
-            assert capsys.readouterr().out
+            output = capsys.readouterr().out
         else:
-            for program, *arguments in map(shlex.split, code.splitlines()):
-                status, _, errors = command(*arguments)
-                assert (program, status) == ("jaxcur", 0), errors
+            for line in filter(None, (shlex.split(x, comments=True) for x in code.splitlines())):
+                status, printed, errors = command(*line[1:])
+                assert (line[0], status) == ("jaxcur", 0), errors
+                output += printed
+        assert promised(code), f"say what this prints:\n{code}\n{output}"
+        for line in promised(code):
+            assert re.search(f"(?m)^ *{line}$", output), output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -8,7 +8,7 @@ from absl import flags
 
 from jaxcur.cli import common
 
-ARGUMENTS = "EXPERIMENT"
+ARGUMENT, COUNT = "EXPERIMENT", 1
 
 
 def define(options: flags.FlagValues) -> None:
@@ -21,8 +21,8 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.evaluation.calibration import calibrate
     from jaxcur.report.output import number, plain
+    from jaxcur.studies.calibrate import calibrate
 
     experiment, found = common.load(options, arguments[0]), {}
     settings = {"most": options.max_episodes, "tolerance": options.tolerance}

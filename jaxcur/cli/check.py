@@ -1,17 +1,14 @@
 """Validates an experiment, and shows its tasks, what transfers to what, and what a search costs."""
 
 import time
-from typing import Any
 
 from absl import flags
 
 import jaxcur
 from jaxcur.cli import common
 from jaxcur.errors import located
-from jaxcur.search.paper import parallel_evaluations
-from jaxcur.search.space import count_curricula
 
-ARGUMENTS = "EXPERIMENT"
+ARGUMENT, COUNT = "EXPERIMENT", 1
 
 
 def define(options: flags.FlagValues) -> None:
@@ -24,16 +21,16 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         if not type(task.domain).__module__.startswith("jaxcur."):
             with located(f"{arguments[0]}: task {task.name!r}"):
                 jaxcur.check_domain(task.domain)
-    evaluator = jaxcur.Evaluator(experiment, workers=1)
+    jaxcur.Evaluator(experiment, workers=1).close()  # The learner checks the tasks.
     for task in experiment.tasks:
         _show_task(experiment, task)
-    for metric, setting in evaluator.outline.missing.items():
+    for metric, setting in experiment.outline.missing.items():
         print(f"Note: {metric} needs {setting} under [metrics].")
     _show_costs(experiment)
     print(f"\n{arguments[0]} is valid.")
 
 
-def _show_task(experiment: Any, task: Any) -> None:
+def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
     from jaxcur.domains.maps import map_rows
     from jaxcur.report.output import number
 
@@ -49,27 +46,26 @@ def _show_task(experiment: Any, task: Any) -> None:
     if (task.steps_to_goal or 0) > task.max_steps:
         lines.append(f"warning: the goal is {task.steps_to_goal} steps away, beyond max_steps")
     if task.name != experiment.final:
-        carried = experiment.active_learner.carried
-        heirs = [
-            name for name in experiment.by_name if name != task.name and carried((task.name,), name)
-        ]
+        pairs = [(task.name, name) for name in experiment.by_name if name != task.name]
+        heirs = [pair[1] for pair in pairs if experiment.active_learner.remembered(pair) == pair]
         lines.append(f"transfers to: {', '.join(heirs) or 'nothing'}")
     print("\n  ".join(lines) + "\n")
 
 
-def _show_costs(experiment: Any) -> None:
+def _show_costs(experiment: "jaxcur.Experiment") -> None:
     from jaxcur.report.output import plain
+    from jaxcur.search.paper import count_tried
 
-    tasks, length = len(experiment.sources), experiment.longest
     counts = {
-        "greedy, depth": parallel_evaluations(tasks, length, 1),
-        "parallel": parallel_evaluations(tasks, length, tasks),
-        "exhaust": count_curricula(tasks, length),
+        "greedy, depth": count_tried(experiment.space, 1),
+        "parallel": count_tried(experiment.space),
+        "exhaust": experiment.space.size,
     }
-    sample = [(name,) for name in experiment.sources[:8]] or [()]
+    sample = experiment.space.extensions(())[:8] or [()]
     for _ in range(2):  # The first round compiles.
-        evaluator, started = jaxcur.Evaluator(experiment, workers=1), time.perf_counter()
-        evaluator.values(sample, "jumpstart")
+        with jaxcur.Evaluator(experiment, workers=1) as evaluator:
+            started = time.perf_counter()
+            evaluator.values(sample, "jumpstart")
     each = (time.perf_counter() - started) / len(sample)
     rows = [
         [name, f"{count:,}", f"{count * each:,.1f}"]

@@ -5,17 +5,20 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from absl import flags
 
 import jaxcur
 from jaxcur.errors import InputError, import_extra
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "final")
-_FLAGS: dict[str, tuple[Any, Any, str]] = {
+_FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
     "seed": (flags.DEFINE_integer, None, "Replaces the experiment's seed."),
     "trials": (flags.DEFINE_integer, None, "Replaces the number of trials of each curriculum."),
     "transfer": (flags.DEFINE_string, None, "Replaces the transfer rule: subset or layerwise."),
@@ -30,23 +33,32 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
 TRAINING_FLAGS = (*EXPERIMENT_FLAGS, "store", "workers", "scheduler")
 
 
+class Training(TypedDict):
+    """An `Evaluator`'s keyword arguments."""
+
+    store: str | None
+    workers: int | None
+    client: "Client | None"
+    progress: Callable[[float], None]
+
+
 def define(options: flags.FlagValues, *names: str) -> None:
     for name in names:
         definer, default, text = _FLAGS[name]
         definer(name, default, text, flag_values=options)
 
 
-def required(options: flags.FlagValues, name: str) -> Any:
+def required(options: flags.FlagValues, name: str) -> str:
     if not options[name].value:
         raise InputError(f"--{name} is required: {options[name].help}")
-    return options[name].value
+    return str(options[name].value)
 
 
 def comma_list(text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
-def load(options: flags.FlagValues, source: str) -> Any:
+def load(options: flags.FlagValues, source: str) -> "jaxcur.Experiment":
     _cache_compilations()
     # A file's own domain may sit beside it, or where the command runs.
     sys.path += [
@@ -71,14 +83,14 @@ def _cache_compilations() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def results_only() -> contextlib.AbstractContextManager[Any]:
+def results_only() -> contextlib.AbstractContextManager[object]:
     """Keeps what a user's domain prints out of the JSON."""
     return contextlib.redirect_stdout(sys.stderr)
 
 
 @contextlib.contextmanager
-def training(options: flags.FlagValues, total: int | None) -> Iterator[dict[str, Any]]:
-    """Yields an `Evaluator`'s keyword arguments, with a progress bar over `total` curricula."""
+def training(options: flags.FlagValues, total: int | None) -> Iterator[Training]:
+    """Connects to the scheduler, if any, and shows a progress bar over `total` curricula."""
     with (
         _client(options.scheduler) as client,
         results_only(),
@@ -92,7 +104,7 @@ def training(options: flags.FlagValues, total: int | None) -> Iterator[dict[str,
         }
 
 
-def _client(address: str | None) -> contextlib.AbstractContextManager[Any]:
+def _client(address: str | None) -> contextlib.AbstractContextManager["Client | None"]:
     if address is None:
         return contextlib.nullcontext()
     distributed = import_extra("distributed", "dask")
@@ -103,7 +115,7 @@ def _client(address: str | None) -> contextlib.AbstractContextManager[Any]:
 
 
 @contextlib.contextmanager
-def progress_bar(total: int | None, unit: str) -> Iterator[Any]:
+def progress_bar(total: int | None, unit: str) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes further amounts done. Nothing shows until the first call."""
     import tqdm
 
@@ -119,11 +131,11 @@ def progress_bar(total: int | None, unit: str) -> Iterator[Any]:
         yield advance
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     print(json.dumps(_jsonable(value), allow_nan=False))
 
 
-def _jsonable(value: Any) -> Any:
+def _jsonable(value: object) -> object:
     """JSON has no -∞ or NaN, so both become null."""
     if hasattr(value, "tolist"):
         return _jsonable(value.tolist())

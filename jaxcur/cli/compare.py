@@ -13,7 +13,7 @@ from jaxcur.cli import common
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.search.algorithms import ALGORITHMS, DEFAULT_BUDGET
 
-ARGUMENTS = "[TABLE ...]"
+ARGUMENT, COUNT = "TABLE", "*"
 
 
 def define(options: flags.FlagValues) -> None:

@@ -1,16 +1,15 @@
 """Trains on one curriculum and then on the final task, and shows every metric."""
 
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
 import jaxcur
 from jaxcur.cli import common
+from jaxcur.curricula.stage import Curriculum, describe
 from jaxcur.errors import InputError
-from jaxcur.search.space import Curriculum, describe
 
-ARGUMENTS = "EXPERIMENT"
+ARGUMENT, COUNT = "EXPERIMENT", 1
 
 
 def define(options: flags.FlagValues) -> None:
@@ -27,11 +26,13 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     curriculum = experiment.curriculum(common.comma_list(options.curriculum or ""))
     if options.draw:
         _draw(experiment, curriculum, Path(options.draw))
-    with common.training(options, 1) as settings:
-        evaluator = jaxcur.Evaluator(experiment, **settings)
+    with (
+        common.training(options, 1) as settings,
+        jaxcur.Evaluator(experiment, **settings) as evaluator,
+    ):
         (result,) = evaluator.evaluate([curriculum])
     if not options.json:
-        return _show(result, evaluator.outline)
+        return _show(result, experiment)
     common.print_json(
         {
             "curriculum": curriculum,
@@ -45,10 +46,11 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     )
 
 
-def _show(result: Any, outline: Any) -> None:
-    from jaxcur.evaluation.held_out import mean_and_interval
+def _show(result: "jaxcur.Result", experiment: "jaxcur.Experiment") -> None:
     from jaxcur.report.output import plain, with_interval
+    from jaxcur.results.statistics import mean_and_interval
 
+    outline = experiment.outline
     print(f"Curriculum: {describe(result.curriculum)}")
     print(f"Final task: {outline.final}, {outline.trials} trials\n")
     if result.diverged:
@@ -64,15 +66,15 @@ def _show(result: Any, outline: Any) -> None:
         print(f"\n{result.reached_threshold} of {outline.trials} trials reached the threshold.")
 
 
-def _draw(experiment: Any, curriculum: Curriculum, path: Path) -> None:
-    from jaxcur.evaluation.paths import greedy_paths
-    from jaxcur.report.maps import path_figure
+def _draw(experiment: "jaxcur.Experiment", curriculum: Curriculum, path: Path) -> None:
+    from jaxcur.report.maps import GreedyPath, path_figure
     from jaxcur.report.output import output_folder, writing
+    from jaxcur.studies.paths import greedy_paths
 
     if path.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"draw: {path} should end in .png, .pdf or .svg")
     output_folder(path.parent)
-    paths: dict[str, Any] = {}
+    paths: dict[str, GreedyPath] = {}
     for chosen in dict.fromkeys([(), curriculum]):
         label = "With the curriculum" if chosen else "No curriculum"
         before, after = greedy_paths(experiment, chosen)

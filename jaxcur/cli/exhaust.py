@@ -7,9 +7,9 @@ from absl import flags
 
 import jaxcur
 from jaxcur.cli import common
-from jaxcur.search.space import count_curricula, describe
+from jaxcur.curricula.stage import describe
 
-ARGUMENTS = "EXPERIMENT"
+ARGUMENT, COUNT = "EXPERIMENT", 1
 
 
 def define(options: flags.FlagValues) -> None:
@@ -17,14 +17,16 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.evaluation.results import METRICS
     from jaxcur.report.output import number, plain
+    from jaxcur.results.result import METRICS
 
     started = time.perf_counter()
     experiment = common.load(options, arguments[0])
-    total = count_curricula(len(experiment.sources), experiment.longest)
-    with common.training(options, total) as settings:
-        evaluator = jaxcur.Evaluator(experiment, **settings)
+    total = experiment.space.size
+    with (
+        common.training(options, total) as settings,
+        jaxcur.Evaluator(experiment, **settings) as evaluator,
+    ):
         table = jaxcur.exhaust(evaluator)
     best = {name: table.best(name) for name in METRICS if name not in table.outline.missing}
     diverged = sum(map(math.isnan, table.all_values("jumpstart")))

@@ -4,7 +4,7 @@ from absl import flags
 
 from jaxcur.cli import common
 
-ARGUMENTS = "STORE"
+ARGUMENT, COUNT = "STORE", 1
 
 
 def define(options: flags.FlagValues) -> None:

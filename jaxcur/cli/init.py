@@ -7,7 +7,7 @@ from absl import flags
 from jaxcur.errors import InputError
 from jaxcur.experiments.names import STARTER
 
-ARGUMENTS = "[FILE]"
+ARGUMENT, COUNT = "FILE", "?"
 
 
 def define(options: flags.FlagValues) -> None:

@@ -1,12 +1,13 @@
 """Picks the command, parses its flags and turns errors into exit statuses."""
 
+import argparse
+import contextlib
 import importlib
 import io
 import os
 import re
 import signal
 import sys
-import textwrap
 from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
@@ -17,7 +18,9 @@ import jaxcur
 from jaxcur.errors import InputError, TrainingError, keyword, unknown
 from jaxcur.experiments.names import BUNDLED
 
-# Each is a module here, with a docstring, ARGUMENTS, `define(flags)` and `run(flags, arguments)`.
+_HELP = ("--help", "-h")
+# Each is a module here, with a docstring, `define(flags)`, `run(flags, arguments)`, the name of
+# its ARGUMENT, and their COUNT as argparse's `nargs`.
 COMMANDS = (
     "search",
     "evaluate",
@@ -64,27 +67,56 @@ def run(argv: Sequence[str]) -> int:
     return 0
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; {self.format_usage().strip()}")
+
+
 def _dispatch(argv: list[str]) -> None:
+    """absl takes a command's flags, and argparse the command, its arguments and the help."""
     if "--version" in argv:
         return print(f"jaxcur {jaxcur.__version__}")
-    if not argv or argv[0] in ("help", "--help", "-h"):
-        return _dispatch([argv[1], "--help"]) if argv[1:] else print(_overview())
-    name = keyword("command", argv[0], COMMANDS)
-    command, options = _command(name), flags.FlagValues()
+    if not argv or argv[0] in ("help", *_HELP):
+        topics = [word for word in argv if word not in ("help", *_HELP)]
+        argv = [*topics[:1], "--help"]
+    names = [] if argv[0] in _HELP else [keyword("command", argv[0], COMMANDS)]
+    parser, options = _parser(names or COMMANDS), flags.FlagValues()
+    if set(_HELP) & set(argv):
+        with contextlib.suppress(SystemExit):
+            parser.parse_args([*names, "--help"])
+        return None
+    command = _command(names[0])
     command.define(options)
-    usage = f"usage: jaxcur {name} {command.ARGUMENTS} [flags]"
-    if {"--help", "-h"} & set(argv):
-        return print(f"{usage}\n\n{str(command.__doc__).strip()}\n\n{_flag_help(options)}".strip())
     try:
-        arguments = options([name, *_normalized(argv[1:])])[1:]
+        arguments = options([*names, *_normalized(argv[1:])])[1:]
     except flags.UnrecognizedFlagError as error:
         raise unknown("flag", f"--{error.flagname}", [f"--{flag}" for flag in options]) from None
     except flags.Error as error:
         raise InputError(str(error)) from None
-    too_few = not arguments and not command.ARGUMENTS.startswith("[")
-    if too_few or (arguments[1:] and "..." not in command.ARGUMENTS):
-        raise InputError(f"expected one argument, not {len(arguments)}; {usage}")
+    parser.parse_args([*names, *["--"] * bool(arguments), *arguments])
     command.run(options, arguments)
+
+
+def _parser(names: Sequence[str]) -> _Parser:
+    as_written = argparse.RawDescriptionHelpFormatter
+    epilog = (
+        f"EXPERIMENT is a TOML file or one of {', '.join(BUNDLED)}.\n"
+        "For a command's flags, run: jaxcur COMMAND --help"
+    )
+    parser = _Parser(prog="jaxcur", epilog=epilog, formatter_class=as_written)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name in names:
+        command, options = _command(name), flags.FlagValues()
+        command.define(options)
+        text = str(command.__doc__).strip()
+        commands.add_parser(
+            name,
+            help=text.splitlines()[0],
+            description=text,
+            epilog=_flag_help(options),
+            formatter_class=as_written,
+        ).add_argument(command.ARGUMENT, nargs=command.COUNT)
+    return parser
 
 
 def _normalized(argv: Sequence[str]) -> list[str]:
@@ -106,22 +138,9 @@ def _command(name: str) -> ModuleType:
     return importlib.import_module(f"jaxcur.cli.{name}")
 
 
-def _overview() -> str:
-    lines = [f"  {name:<10} {str(_command(name).__doc__).splitlines()[0]}" for name in COMMANDS]
-    return "\n".join(
-        [
-            "usage: jaxcur COMMAND [arguments] [flags]\n",
-            *lines,
-            f"\nEXPERIMENT is a TOML file or one of {', '.join(BUNDLED)}.",
-            "For a command's flags, run: jaxcur COMMAND --help",
-        ]
-    )
-
-
 def _flag_help(options: flags.FlagValues) -> str:
-    lines = []
+    lines = ["flags:"] if options else []
     for flag in (options[name] for name in options):
         default = "" if flag.default is None or flag.boolean else f" Default: {flag.default}."
-        indents = {"initial_indent": f"  --{flag.name:<17}", "subsequent_indent": " " * 21}
-        lines.append(textwrap.fill(flag.help + default, 96, **indents))  # type: ignore[arg-type]
+        lines.append(flags.text_wrap(flag.help + default, 96, " " * 21, f"  --{flag.name:<17}"))
     return "\n".join(lines)

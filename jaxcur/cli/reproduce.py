@@ -8,9 +8,8 @@ from absl import flags
 import jaxcur
 from jaxcur.cli import common
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.search.space import count_curricula
 
-ARGUMENTS = "[EXPERIMENT ...]"
+ARGUMENT, COUNT = "EXPERIMENT", "*"
 
 
 def define(options: flags.FlagValues) -> None:
@@ -21,11 +20,11 @@ def define(options: flags.FlagValues) -> None:
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.report.output import plain
-    from jaxcur.report.tables import rank_grid
+    from jaxcur.report.rank_grids import rank_grid
 
     out = common.required(options, "out")
     experiments = [common.load(options, source) for source in arguments or PAPER_SIZED]
-    total = sum(count_curricula(len(each.sources), each.longest) for each in experiments)
+    total = sum(each.space.size for each in experiments)
     with common.training(options, total) as settings:
         studies = jaxcur.reproduce(
             experiments, out=out, held_out_trials=options.held_out_trials, **settings

@@ -2,16 +2,20 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 import jaxcur
 from jaxcur.cli import common
+from jaxcur.curricula.stage import describe
 from jaxcur.search.algorithms import ALGORITHMS, DEFAULT_BUDGET
-from jaxcur.search.space import describe
 
-ARGUMENTS = "EXPERIMENT"
+if TYPE_CHECKING:
+    from jaxcur.results.statistics import HeldOut
+    from jaxcur.studies.find import Finding
+
+ARGUMENT, COUNT = "EXPERIMENT", 1
 _METRICS = "jumpstart, regret, regret_raw, max_return, time_to_threshold, weak_time_to_threshold"
 
 
@@ -32,9 +36,13 @@ def define(options: flags.FlagValues) -> None:
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     experiment = common.load(options, arguments[0])
     names = "metric", "algorithm", "width", "budget", "search_seed", "race", "held_out_trials"
-    with common.training(options, None) as settings:
-        evaluator = jaxcur.Evaluator(experiment, **settings)
-        found = jaxcur.find_curriculum(evaluator, **{name: options[name].value for name in names})
+    with (
+        common.training(options, None) as settings,
+        jaxcur.Evaluator(experiment, **settings) as evaluator,
+    ):
+        found = jaxcur.find_curriculum(
+            evaluator, **{name: getattr(options, name) for name in names}
+        )
     if not options.json:
         return _show(found, next(iter(evaluator.weights(options.metric))), experiment.trials)
     record = dataclasses.asdict(found)
@@ -44,7 +52,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     common.print_json(record)
 
 
-def _show(found: Any, metric: str, trials: int) -> None:
+def _show(found: "Finding", metric: str, trials: int) -> None:
     from jaxcur.report.output import number, plain, with_interval
 
     if found.value == -math.inf:
@@ -70,7 +78,7 @@ def _show(found: Any, metric: str, trials: int) -> None:
         print("\n" + _verdict(found, fresh))
 
 
-def _verdict(found: Any, fresh: Any) -> str:
+def _verdict(found: "Finding", fresh: "HeldOut") -> str:
     if not found.curriculum:
         return "No curriculum that was tried beats learning the final task directly."
     if math.isnan(fresh.value) or math.isnan(fresh.baseline):

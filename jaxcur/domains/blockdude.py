@@ -1,13 +1,12 @@
 """BlockDude: stack blocks to climb to the exit."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxcur import limits
 from jaxcur.domains import maps
+from jaxcur.domains.arrays import Array
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
 from jaxcur.errors import InputError
@@ -17,22 +16,22 @@ _LEFT, _RIGHT, _UP, _PICK_UP, _PUT_DOWN = range(5)
 
 @frozen
 class DudeState:
-    position: Any  # [2]
-    facing: Any  # [] 1 is right
-    holding: Any  # []
-    blocks: Any  # [blocks, 2] a held block rides above the agent
+    position: Array  # [2]
+    facing: Array  # [] 1 is right
+    holding: Array  # []
+    blocks: Array  # [blocks, 2] a held block rides above the agent
 
 
 @frozen
 class BlockDude:
     """A BlockDude task. Build one with `from_map`."""
 
-    cells: Any  # [X, Y] character codes, padded
-    size: Any  # [2] before padding
+    cells: Array  # [X, Y] character codes, padded
+    size: Array  # [2] before padding
     start: DudeState
-    exit: Any  # [2]
-    ground: Any  # [X, Y] the highest solid cell at or below, or 0
-    edges: Any  # [edges, 2]
+    exit: Array  # [2]
+    ground: Array  # [X, Y] the highest solid cell at or below, or 0
+    edges: Array  # [edges, 2]
 
     actions = ("left", "right", "up", "pick_up", "put_down")
 
@@ -122,7 +121,7 @@ class BlockDude:
         return jnp.concatenate([flags, offsets]).astype(jnp.float32)
 
     def at_goal(self, states: DudeState) -> np.ndarray:
-        return (states.position == self.exit[None]).all(-1)
+        return np.asarray((states.position == self.exit[None]).all(-1))
 
     @property
     def grid(self) -> np.ndarray:

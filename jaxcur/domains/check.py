@@ -2,13 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.domains.protocol import Domain, Variable
+from jaxcur.domains.arrays import Tree
+from jaxcur.domains.protocol import Domain, State, Variable
 from jaxcur.errors import InputError
 
 _MEMBERS = ("actions", "variables", "reset", "step", "observe")
@@ -22,7 +22,7 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
         layout = jax.eval_shape(domain.reset, key)
         _check_layout(domain, layout, jax.eval_shape(domain.step, key, layout, action))
 
-    def play(key: jax.Array, state: Any, action: jax.Array) -> Any:
+    def play(key: jax.Array, state: State, action: jax.Array) -> Tree:
         after, reward, terminal = domain.step(key, state, action)
         return domain.reset(key), after, reward, terminal, domain.observe(after)
 
@@ -57,7 +57,7 @@ def _check_declarations(domain: Domain) -> None:
     _require(len(names) == len(domain.variables), "two variables have the same name")
 
 
-def _check_layout(domain: Domain, state: Any, outputs: Any) -> None:
+def _check_layout(domain: Domain, state: State, outputs: Tree) -> None:
     three = isinstance(outputs, tuple) and len(outputs) == 3
     _require(three, "step should return (state, reward, terminal)")
     after, reward, terminal = outputs
@@ -72,8 +72,8 @@ def _check_layout(domain: Domain, state: Any, outputs: Any) -> None:
     _require(shape == expected, f"observe should return an array of shape {expected}, not {shape}")
 
 
-def _close(first: Any, second: Any) -> bool:
-    def numbers(leaf: Any) -> np.ndarray:
+def _close(first: Tree, second: Tree) -> bool:
+    def numbers(leaf: Tree) -> np.ndarray:
         is_key = jax.dtypes.issubdtype(jnp.asarray(leaf).dtype, jax.dtypes.prng_key)
         return np.asarray(jax.random.key_data(leaf) if is_key else leaf, float)
 
@@ -81,7 +81,7 @@ def _close(first: Any, second: Any) -> bool:
     return all(np.allclose(numbers(a), numbers(b), 1e-4, 1e-6, equal_nan=True) for a, b in pairs)
 
 
-def _require(condition: Any, fault: str) -> None:
+def _require(condition: object, fault: str) -> None:
     if not condition:
         raise InputError(f"domain: {fault}")
 

@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from jaxcur.domains import maps
+from jaxcur.domains.arrays import Array
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
 from jaxcur.validation import Fraction, Schema, validated
@@ -28,20 +28,20 @@ class _Parameters(Schema):
 
 @frozen
 class GridState:
-    position: Any  # [2]
+    position: Array  # [2]
 
 
 @frozen
 class GridWorld:
     """A GridWorld task. Build one with `from_map`."""
 
-    cells: Any  # [X, Y] character codes, padded
-    size: Any  # [2] before padding
-    start: Any  # [2]
-    treasure: Any  # [2]
-    rewards: Any  # [X, Y] for ending a move there
-    hazards: Any  # [X, Y, 2 * slots] offsets of the fires and then the pits in sight
-    fire_slots: Any  # []
+    cells: Array  # [X, Y] character codes, padded
+    size: Array  # [2] before padding
+    start: Array  # [2]
+    treasure: Array  # [2]
+    rewards: Array  # [X, Y] for ending a move there
+    hazards: Array  # [X, Y, 2 * slots] offsets of the fires and then the pits in sight
+    fire_slots: Array  # []
     slip: float
 
     actions = ("north", "south", "east", "west")
@@ -114,7 +114,7 @@ class GridWorld:
         return dataclasses.replace(self, slip=0.0) if self.slip else self
 
     def at_goal(self, states: GridState) -> np.ndarray:
-        return (states.position == self.treasure[None]).all(-1)
+        return np.asarray((states.position == self.treasure[None]).all(-1))
 
     @property
     def grid(self) -> np.ndarray:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.domains.frozen import frozen
-from jaxcur.domains.protocol import Variable
+from jaxcur.domains.protocol import State, Variable
 from jaxcur.errors import InputError, import_extra, keyword, unknown
 
 
@@ -21,8 +21,8 @@ def _make(name: str) -> tuple[Any, Any]:
 
 @frozen
 class GymnaxState:
-    inner: Any
-    observation: Any  # [variables] kept, because an observation can be random
+    inner: State
+    observation: jax.Array  # [variables] kept, because an observation can be random
 
 
 @frozen
@@ -86,6 +86,6 @@ class Gymnax:
         return state.observation
 
     @staticmethod
-    def _state(observation: Any, inner: Any) -> GymnaxState:
+    def _state(observation: jax.Array, inner: State) -> GymnaxState:
         flat = jnp.ravel(observation).astype(jnp.float32)
         return GymnaxState(inner=jax.tree.map(jnp.asarray, inner), observation=flat)

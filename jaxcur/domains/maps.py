@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxcur import limits
+from jaxcur.domains.arrays import Array
 from jaxcur.errors import InputError
 
 _PADDING = 16  # Grids grow to a multiple of this, so that most tasks have one shape.
@@ -64,5 +65,5 @@ def encode(grid: np.ndarray) -> np.ndarray:
     return padded(np.ascontiguousarray(grid).view(np.uint32).astype(np.uint8))
 
 
-def decode(codes: np.ndarray, size: np.ndarray) -> np.ndarray:
+def decode(codes: Array, size: Array) -> np.ndarray:
     return np.asarray(codes)[: size[0], : size[1]].astype(np.uint32).view("U1")

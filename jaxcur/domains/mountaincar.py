@@ -1,12 +1,13 @@
 """MountainCar: rock an underpowered car out of a valley. The defaults are Gymnasium's."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
+from jaxcur.domains.arrays import Array
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
 from jaxcur.validation import Number, Schema, validated
@@ -22,17 +23,17 @@ class _Parameters(Schema):
 
 @frozen
 class CarState:
-    position: Any  # []
-    velocity: Any  # []
+    position: Array  # []
+    velocity: Array  # []
 
 
 @frozen
 class MountainCar:
     """A MountainCar task. Build one with `create`."""
 
-    power: Any  # []
-    gravity: Any  # []
-    goal: Any  # []
+    power: np.float32
+    gravity: np.float32
+    goal: np.float32
 
     actions = ("left", "coast", "right")
     # The margin keeps float32 values at a bound inside the range.

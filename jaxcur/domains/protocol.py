@@ -2,11 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import jax
 
-State = Any  # A pytree of arrays.
+from jaxcur.domains.arrays import Tree
+
+State: TypeAlias = Tree
+Transition: TypeAlias = tuple[State, jax.Array, jax.Array]  # The next state, reward and terminal.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,9 +48,7 @@ class Domain(Protocol):
     def reset(self, key: jax.Array) -> State:
         """Returns the first state of an episode. Consumes `key`."""
 
-    def step(
-        self, key: jax.Array, state: State, action: jax.Array
-    ) -> tuple[State, jax.Array, jax.Array]:
+    def step(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
         """Returns the next state, the reward and whether that state is terminal. Consumes `key`."""
 
     def observe(self, state: State) -> jax.Array:

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +21,7 @@ _ANY_KEY = np.zeros(2, np.uint32)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Transitions:
-    """A whole task in tables over S states and A actions. State 0 is the start."""
+    """A whole task in arrays over S states and A actions. State 0 is the start."""
 
     states: State  # Leaves [S, ...]
     codes: np.ndarray  # [S, D] see `state_code`
@@ -76,7 +75,7 @@ def tabulate(domain: Domain) -> Transitions | None:
 
     index = {codes[0].tobytes(): 0}
     frontier, queued = [0], {0}
-    rounds: list[tuple[Any, ...]] = []
+    rounds: list[tuple[list[int], np.ndarray, np.ndarray, np.ndarray]] = []
     while frontier:
         if len(codes) > MAX_STATES or len(rounds) > _MAX_ROUNDS:
             return None
@@ -97,17 +96,17 @@ def tabulate(domain: Domain) -> Transitions | None:
 
     # A state in which every episode ends keeps these defaults.
     shape = len(codes), len(domain.actions)
-    tables = np.zeros(shape, np.uint32), np.zeros(shape, np.float32), np.ones(shape, bool)
+    arrays = np.zeros(shape, np.uint32), np.zeros(shape, np.float32), np.ones(shape, bool)
     for batch, *rows in rounds:
-        for table, row in zip(tables, rows, strict=True):
-            table[batch] = row
+        for array, row in zip(arrays, rows, strict=True):
+            array[batch] = row
     observations = [
         _observe(argument, _decode(_chunk(codes[start : start + _CHUNK]), layout))
         for start in range(0, len(codes), _CHUNK)
     ]
     stacked = np.array(codes)
     observed = np.concatenate(jax.device_get(observations))[: len(codes)]
-    return Transitions(_decode(stacked, layout), stacked, *tables, observed)
+    return Transitions(_decode(stacked, layout), stacked, *arrays, observed)
 
 
 def _chunk(codes: list[np.ndarray]) -> np.ndarray:
@@ -127,7 +126,7 @@ def _decode(codes: np.ndarray, layout: State) -> State:
     )
 
 
-def _uses_key(traced: Any) -> bool:
+def _uses_key(traced: jax.stages.Traced) -> bool:
     """Whether any output depends on the last argument."""
     jaxpr = traced.jaxpr.jaxpr
     return partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][-1]

@@ -3,13 +3,15 @@
 import dataclasses
 import functools
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import AfterValidator, Field
 
 from jaxcur import limits
+from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.protocol import Domain, Variable
 from jaxcur.domains.tabulation import Transitions, tabulate
 from jaxcur.errors import InputError, clean_name, located, unknown
@@ -49,7 +51,7 @@ class TaskSettings(Schema):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task:
-    """One stage of a curriculum, or the final task.
+    """A source task, or the final task.
 
     Attributes:
       domain: A `Domain` for Sarsa(λ). For a learner of your own, whatever it understands.
@@ -72,9 +74,13 @@ class Task:
             if isinstance(self.domain, Domain):
                 self._check_variables()
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Leaves out the tables, which a worker rebuilds faster than it receives them."""
+    def __getstate__(self) -> dict[str, object]:
+        """Leaves out the listing, which a worker rebuilds faster than it receives it."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def lasting(self, episodes: int) -> "Task":
+        """Returns the task with another length."""
+        return self if episodes == self.episodes else dataclasses.replace(self, episodes=episodes)
 
     def _check_variables(self) -> None:
         offered = [variable.name for variable in self.domain.variables]
@@ -90,12 +96,12 @@ class Task:
         return tabulate(self._twin) if isinstance(self.domain, Domain) else None
 
     @functools.cached_property
-    def _twin(self) -> Any:
+    def _twin(self) -> Domain:
         return self.domain.without_noise() if hasattr(self.domain, "without_noise") else self.domain
 
     @property
     def transitions(self) -> Transitions | None:
-        """The task as tables, if it is finite and deterministic."""
+        """The listing, as the task's own dynamics, if it is finite and deterministic."""
         return self.listing if self._twin is self.domain else None
 
     @functools.cached_property
@@ -106,7 +112,7 @@ class Task:
     def worst_return(self) -> float | None:
         return self._extreme_return(np.min)
 
-    def _extreme_return(self, pick: Any) -> float | None:
+    def _extreme_return(self, pick: Callable[..., np.ndarray]) -> float | None:
         return self.transitions.extreme_return(self.max_steps, pick) if self.transitions else None
 
     @functools.cached_property
@@ -147,7 +153,7 @@ class Task:
         return self.listing.distance(self.domain.at_goal(self.listing.states))
 
 
-def normalize(values: Any, low: Any, high: Any, xp: Any = np) -> Any:
+def normalize(values: Array, low: Array, high: Array, xp: ModuleType = np) -> Tree:
     """Maps a range to [0, 0.99], and what is absent or outside it to 1."""
     inside = (values >= xp.minimum(low, high)) & (values <= xp.maximum(low, high))
     return xp.where(inside, 0.99 * (values - low) / (high - low), 1.0)

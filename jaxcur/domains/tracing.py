@@ -1,10 +1,9 @@
 """Passes a domain into compiled code, so that tasks of one shape share a compilation."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
+from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.protocol import Domain
 
 
@@ -23,11 +22,14 @@ class _Constant:
         return isinstance(other, _Constant) and self._key == other._key
 
 
+_Static = tuple[Tree, tuple[_Constant | None, ...]]  # The structure, and None for each array.
+
+
 @jax.tree_util.register_pytree_node_class
 class Argument:
     """A domain as an argument of `jit`: its array leaves are traced, and the rest is static."""
 
-    def __init__(self, arrays: list[Any], static: tuple[Any, ...]) -> None:
+    def __init__(self, arrays: list[Array], static: _Static) -> None:
         self._arrays, self._static = arrays, static
 
     @classmethod
@@ -44,14 +46,14 @@ class Argument:
         arrays = iter(self._arrays)
         return structure.unflatten([slot.value if slot else next(arrays) for slot in slots])
 
-    def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+    def tree_flatten(self) -> tuple[list[Array], _Static]:
         return self._arrays, self._static
 
     @classmethod
-    def tree_unflatten(cls, static: tuple[Any, ...], arrays: list[Any]) -> "Argument":
+    def tree_unflatten(cls, static: _Static, arrays: list[Array]) -> "Argument":
         return cls(arrays, static)
 
 
-def random_key(words: Any) -> jax.Array:
+def random_key(words: Array) -> jax.Array:
     """Returns the JAX key made of two uint32 words, whatever the default generator is."""
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return jax.random.wrap_key_data(jax.numpy.asarray(words), impl="threefry2x32")

@@ -10,14 +10,19 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from jaxcur import limits
-from jaxcur.agents.learner import Evaluation, Learner
-from jaxcur.agents.rules import SarsaSettings
-from jaxcur.agents.sarsa import Sarsa
-from jaxcur.agents.transfer import RULES
+from jaxcur.curricula.space import Space
+from jaxcur.curricula.stage import Curriculum
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, clean_name, keyword, unknown
-from jaxcur.search.space import Curriculum, as_curriculum
-from jaxcur.validation import Count, Integer, Number, Schema, validated
+from jaxcur.learners.kinds import agent_settings, kind_of
+from jaxcur.learners.plan import Evaluation, Plan
+from jaxcur.learners.protocol import Learner
+from jaxcur.learners.sarsa.transfer import TRANSFERS
+from jaxcur.results.metrics import Goals
+from jaxcur.results.outline import Outline
+from jaxcur.validation import Count, Natural, Number, Schema, validated
+
+Transfer = Annotated[str, AfterValidator(lambda text: keyword("transfer rule", text, TRANSFERS))]
 
 
 class MetricSettings(Schema):
@@ -31,13 +36,11 @@ class MetricSettings(Schema):
 
 class ExperimentSettings(Schema):
     final: Annotated[str, AfterValidator(clean_name)]
-    max_length: Annotated[Integer, Field(ge=0)] | None = None
+    max_length: Natural | None = None
     trials: Count = 10
-    seed: Annotated[Integer, Field(ge=0)] = 0
-    transfer: Annotated[str, AfterValidator(lambda x: keyword("transfer rule", x, RULES))] = (
-        "subset"
-    )
-    agent: SarsaSettings = SarsaSettings()
+    seed: Natural = 0
+    transfer: Transfer = "subset"
+    agent: Any = Field(default_factory=dict)  # Its kind decides its keys.
     metrics: MetricSettings = MetricSettings()
 
 
@@ -46,7 +49,7 @@ class Experiment:
     """Everything that determines the value of each curriculum.
 
     The fields are the keys of an experiment file; `agent` and `metrics` take dictionaries.
-    `learner` replaces Sarsa(λ), and then `agent` and `transfer` have no effect.
+    `learner` replaces the built-in one, and then `agent` and `transfer` have no effect.
     """
 
     tasks: Sequence[Task]
@@ -65,6 +68,7 @@ class Experiment:
         given = {key: getattr(self, key) for key in ExperimentSettings.model_fields}
         for key, value in [*validated(ExperimentSettings, given), ("tasks", tuple(self.tasks))]:
             object.__setattr__(self, key, value)
+        object.__setattr__(self, "agent", agent_settings(self.agent))
         limits.enforce(len(self.tasks), limits.TASKS, "tasks", "use fewer")
         names = [task.name for task in self.tasks]
         for name, count in collections.Counter(names).items():
@@ -124,7 +128,8 @@ class Experiment:
     @functools.cached_property
     def active_learner(self) -> Learner:
         """`learner`, or its default."""
-        return self.learner or Sarsa(self.tasks, self.agent, transfer=self.transfer)
+        build = kind_of(self.agent).build
+        return self.learner or build(self.tasks, self.agent, transfer=self.transfer)
 
     @property
     def evaluation(self) -> Evaluation:
@@ -132,4 +137,42 @@ class Experiment:
 
     def curriculum(self, names: Iterable[str]) -> Curriculum:
         """Checks a sequence of names."""
-        return as_curriculum(names, self.sources, self.final)
+        return self.space.check(names)
+
+    @functools.cached_property
+    def space(self) -> Space:
+        return Space.of(self.sources, self.longest, self.final)
+
+    def task_of(self, stage: str) -> Task:
+        return self.by_name[self.space.stage(stage).task]
+
+    def plan(self, stage: str) -> Plan:
+        """Returns what a run of this stage asks of the learner."""
+        is_final = stage == self.final
+        return Plan(
+            episodes=self.task_of(stage).episodes,
+            evaluation=self.evaluation if is_final else None,
+            agents_go_on=not is_final,
+        )
+
+    @functools.cached_property
+    def goals(self) -> Goals:
+        given, task = self.metrics, self.by_name[self.final]
+        target = task.optimal_return if given.regret_target is None else given.regret_target
+        floor = task.worst_return if given.regret_floor is None else given.regret_floor
+        threshold = target if given.threshold is None else given.threshold
+        levels = (math.nan if level is None else level for level in (target, floor, threshold))
+        return Goals(given.jumpstart_episodes, given.evaluate_every, *levels)
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        return Outline(
+            name=self.name,
+            sources=self.sources,
+            final=self.final,
+            max_length=self.longest,
+            trials=self.trials,
+            seed=self.seed,
+            transfer="custom" if self.learner else self.transfer,
+            missing=self.goals.missing(),
+        )

@@ -22,7 +22,10 @@ from jaxcur.experiments.experiment import Experiment, ExperimentSettings
 from jaxcur.experiments.names import BUNDLED, file_or_bundled
 from jaxcur.validation import validated
 
-_DOMAINS: dict[str, Callable[..., Any]] = {
+Factory = Callable[..., object]  # From a task's own keys to its domain.
+Source = Experiment | str | os.PathLike[str]  # Or a file's path, or a bundled experiment's name.
+
+_DOMAINS: dict[str, Factory] = {
     "gridworld": GridWorld.from_map,
     "blockdude": BlockDude.from_map,
     "mountaincar": MountainCar.create,
@@ -51,7 +54,7 @@ def load_experiment(source: str | os.PathLike[str], **changes: Any) -> Experimen
         return Experiment(**{"tasks": tasks, "name": path.stem, **settings, **changes})
 
 
-def as_experiment(source: Experiment | str | os.PathLike[str]) -> Experiment:
+def as_experiment(source: Source) -> Experiment:
     return source if isinstance(source, Experiment) else load_experiment(source)
 
 
@@ -67,7 +70,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"not valid TOML: {error}") from None
 
 
-def _factory(domain: str) -> Callable[..., Any]:
+def _factory(domain: str) -> Factory:
     if ":" not in domain:
         return _DOMAINS[keyword("domain", domain, _DOMAINS)]
     try:
@@ -79,7 +82,7 @@ def _factory(domain: str) -> Callable[..., Any]:
     return factory
 
 
-def _task(row: dict[str, Any], number: int, factory: Callable[..., Any], max_steps: int) -> Task:
+def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int) -> Task:
     """Builds a task. Its keys that are not `TaskSettings` are the domain's parameters."""
     with located(f"task {row['name']!r}" if "name" in row else f"task number {number}"):
         own = {key: value for key, value in row.items() if key in TaskSettings.model_fields}

@@ -1,1 +1,1 @@
-"""Tables, figures and the HTML report."""
+"""Draws what a study found. Nothing here trains."""

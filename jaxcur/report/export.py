@@ -1,27 +1,27 @@
 """A store as CSV, with one row for each curriculum and trial."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from jaxcur.errors import InputError
-from jaxcur.evaluation.results import METRICS, expand
-from jaxcur.evaluation.store import Store
 from jaxcur.report.output import write_csv
+from jaxcur.results.result import METRICS, expand
+from jaxcur.results.store import Store
 
 _COLUMNS = ("experiment", "name", "final", "transfer", "seed", "curriculum", "trial")
 
 
 def export_csv(store: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
-    source = Store(store, create=False)
-    if Path(out).exists() and Path(out).samefile(store):
-        raise InputError(f"out: {out} is the store itself")
-    write_csv(Path(out), (*_COLUMNS, *METRICS, "source_steps", "final_steps"), _rows(source))
+    with contextlib.closing(Store(store, create=False)) as source:
+        if Path(out).exists() and Path(out).samefile(store):
+            raise InputError(f"out: {out} is the store itself")
+        write_csv(Path(out), (*_COLUMNS, *METRICS, "source_steps", "final_steps"), _rows(source))
 
 
-def _rows(store: Store) -> Iterator[list[Any]]:
+def _rows(store: Store) -> Iterator[list[object]]:
     for number, outline in store.experiments().items():
         about = number, outline.name, outline.final, outline.transfer, outline.seed
         for curriculum, records in itertools.groupby(store.scores(number), lambda row: row[0]):

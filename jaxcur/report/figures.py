@@ -6,10 +6,10 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxcur.evaluation.held_out import margin_of_error
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.report.study import COLUMNS, WIDTHS, Study
 from jaxcur.report.style import COLOURS, line_style, log_ranks, panels, styled
+from jaxcur.results.statistics import margin_of_error
 
 _MOST_POINTS = 50  # Of a learning curve. Episodes are averaged in that many groups.
 
@@ -43,8 +43,8 @@ def curve_figure(studies: Sequence[Study]) -> Figure:
             episodes = [group.mean() + 1 for group in groups]
             mean, margin = grouped.mean(axis=0), margin_of_error(grouped)
             panel.plot(episodes, mean, label=column, **line_style(index))
-            band = {"color": COLOURS[index], "alpha": 0.18, "linewidth": 0}
-            panel.fill_between(episodes, mean - margin, mean + margin, **band)
+            band = mean - margin, mean + margin
+            panel.fill_between(episodes, *band, color=COLOURS[index], alpha=0.18, linewidth=0)
         panel.set(xlabel="Episode of the final task", ylabel="Return")
         panel.set_title(f"{study.experiment.name}, chosen for {metric}")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)

@@ -2,15 +2,15 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from jaxcur.domains.task import Task
-from jaxcur.evaluation.paths import GreedyPath
 from jaxcur.report.output import number
 from jaxcur.report.style import panels, styled
 
@@ -29,7 +29,12 @@ _FREE = "free", "#F4F4F4"
 _LETTERED_SIDE = 30  # Larger maps have no room for letters and grid lines.
 
 
-def _draw(axes: Any, task: Task, title: str) -> None:
+class GreedyPath(NamedTuple):
+    positions: np.ndarray  # [steps + 1, 2]
+    total_reward: float
+
+
+def _draw(axes: Axes, task: Task, title: str) -> None:
     axes.set_title(textwrap.fill(title, 34, replace_whitespace=False))
     axes.set_axis_off()
     grid = getattr(task.domain, "grid", None)

@@ -8,7 +8,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tabulate
 
@@ -72,10 +72,10 @@ def latex(grid: Grid) -> str:
     return f"\\begin{{table}}\n\\centering\\small\n{table}\n\\caption{{{title}}}\n\\end{{table}}\n"
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """An apostrophe goes before text that a spreadsheet would run as a formula."""
 
-    def cell(value: Any) -> Any:
+    def cell(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and value.startswith((*"=+-@",)) else value
 
     with writing(path), path.open("w", encoding="utf-8", newline="") as file:

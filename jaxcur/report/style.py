@@ -3,10 +3,12 @@
 import base64
 import io
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
@@ -24,7 +26,10 @@ _SETTINGS: Any = {
 }
 
 
-def styled(function: Any) -> Any:
+_Drawing = TypeVar("_Drawing", bound=Callable[..., object])
+
+
+def styled(function: _Drawing) -> _Drawing:
     """Decorates a function that draws or saves a figure."""
     return matplotlib.rc_context(_SETTINGS)(function)
 
@@ -33,14 +38,14 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[(index + index // 8) % 4]}
 
 
-def log_ranks(axes: Any) -> None:
+def log_ranks(axes: Axes) -> None:
     axes.set_yscale("log")
     axes.set_ylim(0.8, max(12, axes.get_ylim()[1]))
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(NullFormatter())
 
 
-def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:
+def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
     """Returns a figure with `count` axes, each of `size` inches."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)

@@ -6,7 +6,8 @@ import pkgutil
 from collections.abc import Callable
 
 from jaxcur import limits
-from jaxcur.errors import import_extra, keyword
+from jaxcur.curricula.space import Space
+from jaxcur.errors import InputError, import_extra, keyword
 from jaxcur.search import paper
 from jaxcur.search.problem import BudgetSpent, Problem
 
@@ -31,12 +32,20 @@ ALGORITHMS = (*PAPER, *BUDGETED)
 DEFAULT_BUDGET = 300
 
 
-def check_size(name: str, tasks: int, max_length: int, width: int | None) -> None:
-    """Refuses a search without a budget that would evaluate too many curricula."""
-    beam = (width or tasks) if name == "parallel" else 1
-    most = paper.parallel_evaluations(tasks, max_length, beam)
-    advice = "lower width or max_length, or set a budget"
-    limits.enforce(most, limits.SEARCH_CURRICULA, "curricula to search", advice)
+def choose(
+    algorithm: str | Search, space: Space, width: int | None, budget: int | None
+) -> tuple[Search, int | None]:
+    """Returns a search and its budget, unless it would be too large."""
+    limits.enforce(budget or 0, limits.SEARCH_CURRICULA, "curricula to search", "lower the budget")
+    name = "" if callable(algorithm) else keyword("algorithm", algorithm, ALGORITHMS)
+    if width is not None and name != "parallel":
+        raise InputError("width: only the parallel search has one")
+    if name in PAPER and budget is None:
+        most = paper.count_tried(space, width if name == "parallel" else 1)
+        advice = "lower width or max_length, or set a budget"
+        limits.enforce(most, limits.SEARCH_CURRICULA, "curricula to search", advice)
+    search = algorithm if callable(algorithm) else search_named(name, width)
+    return search, budget if name in PAPER else budget or DEFAULT_BUDGET
 
 
 def search_named(name: str, width: int | None = None) -> Search:
@@ -50,7 +59,7 @@ def search_named(name: str, width: int | None = None) -> Search:
 
 def _run_paper_search(name: str, width: int | None, problem: Problem) -> None:
     search: Callable[..., object] = PAPER[name]
-    search(problem.evaluate, problem.tasks, problem.max_length, *([] if width is None else [width]))
+    search(problem.evaluate, problem.space, problem.max_length, *([] if width is None else [width]))
 
 
 def run_search(search: Search, problem: Problem) -> None:

@@ -2,9 +2,8 @@
 
 import collections
 
-from jaxcur.search.paper import generate_candidates
+from jaxcur.curricula.stage import Curriculum
 from jaxcur.search.problem import Problem
-from jaxcur.search.space import Curriculum
 
 _ANTS = 10
 _PERSISTENCE = 0.8
@@ -16,7 +15,7 @@ def ant_colony_search(problem: Problem) -> None:
     while True:
         seen = len(problem.values)
         walks: list[Curriculum] = [()] * _ANTS
-        for _ in range(problem.max_length):
+        for _ in range(problem.space.longest):
             walks = [_extend(walk, pheromone, problem) for walk in walks]
             problem.evaluate(walks)
         if len(problem.values) == seen:
@@ -39,5 +38,5 @@ def _extend(walk: Curriculum, pheromone: dict[Curriculum, float], problem: Probl
         gains = option in problem.values and problem.values[option] > problem.values[walk]
         return (1 + pheromone.get(option, 0)) * (_GAIN_BONUS if gains else 1)
 
-    options = generate_candidates([walk], problem.tasks)
+    options = problem.space.extensions(walk)
     return problem.rng.choices(options, weights=list(map(appeal, options)))[0]

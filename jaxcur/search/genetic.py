@@ -1,7 +1,7 @@
 """A genetic algorithm. Fitness goes by rank, because most metrics are negative."""
 
+from jaxcur.curricula.stage import Curriculum
 from jaxcur.search.problem import Problem
-from jaxcur.search.space import Curriculum
 
 _POPULATION = 20
 _MUTATION_RATE = 0.5
@@ -22,5 +22,5 @@ def _child(population: list[Curriculum], problem: Problem) -> Curriculum:
     rng = problem.rng
     mother, father = rng.choices(population, weights=range(len(population), 0, -1), k=2)
     genes = mother[: rng.randint(0, len(mother))] + father[rng.randint(0, len(father)) :]
-    child = tuple(dict.fromkeys(genes))[: problem.max_length]
+    child = problem.space.repaired(genes)
     return problem.mutate(child) if rng.random() < _MUTATION_RATE else child

@@ -10,8 +10,10 @@ from jaxcur.search.problem import Problem
 
 
 def hts_cr(problem: Problem) -> None:
-    problem.evaluate([(task,) for task in problem.tasks])
-    pairs = list(itertools.permutations(problem.tasks, 2))
+    space = problem.space
+    singles = space.extensions(())
+    problem.evaluate(singles)
+    pairs = [pair for single in singles for pair in space.extensions(single)]
     problem.evaluate(pairs)
     head_score: collections.Counter[str] = collections.Counter()
     tail_score: collections.Counter[str] = collections.Counter()
@@ -28,9 +30,7 @@ def hts_cr(problem: Problem) -> None:
             candidates = (
                 (head, *middle, tail)
                 for head, tail in itertools.product(best_heads, best_tails)
-                if head != tail
-                for middle in itertools.permutations(
-                    [task for task in pool if task not in (head, tail)], length - 2
-                )
+                if tail in space.next_stages([head])
+                for middle in space.continuations((head, tail), length - 2, pool)
             )
             problem.evaluate(itertools.islice(candidates, problem.budget))

@@ -7,59 +7,65 @@ maximum length, and returns the best curriculum that it saw.
 import math
 from collections.abc import Iterable, Sequence
 
-from jaxcur.search.space import Curriculum, Evaluate, ranked
-from jaxcur.validation import require_count
+from jaxcur.curricula.space import Space
+from jaxcur.curricula.stage import Curriculum
+from jaxcur.search.problem import Evaluate
+from jaxcur.validation import Count, checked
+
+Tasks = Sequence[str] | Space
 
 
-def greedy_search(evaluate: Evaluate, tasks: Sequence[str], max_length: int) -> Curriculum:
+def greedy_search(evaluate: Evaluate, tasks: Tasks, max_length: int) -> Curriculum:
     """Algorithm 1: extends the best curriculum until a round is worse."""
+    space = Space.of(tasks, max_length)
     best: Curriculum = ()
     seen = _values(evaluate, [best])
-    for _ in range(min(max_length, len(tasks))):
-        values = _values(evaluate, generate_candidates([best], tasks))
+    while candidates := generate_candidates([best], space):
+        values = _values(evaluate, candidates)
         seen |= values
-        leader = ranked(values, tasks)[0]
+        leader = space.ranked(values)[0]
         if values[leader] < seen[best] or math.isnan(values[leader]):
             break
         best = leader
-    return ranked(seen, tasks)[0]
+    return space.ranked(seen)[0]
 
 
-def generate_candidates(seeds: Iterable[Curriculum], tasks: Sequence[str]) -> list[Curriculum]:
+def generate_candidates(seeds: Iterable[Curriculum], space: Space) -> list[Curriculum]:
     """Algorithm 2: each seed with each task that it lacks."""
-    return [(*seed, task) for seed in seeds for task in tasks if task not in seed]
+    return [candidate for seed in seeds for candidate in space.extensions(seed)]
 
 
-def depth_search(evaluate: Evaluate, tasks: Sequence[str], max_length: int) -> Curriculum:
+def depth_search(evaluate: Evaluate, tasks: Tasks, max_length: int) -> Curriculum:
     """Algorithm 3: extends each round's best curriculum up to the maximum length."""
+    space = Space.of(tasks, max_length)
     leader: Curriculum = ()
     seen = _values(evaluate, [leader])
-    for _ in range(min(max_length, len(tasks))):
-        values = _values(evaluate, generate_candidates([leader], tasks))
+    while candidates := generate_candidates([leader], space):
+        values = _values(evaluate, candidates)
         seen |= values
-        leader = ranked(values, tasks)[0]
-    return ranked(seen, tasks)[0]
+        leader = space.ranked(values)[0]
+    return space.ranked(seen)[0]
 
 
+@checked
 def parallel_search(
-    evaluate: Evaluate, tasks: Sequence[str], max_length: int, width: int | None = None
+    evaluate: Evaluate, tasks: Tasks, max_length: int, width: Count | None = None
 ) -> Curriculum:
     """Algorithm 4: extends each round's best `width` curricula, by default one for each task."""
-    width = max(1, len(tasks)) if width is None else width
-    require_count("width", width)
+    space = Space.of(tasks, max_length)
     seeds: list[Curriculum] = [()]
     seen = _values(evaluate, seeds)
-    for _ in range(min(max_length, len(tasks))):
-        values = _values(evaluate, generate_candidates(seeds, tasks))
+    while candidates := generate_candidates(seeds, space):
+        values = _values(evaluate, candidates)
         seen |= values
-        seeds = ranked(values, tasks)[:width]
-    return ranked(seen, tasks)[0]
+        seeds = space.ranked(values)[: width or len(space.stages)]
+    return space.ranked(seen)[0]
 
 
-def parallel_evaluations(tasks: int, max_length: int, width: int) -> int:
-    """Returns how many curricula Algorithm 4 evaluates."""
-    rounds = (min(width, math.perm(tasks, done)) * (tasks - done) for done in range(max_length))
-    return 1 + sum(rounds)
+def count_tried(space: Space, width: int | None = None) -> int:
+    """Returns how many curricula Algorithm 4 evaluates. At width 1 it is Algorithm 3."""
+    seeds = [min(width or len(space.stages), count) for count in space.counts[:-1]]
+    return 1 + sum(count * space.branching(length) for length, count in enumerate(seeds))
 
 
 def _values(evaluate: Evaluate, curricula: list[Curriculum]) -> dict[Curriculum, float]:

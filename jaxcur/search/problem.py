@@ -6,17 +6,12 @@ import random
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from jaxcur.curricula.space import Space
+from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError
-from jaxcur.search.space import (
-    Curriculum,
-    Evaluate,
-    all_curricula,
-    as_curriculum,
-    count_curricula,
-    curriculum_at,
-    ranked,
-)
 
+Evaluate = Callable[[list[Curriculum]], Iterable[float]]
+Costs = Mapping[Hashable, int]  # The learning steps of each run that a curriculum needs.
 _LISTED = 200_000
 
 
@@ -34,6 +29,7 @@ class Problem:
     """What a search receives. Its answer is the best curriculum that it evaluates.
 
     Attributes:
+      space: The curricula that are allowed.
       tasks: The source tasks' names.
       max_length: The most tasks in a curriculum.
       budget: The most distinct curricula that the search may evaluate.
@@ -46,17 +42,17 @@ class Problem:
     def __init__(
         self,
         evaluate: Evaluate,
-        tasks: Sequence[str],
+        tasks: Sequence[str] | Space,
         max_length: int,
         *,
         budget: int | None = None,
         seed: int = 0,
         canonical: Callable[[Curriculum], Curriculum] = tuple,
-        costs: Callable[[Curriculum], Mapping[Hashable, int]] = lambda curriculum: {},
+        costs: Callable[[Curriculum], Costs] = lambda curriculum: {},
     ) -> None:
-        self.tasks, self.max_length = tuple(tasks), max_length
-        self._size = count_curricula(len(tasks), max_length)
-        self.budget = self._size if budget is None else min(budget, self._size)
+        self.space = Space.of(tasks, max_length)
+        self.tasks, self.max_length = self.space.names, self.space.max_length
+        self.budget = self.space.size if budget is None else min(budget, self.space.size)
         self.rng = random.Random(seed)
         self.values: dict[Curriculum, float] = {}
         self.history: list[Progress] = []
@@ -66,7 +62,7 @@ class Problem:
 
     def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[float]:
         """Returns the values of a batch. A curriculum that was seen before is free."""
-        batch = [as_curriculum(curriculum, self.tasks) for curriculum in curricula]
+        batch = list(map(self.space.check, curricula))
         new = [curriculum for curriculum in dict.fromkeys(batch) if curriculum not in self.values]
         for curriculum in new:
             if len(curriculum) > self.max_length:
@@ -89,15 +85,14 @@ class Problem:
     def ranked(self, curricula: Iterable[Curriculum] | None = None) -> list[Curriculum]:
         """Sorts evaluated curricula, by default all of them, best first."""
         chosen = self.values if curricula is None else {c: self.values[c] for c in curricula}
-        return ranked(chosen, self.tasks)
+        return self.space.ranked(chosen)
 
     def sample(self, count: int, *, canonical: bool = False) -> list[Curriculum]:
         """Returns random curricula that are not yet evaluated: fewer if it finds no more."""
-        places = (self.rng.randrange(self._size) for _ in range(20 * count))
-        drawn = (curriculum_at(place, self.tasks, self.max_length) for place in places)
+        drawn = (self.space.at(self.rng.randrange(self.space.size)) for _ in range(20 * count))
         found: dict[Curriculum, None] = {}
         # Listing takes over when nearly everything has been seen.
-        listed = itertools.islice(all_curricula(self.tasks, self.max_length), _LISTED)
+        listed = itertools.islice(self.space.curricula(), _LISTED)
         for candidate in itertools.chain(drawn, listed):
             if len(found) == count:
                 break
@@ -107,10 +102,10 @@ class Problem:
         return list(found)
 
     def mutate(self, curriculum: Curriculum) -> Curriculum:
-        """Returns the curriculum with one task inserted, deleted, replaced or moved."""
+        """Returns the curriculum with one stage inserted, deleted, replaced or moved."""
         tasks = list(curriculum)
         kind = self.rng.choice(["insert", "delete", "replace", "move"]) if tasks else "insert"
-        unused = [task for task in self.tasks if task not in curriculum]
+        unused = self.space.next_stages(curriculum)
         if kind == "insert" and (len(tasks) == self.max_length or not unused):
             kind = "replace"
         if not tasks and kind != "insert":

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from jaxcur.search.space import Curriculum, ranked
+from jaxcur.curricula.space import Space
+from jaxcur.curricula.stage import Curriculum
 
 FINALISTS = 16
 
@@ -10,7 +11,7 @@ FINALISTS = 16
 def race(
     evaluate: Callable[[list[Curriculum], range], Iterable[float]],
     finalists: Sequence[Curriculum],
-    tasks: Sequence[str],
+    space: Space,
     first_trials: int,
 ) -> Curriculum:
     """Halves the field in each round, on twice as many new trials as in the last."""
@@ -20,6 +21,6 @@ def race(
         field = list(totals)
         for curriculum, value in zip(field, evaluate(field, trials), strict=True):
             totals[curriculum] += value * len(trials)
-        totals = {c: totals[c] for c in ranked(totals, tasks)[: (len(totals) + 1) // 2]}
+        totals = {c: totals[c] for c in space.ranked(totals)[: (len(totals) + 1) // 2]}
         trials = range(trials.stop, trials.stop + 2 * len(trials))
     return next(iter(totals))

@@ -5,8 +5,8 @@ The pool holds mutations of the best curricula so far and some random ones, so n
 
 import numpy as np
 
+from jaxcur.curricula.stage import Curriculum
 from jaxcur.search.problem import Problem
-from jaxcur.search.space import Curriculum
 from jaxcur.search.value_model import features, sample_weights
 
 # Chosen on the bundled tables.
@@ -24,8 +24,8 @@ def surrogate_search(problem: Problem) -> None:
     while pool := _pool(problem):
         # Batches grow in a long search, so that the model's cost stays a small share.
         size = min(max(_BATCH, len(problem.values) // 15), len(pool))
-        weights = sample_weights(problem.values, problem.tasks, size, _SPREAD, rng)
-        scores = features(pool, problem.tasks) @ weights
+        weights = sample_weights(problem.values, problem.space, size, _SPREAD, rng)
+        scores = features(pool, problem.space) @ weights
         chosen: list[int] = []
         for draw in scores.T:
             draw[chosen] = -np.inf

@@ -3,9 +3,8 @@
 import collections
 import itertools
 
-from jaxcur.search.paper import generate_candidates
+from jaxcur.curricula.stage import Curriculum
 from jaxcur.search.problem import Problem
-from jaxcur.search.space import Curriculum
 
 _MEMORY = 30
 
@@ -24,9 +23,7 @@ def tabu_search(problem: Problem) -> None:
 
 def _neighbours(curriculum: Curriculum, problem: Problem) -> list[Curriculum]:
     """The curriculum, one shorter and one longer, each also with any two tasks swapped."""
-    bases = [curriculum, curriculum[:-1]]
-    if len(curriculum) < problem.max_length:
-        bases += generate_candidates([curriculum], problem.tasks)
+    bases = [curriculum, curriculum[:-1], *problem.space.extensions(curriculum)]
     swapped = [
         (*base[:i], base[j], *base[i + 1 : j], base[i], *base[j + 1 :])
         for base in bases

@@ -1,11 +1,14 @@
 """Optuna's tree-structured Parzen estimator, as an outside peer."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
+from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import import_extra
 from jaxcur.search.problem import Problem
-from jaxcur.search.space import Curriculum
+
+if TYPE_CHECKING:
+    from optuna import Trial
 
 _BATCH = 10
 
@@ -29,8 +32,8 @@ def tpe_search(problem: Problem) -> None:
         optuna.logging.set_verbosity(verbosity)
 
 
-def _suggest(trial: Any, problem: Problem) -> Curriculum:
+def _suggest(trial: "Trial", problem: Problem) -> Curriculum:
     """One choice for each position: a task or none. Of a repeated task, the last counts."""
     options = [None, *problem.tasks]
     chosen = [trial.suggest_categorical(str(i), options) for i in range(problem.max_length)]
-    return tuple(task for task in dict.fromkeys(reversed(chosen)) if task)[::-1]
+    return problem.space.repaired(str(name) for name in reversed(chosen) if name)[::-1]

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import linalg, sparse, stats
 
-from jaxcur.search.space import Curriculum
+from jaxcur.curricula.space import Space
+from jaxcur.curricula.stage import Curriculum
 
 # The prior standard deviation of a kind of feature's weights, where it is not 1.
 _SCALES = {"first": 0.7, "last": 1.5, "next_to_last": 0.7}
@@ -14,9 +15,9 @@ _NOISE_SHARES = (0.03, 0.1, 0.3, 1.0)
 _MOST_POINTS = 1000  # Fitting is cubic in the curricula, so a long search keeps its best.
 
 
-def features(curricula: Sequence[Curriculum], tasks: Sequence[str]) -> sparse.csr_array:
+def features(curricula: Sequence[Curriculum], space: Space) -> sparse.csr_array:
     """Returns a row of scaled indicators for each curriculum."""
-    number, n = {task: index for index, task in enumerate(tasks)}, len(tasks)
+    number, n = {task: index for index, task in enumerate(space.names)}, len(space.names)
     longest = max(2, *map(len, curricula))
     # Aligned at the end, nearest the final task. -1 is no task.
     grid = np.array([[-1] * (longest - len(c)) + [number[t] for t in c] for c in curricula])
@@ -31,7 +32,7 @@ def features(curricula: Sequence[Curriculum], tasks: Sequence[str]) -> sparse.cs
         "before": (pairs, n * n),
         "adjacent": (pairs[:, late == early + 1], n * n),
         "last_pair": (pairs[:, -1:], n * n),
-        "length": (lengths[:, None], n + 1),
+        "length": (lengths[:, None], max(n, space.longest) + 1),
     }
     blocks = []
     for kind, (columns, width) in kinds.items():
@@ -43,16 +44,16 @@ def features(curricula: Sequence[Curriculum], tasks: Sequence[str]) -> sparse.cs
 
 def sample_weights(
     values: Mapping[Curriculum, float],
-    tasks: Sequence[str],
+    space: Space,
     count: int,
     spread: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Returns [features, count] draws from the posterior, with its spread scaled by `spread`."""
     curricula, targets = list(values), _targets(np.array(list(values.values())))
-    kept = np.argsort(-targets, kind="stable")[:_MOST_POINTS]
-    inputs = features([curricula[index] for index in kept], tasks)
-    targets = targets[kept] - targets[kept].mean()
+    best = np.argsort(-targets, kind="stable")[:_MOST_POINTS]
+    inputs = features([curricula[index] for index in best], space)
+    targets = targets[best] - targets[best].mean()
     gram = (inputs @ inputs.T).toarray()
     fits = [_fit(gram, targets, share * gram.diagonal().mean()) for share in _NOISE_SHARES]
     _, factor, noise, scale = max(fits, key=lambda fit: fit[0])

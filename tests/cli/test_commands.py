@@ -7,7 +7,7 @@ import pytest
 
 import jaxcur
 from jaxcur.cli.main import COMMANDS
-from jaxcur.evaluation.results import METRICS
+from jaxcur.results.result import METRICS
 from tests.helpers import ROOT, SMALL, capped, python
 
 
@@ -113,18 +113,20 @@ def test_design_tools(command, tmp_path):
     ("line", "message"),
     [
         ("serch FILE", "did you mean 'search'"),
-        ("search", "expected one argument"),
+        ("search", "arguments are required: EXPERIMENT"),
+        ("search FILE again", "unrecognized arguments: again"),
+        ("help serch", "did you mean 'search'"),
         ("search nothing.toml", "no such file"),
         ("search gridworld12", "did you mean 'gridworld-12'"),
         ("search FILE --metrc=regret", "did you mean '--metric'"),
         ("search FILE --metric=regrt", "did you mean 'regret'"),
         ("search FILE --algorithm=beam", "unknown algorithm"),
         ("search FILE --algorithm=greedy --width=2", "only the parallel"),
-        ("search FILE --width=0", "width should be"),
-        ("search FILE --budget=-1", "budget should be"),
+        ("search FILE --width=0", "width: should be"),
+        ("search FILE --budget=-1", "budget: should be"),
         ("search FILE --trials=many", "--trials=many"),
         ("search FILE --trials=1000000", "over the limit"),
-        ("search FILE --workers=0", "workers should be"),
+        ("search FILE --workers=0", "workers: should be"),
         ("search FILE --store=FILE", "not a jaxcur store"),
         ("search FILE --store=FILE/no/store", "store"),
         ("evaluate FILE --curriculum=fire,fire", "'fire' is repeated"),
@@ -136,7 +138,7 @@ def test_design_tools(command, tmp_path):
         ("exhaust gridworld-12 --max_length=12", "over the limit"),
         ("reproduce FILE", "--out is required"),
         ("reproduce FILE --out=FILE/report", "cannot write"),
-        ("calibrate FILE --tolerance=nan", "tolerance should be"),
+        ("calibrate FILE --tolerance=nan", "tolerance: should be"),
         ("compare FILE", "not a jaxcur store"),
         ("search FILE --algorithm=tpe", "optional extra 'optuna'"),
         ("search FILE --scheduler=127.0.0.1:1", "optional extra 'dask'"),
@@ -202,3 +204,15 @@ assert results() == plain
 """
     result = python("-W", "error::FutureWarning", "-c", code, cwd=ROOT)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("line", ["", "help", "-h", "help --help", "help help", "--help -h"])
+def test_the_overview_lists_every_command(command, line):
+    status, output, _ = command(*line.split())
+    assert status == 0 and all(f"    {name} " in output.replace("\n", " ") for name in COMMANDS)
+
+
+@pytest.mark.parametrize("line", ["help export", "export -h", "EXPORT store --bad --help"])
+def test_a_commands_help(command, line):
+    status, output, _ = command(*line.split())
+    assert status == 0 and "usage: jaxcur export" in output and "--out " in output

@@ -7,7 +7,7 @@ import unicodedata
 import pytest
 
 import jaxcur
-from jaxcur.evaluation.fingerprint import fingerprint
+from jaxcur.execution.keys import experiment_key
 from tests.helpers import ROOT, SMALL, python
 
 DUDE = (
@@ -22,15 +22,16 @@ ORDINARY = {
         '\n"""', '\n\n"""'
     ),
     "letter case": lambda text: text.replace('"gridworld"', '"GridWorld"\ntransfer = "SUBSET"'),
+    "the default kind": lambda text: text + '[agent]\nkind = "SARSA"',
     "floats for integers": lambda text: text.replace("= 25", "= 25.0").replace("-50", "-50.0"),
 }
 
 
 @pytest.mark.parametrize("change", ORDINARY)
 def test_an_ordinary_file_equals_a_clean_one(small_file, change):
-    clean = fingerprint(jaxcur.load_experiment(small_file))
+    clean = experiment_key(jaxcur.load_experiment(small_file))
     small_file.write_bytes(ORDINARY[change](SMALL).encode())
-    assert fingerprint(jaxcur.load_experiment(small_file)) == clean
+    assert experiment_key(jaxcur.load_experiment(small_file)) == clean
 
 
 def test_accents_match_however_they_are_encoded(small_file, command):
@@ -80,6 +81,8 @@ MISTAKES = {
     "task 'plain': unknown key 'episods'; did you mean 'episodes'": edited("episodes", "episods"),
     "task 'plain': the key 'episodes' is missing": edited("episodes = 25\n", ""),
     "agent: unknown key 'lamda'; did you mean 'lambda'": with_agent("lamda = 1"),
+    "agent: unknown kind 'sarza'; did you mean 'sarsa'": with_agent('kind = "sarza"'),
+    "agent: should be a table": edited("trials = 3", "agent = 3"),
     "agent.alpha: should be a finite number": with_agent("alpha = nan"),
     "agent.epsilon: should be less than or equal to 1": with_agent("epsilon = 2"),
     "agent.gamma: should be a number, not true": with_agent("gamma = true"),

@@ -6,7 +6,7 @@ import pytest
 
 import jaxcur
 from jaxcur.report import output
-from jaxcur.report.study import transfer_gains
+from jaxcur.studies.transfer import transfer_gains
 from tests.helpers import SMALL, small
 
 AWKWARD = {"plain": "<b>", "fire": "50%_x", "pit": "=1+1", "both": "$a^{$|"}

@@ -1,12 +1,13 @@
 import math
 import random
+import statistics
 
 import pytest
 
 import jaxcur
+from jaxcur.curricula.space import Space
 from jaxcur.search.algorithms import ALGORITHMS, BUDGETED, run_search, search_named
 from jaxcur.search.race import race
-from jaxcur.search.space import count_curricula
 from tests.helpers import python
 
 
@@ -41,7 +42,7 @@ def test_a_search_spends_exactly_its_budget_in_batches_and_is_seeded(name):
 @pytest.mark.parametrize(("tasks", "length"), [(0, 0), (1, 1), (3, 0), (3, 1), (2, 2), (4, 4)])
 def test_a_budget_above_the_space_ends_having_seen_it_all(name, tasks, length):
     problem, _ = solve(name, rough, tasks, length, budget=1000)
-    assert len(problem.values) == count_curricula(tasks, length)
+    assert len(problem.values) == sum(math.perm(tasks, n) for n in range(length + 1))
 
 
 @pytest.mark.parametrize("name", BUDGETED)
@@ -77,7 +78,7 @@ def test_the_race_uses_new_trials_in_each_round_and_drops_the_lucky():
         rounds.append((len(field), trials))
         return [{"a": 9 * (trials.start == 0), "b": 5}.get(c[0], -1) for c in field]
 
-    assert race(evaluate, [(task,) for task in "abcd"], "abcd", 10) == ("b",)
+    assert race(evaluate, [(task,) for task in "abcd"], Space.of("abcd", 1), 10) == ("b",)
     assert rounds == [(4, range(10)), (2, range(10, 30))]
 
 
@@ -89,3 +90,41 @@ def test_searches_and_tables_import_no_jax():
     )
     result = python("-c", code)
     assert result.returncode == 0, result.stderr
+
+
+def helpful_tasks(curriculum):
+    return sum(int(task[1:]) < 4 for task in curriculum) - 0.1 * len(curriculum)
+
+
+@pytest.mark.parametrize("name", ["tabu", "genetic", "ant_colony", "hts_cr"])
+def test_a_search_is_steered_by_the_values(name):
+    """Random search asks for the same curricula whatever their values, and so scores 0 here."""
+
+    def late_mean(sign, seed):
+        problem, _ = solve(name, lambda c: sign * helpful_tasks(c), 12, 5, budget=400, seed=seed)
+        return statistics.mean(map(helpful_tasks, list(problem.values)[200:]))
+
+    gaps = [late_mean(1, seed) - late_mean(-1, seed) for seed in range(10)]
+    assert statistics.mean(gaps) > 4 * statistics.stdev(gaps) / math.sqrt(len(gaps)) >= 0
+    assert statistics.mean(gaps) > 0.1
+
+
+def test_tabu_moves_to_its_best_neighbour():
+    problem = jaxcur.Problem(lambda batch: [-len(c) - ("b" in c) / 2 for c in batch], "abcd", 2)
+    problem.sample = lambda count: [("a", "b")]
+    asked, evaluate = [], problem.evaluate
+    problem.evaluate = lambda batch: (asked.append(list(batch)), evaluate(batch))[1]
+    problem.budget = 10
+    run_search(search_named("tabu"), problem)
+    assert asked[1] == [("a", "b"), ("a",), ("b", "a")]
+    assert [batch[0] for batch in asked[1:]] == [("a", "b"), ("a",), ()]
+
+
+def test_hts_cr_builds_from_the_best_heads_and_tails():
+    def value(curriculum):
+        heads, tails = {"t1": 20, "t2": 10}, {"t3": 20, "t4": 10}
+        return heads.get(curriculum[0], 0) + tails.get(curriculum[-1], 0) if curriculum else 0
+
+    _, (_, singles, pairs, first, *_) = solve("hts_cr", value, 6, 3, budget=60)
+    assert (len(singles), len(pairs)) == (6, 30)
+    assert first == [("t1", "t2", "t3"), ("t2", "t1", "t3")]

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxcur
-from jaxcur.search.paper import generate_candidates, parallel_evaluations
-from jaxcur.search.space import all_curricula, count_curricula, curriculum_at, index_of
+from jaxcur.curricula.space import Space
+from jaxcur.search.paper import count_tried, generate_candidates
 
 
 @st.composite
@@ -67,7 +67,7 @@ def test_theorem_2_and_that_width_1_is_depth(table):
 def test_theorem_3(table, width):
     searched = beam_set(table, width)
     assert run(jaxcur.parallel_search, table, width) == (*best(table[2], searched), searched)
-    assert len(searched) == parallel_evaluations(len(table[0]), table[1], width)
+    assert len(searched) == count_tried(Space.of(*table[:2]), width)
 
 
 @given(tables())
@@ -78,7 +78,7 @@ def test_a_wide_beam_is_exhaustive_and_the_default_is_one_seed_a_task(table):
 
 
 def test_the_papers_example_of_algorithm_2():
-    candidates = generate_candidates([("1",), ("2",)], ["1", "2", "3"])
+    candidates = generate_candidates([("1",), ("2",)], Space.of("123", 2))
     assert candidates == [("1", "2"), ("1", "3"), ("2", "1"), ("2", "3")]
 
 
@@ -86,11 +86,3 @@ def test_a_diverged_curriculum_never_wins():
     values = {(): -math.inf, ("a",): math.nan, ("b",): -1.0}
     for search in (jaxcur.greedy_search, jaxcur.depth_search, jaxcur.parallel_search):
         assert run(search, (["a", "b"], 1, values))[0] == ("b",)
-
-
-def test_counting_and_indexing():
-    sizes = [count_curricula(*size) for size in [(12, 4), (7, 7), (9, 5), (18, 3)]]
-    assert sizes == [13345, 13700, 18730, 5221]
-    for index, curriculum in enumerate(all_curricula("dbcae", 3)):
-        assert index_of(curriculum, "dbcae", 3) == index
-        assert curriculum_at(index, "dbcae", 3) == curriculum

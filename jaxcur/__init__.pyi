@@ -1,0 +1,31 @@
+from .domains.blockdude import BlockDude as BlockDude
+from .domains.check import check_domain as check_domain
+from .domains.gridworld import GridWorld as GridWorld
+from .domains.gymnax_adapter import Gymnax as Gymnax
+from .domains.mountaincar import MountainCar as MountainCar
+from .domains.protocol import Domain as Domain
+from .domains.protocol import Variable as Variable
+from .domains.task import Task as Task
+from .errors import InputError as InputError
+from .errors import TrainingError as TrainingError
+from .execution.evaluator import Evaluator as Evaluator
+from .experiments.experiment import Experiment as Experiment
+from .experiments.files import load_experiment as load_experiment
+from .experiments.tables import load_table as load_table
+from .learners.jax_learner import JaxLearner as JaxLearner
+from .learners.protocol import Learner as Learner
+from .learners.python_learner import PythonLearner as PythonLearner
+from .learners.sarsa.learner import Sarsa as Sarsa
+from .results.curves import Curve as Curve
+from .results.result import Result as Result
+from .results.table import Table as Table
+from .search.paper import depth_search as depth_search
+from .search.paper import greedy_search as greedy_search
+from .search.paper import parallel_search as parallel_search
+from .search.problem import Problem as Problem
+from .studies.compare import compare as compare
+from .studies.exhaust import exhaust as exhaust
+from .studies.find import find_curriculum as find_curriculum
+from .studies.reproduce import reproduce as reproduce
+
+__version__: str

@@ -1,1 +1,0 @@
-"""Learners: the protocol, its adapters, and Sarsa(λ) over tile layers."""

@@ -1,0 +1,1 @@
+"""What a curriculum is: a stage, and the space of those allowed."""

@@ -1,1 +1,0 @@
-"""Curricula in, learning curves and metrics out."""

@@ -1,0 +1,1 @@
+"""Curricula in, results out: keys, the schedule, jobs and workers."""

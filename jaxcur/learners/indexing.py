@@ -1,0 +1,42 @@
+"""Indexing by slices with unsigned starts, which XLA turns into plain loads and stores."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcur.domains.arrays import Array, Index
+
+Carry = TypeVar("Carry")
+
+
+def _starts(array: Array, index: tuple[Index, ...]) -> list[jax.Array]:
+    return [jnp.uint32(i) for i in (*index, *[0] * (array.ndim - len(index)))]
+
+
+def get(array: Array, *index: Index) -> jax.Array:
+    """`array[index]` for indices that are in range."""
+    rest = array.shape[len(index) :]
+    return lax.dynamic_slice(array, _starts(array, index), (1,) * len(index) + rest).reshape(rest)
+
+
+def put(array: Array, value: Array, *index: Index) -> jax.Array:
+    """`array.at[index].set(value)` for indices that are in range."""
+    block = lax.expand_dims(jnp.asarray(value, array.dtype), range(len(index)))
+    return lax.dynamic_update_slice(array, block, _starts(array, index))
+
+
+def count_up(
+    start: Index, stop: Index, body: Callable[[jax.Array, Carry], Carry], carry: Carry
+) -> Carry:
+    """`fori_loop` over uint32, whether or not JAX's default integers are 64 bits wide."""
+    return lax.fori_loop(jnp.uint32(start), jnp.uint32(stop), body, carry)
+
+
+def modify(array: Array, change: Callable[[jax.Array], jax.Array], *index: Index) -> jax.Array:
+    """Replaces `array[index]`, with its leading axes kept at length 1, by `change` of it."""
+    starts = _starts(array, index)
+    block = lax.dynamic_slice(array, starts, (1,) * len(index) + array.shape[len(index) :])
+    return lax.dynamic_update_slice(array, change(block), starts)

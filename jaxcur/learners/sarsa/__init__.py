@@ -1,0 +1,1 @@
+"""The paper's learner: Sarsa(λ) over layers of tiles."""

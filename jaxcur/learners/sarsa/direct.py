@@ -1,0 +1,109 @@
+"""The direct engine, for any domain: it calls the step function and tile-codes what it observes."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.domains.arrays import Array, Tree
+from jaxcur.domains.protocol import Domain, State, Transition
+from jaxcur.domains.tabulation import state_code
+from jaxcur.domains.task import normalize
+from jaxcur.domains.tracing import Argument, random_key
+from jaxcur.learners.indexing import get
+from jaxcur.learners.sarsa.engine import WeightSpaceEngine, bucket, pad_rows
+from jaxcur.learners.sarsa.episodes import World
+from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.learners.sarsa.tiles import Formula, TileLayer, hashed_places, tile_coordinates
+from jaxcur.learners.sarsa.traces import Traces
+
+
+class _Computed(NamedTuple):
+    """Finds the slots from the observation."""
+
+    columns: Array  # [variables] of the observation
+    low: Array  # [variables]
+    high: Array  # [variables]
+    formulas: Formula  # Fields [layers, ...]
+    firsts: Array  # [layers, tilings] the first slot of each tiling
+
+    def slots(self, group: jax.Array, domain: Domain, state: State) -> jax.Array:
+        columns, low, high, formulas, firsts = jax.tree.map(lambda x: get(x, group), tuple(self))
+        observation = jnp.asarray(domain.observe(state), jnp.float32)
+        values = normalize(observation.at[columns].get(mode="promise_in_bounds"), low, high, jnp)
+        tiles = tile_coordinates(values[None] / formulas.widths, firsts.shape[1], jnp)
+        terms = tiles.astype(jnp.int32).astype(jnp.uint32) * formulas.strides[:, None]
+        sums = functools.reduce(operator.add, jnp.unstack(terms, axis=-1))
+        spread = hashed_places(sums, formulas.size[:, None])
+        return firsts + jnp.where(formulas.hashed[:, None], spread, sums)
+
+
+class _Listed(NamedTuple):
+    """Finds a listed state by binary search, so that it uses the tabulated engine's slots."""
+
+    codes: Array  # [S, D] sorted, and padded to a power of two with the last
+    listed: Array  # [S, layers, tilings]
+
+    def slots(self, group: jax.Array, domain: Domain, state: State) -> jax.Array:
+        code = state_code(state)
+        index = jnp.uint32(0)
+        for bit in reversed(range(self.codes.shape[1].bit_length() - 1)):
+            probe = get(self.codes, group, index + (1 << bit) - 1)
+            before = jnp.bool_(False)
+            for theirs, ours in zip(probe[::-1], code[::-1], strict=True):
+                before = (theirs < ours) | ((theirs == ours) & before)
+            index = jax.lax.optimization_barrier(jnp.where(before, index + (1 << bit), index))
+        return get(self.listed, group, index)
+
+
+@dataclasses.dataclass(frozen=True)
+class _DomainWorld:
+    domain: Domain
+    coder: _Computed | _Listed
+    group: jax.Array
+    deterministic = False
+
+    def reset(self, stream: jax.Array) -> State:
+        return self.domain.reset(random_key(jnp.stack([stream, jnp.uint32(0)])))
+
+    def step(self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array) -> Transition:
+        key = random_key(jnp.stack([stream, t + 1]))
+        state, reward, terminal = self.domain.step(key, state, action.astype(jnp.int32))
+        return state, jnp.asarray(reward, jnp.float32), jnp.asarray(terminal, bool)
+
+    def features(self, state: State) -> jax.Array:
+        return self.coder.slots(self.group, self.domain, state)
+
+
+class DirectEngine(WeightSpaceEngine):
+    def world_data(self) -> Tree:
+        return Argument.of(self.task.domain)
+
+    def feature_data(self, layers: Sequence[TileLayer], offsets: np.ndarray, rows: int) -> Tree:
+        if self.task.listing:
+            codes = self.task.listing.codes
+            order = np.lexsort(codes.T[::-1])
+            order = np.pad(order, (0, bucket(len(order), 16) - len(order)), mode="edge")
+            return _Listed(codes[order], self.listed_slots(self.task, layers, offsets, rows)[order])
+        formulas = [layer.formula(self.task) for layer in layers]
+        formulas += formulas[-1:] * (rows - len(layers))
+        stacked = Formula(*map(np.stack, zip(*formulas, strict=True)))
+        tilings = np.arange(self._tilings, dtype=np.uint32)
+        inputs = self.task.inputs
+        return _Computed(
+            columns=np.array(list(inputs), np.uint32),
+            low=np.array([variable.low for variable in inputs.values()], np.float32),
+            high=np.array([variable.high for variable in inputs.values()], np.float32),
+            formulas=stacked,
+            firsts=pad_rows(offsets, rows)[:, None] + stacked.size[:, None] * tilings,
+        )
+
+    @staticmethod
+    def build(spec: LoopSpec, shared: Tree, groups: Tree, group: jax.Array) -> tuple[World, Traces]:
+        world = _DomainWorld(shared[0].domain, groups, group)
+        return world, WeightSpaceEngine.traces(spec, shared, world)

@@ -1,0 +1,219 @@
+"""Sarsa(λ) for one agent in one task. Both engines run this loop."""
+
+import functools
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcur.domains.arrays import Array, Index
+from jaxcur.domains.protocol import State, Transition
+from jaxcur.learners.indexing import count_up, get, put
+from jaxcur.learners.sarsa.noise import episode_stream, step_bits
+from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.learners.sarsa.traces import Mark, Memory, Traces, pick
+
+AGENTS_AXIS = "agents"
+CHANCE_SCALE = 2**16  # ε is an integer on this scale.
+
+
+class World(Protocol):
+    """A task as the loop sees it. `stream` and `t` identify a step's random numbers."""
+
+    @property
+    def deterministic(self) -> bool: ...
+
+    def reset(self, stream: jax.Array) -> State: ...
+
+    def step(
+        self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array
+    ) -> Transition: ...
+
+    def features(self, state: State) -> jax.Array: ...
+
+
+class Record(NamedTuple):
+    returns: jax.Array  # [episodes]
+    steps: jax.Array  # [episodes]
+    phase_returns: jax.Array  # [phases]
+    peak: jax.Array  # [] the largest sum of errors in any episode, which shows divergence
+    learned: jax.Array | None  # from `Traces.close`
+
+
+class _Step(NamedTuple):
+    memory: Memory
+    mark: Mark  # The last step's, which is not yet in the memory.
+    state: State
+    features: jax.Array
+    action: jax.Array
+    gain: jax.Array
+    scale: jax.Array
+    total: jax.Array
+    t: jax.Array
+    steps: jax.Array  # Falls behind `t` once an agent in lockstep has finished.
+    live: jax.Array
+
+
+def epsilon_greedy(values: list[jax.Array], bits: jax.Array, epsilon: jax.Array) -> jax.Array:
+    """The high 16 bits decide whether to explore, and the low 16 choose among the candidates."""
+    best = functools.reduce(lambda a, b: jnp.where(a > b, a, b), values)
+    explore = (bits >> 16) < epsilon
+    count, counts = jnp.uint32(0), []
+    for value in values:
+        count += (explore | (value == best)).astype(jnp.uint32)
+        counts.append(count)
+    choice = ((bits & 0xFFFF) * count) >> 16
+    return sum(((count <= choice).astype(jnp.uint32) for count in counts[:-1]), jnp.uint32(0))
+
+
+def _greedy(values: list[jax.Array]) -> jax.Array:
+    best, action = values[0], jnp.uint32(0)
+    for other, value in enumerate(values[1:], 1):
+        best, action = jnp.where(value > best, value, best), jnp.where(value > best, other, action)
+    return action
+
+
+def _going(spec: LoopSpec, live: jax.Array, t: jax.Array, stop: jax.Array | int) -> jax.Array:
+    # One condition for all agents: otherwise `vmap` selects over every memory at every step.
+    if spec.lockstep:
+        live = lax.pmax(live.astype(jnp.int32), AGENTS_AXIS) > 0
+    return live & (t < stop)
+
+
+def _if_live(spec: LoopSpec, live: jax.Array, value: jax.Array) -> jax.Array:
+    return jnp.where(live, value, 0) if spec.lockstep else value
+
+
+def _learn_episode(
+    spec: LoopSpec,
+    world: World,
+    traces: Traces,
+    memory: Memory,
+    stream: jax.Array,
+    epsilon: jax.Array,
+) -> tuple[_Step, jax.Array]:
+    zero, one, none = jnp.float32(0), jnp.float32(1), jnp.uint32(0)
+
+    def step(now: _Step) -> _Step:
+        # XLA copies a memory that is read and then written, so each write waits for the next step.
+        memory = traces.add(now.memory, now.mark)
+        state, reward, terminal = world.step(stream, now.t, now.state, now.action)
+        features = world.features(state)
+        values = traces.values(memory, features, now.gain)
+        estimate = traces.value(memory, now.features, now.action, now.gain)
+        action = epsilon_greedy(values, step_bits(stream, now.t + 1), epsilon)
+        error = reward + jnp.where(terminal, 0, spec.gamma * pick(values, action)) - estimate
+
+        live = functools.partial(_if_live, spec, now.live)
+        mark = Mark(now.features, now.action, live(-now.gain / now.scale), live(1 / now.scale))
+        return _Step(
+            memory=traces.note(memory, mark, now.t),
+            mark=mark,
+            state=state,
+            features=features,
+            action=action,
+            gain=now.gain + live(error * now.scale),
+            scale=now.scale * spec.decay,
+            total=now.total + live(reward),
+            t=now.t + 1,
+            steps=now.steps + live(jnp.uint32(1)),
+            live=now.live & ~terminal,
+        )
+
+    def run_and_fold(carry: tuple[_Step, jax.Array]) -> tuple[_Step, jax.Array]:
+        now, peak = carry
+        stop = jnp.minimum(now.t + spec.fold_period, spec.max_steps)
+        now = lax.while_loop(lambda now: _going(spec, now.live, now.t, stop), step, now)
+        continues = unfinished((now, peak)) if spec.folds_midway else False
+        memory = traces.fold(
+            traces.add(now.memory, now.mark), now.gain, now.t, now.scale, continues
+        )
+        folded = now._replace(memory=memory, mark=blank, gain=zero, scale=one)
+        return folded, jnp.maximum(peak, abs(now.gain))
+
+    def unfinished(carry: tuple[_Step, jax.Array]) -> jax.Array:
+        return _going(spec, carry[0].live, carry[0].t, spec.max_steps)
+
+    state = world.reset(stream)
+    features = world.features(state)
+    action = epsilon_greedy(traces.values(memory, features, zero), step_bits(stream, none), epsilon)
+    blank = Mark(features, action, zero, zero)
+    first = _Step(
+        memory, blank, state, features, action, zero, one, zero, none, none, jnp.bool_(True)
+    )
+    if spec.folds_midway:
+        return lax.while_loop(unfinished, run_and_fold, (first, zero))
+    return run_and_fold((first, zero))
+
+
+def _greedy_return(
+    spec: LoopSpec, world: World, traces: Traces, memory: Memory, stream: jax.Array
+) -> jax.Array:
+    def step(carry: tuple[State, jax.Array, jax.Array, jax.Array]) -> tuple[State, ...]:
+        state, total, live, t = carry
+        action = _greedy(traces.values(memory, world.features(state), jnp.float32(0)))
+        state, reward, terminal = world.step(stream, t, state, action)
+        return state, total + _if_live(spec, live, reward), live & ~terminal, t + 1
+
+    first = world.reset(stream), jnp.float32(0), jnp.bool_(True), jnp.uint32(0)
+    return lax.while_loop(lambda c: _going(spec, c[2], c[3], spec.max_steps), step, first)[1]
+
+
+class Schedule(NamedTuple):
+    epsilons: Array  # [padded episodes] on `CHANCE_SCALE`; the curves get this length
+    episodes: Index  # [] how many of them to run
+
+
+class _Learning(NamedTuple):
+    memory: Memory
+    returns: jax.Array
+    steps: jax.Array
+    peak: jax.Array
+
+
+def train_agent(
+    spec: LoopSpec,
+    world: World,
+    traces: Traces,
+    *,
+    start: jax.Array,
+    seed: jax.Array,
+    schedule: Schedule,
+) -> Record:
+    """Trains from the weights or values in `start`."""
+    epsilons, episodes = schedule
+    length = len(epsilons)
+
+    def learn(episode: jax.Array, now: _Learning) -> _Learning:
+        stream, epsilon = episode_stream(seed, episode), get(epsilons, episode)
+        end, peak = _learn_episode(spec, world, traces, now.memory, stream, epsilon)
+        returns, steps = put(now.returns, end.total, episode), put(now.steps, end.steps, episode)
+        return _Learning(end.memory, returns, steps, jnp.maximum(now.peak, peak))
+
+    def record(end: _Learning, phase_returns: jax.Array) -> Record:
+        learned = traces.close(end.memory) if spec.agents_go_on else None
+        return Record(end.returns, end.steps, phase_returns, end.peak, learned)
+
+    curves = jnp.zeros(length, jnp.float32), jnp.zeros(length, jnp.int32)
+    first = _Learning(traces.open(start), *curves, jnp.float32(0))
+    if spec.evaluation is None:
+        return record(count_up(0, episodes, learn, first), jnp.zeros(1, jnp.float32))
+
+    every = min(spec.evaluation.every, length)
+    repeats = 1 if world.deterministic else spec.evaluation.episodes
+
+    def learn_and_evaluate(
+        phase: jax.Array, carry: tuple[_Learning, jax.Array]
+    ) -> tuple[_Learning, jax.Array]:
+        now = count_up(phase * every, jnp.minimum((phase + 1) * every, episodes), learn, carry[0])
+
+        def play(repeat: jax.Array, total: jax.Array) -> jax.Array:
+            # Counting down from the top keeps these streams apart from the learning episodes'.
+            stream = episode_stream(seed, ~(phase * repeats + repeat))
+            return total + _greedy_return(spec, world, traces, now.memory, stream)
+
+        return now, put(carry[1], count_up(0, repeats, play, jnp.float32(0)) / repeats, phase)
+
+    carry = first, jnp.zeros(spec.evaluation.phases(length), jnp.float32)
+    return record(*count_up(0, (episodes + every - 1) // every, learn_and_evaluate, carry))

@@ -1,0 +1,36 @@
+"""The constants that are compiled into Sarsa(λ)'s loop."""
+
+import dataclasses
+import math
+
+from jaxcur.learners.plan import Evaluation
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LoopSpec:
+    action_count: int
+    gamma: float
+    decay: float  # γλ
+    max_steps: int
+    evaluation: Evaluation | None
+    agents_go_on: bool
+    lockstep: bool  # Whether agents run side by side under `vmap`.
+
+    @property
+    def fold_period(self) -> int:
+        """The steps between folds. Lazy traces divide by decay^t, which costs float32 precision."""
+        return self._steps_above(1 / 256)
+
+    @property
+    def folds_midway(self) -> bool:
+        return self.fold_period < self.max_steps
+
+    @property
+    def trace_horizon(self) -> int:
+        """The age past which a step's trace is below float32's resolution."""
+        return self._steps_above(2.0**-24)
+
+    def _steps_above(self, level: float) -> int:
+        if self.decay in (0, 1):
+            return self.max_steps if self.decay else 1
+        return min(self.max_steps, 1 + math.floor(math.log(level) / math.log(self.decay)))

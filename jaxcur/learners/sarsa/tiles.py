@@ -1,0 +1,107 @@
+"""Tile coding: which of a layer's weights a state uses.
+
+A layer spans all of its task's variables jointly, so nearly all of its tiles are out of reach.
+Each tile gets a slot in the layer's weights in the first of these ways that fits `max_tiles`:
+
+1. listed: one for each tile that some task can activate, where all their states are listed;
+2. grid: one for each tile;
+3. hashed: tiles share a power of two of slots.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcur.domains.arrays import Array
+from jaxcur.domains.task import Task
+from jaxcur.learners.sarsa.noise import Words, mix
+
+_NUDGE = 1e-5  # Keeps a value on a tile's edge in the same tile in float32 and float64.
+
+
+def tile_coordinates(scaled: Array, tilings: int, xp: ModuleType = np) -> Array:
+    """Maps values over widths, [..., variables], to [..., tilings, variables] counted from 0."""
+    shifts = (np.arange(tilings) / tilings).astype(scaled.dtype)
+    shifts = shifts.reshape((1,) * (scaled.ndim - 1) + (tilings, 1))
+    return xp.floor(scaled[..., None, :] - shifts + _NUDGE) + 1
+
+
+def hashed_places(sums: Words, size: Words | int) -> Words:
+    """Spreads uint32 sums over `size` slots, a power of two so that no division is needed."""
+    return mix(sums) & (size - 1)
+
+
+class Formula(NamedTuple):
+    """How a layer finds its slots from a task's normalized variables, without any list."""
+
+    widths: Array  # [variables]
+    strides: Array  # [variables] 0 for those that the layer does not read
+    size: Array  # [] slots in each tiling
+    hashed: Array  # []
+
+
+class TileLayer:
+    """The tilings that `task` adds to an agent, as read by each task that can inherit them."""
+
+    def __init__(self, task: Task, heirs: Sequence[Task], tilings: int, max_tiles: int) -> None:
+        self._widths = {v.name: v.width for v in sorted(task.inputs.values(), key=lambda v: v.name)}
+        self._tilings = tilings
+        # Odd 64-bit multipliers: two different tiles practically never get one sum.
+        words = mix(np.arange(1, 2 * len(self._widths) + 1, dtype=np.uint32))
+        self._strides = words.view("<u8") | np.uint64(1)
+        self._listed = self._list_tiles(heirs, max_tiles)
+        self._hashed = False
+        extents = [math.floor(1 / width + 2 * _NUDGE) + 2 for width in self._widths.values()]
+        if self._listed:
+            self._size = max(map(len, self._listed))
+        elif math.prod(extents) <= max_tiles:
+            self._size = math.prod(extents)
+            self._strides = np.cumprod([1, *extents[:-1]]).astype(np.uint64)
+        else:
+            self._size, self._hashed = 1 << (max_tiles.bit_length() - 1), True
+        self.slots = tilings * self._size
+        self.active = functools.cache(self._active)
+
+    def _list_tiles(self, heirs: Sequence[Task], max_tiles: int) -> list[np.ndarray] | None:
+        if not all(heir.listing for heir in heirs):
+            return None
+        sums = np.concatenate([self._sums(heir) for heir in heirs])
+        listed = [np.unique(column) for column in sums.T]
+        return listed if max(map(len, listed)) <= max_tiles else None
+
+    def _sums(self, task: Task) -> np.ndarray:
+        """Returns [states, tilings] numbers that identify the tiles of each listed state."""
+        assert task.listing
+        normalized = task.normalize(task.listing.observations)
+        names = [variable.name for variable in task.inputs.values()]
+        sums = np.zeros((len(normalized), self._tilings), np.uint64)
+        for (name, width), stride in zip(self._widths.items(), self._strides, strict=True):
+            scaled = normalized[:, [names.index(name)]] / width
+            sums += tile_coordinates(scaled, self._tilings)[..., 0].astype(np.uint64) * stride
+        return sums
+
+    def _active(self, task: Task) -> np.ndarray:
+        """Returns [states, tilings] slots for a task whose states are listed."""
+        sums = self._sums(task)
+        if self._listed:
+            places = np.stack(list(map(np.searchsorted, self._listed, sums.T)), axis=1)
+        elif self._hashed:
+            places = hashed_places(sums.astype(np.uint32), self._size)
+        else:
+            places = sums
+        return places.astype(np.uint32) + np.arange(self._tilings, dtype=np.uint32) * self._size
+
+    def formula(self, task: Task) -> Formula:
+        """Returns the layer's formula for a task whose states are not listed."""
+        names = [variable.name for variable in task.inputs.values()]
+        strides = dict(zip(self._widths, self._strides.astype(np.uint32), strict=True))
+        return Formula(
+            widths=np.array([self._widths.get(name, 1) for name in names], np.float32),
+            strides=np.array([strides.get(name, 0) for name in names], np.uint32),
+            size=np.array(self._size, np.uint32),
+            hashed=np.array(self._hashed),
+        )

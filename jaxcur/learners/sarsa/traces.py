@@ -1,0 +1,239 @@
+"""Action values with lazy eligibility traces.
+
+The textbook update, `z = γλ z + φ; w += δ z`, touches every weight at every step. Instead, keep
+`w = base + gain * trace` with one scalar `gain`. With `scale = (γλ)^t`, a step is
+
+    base -= (gain / scale) φ;  trace += φ / scale;  gain += δ scale
+
+which touches only the features φ. A fold adds `gain * trace` to `base` and restarts the gain at 0.
+"""
+
+import dataclasses
+import functools
+import operator
+from typing import NamedTuple, Protocol, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.domains.arrays import Index, Tree
+from jaxcur.learners.indexing import count_up, get, modify, put
+from jaxcur.learners.sarsa.spec import LoopSpec
+
+Memory: TypeAlias = Tree  # What changes while an agent learns.
+
+
+class Mark(NamedTuple):
+    """One step's write: its features times two factors."""
+
+    features: jax.Array
+    action: jax.Array
+    base: jax.Array
+    trace: jax.Array
+
+
+class Traces(Protocol):
+    def open(self, start: jax.Array) -> Memory:
+        """Returns the memory of an agent that enters the task."""
+
+    def close(self, memory: Memory) -> jax.Array:
+        """Returns what the engine needs to update the agent's layers."""
+
+    def values(self, memory: Memory, features: jax.Array, gain: jax.Array) -> list[jax.Array]:
+        """Returns the value of each action."""
+
+    def value(
+        self, memory: Memory, features: jax.Array, action: Index, gain: jax.Array
+    ) -> jax.Array: ...
+
+    def add(self, memory: Memory, mark: Mark) -> Memory: ...
+
+    def note(self, memory: Memory, mark: Mark, t: jax.Array) -> Memory:
+        """Keeps what the next fold needs to know of step `t`."""
+
+    def fold(
+        self,
+        memory: Memory,
+        gain: jax.Array,
+        t: jax.Array,
+        scale: jax.Array,
+        continues: jax.Array | bool,
+    ) -> Memory:
+        """Folds after `t` steps. The traces are scaled if the episode goes on, else cleared."""
+
+
+def pick(values: list[jax.Array], action: Index) -> jax.Array:
+    chosen = values[0]
+    for other, value in enumerate(values[1:], 1):
+        chosen = jnp.where(action == other, value, chosen)
+    return chosen
+
+
+@dataclasses.dataclass(frozen=True)
+class StateTraces:
+    """Learns in state space, at a cost that does not depend on the layers.
+
+    φ is a row of `overlap`: the step size times the tiles that two states share. The memory holds
+    the values, [A, S], and if the agent goes on the summed updates of each action and state too.
+    """
+
+    spec: LoopSpec
+    overlap: jax.Array  # [groups, S, S]
+    group: jax.Array
+
+    def open(self, start: jax.Array) -> Memory:
+        zeros = jnp.zeros_like(start)
+        return [(start, zeros), (zeros, zeros)] if self.spec.agents_go_on else [(start, zeros)]
+
+    def close(self, memory: Memory) -> jax.Array:
+        return memory[1][0]
+
+    def values(self, memory: Memory, features: jax.Array, gain: jax.Array) -> list[jax.Array]:
+        return [
+            self.value(memory, features, action, gain) for action in range(self.spec.action_count)
+        ]
+
+    def value(
+        self, memory: Memory, features: jax.Array, action: Index, gain: jax.Array
+    ) -> jax.Array:
+        base, trace = memory[0]
+        return get(base, action, features) + gain * get(trace, action, features)
+
+    def add(self, memory: Memory, mark: Mark) -> Memory:
+        row = get(self.overlap, self.group, mark.features)
+        values = tuple(
+            modify(half, functools.partial(jnp.add, factor * row[None]), mark.action)
+            for half, factor in zip(memory[0], [mark.base, mark.trace], strict=True)
+        )
+        if not self.spec.agents_go_on:
+            return [values]
+        place = mark.action, mark.features
+        updates = tuple(
+            modify(half, functools.partial(jnp.add, factor), *place)
+            for half, factor in zip(memory[1], [mark.base, mark.trace], strict=True)
+        )
+        return [values, updates]
+
+    def note(self, memory: Memory, mark: Mark, t: jax.Array) -> Memory:
+        return memory
+
+    def fold(
+        self,
+        memory: Memory,
+        gain: jax.Array,
+        t: jax.Array,
+        scale: jax.Array,
+        continues: jax.Array | bool,
+    ) -> Memory:
+        factor = jnp.where(continues, scale, 0)
+        return [(base + gain * trace, factor * trace) for base, trace in memory]
+
+
+@dataclasses.dataclass(frozen=True)
+class WeightTraces:
+    """Learns on the weights, at a cost that depends only on the number of active tiles.
+
+    Features are [layers, tilings] slots. The memory holds each weight's base and trace side by
+    side, [slots, A, 2], and a ring of the latest marks. A fold replays the ring, and so revisits
+    only what the episode touched.
+    """
+
+    spec: LoopSpec
+    step_size: jax.Array
+    layers: jax.Array  # How many rows of the features are in use.
+    shape: tuple[int, int]  # Of the features.
+
+    @property
+    def _lanes(self) -> int:
+        """The actions, padded so that a row is a whole number of vector registers."""
+        return -(-self.spec.action_count // 4) * 4
+
+    def open(self, start: jax.Array) -> Memory:
+        ring = min(self.spec.max_steps, self.spec.trace_horizon + self.spec.fold_period)
+        weights = jnp.pad(
+            start[..., None], [(0, 0), (0, self._lanes - self.spec.action_count), (0, 1)]
+        )
+        seen, taken = jnp.zeros((ring, *self.shape), jnp.uint32), jnp.zeros(ring, jnp.uint32)
+        return weights, seen, taken, jnp.zeros(ring, jnp.float32)
+
+    def close(self, memory: Memory) -> jax.Array:
+        return memory[0][:, : self.spec.action_count, 0]
+
+    def values(self, memory: Memory, features: jax.Array, gain: jax.Array) -> list[jax.Array]:
+        total = self._sum(memory[0], features)
+        return [
+            total[action, 0] + gain * total[action, 1] for action in range(self.spec.action_count)
+        ]
+
+    def value(
+        self, memory: Memory, features: jax.Array, action: Index, gain: jax.Array
+    ) -> jax.Array:
+        total = self._sum(memory[0], features, action)
+        return total[0] + gain * total[1]
+
+    def add(self, memory: Memory, mark: Mark) -> Memory:
+        return self._update(memory[0], mark, clear=False), *memory[1:]
+
+    def note(self, memory: Memory, mark: Mark, t: jax.Array) -> Memory:
+        weights, seen, taken, factors = memory
+        at = t % np.uint32(len(taken))
+        seen, taken = put(seen, mark.features, at), put(taken, mark.action, at)
+        return weights, seen, taken, put(factors, mark.trace, at)
+
+    def fold(
+        self,
+        memory: Memory,
+        gain: jax.Array,
+        t: jax.Array,
+        scale: jax.Array,
+        continues: jax.Array | bool,
+    ) -> Memory:
+        weights, seen, taken, factors = memory
+        ring = np.uint32(len(taken))
+
+        def fold_mark(at: jax.Array, weights: jax.Array) -> jax.Array:
+            mark = Mark(get(seen, at), get(taken, at), gain * get(factors, at), jnp.float32(0))
+            return self._update(weights, mark, clear=True)
+
+        def retrace(
+            age: jax.Array, carry: tuple[jax.Array, jax.Array]
+        ) -> tuple[jax.Array, jax.Array]:
+            weights, rescaled = carry
+            at = (t - 1 - age) % ring
+            mark = Mark(get(seen, at), get(taken, at), jnp.float32(0), scale * get(factors, at))
+            return self._update(weights, mark, clear=False), put(rescaled, mark.trace, at)
+
+        weights = count_up(0, jnp.minimum(t, ring), fold_mark, weights)
+        if not self.spec.folds_midway:
+            return weights, seen, taken, factors
+        alive = jnp.where(continues, jnp.minimum(t, self.spec.trace_horizon), 0)
+        weights, rescaled = count_up(0, alive, retrace, (weights, jnp.zeros_like(factors)))
+        return weights, seen, taken, rescaled
+
+    def _sum(self, weights: jax.Array, features: jax.Array, *action: Index) -> jax.Array:
+        def add_layer(layer: jax.Array, total: jax.Array) -> jax.Array:
+            rows = [get(weights, get(features, layer, k), *action) for k in range(self.shape[1])]
+            return total + functools.reduce(operator.add, rows)
+
+        zeros = jnp.zeros(weights.shape[1 + len(action) :], jnp.float32)
+        return count_up(0, self.layers, add_layer, zeros)
+
+    def _update(self, weights: jax.Array, mark: Mark, *, clear: bool) -> jax.Array:
+        """Adds a mark to its weights, and then clears their traces if asked."""
+        is_base = (np.arange(2) == 0)[None, None]
+        change = jnp.where(is_base, mark.base, mark.trace) * self.step_size
+
+        def update(pairs: jax.Array) -> jax.Array:
+            return jnp.where(is_base, pairs + change, 0) if clear else pairs + change
+
+        def update_layer(layer: jax.Array, weights: jax.Array) -> jax.Array:
+            if self.spec.lockstep:
+                # Each tiling has slots of its own, so this scatter is deterministic on a GPU.
+                at = get(mark.features, layer)[None], mark.action
+                return weights.at[at].set(update(weights[at]), unique_indices=True)
+            for tiling in range(self.shape[1]):
+                weights = modify(weights, update, get(mark.features, layer, tiling), mark.action)
+            return weights
+
+        return count_up(0, self.layers, update_layer, weights)

@@ -1,0 +1,14 @@
+"""Seeds depend on the experiment's seed, the trial and the task's name, and on nothing else."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+
+import numpy as np
+
+
+def trial_seeds(seed: int, task_name: str, trials: Iterable[int]) -> np.ndarray:
+    """Returns uint32 [trials, 2]."""
+    messages = [json.dumps([seed, trial, task_name]).encode() for trial in trials]
+    digests = b"".join(hashlib.blake2b(message, digest_size=8).digest() for message in messages)
+    return np.frombuffer(digests, "<u4").reshape(-1, 2)

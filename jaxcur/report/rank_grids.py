@@ -1,0 +1,93 @@
+"""Tables I and II, and the fresh-trial scores of the curricula in them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from jaxcur.curricula.stage import describe
+from jaxcur.report.output import Grid, latex, markdown, number, with_interval, write_csv
+from jaxcur.report.study import COLUMNS, METRIC_LABELS, Choice, Study
+
+_PAPER_TABLES = {"GridWorld": "Table I", "BlockDude": "Table II"}
+LEGEND = (
+    "A cell gives the rank among all curricula, the number of others tied with it, and the value. "
+    "Greater values are better. C0 is no curriculum. Random is the mean over all curricula. "
+    "-inf means that a trial never reached the threshold, and has no rank. "
+    "The best of many noisy means is partly luck, so act on the values from fresh trials, "
+    "which come with 95% intervals."
+)
+
+
+def cell(choice: Choice) -> str:
+    if not choice.rank:
+        return number(choice.value)
+    tied = f" (+{choice.rank.tied})" if choice.rank.tied else ""
+    return f"{choice.rank.rank}{tied} / {number(choice.value)}"
+
+
+def random_cell(value: float) -> str:
+    return number(value) if math.isfinite(value) else "-"
+
+
+def rank_grid(study: Study) -> Grid:
+    outline = study.table.outline
+    domain = type(study.experiment.tasks[0].domain).__name__
+    title = (
+        f"{_PAPER_TABLES.get(domain, 'Ranks')}, {outline.name}: n = {len(outline.sources)}, "
+        f"L = {outline.max_length}, {len(study.table):,} curricula, "
+        f"{study.table.agents:,} distinct agents"
+    )
+    title += f", {study.diverged:,} diverged and unranked" if study.diverged else ""
+    rows = [
+        [METRIC_LABELS[metric], *map(cell, choices.values()), random_cell(study.random[metric])]
+        for metric, choices in study.choices.items()
+    ]
+    return Grid(title, ["Metric", *COLUMNS, "Random"], rows)
+
+
+def fresh_grid(study: Study) -> Grid:
+    rows = []
+    for metric, choices in study.choices.items():
+        for column, choice in choices.items():
+            fresh = choice.held_out
+            value = with_interval(fresh.value, fresh.interval)
+            if fresh.value == -math.inf:
+                value += f" ({fresh.finite} reached)"
+            gain = with_interval(fresh.gain, fresh.gain_interval) if choice.curriculum else ""
+            gain = gain if math.isfinite(fresh.gain) else ""
+            gain += (
+                ", within noise"
+                if gain and fresh.gain_interval[0] <= 0 <= fresh.gain_interval[1]
+                else ""
+            )
+            names = describe(choice.curriculum)
+            rows.append([METRIC_LABELS[metric], column, names, number(choice.value), value, gain])
+    title = f"{study.experiment.name} on {fresh.trials} fresh trials"
+    return Grid(title, ["Metric", "Choice", "Curriculum", "As chosen", "Fresh", "Fresh gain"], rows)
+
+
+def write_grids(studies: Sequence[Study], folder: Path) -> None:
+    grids = [*map(rank_grid, studies), *map(fresh_grid, studies)]
+    text = "\n".join(["# Tables\n", LEGEND + "\n", *map(markdown, grids)])
+    (folder / "tables.md").write_text(text, encoding="utf-8")
+    (folder / "tables.tex").write_text("\n".join(map(latex, grids)), encoding="utf-8")
+    header = "experiment metric choice curriculum rank tied value fresh fresh_low fresh_high"
+    write_csv(folder / "tables.csv", header.split(), _records(studies))
+
+
+def _records(studies: Sequence[Study]) -> Iterator[list[object]]:
+    for study in studies:
+        for metric, choices in study.choices.items():
+            place = study.experiment.name, metric
+            for column, (curriculum, value, rank, fresh, _) in choices.items():
+                standing = *(rank or (None, None)), value
+                yield [
+                    *place,
+                    column,
+                    ",".join(curriculum),
+                    *standing,
+                    fresh.value,
+                    *fresh.interval,
+                ]
+            mean = study.random[metric] if math.isfinite(study.random[metric]) else None
+            yield [*place, "Random", None, None, None, mean, None, None, None]

@@ -1,0 +1,1 @@
+"""Curves, metrics, statistics, tables and the store. Nothing here imports JAX."""

@@ -1,0 +1,161 @@
+"""Every curriculum's results, so that a search needs no training."""
+
+import dataclasses
+import functools
+import json
+import os
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcur.curricula.stage import Curriculum
+from jaxcur.errors import InputError
+from jaxcur.results.outline import Outline
+from jaxcur.results.result import SUMMARY, Result, Score, expand
+from jaxcur.results.scorer import Metric, Scorer, mixed
+from jaxcur.results.statistics import mean_over_trials
+from jaxcur.search.problem import Costs
+
+_FORMAT = 1
+
+
+class Rank(NamedTuple):
+    rank: int  # 1 plus the number of strictly better curricula
+    tied: int  # The others with the same value.
+
+
+class _Arrays(NamedTuple):
+    """Curricula are in the order of `Space.curricula`."""
+
+    summaries: np.ndarray  # [agents, SUMMARY, trials]
+    agent: np.ndarray  # [curricula] into `summaries`
+    source_steps: np.ndarray  # [curricula, trials]
+    remembered: np.ndarray  # [curricula, 2] as in `Score`
+
+
+_NAMES_IN_FILE = ("summaries", "agent", "source_steps", "kept")  # Of the fields of `_Arrays`.
+
+
+class Table(Scorer):
+    """Answers the same calls as an `Evaluator`. It comes from `exhaust` or `load_table`."""
+
+    def __init__(self, outline: Outline, arrays: _Arrays) -> None:
+        self.outline, self._arrays = outline, arrays
+        self._means: dict[Hashable, np.ndarray] = {}
+
+    @classmethod
+    def collect(cls, outline: Outline, scores: Iterable[tuple[Curriculum, Score]]) -> "Table":
+        """Takes every curriculum once, in any order."""
+        count = outline.space.size
+        # Pages that are never written take no memory, so this costs one row for each agent.
+        summaries = np.empty((count, len(SUMMARY), outline.trials))
+        agent, row_of = np.zeros(count, np.int32), np.full(count, -1, np.int32)
+        steps = np.zeros((count, outline.trials), np.int64)
+        remembered, rows = np.zeros((count, 2), np.int16), 0
+        for curriculum, score in scores:
+            index = outline.space.index(curriculum)
+            shaping = curriculum[len(curriculum) - score.remembered_in_final :]
+            shortest = index if shaping == curriculum else outline.space.index(shaping)
+            if row_of[shortest] < 0:
+                row_of[shortest], summaries[rows], rows = rows, score.summary, rows + 1
+            agent[index], steps[index] = row_of[shortest], score.source_steps
+            remembered[index] = score.remembered, score.remembered_in_final
+        return cls(outline, _Arrays(summaries[:rows], agent, steps, remembered))
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Table":
+        """Reads what `save` wrote."""
+        with np.load(path) as archive:
+            header = json.loads(str(archive["header"]))
+            if header["format"] > _FORMAT:
+                raise InputError(f"{path}: its format {header['format']} needs a newer jaxcur")
+            arrays = _Arrays._make(archive[name] for name in _NAMES_IN_FILE)
+        return cls(Outline.from_json(header["outline"]), arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays.agent)
+
+    @property
+    def agents(self) -> int:
+        """How many distinct agents the curricula bring into the final task."""
+        return len(self._arrays.summaries)
+
+    def curricula(self) -> Iterable[Curriculum]:
+        return self.outline.space.curricula()
+
+    def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[Result]:
+        checked = self._checked(curricula)
+        pairs = zip(checked, self.scores(checked), strict=True)
+        return [Result(c, expand(s.summary.copy(), s.source_steps.copy())) for c, s in pairs]
+
+    def values(self, curricula: Iterable[Sequence[str]], metric: Metric) -> list[float]:
+        return self.all_values(metric)[list(map(self._index, self._checked(curricula)))].tolist()
+
+    def all_values(self, metric: Metric) -> np.ndarray:
+        """Returns the value of each of `curricula()`."""
+        weights = self.weights(metric)
+        key: Hashable = tuple(weights.items()) or metric
+        if key not in self._means:
+            summaries, agent, steps, _ = self._arrays
+            parts = []
+            for part in (slice(first, first + 4096) for first in range(0, len(self), 4096)):
+                if weights:
+                    per_trial = mixed(expand(summaries[agent[part]], steps[part]), weights)
+                else:
+                    per_trial = self.per_trial(
+                        map(self.outline.space.at, range(len(self))[part]), metric
+                    )
+                parts.append(mean_over_trials(per_trial))
+            self._means[key] = np.concatenate(parts)
+            self._means[key].flags.writeable = False
+        return self._means[key]
+
+    def best(self, metric: Metric) -> tuple[Curriculum, float]:
+        """Returns the optimal curriculum and its value."""
+        values = self.all_values(metric)
+        top = np.fmax.reduce(values)
+        tied = map(self.outline.space.at, np.flatnonzero(values == top).tolist())
+        # Among curricula of one length, this order is that of the tasks.
+        return min(tied, key=len, default=()), float(top)
+
+    def rank(self, value: float, metric: Metric) -> Rank | None:
+        """Returns where a value stands among all curricula. -∞ and NaN have no rank."""
+        if not value > -np.inf:
+            return None
+        values = self.all_values(metric)
+        return Rank(1 + int((values > value).sum()), max(0, int((values == value).sum()) - 1))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a NumPy archive that `load_table` reads."""
+        header = json.dumps({"format": _FORMAT, "outline": dataclasses.asdict(self.outline)})
+        arrays: dict[str, Any] = dict(zip(_NAMES_IN_FILE, self._arrays, strict=True))
+        with open(path, "wb") as file:
+            np.savez_compressed(file, header=header, **arrays)
+
+    def _index(self, curriculum: Curriculum) -> int:
+        if len(curriculum) > self.outline.max_length:
+            raise InputError(f"curriculum: this table ends at {self.outline.max_length} tasks")
+        return self.outline.space.index(curriculum)
+
+    def scores(self, curricula: Sequence[Curriculum]) -> list[Score]:
+        summaries, agent, steps, remembered = self._arrays
+        indices = map(self._index, curricula)
+        return [Score(summaries[agent[i]], steps[i], *remembered[i]) for i in indices]
+
+    def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        in_final = names[-1:] == (self.outline.final,)
+        counts = self._arrays.remembered[self._index(names[:-1] if in_final else names)]
+        return names[len(names) - in_final - int(counts[int(in_final)]) :]
+
+    def costs(self, curriculum: Curriculum) -> Costs:
+        summaries, agent, _, _ = self._arrays
+        prefixes = [curriculum[:length] for length in range(len(curriculum) + 1)]
+        indices = list(map(self._index, prefixes))
+        steps = [*np.diff(self._total_steps[indices]), summaries[agent[indices[-1]], -1].sum()]
+        runs = map(self.remembered, [*prefixes[1:], (*curriculum, self.outline.final)])
+        return dict(zip(runs, map(int, steps), strict=True))
+
+    @functools.cached_property
+    def _total_steps(self) -> np.ndarray:
+        return self._arrays.source_steps.sum(axis=1)

@@ -1,0 +1,51 @@
+"""Evaluates every curriculum."""
+
+import itertools
+from collections.abc import Iterator
+
+from jaxcur import limits
+from jaxcur.curricula.stage import Curriculum
+from jaxcur.execution.evaluator import Evaluator, evaluator_for
+from jaxcur.experiments.files import Source
+from jaxcur.results.outline import Outline
+from jaxcur.results.result import Score
+from jaxcur.results.table import Table
+
+_WINDOW = 4096  # Curricula in memory at once.
+
+
+def exhaust(experiment: Evaluator | Source) -> Table:
+    """Returns the results of all curricula up to the experiment's maximum length."""
+    with evaluator_for(experiment) as evaluator:
+        check_size(evaluator.outline)
+        return Table.collect(evaluator.outline, _all_scores(evaluator))
+
+
+def check_size(outline: Outline) -> int:
+    """Returns the number of curricula, if they are few enough to exhaust."""
+    count = outline.space.size
+    advice = "lower max_length, or search with the surrogate algorithm"
+    limits.enforce(count, limits.EXHAUSTIVE_CURRICULA, "curricula", advice)
+    what, advice = "curricula times trials", "lower max_length or trials"
+    limits.enforce(count * outline.trials, limits.CURRICULUM_TRIALS, what, advice)
+    return count
+
+
+def _all_scores(evaluator: Evaluator) -> Iterator[tuple[Curriculum, Score]]:
+    """The curricula in which nothing is erased go first. The rest reuse their runs."""
+    outline, report = evaluator.outline, evaluator.progress
+
+    def chosen(intact: bool) -> Iterator[Curriculum]:
+        everything = outline.space.curricula()
+        return (c for c in everything if (evaluator.remembered(c) == c) == intact)
+
+    # Progress follows the training, so that the estimate of the time left holds.
+    weight = check_size(outline) / sum(1 for _ in chosen(True))
+    try:
+        for intact in (True, False):
+            evaluator.progress = (lambda n: report(n * weight)) if report and intact else None
+            curricula = chosen(intact)
+            while window := list(itertools.islice(curricula, _WINDOW)):
+                yield from zip(window, evaluator.scores(window, in_order=True), strict=True)
+    finally:
+        evaluator.progress = report

@@ -1,0 +1,52 @@
+"""A real scheduler and two worker processes on loopback."""
+
+import json
+import os
+import signal
+
+import distributed
+import pytest
+
+import jaxcur
+from tests.helpers import assert_identical
+from tests.learners.test_adapters import EVERYTHING, Diary, experiment
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as connected,
+    ):
+        yield connected
+
+
+def test_a_python_learner_runs_on_the_cluster(client):
+    setup = experiment(jaxcur.PythonLearner(Diary()))
+    remote, local = jaxcur.Evaluator(setup, client=client), jaxcur.Evaluator(setup, workers=1)
+    assert_identical(remote.evaluate(EVERYTHING), local.evaluate(EVERYTHING))
+
+
+def test_the_scheduler_flag(client, command, small_file):
+    remote, local = (
+        json.loads(command("exhaust", small_file, "--json", *flags)[1])
+        for flags in ([f"--scheduler={client.scheduler.address}"], [])
+    )
+    assert (remote["best"], remote["steps"]) == (local["best"], local["steps"])
+
+
+def test_a_run_equals_a_local_one_although_a_worker_is_killed(client):
+    setup = jaxcur.load_experiment("gridworld-7", max_length=3, transfer="layerwise")
+    victims, done = list(client.run(os.getpid).values())[:1], []
+
+    def progress(amount):
+        done.append(amount)
+        if len(done) == 2:
+            os.kill(victims.pop(), signal.SIGKILL)
+
+    remote = jaxcur.exhaust(jaxcur.Evaluator(setup, client=client, progress=progress))
+    assert not victims and len(done) > 4
+    assert_identical(
+        *(table.evaluate(remote.curricula()) for table in (remote, jaxcur.exhaust(setup)))
+    )

@@ -1,0 +1,137 @@
+import threading
+
+import numpy as np
+import psutil
+import pytest
+
+import jaxcur
+from jaxcur.curricula.space import Space
+from jaxcur.execution import trainer
+from jaxcur.studies import exhaust
+from tests.helpers import ROOT, assert_identical, python, small
+
+EVERYTHING = list(Space.of(["plain", "fire", "pit"], 3).curricula())
+
+
+class Spy(jaxcur.Sarsa):
+    """Counts the agents and steps that are really trained."""
+
+    agents = steps = 0
+
+    def train(self, batch, task, seeds, evaluation):
+        results = super().train(batch, task, seeds, evaluation)
+        self.agents += len(batch) * len(seeds)
+        self.steps += sum(curve.actions.sum() for _, curve in results)
+        return results
+
+
+def spied(job_size=None, transfer="layerwise"):
+    experiment = small()
+    learner = Spy(experiment.tasks, transfer=transfer)
+    learner.job_size = job_size or learner.job_size
+    return experiment.replace(learner=learner)
+
+
+@pytest.fixture(scope="module")
+def alone():
+    experiment = small(transfer="layerwise")
+    return [jaxcur.Evaluator(experiment).evaluate([c])[0] for c in EVERYTHING]
+
+
+@pytest.mark.parametrize(("job_size", "workers"), [(1, 1), (2, 3), (7, 2), (1000, 1)])
+def test_results_are_identical_at_any_job_size_and_number_of_workers(alone, job_size, workers):
+    assert_identical(jaxcur.Evaluator(spied(job_size), workers=workers).evaluate(EVERYTHING), alone)
+
+
+def test_results_survive_the_loss_of_cached_agents(alone, monkeypatch):
+    monkeypatch.setattr(trainer, "_CACHE_BYTES", 1)
+    evaluator = jaxcur.Evaluator(spied())
+    assert_identical([evaluator.evaluate([c])[0] for c in EVERYTHING], alone)
+
+
+def test_a_trial_depends_on_its_index_and_the_seed_alone(alone):
+    def returns(**settings):
+        experiment = small(transfer="layerwise", **settings)
+        return jaxcur.Evaluator(experiment).evaluate(EVERYTHING[3:4])[0].returns
+
+    np.testing.assert_array_equal(returns(trials=100)[:3], alone[3].returns)
+    assert (returns(seed=1) != alone[3].returns).any()
+    assert (alone[3].returns[0] != alone[3].returns[1]).any()
+
+
+# Under subset the source runs are plain, fire, pit, plain+fire and plain+pit. Layerwise adds
+# plain+fire+pit and plain+pit+fire. Each has a final run, and so has the empty curriculum.
+@pytest.mark.parametrize(("transfer", "runs"), [("subset", 11), ("layerwise", 15)])
+@pytest.mark.parametrize("job_size", [1, 6, 1000])
+@pytest.mark.parametrize("how", ["batch", "one by one", "exhaust"])
+def test_each_prefix_and_agent_is_trained_once(transfer, runs, job_size, how, monkeypatch):
+    monkeypatch.setattr(exhaust, "_WINDOW", 2)
+    done = []
+    experiment = spied(job_size, transfer)
+    evaluator = jaxcur.Evaluator(experiment, workers=1, progress=done.append)
+    if how == "exhaust":
+        assert jaxcur.exhaust(evaluator).agents == (runs + 1) / 2
+    else:
+        for batch in [EVERYTHING] if how == "batch" else [[c] for c in EVERYTHING]:
+            evaluator.values(batch, "regret")
+    assert experiment.learner.agents == runs * experiment.trials
+    assert experiment.learner.steps == evaluator.steps
+    assert sum(done) == pytest.approx(len(EVERYTHING))
+
+
+def test_an_erased_task_changes_only_the_strong_time_to_threshold():
+    long, short, erased = jaxcur.Evaluator(small()).evaluate([("pit", "fire"), ("fire",), ("pit",)])
+    np.testing.assert_array_equal(long.returns, short.returns)
+    extra = long.per_trial["source_steps"] - short.per_trial["source_steps"]
+    np.testing.assert_array_equal(extra, erased.per_trial["source_steps"])
+    times = [result.per_trial["time_to_threshold"] for result in (short, long)]
+    assert np.isfinite(times[0]).any()
+    np.testing.assert_array_equal(times[0] - extra, times[1])
+
+
+def test_diverged_weights_are_reported_and_never_ranked():
+    evaluator = jaxcur.Evaluator(small(episodes=100, agent={"alpha": 10, "epsilon": 1}))
+    (result,) = evaluator.evaluate([["fire"]])
+    assert result.diverged == 3 and np.isnan(list(result.metrics.values())).all()
+    with pytest.raises(jaxcur.TrainingError, match="diverged"):
+        jaxcur.find_curriculum(evaluator)
+
+
+def test_several_devices_give_the_same_results():
+    code = """
+import jax
+jax.config.update("jax_num_cpu_devices", 3)
+import jaxcur
+from tests.helpers import assert_identical, small
+used = set()
+class Watched(jaxcur.Sarsa):
+    def train(self, *arguments):
+        used.update(jax.numpy.zeros(1).devices())
+        return super().train(*arguments)
+experiment = small()
+experiment = experiment.replace(learner=Watched(experiment.tasks, lockstep=True))
+batch = [(), ("fire",), ("plain", "pit"), ("pit",)]
+spread = jaxcur.Evaluator(experiment, workers=3).evaluate(batch)
+assert len(used) == 3
+assert_identical(spread, jaxcur.Evaluator(experiment, workers=1).evaluate(batch))
+"""
+    result = python("-c", code, cwd=ROOT)
+    assert result.returncode == 0, result.stderr
+
+
+def test_closing_frees_the_threads_and_the_store(tmp_path):
+    before = set(threading.enumerate())
+    with jaxcur.Evaluator(small(), store=tmp_path / "store", workers=2) as evaluator:
+        with evaluator.on_trials(range(5, 7)) as borrower:
+            borrower.evaluate([()])
+        assert jaxcur.exhaust(evaluator).best("regret")[1] < 0
+        started = set(threading.enumerate()) - before
+    assert started
+    for thread in started:
+        thread.join(30)
+        assert not thread.is_alive()
+    assert str(tmp_path / "store") not in [file.path for file in psutil.Process().open_files()]
+    for closed in (evaluator, borrower):
+        with pytest.raises(jaxcur.InputError, match="closed"):
+            closed.evaluate([()])
+    evaluator.close()

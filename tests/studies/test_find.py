@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+import jaxcur
+from jaxcur.experiments.names import PAPER_SIZED
+from jaxcur.results.result import METRICS
+from jaxcur.studies.calibrate import calibrate
+from tests.helpers import small
+
+
+class Luck:
+    """No curriculum is better than another, but each has its own noise."""
+
+    def start(self, task, rng):
+        return 0
+
+    def carry(self, agent, task):
+        return agent
+
+    def train(self, agent, task, rng, evaluation):
+        agent = int(np.random.default_rng([agent, rng.integers(2**31)]).integers(2**31))
+        return agent, jaxcur.Curve([np.random.default_rng(agent).normal()], [1])
+
+
+def test_fresh_trials_expose_a_lucky_winner():
+    tasks = [jaxcur.Task(name, None, 1) for name in "abcdefgz"]
+    experiment = jaxcur.Experiment(
+        tasks, "z", trials=2, max_length=3, learner=jaxcur.PythonLearner(Luck())
+    )
+    found = jaxcur.find_curriculum(jaxcur.Evaluator(experiment, workers=1), "jumpstart")
+    assert found.value > found.held_out.interval[1] + 0.5
+    assert found.held_out.within_noise
+
+
+@pytest.mark.parametrize("name", PAPER_SIZED)
+def test_the_papers_searches_run_with_every_metric(name):
+    evaluator = jaxcur.Evaluator(jaxcur.load_experiment(name, trials=3))
+    for metric in METRICS:
+        greedy, depth, parallel = (
+            jaxcur.find_curriculum(evaluator, metric, algorithm, held_out_trials=0)
+            for algorithm in ("greedy", "depth", "parallel")
+        )
+        assert depth.value >= greedy.value >= greedy.baseline
+        assert (
+            parallel.value == evaluator.values([parallel.curriculum], metric)[0] >= greedy.baseline
+        )
+
+
+@pytest.mark.parametrize("name", PAPER_SIZED)
+def test_most_seeds_reach_the_threshold_in_all_ten_trials(name):
+    (result,) = jaxcur.Evaluator(jaxcur.load_experiment(name, trials=400)).evaluate([()])
+    assert (
+        np.isfinite(result.per_trial["time_to_threshold"]).reshape(40, 10).all(axis=1).mean() > 0.5
+    )
+
+
+def test_mountaincar_is_learned_and_a_curriculum_helps_on_fresh_trials():
+    evaluator = jaxcur.Evaluator("mountaincar")
+    returns = evaluator.evaluate([()])[0].returns
+    assert returns[:, -20:].mean() > returns[:, :20].mean() + 20
+    assert not jaxcur.find_curriculum(
+        evaluator, "regret", "greedy", race=True
+    ).held_out.within_noise
+
+
+def test_a_users_search_answers_with_the_best_that_it_saw():
+    def singles(problem):
+        problem.evaluate([[task] for task in problem.tasks])
+
+    table = jaxcur.load_table("gridworld-7")
+    found = jaxcur.find_curriculum(table, "regret", singles)
+    assert found.value == max(table.values([[task] for task in table.outline.sources], "regret"))
+    assert (found.evaluations, found.held_out) == (8, None)
+
+
+def test_calibration_finds_the_first_length_that_converges():
+    experiment = small(trials=50)
+    task = experiment.by_name["fire"]
+    episodes, goal, _ = calibrate(experiment, task, most=1000, tolerance=0.2)
+    assert goal == 0.8 * 195 and episodes > 10
+    assert calibrate(experiment, task, most=episodes // 2, tolerance=0.2).episodes is None
