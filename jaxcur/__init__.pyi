@@ -7,6 +7,7 @@ from .domains.protocol import Domain as Domain
 from .domains.protocol import Variable as Variable
 from .domains.task import Task as Task
 from .errors import InputError as InputError
+from .errors import ResultWarning as ResultWarning
 from .errors import TrainingError as TrainingError
 from .execution.evaluator import Evaluator as Evaluator
 from .experiments.experiment import Experiment as Experiment

@@ -1,8 +1,9 @@
-"""The two exceptions that jaxcur raises, and help with wording them."""
+"""The exceptions and the warning that jaxcur raises, and help with wording them."""
 
 import difflib
 import importlib
 import unicodedata
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -14,6 +15,14 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """A run could not go on. Whatever had finished is kept."""
+
+
+class ResultWarning(UserWarning):
+    """A run goes on, but its numbers may not mean what they seem to."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, ResultWarning, stacklevel=3)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _jax_settings(tmp_path_factory):
-    """The commands under test keep their compiled code out of the user's cache."""
+    """The commands under test write nothing to the user's own folders."""
     own = tmp_path_factory.getbasetemp()
     # The processes of pytest-xdist share it.
     shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
@@ -30,6 +30,7 @@ def _jax_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", cache)
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+        patch.setenv("XDG_STATE_HOME", str(own / "state"))
         yield
 
 

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import jaxcur
+from jaxcur.execution import jax_settings
+from jaxcur.execution.keys.schema import LastingKeys
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT.parent / "shared" / "reference"
@@ -47,6 +49,10 @@ def with_sarsa(experiment, **options):
         experiment.tasks, experiment.agent, transfer=experiment.transfer, **options
     )
     return experiment.replace(learner=learner)
+
+
+def experiment_key(experiment):
+    return LastingKeys(experiment, jax_settings.current()).experiment
 
 
 def assert_identical(first, second):

@@ -36,10 +36,12 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         [
             task.name,
             str(task.episodes),
-            str(episodes or f"over {options.max_episodes}"),
+            f"{diverged} trials diverged"
+            if diverged
+            else str(episodes or f"over {options.max_episodes}"),
             number(goal),
             number(mean),
         ]
-        for task, (episodes, goal, mean) in found.items()
+        for task, (episodes, goal, mean, diverged) in found.items()
     ]
     print(plain(["Task", "Episodes in the file", "Needed", "Return to reach", "Mean return"], rows))

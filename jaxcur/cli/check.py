@@ -43,7 +43,7 @@ def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
     lines.append(f"states: {states}; engine: {'tabulated' if task.transitions else 'direct'}")
     optimal = task.optimal_return
     lines.append(f"optimal return: {'unknown' if optimal is None else number(optimal)}")
-    if (task.steps_to_goal or 0) > task.max_steps:
+    if task.goal_out_of_reach:
         lines.append(f"warning: the goal is {task.steps_to_goal} steps away, beyond max_steps")
     if task.name != experiment.final:
         pairs = [(task.name, name) for name in experiment.by_name if name != task.name]

@@ -5,13 +5,15 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from absl import flags
 
 import jaxcur
+from jaxcur import limits
+from jaxcur.cli import notices
 from jaxcur.errors import InputError, import_extra
 
 if TYPE_CHECKING:
@@ -25,18 +27,24 @@ _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
     "max_length": (flags.DEFINE_integer, None, "Replaces the most tasks in a curriculum."),
     "final": (flags.DEFINE_string, None, "Makes this task the final one."),
     "store": (flags.DEFINE_string, None, "A SQLite file that keeps results, so that runs resume."),
+    "agent_megabytes": (
+        flags.DEFINE_integer,
+        limits.STORED_AGENT_MEGABYTES,
+        "The most that the store spends on the agents of expensive stages.",
+    ),
     "workers": (flags.DEFINE_integer, None, "How many cores to use. By default, all."),
     "scheduler": (flags.DEFINE_string, None, "The address of a Dask scheduler to train on."),
     "held_out_trials": (flags.DEFINE_integer, 100, "How many fresh trials score a choice."),
     "json": (flags.DEFINE_boolean, False, "Prints one JSON object and nothing else."),
 }
-TRAINING_FLAGS = (*EXPERIMENT_FLAGS, "store", "workers", "scheduler")
+TRAINING_FLAGS = (*EXPERIMENT_FLAGS, "store", "agent_megabytes", "workers", "scheduler")
 
 
 class Training(TypedDict):
     """An `Evaluator`'s keyword arguments."""
 
     store: str | None
+    agent_megabytes: int
     workers: int | None
     client: "Client | None"
     progress: Callable[[float], None]
@@ -98,6 +106,7 @@ def training(options: flags.FlagValues, total: int | None) -> Iterator[Training]
     ):
         yield {
             "store": options.store,
+            "agent_megabytes": options.agent_megabytes,
             "workers": options.workers,
             "client": client,
             "progress": update,
@@ -131,8 +140,14 @@ def progress_bar(total: int | None, unit: str) -> Iterator[Callable[[float], Non
         yield advance
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(_jsonable(value), allow_nan=False))
+def goal_caveat(experiment: "jaxcur.Experiment") -> str:
+    if not experiment.by_name[experiment.final].goal_out_of_reach:
+        return ""
+    return "No agent can reach the goal within max_steps, so these values say nothing of that."
+
+
+def print_json(record: Mapping[str, object]) -> None:
+    print(json.dumps(_jsonable({**record, "warnings": notices.shown}), allow_nan=False))
 
 
 def _jsonable(value: object) -> object:

@@ -27,6 +27,8 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_integer("seeds", 30, "Runs of each random search.", flag_values=options)
     text = "Which experiment of a store, where it holds several."
     flags.DEFINE_integer("experiment", None, text, flag_values=options)
+    text = "Cuts a store's table to this length."
+    flags.DEFINE_integer("max_length", None, text, flag_values=options)
     common.define(options, "workers")
 
 
@@ -34,7 +36,8 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     import loky
 
     available = [name for name in ALGORITHMS if name != "tpe" or importlib.util.find_spec("optuna")]
-    tables = [jaxcur.load_table(t, experiment=options.experiment) for t in arguments or PAPER_SIZED]
+    which = {"experiment": options.experiment, "max_length": options.max_length}
+    tables = [jaxcur.load_table(t, **which) for t in arguments or PAPER_SIZED]
     with common.progress_bar(100, "percent") as update:
         comparison = jaxcur.compare(
             common.comma_list(options.algorithms or "") or available,

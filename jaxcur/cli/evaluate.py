@@ -62,13 +62,16 @@ def _show(result: "jaxcur.Result", experiment: "jaxcur.Experiment") -> None:
         for name in result.metrics
     ]
     print(plain(["Metric", "Mean [95% interval]"], rows))
-    if "time_to_threshold" not in outline.missing:
+    if caveat := common.goal_caveat(experiment):
+        print("\n" + caveat)
+    elif "time_to_threshold" not in outline.missing:
         print(f"\n{result.reached_threshold} of {outline.trials} trials reached the threshold.")
 
 
 def _draw(experiment: "jaxcur.Experiment", curriculum: Curriculum, path: Path) -> None:
     from jaxcur.report.maps import GreedyPath, path_figure
-    from jaxcur.report.output import output_folder, writing
+    from jaxcur.report.output import output_folder
+    from jaxcur.report.style import save_as
     from jaxcur.studies.paths import greedy_paths
 
     if path.suffix.lower() not in (".png", ".pdf", ".svg"):
@@ -82,5 +85,4 @@ def _draw(experiment: "jaxcur.Experiment", curriculum: Curriculum, path: Path) -
             f"{label}, before the final task": before,
             f"{label}, after the final task": after,
         }
-    with writing(path):
-        path_figure(experiment.by_name[experiment.final], paths).savefig(path, dpi=130)
+    save_as(path_figure(experiment.by_name[experiment.final], paths), path)

@@ -38,7 +38,8 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
                 "agents": table.agents,
                 "diverged": diverged,
                 "best": {
-                    name: {"curriculum": c, "value": value} for name, (c, value) in best.items()
+                    name: {"curriculum": c, "value": value, "tied": table.all_tie(name)}
+                    for name, (c, value) in best.items()
                 },
                 "steps": evaluator.steps,
                 "seconds": seconds,
@@ -53,6 +54,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         chosen = (
             "no curriculum reaches the threshold" if value == -math.inf else describe(curriculum)
         )
+        chosen = "all curricula tie" if table.all_tie(name) and value > -math.inf else chosen
         baseline = table.values([()], name)[0]
         rows.append([name, number(value), number(baseline), "" if math.isnan(value) else chosen])
     print("\n" + plain(["Metric", "Best", "No curriculum", "Best curriculum"], rows))

@@ -6,6 +6,7 @@ from absl import flags
 
 from jaxcur.errors import InputError
 from jaxcur.experiments.names import STARTER
+from jaxcur.files import write_text
 
 ARGUMENT, COUNT = "FILE", "?"
 
@@ -16,9 +17,7 @@ def define(options: flags.FlagValues) -> None:
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     path = Path(arguments[0] if arguments else "experiment.toml")
-    try:
-        with path.open("xb") as file:
-            file.write(STARTER.read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot write to {path}: {error.strerror}") from None
+    if path.exists():
+        raise InputError(f"cannot write to {path}: it exists")
+    write_text(path, STARTER.read_text(encoding="utf-8"))
     print(f"Wrote {path}. Edit it, and then run: jaxcur check {path}")

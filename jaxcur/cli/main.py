@@ -15,8 +15,10 @@ from typing import NoReturn
 from absl import flags
 
 import jaxcur
+from jaxcur.cli import notices
 from jaxcur.errors import InputError, TrainingError, keyword, unknown
 from jaxcur.experiments.names import BUNDLED
+from jaxcur.processes import SHARED_GPU
 
 _HELP = ("--help", "-h")
 # Each is a module here, with a docstring, `define(flags)`, `run(flags, arguments)`, the name of
@@ -28,6 +30,7 @@ COMMANDS = (
     "reproduce",
     "compare",
     "export",
+    "repair",
     "init",
     "check",
     "calibrate",
@@ -37,6 +40,7 @@ COMMANDS = (
 def main() -> NoReturn:
     # A handler stops the run even where an exception would be swallowed, as in a finalizer.
     signal.signal(signal.SIGINT, _interrupted)
+    os.environ.update(SHARED_GPU | dict(os.environ))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -60,7 +64,8 @@ def _interrupted(*_: object) -> NoReturn:
 def run(argv: Sequence[str]) -> int:
     """Returns 0, 2 for bad input, or 1 for a run that could not go on."""
     try:
-        _dispatch(list(argv))
+        with notices.as_lines():
+            _dispatch(list(argv))
     except (InputError, TrainingError) as error:
         print(f"jaxcur: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

@@ -44,15 +44,16 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
             evaluator, **{name: getattr(options, name) for name in names}
         )
     if not options.json:
-        return _show(found, next(iter(evaluator.weights(options.metric))), experiment.trials)
+        return _show(found, next(iter(evaluator.weights(options.metric))), experiment)
     record = dataclasses.asdict(found)
     record["history"] = [step._asdict() for step in found.history]
     if found.held_out:
         record["held_out"]["within_noise"] = found.held_out.within_noise
+        record["held_out"]["verdict"] = found.held_out.verdict
     common.print_json(record)
 
 
-def _show(found: "Finding", metric: str, trials: int) -> None:
+def _show(found: "Finding", metric: str, experiment: "jaxcur.Experiment") -> None:
     from jaxcur.report.output import number, plain, with_interval
 
     if found.value == -math.inf:
@@ -62,7 +63,7 @@ def _show(found: "Finding", metric: str, trials: int) -> None:
     print(f"Evaluated {found.evaluations:,} curricula ({found.agents:,} distinct agents).")
     if found.diverged:
         print(f"The weights diverged in {found.diverged:,} of them, which are not ranked.")
-    header = ["", f"The search's {trials} trials"]
+    header = ["", f"The search's {experiment.trials} trials"]
     rows = [
         ["This curriculum", number(found.value)],
         ["No curriculum", number(found.baseline)],
@@ -74,7 +75,11 @@ def _show(found: "Finding", metric: str, trials: int) -> None:
         rows[1].append(with_interval(fresh.baseline, fresh.baseline_interval))
         rows[2].append(with_interval(fresh.gain, fresh.gain_interval))
     print("\n" + plain(header, rows if found.curriculum else rows[1:2]))
-    if fresh and found.value > -math.inf:
+    if caveat := common.goal_caveat(experiment):
+        print("\n" + caveat)
+    elif found.tied and found.value > -math.inf:
+        print("\nAll curricula that were tried tie, so none is better than another.")
+    elif fresh and found.value > -math.inf:
         print("\n" + _verdict(found, fresh))
 
 
@@ -88,7 +93,7 @@ def _verdict(found: "Finding", fresh: "HeldOut") -> str:
             f"{fresh.finite} fresh trials reached the threshold with this curriculum and "
             f"{fresh.baseline_finite} without. One miss makes a mean -inf, so the gain is unknown."
         )
-    if fresh.gain_interval[1] < 0:
+    if fresh.verdict == "worse":
         return "On fresh trials this curriculum is worse than none: its win was luck."
     if fresh.within_noise:
         return "The gain over no curriculum is within the noise. Try more --trials, or --race."

@@ -16,7 +16,9 @@ from jaxcur.errors import InputError, import_extra, keyword, unknown
 @functools.cache
 def _make(name: str) -> tuple[Any, Any]:
     """One instance for all tasks: JAX would compile again for each new one."""
-    return import_extra("gymnax", "gymnax").make(name)
+    # In a worker the first call comes while tracing, and the instance must not hold tracers.
+    with jax.ensure_compile_time_eval():
+        return import_extra("gymnax", "gymnax").make(name)
 
 
 @frozen

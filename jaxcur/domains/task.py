@@ -152,6 +152,10 @@ class Task:
             return None
         return self.listing.distance(self.domain.at_goal(self.listing.states))
 
+    @property
+    def goal_out_of_reach(self) -> bool:
+        return (self.steps_to_goal or 0) > self.max_steps
+
 
 def normalize(values: Array, low: Array, high: Array, xp: ModuleType = np) -> Tree:
     """Maps a range to [0, 0.99], and what is absent or outside it to 1."""

@@ -1,5 +1,8 @@
 """Passes a domain into compiled code, so that tasks of one shape share a compilation."""
 
+import pickle
+
+import cloudpickle
 import jax
 import numpy as np
 
@@ -57,3 +60,11 @@ class Argument:
 def random_key(words: Array) -> jax.Array:
     """Returns the JAX key made of two uint32 words, whatever the default generator is."""
     return jax.random.wrap_key_data(jax.numpy.asarray(words), impl="threefry2x32")
+
+
+def same_domain(first: Domain, second: Domain) -> bool:
+    """Whether two objects are plainly the same task, as from loading one file twice."""
+    try:
+        return cloudpickle.dumps(first) == cloudpickle.dumps(second)
+    except (TypeError, pickle.PicklingError):
+        return False

@@ -1,84 +1,85 @@
-"""Gets the results of runs: from the store where it has them, and otherwise by training."""
+"""Trains the runs that a store lacks, within the memory that there is."""
 
-import os
+import functools
+import math
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 import cachetools
-import jax
 
 from jaxcur.curricula.run import Names, Run
-from jaxcur.curricula.stage import Curriculum
-from jaxcur.execution.jobs import Outcome
-from jaxcur.execution.keys import experiment_key
+from jaxcur.execution import memory
+from jaxcur.execution.jobs import Job, Leavers
+from jaxcur.execution.ledger import Ledger
 from jaxcur.execution.schedule import RunTree, train_tree
 from jaxcur.execution.workers import Workers
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.protocol import Agents
-from jaxcur.results.result import Score
-from jaxcur.results.store import Row, Store
+from jaxcur.learners.protocol import PlannedLearner
+from jaxcur.results.store.blocks import Block
 
 _CACHE_BYTES = 256 * 2**20  # Of agents that a later batch may extend.
+EXPENSIVE_SECONDS = 0.25  # A run that takes this long has its agents stored.
 
 
 class Trainer:
     """Owns what an evaluator shares with those for its other trials."""
 
-    def __init__(
-        self, experiment: Experiment, workers: Workers, store: str | os.PathLike[str] | None
-    ) -> None:
-        self._experiment, self._workers = experiment, workers
-        key = "" if store is None else experiment_key(experiment)
-        self._store = Store(store)
-        self._number = self._store.register(key, experiment.outline)
-        self._agents: cachetools.LRUCache[Run, Agents] = cachetools.LRUCache(_CACHE_BYTES, _size_of)
+    def __init__(self, experiment: Experiment, workers: Workers, ledger: Ledger) -> None:
+        self._experiment, self._workers, self.ledger = experiment, workers, ledger
+        self._cache: cachetools.LRUCache[Run, Leavers] = cachetools.LRUCache(
+            _CACHE_BYTES, memory.bytes_held
+        )
         self.closed = False
 
     def close(self) -> None:
         self.closed = True
-        self._workers.close()
-        self._store.close()
-        self._agents.clear()
+        self.ledger.close()
+        self._cache.clear()
 
-    def runs(self, needed: Collection[Names], trials: range) -> list[Run]:
-        """Splits the trials into parts that each fit in a job."""
-        size = self._experiment.active_learner.job_size
-        blocks = [trials[start : start + size] for start in range(0, len(trials), size)]
-        return [Run(block, names) for names in needed for block in blocks]
+    @functools.cached_property
+    def _job_size(self) -> int:
+        experiment, learner = self._experiment, self._experiment.active_learner
+        if not isinstance(learner, PlannedLearner):
+            return learner.job_size
+        final = experiment.final
+        return learner.most_agents(experiment.task_of(final), experiment.plan(final))
 
-    def stored(self, runs: Collection[Run], *, curves: bool) -> dict[Run, Row]:
-        rows = self._store.runs(self._number, runs, curves=curves)
-        final = self._experiment.final
-        return {r: row for r, row in rows.items() if row.curve or not curves or r.stage != final}
+    def split(self, names: Names, trials: range) -> list[Run]:
+        """Returns runs that each fit in a job."""
+        size = self._job_size
+        return [Run(trials[first : first + size], names) for first in range(0, len(trials), size)]
 
     def train(
         self, runs: Collection[Run], *, curves: bool, worth_caching: Callable[[Run], bool]
-    ) -> Iterator[tuple[Mapping[Run, Row], float]]:
-        """Yields each job's rows once they are stored, and its share of all the work."""
-        tree = RunTree(runs, self._agents)
-        block = max(len(run.trials) for run in runs)
+    ) -> Iterator[tuple[Mapping[Run, Block], float]]:
+        """Yields each job's results once they are stored, and its share of all the work."""
+        most_jobs = self._most_jobs(runs)
+        tree = RunTree(runs, lambda run: self._cache.get(run) or self.ledger.leavers(run))
+        expensive = EXPENSIVE_SECONDS if self.ledger.keeps_agents else math.inf
         outcomes = train_tree(
             tree,
             self._workers,
-            most_runs=max(1, self._experiment.active_learner.job_size // block),
-            curves=curves or self._store.path is not None,
+            most_runs=max(1, self._job_size // max(len(run.trials) for run in runs)),
+            most_jobs=most_jobs,
+            template=Job((), {}, frozenset(), curves or self.ledger.lasts, expensive),
             send_back=worth_caching,
         )
+        yield {}, 0  # Progress shows before the first job ends.
         for outcome in outcomes:
-            self._store.add_runs(self._number, outcome.rows)
-            self._cache(outcome, worth_caching)
-            yield outcome.rows, len(outcome.rows) / len(tree.sizes)
+            self.ledger.add(outcome)
+            for run, leavers in outcome.leavers.items():
+                if worth_caching(run) and memory.bytes_held(leavers) <= _CACHE_BYTES:
+                    self._cache[run] = leavers
+            yield outcome.blocks, len(outcome.blocks) / len(tree.sizes)
 
-    def record(self, trials: range, scores: Mapping[Curriculum, Score]) -> None:
-        """Files whole curricula, for `export` and `load_table`."""
-        if self._store.path:
-            self._store.add_scores(self._number, trials, scores)
-
-    def _cache(self, outcome: Outcome, worth_caching: Callable[[Run], bool]) -> None:
-        for run, agents in outcome.agents.items():
-            if worth_caching(run) and _size_of(agents) <= _CACHE_BYTES:
-                self._agents[run] = agents
-
-
-def _size_of(agents: Agents) -> int:
-    leaves = jax.tree.leaves(agents)
-    return 1000 + sum(len(x) if isinstance(x, bytes) else getattr(x, "nbytes", 0) for x in leaves)
+    def _most_jobs(self, runs: Collection[Run]) -> int:
+        """Large agents leave some workers idle, rather than run out of memory."""
+        learner, task_of = self._experiment.active_learner, self._experiment.task_of
+        if not (self._workers.shares_memory and isinstance(learner, PlannedLearner)):
+            return sys.maxsize
+        # For each stage, the run with the longest past stands for the others.
+        deepest = {run.stage: run.names for run in sorted(runs, key=lambda run: len(run.names))}
+        sizes = {s: learner.working_bytes(list(map(task_of, past))) for s, past in deepest.items()}
+        stage = max(sizes, key=sizes.__getitem__)
+        advice = "under [agent], lower tilings or max_tiles"
+        return memory.how_many_fit(sizes[stage], f"task {stage!r}: one agent", advice)

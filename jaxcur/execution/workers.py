@@ -1,47 +1,50 @@
-"""Where jobs run: in threads, in processes or on a Dask cluster."""
+"""Where jobs run: in this thread, in other threads, in processes or on a Dask cluster."""
 
-import functools
+import abc
+import atexit
 import itertools
-import pickle
+import threading
+import time
 from collections.abc import Iterable
 from concurrent import futures
 from typing import TYPE_CHECKING
 
-import cloudpickle
 import jax
 import loky
 
 from jaxcur import limits
 from jaxcur.errors import InputError, TrainingError
+from jaxcur.execution import handover, jax_settings
+from jaxcur.execution.jax_settings import Settings
 from jaxcur.execution.jobs import Job, Outcome, run_job
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.processes import process_pool
+from jaxcur.processes import code_stamp, process_pool
 
 if TYPE_CHECKING:
     from distributed import Client
 
+_THREAD_NAME = "jaxcur worker"
+_SECONDS_AT_EXIT = 2
 
-class Workers:
-    """Threads suit compiled code, which releases the GIL. They take the local devices in turn."""
 
-    def __init__(self, experiment: Experiment, count: int) -> None:
-        self._experiment, self._count = experiment, count
-        self._turns = itertools.count()
+class Workers(abc.ABC):
+    shares_memory = True  # With the driver's machine.
+    queued = 1  # A job in waiting keeps them busy while the driver stores results.
 
-    @functools.cached_property
-    def _threads(self) -> futures.Executor:
-        return futures.ThreadPoolExecutor(self._count, "jaxcur")
+    def __init__(self, experiment: Experiment, settings: Settings, count: int) -> None:
+        self._experiment, self._settings, self._count = experiment, settings, count
 
     def count(self) -> int:
         return self._count
 
-    def submit(self, job: Job) -> futures.Future[Outcome]:
-        device = jax.local_devices()[next(self._turns) % jax.local_device_count()]
-        return self._threads.submit(_run_on, device, self._experiment, job)
+    @abc.abstractmethod
+    def submit(self, job: Job) -> futures.Future[Outcome]: ...
 
     def outcome(self, future: futures.Future[Outcome]) -> Outcome:
         try:
             return future.result()
+        except TrainingError as error:
+            raise TrainingError(str(error)) from None
         except Exception as error:  # Each kind of pool has its own errors for a lost worker.
             raise TrainingError(f"a worker failed: {error!r}") from error
 
@@ -49,69 +52,107 @@ class Workers:
         for future in running:
             future.cancel()
 
-    def close(self) -> None:
-        """Ends the threads. Processes and clusters also serve other evaluators, and stay."""
-        if "_threads" in vars(self):
-            self._threads.shutdown(wait=False, cancel_futures=True)
+
+class _Here(Workers):
+    """Python code in the main thread is the only kind that Ctrl-C can stop."""
+
+    queued = 0
+
+    def submit(self, job: Job) -> futures.Future[Outcome]:
+        future: futures.Future[Outcome] = futures.Future()
+        with jax_settings.in_this_thread(self._settings):
+            future.set_result(run_job(self._experiment, job))
+        return future
+
+
+class _Threads(Workers):
+    """Threads suit compiled code, which releases the GIL. They take the local devices in turn."""
+
+    def __init__(self, experiment: Experiment, settings: Settings, count: int) -> None:
+        super().__init__(experiment, settings, count)
+        self._turns, self._free = itertools.count(), threading.Semaphore(count)
+
+    def submit(self, job: Job) -> futures.Future[Outcome]:
+        future: futures.Future[Outcome] = futures.Future()
+        device = jax.local_devices()[next(self._turns) % jax.local_device_count()]
+        # Python would wait at exit for an executor's threads, even for one that hangs.
+        arguments = future, device, job
+        threading.Thread(target=self._run, args=arguments, name=_THREAD_NAME, daemon=True).start()
+        return future
+
+    def _run(self, future: futures.Future[Outcome], device: jax.Device, job: Job) -> None:
+        with self._free:
+            if future.set_running_or_notify_cancel():
+                try:
+                    with jax.default_device(device), jax_settings.in_this_thread(self._settings):
+                        future.set_result(run_job(self._experiment, job))
+                except BaseException as error:
+                    future.set_exception(error)
+
+
+@atexit.register
+def _let_threads_finish() -> None:
+    """XLA can abort a process that exits in the middle of a call."""
+    deadline = time.monotonic() + _SECONDS_AT_EXIT
+    for thread in threading.enumerate():
+        if thread.name == _THREAD_NAME:
+            thread.join(max(0, deadline - time.monotonic()))
 
 
 class _Processes(Workers):
-    def __init__(self, experiment: Experiment, count: int) -> None:
-        super().__init__(experiment, count)
-        try:
-            self._pickled = cloudpickle.dumps(experiment)
-        except (TypeError, pickle.PicklingError) as error:
-            raise InputError(
-                f"the experiment cannot be sent to other processes ({error}); use workers=1"
-            ) from None
-
-    def _pool(self) -> loky.ProcessPoolExecutor:
-        return process_pool(self._count)
+    def __init__(self, experiment: Experiment, settings: Settings, count: int) -> None:
+        super().__init__(experiment, settings, count)
+        self._packed, self._stamp = handover.pack(experiment, settings), code_stamp()
 
     def submit(self, job: Job) -> futures.Future[Outcome]:
-        return self._pool().submit(_run_pickled, self._pickled, job)
+        return process_pool(self._count, self._stamp).submit(_run_packed, self._packed, job)
 
     def abandon(self, running: Iterable[futures.Future[Outcome]]) -> None:
-        self._pool().shutdown(wait=True, kill_workers=True)
+        process_pool(self._count, self._stamp).shutdown(wait=True, kill_workers=True)
 
 
-class _Cluster(_Processes):
-    def __init__(self, experiment: Experiment, client: "Client") -> None:
-        super().__init__(experiment, 0)
+class _Cluster(Workers):
+    shares_memory = False
+
+    def __init__(self, experiment: Experiment, settings: Settings, client: "Client") -> None:
+        super().__init__(experiment, settings, 0)
+        self._packed = handover.pack(experiment, settings)
         self._client, self._executor = client, client.get_executor(pure=False)
 
     def count(self) -> int:
         # Workers come and go, and a queue may not have started any yet.
         return max(1, sum(self._client.nthreads().values()))
 
-    def _pool(self) -> futures.Executor:
-        return self._executor
-
-    abandon = Workers.abandon
+    def submit(self, job: Job) -> futures.Future[Outcome]:
+        return self._executor.submit(_run_packed, self._packed, job)
 
 
-def start_workers(experiment: Experiment, count: int | None, client: "Client | None") -> Workers:
+def start_workers(
+    experiment: Experiment, settings: Settings, count: int | None, client: "Client | None"
+) -> Workers:
     if client is not None:
         if count is not None:
             raise InputError("workers: a Dask cluster has its own; leave it out")
-        return _Cluster(experiment, client)
+        return _Cluster(experiment, settings, client)
     holds_gil = experiment.active_learner.holds_gil
     if count is None:
         on_cpu = holds_gil or jax.default_backend() == "cpu"
         count = loky.cpu_count() if on_cpu else jax.local_device_count()
     else:
         limits.enforce(count, limits.WORKERS, "workers", "use fewer, or a Dask cluster")
-    return (_Processes if holds_gil and count > 1 else Workers)(experiment, count)
+    if not holds_gil:
+        return _Threads(experiment, settings, count)
+    return (_Processes if count > 1 else _Here)(experiment, settings, count)
 
 
-def _run_on(device: jax.Device, experiment: Experiment, job: Job) -> Outcome:
-    with jax.default_device(device):
-        return run_job(experiment, job)
-
-
-# A worker keeps its copy of the experiment, and with it the listings and the compiled code.
-_unpickled = functools.lru_cache(maxsize=4)(pickle.loads)
-
-
-def _run_pickled(experiment: bytes, job: Job) -> Outcome:
-    return run_job(_unpickled(experiment), job)
+def _run_packed(packed: bytes, job: Job) -> Outcome:
+    experiment, settings = handover.receive(packed)
+    with jax_settings.in_this_thread(settings):
+        outcome = run_job(experiment, job)
+    if outcome.error:
+        message = (
+            f"{outcome.error}. This was in a worker process: if it works with workers=1, the "
+            "worker lacks something that this process has set up"
+        )
+        outcome.error.args = (message,)
+    return outcome

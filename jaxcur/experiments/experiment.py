@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
@@ -13,10 +13,10 @@ from jaxcur import limits
 from jaxcur.curricula.space import Space
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.domains.task import Task
-from jaxcur.errors import InputError, clean_name, keyword, unknown
-from jaxcur.learners.kinds import agent_settings, kind_of
+from jaxcur.errors import InputError, clean_name, keyword, unknown, warn
+from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings, kind_of
 from jaxcur.learners.plan import Evaluation, Plan
-from jaxcur.learners.protocol import Learner
+from jaxcur.learners.protocol import Learner, PlannedLearner
 from jaxcur.learners.sarsa.transfer import TRANSFERS
 from jaxcur.results.metrics import Goals
 from jaxcur.results.outline import Outline
@@ -87,6 +87,11 @@ class Experiment:
         for task in self.tasks:
             if task.steps_to_goal == math.inf:
                 raise InputError(f"task {task.name!r}: the goal cannot be reached from the start")
+            if task.goal_out_of_reach:
+                warn(
+                    f"task {task.name!r}: the goal is {task.steps_to_goal} steps away, beyond "
+                    f"max_steps = {task.max_steps}, so no agent can reach it"
+                )
         self._check_regret_scale()
 
     def _check_regret_scale(self) -> None:
@@ -95,6 +100,13 @@ class Experiment:
             target = self.by_name[self.final].optimal_return
         if floor is not None and target is not None and floor > target:
             raise InputError(f"metrics: regret_floor, {floor:g}, is above the target, {target:g}")
+        by_default = floor is None and target is not None
+        worst = self.by_name[self.final].worst_return if by_default else None
+        if worst is not None and target < worst:
+            warn(
+                f"metrics: regret_target, {target:g}, is below the worst return, {worst:g}, so "
+                "regret has no scale"
+            )
 
     def __repr__(self) -> str:
         return f"<Experiment {self.name!r}: {len(self.sources)} sources, final {self.final!r}>"
@@ -106,10 +118,16 @@ class Experiment:
         limits.enforce(trials * longest.episodes, limits.TRIAL_EPISODES, what, "lower one of them")
 
     def replace(self, **changes: Any) -> "Experiment":
-        """Returns a copy with other values for some fields."""
-        for key in changes.keys() - {field.name for field in dataclasses.fields(self)}:
-            raise unknown("setting", key, [field.name for field in dataclasses.fields(self)])
+        """Returns a copy with other values for some fields. A dictionary replaces a whole table."""
+        check_changes(changes, {"agent": self.agent, "metrics": self.metrics})
         return dataclasses.replace(self, **changes)
+
+    def updated(self, **changes: Any) -> "Experiment":
+        """Like `replace`, but `agent` and `metrics` keep the keys that are not given."""
+        for table in ("agent", "metrics"):
+            if isinstance(given := changes.get(table), Mapping):
+                changes[table] = _omitted(getattr(self, table), given) | dict(given)
+        return self.replace(**changes)
 
     @functools.cached_property
     def sources(self) -> tuple[str, ...]:
@@ -128,6 +146,8 @@ class Experiment:
     @functools.cached_property
     def active_learner(self) -> Learner:
         """`learner`, or its default."""
+        if isinstance(self.learner, PlannedLearner):
+            return self.learner.for_tasks(self.tasks)
         build = kind_of(self.agent).build
         return self.learner or build(self.tasks, self.agent, transfer=self.transfer)
 
@@ -160,6 +180,8 @@ class Experiment:
         given, task = self.metrics, self.by_name[self.final]
         target = task.optimal_return if given.regret_target is None else given.regret_target
         floor = task.worst_return if given.regret_floor is None else given.regret_floor
+        if floor is not None and target is not None and floor > target:
+            floor = None  # Regret would change its sign.
         threshold = target if given.threshold is None else given.threshold
         levels = (math.nan if level is None else level for level in (target, floor, threshold))
         return Goals(given.jumpstart_episodes, given.evaluate_every, *levels)
@@ -176,3 +198,29 @@ class Experiment:
             transfer="custom" if self.learner else self.transfer,
             missing=self.goals.missing(),
         )
+
+
+def check_changes(changes: Mapping[str, object], tables: Mapping[str, Schema]) -> None:
+    """Refuses an unknown field, and warns of a setting in `tables` that the changes would reset."""
+    fields = [field.name for field in dataclasses.fields(Experiment)]
+    for key in changes.keys() - set(fields):
+        raise unknown("setting", key, fields)
+    for name, table in tables.items():
+        if isinstance(given := changes.get(name), Mapping) and (lost := _omitted(table, given)):
+            listed = ", ".join(f"{key} = {value!r}" for key, value in lost.items())
+            warn(
+                f"{name}: this replaces the whole table, and so drops {listed}; to change some "
+                f"keys alone, use experiment.updated({name}=...)"
+            )
+
+
+def _omitted(table: Schema, given: Mapping[str, object]) -> dict[str, object]:
+    """Returns the settings that are not at their defaults, and that `given` leaves out."""
+    aliases = {name: field.alias or name for name, field in type(table).model_fields.items()}
+    named = {aliases.get(key, key) for key in given}
+    settings = table.model_dump(by_alias=True, exclude_defaults=True)
+    kind = getattr(table, "kind", DEFAULT_KIND)
+    if str(given.get("kind", kind)).lower() != kind.lower():
+        return {}  # Another learner has other keys.
+    settings |= {} if kind == DEFAULT_KIND else {"kind": kind}
+    return {key: value for key, value in settings.items() if key not in named}

@@ -1,6 +1,5 @@
 """Reads experiment files."""
 
-import dataclasses
 import inspect
 import os
 import pkgutil
@@ -18,8 +17,9 @@ from jaxcur.domains.gymnax_adapter import Gymnax
 from jaxcur.domains.mountaincar import MountainCar
 from jaxcur.domains.task import StepLimit, Task, TaskSettings
 from jaxcur.errors import InputError, keyword, located, unknown
-from jaxcur.experiments.experiment import Experiment, ExperimentSettings
+from jaxcur.experiments.experiment import Experiment, ExperimentSettings, check_changes
 from jaxcur.experiments.names import BUNDLED, file_or_bundled
+from jaxcur.learners.kinds import agent_settings
 from jaxcur.validation import validated
 
 Factory = Callable[..., object]  # From a task's own keys to its domain.
@@ -48,9 +48,8 @@ def load_experiment(source: str | os.PathLike[str], **changes: Any) -> Experimen
         factory = _factory(file.domain)
         tasks = [_task(row, i, factory, file.max_steps) for i, row in enumerate(file.tasks, 1)]
         settings = {key: getattr(file, key) for key in ExperimentSettings.model_fields}
-        fields = [field.name for field in dataclasses.fields(Experiment)]
-        for key in changes.keys() - set(fields):
-            raise unknown("setting", key, fields)
+        replaced = {"agent": agent_settings(file.agent)} if "agent" in changes else {}
+        check_changes(changes, {"metrics": file.metrics, **replaced})
         return Experiment(**{"tasks": tasks, "name": path.stem, **settings, **changes})
 
 

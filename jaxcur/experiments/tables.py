@@ -1,22 +1,31 @@
 """Finds a table by a bundled experiment's name or by a path. This imports no JAX."""
 
-import contextlib
 import os
-import zipfile
 
+from jaxcur.errors import InputError
 from jaxcur.experiments.names import PAPER_SIZED, file_or_bundled
-from jaxcur.results.store import Store
-from jaxcur.results.stored_table import table_from_store
+from jaxcur.results.store.database import is_store
+from jaxcur.results.store.store import Store
+from jaxcur.results.store.tables import table_from_store
 from jaxcur.results.table import Table
+from jaxcur.validation import Natural, checked
 
 
-def load_table(source: str | os.PathLike[str], *, experiment: int | None = None) -> Table:
+@checked
+def load_table(
+    source: str | os.PathLike[str],
+    *,
+    experiment: int | None = None,
+    max_length: Natural | None = None,
+) -> Table:
     """Loads a bundled experiment's table by name, a saved table, or an exhaustive store.
 
-    `experiment` is the number of one in a store that holds several.
+    For a store, `experiment` is the number of one of several, and `max_length` cuts it short.
     """
     path = file_or_bundled(source, "table", PAPER_SIZED, ".npz")
-    if zipfile.is_zipfile(path):
-        return Table.read(path)
-    with contextlib.closing(Store(path, create=False)) as store:
-        return table_from_store(store, experiment)
+    if is_store(path):
+        with Store(path, create=False) as store:
+            return table_from_store(store, experiment, max_length)
+    if max_length is not None:
+        raise InputError(f"max_length: {source} is not a store, and has a length of its own")
+    return Table.read(path)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 
 import jax
+import jaxlib
 import numpy as np
 
 from jaxcur.domains.arrays import Tree
@@ -36,6 +37,9 @@ class JaxLearner(PlannedLearner):
     @property
     def job_size(self) -> int:
         return 8 * self._batch_size  # A job spans several tasks.
+
+    def dependencies(self, task: Task) -> object:
+        return self, jax, jaxlib
 
     def start(self, task: Task, seeds: np.ndarray) -> list[Agent]:
         return self._map(_start, (task,), [(seed,) for seed in seeds])

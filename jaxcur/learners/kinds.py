@@ -41,3 +41,9 @@ def agent_settings(given: Mapping[str, Any] | Schema) -> Schema:
     with located("agent"):
         name = keyword("kind", given.get("kind", DEFAULT_KIND), KINDS)
     return validated(KINDS[name].settings, {**given, "kind": name}, within=["agent"])
+
+
+def version_of(learner: Learner) -> int:
+    """A learner of the user's own has the default kind's, which covers the built-in domains."""
+    versions = (kind.version for kind in KINDS.values() if kind.build in type(learner).__mro__)
+    return next(versions, KINDS[DEFAULT_KIND].version)

@@ -72,6 +72,26 @@ class PlannedLearner(Learner):
     ) -> Trained:
         return self.follow(batch, task, seeds, _implied_plan(task, evaluation))
 
+    def dependencies(self, task: Task) -> object:
+        """Returns all of the learner that a run in this task depends on, for the run's key."""
+        return self
+
+    def agent_layout(self, task: Task) -> object:
+        """Returns what else must be equal for a stored agent from this task to be read."""
+        return None
+
+    def for_tasks(self, tasks: Sequence[Task]) -> "PlannedLearner":
+        """Returns the learner for an experiment of these tasks."""
+        return self
+
+    def working_bytes(self, stages: Sequence[Task]) -> int:
+        """Estimates the memory that it takes to train one agent in the last of these tasks."""
+        return 0
+
+    def most_agents(self, task: Task, plan: Plan) -> int:
+        """`job_size`, or fewer where the plan makes a job slow."""
+        return self.job_size
+
 
 def follow_plan(
     learner: Learner, batch: Sequence[Agents], task: Task, seeds: np.ndarray, plan: Plan

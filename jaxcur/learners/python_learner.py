@@ -7,10 +7,10 @@ import cloudpickle
 import numpy as np
 
 from jaxcur.domains.task import Task
+from jaxcur.learners.curve_checks import well_formed
 from jaxcur.learners.one_agent import OneAgentLearner, complete, stack
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import PlannedLearner, Trained, TrialError
-from jaxcur.results.curves import Curve
 
 
 class PythonLearner(PlannedLearner):
@@ -27,6 +27,9 @@ class PythonLearner(PlannedLearner):
     @property
     def holds_gil(self) -> bool:
         return True
+
+    def dependencies(self, task: Task) -> object:
+        return self, np
 
     def start(self, task: Task, seeds: np.ndarray) -> list[bytes]:
         rngs = [np.random.default_rng([*seed, 0]) for seed in seeds]
@@ -51,9 +54,9 @@ class PythonLearner(PlannedLearner):
                     agent, curve = self.learner.train(
                         pickle.loads(frozen), task, rng, plan.evaluation
                     )
+                    curves.append(well_formed(curve, plan, ()))
                 except Exception as error:
                     raise TrialError(item, trial) from error
                 trained.append(cloudpickle.dumps(agent) if plan.agents_go_on else b"")
-                curves.append(Curve(*(None if x is None else np.asarray(x) for x in curve)))
             results.append((trained, stack(curves)))
         return results

@@ -1,6 +1,5 @@
 """A store as CSV, with one row for each curriculum and trial."""
 
-import contextlib
 import itertools
 import os
 from collections.abc import Iterator
@@ -9,20 +8,20 @@ from pathlib import Path
 from jaxcur.errors import InputError
 from jaxcur.report.output import write_csv
 from jaxcur.results.result import METRICS, expand
-from jaxcur.results.store import Store
+from jaxcur.results.store.store import Store
 
 _COLUMNS = ("experiment", "name", "final", "transfer", "seed", "curriculum", "trial")
 
 
 def export_csv(store: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
-    with contextlib.closing(Store(store, create=False)) as source:
+    with Store(store, create=False) as source:
         if Path(out).exists() and Path(out).samefile(store):
             raise InputError(f"out: {out} is the store itself")
         write_csv(Path(out), (*_COLUMNS, *METRICS, "source_steps", "final_steps"), _rows(source))
 
 
 def _rows(store: Store) -> Iterator[list[object]]:
-    for number, outline in store.experiments().items():
+    for number, (outline, _) in store.experiments().items():
         about = number, outline.name, outline.final, outline.transfer, outline.seed
         for curriculum, records in itertools.groupby(store.scores(number), lambda row: row[0]):
             # Runs with different numbers of trials overlap.

@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
 
-from jaxcur.report.output import Grid, markdown, number, write_csv, writing
+from jaxcur.files import write_text
+from jaxcur.report.output import Grid, markdown, number, write_csv
 from jaxcur.report.style import line_style, log_ranks, panels, save, styled
 
 _CHECKPOINTS = (50, 100, 300)
@@ -119,7 +120,5 @@ def write_comparison(standings: Sequence[Standing], folder: Path) -> None:
         "mean_steps",
     ]
     write_csv(folder / "leaderboard.csv", header, records)
-    with writing(folder):
-        text = "\n".join([intro, *map(markdown, grids)])
-        (folder / "leaderboard.md").write_text(text, encoding="utf-8")
-        save(rank_figure(standings), folder, "rank-against-evaluations")
+    write_text(folder / "leaderboard.md", "\n".join([intro, *map(markdown, grids)]))
+    save(rank_figure(standings), folder, "rank-against-evaluations")

@@ -1,18 +1,17 @@
 """Writing files, and keeping users' text as text in each format."""
 
-import contextlib
 import csv
 import math
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import tabulate
 
-from jaxcur.errors import InputError
+from jaxcur.files import replacing, writing
 
 
 class Grid(NamedTuple):
@@ -21,14 +20,6 @@ class Grid(NamedTuple):
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-
-
-@contextlib.contextmanager
-def writing(path: str | os.PathLike[str]) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot write to {path}: {error.strerror}") from None
 
 
 def output_folder(path: str | os.PathLike[str]) -> Path:
@@ -78,7 +69,11 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     def cell(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and value.startswith((*"=+-@",)) else value
 
-    with writing(path), path.open("w", encoding="utf-8", newline="") as file:
+    with (
+        writing(path),
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8", newline="") as file,
+    ):
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(header)
         writer.writerows(map(cell, row) for row in rows)

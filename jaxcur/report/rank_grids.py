@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jaxcur.curricula.stage import describe
+from jaxcur.files import write_text
 from jaxcur.report.output import Grid, latex, markdown, number, with_interval, write_csv
 from jaxcur.report.study import COLUMNS, METRIC_LABELS, Choice, Study
 
@@ -55,11 +56,7 @@ def fresh_grid(study: Study) -> Grid:
                 value += f" ({fresh.finite} reached)"
             gain = with_interval(fresh.gain, fresh.gain_interval) if choice.curriculum else ""
             gain = gain if math.isfinite(fresh.gain) else ""
-            gain += (
-                ", within noise"
-                if gain and fresh.gain_interval[0] <= 0 <= fresh.gain_interval[1]
-                else ""
-            )
+            gain += ", within noise" if gain and fresh.verdict == "unclear" else ""
             names = describe(choice.curriculum)
             rows.append([METRIC_LABELS[metric], column, names, number(choice.value), value, gain])
     title = f"{study.experiment.name} on {fresh.trials} fresh trials"
@@ -69,8 +66,8 @@ def fresh_grid(study: Study) -> Grid:
 def write_grids(studies: Sequence[Study], folder: Path) -> None:
     grids = [*map(rank_grid, studies), *map(fresh_grid, studies)]
     text = "\n".join(["# Tables\n", LEGEND + "\n", *map(markdown, grids)])
-    (folder / "tables.md").write_text(text, encoding="utf-8")
-    (folder / "tables.tex").write_text("\n".join(map(latex, grids)), encoding="utf-8")
+    write_text(folder / "tables.md", text)
+    write_text(folder / "tables.tex", "\n".join(map(latex, grids)))
     header = "experiment metric choice curriculum rank tied value fresh fresh_low fresh_high"
     write_csv(folder / "tables.csv", header.split(), _records(studies))
 

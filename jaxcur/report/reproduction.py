@@ -9,9 +9,9 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from jaxcur.files import write_text
 from jaxcur.report import figures, rank_grids, style
 from jaxcur.report.maps import map_figure
-from jaxcur.report.output import writing
 from jaxcur.report.provenance import environment
 from jaxcur.report.study import Study
 
@@ -38,17 +38,16 @@ def write_reproduction(
         figures.curve_figure(studies),
         figures.jumpstart_figure(studies),
     ]
-    with writing(folder):
-        rank_grids.write_grids(studies, folder)
-        for name, figure in zip(_CAPTIONS, drawn, strict=True):
-            style.save(figure, folder, name)
-        record = {
-            "environment": environment(),
-            "experiments": list(map(_settings, studies)),
-            "seconds": round(time.perf_counter() - started, 1),
-        }
-        (folder / "run.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
-        _write_page(folder, studies, gains, drawn, record)
+    rank_grids.write_grids(studies, folder)
+    for name, figure in zip(_CAPTIONS, drawn, strict=True):
+        style.save(figure, folder, name)
+    record = {
+        "environment": environment(),
+        "experiments": list(map(_settings, studies)),
+        "seconds": round(time.perf_counter() - started, 1),
+    }
+    write_text(folder / "run.json", json.dumps(record, indent=2) + "\n")
+    _write_page(folder, studies, gains, drawn, record)
 
 
 def _settings(study: Study) -> dict[str, object]:
@@ -101,4 +100,4 @@ def _write_page(
             record=record,
         )
     )
-    (folder / "report.html").write_text(page, encoding="utf-8")
+    write_text(folder / "report.html", page)

@@ -12,6 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
+from jaxcur.files import replacing, writing
+
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#000000", "#CC79A7", "#56B4E9", "#8C8C8C")
 DASHES = ("-", "--", "-.", ":")
@@ -55,8 +57,15 @@ def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure,
 
 @styled
 def save(figure: Figure, folder: Path, name: str) -> None:
-    figure.savefig(folder / f"{name}.png", dpi=130)
-    figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+    for suffix in (".png", ".pdf"):
+        save_as(figure, folder / f"{name}{suffix}")
+
+
+@styled
+def save_as(figure: Figure, path: Path) -> None:
+    undated = {"CreationDate": None} if path.suffix.lower() == ".pdf" else None
+    with writing(path), replacing(path) as partial:
+        figure.savefig(partial, dpi="figure" if undated else 130, metadata=undated)
 
 
 @styled

@@ -2,6 +2,7 @@
 
 import io
 import zlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -26,10 +27,23 @@ def pack_curve(curve: Curve) -> bytes:
     return zlib.compress(buffer.getvalue(), level=1)
 
 
-def unpack_curve(packed: bytes) -> list[np.ndarray]:
-    """Returns the returns, the actions and, if there are any, the evaluations."""
+def unpack_curve(packed: bytes) -> Curve:
+    """Whether a trial diverged is in its summary, and not here."""
     data = zlib.decompress(packed)
     buffer, arrays = io.BytesIO(data), []
     while buffer.tell() < len(data):
         arrays.append(np.load(buffer))
-    return arrays
+    return Curve(*arrays)
+
+
+def is_intact(packed: bytes | None) -> bool:
+    try:
+        return packed is None or bool(zlib.decompress(packed))
+    except (zlib.error, TypeError):
+        return False
+
+
+def join_curves(curves: Sequence[Curve]) -> Curve:
+    """Puts the trials of several curves in one."""
+    fields = zip(*curves, strict=True)
+    return Curve(*(np.concatenate(parts) if np.ndim(parts[0]) else parts[0] for parts in fields))

@@ -1,6 +1,7 @@
 """The paper's metrics, for each trial. Greater is better."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -18,6 +19,11 @@ class Goals:
     regret_target: float
     regret_floor: float
     threshold: float
+
+    @functools.cached_property
+    def label(self) -> str:
+        """Marks a stored summary, which holds for these settings alone."""
+        return repr(dataclasses.astuple(self))
 
     def missing(self) -> Mapping[str, str]:
         """Returns the setting that each metric lacks."""

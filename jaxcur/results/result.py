@@ -35,6 +35,9 @@ class Score(NamedTuple):
     remembered: int  # How many of its last stages shape the agent that leaves it.
     remembered_in_final: int  # How many shape the agent in the final task.
 
+    def of_trial(self, column: int) -> "Score":
+        return Score(self.summary[:, [column]], self.source_steps[[column]], *self[2:])
+
 
 def expand(summary: np.ndarray, source_steps: np.ndarray) -> dict[str, np.ndarray]:
     """Returns each metric and both step counts, as [..., trials]."""

@@ -2,16 +2,22 @@
 
 import dataclasses
 import math
+from typing import Literal
 
 import numpy as np
 from scipy import special
 
 Interval = tuple[float, float]
+Verdict = Literal["better", "worse", "unclear"]
+# Equal samples say nothing of their spread. From this many on, 95% of all samples equal them, at
+# 95% confidence.
+_CONSTANT_FROM = 59
+_SIGN_TEST_FROM = 6  # This many gains of one sign come by chance less than once in 20.
 
 
 @dataclasses.dataclass(frozen=True)
 class HeldOut:
-    """Means on fresh trials with 95% intervals, which are NaN where a mean is not finite."""
+    """Means on fresh trials with 95% intervals, which are NaN where they are unknown."""
 
     trials: int
     value: float
@@ -26,7 +32,12 @@ class HeldOut:
     @property
     def within_noise(self) -> bool:
         """Whether these trials fail to show that the curriculum beats having none."""
-        return not self.gain_interval[0] > 0
+        return self.verdict != "better"
+
+    @property
+    def verdict(self) -> Verdict:
+        """The curriculum against none."""
+        return verdict(self.gain, self.gain_interval, self.trials)
 
     @classmethod
     def of(cls, chosen: np.ndarray, baseline: np.ndarray) -> "HeldOut":
@@ -43,6 +54,13 @@ class HeldOut:
         )
 
 
+def verdict(gain: float, interval: Interval, trials: int) -> Verdict:
+    low, high = interval
+    if math.isnan(low) and math.isfinite(gain) and trials >= _SIGN_TEST_FROM:
+        low = high = gain  # It is the same in every trial.
+    return "better" if low > 0 else "worse" if high < 0 else "unclear"
+
+
 def mean_over_trials(per_trial: np.ndarray) -> np.ndarray:
     """Rounds to about 11 digits, so that equal totals tie whatever the order of their trials."""
     with np.errstate(invalid="ignore"):
@@ -57,6 +75,8 @@ def mean_and_interval(samples: np.ndarray) -> tuple[float, Interval]:
     if not math.isfinite(mean) or len(samples) < 2:
         return mean, (math.nan, math.nan)
     margin = float(margin_of_error(samples))
+    if margin <= 1e-12 * abs(mean) and len(samples) < _CONSTANT_FROM:
+        return mean, (math.nan, math.nan)
     return mean, (mean - margin, mean + margin)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError
+from jaxcur.files import replacing
 from jaxcur.results.outline import Outline
 from jaxcur.results.result import SUMMARY, Result, Score, expand
 from jaxcur.results.scorer import Metric, Scorer, mixed
@@ -66,12 +67,18 @@ class Table(Scorer):
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Table":
         """Reads what `save` wrote."""
-        with np.load(path) as archive:
-            header = json.loads(str(archive["header"]))
-            if header["format"] > _FORMAT:
-                raise InputError(f"{path}: its format {header['format']} needs a newer jaxcur")
-            arrays = _Arrays._make(archive[name] for name in _NAMES_IN_FILE)
-        return cls(Outline.from_json(header["outline"]), arrays)
+        try:
+            with open(path, "rb") as file, np.load(file) as archive:
+                # NumPy stops reading at an array's end, which may be before its checksum.
+                if member := archive.zip.testzip():
+                    raise ValueError(f"{member} fails its checksum")
+                header = json.loads(str(archive["header"]))
+                if header["format"] == _FORMAT:
+                    arrays = _Arrays._make(archive[name] for name in _NAMES_IN_FILE)
+                    return cls(Outline.from_json(header["outline"]), arrays)
+        except Exception:  # zipfile, zlib and NumPy have a dozen errors for a damaged file.
+            raise InputError(f"{path}: not a jaxcur store or table, or a damaged one") from None
+        raise InputError(f"{path}: its format {header['format']} needs a newer jaxcur")
 
     def __len__(self) -> int:
         return len(self._arrays.agent)
@@ -119,6 +126,11 @@ class Table(Scorer):
         # Among curricula of one length, this order is that of the tasks.
         return min(tied, key=len, default=()), float(top)
 
+    def all_tie(self, metric: Metric) -> bool:
+        """Whether the metric tells no curriculum from another."""
+        values = self.all_values(metric)
+        return len(values) > 1 and bool((values == values[0]).all())
+
     def rank(self, value: float, metric: Metric) -> Rank | None:
         """Returns where a value stands among all curricula. -∞ and NaN have no rank."""
         if not value > -np.inf:
@@ -130,7 +142,7 @@ class Table(Scorer):
         """Writes a NumPy archive that `load_table` reads."""
         header = json.dumps({"format": _FORMAT, "outline": dataclasses.asdict(self.outline)})
         arrays: dict[str, Any] = dict(zip(_NAMES_IN_FILE, self._arrays, strict=True))
-        with open(path, "wb") as file:
+        with replacing(path) as partial, partial.open("wb") as file:
             np.savez_compressed(file, header=header, **arrays)
 
     def _index(self, curriculum: Curriculum) -> int:

@@ -44,6 +44,9 @@ def choose(
         most = paper.count_tried(space, width if name == "parallel" else 1)
         advice = "lower width or max_length, or set a budget"
         limits.enforce(most, limits.SEARCH_CURRICULA, "curricula to search", advice)
+    if name == "surrogate":
+        what = "tasks in a curriculum for the surrogate, whose work grows with their square,"
+        limits.enforce(space.longest, limits.SURROGATE_LENGTH, what, "set max_length")
     search = algorithm if callable(algorithm) else search_named(name, width)
     return search, budget if name in PAPER else budget or DEFAULT_BUDGET
 

@@ -24,9 +24,10 @@ def tabu_search(problem: Problem) -> None:
 def _neighbours(curriculum: Curriculum, problem: Problem) -> list[Curriculum]:
     """The curriculum, one shorter and one longer, each also with any two tasks swapped."""
     bases = [curriculum, curriculum[:-1], *problem.space.extensions(curriculum)]
-    swapped = [
+    swapped = (
         (*base[:i], base[j], *base[i + 1 : j], base[i], *base[j + 1 :])
         for base in bases
         for i, j in itertools.combinations(range(len(base)), 2)
-    ]
-    return bases + swapped
+    )
+    # A long curriculum has millions, and a budget's worth of distinct ones ends the search.
+    return bases + list(itertools.islice(swapped, 2 * problem.budget))

@@ -20,6 +20,7 @@ class Calibration(NamedTuple):
     episodes: int | None  # None if even the most are too few.
     goal: float  # The greedy return that counts as converged.
     mean_return: float  # Of the last evaluation phase, after `episodes` or else the most.
+    diverged: int = 0  # Trials, at that length. Then nothing has converged.
 
 
 @checked
@@ -39,17 +40,20 @@ def calibrate(
         with Evaluator(single) as evaluator:
             (result,) = evaluator.evaluate([()])
         assert result.evaluations is not None
-        return np.where(np.isnan(result.per_trial["jumpstart"]), -np.inf, result.evaluations[:, -1])
+        return np.where(np.isnan(result.per_trial["jumpstart"]), np.nan, result.evaluations[:, -1])
 
     known = task.optimal_return
-    best = float(last_returns(most).mean()) if known is None else known
-    goal = best - tolerance * abs(best)
+    longest = last_returns(most) if known is None else np.array([known])
+    if diverged := int(np.isnan(longest).sum()):
+        return Calibration(None, math.nan, math.nan, diverged)
+    goal = float(longest.mean() - tolerance * abs(longest.mean()))
     ladder = [
         number * 10**power for power in range(int(math.log10(most))) for number in _ROUND_NUMBERS
     ]
     for episodes in [*(rung for rung in ladder if rung < most), most]:
         returns = last_returns(episodes)
-        share = np.mean((returns.mean() if known is None else returns) >= goal)
-        if share >= CONVERGED_SHARE:
+        if diverged := int(np.isnan(returns).sum()):
+            return Calibration(None, goal, math.nan, diverged)
+        if np.mean((returns.mean() if known is None else returns) >= goal) >= CONVERGED_SHARE:
             return Calibration(episodes, goal, float(returns.mean()))
     return Calibration(None, goal, float(returns.mean()))

@@ -12,7 +12,7 @@ from jaxcur import limits
 from jaxcur.errors import InputError, keyword
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.experiments.tables import load_table
-from jaxcur.processes import process_pool
+from jaxcur.processes import code_stamp, process_pool
 from jaxcur.report.leaderboard import Standing, leaderboard, write_comparison
 from jaxcur.report.output import output_folder, plain
 from jaxcur.results.result import METRICS
@@ -118,7 +118,7 @@ def _named(searches: Iterable[str | Search]) -> Mapping[str, Search]:
 def _map(entries: Sequence[_Entry], workers: int) -> Iterable[Standing]:
     if workers == 1:
         return map(_run, entries)
-    return process_pool(workers).map(_run, entries)
+    return process_pool(workers, code_stamp()).map(_run, entries)
 
 
 def _run(entry: _Entry) -> Standing:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from jaxcur import limits
 from jaxcur.curricula.stage import Curriculum
+from jaxcur.errors import warn
 from jaxcur.execution.evaluator import Evaluator, evaluator_for
 from jaxcur.experiments.files import Source
 from jaxcur.results.outline import Outline
@@ -18,7 +19,14 @@ def exhaust(experiment: Evaluator | Source) -> Table:
     """Returns the results of all curricula up to the experiment's maximum length."""
     with evaluator_for(experiment) as evaluator:
         check_size(evaluator.outline)
-        return Table.collect(evaluator.outline, _all_scores(evaluator))
+        table = Table.collect(evaluator.outline, _all_scores(evaluator))
+    if all(table.all_tie(metric) for metric in ("jumpstart", "regret_raw") if _has(table, metric)):
+        warn(f"{table.outline.name}: all {len(table):,} curricula tie in the final task's returns")
+    return table
+
+
+def _has(table: Table, metric: str) -> bool:
+    return metric not in table.outline.missing
 
 
 def check_size(outline: Outline) -> int:

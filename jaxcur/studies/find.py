@@ -5,7 +5,7 @@ import dataclasses
 import math
 
 from jaxcur.curricula.stage import Curriculum
-from jaxcur.errors import InputError, TrainingError
+from jaxcur.errors import InputError, TrainingError, warn
 from jaxcur.execution.evaluator import Evaluator
 from jaxcur.experiments.files import Source
 from jaxcur.results.scorer import Metric, Scorer
@@ -29,6 +29,7 @@ class Finding:
     diverged: int  # Curricula without a value, which are never chosen.
     held_out: HeldOut | None
     history: list[Progress] = dataclasses.field(repr=False)
+    tied: bool = False  # Whether all that were evaluated have one value.
 
 
 @checked
@@ -69,6 +70,12 @@ def find_curriculum(
         if isinstance(scorer, Evaluator):
             best = _race(scorer, problem, metric) if race else best
             fresh = held_out(scorer, best, metric, held_out_trials) if held_out_trials else None
+    tied = len(problem.values) > 1 and len(set(problem.values.values())) == 1
+    if tied:
+        warn(
+            f"all {len(problem.values):,} curricula that were tried tie at "
+            f"{problem.values[best]:.4g}: the metric does not tell them apart"
+        )
     return Finding(
         curriculum=best,
         value=problem.values[best],
@@ -78,6 +85,7 @@ def find_curriculum(
         diverged=sum(map(math.isnan, problem.values.values())),
         held_out=fresh,
         history=problem.history,
+        tied=tied,
     )
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field
 
+from jaxcur import limits
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError, located
 from jaxcur.execution.evaluator import Evaluator, OnProgress
@@ -42,10 +43,11 @@ def reproduce(
     workers: int | None = None,
     client: "Client | None" = None,
     progress: OnProgress | None = None,
+    agent_megabytes: int = limits.STORED_AGENT_MEGABYTES,
 ) -> list[Study]:
     """Evaluates every curriculum, and writes tables, figures and report.html into `out`.
 
-    The last four arguments are those of `Evaluator`.
+    The last five arguments are those of `Evaluator`.
     """
     started = time.perf_counter()
     if isinstance(experiments, Experiment | str | os.PathLike):
@@ -57,7 +59,9 @@ def reproduce(
         with located(experiment.name):
             check_size(experiment.outline)
             experiment.check_trials(held_out_trials)
-    evaluator_for = functools.partial(Evaluator, workers=workers, client=client)
+    evaluator_for = functools.partial(
+        Evaluator, workers=workers, client=client, agent_megabytes=agent_megabytes
+    )
     with contextlib.ExitStack() as stack:
         evaluators = [
             stack.enter_context(evaluator_for(each, store=store, progress=progress))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxcur.execution.evaluator import Evaluator
-from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.experiment import Experiment, MetricSettings
 
 
 def transfer_gains(
@@ -25,7 +25,8 @@ def transfer_gains(
         }
         if helpers:
             # The metrics' settings suit the real final task alone.
-            variant = experiment.replace(final=task.name, max_length=1, metrics={}, learner=learner)
+            changes = {"max_length": 1, "metrics": MetricSettings(), "learner": learner}
+            variant = experiment.replace(final=task.name, **changes)
             with evaluator_for(variant) as evaluator:
                 results = evaluator.evaluate([(), *helpers.values()])
             returns = np.array([result.returns for result in results], float)

@@ -216,3 +216,27 @@ def test_the_overview_lists_every_command(command, line):
 def test_a_commands_help(command, line):
     status, output, _ = command(*line.split())
     assert status == 0 and "usage: jaxcur export" in output and "--out " in output
+
+
+@pytest.mark.parametrize("name", ["evaluate", "search", "exhaust", "calibrate"])
+def test_every_command_warns_of_a_goal_out_of_reach(command, small_file, name):
+    small_file.write_text("max_steps = 6\n" + SMALL)
+    _, output, errors = command(name, small_file)
+    assert errors.count("jaxcur: warning: task 'both': the goal is 7 steps away") == 1
+    assert "reached the threshold" not in output and "holds" not in output
+    assert "beyond max_steps" in json.loads(command(name, small_file, "--json")[1])["warnings"][0]
+
+
+def test_a_tie_of_all_curricula_is_said(command, small_file):
+    search = "search", small_file, "--metric=max_return", "--max_length=1"
+    small_file.write_text(SMALL.replace("F...T\n.....\n....P\nA....", "AT"))
+    assert "All curricula that were tried tie" in command(*search)[1]
+    assert json.loads(command(*search, "--json")[1])["tied"]
+    assert "all curricula tie" in command("exhaust", small_file)[1]
+
+
+def test_the_surrogate_refuses_very_long_curricula(command, tmp_path):
+    tasks = "".join(f'[[tasks]]\nname = "{n}"\nepisodes = 2\nmap = "AT"\n' for n in range(102))
+    (tmp_path / "big.toml").write_text(f'domain = "gridworld"\nfinal = "0"\n{tasks}')
+    status, _, errors = command("search", tmp_path / "big.toml", "--algorithm=surrogate")
+    assert status == 2 and "set max_length" in errors

@@ -5,6 +5,7 @@ import os
 import signal
 
 import distributed
+import gymnax
 import pytest
 
 import jaxcur
@@ -26,6 +27,17 @@ def test_a_python_learner_runs_on_the_cluster(client):
     setup = experiment(jaxcur.PythonLearner(Diary()))
     remote, local = jaxcur.Evaluator(setup, client=client), jaxcur.Evaluator(setup, workers=1)
     assert_identical(remote.evaluate(EVERYTHING), local.evaluate(EVERYTHING))
+
+
+def test_a_registered_gymnax_environment_runs_on_the_cluster(client, monkeypatch):
+    def make():
+        return gymnax.make("DeepSea-bsuite", size=4)[0]
+
+    monkeypatch.setitem(gymnax.registration._registry, "Sea4", make)
+    monkeypatch.setattr(gymnax, "registered_envs", [*gymnax.registered_envs, "Sea4"])
+    task = jaxcur.Task("sea", jaxcur.Gymnax.create("Sea4"), 5, variables={"obs0": {}})
+    setup = jaxcur.Experiment([task], "sea", trials=2)
+    assert_identical(*(jaxcur.Evaluator(setup, client=c).evaluate([()]) for c in (client, None)))
 
 
 def test_the_scheduler_flag(client, command, small_file):

@@ -1,12 +1,10 @@
-import threading
-
 import numpy as np
 import psutil
 import pytest
 
 import jaxcur
 from jaxcur.curricula.space import Space
-from jaxcur.execution import trainer
+from jaxcur.execution import memory, trainer
 from jaxcur.studies import exhaust
 from tests.helpers import ROOT, assert_identical, python, small
 
@@ -119,19 +117,46 @@ assert_identical(spread, jaxcur.Evaluator(experiment, workers=1).evaluate(batch)
     assert result.returncode == 0, result.stderr
 
 
-def test_closing_frees_the_threads_and_the_store(tmp_path):
-    before = set(threading.enumerate())
+def test_closing_frees_the_store(tmp_path):
     with jaxcur.Evaluator(small(), store=tmp_path / "store", workers=2) as evaluator:
         with evaluator.on_trials(range(5, 7)) as borrower:
             borrower.evaluate([()])
         assert jaxcur.exhaust(evaluator).best("regret")[1] < 0
-        started = set(threading.enumerate()) - before
-    assert started
-    for thread in started:
-        thread.join(30)
-        assert not thread.is_alive()
     assert str(tmp_path / "store") not in [file.path for file in psutil.Process().open_files()]
     for closed in (evaluator, borrower):
         with pytest.raises(jaxcur.InputError, match="closed"):
             closed.evaluate([()])
     evaluator.close()
+
+
+@pytest.mark.parametrize("cached", [False, True])
+@pytest.mark.parametrize("trials", [range(0, 6, 2), range(5, 0, -2)])
+def test_a_range_with_a_step_gives_its_own_trials(trials, cached, tmp_path):
+    (every,) = jaxcur.Evaluator(small(trials=6)).evaluate([["fire"]])
+    evaluator = jaxcur.Evaluator(small(trials=6), store=tmp_path / "store")
+    evaluator.evaluate([["fire"]] * cached)
+    (some,) = evaluator.on_trials(trials).evaluate([["fire"]])
+    np.testing.assert_equal(some.returns, every.returns[list(trials)])
+    np.testing.assert_equal(
+        some.per_trial, {k: v[list(trials)] for k, v in every.per_trial.items()}
+    )
+
+
+def test_a_view_counts_as_the_array_that_it_keeps_alive():
+    batch = np.zeros((100, 1000))
+    assert memory.bytes_held([batch[0], batch[1]]) // 10_000 == batch.nbytes // 10_000
+
+
+def test_an_agent_too_large_for_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 4 * 10**9)
+    narrow = {name: {"width": 1e-4} for name in ("position", "velocity")}
+    task = jaxcur.Task("f", jaxcur.MountainCar.create(), 1, variables=narrow)
+    experiment = jaxcur.Experiment([task], "f", agent={"tilings": 64, "max_tiles": 2**22})
+    with pytest.raises(jaxcur.InputError, match=r"4.0 GB are available; .* max_tiles"):
+        jaxcur.Evaluator(experiment).evaluate([()])
+
+
+def test_costly_evaluations_make_small_jobs():
+    task = jaxcur.Task("f", jaxcur.MountainCar.create(), 100, 1000)
+    experiment = jaxcur.Experiment([task], "f", metrics={"evaluation_episodes": 10_000})
+    assert len(jaxcur.Evaluator(experiment)._trainer.split(("f",), range(10))) == 10

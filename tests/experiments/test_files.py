@@ -7,8 +7,7 @@ import unicodedata
 import pytest
 
 import jaxcur
-from jaxcur.execution.keys import experiment_key
-from tests.helpers import ROOT, SMALL, python
+from tests.helpers import ROOT, SMALL, experiment_key, python
 
 DUDE = (
     'domain = "blockdude"\nfinal = "a"\n[[tasks]]\nname = "a"\nepisodes = 1\nmap = """\n{}\n"""\n'
@@ -122,3 +121,18 @@ def test_a_file_names_a_domain_beside_it(tmp_path):
     (tmp_path / "mine.toml").write_text(f'domain = "mine:Courier"\nfinal = "d5"\n{tasks}')
     result = python("-m", "jaxcur", "search", tmp_path / "mine.toml", "--json", cwd=ROOT)
     assert json.loads(result.stdout)["evaluations"] == 2
+
+
+def test_replacing_a_table_warns_of_what_it_drops_and_updating_keeps_it(small_file):
+    small_file.write_text(with_agent("lambda = 0.5"))
+    with pytest.warns(jaxcur.ResultWarning, match="drops threshold = -50"):
+        reset = jaxcur.load_experiment(small_file, metrics={"evaluate_every": 5})
+    with pytest.warns(jaxcur.ResultWarning, match="drops lambda = 0.5"):
+        assert reset.replace(agent={"alpha": 0.2}).agent.lambda_ == 0.9
+    assert reset.metrics.threshold is None
+    kept = jaxcur.load_experiment(small_file).updated(
+        agent={"alpha": 0.2}, metrics={"evaluate_every": 5}, trials=7
+    )
+    assert (kept.agent.alpha, kept.agent.lambda_, kept.trials) == (0.2, 0.5, 7)
+    assert (kept.metrics.threshold, kept.metrics.evaluate_every) == (-50, 5)
+    assert kept.updated(agent={"lambda_": 0.7}).agent.lambda_ == 0.7

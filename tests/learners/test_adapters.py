@@ -72,6 +72,7 @@ def test_python_learners_run_in_processes_and_train_each_prefix_once(tmp_path):
         (lambda returns: 1 / 0, "raised ZeroDivisionError"),
         (lambda returns: [np.nan] * 4, "gave NaN"),
         (lambda returns: returns[:3], r"gave returns of shape \(3,\)"),
+        (lambda returns: [None] * 4, "gave returns that are not all numbers"),
     ],
 )
 def test_a_failure_is_located_and_finished_work_is_kept(tmp_path, fault, message, workers):
@@ -169,3 +170,40 @@ def test_what_is_recorded_and_whether_agents_go_on_change_no_learning():
     np.testing.assert_equal(agents, source[0])
     np.testing.assert_equal(curve, final[1])
     assert final[0] is None and source[1].evaluations is None and curve.evaluations.shape == (3, 2)
+
+
+class Fixed(Diary):
+    def __init__(self, **curves):
+        self.curves = curves
+
+    def train(self, agent, task, rng, evaluation):
+        agent.append(task.name)
+        return agent, self.curves.get(task.name, ([len(agent)] * 4, [1] * 4))
+
+
+@pytest.mark.parametrize(
+    ("curve", "message"),
+    [
+        (None, "None and not a jaxcur.Curve"),
+        ((["1"] * 4, [1] * 4), "returns that are not all numbers"),
+        (([1] * 4, None), "actions that are not all numbers"),
+        (
+            ([1] * 4, [1, -1, 1, 1]),
+            "actions that are not whole numbers, 0 or more, first at index 1",
+        ),
+        (([1] * 4, [0.5] * 4), "actions that are not whole numbers"),
+    ],
+)
+def test_a_malformed_curve_is_named_with_its_place(curve, message):
+    evaluator = jaxcur.Evaluator(experiment(jaxcur.PythonLearner(Fixed(b=curve))), workers=1)
+    with pytest.raises(
+        jaxcur.TrainingError, match=f"task 'b'; trial .: the learner gave {message}"
+    ):
+        evaluator.evaluate([["b"]])
+
+
+def test_divergence_in_a_source_task_lasts():
+    learner = Fixed(a=jaxcur.Curve([0] * 4, [1] * 4, diverged=True))
+    evaluator = jaxcur.Evaluator(experiment(jaxcur.PythonLearner(learner)), workers=1)
+    assert evaluator.evaluate([["a", "b"]])[0].diverged == 2
+    assert jaxcur.exhaust(evaluator).best("jumpstart") == (("b", "c"), 3)

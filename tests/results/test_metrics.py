@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 import jaxcur
+from jaxcur.experiments.experiment import MetricSettings
 from jaxcur.results.metrics import Goals, summarize
 from jaxcur.results.result import expand
-from jaxcur.results.statistics import mean_and_interval, mean_over_trials
+from jaxcur.results.statistics import HeldOut, mean_and_interval, mean_over_trials
 from tests.helpers import small
 
 CURVE = jaxcur.Curve(
@@ -76,7 +77,34 @@ def test_mixes_and_functions():
     ],
 )
 def test_a_metric_asks_for_what_cannot_be_computed(given, metric, setting):
-    evaluator = jaxcur.Evaluator(jaxcur.load_experiment("mountaincar", metrics=given))
+    evaluator = jaxcur.Evaluator(
+        jaxcur.load_experiment("mountaincar", metrics=MetricSettings(**given))
+    )
     with pytest.raises(jaxcur.InputError, match=f"{metric} needs {setting}"):
         jaxcur.find_curriculum(evaluator, metric)
     assert evaluator.steps == 0
+
+
+@pytest.mark.parametrize(
+    ("gains", "verdict", "has_interval"),
+    [
+        ([5, 5], "unclear", False),
+        ([5] * 6, "better", False),
+        ([0] * 100, "unclear", True),
+        ([4, 5, 6], "better", True),
+        ([-4, -5, -6], "worse", True),
+        ([-1, 0, 9], "unclear", True),
+    ],
+)
+def test_verdicts(gains, verdict, has_interval):
+    fresh = HeldOut.of(np.array(gains, float), np.zeros(len(gains)))
+    assert (fresh.verdict, fresh.within_noise) == (verdict, verdict != "better")
+    assert np.isfinite(fresh.gain_interval).all() == has_interval
+
+
+def test_a_target_below_the_worst_return_gives_regret_no_scale():
+    with pytest.warns(jaxcur.ResultWarning, match="below the worst return"):
+        evaluator = jaxcur.Evaluator(small(metrics={"regret_target": -100_000}))
+    assert np.isnan(evaluator.evaluate([()])[0].metrics["regret"])
+    with pytest.raises(jaxcur.InputError, match="regret needs regret_floor"):
+        evaluator.values([()], "regret")

@@ -7,13 +7,17 @@ import sys
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import jaxcur
 from jaxcur.results.result import METRICS
+from jaxcur.results.store.store import Store
 from tests.helpers import assert_identical, capped, python, small
 
+HERE = Path(__file__).parent
+TINY = HERE / "format-1" / "tiny.toml"
 EXHAUST = [
     "exhaust",
     "gridworld-7",
@@ -32,15 +36,43 @@ def test_stored_results_need_no_training(tmp_path):
     assert second.steps == 0 < first.steps
 
 
-def test_a_store_of_format_1_opens_whole_and_still_answers_its_experiment(tmp_path):
-    """Never rewrite this dump: it is what users have. It holds `exhaust` on the file beside it."""
-    folder, path = Path(__file__).parent / "format-1", tmp_path / "store"
+def restored(version, path):
+    """Never rewrite these dumps: they are what users have. Each holds `exhaust` on `TINY`."""
     with contextlib.closing(sqlite3.connect(path)) as database:
-        database.executescript((folder / "store.sql").read_text())
-    table, evaluator = jaxcur.load_table(path), jaxcur.Evaluator(folder / "tiny.toml", store=path)
+        database.executescript((HERE / f"format-{version}" / "store.sql").read_text())
+    return path
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_store_of_each_format_opens_whole_and_still_answers_its_experiment(tmp_path, version):
+    path = restored(version, tmp_path / "store")
+    before, table = path.read_bytes(), jaxcur.load_table(path)
+    assert path.read_bytes() == before
+    evaluator = jaxcur.Evaluator(TINY, store=path)
     results = evaluator.evaluate([(), ("near",)])
-    assert_identical(table.evaluate([(), ("near",)]), results)
+    for each in (table, jaxcur.load_table(path), jaxcur.load_table(HERE / "format-1/table.npz")):
+        assert_identical(each.evaluate([(), ("near",)]), results)
     assert evaluator.steps == 0 and results[1].returns.shape == (2, 5)
+
+
+def test_results_under_an_old_key_that_cannot_be_trusted_are_exported_and_not_used(
+    tmp_path, command
+):
+    path, tiny = restored(1, tmp_path / "store"), jaxcur.load_experiment(TINY)
+    command("export", path, "--out", tmp_path / "before.csv")
+    with jax.threefry_partitionable(False), jaxcur.Evaluator(tiny, store=path) as evaluator:
+        evaluator.evaluate([()])
+    command("export", path, "--out", tmp_path / "after.csv")
+    before, after = ((tmp_path / f"{name}.csv").read_text() for name in ("before", "after"))
+    assert evaluator.steps > 0 and before.count("\n") == 5 and after.startswith(before)
+
+
+def test_a_searchs_store_is_no_table(tmp_path):
+    with jaxcur.Evaluator(small(), store=tmp_path / "store") as evaluator:
+        jaxcur.find_curriculum(evaluator, held_out_trials=0)
+    with pytest.raises(jaxcur.InputError, match="lacks curricula up to length 3"):
+        jaxcur.load_table(tmp_path / "store")
+    assert len(jaxcur.load_table(tmp_path / "store", max_length=2)) == 10
 
 
 @pytest.mark.parametrize("kind", ["text", "database", "folder"])
@@ -101,8 +133,30 @@ def test_a_run_that_is_cut_off_resumes(tmp_path, undisturbed, ending, status):
     assert_complete(path, table)
 
 
-def test_two_processes_share_a_store(tmp_path, undisturbed):
-    processes = [start(tmp_path / "store") for _ in range(2)]
-    outputs = [json.loads(process.communicate(timeout=200)[0]) for process in processes]
-    assert outputs[0]["best"] == outputs[1]["best"]
-    assert_complete(tmp_path / "store", undisturbed[0])
+def test_four_writers_and_a_slow_reader_share_a_store(tmp_path, undisturbed):
+    path = tmp_path / "store"
+    jaxcur.exhaust(jaxcur.Evaluator(small(), store=path))
+    with Store(path, create=False) as reader:
+        rows = reader.scores(1)
+        next(rows)
+        processes = [start(path, "--workers=1", "--max_length=2") for _ in range(4)]
+        outputs = [json.loads(process.communicate(timeout=200)[0]) for process in processes]
+        assert len(list(rows)) == 15
+    assert all(output["best"] == outputs[0]["best"] for output in outputs)
+    stored = jaxcur.load_table(path, experiment=2)
+    assert_identical(*(t.evaluate(stored.curricula()) for t in (stored, undisturbed[0])))
+
+
+def test_opening_a_store_again_keeps_this_processs_lock(tmp_path):
+    path = tmp_path / "store"
+    code = f"import sqlite3; sqlite3.connect({str(path)!r}, timeout=0).execute('BEGIN EXCLUSIVE')"
+    with Store(path) as first, first.database.transaction(write=True):
+        Store(path, create=False).close()
+        assert "locked" in python("-c", code).stderr
+
+
+def test_a_failed_export_leaves_no_file(tmp_path):
+    jaxcur.exhaust(jaxcur.Evaluator(small(), store=tmp_path / "store"))
+    result = python(*capped(FSIZE=1000), "export", "store", "--out=all.csv", cwd=tmp_path)
+    assert result.returncode == 1 and "cannot write to all.csv" in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["store"]

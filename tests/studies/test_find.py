@@ -32,6 +32,7 @@ def test_fresh_trials_expose_a_lucky_winner():
     assert found.held_out.within_noise
 
 
+@pytest.mark.filterwarnings("ignore:all .* tie")
 @pytest.mark.parametrize("name", PAPER_SIZED)
 def test_the_papers_searches_run_with_every_metric(name):
     evaluator = jaxcur.Evaluator(jaxcur.load_experiment(name, trials=3))
@@ -76,6 +77,13 @@ def test_a_users_search_answers_with_the_best_that_it_saw():
 def test_calibration_finds_the_first_length_that_converges():
     experiment = small(trials=50)
     task = experiment.by_name["fire"]
-    episodes, goal, _ = calibrate(experiment, task, most=1000, tolerance=0.2)
+    episodes, goal, *_ = calibrate(experiment, task, most=1000, tolerance=0.2)
     assert goal == 0.8 * 195 and episodes > 10
     assert calibrate(experiment, task, most=episodes // 2, tolerance=0.2).episodes is None
+
+
+def test_calibration_does_not_take_divergence_for_convergence():
+    task = jaxcur.Task("car", jaxcur.MountainCar.create(), 10)
+    experiment = jaxcur.Experiment([task], "car", trials=3, agent={"alpha": 10})
+    found = calibrate(experiment, task, most=100, tolerance=0.2)
+    assert (found.episodes, found.diverged) == (None, 3)

@@ -88,8 +88,9 @@ class WeightSpaceEngine(Engine):
         return Packed(self.feature_data(layers, offsets, bucket(len(layers), 4)), starts)
 
     def unpack(self, layers: Sequence[TileLayer], weights: Weights, learned: np.ndarray) -> Weights:
+        # Copies, because a view would keep the whole padded batch alive.
         return tuple(
-            learned[:, offset : offset + layer.slots].swapaxes(0, 1)
+            learned[:, offset : offset + layer.slots].swapaxes(0, 1).copy()
             for offset, layer in zip(self._offsets(layers), layers, strict=True)
         )
 

@@ -10,12 +10,13 @@ import numpy as np
 from jaxcur.domains.gridworld import GridWorld
 from jaxcur.domains.protocol import Domain
 from jaxcur.domains.task import Task
+from jaxcur.domains.tracing import same_domain
 from jaxcur.errors import InputError, keyword, located
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import PlannedLearner, Trained
 from jaxcur.learners.sarsa.batching import Loop
 from jaxcur.learners.sarsa.direct import DirectEngine
-from jaxcur.learners.sarsa.engine import Engine, Weights
+from jaxcur.learners.sarsa.engine import Engine, Weights, bucket
 from jaxcur.learners.sarsa.episodes import Record
 from jaxcur.learners.sarsa.settings import SarsaSettings, epsilon_schedule
 from jaxcur.learners.sarsa.spec import LoopSpec
@@ -31,6 +32,8 @@ from jaxcur.validation import validated
 
 _HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
 _BATCH_STEPS = 20_000_000  # About a second: the work that an interruption can lose.
+_WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
+_DERIVED = ("_tasks", "_tilings", "_variables", "_layer", "engine", "_knows", "_job_size")
 _DIVERGED = 1e6  # Errors this many times the returns are no longer learning.
 
 
@@ -60,6 +63,15 @@ class Sarsa(PlannedLearner):
         engine: str = "auto",
         lockstep: bool | None = None,
     ) -> None:
+        with located("agent"):
+            self.settings = validated(SarsaSettings, settings or {})
+        self.transfer = keyword("transfer rule", transfer, TRANSFERS)
+        self._direct = keyword("engine", engine, ["auto", "direct"]) == "direct"
+        self._lockstep = lockstep
+        self._bind(tasks)
+
+    def _bind(self, tasks: Sequence[Task]) -> None:
+        """Sets all of `_DERIVED`."""
         for task in tasks:
             if not isinstance(task.domain, Domain):
                 raise InputError(
@@ -68,21 +80,60 @@ class Sarsa(PlannedLearner):
                 )
             if tuple(task.domain.actions) != tuple(tasks[0].domain.actions):
                 raise InputError(f"task {task.name!r}: its actions differ from {tasks[0].name!r}'s")
-        with located("agent"):
-            self.settings = validated(SarsaSettings, settings or {})
-        self.transfer = keyword("transfer rule", transfer, TRANSFERS)
-        self._direct = keyword("engine", engine, ["auto", "direct"]) == "direct"
-        self._lockstep = lockstep
         self._tasks = {task.name: task for task in tasks}
         self._tilings = self.settings.tilings or (4 if type(tasks[0].domain) is GridWorld else 8)
         self._variables = {t.name: frozenset(v.name for v in t.inputs.values()) for t in tasks}
         self._layer = functools.cache(self._make_layer)
         self.engine = functools.cache(self._make_engine)
+        self._knows = functools.lru_cache(1024)(self._compare_with_own)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        options: dict[str, Any] = {"transfer": self.transfer, "lockstep": self._lockstep}
-        build = functools.partial(Sarsa, engine="direct" if self._direct else "auto", **options)
-        return build, (list(self._tasks.values()), self.settings)
+    def __getstate__(self) -> tuple[dict[str, object], list[Task]]:
+        own = {name: value for name, value in vars(self).items() if name not in _DERIVED}
+        return own, list(self._tasks.values())
+
+    def __setstate__(self, state: tuple[dict[str, object], list[Task]]) -> None:
+        vars(self).update(state[0])
+        self._bind(state[1])
+
+    def for_tasks(self, tasks: Sequence[Task]) -> "Sarsa":
+        if all(map(self._knows, tasks)):
+            return self
+        other = object.__new__(type(self))
+        other.__setstate__((self.__getstate__()[0], list(tasks)))
+        return other
+
+    def _compare_with_own(self, task: Task) -> bool:
+        """Whether the learner was built with this task, whatever its length."""
+        own = self._tasks.get(task.name)
+        if own is None or own.variables != task.variables:
+            return False
+        return own.domain is task.domain or same_domain(own.domain, task.domain)
+
+    def dependencies(self, task: Task) -> object:
+        if type(self) is not Sarsa:
+            return self
+        settings = self.settings.model_dump(exclude_defaults=True) | {"tilings": self._tilings}
+        # Other tasks matter only where their states make this one's tiles too many to list.
+        hashed = self._layer(task.name).hashed
+        return sorted(settings.items()), self.transfer, self._direct, bool(self._lockstep), hashed
+
+    def agent_layout(self, task: Task) -> object:
+        return self._layer(task.name).layout
+
+    def working_bytes(self, stages: Sequence[Task]) -> int:
+        task = stages[-1]
+        layers: Layers = ()
+        for stage in stages:
+            layers = (*self.carried(layers, stage.name), stage.name)
+        slots = sum(self._layer(name).slots for name in layers)
+        listed = len(task.listing or ()) * bucket(len(layers), 4) * self._tilings
+        return 4 * (_WEIGHT_COPIES * bucket(slots, 1) * len(task.domain.actions) + 8 * listed)
+
+    def most_agents(self, task: Task, plan: Plan) -> int:
+        if jax.default_backend() != "cpu" or not plan.evaluation or task.transitions:
+            return self.job_size
+        episodes = plan.episodes + plan.phases * plan.evaluation.episodes
+        return max(1, min(self.job_size, _BATCH_STEPS // (episodes * task.max_steps)))
 
     def _make_layer(self, name: str) -> TileLayer:
         needed = self._variables[name]
@@ -113,8 +164,16 @@ class Sarsa(PlannedLearner):
             layers = (*carried, name)
         return names[first:]
 
-    @functools.cached_property
+    @property
     def job_size(self) -> int:
+        return self._job_size
+
+    @job_size.setter
+    def job_size(self, size: int) -> None:
+        self._job_size = size
+
+    @functools.cached_property
+    def _job_size(self) -> int:
         tasks = self._tasks.values()
         slots = sorted(self._layer(name).slots for name in self._tasks)[-4:]
         actions = len(next(iter(tasks)).domain.actions)
@@ -130,6 +189,8 @@ class Sarsa(PlannedLearner):
         return self.carry(SarsaAgents((), (), np.zeros(len(seeds), bool)), task)
 
     def carry(self, agents: SarsaAgents, task: Task) -> SarsaAgents:
+        if not self._knows(task):
+            raise InputError(f"task {task.name!r} is not the one that this Sarsa was built with")
         carried = self.carried(agents.layers, task.name)
         weights = [agents.weights[agents.layers.index(layer)] for layer in carried]
         shape = self._layer(task.name).slots, len(agents.diverged), len(task.domain.actions)

@@ -54,7 +54,7 @@ class TileLayer:
         words = mix(np.arange(1, 2 * len(self._widths) + 1, dtype=np.uint32))
         self._strides = words.view("<u8") | np.uint64(1)
         self._listed = self._list_tiles(heirs, max_tiles)
-        self._hashed = False
+        self.hashed = False
         extents = [math.floor(1 / width + 2 * _NUDGE) + 2 for width in self._widths.values()]
         if self._listed:
             self._size = max(map(len, self._listed))
@@ -62,9 +62,14 @@ class TileLayer:
             self._size = math.prod(extents)
             self._strides = np.cumprod([1, *extents[:-1]]).astype(np.uint64)
         else:
-            self._size, self._hashed = 1 << (max_tiles.bit_length() - 1), True
+            self._size, self.hashed = 1 << (max_tiles.bit_length() - 1), True
         self.slots = tilings * self._size
         self.active = functools.cache(self._active)
+
+    @property
+    def layout(self) -> object:
+        """What decides which slot a tile has."""
+        return self._listed, self._size, self.hashed
 
     def _list_tiles(self, heirs: Sequence[Task], max_tiles: int) -> list[np.ndarray] | None:
         if not all(heir.listing for heir in heirs):
@@ -89,7 +94,7 @@ class TileLayer:
         sums = self._sums(task)
         if self._listed:
             places = np.stack(list(map(np.searchsorted, self._listed, sums.T)), axis=1)
-        elif self._hashed:
+        elif self.hashed:
             places = hashed_places(sums.astype(np.uint32), self._size)
         else:
             places = sums
@@ -103,5 +108,5 @@ class TileLayer:
             widths=np.array([self._widths.get(name, 1) for name in names], np.float32),
             strides=np.array([strides.get(name, 0) for name in names], np.uint32),
             size=np.array(self._size, np.uint32),
-            hashed=np.array(self._hashed),
+            hashed=np.array(self.hashed),
         )

@@ -1,0 +1,175 @@
+"""Takes an experiment to another process, with the state of this one that it depends on."""
+
+import contextlib
+import functools
+import hashlib
+import importlib
+import importlib.machinery
+import inspect
+import io
+import os
+import pickle
+import pkgutil
+import sys
+import threading
+import types
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import cloudpickle
+from absl import flags
+
+from jaxcur.errors import InputError, TrainingError
+from jaxcur.execution import jax_settings, registries
+from jaxcur.execution.keys.fingerprint import Fingerprinter, Place
+from jaxcur.execution.keys.schema import FIELDS, stage_parts
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.processes import SHARED_GPU
+
+
+class Handover(NamedTuple):
+    experiment: bytes
+    settings: jax_settings.Settings
+    environment: Mapping[str, str]
+    registered: Mapping[tuple[str, str], bytes]
+    flags: Mapping[str, bytes]
+    data: Mapping[Place, bytes]  # Globals and class attributes, which a program may have set.
+    code: Mapping[Place, bytes]  # Digests, since a worker imports modules from its own files.
+
+
+def pack(experiment: Experiment, settings: jax_settings.Settings) -> bytes:
+    try:
+        pickled = _dumps(experiment)
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(
+            f"the experiment cannot be sent to other processes ({error}); use workers=1"
+        ) from None
+    walker = Fingerprinter(FIELDS)
+    walker.digest([stage_parts(experiment, name) for name in experiment.by_name])
+    reached = {place: value for place, value in walker.reached.items() if _is_imported(place)}
+    code = {place: value for place, value in reached.items() if _is_code(value)}
+    handover = Handover(
+        experiment=pickled,
+        settings=settings,
+        environment=walker.environment,
+        registered=_those_that_pickle(registries.registered()),
+        flags=_those_that_pickle(registries.flag_values(flags.FLAGS)),
+        data=_those_that_pickle({p: v for p, v in reached.items() if p not in code}),
+        code={p: _code_digest(v) for p, v in code.items() if _is_as_written(p[0])},
+    )
+    return pickle.dumps(handover)
+
+
+_lock = threading.Lock()  # A Dask worker may have several threads.
+
+
+def receive(packed: bytes) -> tuple[Experiment, jax_settings.Settings]:
+    """Runs in the worker."""
+    with _lock:
+        _take_on(packed)
+        return _unpack(packed)
+
+
+# A worker keeps its copy of the experiment, and with it the listings and the compiled code.
+@functools.lru_cache(maxsize=4)
+def _unpack(packed: bytes) -> tuple[Experiment, jax_settings.Settings]:
+    handover: Handover = pickle.loads(packed)
+    return pickle.loads(handover.experiment), handover.settings
+
+
+@functools.lru_cache(maxsize=1)
+def _take_on(packed: bytes) -> None:
+    handover: Handover = pickle.loads(packed)
+    os.environ.update(SHARED_GPU | dict(os.environ) | dict(handover.environment))
+    jax_settings.set_for_process(handover.settings)
+    for place, digest in handover.code.items():
+        if _code_digest(_look_up(place)) != digest:
+            raise TrainingError(
+                f"a worker has other code for {'.'.join(place)} than this process. If its file "
+                "has changed, reload it here, and restart a Dask cluster; or use workers=1"
+            )
+    for place, pickled in handover.data.items():
+        # Equal data stays, so that whatever refers to it still does.
+        if _those_that_pickle({place: _look_up(place)}).get(place) != pickled:
+            setattr(_owner(place), place[1].rpartition(".")[2], pickle.loads(pickled))
+    for (library, name), pickled in handover.registered.items():
+        with contextlib.suppress(ImportError):  # The experiment may have no use for it.
+            registries.register(library, name, pickle.loads(pickled))
+    if handover.flags:
+        registries.set_flags({name: pickle.loads(x) for name, x in handover.flags.items()})
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        if value is flags.FLAGS:
+            return pkgutil.resolve_name, ("absl.flags:FLAGS",)
+        return super().reducer_override(value)
+
+
+def _dumps(value: object) -> bytes:
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(value)
+    return buffer.getvalue()
+
+
+def _those_that_pickle(values: Mapping[Any, object]) -> dict[Any, bytes]:
+    pickled = {}
+    for name, value in values.items():
+        with contextlib.suppress(Exception):  # Any object can be here, with any complaint.
+            pickled[name] = _dumps(value)
+    return pickled
+
+
+def _is_imported(place: Place) -> bool:
+    """Whether a worker gets this by importing it. cloudpickle sends the rest by value."""
+    module, name = place
+    on_disk = getattr(sys.modules.get(module), "__file__", None)
+    by_value = module == "__main__" or module in cloudpickle.list_registry_pickle_by_value()
+    return bool(on_disk) and not by_value and _look_up(place) is not None and "<" not in name
+
+
+def _is_as_written(module: str) -> bool:
+    """An import hook, such as pytest's, changes the bytecode in this process alone."""
+    loader = getattr(sys.modules[module], "__loader__", None)
+    return type(loader) is importlib.machinery.SourceFileLoader
+
+
+def _is_code(value: object) -> bool:
+    kinds = types.ModuleType | type | types.FunctionType
+    return isinstance(value, kinds) or hasattr(type(value), "__get__")
+
+
+def _owner(place: Place) -> object:
+    *path, _ = place[1].split(".")
+    module: object = importlib.import_module(place[0])
+    return functools.reduce(lambda owner, name: getattr(owner, name, None), path, module)
+
+
+def _look_up(place: Place) -> object:
+    return getattr(_owner(place), "__dict__", {}).get(place[1].rpartition(".")[2])
+
+
+def _code_digest(value: object) -> bytes:
+    """Of the code alone: data is sent, and each function that it calls has a digest of its own."""
+    return hashlib.blake2b(repr(_code_outline(value, depth=4)).encode(), digest_size=16).digest()
+
+
+def _code_outline(value: Any, depth: int) -> object:
+    if isinstance(value, bool | int | float | str | bytes):
+        return value
+    if isinstance(value, types.CodeType):
+        return value.co_code, value.co_names, [_code_outline(c, depth) for c in value.co_consts]
+    if isinstance(value, tuple):
+        return [_code_outline(each, depth) for each in value]
+    if isinstance(value, frozenset):
+        return sorted(map(repr, value))
+    if isinstance(value, type) and depth == 4:
+        fields = getattr(value, "__pydantic_fields__", {}).values()
+        return _code_outline(tuple(field.default for field in fields), depth - 1)
+    if isinstance(value, types.FunctionType) and depth:
+        closure = inspect.getclosurevars(value).nonlocals.values()
+        keywords = (value.__kwdefaults__ or {}).values()
+        return _code_outline((value.__code__, value.__defaults__, *keywords, *closure), depth - 1)
+    inner = [inspect.getattr_static(value, "__wrapped__", None)]
+    inner += [getattr(value, n, None) for n in ("__func__", "fget") if hasattr(type(value), n)]
+    return [_code_outline(each, depth - 1) for each in inner if depth and callable(each)]

@@ -1,0 +1,1 @@
+"""What a stored result is filed under: all that it depends on, and nothing else."""

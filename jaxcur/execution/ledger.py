@@ -1,0 +1,87 @@
+"""An experiment's view of a store: runs by their stages' names."""
+
+import os
+import pickle
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from jaxcur.curricula.run import Names, Run
+from jaxcur.curricula.stage import Curriculum
+from jaxcur.execution.jax_settings import Settings
+from jaxcur.execution.jobs import Leavers, Outcome
+from jaxcur.execution.keys.format_1 import format_1_key
+from jaxcur.execution.keys.schema import Keys, LastingKeys
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.results.metrics import summarize
+from jaxcur.results.result import Score
+from jaxcur.results.store.agents import AgentShelf
+from jaxcur.results.store.blocks import Block
+from jaxcur.results.store.store import Filed, Store
+
+
+class Ledger:
+    def __init__(
+        self,
+        experiment: Experiment,
+        settings: Settings,
+        path: str | os.PathLike[str] | None,
+        agent_bytes: int,
+    ) -> None:
+        self._experiment, self.lasts = experiment, path is not None
+        self._keys = LastingKeys(experiment, settings) if self.lasts else Keys()
+        self._store = Store(path)
+        self._shelf = AgentShelf(self._store.database, agent_bytes)
+        self.keeps_agents = self.lasts and agent_bytes > 0
+        if self.lasts and (old_key := format_1_key(experiment, settings)):
+            self._store.adopt(old_key, self._keys.experiment, self._refiled)
+        self._number = self._store.register(self._keys.experiment, experiment.outline)
+
+    def close(self) -> None:
+        self._store.close()
+
+    def blocks(
+        self, runs: Collection[Names], trials: range, *, curves: bool
+    ) -> dict[Names, list[Block]]:
+        """Returns what is stored of each run, summarized for this experiment's metrics."""
+        stored = self._store.runs(map(self._keys.run, runs), trials, curves=curves)
+        found = dict(zip(runs, stored, strict=True))
+        label = self._experiment.goals.label
+        for names, blocks in found.items():
+            if names[-1] == self._experiment.final and (
+                curves or any(block.goals != label for block in blocks)
+            ):
+                if not curves:
+                    (blocks,) = self._store.runs([self._keys.run(names)], trials, curves=True)
+                current = [self._summarized(block) for block in blocks if block.curve]
+                found[names] = current if curves else [b._replace(curve=None) for b in current]
+        return found
+
+    def _summarized(self, block: Block) -> Block:
+        """A curve does not depend on the metrics' targets, so new ones need no training."""
+        goals = self._experiment.goals
+        if block.goals == goals.label or not (curve := block.unpacked()):
+            return block
+        summary = summarize(curve._replace(diverged=np.isnan(block.summary[0])), goals)
+        return block._replace(summary=summary, goals=goals.label)
+
+    def _refiled(self, names: Names, block: Block) -> Filed:
+        return self._keys.run(names), self._summarized(block)
+
+    def add(self, outcome: Outcome) -> None:
+        # Agents go first, so that no kill leaves a stored run to be trained again for them.
+        for run, (pickled, seconds) in outcome.expensive.items():
+            self._shelf.put(self._keys.agents(run.names), run.trials, pickled, seconds)
+        self._store.add_runs((self._keys.run(r.names), b) for r, b in outcome.blocks.items())
+
+    def leavers(self, run: Run) -> Leavers | None:
+        pickled = self.lasts and self._shelf.get(self._keys.agents(run.names), run.trials)
+        try:
+            return pickle.loads(pickled) if pickled else None
+        except Exception:  # It may name a class that has since moved.
+            return None
+
+    def record(self, trials: range, scores: Mapping[Curriculum, Score]) -> None:
+        """Files whole curricula, for `export` and `load_table`."""
+        if self.lasts:
+            self._store.add_scores(self._number, trials, scores)

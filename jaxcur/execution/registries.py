@@ -1,0 +1,74 @@
+"""State that libraries keep for a whole process: registered environments, and absl's flags."""
+
+import contextlib
+import importlib
+import pkgutil
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from absl import flags
+
+Registered = Mapping[tuple[str, str], Any]  # By the library and the environment's id.
+_OWN_FLAGS = ("absl", "chex", "jax")
+
+
+def _gymnasium() -> Mapping[str, Any]:
+    return getattr(sys.modules.get("gymnasium"), "registry", {})
+
+
+def _gymnax() -> Mapping[str, Any]:
+    return getattr(sys.modules.get("gymnax.registration"), "_registry", {})
+
+
+def entries(name: str) -> list[object]:
+    """Returns what is registered under this id, if it is one."""
+    found: list[object] = [_gymnax()[name]] if name in _gymnax() else []
+    if spec := _gymnasium().get(name):
+        found += [spec.entry_point, spec.kwargs, spec.max_episode_steps, spec.additional_wrappers]
+        with contextlib.suppress(Exception):  # Its library may lack an optional dependency.
+            found.append(pkgutil.resolve_name(spec.entry_point))
+    return found
+
+
+def registered() -> Registered:
+    """Returns what another process may lack."""
+    own = {name: made for name, made in _gymnax().items() if not _from_gymnax(name)}
+    return {
+        **{("gymnasium", name): spec for name, spec in _gymnasium().items()},
+        **{("gymnax", name): factory for name, factory in own.items()},
+    }
+
+
+def _from_gymnax(name: str) -> bool:
+    return name in getattr(sys.modules["gymnax.registration"], "_builtins", ())
+
+
+def register(library: str, name: str, entry: Any) -> None:
+    module: Any = importlib.import_module(library)
+    if library == "gymnax":
+        vars(module.registration)["_registry"][name] = entry
+        module.registered_envs += [] if name in module.registered_envs else [name]
+        return
+    if isinstance(entry.entry_point, str):
+        # A package registers its own environments when imported, and warns if they exist.
+        importlib.import_module(entry.entry_point.replace(":", ".").partition(".")[0])
+    module.registry[name] = entry
+
+
+def flag_values(values: flags.FlagValues) -> dict[str, object]:
+    """Returns the flags that the user's program defines."""
+    return {
+        flag.name: flag.value
+        for module, defined in sorted(values.flags_by_module_dict().items())
+        for flag in defined
+        if module.partition(".")[0] not in _OWN_FLAGS and flag.name in values
+    }
+
+
+def set_flags(values: Mapping[str, object]) -> None:
+    for name, value in values.items():
+        if name not in flags.FLAGS:
+            flags.DEFINE(flags.ArgumentParser(), name, None, "", allow_override=True)
+        flags.FLAGS[name].value, flags.FLAGS[name].using_default_value = value, False
+    flags.FLAGS.mark_as_parsed()

@@ -1,0 +1,50 @@
+"""Writing a file whole or not at all."""
+
+import contextlib
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from jaxcur.errors import InputError, TrainingError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yields a path to write to, which becomes `path` if nothing fails."""
+    if Path(path).exists() and not Path(path).is_file():
+        yield Path(path)  # A pipe or a device cannot be replaced.
+        return
+    target = Path(path).resolve()
+    if target.exists():
+        target.open("r+b").close()  # A rename would get past its permissions.
+    partial = target.with_name(f".partial-{secrets.token_hex(4)}{target.suffix}")
+    try:
+        yield partial
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+@contextlib.contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Explains a failure to write. A full disk is no fault of the input."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        kind = TrainingError if error.errno in _NO_ROOM else InputError
+        raise kind(f"cannot write to {path}: {error.strerror}") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    with writing(path), replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")

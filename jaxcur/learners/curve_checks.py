@@ -1,0 +1,67 @@
+"""Checks the curve that a learner returns, before any metric is computed from it."""
+
+import numpy as np
+
+from jaxcur.learners.plan import Plan
+from jaxcur.results.curves import Curve, Numbers
+
+
+class CurveFault(ValueError):
+    """Its message follows the words "the learner"."""
+
+    def __init__(self, message: str, trial: int = 0) -> None:
+        super().__init__(message)
+        self.trial = trial
+
+
+def as_curve(given: object) -> Curve:
+    if not (isinstance(given, tuple | list) and 2 <= len(given) <= len(Curve._fields)):
+        raise CurveFault(f"gave {given!r:.60} and not a jaxcur.Curve")
+    return Curve(*given)
+
+
+def well_formed(given: object, plan: Plan, leading: tuple[int, ...]) -> Curve:
+    """Returns the curve as arrays of numbers, whose shapes start with `leading`."""
+    curve = as_curve(given)
+    evaluated = plan.evaluation and curve.evaluations is not None
+    phases = (*leading, plan.phases)
+    diverged = _numbers("diverged", curve.diverged, leading if np.ndim(curve.diverged) else ())
+    return Curve(
+        returns=_numbers("returns", curve.returns, (*leading, plan.episodes)),
+        actions=_numbers("actions", curve.actions, (*leading, plan.episodes)),
+        evaluations=_numbers("evaluations", curve.evaluations, phases) if evaluated else None,
+        diverged=diverged.astype(bool) if diverged.ndim else np.full(leading, diverged, bool),
+    )
+
+
+def checked_curve(given: object, plan: Plan, diverged_before: np.ndarray) -> Curve:
+    """Takes several trials. One that has diverged, now or before, may hold any number."""
+    returns, actions, evaluations, diverged = well_formed(given, plan, diverged_before.shape)
+    diverged = diverged | diverged_before
+    uncountable = actions < 0
+    if actions.dtype.kind == "f":
+        uncountable |= ~np.isfinite(actions) | (actions != np.rint(actions))
+    _refuse(uncountable, diverged, "actions that are not whole numbers, 0 or more")
+    _refuse(~np.isfinite(returns), diverged, "NaN or infinite returns")
+    if evaluations is not None:
+        _refuse(~np.isfinite(evaluations), diverged, "NaN or infinite evaluations")
+    actions = np.where(uncountable, 0, actions) if diverged.any() else actions
+    return Curve(returns, actions, evaluations, diverged)
+
+
+def _refuse(faulty: np.ndarray, excused: np.ndarray, what: str) -> None:
+    if faulty.any():
+        for trial, index in np.argwhere(faulty & ~excused[:, None]):
+            raise CurveFault(f"gave {what}, first at index {index}", int(trial))
+
+
+def _numbers(name: str, values: Numbers, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise CurveFault(f"gave {name} whose parts differ in length") from None
+    if not np.can_cast(array.dtype, np.longdouble):
+        raise CurveFault(f"gave {name} that are not all numbers: {values!r:.60}")
+    if array.shape != shape:
+        raise CurveFault(f"gave {name} of shape {array.shape} and not {shape}")
+    return array
