@@ -1,7 +1,9 @@
 from .domains.blockdude import BlockDude as BlockDude
 from .domains.check import check_domain as check_domain
 from .domains.gridworld import GridWorld as GridWorld
+from .domains.gymnasium.domain import Gymnasium as Gymnasium
 from .domains.gymnax_adapter import Gymnax as Gymnax
+from .domains.minigrid.domain import MiniGrid as MiniGrid
 from .domains.mountaincar import MountainCar as MountainCar
 from .domains.protocol import Domain as Domain
 from .domains.protocol import Variable as Variable
@@ -14,6 +16,8 @@ from .experiments.experiment import Experiment as Experiment
 from .experiments.files import load_experiment as load_experiment
 from .experiments.tables import load_table as load_table
 from .learners.jax_learner import JaxLearner as JaxLearner
+from .learners.policy import load_policy as load_policy
+from .learners.ppo.learner import PPO as PPO
 from .learners.protocol import Learner as Learner
 from .learners.python_learner import PythonLearner as PythonLearner
 from .learners.sarsa.learner import Sarsa as Sarsa
@@ -24,6 +28,9 @@ from .search.paper import depth_search as depth_search
 from .search.paper import greedy_search as greedy_search
 from .search.paper import parallel_search as parallel_search
 from .search.problem import Problem as Problem
+from .studies.ask_tell import AskTell as AskTell
+from .studies.baselines import compare_curricula as compare_curricula
+from .studies.check_learner import check_learner as check_learner
 from .studies.compare import compare as compare
 from .studies.exhaust import exhaust as exhaust
 from .studies.find import find_curriculum as find_curriculum

@@ -10,13 +10,17 @@ from functools import partial
 from pathlib import Path
 
 import measure
+import measure_ppo
+import numpy as np
 from absl import app, flags, logging
 from measure import isolated
+from scipy import stats
 
 from jaxcur.experiments.files import load_experiment
 from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
-from jaxcur.report.output import Grid, markdown
+from jaxcur.report.output import Grid, markdown, with_interval
 from jaxcur.report.provenance import environment
+from jaxcur.results.statistics import mean_and_interval
 
 _TASKS = [
     ("gridworld-12", "meadow"),
@@ -111,6 +115,62 @@ def surrogate() -> Grid:
     return Grid(title, ["Seconds choosing", "Seconds evaluating"], [row])
 
 
+def ppo() -> Grid:
+    ours = partial(isolated, measure_ppo.learner_speed)
+    shared, separate = (partial(ours, {"kind": "ppo", "shared": x}, 32) for x in (True, False))
+    peers = {
+        "rejax on xminigrid": ("separate", partial(isolated, measure_ppo.rejax_speed)),
+        "Stable-Baselines3 on Farama's": (
+            "separate",
+            partial(ours, measure_ppo.as_sb3(measure_ppo.SETTINGS), 2),
+        ),
+        "The dense matrix products alone": ("shared", partial(isolated, measure_ppo.matrix_speed)),
+    }
+    if path := flags.FLAGS.plain_ppo:
+        peers["Plain PPO in JAX"] = "shared", partial(isolated, measure_ppo.sketch_speed, path)
+    rounds = [[shared(), separate(), *(peer() for _, peer in peers.values())] for _ in range(3)]
+    rates = np.array(rounds).T
+    rows = [
+        ["jaxcur", network, f"{np.median(own):,.0f}", "", ""]
+        for network, own in zip(("shared", "separate"), rates, strict=False)
+    ]
+    for (name, (network, _)), own in zip(peers.items(), rates[2:], strict=True):
+        rows.append(
+            [
+                name,
+                network,
+                f"{np.median(own):,.0f}",
+                *(f"{np.median(r / own):.2f}" for r in rates[:2]),
+            ]
+        )
+    header = ["Learner", "Policy and value", "Steps/s", "jaxcur's default ×", "jaxcur's separate ×"]
+    return Grid(
+        "PPO on DoorKey-8x8, on one core, with 64×64 networks and equal settings", header, rows
+    )
+
+
+def curves() -> Grid:
+    cases = [
+        ("CartPole-v1", 25_600, {"envs": 8, "horizon": 64}),
+        (
+            "Pendulum-v1",
+            61_440,
+            {"envs": 8, "horizon": 128, "epochs": 10, "minibatches": 8, "gamma": 0.9},
+        ),
+    ]
+    rows, trials = [], 10
+    for env, steps, changes in cases:
+        both = measure_ppo.learning_curves(env, steps, changes, trials)
+        phases = {f"{n * steps // 5:,}": [c[:, n] for c in both] for n in range(6)}
+        for label, pair in (phases | {"mean": [c.mean(axis=1) for c in both]}).items():
+            chance = stats.ttest_ind(*pair, equal_var=False).pvalue
+            rows.append(
+                [env, label, *(with_interval(*mean_and_interval(x)) for x in pair), f"{chance:.2f}"]
+            )
+    header = ["Environment", "Steps", "jaxcur", "Stable-Baselines3", "Welch's p"]
+    return Grid(f"PPO's evaluation return with equal settings, over {trials} trials", header, rows)
+
+
 def _rate(source: str, task: str) -> float:
     return isolated(measure.step_speed, source, task, "auto", 1).steps_per_second
 
@@ -151,6 +211,7 @@ def against_c() -> Grid:
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     parts = {"engines": engines, "scaling": scaling, "cores": cores, "surrogate": surrogate}
+    parts |= {"ppo": ppo, "curves": curves}
     if flags.FLAGS.reference and flags.FLAGS.yardstick:
         parts["c"] = against_c
     print("# Benchmark\n\nWritten by `scripts/benchmark.py`.")
@@ -162,4 +223,5 @@ def main(argv: list[str]) -> None:
 if __name__ == "__main__":
     flags.DEFINE_string("reference", None, "A folder with the authors' four experiments.")
     flags.DEFINE_string("yardstick", None, "A script that prints a C learner's speed on them.")
+    flags.DEFINE_string("plain_ppo", None, "A script with a plain PPO in JAX, to compare with.")
     app.run(main)

@@ -13,7 +13,7 @@ import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.report.output import Grid, markdown, number
 from jaxcur.report.rank_grids import LEGEND, fresh_grid
-from jaxcur.search.algorithms import ALGORITHMS, run_search, search_named
+from jaxcur.search.algorithms import FIXED_TRIALS, run_search, search_named
 from jaxcur.studies.fresh import HELD_OUT_TRIALS, fresh
 from jaxcur.studies.reproduce import run_study
 
@@ -57,7 +57,7 @@ def tables() -> None:
 
 def searches() -> None:
     options = {"seeds": _SEEDS, "workers": loky.cpu_count()}
-    jaxcur.compare(ALGORITHMS, out=RESULTS / "searches", **options)
+    jaxcur.compare(FIXED_TRIALS, out=RESULTS / "searches", **options)
     if not flags.FLAGS.reference:
         return
     header = [

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcur.learners.sarsa.noise import episode_stream, step_bits
+from jaxcur.learners.noise import episode_stream, step_bits
 from jaxcur.learners.seeds import trial_seeds
 
 

@@ -7,6 +7,9 @@ import pytest
 from jaxcur.cli import main
 from tests.helpers import SMALL
 
+# Both cores are busy, so compiling in parallel only adds work.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

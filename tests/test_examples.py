@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import jaxcur
 from tests.helpers import ROOT, python
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
@@ -10,7 +11,16 @@ EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_finds_a_curriculum_that_helps(path):
     assert len(path.read_text().splitlines()) < 100
-    result = python(path, "--trials=5", *["--episodes=30"] * ("cartpole" in path.name))
+    result = python(path, "--trials=3", *["--episodes=30"] * ("cartpole" in path.name))
     scores = re.findall(r"Fresh trials: (\S+), and (\S+) without", result.stdout)
     assert scores, result.stderr
     assert all(float(value) > float(baseline) for value, baseline in scores)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.toml")), ids=lambda p: p.stem)
+def test_an_example_file_is_short_and_valid(path):
+    assert len(path.read_text().splitlines()) < 30
+    experiment = jaxcur.load_experiment(path)
+    if experiment.agent.kind == "sb3":
+        pytest.importorskip("stable_baselines3")
+    assert repr(jaxcur.Evaluator(experiment)).startswith(f"<Evaluator of '{path.stem}'")

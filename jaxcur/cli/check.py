@@ -1,7 +1,5 @@
 """Validates an experiment, and shows its tasks, what transfers to what, and what a search costs."""
 
-import time
-
 from absl import flags
 
 import jaxcur
@@ -16,36 +14,62 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
+    from jaxcur.learners.kinds import KINDS
+    from jaxcur.report.caveats import caveats
+
     experiment = common.load(options, arguments[0])
     for task in experiment.tasks:
-        if not type(task.domain).__module__.startswith("jaxcur."):
+        ours = type(task.domain).__module__.startswith("jaxcur.")
+        if not ours and (experiment.agent.kind in KINDS or isinstance(task.domain, jaxcur.Domain)):
             with located(f"{arguments[0]}: task {task.name!r}"):
                 jaxcur.check_domain(task.domain)
     jaxcur.Evaluator(experiment, workers=1).close()  # The learner checks the tasks.
+    if experiment.agent.kind not in KINDS:
+        with located(arguments[0]):
+            jaxcur.check_learner(experiment)
     for task in experiment.tasks:
         _show_task(experiment, task)
     for metric, setting in experiment.outline.missing.items():
         print(f"Note: {metric} needs {setting} under [metrics].")
+    for caveat in caveats(experiment):
+        print(f"Note: {caveat}")
     _show_costs(experiment)
     print(f"\n{arguments[0]} is valid.")
 
 
 def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
     from jaxcur.domains.maps import map_rows
+    from jaxcur.learners.plan import PhasedPlan
     from jaxcur.report.output import number
 
-    role = "final task" if task.name == experiment.final else "source task"
-    lines = [f"{task.name}: {role}, {task.episodes} episodes of at most {task.max_steps} steps"]
+    role = (
+        "final"
+        if task.name in experiment.finals
+        else "test"
+        if task.name in experiment.test
+        else "source"
+    )
+    length = f"{task.steps:,} steps, in episodes" if task.steps else f"{task.episodes} episodes"
+    until = "" if task.until is None else f", until a return of {number(task.until)}"
+    lines = [f"{task.name}: {role} task, {length} of at most {task.max_steps} steps{until}"]
+    if task.steps and task.name not in experiment.test and not experiment.total_steps:
+        plan = experiment.plan(task.name)
+        assert isinstance(plan, PhasedPlan)
+        lines.append(f"evaluation: {plan.evaluation_episodes} episodes every {plan.every:,} steps")
     lines += map_rows(task.domain.grid) if hasattr(task.domain, "grid") else []
-    variables = (f"{v.name} [{number(v.low)}, {number(v.high)}]" for v in task.inputs.values())
-    lines.append(f"variables: {', '.join(variables)}")
-    states = f"{len(task.listing):,}" if task.listing else "continuous, random or too many to list"
-    lines.append(f"states: {states}; engine: {'tabulated' if task.transitions else 'direct'}")
+    if isinstance(experiment.active_learner, jaxcur.Sarsa):
+        inputs = list(task.inputs.values())
+        variables = [f"{v.name} [{number(v.low)}, {number(v.high)}]" for v in inputs[:40]]
+        lines.append(f"variables: {', '.join(variables)}{', …' if inputs[40:] else ''}")
+        states = (
+            f"{len(task.listing):,}" if task.listing else "continuous, random or too many to list"
+        )
+        lines.append(f"states: {states}; engine: {'tabulated' if task.transitions else 'direct'}")
     optimal = task.optimal_return
     lines.append(f"optimal return: {'unknown' if optimal is None else number(optimal)}")
     if task.goal_out_of_reach:
         lines.append(f"warning: the goal is {task.steps_to_goal} steps away, beyond max_steps")
-    if task.name != experiment.final:
+    if task.name in experiment.sources:
         pairs = [(task.name, name) for name in experiment.by_name if name != task.name]
         heirs = [pair[1] for pair in pairs if experiment.active_learner.remembered(pair) == pair]
         lines.append(f"transfers to: {', '.join(heirs) or 'nothing'}")
@@ -55,18 +79,14 @@ def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
 def _show_costs(experiment: "jaxcur.Experiment") -> None:
     from jaxcur.report.output import plain
     from jaxcur.search.paper import count_tried
+    from jaxcur.studies.estimate import seconds_per_curriculum
 
     counts = {
-        "greedy, depth": count_tried(experiment.space, 1),
-        "parallel": count_tried(experiment.space),
-        "exhaust": experiment.space.size,
+        "greedy, depth": count_tried(experiment.curricula, 1),
+        "parallel": count_tried(experiment.curricula),
+        "exhaust": experiment.curricula.size,
     }
-    sample = experiment.space.extensions(())[:8] or [()]
-    for _ in range(2):  # The first round compiles.
-        with jaxcur.Evaluator(experiment, workers=1) as evaluator:
-            started = time.perf_counter()
-            evaluator.values(sample, "jumpstart")
-    each = (time.perf_counter() - started) / len(sample)
+    each = seconds_per_curriculum(experiment)
     rows = [
         [name, f"{count:,}", f"{count * each:,.1f}"]
         if count < 10**12

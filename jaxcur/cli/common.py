@@ -1,13 +1,14 @@
 """Flags and set-up that several commands share."""
 
 import contextlib
+import dataclasses
 import json
 import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from absl import flags
 
@@ -19,13 +20,30 @@ from jaxcur.errors import InputError, import_extra
 if TYPE_CHECKING:
     from distributed import Client
 
-EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "final")
+    from jaxcur.execution.progress import Bar
+    from jaxcur.report.contest import Contest
+
+EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "total_steps", "final")
+BASELINE_NAMES = ("none", "listed", "uniform", "teacher")
 _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
     "seed": (flags.DEFINE_integer, None, "Replaces the experiment's seed."),
     "trials": (flags.DEFINE_integer, None, "Replaces the number of trials of each curriculum."),
     "transfer": (flags.DEFINE_string, None, "Replaces the transfer rule: subset or layerwise."),
     "max_length": (flags.DEFINE_integer, None, "Replaces the most tasks in a curriculum."),
-    "final": (flags.DEFINE_string, None, "Makes this task the final one."),
+    "final": (flags.DEFINE_string, None, "Makes this task the final one, or these, with commas."),
+    "total_steps": (flags.DEFINE_integer, None, "Gives every curriculum this many steps in all."),
+    "baselines": (
+        flags.DEFINE_string,
+        "",
+        f"Compares at equal total steps with any of {', '.join(BASELINE_NAMES)}, or with all.",
+    ),
+    "metric": (
+        flags.DEFINE_string,
+        "regret",
+        "One of jumpstart, regret, regret_raw, max_return, time_to_threshold, "
+        "weak_time_to_threshold, success_rate and censored_time_to_threshold.",
+    ),
+    "save": (flags.DEFINE_string, None, "A file for a trained agent, which load_policy reads."),
     "store": (flags.DEFINE_string, None, "A SQLite file that keeps results, so that runs resume."),
     "agent_megabytes": (
         flags.DEFINE_integer,
@@ -34,7 +52,11 @@ _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
     ),
     "workers": (flags.DEFINE_integer, None, "How many cores to use. By default, all."),
     "scheduler": (flags.DEFINE_string, None, "The address of a Dask scheduler to train on."),
-    "held_out_trials": (flags.DEFINE_integer, 100, "How many fresh trials score a choice."),
+    "held_out_trials": (
+        flags.DEFINE_integer,
+        None,
+        "How many fresh trials score a choice. By default 100, or fewer for a deep learner.",
+    ),
     "json": (flags.DEFINE_boolean, False, "Prints one JSON object and nothing else."),
 }
 TRAINING_FLAGS = (*EXPERIMENT_FLAGS, "store", "agent_megabytes", "workers", "scheduler")
@@ -76,6 +98,8 @@ def load(options: flags.FlagValues, source: str) -> "jaxcur.Experiment":
     ]
     given = {name: options[name].value for name in EXPERIMENT_FLAGS if name in options}
     changes = {name: value for name, value in given.items() if value is not None}
+    if "," in changes.get("final", ""):
+        changes["final"] = comma_list(changes["final"])
     with results_only():
         return jaxcur.load_experiment(source, **changes)
 
@@ -124,26 +148,39 @@ def _client(address: str | None) -> contextlib.AbstractContextManager["Client | 
 
 
 @contextlib.contextmanager
-def progress_bar(total: int | None, unit: str) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes further amounts done. Nothing shows until the first call."""
-    import tqdm
+def progress_bar(total: int | None, unit: str) -> Iterator["Bar"]:
+    from jaxcur.execution.progress import Bar
 
-    done = "{percentage:3.0f}%|{bar}| {n:,.0f}/{total:,}" if total else "{n:,.0f}"
-    layout = f"{done} {unit} [{{elapsed}}{', {remaining} left' if total else ''}]"
-    pace: dict[str, Any] = {"delay": 1e-3, "mininterval": 0, "miniters": 0, "smoothing": 0.05}
-    with tqdm.tqdm(total=total, bar_format=layout, **pace) as bar:
-
-        def advance(amount: float) -> None:
-            bar.update(min(amount, total - bar.n) if total else amount)
-            bar.mininterval = 0.2 if sys.stderr.isatty() else 5  # A log file keeps every redraw.
-
-        yield advance
+    with contextlib.closing(Bar(total, unit)) as bar:
+        notices.parting_words = lambda: bar.best
+        yield bar
 
 
-def goal_caveat(experiment: "jaxcur.Experiment") -> str:
-    if not experiment.by_name[experiment.final].goal_out_of_reach:
-        return ""
-    return "No agent can reach the goal within max_steps, so these values say nothing of that."
+def contest_record(contest: "Contest") -> dict[str, object]:
+    """Returns the JSON keys of a comparison at equal total steps."""
+    others = {name: each and dataclasses.asdict(each) for name, each in contest.others.items()}
+    return {
+        "baselines": {name: each for name, each in others.items() if name in BASELINE_NAMES},
+        "against": [each for name, each in others.items() if name not in BASELINE_NAMES],
+        "equal_steps": {
+            "total_steps": contest.total_steps,
+            "trials": contest.trials,
+            "chosen": contest.chosen and dataclasses.asdict(contest.chosen),
+            "reasons": contest.reasons,
+            "verdict": contest.verdict,
+        },
+    }
+
+
+def check_save(experiment: "jaxcur.Experiment", path: str) -> None:
+    """Refuses before the training what could not be saved after it."""
+    from jaxcur.execution.evaluator import saving_learner
+    from jaxcur.report.output import output_folder
+
+    saving_learner(experiment)
+    if Path(path).is_dir():
+        raise InputError(f"save: {path} is a folder; name a file such as agent.npz")
+    output_folder(Path(path).parent)
 
 
 def print_json(record: Mapping[str, object]) -> None:

@@ -11,7 +11,7 @@ from absl import flags
 import jaxcur
 from jaxcur.cli import common
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.search.algorithms import ALGORITHMS, DEFAULT_BUDGET
+from jaxcur.search.algorithms import ALGORITHMS, DEFAULT_BUDGET, FIXED_TRIALS
 
 ARGUMENT, COUNT = "TABLE", "*"
 
@@ -29,13 +29,16 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_integer("experiment", None, text, flag_values=options)
     text = "Cuts a store's table to this length."
     flags.DEFINE_integer("max_length", None, text, flag_values=options)
+    text = "rank, on a search's own trials, or value, on trials that it never saw, against steps."
+    flags.DEFINE_string("view", "rank", text, options)
     common.define(options, "workers")
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     import loky
 
-    available = [name for name in ALGORITHMS if name != "tpe" or importlib.util.find_spec("optuna")]
+    names = ALGORITHMS if options.view.lower() == "value" else FIXED_TRIALS
+    available = [name for name in names if name != "tpe" or importlib.util.find_spec("optuna")]
     which = {"experiment": options.experiment, "max_length": options.max_length}
     tables = [jaxcur.load_table(t, **which) for t in arguments or PAPER_SIZED]
     with common.progress_bar(100, "percent") as update:
@@ -46,6 +49,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
             budget=options.budget,
             seeds=options.seeds,
             out=options.out,
+            view=options.view,
             workers=loky.cpu_count() if options.workers is None else options.workers,
             progress=lambda share: update(100 * share),
         )

@@ -1,5 +1,6 @@
 """Trains on one curriculum and then on the final task, and shows every metric."""
 
+import math
 from pathlib import Path
 
 from absl import flags
@@ -14,57 +15,87 @@ ARGUMENT, COUNT = "EXPERIMENT", 1
 
 def define(options: flags.FlagValues) -> None:
     flags.DEFINE_string(
-        "curriculum", None, "Source tasks in order, with commas. By default, none.", options
+        "curriculum", None, "Stages in order, with commas. By default, none.", options
     )
     text = "A PNG, PDF or SVG file for the greedy path on the map, with and without the curriculum."
     flags.DEFINE_string("draw", None, text, options)
-    common.define(options, *common.TRAINING_FLAGS, "json")
+    text = "Another curriculum to compare with at equal total steps. It may be given many times."
+    flags.DEFINE_multi_string("against", [], text, options)
+    flags.DEFINE_integer("trial", 0, "The trial whose agent --save writes.", flag_values=options)
+    shared = "baselines", "metric", "held_out_trials", "save"
+    common.define(options, *shared, *common.TRAINING_FLAGS, "json")
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    experiment = common.load(options, arguments[0])
-    curriculum = experiment.curriculum(common.comma_list(options.curriculum or ""))
+    from jaxcur.studies.baselines import baseline_names
+    from jaxcur.studies.estimate import announce, trial_steps
+    from jaxcur.studies.fresh import default_trials
+
+    experiment, baselines = common.load(options, arguments[0]), baseline_names(options.baselines)
+    typed = options.curriculum or "", *options.against
+    curriculum, *against = (experiment.curriculum(common.comma_list(text)) for text in typed)
+    if options.save:
+        common.check_save(experiment, options.save)
+        if not 0 <= options.trial < experiment.trials:
+            raise InputError(f"trial: should be from 0 to {experiment.trials - 1}")
     if options.draw:
         _draw(experiment, curriculum, Path(options.draw))
     with (
         common.training(options, 1) as settings,
         jaxcur.Evaluator(experiment, **settings) as evaluator,
     ):
-        (result,) = evaluator.evaluate([curriculum])
+        steps, rivals = trial_steps(experiment, len(curriculum)), len(against) + len(baselines)
+        fresh = (options.held_out_trials or default_trials(experiment)) * (rivals + bool(rivals))
+        announce(evaluator, the_curriculum=experiment.trials * steps, fresh_trials=fresh * steps)
+        if rivals:
+            evaluator.weights(options.metric)
+        (result,), contest = evaluator.evaluate([curriculum]), None
+        if options.save:
+            evaluator.save_policy(curriculum, options.save, trial=options.trial)
+        if rivals:
+            how = {"metric": options.metric, "trials": options.held_out_trials}
+            contest = jaxcur.compare_curricula(
+                evaluator, curriculum, against=against, baselines=baselines, **how
+            )
     if not options.json:
-        return _show(result, experiment)
+        _show(result, experiment)
+        return print(f"\n{contest}") if contest else None
+    names = "curriculum metrics reached_threshold diverged returns actions evaluations"
     common.print_json(
         {
-            "curriculum": curriculum,
-            "metrics": result.metrics,
-            "reached_threshold": result.reached_threshold,
-            "diverged": result.diverged,
-            "returns": result.returns,
-            "actions": result.actions,
-            "evaluations": result.evaluations,
+            **{name: getattr(result, name) for name in names.split()},
+            "censored_time_to_threshold": result.per_trial["censored_time_to_threshold"].mean(),
+            "stages": [stage._asdict() for stage in result.stages],
+            **(common.contest_record(contest) if contest else {}),
         }
     )
 
 
 def _show(result: "jaxcur.Result", experiment: "jaxcur.Experiment") -> None:
+    from jaxcur.report.caveats import caveats, goal_out_of_reach
     from jaxcur.report.output import plain, with_interval
+    from jaxcur.report.stages import stage_grid
     from jaxcur.results.statistics import mean_and_interval
 
     outline = experiment.outline
     print(f"Curriculum: {describe(result.curriculum)}")
-    print(f"Final task: {outline.final}, {outline.trials} trials\n")
+    print(f"Final task: {', '.join(outline.finals)}, {outline.trials} trials\n")
     if result.diverged:
-        return print(f"The weights diverged in {result.diverged} trials. Lower alpha.")
+        return print(f"The weights diverged in {result.diverged} trials. Lower the step size.")
+    missed = result.metrics["time_to_threshold"] == -math.inf
     rows = [
         [name, f"needs {outline.missing[name]} under [metrics]"]
         if name in outline.missing
         else [name, with_interval(*mean_and_interval(result.per_trial[name]))]
-        for name in result.metrics
+        for name in [*result.metrics, *["censored_time_to_threshold"] * missed]
     ]
-    print(plain(["Metric", "Mean [95% interval]"], rows))
-    if caveat := common.goal_caveat(experiment):
-        print("\n" + caveat)
-    elif "time_to_threshold" not in outline.missing:
+    stages = stage_grid(result, experiment)
+    print(
+        f"{plain(['Metric', 'Mean [95% interval]'], rows)}\n\n{plain(stages.header, stages.rows)}"
+    )
+    for caveat in caveats(experiment):
+        print(f"\n{caveat}")
+    if "time_to_threshold" not in outline.missing and not goal_out_of_reach(experiment):
         print(f"\n{result.reached_threshold} of {outline.trials} trials reached the threshold.")
 
 
@@ -85,4 +116,4 @@ def _draw(experiment: "jaxcur.Experiment", curriculum: Curriculum, path: Path) -
             f"{label}, before the final task": before,
             f"{label}, after the final task": after,
         }
-    save_as(path_figure(experiment.by_name[experiment.final], paths), path)
+    save_as(path_figure(experiment.by_name[experiment.finals[0]], paths), path)

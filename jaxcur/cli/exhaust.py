@@ -22,9 +22,8 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
 
     started = time.perf_counter()
     experiment = common.load(options, arguments[0])
-    total = experiment.space.size
     with (
-        common.training(options, total) as settings,
+        common.training(options, None) as settings,
         jaxcur.Evaluator(experiment, **settings) as evaluator,
     ):
         table = jaxcur.exhaust(evaluator)

@@ -6,6 +6,7 @@ import importlib
 import io
 import os
 import re
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
@@ -54,7 +55,7 @@ def main() -> NoReturn:
 
 def _interrupted(*_: object) -> NoReturn:
     """Leaves at once. Compiled code cannot be interrupted, and a store needs no closing."""
-    os.write(2, b"\njaxcur: interrupted\n")
+    os.write(2, f"\njaxcur: interrupted; {notices.parting_words()}".rstrip("; ").encode() + b"\n")
     if processes := sys.modules.get("multiprocessing"):
         for child in processes.active_children():
             child.terminate()
@@ -63,6 +64,7 @@ def _interrupted(*_: object) -> NoReturn:
 
 def run(argv: Sequence[str]) -> int:
     """Returns 0, 2 for bad input, or 1 for a run that could not go on."""
+    notices.typed = shlex.join(["jaxcur", *argv])
     try:
         with notices.as_lines():
             _dispatch(list(argv))
@@ -146,6 +148,8 @@ def _command(name: str) -> ModuleType:
 def _flag_help(options: flags.FlagValues) -> str:
     lines = ["flags:"] if options else []
     for flag in (options[name] for name in options):
-        default = "" if flag.default is None or flag.boolean else f" Default: {flag.default}."
+        default = (
+            "" if flag.default in (None, "", []) or flag.boolean else f" Default: {flag.default}."
+        )
         lines.append(flags.text_wrap(flag.help + default, 96, " " * 21, f"  --{flag.name:<17}"))
     return "\n".join(lines)

@@ -1,14 +1,16 @@
-"""Shows each `ResultWarning` once, as a line of the command's own."""
+"""What a command says beside its results. Each `ResultWarning` shows once, as a line."""
 
 import contextlib
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from jaxcur.errors import ResultWarning
 
 shown: list[str] = []  # In the command that is running.
+parting_words: Callable[[], str] = str  # What to show if it is interrupted.
+typed = ""  # Its command line.
 
 
 @contextlib.contextmanager

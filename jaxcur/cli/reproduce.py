@@ -24,8 +24,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
 
     out = common.required(options, "out")
     experiments = [common.load(options, source) for source in arguments or PAPER_SIZED]
-    total = sum(each.space.size for each in experiments)
-    with common.training(options, total) as settings:
+    with common.training(options, None) as settings:
         studies = jaxcur.reproduce(
             experiments, out=out, held_out_trials=options.held_out_trials, **settings
         )

@@ -1,5 +1,7 @@
 """BlockDude: stack blocks to climb to the exit."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,7 +38,7 @@ class BlockDude:
     actions = ("left", "right", "up", "pick_up", "put_down")
 
     @classmethod
-    def from_map(cls, map: str) -> "BlockDude":
+    def from_map(cls, map: str | Sequence[str]) -> "BlockDude":
         """Builds a task from rows of `.` free, `#` solid, `<` or `>` agent, `E` exit, `B` block."""
         grid = maps.parse_map(map, ".#<>EB")
         position = maps.find_one(grid, "<>", "start")

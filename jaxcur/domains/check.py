@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.domains import traits
 from jaxcur.domains.arrays import Tree
 from jaxcur.domains.protocol import Domain, State, Variable
 from jaxcur.errors import InputError
@@ -18,7 +19,7 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
     """Plays random actions, and raises an `InputError` that explains the first fault."""
     _check_declarations(domain)
     with _explained("reset, step and observe must be traceable by jit: use jnp.where, not `if`"):
-        key, action = jax.random.key(seed), jnp.int32(0)
+        key, action = jax.random.key(seed), random_action(domain, np.random.default_rng(seed))
         layout = jax.eval_shape(domain.reset, key)
         _check_layout(domain, layout, jax.eval_shape(domain.step, key, layout, action))
 
@@ -30,7 +31,7 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
     state = compiled(key, jax.jit(domain.reset)(key), action)[0]
     rng = np.random.default_rng(seed)
     for step_key in jax.random.split(key, steps):
-        arguments = step_key, state, jnp.int32(rng.integers(len(domain.actions)))
+        arguments = step_key, state, random_action(domain, rng)
         with _explained("the functions must also run outside jit"):
             plain, again = play(*arguments), play(*arguments)
         with _explained("the functions must work under vmap"):
@@ -44,6 +45,12 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
         second = jax.tree.map(lambda leaf: leaf[1], pair)
         _require(_close(outputs, second), "a call gives another result under vmap")
         state = start if terminal else after
+
+
+def random_action(domain: Domain, rng: np.random.Generator) -> jax.Array:
+    if bounds := traits.action_bounds(domain):
+        return jnp.float32(rng.uniform(*np.clip(bounds, -1e3, 1e3)))
+    return jnp.int32(rng.integers(len(domain.actions)))
 
 
 def _check_declarations(domain: Domain) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +47,9 @@ class GridWorld:
     actions = ("north", "south", "east", "west")
 
     @classmethod
-    def from_map(cls, map: str, slip: float = 0.0, variables: Iterable[str] = ()) -> "GridWorld":
+    def from_map(
+        cls, map: str | Sequence[str], slip: float = 0.0, variables: Iterable[str] = ()
+    ) -> "GridWorld":
         """Builds a task.
 
         Args:

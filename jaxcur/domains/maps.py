@@ -1,5 +1,7 @@
 """Maps as text. Grids are indexed [x, y], with y growing upwards."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from jaxcur import limits
@@ -9,10 +11,12 @@ from jaxcur.errors import InputError
 _PADDING = 16  # Grids grow to a multiple of this, so that most tasks have one shape.
 
 
-def parse_map(text: str, cells: str) -> np.ndarray:
+def parse_map(text: str | Sequence[str], cells: str) -> np.ndarray:
     """Returns the [x, y] characters of a map, ignoring the space around it and around its rows."""
+    if isinstance(text, list | tuple) and all(isinstance(row, str) for row in text):
+        text = "\n".join(text)
     if not isinstance(text, str):
-        raise InputError("map: should be text, with a line for each row")
+        raise InputError("map: should be text with a line for each row, or a list of rows")
     rows = [row.strip() for row in text.strip().splitlines()]
     if not rows:
         raise InputError("map: it is empty")

@@ -20,6 +20,7 @@ class Variable:
       low, high: The range that is normalized to [0, 0.99].
       width: The width of a tile, on the normalized scale.
       fit: Whether to narrow the range to the reachable states, where they can be listed.
+      categories: If above 0, the value is a whole number below this, which names a kind of thing.
     """
 
     name: str
@@ -27,6 +28,13 @@ class Variable:
     high: float
     width: float = 0.25
     fit: bool = False
+    categories: int = 0
+
+    @classmethod
+    def categorical(cls, name: str, count: int) -> "Variable":
+        """Its tiles are narrow enough for each value to have its own."""
+        high = max(1, count - 1)
+        return cls(name, 0, high, max(1e-4, 0.98 / high), categories=count)
 
 
 @runtime_checkable
@@ -34,12 +42,16 @@ class Domain(Protocol):
     """One task's dynamics, as pure functions that work under `jit` and `vmap`.
 
     A domain knows nothing of time limits. It is tabulated if its state holds only integers and
-    booleans, it never uses a key, and its states are few enough to list.
+    booleans, it never uses a key, and its states are few enough to list. `traits.py`
+    has the members that it may add.
     """
 
     @property
     def actions(self) -> Sequence[str]:
-        """The actions' names. `step` receives an index into them."""
+        """The actions' names. `step` receives an index into them.
+
+        With `action_bounds`, they name the entries of the vector that `step` receives.
+        """
 
     @property
     def variables(self) -> Sequence[Variable]:

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from jaxcur import limits
+from jaxcur.domains import traits
 from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.protocol import Domain, Variable
 from jaxcur.domains.tabulation import Transitions, tabulate
@@ -33,6 +34,7 @@ def _range(bounds: list[float]) -> list[float]:
     return bounds
 
 
+_UNSET: Any = None
 StepLimit = Annotated[Count, Field(le=limits.STEPS_PER_EPISODE)]
 
 
@@ -44,43 +46,84 @@ class VariableSettings(Schema):
 
 class TaskSettings(Schema):
     name: Annotated[str, AfterValidator(_task_name)]
-    episodes: Count
-    max_steps: StepLimit = 50
+    episodes: Count | None = None
+    steps: Annotated[Count, Field(le=limits.TASK_STEPS)] | None = None
+    until: Number | None = None
+    max_steps: StepLimit | None = None
     variables: Annotated[dict[str, VariableSettings], Field(min_length=1)] | None = None
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Task:
     """A source task, or the final task.
 
     Attributes:
       domain: A `Domain` for Sarsa(λ). For a learner of your own, whatever it understands.
-      episodes: How long an agent trains here.
-      max_steps: Where an episode is cut off.
+      episodes, steps: How long an agent trains here. Give one of them.
+      until: An evaluation that reaches this return ends the training early.
+      max_steps: Where an episode is cut off. By default the environment's own limit, or 50.
       variables: If given, exactly the variables to use, each with an optional "range" and "width".
     """
 
     name: str
     domain: Any
-    episodes: int
-    max_steps: int = 50
+    episodes: int = _UNSET
+    max_steps: int = _UNSET
     variables: Mapping[str, Any] | None = None
+    _: dataclasses.KW_ONLY
+    steps: int | None = None
+    until: float | None = None
 
     def __post_init__(self) -> None:
         with located(f"task {self.name!r}"):
             given = {key: getattr(self, key) for key in TaskSettings.model_fields}
             for key, value in validated(TaskSettings, given):
                 object.__setattr__(self, key, value)
+            if not (self.episodes or self.steps):
+                raise InputError("the key 'episodes' is missing; or give 'steps'")
+            if self.episodes and self.steps:
+                raise InputError("give episodes or steps, not both")
+            limit = traits.time_limit(self.domain, in_steps=bool(self.steps))
+            object.__setattr__(self, "max_steps", self.max_steps or limit)
             if isinstance(self.domain, Domain):
                 self._check_variables()
+
+    def __repr__(self) -> str:
+        until = "" if self.until is None else f" until {self.until:g}"
+        kind = type(self.domain).__name__
+        return f"<Task {self.name!r}: {kind}, {self.length:,} {self.unit}{until}>"
+
+    @property
+    def length(self) -> int:
+        return self.steps or self.episodes
+
+    @property
+    def unit(self) -> str:
+        return "steps" if self.steps else "episodes"
 
     def __getstate__(self) -> dict[str, object]:
         """Leaves out the listing, which a worker rebuilds faster than it receives it."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def lasting(self, episodes: int) -> "Task":
-        """Returns the task with another length."""
-        return self if episodes == self.episodes else dataclasses.replace(self, episodes=episodes)
+    def lasting(self, length: int) -> "Task":
+        """Returns the task with another length, in its own unit."""
+        changes: dict[str, Any] = {self.unit: length}
+        return self if length == self.length else dataclasses.replace(self, **changes)
+
+    def in_episodes(self, episodes: int) -> "Task":
+        same = episodes == self.episodes
+        return self if same else dataclasses.replace(self, episodes=episodes, steps=None)
+
+    def in_steps(self, steps: int) -> "Task":
+        return dataclasses.replace(self, episodes=_UNSET, steps=steps)
+
+    def require_domain(self, learner: str) -> None:
+        if not isinstance(self.domain, Domain):
+            raise InputError(
+                f"task {self.name!r}: {learner} needs a domain with actions, variables, reset, "
+                "step and observe; for a Gymnasium environment, pass its id or a function that "
+                "makes it to jaxcur.Gymnasium.create"
+            )
 
     def _check_variables(self) -> None:
         offered = [variable.name for variable in self.domain.variables]
@@ -93,7 +136,9 @@ class Task:
     @functools.cached_property
     def listing(self) -> Transitions | None:
         """The reachable states, if they can be listed. A noisy task's are those of its twin."""
-        return tabulate(self._twin) if isinstance(self.domain, Domain) else None
+        if not isinstance(self.domain, Domain) or traits.action_bounds(self.domain):
+            return None
+        return None if traits.is_hosted(self.domain) else tabulate(self._twin)
 
     @functools.cached_property
     def _twin(self) -> Domain:
@@ -129,10 +174,13 @@ class Task:
                     raise InputError("it has no bounds; give it a range under `variables`")
                 settings = {"range": [low, high], "width": chosen.width or variable.width}
                 validated(VariableSettings, settings)
-            inputs[column] = Variable(variable.name, low, high, chosen.width or variable.width)
+            width = chosen.width or variable.width
+            inputs[column] = Variable(variable.name, low, high, width, False, variable.categories)
         return inputs
 
     def _default_range(self, column: int, variable: Variable) -> tuple[float, float]:
+        if self._doubts_bounds and not variable.categories:
+            return self._widened(column, variable)
         if not variable.fit:
             return variable.low, variable.high
         values = self.listing.observations[:, column] if self.listing else np.array([])
@@ -140,10 +188,36 @@ class Task:
         low, high = min(present), max(present)
         return low, high + (low == high)
 
+    @property
+    def _doubts_bounds(self) -> bool:
+        return hasattr(self.domain, "sample_observations")
+
+    @functools.cached_property
+    def _sampled(self) -> np.ndarray:
+        return self.domain.sample_observations(min(self.max_steps, 1000))
+
+    def _widened(self, column: int, variable: Variable) -> tuple[float, float]:
+        """A library's bounds can be wrong, so they give way to what random actions reach."""
+        low, high, seen = variable.low, variable.high, self._sampled[:, column]
+        # A power of two is likely to be the same in similar tasks.
+        reach = 2.0 ** np.ceil(np.log2(max(np.nanmax(abs(seen)), 2.0**-10)))
+        guesses, slack = getattr(self.domain, "guesses_bounds", False), 1e-5 * reach
+        low = -reach if (seen < low - slack).any() or (guesses and np.isinf(low)) else low
+        high = reach if (seen > high + slack).any() or (guesses and np.isinf(high)) else high
+        return float(low), float(high + (low == high))
+
+    @functools.cached_property
+    def clipping(self) -> np.ndarray:
+        """[2, inputs] limits to values. Past a library's bounds, a value counts as at them."""
+        ranged = {name for name, chosen in (self.variables or {}).items() if chosen.range}
+        clips = [self._doubts_bounds and v.name not in ranged for v in self.inputs.values()]
+        bounds = np.array([[v.low, v.high] for v in self.inputs.values()], float).T
+        return np.where(clips, bounds, [[-np.inf], [np.inf]])
+
     def normalize(self, observations: np.ndarray) -> np.ndarray:
         """Maps raw observations [..., variables] to the normalized `inputs`."""
         low, high = np.array([[v.low, v.high] for v in self.inputs.values()], float).T
-        return normalize(observations[..., list(self.inputs)], low, high)
+        return normalize(np.clip(observations[..., list(self.inputs)], *self.clipping), low, high)
 
     @functools.cached_property
     def steps_to_goal(self) -> float | None:

@@ -22,7 +22,7 @@ from absl import flags
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.execution import jax_settings, registries
 from jaxcur.execution.keys.fingerprint import Fingerprinter, Place
-from jaxcur.execution.keys.schema import FIELDS, stage_parts
+from jaxcur.execution.keys.schema import FIELDS, task_parts
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.processes import SHARED_GPU
 
@@ -45,7 +45,7 @@ def pack(experiment: Experiment, settings: jax_settings.Settings) -> bytes:
             f"the experiment cannot be sent to other processes ({error}); use workers=1"
         ) from None
     walker = Fingerprinter(FIELDS)
-    walker.digest([stage_parts(experiment, name) for name in experiment.by_name])
+    walker.digest([task_parts(experiment, task) for task in experiment.tasks])
     reached = {place: value for place, value in walker.reached.items() if _is_imported(place)}
     code = {place: value for place, value in reached.items() if _is_code(value)}
     handover = Handover(

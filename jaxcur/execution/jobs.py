@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import time
-import traceback
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,27 +10,19 @@ import cloudpickle
 import numpy as np
 
 from jaxcur.curricula.run import Run
-from jaxcur.curricula.stage import describe
 from jaxcur.errors import TrainingError
+from jaxcur.execution.runs import Leavers, parent_of, seed_name, train_runs
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.curve_checks import CurveFault, checked_curve
-from jaxcur.learners.protocol import Agents, TrialError, follow_plan
-from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.plan import PhasedPlan
 from jaxcur.results.curves import Curve, pack_curve
 from jaxcur.results.metrics import summarize
+from jaxcur.results.result import OF_THE_STAGE
 from jaxcur.results.store.blocks import Block
-
-
-class Leavers(NamedTuple):
-    """The agents that leave a run."""
-
-    agents: Agents
-    diverged: np.ndarray  # [trials] in that run or in one before it
 
 
 class Job(NamedTuple):
     runs: Sequence[Run]
-    parents: Mapping[Run, Leavers | None]  # For each run whose parent is not in the job.
+    parents: Mapping[Run, Leavers]  # Those that are not in the job.
     send_back: frozenset[Run]  # The runs whose agents the driver wants.
     curves: bool
     expensive: float  # The seconds of training from which a run's agents are worth storing.
@@ -41,82 +32,64 @@ class Outcome(NamedTuple):
     blocks: dict[Run, Block]
     leavers: dict[Run, Leavers]
     expensive: dict[Run, tuple[bytes, float]]  # Pickled `Leavers`, and their seconds.
+    steps: int  # Of learning.
     error: TrainingError | None  # With it, the rest is what had finished.
 
 
 def run_job(experiment: Experiment, job: Job) -> Outcome:
-    leavers = {run: each for run, each in job.parents.items() if each}
-    blocks, expensive, error = {}, {}, None
+    leavers: dict[Run | None, Leavers | None] = {None: None, **job.parents}  # type: ignore[dict-item]
+    blocks, expensive, steps, error = {}, {}, 0, None
     try:
-        for runs in _batches(job.runs, experiment.final):
-            started = time.perf_counter()
-            trained = _train(experiment, runs, leavers)
+        for runs in _batches(experiment, job.runs):
+            started, stage = time.perf_counter(), runs[0].stage
+            parents = [leavers[parent_of(experiment, run)] for run in runs]
+            trained = train_runs(experiment, runs, parents, experiment.plan(stage))
             seconds = (time.perf_counter() - started) / len(runs)
-            for run, (agents, curve) in zip(runs, trained, strict=True):
-                blocks[run] = _block(experiment, run, curve, job.curves)
-                if run.stage == experiment.final:
+            if experiment.shorter(stage):
+                steps -= sum(int(p.course.steps.sum()) for p in parents if p and p.course)
+            for run, (leaving, curve) in zip(runs, trained, strict=True):
+                blocks[run] = _block(experiment, run, leaving, curve, job.curves)
+                steps += blocks[run].steps
+                if experiment.is_final(stage):
                     continue
-                leavers[run] = Leavers(agents, curve.diverged)
+                leavers[run] = leaving
                 if seconds >= job.expensive:
                     with contextlib.suppress(Exception):  # An agent need not be picklable.
-                        expensive[run] = cloudpickle.dumps(leavers[run]), seconds
+                        expensive[run] = cloudpickle.dumps(leaving), seconds
     except TrainingError as failure:
         error = failure
-    wanted = {run: leavers[run] for run in job.send_back if run in blocks}
-    return Outcome(blocks, wanted, expensive, error)
+    wanted = {run: each for run in job.send_back if (each := leavers.get(run))}
+    return Outcome(blocks, wanted, expensive, steps, error)
 
 
-def _batches(runs: Sequence[Run], final: str) -> list[list[Run]]:
+def _batches(experiment: Experiment, runs: Sequence[Run]) -> list[list[Run]]:
     """Groups the runs that can train together, with parents first."""
     batches = collections.defaultdict(list)
     for run in runs:
         # Final tasks have no children, so all depths can wait for one large batch.
-        depth = np.inf if run.stage == final else len(run.names)
-        batches[depth, run.stage, run.trials.start, run.trials.stop].append(run)
+        depth = (np.inf, 0) if experiment.is_final(run.stage) else depth_of(experiment, run)
+        seeds = seed_name(experiment, run.names) if experiment.space.repeats else ""
+        batches[depth, run.stage, seeds, run.trials.start, run.trials.stop].append(run)
     return [batch for _, batch in sorted(batches.items())]
 
 
-def _block(experiment: Experiment, run: Run, curve: Curve, with_curve: bool) -> Block:
-    if run.stage != experiment.final:
-        return Block(run.trials, curve.actions.sum(axis=1, dtype=np.float64)[None], None)
-    packed, goals = pack_curve(curve) if with_curve else None, experiment.goals
-    return Block(run.trials, summarize(curve, goals), packed, goals.label)
+def depth_of(experiment: Experiment, run: Run) -> tuple[float, float]:
+    """It is greater than the parent's."""
+    shared = len(experiment.space.durations) > 1
+    return len(run.names), experiment.curricula.stage(run.stage).share if shared else 1
 
 
-def _train(
-    experiment: Experiment, runs: Sequence[Run], leavers: Mapping[Run, Leavers]
-) -> list[tuple[Agents, Curve]]:
-    learner, (trials, (*_, stage)) = experiment.active_learner, runs[0]
-    task, plan = experiment.task_of(stage), experiment.plan(stage)
-    seeds = trial_seeds(experiment.seed, task.name, trials)
-    parents = [leavers[run.parent] if run.names[1:] else None for run in runs]
-    results: list[tuple[Agents, Curve]] = []
-    try:
-        batch = [
-            learner.carry(p.agents, task) if p else learner.start(task, seeds) for p in parents
-        ]
-        trained = follow_plan(learner, batch, task, seeds, plan)
-        for parent, (agents, curve) in zip(parents, trained, strict=True):
-            before = parent.diverged if parent else np.zeros(len(trials), bool)
-            results.append((agents, checked_curve(curve, plan, before)))
-    except TrialError as error:
-        cause = error.__cause__
-        raise _failure(runs[error.item], error.trial, experiment, cause) from cause
-    except CurveFault as fault:
-        raise _failure(runs[len(results)], fault.trial, experiment, fault) from None
-    except Exception as error:  # The learner is the user's code.
-        raise _failure(runs[0], 0, experiment, error) from error
-    return results
-
-
-def _failure(
-    run: Run, trial: int, experiment: Experiment, cause: BaseException | None
-) -> TrainingError:
-    curriculum = tuple(name for name in run.names if name != experiment.final)
-    place = f"curriculum {describe(curriculum)}; task {run.stage!r}; trial {run.trials[trial]}"
-    if isinstance(cause, CurveFault):
-        return TrainingError(f"{place}: the learner {cause}")
-    error = TrainingError(f"{place}: the learner raised {cause!r}")
-    # A note survives the trip from another process, which a cause does not.
-    error.add_note("".join(traceback.format_exception(cause)))
-    return error
+def _block(
+    experiment: Experiment, run: Run, leaving: Leavers, curve: Curve, with_curve: bool
+) -> Block:
+    plan, goals = experiment.plan(run.stage), experiment.goals_of(run.stage)
+    with_curve |= isinstance(plan, PhasedPlan)  # It is short, and dear to train again.
+    if not goals:
+        steps = curve.actions.sum(axis=1, dtype=np.float64)[None]
+        return Block(run.trials, steps, pack_curve(curve) if with_curve else None)
+    summary = summarize(curve, goals)
+    if isinstance(plan, PhasedPlan) and plan.watch and leaving.course:
+        curve = leaving.course.watched_curve(plan)._replace(diverged=curve.diverged)
+        own, summary = summary, summarize(curve, goals)
+        summary[OF_THE_STAGE] = own[OF_THE_STAGE]
+    return Block(run.trials, summary, pack_curve(curve) if with_curve else None, goals.label)

@@ -9,12 +9,13 @@ import numpy as np
 from jaxcur.curricula.run import Names, Run
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.execution.jax_settings import Settings
-from jaxcur.execution.jobs import Leavers, Outcome
+from jaxcur.execution.jobs import Outcome
 from jaxcur.execution.keys.format_1 import format_1_key
 from jaxcur.execution.keys.schema import Keys, LastingKeys
+from jaxcur.execution.runs import Leavers
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.results.metrics import summarize
-from jaxcur.results.result import Score
+from jaxcur.results.result import OF_THE_STAGE, Score
 from jaxcur.results.store.agents import AgentShelf
 from jaxcur.results.store.blocks import Block
 from jaxcur.results.store.store import Filed, Store
@@ -27,6 +28,8 @@ class Ledger:
         settings: Settings,
         path: str | os.PathLike[str] | None,
         agent_bytes: int,
+        *,
+        listed: bool,
     ) -> None:
         self._experiment, self.lasts = experiment, path is not None
         self._keys = LastingKeys(experiment, settings) if self.lasts else Keys()
@@ -35,7 +38,8 @@ class Ledger:
         self.keeps_agents = self.lasts and agent_bytes > 0
         if self.lasts and (old_key := format_1_key(experiment, settings)):
             self._store.adopt(old_key, self._keys.experiment, self._refiled)
-        self._number = self._store.register(self._keys.experiment, experiment.outline)
+        key, listed = self._keys.experiment, listed and self.lasts
+        self._number = self._store.register(key, experiment.outline) if listed else None
 
     def close(self) -> None:
         self._store.close()
@@ -46,27 +50,29 @@ class Ledger:
         """Returns what is stored of each run, summarized for this experiment's metrics."""
         stored = self._store.runs(map(self._keys.run, runs), trials, curves=curves)
         found = dict(zip(runs, stored, strict=True))
-        label = self._experiment.goals.label
         for names, blocks in found.items():
-            if names[-1] == self._experiment.final and (
-                curves or any(block.goals != label for block in blocks)
-            ):
+            goals = self._experiment.goals_of(names[-1])
+            if goals and (curves or any(block.goals != goals.label for block in blocks)):
                 if not curves:
                     (blocks,) = self._store.runs([self._keys.run(names)], trials, curves=True)
-                current = [self._summarized(block) for block in blocks if block.curve]
+                current = [self._summarized(names, block) for block in blocks if block.curve]
                 found[names] = current if curves else [b._replace(curve=None) for b in current]
+            elif curves and not self.lasts:
+                found[names] = [block for block in blocks if block.curve]
         return found
 
-    def _summarized(self, block: Block) -> Block:
+    def _summarized(self, names: Names, block: Block) -> Block:
         """A curve does not depend on the metrics' targets, so new ones need no training."""
-        goals = self._experiment.goals
-        if block.goals == goals.label or not (curve := block.unpacked()):
+        goals = self._experiment.goals_of(names[-1])
+        if not goals or block.goals == goals.label or not (curve := block.unpacked()):
             return block
         summary = summarize(curve._replace(diverged=np.isnan(block.summary[0])), goals)
+        if self._experiment.total_steps:
+            summary[OF_THE_STAGE] = block.summary[OF_THE_STAGE]
         return block._replace(summary=summary, goals=goals.label)
 
     def _refiled(self, names: Names, block: Block) -> Filed:
-        return self._keys.run(names), self._summarized(block)
+        return self._keys.run(names), self._summarized(names, block)
 
     def add(self, outcome: Outcome) -> None:
         # Agents go first, so that no kill leaves a stored run to be trained again for them.
@@ -83,5 +89,5 @@ class Ledger:
 
     def record(self, trials: range, scores: Mapping[Curriculum, Score]) -> None:
         """Files whole curricula, for `export` and `load_table`."""
-        if self.lasts:
+        if self._number:
             self._store.add_scores(self._number, trials, scores)

@@ -6,8 +6,10 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent import futures
 
 from jaxcur.curricula.run import Run
-from jaxcur.execution.jobs import Job, Leavers, Outcome
+from jaxcur.execution.jobs import Job, Outcome, depth_of
+from jaxcur.execution.runs import Leavers, parent_of
 from jaxcur.execution.workers import Workers
+from jaxcur.experiments.experiment import Experiment
 
 _JOBS_PER_WORKER = 4  # Enough to even out the load.
 
@@ -15,35 +17,46 @@ _JOBS_PER_WORKER = 4  # Enough to even out the load.
 class RunTree:
     """The wanted runs, and their ancestors up to one whose agents are at hand."""
 
-    def __init__(self, wanted: Collection[Run], at_hand: Callable[[Run], Leavers | None]) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        wanted: Collection[Run],
+        at_hand: Callable[[Run], Leavers | None],
+    ) -> None:
         self.children: dict[Run, list[Run]] = collections.defaultdict(list)
         self.sizes: collections.Counter[Run] = collections.Counter()
         self.ready: list[tuple[Run, Leavers | None]] = []
-        members, found = set(wanted), functools.cache(at_hand)
-        for run in wanted:
-            while run.names[1:] and run.parent not in members and not found(run.parent):
-                run = run.parent
-                members.add(run)
-        for run in sorted(members, key=lambda run: (-len(run.names), run.trials.start, run.names)):
+        self._parents = {run: parent_of(experiment, run) for run in wanted}
+        found = functools.cache(at_hand)
+        for parent in list(self._parents.values()):
+            while parent and parent not in self._parents and not found(parent):
+                self._parents[parent] = parent_of(experiment, parent)
+                parent = self._parents[parent]
+
+        def deepest_first(run: Run) -> tuple[object, ...]:
+            return *(-x for x in depth_of(experiment, run)), run.trials.start, run.names
+
+        for run in sorted(self._parents, key=deepest_first):
             self.sizes[run] += 1
-            if run.parent in members:
-                self.children[run.parent].append(run)
-                self.sizes[run.parent] += self.sizes[run]
+            if (parent := self._parents[run]) and parent in self._parents:
+                self.children[parent].append(run)
+                self.sizes[parent] += self.sizes[run]
             else:
-                self.ready.append((run, found(run.parent) if run.names[1:] else None))
+                self.ready.append((run, found(parent) if parent else None))
 
     def subtree(self, run: Run) -> Iterator[Run]:
         yield run
         for child in self.children.get(run, ()):
             yield from self.subtree(child)
 
-    def take(self, most: int) -> tuple[list[Run], dict[Run, Leavers | None], list[Run]]:
+    def take(self, most: int) -> tuple[list[Run], dict[Run, Leavers], list[Run]]:
         """Returns a job's runs, their parents' agents, and the runs whose children must wait."""
         runs: list[Run] = []
         parents, stems = {}, []
         while self.ready and len(runs) < most:
             run, agents = self.ready.pop()
-            parents[run.parent] = agents
+            if agents and (parent := self._parents[run]):
+                parents[parent] = agents
             if self.sizes[run] <= most:
                 runs += self.subtree(run)
             else:

@@ -1,21 +1,24 @@
 """Trains the runs that a store lacks, within the memory that there is."""
 
+import dataclasses
 import functools
 import math
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 
 import cachetools
+import jax
+import numpy as np
 
 from jaxcur.curricula.run import Names, Run
 from jaxcur.execution import memory
-from jaxcur.execution.jobs import Job, Leavers
+from jaxcur.execution.jobs import Job, Outcome
 from jaxcur.execution.ledger import Ledger
+from jaxcur.execution.runs import Leavers, evaluate_everywhere, parent_of, train_runs
 from jaxcur.execution.schedule import RunTree, train_tree
 from jaxcur.execution.workers import Workers
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.protocol import PlannedLearner
-from jaxcur.results.store.blocks import Block
 
 _CACHE_BYTES = 256 * 2**20  # Of agents that a later batch may extend.
 EXPENSIVE_SECONDS = 0.25  # A run that takes this long has its agents stored.
@@ -25,7 +28,7 @@ class Trainer:
     """Owns what an evaluator shares with those for its other trials."""
 
     def __init__(self, experiment: Experiment, workers: Workers, ledger: Ledger) -> None:
-        self._experiment, self._workers, self.ledger = experiment, workers, ledger
+        self._experiment, self.workers, self.ledger = experiment, workers, ledger
         self._cache: cachetools.LRUCache[Run, Leavers] = cachetools.LRUCache(
             _CACHE_BYTES, memory.bytes_held
         )
@@ -41,8 +44,15 @@ class Trainer:
         experiment, learner = self._experiment, self._experiment.active_learner
         if not isinstance(learner, PlannedLearner):
             return learner.job_size
-        final = experiment.final
-        return learner.most_agents(experiment.task_of(final), experiment.plan(final))
+        finals = experiment.finals
+        return min(learner.most_agents(experiment.by_name[f], experiment.plan(f)) for f in finals)
+
+    @property
+    def width(self) -> int:
+        """How many agents it takes to keep all workers busy. On a CPU, they run in turn."""
+        return self.workers.count() * (
+            1 if jax.default_backend() == "cpu" else min(self._job_size, 256)
+        )
 
     def split(self, names: Names, trials: range) -> list[Run]:
         """Returns runs that each fit in a job."""
@@ -51,35 +61,56 @@ class Trainer:
 
     def train(
         self, runs: Collection[Run], *, curves: bool, worth_caching: Callable[[Run], bool]
-    ) -> Iterator[tuple[Mapping[Run, Block], float]]:
+    ) -> Iterator[tuple[Outcome, float]]:
         """Yields each job's results once they are stored, and its share of all the work."""
         most_jobs = self._most_jobs(runs)
-        tree = RunTree(runs, lambda run: self._cache.get(run) or self.ledger.leavers(run))
+        tree = RunTree(
+            self._experiment, runs, lambda run: self._cache.get(run) or self.ledger.leavers(run)
+        )
         expensive = EXPENSIVE_SECONDS if self.ledger.keeps_agents else math.inf
         outcomes = train_tree(
             tree,
-            self._workers,
+            self.workers,
             most_runs=max(1, self._job_size // max(len(run.trials) for run in runs)),
             most_jobs=most_jobs,
             template=Job((), {}, frozenset(), curves or self.ledger.lasts, expensive),
             send_back=worth_caching,
         )
-        yield {}, 0  # Progress shows before the first job ends.
+        yield Outcome({}, {}, {}, 0, None), 0  # Progress shows before the first job ends.
         for outcome in outcomes:
             self.ledger.add(outcome)
             for run, leavers in outcome.leavers.items():
                 if worth_caching(run) and memory.bytes_held(leavers) <= _CACHE_BYTES:
                     self._cache[run] = leavers
-            yield outcome.blocks, len(outcome.blocks) / len(tree.sizes)
+            yield outcome, len(outcome.blocks) / len(tree.sizes)
+
+    def replay(self, run: Run) -> Leavers:
+        """Trains a run in this thread, for its agents. A result never depends on where it ran."""
+        if leavers := self._cache.get(run) or self.ledger.leavers(run):
+            return leavers
+        parent = parent_of(self._experiment, run)
+        plan = dataclasses.replace(self._experiment.plan(run.stage), agents_go_on=True)
+        parents = [self.replay(parent) if parent else None]
+        ((leavers, _),) = train_runs(self._experiment, [run], parents, plan)
+        if memory.bytes_held(leavers) <= _CACHE_BYTES:
+            self._cache[run] = leavers
+        return leavers
+
+    def examine(self, run: Run) -> np.ndarray:
+        """Returns [tasks, trials]: how the agents that leave a run score on every task."""
+        return evaluate_everywhere(self._experiment, run, self.replay(run).agents)
 
     def _most_jobs(self, runs: Collection[Run]) -> int:
         """Large agents leave some workers idle, rather than run out of memory."""
-        learner, task_of = self._experiment.active_learner, self._experiment.task_of
-        if not (self._workers.shares_memory and isinstance(learner, PlannedLearner)):
+        learner, tasks_of = self._experiment.active_learner, self._experiment.tasks_of
+        if not (self.workers.shares_memory and isinstance(learner, PlannedLearner)):
             return sys.maxsize
         # For each stage, the run with the longest past stands for the others.
         deepest = {run.stage: run.names for run in sorted(runs, key=lambda run: len(run.names))}
-        sizes = {s: learner.working_bytes(list(map(task_of, past))) for s, past in deepest.items()}
+        pasts = {
+            s: [task for name in past for task in tasks_of(name)] for s, past in deepest.items()
+        }
+        sizes = {stage: learner.working_bytes(past) for stage, past in pasts.items()}
         stage = max(sizes, key=sizes.__getitem__)
-        advice = "under [agent], lower tilings or max_tiles"
+        advice = "under [agent], make it smaller: for Sarsa(λ), lower tilings or max_tiles"
         return memory.how_many_fit(sizes[stage], f"task {stage!r}: one agent", advice)

@@ -5,55 +5,35 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any
-
-from pydantic import AfterValidator, Field
+from typing import Any
 
 from jaxcur import limits
+from jaxcur.curricula.run import Names
 from jaxcur.curricula.space import Space
-from jaxcur.curricula.stage import Curriculum
+from jaxcur.curricula.stage import Curriculum, Stage, uncut
 from jaxcur.domains.task import Task
-from jaxcur.errors import InputError, clean_name, keyword, unknown, warn
-from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings, kind_of
-from jaxcur.learners.plan import Evaluation, Plan
+from jaxcur.errors import InputError, unknown, warn
+from jaxcur.experiments.planning import goals_for, jumpstart_steps, plan_for, return_scale
+from jaxcur.experiments.settings import TABLES, ExperimentSettings, omitted
+from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings, build_learner
+from jaxcur.learners.plan import Evaluation, PhasedPlan, Plan
 from jaxcur.learners.protocol import Learner, PlannedLearner
-from jaxcur.learners.sarsa.transfer import TRANSFERS
+from jaxcur.learners.session import PausingLearner
 from jaxcur.results.metrics import Goals
 from jaxcur.results.outline import Outline
-from jaxcur.validation import Count, Natural, Number, Schema, validated
-
-Transfer = Annotated[str, AfterValidator(lambda text: keyword("transfer rule", text, TRANSFERS))]
-
-
-class MetricSettings(Schema):
-    jumpstart_episodes: Count = 10
-    evaluate_every: Count = 10
-    evaluation_episodes: Annotated[Count, Field(le=10_000)] = 1
-    threshold: Number | None = None
-    regret_target: Number | None = None
-    regret_floor: Number | None = None
-
-
-class ExperimentSettings(Schema):
-    final: Annotated[str, AfterValidator(clean_name)]
-    max_length: Natural | None = None
-    trials: Count = 10
-    seed: Natural = 0
-    transfer: Transfer = "subset"
-    agent: Any = Field(default_factory=dict)  # Its kind decides its keys.
-    metrics: MetricSettings = MetricSettings()
+from jaxcur.validation import Schema, validated
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Experiment:
     """Everything that determines the value of each curriculum.
 
-    The fields are the keys of an experiment file; `agent` and `metrics` take dictionaries.
+    The fields are the keys of an experiment file; `agent`, `metrics` and `space` take dictionaries.
     `learner` replaces the built-in one, and then `agent` and `transfer` have no effect.
     """
 
     tasks: Sequence[Task]
-    final: str
+    final: Any  # A name, or a sequence of several.
     _: dataclasses.KW_ONLY
     name: str = "experiment"
     max_length: int | None = None
@@ -63,76 +43,107 @@ class Experiment:
     agent: Any = dataclasses.field(default_factory=dict)
     metrics: Any = dataclasses.field(default_factory=dict)
     learner: Learner | None = None
+    test: Sequence[str] = ()
+    total_steps: int | None = None
+    space: Any = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         given = {key: getattr(self, key) for key in ExperimentSettings.model_fields}
-        for key, value in [*validated(ExperimentSettings, given), ("tasks", tuple(self.tasks))]:
+        settings = validated(ExperimentSettings, given)
+        final = settings.final if len(settings.final) > 1 else settings.final[0]
+        checked = {"tasks": tuple(self.tasks), "final": final, "agent": agent_settings(self.agent)}
+        for key, value in (dict(settings) | checked).items():
             object.__setattr__(self, key, value)
-        object.__setattr__(self, "agent", agent_settings(self.agent))
-        limits.enforce(len(self.tasks), limits.TASKS, "tasks", "use fewer")
-        names = [task.name for task in self.tasks]
-        for name, count in collections.Counter(names).items():
-            if count > 1:
-                raise InputError(f"duplicate task name {name!r}")
-        if self.final not in names:
-            raise unknown("final task", self.final, names)
-        if self.longest > len(self.sources):
-            raise InputError(
-                f"max_length: {self.max_length} is above the number of source tasks, "
-                f"{len(self.sources)}"
-            )
+        self._check_names()
         self.check_trials(self.trials)
         if self.learner is not None and not isinstance(self.learner, Learner):
             raise InputError("learner: wrap it in jaxcur.JaxLearner or jaxcur.PythonLearner")
         for task in self.tasks:
-            if task.steps_to_goal == math.inf:
-                raise InputError(f"task {task.name!r}: the goal cannot be reached from the start")
-            if task.goal_out_of_reach:
-                warn(
-                    f"task {task.name!r}: the goal is {task.steps_to_goal} steps away, beyond "
-                    f"max_steps = {task.max_steps}, so no agent can reach it"
-                )
-        self._check_regret_scale()
+            self._check_goal(task)
+        self._check_metrics()
 
-    def _check_regret_scale(self) -> None:
-        floor, target = self.metrics.regret_floor, self.metrics.regret_target
-        if floor is not None and target is None:
-            target = self.by_name[self.final].optimal_return
-        if floor is not None and target is not None and floor > target:
-            raise InputError(f"metrics: regret_floor, {floor:g}, is above the target, {target:g}")
-        by_default = floor is None and target is not None
-        worst = self.by_name[self.final].worst_return if by_default else None
-        if worst is not None and target < worst:
-            warn(
-                f"metrics: regret_target, {target:g}, is below the worst return, {worst:g}, so "
-                "regret has no scale"
+    def _check_names(self) -> None:
+        limits.enforce(len(self.tasks), limits.TASKS, "tasks", "use fewer")
+        for name, count in collections.Counter(task.name for task in self.tasks).items():
+            if count > 1:
+                raise InputError(f"duplicate task name {name!r}")
+        for name, count in collections.Counter([*self.finals, *self.test]).items():
+            if name not in self.by_name:
+                raise unknown(
+                    f"{'final' if name in self.finals else 'test'} task", name, self.by_name
+                )
+            if count > 1:
+                raise InputError(f"the task {name!r} is named twice in final and test")
+        if self.longest > len(self.sources) and not self.space.repeats:
+            raise InputError(
+                f"max_length: {self.max_length} is above the number of source tasks, "
+                f"{len(self.sources)}"
             )
+        _ = self.curricula.stages  # They may be too many.
+
+    def _check_goal(self, task: Task) -> None:
+        if task.steps_to_goal == math.inf:
+            raise InputError(f"task {task.name!r}: the goal cannot be reached from the start")
+        if task.goal_out_of_reach:
+            warn(
+                f"task {task.name!r}: the goal is {task.steps_to_goal} steps away, beyond "
+                f"max_steps = {task.max_steps}, so no agent can reach it"
+            )
+        if task.name in self.finals and task.until is not None and task.episodes:
+            warn(f"task {task.name!r}: until has no effect on a final task in episodes; give steps")
+
+    def _check_metrics(self) -> None:
+        given = self.metrics
+        if all(task.steps for task in self.tasks):
+            for key in sorted(given.model_fields_set & {"evaluate_every", "jumpstart_episodes"}):
+                raise InputError(
+                    f"metrics: {key} counts episodes, and every task has steps; the steps between "
+                    "evaluations are evaluate_steps"
+                )
+        if given.regret_floor is None and given.regret_target is None:
+            return
+        for name in self.finals:
+            floor, target = return_scale(self, self.by_name[name])
+            if floor > target and given.regret_floor is not None:
+                raise InputError(
+                    f"metrics: regret_floor, {floor:g}, is above the target, {target:g}"
+                )
+            if floor > target:
+                warn(
+                    f"metrics: regret_target, {target:g}, is below the worst return, {floor:g}, so "
+                    "regret has no scale"
+                )
 
     def __repr__(self) -> str:
         return f"<Experiment {self.name!r}: {len(self.sources)} sources, final {self.final!r}>"
 
     def check_trials(self, trials: int) -> None:
         limits.enforce(trials, limits.TRIALS, "trials", "use fewer")
-        longest = max(self.tasks, key=lambda task: task.episodes)
+        longest = max(self.tasks, key=lambda task: task.episodes or 0)
         what = f"trials times episodes in task {longest.name!r}"
-        limits.enforce(trials * longest.episodes, limits.TRIAL_EPISODES, what, "lower one of them")
+        episodes = int((longest.episodes or 0) * max(1, *self.space.durations))
+        limits.enforce(trials * episodes, limits.TRIAL_EPISODES, what, "lower one of them")
 
     def replace(self, **changes: Any) -> "Experiment":
         """Returns a copy with other values for some fields. A dictionary replaces a whole table."""
-        check_changes(changes, {"agent": self.agent, "metrics": self.metrics})
+        check_changes(changes, {name: getattr(self, name) for name in TABLES})
         return dataclasses.replace(self, **changes)
 
     def updated(self, **changes: Any) -> "Experiment":
-        """Like `replace`, but `agent` and `metrics` keep the keys that are not given."""
-        for table in ("agent", "metrics"):
+        """Like `replace`, but `agent`, `metrics` and `space` keep the keys that are not given."""
+        for table in TABLES:
             if isinstance(given := changes.get(table), Mapping):
-                changes[table] = _omitted(getattr(self, table), given) | dict(given)
+                changes[table] = omitted(getattr(self, table), given) | dict(given)
         return self.replace(**changes)
 
     @functools.cached_property
+    def finals(self) -> tuple[str, ...]:
+        return (self.final,) if isinstance(self.final, str) else self.final
+
+    @functools.cached_property
     def sources(self) -> tuple[str, ...]:
-        """The names of all tasks but the final one."""
-        return tuple(task.name for task in self.tasks if task.name != self.final)
+        """The names of all tasks but the final and the test ones."""
+        return tuple(name for name in self.by_name if name not in (*self.finals, *self.test))
 
     @property
     def longest(self) -> int:
@@ -148,55 +159,96 @@ class Experiment:
         """`learner`, or its default."""
         if isinstance(self.learner, PlannedLearner):
             return self.learner.for_tasks(self.tasks)
-        build = kind_of(self.agent).build
-        return self.learner or build(self.tasks, self.agent, transfer=self.transfer)
+        return self.learner or build_learner(self.tasks, self.agent, self.transfer)
 
     @property
     def evaluation(self) -> Evaluation:
         return Evaluation(self.metrics.evaluate_every, self.metrics.evaluation_episodes)
 
     def curriculum(self, names: Iterable[str]) -> Curriculum:
-        """Checks a sequence of names."""
-        return self.space.check(names)
+        """Checks a sequence of stages' names."""
+        return self.curricula.check(names, any_stage=True)
 
     @functools.cached_property
-    def space(self) -> Space:
-        return Space.of(self.sources, self.longest, self.final)
+    def curricula(self) -> Space:
+        """Those that a search may try."""
+        return Space(self.sources, self.longest, self.finals, **dict(self.space))
 
-    def task_of(self, stage: str) -> Task:
-        return self.by_name[self.space.stage(stage).task]
+    def is_final(self, stage: str) -> bool:
+        return uncut(stage) in self.finals
 
-    def plan(self, stage: str) -> Plan:
-        """Returns what a run of this stage asks of the learner."""
-        is_final = stage == self.final
-        return Plan(
-            episodes=self.task_of(stage).episodes,
-            evaluation=self.evaluation if is_final else None,
-            agents_go_on=not is_final,
-        )
+    def tasks_of(self, stage: str) -> tuple[Task, ...]:
+        return tuple(self.by_name[name] for name in self.curricula.stage(stage).tasks)
 
     @functools.cached_property
+    def _plans(self) -> dict[str, Plan | PhasedPlan]:
+        return {}
+
+    def plan(self, stage: str) -> Plan | PhasedPlan:
+        """Returns what a run of this stage asks of the learner, if the learner can do it."""
+        if stage not in self._plans:
+            self._plans[stage] = plan_for(self, stage)
+        return self._plans[stage]
+
+    def remembered(self, names: Names) -> Names:
+        """Returns the shortest end of a sequence of stages that gives the same run."""
+        if self.total_steps:
+            return names  # Every stage moves the clock.
+        if names and uncut(names[-1]) != names[-1]:
+            return (*self.remembered((*names[:-1], uncut(names[-1])))[:-1], names[-1])
+        if not self.space.repeats and all(map(self.by_name.__contains__, names)):
+            return self.active_learner.remembered(names)
+        groups = [self.curricula.stage(name).tasks for name in names]
+        if any(len(tasks) > 1 for tasks in groups):
+            return names
+        first = len(names) - len(self.active_learner.remembered(tuple(g[0] for g in groups)))
+        # A task's random numbers depend on how often it has come before.
+        while (earliest := min(map(groups.index, groups[first:]), default=first)) < first:
+            first = earliest
+        return names[first:]
+
+    def shorter(self, stage: str) -> str | None:
+        """Returns the next shorter duration of a stage, if the stage goes on from its end."""
+        learner = self.active_learner
+        if self.is_final(stage) or not (isinstance(learner, PausingLearner) and learner.resumes):
+            return None
+        own = self.curricula.stage(stage)
+        shares = [share for share in self.space.durations if share < own.share]
+        name = Stage(own.tasks, shares[-1]).name if shares else None
+        return name if name in self.curricula.stages else None
+
+    @functools.cached_property
+    def goals_by_final(self) -> dict[str, Goals]:
+        return {name: goals_for(self, self.by_name[name]) for name in self.finals}
+
+    def goals_of(self, stage: str) -> Goals | None:
+        return self.goals_by_final.get(uncut(stage))
+
+    @property
     def goals(self) -> Goals:
-        given, task = self.metrics, self.by_name[self.final]
-        target = task.optimal_return if given.regret_target is None else given.regret_target
-        floor = task.worst_return if given.regret_floor is None else given.regret_floor
-        if floor is not None and target is not None and floor > target:
-            floor = None  # Regret would change its sign.
-        threshold = target if given.threshold is None else given.threshold
-        levels = (math.nan if level is None else level for level in (target, floor, threshold))
-        return Goals(given.jumpstart_episodes, given.evaluate_every, *levels)
+        return self.goals_by_final[self.finals[0]]
 
     @functools.cached_property
     def outline(self) -> Outline:
+        finals, kind = [self.by_name[name] for name in self.finals], self.agent.kind
         return Outline(
             name=self.name,
             sources=self.sources,
-            final=self.final,
+            final=self.finals[0],
             max_length=self.longest,
             trials=self.trials,
             seed=self.seed,
-            transfer="custom" if self.learner else self.transfer,
-            missing=self.goals.missing(),
+            transfer="custom" if self.learner else self.transfer if kind == DEFAULT_KIND else kind,
+            missing={
+                k: v for goals in self.goals_by_final.values() for k, v in goals.missing().items()
+            },
+            other_finals=self.finals[1:],
+            most_steps=tuple(
+                self.total_steps or t.steps or t.episodes * t.max_steps for t in finals
+            ),
+            jumpstart_steps=jumpstart_steps(self),
+            total_steps=self.total_steps,
+            **dict(self.space),
         )
 
 
@@ -206,21 +258,11 @@ def check_changes(changes: Mapping[str, object], tables: Mapping[str, Schema]) -
     for key in changes.keys() - set(fields):
         raise unknown("setting", key, fields)
     for name, table in tables.items():
-        if isinstance(given := changes.get(name), Mapping) and (lost := _omitted(table, given)):
-            listed = ", ".join(f"{key} = {value!r}" for key, value in lost.items())
-            warn(
-                f"{name}: this replaces the whole table, and so drops {listed}; to change some "
-                f"keys alone, use experiment.updated({name}=...)"
-            )
-
-
-def _omitted(table: Schema, given: Mapping[str, object]) -> dict[str, object]:
-    """Returns the settings that are not at their defaults, and that `given` leaves out."""
-    aliases = {name: field.alias or name for name, field in type(table).model_fields.items()}
-    named = {aliases.get(key, key) for key in given}
-    settings = table.model_dump(by_alias=True, exclude_defaults=True)
-    kind = getattr(table, "kind", DEFAULT_KIND)
-    if str(given.get("kind", kind)).lower() != kind.lower():
-        return {}  # Another learner has other keys.
-    settings |= {} if kind == DEFAULT_KIND else {"kind": kind}
-    return {key: value for key, value in settings.items() if key not in named}
+        if isinstance(given := changes.get(name), Mapping):
+            unusual = {"kind", *table.model_dump(by_alias=True, exclude_defaults=True)}
+            lost = [f"{k} = {v!r}" for k, v in omitted(table, given).items() if k in unusual]
+            if lost:
+                warn(
+                    f"{name}: this replaces the whole table, and so drops {', '.join(lost)}; to "
+                    f"change some keys alone, use experiment.updated({name}=...)"
+                )

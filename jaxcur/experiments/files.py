@@ -13,12 +13,15 @@ from pydantic import Field
 from jaxcur import limits
 from jaxcur.domains.blockdude import BlockDude
 from jaxcur.domains.gridworld import GridWorld
+from jaxcur.domains.gymnasium.domain import Gymnasium
 from jaxcur.domains.gymnax_adapter import Gymnax
+from jaxcur.domains.minigrid.domain import MiniGrid
 from jaxcur.domains.mountaincar import MountainCar
 from jaxcur.domains.task import StepLimit, Task, TaskSettings
 from jaxcur.errors import InputError, keyword, located, unknown
-from jaxcur.experiments.experiment import Experiment, ExperimentSettings, check_changes
+from jaxcur.experiments.experiment import Experiment, check_changes
 from jaxcur.experiments.names import BUNDLED, file_or_bundled
+from jaxcur.experiments.settings import ExperimentSettings
 from jaxcur.learners.kinds import agent_settings
 from jaxcur.validation import validated
 
@@ -30,12 +33,14 @@ _DOMAINS: dict[str, Factory] = {
     "blockdude": BlockDude.from_map,
     "mountaincar": MountainCar.create,
     "gymnax": Gymnax.create,
+    "gymnasium": Gymnasium.create,
+    "minigrid": MiniGrid.create,
 }
 
 
 class _File(ExperimentSettings):
     domain: str
-    max_steps: StepLimit = 50
+    max_steps: StepLimit | None = None
     tasks: Annotated[list[dict[str, Any]], Field(min_length=1)]
 
 
@@ -49,7 +54,7 @@ def load_experiment(source: str | os.PathLike[str], **changes: Any) -> Experimen
         tasks = [_task(row, i, factory, file.max_steps) for i, row in enumerate(file.tasks, 1)]
         settings = {key: getattr(file, key) for key in ExperimentSettings.model_fields}
         replaced = {"agent": agent_settings(file.agent)} if "agent" in changes else {}
-        check_changes(changes, {"metrics": file.metrics, **replaced})
+        check_changes(changes, {"metrics": file.metrics, "space": file.space, **replaced})
         return Experiment(**{"tasks": tasks, "name": path.stem, **settings, **changes})
 
 
@@ -81,7 +86,7 @@ def _factory(domain: str) -> Factory:
     return factory
 
 
-def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int) -> Task:
+def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int | None) -> Task:
     """Builds a task. Its keys that are not `TaskSettings` are the domain's parameters."""
     with located(f"task {row['name']!r}" if "name" in row else f"task number {number}"):
         own = {key: value for key, value in row.items() if key in TaskSettings.model_fields}
@@ -96,6 +101,8 @@ def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int) ->
         settings = validated(TaskSettings, {"max_steps": max_steps} | own)
         if factory == GridWorld.from_map:
             parameters["variables"] = list(settings.variables or ())
+        if factory == MiniGrid.create and settings.max_steps:
+            parameters["max_steps"] = settings.max_steps  # The reward for a win depends on it.
         for key, parameter in named.items():
             if parameter.default is parameter.empty and key not in parameters:
                 raise InputError(f"the key {key!r} is missing")

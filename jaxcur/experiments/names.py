@@ -8,7 +8,8 @@ from jaxcur.errors import InputError, keyword
 
 BUNDLED_FOLDER = Path(__file__).parent / "bundled"
 PAPER_SIZED = ("gridworld-12", "gridworld-7", "blockdude-9", "blockdude-18")
-BUNDLED = (*PAPER_SIZED, "mountaincar")
+BUNDLED = (*PAPER_SIZED, "mountaincar", "minigrid-doorkey", "minigrid-keycorridor")
+TABULATED = (*PAPER_SIZED, "minigrid-doorkey")
 STARTER = Path(__file__).parent / "starter.toml"
 
 

@@ -3,7 +3,7 @@
 import os
 
 from jaxcur.errors import InputError
-from jaxcur.experiments.names import PAPER_SIZED, file_or_bundled
+from jaxcur.experiments.names import TABULATED, file_or_bundled
 from jaxcur.results.store.database import is_store
 from jaxcur.results.store.store import Store
 from jaxcur.results.store.tables import table_from_store
@@ -22,7 +22,7 @@ def load_table(
 
     For a store, `experiment` is the number of one of several, and `max_length` cuts it short.
     """
-    path = file_or_bundled(source, "table", PAPER_SIZED, ".npz")
+    path = file_or_bundled(source, "table", TABULATED, ".npz")
     if is_store(path):
         with Store(path, create=False) as store:
             return table_from_store(store, experiment, max_length)

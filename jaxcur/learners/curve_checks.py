@@ -49,6 +49,11 @@ def checked_curve(given: object, plan: Plan, diverged_before: np.ndarray) -> Cur
     return Curve(returns, actions, evaluations, diverged)
 
 
+def one_number(given: Numbers) -> float:
+    """Checks what `evaluate` gives."""
+    return float(_numbers("a mean return from evaluate", given, ()))
+
+
 def _refuse(faulty: np.ndarray, excused: np.ndarray, what: str) -> None:
     if faulty.any():
         for trial, index in np.argwhere(faulty & ~excused[:, None]):

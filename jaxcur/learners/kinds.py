@@ -1,20 +1,21 @@
 """The learners that `[agent]` can name as its `kind`."""
 
+import pkgutil
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
+
+from pydantic import ConfigDict
 
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, keyword, located
-from jaxcur.learners.protocol import Learner
-from jaxcur.learners.sarsa.learner import Sarsa
+from jaxcur.learners.ppo.settings import PpoSettings
+from jaxcur.learners.protocol import Learner, PlannedLearner
+from jaxcur.learners.python_learner import PythonLearner
 from jaxcur.learners.sarsa.settings import SarsaSettings
+from jaxcur.learners.sb3.settings import Sb3Settings
 from jaxcur.validation import Schema, validated
 
 DEFAULT_KIND = "sarsa"
-
-
-class Build(Protocol):
-    def __call__(self, tasks: Sequence[Task], settings: Any, /, *, transfer: str) -> Learner: ...
 
 
 class Kind(NamedTuple):
@@ -22,14 +23,38 @@ class Kind(NamedTuple):
     # Raise this with any change to the learner or the domains that can alter a result: it is part
     # of every key in a store.
     version: int
-    build: Build
+    learner: str  # Where its class is. It is imported when it is needed.
 
 
-KINDS = {"sarsa": Kind(SarsaSettings, 1, Sarsa)}
+KINDS = {
+    "sarsa": Kind(SarsaSettings, 1, "jaxcur.learners.sarsa.learner:Sarsa"),
+    "ppo": Kind(PpoSettings, 1, "jaxcur.learners.ppo.learner:PPO"),
+    "sb3": Kind(Sb3Settings, 1, "jaxcur.learners.sb3.learner:StableBaselines"),
+}
 
 
-def kind_of(settings: Schema) -> Kind:
-    return KINDS[dict(settings)["kind"]]
+class OwnSettings(Schema):
+    """The kind is "package.module:Name", and any other key is an argument of it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: str
+
+
+def build_learner(tasks: Sequence[Task], settings: Schema, transfer: str) -> Learner:
+    kind = dict(settings)["kind"]
+    if isinstance(settings, OwnSettings):
+        return _own_learner(settings)
+    options = {"transfer": transfer} if kind == "sarsa" else {}
+    return pkgutil.resolve_name(KINDS[kind].learner)(tasks, settings, **options)
+
+
+def _own_learner(settings: OwnSettings) -> Learner:
+    try:
+        made = pkgutil.resolve_name(settings.kind.strip())(**settings.model_extra or {})
+    except Exception as error:  # This runs the user's code.
+        raise InputError(f"agent: {settings.kind!r} cannot be made: {error!r}") from None
+    return made if isinstance(made, Learner) else PythonLearner(made)
 
 
 def agent_settings(given: Mapping[str, Any] | Schema) -> Schema:
@@ -38,6 +63,8 @@ def agent_settings(given: Mapping[str, Any] | Schema) -> Schema:
         return given
     if not isinstance(given, Mapping):
         raise InputError(f"agent: should be a table of settings, not {given!r:.60}")
+    if ":" in str(given.get("kind")):
+        return validated(OwnSettings, given, within=["agent"])
     with located("agent"):
         name = keyword("kind", given.get("kind", DEFAULT_KIND), KINDS)
     return validated(KINDS[name].settings, {**given, "kind": name}, within=["agent"])
@@ -45,5 +72,5 @@ def agent_settings(given: Mapping[str, Any] | Schema) -> Schema:
 
 def version_of(learner: Learner) -> int:
     """A learner of the user's own has the default kind's, which covers the built-in domains."""
-    versions = (kind.version for kind in KINDS.values() if kind.build in type(learner).__mro__)
-    return next(versions, KINDS[DEFAULT_KIND].version)
+    kind = learner.kind if isinstance(learner, PlannedLearner) else ""
+    return KINDS.get(kind, KINDS[DEFAULT_KIND]).version

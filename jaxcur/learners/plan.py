@@ -3,6 +3,10 @@
 import dataclasses
 from typing import NamedTuple
 
+import numpy as np
+
+from jaxcur.domains.task import Task
+
 
 class Evaluation(NamedTuple):
     """When training pauses for greedy episodes: after `every` episodes, and at the end."""
@@ -23,3 +27,37 @@ class Plan:
     @property
     def phases(self) -> int:
         return self.evaluation.phases(self.episodes) if self.evaluation else 0
+
+
+def marks(length: int, every: int) -> np.ndarray:
+    """Returns 0, each multiple of `every` below `length`, and `length`."""
+    return np.append(np.arange(0, length, every), length)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Watch:
+    """A budget for a whole curriculum, over which the final tasks are evaluated."""
+
+    tasks: tuple[Task, ...]
+    total_steps: int
+    every: int
+    episodes: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PhasedPlan:
+    """Training that pauses for evaluation, once before it starts and then at fixed counts."""
+
+    tasks: tuple[Task, ...]  # Each episode is drawn from one of them.
+    length: int
+    in_steps: bool  # The unit of `length` and `every`, or else episodes.
+    every: int
+    evaluation_episodes: int
+    until: float | None  # For the mean over the tasks.
+    watch: Watch | None = None
+    teacher: bool = False  # Whether learning progress decides which task is drawn.
+    agents_go_on: bool = True
+
+    @property
+    def marks(self) -> np.ndarray:
+        return marks(self.length, self.every)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError
-from jaxcur.learners.plan import Evaluation, Plan
+from jaxcur.learners.plan import Evaluation, PhasedPlan, Plan
 from jaxcur.results.curves import Curve
 
 Agent: TypeAlias = Any  # What a learner has learned in one trial. Only the learner looks inside.
@@ -63,6 +63,8 @@ class Learner(Protocol):
 class PlannedLearner(Learner):
     """A learner that follows any `Plan`. `train` knows only a source task's and a final task's."""
 
+    kind = ""  # Its name in `kinds.py`, if it is built in.
+
     @abc.abstractmethod
     def follow(self, batch: Sequence[Agents], task: Task, seeds: np.ndarray, plan: Plan) -> Trained:
         """Like `train`, with the plan in place of the task's own length."""
@@ -88,7 +90,7 @@ class PlannedLearner(Learner):
         """Estimates the memory that it takes to train one agent in the last of these tasks."""
         return 0
 
-    def most_agents(self, task: Task, plan: Plan) -> int:
+    def most_agents(self, task: Task, plan: Plan | PhasedPlan) -> int:
         """`job_size`, or fewer where the plan makes a job slow."""
         return self.job_size
 

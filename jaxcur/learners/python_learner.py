@@ -1,28 +1,26 @@
 """Lifts any Python code for one agent to the `Learner` protocol."""
 
+import contextlib
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import cloudpickle
 import numpy as np
 
 from jaxcur.domains.task import Task
-from jaxcur.learners.curve_checks import well_formed
-from jaxcur.learners.one_agent import OneAgentLearner, complete, stack
+from jaxcur.learners.curve_checks import CurveFault, one_number, well_formed
+from jaxcur.learners.one_agent import Adapter, stack
 from jaxcur.learners.plan import Plan
-from jaxcur.learners.protocol import PlannedLearner, Trained, TrialError
+from jaxcur.learners.protocol import Agent, Agents, Trained, TrialError
+from jaxcur.learners.session import Entry, Session
 
 
-class PythonLearner(PlannedLearner):
+class PythonLearner(Adapter):
     """Runs any Python learner one agent at a time, in worker processes.
 
-    `learner` has `start(task, rng) -> agent`, `carry(agent, task) -> agent` and
-    `train(agent, task, rng, evaluation) -> (agent, Curve)`, where `rng` is a NumPy `Generator`.
+    `learner` has the methods of a `OneAgentLearner`, and its randomness is a NumPy `Generator`.
     Agents are kept pickled between calls, so these methods may change them in place.
     """
-
-    def __init__(self, learner: OneAgentLearner) -> None:
-        self.learner = complete(learner)
 
     @property
     def holds_gil(self) -> bool:
@@ -45,7 +43,7 @@ class PythonLearner(PlannedLearner):
         seeds: np.ndarray,
         plan: Plan,
     ) -> Trained:
-        results, task = [], task.lasting(plan.episodes)
+        results, task = [], task.in_episodes(plan.episodes)
         for item, agents in enumerate(batch):
             trained, curves = [], []
             for trial, (frozen, seed) in enumerate(zip(agents, seeds, strict=True)):
@@ -60,3 +58,51 @@ class PythonLearner(PlannedLearner):
                 trained.append(cloudpickle.dumps(agent) if plan.agents_go_on else b"")
             results.append((trained, stack(curves)))
         return results
+
+    def own_session(self, entry: Entry) -> Session:
+        return _PythonSession(self, entry)
+
+
+class _PythonSession(Session):
+    def __init__(self, adapter: PythonLearner, entry: Entry) -> None:
+        self._learner, (self._task,), (past,) = adapter.learner, entry.plan.tasks, entry.batch
+        own = self._task
+        self._tasks = [own.in_steps(max(1, int(length))) for length in entry.lengths]
+        entering = adapter.carry(past, own) if past else adapter.start(own, entry.seeds)
+        self._agents: list[Agent] = list(map(pickle.loads, entering))
+        self._rngs = [np.random.default_rng([*seed, 1]) for seed in entry.seeds]
+        self._steps, self._go_on = np.zeros(len(entry.seeds), np.int64), entry.plan.agents_go_on
+
+    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        for lane in np.flatnonzero(steps > self._steps).tolist():
+            arguments = self._tasks[lane], self._rngs[lane], int(steps[lane] - self._steps[lane])
+            with _in_trial(lane):
+                self._agents[lane] = self._learner.advance(self._agents[lane], *arguments)
+                if self._agents[lane] is None:
+                    raise CurveFault("gave None from advance, and not the agent")
+        self._steps = steps.copy()
+        return steps, np.zeros_like(steps)
+
+    def evaluate(
+        self, task: Task, lanes: np.ndarray, seeds: np.ndarray, episodes: int
+    ) -> np.ndarray:
+        returns = []
+        for lane, seed in zip(lanes, seeds, strict=True):
+            with _in_trial(lane):
+                agent = pickle.loads(cloudpickle.dumps(self._agents[lane]))
+                agent = agent if task is self._task else self._learner.carry(agent, task)
+                given = self._learner.evaluate(agent, task, np.random.default_rng(seed), episodes)
+                returns.append(one_number(given))
+        return np.array(returns)
+
+    def finish(self) -> tuple[list[Agents], np.ndarray]:
+        frozen = [cloudpickle.dumps(agent) if self._go_on else b"" for agent in self._agents]
+        return [frozen], np.zeros(len(frozen), bool)
+
+
+@contextlib.contextmanager
+def _in_trial(trial: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise TrialError(0, trial) from error

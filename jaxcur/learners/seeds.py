@@ -6,9 +6,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from jaxcur.learners.noise import mix
+
 
 def trial_seeds(seed: int, task_name: str, trials: Iterable[int]) -> np.ndarray:
     """Returns uint32 [trials, 2]."""
     messages = [json.dumps([seed, trial, task_name]).encode() for trial in trials]
     digests = b"".join(hashlib.blake2b(message, digest_size=8).digest() for message in messages)
     return np.frombuffer(digests, "<u4").reshape(-1, 2)
+
+
+def derived_seeds(seeds: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Returns other seeds, [lanes, 2], for the evaluation at each lane's count of steps."""
+    return mix(seeds + mix(~counts.astype(np.uint32))[:, None])

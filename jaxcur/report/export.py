@@ -11,23 +11,25 @@ from jaxcur.results.result import METRICS, expand
 from jaxcur.results.store.store import Store
 
 _COLUMNS = ("experiment", "name", "final", "transfer", "seed", "curriculum", "trial")
+_NUMBERS = (*METRICS, "source_steps", "final_steps")
 
 
 def export_csv(store: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
     with Store(store, create=False) as source:
         if Path(out).exists() and Path(out).samefile(store):
             raise InputError(f"out: {out} is the store itself")
-        write_csv(Path(out), (*_COLUMNS, *METRICS, "source_steps", "final_steps"), _rows(source))
+        write_csv(Path(out), (*_COLUMNS, *_NUMBERS), _rows(source))
 
 
 def _rows(store: Store) -> Iterator[list[object]]:
     for number, (outline, _) in store.experiments().items():
-        about = number, outline.name, outline.final, outline.transfer, outline.seed
+        about = number, outline.name, ",".join(outline.finals), outline.transfer, outline.seed
         for curriculum, records in itertools.groupby(store.scores(number), lambda row: row[0]):
             # Runs with different numbers of trials overlap.
             by_trial: dict[int, tuple[float, ...]] = {}
             for _, trials, score in records:
-                columns = [row.tolist() for row in expand(*score[:2]).values()]
+                rows = expand(score.summary, score.source_steps, outline)
+                columns = [rows[name].tolist() for name in _NUMBERS]
                 by_trial |= dict(zip(trials, zip(*columns, strict=True), strict=True))
             for trial, (*metrics, source, final) in sorted(by_trial.items()):
                 yield [*about, ",".join(curriculum), trial, *metrics, int(source), int(final)]

@@ -34,18 +34,26 @@ def curve_figure(studies: Sequence[Study]) -> Figure:
     figure, axes = panels(len(studies), 2, (5, 3.1))
     for panel, study in zip(axes, studies, strict=True):
         metric = "regret" if "regret" in study.choices else "jumpstart"
+        experiment = study.experiment
+        in_steps = experiment.total_steps or experiment.by_name[experiment.finals[0]].steps
         for index, (column, choice) in enumerate(study.choices[metric].items()):
-            returns = np.asarray(choice.fresh_result.returns, float)
+            final = choice.fresh_result.stages[len(choice.curriculum)]
+            returns = np.asarray(final.returns, float)
+            places = np.arange(returns.shape[1]) + 1
+            if in_steps:
+                places = np.asarray(final.actions).max(axis=0).cumsum()
             groups = np.array_split(
                 np.arange(returns.shape[1]), min(_MOST_POINTS, returns.shape[1])
             )
             grouped = np.stack([returns[:, group].mean(axis=1) for group in groups], axis=1)
-            episodes = [group.mean() + 1 for group in groups]
+            episodes = [places[group].mean() for group in groups]
             mean, margin = grouped.mean(axis=0), margin_of_error(grouped)
             panel.plot(episodes, mean, label=column, **line_style(index))
             band = mean - margin, mean + margin
             panel.fill_between(episodes, *band, color=COLOURS[index], alpha=0.18, linewidth=0)
-        panel.set(xlabel="Episode of the final task", ylabel="Return")
+        panel.set(
+            xlabel="Learning steps" if in_steps else "Episode of the final task", ylabel="Return"
+        )
         panel.set_title(f"{study.experiment.name}, chosen for {metric}")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return figure

@@ -10,6 +10,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from jaxcur.domains.minigrid.domain import MiniGrid
 from jaxcur.domains.task import Task
 from jaxcur.report.output import number
 from jaxcur.report.style import panels, styled
@@ -37,6 +38,11 @@ class GreedyPath(NamedTuple):
 def _draw(axes: Axes, task: Task, title: str) -> None:
     axes.set_title(textwrap.fill(title, 34, replace_whitespace=False))
     axes.set_axis_off()
+    if isinstance(task.domain, MiniGrid):
+        level = task.domain.original()
+        level.reset(seed=0)
+        axes.imshow(level.get_frame(highlight=False, tile_size=24))
+        return
     grid = getattr(task.domain, "grid", None)
     if grid is None:
         summary = textwrap.shorten(repr(task.domain), 160)

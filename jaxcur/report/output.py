@@ -36,6 +36,10 @@ def number(value: float) -> str:
     return f"{value + 0:.4g}" if abs(value) < 1000 else f"{value:.0f}"
 
 
+def percent(share: float) -> str:
+    return "n/a" if math.isnan(share) else f"{share:.0%}"
+
+
 def with_interval(value: float, interval: tuple[float, float]) -> str:
     known = not math.isnan(interval[0])
     return f"{number(value)} [{', '.join(map(number, interval))}]" if known else number(value)

@@ -5,13 +5,13 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
 from jaxcur.files import write_text
 from jaxcur.report import figures, rank_grids, style
 from jaxcur.report.maps import map_figure
+from jaxcur.report.page import settings_of, task_pictures, write_page
 from jaxcur.report.provenance import environment
 from jaxcur.report.study import Study
 
@@ -30,7 +30,7 @@ def write_reproduction(
 ) -> None:
     """`gains` are each experiment's heat map, and `started` is from `time.perf_counter`."""
     experiments = [study.experiment for study in studies]
-    finals = [(each.name, each.by_name[each.final]) for each in experiments]
+    finals = [(each.name, each.by_name[each.finals[0]]) for each in experiments]
     drawn = [
         map_figure(finals, columns=4),
         figures.width_figure(studies, "jumpstart"),
@@ -51,19 +51,8 @@ def write_reproduction(
 
 
 def _settings(study: Study) -> dict[str, object]:
-    experiment, learner = study.experiment, study.experiment.active_learner
-    custom = {"learner": type(getattr(learner, "learner", learner)).__name__}
     return {
-        "name": experiment.name,
-        "final": experiment.final,
-        "seed": experiment.seed,
-        "trials": experiment.trials,
-        "max_length": experiment.longest,
-        "transfer": study.table.outline.transfer,
-        "agent": custom
-        if experiment.learner
-        else experiment.agent.model_dump(by_alias=True, exclude_none=True),
-        "metrics": experiment.metrics.model_dump(exclude_none=True),
+        **settings_of(study.experiment),
         "curricula": len(study.table),
         "agents": study.table.agents,
         "steps": study.steps,
@@ -80,24 +69,19 @@ def _write_page(
 ) -> None:
     def section(study: Study, gain: np.ndarray) -> dict[str, object]:
         experiment = study.experiment
-        titled = [(f"{task.name} ({task.episodes} episodes)", task) for task in experiment.tasks]
         return {
             "name": experiment.name,
             "fresh": rank_grids.fresh_grid(study),
-            "maps": style.data_url(map_figure(titled, columns=4)),
+            "maps": task_pictures(experiment),
             "transfer": gain.size and style.data_url(figures.transfer_figure(experiment, gain)),
         }
 
-    loader = jinja2.PackageLoader("jaxcur.report")
-    page = (
-        jinja2.Environment(loader=loader, autoescape=True)
-        .get_template("report.html")
-        .render(
-            legend=rank_grids.LEGEND,
-            grids=list(map(rank_grids.rank_grid, studies)),
-            figures=zip(_CAPTIONS.values(), map(style.data_url, drawn), strict=True),
-            sections=list(map(section, studies, gains)),
-            record=record,
-        )
+    write_page(
+        folder,
+        "reproduction.html",
+        legend=rank_grids.LEGEND,
+        grids=list(map(rank_grids.rank_grid, studies)),
+        figures=zip(_CAPTIONS.values(), map(style.data_url, drawn), strict=True),
+        sections=list(map(section, studies, gains)),
+        record=record,
     )
-    write_text(folder / "report.html", page)

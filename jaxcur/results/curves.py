@@ -47,3 +47,16 @@ def join_curves(curves: Sequence[Curve]) -> Curve:
     """Puts the trials of several curves in one."""
     fields = zip(*curves, strict=True)
     return Curve(*(np.concatenate(parts) if np.ndim(parts[0]) else parts[0] for parts in fields))
+
+
+def mean_curves(curves: Sequence[Sequence[Numbers]]) -> list[Numbers]:
+    """Averages each field over several tasks. It is None if their lengths differ."""
+    if len(curves) == 1:
+        return list(curves[0])
+    fields = zip(*curves, strict=True)
+    return [
+        np.mean(parts, axis=0)
+        if len(set(map(np.shape, parts))) == 1 and np.ndim(parts[0])
+        else None
+        for parts in fields
+    ]

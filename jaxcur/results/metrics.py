@@ -33,6 +33,8 @@ class Goals:
             ("regret_raw", "regret_target"),
             ("time_to_threshold", "threshold"),
             ("weak_time_to_threshold", "threshold"),
+            ("success_rate", "threshold"),
+            ("censored_time_to_threshold", "threshold"),
         ]
         return {metric: name for metric, name in needs if np.isnan(getattr(self, name))}
 
@@ -54,15 +56,19 @@ def max_return(evaluations: np.ndarray) -> np.ndarray:
     return evaluations.max(axis=1)
 
 
+def reaches(evaluations: np.ndarray, threshold: float) -> np.ndarray:
+    """Evaluations are float32 sums, so the threshold gives way by their rounding."""
+    return evaluations >= threshold - 1e-5 * abs(threshold)
+
+
 def weak_time_to_threshold(
     actions: np.ndarray, evaluations: np.ndarray, every: int, threshold: float
 ) -> np.ndarray:
     """The strong form also subtracts the source tasks' actions: see `result.expand`."""
-    # Evaluations are float32 sums, so the threshold gives way by their rounding.
-    reached = evaluations >= threshold - 1e-5 * abs(threshold)
+    reached = reaches(evaluations, threshold)
     episodes = np.minimum((reached.argmax(axis=1) + 1) * every, actions.shape[1])
     spent = actions.cumsum(axis=1, dtype=np.int64)[np.arange(len(actions)), episodes - 1]
-    time = np.where(reached.any(axis=1), -spent, -np.inf)
+    time = np.where(reached.any(axis=1), 0 - spent, -np.inf)
     return np.where(np.isnan(evaluations[:, 0] + threshold), np.nan, time)
 
 

@@ -9,12 +9,15 @@ import numpy.typing as npt
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError, keyword
 from jaxcur.results.outline import Outline
-from jaxcur.results.result import METRICS, Result, Score, expand
+from jaxcur.results.result import ALL_METRICS, Result, Score, expand
 from jaxcur.results.statistics import mean_over_trials
 from jaxcur.search.problem import Costs, Problem
+from jaxcur.search.trials import TrialSource
 
 # A name, weights by name, or a function that returns a number or one number for each trial.
 Metric = str | Mapping[str, float] | Callable[[Result], npt.ArrayLike]
+
+STRONG = ("time_to_threshold", "censored_time_to_threshold")  # These count the source stages.
 
 
 class Scorer(abc.ABC):
@@ -32,6 +35,10 @@ class Scorer(abc.ABC):
     def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """Returns the shortest end of a sequence of stages that leaves the very same agent."""
 
+    def canonical(self, curriculum: Curriculum) -> Curriculum:
+        """Returns the stages that shape the agent in a final task."""
+        return max((self.remembered((*curriculum, f))[:-1] for f in self.outline.finals), key=len)
+
     @abc.abstractmethod
     def costs(self, curriculum: Curriculum) -> Costs:
         """Returns the learning steps of each run that an evaluated curriculum needs."""
@@ -48,7 +55,7 @@ class Scorer(abc.ABC):
         if callable(metric):
             return np.array([_call(metric, result) for result in self.evaluate(checked)])
         summaries, source_steps, *_ = zip(*self.scores(checked), strict=True)
-        return mixed(expand(np.array(summaries), np.array(source_steps)), weights)
+        return mixed(expand(np.array(summaries), np.array(source_steps), self.outline), weights)
 
     def weights(self, metric: Metric) -> dict[str, float]:
         """Checks a metric and returns it as weights by name: none for a function."""
@@ -58,34 +65,65 @@ class Scorer(abc.ABC):
         for name, weight in (metric if isinstance(metric, Mapping) else {metric: 1}).items():
             if not isinstance(weight, int | float | np.number) or not np.isfinite(weight):
                 raise InputError(f"metric: the weight of {name} should be a number, not {weight!r}")
-            name = keyword("metric", name, METRICS)
+            name = keyword("metric", name, ALL_METRICS)
             if name in self.outline.missing:
                 raise InputError(
                     f"the metric {name} needs {self.outline.missing[name]} under [metrics]: it "
                     f"cannot be computed for the task {self.outline.final!r}"
                 )
+            if name.startswith("censored") and not self.outline.most_steps:
+                raise InputError(f"the metric {name} is not in a table of format 1; exhaust again")
             weights[name] = float(weight)
         if not any(weights.values()):
             raise InputError("metric: a mix needs a weight that is not 0")
         return {name: weight for name, weight in weights.items() if weight}
 
-    def problem(self, metric: Metric, *, budget: int | None = None, seed: int = 0) -> Problem:
+    @abc.abstractmethod
+    def trial_source(self, metric: Metric) -> TrialSource:
+        """Returns single trials of curricula that are known to be allowed."""
+
+    def runs(self, curriculum: Curriculum) -> list[tuple[str, ...]]:
+        """Returns the stages that shape the agent in each stage, and then in each final task."""
+        prefixes = [curriculum[:length] for length in range(1, len(curriculum) + 1)]
+        prefixes += [(*curriculum, final) for final in self.outline.finals]
+        return list(map(self.remembered, prefixes))
+
+    def problem(
+        self,
+        metric: Metric,
+        *,
+        budget: int | None = None,
+        seed: int = 0,
+        step_budget: int | None = None,
+        seconds: float | None = None,
+    ) -> Problem:
         """Returns a new search problem over this experiment's curricula."""
-        weights, final = self.weights(metric), self.outline.final
+        weights = self.weights(metric)
         # Erased tasks only cost time. A function may see more in them.
-        droppable = weights and weights.get("time_to_threshold", 0) >= 0
+        droppable = weights and all(w >= 0 for name, w in weights.items() if name in STRONG)
         return Problem(
             lambda curricula: self.values(curricula, metric),
             self.outline.space,
             self.outline.max_length,
             budget=budget,
             seed=seed,
-            canonical=(lambda c: self.remembered((*c, final))[:-1]) if droppable else tuple,
+            canonical=self.canonical if droppable else tuple,
             costs=self.costs,
+            step_budget=step_budget,
+            seconds=seconds,
+            source=self.trial_source(metric),
         )
 
     def _checked(self, curricula: Iterable[Sequence[str]]) -> list[Curriculum]:
         return list(map(self.outline.space.check, curricula))
+
+
+def metric_name(metric: Metric) -> str:
+    if isinstance(metric, str):
+        return keyword("metric", metric, ALL_METRICS)
+    if isinstance(metric, Mapping):
+        return " + ".join(f"{weight:g} {name}" for name, weight in metric.items())
+    return getattr(metric, "__name__", "the metric")
 
 
 def mixed(rows: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> np.ndarray:

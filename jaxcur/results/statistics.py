@@ -84,3 +84,40 @@ def margin_of_error(samples: np.ndarray) -> np.ndarray:
     """Half the width of the 95% interval of the mean along the first axis."""
     count = len(samples)
     return special.stdtrit(count - 1, 0.975) * samples.std(axis=0, ddof=1) / math.sqrt(count)
+
+
+def interquartile_mean(samples: np.ndarray) -> float:
+    """The mean of the middle half (Agarwal and others, arXiv 2108.13264)."""
+    cut = len(samples) // 4
+    middle = np.sort(samples)[cut : len(samples) - cut]
+    return math.nan if np.isnan(samples).any() else float(mean_over_trials(middle))
+
+
+@dataclasses.dataclass(frozen=True)
+class Standing:
+    """One curriculum on fresh trials, and the gain over it of the one that was chosen."""
+
+    curriculum: tuple[str, ...]
+    value: float
+    interval: Interval
+    interquartile_mean: float
+    success_rate: float  # The share of trials that reached the threshold.
+    gain: float
+    gain_interval: Interval
+    verdict: Verdict  # On the chosen one.
+
+    @classmethod
+    def of(
+        cls, curriculum: tuple[str, ...], own: np.ndarray, chosen: np.ndarray, success: np.ndarray
+    ) -> "Standing":
+        pair = HeldOut.of(chosen, own)
+        return cls(
+            curriculum=curriculum,
+            value=pair.baseline,
+            interval=pair.baseline_interval,
+            interquartile_mean=interquartile_mean(own),
+            success_rate=float(success.mean()),
+            gain=pair.gain,
+            gain_interval=pair.gain_interval,
+            verdict=pair.verdict,
+        )

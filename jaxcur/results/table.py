@@ -5,20 +5,25 @@ import functools
 import json
 import os
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError
 from jaxcur.files import replacing
+from jaxcur.results.frames import curricula_frame, results_frame
 from jaxcur.results.outline import Outline
 from jaxcur.results.result import SUMMARY, Result, Score, expand
 from jaxcur.results.scorer import Metric, Scorer, mixed
 from jaxcur.results.statistics import mean_over_trials
 from jaxcur.search.problem import Costs
+from jaxcur.search.trials import Outcome, Request, TrialSource
 
-_FORMAT = 1
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_FORMAT = 2  # Its outline has more keys than format 1's.
 
 
 class Rank(NamedTuple):
@@ -43,6 +48,7 @@ class Table(Scorer):
 
     def __init__(self, outline: Outline, arrays: _Arrays) -> None:
         self.outline, self._arrays = outline, arrays
+        self._places: dict[Curriculum, int] = {}  # Searches ask for the same ones many times.
         self._means: dict[Hashable, np.ndarray] = {}
 
     @classmethod
@@ -50,7 +56,7 @@ class Table(Scorer):
         """Takes every curriculum once, in any order."""
         count = outline.space.size
         # Pages that are never written take no memory, so this costs one row for each agent.
-        summaries = np.empty((count, len(SUMMARY), outline.trials))
+        summaries = np.empty((count, len(SUMMARY) * len(outline.finals), outline.trials))
         agent, row_of = np.zeros(count, np.int32), np.full(count, -1, np.int32)
         steps = np.zeros((count, outline.trials), np.int64)
         remembered, rows = np.zeros((count, 2), np.int16), 0
@@ -73,7 +79,7 @@ class Table(Scorer):
                 if member := archive.zip.testzip():
                     raise ValueError(f"{member} fails its checksum")
                 header = json.loads(str(archive["header"]))
-                if header["format"] == _FORMAT:
+                if header["format"] in (1, _FORMAT):
                     arrays = _Arrays._make(archive[name] for name in _NAMES_IN_FILE)
                     return cls(Outline.from_json(header["outline"]), arrays)
         except Exception:  # zipfile, zlib and NumPy have a dozen errors for a damaged file.
@@ -94,7 +100,10 @@ class Table(Scorer):
     def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[Result]:
         checked = self._checked(curricula)
         pairs = zip(checked, self.scores(checked), strict=True)
-        return [Result(c, expand(s.summary.copy(), s.source_steps.copy())) for c, s in pairs]
+        return [
+            Result(c, expand(s.summary.copy(), s.source_steps.copy(), self.outline))
+            for c, s in pairs
+        ]
 
     def values(self, curricula: Iterable[Sequence[str]], metric: Metric) -> list[float]:
         return self.all_values(metric)[list(map(self._index, self._checked(curricula)))].tolist()
@@ -108,7 +117,9 @@ class Table(Scorer):
             parts = []
             for part in (slice(first, first + 4096) for first in range(0, len(self), 4096)):
                 if weights:
-                    per_trial = mixed(expand(summaries[agent[part]], steps[part]), weights)
+                    per_trial = mixed(
+                        expand(summaries[agent[part]], steps[part], self.outline), weights
+                    )
                 else:
                     per_trial = self.per_trial(
                         map(self.outline.space.at, range(len(self))[part]), metric
@@ -138,6 +149,18 @@ class Table(Scorer):
         values = self.all_values(metric)
         return Rank(1 + int((values > value).sum()), max(0, int((values == value).sum()) - 1))
 
+    def to_frame(self, *, trials: bool = False) -> "DataFrame":
+        """Returns a row of means for each curriculum, or a row for each of its `trials`."""
+        summaries, agent, steps, _ = self._arrays
+        rows, curricula = expand(summaries[agent], steps, self.outline), list(self.curricula())
+        if trials:
+            return results_frame(curricula, rows)
+        return curricula_frame(curricula, {name: mean_over_trials(r) for name, r in rows.items()})
+
+    def __repr__(self) -> str:
+        outline = self.outline
+        return f"<Table of {outline.name!r}: {len(self):,} curricula, {outline.trials} trials>"
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a NumPy archive that `load_table` reads."""
         header = json.dumps({"format": _FORMAT, "outline": dataclasses.asdict(self.outline)})
@@ -148,7 +171,9 @@ class Table(Scorer):
     def _index(self, curriculum: Curriculum) -> int:
         if len(curriculum) > self.outline.max_length:
             raise InputError(f"curriculum: this table ends at {self.outline.max_length} tasks")
-        return self.outline.space.index(curriculum)
+        if curriculum not in self._places:
+            self._places[curriculum] = self.outline.space.index(curriculum)
+        return self._places[curriculum]
 
     def scores(self, curricula: Sequence[Curriculum]) -> list[Score]:
         summaries, agent, steps, remembered = self._arrays
@@ -156,15 +181,50 @@ class Table(Scorer):
         return [Score(summaries[agent[i]], steps[i], *remembered[i]) for i in indices]
 
     def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        in_final = names[-1:] == (self.outline.final,)
+        in_final = bool(names) and names[-1] in self.outline.finals
         counts = self._arrays.remembered[self._index(names[:-1] if in_final else names)]
         return names[len(names) - in_final - int(counts[int(in_final)]) :]
+
+    def of_trials(self, trials: Sequence[int]) -> "Table":
+        """Returns a table of some of this one's trials, numbered from 0."""
+        summaries, agent, steps, remembered = self._arrays
+        arrays = _Arrays(summaries[..., trials], agent, steps[:, trials], remembered)
+        other = Table(dataclasses.replace(self.outline, trials=len(trials)), arrays)
+        other._places = self._places
+        return other
+
+    def distinct(self) -> np.ndarray:
+        """Returns the place in `curricula()` of one curriculum for each agent."""
+        return np.unique(self._arrays.agent, return_index=True)[1]
+
+    def trial_source(self, metric: Metric) -> TrialSource:
+        summaries, agent, steps, _ = self._arrays
+        outline, runs_of = self.outline, functools.lru_cache(2**16)(self.runs)
+        # A live search would end the final task once its jumpstart is known.
+        brief = set(self.weights(metric)) == {"jumpstart"} and outline.jumpstart_steps
+
+        def outcome(request: Request, values: np.ndarray) -> Outcome:
+            curriculum, trial = request
+            places = [self._index(curriculum[:length]) for length in range(len(curriculum) + 1)]
+            finals = summaries[agent[places[-1]], len(SUMMARY) - 1 :: len(SUMMARY), trial]
+            counts = [*np.diff(steps[places, trial]), *np.minimum(finals, brief or np.inf)]
+            return Outcome(
+                float(values[trial]), dict(zip(runs_of(curriculum), map(int, counts), strict=True))
+            )
+
+        def run(requests: Sequence[Request]) -> list[Outcome]:
+            return list(map(outcome, requests, self.per_trial([c for c, _ in requests], metric)))
+
+        return TrialSource(
+            run=run, runs_of=runs_of, most=outline.trials, usual=min(10, outline.trials)
+        )
 
     def costs(self, curriculum: Curriculum) -> Costs:
         summaries, agent, _, _ = self._arrays
         prefixes = [curriculum[:length] for length in range(len(curriculum) + 1)]
         indices = list(map(self._index, prefixes))
-        steps = [*np.diff(self._total_steps[indices]), summaries[agent[indices[-1]], -1].sum()]
+        final_steps = summaries[agent[indices[-1]], len(SUMMARY) - 1 :: len(SUMMARY)].sum()
+        steps = [*np.diff(self._total_steps[indices]), final_steps]
         runs = map(self.remembered, [*prefixes[1:], (*curriculum, self.outline.final)])
         return dict(zip(runs, map(int, steps), strict=True))
 

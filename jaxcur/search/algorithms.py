@@ -28,7 +28,9 @@ BUDGETED = {
     "tpe": "tpe:tpe_search",
     "surrogate": "surrogate:surrogate_search",
 }
-ALGORITHMS = (*PAPER, *BUDGETED)
+AUTO = "auto"  # It alone gives curricula different numbers of trials.
+FIXED_TRIALS = (*PAPER, *BUDGETED)
+ALGORITHMS = (*FIXED_TRIALS, AUTO)
 DEFAULT_BUDGET = 300
 
 
@@ -41,20 +43,44 @@ def choose(
     if width is not None and name != "parallel":
         raise InputError("width: only the parallel search has one")
     if name in PAPER and budget is None:
-        most = paper.count_tried(space, width if name == "parallel" else 1)
+        most = most_tried(name, space, width)
         advice = "lower width or max_length, or set a budget"
         limits.enforce(most, limits.SEARCH_CURRICULA, "curricula to search", advice)
     if name == "surrogate":
         what = "tasks in a curriculum for the surrogate, whose work grows with their square,"
         limits.enforce(space.longest, limits.SURROGATE_LENGTH, what, "set max_length")
     search = algorithm if callable(algorithm) else search_named(name, width)
-    return search, budget if name in PAPER else budget or DEFAULT_BUDGET
+    return search, budget if name in (*PAPER, AUTO) else budget or DEFAULT_BUDGET
+
+
+def is_auto(search: Search) -> bool:
+    return getattr(search, "__module__", "") == "jaxcur.search.auto"
+
+
+def auto_curricula(space: Space) -> int:
+    """By default, `auto` spends what so many curricula cost at the usual number of trials."""
+    return min(100, space.size)
+
+
+def extends(algorithm: str | Search) -> bool:
+    """Whether it is one of the paper's, which only ever extend what they have trained."""
+    return not callable(algorithm) and keyword("algorithm", algorithm, ALGORITHMS) in PAPER
+
+
+def most_tried(algorithm: str | Search, space: Space, width: int | None) -> int:
+    """Without regard to a budget."""
+    if not extends(algorithm):
+        return space.size
+    is_parallel = keyword("algorithm", str(algorithm), PAPER) == "parallel"
+    return paper.count_tried(space, width if is_parallel else 1)
 
 
 def search_named(name: str, width: int | None = None) -> Search:
     name = keyword("algorithm", name, ALGORITHMS)
     if name == "tpe":
         import_extra("optuna", "optuna")
+    if name == AUTO:
+        return pkgutil.resolve_name("jaxcur.search.auto:auto_search")
     if name in BUDGETED:
         return pkgutil.resolve_name(f"jaxcur.search.{BUDGETED[name]}")
     return functools.partial(_run_paper_search, name, width)
@@ -68,5 +94,6 @@ def _run_paper_search(name: str, width: int | None, problem: Problem) -> None:
 def run_search(search: Search, problem: Problem) -> None:
     """Runs a search until it returns or spends its budget. The empty curriculum always competes."""
     with contextlib.suppress(BudgetSpent):
-        problem.evaluate([()])
+        if not is_auto(search):
+            problem.evaluate([()])
         search(problem)

@@ -58,13 +58,13 @@ def parallel_search(
     while candidates := generate_candidates(seeds, space):
         values = _values(evaluate, candidates)
         seen |= values
-        seeds = space.ranked(values)[: width or len(space.stages)]
+        seeds = space.ranked(values)[: width or len(space.tasks)]
     return space.ranked(seen)[0]
 
 
 def count_tried(space: Space, width: int | None = None) -> int:
     """Returns how many curricula Algorithm 4 evaluates. At width 1 it is Algorithm 3."""
-    seeds = [min(width or len(space.stages), count) for count in space.counts[:-1]]
+    seeds = [min(width or len(space.tasks), count) for count in space.counts[:-1]]
     return 1 + sum(count * space.branching(length) for length, count in enumerate(seeds))
 
 

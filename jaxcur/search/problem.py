@@ -3,16 +3,19 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from jaxcur.curricula.space import Space
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError
+from jaxcur.search.trials import Outcome, Request, TrialSource
 
 Evaluate = Callable[[list[Curriculum]], Iterable[float]]
 Costs = Mapping[Hashable, int]  # The learning steps of each run that a curriculum needs.
 _LISTED = 200_000
+_Item = TypeVar("_Item")
 
 
 class BudgetSpent(Exception):
@@ -37,6 +40,8 @@ class Problem:
       values: Each curriculum evaluated so far, with its value: NaN if its weights diverged.
       history: The best value after each evaluation.
       canonical: Drops the tasks whose effect on the agent is erased. The result is never worse.
+      steps, step_budget: The learning steps spent, and those after which the search is ended.
+      answer: The search's choice, if that is not the curriculum with the best value.
     """
 
     def __init__(
@@ -49,6 +54,9 @@ class Problem:
         seed: int = 0,
         canonical: Callable[[Curriculum], Curriculum] = tuple,
         costs: Callable[[Curriculum], Costs] = lambda curriculum: {},
+        step_budget: int | None = None,
+        seconds: float | None = None,
+        source: TrialSource | None = None,
     ) -> None:
         self.space = Space.of(tasks, max_length)
         self.tasks, self.max_length = self.space.names, self.space.max_length
@@ -58,7 +66,39 @@ class Problem:
         self.history: list[Progress] = []
         self.canonical = canonical
         self._evaluate, self._costs = evaluate, costs
+        self.on_best: Callable[[Curriculum, float], None] = _ignore
+        self.on_share: Callable[[float], None] = _ignore  # Of its budget, that `auto` has spent.
         self._paid: set[Hashable] = set()
+        self.steps, self.step_budget = 0, step_budget
+        self.seconds, self._started = seconds, time.monotonic()
+        self._source = source
+        self.trial_values: dict[Curriculum, dict[int, float]] = {}
+        self._run_steps: dict[Hashable, list[float]] = {}  # By the stage.
+        self.answer: Curriculum | None = None
+        self.runners_up: list[Curriculum] | None = None
+
+    @property
+    def source(self) -> TrialSource:
+        """Without one of its own, a curriculum's value is its only trial."""
+        if self._source:
+            return self._source
+
+        def run(requests: Sequence[Request]) -> list[Outcome]:
+            curricula = [request.curriculum for request in requests]
+            pairs = zip(curricula, self._evaluate(curricula), strict=True)
+            return [Outcome(float(value), self._costs(c) or {c: 1}) for c, value in pairs]
+
+        return TrialSource(run=run, runs_of=lambda curriculum: [curriculum], most=1, usual=1)
+
+    @property
+    def share_of_time(self) -> float:
+        return (time.monotonic() - self._started) / self.seconds if self.seconds else 0
+
+    def _check_limits(self) -> None:
+        if self.values and (
+            self.steps >= (self.step_budget or math.inf) or self.share_of_time >= 1
+        ):
+            raise BudgetSpent
 
     def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[float]:
         """Returns the values of a batch. A curriculum that was seen before is free."""
@@ -67,20 +107,77 @@ class Problem:
         for curriculum in new:
             if len(curriculum) > self.max_length:
                 raise InputError(f"curriculum: {list(curriculum)} is longer than max_length")
-        if affordable := new[: self.budget - len(self.values)]:
-            for curriculum, value in zip(affordable, self._evaluate(affordable), strict=True):
+        for part in self._parts(new[: self.budget - len(self.values)]):
+            for curriculum, value in zip(part, self._evaluate(part), strict=True):
+                self._pay(self._costs(curriculum))
                 self._record(curriculum, float(value))
         if len(self.values) == self.budget:
             raise BudgetSpent
         return [self.values[curriculum] for curriculum in batch]
 
+    def run_trials(
+        self, requests: Sequence[Request], *, glimpse: bool = False
+    ) -> dict[Request, float]:
+        """Returns the values of single trials, as far as `budget` allows. `values` holds means."""
+        new = [c for c in dict.fromkeys(c for c, _ in requests) if c not in self.values]
+        beyond = set(new[self.budget - len(self.values) :])
+        run, values = (glimpse and self.source.glimpse) or self.source.run, {}
+        for part in self._parts(
+            [request for request in requests if request.curriculum not in beyond]
+        ):
+            for request, (value, steps) in zip(part, run(part), strict=True):
+                values[request], (curriculum, trial) = value, request
+                self._pay({(name, trial): count for name, count in steps.items()})
+                for name, count in steps.items():
+                    self._run_steps.setdefault(_stage_of(name), []).append(count)
+                if not glimpse:
+                    own = self.trial_values.setdefault(curriculum, {})
+                    own[trial] = value
+                    self._record(curriculum, sum(own.values()) / len(own))
+        return values
+
+    def unpaid(self, request: Request) -> float:
+        """Estimates the steps that a trial would add."""
+        runs = [
+            r
+            for r in self.source.runs_of(request.curriculum)
+            if (r, request.trial) not in self._paid
+        ]
+        usual = self.steps / max(1, len(self._paid))
+        known = [self._run_steps.get(_stage_of(run), [usual])[-5:] for run in runs]
+        return sum(sum(steps) / len(steps) for steps in known)
+
+    def _parts(self, batch: list[_Item]) -> Iterator[list[_Item]]:
+        """Under a limit, a batch comes in parts, so that it cannot run far past it."""
+        limited = self.step_budget or self.seconds
+        size = max(4, 2 * self.source.width, len(self._paid) // 20) if limited else len(batch)
+        for first in range(0, len(batch), size or 1):
+            self._check_limits()
+            yield batch[first : first + size]
+
+    def _pay(self, costs: Costs) -> None:
+        self.steps += sum(cost for run, cost in costs.items() if run not in self._paid)
+        self._paid.update(costs)
+
     def _record(self, curriculum: Curriculum, value: float) -> None:
         self.values[curriculum] = value
-        _, steps, best = self.history[-1] if self.history else (0, 0, -math.inf)
-        costs = self._costs(curriculum)
-        steps += sum(cost for run, cost in costs.items() if run not in self._paid)
-        self._paid.update(costs)
-        self.history.append(Progress(len(self.values), steps, value if value > best else best))
+        best = self.history[-1].best if self.history else -math.inf
+        if self.trial_values:  # A mean changes with each trial, and one trial's is mostly luck.
+            most = max(map(len, self.trial_values.values()))
+            best = best if 2 * len(self.trial_values[curriculum]) < most else self._best_of(most)
+        elif value > best:
+            best = value
+            self.on_best(curriculum, value)
+        self.history.append(Progress(len(self.values), self.steps, best))
+
+    def _best_of(self, trials: int) -> float:
+        """Among the curricula with at least half so many trials."""
+        leader = self.ranked(c for c, own in self.trial_values.items() if 2 * len(own) >= trials)[0]
+        self.on_best(leader, self.values[leader])
+        return self.values[leader]
+
+    def choice(self) -> Curriculum:
+        return self.ranked()[0] if self.answer is None else self.answer
 
     def ranked(self, curricula: Iterable[Curriculum] | None = None) -> list[Curriculum]:
         """Sorts evaluated curricula, by default all of them, best first."""
@@ -112,8 +209,18 @@ class Problem:
             return ()
         place = self.rng.randrange(len(tasks) + (kind == "insert"))
         removed = None if kind == "insert" else tasks.pop(place)
+        if kind == "replace" and not self.space.is_plain:
+            unused = self.space.next_stages(tasks)  # Among them, other durations of the same task.
         if kind == "move" and removed:
             tasks.insert(self.rng.randrange(len(tasks) + 1), removed)
         elif kind != "delete" and unused:
             tasks.insert(place, self.rng.choice(unused))
         return tuple(tasks)
+
+
+def _stage_of(run: Hashable) -> Hashable:
+    return run[-1:] if isinstance(run, tuple) else run
+
+
+def _ignore(*_: object) -> None:
+    pass

@@ -1,6 +1,7 @@
 """Optuna's tree-structured Parzen estimator, as an outside peer."""
 
 import math
+import warnings
 from typing import TYPE_CHECKING
 
 from jaxcur.curricula.stage import Curriculum
@@ -11,6 +12,13 @@ if TYPE_CHECKING:
     from optuna import Trial
 
 _BATCH = 10
+# The defaults of Optuna 5. Those of Optuna 4 differ.
+_OPTIONS = {
+    "multivariate": True,
+    "constant_liar": True,
+    "n_startup_trials": 10,
+    "n_ei_candidates": 24,
+}
 
 
 def tpe_search(problem: Problem) -> None:
@@ -18,7 +26,8 @@ def tpe_search(problem: Problem) -> None:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        sampler = optuna.samplers.TPESampler(seed=problem.rng.getrandbits(32))
+        with warnings.catch_warnings(action="ignore"):  # Optuna 4 calls two of them experimental.
+            sampler = optuna.samplers.TPESampler(seed=problem.rng.getrandbits(32), **_OPTIONS)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         while True:
             trials = [study.ask() for _ in range(_BATCH)]

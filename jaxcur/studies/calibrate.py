@@ -1,5 +1,6 @@
-"""Measures the episodes that a task needs for an untrained agent to converge."""
+"""Measures the episodes or steps that a task needs for an untrained agent to converge."""
 
+import dataclasses
 import math
 from typing import Annotated, NamedTuple
 
@@ -7,9 +8,12 @@ import numpy as np
 from pydantic import Field
 
 from jaxcur import limits
+from jaxcur.domains import traits
 from jaxcur.domains.task import Task
 from jaxcur.execution.evaluator import Evaluator
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.settings import MetricSettings
+from jaxcur.results.metrics import reaches
 from jaxcur.validation import Count, Number, checked
 
 CONVERGED_SHARE = 0.9
@@ -21,6 +25,7 @@ class Calibration(NamedTuple):
     goal: float  # The greedy return that counts as converged.
     mean_return: float  # Of the last evaluation phase, after `episodes` or else the most.
     diverged: int = 0  # Trials, at that length. Then nothing has converged.
+    steps: int | None = None  # In place of `episodes`, for a task in steps.
 
 
 @checked
@@ -36,7 +41,7 @@ def calibrate(
     limits.enforce(experiment.trials * most, limits.TRIAL_EPISODES, what, "lower one of them")
 
     def last_returns(episodes: int) -> np.ndarray:
-        single = experiment.replace(tasks=[task.lasting(episodes)], final=task.name, max_length=0)
+        single = alone(experiment, task.lasting(episodes))
         with Evaluator(single) as evaluator:
             (result,) = evaluator.evaluate([()])
         assert result.evaluations is not None
@@ -57,3 +62,38 @@ def calibrate(
         if np.mean((returns.mean() if known is None else returns) >= goal) >= CONVERGED_SHARE:
             return Calibration(episodes, goal, float(returns.mean()))
     return Calibration(None, goal, float(returns.mean()))
+
+
+@checked
+def calibrate_steps(
+    evaluator: Evaluator, *, tolerance: Annotated[Number, Field(ge=0)]
+) -> Calibration:
+    """Takes an evaluator of one task, from `alone`, and finds the first phase that has converged.
+
+    The goal is the task's `until`. Without it, it is within `tolerance` of the best possible
+    return or, where that is unknown, of the best phase's mean.
+    """
+    (result,), (task,) = evaluator.evaluate([()]), evaluator.experiment.tasks
+    assert result.evaluations is not None and result.actions is not None
+    if result.diverged:
+        return Calibration(None, math.nan, math.nan, result.diverged)
+    means, known = result.evaluations.mean(axis=0), traits.return_range(task.domain)[1]
+    known = task.optimal_return if known is None else known
+    best = means.max() if known is None else known
+    goal = float(best - tolerance * abs(best)) if task.until is None else task.until
+    scores = means[None] if known is None and task.until is None else result.evaluations
+    converged = np.maximum.accumulate(reaches(scores, goal), axis=1).mean(axis=0) >= CONVERGED_SHARE
+    if not converged.any():
+        return Calibration(None, goal, float(means[-1]))
+    phase = converged.argmax()
+    steps = int(result.actions[:, : phase + 1].sum(axis=1).max())
+    return Calibration(None, goal, float(means[phase]), steps=steps)
+
+
+def alone(experiment: Experiment, task: Task) -> Experiment:
+    """Returns an experiment of one task, without the targets that suit the final task."""
+    pace = {"evaluation_episodes", "evaluate_steps" if task.steps else "evaluate_every"}
+    metrics = MetricSettings(**experiment.metrics.model_dump(include=pace, exclude_unset=True))
+    task = task if task.steps or task.until is None else dataclasses.replace(task, until=None)
+    cleared = {"test": (), "total_steps": None, "max_length": 0, "metrics": metrics}
+    return experiment.replace(tasks=[task], final=task.name, **cleared)

@@ -1,12 +1,14 @@
 """Benchmarks searches against each other on tables."""
 
 import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
+from pydantic import Field
 
 from jaxcur import limits
 from jaxcur.errors import InputError, keyword
@@ -15,19 +17,24 @@ from jaxcur.experiments.tables import load_table
 from jaxcur.processes import code_stamp, process_pool
 from jaxcur.report.leaderboard import Standing, leaderboard, write_comparison
 from jaxcur.report.output import output_folder, plain
-from jaxcur.results.result import METRICS
+from jaxcur.report.true_values import TrueValues
+from jaxcur.results.result import ALL_METRICS
 from jaxcur.results.table import Table
 from jaxcur.search.algorithms import (
     ALGORITHMS,
+    AUTO,
     DEFAULT_BUDGET,
+    FIXED_TRIALS,
     PAPER,
     Search,
     run_search,
     search_named,
 )
-from jaxcur.validation import Count, checked
+from jaxcur.studies.true_values import score_searches
+from jaxcur.validation import Count, Number, checked
 
-BUILT_IN = tuple(name for name in ALGORITHMS if name != "tpe")
+_Done = TypeVar("_Done")
+BUILT_IN = tuple(name for name in FIXED_TRIALS if name != "tpe")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +68,13 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     workers: Count = 1,
     progress: Callable[[float], object] | None = None,
-) -> Comparison:
+    view: str = "rank",
+    shares: Annotated[Sequence[Annotated[Number, Field(gt=0)]], Field(min_length=1)] = (
+        0.1,
+        0.2,
+        0.5,
+    ),
+) -> Any:
     """Runs each search with many seeds, on each table and for each metric.
 
     Args:
@@ -69,6 +82,9 @@ def compare(
       out: A folder for the leaderboard and the plot.
       workers: How many processes run the searches.
       progress: Called with each further share of the work done.
+      view: "rank" on the search's own trials against evaluations, or "value" on unseen trials
+        against steps. Either result prints as its leaderboard, and has `standings`.
+      shares: For "value": of the steps that the surrogate takes for `budget` curricula.
     """
     limits.enforce(workers, limits.WORKERS, "workers", "use fewer")
     limits.enforce(
@@ -79,23 +95,36 @@ def compare(
     )
     named = _named(searches)
     loaded = [table if isinstance(table, Table) else load_table(table) for table in tables]
-    cases = list(itertools.product(loaded, [keyword("metric", name, METRICS) for name in metrics]))
+    cases = list(
+        itertools.product(loaded, [keyword("metric", name, ALL_METRICS) for name in metrics])
+    )
     if not cases or not named:
         raise InputError("a comparison needs a search, a table and a metric")
     for table, metric in cases:
         table.weights(metric)
+    by_value = keyword("view", view, ["rank", "value"]) == "value"
+    if AUTO in named and not by_value:
+        raise InputError(
+            "auto gives curricula different trials, so it has no rank; use the view 'value'"
+        )
     folder = output_folder(out) if out else None
+    if by_value:
+        score = functools.partial(
+            score_searches, searches=named, seeds=seeds, budget=budget, shares=shares
+        )
+        found = TrueValues(
+            shares, [s for each in _map(score, cases, workers, progress) for s in each]
+        )
+        if folder:
+            found.write(folder)
+        return found
     entries = [
         # The paper's searches draw no random numbers.
         _Entry(table, metric, name, search, 1 if name in PAPER else seeds, budget)
         for table, metric in cases
         for name, search in named.items()
     ]
-    standings = []
-    for standing in _map(entries, workers):
-        standings.append(standing)
-        if progress:
-            progress(1 / len(entries))
+    standings = _map(_run, [(entry,) for entry in entries], workers, progress)
     if folder:
         write_comparison(standings, folder)
     return Comparison(standings)
@@ -115,10 +144,19 @@ def _named(searches: Iterable[str | Search]) -> Mapping[str, Search]:
     return named
 
 
-def _map(entries: Sequence[_Entry], workers: int) -> Iterable[Standing]:
-    if workers == 1:
-        return map(_run, entries)
-    return process_pool(workers, code_stamp()).map(_run, entries)
+def _map(
+    function: Callable[..., _Done],
+    rows: Sequence[Sequence[object]],
+    workers: int,
+    progress: Callable[[float], object] | None,
+) -> list[_Done]:
+    apply: Any = map if workers == 1 else process_pool(workers, code_stamp()).map
+    results = []
+    for result in apply(function, *zip(*rows, strict=True)):
+        results.append(result)
+        if progress:
+            progress(1 / len(rows))
+    return results
 
 
 def _run(entry: _Entry) -> Standing:

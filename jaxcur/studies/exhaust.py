@@ -7,18 +7,22 @@ from jaxcur import limits
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import warn
 from jaxcur.execution.evaluator import Evaluator, evaluator_for
+from jaxcur.execution.progress import expect, shown
 from jaxcur.experiments.files import Source
 from jaxcur.results.outline import Outline
 from jaxcur.results.result import Score
 from jaxcur.results.table import Table
+from jaxcur.studies.estimate import announce, trial_steps
 
 _WINDOW = 4096  # Curricula in memory at once.
 
 
-def exhaust(experiment: Evaluator | Source) -> Table:
+def exhaust(experiment: Evaluator | Source, *, progress: bool = False) -> Table:
     """Returns the results of all curricula up to the experiment's maximum length."""
-    with evaluator_for(experiment) as evaluator:
-        check_size(evaluator.outline)
+    with evaluator_for(experiment) as evaluator, shown(evaluator, progress):
+        count, loaded = check_size(evaluator.outline), evaluator.experiment
+        announce(evaluator, steps=count * loaded.trials * trial_steps(loaded, 1))
+        expect(evaluator.progress, count)
         table = Table.collect(evaluator.outline, _all_scores(evaluator))
     if all(table.all_tie(metric) for metric in ("jumpstart", "regret_raw") if _has(table, metric)):
         warn(f"{table.outline.name}: all {len(table):,} curricula tie in the final task's returns")

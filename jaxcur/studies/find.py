@@ -3,33 +3,32 @@
 import contextlib
 import dataclasses
 import math
+import os
+import time
+from collections.abc import Iterator
+from typing import Annotated
 
-from jaxcur.curricula.stage import Curriculum
+from pydantic import Field
+
+from jaxcur.curricula.stage import Curriculum, describe
 from jaxcur.errors import InputError, TrainingError, warn
 from jaxcur.execution.evaluator import Evaluator
+from jaxcur.execution.progress import Bar, expect, shown, silenced
+from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.files import Source
-from jaxcur.results.scorer import Metric, Scorer
+from jaxcur.report.caveats import caveats, goal_out_of_reach
+from jaxcur.report.finding import Finding, Tried
+from jaxcur.results.result import THRESHOLD_METRICS
+from jaxcur.results.scorer import STRONG, Metric, Scorer, metric_name
 from jaxcur.results.statistics import HeldOut
 from jaxcur.search import algorithms
-from jaxcur.search.problem import Problem, Progress
+from jaxcur.search.problem import Problem
 from jaxcur.search.race import FINALISTS, race
-from jaxcur.studies.fresh import HELD_OUT_TRIALS, RACE_START, held_out
-from jaxcur.validation import Count, Natural, checked
-
-
-@dataclasses.dataclass(frozen=True)
-class Finding:
-    """What a search found. `value` and `baseline` come from the search's own trials."""
-
-    curriculum: Curriculum
-    value: float
-    baseline: float  # With no curriculum.
-    evaluations: int  # Distinct curricula asked for, the empty one included.
-    agents: int  # Distinct agents among them.
-    diverged: int  # Curricula without a value, which are never chosen.
-    held_out: HeldOut | None
-    history: list[Progress] = dataclasses.field(repr=False)
-    tied: bool = False  # Whether all that were evaluated have one value.
+from jaxcur.studies import estimate
+from jaxcur.studies.baselines import Baselines, EqualSteps, baseline_names
+from jaxcur.studies.explain import Explainer
+from jaxcur.studies.fresh import RACE_START, default_trials, held_out, on_test_tasks, tested_on
+from jaxcur.validation import Count, Natural, Number, checked
 
 
 @checked
@@ -40,9 +39,14 @@ def find_curriculum(
     *,
     width: Count | None = None,
     budget: Count | None = None,
+    step_budget: Count | None = None,
+    minutes: Annotated[Number, Field(gt=0)] | None = None,
     search_seed: Natural = 0,
     race: bool = False,
-    held_out_trials: Natural = HELD_OUT_TRIALS,
+    held_out_trials: Natural | None = None,
+    baselines: Baselines = (),
+    progress: bool = False,
+    command: str = "",
 ) -> Finding:
     """Searches for the best curriculum.
 
@@ -51,63 +55,234 @@ def find_curriculum(
       metric: A name, weights by name, or a function of a `Result`.
       algorithm: A name, or a function of a `Problem`.
       width: The parallel search's beam. By default, the number of source tasks.
-      budget: The most curricula to evaluate. By default 300, and no limit for the paper's searches.
+      budget: The most curricula to evaluate. By default 300, and no limit for the paper's
+        searches and "auto".
+      step_budget: The learning steps after which the search ends. "auto" has a default.
+      minutes: The time after which the search ends, with its best so far.
       search_seed: Seeds the search's own choices. The experiment's seed decides the learning.
       race: Whether to race the finalists on more trials.
-      held_out_trials: How many fresh trials score the choice; 0 for none. A table has none.
+      held_out_trials: How many fresh trials score the choice; 0 for none. By default 100, or fewer
+        for a deep learner. A table has none.
+      baselines: Any of "none", "listed", "uniform" and "teacher", or "all".
+      progress: Whether to show a bar.
+      command: What a report gives as the way to repeat the search. By default, this call.
+
+    Raises:
+      KeyboardInterrupt: With the best so far as its `finding`, and as an evaluator's `best_so_far`.
     """
     with contextlib.ExitStack() as stack:
-        given = experiment
+        given, started = experiment, time.perf_counter()
+        if not isinstance(given, Scorer | Experiment | str | os.PathLike):
+            raise InputError(
+                f"experiment: {given!r:.40} is none. With only names and a scoring function, use "
+                "jaxcur.AskTell(names).run(score)"
+            )
         scorer = given if isinstance(given, Scorer) else stack.enter_context(Evaluator(given))
-        if isinstance(scorer, Evaluator):
-            scorer.experiment.check_trials(max(held_out_trials, 16 * scorer.outline.trials * race))
-        elif race:
-            raise InputError("race: a table has no further trials; search the experiment itself")
         search, budget = algorithms.choose(algorithm, scorer.outline.space, width, budget)
-        problem = scorer.problem(metric, budget=budget, seed=search_seed)
+        bounds = {"step_budget": step_budget, "seconds": minutes and 60 * minutes}
+        problem = scorer.problem(metric, budget=budget, seed=search_seed, **bounds)  # type: ignore[arg-type]
+        if race and algorithms.is_auto(search):
+            raise InputError("race: auto ends with a race of its own")
+        names = baseline_names(baselines)
+        if not isinstance(scorer, Evaluator):
+            if race or names:
+                option = "race" if race else "baselines"
+                raise InputError(
+                    f"{option}: a table has no further trials; search the experiment itself"
+                )
+            algorithms.run_search(search, problem)
+            return _concluded(scorer, problem, metric, _best(problem))
+
+        trials = default_trials(scorer.experiment) if held_out_trials is None else held_out_trials
+        _check(scorer, metric, trials, race=race, compares=bool(names))
+        stack.enter_context(shown(scorer, progress))
+        most = min(problem.budget, algorithms.most_tried(algorithm, problem.space, width))
+        if algorithms.is_auto(search):
+            most = algorithms.auto_curricula(problem.space)
+        _announce(scorer, problem, most, algorithms.extends(algorithm), trials, race, len(names))
+        expect(scorer.progress, *((100, "percent") if algorithms.is_auto(search) else (most,)))
+        stack.enter_context(_best_within_reach(scorer, problem, metric))
         algorithms.run_search(search, problem)
-        best, fresh = _best(problem), None
-        if isinstance(scorer, Evaluator):
-            best = _race(scorer, problem, metric) if race else best
-            fresh = held_out(scorer, best, metric, held_out_trials) if held_out_trials else None
-    tied = len(problem.values) > 1 and len(set(problem.values.values())) == 1
-    if tied:
-        warn(
-            f"all {len(problem.values):,} curricula that were tried tie at "
-            f"{problem.values[best]:.4g}: the metric does not tell them apart"
+        best = _race(scorer, problem, metric) if race else _best(problem)
+        found = _concluded(scorer, problem, metric, best, raced=race)
+        options: dict[str, object] = {
+            "width": width,
+            "budget": budget,
+            "search_seed": search_seed,
+            "race": race,
+        }
+        options |= {"step_budget": step_budget, "minutes": minutes}
+        command = command or _call(
+            scorer, found.metric, algorithm, held_out_trials=trials, **options
         )
-    return Finding(
-        curriculum=best,
-        value=problem.values[best],
-        baseline=problem.values[()],
-        evaluations=len(problem.values),
-        agents=len({scorer.remembered((*c, scorer.outline.final)) for c in problem.values}),
-        diverged=sum(map(math.isnan, problem.values.values())),
-        held_out=fresh,
-        history=problem.history,
-        tied=tied,
+        explainer = Explainer(scorer, metric, time.perf_counter() - started, command)
+        return _on_fresh_trials(scorer, found, metric, trials, names).reported_by(explainer)
+
+
+def _check(
+    evaluator: Evaluator, metric: Metric, trials: int, *, race: bool, compares: bool
+) -> None:
+    """Refuses now what would otherwise fail after the search."""
+    experiment = evaluator.experiment
+    experiment.check_trials(max(trials, 16 * evaluator.outline.trials * race))
+    if compares and trials < 2:
+        raise InputError("baselines: they need 2 or more held_out_trials")
+    for name in experiment.test if trials else ():
+        with evaluator.for_experiment(tested_on(experiment, name)) as variant:
+            variant.weights(metric)
+
+
+def _announce(
+    evaluator: Evaluator,
+    problem: Problem,
+    curricula: float,
+    extends: bool,
+    trials: int,
+    race: bool,
+    baselines: int,
+) -> None:
+    experiment = evaluator.experiment
+    whole, alone = (estimate.trial_steps(experiment, n) for n in (experiment.longest, 0))
+    each = estimate.trial_steps(experiment, 1) if extends else whole
+    estimate.announce(
+        evaluator,
+        the_search=problem.step_budget or curricula * experiment.trials * each,
+        search_seconds=problem.seconds,
+        the_race=race * FINALISTS * 8 * experiment.trials * whole,
+        fresh_trials=trials * (whole + alone) * (1 + len(experiment.test)),
+        baselines=trials * whole * (baselines + bool(baselines)),
     )
 
 
+@contextlib.contextmanager
+def _best_within_reach(evaluator: Evaluator, problem: Problem, metric: Metric) -> Iterator[None]:
+    def show(curriculum: Curriculum, value: float) -> None:
+        if isinstance(evaluator.progress, Bar):
+            evaluator.progress.best = f"best so far {value:.4g}: {describe(curriculum)}"
+
+    problem.on_best = show
+    if isinstance(bar := evaluator.progress, Bar):
+        problem.on_share = lambda share: bar.move_to(100 * share)
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        if problem.values:
+            found = finding_of(problem, metric_name(metric), evaluator.outline.trials)
+            evaluator.best_so_far = interrupt.finding = found  # type: ignore[attr-defined]
+            interrupt.add_note(f"{found.headline} so far. See this exception's `finding`.")
+        raise
+
+
 def _best(problem: Problem) -> Curriculum:
-    best = problem.ranked()[0]
+    best = problem.choice()
     if math.isnan(problem.values[best]):
         raise TrainingError(
-            "no curriculum has a value: the weights diverged in all of them (lower alpha), or the "
-            "learner gave no evaluations for this metric"
+            "no curriculum has a value: the weights diverged in all of them (lower the step size), "
+            "or the learner gave no evaluations for this metric"
         )
     return best
 
 
-def _race(evaluator: Evaluator, problem: Problem, metric: Metric) -> Curriculum:
+def _finalists(problem: Problem) -> list[Curriculum]:
+    """Returns the best curricula that leave distinct agents."""
     by_agent: dict[Curriculum, Curriculum] = {}
     for curriculum in problem.ranked():
-        if not math.isnan(problem.values[curriculum]):
+        if len(by_agent) < FINALISTS and not math.isnan(problem.values[curriculum]):
             by_agent.setdefault(problem.canonical(curriculum), curriculum)
+    return list(by_agent.values())
 
+
+def _race(evaluator: Evaluator, problem: Problem, metric: Metric) -> Curriculum:
     def evaluate(curricula: list[Curriculum], trials: range) -> list[float]:
+        expect(evaluator.progress, len(curricula), "finalists")
         shifted = range(RACE_START + trials.start, RACE_START + trials.stop)
         return evaluator.on_trials(shifted).values(curricula, metric)
 
-    finalists = list(by_agent.values())[:FINALISTS]
+    finalists = _finalists(problem) or [_best(problem)]
     return race(evaluate, finalists, problem.space, 2 * evaluator.outline.trials)
+
+
+def finding_of(
+    problem: Problem, metric: str, trials: int, best: Curriculum | None = None
+) -> Finding:
+    values, best = problem.values, problem.choice() if best is None else best
+    counts = {curriculum: len(own) for curriculum, own in problem.trial_values.items()}
+    # A mean of few trials is mostly luck, so those with more come first.
+    order = sorted(problem.ranked(), key=lambda curriculum: -counts.get(curriculum, 0))
+    return Finding(
+        curriculum=best,
+        value=values[best],
+        baseline=values[()],
+        evaluations=len(values),
+        agents=len(set(map(problem.canonical, values))),
+        diverged=sum(map(math.isnan, values.values())),
+        held_out=None,
+        history=problem.history,
+        tied=len(values) > 1 and len(set(values.values())) == 1,
+        metric=metric,
+        tried=[Tried(c, values[c], counts.get(c, trials)) for c in order],
+        runners_up=problem.runners_up or [],
+        raced=problem.runners_up is not None,
+    )
+
+
+def _concluded(
+    scorer: Scorer, problem: Problem, metric: Metric, best: Curriculum, *, raced: bool = False
+) -> Finding:
+    found, outline = (
+        finding_of(problem, metric_name(metric), scorer.outline.trials, best),
+        scorer.outline,
+    )
+    found = dataclasses.replace(
+        found,
+        agents=len(set(map(scorer.canonical, problem.values))),
+        raced=raced or found.raced,
+        cost_counted=found.metric in STRONG
+        or bool(outline.total_steps and found.metric != "jumpstart"),
+    )
+    if found.tied:
+        warn(
+            f"all {found.evaluations:,} curricula that were tried tie at {found.value:.4g}: the "
+            "metric does not tell them apart"
+        )
+    if found.tied or found.raced or callable(metric) or not math.isfinite(found.value):
+        return found
+    rivals = [c for c in _finalists(problem) if math.isfinite(problem.values[c]) and c != best]
+    with silenced(scorer):
+        own, *theirs = scorer.per_trial([best, *rivals], metric)
+    close = [
+        c for c, values in zip(rivals, theirs, strict=True) if HeldOut.of(own, values).within_noise
+    ]
+    return dataclasses.replace(found, runners_up=close)
+
+
+def _on_fresh_trials(
+    evaluator: Evaluator, found: Finding, metric: Metric, trials: int, baselines: list[str]
+) -> Finding:
+    experiment, best, weights = evaluator.experiment, found.curriculum, evaluator.weights(metric)
+    found = dataclasses.replace(
+        found,
+        caveats=caveats(experiment),
+        goal_out_of_reach=goal_out_of_reach(experiment),
+    )
+    if not trials:
+        return found
+    expect(evaluator.progress, 2, "curricula on fresh trials")
+    found = dataclasses.replace(found, held_out=held_out(evaluator, best, metric, trials))
+    if any("threshold" in name or name == "success_rate" for name in weights):
+        with silenced(evaluator):
+            share, censored = (
+                held_out(evaluator, best, name, trials) for name in THRESHOLD_METRICS
+            )
+        found = dataclasses.replace(found, success_rate=share, censored_time_to_threshold=censored)
+    found = dataclasses.replace(found, tests=on_test_tasks(evaluator, best, metric, trials))
+    if not baselines:
+        return found
+    with EqualSteps(evaluator, best, metric, trials, baselines) as equal:
+        return dataclasses.replace(found, baselines=equal.contest())
+
+
+def _call(evaluator: Evaluator, metric: str, algorithm: object, **options: object) -> str:
+    given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+    search = getattr(algorithm, "__name__", repr(algorithm))
+    return f"jaxcur.find_curriculum(<{evaluator.outline.name}>, {metric!r}, {search}{given})"

@@ -2,6 +2,9 @@
 
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.execution.evaluator import Evaluator
+from jaxcur.execution.progress import expect
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.learners.session import PausingLearner
 from jaxcur.results.scorer import Metric
 from jaxcur.results.statistics import HeldOut
 
@@ -16,3 +19,26 @@ def fresh(evaluator: Evaluator, trials: int) -> Evaluator:
 
 def held_out(evaluator: Evaluator, curriculum: Curriculum, metric: Metric, trials: int) -> HeldOut:
     return HeldOut.of(*fresh(evaluator, trials).per_trial([curriculum, ()], metric))
+
+
+def default_trials(experiment: Experiment) -> int:
+    """Fewer for a learner whose trials are dear."""
+    learner = experiment.active_learner
+    return learner.fresh_trials if isinstance(learner, PausingLearner) else HELD_OUT_TRIALS
+
+
+def on_test_tasks(
+    evaluator: Evaluator, curriculum: Curriculum, metric: Metric, trials: int
+) -> dict[str, HeldOut]:
+    """Scores a curriculum with each test task in the final task's place."""
+    found = {}
+    for name in evaluator.experiment.test:
+        with evaluator.for_experiment(tested_on(evaluator.experiment, name)) as variant:
+            expect(variant.progress, 2, f"curricula on the test task {name}")
+            found[name] = held_out(variant, curriculum, metric, trials)
+    return found
+
+
+def tested_on(experiment: Experiment, name: str) -> Experiment:
+    others = [each for each in (*experiment.finals, *experiment.test) if each != name]
+    return experiment.replace(final=name, test=others)

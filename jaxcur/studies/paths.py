@@ -1,27 +1,31 @@
 """What an agent has learned, as its greedy path through the final task."""
 
+import dataclasses
+
 import numpy as np
 
+from jaxcur.curricula.run import Run
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError
+from jaxcur.execution.runs import Leavers, train_runs
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.sarsa.learner import Sarsa
-from jaxcur.learners.seeds import trial_seeds
 from jaxcur.report.maps import GreedyPath
 
 
 def greedy_paths(experiment: Experiment, curriculum: Curriculum) -> tuple[GreedyPath, GreedyPath]:
     """Returns trial 0's path on entering the final task and after training there, without slips."""
-    learner, final = experiment.active_learner, experiment.by_name[experiment.final]
+    learner, final = experiment.active_learner, experiment.by_name[experiment.finals[0]]
     listing = final.listing
     if not (isinstance(learner, Sarsa) and listing and hasattr(final.domain, "grid")):
         raise InputError("draw: this needs Sarsa(λ) on a map whose states can be listed")
-    agents = None
-    for name in (*curriculum, final.name):
-        task = experiment.task_of(name)
-        seeds = trial_seeds(experiment.seed, task.name, [0])
-        entering = learner.carry(agents, task) if agents else learner.start(task, seeds)
-        ((agents, _),) = learner.train([entering], task, seeds, None)
+    names = *curriculum, final.name
+    left: list[Leavers | None] = [None]
+    for length, name in enumerate(names, 1):
+        plan = dataclasses.replace(experiment.plan(name), agents_go_on=True)
+        left.append(train_runs(experiment, [Run(range(1), names[:length])], left[-1:], plan)[0][0])
+    earlier, agents = (each and each.agents for each in left[-2:])
+    entering = learner.entering(earlier, [final], 1)
 
     def follow(values: np.ndarray) -> GreedyPath:
         states, total = [0], 0.0

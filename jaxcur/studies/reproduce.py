@@ -25,7 +25,7 @@ from jaxcur.search.algorithms import PAPER
 from jaxcur.search.paper import parallel_search
 from jaxcur.search.problem import Evaluate
 from jaxcur.studies.exhaust import check_size, exhaust
-from jaxcur.studies.fresh import HELD_OUT_TRIALS, fresh, held_out
+from jaxcur.studies.fresh import default_trials, fresh, held_out
 from jaxcur.studies.transfer import transfer_gains
 from jaxcur.validation import Integer, checked
 
@@ -38,11 +38,11 @@ def reproduce(
     experiments: Iterable[Source] | Source = PAPER_SIZED,
     *,
     out: str | os.PathLike[str],
-    held_out_trials: Annotated[Integer, Field(ge=2)] = HELD_OUT_TRIALS,
+    held_out_trials: Annotated[Integer, Field(ge=2)] | None = None,
     store: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     client: "Client | None" = None,
-    progress: OnProgress | None = None,
+    progress: OnProgress | bool | None = None,
     agent_megabytes: int = limits.STORED_AGENT_MEGABYTES,
 ) -> list[Study]:
     """Evaluates every curriculum, and writes tables, figures and report.html into `out`.
@@ -58,7 +58,7 @@ def reproduce(
     for experiment in loaded:
         with located(experiment.name):
             check_size(experiment.outline)
-            experiment.check_trials(held_out_trials)
+            experiment.check_trials(held_out_trials or default_trials(experiment))
     evaluator_for = functools.partial(
         Evaluator, workers=workers, client=client, agent_megabytes=agent_megabytes
     )
@@ -70,8 +70,9 @@ def reproduce(
         folder, studies = output_folder(out), []
         for evaluator in evaluators:
             with evaluator:  # Frees its agents before the next one starts.
-                studies.append(run_study(evaluator, held_out_trials))
-    gains = [transfer_gains(experiment, evaluator_for) for experiment in loaded]
+                trials = held_out_trials or default_trials(evaluator.experiment)
+                studies.append(run_study(evaluator, trials))
+    gains = list(map(transfer_gains, evaluators))
     write_reproduction(folder, studies, gains, started)
     return studies
 

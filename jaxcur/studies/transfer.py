@@ -1,22 +1,22 @@
 """Measures which task helps which."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from jaxcur.execution.evaluator import Evaluator
-from jaxcur.experiments.experiment import Experiment, MetricSettings
+from jaxcur.experiments.settings import MetricSettings
 
 
-def transfer_gains(
-    experiment: Experiment, evaluator_for: Callable[[Experiment], Evaluator]
-) -> np.ndarray:
+def transfer_gains(given: Evaluator) -> np.ndarray:
     """Returns [source, task]: the share of a task's regret that one source task removes.
 
     It is NaN where nothing is carried. Without a known optimum, the best episode stands in for it.
     """
+    experiment = given.experiment
     gains = np.full((len(experiment.sources), len(experiment.tasks)), np.nan)
     learner = experiment.active_learner
+    # The metrics' targets suit the real final task alone.
+    pace = {"evaluate_every", "evaluate_steps", "evaluation_episodes"}
+    metrics = MetricSettings(**experiment.metrics.model_dump(include=pace, exclude_unset=True))
     for column, task in enumerate(experiment.tasks):
         helpers = {
             row: (name,)
@@ -24,10 +24,9 @@ def transfer_gains(
             if name != task.name and learner.remembered((name, task.name))[0] == name
         }
         if helpers:
-            # The metrics' settings suit the real final task alone.
-            changes = {"max_length": 1, "metrics": MetricSettings(), "learner": learner}
-            variant = experiment.replace(final=task.name, **changes)
-            with evaluator_for(variant) as evaluator:
+            changes = {"max_length": 1, "metrics": metrics, "learner": learner, "total_steps": None}
+            variant = experiment.replace(final=task.name, test=(), **changes)
+            with given.for_experiment(variant) as evaluator:
                 results = evaluator.evaluate([(), *helpers.values()])
             returns = np.array([result.returns for result in results], float)
             best = returns.max() if task.optimal_return is None else task.optimal_return

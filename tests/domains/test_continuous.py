@@ -55,10 +55,40 @@ def test_gymnax_variables_without_bounds_ask_for_a_range(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"env": "Pendulum-v1"}, "continuous actions"),
+        ({"env": "CartPole-v1", "length": "long"}, "length: should be a number"),
+        ({"env": "DiscountingChain-bsuite", "reward_timestep": 3}, "a list of numbers"),
+        ({"env": "DeepSea-bsuite", "size": "big"}, "cannot be made"),
         ({"env": "CartPole-v1", "lenght": 1}, "did you mean 'length'"),
     ],
 )
 def test_gymnax_mistakes(arguments, message):
     with pytest.raises(jaxcur.InputError, match=message):
         jaxcur.Gymnax.create(**arguments)
+
+
+def test_gymnax_takes_constructor_arguments_arrays_and_any_observation():
+    assert len(jaxcur.Gymnax.create("DeepSea-bsuite", size=4).variables) == 16
+    chain = jaxcur.Gymnax.create("DiscountingChain-bsuite", reward_timestep=[1, 2, 3, 4, 5])
+    assert chain.params.reward_timestep.tolist() == [1, 2, 3, 4, 5]
+    lake = jaxcur.Task("lake", jaxcur.Gymnax.create("FrozenLake-misc"), 1)
+    tiles = lake.normalize(np.arange(16.0)[:, None]) // lake.inputs[0].width
+    assert len(np.unique(tiles)) == 16
+    assert jaxcur.Task("bandit", jaxcur.Gymnax.create("SimpleBandit-bsuite"), 1).inputs[0].high == 2
+
+
+def test_a_value_past_gymnaxs_bounds_is_not_absent():
+    domain = jaxcur.Gymnax.create("GaussianBandit-misc")
+    task, state = jaxcur.Task("bandit", domain, 10), domain.reset(KEY)
+    seen = np.asarray(domain.step(KEY, state, 1)[0].observation)
+    assert (task.normalize(np.array([seen, seen + 1000, seen - 1000])) < 1).all()
+    assert any(
+        v.low < declared.low
+        for v, declared in zip(task.inputs.values(), domain.variables, strict=True)
+    )
+
+
+def test_sarsa_refuses_continuous_actions_and_says_what_takes_them():
+    task = jaxcur.Task("swing", jaxcur.Gymnax.create("Pendulum-v1"), steps=2000)
+    assert task.max_steps == 200
+    with pytest.raises(jaxcur.InputError, match=r'continuous actions.*kind = "ppo"'):
+        jaxcur.Evaluator(jaxcur.Experiment([task], "swing"))

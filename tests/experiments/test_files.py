@@ -21,6 +21,9 @@ ORDINARY = {
         '\n"""', '\n\n"""'
     ),
     "letter case": lambda text: text.replace('"gridworld"', '"GridWorld"\ntransfer = "SUBSET"'),
+    "maps as lists of rows": lambda text: re.sub(
+        r'(?s)"""(.*?)"""', lambda map: json.dumps(map[1].split()), text
+    ),
     "the default kind": lambda text: text + '[agent]\nkind = "SARSA"',
     "floats for integers": lambda text: text.replace("= 25", "= 25.0").replace("-50", "-50.0"),
 }
@@ -92,6 +95,13 @@ MISTAKES = {
     "treasure.x.width: should be greater": SMALL + 'variables = { "treasure.x" = { width = 0 } }',
     "unknown variable 'tresure.x'; did you mean": SMALL + 'variables = { "tresure.x" = {} }',
     "max_length: 4 is above the number of source tasks": edited("trials = 3", "max_length = 4"),
+    "task 'both': give episodes or steps, not both": SMALL + "steps = 5",
+    "unknown test task 'fier'; did you mean 'fire'": edited("trials = 3", 'test = ["fier"]'),
+    "the task 'both' is named twice": edited("trials = 3", 'test = "both"'),
+    "space.durations: should be greater than 0": SMALL + "[space]\ndurations = [0]",
+    "metrics: evaluate_every counts episodes": edited(
+        "threshold = -50", "evaluate_every = 5"
+    ).replace("episodes", "steps"),
     "not valid TOML": edited('"both"', "both"),
     "bytes is over the limit": SMALL + "#" * 10_000_000,
     "tasks is over the limit of 500": SMALL + "[[tasks]]\n" * 500,

@@ -68,7 +68,7 @@ def test_names_stay_text(report, command):
 
 def test_the_heat_map_is_blank_where_nothing_is_carried():
     experiment = small()
-    gains = transfer_gains(experiment, jaxcur.Evaluator)
+    gains = transfer_gains(jaxcur.Evaluator(experiment))
     assert np.isfinite(gains).astype(int).tolist() == [[0, 1, 1, 1], [0, 0, 0, 1], [0, 0, 0, 1]]
     alone, helped = jaxcur.Evaluator(experiment).values([(), ["fire"]], "regret")
     assert gains[1, 3] == pytest.approx(1 - helped / alone)

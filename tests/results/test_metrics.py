@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.experiments.experiment import MetricSettings
+from jaxcur.experiments.settings import MetricSettings
 from jaxcur.results.metrics import Goals, summarize
+from jaxcur.results.outline import Outline
 from jaxcur.results.result import expand
 from jaxcur.results.statistics import HeldOut, mean_and_interval, mean_over_trials
 from tests.helpers import small
@@ -13,11 +14,12 @@ CURVE = jaxcur.Curve(
     actions=np.array([[9, 7, 5, 3, 1], [9, 9, 9, 9, 4]]),
     evaluations=np.array([[-4.0, 0, -1], [-10, -10, -3]]),
 )
+OUTLINE = Outline("", (), "end", 0, 2, 0, "", {}, most_steps=(50,))
 
 
 def metrics(**changes):
     settings = {"regret_target": 0, "regret_floor": -10, "threshold": 0} | changes
-    return expand(summarize(CURVE, Goals(2, 2, **settings)), np.array([100, 200]))
+    return expand(summarize(CURVE, Goals(2, 2, **settings)), np.array([100, 200]), OUTLINE)
 
 
 def test_each_metric():
@@ -30,6 +32,8 @@ def test_each_metric():
         "weak_time_to_threshold": [-24, -np.inf],
         "source_steps": [100, 200],
         "final_steps": [25, 40],
+        "success_rate": [1, 0],
+        "censored_time_to_threshold": [-124, -250],
     }
     np.testing.assert_equal(metrics(), expected)
 

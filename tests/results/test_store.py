@@ -51,7 +51,8 @@ def test_a_store_of_each_format_opens_whole_and_still_answers_its_experiment(tmp
     evaluator = jaxcur.Evaluator(TINY, store=path)
     results = evaluator.evaluate([(), ("near",)])
     for each in (table, jaxcur.load_table(path), jaxcur.load_table(HERE / "format-1/table.npz")):
-        assert_identical(each.evaluate([(), ("near",)]), results)
+        for metric in METRICS:
+            assert each.values([(), ("near",)], metric) == [r.metrics[metric] for r in results]
     assert evaluator.steps == 0 and results[1].returns.shape == (2, 5)
 
 
@@ -118,7 +119,7 @@ def start(path, *flags, **limits):
 
 
 @pytest.mark.parametrize(("ending", "status"), [("SIGKILL", -9), ("SIGINT", 130), ("full disk", 1)])
-def test_a_run_that_is_cut_off_resumes(tmp_path, undisturbed, ending, status):
+def test_a_run_that_is_cut_off_resumes(tmp_path, undisturbed, command, ending, status):
     path, (table, steps) = tmp_path / "store", undisturbed
     limits = {"FSIZE": 500_000} if ending == "full disk" else {}
     with start(path, "--workers=1", **limits) as process:
@@ -128,8 +129,7 @@ def test_a_run_that_is_cut_off_resumes(tmp_path, undisturbed, ending, status):
             process.send_signal(signal.Signals[ending])
         errors = process.communicate(timeout=120)[1]
     assert process.returncode == status and "Traceback" not in errors
-    resumed = python("-m", "jaxcur", *EXHAUST, f"--store={path}")
-    assert 0 < json.loads(resumed.stdout)["steps"] < steps
+    assert 0 < json.loads(command(*EXHAUST, f"--store={path}")[1])["steps"] < steps
     assert_complete(path, table)
 
 

@@ -6,7 +6,7 @@ import pytest
 import jaxcur
 from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
 from jaxcur.results.result import METRICS
-from jaxcur.search.algorithms import ALGORITHMS
+from jaxcur.search.algorithms import FIXED_TRIALS
 from tests.helpers import assert_identical, small
 
 
@@ -16,7 +16,7 @@ def pair():
     return jaxcur.exhaust(experiment), jaxcur.Evaluator(experiment)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", FIXED_TRIALS)
 @pytest.mark.parametrize("metric", ["regret", "time_to_threshold"])
 def test_a_search_on_a_table_equals_a_live_one(pair, algorithm, metric):
     on_table, live = (

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -59,9 +61,28 @@ def test_mountaincar_is_learned_and_a_curriculum_helps_on_fresh_trials():
     evaluator = jaxcur.Evaluator("mountaincar")
     returns = evaluator.evaluate([()])[0].returns
     assert returns[:, -20:].mean() > returns[:, :20].mean() + 20
-    assert not jaxcur.find_curriculum(
-        evaluator, "regret", "greedy", race=True
-    ).held_out.within_noise
+    found = jaxcur.find_curriculum(evaluator, "regret", "greedy", budget=8, held_out_trials=20)
+    assert found.held_out.verdict == "better"
+
+
+def test_a_race_undoes_a_lucky_winner():
+    class Skill(Luck):
+        def train(self, agent, task, rng, evaluation):
+            seed, curve = super().train(agent[0] if agent else 0, task, rng, evaluation)
+            bonus = 0.7 * (bool(agent) and agent[1] == "d")
+            return (seed, task.name), curve._replace(returns=[curve.returns[0] + bonus])
+
+    tasks = [jaxcur.Task(name, None, 1) for name in "abcdefgz"]
+    chosen = {False: [], True: []}
+    for seed, race in itertools.product(range(8), chosen):
+        settings = {"trials": 2, "max_length": 1, "seed": seed}
+        experiment = jaxcur.Experiment(
+            tasks, "z", learner=jaxcur.PythonLearner(Skill()), **settings
+        )
+        evaluator = jaxcur.Evaluator(experiment, workers=1)
+        found = jaxcur.find_curriculum(evaluator, "jumpstart", race=race, held_out_trials=0)
+        chosen[race].append(found.curriculum)
+    assert chosen[True].count(("d",)) > chosen[False].count(("d",))
 
 
 def test_a_users_search_answers_with_the_best_that_it_saw():

@@ -13,6 +13,7 @@ from jaxcur.domains.task import Task
 from jaxcur.execution import jax_settings
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.kinds import version_of
+from jaxcur.learners.plan import PhasedPlan
 
 # Never change these: they are what format 1 hashed.
 _FIELDS = {
@@ -28,6 +29,9 @@ def format_1_key(experiment: Experiment, settings: jax_settings.Settings) -> str
     """Returns None unless the learner and the domains are built in, under JAX's defaults."""
     built_in = all({type(task), type(task.domain)} <= _FIELDS.keys() for task in experiment.tasks)
     if experiment.learner or not built_in or jax_settings.changed(settings):
+        return None
+    plans = map(experiment.plan, experiment.by_name.keys() - set(experiment.test))
+    if experiment.test or not experiment.curricula.is_plain or PhasedPlan in map(type, plans):
         return None
     parts = [version_of(experiment.active_learner), experiment.tasks, experiment.final]
     parts += [experiment.seed, experiment.metrics, experiment.agent, experiment.transfer]

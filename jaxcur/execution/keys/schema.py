@@ -1,5 +1,6 @@
 """The keys of runs and of experiments."""
 
+import functools
 import hashlib
 import secrets
 import sys
@@ -7,9 +8,12 @@ import sys
 import jax
 
 from jaxcur.curricula.run import Names
+from jaxcur.curricula.stage import uncut
 from jaxcur.domains.blockdude import BlockDude, DudeState
 from jaxcur.domains.gridworld import GridWorld
+from jaxcur.domains.gymnasium.domain import Gymnasium
 from jaxcur.domains.gymnax_adapter import Gymnax
+from jaxcur.domains.minigrid.domain import MiniGrid
 from jaxcur.domains.mountaincar import MountainCar
 from jaxcur.domains.task import Task, VariableSettings
 from jaxcur.errors import warn
@@ -17,7 +21,7 @@ from jaxcur.execution import jax_settings
 from jaxcur.execution.keys.fingerprint import Fields, Fingerprinter
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.kinds import version_of
-from jaxcur.learners.plan import Evaluation
+from jaxcur.learners.plan import PhasedPlan
 from jaxcur.learners.protocol import PlannedLearner
 
 # Listed by hand, so that a new field changes no key by accident.
@@ -26,9 +30,10 @@ FIELDS: Fields = {
     BlockDude: ["cells", "size", "start", "exit", "ground", "edges"],
     DudeState: ["position", "facing", "holding", "blocks"],
     MountainCar: ["power", "gravity", "goal"],
-    Gymnax: ["env", "params"],
+    Gymnax: ["env", "params", "arguments"],
+    Gymnasium: ["env", "arguments", "wrappers"],
     VariableSettings: ["range", "width"],
-    Evaluation: ["every", "episodes"],
+    MiniGrid: ["training", "unseen"],
 }
 
 
@@ -50,47 +55,63 @@ class LastingKeys(Keys):
     def __init__(self, experiment: Experiment, settings: jax_settings.Settings) -> None:
         learner = experiment.active_learner
         common = version_of(learner), experiment.seed, dict(jax_settings.changed(settings))
-        self._stages, self._layouts = {}, {}
+        self._experiment, self._tasks, self._layouts = experiment, {}, {}
+        self._stage = functools.cache(self._stage_digest)
         fingerprinter = Fingerprinter(FIELDS)
-        for stage in (*experiment.space.names, experiment.final):
-            self._stages[stage] = fingerprinter.digest([common, stage_parts(experiment, stage)])
-            task = experiment.task_of(stage)
+        for task in experiment.tasks:
+            self._tasks[task.name] = fingerprinter.digest([common, task_parts(experiment, task)])
             layout = learner.agent_layout(task) if isinstance(learner, PlannedLearner) else None
-            self._layouts[stage] = fingerprinter.digest(layout)
+            self._layouts[task.name] = fingerprinter.digest(layout)
         self._salt = secrets.token_bytes(16) if fingerprinter.doubts else b""
         for doubt in fingerprinter.doubts[:1]:
             warn(
                 f"store: cannot tell whether {doubt} has changed, so nothing stored is used; give "
                 "the learner or domain a `cache_key`"
             )
-        whole = [self._salt, list(self._stages.values()), experiment.goals.label]
+        stages = list(map(self._stage, [*experiment.curricula.names, *experiment.finals]))
+        labels = [goals.label for goals in experiment.goals_by_final.values()]
+        whole = [self._salt, stages, labels, experiment.space.repeats]
         self.experiment = fingerprinter.digest(whole).hex()
 
+    def _stage_digest(self, stage: str) -> bytes:
+        """Of what a run of this stage depends on, besides the runs before it."""
+        plan, tasks = self._experiment.plan(stage), self._experiment.tasks_of(stage)
+        parts: list[object]
+        if isinstance(plan, PhasedPlan):
+            parts = [plan.length, plan.in_steps, plan.every, plan.evaluation_episodes, plan.until]
+            parts += [plan.teacher, plan.agents_go_on, len(tasks)]
+            if uncut(stage) != stage:  # Its schedules are those of the whole.
+                parts.append(self._stage(uncut(stage)))
+            if watch := plan.watch:
+                parts += [watch.total_steps, watch.every, watch.episodes]
+                tasks += watch.tasks
+        else:
+            parts = [plan.episodes, *(plan.evaluation or ())]
+        return _digest(repr(parts).encode(), *(self._tasks[task.name] for task in tasks))
+
     def run(self, names: Names) -> bytes:
-        parts = b"".join(map(self._stages.__getitem__, names))
-        return hashlib.blake2b(self._salt + parts, digest_size=16).digest()
+        return _digest(self._salt, *map(self._stage, names))
 
     def agents(self, names: Names) -> bytes:
-        parts = b"".join(map(self._layouts.__getitem__, names))
-        return hashlib.blake2b(self.run(names) + parts, digest_size=16).digest()
+        tasks = (task for stage in names for task in self._experiment.tasks_of(stage))
+        return _digest(self.run(names), *(self._layouts[task.name] for task in tasks))
 
 
-def stage_parts(experiment: Experiment, stage: str) -> list[object]:
-    """Returns what a run of this stage depends on, besides the runs before it."""
-    learner, task, plan = (
-        experiment.active_learner,
-        experiment.task_of(stage),
-        experiment.plan(stage),
-    )
+def _digest(*parts: bytes) -> bytes:
+    return hashlib.blake2b(b"".join(parts), digest_size=16).digest()
+
+
+def task_parts(experiment: Experiment, task: Task) -> list[object]:
+    """Returns what training or evaluation in this task depends on, whatever its length."""
+    learner = experiment.active_learner
     return [
         learner.dependencies(task) if isinstance(learner, PlannedLearner) else learner,
         task.name.encode(),
         task.domain,
         (jax, sys.modules["gymnax"]) if isinstance(task.domain, Gymnax) else None,
+        sys.modules["gymnasium"] if isinstance(task.domain, Gymnasium) else None,
         task.max_steps,
         task.variables,
-        plan.episodes,
-        plan.evaluation,
         # A subclass may have fields of its own.
         None if type(task) is Task else task,
     ]

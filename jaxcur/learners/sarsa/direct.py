@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.domains import traits
 from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.protocol import Domain, State, Transition
 from jaxcur.domains.tabulation import state_code
@@ -29,21 +30,29 @@ class _Computed(NamedTuple):
     columns: Array  # [variables] of the observation
     low: Array  # [variables]
     high: Array  # [variables]
+    clipping: Array  # [2, variables]
     formulas: Formula  # Fields [layers, ...]
     firsts: Array  # [layers, tilings] the first slot of each tiling
 
     def slots(self, group: jax.Array, domain: Domain, state: State) -> jax.Array:
-        columns, low, high, formulas, firsts = jax.tree.map(lambda x: get(x, group), tuple(self))
+        own = jax.tree.map(lambda x: get(x, group), tuple(self))
+        columns, low, high, clipping, formulas, firsts = own
         observation = jnp.asarray(domain.observe(state), jnp.float32)
-        values = normalize(observation.at[columns].get(mode="promise_in_bounds"), low, high, jnp)
+        raw = jnp.clip(observation.at[columns].get(mode="promise_in_bounds"), *clipping)
+        values = normalize(raw, low, high, jnp)
         tiles = tile_coordinates(values[None] / formulas.widths, firsts.shape[1], jnp)
         terms = tiles.astype(jnp.int32).astype(jnp.uint32) * formulas.strides[:, None]
-        sums = functools.reduce(operator.add, jnp.unstack(terms, axis=-1))
+        few = len(columns) <= 32  # Written out, a sum is faster to run and slower to compile.
+        sums = (
+            functools.reduce(operator.add, jnp.unstack(terms, axis=-1))
+            if few
+            else terms.sum(-1, jnp.uint32)
+        )
         spread = hashed_places(sums, formulas.size[:, None])
         return firsts + jnp.where(formulas.hashed[:, None], spread, sums)
 
 
-class _Listed(NamedTuple):
+class Listed(NamedTuple):
     """Finds a listed state by binary search, so that it uses the tabulated engine's slots."""
 
     codes: Array  # [S, D] sorted, and padded to a power of two with the last
@@ -62,9 +71,9 @@ class _Listed(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class _DomainWorld:
+class DomainWorld:
     domain: Domain
-    coder: _Computed | _Listed
+    coder: _Computed | Listed
     group: jax.Array
     deterministic = False
 
@@ -79,17 +88,20 @@ class _DomainWorld:
     def features(self, state: State) -> jax.Array:
         return self.coder.slots(self.group, self.domain, state)
 
+    def truncated(self, state: State) -> jax.Array:
+        return traits.truncated(self.domain, state)
+
 
 class DirectEngine(WeightSpaceEngine):
     def world_data(self) -> Tree:
-        return Argument.of(self.task.domain)
+        return Argument.of(traits.compiled_form(self.task))
 
     def feature_data(self, layers: Sequence[TileLayer], offsets: np.ndarray, rows: int) -> Tree:
         if self.task.listing:
             codes = self.task.listing.codes
             order = np.lexsort(codes.T[::-1])
             order = np.pad(order, (0, bucket(len(order), 16) - len(order)), mode="edge")
-            return _Listed(codes[order], self.listed_slots(self.task, layers, offsets, rows)[order])
+            return Listed(codes[order], self.listed_slots(self.task, layers, offsets, rows)[order])
         formulas = [layer.formula(self.task) for layer in layers]
         formulas += formulas[-1:] * (rows - len(layers))
         stacked = Formula(*map(np.stack, zip(*formulas, strict=True)))
@@ -99,11 +111,12 @@ class DirectEngine(WeightSpaceEngine):
             columns=np.array(list(inputs), np.uint32),
             low=np.array([variable.low for variable in inputs.values()], np.float32),
             high=np.array([variable.high for variable in inputs.values()], np.float32),
+            clipping=self.task.clipping.astype(np.float32),
             formulas=stacked,
             firsts=pad_rows(offsets, rows)[:, None] + stacked.size[:, None] * tilings,
         )
 
     @staticmethod
     def build(spec: LoopSpec, shared: Tree, groups: Tree, group: jax.Array) -> tuple[World, Traces]:
-        world = _DomainWorld(shared[0].domain, groups, group)
+        world = DomainWorld(shared[0].domain, groups, group)
         return world, WeightSpaceEngine.traces(spec, shared, world)

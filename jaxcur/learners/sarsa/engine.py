@@ -13,9 +13,23 @@ from jaxcur.learners.sarsa.episodes import World
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.traces import Traces, WeightTraces
+from jaxcur.learners.sarsa.transfer import Layers
 
 Weights = tuple[np.ndarray, ...]  # For each layer, float32 [slots, trials, actions].
 Build = Callable[[LoopSpec, Tree, Tree, jax.Array], tuple[World, Traces]]  # See `Engine.build`.
+
+
+_DIVERGED = 1e6  # Errors this many times the returns are no longer learning.
+
+
+class SarsaAgents(NamedTuple):
+    layers: Layers
+    weights: Weights
+    diverged: np.ndarray  # [trials]
+
+
+def has_diverged(peak: Tree, largest_return: Tree) -> np.ndarray:
+    return ~(peak < _DIVERGED * np.maximum(1, largest_return))
 
 
 class Packed(NamedTuple):

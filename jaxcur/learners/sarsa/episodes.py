@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcur.domains.arrays import Array, Index
+from jaxcur.domains.arrays import Array, Index, Tree
 from jaxcur.domains.protocol import State, Transition
 from jaxcur.learners.indexing import count_up, get, put
-from jaxcur.learners.sarsa.noise import episode_stream, step_bits
+from jaxcur.learners.noise import episode_stream, step_bits
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.traces import Mark, Memory, Traces, pick
 
@@ -41,7 +41,7 @@ class Record(NamedTuple):
     learned: jax.Array | None  # from `Traces.close`
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     memory: Memory
     mark: Mark  # The last step's, which is not yet in the memory.
     state: State
@@ -85,6 +85,39 @@ def _if_live(spec: LoopSpec, live: jax.Array, value: jax.Array) -> jax.Array:
     return jnp.where(live, value, 0) if spec.lockstep else value
 
 
+def learn_step(
+    spec: LoopSpec, world: World, traces: Traces, stream: jax.Array, epsilon: jax.Array, now: Step
+) -> Step:
+    # XLA copies a memory that is read and then written, so each write waits for the next step.
+    memory = traces.add(now.memory, now.mark)
+    state, reward, terminal = world.step(stream, now.t, now.state, now.action)
+    features = world.features(state)
+    values = traces.values(memory, features, now.gain)
+    estimate = traces.value(memory, now.features, now.action, now.gain)
+    action = epsilon_greedy(values, step_bits(stream, now.t + 1), epsilon)
+    error = reward + jnp.where(terminal, 0, spec.gamma * pick(values, action)) - estimate
+
+    live = functools.partial(_if_live, spec, now.live)
+    mark = Mark(now.features, now.action, live(-now.gain / now.scale), live(1 / now.scale))
+    return Step(
+        memory=traces.note(memory, mark, now.t),
+        mark=mark,
+        state=state,
+        features=features,
+        action=action,
+        gain=now.gain + live(error * now.scale),
+        scale=now.scale * spec.decay,
+        total=now.total + live(reward),
+        t=now.t + 1,
+        steps=now.steps + live(jnp.uint32(1)),
+        live=now.live & ~_ends(world, state, terminal),
+    )
+
+
+def _ends(world: World, state: State, terminal: jax.Array) -> jax.Array:
+    return terminal | world.truncated(state) if hasattr(world, "truncated") else terminal
+
+
 def _learn_episode(
     spec: LoopSpec,
     world: World,
@@ -92,36 +125,11 @@ def _learn_episode(
     memory: Memory,
     stream: jax.Array,
     epsilon: jax.Array,
-) -> tuple[_Step, jax.Array]:
+) -> tuple[Step, jax.Array]:
     zero, one, none = jnp.float32(0), jnp.float32(1), jnp.uint32(0)
+    step = functools.partial(learn_step, spec, world, traces, stream, epsilon)
 
-    def step(now: _Step) -> _Step:
-        # XLA copies a memory that is read and then written, so each write waits for the next step.
-        memory = traces.add(now.memory, now.mark)
-        state, reward, terminal = world.step(stream, now.t, now.state, now.action)
-        features = world.features(state)
-        values = traces.values(memory, features, now.gain)
-        estimate = traces.value(memory, now.features, now.action, now.gain)
-        action = epsilon_greedy(values, step_bits(stream, now.t + 1), epsilon)
-        error = reward + jnp.where(terminal, 0, spec.gamma * pick(values, action)) - estimate
-
-        live = functools.partial(_if_live, spec, now.live)
-        mark = Mark(now.features, now.action, live(-now.gain / now.scale), live(1 / now.scale))
-        return _Step(
-            memory=traces.note(memory, mark, now.t),
-            mark=mark,
-            state=state,
-            features=features,
-            action=action,
-            gain=now.gain + live(error * now.scale),
-            scale=now.scale * spec.decay,
-            total=now.total + live(reward),
-            t=now.t + 1,
-            steps=now.steps + live(jnp.uint32(1)),
-            live=now.live & ~terminal,
-        )
-
-    def run_and_fold(carry: tuple[_Step, jax.Array]) -> tuple[_Step, jax.Array]:
+    def run_and_fold(carry: tuple[Step, jax.Array]) -> tuple[Step, jax.Array]:
         now, peak = carry
         stop = jnp.minimum(now.t + spec.fold_period, spec.max_steps)
         now = lax.while_loop(lambda now: _going(spec, now.live, now.t, stop), step, now)
@@ -132,14 +140,14 @@ def _learn_episode(
         folded = now._replace(memory=memory, mark=blank, gain=zero, scale=one)
         return folded, jnp.maximum(peak, abs(now.gain))
 
-    def unfinished(carry: tuple[_Step, jax.Array]) -> jax.Array:
+    def unfinished(carry: tuple[Step, jax.Array]) -> jax.Array:
         return _going(spec, carry[0].live, carry[0].t, spec.max_steps)
 
     state = world.reset(stream)
     features = world.features(state)
     action = epsilon_greedy(traces.values(memory, features, zero), step_bits(stream, none), epsilon)
     blank = Mark(features, action, zero, zero)
-    first = _Step(
+    first = Step(
         memory, blank, state, features, action, zero, one, zero, none, none, jnp.bool_(True)
     )
     if spec.folds_midway:
@@ -147,17 +155,22 @@ def _learn_episode(
     return run_and_fold((first, zero))
 
 
-def _greedy_return(
-    spec: LoopSpec, world: World, traces: Traces, memory: Memory, stream: jax.Array
+def greedy_return(
+    spec: LoopSpec, world: World, traces: Traces, memory: Memory, stream: jax.Array, limit: Tree
 ) -> jax.Array:
     def step(carry: tuple[State, jax.Array, jax.Array, jax.Array]) -> tuple[State, ...]:
         state, total, live, t = carry
         action = _greedy(traces.values(memory, world.features(state), jnp.float32(0)))
         state, reward, terminal = world.step(stream, t, state, action)
-        return state, total + _if_live(spec, live, reward), live & ~terminal, t + 1
+        return (
+            state,
+            total + _if_live(spec, live, reward),
+            live & ~_ends(world, state, terminal),
+            t + 1,
+        )
 
     first = world.reset(stream), jnp.float32(0), jnp.bool_(True), jnp.uint32(0)
-    return lax.while_loop(lambda c: _going(spec, c[2], c[3], spec.max_steps), step, first)[1]
+    return lax.while_loop(lambda c: _going(spec, c[2], c[3], limit), step, first)[1]
 
 
 class Schedule(NamedTuple):
@@ -211,7 +224,7 @@ def train_agent(
         def play(repeat: jax.Array, total: jax.Array) -> jax.Array:
             # Counting down from the top keeps these streams apart from the learning episodes'.
             stream = episode_stream(seed, ~(phase * repeats + repeat))
-            return total + _greedy_return(spec, world, traces, now.memory, stream)
+            return total + greedy_return(spec, world, traces, now.memory, stream, spec.max_steps)
 
         return now, put(carry[1], count_up(0, repeats, play, jnp.float32(0)) / repeats, phase)
 

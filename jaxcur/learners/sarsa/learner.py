@@ -1,24 +1,30 @@
 """The paper's learner: Sarsa(λ) over layers of tiles, one from each task that it remembers."""
 
+import dataclasses
 import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
+from jaxcur.domains import traits
 from jaxcur.domains.gridworld import GridWorld
-from jaxcur.domains.protocol import Domain
+from jaxcur.domains.observations import interface_of
 from jaxcur.domains.task import Task
 from jaxcur.domains.tracing import same_domain
 from jaxcur.errors import InputError, keyword, located
-from jaxcur.learners.plan import Plan
-from jaxcur.learners.protocol import PlannedLearner, Trained
+from jaxcur.learners.plan import PhasedPlan, Plan
+from jaxcur.learners.policy import SavedPolicy
+from jaxcur.learners.protocol import Trained
 from jaxcur.learners.sarsa.batching import Loop
 from jaxcur.learners.sarsa.direct import DirectEngine
-from jaxcur.learners.sarsa.engine import Engine, Weights, bucket
+from jaxcur.learners.sarsa.engine import Engine, SarsaAgents, bucket, has_diverged
 from jaxcur.learners.sarsa.episodes import Record
-from jaxcur.learners.sarsa.settings import SarsaSettings, epsilon_schedule
+from jaxcur.learners.sarsa.pausing import Worlds
+from jaxcur.learners.sarsa.policy import tile_arrays
+from jaxcur.learners.sarsa.session import SarsaSession, stack_worlds
+from jaxcur.learners.sarsa.settings import SarsaSettings, before_epsilon_falls, epsilon_schedule
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.tabulated import (
     MAX_STATE_SPACE,
@@ -26,24 +32,18 @@ from jaxcur.learners.sarsa.tabulated import (
     SmallTabulatedEngine,
 )
 from jaxcur.learners.sarsa.tiles import TileLayer
-from jaxcur.learners.sarsa.transfer import TRANSFERS, Layers
+from jaxcur.learners.sarsa.transfer import TRANSFERS, Layers, layerwise
+from jaxcur.learners.session import Entry, PausingLearner, Session
 from jaxcur.results.curves import Curve
 from jaxcur.validation import validated
 
 _HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
 _BATCH_STEPS = 20_000_000  # About a second: the work that an interruption can lose.
 _WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
-_DERIVED = ("_tasks", "_tilings", "_variables", "_layer", "engine", "_knows", "_job_size")
-_DIVERGED = 1e6  # Errors this many times the returns are no longer learning.
+_DERIVED = ("_tasks", "tilings", "_variables", "layer", "engine", "worlds", "_knows", "_job_size")
 
 
-class SarsaAgents(NamedTuple):
-    layers: Layers
-    weights: Weights
-    diverged: np.ndarray  # [trials]
-
-
-class Sarsa(PlannedLearner):
+class Sarsa(PausingLearner):
     """Sarsa(λ) for a set of tasks.
 
     Args:
@@ -53,6 +53,8 @@ class Sarsa(PlannedLearner):
       engine: "direct" calls the step function even where "auto" would tabulate it.
       lockstep: Whether to train under `vmap`. By default, on accelerators only.
     """
+
+    kind = "sarsa"
 
     def __init__(
         self,
@@ -73,18 +75,20 @@ class Sarsa(PlannedLearner):
     def _bind(self, tasks: Sequence[Task]) -> None:
         """Sets all of `_DERIVED`."""
         for task in tasks:
-            if not isinstance(task.domain, Domain):
+            task.require_domain("Sarsa(λ)")
+            if traits.action_bounds(task.domain):
                 raise InputError(
-                    f"task {task.name!r}: Sarsa(λ) needs a domain with actions, variables, reset, "
-                    "step and observe"
+                    f"task {task.name!r} has continuous actions, and Sarsa(λ) needs discrete ones; "
+                    'under [agent], set kind = "ppo"'
                 )
             if tuple(task.domain.actions) != tuple(tasks[0].domain.actions):
                 raise InputError(f"task {task.name!r}: its actions differ from {tasks[0].name!r}'s")
         self._tasks = {task.name: task for task in tasks}
-        self._tilings = self.settings.tilings or (4 if type(tasks[0].domain) is GridWorld else 8)
+        self.tilings = self.settings.tilings or (4 if type(tasks[0].domain) is GridWorld else 8)
         self._variables = {t.name: frozenset(v.name for v in t.inputs.values()) for t in tasks}
-        self._layer = functools.cache(self._make_layer)
+        self.layer = functools.cache(self._make_layer)
         self.engine = functools.cache(self._make_engine)
+        self.worlds = functools.lru_cache(64)(self._make_worlds)
         self._knows = functools.lru_cache(1024)(self._compare_with_own)
 
     def __getstate__(self) -> tuple[dict[str, object], list[Task]]:
@@ -112,24 +116,26 @@ class Sarsa(PlannedLearner):
     def dependencies(self, task: Task) -> object:
         if type(self) is not Sarsa:
             return self
-        settings = self.settings.model_dump(exclude_defaults=True) | {"tilings": self._tilings}
+        settings = self.settings.model_dump(exclude_defaults=True) | {"tilings": self.tilings}
         # Other tasks matter only where their states make this one's tiles too many to list.
-        hashed = self._layer(task.name).hashed
+        hashed = self.layer(task.name).hashed
         return sorted(settings.items()), self.transfer, self._direct, bool(self._lockstep), hashed
 
     def agent_layout(self, task: Task) -> object:
-        return self._layer(task.name).layout
+        return self.layer(task.name).layout
 
     def working_bytes(self, stages: Sequence[Task]) -> int:
         task = stages[-1]
         layers: Layers = ()
         for stage in stages:
             layers = (*self.carried(layers, stage.name), stage.name)
-        slots = sum(self._layer(name).slots for name in layers)
-        listed = len(task.listing or ()) * bucket(len(layers), 4) * self._tilings
+        slots = sum(self.layer(name).slots for name in layers)
+        listed = len(task.listing or ()) * bucket(len(layers), 4) * self.tilings
         return 4 * (_WEIGHT_COPIES * bucket(slots, 1) * len(task.domain.actions) + 8 * listed)
 
-    def most_agents(self, task: Task, plan: Plan) -> int:
+    def most_agents(self, task: Task, plan: Plan | PhasedPlan) -> int:
+        if isinstance(plan, PhasedPlan):
+            return max(1, min(self.job_size, 100, _BATCH_STEPS // 4 // plan.length))
         if jax.default_backend() != "cpu" or not plan.evaluation or task.transitions:
             return self.job_size
         episodes = plan.episodes + plan.phases * plan.evaluation.episodes
@@ -140,11 +146,11 @@ class Sarsa(PlannedLearner):
         heirs = [
             self._tasks[heir] for heir, offered in self._variables.items() if needed <= offered
         ]
-        return TileLayer(self._tasks[name], heirs, self._tilings, self.settings.max_tiles)
+        return TileLayer(self._tasks[name], heirs, self.tilings, self.settings.max_tiles)
 
     def _make_engine(self, name: str) -> Engine:
         task = self._tasks[name]
-        options = task, self.settings.alpha, self._tilings
+        options = task, self.settings.alpha, self.tilings
         if self._direct or not task.transitions:
             return DirectEngine(*options)
         if len(task.transitions) > MAX_STATE_SPACE:
@@ -165,6 +171,10 @@ class Sarsa(PlannedLearner):
         return names[first:]
 
     @property
+    def holds_gil(self) -> bool:
+        return any(traits.is_hosted(task.domain) for task in self._tasks.values())
+
+    @property
     def job_size(self) -> int:
         return self._job_size
 
@@ -175,27 +185,76 @@ class Sarsa(PlannedLearner):
     @functools.cached_property
     def _job_size(self) -> int:
         tasks = self._tasks.values()
-        slots = sorted(self._layer(name).slots for name in self._tasks)[-4:]
+        slots = sorted(self.layer(name).slots for name in self._tasks)[-4:]
         actions = len(next(iter(tasks)).domain.actions)
-        agent_bytes = 4 * sum(slots) * actions + 8 * max(task.episodes for task in tasks)
+        agent_bytes = 4 * sum(slots) * actions + 8 * max(task.episodes or 0 for task in tasks)
         memory = jax.local_devices()[0].memory_stats() or {}
         if "bytes_limit" in memory:
             # An accelerator needs thousands of agents. Traces and padding multiply each one's size.
             return int(np.clip(memory["bytes_limit"] // (32 * agent_bytes), 1, 2**14))
-        steps = max(task.episodes * task.max_steps for task in tasks)
+        if self.holds_gil:
+            return 1
+        steps = max(task.steps or task.episodes * task.max_steps for task in tasks)
         return int(np.clip(min(_HOST_BYTES // agent_bytes, _BATCH_STEPS // steps), 1, 640))
 
     def start(self, task: Task, seeds: np.ndarray) -> SarsaAgents:
-        return self.carry(SarsaAgents((), (), np.zeros(len(seeds), bool)), task)
+        return self.entering(None, [task], len(seeds))
 
     def carry(self, agents: SarsaAgents, task: Task) -> SarsaAgents:
-        if not self._knows(task):
-            raise InputError(f"task {task.name!r} is not the one that this Sarsa was built with")
-        carried = self.carried(agents.layers, task.name)
-        weights = [agents.weights[agents.layers.index(layer)] for layer in carried]
-        shape = self._layer(task.name).slots, len(agents.diverged), len(task.domain.actions)
-        weights.append(np.zeros(shape, np.float32))
-        return SarsaAgents((*carried, task.name), tuple(weights), agents.diverged & bool(carried))
+        return self.entering(agents, [task], len(agents.diverged))
+
+    def entering(
+        self, agents: SarsaAgents | None, tasks: Sequence[Task], trials: int
+    ) -> SarsaAgents:
+        """Keeps the layers that any of the tasks would, and adds one for each that is new."""
+        for task in tasks:
+            if not self._knows(task):
+                raise InputError(
+                    f"task {task.name!r} is not the one that this Sarsa was built with"
+                )
+        agents = agents or SarsaAgents((), (), np.zeros(trials, bool))
+        carried = {layer for task in tasks for layer in self.carried(agents.layers, task.name)}
+        weights = {n: w for n, w in zip(agents.layers, agents.weights, strict=True) if n in carried}
+        for task in (task for task in tasks if task.name not in carried):
+            shape = self.layer(task.name).slots, trials, len(task.domain.actions)
+            weights[task.name] = np.zeros(shape, np.float32)
+        return SarsaAgents(tuple(weights), tuple(weights.values()), agents.diverged & bool(carried))
+
+    def session(self, entry: Entry) -> Session:
+        return SarsaSession(self, entry)
+
+    def _make_worlds(
+        self, tasks: tuple[Task, ...], layers: Layers, within: bool, evaluation: bool
+    ) -> Worlds:
+        """`within` a stage, a task uses each layer that it can read. Else, those it would get."""
+        rule = layerwise if within else TRANSFERS[self.transfer]
+        readable = [rule(layers, task.name, self._variables) for task in tasks]
+        return stack_worlds(self, tasks, layers, readable, evaluation=evaluation)
+
+    def pausing_spec(self, tasks: Sequence[Task]) -> LoopSpec:
+        spec = self._spec(tasks[0], Plan(episodes=0, evaluation=None, agents_go_on=True))
+        longest = max(task.max_steps for task in tasks)
+        return dataclasses.replace(spec, max_steps=longest, lockstep=False, pauses=True)
+
+    def check_plan(self, plan: Plan | PhasedPlan, task: Task) -> None:
+        if (
+            isinstance(plan, PhasedPlan)
+            and plan.tasks[1:]
+            and not all(t.transitions for t in plan.tasks)
+        ):
+            self.worlds(plan.tasks, tuple(each.name for each in plan.tasks), True, False)
+
+    def episodes_that_begin_alike(self, episodes: int) -> int | None:
+        return before_epsilon_falls(episodes) if type(self) is Sarsa else None
+
+    def evaluation_episodes(self, task: Task) -> int:
+        return 1 if task.transitions else 10
+
+    def policy(self, agents: SarsaAgents, task: Task) -> SavedPolicy:
+        arrays = tile_arrays(task, self._layers_of(agents), [w[:, 0] for w in agents.weights])
+        return SavedPolicy(
+            {"kind": "tiles", "layers": len(agents.layers)} | interface_of(task.domain), arrays
+        )
 
     def follow(
         self, batch: Sequence[SarsaAgents], task: Task, seeds: np.ndarray, plan: Plan
@@ -235,6 +294,7 @@ class Sarsa(PlannedLearner):
                 yield SarsaAgents(agents.layers, weights, curve.diverged), curve
 
     def _spec(self, task: Task, plan: Plan) -> LoopSpec:
+        lockstep = jax.default_backend() != "cpu" if self._lockstep is None else self._lockstep
         return LoopSpec(
             action_count=len(task.domain.actions),
             gamma=self.settings.gamma,
@@ -242,24 +302,23 @@ class Sarsa(PlannedLearner):
             max_steps=task.max_steps,
             evaluation=plan.evaluation,
             agents_go_on=plan.agents_go_on,
-            lockstep=jax.default_backend() != "cpu" if self._lockstep is None else self._lockstep,
+            lockstep=lockstep and not self.holds_gil,
         )
 
     def _layers_of(self, agents: SarsaAgents) -> list[TileLayer]:
-        return [self._layer(name) for name in agents.layers]
+        return [self.layer(name) for name in agents.layers]
 
     def action_values(self, agents: SarsaAgents, task: Task) -> np.ndarray:
         """Returns [states, trials, actions] for agents in a task whose states are listed."""
         pairs = zip(agents.layers, agents.weights, strict=True)
-        return np.sum([w[self._layer(name).active(task)].sum(1) for name, w in pairs], axis=0)
+        return np.sum([w[self.layer(name).active(task)].sum(1) for name, w in pairs], axis=0)
 
 
 def _curve(record: Record, agents: SarsaAgents, plan: Plan) -> Curve:
     returns = record.returns[:, : plan.episodes]
-    healthy = record.peak < _DIVERGED * np.maximum(1, abs(returns).max(axis=1))
     return Curve(
         returns=returns,
         actions=record.steps[:, : plan.episodes],
         evaluations=record.phase_returns[:, : plan.phases] if plan.evaluation else None,
-        diverged=agents.diverged | ~healthy,
+        diverged=agents.diverged | has_diverged(record.peak, abs(returns).max(axis=1)),
     )

@@ -22,3 +22,8 @@ class SarsaSettings(Schema):
 def epsilon_schedule(epsilon: float, episodes: int) -> np.ndarray:
     """ε falls linearly to 0 over the last quarter of the episodes."""
     return epsilon * np.minimum(1, (episodes - 1 - np.arange(episodes)) / (episodes / 4))
+
+
+def before_epsilon_falls(episodes: int) -> int:
+    """Returns the shortest task in which this many episodes have the full ε."""
+    return -(-4 * episodes // 3)

@@ -15,6 +15,7 @@ class LoopSpec:
     evaluation: Evaluation | None
     agents_go_on: bool
     lockstep: bool  # Whether agents run side by side under `vmap`.
+    pauses: bool = False  # Whether an episode may be interrupted at any step.
 
     @property
     def fold_period(self) -> int:
@@ -23,7 +24,7 @@ class LoopSpec:
 
     @property
     def folds_midway(self) -> bool:
-        return self.fold_period < self.max_steps
+        return self.pauses or self.fold_period < self.max_steps
 
     @property
     def trace_horizon(self) -> int:

@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxcur.domains.arrays import Array
 from jaxcur.domains.task import Task
-from jaxcur.learners.sarsa.noise import Words, mix
+from jaxcur.learners.noise import Words, mix
 
 _NUDGE = 1e-5  # Keeps a value on a tile's edge in the same tile in float32 and float64.
 
@@ -110,3 +110,17 @@ class TileLayer:
             size=np.array(self._size, np.uint32),
             hashed=np.array(self.hashed),
         )
+
+    def described(self, task: Task) -> dict[str, np.ndarray]:
+        """Returns what finds the slots of any observation in this task."""
+        names = [variable.name for variable in task.inputs.values()]
+        strides = dict(zip(self._widths, self._strides, strict=True))
+        listed = [np.resize(sums, self._size) for sums in self._listed or ()]
+        return {
+            "widths": np.array([self._widths.get(name, 1) for name in names], float),
+            "strides": np.array([strides.get(name, 0) for name in names], np.uint64),
+            "listed": np.array(listed, np.uint64).reshape(
+                self._tilings, len(listed) and self._size
+            ),
+            "hashed": np.array(self.hashed),
+        }

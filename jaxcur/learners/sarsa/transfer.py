@@ -8,7 +8,7 @@ Variables = Mapping[str, frozenset[str]]  # Each task's variables, by the task's
 
 def subset(layers: Layers, task: str, variables: Variables) -> Layers:
     """The paper's equation: q_j = θ_i·φ_i + θ_j·φ_j if V_i ⊆ V_j, and θ_j·φ_j otherwise."""
-    return layers if layers and variables[layers[-1]] <= variables[task] else ()
+    return layers if all(variables[layer] <= variables[task] for layer in layers) else ()
 
 
 def layerwise(layers: Layers, task: str, variables: Variables) -> Layers:

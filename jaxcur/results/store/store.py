@@ -71,7 +71,8 @@ class Store:
             number, lengths = row[0] if row else last + 1, {outline.max_length}
             if row and is_sound(row):
                 first = Outline.from_json(json.loads(row[2]))
-                outline = dataclasses.replace(first, missing=outline.missing)
+                kept = {name: getattr(first, name) for name in ("name", "max_length", "trials")}
+                outline = dataclasses.replace(outline, **kept)
                 lengths |= set(json.loads(row[3]))
             text = json.dumps(dataclasses.asdict(outline))
             _put(

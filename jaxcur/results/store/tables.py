@@ -24,10 +24,11 @@ def table_from_store(store: Store, number: int | None, max_length: int | None) -
         raise InputError(f"store {store.path}: choose an experiment: {', '.join(listed) or 'none'}")
     outline, asked = experiments[number]
     asked = asked if max_length is None else [max_length]
+    in_space = set(outline.space.names).issuperset  # `evaluate` takes other stages too.
     found = collections.Counter(
         (len(trials), len(curriculum))
         for curriculum, trials, _ in store.scores(number)
-        if trials.start == 0
+        if trials.start == 0 and in_space(curriculum)
     )
     complete = [
         (length, trials)
@@ -45,5 +46,8 @@ def table_from_store(store: Store, number: int | None, max_length: int | None) -
         warn(
             f"store {store.path}: the table ends at length {length}, and longer ones may be better"
         )
-    scores = ((c, s) for c, t, s in store.scores(number) if t == range(count) and len(c) <= length)
+    rows = (row for row in store.scores(number) if in_space(row[0]))
+    scores = (
+        (c, score) for c, trials, score in rows if trials == range(count) and len(c) <= length
+    )
     return Table.collect(dataclasses.replace(outline, max_length=length, trials=count), scores)

@@ -1,0 +1,1 @@
+"""Gymnasium environments as domains, and any task as a Gymnasium environment."""

@@ -1,0 +1,112 @@
+"""Any tasks as one Gymnasium environment, for learners that are written in Python."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from jaxcur.domains import traits
+from jaxcur.domains.arrays import Tree
+from jaxcur.domains.gymnasium.domain import Gymnasium
+from jaxcur.domains.minigrid.domain import UNSEEN_SEEDS, MiniGrid
+from jaxcur.domains.observations import flat_observation, interface_of, original_action
+from jaxcur.domains.task import Task
+from jaxcur.domains.tracing import Argument, random_key
+
+Encode = Callable[[np.ndarray], np.ndarray]  # From a domain's variables to a network's features.
+
+
+class TaskEnv(gymnasium.Env):
+    """Draws each episode from one of the tasks by `chances`, and ends it at that task's limit.
+
+    Gymnasium's and MiniGrid's own environments do the stepping. Without `encoders`, observations
+    and actions are theirs too.
+    """
+
+    def __init__(
+        self, tasks: Sequence[Task], encoders: Sequence[Encode] | None, *, evaluation: bool = False
+    ) -> None:
+        self._tasks, self._encoders, self._evaluation = tasks, encoders, evaluation
+        self._envs = list(map(_original, tasks))
+        self._interfaces = [interface_of(task.domain) for task in tasks]
+        self.chances = np.full(len(tasks), 1 / len(tasks))
+        self._unseeded, self._task, self._time = set(range(len(tasks))), 0, 0
+        if not encoders:
+            self.observation_space = self._envs[0].observation_space
+            self.action_space = self._envs[0].action_space
+            return
+        size = len(encoders[0](np.zeros(self._interfaces[0]["size"], np.float32)))
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32)
+        bounds, count = traits.action_bounds(tasks[0].domain), len(tasks[0].domain.actions)
+        self.action_space = (
+            gymnasium.spaces.Box(*bounds) if bounds else gymnasium.spaces.Discrete(count)
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Like any environment, each task's is seeded once and then goes on by itself."""
+        super().reset(seed=seed)
+        self._unseeded |= set() if seed is None else set(range(len(self._tasks)))
+        self._task, self._time = int(self.np_random.choice(len(self._tasks), p=self.chances)), 0
+        domain, own = self._tasks[self._task].domain, None
+        if isinstance(domain, MiniGrid):
+            levels = UNSEEN_SEEDS if self._evaluation else range(domain.training.pool.x.shape[1])
+            own = levels[self.np_random.integers(len(levels))]
+        elif self._task in self._unseeded:
+            own = int(self.np_random.integers(2**31))
+        self._unseeded.discard(self._task)
+        return self._shown(self._envs[self._task].reset(seed=own)[0]), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if self._encoders:
+            action = original_action(action, self._interfaces[self._task])
+        seen, reward, terminal, truncated, _ = self._envs[self._task].step(action)
+        self._time += 1
+        truncated = truncated or self._time >= self._tasks[self._task].max_steps
+        return self._shown(seen), float(reward), bool(terminal), bool(truncated), {}
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _shown(self, seen: Any) -> Any:
+        if not self._encoders:
+            return seen
+        return self._encoders[self._task](flat_observation(seen, self._interfaces[self._task]))
+
+
+def _original(task: Task) -> Any:
+    if isinstance(task.domain, Gymnasium):
+        return task.domain.make(task.max_steps)
+    return task.domain.original() if isinstance(task.domain, MiniGrid) else _JaxEnv(task)
+
+
+class _JaxEnv(gymnasium.Env):
+    def __init__(self, task: Task) -> None:
+        self._domain, self._state = jax.device_put(Argument.of(task.domain)), None
+        self._words = lambda: self.np_random.integers(2**32, size=2, dtype=np.uint32)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state, seen = _reset(self._domain, self._words())
+        return seen, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        action = np.ravel(action) if np.ndim(action) else np.int32(action)
+        self._state, *outcome = _step(self._domain, self._words(), self._state, action)
+        seen, reward, terminal, truncated = jax.device_get(outcome)
+        return seen, reward, terminal, truncated, {}
+
+
+@jax.jit
+def _reset(argument: Argument, words: jax.Array) -> Tree:
+    state = argument.domain.reset(random_key(words))
+    return state, argument.domain.observe(state)
+
+
+@jax.jit
+def _step(argument: Argument, words: jax.Array, state: Tree, action: jax.Array) -> Tree:
+    domain = argument.domain
+    after, reward, terminal = domain.step(random_key(words), state, action)
+    return after, domain.observe(after), reward, terminal, traits.truncated(domain, after)

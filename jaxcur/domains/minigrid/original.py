@@ -1,0 +1,132 @@
+"""Makes Farama's own environments, and reads their levels."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from jaxcur.domains.minigrid import rules
+from jaxcur.domains.minigrid.rules import Level
+from jaxcur.errors import InputError, import_extra, keyword
+from jaxcur.validation import Count, Schema
+
+# The classes whose `step` we have, with the attribute that holds what there is to win.
+_PRIZES = {
+    "MiniGridEnv": None,
+    "UnlockEnv": "door",
+    "UnlockPickupEnv": "obj",
+    "BlockedUnlockPickupEnv": "obj",
+    "KeyCorridorEnv": "obj",
+    "ObstructedMazeEnv": "obj",
+}
+_WIDEST_VIEW = 29  # A row of the view is a bit mask.
+
+
+class Aids(Schema):
+    """Changes to each level that make a task easier."""
+
+    doors: Literal["unlocked", "open"] | None = None
+    key_in_hand: bool = False
+    room_size: Count | None = None  # For the families whose constructor lacks it.
+
+
+def registered_id(name: str) -> str:
+    """Takes an id with or without its prefix and version."""
+    import_extra("minigrid", "minigrid")
+    registry = import_extra("gymnasium", "minigrid").registry
+    for candidate in (name, f"MiniGrid-{name}", f"{name}-v0", f"MiniGrid-{name}-v0"):
+        if candidate in registry:
+            return candidate
+    return keyword("MiniGrid environment", name, [id for id in registry if "MiniGrid" in id])
+
+
+def make(env: str, arguments: Mapping[str, Any], aids: Aids) -> Any:
+    """Returns the original environment, without wrappers."""
+    import_extra("minigrid", "minigrid")
+    try:
+        made = import_extra("gymnasium", "minigrid").make(env, **arguments).unwrapped
+    except Exception as error:  # Constructors assert, and some need further packages.
+        cause = str(error).partition(" was raised from")[0] or "its constructor refuses them"
+        raise InputError(f"{env} cannot be made with {dict(arguments)}: {cause}") from None
+    _prize_of(made, env)
+    if made.agent_view_size > _WIDEST_VIEW:
+        raise InputError(f"agent_view_size: at most {_WIDEST_VIEW}")
+    if aids.room_size:
+        if not hasattr(made, "room_size") or aids.room_size < 3:
+            raise InputError(f"room_size: {env} has no rooms of that size")
+        made.room_size, inner = aids.room_size, aids.room_size - 1
+        made.width, made.height = inner * made.num_cols + 1, inner * made.num_rows + 1
+    if aids.doors or aids.key_in_hand:
+        made.reset = _aided(made, made.reset, aids)
+    return made
+
+
+def _prize_of(made: Any, env: str = "") -> str | None:
+    for method in ("step", "_reward", "gen_obs"):
+        owner = next((kind for kind in type(made).__mro__ if method in vars(kind)), type(made))
+        if not (owner.__module__.startswith("minigrid.") and owner.__name__ in _PRIZES):
+            raise InputError(
+                f"{env} has rules of its own ({owner.__name__}.{method}) that jaxcur lacks; run "
+                'the original with domain = "gymnasium"'
+            )
+    return next(_PRIZES[kind.__name__] for kind in type(made).__mro__ if "step" in vars(kind))
+
+
+def _aided(made: Any, reset: Any, aids: Aids) -> Any:
+    def reset_with_aids(**options: Any) -> tuple[Any, Any]:
+        _, info = reset(**options)
+        things = made.grid.grid
+        for place, thing in enumerate(things):
+            if aids.doors and thing and thing.type == "door":
+                prize = _prize_of(made) == "door" and thing is made.door
+                thing.is_locked, thing.is_open = False, aids.doors == "open" and not prize
+            if aids.key_in_hand and not made.carrying and thing and thing.type == "key":
+                made.carrying, things[place] = thing, None
+        return made.gen_obs(), info
+
+    return reset_with_aids
+
+
+def level_of(made: Any) -> Level:
+    """Reads the state that the original is in."""
+    attribute = _prize_of(made)
+    prize = attribute and getattr(made, attribute)
+
+    def number(thing: Any) -> int:
+        if thing is None:
+            return rules.EMPTY
+        held = thing.contains
+        if held is not None and held.type != "key":
+            raise InputError(f"a box holds a {held.type}, and jaxcur's boxes hold only keys")
+        contents = 0 if held is None else held.encode()[1] + 1
+        marks = rules.PRIZE * (thing is prize) + (contents << rules.CONTENTS_SHIFT)
+        return rules.cell(*thing.encode()) + marks
+
+    width, height = made.grid.width, made.grid.height
+    side = max(8, 1 << (max(width, height) - 1).bit_length())  # Few shapes, few compilations.
+    cells = np.full((side, side), rules.cell(rules.WALL, rules.GREY), np.int16)
+    cells[:width, :height] = np.reshape(list(map(number, made.grid.grid)), (height, width)).T
+    return Level(
+        cells=cells.ravel(),
+        x=np.array(made.agent_pos[0], np.int32),
+        y=np.array(made.agent_pos[1], np.int32),
+        direction=np.array(made.agent_dir, np.int32),
+        carried=np.array(number(made.carrying), np.int32),
+        time=np.array(made.step_count, np.int32),
+        limit=np.array(made.max_steps, np.int32),
+        sees_through_walls=np.array(made.see_through_walls, bool),
+    )
+
+
+def generate(made: Any, seeds: Iterable[int]) -> Level:
+    """Returns the level of each seed, as fields [1, levels, ...]. It spoils the environment."""
+    made.gen_obs = lambda: None  # That would take most of the time.
+    levels = []
+    for seed in seeds:
+        try:
+            made.reset(seed=seed)
+        except (AssertionError, ValueError, RecursionError) as error:
+            raise InputError(f"its generator fails on seed {seed}: {error!r}") from None
+        levels.append(level_of(made))
+    return jax.tree.map(lambda *fields: np.stack(fields)[None], *levels)

@@ -1,0 +1,45 @@
+"""Turns an observation, as an original environment gives it, into a domain's variables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcur.domains.minigrid import rules
+from jaxcur.errors import InputError
+
+# JSON that describes an environment: its `size` in variables, and optionally `image`, the `paths`
+# of its arrays, their `offsets`, `grid_columns`, `first_action` and `action_shape`.
+Interface = Mapping[str, Any]
+
+
+def interface_of(domain: Any) -> dict[str, Any]:
+    return {"size": len(domain.variables), **getattr(domain, "interface", {})}
+
+
+def flat_observation(observation: Any, interface: Interface) -> np.ndarray:
+    """Returns what the domain's `observe` would."""
+    try:
+        if interface.get("image"):
+            image = observation["image"] if isinstance(observation, Mapping) else observation
+            observation = rules.cell(*np.moveaxis(np.asarray(image, np.int32), -1, 0))
+        if columns := interface.get("grid_columns"):
+            observation = divmod(int(observation), columns)
+        parts = [_follow(observation, path) for path in interface.get("paths", [[]])]
+        flat = np.concatenate([np.ravel(np.asarray(part, np.float32)) for part in parts])
+        return flat.reshape(interface["size"]) - np.asarray(interface.get("offsets", 0), np.float32)
+    except (TypeError, ValueError, LookupError):
+        raise InputError(
+            f"expected one observation of the environment, not {observation!r:.60}"
+        ) from None
+
+
+def original_action(action: Any, interface: Interface) -> Any:
+    """Takes a domain's index or vector."""
+    if np.ndim(action):
+        return np.reshape(action, interface.get("action_shape", -1)).astype(np.float32)
+    return int(action) + interface.get("first_action", 0)
+
+
+def _follow(value: Any, path: list[str | int]) -> Any:
+    return _follow(value[path[0]], path[1:]) if path else value

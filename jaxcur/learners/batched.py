@@ -1,0 +1,48 @@
+"""Maps a function of one agent over many, without taking them off the device."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.domains.arrays import Tree
+
+
+@jax.jit
+def _stack(rows: Sequence[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *rows)
+
+
+@jax.jit
+def _unstack(tree: Tree) -> list[Tree]:
+    leaves, structure = jax.tree.flatten(tree)
+    return [jax.tree.unflatten(structure, row) for row in zip(*map(list, leaves), strict=True)]
+
+
+class Batched:
+    """Calls `function(common, *row)` under `vmap`, or with no `width` for one row at a time.
+
+    Every call is padded to `width` rows, because XLA may round differently at other sizes.
+    """
+
+    def __init__(self, function: Callable[..., Tree], width: int | None) -> None:
+        def over_rows(common: Tree, rows: Tree) -> Tree:
+            return jax.vmap(lambda row: function(common, *row))(rows)
+
+        self._width, self.compiled = width, jax.jit(over_rows if width else function)
+
+    def __call__(self, common: Tree, rows: Sequence[tuple[Tree, ...]]) -> list[Tree]:
+        if not self._width:
+            return [self.compiled(common, *row) for row in rows]
+        by_shape: dict[Hashable, list[int]] = {}
+        for index, row in enumerate(rows):
+            leaves, structure = jax.tree.flatten(row)
+            by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(index)
+        results: dict[int, Tree] = {}
+        for indices in by_shape.values():
+            for first in range(0, len(indices), self._width):
+                chunk = indices[first : first + self._width]
+                stacked = _stack([rows[index] for index in np.resize(chunk, self._width)])
+                results |= dict(zip(chunk, _unstack(self.compiled(common, stacked)), strict=False))
+        return [results[index] for index in range(len(rows))]

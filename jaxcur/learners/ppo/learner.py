@@ -1,0 +1,243 @@
+"""The built-in deep learner."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jaxlib
+import numpy as np
+import optax
+
+from jaxcur.domains import traits
+from jaxcur.domains.gridworld import GridWorld
+from jaxcur.domains.minigrid.domain import MiniGrid
+from jaxcur.domains.task import Task
+from jaxcur.errors import InputError, located
+from jaxcur.learners.batched import Batched
+from jaxcur.learners.features import Features, common_layout, feature_count, features_of
+from jaxcur.learners.policy import SavedPolicy, network_policy
+from jaxcur.learners.ppo.arena import Arena
+from jaxcur.learners.ppo.loop import Loop, Training
+from jaxcur.learners.ppo.network import Network, Perceptron
+from jaxcur.learners.ppo.settings import PpoSettings
+from jaxcur.learners.protocol import Agents
+from jaxcur.learners.session import Entry, Session, StepsOnlyLearner
+from jaxcur.validation import Count, checked, validated
+
+_ACCELERATOR_WIDTH = 64
+_WEIGHT_COPIES = 8  # With gradients and moments, before and after a call.
+
+
+class PpoAgent(NamedTuple):
+    training: Training
+    updates: int  # In its last stage.
+
+
+class PPO(StepsOnlyLearner):
+    """PPO for a set of tasks.
+
+    Args:
+      tasks: All tasks that an agent may meet.
+      settings: The keys of an experiment file's `[agent]` table.
+      network: Your own, with the `init` and `apply` of a Flax module.
+      batch_size: How many agents train side by side under `vmap`. By default 64 on an accelerator.
+        On a CPU they are faster in turn.
+    """
+
+    kind, name, fresh_trials, spans_runs = "ppo", "PPO", 20, True
+
+    @checked
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        settings: Mapping[str, Any] | PpoSettings | None = None,
+        *,
+        network: Network | None = None,
+        batch_size: Count | None = None,
+    ) -> None:
+        with located("agent"):
+            self.settings = validated(PpoSettings, settings or {})
+        self._tasks, self._network, self._batch_size = list(tasks), network, batch_size
+        self._layout = common_layout(tasks, self.name)
+        self.resumes, self.rollout_steps = not self.settings.anneal, self.settings.rollout_steps
+        if network is not None:
+            self._check_network(network)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {k: v for k, v in vars(self).items() if k not in ("loop", "arena")}
+
+    def _check_network(self, network: Network) -> None:
+        if self.settings.carry == "body":
+            raise InputError(
+                'agent: carry = "body" needs the built-in network, whose heads it knows'
+            )
+        blank = jax.numpy.zeros((2, self.loop.inputs), np.float32)
+        try:
+            given = jax.eval_shape(
+                lambda key: network.apply(network.init(key, blank), blank), jax.random.key(0)
+            )
+            shapes = given[0].shape, given[1].size
+        except Exception as error:  # The network is the user's code.
+            raise InputError(
+                f"network: on observations {blank.shape}, it raised {error!r}"
+            ) from error
+        if shapes != ((2, self.loop.actions), 2):
+            raise InputError(
+                f"network: apply must give [batch, {self.loop.actions}] outputs and [batch] values"
+            )
+
+    def for_tasks(self, tasks: Sequence[Task]) -> "PPO":
+        if set(tasks) <= set(self._tasks):
+            return self
+        other = object.__new__(type(self))
+        layout = common_layout(tasks, self.name)
+        vars(other).update(self.__getstate__(), _tasks=list(tasks), _layout=layout)
+        return other
+
+    def dependencies(self, task: Task) -> object:
+        own = None if type(self) is PPO else self
+        defaults = self.loop.reward_scale, self._width, self._layout
+        return dict(self.settings), self._network, defaults, own, jax, jaxlib, optax
+
+    @property
+    def holds_gil(self) -> bool:
+        return any(traits.is_hosted(task.domain) for task in self._tasks)
+
+    @property
+    def _width(self) -> int | None:
+        by_default = None if jax.default_backend() == "cpu" else _ACCELERATOR_WIDTH
+        return None if self.holds_gil else self._batch_size or by_default
+
+    @property
+    def job_size(self) -> int:
+        return 4 * self._width if self._width else 1
+
+    def working_bytes(self, stages: Sequence[Task]) -> int:
+        sizes = np.array([self.loop.inputs, *self.settings.hidden])
+        numbers = 2 * _WEIGHT_COPIES * sizes[:-1] @ sizes[1:] + 4 * self.rollout_steps * sizes.sum()
+        return 4 * int(numbers) * (self._width or 1)
+
+    def _features(self, task: Task) -> Features:
+        options = {"normalize": self.settings.normalize, "colours": self.settings.colours}
+        return features_of(task, self._layout, **options)
+
+    @functools.cached_property
+    def loop(self) -> Loop:
+        settings, domain = self.settings, self._tasks[0].domain
+        inputs = feature_count(self._features(self._tasks[0]))
+        built_in = Perceptron(
+            inputs=inputs,
+            hidden=settings.hidden,
+            outputs=len(domain.actions),
+            activation=settings.activation,
+            # Large returns would swamp the policy's part in a shared body.
+            shared=isinstance(domain, MiniGrid) if settings.shared is None else settings.shared,
+        )
+        return Loop(
+            settings=settings,
+            network=built_in if self._network is None else _Own(self._network),
+            inputs=inputs,
+            actions=len(domain.actions),
+            continuous=traits.action_bounds(domain) is not None,
+            reward_scale=settings.reward_scale or (0.01 if isinstance(domain, GridWorld) else 1),
+        )
+
+    @functools.cached_property
+    def arena(self) -> Any:
+        """Returns a function of the tasks and whether they are to be evaluated."""
+        sparse = self._network is None and not self._width
+
+        def make(tasks: tuple[Task, ...], evaluation: bool) -> Arena:
+            features = list(map(self._features, tasks))
+            return jax.device_put(Arena.of(tasks, features, sparse=sparse, evaluation=evaluation))
+
+        return functools.lru_cache(256)(make)
+
+    def compiled(self, method: str, *static: int) -> Batched:
+        return _compiled(self.loop, self._width, method, *static)
+
+    def session(self, entry: Entry) -> Session:
+        return _PpoSession(self, entry)
+
+    def policy(self, agents: Agents, task: Task) -> SavedPolicy:
+        weights, log_std = jax.device_get(agents[0].training.weights)
+        own = self._network is not None
+        layers = weights if own else [*weights["bodies"][0], weights["heads"][0]]
+        activation = None if own else self.settings.activation
+        return network_policy(task, self._features(task), layers, activation, log_std=log_std)
+
+
+class _Own:
+    """A user's network need not be hashable."""
+
+    def __init__(self, network: Network) -> None:
+        self.init, self.apply = jax.jit(network.init), network.apply
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(loop: Loop, width: int | None, method: str, *static: int) -> Batched:
+    return Batched(functools.partial(getattr(loop, method), *static), width)
+
+
+class _PpoSession(Session):
+    """Steps that do not fill a rollout are not learned from until it is full."""
+
+    def __init__(self, learner: PPO, entry: Entry) -> None:
+        self._learner, self._entry = learner, entry
+        self._arena = learner.arena(entry.plan.tasks, False)
+        self._seeds = np.tile(entry.seeds, (len(entry.batch), 1))
+        past = [agent for item in entry.batch for agent in item or [None] * len(entry.seeds)]
+        self._agents: list[PpoAgent] = past if entry.resumed else self._entering(past)
+        self.prefer(np.full((len(past), len(entry.plan.tasks)), 1 / len(entry.plan.tasks)))
+
+    def _entering(self, past: Sequence[PpoAgent | None]) -> list[PpoAgent]:
+        learner, carry = self._learner, self._learner.settings.carry
+        needy = [lane for lane, agent in enumerate(past) if not agent or carry == "body"]
+        made = map(learner.loop.new_weights, self._seeds[needy])
+        weights = {lane: agent.training.weights for lane, agent in enumerate(past) if agent}
+        for lane, new in zip(needy, made, strict=True):
+            kept = {"bodies": weights[lane].network["bodies"]} if lane in weights else None
+            weights[lane] = new._replace(network=new.network | kept) if kept else new
+        rows = [(weights[lane], seed) for lane, seed in enumerate(self._seeds)]
+        begun = learner.compiled("begin")(self._arena, rows)
+        return [
+            PpoAgent(
+                new._replace(moments=old.training.moments) if old and carry == "optimizer" else new,
+                0,
+            )
+            for old, new in zip(past, begun, strict=True)
+        ]
+
+    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        stops, lasts = (x // self._learner.rollout_steps for x in (steps, self._entry.lengths))
+        rows = {
+            lane: (
+                agent.training,
+                self._seeds[lane],
+                np.array([agent.updates, stops[lane], lasts[lane]], np.int32),
+                self.chances[lane].astype(np.float32),
+            )
+            for lane, agent in enumerate(self._agents)
+            if agent.updates < stops[lane]
+        }
+        trained = self._learner.compiled("train")(self._arena, list(rows.values()))
+        for lane, training in zip(rows, trained, strict=True):
+            self._agents[lane] = PpoAgent(jax.block_until_ready(training), int(stops[lane]))
+        return steps, np.zeros_like(steps)
+
+    def evaluate(
+        self, task: Task, lanes: np.ndarray, seeds: np.ndarray, episodes: int
+    ) -> np.ndarray:
+        weights = (self._agents[lane].training.weights for lane in lanes)
+        evaluate = self._learner.compiled("evaluate", episodes)
+        returns = evaluate(
+            self._learner.arena((task,), True), list(zip(weights, seeds, strict=True))
+        )
+        return np.array(jax.device_get(returns))
+
+    def finish(self) -> tuple[list[Agents], np.ndarray]:
+        trials, agents = len(self._entry.seeds), self._agents
+        leaves = (jax.tree.leaves(agent.training.weights) for agent in agents)
+        diverged = [not all(np.isfinite(leaf).all() for leaf in each) for each in leaves]
+        return [agents[i : i + trials] for i in range(0, len(agents), trials)], np.array(diverged)

@@ -1,0 +1,221 @@
+"""PPO for one agent: acting, learning and evaluation."""
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+
+from jaxcur.domains.arrays import Tree
+from jaxcur.domains.tracing import random_key
+from jaxcur.learners.noise import mix
+from jaxcur.learners.ppo.arena import Arena, Envs
+from jaxcur.learners.ppo.network import Network, Perceptron
+from jaxcur.learners.ppo.objective import Distribution, advantages, clipped_objective
+from jaxcur.learners.ppo.settings import PpoSettings
+
+
+class Weights(NamedTuple):
+    network: Tree
+    log_std: Tree  # [actions], or None where they are discrete
+
+
+class Training(NamedTuple):
+    """All that changes within a stage."""
+
+    weights: Weights
+    moments: optax.OptState
+    envs: Envs
+
+
+class _Samples(NamedTuple):
+    observations: jax.Array
+    actions: jax.Array
+    log_probs: jax.Array
+    advantages: jax.Array
+    returns: jax.Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Loop:
+    """The constants that are compiled in. Each method takes a seed of two uint32 words."""
+
+    settings: PpoSettings
+    network: Network | Perceptron
+    inputs: int
+    actions: int
+    continuous: bool
+    reward_scale: float
+
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        clipping = optax.clip_by_global_norm(self.settings.max_grad_norm)
+        return optax.chain(clipping, optax.scale_by_adam(eps=1e-5))
+
+    def new_weights(self, seed: np.ndarray) -> Weights:
+        log_std = np.zeros(self.actions, np.float32) if self.continuous else None
+        if isinstance(self.network, Perceptron):
+            return Weights(self.network.new_weights(np.random.default_rng(seed)), log_std)
+        blank = jnp.zeros((1, self.inputs), np.float32)
+        return Weights(self.network.init(_key(jnp.asarray(seed), 0), blank), log_std)
+
+    def begin(self, arena: Arena, weights: Weights, seed: jax.Array) -> Training:
+        envs, tasks = self.settings.envs, len(arena.limits)
+        drawn = jax.random.randint(_key(seed, 1), (envs,), 0, tasks, jnp.int32) if tasks > 1 else 0
+        started = arena.start(
+            jax.random.split(_key(seed, 2), envs), jnp.full(envs, drawn, jnp.int32)
+        )
+        return Training(weights, self._optimizer.init(weights), started)
+
+    def train(
+        self, arena: Arena, now: Training, seed: jax.Array, updates: jax.Array, chances: jax.Array
+    ) -> Training:
+        """`updates` holds the first, the one to stop before, and the stage's last."""
+
+        def update(number: jax.Array, now: Training) -> Training:
+            key = jax.random.fold_in(_key(seed, 3), number)
+            acting, shuffling = jax.random.split(key)
+            envs, samples = self._collect(arena, now, acting, chances)
+            left = 1 - number / updates[2] if self.settings.anneal else 1
+            rate = jnp.float32(self.settings.learning_rate * left)
+            return Training(*self._learn(now, samples, shuffling, rate), envs)
+
+        return lax.fori_loop(updates[0], updates[1], update, now)
+
+    def evaluate(self, episodes: int, arena: Arena, weights: Weights, seed: jax.Array) -> jax.Array:
+        """Returns the mean return of whole episodes, with actions drawn from the policy."""
+
+        def play(now: tuple[Envs, jax.Array, jax.Array, jax.Array]) -> Tree:
+            envs, key, totals, live = now
+            key, choosing, stepping = jax.random.split(key, 3)
+            policy, _ = self._judge(weights, arena.observe(envs))
+            actions = policy.act(self._noise(choosing, episodes))
+            envs, rewards, terminal, cut = arena.step(envs, _keys(stepping, episodes), actions)
+            return envs, key, totals + jnp.where(live, rewards, 0), live & ~terminal & ~cut
+
+        envs = arena.start(
+            jax.random.split(_key(seed, 0), episodes), jnp.zeros(episodes, jnp.int32)
+        )
+        first = envs, _key(seed, 1), jnp.zeros(episodes, jnp.float32), jnp.ones(episodes, bool)
+        return lax.while_loop(lambda now: now[3].any(), play, first)[2].mean()
+
+    def _judge(self, weights: Weights, observations: jax.Array) -> tuple[Distribution, jax.Array]:
+        outputs, values = self.network.apply(weights.network, observations)
+        policy = Distribution(outputs.astype(jnp.float32), weights.log_std)
+        return policy, values.reshape(len(observations)).astype(jnp.float32)
+
+    def _noise(self, key: jax.Array, *shape: int) -> jax.Array:
+        if self.continuous:
+            return jax.random.normal(key, (*shape, self.actions), jnp.float32)
+        return _uniform(key, *shape)
+
+    def _collect(
+        self, arena: Arena, now: Training, key: jax.Array, chances: jax.Array
+    ) -> tuple[Envs, _Samples]:
+        settings, judge = self.settings, functools.partial(self._judge, now.weights)
+        shape = settings.horizon, settings.envs
+
+        def act(envs: Envs, draws: tuple[jax.Array, ...]) -> tuple[Envs, Tree]:
+            noise, step_keys, reset_keys, tasks = draws
+            observations = arena.observe(envs)
+            policy, values = judge(observations)
+            actions = policy.act(noise)
+            envs, rewards, terminal, cut = arena.step(envs, step_keys, actions)
+            # A time limit is no terminal state, so the state that it cuts off has a value.
+            cut_values = lax.cond(
+                cut.any(),
+                lambda: jnp.where(cut, judge(arena.observe(envs))[1], 0),
+                lambda: jnp.zeros_like(values),
+            )
+            ended = terminal | cut
+            seen = observations, actions, policy.outputs, values, rewards, ended, cut_values
+            return arena.renew(envs, ended, reset_keys, tasks), seen
+
+        choosing, stepping, resetting, mixing = jax.random.split(key, 4)
+        below = jnp.cumsum(chances)[None, None, :-1] <= _uniform(mixing, *shape)[..., None]
+        tasks = below.sum(axis=-1, dtype=jnp.int32)
+        draws = (
+            self._noise(choosing, *shape),
+            _keys(stepping, *shape),
+            _keys(resetting, *shape),
+            tasks,
+        )
+        envs, seen = lax.scan(act, now.envs, draws)
+        observations, actions, outputs, values, rewards, ended, cut_values = seen
+        estimates = advantages(
+            rewards * self.reward_scale,
+            jnp.concatenate([values, judge(arena.observe(envs))[1][None]]),
+            ended,
+            cut_values,
+            gamma=settings.gamma,
+            lambda_=settings.lambda_,
+        )
+        observations, actions, outputs, estimates, values = (
+            x.reshape(-1, *x.shape[2:]) for x in (observations, actions, outputs, estimates, values)
+        )
+        log_probs = Distribution(outputs, now.weights.log_std).log_prob(actions)
+        return envs, _Samples(observations, actions, log_probs, estimates, estimates + values)
+
+    def _learn(
+        self, now: Training, samples: _Samples, key: jax.Array, rate: jax.Array
+    ) -> tuple[Weights, optax.OptState]:
+        def descend(state: tuple[Weights, optax.OptState], rows: jax.Array) -> tuple[Tree, None]:
+            minibatch = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), samples)
+            changes, moments = self._optimizer.update(
+                jax.grad(self._loss)(state[0], minibatch), state[1]
+            )
+            return (
+                jax.tree.map(lambda w, change: w - rate * change, state[0], changes),
+                moments,
+            ), None
+
+        settings = self.settings
+        shuffle = functools.partial(shuffled, settings.rollout_steps)
+        orders = jax.vmap(shuffle)(jax.random.split(key, settings.epochs))
+        minibatches = orders.reshape(settings.epochs * settings.minibatches, -1)
+        return lax.scan(descend, (now.weights, now.moments), minibatches)[0]
+
+    def _loss(self, weights: Weights, samples: _Samples) -> jax.Array:
+        settings, gains = self.settings, samples.advantages
+        policy, values = self._judge(weights, samples.observations)
+        standardized = (gains - gains.mean()) / (gains.std(ddof=1) + 1e-8)
+        log_ratios = policy.log_prob(samples.actions) - samples.log_probs
+        return (
+            settings.value_weight * ((values - samples.returns) ** 2).mean()
+            - clipped_objective(log_ratios, standardized, settings.clip)
+            - settings.entropy * policy.entropy()
+        )
+
+
+def _key(seed: jax.Array, purpose: int) -> jax.Array:
+    return jax.random.fold_in(random_key(seed), purpose)
+
+
+def _words(key: jax.Array, *shape: int) -> jax.Array:
+    """Hashes a counter, which on a CPU costs far less than JAX's generator."""
+    first, second = jax.random.key_data(key)
+    return mix(first + mix(second ^ jnp.arange(math.prod(shape), dtype=jnp.uint32))).reshape(shape)
+
+
+def _uniform(key: jax.Array, *shape: int) -> jax.Array:
+    return (_words(key, *shape) >> 8).astype(jnp.float32) / 2**24
+
+
+def _keys(key: jax.Array, *shape: int) -> jax.Array:
+    return random_key(_words(key, *shape, 2))
+
+
+def shuffled(count: int, key: jax.Array) -> jax.Array:
+    """Returns a random order of `count` things without a sort, by a Feistel network on a grid."""
+    rows = max(size for size in range(1, math.isqrt(count) + 1) if count % size == 0)
+    columns = count // rows
+    row, column = jnp.divmod(jnp.arange(count, dtype=jnp.uint32), jnp.uint32(columns))
+    for first, second in _words(key, 3, 2):
+        row = (row + mix(column ^ first) % rows) % rows
+        column = (column + mix(row ^ second) % columns) % columns
+    return row * columns + column

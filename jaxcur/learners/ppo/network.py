@@ -1,0 +1,70 @@
+"""The built-in network, and what PPO asks of a user's own."""
+
+import dataclasses
+import itertools
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.domains.arrays import Array, Tree
+from jaxcur.learners.ppo.embedding import sum_rows
+
+Layer = tuple[Array, Array]  # Weights [inputs, outputs] and biases [outputs].
+
+
+class Network(Protocol):
+    """The calls of a Flax module. Observations are float32 [batch, features]."""
+
+    def init(self, key: jax.Array, observations: jax.Array, /) -> Tree:
+        """Returns new weights."""
+
+    def apply(self, weights: Tree, observations: jax.Array, /) -> tuple[jax.Array, jax.Array]:
+        """Returns the actions' logits or means, [batch, actions], and the values, [batch]."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Perceptron:
+    """It also takes the places of one-hot features, as integers, in place of the features."""
+
+    inputs: int
+    hidden: tuple[int, ...]
+    outputs: int
+    activation: str
+    shared: bool  # Whether the policy and the value have one body.
+
+    def new_weights(self, rng: np.random.Generator) -> Tree:
+        """On the host, since compiling a QR decomposition for each layer takes seconds."""
+        heads = [_layer(rng, self.hidden[-1], *head) for head in [(self.outputs, 0.01), (1, 1)]]
+        sizes = list(itertools.pairwise([self.inputs, *self.hidden]))
+        bodies = [[_layer(rng, *size, 2**0.5) for size in sizes] for _ in range(2 - self.shared)]
+        return {"bodies": bodies, "heads": heads}
+
+    def apply(self, weights: Tree, observations: jax.Array) -> tuple[jax.Array, jax.Array]:
+        tops = [self._body(body, observations) for body in weights["bodies"]]
+        if self.shared:
+            joined = jax.tree.map(lambda *x: jnp.concatenate(x, axis=-1), *weights["heads"])
+            both = _dense(joined, tops[0])
+            return both[:, :-1], both[:, -1]
+        outputs, values = map(_dense, weights["heads"], tops)
+        return outputs, values[:, 0]
+
+    def _body(self, layers: list[Layer], x: jax.Array) -> jax.Array:
+        for layer in layers:
+            x = getattr(jax.nn, self.activation)(_dense(layer, x))
+        return x
+
+
+def _dense(layer: Layer, x: jax.Array) -> jax.Array:
+    weights, biases = layer
+    return (jnp.dot(x, weights) if x.dtype == jnp.float32 else sum_rows(weights, x)) + biases[None]
+
+
+def _layer(rng: np.random.Generator, inputs: int, outputs: int, gain: float) -> Layer:
+    """Orthogonal weights, and no biases."""
+    q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+    weights = gain * q * np.sign(r.diagonal())
+    return (weights if inputs >= outputs else weights.T).astype(np.float32), np.zeros(
+        outputs, np.float32
+    )

@@ -1,0 +1,72 @@
+"""PPO's equations, for one agent."""
+
+import math
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+
+class Distribution(NamedTuple):
+    """A policy's choice in each of B states: among logits, or with `log_std` about means."""
+
+    outputs: jax.Array  # [B, actions]
+    log_std: jax.Array | None  # [actions]
+
+    def act(self, noise: jax.Array) -> jax.Array:
+        """`noise` is uniform, [B], or standard normal, [B, actions]."""
+        if self.log_std is not None:
+            return self.outputs + jnp.exp(self.log_std)[None] * noise
+        count = self.outputs.shape[1]
+        earlier = jnp.triu(jnp.ones((count, count - 1), bool))[None]
+        below = jnp.where(earlier, jax.nn.softmax(self.outputs)[:, :, None], 0).sum(axis=1)
+        return (below <= noise[:, None]).sum(axis=1, dtype=jnp.int32)
+
+    def log_prob(self, actions: jax.Array) -> jax.Array:
+        if self.log_std is None:
+            taken = actions[:, None] == jnp.arange(self.outputs.shape[1])[None]
+            return jnp.where(taken, jax.nn.log_softmax(self.outputs), 0).sum(axis=1)
+        distance = (actions - self.outputs) * jnp.exp(-self.log_std)[None]
+        return (-(distance**2) / 2 - self.log_std[None] - math.log(math.tau) / 2).sum(axis=1)
+
+    def entropy(self) -> jax.Array:
+        """The mean over the states."""
+        if self.log_std is not None:
+            return (self.log_std + math.log(math.tau * math.e) / 2).sum()
+        log_probs = jax.nn.log_softmax(self.outputs)
+        return -(jnp.exp(log_probs) * log_probs).sum(axis=1).mean()
+
+
+def advantages(
+    rewards: jax.Array,
+    values: jax.Array,
+    ended: jax.Array,
+    cut_values: jax.Array,
+    *,
+    gamma: float,
+    lambda_: float,
+) -> jax.Array:
+    """Generalized advantage estimation (arXiv 1506.02438), over T steps of E environments.
+
+    Args:
+      rewards: [T, E]
+      values: [T + 1, E] of the state before each step, and of the one after the last.
+      ended: [T, E] whether a step ended its episode, in a terminal state or at the time limit.
+      cut_values: [T, E] the value of the state in which the time limit ended it, and else 0.
+    """
+    chex.assert_equal_shape([rewards, values[1:], ended, cut_values])
+    errors = rewards + gamma * jnp.where(ended, cut_values, values[1:]) - values[:-1]
+
+    def earlier(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        advantage = step[0] + gamma * lambda_ * jnp.where(step[1], 0, later)
+        return advantage, advantage
+
+    return jax.lax.scan(earlier, jnp.zeros_like(errors[0]), (errors, ended), reverse=True)[1]
+
+
+def clipped_objective(log_ratios: jax.Array, advantages: jax.Array, clip: float) -> jax.Array:
+    """Equation 7 of the PPO paper."""
+    chex.assert_rank([log_ratios, advantages], 1)
+    ratios = jnp.exp(log_ratios)
+    return jnp.minimum(ratios * advantages, ratios.clip(1 - clip, 1 + clip) * advantages).mean()

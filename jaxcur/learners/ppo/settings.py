@@ -1,0 +1,47 @@
+"""The keys of `[agent]` for PPO."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from jaxcur.validation import Count, Fraction, Number, Schema
+
+_Positive = Annotated[Number, Field(gt=0)]
+_Weight = Annotated[Number, Field(ge=0)]
+_Size = Annotated[Count, Field(le=4096)]
+
+
+class PpoSettings(Schema):
+    kind: Literal["ppo"] = "ppo"
+    learning_rate: _Positive = 1e-3
+    anneal: bool = False
+    envs: _Size = 16
+    horizon: _Size = 64
+    epochs: _Size = 4
+    minibatches: _Size = 4
+    gamma: Fraction = 0.99
+    lambda_: Annotated[Fraction, Field(alias="lambda")] = 0.95
+    clip: _Positive = 0.2
+    entropy: _Weight = 0.01
+    value_weight: _Weight = 0.5
+    max_grad_norm: _Positive = 0.5
+    hidden: Annotated[tuple[_Size, ...], Field(min_length=1, max_length=16)] = (64, 64)
+    activation: Literal["tanh", "relu"] = "tanh"
+    shared: bool | None = None
+    reward_scale: _Positive | None = None
+    normalize: bool = True
+    colours: bool = False
+    carry: Literal["weights", "optimizer", "body"] = "weights"
+
+    @property
+    def rollout_steps(self) -> int:
+        return self.envs * self.horizon
+
+    @model_validator(mode="after")
+    def _minibatches_are_equal(self) -> Self:
+        if self.rollout_steps % self.minibatches or self.rollout_steps < 2 * self.minibatches:
+            raise ValueError(
+                f"minibatches should divide envs × horizon, {self.rollout_steps}, into parts of 2 "
+                "or more"
+            )
+        return self

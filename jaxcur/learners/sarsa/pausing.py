@@ -1,0 +1,169 @@
+"""Sarsa(λ) for one agent that can stop at any step, and draws each episode from several tasks.
+
+It takes the steps of `episodes.py` with the same random numbers, and learns on the weights.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcur.domains.arrays import Array, Tree
+from jaxcur.domains.protocol import State, Transition
+from jaxcur.learners.indexing import count_up, get
+from jaxcur.learners.noise import episode_stream, mix, step_bits
+from jaxcur.learners.sarsa.direct import DomainWorld
+from jaxcur.learners.sarsa.episodes import (
+    CHANCE_SCALE,
+    Step,
+    World,
+    epsilon_greedy,
+    greedy_return,
+    learn_step,
+)
+from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.learners.sarsa.traces import Mark, Memory, WeightTraces
+
+
+class Worlds(NamedTuple):
+    """Fields [tasks, ...]"""
+
+    dynamics: Tree  # Tables of transitions, or a domain as an `Argument`.
+    slots: Tree  # From `feature_data`, with the layers that the task can read first.
+    layers: Tree
+    step_size: Tree
+    max_steps: Tree
+
+
+class Cursor(NamedTuple):
+    """An agent between two steps."""
+
+    memory: Memory
+    state: State
+    action: jax.Array
+    task: jax.Array
+    epsilon: jax.Array
+    t: jax.Array  # 0 between episodes.
+    total: jax.Array  # The episode's return so far.
+    steps: jax.Array
+    episodes: jax.Array  # Finished ones.
+    peak: jax.Array  # As in `Record`.
+    largest_return: jax.Array
+
+
+class Orders(NamedTuple):
+    seed: Array
+    steps: Array  # Stop at this count, or at the next.
+    episodes: Array
+    chances: Array  # [tasks] cumulative, on `CHANCE_SCALE`
+    epsilon: Array
+    length: Array  # Of the stage, over whose last quarter ε falls to 0.
+    in_steps: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class _TableWorld:
+    worlds: Worlds
+    task: jax.Array
+    deterministic = True
+
+    def reset(self, stream: jax.Array) -> jax.Array:
+        return jnp.uint32(0)
+
+    def step(self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array) -> Transition:
+        successor, reward, terminal = (
+            get(x, self.task, state, action) for x in self.worlds.dynamics
+        )
+        return successor, reward, terminal
+
+    def features(self, state: State) -> jax.Array:
+        return get(self.worlds.slots, self.task, state)
+
+
+def _build(spec: LoopSpec, worlds: Worlds, task: jax.Array) -> tuple[World, WeightTraces]:
+    world: World = _TableWorld(worlds, task)
+    if not isinstance(worlds.dynamics, tuple):
+        own = jax.tree.map(lambda array: get(array, task), worlds.dynamics)
+        world = DomainWorld(own.domain, worlds.slots, task)
+    shape = jax.eval_shape(lambda: world.features(world.reset(jnp.uint32(0)))).shape
+    return world, WeightTraces(spec, get(worlds.step_size, task), get(worlds.layers, task), shape)
+
+
+def first_cursor(spec: LoopSpec, worlds: Worlds, weights: jax.Array) -> Cursor:
+    none, zero = jnp.uint32(0), jnp.float32(0)
+    world, traces = _build(spec, worlds, none)
+    state = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(world.reset, none))
+    return Cursor(traces.open(weights), state, none, none, none, none, zero, none, none, zero, zero)
+
+
+def advance(spec: LoopSpec, worlds: Worlds, cursor: Cursor, orders: Orders) -> Cursor:
+    def going(now: Cursor) -> jax.Array:
+        return (now.steps < orders.steps) & (now.episodes < orders.episodes)
+
+    return lax.while_loop(going, functools.partial(_stretch, spec, worlds, orders), cursor)
+
+
+def _stretch(spec: LoopSpec, worlds: Worlds, orders: Orders, before: Cursor) -> Cursor:
+    """Learns until the episode ends, a fold is due or the steps are spent, and then folds."""
+    stream, new = episode_stream(jnp.asarray(orders.seed), before.episodes), before.t == 0
+    zero, draw = jnp.float32(0), mix(~stream) % CHANCE_SCALE
+    drawn = sum(((edge <= draw).astype(jnp.uint32) for edge in orders.chances[:-1]), jnp.uint32(0))
+    task = jnp.where(new, drawn, before.task)
+    world, traces = _build(spec, worlds, task)
+    done = jnp.where(orders.in_steps, before.steps, before.episodes).astype(jnp.float32)
+    share = jnp.clip((orders.length - 1 - done) / (orders.length / 4), 0, 1)
+    scheduled = jnp.floor(orders.epsilon * share * CHANCE_SCALE + 0.5).astype(jnp.uint32)
+    epsilon = jnp.where(new, scheduled, before.epsilon)
+    state = lax.cond(new, lambda: world.reset(stream), lambda: before.state)
+    features = world.features(state)
+    values = traces.values(before.memory, features, zero)
+    action = jnp.where(
+        new, epsilon_greedy(values, step_bits(stream, before.t), epsilon), before.action
+    )
+    first = Step(
+        memory=before.memory,
+        mark=Mark(features, action, zero, zero),
+        state=state,
+        features=features,
+        action=action,
+        gain=zero,
+        scale=jnp.float32(1),
+        total=jnp.where(new, 0, before.total),
+        t=before.t,
+        steps=before.steps,
+        live=jnp.bool_(True),
+    )
+    limit = get(worlds.max_steps, task)
+    stop = jnp.minimum(before.t + jnp.minimum(spec.fold_period, orders.steps - before.steps), limit)
+    step = functools.partial(learn_step, spec, world, traces, stream, epsilon)
+    now = lax.while_loop(lambda now: now.live & (now.t < stop), step, first)
+    continues = now.live & (now.t < limit)
+    return Cursor(
+        memory=traces.fold(traces.add(now.memory, now.mark), now.gain, now.t, now.scale, continues),
+        state=now.state,
+        action=now.action,
+        task=task,
+        epsilon=epsilon,
+        t=jnp.where(continues, now.t, 0),
+        total=now.total,
+        steps=now.steps,
+        episodes=before.episodes + (~continues).astype(jnp.uint32),
+        peak=jnp.maximum(before.peak, abs(now.gain)),
+        largest_return=jnp.maximum(before.largest_return, abs(now.total)),
+    )
+
+
+def evaluate(
+    spec: LoopSpec, worlds: Worlds, weights: jax.Array, seed: jax.Array, episodes: jax.Array
+) -> jax.Array:
+    """Returns the mean greedy return in the first task. `weights` are a memory's."""
+    world, traces = _build(spec, worlds, jnp.uint32(0))
+
+    def play(episode: jax.Array, total: jax.Array) -> jax.Array:
+        stream, limit = episode_stream(seed, episode), get(worlds.max_steps, 0)
+        return total + greedy_return(spec, world, traces, (weights,), stream, limit)
+
+    return count_up(0, episodes, play, jnp.float32(0)) / episodes.astype(jnp.float32)

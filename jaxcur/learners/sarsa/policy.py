@@ -1,0 +1,52 @@
+"""Sarsa(λ)'s greedy policy, from arrays alone."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcur.domains.task import Task, normalize
+from jaxcur.learners.sarsa.tiles import TileLayer, hashed_places, tile_coordinates
+
+
+def tile_arrays(
+    task: Task, layers: Sequence[TileLayer], weights: Sequence[np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Takes each layer's [slots, actions] weights."""
+    # Listed states are coded in float64, and others in compiled code.
+    number = np.float64 if task.listing else np.float32
+    bounds = np.array([[v.low, v.high] for v in task.inputs.values()], number)
+    arrays = {"columns": np.array(list(task.inputs)), "low": bounds[:, 0], "high": bounds[:, 1]}
+    arrays["clipping"] = task.clipping.astype(number)
+    for index, (layer, own) in enumerate(zip(layers, weights, strict=True)):
+        described = layer.described(task) | {"weights": own}
+        described["widths"] = described["widths"].astype(number)
+        arrays |= {f"{index}/{name}": array for name, array in described.items()}
+    return arrays
+
+
+def tile_actor(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Callable[[Any], Any]:
+    def values(layer: int, normalized: np.ndarray) -> np.ndarray:
+        widths, strides, listed, hashed, weights = (
+            arrays[f"{layer}/{name}"]
+            for name in ("widths", "strides", "listed", "hashed", "weights")
+        )
+        tilings, size = len(listed), len(weights) // len(listed)
+        tiles = tile_coordinates(normalized.astype(widths.dtype) / widths, tilings)
+        sums = (tiles.astype(np.uint64) * strides).sum(axis=1, dtype=np.uint64)
+        known = np.ones(tilings, bool)
+        if listed.size:  # A tile that no task can reach has no weights.
+            places, known = (
+                (listed == sums[:, None]).argmax(axis=1),
+                (listed == sums[:, None]).any(axis=1),
+            )
+        else:
+            places = hashed_places(sums.astype(np.uint32), size) if hashed else sums
+        return weights[(np.arange(tilings) * size + places.astype(int))[known]].sum(axis=0)
+
+    def act(observation: np.ndarray) -> Any:
+        raw = np.clip(observation[arrays["columns"]], *arrays["clipping"])
+        normalized = normalize(raw, arrays["low"], arrays["high"])
+        return np.argmax(sum(values(layer, normalized) for layer in range(header["layers"])))
+
+    return act

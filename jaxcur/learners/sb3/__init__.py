@@ -1,0 +1,1 @@
+"""Stable-Baselines3 as a learner. Only `settings` can be imported without it."""

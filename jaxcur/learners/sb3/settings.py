@@ -1,0 +1,21 @@
+"""The keys of `[agent]` for Stable-Baselines3."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from jaxcur.validation import Count, Schema
+
+
+class Sb3Settings(Schema):
+    """Any other key is an argument of the algorithm's constructor."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: Literal["sb3"] = "sb3"
+    algorithm: str = "PPO"
+    policy: str = "MlpPolicy"
+    envs: Annotated[Count, Field(le=1024)] = 1
+    normalize: bool = False
+    colours: bool = False
+    carry: Literal["weights", "optimizer", "replay"] = "weights"

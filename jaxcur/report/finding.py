@@ -1,0 +1,158 @@
+"""What a search found, as numbers and in words."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from jaxcur.curricula.stage import Curriculum, describe
+from jaxcur.errors import InputError
+from jaxcur.report.contest import Contest
+from jaxcur.report.output import Grid, number, percent, plain, with_interval
+from jaxcur.results.frames import curricula_frame
+from jaxcur.results.statistics import HeldOut
+from jaxcur.search.problem import Progress
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Tried(NamedTuple):
+    curriculum: Curriculum
+    value: float
+    trials: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """`value` and `baseline` come from the search's own trials. It prints as the command does."""
+
+    curriculum: Curriculum
+    value: float
+    baseline: float  # With no curriculum.
+    evaluations: int  # Distinct curricula asked for, the empty one included.
+    agents: int  # Distinct agents among them.
+    diverged: int  # Curricula without a value, which are never chosen.
+    held_out: HeldOut | None
+    history: list[Progress]
+    tied: bool = False  # Whether all that were evaluated have one value.
+    metric: str = ""
+    tried: list[Tried] = dataclasses.field(default_factory=list)  # Best first.
+    runners_up: list[Curriculum] = dataclasses.field(default_factory=list)  # Not told from it.
+    # On the fresh trials, where time to threshold is the metric.
+    success_rate: HeldOut | None = None
+    censored_time_to_threshold: HeldOut | None = None
+    tests: dict[str, HeldOut] = dataclasses.field(default_factory=dict)  # By test task.
+    baselines: Contest | None = None
+    caveats: list[str] = dataclasses.field(default_factory=list)
+    goal_out_of_reach: bool = False
+    cost_counted: bool = False  # Whether the metric counts the steps in source tasks.
+    raced: bool = False
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def reported_by(self, write: Callable[["Finding", Path], None]) -> "Finding":
+        object.__setattr__(self, "_write", write)
+        return self
+
+    def report(self, folder: str | os.PathLike[str]) -> Path:
+        """Writes report.html. It trains the baselines and the winner's variations for that."""
+        if not hasattr(self, "_write"):
+            raise InputError("report: this needs the result of a search that trained, as returned")
+        self._write(self, Path(folder))
+        return Path(folder, "report.html")
+
+    def to_frame(self) -> "DataFrame":
+        """Returns a row for each curriculum tried, best first."""
+        curricula, values, trials = zip(*self.tried, strict=True)
+        chosen = [curriculum == self.curriculum for curriculum in curricula]
+        return curricula_frame(curricula, {"value": values, "trials": trials, "chosen": chosen})
+
+    @property
+    def headline(self) -> str:
+        if self.value == -math.inf:
+            return (
+                "No curriculum reached the threshold in every trial. Lower it, train for longer, "
+                "or search by censored_time_to_threshold."
+            )
+        return f"Best curriculum for {self.metric}: {describe(self.curriculum)}"
+
+    @property
+    def cost(self) -> str:
+        steps = self.history[-1].steps if self.history else 0
+        return f"The search took {steps:,} learning steps, with shared training counted once."
+
+    def grid(self) -> Grid:
+        trials = next((t.trials for t in self.tried if t.curriculum == self.curriculum), 0)
+        header = ["", f"The search's {trials} trials"]
+        rows = [
+            ["This curriculum", number(self.value)],
+            ["No curriculum", number(self.baseline)],
+            ["Gain", number(self.value - self.baseline)],
+        ]
+        columns = (
+            {f"{self.held_out.trials} fresh trials [95% interval]": self.held_out}
+            if self.held_out
+            else {}
+        )
+        columns |= {f"Test task {name}": fresh for name, fresh in self.tests.items()}
+        for title, fresh in columns.items():
+            header.append(title)
+            rows[0].append(with_interval(fresh.value, fresh.interval))
+            rows[1].append(with_interval(fresh.baseline, fresh.baseline_interval))
+            rows[2].append(with_interval(fresh.gain, fresh.gain_interval))
+        return Grid("Against no curriculum", header, rows if self.curriculum else rows[1:2])
+
+    @property
+    def remarks(self) -> list[str]:
+        """The verdict against no curriculum, and what qualifies it."""
+        said = [*self.caveats, self._verdict()]
+        if (share := self.success_rate) and (time := self.censored_time_to_threshold):
+            said.append(
+                f"{percent(share.value)} of the fresh trials reached the threshold with this "
+                f"curriculum, and {percent(share.baseline)} without. With a miss counted as the "
+                f"whole budget, the values are {number(time.value)} and {number(time.baseline)}: a "
+                f"gain of {with_interval(time.gain, time.gain_interval)}, which is {time.verdict}."
+            )
+        if self.runners_up:
+            shown = "; ".join(map(describe, self.runners_up[:3]))
+            more = f"; and {len(self.runners_up) - 3} more" if self.runners_up[3:] else ""
+            advice = "" if self.raced else " --algorithm=auto spends its trials on the close ones."
+            said.append(f"The search cannot tell the winner from: {shown}{more}.{advice}")
+        if self.curriculum and self.held_out and not (self.baselines or self.cost_counted):
+            said.append("That leaves out the source tasks' own cost. --baselines=all counts it.")
+        return list(filter(None, said))
+
+    def _verdict(self) -> str:
+        fresh = self.held_out
+        if self.goal_out_of_reach or self.value == -math.inf:
+            return ""
+        if self.tied:
+            return "All curricula that were tried tie, so none is better than another."
+        if not fresh:
+            return ""
+        if not self.curriculum:
+            return "No curriculum that was tried beats learning the final task directly."
+        if math.isnan(fresh.value) or math.isnan(fresh.baseline):
+            return "The weights diverged in some fresh trials, so the gain is unknown."
+        if not math.isfinite(fresh.gain):
+            return "One miss makes a mean -inf, so the gain in this metric is unknown."
+        return {
+            "worse": "On fresh trials this curriculum is worse than none: its win was luck.",
+            "unclear": "The gain over no curriculum is within the noise. Try more --trials, or "
+            "--race.",
+            "better": "The gain over no curriculum holds on fresh trials.",
+        }[fresh.verdict]
+
+    def __repr__(self) -> str:
+        counts = f"Evaluated {self.evaluations:,} curricula ({self.agents:,} distinct agents)."
+        lines, grid = [self.headline, counts, self.cost], self.grid()
+        if self.diverged:
+            lines.append(
+                f"The weights diverged in {self.diverged:,} curricula, which are not ranked."
+            )
+        parts = ["\n".join(lines), plain(grid.header, grid.rows), "\n".join(self.remarks)]
+        return "\n\n".join(filter(None, [*parts, repr(self.baselines) if self.baselines else ""]))

@@ -1,0 +1,124 @@
+"""The report of one search."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from jaxcur.curricula.stage import describe
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.report.contest import BASELINES, CHOSEN, Contest, standings_grid
+from jaxcur.report.finding import Finding, Tried
+from jaxcur.report.output import Grid, number
+from jaxcur.report.page import settings_of, task_pictures, write_page
+from jaxcur.report.provenance import environment
+from jaxcur.report.stages import stage_grid
+from jaxcur.report.style import data_url, line_style, panels, styled
+from jaxcur.results.result import Result
+from jaxcur.results.statistics import Standing, margin_of_error
+
+_LEADERS, _MOST_ROWS = 10, 5000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Dossier:
+    """All that the page shows. Everything but the search itself is from fresh trials."""
+
+    experiment: Experiment
+    found: Finding
+    contest: Contest
+    winner: Result
+    curves: Mapping[str, Result]  # At equal total steps, by the names in `contest`.
+    variations: Mapping[str, Standing]  # The winner with a stage left out, or with two swapped.
+    everywhere: np.ndarray | None  # [stages, tasks, trials]
+    seconds: float
+    command: str
+
+
+def write_search_page(folder: Path, dossier: Dossier) -> None:
+    found = dossier.found
+    write_page(
+        folder,
+        "search.html",
+        found=found,
+        contest=dossier.contest,
+        baselines={
+            name: text for name, text in BASELINES.items() if name in dossier.contest.others
+        },
+        curves=dossier.curves and data_url(_curve_figure(dossier.curves)),
+        stages=stage_grid(dossier.winner, dossier.experiment),
+        variations=standings_grid(
+            "Each stage left out, and neighbours swapped", dossier.variations
+        ),
+        forgotten=_forgetting_grid(dossier),
+        tasks=task_pictures(dossier.experiment),
+        seconds=f"{dossier.seconds:,.0f}",
+        progress=data_url(_progress_figure(found)),
+        leaders=_tried_grid("The runners-up", found, found.tried[:_LEADERS]),
+        tried=_tried_grid(f"Best first, up to {_MOST_ROWS:,}", found, found.tried[:_MOST_ROWS]),
+        command=dossier.command,
+        experiment=settings_of(dossier.experiment),
+        environment=environment(),
+    )
+
+
+@styled
+def _curve_figure(curves: Mapping[str, Result]) -> Figure:
+    figure, (axes,) = panels(1, 1, (6, 3.6))
+    for index, (name, result) in enumerate(curves.items()):
+        assert result.actions is not None and result.evaluations is not None
+        steps, mean = result.actions[0].cumsum(), result.evaluations.mean(axis=0)
+        style, margin = line_style(index), margin_of_error(result.evaluations)
+        axes.plot(steps, mean, label=name, linewidth=2.2 if name == CHOSEN else 1.4, **style)
+        axes.fill_between(
+            steps, mean - margin, mean + margin, color=style["color"], alpha=0.15, lw=0
+        )
+    stages = curves[CHOSEN].stages[: len(curves[CHOSEN].curriculum)]
+    for stage, end in zip(stages, np.cumsum([s.steps.mean() for s in stages]), strict=True):
+        axes.axvline(end, color="#555555", linestyle=":", linewidth=1)
+        place: dict[str, Any] = {
+            "transform": axes.get_xaxis_transform(),
+            "ha": "right",
+            "va": "top",
+        }
+        axes.text(end, 0.98, stage.name[:24], rotation=90, color="#333333", **place)
+    axes.set(xlabel="Total learning steps", ylabel="Return in the final task")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.legend(loc="outside lower center", ncols=5, columnspacing=1)
+    return figure
+
+
+@styled
+def _progress_figure(found: Finding) -> Figure:
+    figure, (axes,) = panels(1, 1, (6, 2.4))
+    _, steps, best = np.array(found.history, float).T
+    axes.step(steps, np.where(np.isfinite(best), best, np.nan), where="post", **line_style(0))
+    axes.set(xlabel="Learning steps spent", ylabel=found.metric)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return figure
+
+
+def _forgetting_grid(dossier: Dossier) -> Grid | None:
+    if dossier.everywhere is None:
+        return None
+    means, trials = dossier.everywhere.mean(axis=2), dossier.everywhere.shape[2]
+    rows = [
+        [stage.name, *map(number, scores)]
+        for stage, scores in zip(dossier.winner.stages, means, strict=False)
+    ]
+    title = f"The agent's return on every task after each stage, in {trials} fresh trials"
+    return Grid(title, ["After", *dossier.experiment.by_name], rows)
+
+
+def _tried_grid(title: str, found: Finding, tried: Sequence[Tried]) -> Grid:
+    notes = dict.fromkeys(found.runners_up, "not told from the winner") | {
+        found.curriculum: "winner"
+    }
+    rows = [
+        [describe(c), number(value), str(trials), notes.get(c, "")] for c, value, trials in tried
+    ]
+    return Grid(title, ["Curriculum", found.metric, "Trials", ""], rows)

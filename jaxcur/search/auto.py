@@ -1,0 +1,186 @@
+"""Decides both which curricula to try and how many trials each gets, within a budget of steps.
+
+It spreads single trials by Thompson sampling, with a preference for what is cheap, and then races
+the most promising curricula. The constants were chosen on the bundled tables.
+"""
+
+import collections
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from jaxcur.curricula.stage import Curriculum
+from jaxcur.search.algorithms import auto_curricula
+from jaxcur.search.belief import Belief, Traits
+from jaxcur.search.problem import Problem
+from jaxcur.search.screen import Screen
+from jaxcur.search.trials import Request
+
+# Shares of the budget.
+_FIRST_BATCH, _EXPLORATION = 0.1, 0.6
+_SMALL = 0.3  # A space is small if one trial of everything costs no more.
+_ROUNDS, _SHARED_TRIALS = 30, 8  # In the exploration.
+_SPREAD = 0.6  # Of the posterior: below 1, the search exploits more.
+_THRIFT = 1.0  # What an average trial's cost takes off a draw, in units of a trait's effect.
+_FINALISTS = 16
+_PARENTS, _MUTANTS, _STRANGERS = 20, 300, 60
+_DOUBT = 0.1  # A runner-up is better than the winner with at least this chance.
+
+
+def auto_search(problem: Problem) -> None:
+    search = _Auto(problem)
+    try:
+        search.begin()
+        search.explore()
+        search.race()
+    finally:  # A limit or Ctrl-C may end it anywhere.
+        search.conclude()
+
+
+class _Auto:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._source = problem, problem.source
+        self._rng = np.random.default_rng(problem.rng.getrandbits(64))
+        self._traits, self._screen = Traits(problem.space), Screen()
+        # Unlike the problem's own record, this has the guesses for trials that were cut short.
+        self._trials: dict[Curriculum, dict[int, float]] = collections.defaultdict(dict)
+        self._budget = problem.step_budget or math.inf
+
+    @property
+    def _spent(self) -> float:
+        """The share of the budget, or of the time, whichever is further gone."""
+        return max(self._problem.steps / self._budget, self._problem.share_of_time)
+
+    @property
+    def _steps_of_a_trial(self) -> float:
+        return max(1, self._problem.steps / max(1, sum(map(len, self._trials.values()))))
+
+    def _affordable(self, share: float) -> int:
+        """How many trials fit in this share of the budget."""
+        trials = sum(map(len, self._trials.values()))
+        return int(np.clip(share * trials / max(self._spent, 1e-9), 0, 10**5))
+
+    def begin(self) -> None:
+        """Single stages are cheap, and are the prefixes of all else."""
+        problem, space = self._problem, self._problem.space
+        self._run(
+            [((), 0), *((c, 0) for c in problem.sample(min(2, self._source.width), canonical=True))]
+        )
+        if not problem.step_budget:
+            curricula = auto_curricula(space)
+            self._budget = curricula * self._source.usual * self._steps_of_a_trial
+        count = max(self._source.width, self._affordable(_FIRST_BATCH))
+        singles = space.extensions(())
+        singles = problem.rng.sample(singles, min(len(singles), count // 2))
+        self._run((c, 0) for c in dict.fromkeys(map(problem.canonical, singles)))
+        # In a small space, no model is a reason to leave a curriculum untried.
+        more = space.size if space.size <= self._affordable(_SMALL) else count - len(singles)
+        self._run((c, 0) for c in problem.sample(more, canonical=True))
+
+    def explore(self) -> None:
+        while self._spent < _EXPLORATION and (pool := self._pool()):
+            count = max(self._source.width, self._affordable(_EXPLORATION / _ROUNDS), 1)
+            # New curricula share a trial, and so their prefixes. It changes, lest its luck mislead.
+            shared = int(self._spent / _EXPLORATION * _SHARED_TRIALS) % self._source.most
+            requests = [Request(c, self._next_trials(c, shared, 1)[0]) for c in pool]
+            belief, unpaid = self._belief(pool), np.array(list(map(self._problem.unpaid, requests)))
+            dearness = unpaid / self._steps_of_a_trial
+            draws = belief.means[:, None] + _SPREAD * belief.deviations(count, self._rng)
+            chosen: list[int] = []
+            for draw in (draws - _THRIFT * belief.scale * dearness[:, None]).T[: len(pool)]:
+                draw[chosen] = -np.inf
+                chosen.append(int(draw.argmax()))
+            self._run((requests[index] for index in chosen), screened=True)
+
+    def race(self) -> None:
+        """Successive halving, in which the model still counts all that it knows."""
+        field = self._leaders(self._eligible())[:_FINALISTS]
+        for rounds_left in range(math.ceil(math.log2(max(2, len(field)) / 1.5)), 0, -1):
+            goal = self._spent + (1 - self._spent) / rounds_left
+            while len(field) > 1 and (requests := self._heat(field, goal - self._spent)):
+                self._run(requests)
+            field = self._leaders([c for c in field if self._is_sound(c)])[: (len(field) + 1) // 2]
+
+    def _heat(self, field: Sequence[Curriculum], share: float) -> list[Request]:
+        """Returns as many new trials for each as fit in this share of the budget."""
+        steps = self._affordable(share) * self._steps_of_a_trial
+        count = steps / max(1, sum(self._problem.unpaid(Request(c, -1)) for c in field))
+        first = 1 + max(max(self._trials[c]) for c in field)
+        requests = (
+            Request(c, t) for c in field for t in self._next_trials(c, first, int(count + 0.3))
+        )
+        return sorted(requests, key=lambda request: request.trial)
+
+    def conclude(self) -> None:
+        if not (eligible := self._eligible()):
+            return
+        belief = self._belief(eligible)
+        ranked = self._problem.space.ranked(dict(zip(eligible, belief.means.round(9), strict=True)))
+        draws = dict(
+            zip(eligible, belief.means[:, None] + belief.deviations(400, self._rng), strict=True)
+        )
+        close = [c for c in ranked[1:] if np.mean(draws[c] > draws[ranked[0]]) >= _DOUBT]
+        self._problem.answer, self._problem.runners_up = ranked[0], close[:_FINALISTS]
+
+    def _is_sound(self, curriculum: Curriculum) -> bool:
+        return not math.isnan(self._problem.values.get(curriculum, 0))
+
+    def _eligible(self) -> list[Curriculum]:
+        return list(filter(self._is_sound, self._problem.values))
+
+    def _belief(self, candidates: Sequence[Curriculum]) -> Belief:
+        known = self._problem.trial_values | self._trials
+        values = {c: list(trials.values()) for c, trials in known.items() if trials}
+        return Belief(self._traits, values, candidates)
+
+    def _leaders(self, curricula: Sequence[Curriculum]) -> list[Curriculum]:
+        if not curricula:
+            return []
+        return self._problem.space.ranked(
+            dict(zip(curricula, self._belief(curricula).means, strict=True))
+        )
+
+    def _pool(self) -> list[Curriculum]:
+        """The leaders, their mutants and extensions, and some strangers."""
+        problem = self._problem
+        leaders = self._leaders(self._eligible())
+        parents = leaders[:_PARENTS] or [()]
+        odds = [1 / rank for rank in range(1, len(parents) + 1)]
+        mutants = list(map(problem.mutate, problem.rng.choices(parents, odds, k=_MUTANTS)))
+        mutants += map(problem.mutate, mutants[: len(mutants) // 2])
+        for parent in problem.rng.choices(parents, odds, k=_PARENTS):
+            siblings = [*problem.space.extensions(parent), *problem.space.extensions(parent[:-1])]
+            mutants += problem.rng.sample(siblings, min(len(siblings), 8))
+        new = [
+            *map(problem.canonical, dict.fromkeys(mutants)),
+            *problem.sample(_STRANGERS, canonical=True),
+        ]
+        pool = dict.fromkeys([*leaders, *(new if len(problem.values) < problem.budget else [])])
+        return [
+            c
+            for c in pool
+            if self._is_sound(c) and len(self._trials.get(c, ())) < self._source.most
+        ]
+
+    def _next_trials(self, curriculum: Curriculum, first: int, count: int) -> list[int]:
+        most, used = self._source.most, self._trials.get(curriculum, {})
+        unused = (t % most for t in range(first, first + most) if t % most not in used)
+        return list(itertools.islice(unused, count))
+
+    def _run(self, wanted: Iterable[tuple[Curriculum, int]], *, screened: bool = False) -> None:
+        problem = self._problem
+        requests = [Request(c, t) for c, t in wanted if t not in self._trials.get(c, ())]
+        glimpses: dict[Request, float] = {}
+        if screened and self._source.glimpse and self._screen.pays:
+            new = [request for request in requests if request.curriculum not in self._trials]
+            glimpses = problem.run_trials(new, glimpse=True)
+        for request, glimpse in glimpses.items():
+            if (guess := self._screen.guess(glimpse)) is not None:
+                self._trials[request.curriculum][request.trial] = guess
+                requests.remove(request)
+        for request, value in problem.run_trials(requests).items():
+            self._trials[request.curriculum][request.trial] = value
+            self._screen.learn(glimpses.get(request, math.nan), value)
+        problem.on_share(self._spent)

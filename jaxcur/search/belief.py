@@ -1,0 +1,114 @@
+"""What some noisy trials say of every curriculum: a Gaussian process over its tasks and order."""
+
+import functools
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+import numpy as np
+from scipy import linalg, sparse
+
+from jaxcur.curricula.space import Space
+from jaxcur.curricula.stage import Curriculum
+
+_OWN_EFFECT = 2.0  # What sets a curriculum apart from all that resemble it.
+_FLOOR = 0.3  # This share of the worst curricula count as equal.
+_NOISE_SHARES = (0.1, 0.3, 1.0, 3.0)  # Of one trial, beside the prior's variance.
+_MOST_POINTS = 600  # Fitting is cubic in the curricula, so a long search keeps its best.
+_ORDERED = 8  # The last stages, whose pairs count.
+
+
+class Traits:
+    """Numbers the traits of curricula as it meets them, so that no space is ever listed."""
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._columns: dict[Hashable, int] = {}
+        self._row = functools.lru_cache(2**16)(self._new_row)
+
+    def _listed(self, curriculum: Curriculum) -> Iterator[tuple[Hashable, float]]:
+        """Yields each trait with the prior deviation of its effect."""
+        yield ("itself", curriculum), _OWN_EFFECT
+        yield ("length", len(curriculum)), 1
+        places = [("last", -1, 1.5), ("next to last", -2, 0.7), ("first", 0, 0.7)]
+        groups = [self._space.stage(name).tasks for name in curriculum]
+        for place, index, scale in places:
+            for task in groups[index] if -len(groups) <= index < len(groups) else ():
+                yield (place, task), scale / len(groups[index]) ** 0.5
+        for name, tasks in zip(curriculum, groups, strict=True):
+            yield from ((("has", task), len(tasks) ** -0.5) for task in tasks)
+            if not self._space.is_plain:  # A task's durations are alike, but not the same.
+                yield from [(("stage", name), 0.7), (("share", self._space.stage(name).share), 0.5)]
+        yield from (
+            (("before", *pair), 1) for pair in itertools.combinations(groups[-_ORDERED:], 2)
+        )
+        yield from ((("adjacent", *pair), 1) for pair in itertools.pairwise(groups))
+        yield ("last pair", *groups[-2:]), 1
+
+    def _new_row(self, curriculum: Curriculum) -> tuple[np.ndarray, np.ndarray]:
+        traits, scales = zip(*self._listed(curriculum), strict=True)
+        columns = [self._columns.setdefault(trait, len(self._columns)) for trait in traits]
+        return np.array(columns), np.array(scales, float)
+
+    def matrix(self, curricula: Sequence[Curriculum]) -> sparse.csr_array:
+        """Its columns are only the traits that these curricula have."""
+        columns, scales = zip(*map(self._row, curricula), strict=True)
+        _, compact = np.unique(np.concatenate(columns), return_inverse=True)
+        ends = np.cumsum([0, *map(len, columns)])
+        return sparse.csr_array((np.concatenate(scales), compact, ends))
+
+
+class Belief:
+    """The posterior over `candidates`, given some curricula's values in single trials."""
+
+    def __init__(
+        self,
+        traits: Traits,
+        trials: Mapping[Curriculum, Sequence[float]],
+        candidates: Sequence[Curriculum],
+    ) -> None:
+        means, counts = _targets(list(trials.values()))
+        kept = np.argsort(-means * np.sqrt(counts), kind="stable")[:_MOST_POINTS]
+        tried = list(trials)
+        inputs = traits.matrix([*(tried[index] for index in kept), *candidates])
+        self._tried, self._candidates = inputs[: len(kept)], inputs[len(kept) :]
+        self._targets = means[kept] - means[kept].mean()
+        gram = (self._tried @ self._tried.T).toarray()
+        noises = (share * gram.diagonal().mean() / counts[kept] for share in _NOISE_SHARES)
+        fits = [_fit(gram, self._targets, noise) for noise in noises]
+        _, self._factor, self._noise, self.scale = max(fits, key=lambda fit: fit[0])
+        self.means = self._through_data(self._targets[:, None])[:, 0]
+
+    def _through_data(self, targets: np.ndarray) -> np.ndarray:
+        weights = linalg.cho_solve(self._factor, targets, check_finite=False)
+        return self._candidates @ (self._tried.T @ weights)
+
+    def deviations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Returns [candidates, count] draws less `means`, by Matheron's rule."""
+        prior = rng.standard_normal((self._tried.shape[1], count))
+        noise = np.sqrt(self._noise)[:, None] * rng.standard_normal((len(self._noise), count))
+        return self.scale * (
+            self._candidates @ prior - self._through_data(self._tried @ prior + noise)
+        )
+
+
+def _targets(trials: Sequence[Sequence[float]]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns standardized means, and their counts. How bad a bad curriculum is, is left out."""
+    counts, values = np.array(list(map(len, trials))), np.concatenate(trials)
+    finite = values[np.isfinite(values)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+    values = np.clip(np.nan_to_num(values, nan=-np.inf), low - (high - low or 1), high)
+    means = np.add.reduceat(values, np.cumsum(counts) - counts) / counts
+    floor = np.quantile(means, _FLOOR)
+    means = np.maximum(means, floor) if floor < means.max() else means
+    return (means - np.median(means)) / (means.std() or 1), counts
+
+
+def _fit(
+    gram: np.ndarray, targets: np.ndarray, noise: np.ndarray
+) -> tuple[float, tuple, np.ndarray, float]:
+    """Returns the log evidence, the Cholesky factor, the noise and the best scale of the prior."""
+    factor = linalg.cho_factor(gram + np.diag(noise), check_finite=False)
+    # On a plateau nothing is known, and draws must still differ.
+    variance = max(targets @ linalg.cho_solve(factor, targets) / len(targets), 1e-4)
+    evidence = -len(targets) / 2 * np.log(variance) - np.log(factor[0].diagonal()).sum()
+    return evidence, factor, noise, np.sqrt(variance)

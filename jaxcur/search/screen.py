@@ -1,0 +1,43 @@
+"""Cuts a final task short when its first part shows that the trial is plainly behind."""
+
+import math
+
+import numpy as np
+
+_LESSONS = 24  # Trials that run both ways before any is cut.
+_WORTHWHILE = 1 / 3  # The first part is trained twice, so fewer cuts than this are no saving.
+
+
+class Screen:
+    """A trial is behind if it starts worse than every trial that has ended in the best quarter."""
+
+    def __init__(self) -> None:
+        self._pairs: list[tuple[float, float]] = []
+        self._looks = self._cuts = 0
+
+    def learn(self, glimpse: float, value: float) -> None:
+        if not math.isnan(glimpse + value):
+            self._pairs.append((glimpse, value))
+
+    def _behind(self) -> tuple[float, np.ndarray]:
+        """Returns the bar, and the values of the trials that started below it."""
+        glimpses, values = np.array(self._pairs).T
+        bar = glimpses[values >= np.quantile(values, 0.75, method="higher")].min()
+        return bar, values[glimpses < bar]
+
+    @property
+    def pays(self) -> bool:
+        if len(self._pairs) < _LESSONS:
+            return self._looks < 2 * _LESSONS
+        return self._cuts + len(self._behind()[1]) >= _WORTHWHILE * self._looks
+
+    def guess(self, glimpse: float) -> float | None:
+        """Returns what a trial that is behind would have scored, and otherwise None."""
+        self._looks += 1
+        if len(self._pairs) < _LESSONS:
+            return None
+        bar, values = self._behind()
+        if not (glimpse < bar and values.size):
+            return None
+        self._cuts += 1
+        return float(values.mean())

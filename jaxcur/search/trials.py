@@ -1,0 +1,32 @@
+"""Single trials of curricula, for a search that decides how many each gets."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from jaxcur.curricula.stage import Curriculum
+
+
+class Request(NamedTuple):
+    """Train on a curriculum and then on the final task, with the random numbers of this trial."""
+
+    curriculum: Curriculum
+    trial: int
+
+
+class Outcome(NamedTuple):
+    value: float  # NaN if the weights diverged.
+    steps: Mapping[Hashable, int]  # Of each run that it needs. Trials share no run.
+
+
+RunTrials = Callable[[Sequence[Request]], list[Outcome]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrialSource:
+    run: RunTrials
+    runs_of: Callable[[Curriculum], Sequence[Hashable]]  # For each stage, and the final task.
+    most: int  # Trials are numbered below this.
+    usual: int  # What the other searches give each curriculum.
+    width: int = 1  # How many train at once.
+    glimpse: RunTrials | None = None  # With the final task cut short.

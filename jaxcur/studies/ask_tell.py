@@ -1,0 +1,219 @@
+"""Any search as ask and tell, for curricula that are trained elsewhere.
+
+The state is only the values told. A new process runs the search again from them, without training.
+"""
+
+import functools
+import json
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcur import limits
+from jaxcur.curricula.space import Space
+from jaxcur.curricula.stage import Curriculum
+from jaxcur.errors import InputError, clean_name
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.settings import SpaceSettings
+from jaxcur.files import writing
+from jaxcur.report.finding import Finding
+from jaxcur.results.statistics import mean_over_trials
+from jaxcur.search import algorithms
+from jaxcur.search.problem import Costs, Problem
+from jaxcur.search.suspended import Suspended
+from jaxcur.search.trials import Outcome, Request, TrialSource
+from jaxcur.studies.find import finding_of
+from jaxcur.validation import Count, Natural, checked, validated
+
+_FORMAT = 1
+_Told = dict[Request, Outcome]
+
+
+class AskTell:
+    """A search that you drive: `ask` for trials, train them anywhere, and `tell` their values.
+
+    Args:
+      tasks: The source tasks' names, or an experiment, which also has the next three.
+      max_length: The most stages in a curriculum. By default, the number of tasks.
+      trials: Of each curriculum, by default 10. For "auto", it sets the default budget.
+      space: The keys of an experiment file's `[space]` table.
+      algorithm, width, budget, step_budget, search_seed: As in `find_curriculum`.
+      workers: How many trials you can train at once. "auto" asks for at least that many.
+      state: A file that keeps what has been told. The same call goes on from it.
+    """
+
+    @checked
+    def __init__(
+        self,
+        tasks: Sequence[str] | Experiment,
+        algorithm: str | algorithms.Search = "auto",
+        *,
+        max_length: Natural | None = None,
+        trials: Count | None = None,
+        space: Mapping[str, Any] | None = None,
+        width: Count | None = None,
+        budget: Count | None = None,
+        step_budget: Count | None = None,
+        search_seed: Natural = 0,
+        workers: Count = 1,
+        state: str | os.PathLike[str] | None = None,
+    ) -> None:
+        allowed = _space(tasks, max_length, space)
+        trials = trials or (tasks.trials if isinstance(tasks, Experiment) else 10)
+        limits.enforce(trials, limits.TRIALS, "trials", "use fewer")
+        search, budget = algorithms.choose(algorithm, allowed, width, budget)
+        self._told: _Told = {}
+        self._out: set[Request] = set()  # Asked for, and not yet told.
+        self._wanted: list[Request] | None = []
+        self._path = None if state is None else Path(state)
+        self._open({"format": _FORMAT, "tasks": list(allowed.tasks)})
+        options = {"budget": budget, "seed": search_seed, "step_budget": step_budget}
+        self._relay = _Relay(self._told, allowed, trials, workers, options)
+        self._trials, self._search = (
+            trials,
+            Suspended[list[Request]](functools.partial(self._relay.run, search)),
+        )
+
+    def _open(self, header: Mapping[str, object]) -> None:
+        if not self._path:
+            return
+        with writing(self._path):
+            data = self._path.read_bytes() if self._path.exists() else b""
+        if not data:
+            return self._append(header)
+        # What follows the last line break was cut off by a crash.
+        *lines, torn = data.split(b"\n")
+        try:
+            first, *records = map(json.loads, lines)
+            for record in records:
+                request = Request(tuple(record["curriculum"]), record["trial"])
+                self._keep(request, record["value"], record["steps"])
+        except (ValueError, LookupError, TypeError):
+            raise InputError(
+                f"state {self._path}: not a search's state, or a damaged one"
+            ) from None
+        if first != header:
+            raise InputError(f"state {self._path} is of a search with {first!s:.80}, not {header}")
+        with writing(self._path):
+            os.truncate(self._path, len(data) - len(torn))
+
+    def _append(self, record: Mapping[str, object]) -> None:
+        if self._path:
+            with writing(self._path), self._path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(record) + "\n")
+
+    def _keep(self, request: Request, value: float, steps: int | None) -> None:
+        cost = len(request.curriculum) + 1 if steps is None else steps
+        self._told[request] = Outcome(float(value), {request.curriculum: cost})
+
+    def _missing(self) -> list[Request]:
+        while self._wanted is not None:
+            if missing := [request for request in self._wanted if request not in self._told]:
+                return missing
+            self._wanted = self._search.resume()
+        return []
+
+    @property
+    def done(self) -> bool:
+        return not self._missing()
+
+    @checked
+    def ask(self, count: Count | None = None) -> list[Request]:
+        """Returns up to `count` new trials. It has none while it waits for the rest of a round."""
+        requests = [request for request in self._missing() if request not in self._out][:count]
+        self._out.update(requests)
+        return requests
+
+    @checked
+    def tell(self, request: Sequence[Any], value: float, *, steps: Natural | None = None) -> None:
+        """Takes a trial's value, where greater is better. The first value told for it stands.
+
+        `steps` count towards `step_budget`. Without them, each stage counts as one.
+        """
+        known = self._known(request)
+        if isinstance(value, str | bytes) or np.ndim(value) or not hasattr(value, "__float__"):
+            raise InputError(f"value: should be one number, not {value!r:.60}")
+        if known not in self._told:
+            self._append({**known._asdict(), "value": float(value), "steps": steps})
+            self._keep(known, value, steps)
+
+    def fail(self, request: Sequence[Any], *, retry: bool = False) -> None:
+        """With `retry`, `ask` gives the trial again. Without, its curriculum is never chosen."""
+        if retry:
+            self._out.discard(self._known(request))
+        else:
+            self.tell(request, math.nan)
+
+    def _known(self, request: Sequence[Any]) -> Request:
+        """It may have been through JSON, or have been asked for before a restart."""
+        try:
+            known = Request(tuple(request[0]), int(request[1]))
+            if known in self._told or known in self._out or known in self._missing():
+                return known
+        except (TypeError, LookupError):
+            pass
+        raise InputError(f"request: {request!r:.80} is not one that this search has asked for")
+
+    def run(self, score: Callable[[Curriculum, int], float]) -> Finding:
+        """Asks and tells to the end, with `score(curriculum, trial)`."""
+        while missing := self._missing():
+            for request in missing:
+                self.tell(request, score(*request))
+        return self.result()
+
+    def result(self) -> Finding:
+        """Returns the choice or, until the search is done, the best so far."""
+        self._missing()
+        if not self._relay.problem.values:
+            raise InputError("no curriculum has all its values yet; ask and tell first")
+        return finding_of(self._relay.problem, "the score", self._trials)
+
+
+class _Relay:
+    """The search's side: a problem that pauses for the values that it lacks."""
+
+    def __init__(
+        self, told: _Told, space: Space, trials: int, width: int, options: Mapping[str, Any]
+    ) -> None:
+        self._told, self._trials = told, range(trials)
+        source = TrialSource(
+            run=self._outcomes, runs_of=lambda c: [c], most=limits.TRIALS, usual=trials, width=width
+        )
+        self.problem = Problem(
+            self._means, space, space.max_length, costs=self._costs, source=source, **options
+        )
+
+    def run(self, search: algorithms.Search, pause: Callable[[list[Request]], None]) -> None:
+        self._pause = pause
+        algorithms.run_search(search, self.problem)
+
+    def _outcomes(self, requests: Sequence[Request]) -> list[Outcome]:
+        self._pause(list(requests))
+        return [self._told[request] for request in requests]
+
+    def _means(self, curricula: list[Curriculum]) -> list[float]:
+        outcomes = self._outcomes([Request(c, trial) for c in curricula for trial in self._trials])
+        values = np.reshape([outcome.value for outcome in outcomes], (len(curricula), -1))
+        return mean_over_trials(values).tolist()
+
+    def _costs(self, curriculum: Curriculum) -> Costs:
+        outcomes = (self._told[Request(curriculum, trial)] for trial in self._trials)
+        return {curriculum: sum(outcome.steps[curriculum] for outcome in outcomes)}
+
+
+def _space(
+    tasks: Sequence[str] | Experiment, max_length: int | None, space: Mapping[str, Any] | None
+) -> Space:
+    if isinstance(tasks, Experiment):
+        changes = {"max_length": max_length, "space": space}
+        return tasks.updated(**{k: v for k, v in changes.items() if v is not None}).curricula
+    names = tuple(clean_name(name) for name in tasks if isinstance(name, str))
+    if isinstance(tasks, str) or len(set(names)) < len(tasks):
+        raise InputError(f"tasks: should be a list of different names, not {tasks!r:.60}")
+    limits.enforce(max(len(names), max_length or 0), limits.TASKS, "tasks", "use fewer")
+    settings = validated(SpaceSettings, space or {}, within=["space"])
+    return Space(names, len(names) if max_length is None else max_length, **dict(settings))

@@ -1,0 +1,142 @@
+"""Compares a curriculum with its alternatives, at equal total steps and on fresh trials."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated
+
+from pydantic import Field
+
+from jaxcur.curricula.stage import TEACHER, UNIFORM, Curriculum
+from jaxcur.errors import InputError, keyword
+from jaxcur.execution.evaluator import Evaluator, evaluator_for
+from jaxcur.execution.progress import expect
+from jaxcur.experiments.files import Source
+from jaxcur.report.contest import BASELINES, CHOSEN, Contest, label
+from jaxcur.results.result import expand
+from jaxcur.results.scorer import Metric, metric_name
+from jaxcur.results.statistics import Standing
+from jaxcur.studies.fresh import default_trials, fresh
+from jaxcur.validation import Integer, checked
+
+Baselines = str | Iterable[str]  # Names, with commas or as a sequence, or "all".
+
+
+@checked
+def compare_curricula(
+    experiment: Evaluator | Source,
+    curriculum: Sequence[str],
+    *,
+    against: Iterable[Sequence[str]] = (),
+    baselines: Baselines = "all",
+    metric: Metric = "regret",
+    trials: Annotated[Integer, Field(ge=2)] | None = None,
+) -> Contest:
+    """Compares a curriculum with other curricula and with baselines.
+
+    Args:
+      baselines: Any of "none", "listed", "uniform" and "teacher", or "all".
+      trials: How many fresh trials. The default suits the learner's cost.
+    """
+    with evaluator_for(experiment) as evaluator:
+        chosen, *others = map(evaluator.experiment.curriculum, [curriculum, *against])
+        count = trials or default_trials(evaluator.experiment)
+        evaluator.experiment.check_trials(count)
+        with EqualSteps(evaluator, chosen, metric, count, baseline_names(baselines)) as equal:
+            return equal.contest(others)
+
+
+def baseline_names(given: Baselines) -> list[str]:
+    words = [
+        word for word in (given.split(",") if isinstance(given, str) else given) if word.strip()
+    ]
+    names = {keyword("baseline", word, [*BASELINES, "all"]) for word in words}
+    return [name for name in BASELINES if names & {name, "all"}]
+
+
+class EqualSteps(contextlib.ExitStack):
+    """An experiment's fresh trials with `total_steps`: by default, a curriculum's mean total."""
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        chosen: Curriculum,
+        metric: Metric,
+        trials: int,
+        baselines: Sequence[str],
+    ) -> None:
+        super().__init__()
+        self._chosen, self._metric, self._trials, self._baselines = (
+            chosen,
+            metric,
+            trials,
+            baselines,
+        )
+        self._experiment, self._reason = evaluator.experiment, ""
+        self._weights = evaluator.weights(metric)
+        self.total_steps = evaluator.experiment.total_steps or _mean_total(evaluator, chosen)
+        self.evaluator: Evaluator | None = None
+        try:
+            if not evaluator.experiment.total_steps:
+                variant = evaluator.experiment.replace(total_steps=self.total_steps)
+                evaluator = self.enter_context(evaluator.for_experiment(variant))
+            self.evaluator = fresh(evaluator, trials)
+        except InputError as error:
+            self._reason = _cause(error)
+
+    def contest(self, others: Sequence[Curriculum] = ()) -> Contest:
+        named = {name: self._baseline(name) for name in self._baselines}
+        named |= {label(other): other for other in others}
+        reasons = dict(self._obstacles(named))
+        standings = self.standings({name: c for name, c in named.items() if name not in reasons})
+        return Contest(
+            metric=metric_name(self._metric),
+            total_steps=self.total_steps,
+            trials=self._trials,
+            chosen=standings.get(CHOSEN),
+            others={name: standings.get(name) for name in named},
+            reasons=reasons,
+        )
+
+    def standings(self, named: Mapping[str, Curriculum]) -> dict[str, Standing]:
+        """Returns the chosen curriculum's first, and then those of the others."""
+        if not self.evaluator:
+            return {}
+        named = {CHOSEN: self._chosen, **named}
+        expect(self.evaluator.progress, len(named), "curricula at equal steps")
+        results = self.evaluator.evaluate(named.values())
+        values = self.evaluator.per_trial(named.values(), self._metric)
+        return {
+            name: Standing.of(result.curriculum, own, values[0], result.per_trial["success_rate"])
+            for name, result, own in zip(named, results, values, strict=True)
+        }
+
+    def _baseline(self, name: str) -> Curriculum:
+        special = {"listed": self._experiment.sources, "uniform": (UNIFORM,), "teacher": (TEACHER,)}
+        return special.get(name, ())
+
+    def _obstacles(self, named: Mapping[str, Curriculum]) -> Iterator[tuple[str, str]]:
+        for name, curriculum in named.items():
+            mixes_all = name in ("uniform", "teacher")
+            if not self.evaluator:
+                yield name, self._reason
+            elif mixes_all and "jumpstart" in self._weights:
+                yield name, "it trains on the final task from the start, and so has no jumpstart"
+            elif mixes_all and curriculum[0] in self._experiment.by_name:
+                yield name, f"a task is named {curriculum[0]}"
+            else:
+                try:
+                    list(map(self.evaluator.experiment.plan, curriculum))
+                except InputError as error:
+                    yield name, _cause(error)
+
+
+def _cause(error: InputError) -> str:
+    """Without the stage, which may be one that the user never named."""
+    return str(error).partition("': ")[2] or str(error)
+
+
+def _mean_total(evaluator: Evaluator, curriculum: Curriculum) -> int:
+    expect(evaluator.progress, 1)
+    (score,) = evaluator.scores([curriculum])
+    rows = expand(score.summary, score.source_steps, evaluator.outline)
+    return max(1, round(float((rows["source_steps"] + rows["final_steps"]).mean())))

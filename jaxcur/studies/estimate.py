@@ -1,0 +1,85 @@
+"""Says how long a run on a budget of steps will take, before it starts."""
+
+import time
+
+import numpy as np
+
+from jaxcur.execution.evaluator import Evaluator
+from jaxcur.execution.progress import Bar
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.learners.phases import NEVER
+from jaxcur.learners.plan import PhasedPlan
+from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.session import Entry, PausingLearner
+
+_SECONDS_TO_MEASURE = 0.1
+_WITH_EVALUATION = 1.25
+
+
+def seconds_per_step(experiment: Experiment) -> float | None:
+    """Times one job's agents in the final task. None if that is not measured in steps."""
+    learner, plan = experiment.active_learner, experiment.plan(experiment.finals[0])
+    if not (isinstance(plan, PhasedPlan) and isinstance(learner, PausingLearner)):
+        return None
+    lanes = min(learner.job_size, experiment.trials)
+    seeds, lengths = trial_seeds(0, "", range(lanes)), np.full(lanes, plan.length)
+    session = learner.session(Entry([None], plan, seeds, lengths))
+    done, more, rates = 0, learner.rollout_steps, list[tuple[float, float]]()
+    # The first call compiles.
+    while len(rates) < 2 or (rates[-1][1] < _SECONDS_TO_MEASURE and done < plan.length):
+        started, done = time.perf_counter(), done + more
+        session.advance(np.full(lanes, done), np.full(lanes, NEVER))
+        seconds = time.perf_counter() - started
+        rates.append((seconds / (more * lanes), seconds))
+        more *= 2 if seconds < _SECONDS_TO_MEASURE else 1
+    return _WITH_EVALUATION * rates[-1][0]
+
+
+def seconds_per_curriculum(experiment: Experiment) -> float:
+    """On one core, for a curriculum whose prefix is trained already."""
+    if rate := seconds_per_step(experiment):
+        return rate * experiment.trials * trial_steps(experiment, 1)
+    sample = experiment.curricula.extensions(())[:8] or [()]
+    for _ in range(2):  # The first round compiles.
+        with Evaluator(experiment, workers=1) as evaluator:
+            started = time.perf_counter()
+            evaluator.scores(sample)
+    return (time.perf_counter() - started) / len(sample)
+
+
+def trial_steps(experiment: Experiment, stages: float) -> float:
+    """The most steps in a trial of the final tasks after so many average source tasks."""
+    steps = {t.name: t.steps or t.episodes * t.max_steps for t in experiment.tasks}
+    if experiment.total_steps:
+        return experiment.total_steps * len(experiment.finals)
+    sources = np.mean([steps[name] for name in experiment.sources] or [0])
+    return stages * float(sources) + sum(steps[name] for name in experiment.finals)
+
+
+def announce(evaluator: Evaluator, search_seconds: float | None = None, **steps: float) -> None:
+    """Takes the most learning steps of each part of the work. Only jaxcur's own bar shows this."""
+    if not isinstance(evaluator.progress, Bar):
+        return
+    try:
+        rate = seconds_per_step(evaluator.experiment)
+    except Exception:  # Training meets the same fault in the learner, and says where.
+        return
+    if rate:
+        each = {name: count * rate / evaluator.cores for name, count in steps.items() if count}
+        if search_seconds:
+            each["the_search"] = min(each["the_search"], search_seconds)
+        parts = [
+            f"{duration(seconds)} for {name.replace('_', ' ')}" for name, seconds in each.items()
+        ]
+        detail = f": {', '.join(parts)}" if parts[1:] else ""
+        evaluator.progress.say(
+            f"Estimated time on {evaluator.cores} workers: up to {duration(sum(each.values()))}"
+            f"{detail}. Promotion and stored results shorten it."
+        )
+
+
+def duration(seconds: float) -> str:
+    for unit, size in [("days", 86400), ("hours", 3600), ("minutes", 60)]:
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(2, seconds):.0f} seconds"

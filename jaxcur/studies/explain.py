@@ -1,0 +1,77 @@
+"""Gathers what a search's report shows: baselines, variations of the winner, and forgetting."""
+
+import contextlib
+import dataclasses
+import itertools
+from pathlib import Path
+
+from jaxcur.curricula.stage import Curriculum
+from jaxcur.errors import InputError
+from jaxcur.execution.evaluator import Evaluator
+from jaxcur.report.contest import BASELINES
+from jaxcur.report.finding import Finding
+from jaxcur.report.output import output_folder
+from jaxcur.results.scorer import Metric
+from jaxcur.studies.baselines import EqualSteps
+from jaxcur.studies.fresh import default_trials, fresh
+
+_TRIALS_FOR_FORGETTING = 10  # They are trained again in this thread, for their agents.
+
+
+@dataclasses.dataclass(frozen=True)
+class Explainer:
+    evaluator: Evaluator
+    metric: Metric
+    seconds: float  # That the search took.
+    command: str  # That repeats it.
+
+    def __call__(self, found: Finding, folder: Path) -> None:
+        output_folder(folder)
+        with contextlib.ExitStack() as stack:
+            evaluator = self.evaluator
+            if evaluator.closed:
+                evaluator = stack.enter_context(evaluator.for_experiment(evaluator.experiment))
+            self._write(evaluator, found, folder)
+
+    def _write(self, evaluator: Evaluator, found: Finding, folder: Path) -> None:
+        from jaxcur.report.search_page import Dossier, write_search_page  # It loads Matplotlib.
+
+        winner, experiment = found.curriculum, evaluator.experiment
+        trials = max(2, found.held_out.trials) if found.held_out else default_trials(experiment)
+        names = list(found.baselines.others if found.baselines else BASELINES)
+        with EqualSteps(evaluator, winner, self.metric, trials, names) as equal:
+            contest = equal.contest()
+            curricula = [standing.curriculum for standing in contest.standings.values()]
+            scored = equal.evaluator or fresh(evaluator, trials)
+            curves = dict(zip(contest.standings, scored.evaluate(curricula), strict=True))
+            variations = equal.standings(_variations(winner))
+            (result,) = scored.evaluate([winner])
+        everywhere = None
+        with contextlib.suppress(InputError):
+            few = fresh(evaluator, min(trials, _TRIALS_FOR_FORGETTING))
+            everywhere = few.scores_everywhere(winner)
+        dossier = Dossier(
+            experiment=experiment,
+            found=dataclasses.replace(found, baselines=contest),
+            contest=contest,
+            winner=result,
+            curves=curves,
+            variations=variations,
+            everywhere=everywhere,
+            seconds=self.seconds,
+            command=self.command,
+        )
+        write_search_page(folder, dossier)
+
+
+def _variations(winner: Curriculum) -> dict[str, Curriculum]:
+    shorter = {
+        f"without {name} (stage {i + 1})": winner[:i] + winner[i + 1 :]
+        for i, name in enumerate(winner)
+    }
+    swapped = {
+        f"{b} before {a} (stages {i + 1} and {i + 2})": (*winner[:i], b, a, *winner[i + 2 :])
+        for i, (a, b) in enumerate(itertools.pairwise(winner))
+        if a != b
+    }
+    return shorter | swapped

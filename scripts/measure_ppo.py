@@ -1,0 +1,142 @@
+"""PPO's speed and learning beside its peers'. Speeds need rejax, xminigrid and the extra sb3."""
+
+import importlib
+import itertools
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from measure import use_cores
+
+import jaxcur
+from jaxcur.learners.features import KINDS
+from jaxcur.learners.phases import NEVER
+from jaxcur.learners.ppo.settings import PpoSettings
+from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.session import Entry
+
+ENV, SETTINGS = "MiniGrid-DoorKey-8x8-v0", PpoSettings()
+_INPUTS, _ACTIONS = 49 * KINDS, 7
+
+
+def as_sb3(settings: PpoSettings) -> dict[str, Any]:
+    """It always has separate networks for the policy and the value."""
+    return {
+        "kind": "sb3",
+        "envs": settings.envs,
+        "n_steps": settings.horizon,
+        "n_epochs": settings.epochs,
+        "batch_size": settings.rollout_steps // settings.minibatches,
+        "learning_rate": settings.learning_rate,
+        "gamma": settings.gamma,
+        "gae_lambda": settings.lambda_,
+        "ent_coef": settings.entropy,
+    }
+
+
+def _rate(train: Callable[[], object], steps: int) -> float:
+    """Steps a second, in the median call after the first."""
+    train()
+    seconds: list[float] = []
+    while len(seconds) < 3 or sum(seconds) < 2:
+        started = time.perf_counter()
+        train()
+        seconds.append(time.perf_counter() - started)
+    return steps / float(np.median(seconds))
+
+
+def learner_speed(agent: dict[str, Any], updates: int) -> float:
+    use_cores(1)
+    task = jaxcur.Task("task", jaxcur.MiniGrid.create(ENV), steps=10**7)
+    experiment = jaxcur.Experiment([task], "task", agent=agent)
+    entry = Entry([None], experiment.plan("task"), trial_seeds(0, "", [0]), np.array([task.steps]))
+    session, steps = experiment.active_learner.session(entry), updates * SETTINGS.rollout_steps
+    stops = itertools.count(steps, steps)
+    return _rate(lambda: session.advance(np.array([next(stops)]), np.array([NEVER])), steps)
+
+
+def sketch_speed(path: str) -> float:
+    """Takes a plain PPO in JAX that has `run` and `world.levels`, and times itself."""
+    use_cores(1)
+    sys.dont_write_bytecode = True
+    sys.path.insert(0, str(Path(path).parent))
+    sketch = importlib.import_module(Path(path).stem)
+    pool = sketch.world.levels("DoorKey-8x8", range(500))
+    return sketch.run(0, [("", pool)], pool, 2, 150_000)["steps_per_cpu_second"]
+
+
+class _XMiniGrid:
+    """xminigrid with gymnax's calls, and with as many one-hot inputs as jaxcur has."""
+
+    def __init__(self) -> None:
+        import xminigrid
+        from gymnax.environments import spaces
+        from xminigrid.wrappers import GymAutoResetWrapper
+
+        env, self._params = xminigrid.make(ENV.removesuffix("-v0"))
+        self._env, self.default_params = GymAutoResetWrapper(env), None
+        self.action_space = lambda _: spaces.Discrete(env.num_actions(self._params))
+        self.observation_space = lambda _: spaces.Box(0, 1, (_INPUTS,))
+
+    def _seen(self, now: Any) -> jax.Array:
+        return jax.nn.one_hot(now.observation[..., 0], KINDS).ravel()
+
+    def reset(self, key: jax.Array, _: None) -> tuple[Any, ...]:
+        now = self._env.reset(self._params, key)
+        return self._seen(now), now
+
+    def step(self, key: jax.Array, now: Any, action: jax.Array, _: None) -> tuple[Any, ...]:
+        now = self._env.step(self._params, now, action)
+        return self._seen(now), now, now.reward, now.last(), {}
+
+
+def rejax_speed() -> float:
+    use_cores(1)
+    import rejax
+
+    algorithm = rejax.PPO.create(
+        env=_XMiniGrid(),
+        num_envs=SETTINGS.envs,
+        num_steps=SETTINGS.horizon,
+        num_epochs=SETTINGS.epochs,
+        num_minibatches=SETTINGS.minibatches,
+        learning_rate=SETTINGS.learning_rate,
+        agent_kwargs={"activation": "tanh"},
+    )
+    state, updates = algorithm.init_state(jax.random.PRNGKey(0)), 16
+    train = jax.jit(
+        lambda s: jax.lax.fori_loop(0, updates, lambda _, s: algorithm.train_iteration(s), s)
+    )
+    return _rate(lambda: jax.block_until_ready(train(state)), updates * SETTINGS.rollout_steps)
+
+
+def matrix_speed() -> float:
+    """The steps a second of the shared network's dense products alone, at the core's best rate."""
+    use_cores(1)
+    side, square = 1024, jax.jit(lambda x: x @ x)
+    matrix = jnp.ones((side, side))
+    operations = _rate(lambda: square(matrix).block_until_ready(), 2 * side**3)
+    first, *rest = (
+        2 * m * n for m, n in itertools.pairwise([_INPUTS, *SETTINGS.hidden, _ACTIONS + 1])
+    )
+    # Acting is one pass. Learning is three, but the inputs need no gradient.
+    return operations / (first + sum(rest) + SETTINGS.epochs * (2 * first + 3 * sum(rest)))
+
+
+def learning_curves(env: str, steps: int, changes: dict[str, Any], trials: int) -> list[np.ndarray]:
+    """Returns [trials, phases] for the built-in PPO on gymnax, and for SB3's on Gymnasium."""
+    settings = PpoSettings(normalize=False, shared=False, entropy=0, **changes)
+    curves = []
+    for domain, agent in [(jaxcur.Gymnax, settings), (jaxcur.Gymnasium, as_sb3(settings))]:
+        task, metrics = (
+            jaxcur.Task("task", domain.create(env), steps=steps),
+            {"evaluate_steps": steps // 5},
+        )
+        experiment = jaxcur.Experiment([task], "task", trials=trials, agent=agent, metrics=metrics)
+        curves.append(jaxcur.Evaluator(experiment).evaluate([()])[0].evaluations)
+    return curves

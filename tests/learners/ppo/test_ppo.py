@@ -1,0 +1,194 @@
+import chex
+import flax.linen as nn
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxcur
+from jaxcur.curricula.run import Run
+from jaxcur.learners.ppo.learner import PPO
+from tests.helpers import assert_identical, grid
+
+TINY = {"kind": "ppo", "envs": 4, "horizon": 16, "hidden": [8], "learning_rate": 0.01}
+
+
+@chex.dataclass(frozen=True, mappable_dataclass=False)
+class Aim:
+    """The reward is for the action that is nearest a target. It never ends by itself."""
+
+    target: np.float32
+
+    actions, action_bounds = ("push",), (-2, 2)
+    variables = (jaxcur.Variable("nothing", -1, 1),)
+
+    def reset(self, key):
+        return jnp.float32(0)
+
+    def step(self, key, state, action):
+        return state, 1 - (action[0] - self.target) ** 2, False
+
+    def observe(self, state):
+        return state[None]
+
+
+def aims(agent=(), **settings):
+    targets = {"left": -1, "near": 0.8, "right": 1}
+    tasks = [
+        jaxcur.Task(n, Aim(np.float32(x)), max_steps=4, steps=2560) for n, x in targets.items()
+    ]
+    settings = {"trials": 2, "metrics": {"evaluate_steps": 640}} | settings
+    return jaxcur.Experiment(tasks, "right", agent=TINY | dict(agent), **settings)
+
+
+def agent_after(experiment, *names):
+    return jaxcur.Evaluator(experiment)._trainer.replay(Run(range(1), names)).agents[0].training
+
+
+BATCH = [(), ("left",), ("near",), ("left", "near")]
+
+
+def test_continuous_actions_are_learned_carried_and_saved(tmp_path):
+    evaluator = jaxcur.Evaluator(aims())
+    alone, misled, helped, _ = results = evaluator.evaluate(BATCH)
+    assert (
+        misled.metrics["jumpstart"] < alone.metrics["jumpstart"] < 0 < helped.metrics["jumpstart"]
+    )
+    assert (
+        alone.actions.tolist() == [[0, 640, 640, 640, 640]] * 2 and alone.returns[:, -1].min() > 2
+    )
+    assert_identical(results, [jaxcur.Evaluator(aims(), workers=1).evaluate([c])[0] for c in BATCH])
+    evaluator.save_policy(["near"], tmp_path / "agent.npz", trial=1)
+    policy = jaxcur.load_policy(tmp_path / "agent.npz")
+    rewards = [1 - (policy([0])[0] - 1) ** 2 for _ in range(400)]
+    assert 4 * np.mean(rewards) == pytest.approx(helped.returns[1, -1], abs=0.4)
+
+
+def test_a_time_limit_is_bootstrapped():
+    """With a reward near 1 and γ = 0.9, the value nears 10. Four steps are worth under 3.5."""
+    experiment = aims({"gamma": 0.9, "learning_rate": 0.03})
+    weights = agent_after(experiment, "near", "right").weights.network
+    assert 7 < experiment.active_learner.loop.network.apply(weights, jnp.zeros((1, 1)))[1][0] < 10.5
+
+
+def test_under_vmap_a_result_does_not_depend_on_its_batch():
+    experiment = aims()
+    experiment = experiment.replace(learner=PPO(experiment.tasks, TINY, batch_size=3))
+    together = jaxcur.Evaluator(experiment, workers=1).evaluate(BATCH)
+    assert_identical(together, [jaxcur.Evaluator(experiment).evaluate([c])[0] for c in BATCH])
+    assert together[0].returns[:, -1].min() > 2
+
+
+def test_tasks_of_one_shape_share_a_compilation_and_agents_stay_on_the_device():
+    experiment = aims()
+    trained = agent_after(experiment, "left", "near", "right")
+    assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trained))
+    assert experiment.active_learner.compiled("train").compiled._cache_size() <= 2
+    with jax.no_tracing():
+        agent_after(aims(seed=1), "near", "left", "right")
+
+
+@pytest.mark.parametrize(
+    ("carry", "updates", "keeps_heads"),
+    [("weights", 1, True), ("optimizer", 2, True), ("body", 1, False)],
+)
+def test_what_carries_over(carry, updates, keeps_heads):
+    experiment = aims({"carry": carry})
+    assert agent_after(experiment, "near", "right").moments[1].count == updates * 40 * 16
+    alone, helped = jaxcur.Evaluator(experiment).values([(), ("near",)], "jumpstart")
+    assert (helped > alone + 2) == keeps_heads
+
+
+def test_a_short_duration_is_the_start_of_the_long_one():
+    whole = jaxcur.Evaluator(aims()).evaluate([["near"]])
+    for batches in (
+        [[["near@0.3"], ["near"]]],
+        [[["near@0.3"]], [["near"]]],
+        [[["near"]], [["near@0.3"]]],
+    ):
+        evaluator = jaxcur.Evaluator(aims(space={"durations": [0.3, 1]}))
+        results = {r.curriculum: r for batch in batches for r in evaluator.evaluate(batch)}
+        assert_identical([results["near",]], whole)
+        assert (
+            evaluator.steps
+            == 2 * 3 * 2560
+            == sum((evaluator.costs(("near",)) | evaluator.costs(("near@0.3",))).values())
+        )
+        assert results["near@0.3",].stages[0].actions.tolist() == [[0, 640, 128]] * 2
+
+
+def test_a_mixture_learns_what_suits_both_tasks():
+    weights = agent_after(experiment := aims(), "left+near").weights.network
+    mean = experiment.active_learner.loop.network.apply(weights, jnp.zeros((1, 1)))[0]
+    assert abs(mean[0, 0] + 0.1) < 0.4
+
+
+class Own(nn.Module):
+    actions: int
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(self.actions)(x), nn.Dense(1)(x)[:, 0]
+
+
+def test_a_network_of_ones_own_on_maps_with_different_variables(tmp_path):
+    maps = {"plain": "A.T", "pit": "PA.T"}
+    tasks = [jaxcur.Task(name, grid(rows), steps=1280) for name, rows in maps.items()]
+    with pytest.raises(jaxcur.InputError, match=r"\[batch, 4\] outputs"):
+        PPO(tasks, network=Own(3))
+    learner = PPO(tasks, TINY | {"learning_rate": 0.03}, network=Own(4))
+    evaluator = jaxcur.Evaluator(jaxcur.Experiment(tasks, "pit", trials=1, learner=learner))
+    assert evaluator.values([["plain"]], "max_return")[0] > 195
+    evaluator.save_policy(["plain"], tmp_path / "agent.npz")
+    with pytest.raises(jaxcur.InputError, match="pass it as network="):
+        jaxcur.load_policy(tmp_path / "agent.npz")
+    policy, domain = jaxcur.load_policy(tmp_path / "agent.npz", network=Own(4)), tasks[1].domain
+    assert domain.actions[policy(domain.observe(domain.reset(None)))] == "east"
+
+
+def test_a_minigrid_curriculum_gives_a_policy_for_the_original(tmp_path, command):
+    flags = "--curriculum=small,medium", "--trials=1", "--save", tmp_path / "agent.npz"
+    status, output, errors = command("evaluate", "minigrid-doorkey", *flags)
+    assert status == 0 and "Estimated time" in errors
+    assert [line.split()[0] for line in output.splitlines() if "1 of 1" in line] == [
+        "small",
+        "medium",
+        "1",
+    ]
+    policy, env = (
+        jaxcur.load_policy(tmp_path / "agent.npz"),
+        gymnasium.make("MiniGrid-DoorKey-8x8-v0"),
+    )
+    returns = []
+    for seed in range(5000, 5020):
+        seen, over = env.reset(seed=seed)[0], []
+        while not any(over):
+            seen, reward, *over, _ = env.step(policy(seen))
+        returns.append(reward)
+    assert np.mean(returns) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("tasks", "agent", "message"),
+    [
+        ([("A.T", {"episodes": 5})], {}, "task '0': PPO trains for a number of steps"),
+        ([("A.T", {"steps": 100})], {}, "fewer than one rollout of 1,024"),
+        ([("A.T", {"steps": 2000})], {"minibatches": 5}, "minibatches should divide"),
+        (
+            [("A.T", {"steps": 2000}), (Aim(0), {"steps": 2000})],
+            {},
+            "1 continuous actions, and '0' has 4",
+        ),
+        ([(7, {"steps": 2000}), (5, {"steps": 2000})], {}, r"observations \(25 variables\) differ"),
+    ],
+)
+def test_what_is_refused(tasks, agent, message):
+    def domain(given):
+        if isinstance(given, int):
+            return jaxcur.MiniGrid.create("Empty-5x5", levels=1, agent_view_size=given)
+        return grid(given) if isinstance(given, str) else given
+
+    made = [jaxcur.Task(str(n), domain(given), **length) for n, (given, length) in enumerate(tasks)]
+    with pytest.raises(jaxcur.InputError, match=message):
+        jaxcur.Evaluator(jaxcur.Experiment(made, "0", agent={"kind": "ppo"} | agent))

@@ -1,0 +1,196 @@
+import json
+import math
+import random
+
+import numpy as np
+import pytest
+
+import jaxcur
+from jaxcur.search.algorithms import ALGORITHMS
+from jaxcur.search.screen import Screen
+from tests.helpers import small
+from tests.learners.test_phases import practice
+
+NAMES = list("abcdefgh")
+
+
+def truth(curriculum):
+    """The best is a, b, c. Each stage costs a little."""
+    ends = (
+        curriculum[-1:] == ("c",),
+        curriculum[-2:] == ("b", "c"),
+        curriculum[-3:] == ("a", "b", "c"),
+    )
+    return sum(ends) + 0.3 * len({"a", "b"} & set(curriculum)) - 0.1 * len(curriculum)
+
+
+def noisy(curriculum, trial):
+    return truth(curriculum) + random.Random(str((curriculum, trial))).gauss(0, 1)
+
+
+def chosen(algorithm, score, seed, names=NAMES, **options):
+    return jaxcur.AskTell(names, algorithm, search_seed=seed, **options).run(score)
+
+
+def test_auto_chooses_better_than_others_for_the_same_steps():
+    def mean(algorithm):
+        found = [
+            chosen(algorithm, noisy, seed, max_length=4, step_budget=1500) for seed in range(4)
+        ]
+        return np.mean([truth(each.curriculum) for each in found])
+
+    assert mean("auto") > max(2.9, mean("random"), mean("genetic"))
+
+
+def test_auto_gets_off_a_plateau_of_all_or_nothing():
+    def sparse(curriculum, trial):
+        chance = 0.4 * (curriculum[-1:] == ("c",)) * (1 + ("a" in curriculum))
+        return float(random.Random(str((curriculum, trial))).random() < chance)
+
+    for seed in range(3):
+        found = chosen("auto", sparse, seed, max_length=3, step_budget=1200)
+        assert found.curriculum[-1] == "c" and "a" in found.curriculum
+        assert all(other[-1] == "c" for other in found.runners_up)
+
+
+def test_auto_works_in_a_space_too_large_to_list():
+    space = {"durations": [0.5, 1], "repeats": True, "mix": 2}
+    names = [*NAMES, *map(str, range(12))]
+    found = chosen(
+        "auto", lambda c, t: -len(c), 0, names, max_length=20, space=space, step_budget=2000
+    )
+    assert found.curriculum == () and found.history[-1].steps < 2300
+
+
+def test_auto_names_what_it_cannot_tell_apart():
+    found = chosen(
+        "auto", lambda c, t: noisy((), (c, t)) + 9 * (c in [("a",), ("b",)]), 0, max_length=1
+    )
+    assert {found.curriculum, *found.runners_up} <= {("a",), ("b",)}
+    tie = chosen("auto", lambda c, t: noisy((), t) + 9 * (c in [("a",), ("b",)]), 0, max_length=1)
+    assert {tie.curriculum, *tie.runners_up} == {("a",), ("b",)}
+
+
+@pytest.mark.parametrize("metric", ["regret", "jumpstart", lambda r: r.returns[:, -1]])
+def test_auto_on_live_training_keeps_its_budget_and_reports_true_trials(metric, tmp_path):
+    evaluator = jaxcur.Evaluator(small(episodes=40), store=tmp_path / "store")
+    found = jaxcur.find_curriculum(
+        evaluator, metric, "auto", step_budget=100_000, held_out_trials=0
+    )
+    assert 70_000 < evaluator.steps == found.history[-1].steps < 115_000
+    assert found.tried[0].trials > 2 * found.tried[-1].trials
+    again = jaxcur.Evaluator(small(episodes=40), store=tmp_path / "store")
+    assert (
+        jaxcur.find_curriculum(again, metric, "auto", step_budget=100_000, held_out_trials=0)
+        == found
+    )
+    assert again.steps == 0
+
+
+def test_a_final_task_cut_to_its_jumpstart_gives_the_same_jumpstart_for_less():
+    for evaluator, curriculum in [(jaxcur.Evaluator(small()), ("fire",)), (practice(), ("quick",))]:
+        (outcome,) = evaluator.trial_source("jumpstart").run([(curriculum, 1)])
+        (result,) = evaluator.evaluate([curriculum])
+        assert outcome.value == result.per_trial["jumpstart"][1]
+        assert sum(outcome.steps.values()) < sum(stage.steps[1] for stage in result.stages)
+
+
+@pytest.mark.parametrize("telling", [True, False])
+def test_trials_are_cut_short_only_where_their_start_tells(telling):
+    screen, rng = Screen(), np.random.default_rng(0)
+    for value in rng.normal(size=30):
+        glimpse = value if telling else rng.normal()
+        if screen.guess(glimpse) is None:
+            screen.learn(glimpse, value)
+    assert screen.pays == telling
+    assert not telling or (screen.guess(-1) < 0 and screen.guess(3) is None)
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "random"])
+def test_a_time_limit_ends_a_search_with_its_best(algorithm, monkeypatch):
+    ticks = iter(range(10**6))
+    monkeypatch.setattr(
+        "jaxcur.search.problem.time", type("Clock", (), {"monotonic": lambda: next(ticks)})
+    )
+    table = jaxcur.load_table("gridworld-12")
+    found = jaxcur.find_curriculum(table, "regret", algorithm, minutes=0.5)
+    assert 1 < found.evaluations < 250 and found.value > found.baseline
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_any_search_can_be_told_late_and_out_of_order_across_restarts(algorithm, tmp_path):
+    options = {"max_length": 3, "trials": 2, "budget": 25, "step_budget": 150}
+    expected, rng, flying = chosen(algorithm, noisy, 0, **options), random.Random(0), []
+    for _ in range(1000):
+        if rng.random() < 0.03 or not _:
+            search = jaxcur.AskTell(NAMES, algorithm, state=tmp_path / "state", **options)
+        if search.done:
+            break
+        flying += json.loads(json.dumps(search.ask(5)))
+        rng.shuffle(flying)
+        for curriculum, trial in [flying.pop() for _ in flying[:4]]:
+            search.tell((curriculum, trial), noisy(tuple(curriculum), trial))
+    assert search.done and search.result() == expected
+
+
+def test_ask_and_tell_gives_what_the_papers_search_does():
+    table = jaxcur.load_table("gridworld-7")
+    search = jaxcur.AskTell(table.outline.sources, "parallel")
+    found = search.run(lambda c, trial: table.per_trial([c], "regret")[0, trial])
+    expected = jaxcur.find_curriculum(table, "regret")
+    assert (found.curriculum, found.value, found.evaluations) == (
+        expected.curriculum,
+        expected.value,
+        expected.evaluations,
+    )
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "depth"])
+def test_a_failure_is_tried_again_or_rules_its_curriculum_out(algorithm):
+    search = jaxcur.AskTell(["a", "b"], algorithm, max_length=1, trials=4)
+    (first,) = search.ask(1)
+    search.fail(first, retry=True)
+    assert search.ask(1) == [first]
+    search.tell(first, 0)
+    while requests := search.ask():
+        for request in requests:
+            fails = request.curriculum == ("a",)
+            search.fail(request) if fails else search.tell(request, len(request.curriculum))
+    assert (search.result().curriculum, search.result().diverged) == (("b",), 1)
+    assert math.isnan(search.result().to_frame().query("length == 1 and not chosen").value.item())
+
+
+def test_mistakes_in_ask_and_tell(tmp_path):
+    path = tmp_path / "state"
+    search = jaxcur.AskTell(NAMES, state=path)
+    request = search.ask()[0]
+    for arguments, message in [((("z",), 0), "has asked for"), (request, "one number")]:
+        with pytest.raises(jaxcur.InputError, match=message):
+            search.tell(arguments, "high")
+    search.tell(request, 1)
+    path.write_text(path.read_text() + '{"curric')
+    assert request not in jaxcur.AskTell(NAMES, state=path).ask() and path.read_text().endswith(
+        "}\n"
+    )
+    with pytest.raises(jaxcur.InputError, match="is of a search with"):
+        jaxcur.AskTell(["x"], state=path)
+    path.write_text("notes")
+    with pytest.raises(jaxcur.InputError, match="not a search's state"):
+        jaxcur.AskTell(NAMES, state=path)
+    assert path.read_text() == "notes"
+    with pytest.raises(jaxcur.InputError, match=r"AskTell\(names\).run\(score\)"):
+        jaxcur.find_curriculum(truth)
+
+
+def test_the_view_of_true_values(command, tmp_path):
+    flags = (
+        "--view=value",
+        "--algorithms=auto,random",
+        "--metrics=regret",
+        "--seeds=2",
+        "--workers=1",
+    )
+    status, output, _ = command("compare", "minigrid-doorkey", *flags, "--out", tmp_path)
+    assert status == 0 and "At 20% of the steps" in output
+    assert (tmp_path / "value-against-steps.png").exists()
+    assert "use the view 'value'" in command("compare", "--algorithms=auto")[2]
