@@ -50,7 +50,8 @@ def test_a_store_of_each_format_opens_whole_and_still_answers_its_experiment(tmp
     assert path.read_bytes() == before
     evaluator = jaxcur.Evaluator(TINY, store=path)
     results = evaluator.evaluate([(), ("near",)])
-    for each in (table, jaxcur.load_table(path), jaxcur.load_table(HERE / "format-1/table.npz")):
+    saved = jaxcur.load_table(HERE / f"format-{version}" / "table.npz")
+    for each in (table, jaxcur.load_table(path), saved):
         for metric in METRICS:
             assert each.values([(), ("near",)], metric) == [r.metrics[metric] for r in results]
     assert evaluator.steps == 0 and results[1].returns.shape == (2, 5)
