@@ -1,6 +1,7 @@
 """Measures speed and memory on Linux, and prints Markdown. Compare figures within one run only."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -10,7 +11,9 @@ from functools import partial
 from pathlib import Path
 
 import measure
+import measure_gpu
 import measure_ppo
+import measure_serial
 import numpy as np
 from absl import app, flags, logging
 from measure import isolated
@@ -18,6 +21,7 @@ from scipy import stats
 
 from jaxcur.experiments.files import load_experiment
 from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
+from jaxcur.processes import SHARED_GPU
 from jaxcur.report.output import Grid, markdown, with_interval
 from jaxcur.report.provenance import environment
 from jaxcur.results.statistics import mean_and_interval
@@ -93,15 +97,58 @@ def scaling() -> Grid:
 
 
 def cores() -> Grid:
-    def whole(count: int) -> float:
-        return isolated(measure.whole_exhaust, count, "gridworld-12").seconds
+    source = str(Path(flags.FLAGS.reference or "", "gridworld-12.toml"))
+    source = source if flags.FLAGS.reference else "gridworld-12"
+    whole = partial(isolated, measure.whole_exhaust)
+    one, two = _median_pair(lambda: whole(1, source).seconds, lambda: whole(2, source).seconds)
+    rows = [["Whole process", f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}", *[""] * 5]]
+    ways = {"Threads": measure_serial.on_threads, "Local Dask": measure_serial.on_dask}
+    for label, way in ways.items():
+        pairs = [[isolated(way, source, count) for count in (1, 2)] for _ in range(3)]
+        (one, driver, python), (two, *_) = sorted(pairs, key=lambda p: p[0][0] / p[1][0])[1]
+        amdahl = [f"{1 / (python + (1 - python) / count):.1f}" for count in (2, 16, 64)]
+        figures = f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}", f"{driver:.1%}", f"{python:.1%}"
+        rows.append([f"{label}, after compilation", *figures, *amdahl])
+    header = ["Case", "Seconds on one core", "On two", "Speed-up", "Driver", "Serial, at most"]
+    whose = "the authors' " if flags.FLAGS.reference else ""
+    title = f"Exhausting {whose}gridworld-12 under layerwise, on one core and on two"
+    return Grid(title, [*header, "Amdahl on 2", "On 16", "On 64"], rows)
 
-    compiled, rows = partial(isolated, measure.compiled_exhaust), []
-    for label, seconds in [("Whole process", whole), ("After compilation", compiled)]:
-        one, two = _median_pair(partial(seconds, 1), partial(seconds, 2))
-        rows.append([label, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}"])
-    header = ["Case", "Seconds on one core", "On two", "Speed-up"]
-    return Grid("Exhausting gridworld-12 under layerwise, on one core and on two", header, rows)
+
+def scheduler() -> Grid:
+    jobs, seconds = isolated(measure_serial.scheduler_cost, 10**6)
+    row = [f"{jobs:,}", f"{seconds:.1f}", f"{1000 * seconds / jobs:.2f}"]
+    title = "Scheduling a million curricula for 64 workers"
+    return Grid(title, ["Jobs", "Seconds", "Milliseconds a job"], [row])
+
+
+def start() -> Grid:
+    medians = np.median([measure_serial.start_up() for _ in range(5)], axis=0)
+    header = ["With an empty cache", "With a warm one", "Of which, importing JAX"]
+    title = "Seconds for the first search of the starter file"
+    return Grid(title, header, [[f"{seconds:.1f}" for seconds in medians]])
+
+
+def gpu() -> Grid:
+    rows = []
+    for engine, label in [("auto", "tabulated"), ("direct", "direct")]:
+        there, here = (isolated(measure_gpu.returns, engine, x) for x in (True, False))
+        gap = with_interval(*mean_and_interval((there - here).mean(axis=(0, 2))))
+        equal = (there == here).all(axis=2).mean()
+        rows.append([f"Sarsa(λ), {label}: trials identical to the CPU's", f"{equal:.0%}"])
+        rows.append([f"Sarsa(λ), {label}: mean return minus the CPU's", gap])
+    for learner, label in [("auto", "tabulated"), ("direct", "direct"), ("ppo", "PPO")]:
+        equal, count = isolated(measure_gpu.equal_alone, learner)
+        rows.append([f"Curricula identical alone and in a batch, {label}", f"{equal} of {count}"])
+    cold, warm = isolated(measure_gpu.tables_seconds)
+    rows.append(["Tables I and II: seconds with and without compiling", f"{cold:.0f}, {warm:.0f}"])
+    width = isolated(measure_gpu.agents_at_once)
+    rates = {
+        "PPO": isolated(measure_ppo.learner_speed, {"kind": "ppo", "shared": False}, 16, width),
+        "rejax": isolated(measure_ppo.rejax_speed, width),
+    }
+    rows += [[f"{name}, {width} agents: steps/s", f"{rate:,.0f}"] for name, rate in rates.items()]
+    return Grid(f"An accelerator's code, on {environment()['devices']}", ["Check", "Result"], rows)
 
 
 def _median_pair(first: Callable[[], float], second: Callable[[], float]) -> tuple[float, float]:
@@ -210,14 +257,15 @@ def against_c() -> Grid:
 
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
+    os.environ.update(SHARED_GPU)  # Each measurement is a process of its own.
     parts = {"engines": engines, "scaling": scaling, "cores": cores, "surrogate": surrogate}
-    parts |= {"ppo": ppo, "curves": curves}
+    parts |= {"scheduler": scheduler, "start": start, "ppo": ppo, "curves": curves}
     if flags.FLAGS.reference and flags.FLAGS.yardstick:
         parts["c"] = against_c
     print("# Benchmark\n\nWritten by `scripts/benchmark.py`.")
     print("; ".join(f"{key}: {value}" for key, value in environment().items()) + ".\n")
     for name in argv[1:] or parts:
-        print(markdown(parts[name]()), flush=True)
+        print(markdown((parts | {"gpu": gpu})[name]()), flush=True)
 
 
 if __name__ == "__main__":

@@ -140,16 +140,6 @@ def whole_exhaust(cores: int, *arguments: str) -> Whole:
     return Whole(record["curricula"], record["steps"], seconds, peak)
 
 
-def compiled_exhaust(cores: int) -> float:
-    """Returns the seconds that gridworld-12 takes once its loops are compiled."""
-    use_cores(cores)
-    experiment = jaxcur.load_experiment("gridworld-12", transfer="layerwise")
-    jaxcur.exhaust(experiment.replace(max_length=1))
-    started = time.perf_counter()
-    jaxcur.exhaust(experiment)
-    return time.perf_counter() - started
-
-
 def surrogate_overhead() -> tuple[float, float]:
     """Returns the seconds spent choosing and evaluating, on 40 tasks at length 10."""
     base = jaxcur.load_experiment("gridworld-12")

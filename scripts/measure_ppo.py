@@ -50,14 +50,20 @@ def _rate(train: Callable[[], object], steps: int) -> float:
     return steps / float(np.median(seconds))
 
 
-def learner_speed(agent: dict[str, Any], updates: int) -> float:
-    use_cores(1)
-    task = jaxcur.Task("task", jaxcur.MiniGrid.create(ENV), steps=10**7)
-    experiment = jaxcur.Experiment([task], "task", agent=agent)
-    entry = Entry([None], experiment.plan("task"), trial_seeds(0, "", [0]), np.array([task.steps]))
-    session, steps = experiment.active_learner.session(entry), updates * SETTINGS.rollout_steps
+def learner_speed(agent: dict[str, Any], updates: int, width: int | None = None) -> float:
+    """On one core, or with so many agents side by side on the default device."""
+    if not width:
+        use_cores(1)
+    task, lanes = jaxcur.Task("task", jaxcur.MiniGrid.create(ENV), steps=10**9), width or 1
+    learner = width and jaxcur.PPO([task], agent, batch_size=width)
+    experiment = jaxcur.Experiment([task], "task", agent=agent, learner=learner)
+    seeds, lengths = trial_seeds(0, "", range(lanes)), np.full(lanes, task.steps)
+    session = experiment.active_learner.session(
+        Entry([None], experiment.plan("task"), seeds, lengths)
+    )
+    steps, never = updates * SETTINGS.rollout_steps, np.full(lanes, NEVER)
     stops = itertools.count(steps, steps)
-    return _rate(lambda: session.advance(np.array([next(stops)]), np.array([NEVER])), steps)
+    return _rate(lambda: session.advance(np.full(lanes, next(stops)), never), lanes * steps)
 
 
 def sketch_speed(path: str) -> float:
@@ -95,8 +101,9 @@ class _XMiniGrid:
         return self._seen(now), now, now.reward, now.last(), {}
 
 
-def rejax_speed() -> float:
-    use_cores(1)
+def rejax_speed(width: int | None = None) -> float:
+    if not width:
+        use_cores(1)
     import rejax
 
     algorithm = rejax.PPO.create(
@@ -108,11 +115,17 @@ def rejax_speed() -> float:
         learning_rate=SETTINGS.learning_rate,
         agent_kwargs={"activation": "tanh"},
     )
-    state, updates = algorithm.init_state(jax.random.PRNGKey(0)), 16
-    train = jax.jit(
-        lambda s: jax.lax.fori_loop(0, updates, lambda _, s: algorithm.train_iteration(s), s)
-    )
-    return _rate(lambda: jax.block_until_ready(train(state)), updates * SETTINGS.rollout_steps)
+    updates, key = 16, jax.random.PRNGKey(0)
+
+    def learn(state: Any) -> Any:
+        return jax.lax.fori_loop(0, updates, lambda _, s: algorithm.train_iteration(s), state)
+
+    if width:
+        state, train = jax.vmap(algorithm.init_state)(jax.random.split(key, width)), jax.vmap(learn)
+    else:
+        state, train = algorithm.init_state(key), learn
+    compiled, steps = jax.jit(train), (width or 1) * updates * SETTINGS.rollout_steps
+    return _rate(lambda: jax.block_until_ready(compiled(state)), steps)
 
 
 def matrix_speed() -> float:

@@ -65,6 +65,7 @@ def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
             f"{len(task.listing):,}" if task.listing else "continuous, random or too many to list"
         )
         lines.append(f"states: {states}; engine: {'tabulated' if task.transitions else 'direct'}")
+        lines.append(f"compiled as: {_path(task)}")
     optimal = task.optimal_return
     lines.append(f"optimal return: {'unknown' if optimal is None else number(optimal)}")
     if task.goal_out_of_reach:
@@ -74,6 +75,19 @@ def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
         heirs = [pair[1] for pair in pairs if experiment.active_learner.remembered(pair) == pair]
         lines.append(f"transfers to: {', '.join(heirs) or 'nothing'}")
     print("\n  ".join(lines) + "\n")
+
+
+def _path(task: "jaxcur.Task") -> str:
+    from jaxcur.learners.device import is_accelerator
+    from jaxcur.learners.kernel import attribute_works
+    from jaxcur.learners.sarsa.direct import why_not_one_kernel
+
+    if is_accelerator() and task.episodes:
+        return "agents side by side"
+    if not attribute_works():
+        return "separate operations"
+    reason = None if task.transitions else why_not_one_kernel(task)
+    return f"separate operations, many times slower, since {reason}" if reason else "one kernel"
 
 
 def _show_costs(experiment: "jaxcur.Experiment") -> None:

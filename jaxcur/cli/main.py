@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -41,6 +42,7 @@ COMMANDS = (
 def main() -> NoReturn:
     # A handler stops the run even where an exception would be swallowed, as in a finalizer.
     signal.signal(signal.SIGINT, _interrupted)
+    gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
     os.environ.update(SHARED_GPU | dict(os.environ))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -12,6 +12,7 @@ from jax.interpreters import partial_eval
 
 from jaxcur.domains.protocol import Domain, State
 from jaxcur.domains.tracing import Argument, random_key
+from jaxcur.domains.xla import known_options
 
 MAX_STATES = 200_000
 _MAX_ROUNDS = 5_000  # A state that holds a counter would take a round for each count.
@@ -63,14 +64,15 @@ def state_code(state: State) -> jax.Array:
 def tabulate(domain: Domain) -> Transitions | None:
     """Searches breadth first. Returns None if the domain is random, continuous or too large."""
     argument = Argument.of(domain)
-    layout = jax.eval_shape(_start, argument, _ANY_KEY)
+    start, expand, observe = map(_quick, (_start, _expand, _observe))
+    layout = jax.eval_shape(start, argument, _ANY_KEY)
     if any(leaf.dtype.kind not in "iub" for leaf in jax.tree.leaves(layout)):
         return None
-    if _uses_key(_start.trace(argument, _ANY_KEY)):
+    if _uses_key(start.trace(argument, _ANY_KEY)):
         return None
-    first = jax.device_get(_start(argument, _ANY_KEY))
+    first = jax.device_get(start(argument, _ANY_KEY))
     codes = [np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(first)]).astype(np.int32)]
-    if _uses_key(_expand.trace(argument, _decode(_chunk(codes), layout), _ANY_KEY)):
+    if _uses_key(expand.trace(argument, _decode(_chunk(codes), layout), _ANY_KEY)):
         return None
 
     index = {codes[0].tobytes(): 0}
@@ -81,7 +83,7 @@ def tabulate(domain: Domain) -> Transitions | None:
             return None
         batch, frontier = frontier[:_CHUNK], frontier[_CHUNK:]
         states = _decode(_chunk([codes[state] for state in batch]), layout)
-        outputs = _expand(argument, states, _ANY_KEY)
+        outputs = expand(argument, states, _ANY_KEY)
         after, reward, terminal = (np.asarray(output)[: len(batch)] for output in outputs)
         successors = []
         for code, ends in zip(after.reshape(terminal.size, -1), terminal.flat, strict=True):
@@ -101,8 +103,8 @@ def tabulate(domain: Domain) -> Transitions | None:
         for array, row in zip(arrays, rows, strict=True):
             array[batch] = row
     observations = [
-        _observe(argument, _decode(_chunk(codes[start : start + _CHUNK]), layout))
-        for start in range(0, len(codes), _CHUNK)
+        observe(argument, _decode(_chunk(codes[at : at + _CHUNK]), layout))
+        for at in range(0, len(codes), _CHUNK)
     ]
     stacked = np.array(codes)
     observed = np.concatenate(jax.device_get(observations))[: len(codes)]
@@ -132,16 +134,17 @@ def _uses_key(traced: jax.stages.Traced) -> bool:
     return partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][-1]
 
 
-# These run a few times each, so compiling them quickly matters more than their speed.
-_quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+@functools.cache
+def _quick(function: Callable[..., State]) -> jax.stages.Wrapped:
+    """These run a few times each, so compiling them quickly matters more than their speed."""
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
+    return jax.jit(function, compiler_options=known_options(options))
 
 
-@_quick_jit
 def _start(argument: Argument, words: jax.Array) -> State:
     return argument.domain.reset(random_key(words))
 
 
-@_quick_jit
 def _expand(argument: Argument, states: State, words: jax.Array) -> tuple[jax.Array, ...]:
     def step(state: State, action: jax.Array) -> tuple[jax.Array, ...]:
         after, reward, terminal = argument.domain.step(random_key(words), state, action)
@@ -151,6 +154,5 @@ def _expand(argument: Argument, states: State, words: jax.Array) -> tuple[jax.Ar
     return jax.vmap(jax.vmap(step, (None, 0)), (0, None))(states, actions)
 
 
-@_quick_jit
 def _observe(argument: Argument, states: State) -> jax.Array:
     return jax.vmap(argument.domain.observe)(states).astype(jnp.float32)

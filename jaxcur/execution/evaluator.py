@@ -77,6 +77,7 @@ class Evaluator(Scorer):
         self.best_so_far: Any = None
         self._cut = ""  # Follows the names of final tasks that are cut short.
         self._remembered = functools.lru_cache(2**14)(experiment.remembered)
+        self._source_runs = _source_runs(self._remembered)
         for stage in (*experiment.curricula.names, *experiment.finals):
             experiment.plan(stage)  # The learner may refuse it.
         settings = jax_settings.current()
@@ -234,11 +235,9 @@ class Evaluator(Scorer):
         return [outcomes[request] for request in requests]
 
     def _runs(self, curriculum: Curriculum, cut: str | None = None) -> list[Names]:
-        runs, cut = self.runs(curriculum), self._cut if cut is None else cut
-        finals = (
-            [(*names[:-1], names[-1] + cut) for names in runs[len(curriculum) :]] if cut else []
-        )
-        return runs[: len(runs) - len(finals)] + finals
+        sources, cut = self._source_runs(curriculum), self._cut if cut is None else cut
+        finals = [self._remembered((*curriculum, final + cut)) for final in self.outline.finals]
+        return [*sources, *finals]
 
     def _stored(
         self, curricula: Sequence[Curriculum], *, curves: bool
@@ -307,6 +306,14 @@ class Evaluator(Scorer):
     def _report(self, curricula: float) -> None:
         if self.progress:
             self.progress(curricula)
+
+
+def _source_runs(remembered: Callable[[Names], Names]) -> Callable[[Curriculum], tuple[Names, ...]]:
+    @functools.lru_cache(2**13)
+    def runs(curriculum: Curriculum) -> tuple[Names, ...]:
+        return (*runs(curriculum[:-1]), remembered(curriculum)) if curriculum else ()
+
+    return runs
 
 
 def _joined(arrays: Sequence[np.ndarray], axis: int) -> np.ndarray:

@@ -11,10 +11,12 @@ import numpy as np
 
 from jaxcur.curricula.run import Run
 from jaxcur.errors import TrainingError
-from jaxcur.execution.runs import Leavers, parent_of, seed_name, train_runs
+from jaxcur.execution.runs import Finished, Leavers, parent_of, seed_name, train_runs
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.learners.device import is_accelerator
 from jaxcur.learners.plan import PhasedPlan
-from jaxcur.results.curves import Curve, pack_curve
+from jaxcur.learners.protocol import PlannedLearner
+from jaxcur.results.curves import pack_curve, split_curve
 from jaxcur.results.metrics import summarize
 from jaxcur.results.result import OF_THE_STAGE
 from jaxcur.results.store.blocks import Block
@@ -36,9 +38,26 @@ class Outcome(NamedTuple):
     error: TrainingError | None  # With it, the rest is what had finished.
 
 
+class Capacity(NamedTuple):
+    """In agents, for one worker."""
+
+    job_size: int
+    width: int  # What keeps it busy. On a CPU, agents run in turn.
+
+
+def capacity_here(experiment: Experiment) -> Capacity:
+    learner = experiment.active_learner
+    if isinstance(learner, PlannedLearner):
+        finals = experiment.finals
+        size = min(learner.most_agents(experiment.by_name[f], experiment.plan(f)) for f in finals)
+    else:
+        size = learner.job_size
+    return Capacity(size, min(size, 256) if is_accelerator() else 1)
+
+
 def run_job(experiment: Experiment, job: Job) -> Outcome:
     leavers: dict[Run | None, Leavers | None] = {None: None, **job.parents}  # type: ignore[dict-item]
-    blocks, expensive, steps, error = {}, {}, 0, None
+    blocks, expensive, steps, error = dict[Run, Block](), {}, 0, None
     try:
         for runs in _batches(experiment, job.runs):
             started, stage = time.perf_counter(), runs[0].stage
@@ -47,11 +66,13 @@ def run_job(experiment: Experiment, job: Job) -> Outcome:
             seconds = (time.perf_counter() - started) / len(runs)
             if experiment.shorter(stage):
                 steps -= sum(int(p.course.steps.sum()) for p in parents if p and p.course)
-            for run, (leaving, curve) in zip(runs, trained, strict=True):
-                blocks[run] = _block(experiment, run, leaving, curve, job.curves)
-                steps += blocks[run].steps
-                if experiment.is_final(stage):
-                    continue
+            for finished in trained:
+                new = _blocks(experiment, finished, job.curves)
+                blocks.update(zip(finished.runs, new, strict=True))
+                steps += int(finished.curve.actions.sum(dtype=np.int64))
+            if experiment.is_final(stage):
+                continue
+            for run, leaving in (p for f in trained for p in zip(f.runs, f.leavers, strict=True)):
                 leavers[run] = leaving
                 if seconds >= job.expensive:
                     with contextlib.suppress(Exception):  # An agent need not be picklable.
@@ -79,17 +100,17 @@ def depth_of(experiment: Experiment, run: Run) -> tuple[float, float]:
     return len(run.names), experiment.curricula.stage(run.stage).share if shared else 1
 
 
-def _block(
-    experiment: Experiment, run: Run, leaving: Leavers, curve: Curve, with_curve: bool
-) -> Block:
+def _blocks(experiment: Experiment, finished: Finished, with_curves: bool) -> list[Block]:
+    (run, *_), (leaving, *_), curve = finished
     plan, goals = experiment.plan(run.stage), experiment.goals_of(run.stage)
-    with_curve |= isinstance(plan, PhasedPlan)  # It is short, and dear to train again.
-    if not goals:
-        steps = curve.actions.sum(axis=1, dtype=np.float64)[None]
-        return Block(run.trials, steps, pack_curve(curve) if with_curve else None)
-    summary = summarize(curve, goals)
-    if isinstance(plan, PhasedPlan) and plan.watch and leaving.course:
+    summary = summarize(curve, goals) if goals else curve.actions.sum(1, dtype=np.float64)[None]
+    if goals and isinstance(plan, PhasedPlan) and plan.watch and leaving.course:
         curve = leaving.course.watched_curve(plan)._replace(diverged=curve.diverged)
         own, summary = summary, summarize(curve, goals)
         summary[OF_THE_STAGE] = own[OF_THE_STAGE]
-    return Block(run.trials, summary, pack_curve(curve) if with_curve else None, goals.label)
+    count = len(finished.runs)
+    summaries = summary.reshape(len(summary), count, -1).swapaxes(0, 1).copy()
+    with_curves |= isinstance(plan, PhasedPlan)  # Those are short, and dear to train again.
+    curves = map(pack_curve, split_curve(curve, count)) if with_curves else [None] * count
+    label = goals.label if goals else ""
+    return [Block(run.trials, *each, label) for each in zip(summaries, curves, strict=True)]

@@ -1,6 +1,7 @@
 """Trains runs of one stage from the agents that their parents left."""
 
 import functools
+import itertools
 import traceback
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.curve_checks import CurveFault, checked_curve
 from jaxcur.learners.phases import Course, follow_phases
 from jaxcur.learners.plan import Evaluation, PhasedPlan, Plan
-from jaxcur.learners.protocol import Agents, TrialError, follow_plan
+from jaxcur.learners.protocol import Agents, Cohort, TrialError, follow_plan
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import Entry, PausingLearner
 from jaxcur.results.curves import Curve
@@ -47,33 +48,49 @@ def seed_name(experiment: Experiment, names: Names) -> str:
     return "\n".join(tasks) + "\n" * (visits - 1)
 
 
+class Finished(NamedTuple):
+    """Runs that have trained together."""
+
+    runs: Sequence[Run]
+    leavers: Sequence[Leavers]
+    curve: Curve  # The first run's trials, then the second's, and so on.
+
+
 def train_runs(
     experiment: Experiment, runs: Sequence[Run], parents: Parents, plan: Plan | PhasedPlan
-) -> list[tuple[Leavers, Curve]]:
+) -> list[Finished]:
     """Takes runs with the same stage, trials and `seed_name`."""
-    trials, results = runs[0].trials, list[tuple[Leavers, Curve]]()
+    trials, results = runs[0].trials, list[Finished]()
     seeds = trial_seeds(experiment.seed, seed_name(experiment, runs[0].names), trials)
     if isinstance(plan, PhasedPlan):
         shape = Plan(episodes=len(plan.marks), evaluation=Evaluation(1, 1), agents_go_on=True)
         trained = _in_phases(experiment, runs[0], parents, seeds, plan)
     else:
         shape, trained = plan, _in_episodes(experiment, runs[0], parents, seeds, plan)
+    before = [parent.diverged if parent else np.zeros(len(trials), bool) for parent in parents]
+    done = 0
     try:
-        for parent, (agents, curve, course) in zip(parents, trained, strict=True):
-            before = parent.diverged if parent else np.zeros(len(trials), bool)
-            curve = checked_curve(curve, shape, before)
-            results.append((Leavers(agents, curve.diverged, course), curve))
+        for (items, agents, given), course in trained:
+            curve = checked_curve(given, shape, np.concatenate([before[item] for item in items]))
+            pairs = zip(agents, curve.diverged.reshape(len(items), -1), strict=True)
+            leavers = [Leavers(*pair, course) for pair in pairs]
+            results.append(Finished([runs[item] for item in items], leavers, curve))
+            done += len(items)
+        if done != len(runs):
+            raise ValueError(f"{done} results for a batch of {len(runs)}")
     except TrialError as error:
         cause = error.__cause__
-        raise _failure(runs[len(results) + error.item], error.trial, experiment, cause) from cause
+        raise _failure(runs[done + error.item], error.trial, experiment, cause) from cause
     except CurveFault as fault:
-        raise _failure(runs[len(results)], fault.trial, experiment, fault) from None
+        item, trial = divmod(fault.trial, len(trials))
+        run = runs[done] if fault.trial < len(trials) else runs[items[item]]
+        raise _failure(run, trial, experiment, fault) from None
     except Exception as error:  # The learner is the user's code.
         raise _failure(runs[0], 0, experiment, error) from error
     return results
 
 
-_Trained = Iterator[tuple[Agents, Curve, Course | None]]
+_Trained = Iterator[tuple[Cohort, Course | None]]
 
 
 def _in_episodes(
@@ -81,8 +98,8 @@ def _in_episodes(
 ) -> _Trained:
     learner, (task,) = experiment.active_learner, experiment.tasks_of(run.stage)
     batch = [learner.carry(p.agents, task) if p else learner.start(task, seeds) for p in parents]
-    for agents, curve in follow_plan(learner, batch, task, seeds, plan):
-        yield agents, curve, None
+    for cohort in follow_plan(learner, batch, task, seeds, plan):
+        yield cohort, None
 
 
 def _in_phases(
@@ -92,6 +109,7 @@ def _in_phases(
     assert isinstance(learner, PausingLearner)
     whole = experiment.plan(uncut(run.stage))  # Schedules are the same in a task cut short.
     assert isinstance(whole, PhasedPlan)
+    numbers = itertools.count()
     for group in [parents] if learner.spans_runs else [[parent] for parent in parents]:
         courses = [_course(experiment, run, parent, plan) for parent in group]
         course = Course._make(map(np.concatenate, zip(*courses, strict=True)))
@@ -114,7 +132,8 @@ def _in_phases(
         for item, agents in enumerate(leaving):
             lanes = slice(item * count, (item + 1) * count)
             own = Course._make(field[lanes] for field in course)
-            yield agents, own.curve()._replace(diverged=diverged[lanes]), own
+            curve = own.curve()._replace(diverged=diverged[lanes])
+            yield Cohort([next(numbers)], [agents], curve), own
 
 
 def _course(experiment: Experiment, run: Run, parent: Leavers | None, plan: PhasedPlan) -> Course:

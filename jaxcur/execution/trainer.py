@@ -7,12 +7,11 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 
 import cachetools
-import jax
 import numpy as np
 
 from jaxcur.curricula.run import Names, Run
 from jaxcur.execution import memory
-from jaxcur.execution.jobs import Job, Outcome
+from jaxcur.execution.jobs import Capacity, Job, Outcome
 from jaxcur.execution.ledger import Ledger
 from jaxcur.execution.runs import Leavers, evaluate_everywhere, parent_of, train_runs
 from jaxcur.execution.schedule import RunTree, train_tree
@@ -40,23 +39,17 @@ class Trainer:
         self._cache.clear()
 
     @functools.cached_property
-    def _job_size(self) -> int:
-        experiment, learner = self._experiment, self._experiment.active_learner
-        if not isinstance(learner, PlannedLearner):
-            return learner.job_size
-        finals = experiment.finals
-        return min(learner.most_agents(experiment.by_name[f], experiment.plan(f)) for f in finals)
+    def _capacity(self) -> Capacity:
+        return self.workers.capacity()
 
     @property
     def width(self) -> int:
-        """How many agents it takes to keep all workers busy. On a CPU, they run in turn."""
-        return self.workers.count() * (
-            1 if jax.default_backend() == "cpu" else min(self._job_size, 256)
-        )
+        """How many agents it takes to keep all workers busy."""
+        return self.workers.count() * self._capacity.width
 
     def split(self, names: Names, trials: range) -> list[Run]:
         """Returns runs that each fit in a job."""
-        size = self._job_size
+        size = self._capacity.job_size
         return [Run(trials[first : first + size], names) for first in range(0, len(trials), size)]
 
     def train(
@@ -71,7 +64,7 @@ class Trainer:
         outcomes = train_tree(
             tree,
             self.workers,
-            most_runs=max(1, self._job_size // max(len(run.trials) for run in runs)),
+            most_runs=max(1, self._capacity.job_size // max(len(run.trials) for run in runs)),
             most_jobs=most_jobs,
             template=Job((), {}, frozenset(), curves or self.ledger.lasts, expensive),
             send_back=worth_caching,
@@ -91,7 +84,7 @@ class Trainer:
         parent = parent_of(self._experiment, run)
         plan = dataclasses.replace(self._experiment.plan(run.stage), agents_go_on=True)
         parents = [self.replay(parent) if parent else None]
-        ((leavers, _),) = train_runs(self._experiment, [run], parents, plan)
+        (leavers,) = train_runs(self._experiment, [run], parents, plan)[0].leavers
         if memory.bytes_held(leavers) <= _CACHE_BYTES:
             self._cache[run] = leavers
         return leavers

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterable
 from concurrent import futures
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import jax
 import loky
@@ -16,8 +16,9 @@ from jaxcur import limits
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.execution import handover, jax_settings
 from jaxcur.execution.jax_settings import Settings
-from jaxcur.execution.jobs import Job, Outcome, run_job
+from jaxcur.execution.jobs import Capacity, Job, Outcome, capacity_here, run_job
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.learners.device import is_accelerator
 from jaxcur.processes import code_stamp, process_pool
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _THREAD_NAME = "jaxcur worker"
 _SECONDS_AT_EXIT = 2
+_Answer = TypeVar("_Answer")
 
 
 class Workers(abc.ABC):
@@ -37,10 +39,13 @@ class Workers(abc.ABC):
     def count(self) -> int:
         return self._count
 
+    def capacity(self) -> Capacity:
+        return capacity_here(self._experiment)
+
     @abc.abstractmethod
     def submit(self, job: Job) -> futures.Future[Outcome]: ...
 
-    def outcome(self, future: futures.Future[Outcome]) -> Outcome:
+    def outcome(self, future: futures.Future[_Answer]) -> _Answer:
         try:
             return future.result()
         except TrainingError as error:
@@ -123,6 +128,10 @@ class _Cluster(Workers):
         # Workers come and go, and a queue may not have started any yet.
         return max(1, sum(self._client.nthreads().values()))
 
+    def capacity(self) -> Capacity:
+        """A worker's device need not be like the driver's."""
+        return self.outcome(self._executor.submit(_capacity_packed, self._packed))
+
     def submit(self, job: Job) -> futures.Future[Outcome]:
         return self._executor.submit(_run_packed, self._packed, job)
 
@@ -136,13 +145,17 @@ def start_workers(
         return _Cluster(experiment, settings, client)
     holds_gil = experiment.active_learner.holds_gil
     if count is None:
-        on_cpu = holds_gil or jax.default_backend() == "cpu"
+        on_cpu = holds_gil or not is_accelerator()
         count = loky.cpu_count() if on_cpu else jax.local_device_count()
     else:
         limits.enforce(count, limits.WORKERS, "workers", "use fewer, or a Dask cluster")
     if not holds_gil:
         return _Threads(experiment, settings, count)
     return (_Processes if count > 1 else _Here)(experiment, settings, count)
+
+
+def _capacity_packed(packed: bytes) -> Capacity:
+    return capacity_here(handover.receive(packed)[0])
 
 
 def _run_packed(packed: bytes, job: Job) -> Outcome:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.domains.arrays import Tree
+from jaxcur.learners.device import is_out_of_memory
 
 
 @jax.jit
@@ -44,5 +45,14 @@ class Batched:
             for first in range(0, len(indices), self._width):
                 chunk = indices[first : first + self._width]
                 stacked = _stack([rows[index] for index in np.resize(chunk, self._width)])
-                results |= dict(zip(chunk, _unstack(self.compiled(common, stacked)), strict=False))
+                results |= dict(zip(chunk, self._side_by_side(common, stacked), strict=False))
         return [results[index] for index in range(len(rows))]
+
+    def _side_by_side(self, common: Tree, stacked: Tree) -> list[Tree]:
+        try:
+            return _unstack(jax.block_until_ready(self.compiled(common, stacked)))
+        except jax.errors.JaxRuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            # To retry at another width by ourselves could change the results.
+            raise MemoryError(f"{self._width} agents do not fit; lower batch_size") from error

@@ -35,6 +35,11 @@ def count_up(
     return lax.fori_loop(jnp.uint32(start), jnp.uint32(stop), body, carry)
 
 
+def repeat(count: int, body: Callable[[jax.Array, Carry], Carry], carry: Carry) -> Carry:
+    """A loop whose trip count XLA knows, so that an accelerator's host need not wait for it."""
+    return lax.scan(lambda c, i: (body(i, c), None), carry, jnp.arange(count, dtype=jnp.uint32))[0]
+
+
 def modify(array: Array, change: Callable[[jax.Array], jax.Array], *index: Index) -> jax.Array:
     """Replaces `array[index]`, with its leading axes kept at length 1, by `change` of it."""
     starts = _starts(array, index)

@@ -1,8 +1,8 @@
 """What the evaluator asks of a learner."""
 
 import abc
-from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from jaxcur.results.curves import Curve
 Agent: TypeAlias = Any  # What a learner has learned in one trial. Only the learner looks inside.
 Agents: TypeAlias = Any  # One agent for each trial of a run, in a form that the learner chooses.
 Trained: TypeAlias = list[tuple[Agents, Curve]]  # For each item of a batch.
+
+
+class Cohort(NamedTuple):
+    """Items of a batch that have trained together. Their curves stay in one array."""
+
+    items: Sequence[int]
+    agents: Sequence[Agents]
+    curve: Curve  # The first item's trials, then the second's, and so on.
 
 
 class TrialError(Exception):
@@ -74,6 +82,12 @@ class PlannedLearner(Learner):
     ) -> Trained:
         return self.follow(batch, task, seeds, _implied_plan(task, evaluation))
 
+    def cohorts(
+        self, batch: Sequence[Agents], task: Task, seeds: np.ndarray, plan: Plan
+    ) -> Iterable[Cohort]:
+        """What the evaluator calls in place of `follow`."""
+        return _singly(self.follow(batch, task, seeds, plan))
+
     def dependencies(self, task: Task) -> object:
         """Returns all of the learner that a run in this task depends on, for the run's key."""
         return self
@@ -97,15 +111,19 @@ class PlannedLearner(Learner):
 
 def follow_plan(
     learner: Learner, batch: Sequence[Agents], task: Task, seeds: np.ndarray, plan: Plan
-) -> Trained:
+) -> Iterable[Cohort]:
     """Trains with any learner, as far as its methods can express the plan."""
     # A subclass that overrides `train` expects it to be called.
     inherited = getattr(learner.train, "__func__", None) is PlannedLearner.train
     if inherited and isinstance(learner, PlannedLearner):
-        return learner.follow(batch, task, seeds, plan)
+        return learner.cohorts(batch, task, seeds, plan)
     if plan.evaluation and plan.agents_go_on:
         raise InputError(f"{type(learner).__name__} cannot hand on an agent that it evaluates")
-    return learner.train(batch, task.lasting(plan.episodes), seeds, plan.evaluation)
+    return _singly(learner.train(batch, task.lasting(plan.episodes), seeds, plan.evaluation))
+
+
+def _singly(trained: Trained) -> Iterator[Cohort]:
+    return (Cohort([item], [agents], curve) for item, (agents, curve) in enumerate(trained))
 
 
 def _implied_plan(task: Task, evaluation: Evaluation | None) -> Plan:

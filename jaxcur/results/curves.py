@@ -49,6 +49,12 @@ def join_curves(curves: Sequence[Curve]) -> Curve:
     return Curve(*(np.concatenate(parts) if np.ndim(parts[0]) else parts[0] for parts in fields))
 
 
+def split_curve(curve: Curve, count: int) -> list[Curve]:
+    """Undoes `join_curves` for curves of equally many trials."""
+    fields = [[x] * count if x is None else x.reshape(count, -1, *x.shape[1:]) for x in curve]
+    return list(map(Curve, *fields))
+
+
 def mean_curves(curves: Sequence[Sequence[Numbers]]) -> list[Numbers]:
     """Averages each field over several tasks. It is None if their lengths differ."""
     if len(curves) == 1:

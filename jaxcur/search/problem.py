@@ -88,7 +88,10 @@ class Problem:
             pairs = zip(curricula, self._evaluate(curricula), strict=True)
             return [Outcome(float(value), self._costs(c) or {c: 1}) for c, value in pairs]
 
-        return TrialSource(run=run, runs_of=lambda curriculum: [curriculum], most=1, usual=1)
+        # The function's own parallelism is unknown, so it gets batches like the other searches'.
+        return TrialSource(
+            run=run, runs_of=lambda curriculum: [curriculum], most=1, usual=1, width=8
+        )
 
     @property
     def share_of_time(self) -> float:

@@ -49,7 +49,8 @@ def _check_runs(experiment: Experiment) -> None:
         names: tuple[str, ...], parent: Leavers | None, trial: int = 0
     ) -> tuple[Leavers, Curve]:
         run = Run(range(trial, trial + 1), names)
-        return train_runs(experiment, [run], [parent], experiment.plan(run.stage))[0]
+        (finished,) = train_runs(experiment, [run], [parent], experiment.plan(run.stage))
+        return finished.leavers[0], finished.curve
 
     source, before = experiment.sources[:1], _generators()
     first = source or experiment.finals

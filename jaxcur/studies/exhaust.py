@@ -47,16 +47,13 @@ def _all_scores(evaluator: Evaluator) -> Iterator[tuple[Curriculum, Score]]:
     """The curricula in which nothing is erased go first. The rest reuse their runs."""
     outline, report = evaluator.outline, evaluator.progress
 
-    def chosen(intact: bool) -> Iterator[Curriculum]:
-        everything = outline.space.curricula()
-        return (c for c in everything if (evaluator.remembered(c) == c) == intact)
-
+    is_intact = [evaluator.remembered(c) == c for c in outline.space.curricula()]
     # Progress follows the training, so that the estimate of the time left holds.
-    weight = check_size(outline) / sum(1 for _ in chosen(True))
+    weight = check_size(outline) / sum(is_intact)
     try:
         for intact in (True, False):
             evaluator.progress = (lambda n: report(n * weight)) if report and intact else None
-            curricula = chosen(intact)
+            curricula = itertools.compress(outline.space.curricula(), map(intact.__eq__, is_intact))
             while window := list(itertools.islice(curricula, _WINDOW)):
                 yield from zip(window, evaluator.scores(window, in_order=True), strict=True)
     finally:

@@ -23,7 +23,7 @@ def greedy_paths(experiment: Experiment, curriculum: Curriculum) -> tuple[Greedy
     left: list[Leavers | None] = [None]
     for length, name in enumerate(names, 1):
         plan = dataclasses.replace(experiment.plan(name), agents_go_on=True)
-        left.append(train_runs(experiment, [Run(range(1), names[:length])], left[-1:], plan)[0][0])
+        left += train_runs(experiment, [Run(range(1), names[:length])], left[-1:], plan)[0].leavers
     earlier, agents = (each and each.agents for each in left[-2:])
     entering = learner.entering(earlier, [final], 1)
 

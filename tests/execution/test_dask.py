@@ -9,7 +9,8 @@ import gymnax
 import pytest
 
 import jaxcur
-from tests.helpers import assert_identical
+from jaxcur.learners.sarsa import learner as sarsa
+from tests.helpers import assert_identical, small
 from tests.learners.test_adapters import EVERYTHING, Diary, experiment
 
 
@@ -27,6 +28,13 @@ def test_a_python_learner_runs_on_the_cluster(client):
     setup = experiment(jaxcur.PythonLearner(Diary()))
     remote, local = jaxcur.Evaluator(setup, client=client), jaxcur.Evaluator(setup, workers=1)
     assert_identical(remote.evaluate(EVERYTHING), local.evaluate(EVERYTHING))
+
+
+def test_jobs_are_sized_by_a_workers_device_and_not_the_drivers(client, monkeypatch):
+    usual = jaxcur.Evaluator(small())._trainer._capacity
+    monkeypatch.setattr(sarsa, "device_bytes", lambda: 2**36)
+    assert jaxcur.Evaluator(small(), client=client)._trainer._capacity == usual
+    assert jaxcur.Evaluator(small())._trainer._capacity != usual
 
 
 def test_a_registered_gymnax_environment_runs_on_the_cluster(client, monkeypatch):

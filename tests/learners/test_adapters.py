@@ -153,7 +153,7 @@ def test_a_learner_that_knows_only_train_is_asked_for_evaluations_in_the_final_t
 def test_a_plan_sets_the_length(learner):
     task, seeds = jaxcur.Task("a", 1, 9), trial_seeds(0, "a", [0])
     plan = Plan(episodes=4, evaluation=None, agents_go_on=True)
-    ((_, curve),) = follow_plan(learner, [learner.start(task, seeds)], task, seeds, plan)
+    ((_, _, curve),) = follow_plan(learner, [learner.start(task, seeds)], task, seeds, plan)
     assert curve.returns.shape == (1, 4)
 
 
@@ -163,7 +163,7 @@ def test_what_is_recorded_and_whether_agents_go_on_change_no_learning():
 
     def trained(evaluation, agents_go_on):
         plan = Plan(episodes=12, evaluation=evaluation, agents_go_on=agents_go_on)
-        return follow_plan(learner, [learner.start(task, seeds)], task, seeds, plan)[0]
+        return learner.follow([learner.start(task, seeds)], task, seeds, plan)[0]
 
     source, final = trained(None, True), trained(Evaluation(10, 1), False)
     agents, curve = trained(Evaluation(10, 1), True)

@@ -15,6 +15,7 @@ from jaxcur.domains.minigrid.domain import MiniGrid
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, located
 from jaxcur.learners.batched import Batched
+from jaxcur.learners.device import is_accelerator
 from jaxcur.learners.features import Features, common_layout, feature_count, features_of
 from jaxcur.learners.policy import SavedPolicy, network_policy
 from jaxcur.learners.ppo.arena import Arena
@@ -106,7 +107,7 @@ class PPO(StepsOnlyLearner):
 
     @property
     def _width(self) -> int | None:
-        by_default = None if jax.default_backend() == "cpu" else _ACCELERATOR_WIDTH
+        by_default = _ACCELERATOR_WIDTH if is_accelerator() else None
         return None if self.holds_gil else self._batch_size or by_default
 
     @property
@@ -141,6 +142,7 @@ class PPO(StepsOnlyLearner):
             actions=len(domain.actions),
             continuous=traits.action_bounds(domain) is not None,
             reward_scale=settings.reward_scale or (0.01 if isinstance(domain, GridWorld) else 1),
+            lockstep=bool(self._width),
         )
 
     @functools.cached_property

@@ -13,11 +13,14 @@ from jax import lax
 
 from jaxcur.domains.arrays import Tree
 from jaxcur.domains.tracing import random_key
+from jaxcur.learners.indexing import repeat
 from jaxcur.learners.noise import mix
 from jaxcur.learners.ppo.arena import Arena, Envs
 from jaxcur.learners.ppo.network import Network, Perceptron
 from jaxcur.learners.ppo.objective import Distribution, advantages, clipped_objective
 from jaxcur.learners.ppo.settings import PpoSettings
+
+_STRETCH = 32  # In lockstep, the steps of an evaluation between two looks at whether it is over.
 
 
 class Weights(NamedTuple):
@@ -51,6 +54,7 @@ class Loop:
     actions: int
     continuous: bool
     reward_scale: float
+    lockstep: bool = False  # Whether agents run side by side under `vmap`.
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
@@ -102,7 +106,9 @@ class Loop:
             jax.random.split(_key(seed, 0), episodes), jnp.zeros(episodes, jnp.int32)
         )
         first = envs, _key(seed, 1), jnp.zeros(episodes, jnp.float32), jnp.ones(episodes, bool)
-        return lax.while_loop(lambda now: now[3].any(), play, first)[2].mean()
+        stretch = functools.partial(repeat, _STRETCH, lambda _, now: play(now))
+        body = stretch if self.lockstep else play
+        return lax.while_loop(lambda now: now[3].any(), body, first)[2].mean()
 
     def _judge(self, weights: Weights, observations: jax.Array) -> tuple[Distribution, jax.Array]:
         outputs, values = self.network.apply(weights.network, observations)

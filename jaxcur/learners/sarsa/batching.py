@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.domains.arrays import Tree
+from jaxcur.learners.device import device_bytes, is_out_of_memory
 from jaxcur.learners.indexing import count_up, get, put
 from jaxcur.learners.kernel import OneKernel
 from jaxcur.learners.sarsa.engine import Build, Packed, bucket, pad_rows
@@ -19,13 +20,14 @@ from jaxcur.learners.sarsa.spec import LoopSpec
 
 # A kernel skips unused lanes, so its batch only has to be large enough to hide the call's cost.
 _KERNEL_AGENTS, _KERNEL_GROUPS, _KERNEL_BYTES = 80, 8, 2**20
+_DEVICE_COPIES = 12  # Of an agent's start: with traces and padded actions, in and out of loops.
 
 
 class _Common(NamedTuple):
     """What all agents in a call share."""
 
     shared: Tree  # From `Engine.shared`.
-    groups: Tree  # Each item's `Packed.group`, stacked.
+    groups: Tree  # Some of `Packed.groups`.
     schedule: Schedule
 
 
@@ -86,58 +88,54 @@ class Loop:
     epsilons: np.ndarray  # [episodes]
     seeds: np.ndarray  # [trials, 2]
 
-    def train(self, batch: Sequence[Packed]) -> Iterator[Record]:
-        """Yields a record for each item, with the trials along its first axis."""
-        widths = self._widths(batch)
-        items_per_call = min(widths.groups, max(1, widths.lanes // len(self.seeds)))
-        for first in range(0, len(batch), items_per_call):
-            yield from self._train_items(batch[first : first + items_per_call], widths)
+    def train(self, packed: Packed) -> Record:
+        """Returns the records of all agents, along the first axis."""
+        trials, total = len(self.seeds), len(packed.starts)
+        widths, done, records = self._widths(packed), 0, []
+        seeds, items = np.tile(self.seeds, (total // trials, 1)), np.arange(total) // trials
 
-    def _train_items(self, items: Sequence[Packed], widths: _Widths) -> list[Record]:
-        groups = jax.tree.map(lambda *x: np.stack(x), *(item.group for item in items))
-        common = _Common(self.shared, _padded(groups, widths.groups), self._schedule)
-        if len(self.seeds) <= widths.lanes:
-            return self._call(common, items, slice(None), widths)
-        # A large task takes several calls, and its arrays should be sent only once.
-        common = jax.device_put(common)
-        firsts = range(0, len(self.seeds), widths.lanes)
-        parts = [self._call(common, items, slice(n, n + widths.lanes), widths) for n in firsts]
-        return [jax.tree.map(_joined, *records) for records in zip(*parts, strict=True)]
+        # A large task takes several calls for one item, whose arrays should be sent only once.
+        @functools.lru_cache(1)
+        def common_from(first: int, count: int) -> _Common:
+            groups = jax.tree.map(lambda x: pad_rows(x[first:][:count], count), packed.groups)
+            common = _Common(self.shared, groups, self._schedule)
+            return jax.device_put(common) if trials > widths.lanes else common
 
-    def _call(
-        self, common: _Common, items: Sequence[Packed], trials: slice, widths: _Widths
-    ) -> list[Record]:
-        seeds = self.seeds[trials]
-        lanes = _Lanes(
-            group=np.repeat(np.arange(len(items), dtype=np.uint32), len(seeds)),
-            start=_joined(*(item.starts[trials] for item in items)),
-            seed=np.tile(seeds, (len(items), 1)),
-        )
-        used = len(lanes.seed)
-        compiled = _compiled(self.build, self.spec)
-        records = jax.device_get(compiled(common, _padded(lanes, widths.lanes), np.uint32(used)))
-        rows = (slice(first, first + len(seeds)) for first in range(0, used, len(seeds)))
-        return [Record._make(x if x is None else x[each] for x in records) for each in rows]
+        while done < total:
+            first = done // trials
+            rows = slice(done, min(done + widths.lanes, (first + widths.groups) * trials, total))
+            lanes = _Lanes(np.uint32(items[rows] - first), packed.starts[rows], seeds[rows])
+            try:
+                records.append(self._call(common_from(first, widths.groups), lanes, widths.lanes))
+                done = rows.stop
+            except jax.errors.JaxRuntimeError as error:
+                if widths.lanes == 1 or not is_out_of_memory(error):
+                    raise
+                widths = _Widths(widths.lanes // 2, -(-widths.groups // 2))
+        return Record._make(map(_joined, zip(*records, strict=True)))
+
+    def _call(self, common: _Common, lanes: _Lanes, width: int) -> Sequence[np.ndarray | None]:
+        used, padded = len(lanes.seed), _Lanes._make(pad_rows(x, width) for x in lanes)
+        record = _compiled(self.build, self.spec)(common, padded, np.uint32(used))
+        return [x if x is None else np.asarray(x)[:used] for x in record]
 
     @functools.cached_property
     def _schedule(self) -> Schedule:
         chances = np.rint(self.epsilons * CHANCE_SCALE).astype(np.uint32)
         return Schedule(pad_rows(chances, bucket(len(chances), 512)), np.uint32(len(chances)))
 
-    def _widths(self, batch: Sequence[Packed]) -> _Widths:
-        trials = len(self.seeds)
+    def _widths(self, packed: Packed) -> _Widths:
+        agent_bytes = packed.starts[0].nbytes + self._schedule.epsilons.nbytes
+        group_bytes = sum(leaf[0].nbytes for leaf in jax.tree.leaves(packed.groups))
         if self.spec.lockstep:
-            lanes = 4 ** math.ceil(math.log(len(batch) * trials, 4))
-            return _Widths(lanes, -(-lanes // trials))
-        agent_bytes = batch[0].starts[0].nbytes + self._schedule.epsilons.nbytes
-        group_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(batch[0].group))
+            lanes = 4 ** math.ceil(math.log(len(packed.starts), 4))
+            each = _DEVICE_COPIES * agent_bytes + group_bytes
+            while lanes > 1 and lanes * each > (device_bytes() or math.inf):
+                lanes //= 2
+            return _Widths(lanes, -(-lanes // len(self.seeds)))
         lanes = max(1, min(_KERNEL_BYTES // agent_bytes, _KERNEL_AGENTS))
         return _Widths(lanes, max(1, min(_KERNEL_BYTES // group_bytes, lanes, _KERNEL_GROUPS)))
 
 
-def _padded(tree: Tree, rows: int) -> Tree:
-    return jax.tree.map(lambda array: pad_rows(array, rows), tree)
-
-
-def _joined(*arrays: np.ndarray) -> np.ndarray:
-    return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
+def _joined(parts: Sequence[Tree]) -> Tree:
+    return np.concatenate(parts) if parts[1:] and parts[0] is not None else parts[0]

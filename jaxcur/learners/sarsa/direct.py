@@ -14,12 +14,14 @@ from jaxcur.domains import traits
 from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.protocol import Domain, State, Transition
 from jaxcur.domains.tabulation import state_code
-from jaxcur.domains.task import normalize
+from jaxcur.domains.task import Task, normalize
 from jaxcur.domains.tracing import Argument, random_key
-from jaxcur.learners.indexing import get
-from jaxcur.learners.sarsa.engine import WeightSpaceEngine, bucket, pad_rows
+from jaxcur.learners.indexing import count_up, get
+from jaxcur.learners.kernel import OneKernel, obstacles
+from jaxcur.learners.sarsa.engine import WeightSpaceEngine, pad_rows
 from jaxcur.learners.sarsa.episodes import World
 from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.learners.sarsa.state_index import StateIndex
 from jaxcur.learners.sarsa.tiles import Formula, TileLayer, hashed_places, tile_coordinates
 from jaxcur.learners.sarsa.traces import Traces
 
@@ -53,21 +55,13 @@ class _Computed(NamedTuple):
 
 
 class Listed(NamedTuple):
-    """Finds a listed state by binary search, so that it uses the tabulated engine's slots."""
+    """Looks a listed state up, so that it uses the tabulated engine's slots."""
 
-    codes: Array  # [S, D] sorted, and padded to a power of two with the last
+    states: StateIndex
     listed: Array  # [S, layers, tilings]
 
     def slots(self, group: jax.Array, domain: Domain, state: State) -> jax.Array:
-        code = state_code(state)
-        index = jnp.uint32(0)
-        for bit in reversed(range(self.codes.shape[1].bit_length() - 1)):
-            probe = get(self.codes, group, index + (1 << bit) - 1)
-            before = jnp.bool_(False)
-            for theirs, ours in zip(probe[::-1], code[::-1], strict=True):
-                before = (theirs < ours) | ((theirs == ours) & before)
-            index = jax.lax.optimization_barrier(jnp.where(before, index + (1 << bit), index))
-        return get(self.listed, group, index)
+        return get(self.listed, group, self.states.find(group, state_code(state)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,15 +87,17 @@ class DomainWorld:
 
 
 class DirectEngine(WeightSpaceEngine):
+    @functools.cached_property
+    def _index(self) -> StateIndex:
+        assert self.task.listing
+        return StateIndex.of(self.task.listing.codes)
+
     def world_data(self) -> Tree:
         return Argument.of(traits.compiled_form(self.task))
 
     def feature_data(self, layers: Sequence[TileLayer], offsets: np.ndarray, rows: int) -> Tree:
         if self.task.listing:
-            codes = self.task.listing.codes
-            order = np.lexsort(codes.T[::-1])
-            order = np.pad(order, (0, bucket(len(order), 16) - len(order)), mode="edge")
-            return Listed(codes[order], self.listed_slots(self.task, layers, offsets, rows)[order])
+            return Listed(self._index, self.listed_slots(self.task, layers, offsets, rows))
         formulas = [layer.formula(self.task) for layer in layers]
         formulas += formulas[-1:] * (rows - len(layers))
         stacked = Formula(*map(np.stack, zip(*formulas, strict=True)))
@@ -120,3 +116,23 @@ class DirectEngine(WeightSpaceEngine):
     def build(spec: LoopSpec, shared: Tree, groups: Tree, group: jax.Array) -> tuple[World, Traces]:
         world = DomainWorld(shared[0].domain, groups, group)
         return world, WeightSpaceEngine.traces(spec, shared, world)
+
+
+def why_not_one_kernel(task: Task) -> str | None:
+    """Compiles a loop of the domain's own functions, to see which path it takes on a CPU."""
+
+    def play(argument: Argument, words: jax.Array) -> jax.Array:
+        domain, key = argument.domain, random_key(words)
+
+        def step(t: jax.Array, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
+            state, reward, terminal = domain.step(key, carry[0], t.astype(jnp.int32))
+            seen = jnp.sum(domain.observe(state)) + reward + terminal
+            return state, carry[1] + seen.astype(jnp.float32)
+
+        return count_up(0, words[0], step, (domain.reset(key), jnp.float32(0)))[1]
+
+    form = Argument.of(traits.compiled_form(task))
+    kernel, arguments = OneKernel(play), (form, np.zeros(2, np.uint32))
+    if found := obstacles(kernel.plain.trace(*arguments).jaxpr.jaxpr):
+        return f"it uses {', '.join(sorted(found))}"
+    return "XLA declines" if kernel.chosen(*arguments) is kernel.plain else None

@@ -1,6 +1,7 @@
 """What the engines have in common: an agent's weights, and how they enter compiled code."""
 
 import abc
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -32,11 +33,19 @@ def has_diverged(peak: Tree, largest_return: Tree) -> np.ndarray:
     return ~(peak < _DIVERGED * np.maximum(1, largest_return))
 
 
-class Packed(NamedTuple):
-    """One curriculum's agents, ready to train."""
+class Item(NamedTuple):
+    """One curriculum's agents."""
 
-    group: Tree  # Arrays that depend on the layers, and so are common to the trials.
-    starts: np.ndarray  # [trials, ...]
+    layers: Sequence[TileLayer]
+    weights: Weights
+
+
+class Packed(NamedTuple):
+    """Items of one shape, ready to train."""
+
+    groups: Tree  # [items, ...] what depends on the layers, and so is common to the trials
+    starts: np.ndarray  # [items × trials, ...]
+    unpack: Callable[[np.ndarray], list[Weights]]  # Takes what they have learned.
 
 
 def bucket(size: int, least: int) -> int:
@@ -59,7 +68,7 @@ class Engine(abc.ABC):
     def __init__(self, task: Task, alpha: float, tilings: int) -> None:
         self.task, self._alpha, self._tilings = task, alpha, tilings
 
-    def step_size(self, layers: int) -> np.float32:
+    def step_size(self, layers: int | np.ndarray) -> Tree:
         return np.float32(self._alpha / (layers * self._tilings))
 
     @abc.abstractmethod
@@ -71,16 +80,12 @@ class Engine(abc.ABC):
         """Returns the arrays common to all agents of that shape."""
 
     @abc.abstractmethod
-    def pack(self, layers: Sequence[TileLayer], weights: Weights) -> Packed: ...
-
-    @abc.abstractmethod
-    def unpack(self, layers: Sequence[TileLayer], weights: Weights, learned: np.ndarray) -> Weights:
-        """Returns the weights after training."""
+    def pack(self, items: Sequence[Item]) -> Packed: ...
 
     @staticmethod
     @abc.abstractmethod
     def build(spec: LoopSpec, shared: Tree, groups: Tree, group: jax.Array) -> tuple[World, Traces]:
-        """Runs under `jit`. `groups` stacks the `Packed.group` of every curriculum in the call."""
+        """Runs under `jit`. `groups` holds the `Packed.groups` of the items in the call."""
 
 
 class WeightSpaceEngine(Engine):
@@ -92,21 +97,29 @@ class WeightSpaceEngine(Engine):
     def shared(self, layers: Sequence[TileLayer]) -> Tree:
         return self.world_data(), self.step_size(len(layers)), np.uint32(len(layers))
 
-    def pack(self, layers: Sequence[TileLayer], weights: Weights) -> Packed:
-        _, trials, actions = weights[0].shape
-        starts = np.zeros((trials, self._slots(layers), actions), np.float32)
-        offsets = self._offsets(layers)
-        for offset, layer_weights in zip(offsets, weights, strict=True):
-            if layer_weights.any():  # The new layer is still all zeros.
-                starts[:, offset : offset + len(layer_weights)] = layer_weights.swapaxes(0, 1)
-        return Packed(self.feature_data(layers, offsets, bucket(len(layers), 4)), starts)
+    def pack(self, items: Sequence[Item]) -> Packed:
+        _, trials, actions = items[0].weights[0].shape
+        starts = np.zeros((len(items), trials, self._slots(items[0].layers), actions), np.float32)
+        groups = []
+        for start, (layers, weights) in zip(starts, items, strict=True):
+            offsets = self._offsets(layers)
+            for offset, own in zip(offsets, weights, strict=True):
+                if own.any():  # The new layer is still all zeros.
+                    start[:, offset : offset + len(own)] = own.swapaxes(0, 1)
+            groups.append(self.feature_data(layers, offsets, bucket(len(layers), 4)))
+        stacked = jax.tree.map(lambda *x: np.stack(x) if x[1:] else x[0][None], *groups)
+        unpack = functools.partial(self._unpack, [item.layers for item in items])
+        return Packed(stacked, starts.reshape(-1, *starts.shape[2:]), unpack)
 
-    def unpack(self, layers: Sequence[TileLayer], weights: Weights, learned: np.ndarray) -> Weights:
+    def _unpack(self, items: Sequence[Sequence[TileLayer]], learned: np.ndarray) -> list[Weights]:
         # Copies, because a view would keep the whole padded batch alive.
-        return tuple(
-            learned[:, offset : offset + layer.slots].swapaxes(0, 1).copy()
-            for offset, layer in zip(self._offsets(layers), layers, strict=True)
-        )
+        return [
+            tuple(
+                own[:, offset : offset + layer.slots].swapaxes(0, 1).copy()
+                for offset, layer in zip(self._offsets(layers), layers, strict=True)
+            )
+            for layers, own in zip(items, np.split(learned, len(items)), strict=True)
+        ]
 
     @abc.abstractmethod
     def world_data(self) -> Tree: ...

@@ -9,13 +9,14 @@ from jax import lax
 
 from jaxcur.domains.arrays import Array, Index, Tree
 from jaxcur.domains.protocol import State, Transition
-from jaxcur.learners.indexing import count_up, get, put
+from jaxcur.learners.indexing import count_up, get, put, repeat
 from jaxcur.learners.noise import episode_stream, step_bits
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.traces import Mark, Memory, Traces, pick
 
 AGENTS_AXIS = "agents"
 CHANCE_SCALE = 2**16  # ε is an integer on this scale.
+_GREEDY_STRETCH = 64  # In lockstep, the steps between two looks at whether all have finished.
 
 
 class World(Protocol):
@@ -129,10 +130,16 @@ def _learn_episode(
     zero, one, none = jnp.float32(0), jnp.float32(1), jnp.uint32(0)
     step = functools.partial(learn_step, spec, world, traces, stream, epsilon)
 
+    def step_if_in_time(_: jax.Array, now: Step) -> Step:
+        return step(now._replace(live=now.live & (now.t < spec.max_steps)))
+
     def run_and_fold(carry: tuple[Step, jax.Array]) -> tuple[Step, jax.Array]:
         now, peak = carry
-        stop = jnp.minimum(now.t + spec.fold_period, spec.max_steps)
-        now = lax.while_loop(lambda now: _going(spec, now.live, now.t, stop), step, now)
+        if spec.lockstep:
+            now = repeat(spec.fold_period, step_if_in_time, now)
+        else:
+            stop = jnp.minimum(now.t + spec.fold_period, spec.max_steps)
+            now = lax.while_loop(lambda now: now.live & (now.t < stop), step, now)
         continues = unfinished((now, peak)) if spec.folds_midway else False
         memory = traces.fold(
             traces.add(now.memory, now.mark), now.gain, now.t, now.scale, continues
@@ -169,8 +176,14 @@ def greedy_return(
             t + 1,
         )
 
+    def step_if_in_time(_: jax.Array, carry: tuple[State, ...]) -> tuple[State, ...]:
+        state, total, live, t = carry
+        return step((state, total, live & (t < limit), t))
+
+    stretch = functools.partial(repeat, min(spec.max_steps, _GREEDY_STRETCH), step_if_in_time)
     first = world.reset(stream), jnp.float32(0), jnp.bool_(True), jnp.uint32(0)
-    return lax.while_loop(lambda c: _going(spec, c[2], c[3], limit), step, first)[1]
+    body = stretch if spec.lockstep else step
+    return lax.while_loop(lambda c: _going(spec, c[2], c[3], limit), body, first)[1]
 
 
 class Schedule(NamedTuple):
@@ -221,9 +234,9 @@ def train_agent(
     ) -> tuple[_Learning, jax.Array]:
         now = count_up(phase * every, jnp.minimum((phase + 1) * every, episodes), learn, carry[0])
 
-        def play(repeat: jax.Array, total: jax.Array) -> jax.Array:
+        def play(episode: jax.Array, total: jax.Array) -> jax.Array:
             # Counting down from the top keeps these streams apart from the learning episodes'.
-            stream = episode_stream(seed, ~(phase * repeats + repeat))
+            stream = episode_stream(seed, ~(phase * repeats + episode))
             return total + greedy_return(spec, world, traces, now.memory, stream, spec.max_steps)
 
         return now, put(carry[1], count_up(0, repeats, play, jnp.float32(0)) / repeats, phase)

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxcur.domains import traits
@@ -14,12 +13,21 @@ from jaxcur.domains.observations import interface_of
 from jaxcur.domains.task import Task
 from jaxcur.domains.tracing import same_domain
 from jaxcur.errors import InputError, keyword, located
+from jaxcur.learners.device import device_bytes, is_accelerator
 from jaxcur.learners.plan import PhasedPlan, Plan
 from jaxcur.learners.policy import SavedPolicy
-from jaxcur.learners.protocol import Trained
+from jaxcur.learners.protocol import Cohort, Trained
 from jaxcur.learners.sarsa.batching import Loop
 from jaxcur.learners.sarsa.direct import DirectEngine
-from jaxcur.learners.sarsa.engine import Engine, SarsaAgents, bucket, has_diverged
+from jaxcur.learners.sarsa.engine import (
+    Engine,
+    Item,
+    Packed,
+    SarsaAgents,
+    WeightSpaceEngine,
+    bucket,
+    has_diverged,
+)
 from jaxcur.learners.sarsa.episodes import Record
 from jaxcur.learners.sarsa.pausing import Worlds
 from jaxcur.learners.sarsa.policy import tile_arrays
@@ -34,13 +42,17 @@ from jaxcur.learners.sarsa.tabulated import (
 from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.transfer import TRANSFERS, Layers, layerwise
 from jaxcur.learners.session import Entry, PausingLearner, Session
-from jaxcur.results.curves import Curve
+from jaxcur.results.curves import Curve, split_curve
 from jaxcur.validation import validated
 
 _HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
+_COHORT_ITEMS, _COHORT_BYTES = 32, 2**22  # What is packed at once on a CPU stays in its caches.
 _BATCH_STEPS = 20_000_000  # About a second: the work that an interruption can lose.
 _WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
-_DERIVED = ("_tasks", "tilings", "_variables", "layer", "engine", "worlds", "_knows", "_job_size")
+_DERIVED = (
+    *("_tasks", "tilings", "_variables", "layer", "engine", "worlds", "_knows", "_job_size"),
+    "carried",
+)
 
 
 class Sarsa(PausingLearner):
@@ -89,6 +101,7 @@ class Sarsa(PausingLearner):
         self.layer = functools.cache(self._make_layer)
         self.engine = functools.cache(self._make_engine)
         self.worlds = functools.lru_cache(64)(self._make_worlds)
+        self.carried = functools.lru_cache(2**14)(self._carried)
         self._knows = functools.lru_cache(1024)(self._compare_with_own)
 
     def __getstate__(self) -> tuple[dict[str, object], list[Task]]:
@@ -136,7 +149,7 @@ class Sarsa(PausingLearner):
     def most_agents(self, task: Task, plan: Plan | PhasedPlan) -> int:
         if isinstance(plan, PhasedPlan):
             return max(1, min(self.job_size, 100, _BATCH_STEPS // 4 // plan.length))
-        if jax.default_backend() != "cpu" or not plan.evaluation or task.transitions:
+        if is_accelerator() or not plan.evaluation or task.transitions:
             return self.job_size
         episodes = plan.episodes + plan.phases * plan.evaluation.episodes
         return max(1, min(self.job_size, _BATCH_STEPS // (episodes * task.max_steps)))
@@ -157,7 +170,7 @@ class Sarsa(PausingLearner):
             return LargeTabulatedEngine(*options)
         return SmallTabulatedEngine(*options)
 
-    def carried(self, layers: Layers, task: str) -> Layers:
+    def _carried(self, layers: Layers, task: str) -> Layers:
         """Returns those of an agent's layers that it takes into `task`."""
         return TRANSFERS[self.transfer](layers, task, self._variables)
 
@@ -188,14 +201,13 @@ class Sarsa(PausingLearner):
         slots = sorted(self.layer(name).slots for name in self._tasks)[-4:]
         actions = len(next(iter(tasks)).domain.actions)
         agent_bytes = 4 * sum(slots) * actions + 8 * max(task.episodes or 0 for task in tasks)
-        memory = jax.local_devices()[0].memory_stats() or {}
-        if "bytes_limit" in memory:
-            # An accelerator needs thousands of agents. Traces and padding multiply each one's size.
-            return int(np.clip(memory["bytes_limit"] // (32 * agent_bytes), 1, 2**14))
+        if memory := device_bytes():
+            # An accelerator needs thousands of agents. `Loop` cuts a job into calls that fit.
+            return int(np.clip(memory // (32 * agent_bytes), 1, 2**14))
         if self.holds_gil:
             return 1
         steps = max(task.steps or task.episodes * task.max_steps for task in tasks)
-        return int(np.clip(min(_HOST_BYTES // agent_bytes, _BATCH_STEPS // steps), 1, 640))
+        return int(np.clip(min(_HOST_BYTES // agent_bytes, _BATCH_STEPS // steps), 1, 1280))
 
     def start(self, task: Task, seeds: np.ndarray) -> SarsaAgents:
         return self.entering(None, [task], len(seeds))
@@ -259,42 +271,40 @@ class Sarsa(PausingLearner):
     def follow(
         self, batch: Sequence[SarsaAgents], task: Task, seeds: np.ndarray, plan: Plan
     ) -> Trained:
-        by_shape: dict[Hashable, list[int]] = {}
-        for index, agents in enumerate(batch):
-            shape = self.engine(task.name).shape(self._layers_of(agents))
-            by_shape.setdefault(shape, []).append(index)
         results: dict[int, tuple[SarsaAgents | None, Curve]] = {}
-        # Weights that have diverged overflow, and `_curve` reports that.
-        with np.errstate(over="ignore", invalid="ignore"):
-            for indices in by_shape.values():
-                trained = self._train_alike([batch[i] for i in indices], task, seeds, plan)
-                results |= dict(zip(indices, trained, strict=True))
+        for items, agents, curve in self.cohorts(batch, task, seeds, plan):
+            pairs = zip(agents, split_curve(curve, len(items)), strict=True)
+            results |= dict(zip(items, pairs, strict=True))
         return [results[index] for index in range(len(batch))]
 
-    def _train_alike(
+    def cohorts(
         self, batch: Sequence[SarsaAgents], task: Task, seeds: np.ndarray, plan: Plan
-    ) -> Iterator[tuple[SarsaAgents | None, Curve]]:
-        """Trains agents of one shape."""
-        engine = self.engine(task.name)
-        loop = Loop(
-            build=engine.build,
-            spec=self._spec(task, plan),
-            shared=engine.shared(self._layers_of(batch[0])),
-            epsilons=epsilon_schedule(self.settings.epsilon, plan.episodes),
-            seeds=seeds,
-        )
-        packed = [engine.pack(self._layers_of(agents), agents.weights) for agents in batch]
-        for agents, record in zip(batch, loop.train(packed), strict=True):
-            curve = _curve(record, agents, plan)
-            if record.learned is None:
-                yield None, curve
-            else:
-                learned = np.asarray(record.learned)
-                weights = engine.unpack(self._layers_of(agents), agents.weights, learned)
-                yield SarsaAgents(agents.layers, weights, curve.diverged), curve
+    ) -> Iterator[Cohort]:
+        engine, spec = self.engine(task.name), self._spec(task, plan)
+        epsilons = epsilon_schedule(self.settings.epsilon, plan.episodes)
+        items = [Item(self._layers_of(agents), agents.weights) for agents in batch]
+        by_shape: dict[Hashable, list[int]] = {}
+        for index, item in enumerate(items):
+            by_shape.setdefault(engine.shape(item.layers), []).append(index)
+        for alike in by_shape.values():
+            layers, weights = items[alike[0]]
+            if spec.lockstep and isinstance(engine, WeightSpaceEngine):
+                spec = dataclasses.replace(spec, layers=len(layers))
+            shared = engine.shared(layers)
+            loop = Loop(
+                build=engine.build, spec=spec, shared=shared, epsilons=epsilons, seeds=seeds
+            )
+            fitting = max(1, _COHORT_BYTES // sum(own.nbytes for own in weights))
+            size = len(alike) if spec.lockstep else min(fitting, _COHORT_ITEMS)
+            for chosen in (alike[first : first + size] for first in range(0, len(alike), size)):
+                # Weights that have diverged overflow, and the curve reports that.
+                with np.errstate(over="ignore", invalid="ignore"):
+                    packed = engine.pack([items[index] for index in chosen])
+                    after = _leaving([batch[i] for i in chosen], packed, loop.train(packed), plan)
+                yield Cohort(chosen, *after)
 
     def _spec(self, task: Task, plan: Plan) -> LoopSpec:
-        lockstep = jax.default_backend() != "cpu" if self._lockstep is None else self._lockstep
+        lockstep = is_accelerator() if self._lockstep is None else self._lockstep
         return LoopSpec(
             action_count=len(task.domain.actions),
             gamma=self.settings.gamma,
@@ -314,11 +324,18 @@ class Sarsa(PausingLearner):
         return np.sum([w[self.layer(name).active(task)].sum(1) for name, w in pairs], axis=0)
 
 
-def _curve(record: Record, agents: SarsaAgents, plan: Plan) -> Curve:
-    returns = record.returns[:, : plan.episodes]
-    return Curve(
+def _leaving(
+    batch: Sequence[SarsaAgents], packed: Packed, record: Record, plan: Plan
+) -> tuple[Sequence[SarsaAgents | None], Curve]:
+    returns, before = record.returns[:, : plan.episodes], [agents.diverged for agents in batch]
+    curve = Curve(
         returns=returns,
         actions=record.steps[:, : plan.episodes],
         evaluations=record.phase_returns[:, : plan.phases] if plan.evaluation else None,
-        diverged=agents.diverged | has_diverged(record.peak, abs(returns).max(axis=1)),
+        diverged=np.concatenate(before) | has_diverged(record.peak, abs(returns).max(axis=1)),
     )
+    if record.learned is None:
+        return [None] * len(batch), curve
+    weights, diverged = packed.unpack(np.asarray(record.learned)), curve.diverged
+    layers = [agents.layers for agents in batch]
+    return list(map(SarsaAgents, layers, weights, diverged.reshape(len(batch), -1))), curve

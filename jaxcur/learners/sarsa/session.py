@@ -84,10 +84,10 @@ def stack_worlds(
 
 def _stacked(each: list[Worlds], tabulated: bool) -> Worlds:
     if tabulated or all(isinstance(worlds.slots, Listed) for worlds in each):
-        states = max(64, *(len(jax.tree.leaves(worlds.slots)[0]) for worlds in each))
+        states = max(64, *(len(jax.tree.leaves(worlds.slots)[-1]) for worlds in each))
 
         def padded(array: np.ndarray) -> np.ndarray:
-            return np.pad(array, [(0, states - len(array))] + [(0, 0)] * (array.ndim - 1), "edge")
+            return np.resize(array, (states, *array.shape[1:]))
 
         names = ("dynamics", "slots") if tabulated else ("slots",)
         each = [w._replace(**{n: jax.tree.map(padded, getattr(w, n)) for n in names}) for w in each]

@@ -15,6 +15,7 @@ class LoopSpec:
     evaluation: Evaluation | None
     agents_go_on: bool
     lockstep: bool  # Whether agents run side by side under `vmap`.
+    layers: int = 0  # Their number is compiled in only for weights in lockstep.
     pauses: bool = False  # Whether an episode may be interrupted at any step.
 
     @property
@@ -25,6 +26,12 @@ class LoopSpec:
     @property
     def folds_midway(self) -> bool:
         return self.pauses or self.fold_period < self.max_steps
+
+    @property
+    def most_steps(self) -> int:
+        """In lockstep every stretch between folds runs in full, even past the time limit."""
+        stretches = -(-self.max_steps // self.fold_period)
+        return stretches * self.fold_period if self.lockstep else self.max_steps
 
     @property
     def trace_horizon(self) -> int:

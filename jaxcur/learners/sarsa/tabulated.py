@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Hashable, Sequence
 
 import jax
@@ -15,6 +16,7 @@ from jaxcur.domains.task import Task
 from jaxcur.learners.indexing import get
 from jaxcur.learners.sarsa.engine import (
     Engine,
+    Item,
     Packed,
     Weights,
     WeightSpaceEngine,
@@ -60,6 +62,7 @@ class SmallTabulatedEngine(Engine):
     """Learns in state space. With Φ[s, slot] = 1 where state s uses that slot:
 
     values start as Φ w, two states overlap by Φ Φᵀ, and summed updates c go back as w += Φᵀ c.
+    One block-diagonal Φ serves all layers of a batch, so that Python has little to do for each.
     """
 
     def __init__(self, task: Task, alpha: float, tilings: int) -> None:
@@ -69,16 +72,12 @@ class SmallTabulatedEngine(Engine):
         # Fewer sizes mean fewer compilations, and a shorter row means a faster step.
         self._states = bucket(states, 32) if states <= 64 else -(-states // 32) * 32
         self._transitions = _transitions(task, self._states)
-        self._matrices = functools.cache(self._compute_matrices)
+        self._overlap = functools.cache(self._shared_tiles)
 
-    def _compute_matrices(
-        self, layer: TileLayer
-    ) -> tuple[sparse.sparray, sparse.sparray, np.ndarray]:
-        active = layer.active(self.task)
-        rows = np.repeat(np.arange(len(active)), active.shape[1])
-        entries = np.ones(active.size, np.float32), (rows, active.ravel())
-        features = sparse.csr_array(entries, shape=(self._states, layer.slots))
-        return features, features.T, (features @ features.T).toarray()
+    def _shared_tiles(self, layer: TileLayer) -> np.ndarray:
+        overlap, active = np.zeros((self._states,) * 2, np.float32), layer.active(self.task)
+        overlap[: len(active), : len(active)] = sum(x[:, None] == x for x in active.T)
+        return overlap
 
     def shape(self, layers: Sequence[TileLayer]) -> Hashable:
         return None
@@ -86,25 +85,41 @@ class SmallTabulatedEngine(Engine):
     def shared(self, layers: Sequence[TileLayer]) -> Tree:
         return self._transitions
 
-    def pack(self, layers: Sequence[TileLayer], weights: Weights) -> Packed:
-        _, trials, actions = weights[0].shape
-        values = np.zeros((self._states, trials * actions), np.float32)
-        overlap = np.zeros((self._states, self._states), np.float32)
-        for layer, layer_weights in zip(layers, weights, strict=True):
-            features, _, shared_tiles = self._matrices(layer)
-            values += features @ layer_weights.reshape(layer.slots, -1)
-            overlap += shared_tiles
-        overlap *= self.step_size(len(layers))
-        return Packed(overlap, values.T.reshape(trials, actions, self._states))
+    def pack(self, items: Sequence[Item]) -> Packed:
+        layers = [layer for item in items for layer in item.layers]
+        depths = np.array([len(item.layers) for item in items])
+        firsts, step_sizes = depths.cumsum() - depths, self.step_size(depths)[:, None, None]
+        weights = np.concatenate([own for item in items for own in item.weights])
+        slots, trials, actions = weights.shape
+        edges = [0, *itertools.accumulate(layer.slots for layer in layers)]
+        features = self._features(layers, edges)
+        parts = (features @ weights.reshape(slots, -1)).reshape(len(layers), -1, trials * actions)
+        values = parts[firsts]
+        for depth in range(1, depths.max()):
+            values[depths > depth] += parts[firsts[depths > depth] + depth]
+        states = parts.shape[1]
+        starts = np.zeros((len(items), trials * actions, self._states), np.float32)
+        starts[..., :states] = values.swapaxes(1, 2)
+        overlaps = [functools.reduce(np.add, map(self._overlap, item.layers)) for item in items]
 
-    def unpack(self, layers: Sequence[TileLayer], weights: Weights, learned: np.ndarray) -> Weights:
-        updates = np.multiply(
-            learned.reshape(-1, self._states).T, self.step_size(len(layers)), order="C"
-        )
-        return tuple(
-            before + (self._matrices(layer)[1] @ updates).reshape(before.shape)
-            for layer, before in zip(layers, weights, strict=True)
-        )
+        def unpack(learned: np.ndarray) -> list[Weights]:
+            updates = learned.reshape(starts.shape)[..., :states].swapaxes(1, 2) * step_sizes
+            changes = features.T @ updates.repeat(depths, axis=0).reshape(-1, trials * actions)
+            after = weights + changes.reshape(weights.shape)
+            # Copies, because a view would keep the whole batch alive.
+            each = (after[first:stop].copy() for first, stop in itertools.pairwise(edges))
+            return [tuple(itertools.islice(each, depth)) for depth in depths]
+
+        shaped = starts.reshape(-1, actions, self._states)
+        return Packed(np.array(overlaps) * step_sizes, shaped, unpack)
+
+    def _features(self, layers: Sequence[TileLayer], edges: Sequence[int]) -> sparse.sparray:
+        """Returns Φ, [layers × states, slots]."""
+        active = np.array([layer.active(self.task) for layer in layers], np.int32)
+        columns = (active + np.array(edges[:-1], np.int32)[:, None, None]).ravel()
+        rows = np.arange(0, len(columns) + 1, self._tilings, dtype=np.int32)
+        entries = np.ones(len(columns), np.float32), columns, rows
+        return sparse.csr_array(entries, shape=(len(rows) - 1, edges[-1]))
 
     @staticmethod
     def build(spec: LoopSpec, shared: Tree, groups: Tree, group: jax.Array) -> tuple[World, Traces]:

@@ -11,6 +11,7 @@ which touches only the features φ. A fold adds `gain * trace` to `base` and res
 import dataclasses
 import functools
 import operator
+from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeAlias
 
 import jax
@@ -18,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.domains.arrays import Index, Tree
-from jaxcur.learners.indexing import count_up, get, modify, put
+from jaxcur.learners.indexing import Carry, count_up, get, modify, put, repeat
 from jaxcur.learners.sarsa.spec import LoopSpec
 
 Memory: TypeAlias = Tree  # What changes while an agent learns.
@@ -150,7 +151,7 @@ class WeightTraces:
         return -(-self.spec.action_count // 4) * 4
 
     def open(self, start: jax.Array) -> Memory:
-        ring = min(self.spec.max_steps, self.spec.trace_horizon + self.spec.fold_period)
+        ring = min(self.spec.most_steps, self.spec.trace_horizon + self.spec.fold_period)
         weights = jnp.pad(
             start[..., None], [(0, 0), (0, self._lanes - self.spec.action_count), (0, 1)]
         )
@@ -201,15 +202,24 @@ class WeightTraces:
         ) -> tuple[jax.Array, jax.Array]:
             weights, rescaled = carry
             at = (t - 1 - age) % ring
-            mark = Mark(get(seen, at), get(taken, at), jnp.float32(0), scale * get(factors, at))
-            return self._update(weights, mark, clear=False), put(rescaled, mark.trace, at)
+            factor = jnp.where(age < alive, scale * get(factors, at), 0)
+            mark = Mark(get(seen, at), get(taken, at), jnp.float32(0), factor)
+            rescaled = modify(rescaled, functools.partial(jnp.add, factor), at)
+            return self._update(weights, mark, clear=False), rescaled
 
-        weights = count_up(0, jnp.minimum(t, ring), fold_mark, weights)
+        # In lockstep the marks from `t` on are replayed too, with factors of 0.
+        weights = self._loop(jnp.minimum(t, ring), len(taken), fold_mark, weights)
         if not self.spec.folds_midway:
             return weights, seen, taken, factors
         alive = jnp.where(continues, jnp.minimum(t, self.spec.trace_horizon), 0)
-        weights, rescaled = count_up(0, alive, retrace, (weights, jnp.zeros_like(factors)))
+        cleared = weights, jnp.zeros_like(factors)
+        weights, rescaled = self._loop(alive, self.spec.trace_horizon, retrace, cleared)
         return weights, seen, taken, rescaled
+
+    def _loop(
+        self, count: jax.Array, most: int, body: Callable[[jax.Array, Carry], Carry], carry: Carry
+    ) -> Carry:
+        return repeat(most, body, carry) if self.spec.lockstep else count_up(0, count, body, carry)
 
     def _sum(self, weights: jax.Array, features: jax.Array, *action: Index) -> jax.Array:
         def add_layer(layer: jax.Array, total: jax.Array) -> jax.Array:
@@ -217,7 +227,7 @@ class WeightTraces:
             return total + functools.reduce(operator.add, rows)
 
         zeros = jnp.zeros(weights.shape[1 + len(action) :], jnp.float32)
-        return count_up(0, self.layers, add_layer, zeros)
+        return self._loop(self.layers, self.spec.layers, add_layer, zeros)
 
     def _update(self, weights: jax.Array, mark: Mark, *, clear: bool) -> jax.Array:
         """Adds a mark to its weights, and then clears their traces if asked."""
@@ -236,4 +246,4 @@ class WeightTraces:
                 weights = modify(weights, update, get(mark.features, layer, tiling), mark.action)
             return weights
 
-        return count_up(0, self.layers, update_layer, weights)
+        return self._loop(self.layers, self.spec.layers, update_layer, weights)

@@ -8,7 +8,7 @@ import pytest
 
 import jaxcur
 from jaxcur.curricula.run import Run
-from tests.helpers import assert_identical, grid, small
+from tests.helpers import ROOT, assert_identical, grid, small
 
 
 def agents(experiment, *names):
@@ -136,3 +136,9 @@ def test_a_saved_car_drives_gymnasiums(tmp_path):
     while not any(over):
         seen, _, *over, _ = env.step(policy(seen))
     assert over[0]
+
+
+def test_a_policy_file_of_format_1_opens():
+    """Never rewrite it. Its agent has learned the map A...T, and sees where the treasure is."""
+    policy = jaxcur.load_policy(ROOT / "tests" / "learners" / "policy-format-1.npz")
+    assert [policy([distance, 0]) for distance in (4, 3, 2, 1)] == [2] * 4

@@ -9,7 +9,6 @@ import pytest
 
 import jaxcur
 from jaxcur.domains.tracing import random_key
-from jaxcur.learners.kernel import OneKernel
 from jaxcur.learners.sarsa import learner as sarsa
 from jaxcur.learners.sarsa.direct import DirectEngine
 from jaxcur.learners.sarsa.settings import epsilon_schedule
@@ -209,45 +208,11 @@ def test_tasks_of_one_shape_share_a_compilation():
     assert len(traces) == traced
 
 
-@pytest.fixture
-def entries(monkeypatch):
-    """The outermost computation of each compiled loop that runs, as optimized HLO."""
-    seen, call = [], OneKernel.__call__
-
-    def spy(kernel, *arguments):
-        text = kernel.chosen(*arguments).lower(*arguments).compile().as_text()
-        seen.append(text[text.index("\nENTRY") :])
-        return call(kernel, *arguments)
-
-    monkeypatch.setattr(OneKernel, "__call__", spy)
-    return seen
-
-
 @pytest.mark.parametrize("on_engine", ["state space", "weight space", "direct"], indirect=True)
 def test_on_a_cpu_the_whole_loop_is_one_kernel(on_engine, entries):
     jaxcur.Evaluator(on_engine(small())).evaluate([["fire"]])
     assert len(entries) == 2
     assert all("xla_cpu_small_call" in entry and " while(" not in entry for entry in entries)
-
-
-def test_a_domain_that_cannot_be_one_kernel_still_trains(entries):
-    class Sorted:
-        actions = ("stay", "go")
-        variables = (jaxcur.Variable("x", 0, 1),)
-
-        def reset(self, key):
-            return jax.numpy.zeros(3, "float32")
-
-        def step(self, key, state, action):
-            state = jax.numpy.sort(state.at[0].add(action * np.float32(0.5)))
-            return state, -1.0, state[0] > 0
-
-        def observe(self, state):
-            return state[1:2]
-
-    task = jaxcur.Task("sorted", Sorted(), 30)
-    (result,) = jaxcur.Evaluator(jaxcur.Experiment([task], "sorted")).evaluate([()])
-    assert result.returns.max() == -3 and " while(" in entries[0]
 
 
 def test_epsilon_falls_over_the_last_quarter():

@@ -1,0 +1,103 @@
+"""What does not get faster with more cores: the driver, the rest of Python, and start-up."""
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent import futures
+from typing import Any, NamedTuple
+
+from measure import use_cores
+
+import jaxcur
+from jaxcur.curricula.run import Run
+from jaxcur.execution import schedule, workers
+from jaxcur.execution.jobs import Job, Outcome
+from jaxcur.learners.kernel import OneKernel
+
+
+class Shares(NamedTuple):
+    seconds: float
+    driver: float  # Of the seconds.
+    python: float  # With the workers' own, and with NumPy, which often releases the lock.
+
+
+def _clocked(function: Callable[..., Any], spent: list[float]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        started = time.thread_time()
+        try:
+            return function(*arguments)
+        finally:
+            spent.append(time.thread_time() - started)
+
+    return call
+
+
+def on_threads(source: str, cores: int) -> Shares:
+    use_cores(cores)
+    experiment = jaxcur.load_experiment(source, transfer="layerwise")
+    jaxcur.exhaust(experiment.replace(max_length=1))
+    jobs: list[float] = []
+    kernels: list[float] = []
+    workers.run_job = _clocked(workers.run_job, jobs)
+    OneKernel.__call__ = _clocked(OneKernel.__call__, kernels)  # type: ignore[method-assign]
+    started, driver = time.perf_counter(), time.thread_time()
+    jaxcur.exhaust(experiment)
+    seconds, driver = time.perf_counter() - started, time.thread_time() - driver
+    return Shares(seconds, driver / seconds, (driver + sum(jobs) - sum(kernels)) / seconds)
+
+
+def on_dask(source: str, cores: int) -> Shares:
+    """The driver's share includes Dask's scheduler, which is in its process."""
+    import distributed
+
+    use_cores(cores)
+    experiment = jaxcur.load_experiment(source, transfer="layerwise")
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.Client(n_workers=cores, scheduler_port=0, **options) as client:
+        jaxcur.exhaust(jaxcur.Evaluator(experiment.replace(max_length=2), client=client))
+        started, driver = time.perf_counter(), time.process_time()
+        jaxcur.exhaust(jaxcur.Evaluator(experiment, client=client))
+        seconds, driver = time.perf_counter() - started, time.process_time() - driver
+    return Shares(seconds, driver / seconds, driver / seconds)
+
+
+class _Idle(workers.Workers):
+    def submit(self, job: Job) -> futures.Future[Outcome]:
+        future: futures.Future[Outcome] = futures.Future()
+        future.set_result(Outcome({}, dict.fromkeys(job.send_back), {}, 0, None))  # type: ignore[arg-type]
+        return future
+
+
+def scheduler_cost(count: int) -> tuple[int, float]:
+    """Returns the jobs and seconds of scheduling so many curricula for 64 idle workers."""
+    experiment = jaxcur.load_experiment("gridworld-12", max_length=7)
+    curricula, trials = itertools.islice(experiment.curricula.curricula(), 1, count + 1), range(10)
+    idle, template = _Idle(experiment, {}, 64), Job((), {}, frozenset(), False, 0)
+    jobs, seconds = 0, 0.0
+    while window := list(itertools.islice(curricula, 4096)):
+        runs = [Run(trials, names) for c in window for names in (c, (*c, experiment.final))]
+        started = time.perf_counter()
+        tree = schedule.RunTree(experiment, runs, lambda run: None)
+        options = {"most_runs": 128, "most_jobs": 64, "send_back": lambda run: False}
+        jobs += sum(1 for _ in schedule.train_tree(tree, idle, template=template, **options))
+        seconds += time.perf_counter() - started
+    return jobs, seconds
+
+
+def start_up() -> list[float]:
+    """Returns the seconds of a new file's first search, of its second, and of importing JAX."""
+    search = ["-m", "jaxcur", "search", "experiment.toml"]
+    commands, seconds = [["-m", "jaxcur", "init"], search, search, ["-c", "import jax"]], []
+    with tempfile.TemporaryDirectory() as folder:
+        variables = os.environ | {"XDG_CACHE_HOME": folder}
+        variables.pop("JAX_COMPILATION_CACHE_DIR", None)
+        for command in commands:
+            started = time.perf_counter()
+            options = {"cwd": folder, "env": variables, "capture_output": True}
+            subprocess.run([sys.executable, *command], check=True, **options)
+            seconds.append(time.perf_counter() - started)
+    return seconds[1:]

@@ -1,0 +1,128 @@
+"""Which code a task is compiled to: one kernel, its fallback, or an accelerator's batches."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxcur
+from jaxcur.domains.xla import known_options
+from jaxcur.errors import ResultWarning
+from jaxcur.learners import kernel
+from jaxcur.learners.sarsa import batching
+from jaxcur.learners.sarsa.direct import why_not_one_kernel
+from jaxcur.learners.seeds import trial_seeds
+from tests.helpers import assert_identical, small, with_sarsa
+
+
+class Filling:
+    actions = ("stay", "go")
+    variables = (jaxcur.Variable("x", 0, 1),)
+
+    def __init__(self, change):
+        self._change = change
+
+    def reset(self, key):
+        return jnp.zeros(3, "float32")
+
+    def step(self, key, state, action):
+        state = self._change(state, action)
+        return state, -1.0, state.sum() >= 1.5
+
+    def observe(self, state):
+        return state.sum(keepdims=True) / 1.5
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda x, action: x.at[action].set(x[action] + action / 2), None),
+        (lambda x, action: x.at[jnp.stack([action, action + 1])].add(action / 4), None),
+        (lambda x, action: jnp.sort(x.at[0].add(action / 2)), "it uses sort"),
+    ],
+    ids=["one place", "several places", "sort"],
+)
+def test_a_scatter_keeps_the_kernel_and_a_sort_still_trains(change, reason, entries, capfd):
+    task = jaxcur.Task("filling", Filling(change), 30)
+    (result,) = jaxcur.Evaluator(jaxcur.Experiment([task], "filling")).evaluate([()])
+    assert result.returns.max() == -3 and (" while(" in entries[0]) == bool(reason)
+    assert why_not_one_kernel(task) == reason and not capfd.readouterr().err
+
+
+def test_a_jax_that_ignores_the_attribute_falls_back_and_says_so_once(monkeypatch, request):
+    def count(limit, ones):
+        return jax.lax.while_loop(lambda x: x[0] < limit, lambda x: x + x.mean(), ones)[0]
+
+    ones = np.ones(2**16, np.float32)
+    assert kernel.attribute_works()
+    monkeypatch.setattr(kernel, "set_xla_metadata", lambda value, **attributes: value)
+    kernel.attribute_works.cache_clear()
+    request.addfinalizer(kernel.attribute_works.cache_clear)
+    with pytest.warns(ResultWarning, match="many times slower") as caught:
+        assert [kernel.OneKernel(count)(np.float32(n), ones) for n in (3, 5)] == [4, 8]
+    assert len(caught) == 1
+
+
+def test_an_option_that_jax_lacks_is_left_out():
+    known = {"xla_backend_optimization_level": 0}
+    assert known_options(known | {"xla_withdrawn": True}) == known
+
+
+class Stopped(Exception):
+    pass
+
+
+def lockstep_call(monkeypatch, tasks, trials):
+    """Returns the traced call that would train agents who carry a layer from each task."""
+    learner, seeds = jaxcur.Sarsa(tasks, lockstep=True), trial_seeds(0, "", range(trials))
+    agents, real = learner.start(tasks[0], seeds), batching._compiled
+    for task in tasks[1:]:
+        agents = learner.carry(agents, task)
+
+    def stop(*key):
+        def call(*arguments):
+            raise Stopped(real(*key).trace(*arguments), len(arguments[1].seed))
+
+        return call
+
+    monkeypatch.setattr(batching, "_compiled", stop)
+    with pytest.raises(Stopped) as stopped:
+        learner.train([agents], tasks[-1], seeds, small().evaluation)
+    return stopped.value.args
+
+
+def test_a_batch_fits_the_device_by_xlas_own_figure(monkeypatch):
+    limit = 2**26
+    monkeypatch.setattr(batching, "device_bytes", lambda: limit)
+    tasks = [jaxcur.Task(name, jaxcur.MountainCar.create(), 10, 100) for name in "abcdefg"]
+    traced, lanes = lockstep_call(monkeypatch, tasks, 300)
+    use = traced.lower().compile().memory_analysis()
+    total = use.argument_size_in_bytes + use.temp_size_in_bytes + use.output_size_in_bytes
+    assert lanes < 300 and limit / 8 < total < limit
+
+
+@pytest.mark.parametrize(
+    "task", [small().tasks[0], jaxcur.Task("car", jaxcur.MountainCar.create(), 5, 200)]
+)
+def test_an_accelerator_never_waits_for_a_single_step(monkeypatch, task):
+    traced, _ = lockstep_call(monkeypatch, [task], 2)
+    loops = [eqn for eqn in kernel._all(traced.jaxpr.jaxpr) if eqn.primitive.name == "while"]
+    for loop in loops:
+        inside = kernel._all(loop.params["body_jaxpr"].jaxpr)
+        assert any(eqn.primitive.name == "scan" and eqn.params["length"] >= 50 for eqn in inside)
+    assert loops
+
+
+def test_a_batch_is_halved_until_it_fits(monkeypatch):
+    experiment, batch = with_sarsa(small(), lockstep=True), [(), ("plain",), ("fire",)]
+    expected, real, widths = jaxcur.Evaluator(experiment).evaluate(batch), batching.Loop._call, []
+
+    def call(loop, common, lanes, width):
+        widths.append(width)
+        if width > 2:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return real(loop, common, lanes, width)
+
+    monkeypatch.setattr(batching.Loop, "_call", call)
+    assert_identical(jaxcur.Evaluator(experiment, workers=1).evaluate(batch), expected)
+    assert {16, 8, 4, 2} == set(widths)
