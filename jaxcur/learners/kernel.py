@@ -39,19 +39,15 @@ def _is_one_kernel(function: jax.stages.Wrapped, *arguments: Tree) -> bool:
         text = function.lower(*arguments).compile().as_text() or ""
     except jax.errors.JaxRuntimeError:
         return False
-    return " while(" not in text.partition("\nENTRY")[2]
+    entry = text.partition("\nENTRY")[2]
+    return "xla_cpu_small_call" in entry and " while(" not in entry
 
 
 @functools.cache
 def attribute_works() -> bool:
-    """Tries it on a loop that XLA would not make a kernel of by itself."""
-
-    def loop(numbers: jax.Array) -> jax.Array:
-        return jax.lax.while_loop(lambda x: x[0] < 9, lambda x: x + x[::-1].sum(), numbers)
-
+    """Tries it with no loop, since XLA makes kernels of small loops by itself."""
     with jax.default_device(jax.devices("cpu")[0]):
-        kernel = jax.jit(_tagged(loop), compiler_options=known_options(_OPTIONS))
-        works = _is_one_kernel(kernel, jax.ShapeDtypeStruct((2**16,), "float32"))
+        works = _is_one_kernel(jax.jit(_tagged(jnp.negative)), jax.ShapeDtypeStruct((), "float32"))
     if not works:
         warn(
             f"JAX {jax.__version__} cannot compile a loop as one kernel, so training on a CPU is "

@@ -50,16 +50,12 @@ def test_a_scatter_keeps_the_kernel_and_a_sort_still_trains(change, reason, entr
 
 
 def test_a_jax_that_ignores_the_attribute_falls_back_and_says_so_once(monkeypatch, request):
-    def count(limit, ones):
-        return jax.lax.while_loop(lambda x: x[0] < limit, lambda x: x + x.mean(), ones)[0]
-
-    ones = np.ones(2**16, np.float32)
     assert kernel.attribute_works()
     monkeypatch.setattr(kernel, "set_xla_metadata", lambda value, **attributes: value)
     kernel.attribute_works.cache_clear()
     request.addfinalizer(kernel.attribute_works.cache_clear)
     with pytest.warns(ResultWarning, match="many times slower") as caught:
-        assert [kernel.OneKernel(count)(np.float32(n), ones) for n in (3, 5)] == [4, 8]
+        assert [kernel.OneKernel(jnp.square)(np.float32(n)) for n in (3, 5)] == [9, 25]
     assert len(caught) == 1
 
 
