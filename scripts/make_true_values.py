@@ -17,7 +17,11 @@ _TRIALS = 110
 
 def minigrid() -> object:
     searches = "auto", "random", "parallel", "surrogate", "tpe"
-    options = {"tables": ["minigrid-doorkey"], "metrics": ["regret"], "shares": (0.1, 0.2, 0.5)}
+    options = {
+        "tables": ["minigrid-doorkey"],
+        "metrics": ["regret"],
+        "shares": (0.05, 0.1, 0.2, 0.5),
+    }
     return jaxcur.compare(searches, view="value", seeds=100, out=RESULTS / "minigrid", **options)
 
 

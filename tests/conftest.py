@@ -1,3 +1,4 @@
+import gc
 import os
 
 import hypothesis
@@ -9,6 +10,8 @@ from tests.helpers import SMALL
 
 # Both cores are busy, so compiling in parallel only adds work.
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+
+gc.set_threshold(100_000)  # As in the command.
 
 hypothesis.settings.register_profile(
     "seeded",

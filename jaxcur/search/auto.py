@@ -19,13 +19,14 @@ from jaxcur.search.screen import Screen
 from jaxcur.search.trials import Request
 
 # Shares of the budget.
-_FIRST_BATCH, _EXPLORATION = 0.1, 0.6
+_FIRST_BATCH, _EXPLORATION, _DONE = 0.1, 0.6, 0.9
 _SMALL = 0.3  # A space is small if one trial of everything costs no more.
 _ROUNDS, _SHARED_TRIALS = 30, 8  # In the exploration.
 _SPREAD = 0.6  # Of the posterior: below 1, the search exploits more.
 _THRIFT = 1.0  # What an average trial's cost takes off a draw, in units of a trait's effect.
-_FINALISTS = 16
+_FINALISTS, _AT_THE_LINE = 16, 8
 _PARENTS, _MUTANTS, _STRANGERS = 20, 300, 60
+_ALIKE, _FEWEST_PAIRS = 0.8, 3
 _DOUBT = 0.1  # A runner-up is better than the winner with at least this chance.
 
 
@@ -33,8 +34,9 @@ def auto_search(problem: Problem) -> None:
     search = _Auto(problem)
     try:
         search.begin()
-        search.explore()
-        search.race()
+        # A race leaves some of the budget if there are no more trials for its finalists.
+        while search.explore_and_race():
+            pass
     finally:  # A limit or Ctrl-C may end it anywhere.
         search.conclude()
 
@@ -79,8 +81,15 @@ class _Auto:
         more = space.size if space.size <= self._affordable(_SMALL) else count - len(singles)
         self._run((c, 0) for c in problem.sample(more, canonical=True))
 
-    def explore(self) -> None:
-        while self._spent < _EXPLORATION and (pool := self._pool()):
+    def explore_and_race(self) -> bool:
+        """Returns whether another turn is worth while."""
+        before, tried = self._spent, sum(map(len, self._trials.values()))
+        self._explore(_EXPLORATION if before < _EXPLORATION else 1 - (1 - before) / 2)
+        self._race()
+        return self._spent < _DONE and sum(map(len, self._trials.values())) > tried
+
+    def _explore(self, until: float) -> None:
+        while self._spent < until and (pool := self._pool()):
             count = max(self._source.width, self._affordable(_EXPLORATION / _ROUNDS), 1)
             # New curricula share a trial, and so their prefixes. It changes, lest its luck mislead.
             shared = int(self._spent / _EXPLORATION * _SHARED_TRIALS) % self._source.most
@@ -94,7 +103,7 @@ class _Auto:
                 chosen.append(int(draw.argmax()))
             self._run((requests[index] for index in chosen), screened=True)
 
-    def race(self) -> None:
+    def _race(self) -> None:
         """Successive halving, in which the model still counts all that it knows."""
         field = self._leaders(self._eligible())[:_FINALISTS]
         for rounds_left in range(math.ceil(math.log2(max(2, len(field)) / 1.5)), 0, -1):
@@ -121,8 +130,19 @@ class _Auto:
         draws = dict(
             zip(eligible, belief.means[:, None] + belief.deviations(400, self._rng), strict=True)
         )
-        close = [c for c in ranked[1:] if np.mean(draws[c] > draws[ranked[0]]) >= _DOUBT]
-        self._problem.answer, self._problem.runners_up = ranked[0], close[:_FINALISTS]
+        winner = self._best_in_common(ranked[:_AT_THE_LINE])
+        close = [c for c in ranked if np.mean(draws[c] > draws[winner]) >= _DOUBT]
+        self._problem.answer, self._problem.runners_up = winner, close[:_FINALISTS]
+
+    def _best_in_common(self, leaders: Sequence[Curriculum]) -> Curriculum:
+        """The model does not see that trials are paired, so those who ran alike meet directly."""
+        own = self._trials
+        most = own[max(leaders, key=lambda c: len(own[c]))]
+        rivals = [c for c in leaders if len(own[c].keys() & most) >= _ALIKE * len(most)]
+        common = set(most).intersection(*(own[c] for c in rivals))
+        if len(common) < _FEWEST_PAIRS or leaders[0] not in rivals:
+            return leaders[0]
+        return max(rivals, key=lambda c: sum(own[c][trial] for trial in sorted(common)))
 
     def _is_sound(self, curriculum: Curriculum) -> bool:
         return not math.isnan(self._problem.values.get(curriculum, 0))

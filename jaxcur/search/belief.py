@@ -13,6 +13,7 @@ from jaxcur.curricula.stage import Curriculum
 _OWN_EFFECT = 2.0  # What sets a curriculum apart from all that resemble it.
 _FLOOR = 0.3  # This share of the worst curricula count as equal.
 _NOISE_SHARES = (0.1, 0.3, 1.0, 3.0)  # Of one trial, beside the prior's variance.
+_USUAL_SPREAD = 1  # The variance of all curricula counts as so many trials of one's own.
 _MOST_POINTS = 600  # Fitting is cubic in the curricula, so a long search keeps its best.
 _ORDERED = 8  # The last stages, whose pairs count.
 
@@ -66,14 +67,16 @@ class Belief:
         trials: Mapping[Curriculum, Sequence[float]],
         candidates: Sequence[Curriculum],
     ) -> None:
-        means, counts = _targets(list(trials.values()))
+        means, counts, spreads = _targets(list(trials.values()))
         kept = np.argsort(-means * np.sqrt(counts), kind="stable")[:_MOST_POINTS]
         tried = list(trials)
         inputs = traits.matrix([*(tried[index] for index in kept), *candidates])
         self._tried, self._candidates = inputs[: len(kept)], inputs[len(kept) :]
         self._targets = means[kept] - means[kept].mean()
         gram = (self._tried @ self._tried.T).toarray()
-        noises = (share * gram.diagonal().mean() / counts[kept] for share in _NOISE_SHARES)
+        noises = (
+            share * gram.diagonal().mean() * (spreads / counts)[kept] for share in _NOISE_SHARES
+        )
         fits = [_fit(gram, self._targets, noise) for noise in noises]
         _, self._factor, self._noise, self.scale = max(fits, key=lambda fit: fit[0])
         self.means = self._through_data(self._targets[:, None])[:, 0]
@@ -91,16 +94,23 @@ class Belief:
         )
 
 
-def _targets(trials: Sequence[Sequence[float]]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns standardized means, and their counts. How bad a bad curriculum is, is left out."""
+def _targets(trials: Sequence[Sequence[float]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns standardized means, their counts, and each one's variance beside the usual one.
+
+    How bad a bad curriculum is, is left out.
+    """
     counts, values = np.array(list(map(len, trials))), np.concatenate(trials)
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
     values = np.clip(np.nan_to_num(values, nan=-np.inf), low - (high - low or 1), high)
-    means = np.add.reduceat(values, np.cumsum(counts) - counts) / counts
+    firsts = np.cumsum(counts) - counts
+    means = np.add.reduceat(values, firsts) / counts
+    squares = np.add.reduceat((values - means.repeat(counts)) ** 2, firsts)
+    own = squares / squares.sum() * (counts - 1).sum() if squares.any() else counts - 1
+    spreads = (_USUAL_SPREAD + own) / (_USUAL_SPREAD + counts - 1)
     floor = np.quantile(means, _FLOOR)
     means = np.maximum(means, floor) if floor < means.max() else means
-    return (means - np.median(means)) / (means.std() or 1), counts
+    return (means - np.median(means)) / (means.std() or 1), counts, spreads
 
 
 def _fit(

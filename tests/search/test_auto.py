@@ -71,6 +71,13 @@ def test_auto_names_what_it_cannot_tell_apart():
     assert {tie.curriculum, *tie.runners_up} == {("a",), ("b",)}
 
 
+def test_auto_sees_a_small_difference_under_luck_that_all_share():
+    def paired(curriculum, trial):
+        return noisy((), trial) + 9 * (curriculum in [("a",), ("b",)]) + 0.01 * ("b" in curriculum)
+
+    assert {chosen("auto", paired, seed, max_length=1).curriculum for seed in range(4)} == {("b",)}
+
+
 @pytest.mark.parametrize("metric", ["regret", "jumpstart", lambda r: r.returns[:, -1]])
 def test_auto_on_live_training_keeps_its_budget_and_reports_true_trials(metric, tmp_path):
     evaluator = jaxcur.Evaluator(small(episodes=40), store=tmp_path / "store")
