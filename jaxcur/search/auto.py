@@ -26,7 +26,7 @@ _SPREAD = 0.6  # Of the posterior: below 1, the search exploits more.
 _THRIFT = 1.0  # What an average trial's cost takes off a draw, in units of a trait's effect.
 _FINALISTS, _AT_THE_LINE = 16, 8
 _PARENTS, _MUTANTS, _STRANGERS = 20, 300, 60
-_ALIKE, _FEWEST_PAIRS = 0.8, 3
+_ALIKE, _FEWEST_PAIRS = 0.5, 3  # A share of the trials of each, and a count.
 _DOUBT = 0.1  # A runner-up is better than the winner with at least this chance.
 
 
@@ -136,13 +136,14 @@ class _Auto:
 
     def _best_in_common(self, leaders: Sequence[Curriculum]) -> Curriculum:
         """The model does not see that trials are paired, so those who ran alike meet directly."""
-        own = self._trials
-        most = own[max(leaders, key=lambda c: len(own[c]))]
-        rivals = [c for c in leaders if len(own[c].keys() & most) >= _ALIKE * len(most)]
-        common = set(most).intersection(*(own[c] for c in rivals))
-        if len(common) < _FEWEST_PAIRS or leaders[0] not in rivals:
-            return leaders[0]
-        return max(rivals, key=lambda c: sum(own[c][trial] for trial in sorted(common)))
+        best = leaders[0]
+        for rival in leaders[1:]:
+            ours, theirs = self._trials[best], self._trials[rival]
+            common = sorted(ours.keys() & theirs.keys())
+            alike = len(common) >= max(_FEWEST_PAIRS, _ALIKE * max(len(ours), len(theirs)))
+            if alike and sum(theirs[t] for t in common) > sum(ours[t] for t in common):
+                best = rival
+        return best
 
     def _is_sound(self, curriculum: Curriculum) -> bool:
         return not math.isnan(self._problem.values.get(curriculum, 0))
