@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.domains.arrays import Tree
-from jaxcur.learners.device import is_out_of_memory
+from jaxcur.learners.device import is_accelerator, is_out_of_memory
 
 
 @jax.jit
@@ -31,6 +31,8 @@ class Batched:
         def over_rows(common: Tree, rows: Tree) -> Tree:
             return jax.vmap(lambda row: function(common, *row))(rows)
 
+        if jax.__version_info__ >= (0, 12) and not is_accelerator():
+            width = None  # There, under `vmap`, a row's rounding depends on its place.
         self._width, self.compiled = width, jax.jit(over_rows if width else function)
 
     def __call__(self, common: Tree, rows: Sequence[tuple[Tree, ...]]) -> list[Tree]:
