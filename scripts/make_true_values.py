@@ -1,6 +1,6 @@
 """Writes what searches' choices are really worth into results/searches.
 
-Arguments choose among its parts: minigrid, and authors, which trains for a quarter of an hour.
+Arguments choose among its parts: minigrid, and authors, which trains for twenty minutes.
 """
 
 from pathlib import Path
