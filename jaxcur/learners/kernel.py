@@ -21,6 +21,7 @@ from jaxcur.errors import warn
 _OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_parallel_codegen_split_count": 1}
 # This makes a loop of a scatter to several places. One to a single place is always a plain store.
 _FOR_SCATTERS = {"xla_cpu_use_fusion_emitters": False}
+_WIDE = {"xla_cpu_prefer_vector_width": 512}
 _CALLS = (
     *("sort", "top_k", "approx_top_k", "conv_general", "fft", "pure_callback", "io_callback"),
     *("debug_", "cholesky", "lu", "qr", "eig", "svd", "triangular_solve"),
@@ -65,13 +66,16 @@ def as_kernel(function: Callable[..., Tree]) -> Callable[..., Tree]:
 class OneKernel:
     """Like `jax.jit`, to which it falls back for a sort or another call to a library."""
 
-    def __init__(self, function: Callable[..., Tree]) -> None:
+    def __init__(self, function: Callable[..., Tree], *, wide: bool = False) -> None:
+        """`wide` allows 512-bit vectors, which may change the order of a sum."""
+
         def body(*arguments: Tree) -> tuple[Tree, Tree]:
             # XLA in JAX 0.11 aborts on a kernel with an unused argument, so this reads them all.
             firsts = [leaf.ravel()[0] for leaf in jax.tree.leaves(arguments) if leaf.size]
             return function(*arguments), sum(first.astype(jnp.float32) for first in firsts)
 
         self.plain, self._tagged = jax.jit(body), _tagged(body)
+        self._options = _OPTIONS | (_WIDE if wide else {})
         self._by_signature: dict[Hashable, jax.stages.Wrapped] = {}
 
     def __call__(self, *arguments: Tree) -> Tree:
@@ -89,7 +93,7 @@ class OneKernel:
         jaxpr = self.plain.trace(*arguments).jaxpr.jaxpr
         if obstacles(jaxpr):  # To try would print LLVM's errors.
             return None
-        options = _OPTIONS | (_FOR_SCATTERS if any(map(_is_wide_scatter, _all(jaxpr))) else {})
+        options = self._options | (_FOR_SCATTERS if any(map(_is_wide_scatter, _all(jaxpr))) else {})
         kernel = jax.jit(self._tagged, compiler_options=known_options(options))
         if _is_one_kernel(kernel, *arguments):
             return kernel

@@ -14,12 +14,13 @@ from jaxcur.domains.arrays import Tree
 from jaxcur.learners.device import device_bytes, is_out_of_memory
 from jaxcur.learners.indexing import count_up, get, put
 from jaxcur.learners.kernel import OneKernel
+from jaxcur.learners.sarsa.abreast import LANES, Abreast
 from jaxcur.learners.sarsa.engine import Build, Packed, bucket, pad_rows
 from jaxcur.learners.sarsa.episodes import AGENTS_AXIS, CHANCE_SCALE, Record, Schedule, train_agent
 from jaxcur.learners.sarsa.spec import LoopSpec
 
 # A kernel skips unused lanes, so its batch only has to be large enough to hide the call's cost.
-_KERNEL_AGENTS, _KERNEL_GROUPS, _KERNEL_BYTES = 80, 8, 2**20
+_KERNEL_AGENTS, _KERNEL_GROUPS, _KERNEL_BYTES = 160, 16, 2**20
 _DEVICE_COPIES = 12  # Of an agent's start: with traces and padded actions, in and out of loops.
 
 
@@ -70,12 +71,26 @@ def _in_turn(train: jax.stages.Wrapped, common: _Common, lanes: _Lanes, used: ja
     return count_up(0, used, train_next, empty)
 
 
+def _abreast(spec: LoopSpec, common: _Common, lanes: _Lanes, used: jax.Array) -> Record:
+    return Abreast(
+        spec=spec,
+        transitions=common.shared,
+        overlaps=common.groups,
+        schedule=common.schedule,
+        groups=lanes.group,
+        seeds=lanes.seed,
+        used=used,
+    ).train(lanes.start)
+
+
 @functools.lru_cache(maxsize=256)
-def _compiled(build: Build, spec: LoopSpec) -> Callable[..., Record]:
+def _compiled(build: Build, spec: LoopSpec, abreast: bool) -> Callable[..., Record]:
+    if abreast:
+        return OneKernel(functools.partial(_abreast, spec), wide=True)
     train = jax.jit(functools.partial(_train_one, build, spec), inline=True)
     if spec.lockstep:
         return jax.jit(functools.partial(_side_by_side, train))
-    return OneKernel(functools.partial(_in_turn, train))
+    return OneKernel(functools.partial(_in_turn, train), wide=spec.in_state_space)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -115,8 +130,10 @@ class Loop:
         return Record._make(map(_joined, zip(*records, strict=True)))
 
     def _call(self, common: _Common, lanes: _Lanes, width: int) -> Sequence[np.ndarray | None]:
-        used, padded = len(lanes.seed), _Lanes._make(pad_rows(x, width) for x in lanes)
-        record = _compiled(self.build, self.spec)(common, padded, np.uint32(used))
+        used, spec = len(lanes.seed), self.spec
+        abreast = spec.in_state_space and not spec.lockstep and used >= LANES
+        padded = _Lanes._make(pad_rows(x, width + abreast) for x in lanes)
+        record = _compiled(self.build, spec, abreast)(common, padded, np.uint32(used))
         return [x if x is None else np.asarray(x)[:used] for x in record]
 
     @functools.cached_property

@@ -68,7 +68,7 @@ def epsilon_greedy(values: list[jax.Array], bits: jax.Array, epsilon: jax.Array)
     return sum(((count <= choice).astype(jnp.uint32) for count in counts[:-1]), jnp.uint32(0))
 
 
-def _greedy(values: list[jax.Array]) -> jax.Array:
+def greedy(values: list[jax.Array]) -> jax.Array:
     best, action = values[0], jnp.uint32(0)
     for other, value in enumerate(values[1:], 1):
         best, action = jnp.where(value > best, value, best), jnp.where(value > best, other, action)
@@ -167,7 +167,7 @@ def greedy_return(
 ) -> jax.Array:
     def step(carry: tuple[State, jax.Array, jax.Array, jax.Array]) -> tuple[State, ...]:
         state, total, live, t = carry
-        action = _greedy(traces.values(memory, world.features(state), jnp.float32(0)))
+        action = greedy(traces.values(memory, world.features(state), jnp.float32(0)))
         state, reward, terminal = world.step(stream, t, state, action)
         return (
             state,

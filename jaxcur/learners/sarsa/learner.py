@@ -46,7 +46,7 @@ from jaxcur.results.curves import Curve, split_curve
 from jaxcur.validation import validated
 
 _HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
-_COHORT_ITEMS, _COHORT_BYTES = 32, 2**22  # What is packed at once on a CPU stays in its caches.
+_COHORT_ITEMS, _COHORT_BYTES = 16, 2**23  # What is packed at once on a CPU stays in its caches.
 _BATCH_STEPS = 20_000_000  # About a second: the work that an interruption can lose.
 _WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
 _DERIVED = (
@@ -281,6 +281,7 @@ class Sarsa(PausingLearner):
         self, batch: Sequence[SarsaAgents], task: Task, seeds: np.ndarray, plan: Plan
     ) -> Iterator[Cohort]:
         engine, spec = self.engine(task.name), self._spec(task, plan)
+        spec = dataclasses.replace(spec, in_state_space=isinstance(engine, SmallTabulatedEngine))
         epsilons = epsilon_schedule(self.settings.epsilon, plan.episodes)
         items = [Item(self._layers_of(agents), agents.weights) for agents in batch]
         by_shape: dict[Hashable, list[int]] = {}

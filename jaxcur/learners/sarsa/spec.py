@@ -15,6 +15,7 @@ class LoopSpec:
     evaluation: Evaluation | None
     agents_go_on: bool
     lockstep: bool  # Whether agents run side by side under `vmap`.
+    in_state_space: bool = False
     layers: int = 0  # Their number is compiled in only for weights in lockstep.
     pauses: bool = False  # Whether an episode may be interrupted at any step.
 

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -58,26 +58,38 @@ def _transitions(task: Task, rows: int) -> tuple[np.ndarray, ...]:
     return tuple(pad_rows(array, rows) for array in arrays)
 
 
+class _View(NamedTuple):
+    """A layer as one task sees it."""
+
+    active: np.ndarray  # [tilings, states] slots
+    used: np.ndarray  # The distinct ones among them.
+    users: sparse.csr_array  # [used, S] Φᵀ
+    overlap: np.ndarray  # [S, S] Φ Φᵀ
+
+
 class SmallTabulatedEngine(Engine):
     """Learns in state space. With Φ[s, slot] = 1 where state s uses that slot:
 
     values start as Φ w, two states overlap by Φ Φᵀ, and summed updates c go back as w += Φᵀ c.
-    One block-diagonal Φ serves all layers of a batch, so that Python has little to do for each.
     """
 
     def __init__(self, task: Task, alpha: float, tilings: int) -> None:
         super().__init__(task, alpha, tilings)
         assert task.transitions
         states = len(task.transitions)
-        # Fewer sizes mean fewer compilations, and a shorter row means a faster step.
-        self._states = bucket(states, 32) if states <= 64 else -(-states // 32) * 32
+        # LLVM unrolls a shorter row into scalar code, which is slower than vectors over 64.
+        self._states = max(64, -(-states // 16) * 16)
         self._transitions = _transitions(task, self._states)
-        self._overlap = functools.cache(self._shared_tiles)
+        self._view = functools.cache(self._make_view)
 
-    def _shared_tiles(self, layer: TileLayer) -> np.ndarray:
-        overlap, active = np.zeros((self._states,) * 2, np.float32), layer.active(self.task)
-        overlap[: len(active), : len(active)] = sum(x[:, None] == x for x in active.T)
-        return overlap
+    def _make_view(self, layer: TileLayer) -> _View:
+        active = layer.active(self.task)
+        used, rows = np.unique(active.ravel(), return_inverse=True)
+        entries = np.ones(active.size, np.float32), (rows, np.arange(active.size) // self._tilings)
+        users = sparse.csr_array(entries, shape=(len(used), self._states))
+        return _View(
+            active.T.astype(np.intp), used.astype(np.intp), users, (users.T @ users).toarray()
+        )
 
     def shape(self, layers: Sequence[TileLayer]) -> Hashable:
         return None
@@ -86,40 +98,28 @@ class SmallTabulatedEngine(Engine):
         return self._transitions
 
     def pack(self, items: Sequence[Item]) -> Packed:
-        layers = [layer for item in items for layer in item.layers]
-        depths = np.array([len(item.layers) for item in items])
-        firsts, step_sizes = depths.cumsum() - depths, self.step_size(depths)[:, None, None]
-        weights = np.concatenate([own for item in items for own in item.weights])
-        slots, trials, actions = weights.shape
-        edges = [0, *itertools.accumulate(layer.slots for layer in layers)]
-        features = self._features(layers, edges)
-        parts = (features @ weights.reshape(slots, -1)).reshape(len(layers), -1, trials * actions)
-        values = parts[firsts]
-        for depth in range(1, depths.max()):
-            values[depths > depth] += parts[firsts[depths > depth] + depth]
-        states = parts.shape[1]
-        starts = np.zeros((len(items), trials * actions, self._states), np.float32)
-        starts[..., :states] = values.swapaxes(1, 2)
-        overlaps = [functools.reduce(np.add, map(self._overlap, item.layers)) for item in items]
+        _, trials, actions = items[0].weights[0].shape
+        starts = np.zeros((len(items), trials, actions, self._states), np.float32)
+        overlaps = np.empty((len(items), self._states, self._states), np.float32)
+        for start, overlap, (layers, weights) in zip(starts, overlaps, items, strict=True):
+            views = list(map(self._view, layers))
+            pairs = zip(views, weights, strict=True)
+            values = functools.reduce(np.add, (w.take(v.active, axis=0).sum(0) for v, w in pairs))
+            start[..., : len(values)] = values.transpose(1, 2, 0)
+            np.multiply(sum(view.overlap for view in views), self.step_size(len(views)), overlap)
+        unpack = functools.partial(self._unpack, items)
+        return Packed(overlaps, starts.reshape(-1, actions, self._states), unpack)
 
-        def unpack(learned: np.ndarray) -> list[Weights]:
-            updates = learned.reshape(starts.shape)[..., :states].swapaxes(1, 2) * step_sizes
-            changes = features.T @ updates.repeat(depths, axis=0).reshape(-1, trials * actions)
-            after = weights + changes.reshape(weights.shape)
-            # Copies, because a view would keep the whole batch alive.
-            each = (after[first:stop].copy() for first, stop in itertools.pairwise(edges))
-            return [tuple(itertools.islice(each, depth)) for depth in depths]
-
-        shaped = starts.reshape(-1, actions, self._states)
-        return Packed(np.array(overlaps) * step_sizes, shaped, unpack)
-
-    def _features(self, layers: Sequence[TileLayer], edges: Sequence[int]) -> sparse.sparray:
-        """Returns Φ, [layers × states, slots]."""
-        active = np.array([layer.active(self.task) for layer in layers], np.int32)
-        columns = (active + np.array(edges[:-1], np.int32)[:, None, None]).ravel()
-        rows = np.arange(0, len(columns) + 1, self._tilings, dtype=np.int32)
-        entries = np.ones(len(columns), np.float32), columns, rows
-        return sparse.csr_array(entries, shape=(len(rows) - 1, edges[-1]))
+    def _unpack(self, items: Sequence[Item], learned: np.ndarray) -> list[Weights]:
+        results = []
+        for (layers, weights), own in zip(items, np.split(learned, len(items)), strict=True):
+            updates = np.multiply(
+                own.reshape(-1, self._states).T, self.step_size(len(layers)), order="C"
+            )
+            results.append(tuple(layer.copy() for layer in weights))
+            for view, after in zip(map(self._view, layers), results[-1], strict=True):
+                after.reshape(len(after), -1)[view.used] += view.users @ updates
+        return results
 
     @staticmethod
     def build(spec: LoopSpec, shared: Tree, groups: Tree, group: jax.Array) -> tuple[World, Traces]:

@@ -1,0 +1,45 @@
+"""Eight agents at a time learn what each would alone, bit for bit."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxcur
+from jaxcur.learners.plan import Evaluation, Plan
+from jaxcur.learners.sarsa import batching
+from jaxcur.learners.seeds import trial_seeds
+from tests.helpers import dude, small
+
+LONG = small(episodes=9, max_steps=130).tasks[:2]  # Traces are folded within an episode.
+DUDE = [jaxcur.Task(name, dude("#......# #E.#.B<# ########"), 7, 30) for name in "ab"]
+CASES = {
+    "a final task": (small().tasks[:2], {}, Evaluation(10, 1), False),
+    "a source task": (small().tasks[:2], {}, None, True),
+    "evaluation and weights": (DUDE, {}, Evaluation(1, 1), True),
+    "long episodes": (LONG, {}, Evaluation(99, 1), True),
+    "no traces": (LONG, {"lambda": 0}, None, True),
+    "divergence": (small().tasks[:2], {"alpha": 10}, None, True),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_lanes_equal_agents_in_turn(case, monkeypatch):
+    (first, second), settings, evaluation, agents_go_on = CASES[case]
+    learner = jaxcur.Sarsa([first, second], settings, transfer="layerwise")
+    seeds = trial_seeds(0, "", range(7))  # With three items, the last lanes run idle.
+    ((trained, _),) = learner.train([learner.start(first, seeds)], first, seeds, None)
+    batch = [learner.carry(trained, second), learner.start(second, seeds)]
+    plan = Plan(episodes=second.episodes, evaluation=evaluation, agents_go_on=agents_go_on)
+    ways, real = [], batching._compiled
+    monkeypatch.setattr(batching, "_compiled", lambda *key: ways.append(key[-1]) or real(*key))
+
+    def results(lanes):
+        monkeypatch.setattr(batching, "LANES", lanes)
+        pairs = learner.follow([*batch, batch[0]], second, seeds, plan)
+        return [(agents and agents.weights, tuple(curve)) for agents, curve in pairs]
+
+    with jax.enable_x64(case == "long episodes"):
+        abreast, in_turn = results(8), results(1000)
+    np.testing.assert_equal(abreast, in_turn)
+    assert ways == [True, False]
+    assert abreast[0][1][3].any() == (case == "divergence")
