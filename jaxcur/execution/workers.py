@@ -2,10 +2,12 @@
 
 import abc
 import atexit
+import contextlib
+import functools
 import itertools
+import queue
 import threading
-import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent import futures
 from typing import TYPE_CHECKING, TypeVar
 
@@ -25,7 +27,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _THREAD_NAME = "jaxcur worker"
-_SECONDS_AT_EXIT = 2
+_IDLE_SECONDS, _SECONDS_AT_EXIT = 1, 2
+_UNDER_WAY: set[futures.Future[Outcome]] = set()  # In threads.
 _Answer = TypeVar("_Answer")
 
 
@@ -71,37 +74,51 @@ class _Here(Workers):
 
 
 class _Threads(Workers):
-    """Threads suit compiled code, which releases the GIL. They take the local devices in turn."""
+    """Threads suit compiled code, which releases the GIL. They take the local devices in turn.
+
+    They outlive a job, because glibc gives each new thread a heap that keeps its peak size. They
+    are daemons, because Python would wait at exit for an executor's, even for one that hangs.
+    """
 
     def __init__(self, experiment: Experiment, settings: Settings, count: int) -> None:
         super().__init__(experiment, settings, count)
         self._turns, self._free = itertools.count(), threading.Semaphore(count)
+        self._waiting: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
     def submit(self, job: Job) -> futures.Future[Outcome]:
         future: futures.Future[Outcome] = futures.Future()
         device = jax.local_devices()[next(self._turns) % jax.local_device_count()]
-        # Python would wait at exit for an executor's threads, even for one that hangs.
-        arguments = future, device, job
-        threading.Thread(target=self._run, args=arguments, name=_THREAD_NAME, daemon=True).start()
+        self._waiting.put(functools.partial(self._run, future, device, job))
+        self._staff()
         return future
 
+    def _staff(self) -> None:
+        if not self._waiting.empty() and self._free.acquire(blocking=False):
+            threading.Thread(target=self._work, name=_THREAD_NAME, daemon=True).start()
+
+    def _work(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            while True:
+                self._waiting.get(timeout=_IDLE_SECONDS)()
+        self._free.release()
+        self._staff()  # A job may have come since the queue was found empty.
+
     def _run(self, future: futures.Future[Outcome], device: jax.Device, job: Job) -> None:
-        with self._free:
-            if future.set_running_or_notify_cancel():
-                try:
-                    with jax.default_device(device), jax_settings.in_this_thread(self._settings):
-                        future.set_result(run_job(self._experiment, job))
-                except BaseException as error:
-                    future.set_exception(error)
+        if future.set_running_or_notify_cancel():
+            _UNDER_WAY.add(future)
+            try:
+                with jax.default_device(device), jax_settings.in_this_thread(self._settings):
+                    future.set_result(run_job(self._experiment, job))
+            except BaseException as error:
+                future.set_exception(error)
+            finally:
+                _UNDER_WAY.remove(future)
 
 
 @atexit.register
 def _let_threads_finish() -> None:
     """XLA can abort a process that exits in the middle of a call."""
-    deadline = time.monotonic() + _SECONDS_AT_EXIT
-    for thread in threading.enumerate():
-        if thread.name == _THREAD_NAME:
-            thread.join(max(0, deadline - time.monotonic()))
+    futures.wait(_UNDER_WAY.copy(), _SECONDS_AT_EXIT)
 
 
 class _Processes(Workers):

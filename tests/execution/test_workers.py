@@ -4,13 +4,15 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import psutil
 import pytest
 
 import jaxcur
-from tests.helpers import python
+from jaxcur.execution import workers as pools
+from tests.helpers import python, small
 from tests.learners.test_adapters import Diary, experiment
 
 PRELUDE = """
@@ -69,6 +71,24 @@ class Homesick(Diary):
 def test_a_failure_in_a_worker_says_so():
     with pytest.raises(jaxcur.TrainingError, match=r"ZeroDivision.*in a worker process"):
         jaxcur.Evaluator(experiment(jaxcur.PythonLearner(Homesick())), workers=2).evaluate([()])
+
+
+def test_threads_serve_many_jobs_and_come_back_after_a_rest(monkeypatch):
+    threads, real = [], pools.run_job
+
+    def run_job(*arguments):
+        threads.append(threading.current_thread())
+        return real(*arguments)
+
+    monkeypatch.setattr(pools, "run_job", run_job)
+    evaluator = jaxcur.Evaluator(small(), workers=2)
+    evaluator.values([("plain", "fire"), ("fire", "pit"), ("pit", "fire")], "regret")
+    assert len(threads) > len(set(threads))
+    for thread in threads:
+        thread.join(30)
+    assert not any(thread.is_alive() for thread in threads)
+    evaluator.values([("plain", "pit")], "regret")
+    assert threads[-1] is not threads[0]
 
 
 @pytest.mark.parametrize(("ending", "workers"), [("SIGKILL", 2), ("SIGINT", 2), ("SIGINT", 1)])
