@@ -2,9 +2,11 @@
 
 import collections
 import contextlib
+import dataclasses
+import math
 import time
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -14,12 +16,14 @@ from jaxcur.errors import TrainingError
 from jaxcur.execution.runs import Finished, Leavers, parent_of, seed_name, train_runs
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.device import is_accelerator
-from jaxcur.learners.plan import PhasedPlan
+from jaxcur.learners.plan import PhasedPlan, Plan
 from jaxcur.learners.protocol import PlannedLearner
 from jaxcur.results.curves import pack_curve, split_curve
 from jaxcur.results.metrics import summarize
 from jaxcur.results.result import OF_THE_STAGE
 from jaxcur.results.store.blocks import Block
+
+_FINAL_AGENTS = 160  # They fill a call to Sarsa(λ)'s kernel.
 
 
 class Job(NamedTuple):
@@ -28,6 +32,7 @@ class Job(NamedTuple):
     send_back: frozenset[Run]  # The runs whose agents the driver wants.
     curves: bool
     expensive: float  # The seconds of training from which a run's agents are worth storing.
+    brief: bool = False  # As in `Plan`.
 
 
 class Outcome(NamedTuple):
@@ -57,12 +62,16 @@ def capacity_here(experiment: Experiment) -> Capacity:
 
 def run_job(experiment: Experiment, job: Job) -> Outcome:
     leavers: dict[Run | None, Leavers | None] = {None: None, **job.parents}  # type: ignore[dict-item]
+    parent = {run: parent_of(experiment, run) for run in job.runs}
+    heirs = collections.Counter([None, *parent.values(), *job.send_back])
     blocks, expensive, steps, error = dict[Run, Block](), {}, 0, None
     try:
-        for runs in _batches(experiment, job.runs):
+        for runs in _batches(experiment, parent):
             started, stage = time.perf_counter(), runs[0].stage
-            parents = [leavers[parent_of(experiment, run)] for run in runs]
-            trained = train_runs(experiment, runs, parents, experiment.plan(stage))
+            parents = [leavers[parent[run]] for run in runs]
+            if isinstance(plan := experiment.plan(stage), Plan):
+                plan = dataclasses.replace(plan, brief=job.brief)
+            trained = train_runs(experiment, runs, parents, plan)
             seconds = (time.perf_counter() - started) / len(runs)
             if experiment.shorter(stage):
                 steps -= sum(int(p.course.steps.sum()) for p in parents if p and p.course)
@@ -70,28 +79,49 @@ def run_job(experiment: Experiment, job: Job) -> Outcome:
                 new = _blocks(experiment, finished, job.curves)
                 blocks.update(zip(finished.runs, new, strict=True))
                 steps += int(finished.curve.actions.sum(dtype=np.int64))
-            if experiment.is_final(stage):
-                continue
-            for run, leaving in (p for f in trained for p in zip(f.runs, f.leavers, strict=True)):
-                leavers[run] = leaving
-                if seconds >= job.expensive:
+                if not experiment.is_final(stage):
+                    leavers.update(zip(finished.runs, finished.leavers, strict=True))
+            for run in runs:
+                if seconds >= job.expensive and run in leavers:
                     with contextlib.suppress(Exception):  # An agent need not be picklable.
-                        expensive[run] = cloudpickle.dumps(leaving), seconds
+                        expensive[run] = cloudpickle.dumps(leavers[run]), seconds
+                heirs[parent[run]] -= 1
+                if not heirs[parent[run]]:
+                    del leavers[parent[run]]
     except TrainingError as failure:
         error = failure
     wanted = {run: each for run in job.send_back if (each := leavers.get(run))}
     return Outcome(blocks, wanted, expensive, steps, error)
 
 
-def _batches(experiment: Experiment, runs: Sequence[Run]) -> list[list[Run]]:
-    """Groups the runs that can train together, with parents first."""
-    batches = collections.defaultdict(list)
-    for run in runs:
-        # Final tasks have no children, so all depths can wait for one large batch.
-        depth = (np.inf, 0) if experiment.is_final(run.stage) else depth_of(experiment, run)
+def _batches(experiment: Experiment, parent: Mapping[Run, Run | None]) -> Iterator[list[Run]]:
+    """Groups the runs that can train together, with parents first.
+
+    Final tasks have no children, so those of all depths share a batch. On a CPU it goes as soon
+    as it is large enough, which frees its parents' agents.
+    """
+
+    def kind(run: Run) -> tuple[str, str, int, int]:
         seeds = seed_name(experiment, run.names) if experiment.space.repeats else ""
-        batches[depth, run.stage, seeds, run.trials.start, run.trials.stop].append(run)
-    return [batch for _, batch in sorted(batches.items())]
+        return run.stage, seeds, run.trials.start, run.trials.stop
+
+    sources, finals_after, ready = (collections.defaultdict[Any, list[Run]](list) for _ in range(3))
+    for run, before in parent.items():
+        if not experiment.is_final(run.stage):
+            sources[depth_of(experiment, run), kind(run)].append(run)
+        elif before in parent:
+            finals_after[before].append(run)
+        else:
+            ready[kind(run)].append(run)
+    enough = math.inf if is_accelerator() else _FINAL_AGENTS
+    for _, batch in sorted(sources.items()):
+        yield batch
+        for final in (final for run in batch for final in finals_after[run]):
+            waiting = ready[key := kind(final)]
+            waiting.append(final)
+            if len(waiting) * len(final.trials) >= enough:
+                yield ready.pop(key)
+    yield from (batch for _, batch in sorted(ready.items()))
 
 
 def depth_of(experiment: Experiment, run: Run) -> tuple[float, float]:

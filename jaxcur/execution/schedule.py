@@ -51,9 +51,10 @@ class RunTree:
 
     def take(self, most: int) -> tuple[list[Run], dict[Run, Leavers], list[Run]]:
         """Returns a job's runs, their parents' agents, and the runs whose children must wait."""
-        runs: list[Run] = []
-        parents, stems = {}, []
+        runs, parents, stems = list[Run](), dict[Run, Leavers](), list[Run]()
         while self.ready and len(runs) < most:
+            if stems and self.sizes[self.ready[-1][0]] <= most:
+                break  # Stems hold up other jobs, so nothing else should delay them.
             run, agents = self.ready.pop()
             if agents and (parent := self._parents[run]):
                 parents[parent] = agents

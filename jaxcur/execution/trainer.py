@@ -1,5 +1,6 @@
 """Trains the runs that a store lacks, within the memory that there is."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -20,6 +21,7 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.protocol import PlannedLearner
 
 _CACHE_BYTES = 256 * 2**20  # Of agents that a later batch may extend.
+_BRIEF_STEPS = 200_000_000  # By the time limits. Fewer do not repay a second of compiling.
 EXPENSIVE_SECONDS = 0.25  # A run that takes this long has its agents stored.
 
 
@@ -31,7 +33,7 @@ class Trainer:
         self._cache: cachetools.LRUCache[Run, Leavers] = cachetools.LRUCache(
             _CACHE_BYTES, memory.bytes_held
         )
-        self.closed = False
+        self.closed, self._agents_asked = False, 0
 
     def close(self) -> None:
         self.closed = True
@@ -57,37 +59,43 @@ class Trainer:
     ) -> Iterator[tuple[Outcome, float]]:
         """Yields each job's results once they are stored, and its share of all the work."""
         most_jobs = self._most_jobs(runs)
-        tree = RunTree(
-            self._experiment, runs, lambda run: self._cache.get(run) or self.ledger.leavers(run)
-        )
+        tree = RunTree(self._experiment, runs, self._at_hand)
         expensive = EXPENSIVE_SECONDS if self.ledger.keeps_agents else math.inf
+        self._agents_asked += sum(len(run.trials) for run in tree.sizes)
+        brief = self._agents_asked * max(self._experiment.outline.most_steps) < _BRIEF_STEPS
         outcomes = train_tree(
             tree,
             self.workers,
             most_runs=max(1, self._capacity.job_size // max(len(run.trials) for run in runs)),
             most_jobs=most_jobs,
-            template=Job((), {}, frozenset(), curves or self.ledger.lasts, expensive),
+            template=Job((), {}, frozenset(), curves or self.ledger.lasts, expensive, brief),
             send_back=worth_caching,
         )
         yield Outcome({}, {}, {}, 0, None), 0  # Progress shows before the first job ends.
         for outcome in outcomes:
             self.ledger.add(outcome)
             for run, leavers in outcome.leavers.items():
-                if worth_caching(run) and memory.bytes_held(leavers) <= _CACHE_BYTES:
-                    self._cache[run] = leavers
+                if worth_caching(run):
+                    self._keep(run, leavers)
             yield outcome, len(outcome.blocks) / len(tree.sizes)
 
     def replay(self, run: Run) -> Leavers:
         """Trains a run in this thread, for its agents. A result never depends on where it ran."""
-        if leavers := self._cache.get(run) or self.ledger.leavers(run):
+        if leavers := self._at_hand(run):
             return leavers
         parent = parent_of(self._experiment, run)
         plan = dataclasses.replace(self._experiment.plan(run.stage), agents_go_on=True)
         parents = [self.replay(parent) if parent else None]
         (leavers,) = train_runs(self._experiment, [run], parents, plan)[0].leavers
-        if memory.bytes_held(leavers) <= _CACHE_BYTES:
-            self._cache[run] = leavers
+        self._keep(run, leavers)
         return leavers
+
+    def _at_hand(self, run: Run) -> Leavers | None:
+        return self._cache.get(run) or self.ledger.leavers(run)
+
+    def _keep(self, run: Run, leavers: Leavers) -> None:
+        with contextlib.suppress(ValueError):  # They are larger than the whole cache.
+            self._cache[run] = leavers
 
     def examine(self, run: Run) -> np.ndarray:
         """Returns [tasks, trials]: how the agents that leave a run score on every task."""

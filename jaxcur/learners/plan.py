@@ -23,6 +23,8 @@ class Plan:
     episodes: int  # How long to train.
     evaluation: Evaluation | None  # What to record besides each episode's return.
     agents_go_on: bool  # If not, a learner may save the work of handing them back.
+    # So little is to be trained that a quick compilation counts for more than a fast loop.
+    brief: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def phases(self) -> int:

@@ -102,6 +102,7 @@ class Loop:
     shared: Tree
     epsilons: np.ndarray  # [episodes]
     seeds: np.ndarray  # [trials, 2]
+    brief: bool  # As in `Plan`.
 
     def train(self, packed: Packed) -> Record:
         """Returns the records of all agents, along the first axis."""
@@ -131,7 +132,7 @@ class Loop:
 
     def _call(self, common: _Common, lanes: _Lanes, width: int) -> Sequence[np.ndarray | None]:
         used, spec = len(lanes.seed), self.spec
-        abreast = spec.in_state_space and not spec.lockstep and used >= LANES
+        abreast = spec.in_state_space and used >= LANES and not (spec.lockstep or self.brief)
         padded = _Lanes._make(pad_rows(x, width + abreast) for x in lanes)
         record = _compiled(self.build, spec, abreast)(common, padded, np.uint32(used))
         return [x if x is None else np.asarray(x)[:used] for x in record]

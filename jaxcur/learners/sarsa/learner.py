@@ -101,7 +101,7 @@ class Sarsa(PausingLearner):
         self.layer = functools.cache(self._make_layer)
         self.engine = functools.cache(self._make_engine)
         self.worlds = functools.lru_cache(64)(self._make_worlds)
-        self.carried = functools.lru_cache(2**14)(self._carried)
+        self.carried = functools.lru_cache(2**12)(self._carried)
         self._knows = functools.lru_cache(1024)(self._compare_with_own)
 
     def __getstate__(self) -> tuple[dict[str, object], list[Task]]:
@@ -207,7 +207,7 @@ class Sarsa(PausingLearner):
         if self.holds_gil:
             return 1
         steps = max(task.steps or task.episodes * task.max_steps for task in tasks)
-        return int(np.clip(min(_HOST_BYTES // agent_bytes, _BATCH_STEPS // steps), 1, 1280))
+        return int(np.clip(min(_HOST_BYTES // agent_bytes, _BATCH_STEPS // steps), 1, 1024))
 
     def start(self, task: Task, seeds: np.ndarray) -> SarsaAgents:
         return self.entering(None, [task], len(seeds))
@@ -293,7 +293,12 @@ class Sarsa(PausingLearner):
                 spec = dataclasses.replace(spec, layers=len(layers))
             shared = engine.shared(layers)
             loop = Loop(
-                build=engine.build, spec=spec, shared=shared, epsilons=epsilons, seeds=seeds
+                build=engine.build,
+                spec=spec,
+                shared=shared,
+                epsilons=epsilons,
+                seeds=seeds,
+                brief=plan.brief,
             )
             fitting = max(1, _COHORT_BYTES // sum(own.nbytes for own in weights))
             size = len(alike) if spec.lockstep else min(fitting, _COHORT_ITEMS)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxcur
+from jaxcur.execution import trainer
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.sarsa import batching
 from jaxcur.learners.seeds import trial_seeds
@@ -43,3 +44,13 @@ def test_lanes_equal_agents_in_turn(case, monkeypatch):
     np.testing.assert_equal(abreast, in_turn)
     assert ways == [True, False]
     assert abreast[0][1][3].any() == (case == "divergence")
+
+
+def test_only_much_training_is_worth_the_slower_compilation(monkeypatch):
+    ways, real = [], batching._compiled
+    monkeypatch.setattr(batching, "_compiled", lambda *key: ways.append(key[-1]) or real(*key))
+    monkeypatch.setattr(trainer, "_BRIEF_STEPS", 25 * 25 * 50)
+    evaluator = jaxcur.Evaluator(small(trials=10), workers=1)
+    evaluator.values([("plain",)], "regret")
+    evaluator.values([("pit",)], "regret")
+    assert ways == [False, False, True, True]
