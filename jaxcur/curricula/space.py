@@ -222,6 +222,12 @@ class Space:
     def index(self, curriculum: Curriculum) -> int:
         """Returns a curriculum's place in `curricula()`."""
         index = used = 0
+        if self.is_plain:  # Exhausting asks this of every curriculum.
+            free = list(self.names)
+            for length, name in enumerate(curriculum):
+                del free[position := free.index(name)]
+                index += 1 + position * self._branches[length, length][0].size
+            return index
         for length, name in enumerate(curriculum):
             position = self.next_stages(curriculum[:length]).index(name)
             for choices, size, after in self._branches[length, used]:

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 OnProgress = Callable[[float], object]
+_Runs = Mapping[Curriculum, Sequence[Names]]
 _Blocks = Mapping[Names, Sequence[Block]]  # Each run's results, in the order of the trials.
 
 
@@ -76,8 +78,7 @@ class Evaluator(Scorer):
         self.experiment, self.outline, self.steps = experiment, experiment.outline, 0
         self.best_so_far: Any = None
         self._cut = ""  # Follows the names of final tasks that are cut short.
-        self._remembered = functools.lru_cache(2**14)(experiment.remembered)
-        self._source_runs = _source_runs(self._remembered)
+        self._remembered = functools.lru_cache(2**12)(experiment.remembered)
         for stage in (*experiment.curricula.names, *experiment.finals):
             experiment.plan(stage)  # The learner may refuse it.
         settings = jax_settings.current()
@@ -139,11 +140,12 @@ class Evaluator(Scorer):
         allowed, tasks = self._checked(curricula), self.experiment.tasks
         points = len(allowed) * len(self._trials) * max(task.episodes or 0 for task in tasks)
         memory.how_many_fit(16 * points, "keeping these curves", "ask for fewer curricula at once")
-        blocks = self._blocks(allowed, curves=True)
+        runs = self._runs_of(allowed)
+        blocks = self._blocks(allowed, runs, curves=True)
         stage_result = functools.cache(lambda names: self._stage_result(names, blocks[names]))
         results = []
-        for curriculum, score in zip(allowed, self._assemble(allowed, blocks), strict=True):
-            stages = tuple(map(stage_result, self._runs(curriculum)))
+        for curriculum, score in zip(allowed, self._assemble(allowed, runs, blocks), strict=True):
+            stages = tuple(map(stage_result, runs[curriculum]))
             per_trial = expand(score.summary, score.source_steps, self.outline)
             returns, actions, evaluations = mean_curves([s[3:] for s in stages[len(curriculum) :]])
             results.append(Result(curriculum, per_trial, returns, actions, evaluations, stages))
@@ -177,7 +179,9 @@ class Evaluator(Scorer):
 
     def scores(self, curricula: Sequence[Curriculum], *, in_order: bool = False) -> list[Score]:
         """`in_order` promises that later batches follow this one depth first."""
-        return self._assemble(curricula, self._blocks(curricula, curves=False, in_order=in_order))
+        runs = self._runs_of(curricula)
+        blocks = self._blocks(curricula, runs, curves=False, in_order=in_order)
+        return self._assemble(curricula, runs, blocks)
 
     def remembered(self, names: Names) -> Names:
         return self._remembered(names)
@@ -223,7 +227,8 @@ class Evaluator(Scorer):
         missing, outcomes = [], {}
         for trial, view in views.items():
             vars(view).update(_cut=cut, progress=None)
-            missing += view._stored(curricula[trial], curves=callable(metric))[1]  # noqa: SLF001
+            runs = view._runs_of(curricula[trial])  # noqa: SLF001
+            missing += view._stored(runs, curves=callable(metric))[1]  # noqa: SLF001
         for _ in (
             self._train(missing, [], curves=callable(metric), in_order=False) if missing else ()
         ):
@@ -235,39 +240,36 @@ class Evaluator(Scorer):
         return [outcomes[request] for request in requests]
 
     def _runs(self, curriculum: Curriculum, cut: str | None = None) -> list[Names]:
-        sources, cut = self._source_runs(curriculum), self._cut if cut is None else cut
-        finals = [self._remembered((*curriculum, final + cut)) for final in self.outline.finals]
-        return [*sources, *finals]
+        return self.runs(curriculum, self._cut if cut is None else cut)
 
-    def _stored(
-        self, curricula: Sequence[Curriculum], *, curves: bool
-    ) -> tuple[dict[Names, list[Block]], list[Run]]:
-        """Returns what the store has of the curricula's runs, and the runs that it lacks."""
-        self._check_batch(curricula)
-        for stage in {stage for curriculum in curricula for stage in curriculum}:
+    def _runs_of(self, curricula: Sequence[Curriculum]) -> _Runs:
+        """Refuses a batch that cannot be trained."""
+        if self._trainer.closed:
+            raise InputError("this evaluator is closed; make a new one")
+        amount, advice = len(curricula) * len(self._trials), "ask for fewer at once"
+        limits.enforce(amount, limits.CURRICULUM_TRIALS, "curricula times trials", advice)
+        for stage in set().union(*curricula):
             self.experiment.plan(stage)
-        needed = dict.fromkeys(names for each in curricula for names in self._runs(each))
+        return {curriculum: self.runs(curriculum, self._cut) for curriculum in curricula}
+
+    def _stored(self, runs: _Runs, *, curves: bool) -> tuple[dict[Names, list[Block]], list[Run]]:
+        """Returns what the store has of the runs, and those that it lacks."""
+        needed = dict.fromkeys(itertools.chain.from_iterable(runs.values()))
         found = self._trainer.ledger.blocks(needed, self._trials, curves=curves)
         gaps = [(names, gap) for names in needed for gap in cover(found[names], self._trials)[1]]
         return found, [run for gap in gaps for run in self._trainer.split(*gap)]
 
     def _blocks(
-        self, curricula: Sequence[Curriculum], *, curves: bool, in_order: bool = False
+        self, curricula: Sequence[Curriculum], runs: _Runs, *, curves: bool, in_order: bool = False
     ) -> _Blocks:
         """Returns the results of all runs in the curricula, after training those not stored."""
-        found, missing = self._stored(curricula, curves=curves)
+        found, missing = self._stored(runs, curves=curves)
         if missing:
             for run, block in self._train(missing, curricula, curves=curves, in_order=in_order):
                 if run.names in found:
                     found[run.names].append(block if curves else block._replace(curve=None))
         self._report(0 if missing else len(curricula))
         return {names: cover(blocks, self._trials)[0] for names, blocks in found.items()}
-
-    def _check_batch(self, curricula: Sequence[Curriculum]) -> None:
-        if self._trainer.closed:
-            raise InputError("this evaluator is closed; make a new one")
-        amount, advice = len(curricula) * len(self._trials), "ask for fewer at once"
-        limits.enforce(amount, limits.CURRICULUM_TRIALS, "curricula times trials", advice)
 
     def _train(
         self, runs: Sequence[Run], curricula: Sequence[Curriculum], *, curves: bool, in_order: bool
@@ -288,12 +290,16 @@ class Evaluator(Scorer):
             yield from outcome.blocks.items()
             self._report(share * len(curricula))
 
-    def _assemble(self, curricula: Sequence[Curriculum], blocks: _Blocks) -> list[Score]:
+    def _assemble(
+        self, curricula: Sequence[Curriculum], runs: _Runs, blocks: _Blocks
+    ) -> list[Score]:
         joined = {names: _joined([b.summary for b in parts], 1) for names, parts in blocks.items()}
         scores = []
         for curriculum in curricula:
-            runs = self._runs(curriculum)
-            sources, finals = runs[: len(curriculum)], runs[len(curriculum) :]
+            sources, finals = (
+                runs[curriculum][: len(curriculum)],
+                runs[curriculum][len(curriculum) :],
+            )
             steps = sum((joined[source][0] for source in sources), np.zeros(len(self._trials)))
             remembered = len(sources[-1]) if sources else 0, max(map(len, finals)) - 1
             scores.append(
@@ -306,14 +312,6 @@ class Evaluator(Scorer):
     def _report(self, curricula: float) -> None:
         if self.progress:
             self.progress(curricula)
-
-
-def _source_runs(remembered: Callable[[Names], Names]) -> Callable[[Curriculum], tuple[Names, ...]]:
-    @functools.lru_cache(2**13)
-    def runs(curriculum: Curriculum) -> tuple[Names, ...]:
-        return (*runs(curriculum[:-1]), remembered(curriculum)) if curriculum else ()
-
-    return runs
 
 
 def _joined(arrays: Sequence[np.ndarray], axis: int) -> np.ndarray:

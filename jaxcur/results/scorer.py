@@ -82,10 +82,13 @@ class Scorer(abc.ABC):
     def trial_source(self, metric: Metric) -> TrialSource:
         """Returns single trials of curricula that are known to be allowed."""
 
-    def runs(self, curriculum: Curriculum) -> list[tuple[str, ...]]:
-        """Returns the stages that shape the agent in each stage, and then in each final task."""
+    def runs(self, curriculum: Curriculum, cut: str = "") -> list[tuple[str, ...]]:
+        """Returns the stages that shape the agent in each stage, and then in each final task.
+
+        `cut` follows the names of final tasks that are cut short.
+        """
         prefixes = [curriculum[:length] for length in range(1, len(curriculum) + 1)]
-        prefixes += [(*curriculum, final) for final in self.outline.finals]
+        prefixes += [(*curriculum, final + cut) for final in self.outline.finals]
         return list(map(self.remembered, prefixes))
 
     def problem(
