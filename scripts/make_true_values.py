@@ -1,6 +1,6 @@
 """Writes what searches' choices are really worth into results/searches.
 
-Arguments choose among its parts: minigrid, and authors, which trains for twenty minutes.
+Arguments choose among its parts: minigrid, and authors, which takes half an hour.
 """
 
 from pathlib import Path
@@ -35,7 +35,7 @@ def authors() -> object:
         tables.append(folder / f"{name}.npz")
     options = {"tables": tables, "shares": (0.1, 0.2), "workers": loky.cpu_count()}
     searches = "auto", "random", "parallel", "surrogate"
-    return jaxcur.compare(searches, view="value", seeds=20, out=RESULTS / "authors", **options)
+    return jaxcur.compare(searches, view="value", seeds=40, out=RESULTS / "authors", **options)
 
 
 def main(argv: list[str]) -> None:

@@ -5,6 +5,7 @@ the most promising curricula. The constants were chosen on the bundled tables.
 """
 
 import collections
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -25,6 +26,7 @@ _ROUNDS, _SHARED_TRIALS = 30, 8  # In the exploration.
 _SPREAD = 0.6  # Of the posterior: below 1, the search exploits more.
 _THRIFT = 1.0  # What an average trial's cost takes off a draw, in units of a trait's effect.
 _FINALISTS, _AT_THE_LINE = 16, 8
+_LISTED, _PRICED = 20_000, 500  # Curricula: in a space that is drawn from whole, and in a round.
 _PARENTS, _MUTANTS, _STRANGERS = 20, 300, 60
 _ALIKE, _FEWEST_PAIRS = 0.5, 3  # A share of the trials of each, and a count.
 _DOUBT = 0.1  # A runner-up is better than the winner with at least this chance.
@@ -93,12 +95,15 @@ class _Auto:
             count = max(self._source.width, self._affordable(_EXPLORATION / _ROUNDS), 1)
             # New curricula share a trial, and so their prefixes. It changes, lest its luck mislead.
             shared = int(self._spent / _EXPLORATION * _SHARED_TRIALS) % self._source.most
-            requests = [Request(c, self._next_trials(c, shared, 1)[0]) for c in pool]
-            belief, unpaid = self._belief(pool), np.array(list(map(self._problem.unpaid, requests)))
-            dearness = unpaid / self._steps_of_a_trial
+            belief = self._belief(pool)
             draws = belief.means[:, None] + _SPREAD * belief.deviations(count, self._rng)
+            near = np.argsort((draws.max(0) - draws).min(1), kind="stable")[
+                : max(_PRICED, 2 * count)
+            ]
+            requests = [Request(pool[i], self._next_trials(pool[i], shared, 1)[0]) for i in near]
+            dearness = np.array(list(map(self._problem.unpaid, requests))) / self._steps_of_a_trial
             chosen: list[int] = []
-            for draw in (draws - _THRIFT * belief.scale * dearness[:, None]).T[: len(pool)]:
+            for draw in (draws[near] - _THRIFT * belief.scale * dearness[:, None]).T[: len(near)]:
                 draw[chosen] = -np.inf
                 chosen.append(int(draw.argmax()))
             self._run((requests[index] for index in chosen), screened=True)
@@ -164,26 +169,33 @@ class _Auto:
         )
 
     def _pool(self) -> list[Curriculum]:
-        """The leaders, their mutants and extensions, and some strangers."""
-        problem = self._problem
-        leaders = self._leaders(self._eligible())
-        parents = leaders[:_PARENTS] or [()]
+        """The curricula that may have another trial."""
+        pool = self._eligible()
+        if len(self._problem.values) < self._problem.budget:
+            pool += self._listed or self._near_and_far(self._leaders(pool))
+        return [
+            c
+            for c in dict.fromkeys(pool)
+            if self._is_sound(c) and len(self._trials.get(c, ())) < self._source.most
+        ]
+
+    @functools.cached_property
+    def _listed(self) -> list[Curriculum]:
+        space = self._problem.space
+        everything = space.curricula() if space.size <= _LISTED else ()
+        return list(dict.fromkeys(map(self._problem.canonical, everything)))
+
+    def _near_and_far(self, leaders: Sequence[Curriculum]) -> list[Curriculum]:
+        """The leaders' mutants and extensions, and some strangers."""
+        problem, parents = self._problem, leaders[:_PARENTS] or [()]
         odds = [1 / rank for rank in range(1, len(parents) + 1)]
         mutants = list(map(problem.mutate, problem.rng.choices(parents, odds, k=_MUTANTS)))
         mutants += map(problem.mutate, mutants[: len(mutants) // 2])
         for parent in problem.rng.choices(parents, odds, k=_PARENTS):
             siblings = [*problem.space.extensions(parent), *problem.space.extensions(parent[:-1])]
             mutants += problem.rng.sample(siblings, min(len(siblings), 8))
-        new = [
-            *map(problem.canonical, dict.fromkeys(mutants)),
-            *problem.sample(_STRANGERS, canonical=True),
-        ]
-        pool = dict.fromkeys([*leaders, *(new if len(problem.values) < problem.budget else [])])
-        return [
-            c
-            for c in pool
-            if self._is_sound(c) and len(self._trials.get(c, ())) < self._source.most
-        ]
+        strangers = problem.sample(_STRANGERS, canonical=True)
+        return [*map(problem.canonical, dict.fromkeys(mutants)), *strangers]
 
     def _next_trials(self, curriculum: Curriculum, first: int, count: int) -> list[int]:
         most, used = self._source.most, self._trials.get(curriculum, {})

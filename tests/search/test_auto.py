@@ -53,6 +53,11 @@ def test_auto_gets_off_a_plateau_of_all_or_nothing():
         assert all(other[-1] == "c" for other in found.runners_up)
 
 
+def test_auto_draws_from_the_whole_of_a_space_that_it_can_list(monkeypatch):
+    monkeypatch.setattr(jaxcur.Problem, "mutate", None)
+    assert truth(chosen("auto", noisy, 0, max_length=3, step_budget=1500).curriculum) > 3
+
+
 def test_auto_works_in_a_space_too_large_to_list():
     space = {"durations": [0.5, 1], "repeats": True, "mix": 2}
     names = [*NAMES, *map(str, range(12))]
