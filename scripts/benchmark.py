@@ -1,5 +1,6 @@
 """Measures speed and memory on Linux, and prints Markdown. Compare figures within one run only."""
 
+import compileall
 import json
 import os
 import re
@@ -96,20 +97,25 @@ def scaling() -> Grid:
     )
 
 
+def _gridworld_12() -> str:
+    folder = flags.FLAGS.reference
+    return str(Path(folder, "gridworld-12.toml").absolute()) if folder else "gridworld-12"
+
+
 def cores() -> Grid:
-    source = str(Path(flags.FLAGS.reference or "", "gridworld-12.toml"))
-    source = source if flags.FLAGS.reference else "gridworld-12"
-    whole = partial(isolated, measure.whole_exhaust)
+    source, whole = _gridworld_12(), partial(isolated, measure.whole_exhaust)
     one, two = _median_pair(lambda: whole(1, source).seconds, lambda: whole(2, source).seconds)
     rows = [["Whole process", f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}", *[""] * 5]]
     ways = {"Threads": measure_serial.on_threads, "Local Dask": measure_serial.on_dask}
     for label, way in ways.items():
         pairs = [[isolated(way, source, count) for count in (1, 2)] for _ in range(3)]
-        (one, driver, python), (two, *_) = sorted(pairs, key=lambda p: p[0][0] / p[1][0])[1]
-        amdahl = [f"{1 / (python + (1 - python) / count):.1f}" for count in (2, 16, 64)]
-        figures = f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}", f"{driver:.1%}", f"{python:.1%}"
+        (one, driver), (two, _) = sorted(pairs, key=lambda p: p[0][0] / p[1][0])[1]
+        shared = label == "Threads"
+        serial = isolated(measure_serial.lock_seconds, source) / one if shared else driver
+        amdahl = [f"{1 / (serial + (1 - serial) / count):.1f}" for count in (2, 16, 64)]
+        figures = f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}", f"{driver:.1%}", f"{serial:.1%}"
         rows.append([f"{label}, after compilation", *figures, *amdahl])
-    header = ["Case", "Seconds on one core", "On two", "Speed-up", "Driver", "Serial, at most"]
+    header = ["Case", "Seconds on one core", "On two", "Speed-up", "Driver", "Serial"]
     whose = "the authors' " if flags.FLAGS.reference else ""
     title = f"Exhausting {whose}gridworld-12 under layerwise, on one core and on two"
     return Grid(title, [*header, "Amdahl on 2", "On 16", "On 64"], rows)
@@ -127,6 +133,22 @@ def start() -> Grid:
     header = ["With an empty cache", "With a warm one", "Of which, importing JAX"]
     title = "Seconds for the first search of the starter file"
     return Grid(title, header, [[f"{seconds:.1f}" for seconds in medians]])
+
+
+def earlier() -> Grid:
+    def figures(checkout: str) -> list[float]:
+        run = isolated(partial(measure.whole_exhaust, checkout=checkout), 2, _gridworld_12())
+        return [run.seconds, run.megabytes, *measure_serial.start_up(checkout)[:2]]
+
+    other = Path(flags.FLAGS.earlier).absolute()
+    now, then = np.median([[figures(""), figures(str(other))] for _ in range(3)], axis=0)
+    labels = ["Exhausting gridworld-12 on two cores: seconds", "Its peak MB"]
+    labels += ["The starter file's search with an empty cache: seconds", "With a warm one"]
+    rows = [
+        [label, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
+        for label, ours, theirs in zip(labels, now, then, strict=True)
+    ]
+    return Grid("Beside another checkout", ["Case", "This one", other.name, "Ratio"], rows)
 
 
 def gpu() -> Grid:
@@ -223,7 +245,7 @@ def _rate(source: str, task: str) -> float:
 
 
 def against_c() -> Grid:
-    folder, rows = Path(flags.FLAGS.reference), []
+    folder, rows = Path(flags.FLAGS.reference).absolute(), []
 
     def in_c(name: str) -> float:
         output = subprocess.check_output([sys.executable, flags.FLAGS.yardstick, name])
@@ -260,8 +282,13 @@ def main(argv: list[str]) -> None:
     os.environ.update(SHARED_GPU)  # Each measurement is a process of its own.
     parts = {"engines": engines, "scaling": scaling, "cores": cores, "surrogate": surrogate}
     parts |= {"scheduler": scheduler, "start": start, "ppo": ppo, "curves": curves}
+    # An installed package has its bytecode, whatever PYTHONDONTWRITEBYTECODE says.
+    for checkout in filter(None, [BUNDLED_FOLDER.parents[2], flags.FLAGS.earlier]):
+        compileall.compile_dir(Path(checkout, "jaxcur"), quiet=2)
     if flags.FLAGS.reference and flags.FLAGS.yardstick:
         parts["c"] = against_c
+    if flags.FLAGS.earlier:
+        parts["earlier"] = earlier
     print("# Benchmark\n\nWritten by `scripts/benchmark.py`.")
     print("; ".join(f"{key}: {value}" for key, value in environment().items()) + ".\n")
     for name in argv[1:] or parts:
@@ -272,4 +299,5 @@ if __name__ == "__main__":
     flags.DEFINE_string("reference", None, "A folder with the authors' four experiments.")
     flags.DEFINE_string("yardstick", None, "A script that prints a C learner's speed on them.")
     flags.DEFINE_string("plain_ppo", None, "A script with a plain PPO in JAX, to compare with.")
+    flags.DEFINE_string("earlier", None, "Another checkout of jaxcur, to compare with.")
     app.run(main)

@@ -1,18 +1,19 @@
 """The benchmark's measurements. Each runs in a new process, for its own compile time and memory."""
 
+import contextlib
 import dataclasses
 import functools
 import json
 import math
 import multiprocessing
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent import futures
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,12 @@ from numpy_sarsa import NumpySarsa, World, table_world
 import jaxcur
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.search.algorithms import run_search, search_named
+
+_JAXCUR = """
+import atexit, runpy, sys
+atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
+runpy.run_module("jaxcur", run_name="__main__")
+"""
 
 
 class Speed(NamedTuple):
@@ -81,13 +88,17 @@ def step_speed(source: str, name: str, engine: str, layers: int) -> Speed:
         seconds.append(time.perf_counter() - started)
         rates.append(steps / seconds[-1])
     compiling = 0 if engine == "numpy" else max(0, first - float(np.median(seconds)))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return Speed(float(np.median(rates)), compiling, peak)
+    return Speed(float(np.median(rates)), compiling, _peak(Path("/proc/self/status").read_text()))
+
+
+def _peak(status: str) -> float:
+    """In megabytes. `ru_maxrss` would start from the parent's size."""
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def _engine_run(experiment: jaxcur.Experiment, engine: str) -> Callable[[], int]:
     learner = jaxcur.Sarsa(experiment.tasks, experiment.agent, engine=engine)
-    trials, agents = range(min(80, learner.job_size)), None
+    trials, agents = range(min(160, learner.job_size)), None
     for task in experiment.tasks:
         seeds = trial_seeds(0, task.name, trials)
         agents = learner.carry(agents, task) if agents else learner.start(task, seeds)
@@ -124,20 +135,25 @@ def _car_world(task: jaxcur.Task) -> World:
     return World(lambda stream: (-0.6 + 0.2 * int(stream) / 2**32, 0.0), step, np.array)
 
 
-def whole_exhaust(cores: int, *arguments: str) -> Whole:
+def whole_exhaust(cores: int, *arguments: str, checkout: str = "") -> Whole:
     """Times `jaxcur exhaust` from outside, with an empty compilation cache."""
     use_cores(cores)
-    command = [sys.executable, "-m", "jaxcur", "exhaust", "--transfer=layerwise", "--json"]
-    with tempfile.TemporaryDirectory() as cache:
-        variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+    command = [sys.executable, "-c", _JAXCUR, "exhaust", "--transfer=layerwise", "--json"]
+    with as_newcomer(checkout) as options:
         started = time.perf_counter()
-        result = subprocess.run(
-            [*command, *arguments], env=variables, capture_output=True, check=True
-        )
+        result = subprocess.run([*command, *arguments], check=True, **options)
         seconds = time.perf_counter() - started
     record = json.loads(result.stdout)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-    return Whole(record["curricula"], record["steps"], seconds, peak)
+    return Whole(record["curricula"], record["steps"], seconds, _peak(result.stderr))
+
+
+@contextlib.contextmanager
+def as_newcomer(checkout: str = "") -> Iterator[dict[str, Any]]:
+    """Yields `subprocess.run`'s options for an empty folder and cache, and any other checkout."""
+    with tempfile.TemporaryDirectory() as folder:
+        variables = os.environ | {"XDG_CACHE_HOME": folder, "PYTHONPATH": checkout}
+        variables.pop("JAX_COMPILATION_CACHE_DIR", None)
+        yield {"cwd": folder, "env": variables, "capture_output": True, "text": True}
 
 
 def surrogate_overhead() -> tuple[float, float]:

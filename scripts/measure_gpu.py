@@ -8,6 +8,7 @@ import numpy as np
 
 import jaxcur
 from jaxcur.learners.device import is_accelerator
+from jaxcur.learners.ppo.learner import ACCELERATOR_WIDTH
 
 _BATCH = 5
 
@@ -61,4 +62,4 @@ def tables_seconds() -> list[float]:
 
 
 def agents_at_once() -> int:
-    return 64 if is_accelerator() else 2
+    return ACCELERATOR_WIDTH if is_accelerator() else 2

@@ -2,52 +2,61 @@
 
 import itertools
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent import futures
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
-from measure import use_cores
+from measure import as_newcomer, use_cores
 
 import jaxcur
 from jaxcur.curricula.run import Run
-from jaxcur.execution import schedule, workers
+from jaxcur.execution import schedule, trainer, workers
 from jaxcur.execution.jobs import Job, Outcome
-from jaxcur.learners.kernel import OneKernel
+
+_SAMPLES_A_SECOND = 200
 
 
 class Shares(NamedTuple):
     seconds: float
     driver: float  # Of the seconds.
-    python: float  # With the workers' own, and with NumPy, which often releases the lock.
 
 
-def _clocked(function: Callable[..., Any], spent: list[float]) -> Callable[..., Any]:
-    def call(*arguments: Any) -> Any:
-        started = time.thread_time()
-        try:
-            return function(*arguments)
-        finally:
-            spent.append(time.thread_time() - started)
-
-    return call
+def _warmed(source: str) -> jaxcur.Experiment:
+    """Returns the experiment, with its loops compiled."""
+    experiment = jaxcur.load_experiment(source, transfer="layerwise")
+    with mock.patch.object(trainer, "_BRIEF_STEPS", 0):
+        jaxcur.exhaust(experiment.replace(max_length=1))
+    return experiment
 
 
 def on_threads(source: str, cores: int) -> Shares:
     use_cores(cores)
-    experiment = jaxcur.load_experiment(source, transfer="layerwise")
-    jaxcur.exhaust(experiment.replace(max_length=1))
-    jobs: list[float] = []
-    kernels: list[float] = []
-    workers.run_job = _clocked(workers.run_job, jobs)
-    OneKernel.__call__ = _clocked(OneKernel.__call__, kernels)  # type: ignore[method-assign]
+    experiment = _warmed(source)
     started, driver = time.perf_counter(), time.thread_time()
     jaxcur.exhaust(experiment)
     seconds, driver = time.perf_counter() - started, time.thread_time() - driver
-    return Shares(seconds, driver / seconds, (driver + sum(jobs) - sum(kernels)) / seconds)
+    return Shares(seconds, driver / seconds)
+
+
+def lock_seconds(source: str) -> float:
+    """Samples how long any thread holds the interpreter's lock. py-spy needs a core of its own."""
+    evaluator = jaxcur.Evaluator(_warmed(source), workers=1)
+    command = [Path(sys.executable).with_name("py-spy"), "record", "--gil", "--format=raw"]
+    with tempfile.NamedTemporaryFile("r") as file:
+        command += f"--rate={_SAMPLES_A_SECOND}", f"--output={file.name}", f"--pid={os.getpid()}"
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as profiler:
+            if not profiler.stdout.readline():
+                raise SystemExit("py-spy cannot attach to this process")
+            jaxcur.exhaust(evaluator)
+            profiler.send_signal(signal.SIGINT)
+            profiler.communicate()
+        return sum(int(stack.split()[-1]) for stack in file) / _SAMPLES_A_SECOND
 
 
 def on_dask(source: str, cores: int) -> Shares:
@@ -58,11 +67,12 @@ def on_dask(source: str, cores: int) -> Shares:
     experiment = jaxcur.load_experiment(source, transfer="layerwise")
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.Client(n_workers=cores, scheduler_port=0, **options) as client:
-        jaxcur.exhaust(jaxcur.Evaluator(experiment.replace(max_length=2), client=client))
+        with mock.patch.object(trainer, "_BRIEF_STEPS", 0):
+            jaxcur.exhaust(jaxcur.Evaluator(experiment.replace(max_length=2), client=client))
         started, driver = time.perf_counter(), time.process_time()
         jaxcur.exhaust(jaxcur.Evaluator(experiment, client=client))
         seconds, driver = time.perf_counter() - started, time.process_time() - driver
-    return Shares(seconds, driver / seconds, driver / seconds)
+    return Shares(seconds, driver / seconds)
 
 
 class _Idle(workers.Workers):
@@ -88,16 +98,13 @@ def scheduler_cost(count: int) -> tuple[int, float]:
     return jobs, seconds
 
 
-def start_up() -> list[float]:
+def start_up(checkout: str = "") -> list[float]:
     """Returns the seconds of a new file's first search, of its second, and of importing JAX."""
     search = ["-m", "jaxcur", "search", "experiment.toml"]
     commands, seconds = [["-m", "jaxcur", "init"], search, search, ["-c", "import jax"]], []
-    with tempfile.TemporaryDirectory() as folder:
-        variables = os.environ | {"XDG_CACHE_HOME": folder}
-        variables.pop("JAX_COMPILATION_CACHE_DIR", None)
+    with as_newcomer(checkout) as options:
         for command in commands:
             started = time.perf_counter()
-            options = {"cwd": folder, "env": variables, "capture_output": True}
             subprocess.run([sys.executable, *command], check=True, **options)
             seconds.append(time.perf_counter() - started)
     return seconds[1:]

@@ -26,7 +26,7 @@ from jaxcur.learners.protocol import Agents
 from jaxcur.learners.session import Entry, Session, StepsOnlyLearner
 from jaxcur.validation import Count, checked, validated
 
-_ACCELERATOR_WIDTH = 64
+ACCELERATOR_WIDTH = 64
 _WEIGHT_COPIES = 8  # With gradients and moments, before and after a call.
 
 
@@ -107,7 +107,7 @@ class PPO(StepsOnlyLearner):
 
     @property
     def _width(self) -> int | None:
-        by_default = _ACCELERATOR_WIDTH if is_accelerator() else None
+        by_default = ACCELERATOR_WIDTH if is_accelerator() else None
         return None if self.holds_gil else self._batch_size or by_default
 
     @property
