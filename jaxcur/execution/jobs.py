@@ -106,14 +106,17 @@ def _batches(experiment: Experiment, parent: Mapping[Run, Run | None]) -> Iterat
         return run.stage, seeds, run.trials.start, run.trials.stop
 
     sources, finals_after, ready = (collections.defaultdict[Any, list[Run]](list) for _ in range(3))
+    on_cpu = not is_accelerator()
     for run, before in parent.items():
         if not experiment.is_final(run.stage):
             sources[depth_of(experiment, run), kind(run)].append(run)
         elif before in parent:
             finals_after[before].append(run)
+        elif before is None and on_cpu:
+            yield [run]  # Its loop then compiles while another worker compiles the sources'.
         else:
             ready[kind(run)].append(run)
-    enough = math.inf if is_accelerator() else _FINAL_AGENTS
+    enough = _FINAL_AGENTS if on_cpu else math.inf
     for _, batch in sorted(sources.items()):
         yield batch
         for final in (final for run in batch for final in finals_after[run]):
