@@ -1,6 +1,6 @@
 """Writes what searches' choices are really worth into results/searches.
 
-Arguments choose among its parts: minigrid, and authors, which takes half an hour.
+Arguments choose among its parts: minigrid, and authors, which takes 45 minutes.
 """
 
 from pathlib import Path
