@@ -52,6 +52,7 @@ def main() -> NoReturn:
         sys.stdout.flush()
     except BrokenPipeError:
         os._exit(1)
+    gc.freeze()  # Otherwise Python spends its exit on collecting JAX's objects.
     sys.exit(status)
 
 

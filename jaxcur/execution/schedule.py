@@ -43,6 +43,8 @@ class RunTree:
                 self.sizes[parent] += self.sizes[run]
             else:
                 self.ready.append((run, found(parent) if parent else None))
+        # The empty curriculum goes first, so that the final task's loop compiles early.
+        self.ready.sort(key=lambda pair: not pair[1] and experiment.is_final(pair[0].stage))
 
     def subtree(self, run: Run) -> Iterator[Run]:
         yield run

@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from jaxcur import limits
 from jaxcur.curricula.space import Space
+from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError, import_extra, keyword
 from jaxcur.search import paper
 from jaxcur.search.problem import BudgetSpent, Problem
@@ -95,5 +96,12 @@ def run_search(search: Search, problem: Problem) -> None:
     """Runs a search until it returns or spends its budget. The empty curriculum always competes."""
     with contextlib.suppress(BudgetSpent):
         if not is_auto(search):
-            problem.evaluate([()])
+            problem.evaluate([(), *_first_round(search, problem)])
         search(problem)
+
+
+def _first_round(search: Search, problem: Problem) -> Sequence[Curriculum]:
+    """What a search is sure to try next. Beside the empty curriculum, it keeps more cores busy."""
+    is_paper = getattr(search, "func", None) is _run_paper_search
+    may_end_sooner = problem.step_budget or problem.seconds
+    return paper.generate_candidates([()], problem.space) if is_paper and not may_end_sooner else ()

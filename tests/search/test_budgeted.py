@@ -128,3 +128,12 @@ def test_hts_cr_builds_from_the_best_heads_and_tails():
     _, (_, singles, pairs, first, *_) = solve("hts_cr", value, 6, 3, budget=60)
     assert (len(singles), len(pairs)) == (6, 30)
     assert first == [("t1", "t2", "t3"), ("t2", "t1", "t3")]
+
+
+@pytest.mark.parametrize("name", ["greedy", "depth", "parallel"])
+def test_the_papers_first_round_joins_the_empty_curriculum_unless_a_limit_may_come_between(name):
+    joined, batches = solve(name, len, 3, 2)
+    assert batches[0] == [(), ("t0",), ("t1",), ("t2",)]
+    apart, batches = solve(name, len, 3, 2, step_budget=10**9)
+    assert batches[0] == [()]
+    assert list(joined.values.items()) == list(apart.values.items())
