@@ -15,7 +15,11 @@ from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
 from jaxcur.domains.arrays import Tree
 from jaxcur.domains.xla import known_options
 from jaxcur.errors import warn
+from jaxcur.learners.lone_cpu import lone_cpu
 
+# This XLA compiles each operation and then joins them. It does so for a loop like ours only on a
+# device with one thread. On another it silently leaves them apart, which is 30 times slower.
+JOINS_KERNELS = jax.__version_info__ >= (0, 12)
 # YNNPACK's library calls cannot be part of a kernel. Do not add XLA's region analysis for copy
 # insertion: in JAX 0.10 it gives wrong results for these loops.
 _OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_parallel_codegen_split_count": 1}
@@ -79,7 +83,11 @@ class OneKernel:
         self._by_signature: dict[Hashable, jax.stages.Wrapped] = {}
 
     def __call__(self, *arguments: Tree) -> Tree:
-        return self.chosen(*arguments)(*arguments)[0]
+        if not JOINS_KERNELS:
+            return self.chosen(*arguments)(*arguments)[0]
+        with jax.default_device(lone_cpu()):
+            arguments = jax.device_get(arguments)
+            return jax.device_get(self.chosen(*arguments)(*arguments)[0])
 
     def chosen(self, *arguments: Tree) -> jax.stages.Wrapped:
         """Returns the kernel if XLA can compile it for these arguments, and else `plain`."""

@@ -13,7 +13,7 @@ import numpy as np
 from jaxcur.domains.arrays import Tree
 from jaxcur.learners.device import device_bytes, is_out_of_memory
 from jaxcur.learners.indexing import count_up, get, put
-from jaxcur.learners.kernel import OneKernel
+from jaxcur.learners.kernel import JOINS_KERNELS, OneKernel
 from jaxcur.learners.sarsa.abreast import LANES, Abreast
 from jaxcur.learners.sarsa.engine import Build, Packed, bucket, pad_rows
 from jaxcur.learners.sarsa.episodes import AGENTS_AXIS, CHANCE_SCALE, Record, Schedule, train_agent
@@ -22,6 +22,7 @@ from jaxcur.learners.sarsa.spec import LoopSpec
 # A kernel skips unused lanes, so its batch only has to be large enough to hide the call's cost.
 _KERNEL_AGENTS, _KERNEL_GROUPS, _KERNEL_BYTES = 160, 16, 2**20
 _DEVICE_COPIES = 12  # Of an agent's start: with traces and padded actions, in and out of loops.
+_ABREAST_IS_FASTER = not JOINS_KERNELS  # There, the plain loop is 1.4 times as fast.
 
 
 class _Common(NamedTuple):
@@ -132,7 +133,8 @@ class Loop:
 
     def _call(self, common: _Common, lanes: _Lanes, width: int) -> Sequence[np.ndarray | None]:
         used, spec = len(lanes.seed), self.spec
-        abreast = spec.in_state_space and used >= LANES and not (spec.lockstep or self.brief)
+        pays = _ABREAST_IS_FASTER and used >= LANES and not self.brief
+        abreast = pays and spec.in_state_space and not spec.lockstep
         padded = _Lanes._make(pad_rows(x, width + abreast) for x in lanes)
         record = _compiled(self.build, spec, abreast)(common, padded, np.uint32(used))
         return [x if x is None else np.asarray(x)[:used] for x in record]

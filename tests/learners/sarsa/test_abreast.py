@@ -23,6 +23,11 @@ CASES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def on_every_jax(monkeypatch):
+    monkeypatch.setattr(batching, "_ABREAST_IS_FASTER", True)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_lanes_equal_agents_in_turn(case, monkeypatch):
     (first, second), settings, evaluation, agents_go_on = CASES[case]

@@ -1,5 +1,7 @@
 """Which code a task is compiled to: one kernel, its fallback, or an accelerator's batches."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ import jaxcur
 from jaxcur.domains.xla import known_options
 from jaxcur.errors import ResultWarning
 from jaxcur.learners import kernel
+from jaxcur.learners.lone_cpu import lone_cpu
 from jaxcur.learners.sarsa import batching
 from jaxcur.learners.sarsa.direct import why_not_one_kernel
 from jaxcur.learners.seeds import trial_seeds
@@ -57,6 +60,24 @@ def test_a_jax_that_ignores_the_attribute_falls_back_and_says_so_once(monkeypatc
     with pytest.warns(ResultWarning, match="many times slower") as caught:
         assert [kernel.OneKernel(jnp.square)(np.float32(n)) for n in (3, 5)] == [9, 25]
     assert len(caught) == 1
+
+
+def test_kernels_on_a_cpu_with_one_thread_give_the_same_results(monkeypatch):
+    experiment, results, devices = small(), [], set()
+    chosen = kernel.OneKernel.chosen
+
+    def spy(*arguments):
+        devices.add(jax.config.jax_default_device)
+        return chosen(*arguments)
+
+    monkeypatch.setattr(kernel.OneKernel, "chosen", spy)
+    for joins in (False, True):
+        devices.clear()
+        monkeypatch.setattr(kernel, "JOINS_KERNELS", joins)
+        results.append(jaxcur.Evaluator(experiment).evaluate([[experiment.tasks[0].name]]))
+        assert any(device is lone_cpu() for device in devices) == joins
+    assert_identical(*results)
+    assert "PJRT_NPROC" not in os.environ
 
 
 def test_an_option_that_jax_lacks_is_left_out():
