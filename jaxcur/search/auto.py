@@ -20,11 +20,11 @@ from jaxcur.search.screen import Screen
 from jaxcur.search.trials import Request
 
 # Shares of the budget.
-_FIRST_BATCH, _EXPLORATION, _DONE = 0.1, 0.6, 0.9
+_FIRST_BATCH, _EXPLORATION, _DONE = 0.1, 0.75, 0.9
 _SMALL = 0.3  # A space is small if one trial of everything costs no more.
 _ROUNDS, _SHARED_TRIALS = 30, 8  # In the exploration.
 _SPREAD = 0.6  # Of the posterior: below 1, the search exploits more.
-_THRIFT = 1.0  # What an average trial's cost takes off a draw, in units of a trait's effect.
+_THRIFT = 0.07  # What an average trial's cost takes off a draw, in deviations of the prior.
 _FINALISTS, _AT_THE_LINE = 16, 8
 _LISTED, _PRICED = 20_000, 500  # Curricula: in a space that is drawn from whole, and in a round.
 _PARENTS, _MUTANTS, _STRANGERS = 20, 300, 60

@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from jaxcur.curricula.space import Space
 from jaxcur.curricula.stage import Curriculum
 
-_OWN_EFFECT = 2.0  # What sets a curriculum apart from all that resemble it.
+_OWN_EFFECT = 0.2  # What sets a curriculum apart, where all that it shares with others is 1.
 _FLOOR = 0.3  # This share of the worst curricula count as equal.
 _NOISE_SHARES = (0.1, 0.3, 1.0, 3.0)  # Of one trial, beside the prior's variance.
 _USUAL_SPREAD = 1  # The variance of all curricula counts as so many trials of one's own.
@@ -27,10 +27,9 @@ class Traits:
         self._row = functools.lru_cache(2**16)(self._new_row)
 
     def _listed(self, curriculum: Curriculum) -> Iterator[tuple[Hashable, float]]:
-        """Yields each trait with the prior deviation of its effect."""
-        yield ("itself", curriculum), _OWN_EFFECT
-        yield ("length", len(curriculum)), 1
-        places = [("last", -1, 1.5), ("next to last", -2, 0.7), ("first", 0, 0.7)]
+        """Yields each trait that others can share, with its weight beside that of having a task."""
+        yield ("length", len(curriculum)), 0.25
+        places = [("last", -1, 0.4), ("next to last", -2, 0.2), ("first", 0, 0.2)]
         groups = [self._space.stage(name).tasks for name in curriculum]
         for place, index, scale in places:
             for task in groups[index] if -len(groups) <= index < len(groups) else ():
@@ -40,15 +39,19 @@ class Traits:
             if not self._space.is_plain:  # A task's durations are alike, but not the same.
                 yield from [(("stage", name), 0.7), (("share", self._space.stage(name).share), 0.5)]
         yield from (
-            (("before", *pair), 1) for pair in itertools.combinations(groups[-_ORDERED:], 2)
+            (("before", *pair), 0.35) for pair in itertools.combinations(groups[-_ORDERED:], 2)
         )
-        yield from ((("adjacent", *pair), 1) for pair in itertools.pairwise(groups))
-        yield ("last pair", *groups[-2:]), 1
+        yield from ((("adjacent", *pair), 0.25) for pair in itertools.pairwise(groups))
+        yield ("last pair", *groups[-2:]), 0.25
+        yield ("in any order", frozenset(groups)), 0.5
 
     def _new_row(self, curriculum: Curriculum) -> tuple[np.ndarray, np.ndarray]:
-        traits, scales = zip(*self._listed(curriculum), strict=True)
+        shared, weights = zip(*self._listed(curriculum), strict=True)
+        traits = *shared, ("itself", curriculum)
         columns = [self._columns.setdefault(trait, len(self._columns)) for trait in traits]
-        return np.array(columns), np.array(scales, float)
+        # All get one variance, or the long ones, with their many traits, would win most draws.
+        scales = np.array(weights) / np.linalg.norm(weights)
+        return np.array(columns), np.append(scales, _OWN_EFFECT)
 
     def matrix(self, curricula: Sequence[Curriculum]) -> sparse.csr_array:
         """Its columns are only the traits that these curricula have."""

@@ -7,6 +7,7 @@ import pytest
 
 import jaxcur
 from jaxcur.search.algorithms import ALGORITHMS
+from jaxcur.search.belief import Traits
 from jaxcur.search.screen import Screen
 from tests.helpers import small
 from tests.learners.test_phases import practice
@@ -56,6 +57,13 @@ def test_auto_gets_off_a_plateau_of_all_or_nothing():
 def test_auto_draws_from_the_whole_of_a_space_that_it_can_list(monkeypatch):
     monkeypatch.setattr(jaxcur.Problem, "mutate", None)
     assert truth(chosen("auto", noisy, 0, max_length=3, step_budget=1500).curriculum) > 3
+
+
+def test_no_curriculum_is_more_in_doubt_for_being_long():
+    space = jaxcur.load_table("gridworld-7").problem("regret").space
+    curricula = [tuple(space.names[:length]) for length in range(8)]
+    variances = Traits(space).matrix(curricula).power(2).sum(axis=1)
+    np.testing.assert_allclose(variances, variances[0])
 
 
 def test_auto_works_in_a_space_too_large_to_list():
