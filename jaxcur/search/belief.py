@@ -49,7 +49,8 @@ class Traits:
         shared, weights = zip(*self._listed(curriculum), strict=True)
         traits = *shared, ("itself", curriculum)
         columns = [self._columns.setdefault(trait, len(self._columns)) for trait in traits]
-        # All get one variance, or the long ones, with their many traits, would win most draws.
+        # Without this, long curricula would win most draws. A trait that is listed twice, as with
+        # repeats or durations, still adds up, so only a plain space has one variance for all.
         scales = np.array(weights) / np.linalg.norm(weights)
         return np.array(columns), np.append(scales, _OWN_EFFECT)
 
