@@ -1,5 +1,6 @@
 """What some noisy trials say of every curriculum: a Gaussian process over its tasks and order."""
 
+import collections
 import functools
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -46,12 +47,13 @@ class Traits:
         yield ("in any order", frozenset(groups)), 0.5
 
     def _new_row(self, curriculum: Curriculum) -> tuple[np.ndarray, np.ndarray]:
-        shared, weights = zip(*self._listed(curriculum), strict=True)
-        traits = *shared, ("itself", curriculum)
+        weights: dict[Hashable, float] = collections.defaultdict(float)
+        for trait, weight in self._listed(curriculum):
+            weights[trait] += weight
+        traits = *weights, ("itself", curriculum)
         columns = [self._columns.setdefault(trait, len(self._columns)) for trait in traits]
-        # Without this, long curricula would win most draws. A trait that is listed twice, as with
-        # repeats or durations, still adds up, so only a plain space has one variance for all.
-        scales = np.array(weights) / np.linalg.norm(weights)
+        # One prior variance for all, or long curricula would win most draws.
+        scales = np.array([*weights.values()]) / np.linalg.norm([*weights.values()])
         return np.array(columns), np.append(scales, _OWN_EFFECT)
 
     def matrix(self, curricula: Sequence[Curriculum]) -> sparse.csr_array:

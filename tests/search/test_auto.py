@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxcur
+from jaxcur.curricula.space import Space
 from jaxcur.search.algorithms import ALGORITHMS
 from jaxcur.search.belief import Traits
 from jaxcur.search.screen import Screen
@@ -59,10 +60,11 @@ def test_auto_draws_from_the_whole_of_a_space_that_it_can_list(monkeypatch):
     assert truth(chosen("auto", noisy, 0, max_length=3, step_budget=1500).curriculum) > 3
 
 
-def test_no_curriculum_is_more_in_doubt_for_being_long():
-    space = jaxcur.load_table("gridworld-7").problem("regret").space
-    curricula = [tuple(space.names[:length]) for length in range(8)]
-    variances = Traits(space).matrix(curricula).power(2).sum(axis=1)
+@pytest.mark.parametrize("options", [{}, {"repeats": True}, {"durations": (0.5, 1)}, {"mix": 2}])
+def test_no_curriculum_is_more_in_doubt_for_being_long(options):
+    space = Space(tuple("abcd"), 4, **options)
+    inputs = Traits(space).matrix(list(space.curricula()))
+    variances = inputs.multiply(inputs).sum(axis=1)
     np.testing.assert_allclose(variances, variances[0])
 
 
