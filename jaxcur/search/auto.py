@@ -1,7 +1,7 @@
 """Decides both which curricula to try and how many trials each gets, within a budget of steps.
 
 It spreads single trials by Thompson sampling, with a preference for what is cheap, and then races
-the most promising curricula. The constants were chosen on the bundled tables.
+the most promising curricula. The constants were chosen on the bundled experiments.
 """
 
 import collections
@@ -20,10 +20,10 @@ from jaxcur.search.screen import Screen
 from jaxcur.search.trials import Request
 
 # Shares of the budget.
-_FIRST_BATCH, _EXPLORATION, _DONE = 0.1, 0.75, 0.9
+_FIRST_BATCH, _EXPLORATION, _DONE = 0.04, 0.75, 0.9
 _SMALL = 0.3  # A space is small if one trial of everything costs no more.
-_ROUNDS, _SHARED_TRIALS = 30, 8  # In the exploration.
-_SPREAD = 0.6  # Of the posterior: below 1, the search exploits more.
+_ROUNDS, _SHARED_TRIALS = 30, 12  # In the exploration.
+_SPREAD = 0.55  # Of the posterior: below 1, the search exploits more.
 _THRIFT = 0.07  # What an average trial's cost takes off a draw, in deviations of the prior.
 _FINALISTS, _AT_THE_LINE = 16, 8
 _LISTED, _PRICED = 20_000, 500  # Curricula: in a space that is drawn from whole, and in a round.
@@ -109,13 +109,13 @@ class _Auto:
             self._run((requests[index] for index in chosen), screened=True)
 
     def _race(self) -> None:
-        """Successive halving, in which the model still counts all that it knows."""
+        """Successive halving by all that the model knows, so an outsider may take a place."""
         field = self._leaders(self._eligible())[:_FINALISTS]
         for rounds_left in range(math.ceil(math.log2(max(2, len(field)) / 1.5)), 0, -1):
             goal = self._spent + (1 - self._spent) / rounds_left
             while len(field) > 1 and (requests := self._heat(field, goal - self._spent)):
                 self._run(requests)
-            field = self._leaders([c for c in field if self._is_sound(c)])[: (len(field) + 1) // 2]
+            field = self._leaders(self._eligible())[: (len(field) + 1) // 2]
 
     def _heat(self, field: Sequence[Curriculum], share: float) -> list[Request]:
         """Returns as many new trials for each as fit in this share of the budget."""
@@ -145,8 +145,12 @@ class _Auto:
         for rival in leaders[1:]:
             ours, theirs = self._trials[best], self._trials[rival]
             common = sorted(ours.keys() & theirs.keys())
-            alike = len(common) >= max(_FEWEST_PAIRS, _ALIKE * max(len(ours), len(theirs)))
-            if alike and sum(theirs[t] for t in common) > sum(ours[t] for t in common):
+            if len(common) < _FEWEST_PAIRS:
+                continue
+            leads = [theirs[t] - ours[t] for t in common]
+            alike = len(common) >= _ALIKE * max(len(ours), len(theirs))
+            steady = all(lead > max(leads) / 2 for lead in leads)  # Then a few pairs will do.
+            if (alike or steady) and sum(theirs[t] for t in common) > sum(ours[t] for t in common):
                 best = rival
         return best
 

@@ -12,9 +12,9 @@ from jaxcur.curricula.space import Space
 from jaxcur.curricula.stage import Curriculum
 
 _OWN_EFFECT = 0.2  # What sets a curriculum apart, where all that it shares with others is 1.
-_FLOOR = 0.3  # This share of the worst curricula count as equal.
-_NOISE_SHARES = (0.1, 0.3, 1.0, 3.0)  # Of one trial, beside the prior's variance.
-_USUAL_SPREAD = 1  # The variance of all curricula counts as so many trials of one's own.
+_FLOOR = 0.5  # A lone trial counts as no more than so many deviations below the mean of all.
+_NOISE_SHARES = (0.1, 0.3, 1.0, 3.0, 10.0)  # Of one trial, beside the prior's variance.
+_USUAL_SPREAD = 6  # The variance of all curricula counts as so many trials of one's own.
 _MOST_POINTS = 600  # Fitting is cubic in the curricula, so a long search keeps its best.
 _ORDERED = 8  # The last stages, whose pairs count.
 
@@ -29,22 +29,24 @@ class Traits:
 
     def _listed(self, curriculum: Curriculum) -> Iterator[tuple[Hashable, float]]:
         """Yields each trait that others can share, with its weight beside that of having a task."""
-        yield ("length", len(curriculum)), 0.25
-        places = [("last", -1, 0.4), ("next to last", -2, 0.2), ("first", 0, 0.2)]
+        yield ("length", len(curriculum)), 0.2
         groups = [self._space.stage(name).tasks for name in curriculum]
-        for place, index, scale in places:
-            for task in groups[index] if -len(groups) <= index < len(groups) else ():
+        for place, index, scale in [("last", -1, 0.6), ("first", 0, 0.5)] if groups else ():
+            for task in groups[index]:
                 yield (place, task), scale / len(groups[index]) ** 0.5
         for name, tasks in zip(curriculum, groups, strict=True):
             yield from ((("has", task), len(tasks) ** -0.5) for task in tasks)
             if not self._space.is_plain:  # A task's durations are alike, but not the same.
                 yield from [(("stage", name), 0.7), (("share", self._space.stage(name).share), 0.5)]
-        yield from (
-            (("before", *pair), 0.35) for pair in itertools.combinations(groups[-_ORDERED:], 2)
-        )
-        yield from ((("adjacent", *pair), 0.25) for pair in itertools.pairwise(groups))
-        yield ("last pair", *groups[-2:]), 0.25
-        yield ("in any order", frozenset(groups)), 0.5
+        ordered = groups[-_ORDERED:]
+        yield from ((("before", *pair), 0.5) for pair in itertools.combinations(ordered, 2))
+        yield from ((("adjacent", *pair), 0.3) for pair in itertools.pairwise(groups))
+        yield from ((("before the last", group, groups[-1]), 0.3) for group in ordered[:-1])
+        yield ("last two", *groups[-2:]), 0.35
+        yield ("last three", *groups[-3:]), 0.3
+        yield ("in any order", frozenset(groups)), 0.4
+        # The agent that it makes, and the one that it goes on from.
+        yield from [(("agent", *groups), 0.35), (("agent", *groups[:-1]), 0.35)]
 
     def _new_row(self, curriculum: Curriculum) -> tuple[np.ndarray, np.ndarray]:
         weights: dict[Hashable, float] = collections.defaultdict(float)
@@ -103,19 +105,20 @@ class Belief:
 def _targets(trials: Sequence[Sequence[float]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns standardized means, their counts, and each one's variance beside the usual one.
 
-    How bad a bad curriculum is, is left out.
+    One dreadful trial says little, so trials have a floor. It sinks as a curriculum gets more of
+    them, or one that often fails would pass for better than a steady one.
     """
     counts, values = np.array(list(map(len, trials))), np.concatenate(trials)
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
     values = np.clip(np.nan_to_num(values, nan=-np.inf), low - (high - low or 1), high)
+    floors = values.mean() - _FLOOR * values.std() * np.sqrt(counts)
+    values = np.maximum(values, floors.repeat(counts))
     firsts = np.cumsum(counts) - counts
     means = np.add.reduceat(values, firsts) / counts
     squares = np.add.reduceat((values - means.repeat(counts)) ** 2, firsts)
     own = squares / squares.sum() * (counts - 1).sum() if squares.any() else counts - 1
     spreads = (_USUAL_SPREAD + own) / (_USUAL_SPREAD + counts - 1)
-    floor = np.quantile(means, _FLOOR)
-    means = np.maximum(means, floor) if floor < means.max() else means
     return (means - np.median(means)) / (means.std() or 1), counts, spreads
 
 

@@ -8,7 +8,7 @@ import pytest
 import jaxcur
 from jaxcur.curricula.space import Space
 from jaxcur.search.algorithms import ALGORITHMS
-from jaxcur.search.belief import Traits
+from jaxcur.search.belief import Belief, Traits
 from jaxcur.search.screen import Screen
 from tests.helpers import small
 from tests.learners.test_phases import practice
@@ -68,6 +68,19 @@ def test_no_curriculum_is_more_in_doubt_for_being_long(options):
     np.testing.assert_allclose(variances, variances[0])
 
 
+def test_one_dreadful_trial_does_not_condemn_a_task():
+    pairs = [(first, last) for first in NAMES[2:] for last in "ab"]
+    trials = {pair: [10.0 * (pair[-1] == "a")] for pair in pairs} | {("c", "a"): [-70.0]}
+    a, b = Belief(Traits(Space(tuple(NAMES), 2)), trials, [("a",), ("b",)]).means
+    assert a > b
+
+
+def test_failures_count_in_full_once_there_are_many_trials():
+    trials = {("a",): [0.95] * 43 + [0.0] * 7, ("b",): [0.85] * 50}
+    risky, steady = Belief(Traits(Space(("a", "b"), 1)), trials, list(trials)).means
+    assert steady > risky
+
+
 def test_auto_works_in_a_space_too_large_to_list():
     space = {"durations": [0.5, 1], "repeats": True, "mix": 2}
     names = [*NAMES, *map(str, range(12))]
@@ -90,7 +103,7 @@ def test_auto_sees_a_small_difference_under_luck_that_all_share():
     def paired(curriculum, trial):
         return noisy((), trial) + 9 * (curriculum in [("a",), ("b",)]) + 0.01 * ("b" in curriculum)
 
-    assert {chosen("auto", paired, seed, max_length=1).curriculum for seed in range(4)} == {("b",)}
+    assert {chosen("auto", paired, seed, max_length=1).curriculum for seed in range(30)} == {("b",)}
 
 
 @pytest.mark.parametrize("metric", ["regret", "jumpstart", lambda r: r.returns[:, -1]])
