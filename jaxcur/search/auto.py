@@ -110,12 +110,13 @@ class _Auto:
 
     def _race(self) -> None:
         """Successive halving by all that the model knows, so an outsider may take a place."""
-        field = self._leaders(self._eligible())[:_FINALISTS]
-        for rounds_left in range(math.ceil(math.log2(max(2, len(field)) / 1.5)), 0, -1):
+        places = min(_FINALISTS, len(self._eligible()))
+        for rounds_left in range(math.ceil(math.log2(max(2, places) / 1.5)), 0, -1):
+            field = self._leaders(self._eligible())[:places]
             goal = self._spent + (1 - self._spent) / rounds_left
             while len(field) > 1 and (requests := self._heat(field, goal - self._spent)):
                 self._run(requests)
-            field = self._leaders(self._eligible())[: (len(field) + 1) // 2]
+            places = (len(field) + 1) // 2
 
     def _heat(self, field: Sequence[Curriculum], share: float) -> list[Request]:
         """Returns as many new trials for each as fit in this share of the budget."""
@@ -149,7 +150,7 @@ class _Auto:
                 continue
             leads = [theirs[t] - ours[t] for t in common]
             alike = len(common) >= _ALIKE * max(len(ours), len(theirs))
-            steady = all(lead > max(leads) / 2 for lead in leads)  # Then a few pairs will do.
+            steady = min(leads) > max(leads) / 2  # Then a few pairs will do.
             if (alike or steady) and sum(theirs[t] for t in common) > sum(ours[t] for t in common):
                 best = rival
         return best
