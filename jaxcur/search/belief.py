@@ -15,7 +15,7 @@ _OWN_EFFECT = 0.2  # What sets a curriculum apart, where all that it shares with
 _FLOOR = 0.5  # A lone trial counts as no more than so many deviations below the mean of all.
 _NOISE_SHARES = (0.1, 0.3, 1.0, 3.0, 10.0)  # Of one trial, beside the prior's variance.
 _USUAL_SPREAD = 6  # The variance of all curricula counts as so many trials of one's own.
-_MOST_POINTS = 600  # Fitting is cubic in the curricula, so a long search keeps its best.
+_MOST_POINTS, _POOLS = 600, 200  # Fitting is cubic, so a long search pools its lesser curricula.
 _ORDERED = 8  # The last stages, whose pairs count.
 
 
@@ -76,15 +76,16 @@ class Belief:
         candidates: Sequence[Curriculum],
     ) -> None:
         means, counts, spreads = _targets(list(trials.values()))
-        kept = np.argsort(-means * np.sqrt(counts), kind="stable")[:_MOST_POINTS]
-        tried = list(trials)
-        inputs = traits.matrix([*(tried[index] for index in kept), *candidates])
-        self._tried, self._candidates = inputs[: len(kept)], inputs[len(kept) :]
-        self._targets = means[kept] - means[kept].mean()
+        order = np.argsort(-means * np.sqrt(counts), kind="stable")
+        tried = list(map(list(trials).__getitem__, order))
+        inputs = traits.matrix([*tried, *candidates])
+        self._tried, self._candidates = inputs[: len(tried)], inputs[len(tried) :]
+        self._targets, variances = means[order] - means[order].mean(), (spreads / counts)[order]
+        if len(tried) > _MOST_POINTS:
+            pools, variances = _pools(tried, means[order], variances)
+            self._tried, self._targets = pools @ self._tried, pools @ self._targets
         gram = (self._tried @ self._tried.T).toarray()
-        noises = (
-            share * gram.diagonal().mean() * (spreads / counts)[kept] for share in _NOISE_SHARES
-        )
+        noises = (share * gram.diagonal().mean() * variances for share in _NOISE_SHARES)
         fits = [_fit(gram, self._targets, noise) for noise in noises]
         _, self._factor, self._noise, self.scale = max(fits, key=lambda fit: fit[0])
         self.means = self._through_data(self._targets[:, None])[:, 0]
@@ -120,6 +121,24 @@ def _targets(trials: Sequence[Sequence[float]]) -> tuple[np.ndarray, np.ndarray,
     own = squares / squares.sum() * (counts - 1).sum() if squares.any() else counts - 1
     spreads = (_USUAL_SPREAD + own) / (_USUAL_SPREAD + counts - 1)
     return (means - np.median(means)) / (means.std() or 1), counts, spreads
+
+
+def _pools(
+    tried: Sequence[Curriculum], means: np.ndarray, variances: np.ndarray
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """Returns [points, curricula] weights of averages, and the variance of each average.
+
+    The best and the best known stay alone, and the others join those that end alike. Were they
+    dropped, the model would know only of luck, and could choose what has failed again and again.
+    """
+    order = np.argsort(-(1 + np.maximum(means, 0)) / np.sqrt(variances), kind="stable")
+    alone = _MOST_POINTS - _POOLS
+    others = sorted(order[alone:], key=lambda index: tried[index][::-1])
+    points = np.empty(len(tried), int)
+    points[order[:alone]] = np.arange(alone)
+    points[others] = alone + np.arange(len(others)) * _POOLS // len(others)
+    pooled = 1 / np.bincount(points, 1 / variances)
+    return sparse.csr_array((pooled[points] / variances, (points, np.arange(len(tried))))), pooled
 
 
 def _fit(

@@ -81,6 +81,19 @@ def test_failures_count_in_full_once_there_are_many_trials():
     assert steady > risky
 
 
+def test_a_long_search_does_not_forget_what_has_failed():
+    space, dud = Space(tuple(NAMES), 4), tuple("dabc")
+    trials = {c: [noisy(c, 0)] for c in space.curricula()}
+    trials |= {c: [noisy(c, 0) - 5] for c in trials if c[-2:] == ("h", "c")}
+    trials[dud] = [noisy((), t) - 3 for t in range(50)]
+    unseen = tuple("abhc")
+    del trials[unseen]
+    candidates = [dud, tuple("eabc"), unseen, tuple("abgc")]
+    of_dud, of_its_twin, of_unseen, of_its_like = Belief(Traits(space), trials, candidates).means
+    assert of_dud < of_its_twin - 1
+    assert of_unseen < of_its_like - 0.5
+
+
 def test_auto_works_in_a_space_too_large_to_list():
     space = {"durations": [0.5, 1], "repeats": True, "mix": 2}
     names = [*NAMES, *map(str, range(12))]
