@@ -33,7 +33,7 @@ def authors() -> object:
             experiment = jaxcur.load_experiment(path, transfer="layerwise", trials=_TRIALS)
             jaxcur.exhaust(experiment).save(folder / f"{name}.npz")
         tables.append(folder / f"{name}.npz")
-    options = {"tables": tables, "shares": (0.1, 0.2), "workers": loky.cpu_count()}
+    options = {"tables": tables, "shares": (0.1, 0.2, 0.5, 1), "workers": loky.cpu_count()}
     searches = "auto", "random", "parallel", "surrogate"
     return jaxcur.compare(searches, view="value", seeds=40, out=RESULTS / "authors", **options)
 
