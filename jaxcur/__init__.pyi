@@ -15,11 +15,11 @@ from .execution.evaluator import Evaluator as Evaluator
 from .experiments.experiment import Experiment as Experiment
 from .experiments.files import load_experiment as load_experiment
 from .experiments.tables import load_table as load_table
-from .learners.jax_learner import JaxLearner as JaxLearner
+from .learners.custom.jax_learner import JaxLearner as JaxLearner
+from .learners.custom.python_learner import PythonLearner as PythonLearner
 from .learners.policy import load_policy as load_policy
 from .learners.ppo.learner import PPO as PPO
 from .learners.protocol import Learner as Learner
-from .learners.python_learner import PythonLearner as PythonLearner
 from .learners.sarsa.learner import Sarsa as Sarsa
 from .results.curves import Curve as Curve
 from .results.result import Result as Result

@@ -5,6 +5,7 @@ import errno
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -48,3 +49,11 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
 def write_text(path: Path, text: str) -> None:
     with writing(path), replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def output_folder(path: str | os.PathLike[str]) -> Path:
+    """Makes a folder and proves that it can be written, before any work is done for it."""
+    with writing(path):
+        Path(path).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    return Path(path)

@@ -23,9 +23,10 @@ from scipy import stats
 from jaxcur.experiments.files import load_experiment
 from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
 from jaxcur.processes import SHARED_GPU
-from jaxcur.report.output import Grid, markdown, with_interval
+from jaxcur.report.output import markdown
 from jaxcur.report.provenance import environment
 from jaxcur.results.statistics import mean_and_interval
+from jaxcur.results.text import TextTable, with_interval
 
 _TASKS = [
     ("gridworld-12", "meadow"),
@@ -38,7 +39,7 @@ _TASKS = [
 _REFERENCE_STEPS = {"gridworld-12": 711e6, "gridworld-7": 865e6}
 
 
-def engines() -> Grid:
+def engines() -> TextTable:
     rows = []
     for source, name in _TASKS:
         states = isolated(measure.count_states, source, name)
@@ -67,10 +68,10 @@ def engines() -> Grid:
         "Compile s",
         "Peak MB",
     ]
-    return Grid("Learning steps on one core", header, rows)
+    return TextTable("Learning steps on one core", header, rows)
 
 
-def scaling() -> Grid:
+def scaling() -> TextTable:
     with tempfile.TemporaryDirectory() as folder:
         text, longer = (BUNDLED_FOLDER / "gridworld-12.toml").read_text(), Path(folder, "long.toml")
         longer.write_text(re.sub(r"(?m)^episodes = \d+", r"\g<0>0", text))
@@ -92,7 +93,7 @@ def scaling() -> Grid:
         for label, run in runs.items()
     ]
     header = ["Case", "Curricula", "Million steps", "Seconds", "Peak MB"]
-    return Grid(
+    return TextTable(
         "Exhausting gridworld-12 under layerwise, as a whole process on two cores", header, rows
     )
 
@@ -102,7 +103,7 @@ def _gridworld_12() -> str:
     return str(Path(folder, "gridworld-12.toml").absolute()) if folder else "gridworld-12"
 
 
-def cores() -> Grid:
+def cores() -> TextTable:
     source, whole = _gridworld_12(), partial(isolated, measure.whole_exhaust)
     one, two = _median_pair(lambda: whole(1, source).seconds, lambda: whole(2, source).seconds)
     rows = [["Whole process", f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}", *[""] * 5]]
@@ -118,24 +119,24 @@ def cores() -> Grid:
     header = ["Case", "Seconds on one core", "On two", "Speed-up", "Driver", "Serial"]
     whose = "the authors' " if flags.FLAGS.reference else ""
     title = f"Exhausting {whose}gridworld-12 under layerwise, on one core and on two"
-    return Grid(title, [*header, "Amdahl on 2", "On 16", "On 64"], rows)
+    return TextTable(title, [*header, "Amdahl on 2", "On 16", "On 64"], rows)
 
 
-def scheduler() -> Grid:
+def scheduler() -> TextTable:
     jobs, seconds = isolated(measure_serial.scheduler_cost, 10**6)
     row = [f"{jobs:,}", f"{seconds:.1f}", f"{1000 * seconds / jobs:.2f}"]
     title = "Scheduling a million curricula for 64 workers"
-    return Grid(title, ["Jobs", "Seconds", "Milliseconds a job"], [row])
+    return TextTable(title, ["Jobs", "Seconds", "Milliseconds a job"], [row])
 
 
-def start() -> Grid:
+def start() -> TextTable:
     medians = np.median([measure_serial.start_up() for _ in range(5)], axis=0)
     header = ["With an empty cache", "With a warm one", "Of which, importing JAX"]
     title = "Seconds for the first search of the starter file"
-    return Grid(title, header, [[f"{seconds:.1f}" for seconds in medians]])
+    return TextTable(title, header, [[f"{seconds:.1f}" for seconds in medians]])
 
 
-def earlier() -> Grid:
+def earlier() -> TextTable:
     def figures(checkout: str) -> list[float]:
         run = isolated(partial(measure.whole_exhaust, checkout=checkout), 2, _gridworld_12())
         return [run.seconds, run.megabytes, *measure_serial.start_up(checkout)[:2]]
@@ -148,10 +149,10 @@ def earlier() -> Grid:
         [label, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
         for label, ours, theirs in zip(labels, now, then, strict=True)
     ]
-    return Grid("Beside another checkout", ["Case", "This one", other.name, "Ratio"], rows)
+    return TextTable("Beside another checkout", ["Case", "This one", other.name, "Ratio"], rows)
 
 
-def gpu() -> Grid:
+def gpu() -> TextTable:
     rows = []
     for engine, label in [("auto", "tabulated"), ("direct", "direct")]:
         there, here = (isolated(measure_gpu.returns, engine, x) for x in (True, False))
@@ -170,7 +171,9 @@ def gpu() -> Grid:
         "rejax": isolated(measure_ppo.rejax_speed, width),
     }
     rows += [[f"{name}, {width} agents: steps/s", f"{rate:,.0f}"] for name, rate in rates.items()]
-    return Grid(f"An accelerator's code, on {environment()['devices']}", ["Check", "Result"], rows)
+    return TextTable(
+        f"An accelerator's code, on {environment()['devices']}", ["Check", "Result"], rows
+    )
 
 
 def _median_pair(first: Callable[[], float], second: Callable[[], float]) -> tuple[float, float]:
@@ -178,13 +181,13 @@ def _median_pair(first: Callable[[], float], second: Callable[[], float]) -> tup
     return sorted([(first(), second()) for _ in range(3)], key=lambda pair: pair[0] / pair[1])[1]
 
 
-def surrogate() -> Grid:
+def surrogate() -> TextTable:
     row = [f"{seconds:.1f}" for seconds in isolated(measure.surrogate_overhead)]
     title = "The surrogate search: 300 curricula of 40 tasks at length 10"
-    return Grid(title, ["Seconds choosing", "Seconds evaluating"], [row])
+    return TextTable(title, ["Seconds choosing", "Seconds evaluating"], [row])
 
 
-def ppo() -> Grid:
+def ppo() -> TextTable:
     ours = partial(isolated, measure_ppo.learner_speed)
     shared, separate = (partial(ours, {"kind": "ppo", "shared": x}, 32) for x in (True, False))
     peers = {
@@ -213,12 +216,12 @@ def ppo() -> Grid:
             ]
         )
     header = ["Learner", "Policy and value", "Steps/s", "jaxcur's default ×", "jaxcur's separate ×"]
-    return Grid(
+    return TextTable(
         "PPO on DoorKey-8x8, on one core, with 64×64 networks and equal settings", header, rows
     )
 
 
-def curves() -> Grid:
+def curves() -> TextTable:
     cases = [
         ("CartPole-v1", 25_600, {"envs": 8, "horizon": 64}),
         (
@@ -237,14 +240,16 @@ def curves() -> Grid:
                 [env, label, *(with_interval(*mean_and_interval(x)) for x in pair), f"{chance:.2f}"]
             )
     header = ["Environment", "Steps", "jaxcur", "Stable-Baselines3", "Welch's p"]
-    return Grid(f"PPO's evaluation return with equal settings, over {trials} trials", header, rows)
+    return TextTable(
+        f"PPO's evaluation return with equal settings, over {trials} trials", header, rows
+    )
 
 
 def _rate(source: str, task: str) -> float:
     return isolated(measure.step_speed, source, task, "auto", 1).steps_per_second
 
 
-def against_c() -> Grid:
+def against_c() -> TextTable:
     folder, rows = Path(flags.FLAGS.reference).absolute(), []
 
     def in_c(name: str) -> float:
@@ -274,7 +279,7 @@ def against_c() -> Grid:
         label = f"{case[1]}: {isolated(measure.count_states, *case):,} states, one core"
         rows.append([label, f"{rate / 1e6:.1f}", "", ""])
     header = ["Case", "Million steps/s", "The same learner in C", "Share of C"]
-    return Grid("The authors' task sets", header, rows)
+    return TextTable("The authors' task sets", header, rows)
 
 
 def main(argv: list[str]) -> None:

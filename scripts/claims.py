@@ -6,19 +6,19 @@ from collections.abc import Mapping, Sequence
 
 from scipy import stats
 
-from jaxcur.report.output import Grid
 from jaxcur.report.study import Study
+from jaxcur.results.text import TextTable
 
 _SEARCHES = ("Greedy", "Depth", "Parallel")
 _SMOOTH = ("jumpstart", "regret")  # These are never -∞.
 _PAPER_METRICS = (*_SMOOTH, "time_to_threshold")
 
 
-def claims_grid(sets: Mapping[str, Sequence[Study]]) -> Grid:
+def claims_grid(sets: Mapping[str, Sequence[Study]]) -> TextTable:
     """Each set has the four experiments: two of GridWorld, and then two of BlockDude."""
     columns = [_evidence(studies) for studies in sets.values()]
     rows = [[claim, *(column[claim] for column in columns)] for claim in columns[0]]
-    return Grid("Evidence on the paper's claims", ["Measure", *sets], rows)
+    return TextTable("Evidence on the paper's claims", ["Measure", *sets], rows)
 
 
 def _share(outcomes: Sequence[bool]) -> str:

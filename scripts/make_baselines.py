@@ -7,8 +7,9 @@ from absl import app, flags, logging
 import jaxcur
 from jaxcur.curricula.stage import describe
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.report.contest import BASELINES
-from jaxcur.report.output import Grid, markdown, number, percent
+from jaxcur.report.output import markdown
+from jaxcur.results.baseline_comparison import BASELINES
+from jaxcur.results.text import TextTable, number, percent
 
 RESULTS = Path(__file__).parent.parent / "results"
 _SEARCHES = {"minigrid-doorkey": "parallel", "minigrid-keycorridor": "depth"} | dict.fromkeys(
@@ -52,7 +53,7 @@ def main(argv: list[str]) -> None:
         verdicts.append(f"- **{name}.** {contest.verdict}")
         print(found, flush=True)
     header = ["Experiment", "Search", "Curriculum", "Total steps", "Trials", "Searched", *BASELINES]
-    text = "\n".join([_INTRO, markdown(Grid("Regret", header, rows)), *verdicts, ""])
+    text = "\n".join([_INTRO, markdown(TextTable("Regret", header, rows)), *verdicts, ""])
     (RESULTS / "baselines.md").write_text(text, encoding="utf-8")
 
 

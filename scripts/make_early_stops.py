@@ -12,10 +12,11 @@ from absl import app, logging
 
 import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.report.output import Grid, markdown
+from jaxcur.report.output import markdown
 from jaxcur.results.scorer import Metric
+from jaxcur.results.text import TextTable
 from jaxcur.search.algorithms import run_search, search_named
-from jaxcur.search.trials import Outcome, Request, TrialSource
+from jaxcur.search.trials import Request, TrialResult, TrialSource
 
 PAGE = Path(__file__).parent.parent / "results" / "searches" / "early-stops.md"
 _SEEDS = 10
@@ -30,12 +31,12 @@ the starts that it trained to decide, as a share of the search's steps.
 class _Watched(jaxcur.Evaluator):
     """Keeps the outcomes of the final tasks' starts, which a search does not record."""
 
-    starts: dict[Request, Outcome]
+    starts: dict[Request, TrialResult]
 
     def trial_source(self, metric: Metric) -> TrialSource:
         source, self.starts = super().trial_source(metric), {}
 
-        def glimpse(requests: Sequence[Request]) -> list[Outcome]:
+        def glimpse(requests: Sequence[Request]) -> list[TrialResult]:
             assert source.glimpse
             outcomes = source.glimpse(requests)
             self.starts.update(zip(requests, outcomes, strict=True))
@@ -55,7 +56,7 @@ def one_search(name: str, seed: int) -> tuple[int, int, float]:
     return len(starts), len(cut), saved / problem.steps
 
 
-def _final_steps(outcomes: Sequence[Outcome]) -> int:
+def _final_steps(outcomes: Sequence[TrialResult]) -> int:
     return sum(list(outcome.steps.values())[-1] for outcome in outcomes)
 
 
@@ -74,7 +75,7 @@ def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     header = ["Experiment", "Trials started", "Cut short", "Steps saved"]
     title = f"Means over {_SEEDS} seeds, ± the standard error"
-    grid = Grid(title, header, list(map(row, PAPER_SIZED)))
+    grid = TextTable(title, header, list(map(row, PAPER_SIZED)))
     PAGE.write_text(f"{_INTRO}\n{markdown(grid)}", encoding="utf-8")
 
 

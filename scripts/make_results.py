@@ -11,10 +11,11 @@ from published import beside_the_paper
 
 import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.report.output import Grid, markdown, number
+from jaxcur.report.output import markdown
 from jaxcur.report.rank_grids import LEGEND, fresh_grid
+from jaxcur.results.text import TextTable, number
 from jaxcur.search.algorithms import FIXED_TRIALS, run_search, search_named
-from jaxcur.studies.fresh import HELD_OUT_TRIALS, fresh
+from jaxcur.studies.held_out import HELD_OUT_TRIALS, fresh
 from jaxcur.studies.reproduce import run_study
 
 RESULTS = Path(__file__).parent.parent / "results"
@@ -31,7 +32,7 @@ def reference_evaluator(name: str, transfer: str) -> jaxcur.Evaluator:
     return jaxcur.Evaluator(jaxcur.load_experiment(path, transfer=transfer))
 
 
-def write(name: str, title: str, intro: str, grids: Sequence[Grid]) -> None:
+def write(name: str, title: str, intro: str, grids: Sequence[TextTable]) -> None:
     text = "\n".join([f"# {title}\n\n{intro}\n", *map(markdown, grids)])
     (RESULTS / name).write_text(text, encoding="utf-8")
 
@@ -69,7 +70,9 @@ def searches() -> None:
         "Fresh value there: surrogate / Parallel / none",
     ]
     title = f"Medians over {_SEEDS} search seeds, under layerwise; {HELD_OUT_TRIALS} fresh trials"
-    grid = Grid(title, header, [row for name in PAPER_SIZED for row in _against_parallel(name)])
+    grid = TextTable(
+        title, header, [row for name in PAPER_SIZED for row in _against_parallel(name)]
+    )
     write("searches/authors-tasks.md", "The surrogate on the authors' task sets", _CREDIT, [grid])
 
 

@@ -9,8 +9,9 @@ from absl import app, flags, logging
 
 import jaxcur
 from jaxcur.curricula.stage import describe
-from jaxcur.report.output import Grid, markdown
-from jaxcur.studies.fresh import HELD_OUT_START
+from jaxcur.report.output import markdown
+from jaxcur.results.text import TextTable
+from jaxcur.studies.held_out import HELD_OUT_START
 
 FOLDER = Path(__file__).parent.parent / "results" / "unsolved"
 _BUDGETS = {"unlock-pickup": 120_000_000, "blocked-unlock-pickup": 200_000_000}
@@ -53,7 +54,7 @@ def outcome(name: str, steps: int) -> list[str]:
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     header = ["Name", "Steps", "Curriculum", "Successes", "With no curriculum", "Best policy"]
-    grid = Grid("Outcome", header, [outcome(*each) for each in _BUDGETS.items()])
+    grid = TextTable("TrialResult", header, [outcome(*each) for each in _BUDGETS.items()])
     (FOLDER / "README.md").write_text(f"{_INTRO}\n{markdown(grid)}", encoding="utf-8")
 
 

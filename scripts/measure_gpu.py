@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 import jaxcur
-from jaxcur.learners.device import is_accelerator
 from jaxcur.learners.ppo.learner import ACCELERATOR_WIDTH
+from jaxcur.xla.device import is_accelerator
 
 _BATCH = 5
 

@@ -15,10 +15,10 @@ from measure import use_cores
 
 import jaxcur
 from jaxcur.learners.features import KINDS
-from jaxcur.learners.phases import NEVER
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import Entry
+from jaxcur.training.loop import NEVER
 
 ENV, SETTINGS = "MiniGrid-DoorKey-8x8-v0", PpoSettings()
 _INPUTS, _ACTIONS = 49 * KINDS, 7

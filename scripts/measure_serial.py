@@ -16,8 +16,8 @@ from measure import as_newcomer, use_cores
 
 import jaxcur
 from jaxcur.curricula.run import Run
-from jaxcur.execution import schedule, trainer, workers
-from jaxcur.execution.jobs import Job, Outcome
+from jaxcur.execution import run_tree, scheduler, workers
+from jaxcur.execution.jobs import Job, JobResult
 
 _SAMPLES_A_SECOND = 200
 
@@ -30,7 +30,7 @@ class Shares(NamedTuple):
 def _warmed(source: str) -> jaxcur.Experiment:
     """Returns the experiment, with its loops compiled."""
     experiment = jaxcur.load_experiment(source, transfer="layerwise")
-    with mock.patch.object(trainer, "_BRIEF_STEPS", 0):
+    with mock.patch.object(scheduler, "_BRIEF_STEPS", 0):
         jaxcur.exhaust(experiment.replace(max_length=1))
     return experiment
 
@@ -67,7 +67,7 @@ def on_dask(source: str, cores: int) -> Shares:
     experiment = jaxcur.load_experiment(source, transfer="layerwise")
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.Client(n_workers=cores, scheduler_port=0, **options) as client:
-        with mock.patch.object(trainer, "_BRIEF_STEPS", 0):
+        with mock.patch.object(scheduler, "_BRIEF_STEPS", 0):
             jaxcur.exhaust(jaxcur.Evaluator(experiment.replace(max_length=2), client=client))
         started, driver = time.perf_counter(), time.process_time()
         jaxcur.exhaust(jaxcur.Evaluator(experiment, client=client))
@@ -76,9 +76,9 @@ def on_dask(source: str, cores: int) -> Shares:
 
 
 class _Idle(workers.Workers):
-    def submit(self, job: Job) -> futures.Future[Outcome]:
-        future: futures.Future[Outcome] = futures.Future()
-        future.set_result(Outcome({}, dict.fromkeys(job.send_back), {}, 0, None))  # type: ignore[arg-type]
+    def submit(self, job: Job) -> futures.Future[JobResult]:
+        future: futures.Future[JobResult] = futures.Future()
+        future.set_result(JobResult({}, dict.fromkeys(job.send_back), {}, 0, None))  # type: ignore[arg-type]
         return future
 
 
@@ -91,9 +91,9 @@ def scheduler_cost(count: int) -> tuple[int, float]:
     while window := list(itertools.islice(curricula, 4096)):
         runs = [Run(trials, names) for c in window for names in (c, (*c, experiment.final))]
         started = time.perf_counter()
-        tree = schedule.RunTree(experiment, runs, lambda run: None)
+        tree = run_tree.RunTree(experiment, runs, lambda run: None)
         options = {"most_runs": 128, "most_jobs": 64, "send_back": lambda run: False}
-        jobs += sum(1 for _ in schedule.train_tree(tree, idle, template=template, **options))
+        jobs += sum(1 for _ in run_tree.train_tree(tree, idle, template=template, **options))
         seconds += time.perf_counter() - started
     return jobs, seconds
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcur.learners.noise import episode_stream, step_bits
 from jaxcur.learners.seeds import trial_seeds
+from jaxcur.xla.hashing import episode_stream, step_bits
 
 
 class World(NamedTuple):

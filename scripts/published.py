@@ -1,8 +1,8 @@
 """Tables I and II of Foglino and Leonetti, as rank and value."""
 
-from jaxcur.report.output import Grid
 from jaxcur.report.rank_grids import rank_grid
 from jaxcur.report.study import METRIC_LABELS, Study
+from jaxcur.results.text import TextTable
 
 # Opt, Greedy, Depth, Parallel, C0 and Random, for jumpstart, regret and time to threshold.
 _PUBLISHED = {
@@ -29,7 +29,7 @@ _PUBLISHED = {
 }
 
 
-def beside_the_paper(layerwise: Study, subset: Study) -> Grid:
+def beside_the_paper(layerwise: Study, subset: Study) -> TextTable:
     name, rows = layerwise.experiment.name, []
     for index, label in enumerate(METRIC_LABELS.values()):
         for line in _PUBLISHED[name][index : index + 1]:
@@ -38,4 +38,4 @@ def beside_the_paper(layerwise: Study, subset: Study) -> Grid:
             rows.append([label, study.experiment.transfer, *rank_grid(study).rows[index][1:]])
     grid = rank_grid(layerwise)
     title = f"{grid.title} under layerwise and {subset.table.agents:,} under subset"
-    return Grid(title, ["Metric", "Source", *grid.header[1:]], rows)
+    return TextTable(title, ["Metric", "Source", *grid.header[1:]], rows)

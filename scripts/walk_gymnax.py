@@ -4,7 +4,8 @@ import gymnax
 from absl import app, logging
 
 import jaxcur
-from jaxcur.report.output import Grid, markdown
+from jaxcur.report.output import markdown
+from jaxcur.results.text import TextTable
 
 _DOWNLOADS = ("MNISTBandit-bsuite",)
 
@@ -22,7 +23,9 @@ def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     names = argv[1:] or [name for name in gymnax.registered_envs if name not in _DOWNLOADS]
     rows = [[env, outcome(env, "sarsa"), outcome(env, "ppo")] for env in names]
-    print(markdown(Grid("The best return in 1,024 steps", ["Environment", "sarsa", "ppo"], rows)))
+    print(
+        markdown(TextTable("The best return in 1,024 steps", ["Environment", "sarsa", "ppo"], rows))
+    )
 
 
 if __name__ == "__main__":

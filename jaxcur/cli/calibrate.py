@@ -25,10 +25,10 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.report.output import number, plain
+    from jaxcur.results.text import number, plain
     from jaxcur.studies.calibrate import alone, calibrate, calibrate_steps
     from jaxcur.studies.estimate import announce
-    from jaxcur.studies.fresh import default_trials
+    from jaxcur.studies.held_out import default_trials
 
     experiment, found = common.load(options, arguments[0]), {}
     experiment = experiment.replace(trials=options.trials or default_trials(experiment))

@@ -40,7 +40,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
 def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
     from jaxcur.domains.maps import map_rows
     from jaxcur.learners.plan import PhasedPlan
-    from jaxcur.report.output import number
+    from jaxcur.results.text import number
 
     role = (
         "final"
@@ -78,9 +78,9 @@ def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
 
 
 def _path(task: "jaxcur.Task") -> str:
-    from jaxcur.learners.device import is_accelerator
-    from jaxcur.learners.kernel import attribute_works
     from jaxcur.learners.sarsa.direct import why_not_one_kernel
+    from jaxcur.xla.device import is_accelerator
+    from jaxcur.xla.kernel import attribute_works
 
     if is_accelerator() and task.episodes:
         return "agents side by side"
@@ -91,7 +91,7 @@ def _path(task: "jaxcur.Task") -> str:
 
 
 def _show_costs(experiment: "jaxcur.Experiment") -> None:
-    from jaxcur.report.output import plain
+    from jaxcur.results.text import plain
     from jaxcur.search.paper import count_tried
     from jaxcur.studies.estimate import seconds_per_curriculum
 

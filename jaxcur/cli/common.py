@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
     from jaxcur.execution.progress import Bar
-    from jaxcur.report.contest import Contest
+    from jaxcur.results.baseline_comparison import BaselineComparison
 
 EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "total_steps", "final")
 BASELINE_NAMES = ("none", "listed", "uniform", "teacher")
@@ -62,7 +62,7 @@ _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
 TRAINING_FLAGS = (*EXPERIMENT_FLAGS, "store", "agent_megabytes", "workers", "scheduler")
 
 
-class Training(TypedDict):
+class EvaluatorOptions(TypedDict):
     """An `Evaluator`'s keyword arguments."""
 
     store: str | None
@@ -121,7 +121,7 @@ def results_only() -> contextlib.AbstractContextManager[object]:
 
 
 @contextlib.contextmanager
-def training(options: flags.FlagValues, total: int | None) -> Iterator[Training]:
+def training(options: flags.FlagValues, total: int | None) -> Iterator[EvaluatorOptions]:
     """Connects to the scheduler, if any, and shows a progress bar over `total` curricula."""
     with (
         _client(options.scheduler) as client,
@@ -156,7 +156,7 @@ def progress_bar(total: int | None, unit: str) -> Iterator["Bar"]:
         yield bar
 
 
-def contest_record(contest: "Contest") -> dict[str, object]:
+def comparison_record(contest: "BaselineComparison") -> dict[str, object]:
     """Returns the JSON keys of a comparison at equal total steps."""
     others = {name: each and dataclasses.asdict(each) for name, each in contest.others.items()}
     return {
@@ -175,7 +175,7 @@ def contest_record(contest: "Contest") -> dict[str, object]:
 def check_save(experiment: "jaxcur.Experiment", path: str) -> None:
     """Refuses before the training what could not be saved after it."""
     from jaxcur.execution.evaluator import saving_learner
-    from jaxcur.report.output import output_folder
+    from jaxcur.files import output_folder
 
     saving_learner(experiment)
     if Path(path).is_dir():

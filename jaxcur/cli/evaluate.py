@@ -29,7 +29,7 @@ def define(options: flags.FlagValues) -> None:
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.studies.baselines import baseline_names
     from jaxcur.studies.estimate import announce, trial_steps
-    from jaxcur.studies.fresh import default_trials
+    from jaxcur.studies.held_out import default_trials
 
     experiment, baselines = common.load(options, arguments[0]), baseline_names(options.baselines)
     typed = options.curriculum or "", *options.against
@@ -66,16 +66,16 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
             **{name: getattr(result, name) for name in names.split()},
             "censored_time_to_threshold": result.per_trial["censored_time_to_threshold"].mean(),
             "stages": [stage._asdict() for stage in result.stages],
-            **(common.contest_record(contest) if contest else {}),
+            **(common.comparison_record(contest) if contest else {}),
         }
     )
 
 
 def _show(result: "jaxcur.Result", experiment: "jaxcur.Experiment") -> None:
     from jaxcur.report.caveats import caveats, goal_out_of_reach
-    from jaxcur.report.output import plain, with_interval
     from jaxcur.report.stages import stage_grid
     from jaxcur.results.statistics import mean_and_interval
+    from jaxcur.results.text import plain, with_interval
 
     outline = experiment.outline
     print(f"Curriculum: {describe(result.curriculum)}")
@@ -100,8 +100,8 @@ def _show(result: "jaxcur.Result", experiment: "jaxcur.Experiment") -> None:
 
 
 def _draw(experiment: "jaxcur.Experiment", curriculum: Curriculum, path: Path) -> None:
+    from jaxcur.files import output_folder
     from jaxcur.report.maps import GreedyPath, path_figure
-    from jaxcur.report.output import output_folder
     from jaxcur.report.style import save_as
     from jaxcur.studies.paths import greedy_paths
 

@@ -17,8 +17,8 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.report.output import number, plain
     from jaxcur.results.result import METRICS
+    from jaxcur.results.text import number, plain
 
     started = time.perf_counter()
     experiment = common.load(options, arguments[0])

@@ -9,7 +9,7 @@ from jaxcur.cli import common, notices
 from jaxcur.search.algorithms import ALGORITHMS, DEFAULT_BUDGET
 
 if TYPE_CHECKING:
-    from jaxcur.report.finding import Finding
+    from jaxcur.results.finding import Finding
     from jaxcur.results.statistics import HeldOut
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
@@ -37,7 +37,7 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.report.output import output_folder
+    from jaxcur.files import output_folder
 
     experiment = common.load(options, arguments[0])
     names = "metric", "algorithm", "width", "budget", "search_seed", "race", "held_out_trials"
@@ -75,5 +75,5 @@ def _record(found: "Finding") -> dict[str, object]:
         "tests": {name: fresh(each) for name, each in found.tests.items()},
         "history": [step._asdict() for step in found.history],
         "tried": [each._asdict() for each in found.tried],
-        **(common.contest_record(found.baselines) if found.baselines else {}),
+        **(common.comparison_record(found.baselines) if found.baselines else {}),
     }

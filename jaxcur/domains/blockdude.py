@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxcur import limits
 from jaxcur.domains import maps
-from jaxcur.domains.arrays import Array
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
 from jaxcur.errors import InputError
+from jaxcur.xla.arrays import Array
 
 _LEFT, _RIGHT, _UP, _PICK_UP, _PUT_DOWN = range(5)
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.domains import traits
-from jaxcur.domains.arrays import Tree
 from jaxcur.domains.protocol import Domain, State, Variable
 from jaxcur.errors import InputError
+from jaxcur.xla.arrays import Tree
 
 _MEMBERS = ("actions", "variables", "reset", "step", "observe")
 

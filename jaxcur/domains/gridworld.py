@@ -10,10 +10,10 @@ import numpy as np
 from scipy import ndimage
 
 from jaxcur.domains import maps
-from jaxcur.domains.arrays import Array
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
 from jaxcur.validation import Fraction, Schema, validated
+from jaxcur.xla.arrays import Array
 
 _SIGHT = 2
 _SPAN = range(-_SIGHT, _SIGHT + 1)

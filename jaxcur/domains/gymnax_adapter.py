@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.domains.arrays import Tree
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.observations import Interface
 from jaxcur.domains.protocol import State, Variable
-from jaxcur.domains.tracing import Argument
+from jaxcur.domains.tracing import DomainArgument
 from jaxcur.errors import InputError, import_extra, keyword, located, unknown
+from jaxcur.xla.arrays import Tree
 
 _SAMPLED_EPISODES = 32
 
@@ -138,7 +138,9 @@ class Gymnax:
         actions = (
             rng.uniform(*bounds, (*shape, count)) if bounds else rng.integers(count, size=shape)
         )
-        seen, live = _play(Argument.of(self), actions.astype(np.float32 if bounds else np.int32))
+        seen, live = _play(
+            DomainArgument.of(self), actions.astype(np.float32 if bounds else np.int32)
+        )
         return np.asarray(seen)[np.asarray(live)]
 
     def reset(self, key: jax.Array) -> GymnaxState:
@@ -170,7 +172,7 @@ class Gymnax:
 
 
 @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
-def _play(argument: Argument, actions: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _play(argument: DomainArgument, actions: jax.Array) -> tuple[jax.Array, jax.Array]:
     domain = argument.domain
 
     def step(now: tuple[State, jax.Array], move: tuple[jax.Array, jax.Array]) -> Tree:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcur import limits
-from jaxcur.domains.arrays import Array
 from jaxcur.errors import InputError
+from jaxcur.xla.arrays import Array
 
 _PADDING = 16  # Grids grow to a multiple of this, so that most tasks have one shape.
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
-from jaxcur.domains.arrays import Array
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
 from jaxcur.validation import Number, Schema, validated
+from jaxcur.xla.arrays import Array
 
 _LEFT_WALL, _RIGHT_WALL, _TOP_SPEED = -1.2, 0.6, 0.07
 

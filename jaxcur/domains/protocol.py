@@ -6,7 +6,7 @@ from typing import Protocol, TypeAlias, runtime_checkable
 
 import jax
 
-from jaxcur.domains.arrays import Tree
+from jaxcur.xla.arrays import Tree
 
 State: TypeAlias = Tree
 Transition: TypeAlias = tuple[State, jax.Array, jax.Array]  # The next state, reward and terminal.

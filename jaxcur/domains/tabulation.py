@@ -11,8 +11,8 @@ import numpy as np
 from jax.interpreters import partial_eval
 
 from jaxcur.domains.protocol import Domain, State
-from jaxcur.domains.tracing import Argument, random_key
-from jaxcur.domains.xla import known_options
+from jaxcur.domains.tracing import DomainArgument, random_key
+from jaxcur.xla.options import known_options
 
 MAX_STATES = 200_000
 _MAX_ROUNDS = 5_000  # A state that holds a counter would take a round for each count.
@@ -63,7 +63,7 @@ def state_code(state: State) -> jax.Array:
 
 def tabulate(domain: Domain) -> Transitions | None:
     """Searches breadth first. Returns None if the domain is random, continuous or too large."""
-    argument = Argument.of(domain)
+    argument = DomainArgument.of(domain)
     start, expand, observe = map(_quick, (_start, _expand, _observe))
     layout = jax.eval_shape(start, argument, _ANY_KEY)
     if any(leaf.dtype.kind not in "iub" for leaf in jax.tree.leaves(layout)):
@@ -141,11 +141,11 @@ def _quick(function: Callable[..., State]) -> jax.stages.Wrapped:
     return jax.jit(function, compiler_options=known_options(options))
 
 
-def _start(argument: Argument, words: jax.Array) -> State:
+def _start(argument: DomainArgument, words: jax.Array) -> State:
     return argument.domain.reset(random_key(words))
 
 
-def _expand(argument: Argument, states: State, words: jax.Array) -> tuple[jax.Array, ...]:
+def _expand(argument: DomainArgument, states: State, words: jax.Array) -> tuple[jax.Array, ...]:
     def step(state: State, action: jax.Array) -> tuple[jax.Array, ...]:
         after, reward, terminal = argument.domain.step(random_key(words), state, action)
         return state_code(after), jnp.asarray(reward, jnp.float32), jnp.asarray(terminal, bool)
@@ -154,5 +154,5 @@ def _expand(argument: Argument, states: State, words: jax.Array) -> tuple[jax.Ar
     return jax.vmap(jax.vmap(step, (None, 0)), (0, None))(states, actions)
 
 
-def _observe(argument: Argument, states: State) -> jax.Array:
+def _observe(argument: DomainArgument, states: State) -> jax.Array:
     return jax.vmap(argument.domain.observe)(states).astype(jnp.float32)

@@ -12,11 +12,11 @@ from pydantic import AfterValidator, Field
 
 from jaxcur import limits
 from jaxcur.domains import traits
-from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.protocol import Domain, Variable
 from jaxcur.domains.tabulation import Transitions, tabulate
 from jaxcur.errors import InputError, clean_name, located, unknown
 from jaxcur.validation import Count, Number, Schema, validated
+from jaxcur.xla.arrays import Array, Tree
 
 
 def _task_name(name: str) -> str:

@@ -6,8 +6,8 @@ import cloudpickle
 import jax
 import numpy as np
 
-from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.protocol import Domain
+from jaxcur.xla.arrays import Array, Tree
 
 
 class _Constant:
@@ -29,14 +29,14 @@ _Static = tuple[Tree, tuple[_Constant | None, ...]]  # The structure, and None f
 
 
 @jax.tree_util.register_pytree_node_class
-class Argument:
+class DomainArgument:
     """A domain as an argument of `jit`: its array leaves are traced, and the rest is static."""
 
     def __init__(self, arrays: list[Array], static: _Static) -> None:
         self._arrays, self._static = arrays, static
 
     @classmethod
-    def of(cls, domain: Domain) -> "Argument":
+    def of(cls, domain: Domain) -> "DomainArgument":
         leaves, structure = jax.tree.flatten(domain)
         traced = [isinstance(leaf, np.ndarray | np.floating | jax.Array) for leaf in leaves]
         arrays = [leaf for leaf, flag in zip(leaves, traced, strict=True) if flag]
@@ -53,7 +53,7 @@ class Argument:
         return self._arrays, self._static
 
     @classmethod
-    def tree_unflatten(cls, static: _Static, arrays: list[Array]) -> "Argument":
+    def tree_unflatten(cls, static: _Static, arrays: list[Array]) -> "DomainArgument":
         return cls(arrays, static)
 
 

@@ -17,9 +17,9 @@ from jaxcur.curricula.run import Names, Run
 from jaxcur.curricula.stage import GLIMPSE, JUMPSTART, Curriculum
 from jaxcur.errors import InputError
 from jaxcur.execution import jax_settings, memory
-from jaxcur.execution.ledger import Ledger
 from jaxcur.execution.progress import Bar, expect
-from jaxcur.execution.trainer import Trainer
+from jaxcur.execution.result_cache import ResultCache
+from jaxcur.execution.scheduler import Scheduler
 from jaxcur.execution.workers import start_workers
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.files import Source, as_experiment
@@ -31,7 +31,7 @@ from jaxcur.results.result import Result, Score, StageResult, expand
 from jaxcur.results.scorer import Metric, Scorer
 from jaxcur.results.store.blocks import Block, cover
 from jaxcur.search.problem import Costs
-from jaxcur.search.trials import Outcome, Request, RunTrials, TrialSource
+from jaxcur.search.trials import Request, RunTrials, TrialResult, TrialSource
 from jaxcur.validation import Count, Natural, checked
 
 if TYPE_CHECKING:
@@ -83,15 +83,15 @@ class Evaluator(Scorer):
             experiment.plan(stage)  # The learner may refuse it.
         settings = jax_settings.current()
         started = start_workers(experiment, settings, self._count, self._client)
-        ledger = Ledger(experiment, settings, self._store, self._agent_bytes, listed=listed)
-        self._trainer = Trainer(experiment, started, ledger)
+        ledger = ResultCache(experiment, settings, self._store, self._agent_bytes, listed=listed)
+        self._scheduler = Scheduler(experiment, started, ledger)
         self._trials, self._owns_trainer = range(experiment.trials), True
 
     def close(self) -> None:
         """Frees the store and the cached agents. A client stays open."""
         if self._owns_trainer:
             expect(self.progress, None)
-            self._trainer.close()
+            self._scheduler.close()
 
     def __enter__(self) -> Self:
         return self
@@ -105,7 +105,7 @@ class Evaluator(Scorer):
 
     @property
     def cores(self) -> int:
-        return self._trainer.workers.count()
+        return self._scheduler.workers.count()
 
     def for_experiment(self, experiment: Source) -> "Evaluator":
         """Returns a new evaluator with this one's workers and progress, even after `close`.
@@ -128,13 +128,15 @@ class Evaluator(Scorer):
 
     @property
     def closed(self) -> bool:
-        return self._trainer.closed
+        return self._scheduler.closed
 
     def scores_everywhere(self, curriculum: Curriculum) -> np.ndarray:
         """Returns [stages, tasks, trials]: the agent after each stage, evaluated on every task."""
         runs = self._runs(curriculum)[: len(curriculum) + 1]
-        for_trials = [self._trainer.split(names, self._trials) for names in runs]
-        return np.array([np.hstack(list(map(self._trainer.examine, each))) for each in for_trials])
+        for_trials = [self._scheduler.split(names, self._trials) for names in runs]
+        return np.array(
+            [np.hstack(list(map(self._scheduler.examine, each))) for each in for_trials]
+        )
 
     def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[Result]:
         allowed, tasks = self._checked(curricula), self.experiment.tasks
@@ -171,7 +173,7 @@ class Evaluator(Scorer):
             raise InputError(f"trial: there are {len(self._trials)}, from 0, and no {trial}")
         run = Run(self._trials[trial : trial + 1], self._runs(allowed)[len(allowed)])
         learner = saving_learner(experiment)
-        agents = self._trainer.replay(run).agents
+        agents = self._scheduler.replay(run).agents
         learner.policy(agents, experiment.by_name[run.stage]).save(path)
 
     def _checked(self, curricula: Iterable[Sequence[str]]) -> list[Curriculum]:
@@ -192,7 +194,7 @@ class Evaluator(Scorer):
             if shorter := self.experiment.shorter(names[-1]):
                 starts[names] = *names[:-1], shorter
                 runs.append(starts[names])
-        stored = self._trainer.ledger.blocks(runs, self._trials, curves=False)
+        stored = self._scheduler.ledger.blocks(runs, self._trials, curves=False)
         steps = {
             n: sum(b.steps for b in cover(each, self._trials)[0]) for n, each in stored.items()
         }
@@ -211,11 +213,13 @@ class Evaluator(Scorer):
             runs_of=lambda curriculum: self._runs(curriculum, JUMPSTART if brief else ""),
             most=limits.TRIALS,
             usual=len(self._trials),
-            width=self._trainer.width,
+            width=self._scheduler.width,
             glimpse=cut_short(GLIMPSE) if weights and not only_start else None,
         )
 
-    def _run_trials(self, metric: Metric, cut: str, requests: Sequence[Request]) -> list[Outcome]:
+    def _run_trials(
+        self, metric: Metric, cut: str, requests: Sequence[Request]
+    ) -> list[TrialResult]:
         """Trains all that the requests need as one batch, and then looks up each trial."""
         curricula: dict[int, list[Curriculum]] = collections.defaultdict(list)
         for curriculum, trial in requests:
@@ -236,7 +240,7 @@ class Evaluator(Scorer):
         for trial, view in views.items():
             values = view.per_trial(curricula[trial], metric)[:, 0].tolist()
             for curriculum, value in zip(curricula[trial], values, strict=True):
-                outcomes[curriculum, trial] = Outcome(value, view.costs(curriculum))
+                outcomes[curriculum, trial] = TrialResult(value, view.costs(curriculum))
         return [outcomes[request] for request in requests]
 
     def _runs(self, curriculum: Curriculum, cut: str | None = None) -> list[Names]:
@@ -244,7 +248,7 @@ class Evaluator(Scorer):
 
     def _runs_of(self, curricula: Sequence[Curriculum]) -> _Runs:
         """Refuses a batch that cannot be trained."""
-        if self._trainer.closed:
+        if self._scheduler.closed:
             raise InputError("this evaluator is closed; make a new one")
         amount, advice = len(curricula) * len(self._trials), "ask for fewer at once"
         limits.enforce(amount, limits.CURRICULUM_TRIALS, "curricula times trials", advice)
@@ -255,9 +259,9 @@ class Evaluator(Scorer):
     def _stored(self, runs: _Runs, *, curves: bool) -> tuple[dict[Names, list[Block]], list[Run]]:
         """Returns what the store has of the runs, and those that it lacks."""
         needed = dict.fromkeys(itertools.chain.from_iterable(runs.values()))
-        found = self._trainer.ledger.blocks(needed, self._trials, curves=curves)
+        found = self._scheduler.ledger.blocks(needed, self._trials, curves=curves)
         gaps = [(names, gap) for names in needed for gap in cover(found[names], self._trials)[1]]
-        return found, [run for gap in gaps for run in self._trainer.split(*gap)]
+        return found, [run for gap in gaps for run in self._scheduler.split(*gap)]
 
     def _blocks(
         self, curricula: Sequence[Curriculum], runs: _Runs, *, curves: bool, in_order: bool = False
@@ -285,7 +289,9 @@ class Evaluator(Scorer):
             siblings = len(self.outline.durations) > 1 and run.names[:-1] == last[:-1]
             return not in_order or run.names == last or siblings
 
-        for outcome, share in self._trainer.train(runs, curves=curves, worth_caching=worth_caching):
+        for outcome, share in self._scheduler.train(
+            runs, curves=curves, worth_caching=worth_caching
+        ):
             self.steps += outcome.steps
             yield from outcome.blocks.items()
             self._report(share * len(curricula))
@@ -306,7 +312,7 @@ class Evaluator(Scorer):
                 Score(_joined([joined[names] for names in finals], 0), steps, *remembered)
             )
         if not self._cut:
-            self._trainer.ledger.record(self._trials, dict(zip(curricula, scores, strict=True)))
+            self._scheduler.ledger.record(self._trials, dict(zip(curricula, scores, strict=True)))
         return scores
 
     def _report(self, curricula: float) -> None:

@@ -13,32 +13,32 @@ import numpy as np
 
 from jaxcur.curricula.run import Run
 from jaxcur.errors import TrainingError
-from jaxcur.execution.runs import Finished, Leavers, parent_of, seed_name, train_runs
+from jaxcur.execution.runs import Finished, TrainedAgents, parent_of, seed_name, train_runs
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.device import is_accelerator
 from jaxcur.learners.plan import PhasedPlan, Plan
 from jaxcur.learners.protocol import PlannedLearner
 from jaxcur.results.curves import pack_curve, split_curve
 from jaxcur.results.metrics import summarize
 from jaxcur.results.result import OF_THE_STAGE
 from jaxcur.results.store.blocks import Block
+from jaxcur.xla.device import is_accelerator
 
 _FINAL_AGENTS = 160  # They fill a call to Sarsa(λ)'s kernel.
 
 
 class Job(NamedTuple):
     runs: Sequence[Run]
-    parents: Mapping[Run, Leavers]  # Those that are not in the job.
+    parents: Mapping[Run, TrainedAgents]  # Those that are not in the job.
     send_back: frozenset[Run]  # The runs whose agents the driver wants.
     curves: bool
     expensive: float  # The seconds of training from which a run's agents are worth storing.
     brief: bool = False  # As in `Plan`.
 
 
-class Outcome(NamedTuple):
+class JobResult(NamedTuple):
     blocks: dict[Run, Block]
-    leavers: dict[Run, Leavers]
-    expensive: dict[Run, tuple[bytes, float]]  # Pickled `Leavers`, and their seconds.
+    leavers: dict[Run, TrainedAgents]
+    expensive: dict[Run, tuple[bytes, float]]  # Pickled `TrainedAgents`, and their seconds.
     steps: int  # Of learning.
     error: TrainingError | None  # With it, the rest is what had finished.
 
@@ -60,8 +60,8 @@ def capacity_here(experiment: Experiment) -> Capacity:
     return Capacity(size, min(size, 256) if is_accelerator() else 1)
 
 
-def run_job(experiment: Experiment, job: Job) -> Outcome:
-    leavers: dict[Run | None, Leavers | None] = {None: None, **job.parents}  # type: ignore[dict-item]
+def run_job(experiment: Experiment, job: Job) -> JobResult:
+    leavers: dict[Run | None, TrainedAgents | None] = {None: None, **job.parents}  # type: ignore[dict-item]
     parent = {run: parent_of(experiment, run) for run in job.runs}
     heirs = collections.Counter([None, *parent.values(), *job.send_back])
     blocks, expensive, steps, error = dict[Run, Block](), {}, 0, None
@@ -91,7 +91,7 @@ def run_job(experiment: Experiment, job: Job) -> Outcome:
     except TrainingError as failure:
         error = failure
     wanted = {run: each for run in job.send_back if (each := leavers.get(run))}
-    return Outcome(blocks, wanted, expensive, steps, error)
+    return JobResult(blocks, wanted, expensive, steps, error)
 
 
 def _batches(experiment: Experiment, parent: Mapping[Run, Run | None]) -> Iterator[list[Run]]:

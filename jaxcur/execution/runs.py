@@ -13,24 +13,24 @@ from jaxcur.curricula.stage import describe, uncut
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.curve_checks import CurveFault, checked_curve
-from jaxcur.learners.phases import Course, follow_phases
+from jaxcur.learners.custom.curve_checks import CurveFault, checked_curve
 from jaxcur.learners.plan import Evaluation, PhasedPlan, Plan
 from jaxcur.learners.protocol import Agents, Cohort, TrialError, follow_plan
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import Entry, PausingLearner
 from jaxcur.results.curves import Curve
+from jaxcur.training.loop import StageHistory, follow_phases
 
 
-class Leavers(NamedTuple):
+class TrainedAgents(NamedTuple):
     """The agents that leave a run."""
 
     agents: Agents
     diverged: np.ndarray  # [trials] in that run or in one before it
-    course: Course | None = None  # If the run had phases.
+    course: StageHistory | None = None  # If the run had phases.
 
 
-Parents = Sequence[Leavers | None]
+Parents = Sequence[TrainedAgents | None]
 
 
 def parent_of(experiment: Experiment, run: Run) -> Run | None:
@@ -52,7 +52,7 @@ class Finished(NamedTuple):
     """Runs that have trained together."""
 
     runs: Sequence[Run]
-    leavers: Sequence[Leavers]
+    leavers: Sequence[TrainedAgents]
     curve: Curve  # The first run's trials, then the second's, and so on.
 
 
@@ -63,7 +63,7 @@ def train_runs(
     trials, results = runs[0].trials, list[Finished]()
     seeds = trial_seeds(experiment.seed, seed_name(experiment, runs[0].names), trials)
     if isinstance(plan, PhasedPlan):
-        shape = Plan(episodes=len(plan.marks), evaluation=Evaluation(1, 1), agents_go_on=True)
+        shape = Plan(episodes=len(plan.marks), evaluation=Evaluation(1, 1), keep_agents=True)
         trained = _in_phases(experiment, runs[0], parents, seeds, plan)
     else:
         shape, trained = plan, _in_episodes(experiment, runs[0], parents, seeds, plan)
@@ -73,7 +73,7 @@ def train_runs(
         for (items, agents, given), course in trained:
             curve = checked_curve(given, shape, np.concatenate([before[item] for item in items]))
             pairs = zip(agents, curve.diverged.reshape(len(items), -1), strict=True)
-            leavers = [Leavers(*pair, course) for pair in pairs]
+            leavers = [TrainedAgents(*pair, course) for pair in pairs]
             results.append(Finished([runs[item] for item in items], leavers, curve))
             done += len(items)
         if done != len(runs):
@@ -90,7 +90,7 @@ def train_runs(
     return results
 
 
-_Trained = Iterator[tuple[Cohort, Course | None]]
+_Trained = Iterator[tuple[Cohort, StageHistory | None]]
 
 
 def _in_episodes(
@@ -112,7 +112,7 @@ def _in_phases(
     numbers = itertools.count()
     for group in [parents] if learner.spans_runs else [[parent] for parent in parents]:
         courses = [_course(experiment, run, parent, plan) for parent in group]
-        course = Course._make(map(np.concatenate, zip(*courses, strict=True)))
+        course = StageHistory._make(map(np.concatenate, zip(*courses, strict=True)))
         takes_the_rest = plan.watch and run.stage in experiment.finals
         entry = Entry(
             batch=[parent and parent.agents for parent in group],
@@ -131,12 +131,14 @@ def _in_phases(
         leaving, diverged = session.finish()
         for item, agents in enumerate(leaving):
             lanes = slice(item * count, (item + 1) * count)
-            own = Course._make(field[lanes] for field in course)
+            own = StageHistory._make(field[lanes] for field in course)
             curve = own.curve()._replace(diverged=diverged[lanes])
             yield Cohort([next(numbers)], [agents], curve), own
 
 
-def _course(experiment: Experiment, run: Run, parent: Leavers | None, plan: PhasedPlan) -> Course:
+def _course(
+    experiment: Experiment, run: Run, parent: TrainedAgents | None, plan: PhasedPlan
+) -> StageHistory:
     last = parent.course if parent else None
     if last and (shorter := experiment.shorter(run.stage)):
         short = experiment.plan(shorter)
@@ -144,7 +146,7 @@ def _course(experiment: Experiment, run: Run, parent: Leavers | None, plan: Phas
         return last.lengthened(short, plan)
     if last and plan.watch and run.stage in experiment.finals:
         last = last._replace(watched=last.watched[:, [experiment.finals.index(run.stage)]])
-    return Course.entering(plan, len(run.trials), last)
+    return StageHistory.entering(plan, len(run.trials), last)
 
 
 def evaluate_everywhere(experiment: Experiment, run: Run, agents: Agents) -> np.ndarray:

@@ -16,19 +16,19 @@ import loky
 
 from jaxcur import limits
 from jaxcur.errors import InputError, TrainingError
-from jaxcur.execution import handover, jax_settings
+from jaxcur.execution import jax_settings, worker_context
 from jaxcur.execution.jax_settings import Settings
-from jaxcur.execution.jobs import Capacity, Job, Outcome, capacity_here, run_job
+from jaxcur.execution.jobs import Capacity, Job, JobResult, capacity_here, run_job
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.device import is_accelerator
 from jaxcur.processes import code_stamp, process_pool
+from jaxcur.xla.device import is_accelerator
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _THREAD_NAME = "jaxcur worker"
 _IDLE_SECONDS, _SECONDS_AT_EXIT = 1, 2
-_UNDER_WAY: set[futures.Future[Outcome]] = set()  # In threads.
+_UNDER_WAY: set[futures.Future[JobResult]] = set()  # In threads.
 _Answer = TypeVar("_Answer")
 
 
@@ -46,7 +46,7 @@ class Workers(abc.ABC):
         return capacity_here(self._experiment)
 
     @abc.abstractmethod
-    def submit(self, job: Job) -> futures.Future[Outcome]: ...
+    def submit(self, job: Job) -> futures.Future[JobResult]: ...
 
     def outcome(self, future: futures.Future[_Answer]) -> _Answer:
         try:
@@ -56,7 +56,7 @@ class Workers(abc.ABC):
         except Exception as error:  # Each kind of pool has its own errors for a lost worker.
             raise TrainingError(f"a worker failed: {error!r}") from error
 
-    def abandon(self, running: Iterable[futures.Future[Outcome]]) -> None:
+    def abandon(self, running: Iterable[futures.Future[JobResult]]) -> None:
         for future in running:
             future.cancel()
 
@@ -66,8 +66,8 @@ class _Here(Workers):
 
     queued = 0
 
-    def submit(self, job: Job) -> futures.Future[Outcome]:
-        future: futures.Future[Outcome] = futures.Future()
+    def submit(self, job: Job) -> futures.Future[JobResult]:
+        future: futures.Future[JobResult] = futures.Future()
         with jax_settings.in_this_thread(self._settings):
             future.set_result(run_job(self._experiment, job))
         return future
@@ -85,8 +85,8 @@ class _Threads(Workers):
         self._turns, self._free = itertools.count(), threading.Semaphore(count)
         self._waiting: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
-    def submit(self, job: Job) -> futures.Future[Outcome]:
-        future: futures.Future[Outcome] = futures.Future()
+    def submit(self, job: Job) -> futures.Future[JobResult]:
+        future: futures.Future[JobResult] = futures.Future()
         device = jax.local_devices()[next(self._turns) % jax.local_device_count()]
         self._waiting.put(functools.partial(self._run, future, device, job))
         self._staff()
@@ -103,7 +103,7 @@ class _Threads(Workers):
         self._free.release()
         self._staff()  # A job may have come since the queue was found empty.
 
-    def _run(self, future: futures.Future[Outcome], device: jax.Device, job: Job) -> None:
+    def _run(self, future: futures.Future[JobResult], device: jax.Device, job: Job) -> None:
         if future.set_running_or_notify_cancel():
             _UNDER_WAY.add(future)
             try:
@@ -124,12 +124,12 @@ def _let_threads_finish() -> None:
 class _Processes(Workers):
     def __init__(self, experiment: Experiment, settings: Settings, count: int) -> None:
         super().__init__(experiment, settings, count)
-        self._packed, self._stamp = handover.pack(experiment, settings), code_stamp()
+        self._packed, self._stamp = worker_context.pack(experiment, settings), code_stamp()
 
-    def submit(self, job: Job) -> futures.Future[Outcome]:
+    def submit(self, job: Job) -> futures.Future[JobResult]:
         return process_pool(self._count, self._stamp).submit(_run_packed, self._packed, job)
 
-    def abandon(self, running: Iterable[futures.Future[Outcome]]) -> None:
+    def abandon(self, running: Iterable[futures.Future[JobResult]]) -> None:
         process_pool(self._count, self._stamp).shutdown(wait=True, kill_workers=True)
 
 
@@ -138,7 +138,7 @@ class _Cluster(Workers):
 
     def __init__(self, experiment: Experiment, settings: Settings, client: "Client") -> None:
         super().__init__(experiment, settings, 0)
-        self._packed = handover.pack(experiment, settings)
+        self._packed = worker_context.pack(experiment, settings)
         self._client, self._executor = client, client.get_executor(pure=False)
 
     def count(self) -> int:
@@ -149,7 +149,7 @@ class _Cluster(Workers):
         """A worker's device need not be like the driver's."""
         return self.outcome(self._executor.submit(_capacity_packed, self._packed))
 
-    def submit(self, job: Job) -> futures.Future[Outcome]:
+    def submit(self, job: Job) -> futures.Future[JobResult]:
         return self._executor.submit(_run_packed, self._packed, job)
 
 
@@ -172,11 +172,11 @@ def start_workers(
 
 
 def _capacity_packed(packed: bytes) -> Capacity:
-    return capacity_here(handover.receive(packed)[0])
+    return capacity_here(worker_context.receive(packed)[0])
 
 
-def _run_packed(packed: bytes, job: Job) -> Outcome:
-    experiment, settings = handover.receive(packed)
+def _run_packed(packed: bytes, job: Job) -> JobResult:
+    experiment, settings = worker_context.receive(packed)
     with jax_settings.in_this_thread(settings):
         outcome = run_job(experiment, job)
     if outcome.error:

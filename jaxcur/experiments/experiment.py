@@ -19,8 +19,8 @@ from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings, build_learner
 from jaxcur.learners.plan import Evaluation, PhasedPlan, Plan
 from jaxcur.learners.protocol import Learner, PlannedLearner
 from jaxcur.learners.session import PausingLearner
+from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.metrics import Goals
-from jaxcur.results.outline import Outline
 from jaxcur.validation import Schema, validated
 
 
@@ -229,9 +229,9 @@ class Experiment:
         return self.goals_by_final[self.finals[0]]
 
     @functools.cached_property
-    def outline(self) -> Outline:
+    def outline(self) -> ExperimentInfo:
         finals, kind = [self.by_name[name] for name in self.finals], self.agent.kind
-        return Outline(
+        return ExperimentInfo(
             name=self.name,
             sources=self.sources,
             final=self.finals[0],

@@ -61,7 +61,7 @@ def plan_for(experiment: "Experiment", name: str) -> Plan | PhasedPlan:
             plan = Plan(
                 episodes=max(1, round(stage.share * tasks[0].episodes)),
                 evaluation=experiment.evaluation if is_final else None,
-                agents_go_on=not is_final,
+                keep_agents=not is_final,
             )
         elif isinstance(learner, PausingLearner):
             plan = _phased(experiment, name, learner)
@@ -91,7 +91,7 @@ def _phased(experiment: "Experiment", name: str, learner: PausingLearner) -> Pha
         evaluation_episodes=episodes,
         until=None,
         watch=dataclasses.replace(_watch(experiment, learner), tasks=watched) if total else None,
-        agents_go_on=not is_final,
+        keep_agents=not is_final,
     )
     if name in (UNIFORM, TEACHER) and not total:
         raise InputError("this baseline needs total_steps")

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcur.domains import traits
-from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.blockdude import BlockDude
 from jaxcur.domains.gridworld import GridWorld
 from jaxcur.domains.minigrid import rules
@@ -15,6 +14,7 @@ from jaxcur.domains.minigrid.domain import MiniGrid
 from jaxcur.domains.protocol import Variable
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError
+from jaxcur.xla.arrays import Array, Tree
 
 Layout = tuple[tuple[str, int], ...]  # Each variable's name, and its number of categories.
 

@@ -8,9 +8,9 @@ from pydantic import ConfigDict
 
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, keyword, located
+from jaxcur.learners.custom.python_learner import PythonLearner
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.protocol import Learner, PlannedLearner
-from jaxcur.learners.python_learner import PythonLearner
 from jaxcur.learners.sarsa.settings import SarsaSettings
 from jaxcur.learners.sb3.settings import Sb3Settings
 from jaxcur.validation import Schema, validated

@@ -22,7 +22,7 @@ class Evaluation(NamedTuple):
 class Plan:
     episodes: int  # How long to train.
     evaluation: Evaluation | None  # What to record besides each episode's return.
-    agents_go_on: bool  # If not, a learner may save the work of handing them back.
+    keep_agents: bool  # If not, a learner may save the work of handing them back.
     # So little is to be trained that a quick compilation counts for more than a fast loop.
     brief: bool = dataclasses.field(default=False, compare=False)
 
@@ -58,7 +58,7 @@ class PhasedPlan:
     until: float | None  # For the mean over the tasks.
     watch: Watch | None = None
     teacher: bool = False  # Whether learning progress decides which task is drawn.
-    agents_go_on: bool = True
+    keep_agents: bool = True
 
     @property
     def marks(self) -> np.ndarray:

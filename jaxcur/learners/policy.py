@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from jaxcur.domains import traits
-from jaxcur.domains.arrays import Tree
 from jaxcur.domains.observations import flat_observation, interface_of, original_action
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError
 from jaxcur.files import replacing, writing
 from jaxcur.learners.features import Features, OneHot, Scaled, feature_count
 from jaxcur.learners.sarsa.policy import tile_actor
+from jaxcur.xla.arrays import Tree
 
 _FORMAT = 1
 Policy = Callable[[Any], Any]

@@ -117,7 +117,7 @@ def follow_plan(
     inherited = getattr(learner.train, "__func__", None) is PlannedLearner.train
     if inherited and isinstance(learner, PlannedLearner):
         return learner.cohorts(batch, task, seeds, plan)
-    if plan.evaluation and plan.agents_go_on:
+    if plan.evaluation and plan.keep_agents:
         raise InputError(f"{type(learner).__name__} cannot hand on an agent that it evaluates")
     return _singly(learner.train(batch, task.lasting(plan.episodes), seeds, plan.evaluation))
 
@@ -127,4 +127,4 @@ def _singly(trained: Trained) -> Iterator[Cohort]:
 
 
 def _implied_plan(task: Task, evaluation: Evaluation | None) -> Plan:
-    return Plan(episodes=task.episodes, evaluation=evaluation, agents_go_on=evaluation is None)
+    return Plan(episodes=task.episodes, evaluation=evaluation, keep_agents=evaluation is None)

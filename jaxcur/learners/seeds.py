@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxcur.learners.noise import mix
+from jaxcur.xla.hashing import mix
 
 
 def trial_seeds(seed: int, task_name: str, trials: Iterable[int]) -> np.ndarray:

@@ -9,13 +9,14 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from jaxcur.files import write_text
-from jaxcur.report.output import Grid, markdown, number, write_csv
+from jaxcur.report.output import markdown, write_csv
 from jaxcur.report.style import line_style, log_ranks, panels, save, styled
+from jaxcur.results.text import TextTable, number
 
 _CHECKPOINTS = (50, 100, 300)
 
 
-class Standing(NamedTuple):
+class SearchRanks(NamedTuple):
     """One search on one table for one metric."""
 
     table: str
@@ -29,17 +30,17 @@ class Standing(NamedTuple):
         return float(np.median(self.ranks[:, evaluations - 1]))
 
 
-def _checkpoints(standings: Sequence[Standing]) -> list[int]:
+def _checkpoints(standings: Sequence[SearchRanks]) -> list[int]:
     budget = standings[0].ranks.shape[1]
     return [*(count for count in _CHECKPOINTS if count < budget), budget]
 
 
-def _by_search(standings: Sequence[Standing]) -> dict[str, list[Standing]]:
+def _by_search(standings: Sequence[SearchRanks]) -> dict[str, list[SearchRanks]]:
     names = dict.fromkeys(standing.search for standing in standings)
     return {name: [each for each in standings if each.search == name] for name in names}
 
 
-def leaderboard(standings: Sequence[Standing]) -> Grid:
+def leaderboard(standings: Sequence[SearchRanks]) -> TextTable:
     counts, rows = _checkpoints(standings), []
     for name, cases in _by_search(standings).items():
         medians = np.array([[case.median_rank(count) for count in counts] for case in cases])
@@ -57,10 +58,10 @@ def leaderboard(standings: Sequence[Standing]) -> Grid:
         "Million steps",
     ]
     title = "Median rank over the seeds, as a geometric mean over the tables and metrics"
-    return Grid(title, header, [cells for _, cells in sorted(rows)])
+    return TextTable(title, header, [cells for _, cells in sorted(rows)])
 
 
-def case_grids(standings: Sequence[Standing]) -> list[Grid]:
+def case_grids(standings: Sequence[SearchRanks]) -> list[TextTable]:
     counts, grids = _checkpoints(standings), []
     for metric in dict.fromkeys(standing.metric for standing in standings):
         by_search = _by_search([each for each in standings if each.metric == metric])
@@ -70,12 +71,12 @@ def case_grids(standings: Sequence[Standing]) -> list[Grid]:
         ]
         header = ["Search", *(case.table for case in next(iter(by_search.values())))]
         title = f"Median rank for {metric} at {' / '.join(map(str, counts))} evaluations"
-        grids.append(Grid(title, header, rows))
+        grids.append(TextTable(title, header, rows))
     return grids
 
 
 @styled
-def rank_figure(standings: Sequence[Standing]) -> Figure:
+def rank_figure(standings: Sequence[SearchRanks]) -> Figure:
     by_search = _by_search(standings)
     first = next(iter(by_search.values()))
     figure, axes = panels(len(first), 2, (5.4, 3))
@@ -95,7 +96,7 @@ def rank_figure(standings: Sequence[Standing]) -> Figure:
     return figure
 
 
-def write_comparison(standings: Sequence[Standing], folder: Path) -> None:
+def write_comparison(standings: Sequence[SearchRanks], folder: Path) -> None:
     grids = [leaderboard(standings), *case_grids(standings)]
     seeds = max(len(standing.ranks) for standing in standings)
     intro = f"# Leaderboard\n\nRank 1 is the optimum. Each random search ran with {seeds} seeds.\n"

@@ -12,8 +12,8 @@ from matplotlib.patches import Patch
 
 from jaxcur.domains.minigrid.domain import MiniGrid
 from jaxcur.domains.task import Task
-from jaxcur.report.output import number
 from jaxcur.report.style import panels, styled
+from jaxcur.results.text import number
 
 _CELLS = {
     "#": ("solid", "#5A5A5A"),

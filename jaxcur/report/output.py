@@ -1,55 +1,17 @@
 """Writing files, and keeping users' text as text in each format."""
 
 import csv
-import math
-import os
 import re
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import tabulate
 
 from jaxcur.files import replacing, writing
+from jaxcur.results.text import TextTable
 
 
-class Grid(NamedTuple):
-    """A table of text, ready for any format."""
-
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-
-def output_folder(path: str | os.PathLike[str]) -> Path:
-    """Makes a folder and proves that it can be written, before any work is done for it."""
-    with writing(path):
-        Path(path).mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path).close()
-    return Path(path)
-
-
-def number(value: float) -> str:
-    if math.isnan(value):
-        return "n/a"
-    return f"{value + 0:.4g}" if abs(value) < 1000 else f"{value:.0f}"
-
-
-def percent(share: float) -> str:
-    return "n/a" if math.isnan(share) else f"{share:.0%}"
-
-
-def with_interval(value: float, interval: tuple[float, float]) -> str:
-    known = not math.isnan(interval[0])
-    return f"{number(value)} [{', '.join(map(number, interval))}]" if known else number(value)
-
-
-def plain(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return tabulate.tabulate(rows, header, disable_numparse=True)
-
-
-def markdown(grid: Grid) -> str:
+def markdown(grid: TextTable) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"([\\`*<>|&$~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\()", r"\\\1", text)
 
@@ -60,7 +22,7 @@ def markdown(grid: Grid) -> str:
     return f"### {escaped(grid.title)}\n\n{table}\n"
 
 
-def latex(grid: Grid) -> str:
+def latex(grid: TextTable) -> str:
     """Needs the booktabs package."""
     title = grid.title.translate(str.maketrans(tabulate.LATEX_ESCAPE_RULES))
     table = tabulate.tabulate(grid.rows, grid.header, "latex_booktabs", disable_numparse=True)

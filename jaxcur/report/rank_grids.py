@@ -6,8 +6,9 @@ from pathlib import Path
 
 from jaxcur.curricula.stage import describe
 from jaxcur.files import write_text
-from jaxcur.report.output import Grid, latex, markdown, number, with_interval, write_csv
+from jaxcur.report.output import latex, markdown, write_csv
 from jaxcur.report.study import COLUMNS, METRIC_LABELS, Choice, Study
+from jaxcur.results.text import TextTable, number, with_interval
 
 _PAPER_TABLES = {"GridWorld": "Table I", "BlockDude": "Table II"}
 LEGEND = (
@@ -30,7 +31,7 @@ def random_cell(value: float) -> str:
     return number(value) if math.isfinite(value) else "-"
 
 
-def rank_grid(study: Study) -> Grid:
+def rank_grid(study: Study) -> TextTable:
     outline = study.table.outline
     domain = type(study.experiment.tasks[0].domain).__name__
     title = (
@@ -43,10 +44,10 @@ def rank_grid(study: Study) -> Grid:
         [METRIC_LABELS[metric], *map(cell, choices.values()), random_cell(study.random[metric])]
         for metric, choices in study.choices.items()
     ]
-    return Grid(title, ["Metric", *COLUMNS, "Random"], rows)
+    return TextTable(title, ["Metric", *COLUMNS, "Random"], rows)
 
 
-def fresh_grid(study: Study) -> Grid:
+def fresh_grid(study: Study) -> TextTable:
     rows = []
     for metric, choices in study.choices.items():
         for column, choice in choices.items():
@@ -60,7 +61,9 @@ def fresh_grid(study: Study) -> Grid:
             names = describe(choice.curriculum)
             rows.append([METRIC_LABELS[metric], column, names, number(choice.value), value, gain])
     title = f"{study.experiment.name} on {fresh.trials} fresh trials"
-    return Grid(title, ["Metric", "Choice", "Curriculum", "As chosen", "Fresh", "Fresh gain"], rows)
+    return TextTable(
+        title, ["Metric", "Choice", "Curriculum", "As chosen", "Fresh", "Fresh gain"], rows
+    )
 
 
 def write_grids(studies: Sequence[Study], folder: Path) -> None:

@@ -11,57 +11,55 @@ from matplotlib.ticker import EngFormatter
 
 from jaxcur.curricula.stage import describe
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.report.contest import BASELINES, CHOSEN, Contest, standings_grid
-from jaxcur.report.finding import Finding, Tried
-from jaxcur.report.output import Grid, number
 from jaxcur.report.page import settings_of, task_pictures, write_page
 from jaxcur.report.provenance import environment
 from jaxcur.report.stages import stage_grid
 from jaxcur.report.style import data_url, line_style, panels, styled
+from jaxcur.results.baseline_comparison import BASELINES, CHOSEN, BaselineComparison, standings_grid
+from jaxcur.results.finding import Finding, Tried
 from jaxcur.results.result import Result
-from jaxcur.results.statistics import Standing, margin_of_error
+from jaxcur.results.statistics import CurriculumScore, margin_of_error
+from jaxcur.results.text import TextTable, number
 
 _LEADERS, _MOST_ROWS = 10, 5000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Dossier:
+class SearchReport:
     """All that the page shows. Everything but the search itself is from fresh trials."""
 
     experiment: Experiment
     found: Finding
-    contest: Contest
+    contest: BaselineComparison
     winner: Result
     curves: Mapping[str, Result]  # At equal total steps, by the names in `contest`.
-    variations: Mapping[str, Standing]  # The winner with a stage left out, or with two swapped.
+    variations: Mapping[
+        str, CurriculumScore
+    ]  # The winner with a stage left out, or with two swapped.
     everywhere: np.ndarray | None  # [stages, tasks, trials]
     seconds: float
     command: str
 
 
-def write_search_page(folder: Path, dossier: Dossier) -> None:
-    found = dossier.found
+def write_search_page(folder: Path, report: SearchReport) -> None:
+    found = report.found
     write_page(
         folder,
         "search.html",
         found=found,
-        contest=dossier.contest,
-        baselines={
-            name: text for name, text in BASELINES.items() if name in dossier.contest.others
-        },
-        curves=dossier.curves and data_url(_curve_figure(dossier.curves)),
-        stages=stage_grid(dossier.winner, dossier.experiment),
-        variations=standings_grid(
-            "Each stage left out, and neighbours swapped", dossier.variations
-        ),
-        forgotten=_forgetting_grid(dossier),
-        tasks=task_pictures(dossier.experiment),
-        seconds=f"{dossier.seconds:,.0f}",
+        contest=report.contest,
+        baselines={name: text for name, text in BASELINES.items() if name in report.contest.others},
+        curves=report.curves and data_url(_curve_figure(report.curves)),
+        stages=stage_grid(report.winner, report.experiment),
+        variations=standings_grid("Each stage left out, and neighbours swapped", report.variations),
+        forgotten=_forgetting_grid(report),
+        tasks=task_pictures(report.experiment),
+        seconds=f"{report.seconds:,.0f}",
         progress=data_url(_progress_figure(found)),
         leaders=_tried_grid("The runners-up", found, found.tried[:_LEADERS]),
         tried=_tried_grid(f"Best first, up to {_MOST_ROWS:,}", found, found.tried[:_MOST_ROWS]),
-        command=dossier.command,
-        experiment=settings_of(dossier.experiment),
+        command=report.command,
+        experiment=settings_of(report.experiment),
         environment=environment(),
     )
 
@@ -102,23 +100,23 @@ def _progress_figure(found: Finding) -> Figure:
     return figure
 
 
-def _forgetting_grid(dossier: Dossier) -> Grid | None:
-    if dossier.everywhere is None:
+def _forgetting_grid(report: SearchReport) -> TextTable | None:
+    if report.everywhere is None:
         return None
-    means, trials = dossier.everywhere.mean(axis=2), dossier.everywhere.shape[2]
+    means, trials = report.everywhere.mean(axis=2), report.everywhere.shape[2]
     rows = [
         [stage.name, *map(number, scores)]
-        for stage, scores in zip(dossier.winner.stages, means, strict=False)
+        for stage, scores in zip(report.winner.stages, means, strict=False)
     ]
     title = f"The agent's return on every task after each stage, in {trials} fresh trials"
-    return Grid(title, ["After", *dossier.experiment.by_name], rows)
+    return TextTable(title, ["After", *report.experiment.by_name], rows)
 
 
-def _tried_grid(title: str, found: Finding, tried: Sequence[Tried]) -> Grid:
+def _tried_grid(title: str, found: Finding, tried: Sequence[Tried]) -> TextTable:
     notes = dict.fromkeys(found.runners_up, "not told from the winner") | {
         found.curriculum: "winner"
     }
     rows = [
         [describe(c), number(value), str(trials), notes.get(c, "")] for c, value, trials in tried
     ]
-    return Grid(title, ["Curriculum", found.metric, "Trials", ""], rows)
+    return TextTable(title, ["Curriculum", found.metric, "Trials", ""], rows)

@@ -1,11 +1,11 @@
 """Shows whether each stage of a curriculum was learned."""
 
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.report.output import Grid, number
 from jaxcur.results.result import Result, StageResult
+from jaxcur.results.text import TextTable, number
 
 
-def stage_grid(result: Result, experiment: Experiment) -> Grid:
+def stage_grid(result: Result, experiment: Experiment) -> TextTable:
     def row(stage: StageResult) -> list[str]:
         promotes = getattr(experiment.plan(stage.name), "until", None) is not None
         return [
@@ -16,4 +16,4 @@ def stage_grid(result: Result, experiment: Experiment) -> Grid:
         ]
 
     header = ["Stage", "Mean steps", "Last return", "Promoted"]
-    return Grid("The stages", header, list(map(row, result.stages)))
+    return TextTable("The stages", header, list(map(row, result.stages)))

@@ -9,8 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxcur.files import write_text
-from jaxcur.report.output import Grid, markdown, plain, write_csv
+from jaxcur.report.output import markdown, write_csv
 from jaxcur.report.style import line_style, panels, save, styled
+from jaxcur.results.text import TextTable, plain
 
 _LEGEND = (
     "A score is the choice's value on trials that no search saw. The median agent has 0, and the "
@@ -40,7 +41,7 @@ class TrueValues:
         names = dict.fromkeys(each.search for each in self.standings)
         return {name: [each for each in self.standings if each.search == name] for name in names}
 
-    def leaderboard(self) -> Grid:
+    def leaderboard(self) -> TextTable:
         rows = []
         for name, cases in self.by_search().items():
             by_seed = np.mean([case.scores for case in cases], axis=0)
@@ -51,9 +52,9 @@ class TrueValues:
             rows.append((-by_seed.mean(), [name, *cells]))
         title = f"Mean score of all cases, ± its standard error over {len(by_seed)} seeds"
         header = ["Search", *(f"At {share:.0%} of the steps" for share in self.shares)]
-        return Grid(title, header, [cells for _, cells in sorted(rows)])
+        return TextTable(title, header, [cells for _, cells in sorted(rows)])
 
-    def case_grid(self) -> Grid:
+    def case_grid(self) -> TextTable:
         columns = self.by_search()
         rows = [
             [cases[0].table, cases[0].metric]
@@ -61,7 +62,7 @@ class TrueValues:
             for cases in zip(*columns.values(), strict=True)
         ]
         title = f"Mean score at {' / '.join(f'{share:.0%}' for share in self.shares)} of the steps"
-        return Grid(title, ["Table", "Metric", *columns], rows)
+        return TextTable(title, ["Table", "Metric", *columns], rows)
 
     def __str__(self) -> str:
         board = self.leaderboard()

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxcur.curricula.stage import Curriculum
+from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.frames import results_frame
-from jaxcur.results.outline import Outline
 from jaxcur.results.statistics import mean_over_trials
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class Score(NamedTuple):
 
 
 def expand(
-    summary: np.ndarray, source_steps: np.ndarray, outline: Outline
+    summary: np.ndarray, source_steps: np.ndarray, outline: ExperimentInfo
 ) -> dict[str, np.ndarray]:
     """Returns each metric and both step counts as [..., trials], in a mean over the final tasks."""
     by_final = summary.reshape(*summary.shape[:-2], -1, len(SUMMARY), summary.shape[-1])

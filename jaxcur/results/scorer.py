@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError, keyword
-from jaxcur.results.outline import Outline
+from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.result import ALL_METRICS, Result, Score, expand
 from jaxcur.results.statistics import mean_over_trials
 from jaxcur.search.problem import Costs, Problem
@@ -21,7 +21,7 @@ STRONG = ("time_to_threshold", "censored_time_to_threshold")  # These count the 
 
 
 class Scorer(abc.ABC):
-    outline: Outline
+    outline: ExperimentInfo
 
     @abc.abstractmethod
     def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[Result]:

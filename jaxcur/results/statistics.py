@@ -94,7 +94,7 @@ def interquartile_mean(samples: np.ndarray) -> float:
 
 
 @dataclasses.dataclass(frozen=True)
-class Standing:
+class CurriculumScore:
     """One curriculum on fresh trials, and the gain over it of the one that was chosen."""
 
     curriculum: tuple[str, ...]
@@ -109,7 +109,7 @@ class Standing:
     @classmethod
     def of(
         cls, curriculum: tuple[str, ...], own: np.ndarray, chosen: np.ndarray, success: np.ndarray
-    ) -> "Standing":
+    ) -> "CurriculumScore":
         pair = HeldOut.of(chosen, own)
         return cls(
             curriculum=curriculum,

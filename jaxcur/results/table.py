@@ -12,13 +12,13 @@ import numpy as np
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError
 from jaxcur.files import replacing
+from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.frames import curricula_frame, results_frame
-from jaxcur.results.outline import Outline
 from jaxcur.results.result import SUMMARY, Result, Score, expand
 from jaxcur.results.scorer import Metric, Scorer, mixed
 from jaxcur.results.statistics import mean_over_trials
 from jaxcur.search.problem import Costs
-from jaxcur.search.trials import Outcome, Request, TrialSource
+from jaxcur.search.trials import Request, TrialResult, TrialSource
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -46,13 +46,15 @@ _NAMES_IN_FILE = ("summaries", "agent", "source_steps", "kept")  # Of the fields
 class Table(Scorer):
     """Answers the same calls as an `Evaluator`. It comes from `exhaust` or `load_table`."""
 
-    def __init__(self, outline: Outline, arrays: _Arrays) -> None:
+    def __init__(self, outline: ExperimentInfo, arrays: _Arrays) -> None:
         self.outline, self._arrays = outline, arrays
         self._places: dict[Curriculum, int] = {}  # Searches ask for the same ones many times.
         self._means: dict[Hashable, np.ndarray] = {}
 
     @classmethod
-    def collect(cls, outline: Outline, scores: Iterable[tuple[Curriculum, Score]]) -> "Table":
+    def collect(
+        cls, outline: ExperimentInfo, scores: Iterable[tuple[Curriculum, Score]]
+    ) -> "Table":
         """Takes every curriculum once, in any order."""
         count = outline.space.size
         # Pages that are never written take no memory, so this costs one row for each agent.
@@ -81,7 +83,7 @@ class Table(Scorer):
                 header = json.loads(str(archive["header"]))
                 if header["format"] in (1, _FORMAT):
                     arrays = _Arrays._make(archive[name] for name in _NAMES_IN_FILE)
-                    return cls(Outline.from_json(header["outline"]), arrays)
+                    return cls(ExperimentInfo.from_json(header["outline"]), arrays)
         except Exception:  # zipfile, zlib and NumPy have a dozen errors for a damaged file.
             raise InputError(f"{path}: not a jaxcur store or table, or a damaged one") from None
         raise InputError(f"{path}: its format {header['format']} needs a newer jaxcur")
@@ -203,16 +205,16 @@ class Table(Scorer):
         # A live search would end the final task once its jumpstart is known.
         brief = set(self.weights(metric)) == {"jumpstart"} and outline.jumpstart_steps
 
-        def outcome(request: Request, values: np.ndarray) -> Outcome:
+        def outcome(request: Request, values: np.ndarray) -> TrialResult:
             curriculum, trial = request
             places = [self._index(curriculum[:length]) for length in range(len(curriculum) + 1)]
             finals = summaries[agent[places[-1]], len(SUMMARY) - 1 :: len(SUMMARY), trial]
             counts = [*np.diff(steps[places, trial]), *np.minimum(finals, brief or np.inf)]
-            return Outcome(
+            return TrialResult(
                 float(values[trial]), dict(zip(runs_of(curriculum), map(int, counts), strict=True))
             )
 
-        def run(requests: Sequence[Request]) -> list[Outcome]:
+        def run(requests: Sequence[Request]) -> list[TrialResult]:
             return list(map(outcome, requests, self.per_trial([c for c, _ in requests], metric)))
 
         return TrialSource(

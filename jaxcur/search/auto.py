@@ -14,9 +14,9 @@ import numpy as np
 
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.search.algorithms import auto_curricula
-from jaxcur.search.belief import Belief, Traits
+from jaxcur.search.early_stopping import Screen
+from jaxcur.search.gaussian_process import Belief, Traits
 from jaxcur.search.problem import Problem
-from jaxcur.search.screen import Screen
 from jaxcur.search.trials import Request
 
 # Shares of the budget.

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from jaxcur.curricula.space import Space
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError
-from jaxcur.search.trials import Outcome, Request, TrialSource
+from jaxcur.search.trials import Request, TrialResult, TrialSource
 
 Evaluate = Callable[[list[Curriculum]], Iterable[float]]
 Costs = Mapping[Hashable, int]  # The learning steps of each run that a curriculum needs.
@@ -83,10 +83,10 @@ class Problem:
         if self._source:
             return self._source
 
-        def run(requests: Sequence[Request]) -> list[Outcome]:
+        def run(requests: Sequence[Request]) -> list[TrialResult]:
             curricula = [request.curriculum for request in requests]
             pairs = zip(curricula, self._evaluate(curricula), strict=True)
-            return [Outcome(float(value), self._costs(c) or {c: 1}) for c, value in pairs]
+            return [TrialResult(float(value), self._costs(c) or {c: 1}) for c, value in pairs]
 
         # The function's own parallelism is unknown, so it gets batches like the other searches'.
         return TrialSource(

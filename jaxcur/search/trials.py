@@ -14,12 +14,12 @@ class Request(NamedTuple):
     trial: int
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     value: float  # NaN if the weights diverged.
     steps: Mapping[Hashable, int]  # Of each run that it needs. Trials share no run.
 
 
-RunTrials = Callable[[Sequence[Request]], list[Outcome]]
+RunTrials = Callable[[Sequence[Request]], list[TrialResult]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

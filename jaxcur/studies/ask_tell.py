@@ -20,17 +20,17 @@ from jaxcur.errors import InputError, clean_name
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.settings import SpaceSettings
 from jaxcur.files import writing
-from jaxcur.report.finding import Finding
+from jaxcur.results.finding import Finding
 from jaxcur.results.statistics import mean_over_trials
 from jaxcur.search import algorithms
 from jaxcur.search.problem import Costs, Problem
 from jaxcur.search.suspended import Suspended
-from jaxcur.search.trials import Outcome, Request, TrialSource
+from jaxcur.search.trials import Request, TrialResult, TrialSource
 from jaxcur.studies.find import finding_of
 from jaxcur.validation import Count, Natural, checked, validated
 
 _FORMAT = 1
-_Told = dict[Request, Outcome]
+_Told = dict[Request, TrialResult]
 
 
 class AskTell:
@@ -108,7 +108,7 @@ class AskTell:
 
     def _keep(self, request: Request, value: float, steps: int | None) -> None:
         cost = len(request.curriculum) + 1 if steps is None else steps
-        self._told[request] = Outcome(float(value), {request.curriculum: cost})
+        self._told[request] = TrialResult(float(value), {request.curriculum: cost})
 
     def _missing(self) -> list[Request]:
         while self._wanted is not None:
@@ -191,7 +191,7 @@ class _Relay:
         self._pause = pause
         algorithms.run_search(search, self.problem)
 
-    def _outcomes(self, requests: Sequence[Request]) -> list[Outcome]:
+    def _outcomes(self, requests: Sequence[Request]) -> list[TrialResult]:
         self._pause(list(requests))
         return [self._told[request] for request in requests]
 

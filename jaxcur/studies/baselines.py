@@ -11,11 +11,11 @@ from jaxcur.errors import InputError, keyword
 from jaxcur.execution.evaluator import Evaluator, evaluator_for
 from jaxcur.execution.progress import expect
 from jaxcur.experiments.files import Source
-from jaxcur.report.contest import BASELINES, CHOSEN, Contest, label
+from jaxcur.results.baseline_comparison import BASELINES, CHOSEN, BaselineComparison, label
 from jaxcur.results.result import expand
 from jaxcur.results.scorer import Metric, metric_name
-from jaxcur.results.statistics import Standing
-from jaxcur.studies.fresh import default_trials, fresh
+from jaxcur.results.statistics import CurriculumScore
+from jaxcur.studies.held_out import default_trials, fresh
 from jaxcur.validation import Integer, checked
 
 Baselines = str | Iterable[str]  # Names, with commas or as a sequence, or "all".
@@ -30,7 +30,7 @@ def compare_curricula(
     baselines: Baselines = "all",
     metric: Metric = "regret",
     trials: Annotated[Integer, Field(ge=2)] | None = None,
-) -> Contest:
+) -> BaselineComparison:
     """Compares a curriculum with other curricula and with baselines.
 
     Args:
@@ -83,12 +83,12 @@ class EqualSteps(contextlib.ExitStack):
         except InputError as error:
             self._reason = _cause(error)
 
-    def contest(self, others: Sequence[Curriculum] = ()) -> Contest:
+    def contest(self, others: Sequence[Curriculum] = ()) -> BaselineComparison:
         named = {name: self._baseline(name) for name in self._baselines}
         named |= {label(other): other for other in others}
         reasons = dict(self._obstacles(named))
         standings = self.standings({name: c for name, c in named.items() if name not in reasons})
-        return Contest(
+        return BaselineComparison(
             metric=metric_name(self._metric),
             total_steps=self.total_steps,
             trials=self._trials,
@@ -97,7 +97,7 @@ class EqualSteps(contextlib.ExitStack):
             reasons=reasons,
         )
 
-    def standings(self, named: Mapping[str, Curriculum]) -> dict[str, Standing]:
+    def standings(self, named: Mapping[str, Curriculum]) -> dict[str, CurriculumScore]:
         """Returns the chosen curriculum's first, and then those of the others."""
         if not self.evaluator:
             return {}
@@ -106,7 +106,9 @@ class EqualSteps(contextlib.ExitStack):
         results = self.evaluator.evaluate(named.values())
         values = self.evaluator.per_trial(named.values(), self._metric)
         return {
-            name: Standing.of(result.curriculum, own, values[0], result.per_trial["success_rate"])
+            name: CurriculumScore.of(
+                result.curriculum, own, values[0], result.per_trial["success_rate"]
+            )
             for name, result, own in zip(named, results, values, strict=True)
         }
 

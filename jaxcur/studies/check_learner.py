@@ -9,13 +9,13 @@ import numpy as np
 from jaxcur.curricula.run import Run
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, TrainingError, warn
-from jaxcur.execution import handover, jax_settings
-from jaxcur.execution.runs import Leavers, train_runs
+from jaxcur.execution import jax_settings, worker_context
+from jaxcur.execution.runs import TrainedAgents, train_runs
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.settings import MetricSettings
-from jaxcur.learners.one_agent import OneAgentLearner
+from jaxcur.learners.custom.one_agent import OneAgentLearner
+from jaxcur.learners.custom.python_learner import PythonLearner
 from jaxcur.learners.protocol import Learner
-from jaxcur.learners.python_learner import PythonLearner
 from jaxcur.results.curves import Curve
 
 _EPISODES, _STEPS = 20, 2048
@@ -41,13 +41,13 @@ def check_learner(
     except TrainingError as error:
         raise InputError(f"learner: {error}") from error
     if wrapped.holds_gil:
-        handover.pack(experiment, jax_settings.current())
+        worker_context.pack(experiment, jax_settings.current())
 
 
 def _check_runs(experiment: Experiment) -> None:
     def train(
-        names: tuple[str, ...], parent: Leavers | None, trial: int = 0
-    ) -> tuple[Leavers, Curve]:
+        names: tuple[str, ...], parent: TrainedAgents | None, trial: int = 0
+    ) -> tuple[TrainedAgents, Curve]:
         run = Run(range(trial, trial + 1), names)
         (finished,) = train_runs(experiment, [run], [parent], experiment.plan(run.stage))
         return finished.leavers[0], finished.curve

@@ -14,12 +14,13 @@ from jaxcur import limits
 from jaxcur.errors import InputError, keyword
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.experiments.tables import load_table
+from jaxcur.files import output_folder
 from jaxcur.processes import code_stamp, process_pool
-from jaxcur.report.leaderboard import Standing, leaderboard, write_comparison
-from jaxcur.report.output import output_folder, plain
+from jaxcur.report.leaderboard import SearchRanks, leaderboard, write_comparison
 from jaxcur.report.true_values import TrueValues
 from jaxcur.results.result import ALL_METRICS
 from jaxcur.results.table import Table
+from jaxcur.results.text import plain
 from jaxcur.search.algorithms import (
     ALGORITHMS,
     AUTO,
@@ -41,7 +42,7 @@ BUILT_IN = tuple(name for name in FIXED_TRIALS if name != "tpe")
 class Comparison:
     """Prints as the leaderboard."""
 
-    standings: list[Standing]
+    standings: list[SearchRanks]
 
     def __str__(self) -> str:
         board = leaderboard(self.standings)
@@ -159,7 +160,7 @@ def _map(
     return results
 
 
-def _run(entry: _Entry) -> Standing:
+def _run(entry: _Entry) -> SearchRanks:
     table, metric, name, search, seeds, budget = entry
     descending = np.sort(-table.all_values(metric))
     ranks, steps, tried = [], [], []
@@ -173,4 +174,4 @@ def _run(entry: _Entry) -> Standing:
         steps.append(np.pad(spent, rest, mode="edge"))
         tried.append(len(best))
     case = table.outline.name, metric, name
-    return Standing(*case, np.array(ranks), np.array(steps), np.array(tried))
+    return SearchRanks(*case, np.array(ranks), np.array(steps), np.array(tried))

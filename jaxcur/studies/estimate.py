@@ -7,10 +7,10 @@ import numpy as np
 from jaxcur.execution.evaluator import Evaluator
 from jaxcur.execution.progress import Bar
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.phases import NEVER
 from jaxcur.learners.plan import PhasedPlan
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import Entry, PausingLearner
+from jaxcur.training.loop import NEVER
 
 _SECONDS_TO_MEASURE = 0.1
 _WITH_EVALUATION = 1.25

@@ -9,7 +9,7 @@ from jaxcur.errors import warn
 from jaxcur.execution.evaluator import Evaluator, evaluator_for
 from jaxcur.execution.progress import expect, shown
 from jaxcur.experiments.files import Source
-from jaxcur.results.outline import Outline
+from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.result import Score
 from jaxcur.results.table import Table
 from jaxcur.studies.estimate import announce, trial_steps
@@ -33,7 +33,7 @@ def _has(table: Table, metric: str) -> bool:
     return metric not in table.outline.missing
 
 
-def check_size(outline: Outline) -> int:
+def check_size(outline: ExperimentInfo) -> int:
     """Returns the number of curricula, if they are few enough to exhaust."""
     count = outline.space.size
     advice = "lower max_length, or search with the surrogate algorithm"

@@ -8,12 +8,12 @@ from pathlib import Path
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError
 from jaxcur.execution.evaluator import Evaluator
-from jaxcur.report.contest import BASELINES
-from jaxcur.report.finding import Finding
-from jaxcur.report.output import output_folder
+from jaxcur.files import output_folder
+from jaxcur.results.baseline_comparison import BASELINES
+from jaxcur.results.finding import Finding
 from jaxcur.results.scorer import Metric
 from jaxcur.studies.baselines import EqualSteps
-from jaxcur.studies.fresh import default_trials, fresh
+from jaxcur.studies.held_out import default_trials, fresh
 
 _TRIALS_FOR_FORGETTING = 10  # They are trained again in this thread, for their agents.
 
@@ -34,7 +34,10 @@ class Explainer:
             self._write(evaluator, found, folder)
 
     def _write(self, evaluator: Evaluator, found: Finding, folder: Path) -> None:
-        from jaxcur.report.search_page import Dossier, write_search_page  # It loads Matplotlib.
+        from jaxcur.report.search_page import (  # It loads Matplotlib.
+            SearchReport,
+            write_search_page,
+        )
 
         winner, experiment = found.curriculum, evaluator.experiment
         trials = max(2, found.held_out.trials) if found.held_out else default_trials(experiment)
@@ -50,7 +53,7 @@ class Explainer:
         with contextlib.suppress(InputError):
             few = fresh(evaluator, min(trials, _TRIALS_FOR_FORGETTING))
             everywhere = few.scores_everywhere(winner)
-        dossier = Dossier(
+        report = SearchReport(
             experiment=experiment,
             found=dataclasses.replace(found, baselines=contest),
             contest=contest,
@@ -61,7 +64,7 @@ class Explainer:
             seconds=self.seconds,
             command=self.command,
         )
-        write_search_page(folder, dossier)
+        write_search_page(folder, report)
 
 
 def _variations(winner: Curriculum) -> dict[str, Curriculum]:

@@ -17,7 +17,7 @@ from jaxcur.execution.progress import Bar, expect, shown, silenced
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.files import Source
 from jaxcur.report.caveats import caveats, goal_out_of_reach
-from jaxcur.report.finding import Finding, Tried
+from jaxcur.results.finding import Finding, Tried
 from jaxcur.results.result import THRESHOLD_METRICS
 from jaxcur.results.scorer import STRONG, Metric, Scorer, metric_name
 from jaxcur.results.statistics import HeldOut
@@ -27,7 +27,7 @@ from jaxcur.search.race import FINALISTS, race
 from jaxcur.studies import estimate
 from jaxcur.studies.baselines import Baselines, EqualSteps, baseline_names
 from jaxcur.studies.explain import Explainer
-from jaxcur.studies.fresh import RACE_START, default_trials, held_out, on_test_tasks, tested_on
+from jaxcur.studies.held_out import RACE_START, default_trials, held_out, on_test_tasks, tested_on
 from jaxcur.validation import Count, Natural, Number, checked
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxcur.curricula.run import Run
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError
-from jaxcur.execution.runs import Leavers, train_runs
+from jaxcur.execution.runs import TrainedAgents, train_runs
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.sarsa.learner import Sarsa
 from jaxcur.report.maps import GreedyPath
@@ -20,9 +20,9 @@ def greedy_paths(experiment: Experiment, curriculum: Curriculum) -> tuple[Greedy
     if not (isinstance(learner, Sarsa) and listing and hasattr(final.domain, "grid")):
         raise InputError("draw: this needs Sarsa(λ) on a map whose states can be listed")
     names = *curriculum, final.name
-    left: list[Leavers | None] = [None]
+    left: list[TrainedAgents | None] = [None]
     for length, name in enumerate(names, 1):
-        plan = dataclasses.replace(experiment.plan(name), agents_go_on=True)
+        plan = dataclasses.replace(experiment.plan(name), keep_agents=True)
         left += train_runs(experiment, [Run(range(1), names[:length])], left[-1:], plan)[0].leavers
     earlier, agents = (each and each.agents for each in left[-2:])
     entering = learner.entering(earlier, [final], 1)

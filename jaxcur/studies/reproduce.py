@@ -17,7 +17,7 @@ from jaxcur.execution.evaluator import Evaluator, OnProgress
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.files import Source, as_experiment
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.report.output import output_folder
+from jaxcur.files import output_folder
 from jaxcur.report.reproduction import write_reproduction
 from jaxcur.report.study import COLUMNS, METRIC_LABELS, WIDTHS, Choice, Study
 from jaxcur.results.table import Table
@@ -25,7 +25,7 @@ from jaxcur.search.algorithms import PAPER
 from jaxcur.search.paper import parallel_search
 from jaxcur.search.problem import Evaluate
 from jaxcur.studies.exhaust import check_size, exhaust
-from jaxcur.studies.fresh import default_trials, fresh, held_out
+from jaxcur.studies.held_out import default_trials, fresh, held_out
 from jaxcur.studies.transfer import transfer_gains
 from jaxcur.validation import Integer, checked
 

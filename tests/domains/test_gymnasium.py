@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import jaxcur
 from jaxcur.curricula.run import Run
-from jaxcur.domains.gymnasium import hosted
+from jaxcur.domains.gymnasium import python_callback
 from tests.helpers import ROOT, assert_identical, experiment_key
 from tests.learners.ppo.test_ppo import TINY
 
@@ -66,13 +66,13 @@ def test_termination_and_truncation_stay_apart(terminates, low, high):
     """At γ = 0.9 an endless reward of 1 is worth 10."""
     experiment = signs({"gamma": 0.9, "alpha": 0.3}, terminates=terminates)
     agents = (
-        jaxcur.Evaluator(experiment, workers=1)._trainer.replay(Run(range(1), ("signs",))).agents
+        jaxcur.Evaluator(experiment, workers=1)._scheduler.replay(Run(range(1), ("signs",))).agents
     )
     assert low < 8 * agents.weights[0].max() < high
 
 
 def test_a_hosted_step_is_pure_even_when_its_environment_is_gone(monkeypatch):
-    monkeypatch.setattr(hosted, "_LIVE_EPISODES", 1)
+    monkeypatch.setattr(python_callback, "_LIVE_EPISODES", 1)
     domain, theirs = (
         jaxcur.Gymnasium.create("Pendulum", g=2.0),
         gymnasium.make("Pendulum-v1", g=2.0),

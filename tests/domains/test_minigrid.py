@@ -10,7 +10,7 @@ import jaxcur
 from jaxcur.domains.minigrid import original, rules
 from jaxcur.domains.minigrid.domain import UNSEEN_SEEDS
 from jaxcur.domains.observations import flat_observation
-from jaxcur.domains.tracing import Argument
+from jaxcur.domains.tracing import DomainArgument
 
 KEY, SIDE = jax.random.key(0), 32
 ENVIRONMENTS = [
@@ -68,7 +68,7 @@ def test_lockstep_with_the_original_on_random_and_on_winning_episodes(env, argum
     monkeypatch.setattr("jaxcur.domains.minigrid.domain.UNSEEN_SEEDS", range(1))
     task = jaxcur.MiniGrid.create(env, levels=3, **arguments)
     theirs, rng = task.original(), np.random.default_rng(0)
-    domain = Argument.of(rules.Levels(pool=None, view=task.training.view))
+    domain = DomainArgument.of(rules.Levels(pool=None, view=task.training.view))
     for seed in range(3):
         level = jax.tree.map(lambda field, seed=seed: field[0, seed], task.training.pool)
         level = rules.widened(level, SIDE)  # One compilation for all.

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxcur
-from jaxcur.domains.tracing import Argument
+from jaxcur.domains.tracing import DomainArgument
 
 KEY = jax.random.key(0)
 MOVES = st.lists(st.integers(0, 19), min_size=40, max_size=40)
@@ -40,7 +40,7 @@ def test_any_text_parses_or_raises_our_error(text):
 @given(st.permutations("AT#####FP" + "." * 11), MOVES)
 def test_gridworld_agent_stays_on_free_cells(cells, moves):
     world = jaxcur.GridWorld.from_map("\n".join("".join(cells[i::4]) for i in range(4)))
-    positions = np.array(walk(Argument.of(world), np.array(moves)).position)
+    positions = np.array(walk(DomainArgument.of(world), np.array(moves)).position)
     assert (positions >= 0).all()
     assert (world.grid[*positions.T] != "#").all()
 
@@ -50,7 +50,7 @@ def test_gridworld_agent_stays_on_free_cells(cells, moves):
 def test_blockdude_conserves_blocks_and_enters_no_wall(heights, items, moves):
     columns = [("#" * h + item).ljust(9, ".") for h, item in zip(heights, items, strict=True)]
     level = jaxcur.BlockDude.from_map("\n".join(map("".join, [*zip(*columns, strict=True)][::-1])))
-    states = jax.device_get(walk(Argument.of(level), np.array(moves)))
+    states = jax.device_get(walk(DomainArgument.of(level), np.array(moves)))
     for agent, holding, blocks in zip(states.position, states.holding, states.blocks, strict=True):
         occupied = {tuple(agent), *map(tuple, blocks)}
         assert len(occupied) == 4

@@ -31,10 +31,10 @@ def test_a_python_learner_runs_on_the_cluster(client):
 
 
 def test_jobs_are_sized_by_a_workers_device_and_not_the_drivers(client, monkeypatch):
-    usual = jaxcur.Evaluator(small())._trainer._capacity
+    usual = jaxcur.Evaluator(small())._scheduler._capacity
     monkeypatch.setattr(sarsa, "device_bytes", lambda: 2**36)
-    assert jaxcur.Evaluator(small(), client=client)._trainer._capacity == usual
-    assert jaxcur.Evaluator(small())._trainer._capacity != usual
+    assert jaxcur.Evaluator(small(), client=client)._scheduler._capacity == usual
+    assert jaxcur.Evaluator(small())._scheduler._capacity != usual
 
 
 def test_a_registered_gymnax_environment_runs_on_the_cluster(client, monkeypatch):

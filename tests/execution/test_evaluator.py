@@ -4,7 +4,7 @@ import pytest
 
 import jaxcur
 from jaxcur.curricula.space import Space
-from jaxcur.execution import memory, trainer
+from jaxcur.execution import memory, scheduler
 from jaxcur.studies import exhaust
 from tests.helpers import ROOT, assert_identical, python, small
 
@@ -42,7 +42,7 @@ def test_results_are_identical_at_any_job_size_and_number_of_workers(alone, job_
 
 
 def test_results_survive_the_loss_of_cached_agents(alone, monkeypatch):
-    monkeypatch.setattr(trainer, "_CACHE_BYTES", 1)
+    monkeypatch.setattr(scheduler, "_CACHE_BYTES", 1)
     evaluator = jaxcur.Evaluator(spied())
     assert_identical([evaluator.evaluate([c])[0] for c in EVERYTHING], alone)
 
@@ -159,4 +159,4 @@ def test_an_agent_too_large_for_memory_is_refused(monkeypatch):
 def test_costly_evaluations_make_small_jobs():
     task = jaxcur.Task("f", jaxcur.MountainCar.create(), 100, 1000)
     experiment = jaxcur.Experiment([task], "f", metrics={"evaluation_episodes": 10_000})
-    assert len(jaxcur.Evaluator(experiment)._trainer.split(("f",), range(10))) == 10
+    assert len(jaxcur.Evaluator(experiment)._scheduler.split(("f",), range(10))) == 10

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import jaxcur
-from jaxcur.execution import trainer
+from jaxcur.execution import scheduler
 from tests.learners.test_adapters import Diary, experiment
 
 STEPS_OF_A_RUN = 2 * 4
@@ -14,7 +14,7 @@ STEPS_OF_A_RUN = 2 * 4
 
 @pytest.fixture(autouse=True)
 def _everything_is_expensive(monkeypatch):
-    monkeypatch.setattr(trainer, "EXPENSIVE_SECONDS", 0)
+    monkeypatch.setattr(scheduler, "EXPENSIVE_SECONDS", 0)
 
 
 def runs_trained(store, curriculum, **options):

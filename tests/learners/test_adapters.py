@@ -152,7 +152,7 @@ def test_a_learner_that_knows_only_train_is_asked_for_evaluations_in_the_final_t
 @pytest.mark.parametrize("learner", [ByHand(), jaxcur.PythonLearner(Diary())])
 def test_a_plan_sets_the_length(learner):
     task, seeds = jaxcur.Task("a", 1, 9), trial_seeds(0, "a", [0])
-    plan = Plan(episodes=4, evaluation=None, agents_go_on=True)
+    plan = Plan(episodes=4, evaluation=None, keep_agents=True)
     ((_, _, curve),) = follow_plan(learner, [learner.start(task, seeds)], task, seeds, plan)
     assert curve.returns.shape == (1, 4)
 
@@ -161,8 +161,8 @@ def test_what_is_recorded_and_whether_agents_go_on_change_no_learning():
     setup = small()
     learner, task, seeds = setup.active_learner, setup.tasks[0], trial_seeds(0, "a", range(3))
 
-    def trained(evaluation, agents_go_on):
-        plan = Plan(episodes=12, evaluation=evaluation, agents_go_on=agents_go_on)
+    def trained(evaluation, keep_agents):
+        plan = Plan(episodes=12, evaluation=evaluation, keep_agents=keep_agents)
         return learner.follow([learner.start(task, seeds)], task, seeds, plan)[0]
 
     source, final = trained(None, True), trained(Evaluation(10, 1), False)

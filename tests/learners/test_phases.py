@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.learners.teacher import Teacher
+from jaxcur.teachers.evaluation_progress import Teacher
 from tests.helpers import assert_identical
 
 

@@ -59,7 +59,7 @@ def test_results_do_not_depend_on_workers_or_on_when_evaluation_happens(tmp_path
         evaluator = jaxcur.Evaluator(
             experiment("DQN", metrics={"evaluate_steps": every}), workers=1
         )
-        agent = pickle.loads(evaluator._trainer.replay(Run(range(1), ("a",))).agents[0])
+        agent = pickle.loads(evaluator._scheduler.replay(Run(range(1), ("a",))).agents[0])
         weights.append({k: v.numpy() for k, v in agent["parameters"]["policy"].items()})
     np.testing.assert_equal(*weights)
 
@@ -93,7 +93,7 @@ def test_a_saved_policy_acts_as_the_model_does(algorithm, tmp_path):
     setup = experiment(algorithm, {"normalize": True}, steps=640)
     evaluator, task = jaxcur.Evaluator(setup, workers=1), setup.tasks[1]
     evaluator.save_policy([], tmp_path / "agent.npz")
-    agent = evaluator._trainer.replay(Run(range(1), ("b",))).agents[0]
+    agent = evaluator._scheduler.replay(Run(range(1), ("b",))).agents[0]
     model = Model(setup.active_learner, [task], SEED, 1, agent)._model
     policy, env = jaxcur.load_policy(tmp_path / "agent.npz"), task.domain.make()
     (encode,), agree = setup.active_learner.encoders([task]), []

@@ -92,7 +92,7 @@ def test_compare_ranks_each_step_of_each_search(tmp_path):
 
 
 def test_cells_stay_text(tmp_path):
-    grid = output.Grid("", ["name"], [[name] for name in AWKWARD.values()])
+    grid = output.TextTable("", ["name"], [[name] for name in AWKWARD.values()])
     for escaped in [r"\ensuremath{<}b\ensuremath{>}", r"50\%\_x", r"\$a\^{}\{\$"]:
         assert escaped in output.latex(grid)
     assert r"\$a^{\$\|" in output.markdown(grid)

@@ -3,8 +3,8 @@ import pytest
 
 import jaxcur
 from jaxcur.experiments.settings import MetricSettings
+from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.metrics import Goals, summarize
-from jaxcur.results.outline import Outline
 from jaxcur.results.result import expand
 from jaxcur.results.statistics import HeldOut, mean_and_interval, mean_over_trials
 from tests.helpers import small
@@ -14,7 +14,7 @@ CURVE = jaxcur.Curve(
     actions=np.array([[9, 7, 5, 3, 1], [9, 9, 9, 9, 4]]),
     evaluations=np.array([[-4.0, 0, -1], [-10, -10, -3]]),
 )
-OUTLINE = Outline("", (), "end", 0, 2, 0, "", {}, most_steps=(50,))
+OUTLINE = ExperimentInfo("", (), "end", 0, 2, 0, "", {}, most_steps=(50,))
 
 
 def metrics(**changes):

@@ -8,8 +8,8 @@ import pytest
 import jaxcur
 from jaxcur.curricula.space import Space
 from jaxcur.search.algorithms import ALGORITHMS
-from jaxcur.search.belief import Belief, Traits
-from jaxcur.search.screen import Screen
+from jaxcur.search.early_stopping import Screen
+from jaxcur.search.gaussian_process import Belief, Traits
 from tests.helpers import small
 from tests.learners.test_phases import practice
 

@@ -12,9 +12,13 @@ import jax
 import numpy as np
 
 from jaxcur.domains import traits
-from jaxcur.domains.gymnasium.hosted import Hosted
-from jaxcur.domains.gymnasium.published import Published, keeps_to_its_table, read_table
+from jaxcur.domains.gymnasium.python_callback import PythonCallback
 from jaxcur.domains.gymnasium.spaces import Spaces, read_spaces
+from jaxcur.domains.gymnasium.transition_table import (
+    TransitionTable,
+    keeps_to_its_table,
+    read_table,
+)
 from jaxcur.domains.observations import Interface, flat_observation
 from jaxcur.domains.protocol import State, Transition, Variable
 from jaxcur.errors import InputError, import_extra
@@ -29,7 +33,7 @@ class _Facts:
     spaces: Spaces
     time_limit: int
     solved_at: float | None
-    table: Published | None
+    table: TransitionTable | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -112,13 +116,17 @@ class Gymnasium:
         return functools.reduce(lambda inner, wrap: wrap(inner), self.wrappers, env)
 
     @functools.cached_property
-    def _hosts(self) -> Callable[[int], Hosted]:
-        def host(max_steps: int) -> Hosted:
-            return Hosted(functools.partial(self.make, max_steps), self.facts.spaces, max_steps)
+    def _hosts(self) -> Callable[[int], PythonCallback]:
+        def host(max_steps: int) -> PythonCallback:
+            return PythonCallback(
+                functools.partial(self.make, max_steps), self.facts.spaces, max_steps
+            )
 
         return functools.cache(host)
 
-    def compiled_form(self, *, evaluation: bool, max_steps: int) -> Published | Hosted:
+    def compiled_form(
+        self, *, evaluation: bool, max_steps: int
+    ) -> TransitionTable | PythonCallback:
         return self.facts.table or self._hosts(max_steps)
 
     @property

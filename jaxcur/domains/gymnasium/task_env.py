@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from jaxcur.domains import traits
-from jaxcur.domains.arrays import Tree
 from jaxcur.domains.gymnasium.domain import Gymnasium
 from jaxcur.domains.minigrid.domain import UNSEEN_SEEDS, MiniGrid
 from jaxcur.domains.observations import flat_observation, interface_of, original_action
 from jaxcur.domains.task import Task
-from jaxcur.domains.tracing import Argument, random_key
+from jaxcur.domains.tracing import DomainArgument, random_key
+from jaxcur.xla.arrays import Tree
 
 Encode = Callable[[np.ndarray], np.ndarray]  # From a domain's variables to a network's features.
 
@@ -84,7 +84,7 @@ def _original(task: Task) -> Any:
 
 class _JaxEnv(gymnasium.Env):
     def __init__(self, task: Task) -> None:
-        self._domain, self._state = jax.device_put(Argument.of(task.domain)), None
+        self._domain, self._state = jax.device_put(DomainArgument.of(task.domain)), None
         self._words = lambda: self.np_random.integers(2**32, size=2, dtype=np.uint32)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -100,13 +100,13 @@ class _JaxEnv(gymnasium.Env):
 
 
 @jax.jit
-def _reset(argument: Argument, words: jax.Array) -> Tree:
+def _reset(argument: DomainArgument, words: jax.Array) -> Tree:
     state = argument.domain.reset(random_key(words))
     return state, argument.domain.observe(state)
 
 
 @jax.jit
-def _step(argument: Argument, words: jax.Array, state: Tree, action: jax.Array) -> Tree:
+def _step(argument: DomainArgument, words: jax.Array, state: Tree, action: jax.Array) -> Tree:
     domain = argument.domain
     after, reward, terminal = domain.step(random_key(words), state, action)
     return after, domain.observe(after), reward, terminal, traits.truncated(domain, after)

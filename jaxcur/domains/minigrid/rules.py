@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
+from jaxcur.xla.arrays import Array, Tree
 
 # The numbers of `minigrid.core.constants` and `minigrid.core.actions`.
 KINDS = UNSEEN, EMPTY, WALL, FLOOR, DOOR, KEY, BALL, BOX, GOAL, LAVA = range(10)

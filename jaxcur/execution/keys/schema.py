@@ -79,7 +79,7 @@ class LastingKeys(Keys):
         parts: list[object]
         if isinstance(plan, PhasedPlan):
             parts = [plan.length, plan.in_steps, plan.every, plan.evaluation_episodes, plan.until]
-            parts += [plan.teacher, plan.agents_go_on, len(tasks)]
+            parts += [plan.teacher, plan.keep_agents, len(tasks)]
             if uncut(stage) != stage:  # Its schedules are those of the whole.
                 parts.append(self._stage(uncut(stage)))
             if watch := plan.watch:

@@ -5,8 +5,8 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxcur.learners.indexing import count_up, get, modify
-from jaxcur.learners.kernel import as_kernel
+from jaxcur.xla.indexing import count_up, get, modify
+from jaxcur.xla.kernel import as_kernel
 
 _ROWS_AT_ONCE = 7  # More are no faster, and take longer to compile.
 

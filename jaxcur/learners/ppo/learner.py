@@ -14,24 +14,24 @@ from jaxcur.domains.gridworld import GridWorld
 from jaxcur.domains.minigrid.domain import MiniGrid
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, located
-from jaxcur.learners.batched import Batched
-from jaxcur.learners.device import is_accelerator
 from jaxcur.learners.features import Features, common_layout, feature_count, features_of
 from jaxcur.learners.policy import SavedPolicy, network_policy
-from jaxcur.learners.ppo.arena import Arena
-from jaxcur.learners.ppo.loop import Loop, Training
+from jaxcur.learners.ppo.algorithm import Algorithm, TrainState
 from jaxcur.learners.ppo.network import Network, Perceptron
 from jaxcur.learners.ppo.settings import PpoSettings
+from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.protocol import Agents
 from jaxcur.learners.session import Entry, Session, StepsOnlyLearner
 from jaxcur.validation import Count, checked, validated
+from jaxcur.xla.batched import Batched
+from jaxcur.xla.device import is_accelerator
 
 ACCELERATOR_WIDTH = 64
 _WEIGHT_COPIES = 8  # With gradients and moments, before and after a call.
 
 
 class PpoAgent(NamedTuple):
-    training: Training
+    training: TrainState
     updates: int  # In its last stage.
 
 
@@ -66,14 +66,14 @@ class PPO(StepsOnlyLearner):
             self._check_network(network)
 
     def __getstate__(self) -> dict[str, object]:
-        return {k: v for k, v in vars(self).items() if k not in ("loop", "arena")}
+        return {k: v for k, v in vars(self).items() if k not in ("algorithm", "env")}
 
     def _check_network(self, network: Network) -> None:
         if self.settings.carry == "body":
             raise InputError(
                 'agent: carry = "body" needs the built-in network, whose heads it knows'
             )
-        blank = jax.numpy.zeros((2, self.loop.inputs), np.float32)
+        blank = jax.numpy.zeros((2, self.algorithm.inputs), np.float32)
         try:
             given = jax.eval_shape(
                 lambda key: network.apply(network.init(key, blank), blank), jax.random.key(0)
@@ -83,9 +83,10 @@ class PPO(StepsOnlyLearner):
             raise InputError(
                 f"network: on observations {blank.shape}, it raised {error!r}"
             ) from error
-        if shapes != ((2, self.loop.actions), 2):
+        if shapes != ((2, self.algorithm.actions), 2):
             raise InputError(
-                f"network: apply must give [batch, {self.loop.actions}] outputs and [batch] values"
+                f"network: apply must give [batch, {self.algorithm.actions}] outputs and [batch] "
+                "values"
             )
 
     def for_tasks(self, tasks: Sequence[Task]) -> "PPO":
@@ -98,7 +99,7 @@ class PPO(StepsOnlyLearner):
 
     def dependencies(self, task: Task) -> object:
         own = None if type(self) is PPO else self
-        defaults = self.loop.reward_scale, self._width, self._layout
+        defaults = self.algorithm.reward_scale, self._width, self._layout
         return dict(self.settings), self._network, defaults, own, jax, jaxlib, optax
 
     @property
@@ -115,7 +116,7 @@ class PPO(StepsOnlyLearner):
         return 4 * self._width if self._width else 1
 
     def working_bytes(self, stages: Sequence[Task]) -> int:
-        sizes = np.array([self.loop.inputs, *self.settings.hidden])
+        sizes = np.array([self.algorithm.inputs, *self.settings.hidden])
         numbers = 2 * _WEIGHT_COPIES * sizes[:-1] @ sizes[1:] + 4 * self.rollout_steps * sizes.sum()
         return 4 * int(numbers) * (self._width or 1)
 
@@ -124,7 +125,7 @@ class PPO(StepsOnlyLearner):
         return features_of(task, self._layout, **options)
 
     @functools.cached_property
-    def loop(self) -> Loop:
+    def algorithm(self) -> Algorithm:
         settings, domain = self.settings, self._tasks[0].domain
         inputs = feature_count(self._features(self._tasks[0]))
         built_in = Perceptron(
@@ -135,29 +136,31 @@ class PPO(StepsOnlyLearner):
             # Large returns would swamp the policy's part in a shared body.
             shared=isinstance(domain, MiniGrid) if settings.shared is None else settings.shared,
         )
-        return Loop(
+        return Algorithm(
             settings=settings,
             network=built_in if self._network is None else _Own(self._network),
             inputs=inputs,
             actions=len(domain.actions),
             continuous=traits.action_bounds(domain) is not None,
             reward_scale=settings.reward_scale or (0.01 if isinstance(domain, GridWorld) else 1),
-            lockstep=bool(self._width),
+            vmapped=bool(self._width),
         )
 
     @functools.cached_property
-    def arena(self) -> Any:
+    def env(self) -> Any:
         """Returns a function of the tasks and whether they are to be evaluated."""
         sparse = self._network is None and not self._width
 
-        def make(tasks: tuple[Task, ...], evaluation: bool) -> Arena:
+        def make(tasks: tuple[Task, ...], evaluation: bool) -> VectorEnv:
             features = list(map(self._features, tasks))
-            return jax.device_put(Arena.of(tasks, features, sparse=sparse, evaluation=evaluation))
+            return jax.device_put(
+                VectorEnv.of(tasks, features, sparse=sparse, evaluation=evaluation)
+            )
 
         return functools.lru_cache(256)(make)
 
     def compiled(self, method: str, *static: int) -> Batched:
-        return _compiled(self.loop, self._width, method, *static)
+        return _compiled(self.algorithm, self._width, method, *static)
 
     def session(self, entry: Entry) -> Session:
         return _PpoSession(self, entry)
@@ -178,8 +181,8 @@ class _Own:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(loop: Loop, width: int | None, method: str, *static: int) -> Batched:
-    return Batched(functools.partial(getattr(loop, method), *static), width)
+def _compiled(algorithm: Algorithm, width: int | None, method: str, *static: int) -> Batched:
+    return Batched(functools.partial(getattr(algorithm, method), *static), width)
 
 
 class _PpoSession(Session):
@@ -187,7 +190,7 @@ class _PpoSession(Session):
 
     def __init__(self, learner: PPO, entry: Entry) -> None:
         self._learner, self._entry = learner, entry
-        self._arena = learner.arena(entry.plan.tasks, False)
+        self._arena = learner.env(entry.plan.tasks, False)
         self._seeds = np.tile(entry.seeds, (len(entry.batch), 1))
         past = [agent for item in entry.batch for agent in item or [None] * len(entry.seeds)]
         self._agents: list[PpoAgent] = past if entry.resumed else self._entering(past)
@@ -196,7 +199,7 @@ class _PpoSession(Session):
     def _entering(self, past: Sequence[PpoAgent | None]) -> list[PpoAgent]:
         learner, carry = self._learner, self._learner.settings.carry
         needy = [lane for lane, agent in enumerate(past) if not agent or carry == "body"]
-        made = map(learner.loop.new_weights, self._seeds[needy])
+        made = map(learner.algorithm.new_weights, self._seeds[needy])
         weights = {lane: agent.training.weights for lane, agent in enumerate(past) if agent}
         for lane, new in zip(needy, made, strict=True):
             kept = {"bodies": weights[lane].network["bodies"]} if lane in weights else None
@@ -205,7 +208,9 @@ class _PpoSession(Session):
         begun = learner.compiled("begin")(self._arena, rows)
         return [
             PpoAgent(
-                new._replace(moments=old.training.moments) if old and carry == "optimizer" else new,
+                new._replace(opt_state=old.training.opt_state)
+                if old and carry == "optimizer"
+                else new,
                 0,
             )
             for old, new in zip(past, begun, strict=True)
@@ -233,9 +238,7 @@ class _PpoSession(Session):
     ) -> np.ndarray:
         weights = (self._agents[lane].training.weights for lane in lanes)
         evaluate = self._learner.compiled("evaluate", episodes)
-        returns = evaluate(
-            self._learner.arena((task,), True), list(zip(weights, seeds, strict=True))
-        )
+        returns = evaluate(self._learner.env((task,), True), list(zip(weights, seeds, strict=True)))
         return np.array(jax.device_get(returns))
 
     def finish(self) -> tuple[list[Agents], np.ndarray]:

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.domains.arrays import Array, Tree
 from jaxcur.learners.ppo.embedding import sum_rows
+from jaxcur.xla.arrays import Array, Tree
 
 Layer = tuple[Array, Array]  # Weights [inputs, outputs] and biases [outputs].
 

@@ -10,14 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.domains.arrays import Tree
-from jaxcur.learners.device import device_bytes, is_out_of_memory
-from jaxcur.learners.indexing import count_up, get, put
-from jaxcur.learners.kernel import JOINS_KERNELS, OneKernel
-from jaxcur.learners.sarsa.abreast import LANES, Abreast
-from jaxcur.learners.sarsa.engine import Build, Packed, bucket, pad_rows
+from jaxcur.learners.sarsa.engine import Build, Packed
 from jaxcur.learners.sarsa.episodes import AGENTS_AXIS, CHANCE_SCALE, Record, Schedule, train_agent
+from jaxcur.learners.sarsa.simd import LANES, SimdLoop
 from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.xla.arrays import Tree
+from jaxcur.xla.device import device_bytes, is_out_of_memory
+from jaxcur.xla.indexing import count_up, get, put
+from jaxcur.xla.kernel import JOINS_KERNELS, OneKernel
+from jaxcur.xla.padding import bucket, pad_rows
 
 # A kernel skips unused lanes, so its batch only has to be large enough to hide the call's cost.
 _KERNEL_AGENTS, _KERNEL_GROUPS, _KERNEL_BYTES = 160, 16, 2**20
@@ -73,7 +74,7 @@ def _in_turn(train: jax.stages.Wrapped, common: _Common, lanes: _Lanes, used: ja
 
 
 def _abreast(spec: LoopSpec, common: _Common, lanes: _Lanes, used: jax.Array) -> Record:
-    return Abreast(
+    return SimdLoop(
         spec=spec,
         transitions=common.shared,
         overlaps=common.groups,
@@ -95,7 +96,7 @@ def _compiled(build: Build, spec: LoopSpec, abreast: bool) -> Callable[..., Reco
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Loop:
+class BatchLoop:
     """The compiled loop, with the arguments that a whole batch shares."""
 
     build: Build

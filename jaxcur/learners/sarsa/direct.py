@@ -11,19 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.domains import traits
-from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.protocol import Domain, State, Transition
 from jaxcur.domains.tabulation import state_code
 from jaxcur.domains.task import Task, normalize
-from jaxcur.domains.tracing import Argument, random_key
-from jaxcur.learners.indexing import count_up, get
-from jaxcur.learners.kernel import OneKernel, obstacles
-from jaxcur.learners.sarsa.engine import WeightSpaceEngine, pad_rows
+from jaxcur.domains.tracing import DomainArgument, random_key
+from jaxcur.learners.sarsa.engine import WeightSpaceEngine
 from jaxcur.learners.sarsa.episodes import World
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.state_index import StateIndex
 from jaxcur.learners.sarsa.tiles import Formula, TileLayer, hashed_places, tile_coordinates
 from jaxcur.learners.sarsa.traces import Traces
+from jaxcur.xla.arrays import Array, Tree
+from jaxcur.xla.indexing import count_up, get
+from jaxcur.xla.kernel import OneKernel, obstacles
+from jaxcur.xla.padding import pad_rows
 
 
 class _Computed(NamedTuple):
@@ -93,7 +94,7 @@ class DirectEngine(WeightSpaceEngine):
         return StateIndex.of(self.task.listing.codes)
 
     def world_data(self) -> Tree:
-        return Argument.of(traits.compiled_form(self.task))
+        return DomainArgument.of(traits.compiled_form(self.task))
 
     def feature_data(self, layers: Sequence[TileLayer], offsets: np.ndarray, rows: int) -> Tree:
         if self.task.listing:
@@ -121,7 +122,7 @@ class DirectEngine(WeightSpaceEngine):
 def why_not_one_kernel(task: Task) -> str | None:
     """Compiles a loop of the domain's own functions, to see which path it takes on a CPU."""
 
-    def play(argument: Argument, words: jax.Array) -> jax.Array:
+    def play(argument: DomainArgument, words: jax.Array) -> jax.Array:
         domain, key = argument.domain, random_key(words)
 
         def step(t: jax.Array, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
@@ -131,7 +132,7 @@ def why_not_one_kernel(task: Task) -> str | None:
 
         return count_up(0, words[0], step, (domain.reset(key), jnp.float32(0)))[1]
 
-    form = Argument.of(traits.compiled_form(task))
+    form = DomainArgument.of(traits.compiled_form(task))
     kernel, arguments = OneKernel(play), (form, np.zeros(2, np.uint32))
     if found := obstacles(kernel.plain.trace(*arguments).jaxpr.jaxpr):
         return f"it uses {', '.join(sorted(found))}"

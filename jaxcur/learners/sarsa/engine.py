@@ -8,13 +8,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxcur.domains.arrays import Tree
 from jaxcur.domains.task import Task
 from jaxcur.learners.sarsa.episodes import World
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.traces import Traces, WeightTraces
 from jaxcur.learners.sarsa.transfer import Layers
+from jaxcur.xla.arrays import Tree
+from jaxcur.xla.padding import bucket
 
 Weights = tuple[np.ndarray, ...]  # For each layer, float32 [slots, trials, actions].
 Build = Callable[[LoopSpec, Tree, Tree, jax.Array], tuple[World, Traces]]  # See `Engine.build`.
@@ -46,20 +47,6 @@ class Packed(NamedTuple):
     groups: Tree  # [items, ...] what depends on the layers, and so is common to the trials
     starts: np.ndarray  # [items × trials, ...]
     unpack: Callable[[np.ndarray], list[Weights]]  # Takes what they have learned.
-
-
-def bucket(size: int, least: int) -> int:
-    """Rounds up to a power of two, so that many sizes share a compilation."""
-    return max(least, 1 << (size - 1).bit_length())
-
-
-def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
-    """Pads the first axis with zeros."""
-    if len(array) == rows:
-        return array
-    padded = np.zeros((rows, *array.shape[1:]), array.dtype)
-    padded[: len(array)] = array
-    return padded
 
 
 class Engine(abc.ABC):

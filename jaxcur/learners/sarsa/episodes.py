@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcur.domains.arrays import Array, Index, Tree
 from jaxcur.domains.protocol import State, Transition
-from jaxcur.learners.indexing import count_up, get, put, repeat
-from jaxcur.learners.noise import episode_stream, step_bits
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.traces import Mark, Memory, Traces, pick
+from jaxcur.xla.arrays import Array, Index, Tree
+from jaxcur.xla.hashing import episode_stream, step_bits
+from jaxcur.xla.indexing import count_up, get, put, repeat
 
 AGENTS_AXIS = "agents"
 CHANCE_SCALE = 2**16  # ε is an integer on this scale.
@@ -218,7 +218,7 @@ def train_agent(
         return _Learning(end.memory, returns, steps, jnp.maximum(now.peak, peak))
 
     def record(end: _Learning, phase_returns: jax.Array) -> Record:
-        learned = traces.close(end.memory) if spec.agents_go_on else None
+        learned = traces.close(end.memory) if spec.keep_agents else None
         return Record(end.returns, end.steps, phase_returns, end.peak, learned)
 
     curves = jnp.zeros(length, jnp.float32), jnp.zeros(length, jnp.int32)

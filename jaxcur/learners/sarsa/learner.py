@@ -13,11 +13,10 @@ from jaxcur.domains.observations import interface_of
 from jaxcur.domains.task import Task
 from jaxcur.domains.tracing import same_domain
 from jaxcur.errors import InputError, keyword, located
-from jaxcur.learners.device import device_bytes, is_accelerator
 from jaxcur.learners.plan import PhasedPlan, Plan
 from jaxcur.learners.policy import SavedPolicy
 from jaxcur.learners.protocol import Cohort, Trained
-from jaxcur.learners.sarsa.batching import Loop
+from jaxcur.learners.sarsa.batching import BatchLoop
 from jaxcur.learners.sarsa.direct import DirectEngine
 from jaxcur.learners.sarsa.engine import (
     Engine,
@@ -25,12 +24,11 @@ from jaxcur.learners.sarsa.engine import (
     Packed,
     SarsaAgents,
     WeightSpaceEngine,
-    bucket,
     has_diverged,
 )
 from jaxcur.learners.sarsa.episodes import Record
-from jaxcur.learners.sarsa.pausing import Worlds
 from jaxcur.learners.sarsa.policy import tile_arrays
+from jaxcur.learners.sarsa.resumable import Worlds
 from jaxcur.learners.sarsa.session import SarsaSession, stack_worlds
 from jaxcur.learners.sarsa.settings import SarsaSettings, before_epsilon_falls, epsilon_schedule
 from jaxcur.learners.sarsa.spec import LoopSpec
@@ -44,6 +42,8 @@ from jaxcur.learners.sarsa.transfer import TRANSFERS, Layers, layerwise
 from jaxcur.learners.session import Entry, PausingLearner, Session
 from jaxcur.results.curves import Curve, split_curve
 from jaxcur.validation import validated
+from jaxcur.xla.device import device_bytes, is_accelerator
+from jaxcur.xla.padding import bucket
 
 _HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
 _COHORT_ITEMS, _COHORT_BYTES = 16, 2**23  # What is packed at once on a CPU stays in its caches.
@@ -202,7 +202,7 @@ class Sarsa(PausingLearner):
         actions = len(next(iter(tasks)).domain.actions)
         agent_bytes = 4 * sum(slots) * actions + 8 * max(task.episodes or 0 for task in tasks)
         if memory := device_bytes():
-            # An accelerator needs thousands of agents. `Loop` cuts a job into calls that fit.
+            # An accelerator needs thousands of agents. `BatchLoop` cuts a job into calls that fit.
             return int(np.clip(memory // (32 * agent_bytes), 1, 2**14))
         if self.holds_gil:
             return 1
@@ -244,7 +244,7 @@ class Sarsa(PausingLearner):
         return stack_worlds(self, tasks, layers, readable, evaluation=evaluation)
 
     def pausing_spec(self, tasks: Sequence[Task]) -> LoopSpec:
-        spec = self._spec(tasks[0], Plan(episodes=0, evaluation=None, agents_go_on=True))
+        spec = self._spec(tasks[0], Plan(episodes=0, evaluation=None, keep_agents=True))
         longest = max(task.max_steps for task in tasks)
         return dataclasses.replace(spec, max_steps=longest, lockstep=False, pauses=True)
 
@@ -292,7 +292,7 @@ class Sarsa(PausingLearner):
             if spec.lockstep and isinstance(engine, WeightSpaceEngine):
                 spec = dataclasses.replace(spec, layers=len(layers))
             shared = engine.shared(layers)
-            loop = Loop(
+            loop = BatchLoop(
                 build=engine.build,
                 spec=spec,
                 shared=shared,
@@ -317,7 +317,7 @@ class Sarsa(PausingLearner):
             decay=self.settings.gamma * self.settings.lambda_,
             max_steps=task.max_steps,
             evaluation=plan.evaluation,
-            agents_go_on=plan.agents_go_on,
+            keep_agents=plan.keep_agents,
             lockstep=lockstep and not self.holds_gil,
         )
 

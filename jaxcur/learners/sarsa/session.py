@@ -1,4 +1,4 @@
-"""Runs `pausing.py` for the trials of one run. It uses the CPU, even beside an accelerator."""
+"""Runs `resumable.py` for the trials of one run. It uses the CPU, even beside an accelerator."""
 
 import dataclasses
 import functools
@@ -9,22 +9,23 @@ import jax
 import numpy as np
 
 from jaxcur.domains import traits
-from jaxcur.domains.arrays import Tree
 from jaxcur.domains.task import Task
-from jaxcur.domains.tracing import Argument
+from jaxcur.domains.tracing import DomainArgument
 from jaxcur.errors import InputError
-from jaxcur.learners.indexing import count_up, get, put
-from jaxcur.learners.kernel import OneKernel
 from jaxcur.learners.protocol import Agents
-from jaxcur.learners.sarsa import pausing
+from jaxcur.learners.sarsa import resumable
 from jaxcur.learners.sarsa.direct import DirectEngine, Listed
-from jaxcur.learners.sarsa.engine import SarsaAgents, bucket, has_diverged, pad_rows
+from jaxcur.learners.sarsa.engine import SarsaAgents, has_diverged
 from jaxcur.learners.sarsa.episodes import CHANCE_SCALE
-from jaxcur.learners.sarsa.pausing import Cursor, Orders, Worlds
+from jaxcur.learners.sarsa.resumable import Cursor, Orders, Worlds
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.tabulated import LargeTabulatedEngine
 from jaxcur.learners.sarsa.transfer import Layers
 from jaxcur.learners.session import Entry, Session
+from jaxcur.xla.arrays import Tree
+from jaxcur.xla.indexing import count_up, get, put
+from jaxcur.xla.kernel import OneKernel
+from jaxcur.xla.padding import bucket, pad_rows
 
 if TYPE_CHECKING:
     from jaxcur.learners.sarsa.learner import Sarsa
@@ -35,7 +36,7 @@ _LANES, _CALL_BYTES = 10, 2**22
 def _advance_all(spec: LoopSpec, worlds: Worlds, cursors: Cursor, orders: Orders) -> Cursor:
     def one(lane: jax.Array, cursors: Cursor) -> Cursor:
         own = jax.tree.map(lambda array: get(array, lane), (cursors, orders))
-        after = pausing.advance(spec, worlds, *own)
+        after = resumable.advance(spec, worlds, *own)
         return jax.tree.map(lambda array, value: put(array, value, lane), cursors, after)
 
     return count_up(0, len(orders.seed), one, cursors)
@@ -43,14 +44,14 @@ def _advance_all(spec: LoopSpec, worlds: Worlds, cursors: Cursor, orders: Orders
 
 def _evaluate_all(spec: LoopSpec, worlds: Worlds, *lanes: jax.Array) -> jax.Array:
     def one(lane: jax.Array, returns: jax.Array) -> jax.Array:
-        return put(returns, pausing.evaluate(spec, worlds, *(get(x, lane) for x in lanes)), lane)
+        return put(returns, resumable.evaluate(spec, worlds, *(get(x, lane) for x in lanes)), lane)
 
     return count_up(0, len(lanes[0]), one, jax.numpy.zeros(len(lanes[0]), np.float32))
 
 
 @functools.lru_cache(maxsize=256)
 def _compiled(function: Callable[..., Tree], spec: LoopSpec) -> Callable[..., Tree]:
-    if function is pausing.first_cursor:
+    if function is resumable.first_cursor:
         return jax.jit(jax.vmap(functools.partial(function, spec), (None, 0)))
     return OneKernel(functools.partial(function, spec))
 
@@ -74,7 +75,11 @@ def stack_worlds(
         # With no layer to read, the task's own stands in for the shapes.
         own = [learner.layer(name) for name in names or [task.name]]
         firsts = np.array([offsets[name] for name in names] or [0], np.uint32)
-        form = None if tabulated else Argument.of(traits.compiled_form(task, evaluation=evaluation))
+        form = (
+            None
+            if tabulated
+            else DomainArgument.of(traits.compiled_form(task, evaluation=evaluation))
+        )
         counts = np.uint32(len(names)), engine.step_size(len(own)), np.uint32(task.max_steps)
         each.append(
             Worlds(form or engine.world_data(), engine.feature_data(own, firsts, rows), *counts)
@@ -109,7 +114,7 @@ class SarsaSession(Session):
         weights = np.concatenate(agents.weights)
         weights = pad_rows(weights, 4 ** -(-(max(len(weights), 512) - 1).bit_length() // 2))
         self._width = 1 if _LANES * 2 * weights[:, 0].nbytes > _CALL_BYTES else _LANES
-        first = _compiled(pausing.first_cursor, self._spec)
+        first = _compiled(resumable.first_cursor, self._spec)
         self._cursors = [first(self._worlds, x) for x in self._calls(weights.swapaxes(0, 1))]
         self.prefer(np.full((len(entry.seeds), len(tasks)), 1 / len(tasks)))
 

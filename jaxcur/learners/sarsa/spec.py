@@ -13,7 +13,7 @@ class LoopSpec:
     decay: float  # γλ
     max_steps: int
     evaluation: Evaluation | None
-    agents_go_on: bool
+    keep_agents: bool
     lockstep: bool  # Whether agents run side by side under `vmap`.
     in_state_space: bool = False
     layers: int = 0  # Their number is compiled in only for weights in lockstep.

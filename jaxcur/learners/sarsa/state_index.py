@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.domains.arrays import Array, Tree
-from jaxcur.learners.indexing import get
-from jaxcur.learners.noise import mix
-from jaxcur.learners.sarsa.engine import bucket
+from jaxcur.xla.arrays import Array, Tree
+from jaxcur.xla.hashing import mix
+from jaxcur.xla.indexing import get
+from jaxcur.xla.padding import bucket
 
 _WIDTH = 12  # Of a bucket, which on average holds a state or less.
 

@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.domains.arrays import Array
 from jaxcur.domains.task import Task
-from jaxcur.learners.noise import Words, mix
+from jaxcur.xla.arrays import Array
+from jaxcur.xla.hashing import Words, mix
 
 _NUDGE = 1e-5  # Keeps a value on a tile's edge in the same tile in float32 and float64.
 

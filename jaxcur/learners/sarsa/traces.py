@@ -18,9 +18,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.domains.arrays import Index, Tree
-from jaxcur.learners.indexing import Carry, count_up, get, modify, put, repeat
 from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.xla.arrays import Index, Tree
+from jaxcur.xla.indexing import Carry, count_up, get, modify, put, repeat
 
 Memory: TypeAlias = Tree  # What changes while an agent learns.
 
@@ -85,7 +85,7 @@ class StateTraces:
 
     def open(self, start: jax.Array) -> Memory:
         zeros = jnp.zeros_like(start)
-        return [(start, zeros), (zeros, zeros)] if self.spec.agents_go_on else [(start, zeros)]
+        return [(start, zeros), (zeros, zeros)] if self.spec.keep_agents else [(start, zeros)]
 
     def close(self, memory: Memory) -> jax.Array:
         return memory[1][0]
@@ -107,7 +107,7 @@ class StateTraces:
             modify(half, functools.partial(jnp.add, factor * row[None]), mark.action)
             for half, factor in zip(memory[0], [mark.base, mark.trace], strict=True)
         )
-        if not self.spec.agents_go_on:
+        if not self.spec.keep_agents:
             return [values]
         place = mark.action, mark.features
         updates = tuple(

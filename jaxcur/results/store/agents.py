@@ -20,7 +20,7 @@ _LARGEST = 500_000_000  # Well within SQLite's limit on a value.
 _WHERE = "WHERE key = ? AND first_trial = ? AND trials = ?"
 
 
-class AgentShelf:
+class AgentStore:
     def __init__(self, database: Database, capacity: int) -> None:
         self._database, self._capacity = database, capacity
 

@@ -12,7 +12,7 @@ from jaxcur.curricula.run import Names
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError, warn
 from jaxcur.results.curves import is_intact
-from jaxcur.results.outline import Outline
+from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.result import Score
 from jaxcur.results.store import formats
 from jaxcur.results.store.blocks import Block, from_blob, to_blob
@@ -23,7 +23,7 @@ Filed = tuple[bytes, Block]  # With its run's key.
 
 
 class Registered(NamedTuple):
-    outline: Outline
+    outline: ExperimentInfo
     max_lengths: list[int]  # Each `max_length` with which the experiment was run.
 
 
@@ -63,14 +63,14 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def register(self, key: str, outline: Outline) -> int:
+    def register(self, key: str, outline: ExperimentInfo) -> int:
         """Returns the number of the experiment with this key."""
         with self.database.transaction(write=True) as connection:
             row = connection.execute("SELECT * FROM experiments WHERE key = ?", [key]).fetchone()
             (last,) = connection.execute("SELECT coalesce(max(id), 0) FROM experiments").fetchone()
             number, lengths = row[0] if row else last + 1, {outline.max_length}
             if row and is_sound(row):
-                first = Outline.from_json(json.loads(row[2]))
+                first = ExperimentInfo.from_json(json.loads(row[2]))
                 kept = {name: getattr(first, name) for name in ("name", "max_length", "trials")}
                 outline = dataclasses.replace(outline, **kept)
                 lengths |= set(json.loads(row[3]))
@@ -104,7 +104,7 @@ class Store:
             if not is_sound(row):
                 raise self.database.damaged(f"experiment {row[0]}")
         return {
-            number: Registered(Outline.from_json(json.loads(outline)), json.loads(lengths))
+            number: Registered(ExperimentInfo.from_json(json.loads(outline)), json.loads(lengths))
             for number, _, outline, lengths, _ in rows
         }
 

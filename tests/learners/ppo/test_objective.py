@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from jaxcur.learners.ppo.algorithm import shuffled
 from jaxcur.learners.ppo.embedding import sum_rows
-from jaxcur.learners.ppo.loop import shuffled
 from jaxcur.learners.ppo.objective import Distribution, advantages, clipped_objective
 
 

@@ -43,7 +43,7 @@ def aims(agent=(), **settings):
 
 
 def agent_after(experiment, *names):
-    return jaxcur.Evaluator(experiment)._trainer.replay(Run(range(1), names)).agents[0].training
+    return jaxcur.Evaluator(experiment)._scheduler.replay(Run(range(1), names)).agents[0].training
 
 
 BATCH = [(), ("left",), ("near",), ("left", "near")]
@@ -69,7 +69,11 @@ def test_a_time_limit_is_bootstrapped():
     """With a reward near 1 and γ = 0.9, the value nears 10. Four steps are worth under 3.5."""
     experiment = aims({"gamma": 0.9, "learning_rate": 0.03})
     weights = agent_after(experiment, "near", "right").weights.network
-    assert 7 < experiment.active_learner.loop.network.apply(weights, jnp.zeros((1, 1)))[1][0] < 10.5
+    assert (
+        7
+        < experiment.active_learner.algorithm.network.apply(weights, jnp.zeros((1, 1)))[1][0]
+        < 10.5
+    )
 
 
 def test_under_vmap_a_result_does_not_depend_on_its_batch():
@@ -95,7 +99,7 @@ def test_tasks_of_one_shape_share_a_compilation_and_agents_stay_on_the_device():
 )
 def test_what_carries_over(carry, updates, keeps_heads):
     experiment = aims({"carry": carry})
-    assert agent_after(experiment, "near", "right").moments[1].count == updates * 40 * 16
+    assert agent_after(experiment, "near", "right").opt_state[1].count == updates * 40 * 16
     alone, helped = jaxcur.Evaluator(experiment).values([(), ("near",)], "jumpstart")
     assert (helped > alone + 2) == keeps_heads
 
@@ -120,7 +124,7 @@ def test_a_short_duration_is_the_start_of_the_long_one():
 
 def test_a_mixture_learns_what_suits_both_tasks():
     weights = agent_after(experiment := aims(), "left+near").weights.network
-    mean = experiment.active_learner.loop.network.apply(weights, jnp.zeros((1, 1)))[0]
+    mean = experiment.active_learner.algorithm.network.apply(weights, jnp.zeros((1, 1)))[0]
     assert abs(mean[0, 0] + 0.1) < 0.4
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from jaxcur.learners.kernel import OneKernel
+from jaxcur.xla.kernel import OneKernel
 
 
 @pytest.fixture

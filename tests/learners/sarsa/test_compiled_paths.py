@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.domains.xla import known_options
 from jaxcur.errors import ResultWarning
-from jaxcur.learners import kernel
-from jaxcur.learners.lone_cpu import lone_cpu
 from jaxcur.learners.sarsa import batching
 from jaxcur.learners.sarsa.direct import why_not_one_kernel
 from jaxcur.learners.seeds import trial_seeds
+from jaxcur.xla import kernel
+from jaxcur.xla.options import known_options
+from jaxcur.xla.single_thread_device import single_thread_device
 from tests.helpers import assert_identical, small, with_sarsa
 
 
@@ -75,7 +75,7 @@ def test_kernels_on_a_cpu_with_one_thread_give_the_same_results(monkeypatch):
         devices.clear()
         monkeypatch.setattr(kernel, "JOINS_KERNELS", joins)
         results.append(jaxcur.Evaluator(experiment).evaluate([[experiment.tasks[0].name]]))
-        assert any(device is lone_cpu() for device in devices) == joins
+        assert any(device is single_thread_device() for device in devices) == joins
     assert_identical(*results)
     assert "PJRT_NPROC" not in os.environ
 
@@ -132,7 +132,11 @@ def test_an_accelerator_never_waits_for_a_single_step(monkeypatch, task):
 
 def test_a_batch_is_halved_until_it_fits(monkeypatch):
     experiment, batch = with_sarsa(small(), lockstep=True), [(), ("plain",), ("fire",)]
-    expected, real, widths = jaxcur.Evaluator(experiment).evaluate(batch), batching.Loop._call, []
+    expected, real, widths = (
+        jaxcur.Evaluator(experiment).evaluate(batch),
+        batching.BatchLoop._call,
+        [],
+    )
 
     def call(loop, common, lanes, width):
         widths.append(width)
@@ -140,6 +144,6 @@ def test_a_batch_is_halved_until_it_fits(monkeypatch):
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return real(loop, common, lanes, width)
 
-    monkeypatch.setattr(batching.Loop, "_call", call)
+    monkeypatch.setattr(batching.BatchLoop, "_call", call)
     assert_identical(jaxcur.Evaluator(experiment, workers=1).evaluate(batch), expected)
     assert {16, 8, 4, 2} == set(widths)

@@ -11,10 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.protocol import State, Transition
-from jaxcur.learners.indexing import count_up, get
-from jaxcur.learners.noise import episode_stream, mix, step_bits
 from jaxcur.learners.sarsa.direct import DomainWorld
 from jaxcur.learners.sarsa.episodes import (
     CHANCE_SCALE,
@@ -26,12 +23,15 @@ from jaxcur.learners.sarsa.episodes import (
 )
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.traces import Mark, Memory, WeightTraces
+from jaxcur.xla.arrays import Array, Tree
+from jaxcur.xla.hashing import episode_stream, mix, step_bits
+from jaxcur.xla.indexing import count_up, get
 
 
 class Worlds(NamedTuple):
     """Fields [tasks, ...]"""
 
-    dynamics: Tree  # Tables of transitions, or a domain as an `Argument`.
+    dynamics: Tree  # Tables of transitions, or a domain as an `DomainArgument`.
     slots: Tree  # From `feature_data`, with the layers that the task can read first.
     layers: Tree
     step_size: Tree

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from jaxcur.curricula.stage import describe
-from jaxcur.report.output import Grid, number, percent, plain, with_interval
 from jaxcur.results.frames import curricula_frame
-from jaxcur.results.statistics import Standing
+from jaxcur.results.statistics import CurriculumScore
+from jaxcur.results.text import TextTable, number, percent, plain, with_interval
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -23,18 +23,18 @@ CHOSEN = "this curriculum"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Contest:
+class BaselineComparison:
     """It prints as a table and a verdict."""
 
     metric: str
     total_steps: int
     trials: int
-    chosen: Standing | None  # None if the learner cannot keep to a budget.
-    others: dict[str, Standing | None]  # By a baseline's name, or a curriculum's stages.
+    chosen: CurriculumScore | None  # None if the learner cannot keep to a budget.
+    others: dict[str, CurriculumScore | None]  # By a baseline's name, or a curriculum's stages.
     reasons: dict[str, str]  # For each of the others that is None.
 
     @property
-    def standings(self) -> dict[str, Standing]:
+    def standings(self) -> dict[str, CurriculumScore]:
         named = {CHOSEN: self.chosen, **self.others}
         return {name: standing for name, standing in named.items() if standing}
 
@@ -61,7 +61,7 @@ class Contest:
             said.append(f"A simpler alternative is as good: {BASELINES[best]} ({best}).")
         return " ".join(filter(None, said))
 
-    def _on_none(self, none: Standing | None) -> str:
+    def _on_none(self, none: CurriculumScore | None) -> str:
         if self.chosen and not self.chosen.curriculum:
             return "The choice is no curriculum: the source tasks do not help."
         phrases = {
@@ -73,7 +73,7 @@ class Contest:
         }
         return phrases[none.verdict] if none else ""
 
-    def grid(self) -> Grid:
+    def grid(self) -> TextTable:
         title = f"{self.metric} at {self.total_steps:,} total steps, on {self.trials} fresh trials"
         return standings_grid(title, self.standings)
 
@@ -95,7 +95,7 @@ class Contest:
         return "\n\n".join([*table, "\n".join([*lines, self.verdict])])
 
 
-def standings_grid(title: str, standings: Mapping[str, Standing]) -> Grid:
+def standings_grid(title: str, standings: Mapping[str, CurriculumScore]) -> TextTable:
     rows = [
         [
             name,
@@ -110,7 +110,7 @@ def standings_grid(title: str, standings: Mapping[str, Standing]) -> Grid:
         ]
         for name, each in standings.items()
     ]
-    return Grid(title, ["", "Mean", "Middle half", "Succeed", "Gain over it", "Verdict"], rows)
+    return TextTable(title, ["", "Mean", "Middle half", "Succeed", "Gain over it", "Verdict"], rows)
 
 
 def label(curriculum: tuple[str, ...]) -> str:

@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Transition
+from jaxcur.xla.arrays import Array, Tree
 
 _STEPS_TO_VERIFY = 300
 
 
 @frozen
-class Published:
+class TransitionTable:
     """S states, A actions and up to K outcomes of each."""
 
     starts: Array  # [S] cumulative chances
@@ -77,7 +77,7 @@ def keeps_to_its_table(env: Any) -> bool:
     return True
 
 
-def read_table(inner: Any, observe: Callable[[int], np.ndarray]) -> Published:
+def read_table(inner: Any, observe: Callable[[int], np.ndarray]) -> TransitionTable:
     states, actions = len(inner.P), len(inner.P[0])
     places = list(np.ndindex(states, actions))
     outcomes = [[row for row in inner.P[s][a] if row[0] > 0] for s, a in places]
@@ -87,7 +87,7 @@ def read_table(inner: Any, observe: Callable[[int], np.ndarray]) -> Published:
         table[place][: len(own)] = own
     chances, successor, reward, terminal = np.moveaxis(table, -1, 0)
     starts = np.pad(inner.initial_state_distrib, (0, rows - states))
-    return Published(
+    return TransitionTable(
         starts=starts.cumsum().astype(np.float32),
         chances=chances.cumsum(axis=-1).astype(np.float32),
         successor=successor.astype(np.int32),

@@ -11,7 +11,7 @@ _THREADS = "PJRT_NPROC"  # A client reads it when it is made, and has no argumen
 _LOCK = threading.Lock()
 
 
-def lone_cpu() -> jax.Device:
+def single_thread_device() -> jax.Device:
     with _LOCK:
         return _made()
 

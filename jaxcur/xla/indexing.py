@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcur.domains.arrays import Array, Index
+from jaxcur.xla.arrays import Array, Index
 
 Carry = TypeVar("Carry")
 

@@ -32,7 +32,7 @@ class Episode:
     truncated: jax.Array  # []
 
 
-class Hosted:
+class PythonCallback:
     hosted = True
 
     def __init__(self, make: Callable[[], Any], spaces: Spaces, max_steps: int) -> None:

@@ -14,12 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcur.domains.arrays import Index, Tree
-from jaxcur.learners.indexing import count_up, get, modify, put
-from jaxcur.learners.noise import episode_stream, step_bits
 from jaxcur.learners.sarsa.episodes import Record, Schedule, epsilon_greedy, greedy
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.traces import pick
+from jaxcur.xla.arrays import Index, Tree
+from jaxcur.xla.hashing import episode_stream, step_bits
+from jaxcur.xla.indexing import count_up, get, modify, put
 
 LANES = 8  # Sixteen outgrow the first-level cache, and four gain nothing.
 _LANE_BITS = np.uint32(1) << np.arange(LANES, dtype=np.uint32)
@@ -49,7 +49,7 @@ class _Duty(NamedTuple):
 
 
 class _Field(NamedTuple):
-    memory: jax.Array  # [agents × blocks × A, S]: see `Abreast._rows`.
+    memory: jax.Array  # [agents × blocks × A, S]: see `SimdLoop._rows`.
     walk: _Walk
     duty: _Duty
     totals: jax.Array  # [agents, episodes + phases]
@@ -75,7 +75,7 @@ class _Stride(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Abreast:
+class SimdLoop:
     """Arrays for agents need a spare row after those in use, where idle lanes work."""
 
     spec: LoopSpec
@@ -89,7 +89,7 @@ class Abreast:
     @property
     def _rows(self) -> int:
         """An agent has A rows of base and A of trace, and as many for updates if it goes on."""
-        return (4 if self.spec.agents_go_on else 2) * self.spec.action_count
+        return (4 if self.spec.keep_agents else 2) * self.spec.action_count
 
     def train(self, starts: jax.Array) -> Record:
         count, actions, states = starts.shape
@@ -120,7 +120,7 @@ class Abreast:
             steps=field.steps[:, :length],
             phase_returns=field.totals[:, length:],
             peak=field.peaks,
-            learned=updates if self.spec.agents_go_on else None,
+            learned=updates if self.spec.keep_agents else None,
         )
 
     def _begin(
@@ -182,7 +182,7 @@ class Abreast:
         for block, factor in enumerate([mark.base, mark.trace]):
             row = mark.row + block * actions
             memory = modify(memory, functools.partial(jnp.add, factor * tiles), row)
-            if self.spec.agents_go_on:
+            if self.spec.keep_agents:
                 add = functools.partial(jnp.add, factor)
                 memory = modify(memory, add, row + 2 * actions, mark.state)
         return memory

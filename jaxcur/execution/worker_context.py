@@ -27,7 +27,7 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.processes import SHARED_GPU
 
 
-class Handover(NamedTuple):
+class WorkerContext(NamedTuple):
     experiment: bytes
     settings: jax_settings.Settings
     environment: Mapping[str, str]
@@ -48,7 +48,7 @@ def pack(experiment: Experiment, settings: jax_settings.Settings) -> bytes:
     walker.digest([task_parts(experiment, task) for task in experiment.tasks])
     reached = {place: value for place, value in walker.reached.items() if _is_imported(place)}
     code = {place: value for place, value in reached.items() if _is_code(value)}
-    handover = Handover(
+    context = WorkerContext(
         experiment=pickled,
         settings=settings,
         environment=walker.environment,
@@ -57,7 +57,7 @@ def pack(experiment: Experiment, settings: jax_settings.Settings) -> bytes:
         data=_those_that_pickle({p: v for p, v in reached.items() if p not in code}),
         code={p: _code_digest(v) for p, v in code.items() if _is_as_written(p[0])},
     )
-    return pickle.dumps(handover)
+    return pickle.dumps(context)
 
 
 _lock = threading.Lock()  # A Dask worker may have several threads.
@@ -73,30 +73,30 @@ def receive(packed: bytes) -> tuple[Experiment, jax_settings.Settings]:
 # A worker keeps its copy of the experiment, and with it the listings and the compiled code.
 @functools.lru_cache(maxsize=4)
 def _unpack(packed: bytes) -> tuple[Experiment, jax_settings.Settings]:
-    handover: Handover = pickle.loads(packed)
-    return pickle.loads(handover.experiment), handover.settings
+    context: WorkerContext = pickle.loads(packed)
+    return pickle.loads(context.experiment), context.settings
 
 
 @functools.lru_cache(maxsize=1)
 def _take_on(packed: bytes) -> None:
-    handover: Handover = pickle.loads(packed)
-    os.environ.update(SHARED_GPU | dict(os.environ) | dict(handover.environment))
-    jax_settings.set_for_process(handover.settings)
-    for place, digest in handover.code.items():
+    context: WorkerContext = pickle.loads(packed)
+    os.environ.update(SHARED_GPU | dict(os.environ) | dict(context.environment))
+    jax_settings.set_for_process(context.settings)
+    for place, digest in context.code.items():
         if _code_digest(_look_up(place)) != digest:
             raise TrainingError(
                 f"a worker has other code for {'.'.join(place)} than this process. If its file "
                 "has changed, reload it here, and restart a Dask cluster; or use workers=1"
             )
-    for place, pickled in handover.data.items():
+    for place, pickled in context.data.items():
         # Equal data stays, so that whatever refers to it still does.
         if _those_that_pickle({place: _look_up(place)}).get(place) != pickled:
             setattr(_owner(place), place[1].rpartition(".")[2], pickle.loads(pickled))
-    for (library, name), pickled in handover.registered.items():
+    for (library, name), pickled in context.registered.items():
         with contextlib.suppress(ImportError):  # The experiment may have no use for it.
             registries.register(library, name, pickle.loads(pickled))
-    if handover.flags:
-        registries.set_flags({name: pickle.loads(x) for name, x in handover.flags.items()})
+    if context.flags:
+        registries.set_flags({name: pickle.loads(x) for name, x in context.flags.items()})
 
 
 class _Pickler(cloudpickle.Pickler):

@@ -12,7 +12,9 @@ from tests.helpers import ROOT, assert_identical, grid, small
 
 
 def agents(experiment, *names):
-    return jaxcur.Evaluator(experiment)._trainer.replay(Run(range(experiment.trials), names)).agents
+    return (
+        jaxcur.Evaluator(experiment)._scheduler.replay(Run(range(experiment.trials), names)).agents
+    )
 
 
 def cars(**length):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxcur.domains.task import Task
-from jaxcur.learners.curve_checks import checked_curve
+from jaxcur.learners.custom.curve_checks import checked_curve
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Agents, PlannedLearner
 from jaxcur.learners.seeds import derived_seeds
@@ -42,7 +42,7 @@ class SessionInPieces(Session):
             for size in np.unique(sizes[going]).tolist():
                 lanes = np.flatnonzero(going & (sizes == size))
                 seeds = derived_seeds(self._seeds[lanes], self._episodes[lanes])
-                plan = Plan(episodes=size, evaluation=None, agents_go_on=True)
+                plan = Plan(episodes=size, evaluation=None, keep_agents=True)
                 agents = [self._agents[lane] for lane in lanes]
                 agents, curve = self._train(lanes, agents, self._task, seeds, plan)
                 for lane, agent in zip(lanes, agents, strict=True):
@@ -59,7 +59,7 @@ class SessionInPieces(Session):
         """`train` evaluates only after an episode, so a copy of each agent learns for one."""
         agents = [self._agents[lane] for lane in lanes]
         agents = agents if task is self._task else self._learner.carry(agents, task)
-        plan = Plan(episodes=1, evaluation=Evaluation(1, episodes), agents_go_on=False)
+        plan = Plan(episodes=1, evaluation=Evaluation(1, episodes), keep_agents=False)
         _, curve = self._train(lanes, agents, task, seeds, plan)
         return (curve.returns if curve.evaluations is None else curve.evaluations)[:, 0]
 

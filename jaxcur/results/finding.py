@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from jaxcur.curricula.stage import Curriculum, describe
 from jaxcur.errors import InputError
-from jaxcur.report.contest import Contest
-from jaxcur.report.output import Grid, number, percent, plain, with_interval
+from jaxcur.results.baseline_comparison import BaselineComparison
 from jaxcur.results.frames import curricula_frame
 from jaxcur.results.statistics import HeldOut
+from jaxcur.results.text import TextTable, number, percent, plain, with_interval
 from jaxcur.search.problem import Progress
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Finding:
     success_rate: HeldOut | None = None
     censored_time_to_threshold: HeldOut | None = None
     tests: dict[str, HeldOut] = dataclasses.field(default_factory=dict)  # By test task.
-    baselines: Contest | None = None
+    baselines: BaselineComparison | None = None
     caveats: list[str] = dataclasses.field(default_factory=list)
     goal_out_of_reach: bool = False
     cost_counted: bool = False  # Whether the metric counts the steps in source tasks.
@@ -85,7 +85,7 @@ class Finding:
         steps = self.history[-1].steps if self.history else 0
         return f"The search took {steps:,} learning steps, with shared training counted once."
 
-    def grid(self) -> Grid:
+    def grid(self) -> TextTable:
         trials = next((t.trials for t in self.tried if t.curriculum == self.curriculum), 0)
         header = ["", f"The search's {trials} trials"]
         rows = [
@@ -104,7 +104,7 @@ class Finding:
             rows[0].append(with_interval(fresh.value, fresh.interval))
             rows[1].append(with_interval(fresh.baseline, fresh.baseline_interval))
             rows[2].append(with_interval(fresh.gain, fresh.gain_interval))
-        return Grid("Against no curriculum", header, rows if self.curriculum else rows[1:2])
+        return TextTable("Against no curriculum", header, rows if self.curriculum else rows[1:2])
 
     @property
     def remarks(self) -> list[str]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent import futures
 
 from jaxcur.curricula.run import Run
-from jaxcur.execution.jobs import Job, Outcome, depth_of
-from jaxcur.execution.runs import Leavers, parent_of
+from jaxcur.execution.jobs import Job, JobResult, depth_of
+from jaxcur.execution.runs import TrainedAgents, parent_of
 from jaxcur.execution.workers import Workers
 from jaxcur.experiments.experiment import Experiment
 
@@ -21,11 +21,11 @@ class RunTree:
         self,
         experiment: Experiment,
         wanted: Collection[Run],
-        at_hand: Callable[[Run], Leavers | None],
+        at_hand: Callable[[Run], TrainedAgents | None],
     ) -> None:
         self.children: dict[Run, list[Run]] = collections.defaultdict(list)
         self.sizes: collections.Counter[Run] = collections.Counter()
-        self.ready: list[tuple[Run, Leavers | None]] = []
+        self.ready: list[tuple[Run, TrainedAgents | None]] = []
         self._parents = {run: parent_of(experiment, run) for run in wanted}
         found = functools.cache(at_hand)
         for parent in list(self._parents.values()):
@@ -51,9 +51,9 @@ class RunTree:
         for child in self.children.get(run, ()):
             yield from self.subtree(child)
 
-    def take(self, most: int) -> tuple[list[Run], dict[Run, Leavers], list[Run]]:
+    def take(self, most: int) -> tuple[list[Run], dict[Run, TrainedAgents], list[Run]]:
         """Returns a job's runs, their parents' agents, and the runs whose children must wait."""
-        runs, parents, stems = list[Run](), dict[Run, Leavers](), list[Run]()
+        runs, parents, stems = list[Run](), dict[Run, TrainedAgents](), list[Run]()
         while self.ready and len(runs) < most:
             if stems and self.sizes[self.ready[-1][0]] <= most:
                 break  # Stems hold up other jobs, so nothing else should delay them.
@@ -76,11 +76,11 @@ def train_tree(
     most_jobs: int,
     template: Job,
     send_back: Callable[[Run], bool],
-) -> Iterator[Outcome]:
+) -> Iterator[JobResult]:
     """Yields each job's outcome. After a failure, the jobs under way finish and then it raises."""
     count = workers.count()
     share = -(-len(tree.sizes) // (_JOBS_PER_WORKER * count)) if count > 1 else most_runs
-    running: dict[futures.Future[Outcome], list[Run]] = {}
+    running: dict[futures.Future[JobResult], list[Run]] = {}
     failure = None
     try:
         while running or (tree.ready and not failure):

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.domains.arrays import Tree
-from jaxcur.learners.device import is_accelerator, is_out_of_memory
+from jaxcur.xla.arrays import Tree
+from jaxcur.xla.device import is_accelerator, is_out_of_memory
 
 
 @jax.jit

@@ -9,18 +9,18 @@ import jax
 import jaxlib
 import numpy as np
 
-from jaxcur.domains.arrays import Tree
 from jaxcur.domains.task import Task
-from jaxcur.domains.tracing import Argument, random_key
-from jaxcur.learners.batched import Batched
-from jaxcur.learners.curve_checks import one_number
-from jaxcur.learners.one_agent import Adapter, OneAgentLearner, stack
+from jaxcur.domains.tracing import DomainArgument, random_key
+from jaxcur.learners.custom.curve_checks import one_number
+from jaxcur.learners.custom.one_agent import Adapter, OneAgentLearner, stack
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Agent, Agents, Trained
 from jaxcur.learners.seeds import derived_seeds
 from jaxcur.learners.session import Entry, Session
 from jaxcur.results.curves import Curve
 from jaxcur.validation import Count, checked
+from jaxcur.xla.arrays import Tree
+from jaxcur.xla.batched import Batched
 
 _Method = Callable[..., Tree]  # Of the user's learner, a task, its constants and one agent's row.
 _SHARED = ("episodes", "steps", "max_steps")
@@ -72,9 +72,12 @@ class JaxLearner(Adapter):
         self, method: _Method, task: Task, constants: tuple[Hashable, ...], rows: Sequence[Tree]
     ) -> list[Tree]:
         """Tasks share a compilation if the learner reads only their lengths and domains' arrays."""
-        lengths, argument = tuple(getattr(task, name) for name in _SHARED), Argument.of(task.domain)
+        lengths, argument = (
+            tuple(getattr(task, name) for name in _SHARED),
+            DomainArgument.of(task.domain),
+        )
 
-        def on_any_task(argument: Argument, *row: Tree) -> Tree:
+        def on_any_task(argument: DomainArgument, *row: Tree) -> Tree:
             return method(self.learner, _AnyTask(argument.domain, lengths), *constants, *row)
 
         def on_this_task(_: None, *row: Tree) -> Tree:

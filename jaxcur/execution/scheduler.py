@@ -12,10 +12,10 @@ import numpy as np
 
 from jaxcur.curricula.run import Names, Run
 from jaxcur.execution import memory
-from jaxcur.execution.jobs import Capacity, Job, Outcome
-from jaxcur.execution.ledger import Ledger
-from jaxcur.execution.runs import Leavers, evaluate_everywhere, parent_of, train_runs
-from jaxcur.execution.schedule import RunTree, train_tree
+from jaxcur.execution.jobs import Capacity, Job, JobResult
+from jaxcur.execution.result_cache import ResultCache
+from jaxcur.execution.run_tree import RunTree, train_tree
+from jaxcur.execution.runs import TrainedAgents, evaluate_everywhere, parent_of, train_runs
 from jaxcur.execution.workers import Workers
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.protocol import PlannedLearner
@@ -25,12 +25,12 @@ _BRIEF_STEPS = 200_000_000  # By the time limits. Fewer do not repay a second of
 EXPENSIVE_SECONDS = 0.25  # A run that takes this long has its agents stored.
 
 
-class Trainer:
+class Scheduler:
     """Owns what an evaluator shares with those for its other trials."""
 
-    def __init__(self, experiment: Experiment, workers: Workers, ledger: Ledger) -> None:
+    def __init__(self, experiment: Experiment, workers: Workers, ledger: ResultCache) -> None:
         self._experiment, self.workers, self.ledger = experiment, workers, ledger
-        self._cache: cachetools.LRUCache[Run, Leavers] = cachetools.LRUCache(
+        self._cache: cachetools.LRUCache[Run, TrainedAgents] = cachetools.LRUCache(
             _CACHE_BYTES, memory.bytes_held
         )
         self.closed, self._agents_asked = False, 0
@@ -56,7 +56,7 @@ class Trainer:
 
     def train(
         self, runs: Collection[Run], *, curves: bool, worth_caching: Callable[[Run], bool]
-    ) -> Iterator[tuple[Outcome, float]]:
+    ) -> Iterator[tuple[JobResult, float]]:
         """Yields each job's results once they are stored, and its share of all the work."""
         most_jobs = self._most_jobs(runs)
         tree = RunTree(self._experiment, runs, self._at_hand)
@@ -71,7 +71,7 @@ class Trainer:
             template=Job((), {}, frozenset(), curves or self.ledger.lasts, expensive, brief),
             send_back=worth_caching,
         )
-        yield Outcome({}, {}, {}, 0, None), 0  # Progress shows before the first job ends.
+        yield JobResult({}, {}, {}, 0, None), 0  # Progress shows before the first job ends.
         for outcome in outcomes:
             self.ledger.add(outcome)
             for run, leavers in outcome.leavers.items():
@@ -79,21 +79,21 @@ class Trainer:
                     self._keep(run, leavers)
             yield outcome, len(outcome.blocks) / len(tree.sizes)
 
-    def replay(self, run: Run) -> Leavers:
+    def replay(self, run: Run) -> TrainedAgents:
         """Trains a run in this thread, for its agents. A result never depends on where it ran."""
         if leavers := self._at_hand(run):
             return leavers
         parent = parent_of(self._experiment, run)
-        plan = dataclasses.replace(self._experiment.plan(run.stage), agents_go_on=True)
+        plan = dataclasses.replace(self._experiment.plan(run.stage), keep_agents=True)
         parents = [self.replay(parent) if parent else None]
         (leavers,) = train_runs(self._experiment, [run], parents, plan)[0].leavers
         self._keep(run, leavers)
         return leavers
 
-    def _at_hand(self, run: Run) -> Leavers | None:
+    def _at_hand(self, run: Run) -> TrainedAgents | None:
         return self._cache.get(run) or self.ledger.leavers(run)
 
-    def _keep(self, run: Run, leavers: Leavers) -> None:
+    def _keep(self, run: Run, leavers: TrainedAgents) -> None:
         with contextlib.suppress(ValueError):  # They are larger than the whole cache.
             self._cache[run] = leavers
 

@@ -8,8 +8,8 @@ import cloudpickle
 import numpy as np
 
 from jaxcur.domains.task import Task
-from jaxcur.learners.curve_checks import CurveFault, one_number, well_formed
-from jaxcur.learners.one_agent import Adapter, stack
+from jaxcur.learners.custom.curve_checks import CurveFault, one_number, well_formed
+from jaxcur.learners.custom.one_agent import Adapter, stack
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent, Agents, Trained, TrialError
 from jaxcur.learners.session import Entry, Session
@@ -55,7 +55,7 @@ class PythonLearner(Adapter):
                     curves.append(well_formed(curve, plan, ()))
                 except Exception as error:
                     raise TrialError(item, trial) from error
-                trained.append(cloudpickle.dumps(agent) if plan.agents_go_on else b"")
+                trained.append(cloudpickle.dumps(agent) if plan.keep_agents else b"")
             results.append((trained, stack(curves)))
         return results
 
@@ -71,7 +71,7 @@ class _PythonSession(Session):
         entering = adapter.carry(past, own) if past else adapter.start(own, entry.seeds)
         self._agents: list[Agent] = list(map(pickle.loads, entering))
         self._rngs = [np.random.default_rng([*seed, 1]) for seed in entry.seeds]
-        self._steps, self._go_on = np.zeros(len(entry.seeds), np.int64), entry.plan.agents_go_on
+        self._steps, self._go_on = np.zeros(len(entry.seeds), np.int64), entry.plan.keep_agents
 
     def advance(self, steps: np.ndarray, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for lane in np.flatnonzero(steps > self._steps).tolist():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.execution import trainer
+from jaxcur.execution import scheduler
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.sarsa import batching
 from jaxcur.learners.seeds import trial_seeds
@@ -30,12 +30,12 @@ def on_every_jax(monkeypatch):
 
 @pytest.mark.parametrize("case", CASES)
 def test_lanes_equal_agents_in_turn(case, monkeypatch):
-    (first, second), settings, evaluation, agents_go_on = CASES[case]
+    (first, second), settings, evaluation, keep_agents = CASES[case]
     learner = jaxcur.Sarsa([first, second], settings, transfer="layerwise")
     seeds = trial_seeds(0, "", range(7))  # With three items, the last lanes run idle.
     ((trained, _),) = learner.train([learner.start(first, seeds)], first, seeds, None)
     batch = [learner.carry(trained, second), learner.start(second, seeds)]
-    plan = Plan(episodes=second.episodes, evaluation=evaluation, agents_go_on=agents_go_on)
+    plan = Plan(episodes=second.episodes, evaluation=evaluation, keep_agents=keep_agents)
     ways, real = [], batching._compiled
     monkeypatch.setattr(batching, "_compiled", lambda *key: ways.append(key[-1]) or real(*key))
 
@@ -54,7 +54,7 @@ def test_lanes_equal_agents_in_turn(case, monkeypatch):
 def test_only_much_training_is_worth_the_slower_compilation(monkeypatch):
     ways, real = [], batching._compiled
     monkeypatch.setattr(batching, "_compiled", lambda *key: ways.append(key[-1]) or real(*key))
-    monkeypatch.setattr(trainer, "_BRIEF_STEPS", 25 * 25 * 50)
+    monkeypatch.setattr(scheduler, "_BRIEF_STEPS", 25 * 25 * 50)
     evaluator = jaxcur.Evaluator(small(trials=10), workers=1)
     evaluator.values([("plain",)], "regret")
     evaluator.values([("pit",)], "regret")

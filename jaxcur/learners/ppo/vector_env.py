@@ -11,26 +11,26 @@ import numpy as np
 from jax import lax
 
 from jaxcur.domains import traits
-from jaxcur.domains.arrays import Array, Tree
 from jaxcur.domains.minigrid.rules import Levels
 from jaxcur.domains.protocol import State
 from jaxcur.domains.task import Task
-from jaxcur.domains.tracing import Argument
+from jaxcur.domains.tracing import DomainArgument
 from jaxcur.learners.features import Features, OneHot
+from jaxcur.xla.arrays import Array, Tree
 
 
 class Envs(NamedTuple):
     """Fields [E, ...]"""
 
-    states: tuple[State, ...]  # One for each of the arena's domains. Only one is in play.
+    states: tuple[State, ...]  # One for each of the env's domains. Only one is in play.
     task: jax.Array
     time: jax.Array
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Arena:
-    domains: list[Argument]  # One for each task, or one that holds the levels of them all.
+class VectorEnv:
+    domains: list[DomainArgument]  # One for each task, or one that holds the levels of them all.
     features: list[Features]
     bounds: list[tuple[Array, Array] | None]
     limits: Array  # [tasks]
@@ -40,12 +40,12 @@ class Arena:
     @classmethod
     def of(
         cls, tasks: Sequence[Task], features: list[Features], *, sparse: bool, evaluation: bool
-    ) -> "Arena":
+    ) -> "VectorEnv":
         domains = [traits.compiled_form(task, evaluation=evaluation) for task in tasks]
         if all(isinstance(each, OneHot) for each in features) and (mixed := Levels.mixed(domains)):
             domains, features = [mixed], features[:1]
         return cls(
-            domains=list(map(Argument.of, domains)),
+            domains=list(map(DomainArgument.of, domains)),
             features=features,
             bounds=[traits.action_bounds(task.domain) for task in tasks[: len(domains)]],
             limits=np.array([task.max_steps for task in tasks], np.int32),
@@ -64,7 +64,7 @@ class Arena:
 
         return self._each(one, keys, tasks)
 
-    def renew(self, envs: Envs, ended: jax.Array, keys: jax.Array, tasks: jax.Array) -> Envs:
+    def auto_reset(self, envs: Envs, ended: jax.Array, keys: jax.Array, tasks: jax.Array) -> Envs:
         """Starts new episodes where they have ended."""
 
         def one(env: Envs, ended: jax.Array, key: jax.Array, task: jax.Array) -> Envs:

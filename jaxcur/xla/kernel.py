@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
 
-from jaxcur.domains.arrays import Tree
-from jaxcur.domains.xla import known_options
 from jaxcur.errors import warn
-from jaxcur.learners.lone_cpu import lone_cpu
+from jaxcur.xla.arrays import Tree
+from jaxcur.xla.options import known_options
+from jaxcur.xla.single_thread_device import single_thread_device
 
 # This XLA compiles each operation and then joins them. It does so for a loop like ours only on a
 # device with one thread. On another it silently leaves them apart, which is 30 times slower.
@@ -85,7 +85,7 @@ class OneKernel:
     def __call__(self, *arguments: Tree) -> Tree:
         if not JOINS_KERNELS:
             return self.chosen(*arguments)(*arguments)[0]
-        with jax.default_device(lone_cpu()):
+        with jax.default_device(single_thread_device()):
             arguments = jax.device_get(arguments)
             return jax.device_get(self.chosen(*arguments)(*arguments)[0])
 

@@ -11,16 +11,16 @@ import numpy as np
 import optax
 from jax import lax
 
-from jaxcur.domains.arrays import Tree
 from jaxcur.domains.tracing import random_key
-from jaxcur.learners.indexing import repeat
-from jaxcur.learners.noise import mix
-from jaxcur.learners.ppo.arena import Arena, Envs
 from jaxcur.learners.ppo.network import Network, Perceptron
 from jaxcur.learners.ppo.objective import Distribution, advantages, clipped_objective
 from jaxcur.learners.ppo.settings import PpoSettings
+from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
+from jaxcur.xla.arrays import Tree
+from jaxcur.xla.hashing import mix
+from jaxcur.xla.indexing import repeat
 
-_STRETCH = 32  # In lockstep, the steps of an evaluation between two looks at whether it is over.
+_STRETCH = 32  # In vmapped, the steps of an evaluation between two looks at whether it is over.
 
 
 class Weights(NamedTuple):
@@ -28,11 +28,11 @@ class Weights(NamedTuple):
     log_std: Tree  # [actions], or None where they are discrete
 
 
-class Training(NamedTuple):
+class TrainState(NamedTuple):
     """All that changes within a stage."""
 
     weights: Weights
-    moments: optax.OptState
+    opt_state: optax.OptState
     envs: Envs
 
 
@@ -45,7 +45,7 @@ class _Samples(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Loop:
+class Algorithm:
     """The constants that are compiled in. Each method takes a seed of two uint32 words."""
 
     settings: PpoSettings
@@ -54,7 +54,7 @@ class Loop:
     actions: int
     continuous: bool
     reward_scale: float
-    lockstep: bool = False  # Whether agents run side by side under `vmap`.
+    vmapped: bool = False  # Whether agents run side by side under `vmap`.
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
@@ -68,49 +68,52 @@ class Loop:
         blank = jnp.zeros((1, self.inputs), np.float32)
         return Weights(self.network.init(_key(jnp.asarray(seed), 0), blank), log_std)
 
-    def begin(self, arena: Arena, weights: Weights, seed: jax.Array) -> Training:
-        envs, tasks = self.settings.envs, len(arena.limits)
+    def begin(self, env: VectorEnv, weights: Weights, seed: jax.Array) -> TrainState:
+        envs, tasks = self.settings.envs, len(env.limits)
         drawn = jax.random.randint(_key(seed, 1), (envs,), 0, tasks, jnp.int32) if tasks > 1 else 0
-        started = arena.start(
-            jax.random.split(_key(seed, 2), envs), jnp.full(envs, drawn, jnp.int32)
-        )
-        return Training(weights, self._optimizer.init(weights), started)
+        started = env.start(jax.random.split(_key(seed, 2), envs), jnp.full(envs, drawn, jnp.int32))
+        return TrainState(weights, self._optimizer.init(weights), started)
 
     def train(
-        self, arena: Arena, now: Training, seed: jax.Array, updates: jax.Array, chances: jax.Array
-    ) -> Training:
+        self,
+        env: VectorEnv,
+        now: TrainState,
+        seed: jax.Array,
+        updates: jax.Array,
+        chances: jax.Array,
+    ) -> TrainState:
         """`updates` holds the first, the one to stop before, and the stage's last."""
 
-        def update(number: jax.Array, now: Training) -> Training:
+        def update(number: jax.Array, now: TrainState) -> TrainState:
             key = jax.random.fold_in(_key(seed, 3), number)
             acting, shuffling = jax.random.split(key)
-            envs, samples = self._collect(arena, now, acting, chances)
+            envs, samples = self._collect(env, now, acting, chances)
             left = 1 - number / updates[2] if self.settings.anneal else 1
             rate = jnp.float32(self.settings.learning_rate * left)
-            return Training(*self._learn(now, samples, shuffling, rate), envs)
+            return TrainState(*self._learn(now, samples, shuffling, rate), envs)
 
         return lax.fori_loop(updates[0], updates[1], update, now)
 
-    def evaluate(self, episodes: int, arena: Arena, weights: Weights, seed: jax.Array) -> jax.Array:
+    def evaluate(
+        self, episodes: int, env: VectorEnv, weights: Weights, seed: jax.Array
+    ) -> jax.Array:
         """Returns the mean return of whole episodes, with actions drawn from the policy."""
 
         def play(now: tuple[Envs, jax.Array, jax.Array, jax.Array]) -> Tree:
             envs, key, totals, live = now
             key, choosing, stepping = jax.random.split(key, 3)
-            policy, _ = self._judge(weights, arena.observe(envs))
+            policy, _ = self.forward(weights, env.observe(envs))
             actions = policy.act(self._noise(choosing, episodes))
-            envs, rewards, terminal, cut = arena.step(envs, _keys(stepping, episodes), actions)
+            envs, rewards, terminal, cut = env.step(envs, _keys(stepping, episodes), actions)
             return envs, key, totals + jnp.where(live, rewards, 0), live & ~terminal & ~cut
 
-        envs = arena.start(
-            jax.random.split(_key(seed, 0), episodes), jnp.zeros(episodes, jnp.int32)
-        )
+        envs = env.start(jax.random.split(_key(seed, 0), episodes), jnp.zeros(episodes, jnp.int32))
         first = envs, _key(seed, 1), jnp.zeros(episodes, jnp.float32), jnp.ones(episodes, bool)
         stretch = functools.partial(repeat, _STRETCH, lambda _, now: play(now))
-        body = stretch if self.lockstep else play
+        body = stretch if self.vmapped else play
         return lax.while_loop(lambda now: now[3].any(), body, first)[2].mean()
 
-    def _judge(self, weights: Weights, observations: jax.Array) -> tuple[Distribution, jax.Array]:
+    def forward(self, weights: Weights, observations: jax.Array) -> tuple[Distribution, jax.Array]:
         outputs, values = self.network.apply(weights.network, observations)
         policy = Distribution(outputs.astype(jnp.float32), weights.log_std)
         return policy, values.reshape(len(observations)).astype(jnp.float32)
@@ -121,26 +124,26 @@ class Loop:
         return _uniform(key, *shape)
 
     def _collect(
-        self, arena: Arena, now: Training, key: jax.Array, chances: jax.Array
+        self, env: VectorEnv, now: TrainState, key: jax.Array, chances: jax.Array
     ) -> tuple[Envs, _Samples]:
-        settings, judge = self.settings, functools.partial(self._judge, now.weights)
+        settings, forward = self.settings, functools.partial(self.forward, now.weights)
         shape = settings.horizon, settings.envs
 
         def act(envs: Envs, draws: tuple[jax.Array, ...]) -> tuple[Envs, Tree]:
             noise, step_keys, reset_keys, tasks = draws
-            observations = arena.observe(envs)
-            policy, values = judge(observations)
+            observations = env.observe(envs)
+            policy, values = forward(observations)
             actions = policy.act(noise)
-            envs, rewards, terminal, cut = arena.step(envs, step_keys, actions)
+            envs, rewards, terminal, cut = env.step(envs, step_keys, actions)
             # A time limit is no terminal state, so the state that it cuts off has a value.
             cut_values = lax.cond(
                 cut.any(),
-                lambda: jnp.where(cut, judge(arena.observe(envs))[1], 0),
+                lambda: jnp.where(cut, forward(env.observe(envs))[1], 0),
                 lambda: jnp.zeros_like(values),
             )
             ended = terminal | cut
             seen = observations, actions, policy.outputs, values, rewards, ended, cut_values
-            return arena.renew(envs, ended, reset_keys, tasks), seen
+            return env.auto_reset(envs, ended, reset_keys, tasks), seen
 
         choosing, stepping, resetting, mixing = jax.random.split(key, 4)
         below = jnp.cumsum(chances)[None, None, :-1] <= _uniform(mixing, *shape)[..., None]
@@ -155,7 +158,7 @@ class Loop:
         observations, actions, outputs, values, rewards, ended, cut_values = seen
         estimates = advantages(
             rewards * self.reward_scale,
-            jnp.concatenate([values, judge(arena.observe(envs))[1][None]]),
+            jnp.concatenate([values, forward(env.observe(envs))[1][None]]),
             ended,
             cut_values,
             gamma=settings.gamma,
@@ -168,27 +171,27 @@ class Loop:
         return envs, _Samples(observations, actions, log_probs, estimates, estimates + values)
 
     def _learn(
-        self, now: Training, samples: _Samples, key: jax.Array, rate: jax.Array
+        self, now: TrainState, samples: _Samples, key: jax.Array, rate: jax.Array
     ) -> tuple[Weights, optax.OptState]:
         def descend(state: tuple[Weights, optax.OptState], rows: jax.Array) -> tuple[Tree, None]:
             minibatch = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), samples)
-            changes, moments = self._optimizer.update(
+            changes, opt_state = self._optimizer.update(
                 jax.grad(self._loss)(state[0], minibatch), state[1]
             )
             return (
                 jax.tree.map(lambda w, change: w - rate * change, state[0], changes),
-                moments,
+                opt_state,
             ), None
 
         settings = self.settings
         shuffle = functools.partial(shuffled, settings.rollout_steps)
         orders = jax.vmap(shuffle)(jax.random.split(key, settings.epochs))
         minibatches = orders.reshape(settings.epochs * settings.minibatches, -1)
-        return lax.scan(descend, (now.weights, now.moments), minibatches)[0]
+        return lax.scan(descend, (now.weights, now.opt_state), minibatches)[0]
 
     def _loss(self, weights: Weights, samples: _Samples) -> jax.Array:
         settings, gains = self.settings, samples.advantages
-        policy, values = self._judge(weights, samples.observations)
+        policy, values = self.forward(weights, samples.observations)
         standardized = (gains - gains.mean()) / (gains.std(ddof=1) + 1e-8)
         log_ratios = policy.log_prob(samples.actions) - samples.log_probs
         return (

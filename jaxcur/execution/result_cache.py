@@ -9,19 +9,19 @@ import numpy as np
 from jaxcur.curricula.run import Names, Run
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.execution.jax_settings import Settings
-from jaxcur.execution.jobs import Outcome
+from jaxcur.execution.jobs import JobResult
 from jaxcur.execution.keys.format_1 import format_1_key
 from jaxcur.execution.keys.schema import Keys, LastingKeys
-from jaxcur.execution.runs import Leavers
+from jaxcur.execution.runs import TrainedAgents
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.results.metrics import summarize
 from jaxcur.results.result import OF_THE_STAGE, Score
-from jaxcur.results.store.agents import AgentShelf
+from jaxcur.results.store.agents import AgentStore
 from jaxcur.results.store.blocks import Block
 from jaxcur.results.store.store import Filed, Store
 
 
-class Ledger:
+class ResultCache:
     def __init__(
         self,
         experiment: Experiment,
@@ -34,7 +34,7 @@ class Ledger:
         self._experiment, self.lasts = experiment, path is not None
         self._keys = LastingKeys(experiment, settings) if self.lasts else Keys()
         self._store = Store(path)
-        self._shelf = AgentShelf(self._store.database, agent_bytes)
+        self._shelf = AgentStore(self._store.database, agent_bytes)
         self.keeps_agents = self.lasts and agent_bytes > 0
         if self.lasts and (old_key := format_1_key(experiment, settings)):
             self._store.adopt(old_key, self._keys.experiment, self._refiled)
@@ -74,13 +74,13 @@ class Ledger:
     def _refiled(self, names: Names, block: Block) -> Filed:
         return self._keys.run(names), self._summarized(names, block)
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: JobResult) -> None:
         # Agents go first, so that no kill leaves a stored run to be trained again for them.
         for run, (pickled, seconds) in outcome.expensive.items():
             self._shelf.put(self._keys.agents(run.names), run.trials, pickled, seconds)
         self._store.add_runs((self._keys.run(r.names), b) for r, b in outcome.blocks.items())
 
-    def leavers(self, run: Run) -> Leavers | None:
+    def leavers(self, run: Run) -> TrainedAgents | None:
         pickled = self.lasts and self._shelf.get(self._keys.agents(run.names), run.trials)
         try:
             return pickle.loads(pickled) if pickled else None

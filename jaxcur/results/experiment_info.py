@@ -9,7 +9,7 @@ from jaxcur.curricula.space import Space
 
 
 @dataclasses.dataclass(frozen=True)
-class Outline:
+class ExperimentInfo:
     name: str
     sources: tuple[str, ...]
     final: str  # The first, if there are several.
@@ -28,7 +28,7 @@ class Outline:
     mix: int = 1
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Outline":
+    def from_json(cls, fields: Mapping[str, Any]) -> "ExperimentInfo":
         tuples: dict[str, Any] = {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
         return cls(**{**fields, **tuples})
 

@@ -7,13 +7,13 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from jaxcur.domains.arrays import Tree
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, warn
-from jaxcur.learners.in_pieces import SessionInPieces
+from jaxcur.learners.custom.session import SessionInPieces
 from jaxcur.learners.plan import PhasedPlan, Plan
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.session import Entry, PausingLearner, Session
+from jaxcur.xla.arrays import Tree
 
 
 class OneAgentLearner(Protocol):

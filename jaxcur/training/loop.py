@@ -9,14 +9,14 @@ from jaxcur.domains.task import Task
 from jaxcur.learners.plan import PhasedPlan, marks
 from jaxcur.learners.seeds import derived_seeds
 from jaxcur.learners.session import Session
-from jaxcur.learners.teacher import Teacher
 from jaxcur.results.curves import Curve
 from jaxcur.results.metrics import reaches
+from jaxcur.teachers.evaluation_progress import Teacher
 
 NEVER = 2**31 - 1
 
 
-class Course(NamedTuple):
+class StageHistory(NamedTuple):
     """How far agents are in a stage. Each field has the lanes along its first axis."""
 
     evaluations: np.ndarray  # [lanes, marks]
@@ -28,7 +28,7 @@ class Course(NamedTuple):
     watches: np.ndarray  # How many of those have been evaluated.
 
     @classmethod
-    def entering(cls, plan: PhasedPlan, lanes: int, last: "Course | None") -> "Course":
+    def entering(cls, plan: PhasedPlan, lanes: int, last: "StageHistory | None") -> "StageHistory":
         """`last` is from the stage before, which matters only under a total budget."""
         shape, zeros = (lanes, len(plan.marks)), np.zeros((4, lanes), np.int64)
         own = np.zeros(shape), np.zeros(shape, np.int64), zeros[0], zeros[1]
@@ -38,10 +38,10 @@ class Course(NamedTuple):
         grid = (len(watch.tasks), len(marks(watch.total_steps, watch.every))) if watch else (0, 0)
         return cls(*own, zeros[2], np.zeros((lanes, *grid)), zeros[3])
 
-    def lengthened(self, short: PhasedPlan, long: PhasedPlan) -> "Course":
+    def lengthened(self, short: PhasedPlan, long: PhasedPlan) -> "StageHistory":
         """Goes on from a shorter duration, without a last phase that the longer one lacks."""
         shared = len(short.marks) - bool(short.length % short.every)
-        course = Course._make(field.copy() for field in self)
+        course = StageHistory._make(field.copy() for field in self)
         wider = [(0, 0), (0, len(long.marks) - shared)]
         return course._replace(
             evaluations=np.pad(self.evaluations[:, :shared], wider),
@@ -63,7 +63,7 @@ class Course(NamedTuple):
 
 
 def follow_phases(
-    session: Session, plan: PhasedPlan, course: Course, seeds_of: Callable[[Task], np.ndarray]
+    session: Session, plan: PhasedPlan, course: StageHistory, seeds_of: Callable[[Task], np.ndarray]
 ) -> None:
     """Fills in `course`. `seeds_of` gives [lanes, 2] for a task's evaluation episodes."""
     own, watch, count = plan.marks, plan.watch, len(course.steps)

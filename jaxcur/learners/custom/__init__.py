@@ -1,0 +1,1 @@
+"""Adapters for a learner that the user has written."""

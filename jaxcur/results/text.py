@@ -1,0 +1,34 @@
+"""Numbers and tables as plain text."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import tabulate
+
+
+class TextTable(NamedTuple):
+    """A table of text, ready for any format."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def number(value: float) -> str:
+    if math.isnan(value):
+        return "n/a"
+    return f"{value + 0:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+
+
+def percent(share: float) -> str:
+    return "n/a" if math.isnan(share) else f"{share:.0%}"
+
+
+def with_interval(value: float, interval: tuple[float, float]) -> str:
+    known = not math.isnan(interval[0])
+    return f"{number(value)} [{', '.join(map(number, interval))}]" if known else number(value)
+
+
+def plain(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return tabulate.tabulate(rows, header, disable_numparse=True)

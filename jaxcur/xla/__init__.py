@@ -1,0 +1,1 @@
+"""What works around the compiler: single kernels, padding, indexing and options."""
