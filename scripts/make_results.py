@@ -15,11 +15,12 @@ from jaxcur.report.output import markdown
 from jaxcur.report.rank_grids import LEGEND, fresh_grid
 from jaxcur.results.text import TextTable, number
 from jaxcur.search.algorithms import FIXED_TRIALS, run_search, search_named
-from jaxcur.studies.held_out import HELD_OUT_TRIALS, fresh
+from jaxcur.studies.held_out import on_held_out_trials
 from jaxcur.studies.reproduce import run_study
 
 RESULTS = Path(__file__).parent.parent / "results"
 _TRANSFERS = ("layerwise", "subset")
+HELD_OUT_TRIALS = jaxcur.Sarsa.held_out_trials
 _SEEDS = 30
 _CREDIT = (
     "Measured by jaxcur, with seed 0 and 10 trials, on the task sets of Francesco Foglino's "
@@ -78,7 +79,7 @@ def searches() -> None:
 
 def _against_parallel(name: str) -> list[list[str]]:
     evaluator, rows = reference_evaluator(name, "layerwise"), []
-    table, held_out = jaxcur.exhaust(evaluator), fresh(evaluator, HELD_OUT_TRIALS)
+    table, held_out = jaxcur.exhaust(evaluator), on_held_out_trials(evaluator, HELD_OUT_TRIALS)
     for metric in ("jumpstart", "regret"):
         parallel = jaxcur.find_curriculum(table, metric, "parallel")
         count = parallel.evaluations

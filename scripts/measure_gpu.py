@@ -13,9 +13,9 @@ from jaxcur.xla.device import is_accelerator
 _BATCH = 5
 
 
-def _sarsa(engine: str, *, lockstep: bool) -> jaxcur.Experiment:
+def _sarsa(engine: str, *, vmapped: bool) -> jaxcur.Experiment:
     base = jaxcur.load_experiment("gridworld-12", transfer="layerwise", trials=20)
-    options = {"transfer": base.transfer, "engine": engine, "lockstep": lockstep}
+    options = {"transfer": base.transfer, "engine": engine, "vmapped": vmapped}
     return base.replace(learner=jaxcur.Sarsa(base.tasks, base.agent, **options))
 
 
@@ -31,18 +31,18 @@ def _some(experiment: jaxcur.Experiment) -> list[tuple[str, ...]]:
     return [space.at(index) for index in np.linspace(0, space.size - 1, _BATCH, dtype=int).tolist()]
 
 
-def returns(engine: str, lockstep: bool) -> np.ndarray:
-    """Returns [curricula, trials, episodes]: in lockstep on the default device, or on the CPU."""
-    if not lockstep:
+def returns(engine: str, vmapped: bool) -> np.ndarray:
+    """Returns [curricula, trials, episodes]: under `vmap` on the default device, or on the CPU."""
+    if not vmapped:
         jax.config.update("jax_platforms", "cpu")
-    experiment = _sarsa(engine, lockstep=lockstep)
+    experiment = _sarsa(engine, vmapped=vmapped)
     evaluator = jaxcur.Evaluator(experiment)
     return np.array([result.returns for result in evaluator.evaluate(_some(experiment))])
 
 
 def equal_alone(learner: str) -> tuple[int, int]:
     """Returns how many curricula have the same result alone as in a batch, and of how many."""
-    experiment = _ppo(agents_at_once()) if learner == "ppo" else _sarsa(learner, lockstep=True)
+    experiment = _ppo(agents_at_once()) if learner == "ppo" else _sarsa(learner, vmapped=True)
     curricula = _some(experiment)
     together = jaxcur.Evaluator(experiment).evaluate(curricula)
     alone = [jaxcur.Evaluator(experiment).evaluate([each])[0] for each in curricula]

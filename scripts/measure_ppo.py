@@ -17,8 +17,7 @@ import jaxcur
 from jaxcur.learners.features import KINDS
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import Entry
-from jaxcur.training.loop import NEVER
+from jaxcur.learners.session import NEVER, SessionStart
 
 ENV, SETTINGS = "MiniGrid-DoorKey-8x8-v0", PpoSettings()
 _INPUTS, _ACTIONS = 49 * KINDS, 7
@@ -54,16 +53,16 @@ def learner_speed(agent: dict[str, Any], updates: int, width: int | None = None)
     """On one core, or with so many agents side by side on the default device."""
     if not width:
         use_cores(1)
-    task, lanes = jaxcur.Task("task", jaxcur.MiniGrid.create(ENV), steps=10**9), width or 1
+    task, agents = jaxcur.Task("task", jaxcur.MiniGrid.create(ENV), steps=10**9), width or 1
     learner = width and jaxcur.PPO([task], agent, batch_size=width)
     experiment = jaxcur.Experiment([task], "task", agent=agent, learner=learner)
-    seeds, lengths = trial_seeds(0, "", range(lanes)), np.full(lanes, task.steps)
+    seeds, lengths = trial_seeds(0, "", range(agents)), np.full(agents, task.steps)
     session = experiment.active_learner.session(
-        Entry([None], experiment.plan("task"), seeds, lengths)
+        SessionStart(experiment.plan("task"), [None], seeds, lengths)
     )
-    steps, never = updates * SETTINGS.rollout_steps, np.full(lanes, NEVER)
+    steps, never = updates * SETTINGS.rollout_steps, np.full(agents, NEVER)
     stops = itertools.count(steps, steps)
-    return _rate(lambda: session.advance(np.full(lanes, next(stops)), never), lanes * steps)
+    return _rate(lambda: session.advance(np.full(agents, next(stops)), never), agents * steps)
 
 
 def sketch_speed(path: str) -> float:

@@ -30,7 +30,7 @@ class Shares(NamedTuple):
 def _warmed(source: str) -> jaxcur.Experiment:
     """Returns the experiment, with its loops compiled."""
     experiment = jaxcur.load_experiment(source, transfer="layerwise")
-    with mock.patch.object(scheduler, "_BRIEF_STEPS", 0):
+    with mock.patch.object(scheduler, "_FEW_STEPS", 0):
         jaxcur.exhaust(experiment.replace(max_length=1))
     return experiment
 
@@ -67,7 +67,7 @@ def on_dask(source: str, cores: int) -> Shares:
     experiment = jaxcur.load_experiment(source, transfer="layerwise")
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.Client(n_workers=cores, scheduler_port=0, **options) as client:
-        with mock.patch.object(scheduler, "_BRIEF_STEPS", 0):
+        with mock.patch.object(scheduler, "_FEW_STEPS", 0):
             jaxcur.exhaust(jaxcur.Evaluator(experiment.replace(max_length=2), client=client))
         started, driver = time.perf_counter(), time.process_time()
         jaxcur.exhaust(jaxcur.Evaluator(experiment, client=client))
@@ -89,9 +89,10 @@ def scheduler_cost(count: int) -> tuple[int, float]:
     idle, template = _Idle(experiment, {}, 64), Job((), {}, frozenset(), False, 0)
     jobs, seconds = 0, 0.0
     while window := list(itertools.islice(curricula, 4096)):
-        runs = [Run(trials, names) for c in window for names in (c, (*c, experiment.final))]
+        names = (each for c in window for each in (c, (*c, experiment.final)))
+        runs = [Run(trials, tuple(map(experiment.curricula.stage, each))) for each in names]
         started = time.perf_counter()
-        tree = run_tree.RunTree(experiment, runs, lambda run: None)
+        tree = run_tree.RunTree(experiment.planner, runs, lambda run: None)
         options = {"most_runs": 128, "most_jobs": 64, "send_back": lambda run: False}
         jobs += sum(1 for _ in run_tree.train_tree(tree, idle, template=template, **options))
         seconds += time.perf_counter() - started

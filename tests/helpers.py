@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxcur
+from jaxcur.curricula.run import Run
 from jaxcur.execution import jax_settings
 from jaxcur.execution.keys.schema import LastingKeys
 
@@ -49,6 +50,16 @@ def with_sarsa(experiment, **options):
         experiment.tasks, experiment.agent, transfer=experiment.transfer, **options
     )
     return experiment.replace(learner=learner)
+
+
+def run_of(experiment, *names, trials=1):
+    return Run(range(trials), tuple(map(experiment.curricula.stage, names)))
+
+
+def agents_after(experiment, *names, trials=1):
+    """Returns the agents at the end of the last of these stages."""
+    run = run_of(experiment, *names, trials=trials)
+    return jaxcur.Evaluator(experiment, workers=1)._scheduler.replay(run).agents
 
 
 def experiment_key(experiment):

@@ -18,9 +18,10 @@ def test_an_example_finds_a_curriculum_that_helps(path):
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.toml")), ids=lambda p: p.stem)
-def test_an_example_file_is_short_and_valid(path):
+def test_an_example_file_trains_and_its_sources_help(path):
     assert len(path.read_text().splitlines()) < 30
     experiment = jaxcur.load_experiment(path)
     if experiment.agent.kind == "sb3":
         pytest.importorskip("stable_baselines3")
-    assert repr(jaxcur.Evaluator(experiment)).startswith(f"<Evaluator of '{path.stem}'")
+    without, helped = jaxcur.Evaluator(experiment).values([(), experiment.sources], "regret")
+    assert helped > without

@@ -39,7 +39,6 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
 
 def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
     from jaxcur.domains.maps import map_rows
-    from jaxcur.learners.plan import PhasedPlan
     from jaxcur.results.text import number
 
     role = (
@@ -53,10 +52,9 @@ def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
     until = "" if task.until is None else f", until a return of {number(task.until)}"
     lines = [f"{task.name}: {role} task, {length} of at most {task.max_steps} steps{until}"]
     if task.steps and task.name not in experiment.test and not experiment.total_steps:
-        plan = experiment.plan(task.name)
-        assert isinstance(plan, PhasedPlan)
-        lines.append(f"evaluation: {plan.evaluation_episodes} episodes every {plan.every:,} steps")
-    lines += map_rows(task.domain.grid) if hasattr(task.domain, "grid") else []
+        every, episodes = experiment.plan(task.name).evaluation or (0, 0)
+        lines.append(f"evaluation: {episodes} episodes every {every:,} steps")
+    lines += [] if task.traits.grid is None else map_rows(task.traits.grid)
     if isinstance(experiment.active_learner, jaxcur.Sarsa):
         inputs = list(task.inputs.values())
         variables = [f"{v.name} [{number(v.low)}, {number(v.high)}]" for v in inputs[:40]]
@@ -72,8 +70,8 @@ def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
         lines.append(f"warning: the goal is {task.steps_to_goal} steps away, beyond max_steps")
     if task.name in experiment.sources:
         pairs = [(task.name, name) for name in experiment.by_name if name != task.name]
-        heirs = [pair[1] for pair in pairs if experiment.active_learner.remembered(pair) == pair]
-        lines.append(f"transfers to: {', '.join(heirs) or 'nothing'}")
+        targets = [pair[1] for pair in pairs if experiment.planner.learner.remembered(pair) == pair]
+        lines.append(f"transfers to: {', '.join(targets) or 'nothing'}")
     print("\n  ".join(lines) + "\n")
 
 

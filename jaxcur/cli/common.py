@@ -174,10 +174,9 @@ def comparison_record(contest: "BaselineComparison") -> dict[str, object]:
 
 def check_save(experiment: "jaxcur.Experiment", path: str) -> None:
     """Refuses before the training what could not be saved after it."""
-    from jaxcur.execution.evaluator import saving_learner
     from jaxcur.files import output_folder
 
-    saving_learner(experiment)
+    experiment.planner.learner.check_saving()
     if Path(path).is_dir():
         raise InputError(f"save: {path} is a folder; name a file such as agent.npz")
     output_folder(Path(path).parent)

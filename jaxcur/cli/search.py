@@ -62,7 +62,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _record(found: "Finding") -> dict[str, object]:
-    def fresh(held_out: "HeldOut | None") -> object:
+    def on_held_out_trials(held_out: "HeldOut | None") -> object:
         if not held_out:
             return None
         return vars(held_out) | {"within_noise": held_out.within_noise, "verdict": held_out.verdict}
@@ -71,8 +71,8 @@ def _record(found: "Finding") -> dict[str, object]:
     on_fresh_trials = "held_out", "success_rate", "censored_time_to_threshold"
     return {
         **{name: getattr(found, name) for name in plain.split()},
-        **{name: fresh(getattr(found, name)) for name in on_fresh_trials},
-        "tests": {name: fresh(each) for name, each in found.tests.items()},
+        **{name: on_held_out_trials(getattr(found, name)) for name in on_fresh_trials},
+        "tests": {name: on_held_out_trials(each) for name, each in found.tests.items()},
         "history": [step._asdict() for step in found.history],
         "tried": [each._asdict() for each in found.tried],
         **(common.comparison_record(found.baselines) if found.baselines else {}),

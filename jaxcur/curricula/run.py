@@ -2,19 +2,17 @@
 
 from typing import NamedTuple
 
-Names = tuple[str, ...]  # A stage's name, after those of the stages that its agents remember.
+from jaxcur.curricula.stage import Stage
+
+Stages = tuple[Stage, ...]  # A run's stage, after the earlier ones that have shaped its agents.
 
 
 class Run(NamedTuple):
-    """Some trials in the last of `names`, by agents that went through the others and no more."""
+    """Some trials in the last of `stages`, by agents that went through the others and no more."""
 
     trials: range
-    names: Names
+    stages: Stages
 
     @property
-    def stage(self) -> str:
-        return self.names[-1]
-
-    @property
-    def parent(self) -> "Run":
-        return Run(self.trials, self.names[:-1])
+    def stage(self) -> Stage:
+        return self.stages[-1]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jaxcur import limits
-from jaxcur.curricula.stage import TEACHER, UNIFORM, Curriculum, Stage, uncut
+from jaxcur.curricula.stage import TEACHER, UNIFORM, Curriculum, Stage
 from jaxcur.errors import InputError, clean_name, unknown
 
 
@@ -80,13 +80,15 @@ class Space:
         return sum(self._choices(length).values())
 
     def stage(self, name: str) -> Stage:
-        """Reads a stage's name, a final one's included. It need not be one of `stages`."""
+        """Parses the name of a stage or of a final task. It need not be one of `stages`."""
         if name in self.stages:
             return self.stages[name]
-        if name in self.tasks or uncut(name) in self.finals:
-            return Stage((uncut(name),))
+        if name in self.tasks or name in self.finals:
+            return Stage((name,), role="source" if name in self.tasks else "final")
         if name in (UNIFORM, TEACHER):
-            return Stage((*self.tasks, *self.finals))
+            return Stage(
+                (*self.tasks, *self.finals), role="uniform" if name == UNIFORM else "teacher"
+            )
         head, marked, tail = name.rpartition("@")
         try:
             tasks, share = (head, float(tail)) if marked else (name, 1)
@@ -144,7 +146,7 @@ class Space:
 
     def _spelt(self, typed: str) -> str:
         name = clean_name(typed)
-        if uncut(name) in self.finals:
+        if name in self.finals:
             raise InputError(f"curriculum: {name!r} is the final task, not a source task")
         if name in (UNIFORM, TEACHER):
             return name

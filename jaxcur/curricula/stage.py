@@ -1,30 +1,37 @@
 """A stage is one element of a curriculum."""
 
-import dataclasses
+from typing import Literal, NamedTuple
 
-# Curricula hold their stages' names: plain text, for users, JSON and the store alike.
+# Users, JSON and the store see a curriculum as its stages' names. `Space.stage` parses each.
 Curriculum = tuple[str, ...]
-# The baselines that spend a whole budget on all tasks, the final ones included.
+# The names of the baselines that spend a whole budget on all tasks, the final ones included.
 UNIFORM, TEACHER = "(uniform)", "(teacher)"
-# After a final task's name, these stand for its first quarter, and for as much as jumpstart needs.
-GLIMPSE, JUMPSTART = "\nglimpse", "\njumpstart"
+Role = Literal["source", "uniform", "teacher", "final"]
+# How much of a final task is trained: all, its first quarter, or as much as jumpstart needs.
+Portion = Literal["all", "quarter", "jumpstart"]
 
 
-def uncut(name: str) -> str:
-    """No task's own name has a line break."""
-    return name.partition("\n")[0]
-
-
-@dataclasses.dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     """Training on a task, or on episodes drawn from several, for a share of their own length."""
 
     tasks: tuple[str, ...]
     share: float = 1
+    role: Role = "source"
+    portion: Portion = "all"
 
     @property
     def name(self) -> str:
+        if self.role in ("uniform", "teacher"):
+            return UNIFORM if self.role == "uniform" else TEACHER
         return "+".join(self.tasks) + ("" if self.share == 1 else f"@{float(self.share)!r}")
+
+    @property
+    def is_final(self) -> bool:
+        return self.role == "final"
+
+    @property
+    def whole(self) -> "Stage":
+        return self._replace(portion="all")
 
 
 def describe(curriculum: Curriculum) -> str:

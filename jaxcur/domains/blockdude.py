@@ -1,6 +1,7 @@
 """BlockDude: stack blocks to climb to the exit."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,9 @@ from jaxcur import limits
 from jaxcur.domains import maps
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
+from jaxcur.domains.traits import BuiltInDomain
 from jaxcur.errors import InputError
-from jaxcur.xla.arrays import Array
+from jaxcur.xla.arrays import Array, Tree
 
 _LEFT, _RIGHT, _UP, _PICK_UP, _PUT_DOWN = range(5)
 
@@ -25,7 +27,7 @@ class DudeState:
 
 
 @frozen
-class BlockDude:
+class BlockDude(BuiltInDomain):
     """A BlockDude task. Build one with `from_map`."""
 
     cells: Array  # [X, Y] character codes, padded
@@ -121,6 +123,12 @@ class BlockDude:
         offsets = (objects - state.position[None]).ravel()
         flags = jnp.stack([state.facing, state.holding])
         return jnp.concatenate([flags, offsets]).astype(jnp.float32)
+
+    def declared_traits(self) -> dict[str, Any]:
+        return {"is_map": True}
+
+    def succeeded(self, state: DudeState, reward: Tree, terminal: Tree) -> Tree:
+        return terminal
 
     def at_goal(self, states: DudeState) -> np.ndarray:
         return np.asarray((states.position == self.exit[None]).all(-1))

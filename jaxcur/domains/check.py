@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.domains import traits
 from jaxcur.domains.protocol import Domain, State, Variable
+from jaxcur.domains.traits import Traits
 from jaxcur.errors import InputError
 from jaxcur.xla.arrays import Tree
 
@@ -48,7 +48,7 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
 
 
 def random_action(domain: Domain, rng: np.random.Generator) -> jax.Array:
-    if bounds := traits.action_bounds(domain):
+    if bounds := Traits.of(domain).action_bounds:
         return jnp.float32(rng.uniform(*np.clip(bounds, -1e3, 1e3)))
     return jnp.int32(rng.integers(len(domain.actions)))
 

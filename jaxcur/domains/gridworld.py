@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,9 @@ from scipy import ndimage
 from jaxcur.domains import maps
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
+from jaxcur.domains.traits import BuiltInDomain
 from jaxcur.validation import Fraction, Schema, validated
-from jaxcur.xla.arrays import Array
+from jaxcur.xla.arrays import Array, Tree
 
 _SIGHT = 2
 _SPAN = range(-_SIGHT, _SIGHT + 1)
@@ -32,7 +34,7 @@ class GridState:
 
 
 @frozen
-class GridWorld:
+class GridWorld(BuiltInDomain):
     """A GridWorld task. Build one with `from_map`."""
 
     cells: Array  # [X, Y] character codes, padded
@@ -110,6 +112,17 @@ class GridWorld:
     def observe(self, state: GridState) -> jax.Array:
         treasure = (self.treasure - state.position).astype(jnp.float32)
         return jnp.concatenate([treasure, jnp.asarray(self.hazards)[*state.position]])
+
+    def declared_traits(self) -> dict[str, Any]:
+        # Fewer tilings suit these maps. A subclass may observe anything.
+        return {
+            "is_map": True,
+            "reward_scale": 0.01,
+            "tilings": 4 if type(self) is GridWorld else 8,
+        }
+
+    def succeeded(self, state: GridState, reward: Tree, terminal: Tree) -> Tree:
+        return terminal & (reward > 0)
 
     def without_noise(self) -> "GridWorld":
         """Returns the task without slipping, which has the same reachable states."""

@@ -14,6 +14,7 @@ from jaxcur.domains.frozen import frozen
 from jaxcur.domains.observations import Interface
 from jaxcur.domains.protocol import State, Variable
 from jaxcur.domains.tracing import DomainArgument
+from jaxcur.domains.traits import BuiltInDomain
 from jaxcur.errors import InputError, import_extra, keyword, located, unknown
 from jaxcur.xla.arrays import Tree
 
@@ -59,7 +60,7 @@ class GymnaxState:
 
 
 @frozen
-class Gymnax:
+class Gymnax(BuiltInDomain):
     """A gymnax environment with one set of parameters. Build one with `create`."""
 
     env: str
@@ -87,6 +88,9 @@ class Gymnax:
         if not hasattr(domain._action_space, "n") and not domain.action_bounds:
             raise InputError(f"{env}: its actions are neither Discrete nor a Box")
         return domain
+
+    def declared_traits(self) -> dict[str, Any]:
+        return {"libraries": ("jax", "gymnax")}
 
     @property
     def _environment(self) -> Any:

@@ -9,8 +9,9 @@ from pydantic import Field
 
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
+from jaxcur.domains.traits import BuiltInDomain
 from jaxcur.validation import Number, Schema, validated
-from jaxcur.xla.arrays import Array
+from jaxcur.xla.arrays import Array, Tree
 
 _LEFT_WALL, _RIGHT_WALL, _TOP_SPEED = -1.2, 0.6, 0.07
 
@@ -28,7 +29,7 @@ class CarState:
 
 
 @frozen
-class MountainCar:
+class MountainCar(BuiltInDomain):
     """A MountainCar task. Build one with `create`."""
 
     power: np.float32
@@ -65,3 +66,6 @@ class MountainCar:
 
     def observe(self, state: CarState) -> jax.Array:
         return jnp.stack([state.position, state.velocity])
+
+    def succeeded(self, state: CarState, reward: Tree, terminal: Tree) -> Tree:
+        return terminal

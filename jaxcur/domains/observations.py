@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxcur.domains.minigrid import rules
+from jaxcur.domains.task import Task
 from jaxcur.errors import InputError
 
 # JSON that describes an environment: its `size` in variables, and optionally `image`, the `paths`
@@ -13,8 +14,8 @@ from jaxcur.errors import InputError
 Interface = Mapping[str, Any]
 
 
-def interface_of(domain: Any) -> dict[str, Any]:
-    return {"size": len(domain.variables), **getattr(domain, "interface", {})}
+def interface_of(task: Task) -> dict[str, Any]:
+    return {"size": len(task.domain.variables), **task.traits.interface}
 
 
 def flat_observation(observation: Any, interface: Interface) -> np.ndarray:

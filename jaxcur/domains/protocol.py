@@ -43,7 +43,7 @@ class Domain(Protocol):
 
     A domain knows nothing of time limits. It is tabulated if its state holds only integers and
     booleans, it never uses a key, and its states are few enough to list. `traits.py`
-    has the members that it may add.
+    lists its optional members.
     """
 
     @property

@@ -11,9 +11,9 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from jaxcur import limits
-from jaxcur.domains import traits
 from jaxcur.domains.protocol import Domain, Variable
 from jaxcur.domains.tabulation import Transitions, tabulate
+from jaxcur.domains.traits import Traits
 from jaxcur.errors import InputError, clean_name, located, unknown
 from jaxcur.validation import Count, Number, Schema, validated
 from jaxcur.xla.arrays import Array, Tree
@@ -83,8 +83,8 @@ class Task:
                 raise InputError("the key 'episodes' is missing; or give 'steps'")
             if self.episodes and self.steps:
                 raise InputError("give episodes or steps, not both")
-            limit = traits.time_limit(self.domain, in_steps=bool(self.steps))
-            object.__setattr__(self, "max_steps", self.max_steps or limit)
+            limit = self.max_steps or self.traits.default_max_steps(in_steps=bool(self.steps))
+            object.__setattr__(self, "max_steps", limit)
             if isinstance(self.domain, Domain):
                 self._check_variables()
 
@@ -92,6 +92,15 @@ class Task:
         until = "" if self.until is None else f" until {self.until:g}"
         kind = type(self.domain).__name__
         return f"<Task {self.name!r}: {kind}, {self.length:,} {self.unit}{until}>"
+
+    @functools.cached_property
+    def traits(self) -> Traits:
+        return Traits.of(self.domain)
+
+    def compiled_form(self, *, evaluation: bool = False) -> Any:
+        """Returns the domain as it enters compiled code. Evaluation may be on other levels."""
+        own = self.traits.compiled_form
+        return own(evaluation=evaluation, max_steps=self.max_steps) if own else self.domain
 
     @property
     def length(self) -> int:
@@ -135,19 +144,19 @@ class Task:
 
     @functools.cached_property
     def listing(self) -> Transitions | None:
-        """The reachable states, if they can be listed. A noisy task's are those of its twin."""
-        if not isinstance(self.domain, Domain) or traits.action_bounds(self.domain):
+        """The reachable states, if they can be listed. Noise is taken to add none."""
+        if not isinstance(self.domain, Domain) or self.traits.action_bounds:
             return None
-        return None if traits.is_hosted(self.domain) else tabulate(self._twin)
+        return None if self.traits.python_callback else tabulate(self._noiseless)
 
     @functools.cached_property
-    def _twin(self) -> Domain:
-        return self.domain.without_noise() if hasattr(self.domain, "without_noise") else self.domain
+    def _noiseless(self) -> Domain:
+        return self.traits.without_noise() if self.traits.without_noise else self.domain
 
     @property
     def transitions(self) -> Transitions | None:
         """The listing, as the task's own dynamics, if it is finite and deterministic."""
-        return self.listing if self._twin is self.domain else None
+        return self.listing if self._noiseless is self.domain else None
 
     @functools.cached_property
     def optimal_return(self) -> float | None:
@@ -179,7 +188,7 @@ class Task:
         return inputs
 
     def _default_range(self, column: int, variable: Variable) -> tuple[float, float]:
-        if self._doubts_bounds and not variable.categories:
+        if self.traits.sample_observations and not variable.categories:
             return self._widened(column, variable)
         if not variable.fit:
             return variable.low, variable.high
@@ -188,29 +197,27 @@ class Task:
         low, high = min(present), max(present)
         return low, high + (low == high)
 
-    @property
-    def _doubts_bounds(self) -> bool:
-        return hasattr(self.domain, "sample_observations")
-
     @functools.cached_property
     def _sampled(self) -> np.ndarray:
-        return self.domain.sample_observations(min(self.max_steps, 1000))
+        assert self.traits.sample_observations
+        return self.traits.sample_observations(min(self.max_steps, 1000))
 
     def _widened(self, column: int, variable: Variable) -> tuple[float, float]:
-        """A library's bounds can be wrong, so they give way to what random actions reach."""
+        """A library's bounds can be wrong, so they are widened to what random actions reach."""
         low, high, seen = variable.low, variable.high, self._sampled[:, column]
         # A power of two is likely to be the same in similar tasks.
         reach = 2.0 ** np.ceil(np.log2(max(np.nanmax(abs(seen)), 2.0**-10)))
-        guesses, slack = getattr(self.domain, "guesses_bounds", False), 1e-5 * reach
+        guesses, slack = self.traits.guesses_bounds, 1e-5 * reach
         low = -reach if (seen < low - slack).any() or (guesses and np.isinf(low)) else low
         high = reach if (seen > high + slack).any() or (guesses and np.isinf(high)) else high
         return float(low), float(high + (low == high))
 
     @functools.cached_property
     def clipping(self) -> np.ndarray:
-        """[2, inputs] limits to values. Past a library's bounds, a value counts as at them."""
+        """[2, inputs] values are clipped to these: a library's bounds, or else infinity."""
         ranged = {name for name, chosen in (self.variables or {}).items() if chosen.range}
-        clips = [self._doubts_bounds and v.name not in ranged for v in self.inputs.values()]
+        sampled = self.traits.sample_observations is not None
+        clips = [sampled and v.name not in ranged for v in self.inputs.values()]
         bounds = np.array([[v.low, v.high] for v in self.inputs.values()], float).T
         return np.where(clips, bounds, [[-np.inf], [np.inf]])
 
@@ -222,9 +229,9 @@ class Task:
     @functools.cached_property
     def steps_to_goal(self) -> float | None:
         """The fewest steps, or infinity. None without a goal or a list of the states."""
-        if not (hasattr(self.domain, "at_goal") and self.listing):
+        if not (self.traits.at_goal and self.listing):
             return None
-        return self.listing.distance(self.domain.at_goal(self.listing.states))
+        return self.listing.distance(self.traits.at_goal(self.listing.states))
 
     @property
     def goal_out_of_reach(self) -> bool:

@@ -1,6 +1,9 @@
 """Passes a domain into compiled code, so that tasks of one shape share a compilation."""
 
+import abc
 import pickle
+from collections.abc import Sequence
+from typing import Any
 
 import cloudpickle
 import jax
@@ -8,6 +11,15 @@ import numpy as np
 
 from jaxcur.domains.protocol import Domain
 from jaxcur.xla.arrays import Array, Tree
+
+
+class Alignable(abc.ABC):
+    """A class of domains that differ in shape, but can be brought to one."""
+
+    @classmethod
+    @abc.abstractmethod
+    def aligned(cls, domains: Sequence[Any]) -> list[Any]:
+        """Returns domains that behave as these do, and that `stacking.py` can stack."""
 
 
 class _Constant:

@@ -1,52 +1,94 @@
-"""The members that a domain may have, and what holds without them."""
+"""All that jaxcur knows of a domain beyond the `Domain` protocol, in one record."""
 
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxcur.domains.protocol import Domain, State
+from jaxcur.xla.arrays import Tree
+
 DEFAULT_MAX_STEPS = 50
+# The traits that any domain can set, through a member of the same name.
+_OPTIONAL_MEMBERS = (
+    *("action_bounds", "return_range", "solved_at", "time_limit", "always_limited", "interface"),
+    *("without_noise", "at_goal", "sample_observations", "guesses_bounds", "compiled_form", "grid"),
+)
 
 
-def action_bounds(domain: Any) -> tuple[np.ndarray, np.ndarray] | None:
-    """The least and the greatest action, where actions are continuous."""
-    bounds = getattr(domain, "action_bounds", None)
-    if bounds is None:
-        return None
-    low, high = (np.broadcast_to(x, len(domain.actions)).astype(np.float32) for x in bounds)
-    return low, high
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Traits:
+    """Each default is what holds for a domain that says nothing."""
+
+    # The least and the greatest action, where actions are continuous.
+    action_bounds: tuple[np.ndarray, np.ndarray] | None = None
+    return_range: tuple[float | None, float | None] = None, None  # The worst and the best.
+    solved_at: float | None = None  # The return at which the task counts as solved.
+    time_limit: int | None = None  # The default `max_steps` of a task in steps.
+    always_limited: bool = False  # Whether `time_limit` also holds for a task in episodes.
+    # How the original environment's observations and actions map to ours: see `observations.py`.
+    interface: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # Returns a deterministic domain with the same reachable states, which can then be listed.
+    without_noise: Callable[[], Domain] | None = None
+    at_goal: Callable[[State], np.ndarray] | None = None  # For a batch of states.
+    # Plays randomly for so many steps, to correct declared bounds. Returns [samples, variables].
+    sample_observations: Callable[[int], np.ndarray] | None = None
+    guesses_bounds: bool = False  # Whether those samples also replace infinite bounds.
+    # Returns the object that enters compiled code in the domain's place.
+    compiled_form: Callable[..., Domain] | None = None
+    grid: np.ndarray | None = None  # [x, y] characters of a map.
+
+    # The rest are set by the built-in domains alone, through `BuiltInDomain`.
+    python_callback: bool = False  # Whether its functions call back into Python.
+    is_map: bool = False  # Whether its variables depend on the map, and so differ between tasks.
+    minigrid_cells: bool = False  # Whether it observes MiniGrid's cells.
+    reward_scale: float = 1  # PPO's default.
+    tilings: int = 8  # Sarsa(λ)'s default.
+    libraries: tuple[str, ...] = ()  # The packages whose versions a result depends on.
+    make_env: Callable[[int], Any] | None = None  # From a time limit to the original environment.
+    # The seeds of the original environment's levels, for training and for evaluation.
+    level_seeds: tuple[Sequence[int], Sequence[int]] | None = None
+    picture: Callable[[], np.ndarray] | None = None  # Returns an RGB image of the task.
+
+    @classmethod
+    def of(cls, domain: Any) -> "Traits":
+        members = {name: getattr(domain, name, None) for name in _OPTIONAL_MEMBERS}
+        given = {name: member for name, member in members.items() if member is not None}
+        if isinstance(domain, Domain) and "action_bounds" in given:
+            given["action_bounds"] = tuple(
+                np.broadcast_to(bound, len(domain.actions)).astype(np.float32)
+                for bound in given["action_bounds"]
+            )
+        return cls(
+            **given | (domain.declared_traits() if isinstance(domain, BuiltInDomain) else {})
+        )
+
+    def default_max_steps(self, *, in_steps: bool) -> int:
+        own = self.time_limit if in_steps or self.always_limited is True else None
+        return own if isinstance(own, int) else DEFAULT_MAX_STEPS
 
 
-def time_limit(domain: Any, *, in_steps: bool) -> int:
-    """The default of `max_steps`. Tasks in episodes on gymnax have the general one."""
-    own = getattr(domain, "time_limit", None) if in_steps or _limits_episodes(domain) else None
-    return own if isinstance(own, int) else DEFAULT_MAX_STEPS
+class BuiltInDomain:
+    """Has members that are never looked for on a user's class, where a name may mean anything."""
+
+    def declared_traits(self) -> dict[str, Any]:
+        return {}
+
+    def succeeded(self, state: State, reward: Tree, terminal: Tree) -> Tree:
+        """Whether an episode that ended with this transition met its goal, or NaN if unknown."""
+        return np.nan
 
 
-def _limits_episodes(domain: Any) -> bool:
-    return getattr(domain, "always_limited", False) is True
+# These two take a domain inside compiled code, which is a traced copy without a task.
 
 
-def return_range(domain: Any) -> tuple[float | None, float | None]:
-    """The worst and the best return, for the defaults of the metrics."""
-    return getattr(domain, "return_range", (None, None))
-
-
-def solved_at(domain: Any) -> float | None:
-    """The return at which the task counts as solved."""
-    return getattr(domain, "solved_at", None)
-
-
-def compiled_form(task: Any, *, evaluation: bool = False) -> Any:
-    """A task's domain as it enters compiled code. Evaluation may be on other levels."""
-    own = getattr(task.domain, "compiled_form", None)
-    return own(evaluation=evaluation, max_steps=task.max_steps) if own else task.domain
-
-
-def truncated(domain: Any, state: Any) -> Any:
+def truncated(domain: Any, state: State) -> Tree:
     """Whether the domain itself has cut the episode off, in a state that is not terminal."""
     return domain.is_truncated(state) if hasattr(domain, "is_truncated") else np.False_
 
 
-def is_hosted(domain: Any) -> bool:
-    """Whether its functions call back into Python."""
-    return getattr(domain, "hosted", False) is True
+def success(domain: Any, state: State, reward: Tree, terminal: Tree) -> Tree:
+    """Returns `BuiltInDomain.succeeded`, or NaN for any other domain."""
+    known = isinstance(domain, BuiltInDomain)
+    return domain.succeeded(state, reward, terminal) if known else np.nan

@@ -12,15 +12,15 @@ import cloudpickle
 import numpy as np
 
 from jaxcur.curricula.run import Run
+from jaxcur.curricula.stage import Stage
 from jaxcur.errors import TrainingError
-from jaxcur.execution.runs import Finished, TrainedAgents, parent_of, seed_name, train_runs
+from jaxcur.execution.runs import FinishedRuns, TrainedAgents, train_runs
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.plan import PhasedPlan, Plan
-from jaxcur.learners.protocol import PlannedLearner
 from jaxcur.results.curves import pack_curve, split_curve
 from jaxcur.results.metrics import summarize
 from jaxcur.results.result import OF_THE_STAGE
 from jaxcur.results.store.blocks import Block
+from jaxcur.training.history import StageHistory
 from jaxcur.xla.device import is_accelerator
 
 _FINAL_AGENTS = 160  # They fill a call to Sarsa(λ)'s kernel.
@@ -32,12 +32,12 @@ class Job(NamedTuple):
     send_back: frozenset[Run]  # The runs whose agents the driver wants.
     curves: bool
     expensive: float  # The seconds of training from which a run's agents are worth storing.
-    brief: bool = False  # As in `Plan`.
+    compile_quickly: bool = False  # As in `Plan`.
 
 
 class JobResult(NamedTuple):
     blocks: dict[Run, Block]
-    leavers: dict[Run, TrainedAgents]
+    agents: dict[Run, TrainedAgents]
     expensive: dict[Run, tuple[bytes, float]]  # Pickled `TrainedAgents`, and their seconds.
     steps: int  # Of learning.
     error: TrainingError | None  # With it, the rest is what had finished.
@@ -47,50 +47,46 @@ class Capacity(NamedTuple):
     """In agents, for one worker."""
 
     job_size: int
-    width: int  # What keeps it busy. On a CPU, agents run in turn.
+    width: int  # How many keep it busy: one on a CPU, where agents run one after another.
 
 
 def capacity_here(experiment: Experiment) -> Capacity:
-    learner = experiment.active_learner
-    if isinstance(learner, PlannedLearner):
-        finals = experiment.finals
-        size = min(learner.most_agents(experiment.by_name[f], experiment.plan(f)) for f in finals)
-    else:
-        size = learner.job_size
+    plans = map(experiment.plan, experiment.finals)
+    size = min(map(experiment.planner.learner.most_agents, plans))
     return Capacity(size, min(size, 256) if is_accelerator() else 1)
 
 
 def run_job(experiment: Experiment, job: Job) -> JobResult:
-    leavers: dict[Run | None, TrainedAgents | None] = {None: None, **job.parents}  # type: ignore[dict-item]
-    parent = {run: parent_of(experiment, run) for run in job.runs}
-    heirs = collections.Counter([None, *parent.values(), *job.send_back])
+    agents: dict[Run | None, TrainedAgents | None] = {None: None, **job.parents}  # type: ignore[dict-item]
+    planner = experiment.planner
+    parent = {run: planner.parent_of(run) for run in job.runs}
+    children = collections.Counter([None, *parent.values(), *job.send_back])
     blocks, expensive, steps, error = dict[Run, Block](), {}, 0, None
     try:
         for runs in _batches(experiment, parent):
             started, stage = time.perf_counter(), runs[0].stage
-            parents = [leavers[parent[run]] for run in runs]
-            if isinstance(plan := experiment.plan(stage), Plan):
-                plan = dataclasses.replace(plan, brief=job.brief)
+            parents = [agents[parent[run]] for run in runs]
+            plan = dataclasses.replace(planner.plan(stage), compile_quickly=job.compile_quickly)
             trained = train_runs(experiment, runs, parents, plan)
             seconds = (time.perf_counter() - started) / len(runs)
-            if experiment.shorter(stage):
-                steps -= sum(int(p.course.steps.sum()) for p in parents if p and p.course)
+            if planner.shorter(stage):
+                steps -= sum(int(p.history.steps.sum()) for p in parents if p and p.history)
             for finished in trained:
                 new = _blocks(experiment, finished, job.curves)
                 blocks.update(zip(finished.runs, new, strict=True))
                 steps += int(finished.curve.actions.sum(dtype=np.int64))
-                if not experiment.is_final(stage):
-                    leavers.update(zip(finished.runs, finished.leavers, strict=True))
+                if not stage.is_final:
+                    agents.update(zip(finished.runs, finished.trained, strict=True))
             for run in runs:
-                if seconds >= job.expensive and run in leavers:
+                if seconds >= job.expensive and run in agents:
                     with contextlib.suppress(Exception):  # An agent need not be picklable.
-                        expensive[run] = cloudpickle.dumps(leavers[run]), seconds
-                heirs[parent[run]] -= 1
-                if not heirs[parent[run]]:
-                    del leavers[parent[run]]
+                        expensive[run] = cloudpickle.dumps(agents[run]), seconds
+                children[parent[run]] -= 1
+                if not children[parent[run]]:
+                    del agents[parent[run]]
     except TrainingError as failure:
         error = failure
-    wanted = {run: each for run in job.send_back if (each := leavers.get(run))}
+    wanted = {run: each for run in job.send_back if (each := agents.get(run))}
     return JobResult(blocks, wanted, expensive, steps, error)
 
 
@@ -101,15 +97,15 @@ def _batches(experiment: Experiment, parent: Mapping[Run, Run | None]) -> Iterat
     as it is large enough, which frees its parents' agents.
     """
 
-    def kind(run: Run) -> tuple[str, str, int, int]:
-        seeds = seed_name(experiment, run.names) if experiment.space.repeats else ""
+    def kind(run: Run) -> tuple[Stage, str, int, int]:
+        seeds = experiment.planner.seed_name(run.stages) if experiment.space.repeats else ""
         return run.stage, seeds, run.trials.start, run.trials.stop
 
     sources, finals_after, ready = (collections.defaultdict[Any, list[Run]](list) for _ in range(3))
     on_cpu = not is_accelerator()
     for run, before in parent.items():
-        if not experiment.is_final(run.stage):
-            sources[depth_of(experiment, run), kind(run)].append(run)
+        if not run.stage.is_final:
+            sources[depth_of(run), kind(run)].append(run)
         elif before in parent:
             finals_after[before].append(run)
         elif before is None and on_cpu:
@@ -127,23 +123,23 @@ def _batches(experiment: Experiment, parent: Mapping[Run, Run | None]) -> Iterat
     yield from (batch for _, batch in sorted(ready.items()))
 
 
-def depth_of(experiment: Experiment, run: Run) -> tuple[float, float]:
-    """It is greater than the parent's."""
-    shared = len(experiment.space.durations) > 1
-    return len(run.names), experiment.curricula.stage(run.stage).share if shared else 1
+def depth_of(run: Run) -> tuple[float, float]:
+    """Returns a key by which every run sorts after its parent."""
+    return len(run.stages), run.stage.share
 
 
-def _blocks(experiment: Experiment, finished: Finished, with_curves: bool) -> list[Block]:
-    (run, *_), (leaving, *_), curve = finished
-    plan, goals = experiment.plan(run.stage), experiment.goals_of(run.stage)
+def _blocks(experiment: Experiment, finished: FinishedRuns, with_curves: bool) -> list[Block]:
+    (run, *_), trained, curve = finished
+    plan, goals = experiment.planner.plan(run.stage), experiment.goals_of(run.stage)
     summary = summarize(curve, goals) if goals else curve.actions.sum(1, dtype=np.float64)[None]
-    if goals and isinstance(plan, PhasedPlan) and plan.watch and leaving.course:
-        curve = leaving.course.watched_curve(plan)._replace(diverged=curve.diverged)
+    if goals and plan.final_evaluation:
+        history = StageHistory.joined([each.history for each in trained if each.history])
+        curve = history.final_curve(plan.final_evaluation)._replace(diverged=curve.diverged)
         own, summary = summary, summarize(curve, goals)
         summary[OF_THE_STAGE] = own[OF_THE_STAGE]
     count = len(finished.runs)
     summaries = summary.reshape(len(summary), count, -1).swapaxes(0, 1).copy()
-    with_curves |= isinstance(plan, PhasedPlan)  # Those are short, and dear to train again.
+    with_curves |= plan.pauses  # Those curves are short, and expensive to train again.
     curves = map(pack_curve, split_curve(curve, count)) if with_curves else [None] * count
     label = goals.label if goals else ""
     return [Block(run.trials, *each, label) for each in zip(summaries, curves, strict=True)]

@@ -1,18 +1,17 @@
-"""An experiment's view of a store: runs by their stages' names."""
+"""An experiment's view of a store: the results of runs, by their stages."""
 
 import os
-import pickle
 from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from jaxcur.curricula.run import Names, Run
+from jaxcur.curricula.run import Stages
 from jaxcur.curricula.stage import Curriculum
+from jaxcur.execution.agent_cache import AgentCache
 from jaxcur.execution.jax_settings import Settings
 from jaxcur.execution.jobs import JobResult
 from jaxcur.execution.keys.format_1 import format_1_key
 from jaxcur.execution.keys.schema import Keys, LastingKeys
-from jaxcur.execution.runs import TrainedAgents
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.results.metrics import summarize
 from jaxcur.results.result import OF_THE_STAGE, Score
@@ -34,8 +33,11 @@ class ResultCache:
         self._experiment, self.lasts = experiment, path is not None
         self._keys = LastingKeys(experiment, settings) if self.lasts else Keys()
         self._store = Store(path)
-        self._shelf = AgentStore(self._store.database, agent_bytes)
-        self.keeps_agents = self.lasts and agent_bytes > 0
+        self.agents = AgentCache(
+            AgentStore(self._store.database, agent_bytes) if self.lasts else None,
+            self._keys,
+            resumes=experiment.planner.learner.resumes and len(experiment.space.durations) > 1,
+        )
         if self.lasts and (old_key := format_1_key(experiment, settings)):
             self._store.adopt(old_key, self._keys.experiment, self._refiled)
         key, listed = self._keys.experiment, listed and self.lasts
@@ -43,27 +45,28 @@ class ResultCache:
 
     def close(self) -> None:
         self._store.close()
+        self.agents.clear()
 
     def blocks(
-        self, runs: Collection[Names], trials: range, *, curves: bool
-    ) -> dict[Names, list[Block]]:
+        self, runs: Collection[Stages], trials: range, *, curves: bool
+    ) -> dict[Stages, list[Block]]:
         """Returns what is stored of each run, summarized for this experiment's metrics."""
         stored = self._store.runs(map(self._keys.run, runs), trials, curves=curves)
         found = dict(zip(runs, stored, strict=True))
-        for names, blocks in found.items():
-            goals = self._experiment.goals_of(names[-1])
+        for stages, blocks in found.items():
+            goals = self._experiment.goals_of(stages[-1])
             if goals and (curves or any(block.goals != goals.label for block in blocks)):
                 if not curves:
-                    (blocks,) = self._store.runs([self._keys.run(names)], trials, curves=True)
-                current = [self._summarized(names, block) for block in blocks if block.curve]
-                found[names] = current if curves else [b._replace(curve=None) for b in current]
+                    (blocks,) = self._store.runs([self._keys.run(stages)], trials, curves=True)
+                current = [self._summarized(stages, block) for block in blocks if block.curve]
+                found[stages] = current if curves else [b._replace(curve=None) for b in current]
             elif curves and not self.lasts:
-                found[names] = [block for block in blocks if block.curve]
+                found[stages] = [block for block in blocks if block.curve]
         return found
 
-    def _summarized(self, names: Names, block: Block) -> Block:
+    def _summarized(self, stages: Stages, block: Block) -> Block:
         """A curve does not depend on the metrics' targets, so new ones need no training."""
-        goals = self._experiment.goals_of(names[-1])
+        goals = self._experiment.goals_of(stages[-1])
         if not goals or block.goals == goals.label or not (curve := block.unpacked()):
             return block
         summary = summarize(curve._replace(diverged=np.isnan(block.summary[0])), goals)
@@ -71,21 +74,15 @@ class ResultCache:
             summary[OF_THE_STAGE] = block.summary[OF_THE_STAGE]
         return block._replace(summary=summary, goals=goals.label)
 
-    def _refiled(self, names: Names, block: Block) -> Filed:
-        return self._keys.run(names), self._summarized(names, block)
+    def _refiled(self, names: tuple[str, ...], block: Block) -> Filed:
+        stages = tuple(map(self._experiment.curricula.stage, names))
+        return self._keys.run(stages), self._summarized(stages, block)
 
     def add(self, outcome: JobResult) -> None:
         # Agents go first, so that no kill leaves a stored run to be trained again for them.
         for run, (pickled, seconds) in outcome.expensive.items():
-            self._shelf.put(self._keys.agents(run.names), run.trials, pickled, seconds)
-        self._store.add_runs((self._keys.run(r.names), b) for r, b in outcome.blocks.items())
-
-    def leavers(self, run: Run) -> TrainedAgents | None:
-        pickled = self.lasts and self._shelf.get(self._keys.agents(run.names), run.trials)
-        try:
-            return pickle.loads(pickled) if pickled else None
-        except Exception:  # It may name a class that has since moved.
-            return None
+            self.agents.store(run, pickled, seconds)
+        self._store.add_runs((self._keys.run(r.stages), b) for r, b in outcome.blocks.items())
 
     def record(self, trials: range, scores: Mapping[Curriculum, Score]) -> None:
         """Files whole curricula, for `export` and `load_table`."""

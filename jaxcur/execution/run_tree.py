@@ -7,34 +7,34 @@ from concurrent import futures
 
 from jaxcur.curricula.run import Run
 from jaxcur.execution.jobs import Job, JobResult, depth_of
-from jaxcur.execution.runs import TrainedAgents, parent_of
+from jaxcur.execution.runs import TrainedAgents
 from jaxcur.execution.workers import Workers
-from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.planning import Planner
 
 _JOBS_PER_WORKER = 4  # Enough to even out the load.
 
 
 class RunTree:
-    """The wanted runs, and their ancestors up to one whose agents are at hand."""
+    """The wanted runs, and their ancestors up to one whose agents are cached."""
 
     def __init__(
         self,
-        experiment: Experiment,
+        planner: Planner,
         wanted: Collection[Run],
-        at_hand: Callable[[Run], TrainedAgents | None],
+        cached: Callable[[Run], TrainedAgents | None],
     ) -> None:
         self.children: dict[Run, list[Run]] = collections.defaultdict(list)
         self.sizes: collections.Counter[Run] = collections.Counter()
         self.ready: list[tuple[Run, TrainedAgents | None]] = []
-        self._parents = {run: parent_of(experiment, run) for run in wanted}
-        found = functools.cache(at_hand)
+        self._parents = {run: planner.parent_of(run) for run in wanted}
+        found = functools.cache(cached)
         for parent in list(self._parents.values()):
             while parent and parent not in self._parents and not found(parent):
-                self._parents[parent] = parent_of(experiment, parent)
+                self._parents[parent] = planner.parent_of(parent)
                 parent = self._parents[parent]
 
         def deepest_first(run: Run) -> tuple[object, ...]:
-            return *(-x for x in depth_of(experiment, run)), run.trials.start, run.names
+            return *(-x for x in depth_of(run)), run.trials.start, run.stages
 
         for run in sorted(self._parents, key=deepest_first):
             self.sizes[run] += 1
@@ -44,7 +44,7 @@ class RunTree:
             else:
                 self.ready.append((run, found(parent) if parent else None))
         # The empty curriculum goes first, so that the final task's loop compiles early.
-        self.ready.sort(key=lambda pair: not pair[1] and experiment.is_final(pair[0].stage))
+        self.ready.sort(key=lambda pair: not pair[1] and pair[0].stage.is_final)
 
     def subtree(self, run: Run) -> Iterator[Run]:
         yield run
@@ -53,10 +53,10 @@ class RunTree:
 
     def take(self, most: int) -> tuple[list[Run], dict[Run, TrainedAgents], list[Run]]:
         """Returns a job's runs, their parents' agents, and the runs whose children must wait."""
-        runs, parents, stems = list[Run](), dict[Run, TrainedAgents](), list[Run]()
+        runs, parents, awaited = list[Run](), dict[Run, TrainedAgents](), list[Run]()
         while self.ready and len(runs) < most:
-            if stems and self.sizes[self.ready[-1][0]] <= most:
-                break  # Stems hold up other jobs, so nothing else should delay them.
+            if awaited and self.sizes[self.ready[-1][0]] <= most:
+                break  # Other jobs wait for these runs, so nothing else should delay them.
             run, agents = self.ready.pop()
             if agents and (parent := self._parents[run]):
                 parents[parent] = agents
@@ -64,8 +64,8 @@ class RunTree:
                 runs += self.subtree(run)
             else:
                 runs.append(run)
-                stems.append(run)
-        return runs, parents, stems
+                awaited.append(run)
+        return runs, parents, awaited
 
 
 def train_tree(
@@ -86,15 +86,17 @@ def train_tree(
         while running or (tree.ready and not failure):
             room = min(most_jobs, workers.count() + workers.queued)
             while tree.ready and not failure and len(running) < room:
-                runs, parents, stems = tree.take(min(most_runs, share))
-                wanted = frozenset([*stems, *filter(send_back, runs)])
+                runs, parents, awaited = tree.take(min(most_runs, share))
+                wanted = frozenset([*awaited, *filter(send_back, runs)])
                 job = template._replace(runs=runs, parents=parents, send_back=wanted)
-                running[workers.submit(job)] = stems
+                running[workers.submit(job)] = awaited
             for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                stems, outcome = running.pop(future), workers.outcome(future)
+                awaited, outcome = running.pop(future), workers.outcome(future)
                 failure = failure or outcome.error
-                for stem in () if failure else stems:
-                    tree.ready += [(child, outcome.leavers[stem]) for child in tree.children[stem]]
+                for parent in () if failure else awaited:
+                    tree.ready += [
+                        (child, outcome.agents[parent]) for child in tree.children[parent]
+                    ]
                 yield outcome
     finally:
         if running:

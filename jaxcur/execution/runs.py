@@ -1,176 +1,128 @@
-"""Trains runs of one stage from the agents that their parents left."""
+"""Trains runs of one stage through the training loop, from the agents that their parents left."""
 
+import collections
 import functools
-import itertools
 import traceback
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.curricula.run import Names, Run
-from jaxcur.curricula.stage import describe, uncut
+from jaxcur.curricula.run import Run
+from jaxcur.curricula.stage import describe
 from jaxcur.domains.task import Task
-from jaxcur.errors import InputError, TrainingError
+from jaxcur.errors import TrainingError
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.custom.curve_checks import CurveFault, checked_curve
-from jaxcur.learners.plan import Evaluation, PhasedPlan, Plan
-from jaxcur.learners.protocol import Agents, Cohort, TrialError, follow_plan
+from jaxcur.learners.curve_checks import CurveFault
+from jaxcur.learners.plan import Plan
+from jaxcur.learners.protocol import Agents
 from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import Entry, PausingLearner
+from jaxcur.learners.session import AgentError, Parent, SessionStart
 from jaxcur.results.curves import Curve
-from jaxcur.training.loop import StageHistory, follow_phases
+from jaxcur.training.history import StageHistory
+from jaxcur.training.loop import TrainingLoop
 
 
 class TrainedAgents(NamedTuple):
-    """The agents that leave a run."""
+    """The agents at the end of a run. Stores hold it pickled: keep the order."""
 
     agents: Agents
     diverged: np.ndarray  # [trials] in that run or in one before it
-    course: StageHistory | None = None  # If the run had phases.
+    history: StageHistory | None = None  # If its plan paused.
 
 
 Parents = Sequence[TrainedAgents | None]
 
 
-def parent_of(experiment: Experiment, run: Run) -> Run | None:
-    """Returns the run whose agents this one starts from."""
-    if len(experiment.space.durations) > 1 and (shorter := experiment.shorter(run.stage)):
-        return Run(run.trials, (*run.names[:-1], shorter))
-    return run.parent if len(run.names) > 1 else None
-
-
-def seed_name(experiment: Experiment, names: Names) -> str:
-    """All durations of a stage have the same random numbers, and each visit has new ones."""
-    stage = experiment.curricula.stage
-    tasks = stage(names[-1]).tasks
-    visits = sum(stage(name).tasks == tasks for name in names) if experiment.space.repeats else 1
-    return "\n".join(tasks) + "\n" * (visits - 1)
-
-
-class Finished(NamedTuple):
+class FinishedRuns(NamedTuple):
     """Runs that have trained together."""
 
     runs: Sequence[Run]
-    leavers: Sequence[TrainedAgents]
+    trained: Sequence[TrainedAgents]
     curve: Curve  # The first run's trials, then the second's, and so on.
 
 
 def train_runs(
-    experiment: Experiment, runs: Sequence[Run], parents: Parents, plan: Plan | PhasedPlan
-) -> list[Finished]:
+    experiment: Experiment, runs: Sequence[Run], parents: Parents, plan: Plan
+) -> list[FinishedRuns]:
     """Takes runs with the same stage, trials and `seed_name`."""
-    trials, results = runs[0].trials, list[Finished]()
-    seeds = trial_seeds(experiment.seed, seed_name(experiment, runs[0].names), trials)
-    if isinstance(plan, PhasedPlan):
-        shape = Plan(episodes=len(plan.marks), evaluation=Evaluation(1, 1), keep_agents=True)
-        trained = _in_phases(experiment, runs[0], parents, seeds, plan)
-    else:
-        shape, trained = plan, _in_episodes(experiment, runs[0], parents, seeds, plan)
-    before = [parent.diverged if parent else np.zeros(len(trials), bool) for parent in parents]
-    done = 0
-    try:
-        for (items, agents, given), course in trained:
-            curve = checked_curve(given, shape, np.concatenate([before[item] for item in items]))
-            pairs = zip(agents, curve.diverged.reshape(len(items), -1), strict=True)
-            leavers = [TrainedAgents(*pair, course) for pair in pairs]
-            results.append(Finished([runs[item] for item in items], leavers, curve))
-            done += len(items)
-        if done != len(runs):
-            raise ValueError(f"{done} results for a batch of {len(runs)}")
-    except TrialError as error:
-        cause = error.__cause__
-        raise _failure(runs[done + error.item], error.trial, experiment, cause) from cause
-    except CurveFault as fault:
-        item, trial = divmod(fault.trial, len(trials))
-        run = runs[done] if fault.trial < len(trials) else runs[items[item]]
-        raise _failure(run, trial, experiment, fault) from None
-    except Exception as error:  # The learner is the user's code.
-        raise _failure(runs[0], 0, experiment, error) from error
-    return results
+    size, finished = len(runs) if experiment.planner.learner.batches_runs(plan) else 1, []
+    for first in range(0, len(runs), size):
+        own = runs[first : first + size]
+        try:
+            loop = loop_for(experiment, own[0], parents[first : first + size], plan)
+            collections.deque(loop, maxlen=0)
+            finished += list(_finished(loop, own))
+        except (AgentError, CurveFault) as error:
+            item, trial = divmod(error.agent, len(own[0].trials))
+            cause = error.__cause__ if isinstance(error, AgentError) else error
+            raise _failure(own[item], trial, cause) from cause
+        except Exception as error:  # The learner is the user's code.
+            raise _failure(own[0], 0, error) from error
+    return finished
 
 
-_Trained = Iterator[tuple[Cohort, StageHistory | None]]
+def loop_for(experiment: Experiment, run: Run, parents: Parents, plan: Plan) -> TrainingLoop:
+    """Returns the loop that takes each of `parents` through this run's stage and trials."""
+    planner, history = experiment.planner, None
+    # Schedules are the same in a final task that is cut short.
+    lengths = np.full(len(parents) * len(run.trials), planner.plan(run.stage.whole).length)
+    if plan.pauses:
+        history = StageHistory.joined([_history(experiment, run, each, plan) for each in parents])
+        if plan.final_evaluation and run.stage.is_final:
+            lengths -= history.earlier_steps
+    start = SessionStart(
+        plan=plan,
+        parents=[parent and Parent(parent.agents, parent.diverged) for parent in parents],
+        seeds=trial_seeds(experiment.seed, planner.seed_name(run.stages), run.trials),
+        lengths=lengths,
+        resumed=bool(planner.shorter(run.stage)),
+    )
+
+    @functools.cache
+    def evaluation_seeds(task: Task) -> np.ndarray:
+        seeds = trial_seeds(experiment.seed, f"\n{task.name}", run.trials)
+        return np.tile(seeds, (len(parents), 1))
+
+    return TrainingLoop(planner.learner.session(start), history, evaluation_seeds)
 
 
-def _in_episodes(
-    experiment: Experiment, run: Run, parents: Parents, seeds: np.ndarray, plan: Plan
-) -> _Trained:
-    learner, (task,) = experiment.active_learner, experiment.tasks_of(run.stage)
-    batch = [learner.carry(p.agents, task) if p else learner.start(task, seeds) for p in parents]
-    for cohort in follow_plan(learner, batch, task, seeds, plan):
-        yield cohort, None
-
-
-def _in_phases(
-    experiment: Experiment, run: Run, parents: Parents, seeds: np.ndarray, plan: PhasedPlan
-) -> _Trained:
-    learner, count = experiment.active_learner, len(seeds)
-    assert isinstance(learner, PausingLearner)
-    whole = experiment.plan(uncut(run.stage))  # Schedules are the same in a task cut short.
-    assert isinstance(whole, PhasedPlan)
-    numbers = itertools.count()
-    for group in [parents] if learner.spans_runs else [[parent] for parent in parents]:
-        courses = [_course(experiment, run, parent, plan) for parent in group]
-        course = StageHistory._make(map(np.concatenate, zip(*courses, strict=True)))
-        takes_the_rest = plan.watch and run.stage in experiment.finals
-        entry = Entry(
-            batch=[parent and parent.agents for parent in group],
-            plan=plan,
-            seeds=seeds,
-            lengths=whole.length - course.before * bool(takes_the_rest),
-            resumed=bool(experiment.shorter(run.stage)),
-        )
-
-        @functools.cache
-        def seeds_of(task: Task, items: int = len(group)) -> np.ndarray:
-            return np.tile(trial_seeds(experiment.seed, f"\n{task.name}", run.trials), (items, 1))
-
-        session = learner.session(entry)
-        follow_phases(session, plan, course, seeds_of)
-        leaving, diverged = session.finish()
-        for item, agents in enumerate(leaving):
-            lanes = slice(item * count, (item + 1) * count)
-            own = StageHistory._make(field[lanes] for field in course)
-            curve = own.curve()._replace(diverged=diverged[lanes])
-            yield Cohort([next(numbers)], [agents], curve), own
-
-
-def _course(
-    experiment: Experiment, run: Run, parent: TrainedAgents | None, plan: PhasedPlan
+def _history(
+    experiment: Experiment, run: Run, parent: TrainedAgents | None, plan: Plan
 ) -> StageHistory:
-    last = parent.course if parent else None
-    if last and (shorter := experiment.shorter(run.stage)):
-        short = experiment.plan(shorter)
-        assert isinstance(short, PhasedPlan)
-        return last.lengthened(short, plan)
-    if last and plan.watch and run.stage in experiment.finals:
-        last = last._replace(watched=last.watched[:, [experiment.finals.index(run.stage)]])
+    last, planner = parent.history if parent else None, experiment.planner
+    if last and (shorter := planner.shorter(run.stage)):
+        return last.lengthened(planner.plan(shorter), plan)
+    if last and plan.final_evaluation and run.stage.is_final:
+        row = experiment.finals.index(run.stage.name)
+        last = last._replace(final_evaluations=last.final_evaluations[:, [row]])
     return StageHistory.entering(plan, len(run.trials), last)
 
 
-def evaluate_everywhere(experiment: Experiment, run: Run, agents: Agents) -> np.ndarray:
-    """Returns [tasks, trials] for the agents that leave a run, as they would enter each task."""
-    learner, lanes = experiment.active_learner, np.arange(len(run.trials))
-    if not isinstance(learner, PausingLearner):
-        raise InputError("this learner cannot be evaluated apart from its training")
-    tasks = experiment.tasks_of(run.stage)
-    idle = PhasedPlan(
-        tasks=tasks, length=1, in_steps=True, every=1, evaluation_episodes=1, until=None
+def _finished(loop: TrainingLoop, runs: Sequence[Run]) -> Iterator[FinishedRuns]:
+    history = loop.state.history
+    histories: Sequence[StageHistory | None] = (
+        history.split(len(runs)) if history else [None] * len(runs)
     )
-    seeds = trial_seeds(experiment.seed, "", run.trials)
-    session = learner.session(Entry([agents], idle, seeds, np.ones_like(lanes), resumed=True))
+    for items, agents, curve in loop.finish():
+        rows = zip(items, agents, curve.diverged.reshape(len(items), -1), strict=True)
+        trained = [TrainedAgents(own, diverged, histories[item]) for item, own, diverged in rows]
+        yield FinishedRuns([runs[item] for item in items], trained, curve)
+
+
+def evaluate_everywhere(experiment: Experiment, run: Run, trained: TrainedAgents) -> np.ndarray:
+    """Returns [tasks, trials] for the agents at the end of a run, as they would enter each task."""
+    learner, agents = experiment.planner.learner, np.arange(len(run.trials))
+    idle = Plan(tasks=experiment.planner.tasks_of(run.stage), length=1, in_steps=True)
+    seeds, parent = trial_seeds(experiment.seed, "", run.trials), Parent(*trained[:2])
+    session = learner.session(SessionStart(idle, [parent], seeds, np.ones_like(agents), True))
     episodes = learner.evaluation_episodes
-    return np.array([session.evaluate(t, lanes, seeds, episodes(t)) for t in experiment.tasks])
+    return np.array([session.evaluate(t, agents, seeds, episodes(t)) for t in experiment.tasks])
 
 
-def _failure(
-    run: Run, trial: int, experiment: Experiment, cause: BaseException | None
-) -> TrainingError:
-    curriculum = tuple(name for name in run.names if not experiment.is_final(name))
-    place = (
-        f"curriculum {describe(curriculum)}; task {uncut(run.stage)!r}; trial {run.trials[trial]}"
-    )
+def _failure(run: Run, trial: int, cause: BaseException | None) -> TrainingError:
+    curriculum = describe(tuple(stage.name for stage in run.stages if not stage.is_final))
+    place = f"curriculum {curriculum}; task {run.stage.name!r}; trial {run.trials[trial]}"
     if isinstance(cause, CurveFault):
         return TrainingError(f"{place}: the learner {cause}")
     error = TrainingError(f"{place}: the learner raised {cause!r}")

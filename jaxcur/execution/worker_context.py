@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import hashlib
 import importlib
 import importlib.machinery
-import inspect
 import io
 import os
 import pickle
@@ -21,7 +19,7 @@ from absl import flags
 
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.execution import jax_settings, registries
-from jaxcur.execution.keys.fingerprint import Fingerprinter, Place
+from jaxcur.execution.keys.fingerprint import CodeFingerprinter, Fingerprinter, Place
 from jaxcur.execution.keys.schema import FIELDS, task_parts
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.processes import SHARED_GPU
@@ -52,10 +50,10 @@ def pack(experiment: Experiment, settings: jax_settings.Settings) -> bytes:
         experiment=pickled,
         settings=settings,
         environment=walker.environment,
-        registered=_those_that_pickle(registries.registered()),
-        flags=_those_that_pickle(registries.flag_values(flags.FLAGS)),
-        data=_those_that_pickle({p: v for p, v in reached.items() if p not in code}),
-        code={p: _code_digest(v) for p, v in code.items() if _is_as_written(p[0])},
+        registered=_picklable(registries.registered()),
+        flags=_picklable(registries.flag_values(flags.FLAGS)),
+        data=_picklable({p: v for p, v in reached.items() if p not in code}),
+        code={p: _code_digest(v) for p, v in code.items() if _has_plain_bytecode(p[0])},
     )
     return pickle.dumps(context)
 
@@ -66,7 +64,7 @@ _lock = threading.Lock()  # A Dask worker may have several threads.
 def receive(packed: bytes) -> tuple[Experiment, jax_settings.Settings]:
     """Runs in the worker."""
     with _lock:
-        _take_on(packed)
+        _apply(packed)
         return _unpack(packed)
 
 
@@ -78,7 +76,7 @@ def _unpack(packed: bytes) -> tuple[Experiment, jax_settings.Settings]:
 
 
 @functools.lru_cache(maxsize=1)
-def _take_on(packed: bytes) -> None:
+def _apply(packed: bytes) -> None:
     context: WorkerContext = pickle.loads(packed)
     os.environ.update(SHARED_GPU | dict(os.environ) | dict(context.environment))
     jax_settings.set_for_process(context.settings)
@@ -90,7 +88,7 @@ def _take_on(packed: bytes) -> None:
             )
     for place, pickled in context.data.items():
         # Equal data stays, so that whatever refers to it still does.
-        if _those_that_pickle({place: _look_up(place)}).get(place) != pickled:
+        if _picklable({place: _look_up(place)}).get(place) != pickled:
             setattr(_owner(place), place[1].rpartition(".")[2], pickle.loads(pickled))
     for (library, name), pickled in context.registered.items():
         with contextlib.suppress(ImportError):  # The experiment may have no use for it.
@@ -112,7 +110,7 @@ def _dumps(value: object) -> bytes:
     return buffer.getvalue()
 
 
-def _those_that_pickle(values: Mapping[Any, object]) -> dict[Any, bytes]:
+def _picklable(values: Mapping[Any, object]) -> dict[Any, bytes]:
     pickled = {}
     for name, value in values.items():
         with contextlib.suppress(Exception):  # Any object can be here, with any complaint.
@@ -128,7 +126,7 @@ def _is_imported(place: Place) -> bool:
     return bool(on_disk) and not by_value and _look_up(place) is not None and "<" not in name
 
 
-def _is_as_written(module: str) -> bool:
+def _has_plain_bytecode(module: str) -> bool:
     """An import hook, such as pytest's, changes the bytecode in this process alone."""
     loader = getattr(sys.modules[module], "__loader__", None)
     return type(loader) is importlib.machinery.SourceFileLoader
@@ -150,26 +148,4 @@ def _look_up(place: Place) -> object:
 
 
 def _code_digest(value: object) -> bytes:
-    """Of the code alone: data is sent, and each function that it calls has a digest of its own."""
-    return hashlib.blake2b(repr(_code_outline(value, depth=4)).encode(), digest_size=16).digest()
-
-
-def _code_outline(value: Any, depth: int) -> object:
-    if isinstance(value, bool | int | float | str | bytes):
-        return value
-    if isinstance(value, types.CodeType):
-        return value.co_code, value.co_names, [_code_outline(c, depth) for c in value.co_consts]
-    if isinstance(value, tuple):
-        return [_code_outline(each, depth) for each in value]
-    if isinstance(value, frozenset):
-        return sorted(map(repr, value))
-    if isinstance(value, type) and depth == 4:
-        fields = getattr(value, "__pydantic_fields__", {}).values()
-        return _code_outline(tuple(field.default for field in fields), depth - 1)
-    if isinstance(value, types.FunctionType) and depth:
-        closure = inspect.getclosurevars(value).nonlocals.values()
-        keywords = (value.__kwdefaults__ or {}).values()
-        return _code_outline((value.__code__, value.__defaults__, *keywords, *closure), depth - 1)
-    inner = [inspect.getattr_static(value, "__wrapped__", None)]
-    inner += [getattr(value, n, None) for n in ("__func__", "fget") if hasattr(type(value), n)]
-    return [_code_outline(each, depth - 1) for each in inner if depth and callable(each)]
+    return CodeFingerprinter({}).digest(value)

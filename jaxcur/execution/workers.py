@@ -89,10 +89,10 @@ class _Threads(Workers):
         future: futures.Future[JobResult] = futures.Future()
         device = jax.local_devices()[next(self._turns) % jax.local_device_count()]
         self._waiting.put(functools.partial(self._run, future, device, job))
-        self._staff()
+        self._start_thread_if_needed()
         return future
 
-    def _staff(self) -> None:
+    def _start_thread_if_needed(self) -> None:
         if not self._waiting.empty() and self._free.acquire(blocking=False):
             threading.Thread(target=self._work, name=_THREAD_NAME, daemon=True).start()
 
@@ -101,7 +101,7 @@ class _Threads(Workers):
             while True:
                 self._waiting.get(timeout=_IDLE_SECONDS)()
         self._free.release()
-        self._staff()  # A job may have come since the queue was found empty.
+        self._start_thread_if_needed()  # A job may have come since the queue was found empty.
 
     def _run(self, future: futures.Future[JobResult], device: jax.Device, job: Job) -> None:
         if future.set_running_or_notify_cancel():
@@ -160,7 +160,7 @@ def start_workers(
         if count is not None:
             raise InputError("workers: a Dask cluster has its own; leave it out")
         return _Cluster(experiment, settings, client)
-    holds_gil = experiment.active_learner.holds_gil
+    holds_gil = experiment.planner.learner.holds_gil
     if count is None:
         on_cpu = holds_gil or not is_accelerator()
         count = loky.cpu_count() if on_cpu else jax.local_device_count()

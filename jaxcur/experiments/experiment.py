@@ -8,17 +8,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxcur import limits
-from jaxcur.curricula.run import Names
 from jaxcur.curricula.space import Space
-from jaxcur.curricula.stage import Curriculum, Stage, uncut
+from jaxcur.curricula.stage import Curriculum, Stage
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, unknown, warn
-from jaxcur.experiments.planning import goals_for, jumpstart_steps, plan_for, return_scale
+from jaxcur.experiments.goals import goals_for, return_scale
+from jaxcur.experiments.planning import Planner
 from jaxcur.experiments.settings import TABLES, ExperimentSettings, omitted
+from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings, build_learner
-from jaxcur.learners.plan import Evaluation, PhasedPlan, Plan
-from jaxcur.learners.protocol import Learner, PlannedLearner
-from jaxcur.learners.session import PausingLearner
+from jaxcur.learners.plan import Evaluation, Plan
+from jaxcur.learners.protocol import Learner
+from jaxcur.learners.sarsa.settings import before_epsilon_falls
+from jaxcur.learners.whole_stage import wrapped
 from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.metrics import Goals
 from jaxcur.validation import Schema, validated
@@ -42,7 +44,7 @@ class Experiment:
     transfer: str = "subset"
     agent: Any = dataclasses.field(default_factory=dict)
     metrics: Any = dataclasses.field(default_factory=dict)
-    learner: Learner | None = None
+    learner: Learner | BaseLearner | None = None
     test: Sequence[str] = ()
     total_steps: int | None = None
     space: Any = dataclasses.field(default_factory=dict)
@@ -103,7 +105,7 @@ class Experiment:
         if given.regret_floor is None and given.regret_target is None:
             return
         for name in self.finals:
-            floor, target = return_scale(self, self.by_name[name])
+            floor, target = return_scale(self.by_name[name], given)
             if floor > target and given.regret_floor is not None:
                 raise InputError(
                     f"metrics: regret_floor, {floor:g}, is above the target, {target:g}"
@@ -155,9 +157,9 @@ class Experiment:
         return {task.name: task for task in self.tasks}
 
     @functools.cached_property
-    def active_learner(self) -> Learner:
+    def active_learner(self) -> Any:
         """`learner`, or its default."""
-        if isinstance(self.learner, PlannedLearner):
+        if isinstance(self.learner, BaseLearner):
             return self.learner.for_tasks(self.tasks)
         return self.learner or build_learner(self.tasks, self.agent, self.transfer)
 
@@ -174,59 +176,33 @@ class Experiment:
         """Those that a search may try."""
         return Space(self.sources, self.longest, self.finals, **dict(self.space))
 
-    def is_final(self, stage: str) -> bool:
-        return uncut(stage) in self.finals
-
-    def tasks_of(self, stage: str) -> tuple[Task, ...]:
-        return tuple(self.by_name[name] for name in self.curricula.stage(stage).tasks)
-
     @functools.cached_property
-    def _plans(self) -> dict[str, Plan | PhasedPlan]:
-        return {}
+    def planner(self) -> Planner:
+        learner = wrapped(self.active_learner)
+        return Planner(learner, self.by_name, self.curricula, self.metrics, self.total_steps)
 
-    def plan(self, stage: str) -> Plan | PhasedPlan:
-        """Returns what a run of this stage asks of the learner, if the learner can do it."""
-        if stage not in self._plans:
-            self._plans[stage] = plan_for(self, stage)
-        return self._plans[stage]
-
-    def remembered(self, names: Names) -> Names:
-        """Returns the shortest end of a sequence of stages that gives the same run."""
-        if self.total_steps:
-            return names  # Every stage moves the clock.
-        if names and uncut(names[-1]) != names[-1]:
-            return (*self.remembered((*names[:-1], uncut(names[-1])))[:-1], names[-1])
-        if not self.space.repeats and all(map(self.by_name.__contains__, names)):
-            return self.active_learner.remembered(names)
-        groups = [self.curricula.stage(name).tasks for name in names]
-        if any(len(tasks) > 1 for tasks in groups):
-            return names
-        first = len(names) - len(self.active_learner.remembered(tuple(g[0] for g in groups)))
-        # A task's random numbers depend on how often it has come before.
-        while (earliest := min(map(groups.index, groups[first:]), default=first)) < first:
-            first = earliest
-        return names[first:]
-
-    def shorter(self, stage: str) -> str | None:
-        """Returns the next shorter duration of a stage, if the stage goes on from its end."""
-        learner = self.active_learner
-        if self.is_final(stage) or not (isinstance(learner, PausingLearner) and learner.resumes):
-            return None
-        own = self.curricula.stage(stage)
-        shares = [share for share in self.space.durations if share < own.share]
-        name = Stage(own.tasks, shares[-1]).name if shares else None
-        return name if name in self.curricula.stages else None
+    def plan(self, stage: str) -> Plan:
+        """Returns `Planner.plan` for the stage or final task of this name."""
+        return self.planner.plan(self.curricula.stage(stage))
 
     @functools.cached_property
     def goals_by_final(self) -> dict[str, Goals]:
-        return {name: goals_for(self, self.by_name[name]) for name in self.finals}
+        return {n: goals_for(self.by_name[n], self.metrics, self.total_steps) for n in self.finals}
 
-    def goals_of(self, stage: str) -> Goals | None:
-        return self.goals_by_final.get(uncut(stage))
+    def goals_of(self, stage: Stage) -> Goals | None:
+        return self.goals_by_final[stage.tasks[0]] if stage.is_final else None
 
     @property
     def goals(self) -> Goals:
         return self.goals_by_final[self.finals[0]]
+
+    def _jumpstart_steps(self) -> tuple[int, ...]:
+        """Returns the most steps that jumpstart needs in each final task, if that is known."""
+        if self.learner or self.total_steps or ":" in self.agent.kind:
+            return ()
+        episodes = before_epsilon_falls(self.metrics.jumpstart_episodes)
+        finals = (self.by_name[name] for name in self.finals)
+        return tuple(0 if task.steps else episodes * task.max_steps for task in finals)
 
     @functools.cached_property
     def outline(self) -> ExperimentInfo:
@@ -246,7 +222,7 @@ class Experiment:
             most_steps=tuple(
                 self.total_steps or t.steps or t.episodes * t.max_steps for t in finals
             ),
-            jumpstart_steps=jumpstart_steps(self),
+            jumpstart_steps=self._jumpstart_steps(),
             total_steps=self.total_steps,
             **dict(self.space),
         )

@@ -11,12 +11,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from jaxcur import limits
-from jaxcur.domains.blockdude import BlockDude
-from jaxcur.domains.gridworld import GridWorld
-from jaxcur.domains.gymnasium.domain import Gymnasium
-from jaxcur.domains.gymnax_adapter import Gymnax
-from jaxcur.domains.minigrid.domain import MiniGrid
-from jaxcur.domains.mountaincar import MountainCar
+from jaxcur.domains.kinds import DOMAINS
 from jaxcur.domains.task import StepLimit, Task, TaskSettings
 from jaxcur.errors import InputError, keyword, located, unknown
 from jaxcur.experiments.experiment import Experiment, check_changes
@@ -27,15 +22,6 @@ from jaxcur.validation import validated
 
 Factory = Callable[..., object]  # From a task's own keys to its domain.
 Source = Experiment | str | os.PathLike[str]  # Or a file's path, or a bundled experiment's name.
-
-_DOMAINS: dict[str, Factory] = {
-    "gridworld": GridWorld.from_map,
-    "blockdude": BlockDude.from_map,
-    "mountaincar": MountainCar.create,
-    "gymnax": Gymnax.create,
-    "gymnasium": Gymnasium.create,
-    "minigrid": MiniGrid.create,
-}
 
 
 class _File(ExperimentSettings):
@@ -76,7 +62,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _factory(domain: str) -> Factory:
     if ":" not in domain:
-        return _DOMAINS[keyword("domain", domain, _DOMAINS)]
+        return DOMAINS[keyword("domain", domain, DOMAINS)].create
     try:
         factory = pkgutil.resolve_name(domain.strip())
     except Exception as error:  # Importing runs the user's code.
@@ -99,10 +85,8 @@ def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int | N
             for key in sorted(parameters.keys() - named.keys()):
                 raise unknown("key", key, dict.fromkeys([*TaskSettings.model_fields, *named]))
         settings = validated(TaskSettings, {"max_steps": max_steps} | own)
-        if factory == GridWorld.from_map:
-            parameters["variables"] = list(settings.variables or ())
-        if factory == MiniGrid.create and settings.max_steps:
-            parameters["max_steps"] = settings.max_steps  # The reward for a win depends on it.
+        shared = next((kind.task_keys for kind in DOMAINS.values() if kind.create == factory), ())
+        parameters |= {key: value for key, value in settings if key in shared and value}
         for key, parameter in named.items():
             if parameter.default is parameter.empty and key not in parameters:
                 raise InputError(f"the key {key!r} is missing")

@@ -1,16 +1,13 @@
 """What a network is given of an observation. It is computed alike in JAX and in NumPy."""
 
+import functools
 from collections.abc import Sequence
 from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.domains import traits
-from jaxcur.domains.blockdude import BlockDude
-from jaxcur.domains.gridworld import GridWorld
 from jaxcur.domains.minigrid import rules
-from jaxcur.domains.minigrid.domain import MiniGrid
 from jaxcur.domains.protocol import Variable
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError
@@ -79,7 +76,7 @@ def common_layout(tasks: Sequence[Task], learner: str) -> Layout:
                 f"{_actions(first)}; one network needs the same actions in all tasks"
             )
         own = [(variable.name, variable.categories) for _, variable in _used(task)]
-        if layout and not (_is_map(task) and _is_map(first)) and dict(own) != layout:
+        if layout and not (task.traits.is_map and first.traits.is_map) and dict(own) != layout:
             odd = min(set(own) ^ set(layout.items()))[0]
             raise InputError(
                 f"task {task.name!r}: its observations ({len(own)} variables) differ from "
@@ -87,17 +84,12 @@ def common_layout(tasks: Sequence[Task], learner: str) -> Layout:
                 "observations in all tasks"
             )
         layout |= {name: max(count, layout.get(name, 0)) for name, count in own}
-    return tuple(sorted(layout.items()) if _is_map(first) else layout.items())
+    return tuple(sorted(layout.items()) if first.traits.is_map else layout.items())
 
 
 def _actions(task: Task) -> str:
-    kind = "continuous" if traits.action_bounds(task.domain) else "discrete"
+    kind = "continuous" if task.traits.action_bounds else "discrete"
     return f"{len(task.domain.actions)} {kind} actions"
-
-
-def _is_map(task: Task) -> bool:
-    is_grid = "grid_columns" in getattr(task.domain, "interface", {})
-    return is_grid or isinstance(task.domain, GridWorld | BlockDude)
 
 
 def _used(task: Task) -> list[tuple[int, Variable]]:
@@ -106,11 +98,9 @@ def _used(task: Task) -> list[tuple[int, Variable]]:
 
 
 def features_of(task: Task, layout: Layout, *, normalize: bool, colours: bool) -> Features:
-    if isinstance(task.domain, MiniGrid) and task.variables is None:
-        cells = np.arange(len(layout), dtype=np.int32)
-        firsts = [KINDS * cells, KINDS * len(cells) + rules.COLOURS * cells]
-        return OneHot(np.stack(firsts[: 1 + colours]))
-    used = task.inputs.items() if _is_map(task) else _used(task)
+    if task.traits.minigrid_cells and task.variables is None:
+        return _one_hot(len(layout), colours)
+    used = task.inputs.items() if task.traits.is_map else _used(task)
     own, nan, rows = {v.name: (column, v) for column, v in used}, np.nan, list[tuple[float, ...]]()
     for name, categories in layout:
         if name not in own:
@@ -126,9 +116,15 @@ def features_of(task: Task, layout: Layout, *, normalize: bool, colours: bool) -
         rows.append(
             (column, *(((low + high) / 2, 2 / (high - low)) if scaled else (0, 1)), nan, nan)
         )
-        rows += [(column, 0, 0, -np.inf, np.inf)] * _is_map(task)  # Whether it is present.
+        rows += [(column, 0, 0, -np.inf, np.inf)] * task.traits.is_map  # Whether it is present.
     columns, *numbers = zip(*rows, strict=True)
     return Scaled(np.array(columns, np.int32), *np.array(numbers, np.float32))
+
+
+@functools.cache  # Tasks then share the array, which a `Stack` keeps once.
+def _one_hot(count: int, colours: bool) -> OneHot:
+    cells = np.arange(count, dtype=np.int32)
+    return OneHot(np.stack([KINDS * cells, KINDS * count + rules.COLOURS * cells][: 1 + colours]))
 
 
 def feature_count(features: Features) -> int:

@@ -9,8 +9,9 @@ from pydantic import ConfigDict
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, keyword, located
 from jaxcur.learners.custom.python_learner import PythonLearner
+from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.ppo.settings import PpoSettings
-from jaxcur.learners.protocol import Learner, PlannedLearner
+from jaxcur.learners.protocol import Learner
 from jaxcur.learners.sarsa.settings import SarsaSettings
 from jaxcur.learners.sb3.settings import Sb3Settings
 from jaxcur.validation import Schema, validated
@@ -70,7 +71,6 @@ def agent_settings(given: Mapping[str, Any] | Schema) -> Schema:
     return validated(KINDS[name].settings, {**given, "kind": name}, within=["agent"])
 
 
-def version_of(learner: Learner) -> int:
+def version_of(learner: BaseLearner) -> int:
     """A learner of the user's own has the default kind's, which covers the built-in domains."""
-    kind = learner.kind if isinstance(learner, PlannedLearner) else ""
-    return KINDS.get(kind, KINDS[DEFAULT_KIND]).version
+    return KINDS.get(learner.kind, KINDS[DEFAULT_KIND]).version

@@ -1,4 +1,4 @@
-"""What a run asks of a learner: how long to train, what to record, and what to hand on."""
+"""What a run asks of a learner: what to train on, for how long, and what to record."""
 
 import dataclasses
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from jaxcur.domains.task import Task
 
 
 class Evaluation(NamedTuple):
-    """When training pauses for greedy episodes: after `every` episodes, and at the end."""
+    """Training is evaluated on `episodes` episodes at each multiple of `every`, and at its end."""
 
     every: int
     episodes: int
@@ -19,47 +19,50 @@ class Evaluation(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
-    episodes: int  # How long to train.
-    evaluation: Evaluation | None  # What to record besides each episode's return.
-    keep_agents: bool  # If not, a learner may save the work of handing them back.
-    # So little is to be trained that a quick compilation counts for more than a fast loop.
-    brief: bool = dataclasses.field(default=False, compare=False)
-
-    @property
-    def phases(self) -> int:
-        return self.evaluation.phases(self.episodes) if self.evaluation else 0
-
-
-def marks(length: int, every: int) -> np.ndarray:
-    """Returns 0, each multiple of `every` below `length`, and `length`."""
-    return np.append(np.arange(0, length, every), length)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Watch:
-    """A budget for a whole curriculum, over which the final tasks are evaluated."""
+class FinalTaskEvaluation:
+    """Evaluation of the final tasks in every stage, over a budget for the whole curriculum."""
 
     tasks: tuple[Task, ...]
     total_steps: int
     every: int
     episodes: int
 
+    @property
+    def eval_steps(self) -> np.ndarray:
+        return _multiples(self.every, self.total_steps)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PhasedPlan:
-    """Training that pauses for evaluation, once before it starts and then at fixed counts."""
-
+class Plan:
     tasks: tuple[Task, ...]  # Each episode is drawn from one of them.
     length: int
-    in_steps: bool  # The unit of `length` and `every`, or else episodes.
-    every: int
-    evaluation_episodes: int
-    until: float | None  # For the mean over the tasks.
-    watch: Watch | None = None
+    in_steps: bool = False  # The unit of `length` and `evaluation.every`. Otherwise episodes.
+    evaluation: Evaluation | None = None
+    until: float | None = None  # Stop once the mean evaluation over the tasks reaches this.
+    final_evaluation: FinalTaskEvaluation | None = None
     teacher: bool = False  # Whether learning progress decides which task is drawn.
-    keep_agents: bool = True
+    keep_agents: bool = True  # If not, a learner may save the work of handing them back.
+    record_episodes: bool = False  # If not, a learner may save the work of reporting them.
+    # Whether there is so little to train that compile time counts for more than a fast loop.
+    compile_quickly: bool = dataclasses.field(default=False, compare=False)
 
     @property
-    def marks(self) -> np.ndarray:
-        return marks(self.length, self.every)
+    def pauses(self) -> bool:
+        """Whether the training loop stops the learner for each evaluation, the first at step 0.
+
+        Otherwise the plan is a fixed number of episodes in one task. The learner trains them in
+        one call, evaluates as it goes, and returns the curve itself.
+        """
+        limited = self.in_steps or self.until is not None or self.final_evaluation is not None
+        return limited or len(self.tasks) > 1
+
+    @property
+    def eval_steps(self) -> np.ndarray:
+        """Where a plan that pauses is evaluated, in its own unit."""
+        assert self.evaluation
+        return _multiples(self.evaluation.every, self.length)
+
+
+def _multiples(every: int, end: int) -> np.ndarray:
+    """Returns 0, each multiple of `every` below `end`, and `end`."""
+    return np.append(np.arange(0, end, every), end)

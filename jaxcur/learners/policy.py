@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxcur.domains import traits
 from jaxcur.domains.observations import flat_observation, interface_of, original_action
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError
@@ -51,11 +50,11 @@ def network_policy(
     """
     arrays = {f"features/{name}": np.asarray(x) for name, x in features._asdict().items()}
     arrays |= {f"weights/{i}": np.asarray(x) for i, x in enumerate(jax.tree.leaves(weights))}
-    if bounds := traits.action_bounds(task.domain):
+    if bounds := task.traits.action_bounds:
         arrays |= {"low": bounds[0], "high": bounds[1]}
     arrays |= {} if log_std is None else {"log_std": log_std}
     header = {"kind": "network", "activation": activation, "choice": choice}
-    return SavedPolicy(header | interface_of(task.domain), arrays)
+    return SavedPolicy(header | interface_of(task), arrays)
 
 
 def load_policy(

@@ -23,5 +23,5 @@ def _hashed(seed: int, task_name: str, trials: Sequence[int]) -> np.ndarray:
 
 
 def derived_seeds(seeds: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Returns other seeds, [lanes, 2], for the evaluation at each lane's count of steps."""
+    """Returns new [agents, 2] seeds, which differ for each count of steps or episodes."""
     return mix(seeds + mix(~counts.astype(np.uint32))[:, None])

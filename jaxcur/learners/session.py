@@ -1,103 +1,126 @@
-"""What it takes to train on a budget of steps: agents that can be paused and evaluated."""
+"""A session holds a batch of agents in the middle of a stage. The training loop drives it.
+
+A batch has one item for each run, and each item has one agent for each trial. Arrays over agents
+hold the first item's trials, then the second's, and so on.
+"""
 
 import abc
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from jaxcur.domains.task import Task
-from jaxcur.errors import InputError
-from jaxcur.learners.plan import PhasedPlan, Plan
-from jaxcur.learners.policy import SavedPolicy
-from jaxcur.learners.protocol import Agents, PlannedLearner, Trained
+from jaxcur.learners.plan import Plan
+from jaxcur.learners.protocol import Agent, Agents
+from jaxcur.results.curves import Curve
 
-UNSAVABLE = "save: jaxcur does not know what is inside this learner's agents"
+NEVER = 2**31 - 1  # A count of steps or episodes that is never reached.
 
 
-class Entry(NamedTuple):
-    """Agents as they enter a stage. A lane is one agent: each trial of each item, in order."""
+class Parent(NamedTuple):
+    """An item's agents, as an earlier stage left them."""
 
-    batch: Sequence[Agents | None]  # None for untrained ones.
-    plan: PhasedPlan
-    seeds: np.ndarray  # [trials, 2]
-    lengths: np.ndarray  # [lanes] the stage's length for schedules, in the plan's unit
-    resumed: bool = False  # Whether they come from a shorter duration of this very stage.
+    agents: Agents
+    diverged: np.ndarray  # [trials]
+
+
+class SessionStart(NamedTuple):
+    plan: Plan
+    parents: Sequence[Parent | None]  # For each item. None for untrained agents.
+    seeds: np.ndarray  # [trials, 2] the same for every item
+    lengths: np.ndarray  # [agents] what schedules take as the stage's length, in the plan's unit
+    resumed: bool = False  # Whether the parents are from a shorter duration of this very stage.
+
+    @property
+    def agent_seeds(self) -> np.ndarray:
+        return np.tile(self.seeds, (len(self.parents), 1))
+
+    @property
+    def diverged(self) -> np.ndarray:
+        """[items, trials] in an earlier stage."""
+        sound = np.zeros(len(self.seeds), bool)
+        return np.array([parent.diverged if parent else sound for parent in self.parents])
+
+
+class Episodes(NamedTuple):
+    """One agent's training episodes, in the order in which they ended. Fields [episodes]"""
+
+    tasks: np.ndarray  # Indices into the plan's tasks.
+    returns: np.ndarray
+    lengths: np.ndarray
+    successes: np.ndarray  # 1 or 0, or NaN where the domain does not define success.
+
+    @classmethod
+    def from_rows(cls, rows: npt.ArrayLike) -> "Episodes":
+        tasks, returns, lengths, successes = np.asarray(rows, np.float64).reshape(-1, 4).T
+        return cls(tasks.astype(np.int64), returns, lengths.astype(np.int64), successes)
+
+
+def rows_of_curve(returns: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Returns rows for `Episodes` from one agent's curve, which knows one task and no success."""
+    return np.stack(np.broadcast_arrays(0, returns, lengths, np.nan), axis=-1)
+
+
+class AdvanceResult(NamedTuple):
+    steps: np.ndarray  # [agents] since the stage began
+    episodes: np.ndarray  # [agents] likewise; 0 from a learner that trains in steps alone
+    # Each agent's episodes that ended in this call. None if the learner cannot tell, or if the
+    # plan did not ask and it saved the work.
+    ended: list[Episodes] | None
+
+
+class TrainedBatch(NamedTuple):
+    """Some items at the end of a stage. Their curves stay in one array, for speed."""
+
+    items: Sequence[int]
+    agents: Sequence[Agents]
+    curve: Curve  # If the plan pauses, a session sets only `diverged`, and the loop adds the rest.
+
+
+class AgentError(Exception):
+    """Raised from the real error, to say which agent of a session met it."""
+
+    def __init__(self, agent: int) -> None:
+        self.agent = agent
 
 
 class Session(abc.ABC):
-    """Agents in the middle of a stage. No lane's result depends on another's."""
+    """No agent's result may depend on which others are in the session."""
+
+    def __init__(self, start: SessionStart) -> None:
+        self.start, tasks = start, len(start.plan.tasks)
+        self.task_probs = np.full((len(start.lengths), tasks), 1 / tasks)
+
+    def set_task_probs(self, probs: np.ndarray) -> None:
+        """Takes [agents, tasks]: the probability that a new episode is in each task."""
+        self.task_probs = probs
 
     @abc.abstractmethod
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Trains each lane up to the first of two counts since the stage began. Returns both."""
+    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
+        """Trains each agent until it reaches either count. Both are from the stage's start."""
 
     @abc.abstractmethod
     def evaluate(
-        self, task: Task, lanes: np.ndarray, seeds: np.ndarray, episodes: int
+        self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
     ) -> np.ndarray:
-        """Returns the mean return of each of `lanes`, with one seed each. It changes no agent."""
-
-    def prefer(self, chances: np.ndarray) -> None:
-        """Sets [lanes, tasks], the chance that a new episode is in each of the plan's tasks."""
-        self.chances = chances
+        """Returns the mean return of the agents at these indices, and leaves them unchanged."""
 
     @abc.abstractmethod
-    def finish(self) -> tuple[list[Agents], np.ndarray]:
-        """Returns each item's agents, and which lanes have diverged."""
-
-
-class PausingLearner(PlannedLearner):
-    """A learner that can follow a `PhasedPlan`."""
-
-    resumes = False  # Whether a short stage is exactly the start of a long one.
-    spans_runs = False  # Whether one session should take a whole batch, or one item of it.
-    fresh_trials = 100  # The default, which suits the learner's cost.
-    rollout_steps = 1  # It learns from this many steps at a time.
+    def state(self) -> Any:
+        """Returns a snapshot that can be pickled, and that further training does not change."""
 
     @abc.abstractmethod
-    def session(self, entry: Entry) -> Session: ...
+    def restore(self, state: Any) -> None:
+        """Goes on from the snapshot of a session that had the same start."""
 
-    def check_plan(self, plan: Plan | PhasedPlan, task: Task) -> None:
-        """Raises an `InputError` with the reason if it cannot follow the plan."""
+    @abc.abstractmethod
+    def finish(self) -> list[TrainedBatch]:
+        """Returns every item once."""
 
-    def evaluation_episodes(self, task: Task) -> int:
-        """The default for a phase."""
-        return 10
-
-    def episodes_that_begin_alike(self, episodes: int) -> int | None:
-        """Returns a length of task whose first episodes are those of any longer one, if known."""
-        return None
-
-    def check_saving(self) -> None:
-        """Raises an `InputError` if `policy` would not work."""
-        if type(self).policy is PausingLearner.policy:
-            raise InputError(UNSAVABLE)
-
-    def policy(self, agents: Agents, task: Task) -> SavedPolicy:
-        """Returns the first trial's agent as it acts in `task`."""
-        raise NotImplementedError
-
-
-class StepsOnlyLearner(PausingLearner):
-    """A learner for which episodes are no measure of training."""
-
-    name: str
-
-    def check_plan(self, plan: Plan | PhasedPlan, task: Task) -> None:
-        if not (isinstance(plan, PhasedPlan) and plan.in_steps):
-            raise InputError(f"{self.name} trains for a number of steps: give steps, not episodes")
-        if plan.length < self.rollout_steps:
-            raise InputError(
-                f"{plan.length:,} steps are fewer than one rollout of {self.rollout_steps:,}, so "
-                f"{self.name} would learn nothing; add steps, or shorten the rollout under [agent]"
-            )
-
-    def follow(self, batch: Sequence[Agents], task: Task, seeds: np.ndarray, plan: Plan) -> Trained:
-        raise InputError(f"{self.name} trains for a number of steps, through an Evaluator")
-
-    def start(self, task: Task, seeds: np.ndarray) -> Agents:
-        return None
-
-    def carry(self, agents: Agents, task: Task) -> Agents:
-        return agents
+    def _one_batch(self, agents: Sequence[Agent], diverged: np.ndarray) -> list[TrainedBatch]:
+        """`finish` for a learner whose items are lists of agents."""
+        trials = len(self.start.seeds)
+        items = [list(agents[first : first + trials]) for first in range(0, len(agents), trials)]
+        return [TrainedBatch(range(len(items)), items, Curve(None, None, diverged=diverged))]

@@ -3,7 +3,7 @@
 import math
 
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.planning import return_scale
+from jaxcur.experiments.goals import return_scale
 
 
 def goal_out_of_reach(experiment: Experiment) -> bool:
@@ -16,7 +16,9 @@ def caveats(experiment: Experiment) -> list[str]:
         said.append(
             "No agent can reach the goal within max_steps, so these values say nothing of that."
         )
-    scales = (return_scale(experiment, experiment.by_name[name]) for name in experiment.finals)
+    scales = (
+        return_scale(experiment.by_name[name], experiment.metrics) for name in experiment.finals
+    )
     if "regret" not in experiment.outline.missing and math.isnan(sum(map(sum, scales))):
         said.append(
             "The range of returns is unknown, so regret here is the mean evaluation return, less "

@@ -10,7 +10,6 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from jaxcur.domains.minigrid.domain import MiniGrid
 from jaxcur.domains.task import Task
 from jaxcur.report.style import panels, styled
 from jaxcur.results.text import number
@@ -38,12 +37,10 @@ class GreedyPath(NamedTuple):
 def _draw(axes: Axes, task: Task, title: str) -> None:
     axes.set_title(textwrap.fill(title, 34, replace_whitespace=False))
     axes.set_axis_off()
-    if isinstance(task.domain, MiniGrid):
-        level = task.domain.original()
-        level.reset(seed=0)
-        axes.imshow(level.get_frame(highlight=False, tile_size=24))
+    if task.traits.picture:
+        axes.imshow(task.traits.picture())
         return
-    grid = getattr(task.domain, "grid", None)
+    grid = task.traits.grid
     if grid is None:
         summary = textwrap.shorten(repr(task.domain), 160)
         axes.text(0.5, 0.5, textwrap.fill(summary, 30), ha="center", va="center", fontsize=8)
@@ -60,7 +57,8 @@ def _draw(axes: Axes, task: Task, title: str) -> None:
 
 
 def _add_legend(figure: Figure, tasks: Sequence[Task]) -> None:
-    present = {cell for task in tasks for cell in np.unique(getattr(task.domain, "grid", []))}
+    grids = [task.traits.grid for task in tasks if task.traits.grid is not None]
+    present = {cell for grid in grids for cell in np.unique(grid)}
     entries = dict(entry for cell, entry in _CELLS.items() if cell in present)
     if entries:
         handles = [Patch(color=colour, label=label) for label, colour in entries.items()]

@@ -7,7 +7,7 @@ from jaxcur.results.text import TextTable, number
 
 def stage_grid(result: Result, experiment: Experiment) -> TextTable:
     def row(stage: StageResult) -> list[str]:
-        promotes = getattr(experiment.plan(stage.name), "until", None) is not None
+        promotes = experiment.plan(stage.name).until is not None
         return [
             stage.name,
             f"{stage.steps.mean():,.0f}",

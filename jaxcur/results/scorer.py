@@ -33,7 +33,7 @@ class Scorer(abc.ABC):
 
     @abc.abstractmethod
     def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        """Returns the shortest end of a sequence of stages that leaves the very same agent."""
+        """Drops the first of these stages, as far as they leave no trace in an agent."""
 
     def canonical(self, curriculum: Curriculum) -> Curriculum:
         """Returns the stages that shape the agent in a final task."""
@@ -53,9 +53,8 @@ class Scorer(abc.ABC):
         if not checked:
             return np.empty((0, self.outline.trials))
         if callable(metric):
-            return np.array([_call(metric, result) for result in self.evaluate(checked)])
-        summaries, source_steps, *_ = zip(*self.scores(checked), strict=True)
-        return mixed(expand(np.array(summaries), np.array(source_steps), self.outline), weights)
+            return values_of_results(self.evaluate(checked), metric)
+        return values_of_scores(self.scores(checked), weights, self.outline)
 
     def weights(self, metric: Metric) -> dict[str, float]:
         """Checks a metric and returns it as weights by name: none for a function."""
@@ -82,13 +81,10 @@ class Scorer(abc.ABC):
     def trial_source(self, metric: Metric) -> TrialSource:
         """Returns single trials of curricula that are known to be allowed."""
 
-    def runs(self, curriculum: Curriculum, cut: str = "") -> list[tuple[str, ...]]:
-        """Returns the stages that shape the agent in each stage, and then in each final task.
-
-        `cut` follows the names of final tasks that are cut short.
-        """
+    def runs(self, curriculum: Curriculum) -> list[tuple[str, ...]]:
+        """Returns the stages that shape the agent in each stage, and then in each final task."""
         prefixes = [curriculum[:length] for length in range(1, len(curriculum) + 1)]
-        prefixes += [(*curriculum, final + cut) for final in self.outline.finals]
+        prefixes += [(*curriculum, final) for final in self.outline.finals]
         return list(map(self.remembered, prefixes))
 
     def problem(
@@ -131,6 +127,19 @@ def metric_name(metric: Metric) -> str:
 
 def mixed(rows: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> np.ndarray:
     return np.sum([weight * rows[name] for name, weight in weights.items()], axis=0)
+
+
+def values_of_scores(
+    scores: Sequence[Score], weights: Mapping[str, float], info: ExperimentInfo
+) -> np.ndarray:
+    summaries, source_steps, *_ = zip(*scores, strict=True)
+    return mixed(expand(np.array(summaries), np.array(source_steps), info), weights)
+
+
+def values_of_results(
+    results: Sequence[Result], metric: Callable[[Result], npt.ArrayLike]
+) -> np.ndarray:
+    return np.array([_call(metric, result) for result in results])
 
 
 def _call(metric: Callable[[Result], npt.ArrayLike], result: Result) -> np.ndarray:

@@ -15,7 +15,7 @@ from jaxcur.results.baseline_comparison import BASELINES, CHOSEN, BaselineCompar
 from jaxcur.results.result import expand
 from jaxcur.results.scorer import Metric, metric_name
 from jaxcur.results.statistics import CurriculumScore
-from jaxcur.studies.held_out import default_trials, fresh
+from jaxcur.studies.held_out import default_trials, on_held_out_trials
 from jaxcur.validation import Integer, checked
 
 Baselines = str | Iterable[str]  # Names, with commas or as a sequence, or "all".
@@ -79,7 +79,7 @@ class EqualSteps(contextlib.ExitStack):
             if not evaluator.experiment.total_steps:
                 variant = evaluator.experiment.replace(total_steps=self.total_steps)
                 evaluator = self.enter_context(evaluator.for_experiment(variant))
-            self.evaluator = fresh(evaluator, trials)
+            self.evaluator = on_held_out_trials(evaluator, trials)
         except InputError as error:
             self._reason = _cause(error)
 

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import Field
 
 from jaxcur import limits
-from jaxcur.domains import traits
 from jaxcur.domains.task import Task
 from jaxcur.execution.evaluator import Evaluator
 from jaxcur.experiments.experiment import Experiment
@@ -77,7 +76,7 @@ def calibrate_steps(
     assert result.evaluations is not None and result.actions is not None
     if result.diverged:
         return Calibration(None, math.nan, math.nan, result.diverged)
-    means, known = result.evaluations.mean(axis=0), traits.return_range(task.domain)[1]
+    means, known = result.evaluations.mean(axis=0), task.traits.return_range[1]
     known = task.optimal_return if known is None else known
     best = means.max() if known is None else known
     goal = float(best - tolerance * abs(best)) if task.until is None else task.until

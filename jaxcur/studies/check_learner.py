@@ -48,13 +48,13 @@ def _check_runs(experiment: Experiment) -> None:
     def train(
         names: tuple[str, ...], parent: TrainedAgents | None, trial: int = 0
     ) -> tuple[TrainedAgents, Curve]:
-        run = Run(range(trial, trial + 1), names)
-        (finished,) = train_runs(experiment, [run], [parent], experiment.plan(run.stage))
-        return finished.leavers[0], finished.curve
+        run = Run(range(trial, trial + 1), tuple(map(experiment.curricula.stage, names)))
+        (finished,) = train_runs(experiment, [run], [parent], experiment.plan(names[-1]))
+        return finished.trained[0], finished.curve
 
     source, before = experiment.sources[:1], _generators()
     first = source or experiment.finals
-    leavers, curve = train(first, None)
+    trained, curve = train(first, None)
     drawn = [name for name, state in _generators().items() if before.get(name, state) != state]
     cause = f"it draws from {drawn[0]}" if drawn else "it has randomness or memory of its own"
     advice = "take all randomness from the argument for it, and keep all memory in the agent"
@@ -63,7 +63,7 @@ def _check_runs(experiment: Experiment) -> None:
         _same(curve, train(first, None)[1]), f"two equal runs differ, because {cause}; {advice}"
     )
     if source:
-        curve, again = (train((*source, *experiment.finals), leavers)[1] for _ in range(2))
+        curve, again = (train((*source, *experiment.finals), trained)[1] for _ in range(2))
         fault = f"two runs from one agent differ: it changes the agents it is given, or {cause}"
         _require(_same(curve, again), fault)
     if curve.evaluations is None:

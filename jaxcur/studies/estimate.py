@@ -7,10 +7,8 @@ import numpy as np
 from jaxcur.execution.evaluator import Evaluator
 from jaxcur.execution.progress import Bar
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.plan import PhasedPlan
 from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import Entry, PausingLearner
-from jaxcur.training.loop import NEVER
+from jaxcur.learners.session import NEVER, SessionStart
 
 _SECONDS_TO_MEASURE = 0.1
 _WITH_EVALUATION = 1.25
@@ -18,19 +16,19 @@ _WITH_EVALUATION = 1.25
 
 def seconds_per_step(experiment: Experiment) -> float | None:
     """Times one job's agents in the final task. None if that is not measured in steps."""
-    learner, plan = experiment.active_learner, experiment.plan(experiment.finals[0])
-    if not (isinstance(plan, PhasedPlan) and isinstance(learner, PausingLearner)):
+    learner, plan = experiment.planner.learner, experiment.plan(experiment.finals[0])
+    if not plan.pauses:
         return None
-    lanes = min(learner.job_size, experiment.trials)
-    seeds, lengths = trial_seeds(0, "", range(lanes)), np.full(lanes, plan.length)
-    session = learner.session(Entry([None], plan, seeds, lengths))
+    agents = min(learner.job_size, experiment.trials)
+    seeds, lengths = trial_seeds(0, "", range(agents)), np.full(agents, plan.length)
+    session = learner.session(SessionStart(plan, [None], seeds, lengths))
     done, more, rates = 0, learner.rollout_steps, list[tuple[float, float]]()
     # The first call compiles.
     while len(rates) < 2 or (rates[-1][1] < _SECONDS_TO_MEASURE and done < plan.length):
         started, done = time.perf_counter(), done + more
-        session.advance(np.full(lanes, done), np.full(lanes, NEVER))
+        session.advance(np.full(agents, done), np.full(agents, NEVER))
         seconds = time.perf_counter() - started
-        rates.append((seconds / (more * lanes), seconds))
+        rates.append((seconds / (more * agents), seconds))
         more *= 2 if seconds < _SECONDS_TO_MEASURE else 1
     return _WITH_EVALUATION * rates[-1][0]
 

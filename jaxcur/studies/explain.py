@@ -13,7 +13,7 @@ from jaxcur.results.baseline_comparison import BASELINES
 from jaxcur.results.finding import Finding
 from jaxcur.results.scorer import Metric
 from jaxcur.studies.baselines import EqualSteps
-from jaxcur.studies.held_out import default_trials, fresh
+from jaxcur.studies.held_out import default_trials, on_held_out_trials
 
 _TRIALS_FOR_FORGETTING = 10  # They are trained again in this thread, for their agents.
 
@@ -45,13 +45,13 @@ class Explainer:
         with EqualSteps(evaluator, winner, self.metric, trials, names) as equal:
             contest = equal.contest()
             curricula = [standing.curriculum for standing in contest.standings.values()]
-            scored = equal.evaluator or fresh(evaluator, trials)
+            scored = equal.evaluator or on_held_out_trials(evaluator, trials)
             curves = dict(zip(contest.standings, scored.evaluate(curricula), strict=True))
             variations = equal.standings(_variations(winner))
             (result,) = scored.evaluate([winner])
         everywhere = None
         with contextlib.suppress(InputError):
-            few = fresh(evaluator, min(trials, _TRIALS_FOR_FORGETTING))
+            few = on_held_out_trials(evaluator, min(trials, _TRIALS_FOR_FORGETTING))
             everywhere = few.scores_everywhere(winner)
         report = SearchReport(
             experiment=experiment,

@@ -4,27 +4,23 @@ from jaxcur.curricula.stage import Curriculum
 from jaxcur.execution.evaluator import Evaluator
 from jaxcur.execution.progress import expect
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.session import PausingLearner
 from jaxcur.results.scorer import Metric
 from jaxcur.results.statistics import HeldOut
 
-HELD_OUT_TRIALS = 100
 # Each purpose has trials of its own, beyond any that `limits.TRIALS` lets a search use.
 HELD_OUT_START, RACE_START = 1_000_000, 2_000_000
 
 
-def fresh(evaluator: Evaluator, trials: int) -> Evaluator:
+def on_held_out_trials(evaluator: Evaluator, trials: int) -> Evaluator:
     return evaluator.on_trials(range(HELD_OUT_START, HELD_OUT_START + trials))
 
 
 def held_out(evaluator: Evaluator, curriculum: Curriculum, metric: Metric, trials: int) -> HeldOut:
-    return HeldOut.of(*fresh(evaluator, trials).per_trial([curriculum, ()], metric))
+    return HeldOut.of(*on_held_out_trials(evaluator, trials).per_trial([curriculum, ()], metric))
 
 
 def default_trials(experiment: Experiment) -> int:
-    """Fewer for a learner whose trials are dear."""
-    learner = experiment.active_learner
-    return learner.fresh_trials if isinstance(learner, PausingLearner) else HELD_OUT_TRIALS
+    return experiment.planner.learner.held_out_trials
 
 
 def on_test_tasks(

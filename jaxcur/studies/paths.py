@@ -17,13 +17,13 @@ def greedy_paths(experiment: Experiment, curriculum: Curriculum) -> tuple[Greedy
     """Returns trial 0's path on entering the final task and after training there, without slips."""
     learner, final = experiment.active_learner, experiment.by_name[experiment.finals[0]]
     listing = final.listing
-    if not (isinstance(learner, Sarsa) and listing and hasattr(final.domain, "grid")):
+    if not (isinstance(learner, Sarsa) and listing and final.traits.grid is not None):
         raise InputError("draw: this needs Sarsa(λ) on a map whose states can be listed")
-    names = *curriculum, final.name
+    stages = tuple(map(experiment.curricula.stage, (*curriculum, final.name)))
     left: list[TrainedAgents | None] = [None]
-    for length, name in enumerate(names, 1):
-        plan = dataclasses.replace(experiment.plan(name), keep_agents=True)
-        left += train_runs(experiment, [Run(range(1), names[:length])], left[-1:], plan)[0].leavers
+    for length, stage in enumerate(stages, 1):
+        plan = dataclasses.replace(experiment.planner.plan(stage), keep_agents=True)
+        left += train_runs(experiment, [Run(range(1), stages[:length])], left[-1:], plan)[0].trained
     earlier, agents = (each and each.agents for each in left[-2:])
     entering = learner.entering(earlier, [final], 1)
 

@@ -25,7 +25,7 @@ from jaxcur.search.algorithms import PAPER
 from jaxcur.search.paper import parallel_search
 from jaxcur.search.problem import Evaluate
 from jaxcur.studies.exhaust import check_size, exhaust
-from jaxcur.studies.held_out import default_trials, fresh, held_out
+from jaxcur.studies.held_out import default_trials, held_out, on_held_out_trials
 from jaxcur.studies.transfer import transfer_gains
 from jaxcur.validation import Integer, checked
 
@@ -98,7 +98,7 @@ def _choices(evaluator: Evaluator, table: Table, metric: str, trials: int) -> di
     searches: list[Callable[..., Curriculum]] = list(PAPER.values())
     found = [search(evaluate, space, space.max_length) for search in searches]
     picks = [table.best(metric)[0], *found, ()]
-    results = fresh(evaluator, trials).evaluate(picks)
+    results = on_held_out_trials(evaluator, trials).evaluate(picks)
     return {
         column: Choice(
             curriculum=result.curriculum,

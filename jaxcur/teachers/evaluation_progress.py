@@ -10,16 +10,20 @@ _SMOOTHING = 0.3  # There are only some twenty phases, so the memory is short.
 _EXPLORATION = 0.1
 
 
-class Teacher:
-    def __init__(self, lanes: int, tasks: int) -> None:
-        self._scores = np.full((lanes, tasks), np.nan)
-        self._progress = np.zeros((lanes, tasks))
+class EvaluationProgress:
+    """One bandit for each agent."""
 
-    def chances_after(self, lanes: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Takes new [lanes, tasks] scores, and returns every lane's chance of each task."""
-        change = np.nan_to_num(scores - self._scores[lanes])
-        self._progress[lanes] += _SMOOTHING * (change - self._progress[lanes])
-        self._scores[lanes] = scores
+    def __init__(self, agents: int, tasks: int) -> None:
+        self._scores = np.full((agents, tasks), np.nan)
+        self._progress = np.zeros((agents, tasks))
+
+    def update(self, agents: np.ndarray, scores: np.ndarray) -> None:
+        """Takes new [agents, tasks] scores for the agents at these indices."""
+        change = np.nan_to_num(scores - self._scores[agents])
+        self._progress[agents] += _SMOOTHING * (change - self._progress[agents])
+        self._scores[agents] = scores
+
+    def task_probs(self) -> np.ndarray:
         size = abs(self._progress)
         best = size == size.max(axis=1, keepdims=True)
         greedy = best / best.sum(axis=1, keepdims=True)

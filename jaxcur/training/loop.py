@@ -1,112 +1,166 @@
-"""Takes any learner's session through a `PhasedPlan`: evaluation, promotion and the budget."""
+"""The training loop: takes any learner's session through a plan, and yields what happens."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcur.domains.task import Task
-from jaxcur.learners.plan import PhasedPlan, marks
+from jaxcur.learners.curve_checks import checked_curve
+from jaxcur.learners.plan import Evaluation
 from jaxcur.learners.seeds import derived_seeds
-from jaxcur.learners.session import Session
-from jaxcur.results.curves import Curve
+from jaxcur.learners.session import NEVER, Episodes, Session, TrainedBatch
 from jaxcur.results.metrics import reaches
-from jaxcur.teachers.evaluation_progress import Teacher
-
-NEVER = 2**31 - 1
-
-
-class StageHistory(NamedTuple):
-    """How far agents are in a stage. Each field has the lanes along its first axis."""
-
-    evaluations: np.ndarray  # [lanes, marks]
-    steps_at: np.ndarray  # [lanes, marks]
-    phases: np.ndarray  # How many marks have been evaluated.
-    steps: np.ndarray
-    before: np.ndarray  # The steps of earlier stages.
-    watched: np.ndarray  # [lanes, final tasks, marks of the total]
-    watches: np.ndarray  # How many of those have been evaluated.
-
-    @classmethod
-    def entering(cls, plan: PhasedPlan, lanes: int, last: "StageHistory | None") -> "StageHistory":
-        """`last` is from the stage before, which matters only under a total budget."""
-        shape, zeros = (lanes, len(plan.marks)), np.zeros((4, lanes), np.int64)
-        own = np.zeros(shape), np.zeros(shape, np.int64), zeros[0], zeros[1]
-        if last and plan.watch:
-            return cls(*own, last.before + last.steps, last.watched.copy(), last.watches.copy())
-        watch = plan.watch
-        grid = (len(watch.tasks), len(marks(watch.total_steps, watch.every))) if watch else (0, 0)
-        return cls(*own, zeros[2], np.zeros((lanes, *grid)), zeros[3])
-
-    def lengthened(self, short: PhasedPlan, long: PhasedPlan) -> "StageHistory":
-        """Goes on from a shorter duration, without a last phase that the longer one lacks."""
-        shared = len(short.marks) - bool(short.length % short.every)
-        course = StageHistory._make(field.copy() for field in self)
-        wider = [(0, 0), (0, len(long.marks) - shared)]
-        return course._replace(
-            evaluations=np.pad(self.evaluations[:, :shared], wider),
-            steps_at=np.pad(self.steps_at[:, :shared], wider),
-            phases=np.minimum(self.phases, shared),
-        )
-
-    def curve(self) -> Curve:
-        """After a stage has ended early, its last evaluation stands and no steps are added."""
-        columns = np.minimum(np.arange(self.steps_at.shape[1]), self.phases[:, None] - 1)
-        evaluations, steps = (np.take_along_axis(x, columns, 1) for x in self[:2])
-        return Curve(evaluations, np.diff(steps, prepend=0), evaluations)
-
-    def watched_curve(self, plan: PhasedPlan) -> Curve:
-        """The first final task's evaluations over the whole budget."""
-        assert plan.watch
-        steps = np.diff(marks(plan.watch.total_steps, plan.watch.every), prepend=0)
-        return Curve(self.watched[:, 0], np.tile(steps, (len(self.steps), 1)), self.watched[:, 0])
+from jaxcur.teachers.evaluation_progress import EvaluationProgress
+from jaxcur.training.history import StageHistory
 
 
-def follow_phases(
-    session: Session, plan: PhasedPlan, course: StageHistory, seeds_of: Callable[[Task], np.ndarray]
-) -> None:
-    """Fills in `course`. `seeds_of` gives [lanes, 2] for a task's evaluation episodes."""
-    own, watch, count = plan.marks, plan.watch, len(course.steps)
-    grid = marks(watch.total_steps, watch.every) if watch else np.array([], int)
-    total = watch.total_steps if watch else np.inf
-    teacher = Teacher(count, len(plan.tasks)) if plan.teacher else None
-    episodes = np.zeros(count, np.int64)
+class Advanced(NamedTuple):
+    """The agents have trained up to their next evaluation."""
 
-    def scores(task: Task, lanes: np.ndarray, counts: np.ndarray, repeats: int) -> np.ndarray:
-        seeds = derived_seeds(seeds_of(task)[lanes], counts[lanes])
-        return session.evaluate(task, lanes, seeds, repeats)
+    steps: np.ndarray  # [agents] since the stage began
+    ended: list[Episodes] | None  # As in `AdvanceResult`.
 
-    def unfinished() -> np.ndarray:
-        last = np.arange(count), np.maximum(course.phases - 1, 0)
-        promoted = plan.until is not None and reaches(course.evaluations[last], plan.until)
-        broke = course.before + course.steps_at[last] >= total
-        return (course.phases == 0) | ((course.phases < len(own)) & ~(promoted | broke))
 
-    while True:
-        clock, position = course.before + course.steps, course.steps if plan.in_steps else episodes
-        due = unfinished() & ((position >= _next(own, course.phases)) | (clock >= total))
-        if (lanes := np.flatnonzero(due)).size:
-            repeats = plan.evaluation_episodes
-            by_task = np.array([scores(t, lanes, position, repeats) for t in plan.tasks]).T
-            course.evaluations[lanes, course.phases[lanes]] = by_task.mean(axis=1)
-            course.steps_at[lanes, course.phases[lanes]] = course.steps[lanes]
-            course.phases[lanes] += 1
-            if teacher:
-                session.prefer(teacher.chances_after(lanes, by_task))
-        if watch and (lanes := np.flatnonzero(clock >= _next(grid, course.watches))).size:
-            for row, task in enumerate(watch.tasks):
-                values = scores(task, lanes, clock, watch.episodes)
-                course.watched[lanes, row, course.watches[lanes]] = values
-            course.watches[lanes] += 1
-        if not (going := unfinished()).any():
+class Evaluated(NamedTuple):
+    """Some agents have been evaluated."""
+
+    agents: np.ndarray  # Their indices.
+    steps: np.ndarray  # [agents] since the stage began
+    tasks: tuple[Task, ...]  # The stage's own, or the final ones.
+    returns: np.ndarray  # [agents, tasks]
+
+
+Event = Advanced | Evaluated
+
+
+@dataclasses.dataclass
+class LoopState:
+    """All that changes while the loop runs, apart from the session's agents."""
+
+    history: StageHistory | None  # None if the plan does not pause.
+    episodes: np.ndarray  # [agents]
+    teacher: EvaluationProgress | None
+
+
+class Snapshot(NamedTuple):
+    """It can be pickled."""
+
+    loop: LoopState
+    session: Any
+
+
+class TrainingLoop:
+    """Iterate over it to train. After any event it can be left, saved, and iterated again.
+
+    Args:
+      history: Where the agents stand at the start, if the plan pauses.
+      evaluation_seeds: Returns [agents, 2] seeds for a task's evaluation episodes.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        history: StageHistory | None,
+        evaluation_seeds: Callable[[Task], np.ndarray],
+    ) -> None:
+        self._session, self._plan, self._seeds = session, session.start.plan, evaluation_seeds
+        agents = len(session.start.lengths)
+        teacher = EvaluationProgress(agents, len(self._plan.tasks)) if self._plan.teacher else None
+        self.state = LoopState(history, np.zeros(agents, np.int64), teacher)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(copy.deepcopy(self.state), self._session.state())
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Goes on from the snapshot of a loop that had the same arguments."""
+        self.state = copy.deepcopy(snapshot.loop)
+        self._session.restore(snapshot.session)
+
+    def __iter__(self) -> Iterator[Event]:
+        history, never = self.state.history, np.full_like(self.state.episodes, NEVER)
+        if history is None:
+            if not self.state.episodes.any():
+                yield self._advance(never, np.full_like(never, self._plan.length))
             return
-        mark, never = _next(own, course.phases), np.full(count, NEVER)
-        steps = np.minimum(
-            mark if plan.in_steps else never, _next(grid, course.watches) - course.before
-        )
-        stops = np.where(going, steps, course.steps), never if plan.in_steps else mark
-        course.steps[:], episodes = session.advance(*stops)
+        plan, final = self._plan, self._plan.final_evaluation
+        eval_steps = np.append(plan.eval_steps, NEVER)
+        final_steps = np.append(final.eval_steps, NEVER) if final else np.array([NEVER])
+        total = final.total_steps if final else np.inf
+        while True:
+            clock = history.earlier_steps + history.steps
+            position = history.steps if plan.in_steps else self.state.episodes
+            due = (position >= eval_steps[history.phases]) | (clock >= total)
+            if (agents := np.flatnonzero(due & self._unfinished(history, total))).size:
+                yield self._evaluate_stage(history, agents, position)
+            if (
+                final
+                and (agents := np.flatnonzero(clock >= final_steps[history.final_phases])).size
+            ):
+                event = self._evaluate(history, final.tasks, final.episodes, agents, clock)
+                history.final_evaluations[agents, :, history.final_phases[agents]] = event.returns
+                history.final_phases[agents] += 1
+                yield event
+            if not (going := self._unfinished(history, total)).any():
+                return
+            stop = eval_steps[history.phases]
+            steps, episodes = (stop, never) if plan.in_steps else (never, stop)
+            steps = np.minimum(steps, final_steps[history.final_phases] - history.earlier_steps)
+            yield self._advance(np.where(going, steps, history.steps), episodes)
 
+    def _unfinished(self, history: StageHistory, total: float) -> np.ndarray:
+        """A stage ends at its last evaluation, on reaching `until`, or with the total budget."""
+        until, phases = self._plan.until, history.phases
+        last = np.arange(len(phases)), np.maximum(phases - 1, 0)
+        promoted = until is not None and reaches(history.evaluations[last], until)
+        spent = history.earlier_steps + history.steps_at[last] >= total
+        return (phases == 0) | ((phases < history.evaluations.shape[1]) & ~(promoted | spent))
 
-def _next(counts: np.ndarray, passed: np.ndarray) -> np.ndarray:
-    return np.append(counts, NEVER)[passed]
+    def _advance(self, steps: np.ndarray, episodes: np.ndarray) -> Advanced:
+        if self.state.teacher:
+            self._session.set_task_probs(self.state.teacher.task_probs())
+        taken, self.state.episodes, ended = self._session.advance(steps, episodes)
+        if self.state.history:
+            self.state.history.steps[:] = taken
+        return Advanced(taken, ended)
+
+    def _evaluate_stage(
+        self, history: StageHistory, agents: np.ndarray, position: np.ndarray
+    ) -> Evaluated:
+        plan, phases = self._plan, history.phases[agents]
+        assert plan.evaluation
+        event = self._evaluate(history, plan.tasks, plan.evaluation.episodes, agents, position)
+        history.evaluations[agents, phases] = event.returns.mean(axis=1)
+        history.steps_at[agents, phases] = event.steps
+        history.phases[agents] += 1
+        if self.state.teacher:
+            self.state.teacher.update(agents, event.returns)
+        return event
+
+    def _evaluate(
+        self,
+        history: StageHistory,
+        tasks: tuple[Task, ...],
+        episodes: int,
+        agents: np.ndarray,
+        counts: np.ndarray,
+    ) -> Evaluated:
+        """The seeds depend on `counts`, so that each evaluation has new episodes."""
+        seeds = (derived_seeds(self._seeds(task)[agents], counts[agents]) for task in tasks)
+        returns = [
+            self._session.evaluate(task, agents, own, episodes)
+            for task, own in zip(tasks, seeds, strict=True)
+        ]
+        return Evaluated(agents, history.steps[agents], tasks, np.array(returns).T)
+
+    def finish(self) -> list[TrainedBatch]:
+        """Returns the agents and their curves."""
+        batches, history = self._session.finish(), self.state.history
+        if history is None:
+            return batches
+        ((items, agents, given),) = batches
+        curve = history.curve()._replace(diverged=given.diverged)
+        points, before = curve.returns.shape[1], self._session.start.diverged.ravel()
+        return [TrainedBatch(items, agents, checked_curve(curve, points, Evaluation(1, 1), before))]

@@ -4,9 +4,9 @@ import pytest
 
 import jaxcur
 from jaxcur.curricula.space import Space
-from jaxcur.execution import memory, scheduler
+from jaxcur.execution import agent_cache, memory
 from jaxcur.studies import exhaust
-from tests.helpers import ROOT, assert_identical, python, small
+from tests.helpers import ROOT, assert_identical, python, run_of, small
 
 EVERYTHING = list(Space.of(["plain", "fire", "pit"], 3).curricula())
 
@@ -16,11 +16,11 @@ class Spy(jaxcur.Sarsa):
 
     agents = steps = 0
 
-    def train(self, batch, task, seeds, evaluation):
-        results = super().train(batch, task, seeds, evaluation)
-        self.agents += len(batch) * len(seeds)
-        self.steps += sum(curve.actions.sum() for _, curve in results)
-        return results
+    def train_stage(self, batch, seeds, plan):
+        for trained in super().train_stage(batch, seeds, plan):
+            self.agents += len(trained.curve.actions)
+            self.steps += trained.curve.actions.sum()
+            yield trained
 
 
 def spied(job_size=None, transfer="layerwise"):
@@ -42,9 +42,10 @@ def test_results_are_identical_at_any_job_size_and_number_of_workers(alone, job_
 
 
 def test_results_survive_the_loss_of_cached_agents(alone, monkeypatch):
-    monkeypatch.setattr(scheduler, "_CACHE_BYTES", 1)
+    monkeypatch.setattr(agent_cache, "_MEMORY_BYTES", 1)
     evaluator = jaxcur.Evaluator(spied())
     assert_identical([evaluator.evaluate([c])[0] for c in EVERYTHING], alone)
+    assert evaluator.experiment.learner.agents > 15 * 3
 
 
 def test_a_trial_depends_on_its_index_and_the_seed_alone(alone):
@@ -103,11 +104,11 @@ import jaxcur
 from tests.helpers import assert_identical, small
 used = set()
 class Watched(jaxcur.Sarsa):
-    def train(self, *arguments):
+    def train_stage(self, *arguments):
         used.update(jax.numpy.zeros(1).devices())
-        return super().train(*arguments)
+        return super().train_stage(*arguments)
 experiment = small()
-experiment = experiment.replace(learner=Watched(experiment.tasks, lockstep=True))
+experiment = experiment.replace(learner=Watched(experiment.tasks, vmapped=True))
 batch = [(), ("fire",), ("plain", "pit"), ("pit",)]
 spread = jaxcur.Evaluator(experiment, workers=3).evaluate(batch)
 assert len(used) == 3
@@ -159,4 +160,6 @@ def test_an_agent_too_large_for_memory_is_refused(monkeypatch):
 def test_costly_evaluations_make_small_jobs():
     task = jaxcur.Task("f", jaxcur.MountainCar.create(), 100, 1000)
     experiment = jaxcur.Experiment([task], "f", metrics={"evaluation_episodes": 10_000})
-    assert len(jaxcur.Evaluator(experiment)._scheduler.split(("f",), range(10))) == 10
+    assert (
+        len(jaxcur.Evaluator(experiment)._scheduler.split(run_of(experiment, "f", trials=10))) == 10
+    )

@@ -11,7 +11,6 @@ import pytest
 import jaxcur
 from jaxcur.curricula.space import Space
 from jaxcur.learners.plan import Evaluation, Plan
-from jaxcur.learners.protocol import follow_plan
 from jaxcur.learners.seeds import trial_seeds
 from tests.helpers import assert_identical, small
 
@@ -150,20 +149,31 @@ def test_a_learner_that_knows_only_train_is_asked_for_evaluations_in_the_final_t
 
 
 @pytest.mark.parametrize("learner", [ByHand(), jaxcur.PythonLearner(Diary())])
-def test_a_plan_sets_the_length(learner):
-    task, seeds = jaxcur.Task("a", 1, 9), trial_seeds(0, "a", [0])
-    plan = Plan(episodes=4, evaluation=None, keep_agents=True)
-    ((_, _, curve),) = follow_plan(learner, [learner.start(task, seeds)], task, seeds, plan)
-    assert curve.returns.shape == (1, 4)
+def test_a_share_sets_the_length(learner):
+    setup = experiment(learner).replace(tasks=[TASKS[0].lasting(8), TASKS[-1]])
+    (result,) = jaxcur.Evaluator(setup, workers=1).evaluate([["a@0.5"]])
+    assert result.stages[0].returns.shape == (2, 4)
 
 
-def test_what_is_recorded_and_whether_agents_go_on_change_no_learning():
+def test_a_subclass_that_overrides_train_is_called():
+    class Doubled(jaxcur.Sarsa):
+        def train(self, *arguments):
+            return [(a, c._replace(returns=2 * c.returns)) for a, c in super().train(*arguments)]
+
+    plain = small()
+    doubled = plain.replace(learner=Doubled(plain.tasks))
+    ours, theirs = (jaxcur.Evaluator(each).evaluate([["fire"]])[0] for each in (doubled, plain))
+    np.testing.assert_array_equal(ours.returns, 2 * theirs.returns)
+
+
+def test_what_is_recorded_and_whether_agents_are_kept_change_no_learning():
     setup = small()
     learner, task, seeds = setup.active_learner, setup.tasks[0], trial_seeds(0, "a", range(3))
 
     def trained(evaluation, keep_agents):
-        plan = Plan(episodes=12, evaluation=evaluation, keep_agents=keep_agents)
-        return learner.follow([learner.start(task, seeds)], task, seeds, plan)[0]
+        plan = Plan(tasks=(task,), length=12, evaluation=evaluation, keep_agents=keep_agents)
+        ((_, (agents,), curve),) = learner.train_stage([learner.start(task, seeds)], seeds, plan)
+        return agents, curve
 
     source, final = trained(None, True), trained(Evaluation(10, 1), False)
     agents, curve = trained(Evaluation(10, 1), True)

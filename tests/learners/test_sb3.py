@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.curricula.run import Run
 from jaxcur.domains.observations import flat_observation, interface_of
 from tests.domains.test_gymnasium import Sign
-from tests.helpers import assert_identical
+from tests.helpers import agents_after, assert_identical, run_of
 
 pytest.importorskip("stable_baselines3", reason="the extra sb3 is not installed")
 
@@ -56,10 +55,8 @@ def test_results_do_not_depend_on_workers_or_on_when_evaluation_happens(tmp_path
     assert again.steps == 0
     weights = []
     for every in (7, 300):
-        evaluator = jaxcur.Evaluator(
-            experiment("DQN", metrics={"evaluate_steps": every}), workers=1
-        )
-        agent = pickle.loads(evaluator._scheduler.replay(Run(range(1), ("a",))).agents[0])
+        setup = experiment("DQN", metrics={"evaluate_steps": every})
+        agent = pickle.loads(agents_after(setup, "a")[0])
         weights.append({k: v.numpy() for k, v in agent["parameters"]["policy"].items()})
     np.testing.assert_equal(*weights)
 
@@ -68,7 +65,7 @@ def test_schedules_span_the_stage_and_no_rollout_passes_a_budget():
     setup = experiment(
         "DQN", {"exploration_fraction": 1, "exploration_final_eps": 0, "learning_rate": "lin_0.1"}
     )
-    model = Model(setup.active_learner, setup.tasks[:1], SEED, 400)
+    model = Model(setup.active_learner.spec, setup.tasks[:1], SEED, 400)
     for steps in (30, 103):
         model.learn_until(steps)
     assert (model._model.num_timesteps, model._model.exploration_rate) == (100, 0.75)
@@ -76,14 +73,18 @@ def test_schedules_span_the_stage_and_no_rollout_passes_a_budget():
 
 
 @pytest.mark.parametrize(
-    ("carry", "moments", "samples"), [("weights", 0, 0), ("optimizer", 1, 0), ("replay", 1, 40)]
+    ("carry", "keeps_optimizer", "samples"),
+    [("weights", 0, 0), ("optimizer", 1, 0), ("replay", 1, 40)],
 )
-def test_what_carries_over(carry, moments, samples):
+def test_what_carries_over(carry, keeps_optimizer, samples):
     setup = experiment("SAC", {"carry": carry, "buffer_size": 100, "normalize": True})
-    first = Model(setup.active_learner, setup.tasks[:1], SEED, 300)
+    first = Model(setup.active_learner.spec, setup.tasks[:1], SEED, 300)
     first.learn_until(40)
-    second = Model(setup.active_learner, setup.tasks[1:], SEED + 2, 300, first.agent())._model
-    assert (bool(second.actor.optimizer.state), second.replay_buffer.size()) == (moments, samples)
+    second = Model(setup.active_learner.spec, setup.tasks[1:], SEED + 2, 300, first.agent())._model
+    assert (bool(second.actor.optimizer.state), second.replay_buffer.size()) == (
+        keeps_optimizer,
+        samples,
+    )
     assert second.log_ent_coef == first._model.log_ent_coef != 0 == second.num_timesteps
     assert second.get_vec_normalize_env().obs_rms.count > 40
 
@@ -93,12 +94,12 @@ def test_a_saved_policy_acts_as_the_model_does(algorithm, tmp_path):
     setup = experiment(algorithm, {"normalize": True}, steps=640)
     evaluator, task = jaxcur.Evaluator(setup, workers=1), setup.tasks[1]
     evaluator.save_policy([], tmp_path / "agent.npz")
-    agent = evaluator._scheduler.replay(Run(range(1), ("b",))).agents[0]
-    model = Model(setup.active_learner, [task], SEED, 1, agent)._model
+    agent = evaluator._scheduler.replay(run_of(setup, "b")).agents[0]
+    model = Model(setup.active_learner.spec, [task], SEED, 1, agent)._model
     policy, env = jaxcur.load_policy(tmp_path / "agent.npz"), task.domain.make()
     (encode,), agree = setup.active_learner.encoders([task]), []
     for seen in (env.reset(seed=seed)[0] for seed in range(30)):
-        features = encode(flat_observation(seen, interface_of(task.domain)))
+        features = encode(flat_observation(seen, interface_of(task)))
         action = model.predict(
             model.get_vec_normalize_env().normalize_obs(features), deterministic=True
         )[0]

@@ -11,7 +11,7 @@ from jaxcur.search.algorithms import ALGORITHMS
 from jaxcur.search.early_stopping import Screen
 from jaxcur.search.gaussian_process import Belief, Traits
 from tests.helpers import small
-from tests.learners.test_phases import practice
+from tests.training.test_loop import practice
 
 NAMES = list("abcdefgh")
 

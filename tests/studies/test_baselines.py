@@ -9,7 +9,7 @@ import jaxcur
 from jaxcur.search.algorithms import ALGORITHMS
 from tests.helpers import SMALL, grid, small
 from tests.learners.test_adapters import ByHand, experiment
-from tests.learners.test_phases import practice
+from tests.training.test_loop import practice
 
 
 def test_source_tasks_that_cannot_help_get_that_verdict():
@@ -145,6 +145,8 @@ def test_reproduce_trains_nothing_again_with_a_store(tmp_path, monkeypatch):
     options = {"out": tmp_path, "store": tmp_path / "store", "held_out_trials": 3}
     monkeypatch.setattr("jaxcur.studies.reproduce.write_reproduction", lambda *_: None)
     jaxcur.reproduce(small(), **options)
-    monkeypatch.setattr(jaxcur.Sarsa, "follow", None)
+    monkeypatch.setattr(jaxcur.Sarsa, "session", None)
     jaxcur.reproduce(small(), **options)
+    with pytest.raises(jaxcur.TrainingError):  # So the run above would have failed, had it trained.
+        jaxcur.reproduce(small(seed=1), **options)
     assert len(jaxcur.load_table(tmp_path / "store")) == 16

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxcur.domains import traits
-from jaxcur.domains.gymnasium.python_callback import PythonCallback
+from jaxcur.domains.gymnasium.python_callback import EnvPool, PythonCallback
 from jaxcur.domains.gymnasium.spaces import Spaces, read_spaces
 from jaxcur.domains.gymnasium.transition_table import (
     TransitionTable,
@@ -21,6 +21,7 @@ from jaxcur.domains.gymnasium.transition_table import (
 )
 from jaxcur.domains.observations import Interface, flat_observation
 from jaxcur.domains.protocol import State, Transition, Variable
+from jaxcur.domains.traits import BuiltInDomain
 from jaxcur.errors import InputError, import_extra
 
 Wrapper = Callable[[Any], Any]
@@ -37,7 +38,7 @@ class _Facts:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Gymnasium:
+class Gymnasium(BuiltInDomain):
     """A Gymnasium task. Build one with `create`."""
 
     env: str | Callable[..., Any]
@@ -82,8 +83,8 @@ class Gymnasium:
             raise InputError(f"{self!r} cannot be made: {cause}") from None
         with contextlib.closing(env):
             inner, spec = env.unwrapped, env.spec
-            published = isinstance(self.env, str) and not self.wrappers and keeps_to_its_table(env)
-            is_grid = published and getattr(inner, "nrow", 0) * getattr(inner, "ncol", 0) == len(
+            has_table = isinstance(self.env, str) and not self.wrappers and keeps_to_its_table(env)
+            is_grid = has_table and getattr(inner, "nrow", 0) * getattr(inner, "ncol", 0) == len(
                 inner.P
             )
             spaces = read_spaces(env, (inner.nrow, inner.ncol) if is_grid else None)
@@ -93,7 +94,7 @@ class Gymnasium:
                 spaces=spaces,
                 time_limit=own if isinstance(own, int) else _TIME_LIMIT,
                 solved_at=spec and spec.reward_threshold,
-                table=read_table(inner, observe) if published else None,
+                table=read_table(inner, observe) if has_table else None,
             )
         object.__setattr__(self, "facts", facts)
 
@@ -116,26 +117,36 @@ class Gymnasium:
         return functools.reduce(lambda inner, wrap: wrap(inner), self.wrappers, env)
 
     @functools.cached_property
-    def _hosts(self) -> Callable[[int], PythonCallback]:
-        def host(max_steps: int) -> PythonCallback:
-            return PythonCallback(
-                functools.partial(self.make, max_steps), self.facts.spaces, max_steps
-            )
+    def _callbacks(self) -> Callable[[int], PythonCallback]:
+        def callback(max_steps: int) -> PythonCallback:
+            make = functools.partial(self.make, max_steps)
+            return PythonCallback((EnvPool(make, self.facts.spaces, max_steps),))
 
-        return functools.cache(host)
+        return functools.cache(callback)
 
     def compiled_form(
         self, *, evaluation: bool, max_steps: int
     ) -> TransitionTable | PythonCallback:
-        return self.facts.table or self._hosts(max_steps)
+        return self.facts.table or self._callbacks(max_steps)
 
     @property
     def _form(self) -> Any:
         return self.compiled_form(evaluation=False, max_steps=self.time_limit)
 
     @property
-    def hosted(self) -> bool:
+    def python_callback(self) -> bool:
+        """Whether compiled code calls the environment, for lack of a transition table."""
         return self.facts.table is None
+
+    hosted = python_callback
+
+    def declared_traits(self) -> dict[str, Any]:
+        return {
+            "python_callback": self.python_callback,
+            "is_map": "grid_columns" in self.interface,
+            "libraries": ("gymnasium",),
+            "make_env": self.make,
+        }
 
     @property
     def actions(self) -> tuple[str, ...]:

@@ -1,12 +1,12 @@
 """A Python environment as a pure step function, through callbacks.
 
-A state is an episode's seed and its actions so far. A live environment that has come that far is
-nearly always at hand. If not, another one replays the episode.
+A state is an episode's seed and its actions so far. Usually a live environment is already at that
+point of that episode. If none is, another one replays the episode from its seed.
 """
 
 import dataclasses
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cachetools
@@ -18,6 +18,9 @@ from jaxcur.domains.frozen import frozen
 from jaxcur.domains.gymnasium.spaces import Spaces
 from jaxcur.domains.observations import flat_observation, original_action
 from jaxcur.domains.protocol import Transition
+from jaxcur.domains.tracing import Alignable
+from jaxcur.domains.traits import BuiltInDomain
+from jaxcur.xla.arrays import Array, Tree
 
 _LIVE_EPISODES = 128
 
@@ -30,40 +33,107 @@ class Episode:
     observation: jax.Array  # [variables]
     terminal: jax.Array  # []
     truncated: jax.Array  # []
+    success: jax.Array  # [] the last step's `is_success`, or NaN
 
 
-class PythonCallback:
-    hosted = True
+class EnvPool:
+    """The live copies of one task's environment, by the episode that each is in."""
 
     def __init__(self, make: Callable[[], Any], spaces: Spaces, max_steps: int) -> None:
-        self._make, self._spaces, self._max_steps = make, spaces, max_steps
+        self._make, self.spaces, self.max_steps = make, spaces, max_steps
         self._live: cachetools.LRUCache[bytes, Any] = cachetools.LRUCache(_LIVE_EPISODES)
         self._spare: list[Any] = []
         self._lock = threading.Lock()
-        self._seen = jax.ShapeDtypeStruct((len(spaces.variables),), np.float32)
+
+    def _started(self, seed: int) -> tuple[Any, Any]:
+        if not self._spare:
+            full = len(self._live) == _LIVE_EPISODES  # Of abandoned episodes, mostly.
+            self._spare.append(self._live.popitem()[1] if full else self._make())
+        env = self._spare.pop()
+        return env, env.reset(seed=seed)[0]
+
+    def reset(self, seed: np.ndarray) -> np.ndarray:
+        with self._lock:
+            env, seen = self._started(int(seed))
+            self._live[seed.tobytes()] = env
+        return flat_observation(seen, self.spaces.interface)
+
+    def step(self, seed: np.ndarray, played: np.ndarray) -> np.ndarray:
+        """Returns the reward, both flags, success and the observation after the last action."""
+        before, interface = seed.tobytes() + played[:-1].tobytes(), self.spaces.interface
+        with self._lock:
+            is_live = before in self._live
+            env = self._live.pop(before) if is_live else self._started(int(seed))[0]
+            for action in played[-1:] if is_live else played:
+                seen, reward, terminal, cut, info = env.step(original_action(action, interface))
+            cut = cut or len(played) >= self.max_steps
+            if terminal or cut:
+                self._spare.append(env)
+            else:
+                self._live[before + played[-1:].tobytes()] = env
+        outcome = np.array([float(reward), terminal, cut, success_in(info)], np.float32)
+        return np.concatenate([outcome, flat_observation(seen, interface)])
+
+
+def success_in(info: Any) -> float:
+    """Returns the `is_success` of a step's info, or NaN where it has none."""
+    given = info.get("is_success") if isinstance(info, dict) else None
+    return np.nan if given is None else float(np.all(given))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class PythonCallback(BuiltInDomain, Alignable):
+    """One of the tasks in `pools`, all of which share one callback."""
+
+    pools: tuple[EnvPool, ...] = dataclasses.field(metadata={"static": True})
+    task: Array = dataclasses.field(default_factory=lambda: np.zeros((), np.int32))
+
+    @classmethod
+    def aligned(cls, domains: Sequence["PythonCallback"]) -> list["PythonCallback"]:
+        pools = tuple(domain.pools[0] for domain in domains)
+        if len({len(pool.spaces.variables) for pool in pools}) > 1:
+            return list(domains)
+        return [cls(pools, np.array(task, np.int32)) for task in range(len(pools))]
+
+    def _call(self, function: Callable[..., np.ndarray], extra: int, *arguments: Tree) -> jax.Array:
+        """Its result is an observation, after `extra` other numbers."""
+        shape = jax.ShapeDtypeStruct((extra + len(self.pools[0].spaces.variables),), np.float32)
+        pools = self.pools
+
+        def in_pool(task: Array, *arrays: Array) -> np.ndarray:
+            return function(pools[int(task)], *map(np.asarray, arrays))
+
+        return jax.pure_callback(in_pool, shape, self.task, *arguments, vmap_method="sequential")
 
     def reset(self, key: jax.Array) -> Episode:
         seed, no = jax.random.bits(key, (), jnp.uint32) >> 1, jnp.bool_(False)
-        shape = (len(self._spaces.actions),) if self._spaces.action_bounds else ()
+        spaces, longest = self.pools[0].spaces, max(pool.max_steps for pool in self.pools)
+        shape = (len(spaces.actions),) if spaces.action_bounds else ()
         return Episode(
             seed=seed,
-            actions=jnp.zeros((self._max_steps, *shape), jnp.float32),
+            actions=jnp.zeros((longest, *shape), jnp.float32),
             time=jnp.int32(0),
-            observation=jax.pure_callback(self._first, self._seen, seed, vmap_method="sequential"),
+            observation=self._call(EnvPool.reset, 0, seed),
             terminal=no,
             truncated=no,
+            success=jnp.float32(np.nan),
         )
 
     def step(self, key: jax.Array, state: Episode, action: jax.Array) -> Transition:
         def play() -> tuple[Episode, jax.Array]:
             actions, time = state.actions.at[state.time].set(jnp.float32(action)), state.time + 1
-            shape = jax.ShapeDtypeStruct((self._seen.size + 3,), np.float32)
-            outcome = jax.pure_callback(
-                self._next, shape, state.seed, actions, time, vmap_method="sequential"
+            outcome = self._call(_step, 4, state.seed, actions, time)
+            after = Episode(
+                seed=state.seed,
+                actions=actions,
+                time=time,
+                observation=outcome[4:],
+                terminal=outcome[1] > 0,
+                truncated=outcome[2] > 0,
+                success=outcome[3],
             )
-            flags = {"terminal": outcome[1] > 0, "truncated": outcome[2] > 0}
-            changes = {"actions": actions, "time": time, "observation": outcome[3:], **flags}
-            return dataclasses.replace(state, **changes), outcome[0]
+            return after, outcome[0]
 
         over = state.terminal | state.truncated
         after, reward = jax.lax.cond(over, lambda: (state, jnp.float32(0)), play)
@@ -75,32 +145,9 @@ class PythonCallback:
     def is_truncated(self, state: Episode) -> jax.Array:
         return state.truncated
 
-    def _started(self, seed: int) -> tuple[Any, Any]:
-        if not self._spare:
-            full = len(self._live) == _LIVE_EPISODES  # Of abandoned episodes, mostly.
-            self._spare.append(self._live.popitem()[1] if full else self._make())
-        env = self._spare.pop()
-        return env, env.reset(seed=seed)[0]
+    def succeeded(self, state: Episode, reward: Tree, terminal: Tree) -> Tree:
+        return state.success
 
-    def _first(self, seed: jax.Array) -> np.ndarray:
-        with self._lock:
-            env, seen = self._started(int(seed))
-            self._live[np.asarray(seed).tobytes()] = env
-        return flat_observation(seen, self._spaces.interface)
 
-    def _next(self, seed: jax.Array, actions: jax.Array, time: jax.Array) -> np.ndarray:
-        """Returns the reward, both flags and the observation after the last of `time` actions."""
-        played, interface = np.asarray(actions)[: int(time)], self._spaces.interface
-        before = np.asarray(seed).tobytes() + played[:-1].tobytes()
-        with self._lock:
-            at_hand = before in self._live
-            env = self._live.pop(before) if at_hand else self._started(int(seed))[0]
-            for action in played[-1:] if at_hand else played:
-                seen, reward, terminal, truncated, _ = env.step(original_action(action, interface))
-            truncated = truncated or len(played) >= self._max_steps
-            if terminal or truncated:
-                self._spare.append(env)
-            else:
-                self._live[before + played[-1:].tobytes()] = env
-        outcome = np.array([float(reward), terminal, truncated], np.float32)
-        return np.concatenate([outcome, flat_observation(seen, interface)])
+def _step(pool: EnvPool, seed: np.ndarray, actions: np.ndarray, time: np.ndarray) -> np.ndarray:
+    return pool.step(seed, actions[: int(time)])

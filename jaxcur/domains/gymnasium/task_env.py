@@ -8,8 +8,7 @@ import jax
 import numpy as np
 
 from jaxcur.domains import traits
-from jaxcur.domains.gymnasium.domain import Gymnasium
-from jaxcur.domains.minigrid.domain import UNSEEN_SEEDS, MiniGrid
+from jaxcur.domains.gymnasium.python_callback import success_in
 from jaxcur.domains.observations import flat_observation, interface_of, original_action
 from jaxcur.domains.task import Task
 from jaxcur.domains.tracing import DomainArgument, random_key
@@ -19,10 +18,14 @@ Encode = Callable[[np.ndarray], np.ndarray]  # From a domain's variables to a ne
 
 
 class TaskEnv(gymnasium.Env):
-    """Draws each episode from one of the tasks by `chances`, and ends it at that task's limit.
+    """Draws each episode from one of the tasks by `task_probs`, and ends it at that task's limit.
 
     Gymnasium's and MiniGrid's own environments do the stepping. Without `encoders`, observations
     and actions are theirs too.
+
+    Attributes:
+      ended: The task, return, length and success of each episode that has ended, for the caller
+        to take.
     """
 
     def __init__(
@@ -30,16 +33,18 @@ class TaskEnv(gymnasium.Env):
     ) -> None:
         self._tasks, self._encoders, self._evaluation = tasks, encoders, evaluation
         self._envs = list(map(_original, tasks))
-        self._interfaces = [interface_of(task.domain) for task in tasks]
-        self.chances = np.full(len(tasks), 1 / len(tasks))
+        self._interfaces = [interface_of(task) for task in tasks]
+        self.task_probs = np.full(len(tasks), 1 / len(tasks))
         self._unseeded, self._task, self._time = set(range(len(tasks))), 0, 0
+        self._return = 0.0
+        self.ended: list[tuple[int, float, int, float]] = []
         if not encoders:
             self.observation_space = self._envs[0].observation_space
             self.action_space = self._envs[0].action_space
             return
         size = len(encoders[0](np.zeros(self._interfaces[0]["size"], np.float32)))
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32)
-        bounds, count = traits.action_bounds(tasks[0].domain), len(tasks[0].domain.actions)
+        bounds, count = tasks[0].traits.action_bounds, len(tasks[0].domain.actions)
         self.action_space = (
             gymnasium.spaces.Box(*bounds) if bounds else gymnasium.spaces.Discrete(count)
         )
@@ -48,11 +53,11 @@ class TaskEnv(gymnasium.Env):
         """Like any environment, each task's is seeded once and then goes on by itself."""
         super().reset(seed=seed)
         self._unseeded |= set() if seed is None else set(range(len(self._tasks)))
-        self._task, self._time = int(self.np_random.choice(len(self._tasks), p=self.chances)), 0
-        domain, own = self._tasks[self._task].domain, None
-        if isinstance(domain, MiniGrid):
-            levels = UNSEEN_SEEDS if self._evaluation else range(domain.training.pool.x.shape[1])
-            own = levels[self.np_random.integers(len(levels))]
+        self._task, self._time = int(self.np_random.choice(len(self._tasks), p=self.task_probs)), 0
+        self._return, own = 0.0, None
+        if level_seeds := self._tasks[self._task].traits.level_seeds:
+            levels = level_seeds[self._evaluation]
+            own = levels[int(self.np_random.integers(len(levels)))]
         elif self._task in self._unseeded:
             own = int(self.np_random.integers(2**31))
         self._unseeded.discard(self._task)
@@ -61,9 +66,13 @@ class TaskEnv(gymnasium.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._encoders:
             action = original_action(action, self._interfaces[self._task])
-        seen, reward, terminal, truncated, _ = self._envs[self._task].step(action)
-        self._time += 1
+        seen, reward, terminal, truncated, info = self._envs[self._task].step(action)
+        self._time, self._return = self._time + 1, self._return + float(reward)
         truncated = truncated or self._time >= self._tasks[self._task].max_steps
+        if (terminal or truncated) and not self._evaluation:
+            is_minigrid = self._tasks[self._task].traits.minigrid_cells
+            success = float(reward != 0) if is_minigrid else success_in(info)
+            self.ended.append((self._task, self._return, self._time, success))
         return self._shown(seen), float(reward), bool(terminal), bool(truncated), {}
 
     def close(self) -> None:
@@ -77,9 +86,7 @@ class TaskEnv(gymnasium.Env):
 
 
 def _original(task: Task) -> Any:
-    if isinstance(task.domain, Gymnasium):
-        return task.domain.make(task.max_steps)
-    return task.domain.original() if isinstance(task.domain, MiniGrid) else _JaxEnv(task)
+    return task.traits.make_env(task.max_steps) if task.traits.make_env else _JaxEnv(task)
 
 
 class _JaxEnv(gymnasium.Env):
@@ -95,8 +102,14 @@ class _JaxEnv(gymnasium.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action = np.ravel(action) if np.ndim(action) else np.int32(action)
         self._state, *outcome = _step(self._domain, self._words(), self._state, action)
-        seen, reward, terminal, truncated = jax.device_get(outcome)
-        return seen, reward, terminal, truncated, {}
+        seen, reward, terminal, truncated, success = jax.device_get(outcome)
+        return (
+            seen,
+            reward,
+            terminal,
+            truncated,
+            {} if np.isnan(success) else {"is_success": success},
+        )
 
 
 @jax.jit
@@ -109,4 +122,9 @@ def _reset(argument: DomainArgument, words: jax.Array) -> Tree:
 def _step(argument: DomainArgument, words: jax.Array, state: Tree, action: jax.Array) -> Tree:
     domain = argument.domain
     after, reward, terminal = domain.step(random_key(words), state, action)
-    return after, domain.observe(after), reward, terminal, traits.truncated(domain, after)
+    ends = (
+        terminal,
+        traits.truncated(domain, after),
+        traits.success(domain, after, reward, terminal),
+    )
+    return after, domain.observe(after), reward, *ends

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import jax
+import numpy as np
 from pydantic import Field
 
 from jaxcur import limits
@@ -15,6 +16,7 @@ from jaxcur.domains.minigrid.original import Aids
 from jaxcur.domains.minigrid.rules import Level, Levels
 from jaxcur.domains.observations import Interface
 from jaxcur.domains.protocol import Transition, Variable
+from jaxcur.domains.traits import BuiltInDomain
 from jaxcur.errors import import_extra
 from jaxcur.validation import Count, checked, validated
 
@@ -22,7 +24,7 @@ UNSEEN_SEEDS = range(1_000_000, 1_000_200)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class MiniGrid:
+class MiniGrid(BuiltInDomain):
     """A MiniGrid task. Build one with `create`."""
 
     env: str
@@ -66,6 +68,19 @@ class MiniGrid:
     def original(self) -> Any:
         """Returns Farama's environment for this task."""
         return original.make(self.env, self.arguments, self.aids)
+
+    def declared_traits(self) -> dict[str, Any]:
+        return {
+            "minigrid_cells": True,
+            "make_env": lambda max_steps: self.original(),
+            "level_seeds": (range(self.training.pool.x.shape[1]), UNSEEN_SEEDS),
+            "picture": self._picture,
+        }
+
+    def _picture(self) -> np.ndarray:
+        env = self.original()
+        env.reset(seed=0)
+        return env.get_frame(highlight=False, tile_size=24)
 
     def compiled_form(self, *, evaluation: bool, max_steps: int) -> Levels:
         return self.unseen if evaluation else self.training

@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Variable
+from jaxcur.domains.tracing import Alignable
+from jaxcur.domains.traits import BuiltInDomain
 from jaxcur.xla.arrays import Array, Tree
 
 # The numbers of `minigrid.core.constants` and `minigrid.core.actions`.
@@ -54,10 +56,10 @@ class Level:
 
 
 @frozen
-class Levels:
+class Levels(BuiltInDomain, Alignable):
     """A domain that starts each episode in one of its levels, at random."""
 
-    pool: Level  # Fields [tasks, levels, ...]
+    pool: Level  # Fields [1, levels, ...]
     view: int  # The side of the square that the agent sees.
 
     actions = ACTIONS
@@ -69,21 +71,25 @@ class Levels:
         return [Variable(f"cell{i}.{j}", 0, APPEARANCES, width) for i, j in places]
 
     @classmethod
-    def mixed(cls, domains: Sequence["Levels"]) -> "Levels | None":
-        """Returns one domain for them all, for `reset_in`, if they have as many levels."""
-        if len({np.shape(domain.pool.x) for domain in domains}) > 1:
-            return None
+    def aligned(cls, domains: Sequence["Levels"]) -> list["Levels"]:
         side = max(domain.pool.side for domain in domains)
         pools = [widened(domain.pool, side) for domain in domains]
-        return cls(pool=jax.tree.map(lambda *x: np.concatenate(x), *pools), view=domains[0].view)
+        pool = jax.tree.map(lambda *fields: np.concatenate(fields, axis=1), *pools)
+        counts = [domain.pool.x.shape[1] for domain in domains]
+        spans = np.array([np.cumsum([0, *counts[:-1]]), counts], np.uint32).T
+        pairs = zip(domains, spans, strict=True)
+        return [_SomeLevels(pool=pool, view=domain.view, span=span) for domain, span in pairs]
 
     def reset(self, key: jax.Array) -> Level:
-        return self.reset_in(key, jnp.int32(0))
-
-    def reset_in(self, key: jax.Array, task: jax.Array) -> Level:
         words = jax.random.key_data(key)  # They are random already, and a draw is slow.
-        index = ((words[0] ^ words[1]) % self.pool.x.shape[1]).astype(jnp.int32)
-        return jax.tree.map(lambda field: _at(field, task, index), self.pool)
+        index = self._level_index(words[0] ^ words[1]).astype(jnp.int32)
+        return jax.tree.map(lambda field: _at(field, jnp.int32(0), index), self.pool)
+
+    def _level_index(self, word: jax.Array) -> jax.Array:
+        return word % self.pool.x.shape[1]
+
+    def succeeded(self, state: Level, reward: Tree, terminal: Tree) -> Tree:
+        return terminal & (reward != 0)
 
     def step(self, key: jax.Array, level: Level, action: jax.Array) -> tuple[Level, Tree, Tree]:
         dx, dy = level.heading
@@ -132,6 +138,16 @@ class Levels:
         seen = jnp.where(_lit(cells) | level.sees_through_walls, cells, UNSEEN)
         own = (sideways == 0) & (onwards == 0)
         return jnp.where(own, level.carried & _VISIBLE, seen).ravel().astype(jnp.float32)
+
+
+@frozen
+class _SomeLevels(Levels):
+    """One task's part of a pool that several tasks share."""
+
+    span: Array  # [2] its first level, and how many it has
+
+    def _level_index(self, word: jax.Array) -> jax.Array:
+        return self.span[0] + word % self.span[1]
 
 
 def _at(array: Array, *index: Tree) -> jax.Array:

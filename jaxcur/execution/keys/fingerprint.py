@@ -180,6 +180,24 @@ class Fingerprinter:
         ]
 
 
+class CodeFingerprinter(Fingerprinter):
+    """Digests one function's or class's own code and defaults, and none of the data it reaches."""
+
+    def digest(self, value: object) -> bytes:
+        return super().digest(value.encode() if type(value) is str else value)
+
+    def _parts(self, value: Any) -> list[object]:
+        if type(value) in (tuple, frozenset):
+            return super()._parts(value)
+        if isinstance(value, type):
+            return [field.default for field in getattr(value, "__pydantic_fields__", {}).values()]
+        if isinstance(value, types.FunctionType):
+            keywords = (value.__kwdefaults__ or {}).values()
+            closure = map(_contents, value.__closure__ or ())
+            return [value.__code__, value.__defaults__, *keywords, *closure]
+        return _wrapper_parts(value)
+
+
 def _hash(parts: Sequence[bytes]) -> bytes:
     digest = hashlib.blake2b(digest_size=16)
     for part in parts:

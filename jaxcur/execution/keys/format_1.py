@@ -13,7 +13,6 @@ from jaxcur.domains.task import Task
 from jaxcur.execution import jax_settings
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.kinds import version_of
-from jaxcur.learners.plan import PhasedPlan
 
 # Never change these: they are what format 1 hashed.
 _FIELDS = {
@@ -31,9 +30,9 @@ def format_1_key(experiment: Experiment, settings: jax_settings.Settings) -> str
     if experiment.learner or not built_in or jax_settings.changed(settings):
         return None
     plans = map(experiment.plan, experiment.by_name.keys() - set(experiment.test))
-    if experiment.test or not experiment.curricula.is_plain or PhasedPlan in map(type, plans):
+    if experiment.test or not experiment.curricula.is_plain or any(plan.pauses for plan in plans):
         return None
-    parts = [version_of(experiment.active_learner), experiment.tasks, experiment.final]
+    parts = [version_of(experiment.planner.learner), experiment.tasks, experiment.final]
     parts += [experiment.seed, experiment.metrics, experiment.agent, experiment.transfer]
     return hashlib.sha256(b"".join(b"%d:%s" % (len(t), t) for t in _tokens(parts))).hexdigest()
 

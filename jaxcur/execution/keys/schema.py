@@ -2,38 +2,22 @@
 
 import functools
 import hashlib
+import importlib
 import secrets
-import sys
 
-import jax
-
-from jaxcur.curricula.run import Names
-from jaxcur.curricula.stage import uncut
-from jaxcur.domains.blockdude import BlockDude, DudeState
-from jaxcur.domains.gridworld import GridWorld
-from jaxcur.domains.gymnasium.domain import Gymnasium
-from jaxcur.domains.gymnax_adapter import Gymnax
-from jaxcur.domains.minigrid.domain import MiniGrid
-from jaxcur.domains.mountaincar import MountainCar
+from jaxcur.curricula.run import Stages
+from jaxcur.curricula.stage import Stage
+from jaxcur.domains.kinds import DOMAINS
 from jaxcur.domains.task import Task, VariableSettings
 from jaxcur.errors import warn
 from jaxcur.execution import jax_settings
 from jaxcur.execution.keys.fingerprint import Fields, Fingerprinter
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.kinds import version_of
-from jaxcur.learners.plan import PhasedPlan
-from jaxcur.learners.protocol import PlannedLearner
 
-# Listed by hand, so that a new field changes no key by accident.
 FIELDS: Fields = {
-    GridWorld: ["cells", "size", "start", "treasure", "rewards", "hazards", "fire_slots", "slip"],
-    BlockDude: ["cells", "size", "start", "exit", "ground", "edges"],
-    DudeState: ["position", "facing", "holding", "blocks"],
-    MountainCar: ["power", "gravity", "goal"],
-    Gymnax: ["env", "params", "arguments"],
-    Gymnasium: ["env", "arguments", "wrappers"],
     VariableSettings: ["range", "width"],
-    MiniGrid: ["training", "unseen"],
+    **{cls: fields for kind in DOMAINS.values() for cls, fields in kind.key_fields.items()},
 }
 
 
@@ -42,59 +26,58 @@ class Keys:
 
     experiment = ""
 
-    def run(self, names: Names) -> bytes:
-        return "\n".join(names).encode()
+    def run(self, stages: Stages) -> bytes:
+        return "\n".join(f"{stage.name}\t{stage.portion}" for stage in stages).encode()
 
-    def agents(self, names: Names) -> bytes:
-        return self.run(names)
+    def agents(self, stages: Stages) -> bytes:
+        return self.run(stages)
 
 
 class LastingKeys(Keys):
     """Keys that hold all that a result depends on. They are taken once, when this is made."""
 
     def __init__(self, experiment: Experiment, settings: jax_settings.Settings) -> None:
-        learner = experiment.active_learner
+        learner = experiment.planner.learner
         common = version_of(learner), experiment.seed, dict(jax_settings.changed(settings))
-        self._experiment, self._tasks, self._layouts = experiment, {}, {}
+        self._planner, self._tasks, self._layouts = experiment.planner, {}, {}
         self._stage = functools.cache(self._stage_digest)
         fingerprinter = Fingerprinter(FIELDS)
         for task in experiment.tasks:
             self._tasks[task.name] = fingerprinter.digest([common, task_parts(experiment, task)])
-            layout = learner.agent_layout(task) if isinstance(learner, PlannedLearner) else None
-            self._layouts[task.name] = fingerprinter.digest(layout)
+            self._layouts[task.name] = fingerprinter.digest(learner.agent_layout(task))
         self._salt = secrets.token_bytes(16) if fingerprinter.doubts else b""
         for doubt in fingerprinter.doubts[:1]:
             warn(
                 f"store: cannot tell whether {doubt} has changed, so nothing stored is used; give "
                 "the learner or domain a `cache_key`"
             )
-        stages = list(map(self._stage, [*experiment.curricula.names, *experiment.finals]))
+        names = [*experiment.curricula.names, *experiment.finals]
+        stages = [self._stage(experiment.curricula.stage(name)) for name in names]
         labels = [goals.label for goals in experiment.goals_by_final.values()]
         whole = [self._salt, stages, labels, experiment.space.repeats]
         self.experiment = fingerprinter.digest(whole).hex()
 
-    def _stage_digest(self, stage: str) -> bytes:
+    def _stage_digest(self, stage: Stage) -> bytes:
         """Of what a run of this stage depends on, besides the runs before it."""
-        plan, tasks = self._experiment.plan(stage), self._experiment.tasks_of(stage)
-        parts: list[object]
-        if isinstance(plan, PhasedPlan):
-            parts = [plan.length, plan.in_steps, plan.every, plan.evaluation_episodes, plan.until]
+        plan = self._planner.plan(stage)
+        tasks, evaluation = plan.tasks, plan.evaluation or ()
+        parts: list[object] = [plan.length, *evaluation]
+        if plan.pauses:
+            parts = [plan.length, plan.in_steps, *evaluation, plan.until]
             parts += [plan.teacher, plan.keep_agents, len(tasks)]
-            if uncut(stage) != stage:  # Its schedules are those of the whole.
-                parts.append(self._stage(uncut(stage)))
-            if watch := plan.watch:
-                parts += [watch.total_steps, watch.every, watch.episodes]
-                tasks += watch.tasks
-        else:
-            parts = [plan.episodes, *(plan.evaluation or ())]
+            if stage != stage.whole:  # Its schedules are those of the whole.
+                parts.append(self._stage(stage.whole))
+            if final := plan.final_evaluation:
+                parts += [final.total_steps, final.every, final.episodes]
+                tasks += final.tasks
         return _digest(repr(parts).encode(), *(self._tasks[task.name] for task in tasks))
 
-    def run(self, names: Names) -> bytes:
-        return _digest(self._salt, *map(self._stage, names))
+    def run(self, stages: Stages) -> bytes:
+        return _digest(self._salt, *map(self._stage, stages))
 
-    def agents(self, names: Names) -> bytes:
-        tasks = (task for stage in names for task in self._experiment.tasks_of(stage))
-        return _digest(self.run(names), *(self._layouts[task.name] for task in tasks))
+    def agents(self, stages: Stages) -> bytes:
+        layouts = (self._layouts[name] for stage in stages for name in stage.tasks)
+        return _digest(self.run(stages), *layouts)
 
 
 def _digest(*parts: bytes) -> bytes:
@@ -103,13 +86,14 @@ def _digest(*parts: bytes) -> bytes:
 
 def task_parts(experiment: Experiment, task: Task) -> list[object]:
     """Returns what training or evaluation in this task depends on, whatever its length."""
-    learner = experiment.active_learner
+    libraries = tuple(map(importlib.import_module, task.traits.libraries))
     return [
-        learner.dependencies(task) if isinstance(learner, PlannedLearner) else learner,
+        experiment.planner.learner.dependencies(task),
         task.name.encode(),
         task.domain,
-        (jax, sys.modules["gymnax"]) if isinstance(task.domain, Gymnax) else None,
-        sys.modules["gymnasium"] if isinstance(task.domain, Gymnasium) else None,
+        # Keys have always had two places for libraries: one for several, and one for a single one.
+        libraries if len(libraries) > 1 else None,
+        libraries[0] if len(libraries) == 1 else None,
         task.max_steps,
         task.variables,
         # A subclass may have fields of its own.

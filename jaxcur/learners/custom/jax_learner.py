@@ -11,12 +11,11 @@ import numpy as np
 
 from jaxcur.domains.task import Task
 from jaxcur.domains.tracing import DomainArgument, random_key
-from jaxcur.learners.custom.curve_checks import one_number
-from jaxcur.learners.custom.one_agent import Adapter, OneAgentLearner, stack
+from jaxcur.learners.curve_checks import one_number
+from jaxcur.learners.custom.one_agent import Adapter, OneAgentLearner
 from jaxcur.learners.plan import Evaluation, Plan
-from jaxcur.learners.protocol import Agent, Agents, Trained
+from jaxcur.learners.protocol import Agent
 from jaxcur.learners.seeds import derived_seeds
-from jaxcur.learners.session import Entry, Session
 from jaxcur.results.curves import Curve
 from jaxcur.validation import Count, checked
 from jaxcur.xla.arrays import Tree
@@ -32,8 +31,6 @@ class JaxLearner(Adapter):
     `learner` has the methods of a `OneAgentLearner`, and an agent is a pytree of arrays. Every call
     is padded to `batch_size` agents, because XLA may round differently at other sizes.
     """
-
-    spans_runs = True
 
     @checked
     def __init__(self, learner: OneAgentLearner, *, batch_size: Count = 32) -> None:
@@ -52,23 +49,40 @@ class JaxLearner(Adapter):
         return self, jax, jaxlib
 
     def start(self, task: Task, seeds: np.ndarray) -> list[Agent]:
-        return self.map(_start, task, (), [(seed,) for seed in seeds])
+        return self._map(_start, task, (), [(seed,) for seed in seeds])
 
     def carry(self, agents: list[Agent], task: Task) -> list[Agent]:
-        return self.map(_carry, task, (), [(agent,) for agent in agents])
+        return self._map(_carry, task, (), [(agent,) for agent in agents])
 
-    def follow(
-        self, batch: Sequence[list[Agent]], task: Task, seeds: np.ndarray, plan: Plan
-    ) -> Trained:
-        pairs = [pair for agents in batch for pair in zip(agents, seeds, strict=True)]
-        trained = self.map(_train, _lasting(task, plan.episodes), (plan.evaluation,), pairs)
-        groups = [trained[i : i + len(seeds)] for i in range(0, len(trained), len(seeds))]
-        return [([a for a, _ in group], stack([curve for _, curve in group])) for group in groups]
+    def train_each(
+        self, agents: list[Agent], seeds: np.ndarray, plan: Plan
+    ) -> list[tuple[Agent, Curve]]:
+        task, rows = _lasting(plan.tasks[0], plan.length), list(zip(agents, seeds, strict=True))
+        return self._map(_train, task, (plan.evaluation,), rows)
 
-    def own_session(self, entry: Entry) -> Session:
-        return _JaxSession(self, entry)
+    def task_for_advance(self, plan: Plan) -> Task:
+        return _lasting(plan.tasks[0], plan.length, True)
 
-    def map(
+    def advance_each(
+        self,
+        agents: list[Agent],
+        plan: Plan,
+        seeds: np.ndarray,
+        *,
+        done: np.ndarray,
+        more: np.ndarray,
+        lengths: np.ndarray,
+    ) -> list[Agent]:
+        rows = zip(agents, derived_seeds(seeds, done), more.astype(np.int32), strict=True)
+        return self._map(_advance, self.task_for_advance(plan), (), list(rows))
+
+    def evaluate_each(
+        self, agents: list[Agent], task: Task, seeds: np.ndarray, episodes: int
+    ) -> list[float]:
+        rows = list(zip(agents, seeds, strict=True))
+        return list(map(one_number, self._map(_evaluate, task, (episodes,), rows)))
+
+    def _map(
         self, method: _Method, task: Task, constants: tuple[Hashable, ...], rows: Sequence[Tree]
     ) -> list[Tree]:
         """Tasks share a compilation if the learner reads only their lengths and domains' arrays."""
@@ -86,7 +100,7 @@ class JaxLearner(Adapter):
         arrays, structure = jax.tree.flatten(argument)
         key = method, constants, lengths, structure
         if arrays and (shared := self._compiled.setdefault(key, self._batched(on_any_task))):
-            with contextlib.suppress(Exception, _Particular):  # A real fault shows again below.
+            with contextlib.suppress(Exception, _TaskSpecific):  # A real fault shows again below.
                 return shared(argument, rows)
             self._compiled[key] = None
         own = self._compiled.setdefault((method, constants, task), self._batched(on_this_task))
@@ -97,72 +111,32 @@ class JaxLearner(Adapter):
         return Batched(function, self._batch_size)
 
 
-class _Particular(BaseException):
+class _TaskSpecific(BaseException):
     """The learner has asked for something that differs between tasks. It must not catch this."""
 
 
 class _AnyTask(Task):
+    """Stands for all tasks of one shape while the learner is traced."""
+
     def __init__(self, domain: Any, lengths: tuple[int, ...]) -> None:
         vars(self).update(zip(_SHARED, lengths, strict=True), domain=domain)
 
     def __getattribute__(self, name: str) -> Any:
         if name not in (*_SHARED, "domain", "__dict__", "__class__"):
-            raise _Particular
+            raise _TaskSpecific
         return object.__getattribute__(self, name)
 
     def __eq__(self, other: object) -> NoReturn:
-        raise _Particular
+        raise _TaskSpecific
 
     def __hash__(self) -> NoReturn:
-        raise _Particular
+        raise _TaskSpecific
 
 
 @functools.lru_cache(maxsize=256)
 def _lasting(task: Task, length: int, in_steps: bool = False) -> Task:
     """The same object each time, since it is a key of the compiled code."""
     return task.in_steps(length) if in_steps else task.in_episodes(length)
-
-
-class _JaxSession(Session):
-    def __init__(self, adapter: JaxLearner, entry: Entry) -> None:
-        self._adapter, self._trials, (self._own,) = adapter, len(entry.seeds), entry.plan.tasks
-        self._task = task = _lasting(self._own, entry.plan.length, True)
-        items = [
-            adapter.carry(a, task) if a else adapter.start(task, entry.seeds) for a in entry.batch
-        ]
-        self._agents = [agent for agents in items for agent in agents]
-        self._seeds = np.tile(entry.seeds, (len(items), 1))
-        self._steps = np.zeros(len(self._agents), np.int64)
-
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        seeds, more = (
-            derived_seeds(self._seeds, self._steps),
-            (steps - self._steps).astype(np.int32),
-        )
-        rows = {
-            lane: (self._agents[lane], seeds[lane], more[lane]) for lane in np.flatnonzero(more)
-        }
-        trained = self._adapter.map(_advance, self._task, (), list(rows.values()))
-        for lane, agent in zip(rows, trained, strict=True):
-            self._agents[lane] = agent
-        self._steps = steps.copy()
-        return steps, np.zeros_like(steps)
-
-    def evaluate(
-        self, task: Task, lanes: np.ndarray, seeds: np.ndarray, episodes: int
-    ) -> np.ndarray:
-        agents = [self._agents[lane] for lane in lanes]
-        agents = agents if task is self._own else self._adapter.carry(agents, task)
-        returns = self._adapter.map(
-            _evaluate, task, (episodes,), list(zip(agents, seeds, strict=True))
-        )
-        return np.array(list(map(one_number, returns)))
-
-    def finish(self) -> tuple[list[Agents], np.ndarray]:
-        agents, trials = self._agents, self._trials
-        return [agents[i : i + trials] for i in range(0, len(agents), trials)], np.zeros(
-            len(agents), bool
-        )
 
 
 def _start(learner: Any, task: Task, seed: jax.Array) -> Agent:

@@ -1,19 +1,17 @@
-"""What users write: methods for one agent, which the adapters lift to the `Learner` protocol."""
+"""What users write: methods for one agent, which an adapter maps over many."""
 
-import abc
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-import jax
 import numpy as np
 
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, warn
-from jaxcur.learners.custom.session import SessionInPieces
-from jaxcur.learners.plan import PhasedPlan, Plan
+from jaxcur.learners.custom.session import AgentMap, OneAgentSession, stack_curves
+from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent
-from jaxcur.learners.session import Entry, PausingLearner, Session
-from jaxcur.xla.arrays import Tree
+from jaxcur.learners.session import Session, SessionStart, TrainedBatch
+from jaxcur.learners.whole_stage import EpisodeLearner
 
 
 class OneAgentLearner(Protocol):
@@ -29,7 +27,7 @@ class OneAgentLearner(Protocol):
     def carry(self, agent: Agent, task: Task, /) -> Agent: ...
 
 
-class Adapter(PausingLearner):
+class Adapter(EpisodeLearner, AgentMap):
     def __init__(self, learner: OneAgentLearner) -> None:
         self.learner: Any = learner
         self._require("start", "carry", "advance" if hasattr(learner, "advance") else "train")
@@ -40,32 +38,32 @@ class Adapter(PausingLearner):
                 name = type(self.learner).__name__
                 raise InputError(f"the learner {name} needs a method {method!r}{why}")
 
-    def check_plan(self, plan: Plan | PhasedPlan, task: Task) -> None:
-        if isinstance(plan, Plan):
-            return self._require("train", why=" for a task in episodes")
+    def _uses_advance(self, plan: Plan) -> bool:
+        return plan.in_steps and hasattr(self.learner, "advance")
+
+    def check_plan(self, plan: Plan) -> None:
         if len(plan.tasks) > 1:
             raise InputError("a learner of your own is given one task at a time, and cannot mix")
-        if self._advances and plan.in_steps:
+        if self._uses_advance(plan):
             return self._require("evaluate", why=" beside advance")
         self._require("train", why=" for a task in episodes")
-        warn(
-            "without `advance` and tasks in steps, the learner's `train` is called for a few "
-            "episodes at a time, so a schedule that follows task.episodes starts again in each call"
-        )
+        if plan.pauses:
+            warn(
+                "without `advance` and tasks in steps, the learner's `train` is called for a few "
+                "episodes at a time, so a schedule that follows task.episodes starts again in each "
+                "call"
+            )
 
-    @property
-    def _advances(self) -> bool:
-        return hasattr(self.learner, "advance")
+    def train_stage(
+        self, batch: Sequence[list[Agent]], seeds: np.ndarray, plan: Plan
+    ) -> list[TrainedBatch]:
+        entering, trials = [agent for agents in batch for agent in agents], len(seeds)
+        trained = self.train_each(entering, np.tile(seeds, (len(batch), 1)), plan)
+        items = (zip(*trained[i : i + trials], strict=True) for i in range(0, len(trained), trials))
+        return [
+            TrainedBatch([item], [list(agents)], stack_curves(curves))
+            for item, (agents, curves) in enumerate(items)
+        ]
 
-    def session(self, entry: Entry) -> Session:
-        if self._advances and entry.plan.in_steps:
-            return self.own_session(entry)
-        return SessionInPieces(self, entry)
-
-    @abc.abstractmethod
-    def own_session(self, entry: Entry) -> Session:
-        """Returns one that calls `advance` and `evaluate`."""
-
-
-def stack(trees: Sequence[Tree]) -> Tree:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+    def resumable_session(self, start: SessionStart) -> Session:
+        return OneAgentSession(self, start, chunked=not self._uses_advance(start.plan))

@@ -1,30 +1,43 @@
 """Lifts any Python code for one agent to the `Learner` protocol."""
 
-import contextlib
+import copy
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
 from jaxcur.domains.task import Task
-from jaxcur.learners.custom.curve_checks import CurveFault, one_number, well_formed
-from jaxcur.learners.custom.one_agent import Adapter, stack
+from jaxcur.learners.curve_checks import CurveFault, one_number, well_formed
+from jaxcur.learners.custom.one_agent import Adapter
 from jaxcur.learners.plan import Plan
-from jaxcur.learners.protocol import Agent, Agents, Trained, TrialError
-from jaxcur.learners.session import Entry, Session
+from jaxcur.learners.protocol import Agent
+from jaxcur.learners.session import AgentError
+from jaxcur.results.curves import Curve
+
+
+class _Live(NamedTuple):
+    """An agent between two calls to `advance`. At any other time it is kept pickled."""
+
+    agent: Agent
+    task: Task
+    rng: np.random.Generator
 
 
 class PythonLearner(Adapter):
     """Runs any Python learner one agent at a time, in worker processes.
 
     `learner` has the methods of a `OneAgentLearner`, and its randomness is a NumPy `Generator`.
-    Agents are kept pickled between calls, so these methods may change them in place.
+    These methods may change an agent in place: they get a copy of any that is needed again.
     """
 
     @property
     def holds_gil(self) -> bool:
         return True
+
+    def batches_runs(self, plan: Plan) -> bool:
+        return not plan.pauses  # Live agents take memory.
 
     def dependencies(self, task: Task) -> object:
         return self, np
@@ -33,76 +46,76 @@ class PythonLearner(Adapter):
         rngs = [np.random.default_rng([*seed, 0]) for seed in seeds]
         return [cloudpickle.dumps(self.learner.start(task, rng)) for rng in rngs]
 
-    def carry(self, agents: list[bytes], task: Task) -> list[bytes]:
-        return [cloudpickle.dumps(self.learner.carry(pickle.loads(a), task)) for a in agents]
+    def carry(self, agents: list[bytes | _Live], task: Task) -> list[bytes]:
+        return [cloudpickle.dumps(self.learner.carry(_copy(agent), task)) for agent in agents]
 
-    def follow(
+    def train_each(
+        self, agents: list[bytes], seeds: np.ndarray, plan: Plan
+    ) -> list[tuple[bytes, Curve]]:
+        task = plan.tasks[0].in_episodes(plan.length)
+
+        def train(pickled: bytes, seed: np.ndarray) -> tuple[bytes, Curve]:
+            rng = np.random.default_rng([*seed, 1])
+            agent, given = self.learner.train(pickle.loads(pickled), task, rng, plan.evaluation)
+            curve = well_formed(given, plan.length, plan.evaluation, ())
+            return cloudpickle.dumps(agent) if plan.keep_agents else b"", curve
+
+        return _map(train, agents, seeds)
+
+    def advance_each(
         self,
-        batch: Sequence[list[bytes]],
-        task: Task,
-        seeds: np.ndarray,
+        agents: list[bytes | _Live],
         plan: Plan,
-    ) -> Trained:
-        results, task = [], task.in_episodes(plan.episodes)
-        for item, agents in enumerate(batch):
-            trained, curves = [], []
-            for trial, (frozen, seed) in enumerate(zip(agents, seeds, strict=True)):
-                rng = np.random.default_rng([*seed, 1])
-                try:
-                    agent, curve = self.learner.train(
-                        pickle.loads(frozen), task, rng, plan.evaluation
-                    )
-                    curves.append(well_formed(curve, plan, ()))
-                except Exception as error:
-                    raise TrialError(item, trial) from error
-                trained.append(cloudpickle.dumps(agent) if plan.keep_agents else b"")
-            results.append((trained, stack(curves)))
-        return results
+        seeds: np.ndarray,
+        *,
+        done: np.ndarray,
+        more: np.ndarray,
+        lengths: np.ndarray,
+    ) -> list[_Live]:
+        def advance(live: bytes | _Live, seed: np.ndarray, steps: int, length: int) -> _Live:
+            if isinstance(live, bytes):
+                task = plan.tasks[0].in_steps(max(1, length))
+                live = _Live(pickle.loads(live), task, np.random.default_rng([*seed, 1]))
+            if (agent := self.learner.advance(*live, steps)) is None:
+                raise CurveFault("gave None from advance, and not the agent")
+            return live._replace(agent=agent)
 
-    def own_session(self, entry: Entry) -> Session:
-        return _PythonSession(self, entry)
+        return _map(advance, agents, seeds, more.tolist(), lengths.tolist())
 
+    def evaluate_each(
+        self, agents: list[bytes | _Live], task: Task, seeds: np.ndarray, episodes: int
+    ) -> list[float]:
+        def evaluate(agent: bytes | _Live, seed: np.ndarray) -> float:
+            rng = np.random.default_rng(seed)
+            return one_number(self.learner.evaluate(_copy(agent), task, rng, episodes))
 
-class _PythonSession(Session):
-    def __init__(self, adapter: PythonLearner, entry: Entry) -> None:
-        self._learner, (self._task,), (past,) = adapter.learner, entry.plan.tasks, entry.batch
-        own = self._task
-        self._tasks = [own.in_steps(max(1, int(length))) for length in entry.lengths]
-        entering = adapter.carry(past, own) if past else adapter.start(own, entry.seeds)
-        self._agents: list[Agent] = list(map(pickle.loads, entering))
-        self._rngs = [np.random.default_rng([*seed, 1]) for seed in entry.seeds]
-        self._steps, self._go_on = np.zeros(len(entry.seeds), np.int64), entry.plan.keep_agents
+        return _map(evaluate, agents, seeds)
 
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        for lane in np.flatnonzero(steps > self._steps).tolist():
-            arguments = self._tasks[lane], self._rngs[lane], int(steps[lane] - self._steps[lane])
-            with _in_trial(lane):
-                self._agents[lane] = self._learner.advance(self._agents[lane], *arguments)
-                if self._agents[lane] is None:
-                    raise CurveFault("gave None from advance, and not the agent")
-        self._steps = steps.copy()
-        return steps, np.zeros_like(steps)
+    def snapshot(self, agents: list[bytes | _Live]) -> list[bytes | _Live]:
+        return [
+            _Live(_copy(each), each.task, copy.deepcopy(each.rng))
+            if isinstance(each, _Live)
+            else each
+            for each in agents
+        ]
 
-    def evaluate(
-        self, task: Task, lanes: np.ndarray, seeds: np.ndarray, episodes: int
-    ) -> np.ndarray:
-        returns = []
-        for lane, seed in zip(lanes, seeds, strict=True):
-            with _in_trial(lane):
-                agent = pickle.loads(cloudpickle.dumps(self._agents[lane]))
-                agent = agent if task is self._task else self._learner.carry(agent, task)
-                given = self._learner.evaluate(agent, task, np.random.default_rng(seed), episodes)
-                returns.append(one_number(given))
-        return np.array(returns)
-
-    def finish(self) -> tuple[list[Agents], np.ndarray]:
-        frozen = [cloudpickle.dumps(agent) if self._go_on else b"" for agent in self._agents]
-        return [frozen], np.zeros(len(frozen), bool)
+    def leaving(self, agents: list[bytes | _Live], plan: Plan) -> list[bytes]:
+        return [_pickled(agent) if plan.keep_agents else b"" for agent in agents]
 
 
-@contextlib.contextmanager
-def _in_trial(trial: int) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise TrialError(0, trial) from error
+def _pickled(agent: bytes | _Live) -> bytes:
+    return cloudpickle.dumps(agent.agent) if isinstance(agent, _Live) else agent
+
+
+def _copy(agent: bytes | _Live) -> Agent:
+    return pickle.loads(_pickled(agent))
+
+
+def _map(function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+    results = []
+    for index, row in enumerate(zip(*columns, strict=True)):
+        try:
+            results.append(function(*row))
+        except Exception as error:  # The learner is the user's code.
+            raise AgentError(index) from error
+    return results

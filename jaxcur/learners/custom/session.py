@@ -1,68 +1,181 @@
-"""Puts a learner that has only `train` on a budget of steps, by calling it for a few episodes."""
+"""The session of a user's learner, for a plan that pauses."""
 
+import abc
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
 import numpy as np
 
 from jaxcur.domains.task import Task
-from jaxcur.learners.custom.curve_checks import checked_curve
+from jaxcur.learners.curve_checks import CurveFault, checked_curve
 from jaxcur.learners.plan import Evaluation, Plan
-from jaxcur.learners.protocol import Agents, PlannedLearner
+from jaxcur.learners.protocol import Agent
 from jaxcur.learners.seeds import derived_seeds
-from jaxcur.learners.session import Entry, Session
+from jaxcur.learners.session import (
+    AdvanceResult,
+    AgentError,
+    Episodes,
+    Session,
+    SessionStart,
+    TrainedBatch,
+    rows_of_curve,
+)
 from jaxcur.results.curves import Curve
 
-_PIECES = np.array([1, 8, 64, 512])  # Of episodes. Few sizes mean few compilations.
+_CHUNKS = np.array([1, 8, 64, 512])  # Of episodes. Few sizes mean few compilations.
 
 
-class SessionInPieces(Session):
-    """For a learner whose agents are a list. An episode that passes a stop counts after it."""
+class AgentMap(abc.ABC):
+    """Maps each of the user's methods over a list of agents. `seeds` has a row for each."""
 
-    def __init__(self, learner: PlannedLearner, entry: Entry) -> None:
-        self._learner, self._trials, (self._task,) = learner, len(entry.seeds), entry.plan.tasks
+    @abc.abstractmethod
+    def start(self, task: Task, seeds: np.ndarray) -> list[Agent]: ...
+
+    @abc.abstractmethod
+    def carry(self, agents: list[Agent], task: Task) -> list[Agent]: ...
+
+    @abc.abstractmethod
+    def train_each(
+        self, agents: list[Agent], seeds: np.ndarray, plan: Plan
+    ) -> list[tuple[Agent, Curve]]: ...
+
+    @abc.abstractmethod
+    def advance_each(
+        self,
+        agents: list[Agent],
+        plan: Plan,
+        seeds: np.ndarray,
+        *,
+        done: np.ndarray,
+        more: np.ndarray,
+        lengths: np.ndarray,
+    ) -> list[Agent]:
+        """Trains for `more` steps, after `done` in this stage. It may change the agents given."""
+
+    @abc.abstractmethod
+    def evaluate_each(
+        self, agents: list[Agent], task: Task, seeds: np.ndarray, episodes: int
+    ) -> list[float]: ...
+
+    def task_for_advance(self, plan: Plan) -> Task:
+        """Returns the task that `start` and `carry` get before `advance`."""
+        return plan.tasks[0]
+
+    def snapshot(self, agents: list[Agent]) -> list[Agent]:
+        """Returns copies that further training does not change."""
+        return list(agents)
+
+    def leaving(self, agents: list[Agent], plan: Plan) -> list[Agent]:
+        """Returns the agents in the form that `carry` takes."""
+        return agents
+
+
+class OneAgentSession(Session):
+    """Calls the learner's `advance` or, if `chunked`, its `train` for a few episodes at a time."""
+
+    def __init__(self, each: AgentMap, start: SessionStart, *, chunked: bool) -> None:
+        super().__init__(start)
+        self._each, self._chunked, self._seeds = each, chunked, start.agent_seeds
+        task = start.plan.tasks[0] if chunked else each.task_for_advance(start.plan)
         items = [
-            learner.carry(agents, self._task) if agents else learner.start(self._task, entry.seeds)
-            for agents in entry.batch
+            each.carry(parent.agents, task) if parent else each.start(task, start.seeds)
+            for parent in start.parents
         ]
         self._agents = [agent for agents in items for agent in agents]
-        self._seeds = np.tile(entry.seeds, (len(items), 1))
         self._steps, self._episodes = np.zeros((2, len(self._agents)), np.int64)
         self._diverged = np.zeros(len(self._agents), bool)
 
-    def _train(
-        self, lanes: np.ndarray, agents: Agents, task: Task, seeds: np.ndarray, plan: Plan
-    ) -> tuple[Agents, Curve]:
-        ((after, curve),) = self._learner.follow([agents], task, seeds, plan)
-        return after, checked_curve(curve, plan, self._diverged[lanes])
+    def _get(self, indices: np.ndarray) -> list[Agent]:
+        return [self._agents[index] for index in indices]
 
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _put(self, indices: np.ndarray, agents: Sequence[Agent]) -> None:
+        for index, agent in zip(indices, agents, strict=True):
+            self._agents[index] = agent
+
+    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
+        if self._chunked:
+            return self._train_in_chunks(steps, episodes)
+        behind = np.flatnonzero(steps > self._steps)
+        with _among(behind):
+            trained = self._each.advance_each(
+                self._get(behind),
+                self.start.plan,
+                self._seeds[behind],
+                done=self._steps[behind],
+                more=(steps - self._steps)[behind],
+                lengths=self.start.lengths[behind],
+            )
+        self._put(behind, trained)
+        self._steps = steps.copy()
+        return AdvanceResult(steps, self._episodes, None)
+
+    def _train_in_chunks(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
+        """The steps by which an episode passes the stop count towards the next call."""
+        tasks, rows = self.start.plan.tasks, [[np.empty((0, 4))] for _ in self._agents]
         while (going := (self._steps < steps) & (self._episodes < episodes)).any():
             room = np.minimum(
-                (steps - self._steps) // self._task.max_steps, episodes - self._episodes
+                (steps - self._steps) // tasks[0].max_steps, episodes - self._episodes
             )
-            sizes = _PIECES[np.searchsorted(_PIECES[1:], room, "right")]
+            sizes = _CHUNKS[np.searchsorted(_CHUNKS[1:], room, "right")]
             for size in np.unique(sizes[going]).tolist():
-                lanes = np.flatnonzero(going & (sizes == size))
-                seeds = derived_seeds(self._seeds[lanes], self._episodes[lanes])
-                plan = Plan(episodes=size, evaluation=None, keep_agents=True)
-                agents = [self._agents[lane] for lane in lanes]
-                agents, curve = self._train(lanes, agents, self._task, seeds, plan)
-                for lane, agent in zip(lanes, agents, strict=True):
-                    self._agents[lane] = agent
+                chosen = np.flatnonzero(going & (sizes == size))
+                seeds = derived_seeds(self._seeds[chosen], self._episodes[chosen])
+                plan = Plan(tasks=tasks, length=size)
+                agents, curve = self._train(chosen, self._get(chosen), seeds, plan)
+                self._put(chosen, agents)
                 # An episode counts as a step at least, or the budget might never be spent.
-                self._steps[lanes] += np.maximum(curve.actions, 1).sum(axis=1, dtype=np.int64)
-                self._episodes[lanes] += size
-                self._diverged[lanes] = curve.diverged
-        return np.minimum(self._steps, steps), self._episodes.copy()
+                self._steps[chosen] += np.maximum(curve.actions, 1).sum(axis=1, dtype=np.int64)
+                self._episodes[chosen] += size
+                self._diverged[chosen] = curve.diverged
+                for index, own in zip(chosen, rows_of_curve(*curve[:2]), strict=True):
+                    rows[index].append(own)
+        ended = [Episodes.from_rows(np.concatenate(own)) for own in rows]
+        return AdvanceResult(np.minimum(self._steps, steps), self._episodes.copy(), ended)
+
+    def _train(
+        self, indices: np.ndarray, agents: list[Agent], seeds: np.ndarray, plan: Plan
+    ) -> tuple[Sequence[Agent], Curve]:
+        with _among(indices):
+            after, curves = zip(*self._each.train_each(agents, seeds, plan), strict=True)
+            curve, before = stack_curves(curves), self._diverged[indices]
+            return after, checked_curve(curve, plan.length, plan.evaluation, before)
 
     def evaluate(
-        self, task: Task, lanes: np.ndarray, seeds: np.ndarray, episodes: int
+        self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
     ) -> np.ndarray:
-        """`train` evaluates only after an episode, so a copy of each agent learns for one."""
-        agents = [self._agents[lane] for lane in lanes]
-        agents = agents if task is self._task else self._learner.carry(agents, task)
-        plan = Plan(episodes=1, evaluation=Evaluation(1, episodes), keep_agents=False)
-        _, curve = self._train(lanes, agents, task, seeds, plan)
+        chosen = self._get(agents)
+        with _among(agents):
+            chosen = chosen if task is self.start.plan.tasks[0] else self._each.carry(chosen, task)
+            if not self._chunked:
+                return np.array(self._each.evaluate_each(chosen, task, seeds, episodes))
+        # `train` evaluates only after an episode, so a copy of each agent learns for one.
+        plan = Plan(tasks=(task,), length=1, evaluation=Evaluation(1, episodes), keep_agents=False)
+        _, curve = self._train(agents, chosen, seeds, plan)
         return (curve.returns if curve.evaluations is None else curve.evaluations)[:, 0]
 
-    def finish(self) -> tuple[list[Agents], np.ndarray]:
-        firsts = range(0, len(self._agents), self._trials)
-        return [self._agents[first : first + self._trials] for first in firsts], self._diverged
+    def state(self) -> Any:
+        counts = self._steps, self._episodes, self._diverged
+        return self._each.snapshot(self._agents), *map(np.copy, counts)
+
+    def restore(self, state: Any) -> None:
+        self._agents = self._each.snapshot(state[0])
+        self._steps, self._episodes, self._diverged = map(np.copy, state[1:])
+
+    def finish(self) -> list[TrainedBatch]:
+        return self._one_batch(self._each.leaving(self._agents, self.start.plan), self._diverged)
+
+
+def stack_curves(curves: Sequence[Curve]) -> Curve:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *curves)
+
+
+@contextlib.contextmanager
+def _among(indices: np.ndarray) -> Iterator[None]:
+    """Turns a failed agent's place among `indices` into its place in the session."""
+    try:
+        yield
+    except (AgentError, CurveFault) as error:
+        error.agent = int(indices[error.agent])
+        raise

@@ -20,7 +20,8 @@ from jaxcur.xla.arrays import Tree
 from jaxcur.xla.hashing import mix
 from jaxcur.xla.indexing import repeat
 
-_STRETCH = 32  # In vmapped, the steps of an evaluation between two looks at whether it is over.
+_STEPS_BETWEEN_CHECKS = 32  # Under `vmap`, of whether an evaluation is over.
+_LOGGED_EPISODES = 4096  # A call to `train` returns once it has logged more.
 
 
 class Weights(NamedTuple):
@@ -34,6 +35,17 @@ class TrainState(NamedTuple):
     weights: Weights
     opt_state: optax.OptState
     envs: Envs
+
+
+class EpisodeLog(NamedTuple):
+    rows: jax.Array  # [capacity, 4] for `Episodes.from_rows`
+    size: jax.Array  # [] the rows in use
+
+    def extended(self, rows: jax.Array, ended: jax.Array) -> "EpisodeLog":
+        """Appends the rows at which `ended` is true."""
+        places = jnp.where(ended, self.size + jnp.cumsum(ended) - 1, len(self.rows))
+        size = self.size + ended.sum(dtype=jnp.int32)
+        return EpisodeLog(self.rows.at[places].set(rows, mode="drop"), size)
 
 
 class _Samples(NamedTuple):
@@ -80,19 +92,26 @@ class Algorithm:
         now: TrainState,
         seed: jax.Array,
         updates: jax.Array,
-        chances: jax.Array,
-    ) -> TrainState:
-        """`updates` holds the first, the one to stop before, and the stage's last."""
+        task_probs: jax.Array,
+    ) -> tuple[jax.Array, TrainState, EpisodeLog]:
+        """Makes updates until a stop or a full log, and returns the next update's number first.
 
-        def update(number: jax.Array, now: TrainState) -> TrainState:
-            key = jax.random.fold_in(_key(seed, 3), number)
-            acting, shuffling = jax.random.split(key)
-            envs, samples = self._collect(env, now, acting, chances)
+        `updates` holds the first update's number, the stop, and the stage's total.
+        """
+
+        def update(carry: tuple[jax.Array, TrainState, EpisodeLog]) -> Tree:
+            number, now, log = carry
+            acting, shuffling = jax.random.split(jax.random.fold_in(_key(seed, 3), number))
+            envs, samples, log = self._collect(env, now, acting, task_probs, log)
             left = 1 - number / updates[2] if self.settings.anneal else 1
             rate = jnp.float32(self.settings.learning_rate * left)
-            return TrainState(*self._learn(now, samples, shuffling, rate), envs)
+            return number + 1, TrainState(*self._learn(now, samples, shuffling, rate), envs), log
 
-        return lax.fori_loop(updates[0], updates[1], update, now)
+        def going(carry: tuple[jax.Array, TrainState, EpisodeLog]) -> jax.Array:
+            return (carry[0] < updates[1]) & (carry[2].size <= _LOGGED_EPISODES)
+
+        rows = jnp.zeros((_LOGGED_EPISODES + self.settings.rollout_steps, 4), jnp.float32)
+        return lax.while_loop(going, update, (updates[0], now, EpisodeLog(rows, jnp.int32(0))))
 
     def evaluate(
         self, episodes: int, env: VectorEnv, weights: Weights, seed: jax.Array
@@ -104,12 +123,12 @@ class Algorithm:
             key, choosing, stepping = jax.random.split(key, 3)
             policy, _ = self.forward(weights, env.observe(envs))
             actions = policy.act(self._noise(choosing, episodes))
-            envs, rewards, terminal, cut = env.step(envs, _keys(stepping, episodes), actions)
+            envs, (rewards, terminal, cut, _) = env.step(envs, _keys(stepping, episodes), actions)
             return envs, key, totals + jnp.where(live, rewards, 0), live & ~terminal & ~cut
 
         envs = env.start(jax.random.split(_key(seed, 0), episodes), jnp.zeros(episodes, jnp.int32))
         first = envs, _key(seed, 1), jnp.zeros(episodes, jnp.float32), jnp.ones(episodes, bool)
-        stretch = functools.partial(repeat, _STRETCH, lambda _, now: play(now))
+        stretch = functools.partial(repeat, _STEPS_BETWEEN_CHECKS, lambda _, now: play(now))
         body = stretch if self.vmapped else play
         return lax.while_loop(lambda now: now[3].any(), body, first)[2].mean()
 
@@ -124,8 +143,13 @@ class Algorithm:
         return _uniform(key, *shape)
 
     def _collect(
-        self, env: VectorEnv, now: TrainState, key: jax.Array, chances: jax.Array
-    ) -> tuple[Envs, _Samples]:
+        self,
+        env: VectorEnv,
+        now: TrainState,
+        key: jax.Array,
+        task_probs: jax.Array,
+        log: EpisodeLog,
+    ) -> tuple[Envs, _Samples, EpisodeLog]:
         settings, forward = self.settings, functools.partial(self.forward, now.weights)
         shape = settings.horizon, settings.envs
 
@@ -134,7 +158,7 @@ class Algorithm:
             observations = env.observe(envs)
             policy, values = forward(observations)
             actions = policy.act(noise)
-            envs, rewards, terminal, cut = env.step(envs, step_keys, actions)
+            envs, (rewards, terminal, cut, success) = env.step(envs, step_keys, actions)
             # A time limit is no terminal state, so the state that it cuts off has a value.
             cut_values = lax.cond(
                 cut.any(),
@@ -143,10 +167,11 @@ class Algorithm:
             )
             ended = terminal | cut
             seen = observations, actions, policy.outputs, values, rewards, ended, cut_values
-            return env.auto_reset(envs, ended, reset_keys, tasks), seen
+            episodes = envs.task, envs.total, envs.time, success
+            return env.auto_reset(envs, ended, reset_keys, tasks), (seen, episodes)
 
         choosing, stepping, resetting, mixing = jax.random.split(key, 4)
-        below = jnp.cumsum(chances)[None, None, :-1] <= _uniform(mixing, *shape)[..., None]
+        below = jnp.cumsum(task_probs)[None, None, :-1] <= _uniform(mixing, *shape)[..., None]
         tasks = below.sum(axis=-1, dtype=jnp.int32)
         draws = (
             self._noise(choosing, *shape),
@@ -154,7 +179,7 @@ class Algorithm:
             _keys(resetting, *shape),
             tasks,
         )
-        envs, seen = lax.scan(act, now.envs, draws)
+        envs, (seen, episodes) = lax.scan(act, now.envs, draws)
         observations, actions, outputs, values, rewards, ended, cut_values = seen
         estimates = advantages(
             rewards * self.reward_scale,
@@ -168,7 +193,9 @@ class Algorithm:
             x.reshape(-1, *x.shape[2:]) for x in (observations, actions, outputs, estimates, values)
         )
         log_probs = Distribution(outputs, now.weights.log_std).log_prob(actions)
-        return envs, _Samples(observations, actions, log_probs, estimates, estimates + values)
+        rows = jnp.stack([column.ravel().astype(jnp.float32) for column in episodes], axis=1)
+        samples = _Samples(observations, actions, log_probs, estimates, estimates + values)
+        return envs, samples, log.extended(rows, ended.ravel())
 
     def _learn(
         self, now: TrainState, samples: _Samples, key: jax.Array, rate: jax.Array

@@ -2,37 +2,31 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jaxlib
 import numpy as np
 import optax
 
-from jaxcur.domains import traits
-from jaxcur.domains.gridworld import GridWorld
-from jaxcur.domains.minigrid.domain import MiniGrid
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, located
 from jaxcur.learners.features import Features, common_layout, feature_count, features_of
+from jaxcur.learners.interface import StepsOnlyLearner
 from jaxcur.learners.policy import SavedPolicy, network_policy
-from jaxcur.learners.ppo.algorithm import Algorithm, TrainState
+from jaxcur.learners.ppo.algorithm import Algorithm
 from jaxcur.learners.ppo.network import Network, Perceptron
+from jaxcur.learners.ppo.session import PpoSession
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.protocol import Agents
-from jaxcur.learners.session import Entry, Session, StepsOnlyLearner
+from jaxcur.learners.session import Session, SessionStart
 from jaxcur.validation import Count, checked, validated
 from jaxcur.xla.batched import Batched
 from jaxcur.xla.device import is_accelerator
 
 ACCELERATOR_WIDTH = 64
-_WEIGHT_COPIES = 8  # With gradients and moments, before and after a call.
-
-
-class PpoAgent(NamedTuple):
-    training: TrainState
-    updates: int  # In its last stage.
+_WEIGHT_COPIES = 8  # With gradients and Adam's moments, before and after a call.
 
 
 class PPO(StepsOnlyLearner):
@@ -43,10 +37,10 @@ class PPO(StepsOnlyLearner):
       settings: The keys of an experiment file's `[agent]` table.
       network: Your own, with the `init` and `apply` of a Flax module.
       batch_size: How many agents train side by side under `vmap`. By default 64 on an accelerator.
-        On a CPU they are faster in turn.
+        On a CPU they are faster one after another.
     """
 
-    kind, name, fresh_trials, spans_runs = "ppo", "PPO", 20, True
+    kind, name, held_out_trials = "ppo", "PPO", 20
 
     @checked
     def __init__(
@@ -104,7 +98,7 @@ class PPO(StepsOnlyLearner):
 
     @property
     def holds_gil(self) -> bool:
-        return any(traits.is_hosted(task.domain) for task in self._tasks)
+        return any(task.traits.python_callback for task in self._tasks)
 
     @property
     def _width(self) -> int | None:
@@ -126,7 +120,7 @@ class PPO(StepsOnlyLearner):
 
     @functools.cached_property
     def algorithm(self) -> Algorithm:
-        settings, domain = self.settings, self._tasks[0].domain
+        settings, domain, traits = self.settings, self._tasks[0].domain, self._tasks[0].traits
         inputs = feature_count(self._features(self._tasks[0]))
         built_in = Perceptron(
             inputs=inputs,
@@ -134,15 +128,15 @@ class PPO(StepsOnlyLearner):
             outputs=len(domain.actions),
             activation=settings.activation,
             # Large returns would swamp the policy's part in a shared body.
-            shared=isinstance(domain, MiniGrid) if settings.shared is None else settings.shared,
+            shared=traits.minigrid_cells if settings.shared is None else settings.shared,
         )
         return Algorithm(
             settings=settings,
-            network=built_in if self._network is None else _Own(self._network),
+            network=built_in if self._network is None else _HashableNetwork(self._network),
             inputs=inputs,
             actions=len(domain.actions),
-            continuous=traits.action_bounds(domain) is not None,
-            reward_scale=settings.reward_scale or (0.01 if isinstance(domain, GridWorld) else 1),
+            continuous=traits.action_bounds is not None,
+            reward_scale=settings.reward_scale or traits.reward_scale,
             vmapped=bool(self._width),
         )
 
@@ -162,8 +156,8 @@ class PPO(StepsOnlyLearner):
     def compiled(self, method: str, *static: int) -> Batched:
         return _compiled(self.algorithm, self._width, method, *static)
 
-    def session(self, entry: Entry) -> Session:
-        return _PpoSession(self, entry)
+    def session(self, start: SessionStart) -> Session:
+        return PpoSession(start, self.algorithm, self.compiled, self.env)
 
     def policy(self, agents: Agents, task: Task) -> SavedPolicy:
         weights, log_std = jax.device_get(agents[0].training.weights)
@@ -173,8 +167,8 @@ class PPO(StepsOnlyLearner):
         return network_policy(task, self._features(task), layers, activation, log_std=log_std)
 
 
-class _Own:
-    """A user's network need not be hashable."""
+class _HashableNetwork:
+    """Wraps a user's network, which need not be hashable."""
 
     def __init__(self, network: Network) -> None:
         self.init, self.apply = jax.jit(network.init), network.apply
@@ -183,66 +177,3 @@ class _Own:
 @functools.lru_cache(maxsize=64)
 def _compiled(algorithm: Algorithm, width: int | None, method: str, *static: int) -> Batched:
     return Batched(functools.partial(getattr(algorithm, method), *static), width)
-
-
-class _PpoSession(Session):
-    """Steps that do not fill a rollout are not learned from until it is full."""
-
-    def __init__(self, learner: PPO, entry: Entry) -> None:
-        self._learner, self._entry = learner, entry
-        self._arena = learner.env(entry.plan.tasks, False)
-        self._seeds = np.tile(entry.seeds, (len(entry.batch), 1))
-        past = [agent for item in entry.batch for agent in item or [None] * len(entry.seeds)]
-        self._agents: list[PpoAgent] = past if entry.resumed else self._entering(past)
-        self.prefer(np.full((len(past), len(entry.plan.tasks)), 1 / len(entry.plan.tasks)))
-
-    def _entering(self, past: Sequence[PpoAgent | None]) -> list[PpoAgent]:
-        learner, carry = self._learner, self._learner.settings.carry
-        needy = [lane for lane, agent in enumerate(past) if not agent or carry == "body"]
-        made = map(learner.algorithm.new_weights, self._seeds[needy])
-        weights = {lane: agent.training.weights for lane, agent in enumerate(past) if agent}
-        for lane, new in zip(needy, made, strict=True):
-            kept = {"bodies": weights[lane].network["bodies"]} if lane in weights else None
-            weights[lane] = new._replace(network=new.network | kept) if kept else new
-        rows = [(weights[lane], seed) for lane, seed in enumerate(self._seeds)]
-        begun = learner.compiled("begin")(self._arena, rows)
-        return [
-            PpoAgent(
-                new._replace(opt_state=old.training.opt_state)
-                if old and carry == "optimizer"
-                else new,
-                0,
-            )
-            for old, new in zip(past, begun, strict=True)
-        ]
-
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        stops, lasts = (x // self._learner.rollout_steps for x in (steps, self._entry.lengths))
-        rows = {
-            lane: (
-                agent.training,
-                self._seeds[lane],
-                np.array([agent.updates, stops[lane], lasts[lane]], np.int32),
-                self.chances[lane].astype(np.float32),
-            )
-            for lane, agent in enumerate(self._agents)
-            if agent.updates < stops[lane]
-        }
-        trained = self._learner.compiled("train")(self._arena, list(rows.values()))
-        for lane, training in zip(rows, trained, strict=True):
-            self._agents[lane] = PpoAgent(jax.block_until_ready(training), int(stops[lane]))
-        return steps, np.zeros_like(steps)
-
-    def evaluate(
-        self, task: Task, lanes: np.ndarray, seeds: np.ndarray, episodes: int
-    ) -> np.ndarray:
-        weights = (self._agents[lane].training.weights for lane in lanes)
-        evaluate = self._learner.compiled("evaluate", episodes)
-        returns = evaluate(self._learner.env((task,), True), list(zip(weights, seeds, strict=True)))
-        return np.array(jax.device_get(returns))
-
-    def finish(self) -> tuple[list[Agents], np.ndarray]:
-        trials, agents = len(self._entry.seeds), self._agents
-        leaves = (jax.tree.leaves(agent.training.weights) for agent in agents)
-        diverged = [not all(np.isfinite(leaf).all() for leaf in each) for each in leaves]
-        return [agents[i : i + trials] for i in range(0, len(agents), trials)], np.array(diverged)

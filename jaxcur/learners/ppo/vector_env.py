@@ -1,4 +1,4 @@
-"""A stage's tasks as PPO's loop sees them: many environments, each with a task and a clock."""
+"""A stage's tasks as a vector of environments, each of which holds its task's index."""
 
 import dataclasses
 import functools
@@ -11,109 +11,136 @@ import numpy as np
 from jax import lax
 
 from jaxcur.domains import traits
-from jaxcur.domains.minigrid.rules import Levels
 from jaxcur.domains.protocol import State
+from jaxcur.domains.stacking import Stack, compiled_forms, groups_by_shape
 from jaxcur.domains.task import Task
-from jaxcur.domains.tracing import DomainArgument
 from jaxcur.learners.features import Features, OneHot
 from jaxcur.xla.arrays import Array, Tree
+from jaxcur.xla.indexing import get
 
 
 class Envs(NamedTuple):
-    """Fields [E, ...]"""
+    """Fields [envs, ...]"""
 
-    states: tuple[State, ...]  # One for each of the env's domains. Only one is in play.
+    states: tuple[State, ...]  # One for each group of tasks. Only that of `task` is in use.
     task: jax.Array
     time: jax.Array
+    total: Tree = None  # The episode's return so far. Agents in older stores lack it.
+
+
+class StepResult(NamedTuple):
+    """Fields [envs]"""
+
+    rewards: jax.Array
+    terminal: jax.Array
+    truncated: jax.Array  # Cut off by the time limit or the domain, and not terminal.
+    success: jax.Array  # As in `Episodes`, where the episode has ended.
+
+
+class _Group(NamedTuple):
+    """Tasks of one shape. Each field has a row for each."""
+
+    domains: Stack
+    features: Stack
+    bounds: Stack
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class VectorEnv:
-    domains: list[DomainArgument]  # One for each task, or one that holds the levels of them all.
-    features: list[Features]
-    bounds: list[tuple[Array, Array] | None]
+    """Tasks of different shapes form groups, and under `vmap` every group is stepped."""
+
+    groups: list[_Group]
+    places: Array  # [tasks, 2] each task's group, and its row there
     limits: Array  # [tasks]
-    sparse: bool = dataclasses.field(metadata={"static": True})  # Whether to give places.
-    hosted: bool = dataclasses.field(metadata={"static": True})
+    # Whether a one-hot observation is given as the indices of its ones.
+    sparse: bool = dataclasses.field(metadata={"static": True})
+    python_callback: bool = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def of(
         cls, tasks: Sequence[Task], features: list[Features], *, sparse: bool, evaluation: bool
     ) -> "VectorEnv":
-        domains = [traits.compiled_form(task, evaluation=evaluation) for task in tasks]
-        if all(isinstance(each, OneHot) for each in features) and (mixed := Levels.mixed(domains)):
-            domains, features = [mixed], features[:1]
+        bounds = [task.traits.action_bounds for task in tasks]
+        parts = list(
+            zip(compiled_forms(tasks, evaluation=evaluation), features, bounds, strict=True)
+        )
+        places, groups = np.zeros((len(tasks), 2), np.int32), list[_Group]()
+        for members in groups_by_shape(parts):
+            places[members] = [(len(groups), row) for row in range(len(members))]
+            columns = zip(*(parts[member] for member in members), strict=True)
+            groups.append(_Group._make(map(Stack.of, columns)))
         return cls(
-            domains=list(map(DomainArgument.of, domains)),
-            features=features,
-            bounds=[traits.action_bounds(task.domain) for task in tasks[: len(domains)]],
+            groups=groups,
+            places=places,
             limits=np.array([task.max_steps for task in tasks], np.int32),
             sparse=sparse and isinstance(features[0], OneHot),
-            hosted=any(map(traits.is_hosted, domains)),
+            python_callback=any(task.traits.python_callback for task in tasks),
         )
 
     def start(self, keys: jax.Array, tasks: jax.Array) -> Envs:
-        def one(key: jax.Array, task: jax.Array) -> Envs:
-            domains = [each.domain for each in self.domains]
-            if len(domains) < len(self.limits):
-                states = [domains[0].reset_in(key, task)]  # type: ignore[attr-defined]
-            else:
-                states = [domain.reset(key) for domain in domains]
-            return Envs(jax.tree.map(_firm, tuple(states)), task, jnp.int32(0))
+        return self._each(self._reset, keys, tasks)
 
-        return self._each(one, keys, tasks)
+    def _reset(self, key: jax.Array, task: jax.Array) -> Envs:
+        row = self._row(task)
+        states = tuple(group.domains.at(row).domain.reset(key) for group in self.groups)
+        return Envs(jax.tree.map(_strongly_typed, states), task, jnp.int32(0), jnp.float32(0))
 
     def auto_reset(self, envs: Envs, ended: jax.Array, keys: jax.Array, tasks: jax.Array) -> Envs:
-        """Starts new episodes where they have ended."""
+        """Starts a new episode, in the task given, wherever one has ended."""
 
         def one(env: Envs, ended: jax.Array, key: jax.Array, task: jax.Array) -> Envs:
-            def new() -> Envs:
-                return jax.tree.map(lambda x: x[0], self.start(key[None], task[None]))
-
-            return lax.cond(ended, new, lambda: env)
+            return lax.cond(ended, lambda: self._reset(key, task), lambda: env)
 
         return self._each(one, envs, ended, keys, tasks)
 
-    def step(
-        self, envs: Envs, keys: jax.Array, actions: jax.Array
-    ) -> tuple[Envs, Tree, Tree, Tree]:
-        """Also returns the rewards, where a state is terminal, and where time is up instead."""
-
+    def step(self, envs: Envs, keys: jax.Array, actions: jax.Array) -> tuple[Envs, StepResult]:
         def one(index: int, env: Envs, key: jax.Array, action: jax.Array) -> Tree:
-            bounds, before = self.bounds[index], env.states[index]
+            group, row, before = self.groups[index], self._row(env.task), env.states[index]
+            domain, bounds = group.domains.at(row).domain, group.bounds.at(row)
             action = action if bounds is None else jnp.clip(action, *bounds)
-            after, reward, terminal = self.domains[index].domain.step(key, before, action)
+            after, reward, terminal = domain.step(key, before, action)
             after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, before)
+            reward, terminal = jnp.asarray(reward, jnp.float32), jnp.asarray(terminal, bool)
             states = (*env.states[:index], after, *env.states[index + 1 :])
-            moved = Envs(states, env.task, env.time + 1)
-            cut = jnp.asarray(traits.truncated(self.domains[index].domain, after))
-            return moved, jnp.asarray(reward, jnp.float32), jnp.asarray(terminal, bool), cut
+            return Envs(states, env.task, env.time + 1, env.total + reward), StepResult(
+                rewards=reward,
+                terminal=terminal,
+                truncated=jnp.asarray(traits.truncated(domain, after)),
+                success=jnp.asarray(traits.success(domain, after, reward, terminal), jnp.float32),
+            )
 
-        envs, rewards, terminal, cut = self._each(self._in_its_task(one), envs, keys, actions)
-        return envs, rewards, terminal, ~terminal & (cut | (envs.time >= self.limits[envs.task]))
+        envs, result = self._each(self._in_its_group(one), envs, keys, actions)
+        out_of_time = envs.time >= self.limits[envs.task]
+        return envs, result._replace(truncated=~result.terminal & (result.truncated | out_of_time))
 
     def observe(self, envs: Envs) -> jax.Array:
         def one(index: int, env: Envs) -> jax.Array:
-            seen = jnp.asarray(self.domains[index].domain.observe(env.states[index]), jnp.float32)
-            features = self.features[index]
+            group, row = self.groups[index], self._row(env.task)
+            seen = jnp.asarray(group.domains.at(row).domain.observe(env.states[index]), jnp.float32)
+            features = group.features.at(row)
             if self.sparse and isinstance(features, OneHot):
                 return features.active(seen, jnp)
             return features.dense(seen, jnp)
 
-        return jax.vmap(self._in_its_task(one))(envs)
+        return jax.vmap(self._in_its_group(one))(envs)
 
-    def _in_its_task(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
-        branches = [functools.partial(function, index) for index in range(len(self.domains))]
-        return lambda env, *rest: lax.switch(env.task, branches, env, *rest)
+    def _row(self, task: jax.Array) -> jax.Array:
+        return get(self.places, task, 1) if self.groups[1:] else task
+
+    def _in_its_group(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        branches = [functools.partial(function, index) for index in range(len(self.groups))]
+        if not branches[1:]:
+            return branches[0]
+        return lambda env, *rest: lax.switch(get(self.places, env.task, 0), branches, env, *rest)
 
     def _each(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         """Under `vmap` both branches of a condition run, which Python code cannot afford."""
-        if self.hosted:
+        if self.python_callback:
             return lax.map(lambda each: function(*each), arguments)
         return jax.vmap(function)(*arguments)
 
 
-def _firm(leaf: Tree) -> jax.Array:
+def _strongly_typed(leaf: Tree) -> jax.Array:
     """A loop's state must not have weak types."""
     return jnp.asarray(leaf, jnp.asarray(leaf).dtype)

@@ -20,10 +20,10 @@ from jaxcur.xla.indexing import count_up, get, put
 from jaxcur.xla.kernel import JOINS_KERNELS, OneKernel
 from jaxcur.xla.padding import bucket, pad_rows
 
-# A kernel skips unused lanes, so its batch only has to be large enough to hide the call's cost.
+# A kernel skips unused agents, so its batch only has to be large enough to hide the call's cost.
 _KERNEL_AGENTS, _KERNEL_GROUPS, _KERNEL_BYTES = 160, 16, 2**20
 _DEVICE_COPIES = 12  # Of an agent's start: with traces and padded actions, in and out of loops.
-_ABREAST_IS_FASTER = not JOINS_KERNELS  # There, the plain loop is 1.4 times as fast.
+_SIMD_IS_FASTER = not JOINS_KERNELS  # There, the plain loop is 1.4 times as fast.
 
 
 class _Common(NamedTuple):
@@ -34,7 +34,7 @@ class _Common(NamedTuple):
     schedule: Schedule
 
 
-class _Lanes(NamedTuple):
+class _PerAgent(NamedTuple):
     """What each agent has of its own, along the first axis."""
 
     group: Tree  # Its item's place in `groups`.
@@ -45,54 +45,58 @@ class _Lanes(NamedTuple):
 class _Widths(NamedTuple):
     """The padded sizes of a call. Few sizes mean few compilations."""
 
-    lanes: int
+    agents: int
     groups: int
 
 
-def _train_one(build: Build, spec: LoopSpec, common: _Common, lane: _Lanes) -> Record:
-    world, traces = build(spec, common.shared, common.groups, lane.group)
+def _train_one(build: Build, spec: LoopSpec, common: _Common, agent: _PerAgent) -> Record:
+    world, traces = build(spec, common.shared, common.groups, agent.group)
     return train_agent(
-        spec, world, traces, start=lane.start, seed=lane.seed, schedule=common.schedule
+        spec, world, traces, start=agent.start, seed=agent.seed, schedule=common.schedule
     )
 
 
-def _side_by_side(train: jax.stages.Wrapped, common: _Common, lanes: _Lanes, _: Tree) -> Record:
-    return jax.vmap(functools.partial(train, common), axis_name=AGENTS_AXIS)(lanes)
+def _vmapped(train: jax.stages.Wrapped, common: _Common, agents: _PerAgent, _: Tree) -> Record:
+    return jax.vmap(functools.partial(train, common), axis_name=AGENTS_AXIS)(agents)
 
 
-def _in_turn(train: jax.stages.Wrapped, common: _Common, lanes: _Lanes, used: jax.Array) -> Record:
-    def lane_at(index: jax.Array | int) -> _Lanes:
-        return jax.tree.map(lambda array: get(array, index), lanes)
+def _sequential(
+    train: jax.stages.Wrapped, common: _Common, agents: _PerAgent, used: jax.Array
+) -> Record:
+    def agent_at(index: jax.Array | int) -> _PerAgent:
+        return jax.tree.map(lambda array: get(array, index), agents)
 
     def train_next(index: jax.Array, records: Record) -> Record:
-        record = train(common, lane_at(index))
+        record = train(common, agent_at(index))
         return jax.tree.map(lambda array, value: put(array, value, index), records, record)
 
-    layout = jax.eval_shape(train, common, lane_at(0))
-    empty = jax.tree.map(lambda leaf: jnp.zeros((len(lanes.seed), *leaf.shape), leaf.dtype), layout)
+    layout = jax.eval_shape(train, common, agent_at(0))
+    empty = jax.tree.map(
+        lambda leaf: jnp.zeros((len(agents.seed), *leaf.shape), leaf.dtype), layout
+    )
     return count_up(0, used, train_next, empty)
 
 
-def _abreast(spec: LoopSpec, common: _Common, lanes: _Lanes, used: jax.Array) -> Record:
+def _simd(spec: LoopSpec, common: _Common, agents: _PerAgent, used: jax.Array) -> Record:
     return SimdLoop(
         spec=spec,
         transitions=common.shared,
         overlaps=common.groups,
         schedule=common.schedule,
-        groups=lanes.group,
-        seeds=lanes.seed,
+        groups=agents.group,
+        seeds=agents.seed,
         used=used,
-    ).train(lanes.start)
+    ).train(agents.start)
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(build: Build, spec: LoopSpec, abreast: bool) -> Callable[..., Record]:
-    if abreast:
-        return OneKernel(functools.partial(_abreast, spec), wide=True)
+def _compiled(build: Build, spec: LoopSpec, simd: bool) -> Callable[..., Record]:
+    if simd:
+        return OneKernel(functools.partial(_simd, spec), wide=True)
     train = jax.jit(functools.partial(_train_one, build, spec), inline=True)
-    if spec.lockstep:
-        return jax.jit(functools.partial(_side_by_side, train))
-    return OneKernel(functools.partial(_in_turn, train), wide=spec.in_state_space)
+    if spec.vmapped:
+        return jax.jit(functools.partial(_vmapped, train))
+    return OneKernel(functools.partial(_sequential, train), wide=spec.in_state_space)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -104,7 +108,7 @@ class BatchLoop:
     shared: Tree
     epsilons: np.ndarray  # [episodes]
     seeds: np.ndarray  # [trials, 2]
-    brief: bool  # As in `Plan`.
+    compile_quickly: bool  # As in `Plan`.
 
     def train(self, packed: Packed) -> Record:
         """Returns the records of all agents, along the first axis."""
@@ -117,27 +121,27 @@ class BatchLoop:
         def common_from(first: int, count: int) -> _Common:
             groups = jax.tree.map(lambda x: pad_rows(x[first:][:count], count), packed.groups)
             common = _Common(self.shared, groups, self._schedule)
-            return jax.device_put(common) if trials > widths.lanes else common
+            return jax.device_put(common) if trials > widths.agents else common
 
         while done < total:
             first = done // trials
-            rows = slice(done, min(done + widths.lanes, (first + widths.groups) * trials, total))
-            lanes = _Lanes(np.uint32(items[rows] - first), packed.starts[rows], seeds[rows])
+            rows = slice(done, min(done + widths.agents, (first + widths.groups) * trials, total))
+            agents = _PerAgent(np.uint32(items[rows] - first), packed.starts[rows], seeds[rows])
             try:
-                records.append(self._call(common_from(first, widths.groups), lanes, widths.lanes))
+                records.append(self._call(common_from(first, widths.groups), agents, widths.agents))
                 done = rows.stop
             except jax.errors.JaxRuntimeError as error:
-                if widths.lanes == 1 or not is_out_of_memory(error):
+                if widths.agents == 1 or not is_out_of_memory(error):
                     raise
-                widths = _Widths(widths.lanes // 2, -(-widths.groups // 2))
+                widths = _Widths(widths.agents // 2, -(-widths.groups // 2))
         return Record._make(map(_joined, zip(*records, strict=True)))
 
-    def _call(self, common: _Common, lanes: _Lanes, width: int) -> Sequence[np.ndarray | None]:
-        used, spec = len(lanes.seed), self.spec
-        pays = _ABREAST_IS_FASTER and used >= LANES and not self.brief
-        abreast = pays and spec.in_state_space and not spec.lockstep
-        padded = _Lanes._make(pad_rows(x, width + abreast) for x in lanes)
-        record = _compiled(self.build, spec, abreast)(common, padded, np.uint32(used))
+    def _call(self, common: _Common, agents: _PerAgent, width: int) -> Sequence[np.ndarray | None]:
+        used, spec = len(agents.seed), self.spec
+        pays = _SIMD_IS_FASTER and used >= LANES and not self.compile_quickly
+        simd = pays and spec.in_state_space and not spec.vmapped
+        padded = _PerAgent._make(pad_rows(x, width + simd) for x in agents)
+        record = _compiled(self.build, spec, simd)(common, padded, np.uint32(used))
         return [x if x is None else np.asarray(x)[:used] for x in record]
 
     @functools.cached_property
@@ -148,14 +152,14 @@ class BatchLoop:
     def _widths(self, packed: Packed) -> _Widths:
         agent_bytes = packed.starts[0].nbytes + self._schedule.epsilons.nbytes
         group_bytes = sum(leaf[0].nbytes for leaf in jax.tree.leaves(packed.groups))
-        if self.spec.lockstep:
-            lanes = 4 ** math.ceil(math.log(len(packed.starts), 4))
+        if self.spec.vmapped:
+            agents = 4 ** math.ceil(math.log(len(packed.starts), 4))
             each = _DEVICE_COPIES * agent_bytes + group_bytes
-            while lanes > 1 and lanes * each > (device_bytes() or math.inf):
-                lanes //= 2
-            return _Widths(lanes, -(-lanes // len(self.seeds)))
-        lanes = max(1, min(_KERNEL_BYTES // agent_bytes, _KERNEL_AGENTS))
-        return _Widths(lanes, max(1, min(_KERNEL_BYTES // group_bytes, lanes, _KERNEL_GROUPS)))
+            while agents > 1 and agents * each > (device_bytes() or math.inf):
+                agents //= 2
+            return _Widths(agents, -(-agents // len(self.seeds)))
+        agents = max(1, min(_KERNEL_BYTES // agent_bytes, _KERNEL_AGENTS))
+        return _Widths(agents, max(1, min(_KERNEL_BYTES // group_bytes, agents, _KERNEL_GROUPS)))
 
 
 def _joined(parts: Sequence[Tree]) -> Tree:

@@ -86,6 +86,9 @@ class DomainWorld:
     def truncated(self, state: State) -> jax.Array:
         return traits.truncated(self.domain, state)
 
+    def success(self, state: State, reward: jax.Array, terminal: jax.Array) -> jax.Array:
+        return traits.success(self.domain, state, reward, terminal)
+
 
 class DirectEngine(WeightSpaceEngine):
     @functools.cached_property
@@ -94,7 +97,7 @@ class DirectEngine(WeightSpaceEngine):
         return StateIndex.of(self.task.listing.codes)
 
     def world_data(self) -> Tree:
-        return DomainArgument.of(traits.compiled_form(self.task))
+        return DomainArgument.of(self.task.compiled_form())
 
     def feature_data(self, layers: Sequence[TileLayer], offsets: np.ndarray, rows: int) -> Tree:
         if self.task.listing:
@@ -132,7 +135,7 @@ def why_not_one_kernel(task: Task) -> str | None:
 
         return count_up(0, words[0], step, (domain.reset(key), jnp.float32(0)))[1]
 
-    form = DomainArgument.of(traits.compiled_form(task))
+    form = DomainArgument.of(task.compiled_form())
     kernel, arguments = OneKernel(play), (form, np.zeros(2, np.uint32))
     if found := obstacles(kernel.plain.trace(*arguments).jaxpr.jaxpr):
         return f"it uses {', '.join(sorted(found))}"

@@ -16,7 +16,7 @@ from jaxcur.xla.indexing import count_up, get, put, repeat
 
 AGENTS_AXIS = "agents"
 CHANCE_SCALE = 2**16  # ε is an integer on this scale.
-_GREEDY_STRETCH = 64  # In lockstep, the steps between two looks at whether all have finished.
+_GREEDY_STRETCH = 64  # Under `vmap`, the steps between two looks at whether all have finished.
 
 
 class World(Protocol):
@@ -52,7 +52,7 @@ class Step(NamedTuple):
     scale: jax.Array
     total: jax.Array
     t: jax.Array
-    steps: jax.Array  # Falls behind `t` once an agent in lockstep has finished.
+    steps: jax.Array  # Falls behind `t` once an agent under `vmap` has finished.
     live: jax.Array
 
 
@@ -77,13 +77,13 @@ def greedy(values: list[jax.Array]) -> jax.Array:
 
 def _going(spec: LoopSpec, live: jax.Array, t: jax.Array, stop: jax.Array | int) -> jax.Array:
     # One condition for all agents: otherwise `vmap` selects over every memory at every step.
-    if spec.lockstep:
+    if spec.vmapped:
         live = lax.pmax(live.astype(jnp.int32), AGENTS_AXIS) > 0
     return live & (t < stop)
 
 
 def _if_live(spec: LoopSpec, live: jax.Array, value: jax.Array) -> jax.Array:
-    return jnp.where(live, value, 0) if spec.lockstep else value
+    return jnp.where(live, value, 0) if spec.vmapped else value
 
 
 def learn_step(
@@ -111,11 +111,11 @@ def learn_step(
         total=now.total + live(reward),
         t=now.t + 1,
         steps=now.steps + live(jnp.uint32(1)),
-        live=now.live & ~_ends(world, state, terminal),
+        live=now.live & ~ends(world, state, terminal),
     )
 
 
-def _ends(world: World, state: State, terminal: jax.Array) -> jax.Array:
+def ends(world: World, state: State, terminal: jax.Array) -> jax.Array:
     return terminal | world.truncated(state) if hasattr(world, "truncated") else terminal
 
 
@@ -135,7 +135,7 @@ def _learn_episode(
 
     def run_and_fold(carry: tuple[Step, jax.Array]) -> tuple[Step, jax.Array]:
         now, peak = carry
-        if spec.lockstep:
+        if spec.vmapped:
             now = repeat(spec.fold_period, step_if_in_time, now)
         else:
             stop = jnp.minimum(now.t + spec.fold_period, spec.max_steps)
@@ -172,7 +172,7 @@ def greedy_return(
         return (
             state,
             total + _if_live(spec, live, reward),
-            live & ~_ends(world, state, terminal),
+            live & ~ends(world, state, terminal),
             t + 1,
         )
 
@@ -182,7 +182,7 @@ def greedy_return(
 
     stretch = functools.partial(repeat, min(spec.max_steps, _GREEDY_STRETCH), step_if_in_time)
     first = world.reset(stream), jnp.float32(0), jnp.bool_(True), jnp.uint32(0)
-    body = stretch if spec.lockstep else step
+    body = stretch if spec.vmapped else step
     return lax.while_loop(lambda c: _going(spec, c[2], c[3], limit), body, first)[1]
 
 

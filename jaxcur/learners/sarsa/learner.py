@@ -7,15 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.domains import traits
-from jaxcur.domains.gridworld import GridWorld
 from jaxcur.domains.observations import interface_of
 from jaxcur.domains.task import Task
 from jaxcur.domains.tracing import same_domain
 from jaxcur.errors import InputError, keyword, located
-from jaxcur.learners.plan import PhasedPlan, Plan
+from jaxcur.learners.plan import Plan
 from jaxcur.learners.policy import SavedPolicy
-from jaxcur.learners.protocol import Cohort, Trained
 from jaxcur.learners.sarsa.batching import BatchLoop
 from jaxcur.learners.sarsa.direct import DirectEngine
 from jaxcur.learners.sarsa.engine import (
@@ -29,7 +26,7 @@ from jaxcur.learners.sarsa.engine import (
 from jaxcur.learners.sarsa.episodes import Record
 from jaxcur.learners.sarsa.policy import tile_arrays
 from jaxcur.learners.sarsa.resumable import Worlds
-from jaxcur.learners.sarsa.session import SarsaSession, stack_worlds
+from jaxcur.learners.sarsa.session import SarsaSession
 from jaxcur.learners.sarsa.settings import SarsaSettings, before_epsilon_falls, epsilon_schedule
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.tabulated import (
@@ -39,15 +36,18 @@ from jaxcur.learners.sarsa.tabulated import (
 )
 from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.transfer import TRANSFERS, Layers, layerwise
-from jaxcur.learners.session import Entry, PausingLearner, Session
-from jaxcur.results.curves import Curve, split_curve
+from jaxcur.learners.sarsa.worlds import stack_worlds
+from jaxcur.learners.session import Session, SessionStart, TrainedBatch
+from jaxcur.learners.whole_stage import EpisodeLearner
+from jaxcur.results.curves import Curve
 from jaxcur.validation import validated
 from jaxcur.xla.device import device_bytes, is_accelerator
 from jaxcur.xla.padding import bucket
 
 _HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
-_COHORT_ITEMS, _COHORT_BYTES = 16, 2**23  # What is packed at once on a CPU stays in its caches.
+_PACKED_ITEMS, _PACKED_BYTES = 16, 2**23  # What is packed at once on a CPU stays in its caches.
 _BATCH_STEPS = 20_000_000  # About a second: the work that an interruption can lose.
+_LOGGED_EPISODES = 512
 _WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
 _DERIVED = (
     *("_tasks", "tilings", "_variables", "layer", "engine", "worlds", "_knows", "_job_size"),
@@ -55,7 +55,7 @@ _DERIVED = (
 )
 
 
-class Sarsa(PausingLearner):
+class Sarsa(EpisodeLearner):
     """Sarsa(λ) for a set of tasks.
 
     Args:
@@ -63,7 +63,8 @@ class Sarsa(PausingLearner):
       settings: The keys of an experiment file's `[agent]` table.
       transfer: "subset" or "layerwise".
       engine: "direct" calls the step function even where "auto" would tabulate it.
-      lockstep: Whether to train under `vmap`. By default, on accelerators only.
+      vmapped: Whether to train under `vmap`. By default, on accelerators only.
+      lockstep: Another name for `vmapped`.
     """
 
     kind = "sarsa"
@@ -75,20 +76,21 @@ class Sarsa(PausingLearner):
         *,
         transfer: str = "subset",
         engine: str = "auto",
+        vmapped: bool | None = None,
         lockstep: bool | None = None,
     ) -> None:
         with located("agent"):
             self.settings = validated(SarsaSettings, settings or {})
         self.transfer = keyword("transfer rule", transfer, TRANSFERS)
         self._direct = keyword("engine", engine, ["auto", "direct"]) == "direct"
-        self._lockstep = lockstep
+        self._lockstep = lockstep if vmapped is None else vmapped  # A subclass's key has this name.
         self._bind(tasks)
 
     def _bind(self, tasks: Sequence[Task]) -> None:
         """Sets all of `_DERIVED`."""
         for task in tasks:
             task.require_domain("Sarsa(λ)")
-            if traits.action_bounds(task.domain):
+            if task.traits.action_bounds:
                 raise InputError(
                     f"task {task.name!r} has continuous actions, and Sarsa(λ) needs discrete ones; "
                     'under [agent], set kind = "ppo"'
@@ -96,7 +98,7 @@ class Sarsa(PausingLearner):
             if tuple(task.domain.actions) != tuple(tasks[0].domain.actions):
                 raise InputError(f"task {task.name!r}: its actions differ from {tasks[0].name!r}'s")
         self._tasks = {task.name: task for task in tasks}
-        self.tilings = self.settings.tilings or (4 if type(tasks[0].domain) is GridWorld else 8)
+        self.tilings = self.settings.tilings or tasks[0].traits.tilings
         self._variables = {t.name: frozenset(v.name for v in t.inputs.values()) for t in tasks}
         self.layer = functools.cache(self._make_layer)
         self.engine = functools.cache(self._make_engine)
@@ -130,7 +132,7 @@ class Sarsa(PausingLearner):
         if type(self) is not Sarsa:
             return self
         settings = self.settings.model_dump(exclude_defaults=True) | {"tilings": self.tilings}
-        # Other tasks matter only where their states make this one's tiles too many to list.
+        # Other tasks matter only where treader states make this one's tiles too many to list.
         hashed = self.layer(task.name).hashed
         return sorted(settings.items()), self.transfer, self._direct, bool(self._lockstep), hashed
 
@@ -146,20 +148,21 @@ class Sarsa(PausingLearner):
         listed = len(task.listing or ()) * bucket(len(layers), 4) * self.tilings
         return 4 * (_WEIGHT_COPIES * bucket(slots, 1) * len(task.domain.actions) + 8 * listed)
 
-    def most_agents(self, task: Task, plan: Plan | PhasedPlan) -> int:
-        if isinstance(plan, PhasedPlan):
+    def most_agents(self, plan: Plan) -> int:
+        task = plan.tasks[0]
+        if plan.pauses:
             return max(1, min(self.job_size, 100, _BATCH_STEPS // 4 // plan.length))
         if is_accelerator() or not plan.evaluation or task.transitions:
             return self.job_size
-        episodes = plan.episodes + plan.phases * plan.evaluation.episodes
+        episodes = plan.length + plan.evaluation.phases(plan.length) * plan.evaluation.episodes
         return max(1, min(self.job_size, _BATCH_STEPS // (episodes * task.max_steps)))
 
     def _make_layer(self, name: str) -> TileLayer:
         needed = self._variables[name]
-        heirs = [
-            self._tasks[heir] for heir, offered in self._variables.items() if needed <= offered
+        readers = [
+            self._tasks[reader] for reader, offered in self._variables.items() if needed <= offered
         ]
-        return TileLayer(self._tasks[name], heirs, self.tilings, self.settings.max_tiles)
+        return TileLayer(self._tasks[name], readers, self.tilings, self.settings.max_tiles)
 
     def _make_engine(self, name: str) -> Engine:
         task = self._tasks[name]
@@ -185,7 +188,7 @@ class Sarsa(PausingLearner):
 
     @property
     def holds_gil(self) -> bool:
-        return any(traits.is_hosted(task.domain) for task in self._tasks.values())
+        return any(task.traits.python_callback for task in self._tasks.values())
 
     @property
     def job_size(self) -> int:
@@ -232,31 +235,39 @@ class Sarsa(PausingLearner):
             weights[task.name] = np.zeros(shape, np.float32)
         return SarsaAgents(tuple(weights), tuple(weights.values()), agents.diverged & bool(carried))
 
-    def session(self, entry: Entry) -> Session:
-        return SarsaSession(self, entry)
+    def batches_runs(self, plan: Plan) -> bool:
+        return not plan.pauses
+
+    def resumable_session(self, start: SessionStart) -> Session:
+        (parent,), tasks = start.parents, start.plan.tasks
+        agents = self.entering(parent.agents if parent else None, tasks, len(start.seeds))
+        spec = dataclasses.replace(
+            self._spec(tasks[0], Plan(tasks=tasks, length=0)),
+            max_steps=max(task.max_steps for task in tasks),
+            vmapped=False,
+            resumable=True,
+            logged_episodes=_LOGGED_EPISODES * start.plan.record_episodes,
+        )
+        worlds = functools.partial(self.worlds, agents.layers)
+        return SarsaSession(start, agents, spec, self.settings.epsilon, worlds)
 
     def _make_worlds(
-        self, tasks: tuple[Task, ...], layers: Layers, within: bool, evaluation: bool
+        self, layers: Layers, tasks: tuple[Task, ...], own_stage: bool, evaluation: bool
     ) -> Worlds:
-        """`within` a stage, a task uses each layer that it can read. Else, those it would get."""
-        rule = layerwise if within else TRANSFERS[self.transfer]
+        """A stage's own task uses every layer that it can read, and another those it would get."""
+        rule = layerwise if own_stage else TRANSFERS[self.transfer]
         readable = [rule(layers, task.name, self._variables) for task in tasks]
-        return stack_worlds(self, tasks, layers, readable, evaluation=evaluation)
+        tabulated = not self._direct and all(task.transitions for task in tasks)
+        kind = LargeTabulatedEngine if tabulated else DirectEngine
+        engines = [kind(task, self.settings.alpha, self.tilings) for task in tasks]
+        tiles = {name: self.layer(name) for name in (*layers, *(task.name for task in tasks))}
+        return stack_worlds(engines, tiles, layers, readable, evaluation=evaluation)
 
-    def pausing_spec(self, tasks: Sequence[Task]) -> LoopSpec:
-        spec = self._spec(tasks[0], Plan(episodes=0, evaluation=None, keep_agents=True))
-        longest = max(task.max_steps for task in tasks)
-        return dataclasses.replace(spec, max_steps=longest, lockstep=False, pauses=True)
+    def check_plan(self, plan: Plan) -> None:
+        if plan.tasks[1:] and not all(task.transitions for task in plan.tasks):
+            self.worlds(tuple(task.name for task in plan.tasks), plan.tasks, True, False)
 
-    def check_plan(self, plan: Plan | PhasedPlan, task: Task) -> None:
-        if (
-            isinstance(plan, PhasedPlan)
-            and plan.tasks[1:]
-            and not all(t.transitions for t in plan.tasks)
-        ):
-            self.worlds(plan.tasks, tuple(each.name for each in plan.tasks), True, False)
-
-    def episodes_that_begin_alike(self, episodes: int) -> int | None:
+    def shortest_matching_run(self, episodes: int) -> int | None:
         return before_epsilon_falls(episodes) if type(self) is Sarsa else None
 
     def evaluation_episodes(self, task: Task) -> int:
@@ -265,31 +276,23 @@ class Sarsa(PausingLearner):
     def policy(self, agents: SarsaAgents, task: Task) -> SavedPolicy:
         arrays = tile_arrays(task, self._layers_of(agents), [w[:, 0] for w in agents.weights])
         return SavedPolicy(
-            {"kind": "tiles", "layers": len(agents.layers)} | interface_of(task.domain), arrays
+            {"kind": "tiles", "layers": len(agents.layers)} | interface_of(task), arrays
         )
 
-    def follow(
-        self, batch: Sequence[SarsaAgents], task: Task, seeds: np.ndarray, plan: Plan
-    ) -> Trained:
-        results: dict[int, tuple[SarsaAgents | None, Curve]] = {}
-        for items, agents, curve in self.cohorts(batch, task, seeds, plan):
-            pairs = zip(agents, split_curve(curve, len(items)), strict=True)
-            results |= dict(zip(items, pairs, strict=True))
-        return [results[index] for index in range(len(batch))]
-
-    def cohorts(
-        self, batch: Sequence[SarsaAgents], task: Task, seeds: np.ndarray, plan: Plan
-    ) -> Iterator[Cohort]:
+    def train_stage(
+        self, batch: Sequence[SarsaAgents], seeds: np.ndarray, plan: Plan
+    ) -> Iterator[TrainedBatch]:
+        (task,) = plan.tasks
         engine, spec = self.engine(task.name), self._spec(task, plan)
         spec = dataclasses.replace(spec, in_state_space=isinstance(engine, SmallTabulatedEngine))
-        epsilons = epsilon_schedule(self.settings.epsilon, plan.episodes)
+        epsilons = epsilon_schedule(self.settings.epsilon, plan.length)
         items = [Item(self._layers_of(agents), agents.weights) for agents in batch]
         by_shape: dict[Hashable, list[int]] = {}
         for index, item in enumerate(items):
             by_shape.setdefault(engine.shape(item.layers), []).append(index)
         for alike in by_shape.values():
             layers, weights = items[alike[0]]
-            if spec.lockstep and isinstance(engine, WeightSpaceEngine):
+            if spec.vmapped and isinstance(engine, WeightSpaceEngine):
                 spec = dataclasses.replace(spec, layers=len(layers))
             shared = engine.shared(layers)
             loop = BatchLoop(
@@ -298,19 +301,19 @@ class Sarsa(PausingLearner):
                 shared=shared,
                 epsilons=epsilons,
                 seeds=seeds,
-                brief=plan.brief,
+                compile_quickly=plan.compile_quickly,
             )
-            fitting = max(1, _COHORT_BYTES // sum(own.nbytes for own in weights))
-            size = len(alike) if spec.lockstep else min(fitting, _COHORT_ITEMS)
+            fitting = max(1, _PACKED_BYTES // sum(own.nbytes for own in weights))
+            size = len(alike) if spec.vmapped else min(fitting, _PACKED_ITEMS)
             for chosen in (alike[first : first + size] for first in range(0, len(alike), size)):
                 # Weights that have diverged overflow, and the curve reports that.
                 with np.errstate(over="ignore", invalid="ignore"):
                     packed = engine.pack([items[index] for index in chosen])
                     after = _leaving([batch[i] for i in chosen], packed, loop.train(packed), plan)
-                yield Cohort(chosen, *after)
+                yield TrainedBatch(chosen, *after)
 
     def _spec(self, task: Task, plan: Plan) -> LoopSpec:
-        lockstep = is_accelerator() if self._lockstep is None else self._lockstep
+        vmapped = is_accelerator() if self._lockstep is None else self._lockstep
         return LoopSpec(
             action_count=len(task.domain.actions),
             gamma=self.settings.gamma,
@@ -318,7 +321,7 @@ class Sarsa(PausingLearner):
             max_steps=task.max_steps,
             evaluation=plan.evaluation,
             keep_agents=plan.keep_agents,
-            lockstep=lockstep and not self.holds_gil,
+            vmapped=vmapped and not self.holds_gil,
         )
 
     def _layers_of(self, agents: SarsaAgents) -> list[TileLayer]:
@@ -333,11 +336,12 @@ class Sarsa(PausingLearner):
 def _leaving(
     batch: Sequence[SarsaAgents], packed: Packed, record: Record, plan: Plan
 ) -> tuple[Sequence[SarsaAgents | None], Curve]:
-    returns, before = record.returns[:, : plan.episodes], [agents.diverged for agents in batch]
+    returns, before = record.returns[:, : plan.length], [agents.diverged for agents in batch]
     curve = Curve(
         returns=returns,
-        actions=record.steps[:, : plan.episodes],
-        evaluations=record.phase_returns[:, : plan.phases] if plan.evaluation else None,
+        actions=record.steps[:, : plan.length],
+        evaluations=plan.evaluation
+        and record.phase_returns[:, : plan.evaluation.phases(plan.length)],
         diverged=np.concatenate(before) | has_diverged(record.peak, abs(returns).max(axis=1)),
     )
     if record.learned is None:

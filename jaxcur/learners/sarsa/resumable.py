@@ -12,11 +12,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcur.domains.protocol import State, Transition
+from jaxcur.domains.stacking import Stack
 from jaxcur.learners.sarsa.direct import DomainWorld
 from jaxcur.learners.sarsa.episodes import (
     CHANCE_SCALE,
     Step,
     World,
+    ends,
     epsilon_greedy,
     greedy_return,
     learn_step,
@@ -25,20 +27,21 @@ from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.traces import Mark, Memory, WeightTraces
 from jaxcur.xla.arrays import Array, Tree
 from jaxcur.xla.hashing import episode_stream, mix, step_bits
-from jaxcur.xla.indexing import count_up, get
+from jaxcur.xla.indexing import count_up, get, put
 
 
 class Worlds(NamedTuple):
     """Fields [tasks, ...]"""
 
-    dynamics: Tree  # Tables of transitions, or a domain as an `DomainArgument`.
+    # The domains, or tables of successors, rewards, terminal transitions and successful states.
+    dynamics: tuple[Tree, ...] | Stack
     slots: Tree  # From `feature_data`, with the layers that the task can read first.
     layers: Tree
     step_size: Tree
     max_steps: Tree
 
 
-class Cursor(NamedTuple):
+class AgentState(NamedTuple):
     """An agent between two steps."""
 
     memory: Memory
@@ -52,13 +55,14 @@ class Cursor(NamedTuple):
     episodes: jax.Array  # Finished ones.
     peak: jax.Array  # As in `Record`.
     largest_return: jax.Array
+    log: Tree  # [`logged_episodes`, 4] rows for `Episodes`, by episode modulo that; or None
 
 
-class Orders(NamedTuple):
+class AdvanceArgs(NamedTuple):
     seed: Array
-    steps: Array  # Stop at this count, or at the next.
+    steps: Array  # Stop at this count of steps, or at that of episodes.
     episodes: Array
-    chances: Array  # [tasks] cumulative, on `CHANCE_SCALE`
+    task_probs: Array  # [tasks] cumulative, on `CHANCE_SCALE`
     epsilon: Array
     length: Array  # Of the stage, over whose last quarter ε falls to 0.
     in_steps: Array
@@ -66,7 +70,8 @@ class Orders(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _TableWorld:
-    worlds: Worlds
+    tables: tuple[jax.Array, ...]
+    slots: jax.Array
     task: jax.Array
     deterministic = True
 
@@ -74,48 +79,75 @@ class _TableWorld:
         return jnp.uint32(0)
 
     def step(self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array) -> Transition:
-        successor, reward, terminal = (
-            get(x, self.task, state, action) for x in self.worlds.dynamics
-        )
+        successor, reward, terminal = (get(x, self.task, state, action) for x in self.tables[:3])
         return successor, reward, terminal
 
     def features(self, state: State) -> jax.Array:
-        return get(self.worlds.slots, self.task, state)
+        return get(self.slots, self.task, state)
+
+    def success(self, state: State, reward: jax.Array, terminal: jax.Array) -> jax.Array:
+        return get(self.tables[3], self.task, state)
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithSuccess:
+    """A world whose state also holds whether the last transition met the goal."""
+
+    world: _TableWorld | DomainWorld
+    deterministic = False
+
+    def reset(self, stream: jax.Array) -> State:
+        return self.world.reset(stream), jnp.float32(0)
+
+    def step(self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array) -> Transition:
+        after, reward, terminal = self.world.step(stream, t, state[0], action)
+        success = jnp.asarray(self.world.success(after, reward, terminal), jnp.float32)
+        return (after, success), reward, terminal
+
+    def features(self, state: State) -> jax.Array:
+        return self.world.features(state[0])
+
+    def truncated(self, state: State) -> jax.Array:
+        return ends(self.world, state[0], jnp.bool_(False))
 
 
 def _build(spec: LoopSpec, worlds: Worlds, task: jax.Array) -> tuple[World, WeightTraces]:
-    world: World = _TableWorld(worlds, task)
-    if not isinstance(worlds.dynamics, tuple):
-        own = jax.tree.map(lambda array: get(array, task), worlds.dynamics)
-        world = DomainWorld(own.domain, worlds.slots, task)
+    plain: _TableWorld | DomainWorld
+    if isinstance(worlds.dynamics, Stack):
+        plain = DomainWorld(worlds.dynamics.at(task).domain, worlds.slots, task)
+    else:
+        plain = _TableWorld(worlds.dynamics, worlds.slots, task)
+    world: World = _WithSuccess(plain) if spec.logged_episodes else plain
     shape = jax.eval_shape(lambda: world.features(world.reset(jnp.uint32(0)))).shape
     return world, WeightTraces(spec, get(worlds.step_size, task), get(worlds.layers, task), shape)
 
 
-def first_cursor(spec: LoopSpec, worlds: Worlds, weights: jax.Array) -> Cursor:
+def first_state(spec: LoopSpec, worlds: Worlds, weights: jax.Array) -> AgentState:
     none, zero = jnp.uint32(0), jnp.float32(0)
     world, traces = _build(spec, worlds, none)
     state = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(world.reset, none))
-    return Cursor(traces.open(weights), state, none, none, none, none, zero, none, none, zero, zero)
+    log = jnp.zeros((spec.logged_episodes, 4), jnp.float32) if spec.logged_episodes else None
+    memory = traces.open(weights)
+    return AgentState(memory, state, none, none, none, none, zero, none, none, zero, zero, log)
 
 
-def advance(spec: LoopSpec, worlds: Worlds, cursor: Cursor, orders: Orders) -> Cursor:
-    def going(now: Cursor) -> jax.Array:
-        return (now.steps < orders.steps) & (now.episodes < orders.episodes)
+def advance(spec: LoopSpec, worlds: Worlds, agent: AgentState, args: AdvanceArgs) -> AgentState:
+    def going(now: AgentState) -> jax.Array:
+        return (now.steps < args.steps) & (now.episodes < args.episodes)
 
-    return lax.while_loop(going, functools.partial(_stretch, spec, worlds, orders), cursor)
+    return lax.while_loop(going, functools.partial(_stretch, spec, worlds, args), agent)
 
 
-def _stretch(spec: LoopSpec, worlds: Worlds, orders: Orders, before: Cursor) -> Cursor:
+def _stretch(spec: LoopSpec, worlds: Worlds, args: AdvanceArgs, before: AgentState) -> AgentState:
     """Learns until the episode ends, a fold is due or the steps are spent, and then folds."""
-    stream, new = episode_stream(jnp.asarray(orders.seed), before.episodes), before.t == 0
+    stream, new = episode_stream(jnp.asarray(args.seed), before.episodes), before.t == 0
     zero, draw = jnp.float32(0), mix(~stream) % CHANCE_SCALE
-    drawn = sum(((edge <= draw).astype(jnp.uint32) for edge in orders.chances[:-1]), jnp.uint32(0))
+    drawn = sum(((edge <= draw).astype(jnp.uint32) for edge in args.task_probs[:-1]), jnp.uint32(0))
     task = jnp.where(new, drawn, before.task)
     world, traces = _build(spec, worlds, task)
-    done = jnp.where(orders.in_steps, before.steps, before.episodes).astype(jnp.float32)
-    share = jnp.clip((orders.length - 1 - done) / (orders.length / 4), 0, 1)
-    scheduled = jnp.floor(orders.epsilon * share * CHANCE_SCALE + 0.5).astype(jnp.uint32)
+    done = jnp.where(args.in_steps, before.steps, before.episodes).astype(jnp.float32)
+    share = jnp.clip((args.length - 1 - done) / (args.length / 4), 0, 1)
+    scheduled = jnp.floor(args.epsilon * share * CHANCE_SCALE + 0.5).astype(jnp.uint32)
     epsilon = jnp.where(new, scheduled, before.epsilon)
     state = lax.cond(new, lambda: world.reset(stream), lambda: before.state)
     features = world.features(state)
@@ -137,11 +169,14 @@ def _stretch(spec: LoopSpec, worlds: Worlds, orders: Orders, before: Cursor) -> 
         live=jnp.bool_(True),
     )
     limit = get(worlds.max_steps, task)
-    stop = jnp.minimum(before.t + jnp.minimum(spec.fold_period, orders.steps - before.steps), limit)
+    stop = jnp.minimum(before.t + jnp.minimum(spec.fold_period, args.steps - before.steps), limit)
     step = functools.partial(learn_step, spec, world, traces, stream, epsilon)
     now = lax.while_loop(lambda now: now.live & (now.t < stop), step, first)
-    continues = now.live & (now.t < limit)
-    return Cursor(
+    continues, log = now.live & (now.t < limit), None
+    if spec.logged_episodes:  # An unfinished episode's row is written again when it ends.
+        row = jnp.stack([x.astype(jnp.float32) for x in (task, now.total, now.t, now.state[1])])
+        log = put(before.log, row, before.episodes % spec.logged_episodes)
+    return AgentState(
         memory=traces.fold(traces.add(now.memory, now.mark), now.gain, now.t, now.scale, continues),
         state=now.state,
         action=now.action,
@@ -153,6 +188,7 @@ def _stretch(spec: LoopSpec, worlds: Worlds, orders: Orders, before: Cursor) -> 
         episodes=before.episodes + (~continues).astype(jnp.uint32),
         peak=jnp.maximum(before.peak, abs(now.gain)),
         largest_return=jnp.maximum(before.largest_return, abs(now.total)),
+        log=log,
     )
 
 

@@ -14,10 +14,11 @@ class LoopSpec:
     max_steps: int
     evaluation: Evaluation | None
     keep_agents: bool
-    lockstep: bool  # Whether agents run side by side under `vmap`.
+    vmapped: bool  # Whether agents run side by side under `vmap`.
     in_state_space: bool = False
-    layers: int = 0  # Their number is compiled in only for weights in lockstep.
-    pauses: bool = False  # Whether an episode may be interrupted at any step.
+    layers: int = 0  # Their number is compiled in only for weights under `vmap`.
+    resumable: bool = False  # Whether an episode may be interrupted at any step.
+    logged_episodes: int = 0  # How many a resumable agent can record in one call.
 
     @property
     def fold_period(self) -> int:
@@ -26,13 +27,13 @@ class LoopSpec:
 
     @property
     def folds_midway(self) -> bool:
-        return self.pauses or self.fold_period < self.max_steps
+        return self.resumable or self.fold_period < self.max_steps
 
     @property
     def most_steps(self) -> int:
-        """In lockstep every stretch between folds runs in full, even past the time limit."""
+        """Under `vmap` every stretch between folds runs in full, even past the time limit."""
         stretches = -(-self.max_steps // self.fold_period)
-        return stretches * self.fold_period if self.lockstep else self.max_steps
+        return stretches * self.fold_period if self.vmapped else self.max_steps
 
     @property
     def trace_horizon(self) -> int:

@@ -207,7 +207,7 @@ class WeightTraces:
             rescaled = modify(rescaled, functools.partial(jnp.add, factor), at)
             return self._update(weights, mark, clear=False), rescaled
 
-        # In lockstep the marks from `t` on are replayed too, with factors of 0.
+        # Under `vmap` the marks from `t` on are replayed too, with factors of 0.
         weights = self._loop(jnp.minimum(t, ring), len(taken), fold_mark, weights)
         if not self.spec.folds_midway:
             return weights, seen, taken, factors
@@ -219,7 +219,7 @@ class WeightTraces:
     def _loop(
         self, count: jax.Array, most: int, body: Callable[[jax.Array, Carry], Carry], carry: Carry
     ) -> Carry:
-        return repeat(most, body, carry) if self.spec.lockstep else count_up(0, count, body, carry)
+        return repeat(most, body, carry) if self.spec.vmapped else count_up(0, count, body, carry)
 
     def _sum(self, weights: jax.Array, features: jax.Array, *action: Index) -> jax.Array:
         def add_layer(layer: jax.Array, total: jax.Array) -> jax.Array:
@@ -238,7 +238,7 @@ class WeightTraces:
             return jnp.where(is_base, pairs + change, 0) if clear else pairs + change
 
         def update_layer(layer: jax.Array, weights: jax.Array) -> jax.Array:
-            if self.spec.lockstep:
+            if self.spec.vmapped:
                 # Each tiling has slots of its own, so this scatter is deterministic on a GPU.
                 at = get(mark.features, layer)[None], mark.action
                 return weights.at[at].set(update(weights[at]), unique_indices=True)

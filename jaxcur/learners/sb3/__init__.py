@@ -1,1 +1,1 @@
-"""Stable-Baselines3 as a learner. Only `settings` can be imported without it."""
+"""Stable-Baselines3 as a learner. Only `settings` and `learner` can be imported without it."""

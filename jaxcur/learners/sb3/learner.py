@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.domains.gymnasium.domain import Gymnasium
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, import_extra, keyword, located, unknown
 from jaxcur.learners.features import Features, common_layout, features_of
-from jaxcur.learners.plan import PhasedPlan, Plan
+from jaxcur.learners.interface import StepsOnlyLearner
+from jaxcur.learners.plan import Plan
 from jaxcur.learners.policy import SavedPolicy, network_policy
 from jaxcur.learners.protocol import Agents
 from jaxcur.learners.sb3.settings import Sb3Settings
-from jaxcur.learners.session import Entry, Session, StepsOnlyLearner
+from jaxcur.learners.session import Session, SessionStart
 from jaxcur.validation import validated
 
 _ALGORITHMS = ("PPO", "A2C", "DQN", "SAC", "TD3", "DDPG")
@@ -26,23 +26,24 @@ _OURS = ("policy", "env", "seed", "_init_setup_model")  # Arguments that jaxcur 
 
 
 class StableBaselines(StepsOnlyLearner):
-    kind, name, fresh_trials = "sb3", "Stable-Baselines3", 10
+    kind, name, held_out_trials = "sb3", "Stable-Baselines3", 10
 
     def __init__(
         self, tasks: Sequence[Task], settings: Mapping[str, Any] | Sb3Settings | None = None
     ) -> None:
         import_extra("stable_baselines3", "sb3")
-        from jaxcur.learners.sb3.model import Model
+        from jaxcur.learners.sb3.model import Model, ModelSpec
 
         self._layout = common_layout(tasks, self.name)
         with located("agent"):
             self.settings = validated(Sb3Settings, settings or {})
             self.algorithm = _algorithm(self.settings.algorithm)
             self.arguments = _arguments(self.algorithm, self.settings.model_extra or {})
-            if not (self.flattens or all(isinstance(task.domain, Gymnasium) for task in tasks)):
+            self.spec = ModelSpec(self.algorithm, self.settings, self.arguments, self.encoders)
+            if not (self.flattens or all("gymnasium" in t.traits.libraries for t in tasks)):
                 raise InputError(f'policy: {self.settings.policy} needs domain = "gymnasium"')
             try:
-                with Model(self, tasks[:1], np.zeros(2, np.uint32), 1) as model:
+                with Model(self.spec, tasks[:1], np.zeros(2, np.uint32), 1) as model:
                     self.rollout_steps = model.rollout_steps
             except (AssertionError, TypeError, ValueError) as error:
                 raise InputError(f"{self.settings.algorithm} refuses this: {error}") from None
@@ -60,8 +61,8 @@ class StableBaselines(StepsOnlyLearner):
         libraries = [sys.modules[name] for name in ("stable_baselines3", "torch", "gymnasium")]
         return self.settings.model_dump(), self.algorithm, self._layout, libraries, np
 
-    def check_plan(self, plan: Plan | PhasedPlan, task: Task) -> None:
-        super().check_plan(plan, task)
+    def check_plan(self, plan: Plan) -> None:
+        super().check_plan(plan)
         if (
             self.settings.carry == "replay"
             and "buffer_size" not in inspect.signature(self.algorithm).parameters
@@ -78,10 +79,13 @@ class StableBaselines(StepsOnlyLearner):
             else None
         )
 
-    def session(self, entry: Entry) -> Session:
-        from jaxcur.learners.sb3.model import Sb3Session
+    def batches_runs(self, plan: Plan) -> bool:
+        return False
 
-        return Sb3Session(self, entry)
+    def session(self, start: SessionStart) -> Session:
+        from jaxcur.learners.sb3.session import Sb3Session
+
+        return Sb3Session(self.spec, start)
 
     def check_saving(self) -> None:
         options = self.arguments.get("policy_kwargs", {})
@@ -97,7 +101,7 @@ class StableBaselines(StepsOnlyLearner):
     def policy(self, agents: Agents, task: Task) -> SavedPolicy:
         from jaxcur.learners.sb3.model import Model
 
-        with Model(self, [task], np.zeros(2, np.uint32), 1, agents[0]) as model:
+        with Model(self.spec, [task], np.zeros(2, np.uint32), 1, agents[0]) as model:
             layers, activation, log_std, choice = model.actor()
         return network_policy(
             task, self.features(task), layers, activation, log_std=log_std, choice=choice

@@ -8,8 +8,8 @@ import functools
 import inspect
 import pickle
 import random
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,13 +17,21 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
-from jaxcur.domains.gymnasium.task_env import TaskEnv
+from jaxcur.domains.gymnasium.task_env import Encode, TaskEnv
 from jaxcur.domains.task import Task
-from jaxcur.learners.protocol import Agents, TrialError
-from jaxcur.learners.session import Entry, Session
+from jaxcur.learners.sb3.settings import Sb3Settings
 
-if TYPE_CHECKING:
-    from jaxcur.learners.sb3.learner import StableBaselines
+
+class ModelSpec(NamedTuple):
+    """All that a model is built from, besides its tasks."""
+
+    algorithm: Any  # Its class.
+    settings: Sb3Settings
+    arguments: Mapping[str, Any]  # Of its constructor.
+    encoders: Callable[[Sequence[Task]], list[Encode] | None]
+
+
+_COUNTERS = ("num_timesteps", "_n_updates", "_n_calls", "_episode_num", "exploration_rate")
 
 
 def _generators() -> tuple[Any, ...]:
@@ -37,7 +45,7 @@ def _set_generators(states: tuple[Any, ...]) -> None:
 
 
 @contextlib.contextmanager
-def _own_process() -> Iterator[None]:
+def _isolated() -> Iterator[None]:
     """Stable-Baselines3 draws from the global generators. They are put back afterwards."""
     states, threads = _generators(), torch.get_num_threads()
     torch.set_num_threads(1)
@@ -53,25 +61,25 @@ class Model:
 
     def __init__(
         self,
-        learner: "StableBaselines",
+        spec: ModelSpec,
         tasks: Sequence[Task],
         seed: np.ndarray,
         length: int,
         agent: bytes | None = None,
     ) -> None:
-        self._learner, settings, arguments = learner, learner.settings, dict(learner.arguments)
-        self.envs = [TaskEnv(tasks, learner.encoders(tasks)) for _ in range(settings.envs)]
-        self._examiners: dict[tuple[Task, int], VecEnv] = {}
+        self._spec, settings, arguments = spec, spec.settings, dict(spec.arguments)
+        self.envs = [TaskEnv(tasks, spec.encoders(tasks)) for _ in range(settings.envs)]
+        self._evaluation_envs: dict[tuple[Task, int], VecEnv] = {}
         env: VecEnv = _vectorized(self.envs)
         if settings.normalize:  # Without clipping, a saved policy's first layer can absorb it.
             env = VecNormalize(env, clip_obs=np.inf, gamma=arguments.get("gamma", 0.99))
-        buffer = inspect.signature(learner.algorithm).parameters.get("buffer_size")
+        buffer = inspect.signature(spec.algorithm).parameters.get("buffer_size")
         if buffer and settings.carry != "replay":  # The rest would never be filled.
             arguments["buffer_size"] = min(
                 arguments.get("buffer_size", buffer.default), length + settings.envs
             )
-        with _own_process():
-            self._model = model = learner.algorithm(
+        with _isolated():
+            self._model = model = spec.algorithm(
                 settings.policy, env, seed=int(seed[0]) >> 1, **arguments
             )
             self._states = _generators()
@@ -83,16 +91,16 @@ class Model:
         each = model.n_steps if self._on_policy else model.train_freq.frequency
         self.rollout_steps = each * settings.envs
         if agent:
-            self._take_over(pickle.loads(agent))
+            self._load(pickle.loads(agent))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for env in (self._model.env, *self._examiners.values()):
+        for env in (self._model.env, *self._evaluation_envs.values()):
             env.close()
 
-    def _take_over(self, agent: dict[str, Any]) -> None:
+    def _load(self, agent: dict[str, Any]) -> None:
         model = self._model
         model.set_parameters(agent["parameters"], exact_match=False, device=model.device)
         if agent["entropy"] is not None:
@@ -103,34 +111,50 @@ class Model:
             model.replay_buffer = agent["replay"]
 
     def agent(self) -> bytes:
-        model, carry = self._model, self._learner.settings.carry
+        return self._pickled(self._spec.settings.carry)
+
+    def _pickled(self, carry: str) -> bytes:
+        model = self._model
         normalizer, entropy = model.get_vec_normalize_env(), getattr(model, "log_ent_coef", None)
         parameters = model.get_parameters()
         carried = {
             "parameters": {"policy": parameters["policy"]} if carry == "weights" else parameters,
             "entropy": None if entropy is None else entropy.detach(),
             "moments": normalizer and (normalizer.obs_rms, normalizer.ret_rms),
-            "replay": model.replay_buffer if carry == "replay" else None,
+            "replay": getattr(model, "replay_buffer", None) if carry == "replay" else None,
         }
         return pickle.dumps(carried)
 
+    def state(self) -> tuple[Any, ...]:
+        model, rngs = self._model, [env.np_random.bit_generator.state for env in self.envs]
+        counters = {name: getattr(model, name) for name in _COUNTERS if hasattr(model, name)}
+        return self._pickled("replay"), counters, self._states, rngs
+
+    def restore(self, state: tuple[Any, ...]) -> None:
+        """An environment cannot be saved, so the episodes that were under way start again."""
+        agent, counters, self._states, rngs = state
+        self._load(pickle.loads(agent))
+        vars(self._model).update(counters, _last_obs=None)
+        draws = np.random.default_rng([rng["state"]["state"] for rng in rngs])
+        self._model.env.seed(int(draws.integers(2**31)))
+
     def learn_until(self, steps: int) -> None:
-        """`learn` finishes a rollout that passes its budget, so it is given whole ones alone."""
+        """`learn` finishes a rollout that passes its budget, so it is only given whole ones."""
         if (more := steps - steps % self.rollout_steps - self._model.num_timesteps) > 0:
-            with _own_process():
+            with _isolated():
                 _set_generators(self._states)
                 self._model.learn(more, log_interval=None, reset_num_timesteps=False)
                 self._states = _generators()
 
     def evaluate(self, task: Task, seed: np.ndarray, episodes: int) -> float:
         """An on-policy algorithm draws its actions, and any other takes its best."""
-        if (task, episodes) not in self._examiners:
-            encoders = self._learner.encoders([task])
+        if (task, episodes) not in self._evaluation_envs:
+            encoders = self._spec.encoders([task])
             envs = [TaskEnv([task], encoders, evaluation=True) for _ in range(episodes)]
-            self._examiners[task, episodes] = _vectorized(envs)
-        env, normalizer = self._examiners[task, episodes], self._model.get_vec_normalize_env()
+            self._evaluation_envs[task, episodes] = _vectorized(envs)
+        env, normalizer = self._evaluation_envs[task, episodes], self._model.get_vec_normalize_env()
         totals, live = np.zeros(episodes), np.ones(episodes, bool)
-        with _own_process():
+        with _isolated():
             torch.manual_seed(int(seed[0]))
             env.seed(int(seed[1]) >> 1)
             seen: Any = env.reset()
@@ -166,34 +190,3 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
 
 def _vectorized(envs: Sequence[TaskEnv]) -> DummyVecEnv:
     return DummyVecEnv([functools.partial(lambda env: env, env) for env in envs])
-
-
-class Sb3Session(Session):
-    def __init__(self, learner: "StableBaselines", entry: Entry) -> None:
-        past = entry.batch[0] or [None] * len(entry.seeds)
-        lanes = zip(entry.seeds, np.maximum(entry.lengths, 1).tolist(), past, strict=True)
-        self._models = [Model(learner, entry.plan.tasks, *lane) for lane in lanes]
-
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        for lane, model in enumerate(self._models):
-            try:
-                model.learn_until(int(steps[lane]))
-            except Exception as error:  # The environment is the user's code.
-                raise TrialError(0, lane) from error
-        return steps, np.zeros_like(steps)
-
-    def evaluate(
-        self, task: Task, lanes: np.ndarray, seeds: np.ndarray, episodes: int
-    ) -> np.ndarray:
-        pairs = zip(lanes, seeds, strict=True)
-        return np.array([self._models[lane].evaluate(task, seed, episodes) for lane, seed in pairs])
-
-    def prefer(self, chances: np.ndarray) -> None:
-        for model, own in zip(self._models, chances, strict=True):
-            for env in model.envs:
-                env.chances = own
-
-    def finish(self) -> tuple[list[Agents], np.ndarray]:
-        with contextlib.ExitStack() as stack:
-            agents = [stack.enter_context(model).agent() for model in self._models]
-        return [agents], np.zeros(len(agents), bool)

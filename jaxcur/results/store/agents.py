@@ -22,12 +22,12 @@ _WHERE = "WHERE key = ? AND first_trial = ? AND trials = ?"
 
 class AgentStore:
     def __init__(self, database: Database, capacity: int) -> None:
-        self._database, self._capacity = database, capacity
+        self._database, self.capacity = database, capacity
 
     def put(self, key: bytes, trials: range, pickled: bytes, seconds: float) -> None:
         """Makes room by dropping the agents that save the least time for their size."""
         size = len(pickled) + _SIGNATURE_BYTES
-        if size > min(self._capacity, _LARGEST) or not (secret := _secret(create=True)):
+        if size > min(self.capacity, _LARGEST) or not (secret := _secret(create=True)):
             return
         place = key, trials.start, len(trials)
         row = *place, seconds, size, _signature(secret, place, pickled) + pickled
@@ -37,7 +37,7 @@ class AgentStore:
                 "DELETE FROM agents WHERE rowid IN (SELECT rowid FROM (SELECT rowid, sum(bytes) "
                 "OVER (ORDER BY seconds / bytes DESC, rowid DESC) AS total FROM agents) "
                 "WHERE total > ?)",
-                [self._capacity],
+                [self.capacity],
             )
 
     def get(self, key: bytes, trials: range) -> bytes | None:

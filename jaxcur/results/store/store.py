@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from jaxcur.curricula.run import Names
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError, warn
 from jaxcur.results.curves import is_intact
@@ -80,7 +79,9 @@ class Store:
             )
         return number
 
-    def adopt(self, old_key: str, key: str, refile: Callable[[Names, Block], Filed]) -> None:
+    def adopt(
+        self, old_key: str, key: str, refile: Callable[[tuple[str, ...], Block], Filed]
+    ) -> None:
         """Gives the experiment that format 1 filed under `old_key` today's keys."""
         with self.database.transaction(write=True) as connection:
             query = "SELECT * FROM experiments WHERE key = ?"
@@ -179,5 +180,5 @@ def _run_row(key: bytes, block: Block) -> tuple[object, ...]:
 
 def _put(connection: sqlite3.Connection, table: str, rows: list[tuple[object, ...]]) -> None:
     if rows:
-        marks = ", ".join("?" * len(rows[0]))
-        connection.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", rows)
+        places = ", ".join("?" * len(rows[0]))
+        connection.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({places})", rows)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.curricula.run import Run
 from jaxcur.learners.ppo.learner import PPO
-from tests.helpers import assert_identical, grid
+from jaxcur.xla import kernel
+from tests.helpers import agents_after, assert_identical, grid
 
 TINY = {"kind": "ppo", "envs": 4, "horizon": 16, "hidden": [8], "learning_rate": 0.01}
 
@@ -43,7 +43,7 @@ def aims(agent=(), **settings):
 
 
 def agent_after(experiment, *names):
-    return jaxcur.Evaluator(experiment)._scheduler.replay(Run(range(1), names)).agents[0].training
+    return agents_after(experiment, *names)[0].training
 
 
 BATCH = [(), ("left",), ("near",), ("left", "near")]
@@ -122,10 +122,40 @@ def test_a_short_duration_is_the_start_of_the_long_one():
         assert results["near@0.3",].stages[0].actions.tolist() == [[0, 640, 128]] * 2
 
 
-def test_a_mixture_learns_what_suits_both_tasks():
-    weights = agent_after(experiment := aims(), "left+near").weights.network
+@pytest.mark.parametrize(("mixture", "middle"), [("left+near", -0.1), ("near+far", 1.2)])
+def test_a_mixture_learns_what_suits_both_tasks(mixture, middle):
+    """An untrained policy pushes by 0, and one task's best push is 0.4 or more from the middle."""
+    base = aims({"learning_rate": 0.003})
+    far = jaxcur.Task("far", Aim(np.float32(1.6)), max_steps=4, steps=2560)
+    experiment = base.replace(tasks=[task.lasting(10_240) for task in (*base.tasks, far)])
+    weights = agent_after(experiment, mixture).weights.network
     mean = experiment.active_learner.algorithm.network.apply(weights, jnp.zeros((1, 1)))[0]
-    assert abs(mean[0, 0] + 0.1) < 0.4
+    assert mean[0, 0] == pytest.approx(middle, abs=0.2)
+
+
+def equations(experiment, stage):
+    """Counts those in the traced training program."""
+    learner, tasks = experiment.active_learner, experiment.plan(stage).tasks
+    env, algorithm, seed = learner.env(tasks, False), learner.algorithm, np.zeros(2, np.uint32)
+    state = jax.eval_shape(algorithm.begin, env, algorithm.new_weights(seed), seed)
+    arguments = env, state, seed, np.zeros(3, np.int32), np.ones(len(tasks), np.float32)
+    return sum(1 for _ in kernel._all(jax.make_jaxpr(algorithm.train)(*arguments).jaxpr))
+
+
+@pytest.mark.parametrize(
+    "domain",
+    [
+        lambda n: jaxcur.Gymnax.create("CartPole-v1", length=0.3 + n / 20),
+        lambda n: jaxcur.Gymnasium.create("Pendulum-v1", g=1 + n, max_episode_steps=10 + n),
+        lambda n: jaxcur.MiniGrid.create("Empty-5x5", size=5 + n // 2, levels=1 + n),
+    ],
+    ids=["gymnax", "gymnasium", "minigrid"],
+)
+def test_the_program_does_not_grow_with_the_tasks_in_a_mixture(domain):
+    tasks = [jaxcur.Task(str(n), domain(n), steps=1024) for n in range(17)]
+    experiment = jaxcur.Experiment(tasks, "16", agent={"kind": "ppo"})
+    one, two, many = (equations(experiment, "+".join(map(str, range(n)))) for n in (1, 2, 16))
+    assert many == two < 1.5 * one
 
 
 class Own(nn.Module):

@@ -89,9 +89,9 @@ class Stopped(Exception):
     pass
 
 
-def lockstep_call(monkeypatch, tasks, trials):
+def vmapped_call(monkeypatch, tasks, trials):
     """Returns the traced call that would train agents who carry a layer from each task."""
-    learner, seeds = jaxcur.Sarsa(tasks, lockstep=True), trial_seeds(0, "", range(trials))
+    learner, seeds = jaxcur.Sarsa(tasks, vmapped=True), trial_seeds(0, "", range(trials))
     agents, real = learner.start(tasks[0], seeds), batching._compiled
     for task in tasks[1:]:
         agents = learner.carry(agents, task)
@@ -112,17 +112,17 @@ def test_a_batch_fits_the_device_by_xlas_own_figure(monkeypatch):
     limit = 2**26
     monkeypatch.setattr(batching, "device_bytes", lambda: limit)
     tasks = [jaxcur.Task(name, jaxcur.MountainCar.create(), 10, 100) for name in "abcdefg"]
-    traced, lanes = lockstep_call(monkeypatch, tasks, 300)
+    traced, agents = vmapped_call(monkeypatch, tasks, 300)
     use = traced.lower().compile().memory_analysis()
     total = use.argument_size_in_bytes + use.temp_size_in_bytes + use.output_size_in_bytes
-    assert lanes < 300 and limit / 8 < total < limit
+    assert agents < 300 and limit / 8 < total < limit
 
 
 @pytest.mark.parametrize(
     "task", [small().tasks[0], jaxcur.Task("car", jaxcur.MountainCar.create(), 5, 200)]
 )
 def test_an_accelerator_never_waits_for_a_single_step(monkeypatch, task):
-    traced, _ = lockstep_call(monkeypatch, [task], 2)
+    traced, _ = vmapped_call(monkeypatch, [task], 2)
     loops = [eqn for eqn in kernel._all(traced.jaxpr.jaxpr) if eqn.primitive.name == "while"]
     for loop in loops:
         inside = kernel._all(loop.params["body_jaxpr"].jaxpr)
@@ -138,11 +138,11 @@ def test_a_batch_is_halved_until_it_fits(monkeypatch):
         [],
     )
 
-    def call(loop, common, lanes, width):
+    def call(loop, common, agents, width):
         widths.append(width)
         if width > 2:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-        return real(loop, common, lanes, width)
+        return real(loop, common, agents, width)
 
     monkeypatch.setattr(batching.BatchLoop, "_call", call)
     assert_identical(jaxcur.Evaluator(experiment, workers=1).evaluate(batch), expected)

@@ -7,14 +7,11 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.curricula.run import Run
-from tests.helpers import ROOT, assert_identical, grid, small
+from tests.helpers import ROOT, agents_after, assert_identical, grid, small
 
 
 def agents(experiment, *names):
-    return (
-        jaxcur.Evaluator(experiment)._scheduler.replay(Run(range(experiment.trials), names)).agents
-    )
+    return agents_after(experiment, *names, trials=experiment.trials)
 
 
 def cars(**length):

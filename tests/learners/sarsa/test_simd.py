@@ -25,36 +25,38 @@ CASES = {
 
 @pytest.fixture(autouse=True)
 def on_every_jax(monkeypatch):
-    monkeypatch.setattr(batching, "_ABREAST_IS_FASTER", True)
+    monkeypatch.setattr(batching, "_SIMD_IS_FASTER", True)
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_lanes_equal_agents_in_turn(case, monkeypatch):
+def test_lanes_equal_agents_sequential(case, monkeypatch):
     (first, second), settings, evaluation, keep_agents = CASES[case]
     learner = jaxcur.Sarsa([first, second], settings, transfer="layerwise")
     seeds = trial_seeds(0, "", range(7))  # With three items, the last lanes run idle.
     ((trained, _),) = learner.train([learner.start(first, seeds)], first, seeds, None)
     batch = [learner.carry(trained, second), learner.start(second, seeds)]
-    plan = Plan(episodes=second.episodes, evaluation=evaluation, keep_agents=keep_agents)
+    plan = Plan(
+        tasks=(second,), length=second.episodes, evaluation=evaluation, keep_agents=keep_agents
+    )
     ways, real = [], batching._compiled
     monkeypatch.setattr(batching, "_compiled", lambda *key: ways.append(key[-1]) or real(*key))
 
     def results(lanes):
         monkeypatch.setattr(batching, "LANES", lanes)
-        pairs = learner.follow([*batch, batch[0]], second, seeds, plan)
-        return [(agents and agents.weights, tuple(curve)) for agents, curve in pairs]
+        ((_, items, curve),) = learner.train_stage([*batch, batch[0]], seeds, plan)
+        return [agents and agents.weights for agents in items], tuple(curve)
 
     with jax.enable_x64(case == "long episodes"):
-        abreast, in_turn = results(8), results(1000)
-    np.testing.assert_equal(abreast, in_turn)
+        simd, sequential = results(8), results(1000)
+    np.testing.assert_equal(simd, sequential)
     assert ways == [True, False]
-    assert abreast[0][1][3].any() == (case == "divergence")
+    assert simd[1][3].any() == (case == "divergence")
 
 
 def test_only_much_training_is_worth_the_slower_compilation(monkeypatch):
     ways, real = [], batching._compiled
     monkeypatch.setattr(batching, "_compiled", lambda *key: ways.append(key[-1]) or real(*key))
-    monkeypatch.setattr(scheduler, "_BRIEF_STEPS", 25 * 25 * 50)
+    monkeypatch.setattr(scheduler, "_FEW_STEPS", 25 * 25 * 50)
     evaluator = jaxcur.Evaluator(small(trials=10), workers=1)
     evaluator.values([("plain",)], "regret")
     evaluator.values([("pit",)], "regret")

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from jaxcur.learners.plan import Plan
+from jaxcur.learners.plan import Evaluation
 from jaxcur.results.curves import Curve, Numbers
 
 
 class CurveFault(ValueError):
     """Its message follows the words "the learner"."""
 
-    def __init__(self, message: str, trial: int = 0) -> None:
+    def __init__(self, message: str, agent: int = 0) -> None:
         super().__init__(message)
-        self.trial = trial
+        self.agent = agent
 
 
 def as_curve(given: object) -> Curve:
@@ -20,23 +20,29 @@ def as_curve(given: object) -> Curve:
     return Curve(*given)
 
 
-def well_formed(given: object, plan: Plan, leading: tuple[int, ...]) -> Curve:
+def well_formed(
+    given: object, length: int, evaluation: Evaluation | None, leading: tuple[int, ...]
+) -> Curve:
     """Returns the curve as arrays of numbers, whose shapes start with `leading`."""
     curve = as_curve(given)
-    evaluated = plan.evaluation and curve.evaluations is not None
-    phases = (*leading, plan.phases)
+    evaluated = evaluation and curve.evaluations is not None
+    phases = (*leading, evaluation.phases(length) if evaluation else 0)
     diverged = _numbers("diverged", curve.diverged, leading if np.ndim(curve.diverged) else ())
     return Curve(
-        returns=_numbers("returns", curve.returns, (*leading, plan.episodes)),
-        actions=_numbers("actions", curve.actions, (*leading, plan.episodes)),
+        returns=_numbers("returns", curve.returns, (*leading, length)),
+        actions=_numbers("actions", curve.actions, (*leading, length)),
         evaluations=_numbers("evaluations", curve.evaluations, phases) if evaluated else None,
         diverged=diverged.astype(bool) if diverged.ndim else np.full(leading, diverged, bool),
     )
 
 
-def checked_curve(given: object, plan: Plan, diverged_before: np.ndarray) -> Curve:
-    """Takes several trials. One that has diverged, now or before, may hold any number."""
-    returns, actions, evaluations, diverged = well_formed(given, plan, diverged_before.shape)
+def checked_curve(
+    given: object, length: int, evaluation: Evaluation | None, diverged_before: np.ndarray
+) -> Curve:
+    """Takes several agents. One that has diverged, now or before, may hold any number."""
+    returns, actions, evaluations, diverged = well_formed(
+        given, length, evaluation, diverged_before.shape
+    )
     diverged = diverged | diverged_before
     uncountable = actions < 0
     if actions.dtype.kind == "f":
@@ -56,8 +62,8 @@ def one_number(given: Numbers) -> float:
 
 def _refuse(faulty: np.ndarray, excused: np.ndarray, what: str) -> None:
     if faulty.any():
-        for trial, index in np.argwhere(faulty & ~excused[:, None]):
-            raise CurveFault(f"gave {what}, first at index {index}", int(trial))
+        for agent, index in np.argwhere(faulty & ~excused[:, None]):
+            raise CurveFault(f"gave {what}, first at index {index}", int(agent))
 
 
 def _numbers(name: str, values: Numbers, shape: tuple[int, ...]) -> np.ndarray:

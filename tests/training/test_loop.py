@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.teachers.evaluation_progress import Teacher
+from jaxcur.teachers.evaluation_progress import EvaluationProgress
 from tests.helpers import assert_identical
 
 
@@ -164,9 +164,9 @@ def test_a_jax_learners_tasks_share_a_compilation_unless_it_tells_them_apart():
 
 
 def test_the_teacher_prefers_the_greatest_change_up_or_down():
-    teacher, lanes = Teacher(2, 4), np.arange(2)
-    np.testing.assert_allclose(teacher.chances_after(lanes, np.ones((2, 4))), 0.25)
-    chances = teacher.chances_after(lanes, np.array([[1, 2, 1.5, 1], [1, 2, -3, 1]]))
-    np.testing.assert_allclose(
-        chances, [[0.025, 0.925, 0.025, 0.025], [0.025, 0.025, 0.925, 0.025]]
-    )
+    teacher, agents = EvaluationProgress(2, 4), np.arange(2)
+    teacher.update(agents, np.ones((2, 4)))
+    np.testing.assert_allclose(teacher.task_probs(), 0.25)
+    teacher.update(agents, np.array([[1, 2, 1.5, 1], [1, 2, -3, 1]]))
+    expected = [[0.025, 0.925, 0.025, 0.025], [0.025, 0.025, 0.925, 0.025]]
+    np.testing.assert_allclose(teacher.task_probs(), expected)

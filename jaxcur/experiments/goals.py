@@ -1,0 +1,37 @@
+"""Fills in the defaults of a final task's targets: its threshold, and the scale of regret."""
+
+import math
+
+from jaxcur.domains.task import Task
+from jaxcur.experiments.settings import MetricSettings
+from jaxcur.results.metrics import Goals
+
+
+def goals_for(task: Task, given: MetricSettings, total_steps: int | None) -> Goals:
+    in_steps = bool(task.steps or total_steps)
+    floor, target = return_scale(task, given)
+    solved = task.until if task.steps else None, task.traits.solved_at, target
+    threshold = _first(given.threshold, *solved)
+    if floor > target:
+        floor = math.nan  # Regret would change its sign.
+    elif in_steps and math.isnan(target - floor):
+        target = _first(target, 0)  # Any scale ranks curricula alike.
+        floor = target - 1
+    counts = (1, 1) if in_steps else (given.jumpstart_episodes, given.evaluate_every)
+    return Goals(counts[0], counts[1], target, floor, threshold)
+
+
+def return_scale(task: Task, given: MetricSettings) -> tuple[float, float]:
+    """Returns the floor and the target of regret, or NaN."""
+    worst, best = task.traits.return_range
+    floor, target = _first(given.regret_floor, worst), _first(given.regret_target, best)
+    return (
+        _first(task.worst_return) if math.isnan(floor) else floor,
+        _first(task.optimal_return) if math.isnan(target) else target,
+    )
+
+
+def _first(*values: float | None) -> float:
+    return next(
+        (value for value in values if value is not None and not math.isnan(value)), math.nan
+    )

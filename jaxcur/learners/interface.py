@@ -1,0 +1,97 @@
+"""The one interface through which the rest of jaxcur uses any learner."""
+
+import abc
+from collections.abc import Sequence
+
+from jaxcur.domains.task import Task
+from jaxcur.errors import InputError
+from jaxcur.learners.plan import Plan
+from jaxcur.learners.policy import SavedPolicy
+from jaxcur.learners.protocol import Agents, Learner
+from jaxcur.learners.session import Session, SessionStart
+
+
+class BaseLearner(abc.ABC):
+    """A learner has to give `session`. All else has a default."""
+
+    kind = ""  # Its name in `kinds.py`, if it is built in.
+    resumes = False  # Whether a short stage is exactly the start of a long one.
+    held_out_trials = 100  # The default. It is lower where a trial is expensive.
+    rollout_steps = 1  # It learns from this many steps at a time.
+
+    @abc.abstractmethod
+    def session(self, start: SessionStart) -> Session: ...
+
+    def batches_runs(self, plan: Plan) -> bool:
+        """Whether a session takes many items. Otherwise each has its own."""
+        return True
+
+    def check_plan(self, plan: Plan) -> None:  # noqa: B027
+        """Raises an `InputError` with the reason if it cannot follow the plan."""
+
+    def for_tasks(self, tasks: Sequence[Task]) -> "BaseLearner":
+        """Returns the learner for an experiment of these tasks."""
+        return self
+
+    def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """As in `Learner`."""
+        return names
+
+    def evaluation_episodes(self, task: Task) -> int:
+        """The default for one evaluation in a plan that pauses."""
+        return 10
+
+    def shortest_matching_run(self, episodes: int) -> int | None:
+        """Returns the shortest run whose first `episodes` episodes match a full run's, if known."""
+        return None
+
+    def dependencies(self, task: Task) -> object:
+        """Returns the part of the learner that a run in this task depends on, for the run's key."""
+        return self
+
+    def agent_layout(self, task: Task) -> object:
+        """Returns what else must be equal for a stored agent from this task to be read."""
+        return None
+
+    @property
+    def job_size(self) -> int:
+        """As in `Learner`."""
+        return 1
+
+    @property
+    def holds_gil(self) -> bool:
+        """As in `Learner`."""
+        return False
+
+    def most_agents(self, plan: Plan) -> int:
+        """Returns `job_size`, or fewer where the plan makes a job slow."""
+        return self.job_size
+
+    def working_bytes(self, stages: Sequence[Task]) -> int:
+        """Estimates the memory that it takes to train one agent in the last of these tasks."""
+        return 0
+
+    def check_saving(self) -> None:
+        """Raises an `InputError` if `policy` would not work."""
+        if type(self).policy is BaseLearner.policy:
+            raise InputError("save: jaxcur does not know what is inside this learner's agents")
+
+    def policy(self, agents: Agents, task: Task) -> SavedPolicy:
+        """Returns the first trial's agent as it acts in `task`."""
+        raise NotImplementedError
+
+
+@Learner.register  # So that it can be an experiment's `learner`.
+class StepsOnlyLearner(BaseLearner):
+    """A learner for which episodes are no measure of training."""
+
+    name: str
+
+    def check_plan(self, plan: Plan) -> None:
+        if not plan.in_steps:
+            raise InputError(f"{self.name} trains for a number of steps: give steps, not episodes")
+        if plan.length < self.rollout_steps:
+            raise InputError(
+                f"{plan.length:,} steps are fewer than one rollout of {self.rollout_steps:,}, so "
+                f"{self.name} would learn nothing; add steps, or shorten the rollout under [agent]"
+            )

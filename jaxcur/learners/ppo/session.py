@@ -1,0 +1,102 @@
+"""PPO's session. Agents stay on the device between calls."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcur.domains.task import Task
+from jaxcur.learners.ppo.algorithm import Algorithm, TrainState
+from jaxcur.learners.ppo.vector_env import VectorEnv
+from jaxcur.learners.session import AdvanceResult, Episodes, Session, SessionStart, TrainedBatch
+from jaxcur.xla.batched import Batched
+
+
+class PpoAgent(NamedTuple):
+    training: TrainState
+    updates: int  # In its last stage.
+
+
+class PpoSession(Session):
+    """Steps are taken in whole rollouts, so a stop inside one is rounded down.
+
+    Args:
+      compiled: Returns a method of `algorithm`, by name, for many agents.
+      make_env: From tasks, and whether they are to be evaluated, to their environment.
+    """
+
+    def __init__(
+        self,
+        start: SessionStart,
+        algorithm: Algorithm,
+        compiled: Callable[..., Batched],
+        make_env: Callable[[tuple[Task, ...], bool], VectorEnv],
+    ) -> None:
+        super().__init__(start)
+        self._algorithm, self._compiled, self._make_env = algorithm, compiled, make_env
+        self._env, self._seeds = make_env(start.plan.tasks, False), start.agent_seeds
+        untrained = [None] * len(start.seeds)
+        past: list[Any] = [
+            a for parent in start.parents for a in (parent.agents if parent else untrained)
+        ]
+        self._agents: list[PpoAgent] = past if start.resumed else self._entering(past)
+
+    def _entering(self, past: Sequence[PpoAgent | None]) -> list[PpoAgent]:
+        carry, rows = self._algorithm.settings.carry, []
+        for agent, seed in zip(past, self._seeds, strict=True):
+            if agent and carry != "body":
+                weights = agent.training.weights
+            else:
+                weights = self._algorithm.new_weights(seed)
+            if agent and carry == "body":
+                bodies = agent.training.weights.network["bodies"]
+                weights = weights._replace(network=weights.network | {"bodies": bodies})
+            rows.append((weights, seed))
+        agents = []
+        for old, new in zip(past, self._compiled("begin")(self._env, rows), strict=True):
+            if old and carry == "optimizer":
+                new = new._replace(opt_state=old.training.opt_state)
+            agents.append(PpoAgent(new, 0))
+        return agents
+
+    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
+        rollout = self._algorithm.settings.rollout_steps
+        stops, totals = steps // rollout, self.start.lengths // rollout
+        logs = [[np.empty((0, 4))] for _ in self._agents]
+        while rows := {
+            index: (
+                agent.training,
+                self._seeds[index],
+                np.array([agent.updates, stops[index], totals[index]], np.int32),
+                self.task_probs[index].astype(np.float32),
+            )
+            for index, agent in enumerate(self._agents)
+            if agent.updates < stops[index]
+        }:
+            trained = self._compiled("train")(self._env, list(rows.values()))
+            for index, (updates, training, log) in zip(rows, trained, strict=True):
+                self._agents[index] = PpoAgent(training, int(updates))
+                if self.start.plan.record_episodes:
+                    logs[index].append(np.asarray(log.rows)[: int(log.size)])
+        ended = [Episodes.from_rows(np.concatenate(own)) for own in logs]
+        recorded = self.start.plan.record_episodes
+        return AdvanceResult(steps, np.zeros_like(steps), ended if recorded else None)
+
+    def evaluate(
+        self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
+    ) -> np.ndarray:
+        weights = (self._agents[index].training.weights for index in agents)
+        env, rows = self._make_env((task,), True), list(zip(weights, seeds, strict=True))
+        return np.array(jax.device_get(self._compiled("evaluate", episodes)(env, rows)))
+
+    def state(self) -> list[PpoAgent]:
+        return list(self._agents)
+
+    def restore(self, state: list[PpoAgent]) -> None:
+        self._agents = list(state)
+
+    def finish(self) -> list[TrainedBatch]:
+        leaves = (jax.tree.leaves(agent.training.weights) for agent in self._agents)
+        diverged = [not all(np.isfinite(leaf).all() for leaf in each) for each in leaves]
+        return self._one_batch(self._agents, np.array(diverged))

@@ -1,0 +1,57 @@
+"""The session of Stable-Baselines3: one model for each trial of one run."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from jaxcur.domains.task import Task
+from jaxcur.learners.sb3.model import Model, ModelSpec
+from jaxcur.learners.session import (
+    AdvanceResult,
+    AgentError,
+    Episodes,
+    Session,
+    SessionStart,
+    TrainedBatch,
+)
+
+
+class Sb3Session(Session):
+    def __init__(self, spec: ModelSpec, start: SessionStart) -> None:
+        super().__init__(start)
+        (parent,) = start.parents
+        past = parent.agents if parent else [None] * len(start.seeds)
+        rows = zip(start.seeds, np.maximum(start.lengths, 1).tolist(), past, strict=True)
+        self._models = [Model(spec, start.plan.tasks, *row) for row in rows]
+
+    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
+        ended = []
+        for index, model in enumerate(self._models):
+            rows: list[tuple[int, float, int, float]] = []
+            for env in model.envs:
+                env.task_probs, env.ended = self.task_probs[index], rows
+            try:
+                model.learn_until(int(steps[index]))
+            except Exception as error:  # The environment is the user's code.
+                raise AgentError(index) from error
+            ended.append(Episodes.from_rows(rows))
+        return AdvanceResult(steps, np.zeros_like(steps), ended)
+
+    def evaluate(
+        self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
+    ) -> np.ndarray:
+        pairs = zip(agents, seeds, strict=True)
+        return np.array([self._models[index].evaluate(task, s, episodes) for index, s in pairs])
+
+    def state(self) -> list[Any]:
+        return [model.state() for model in self._models]
+
+    def restore(self, state: list[Any]) -> None:
+        for model, own in zip(self._models, state, strict=True):
+            model.restore(own)
+
+    def finish(self) -> list[TrainedBatch]:
+        with contextlib.ExitStack() as stack:
+            agents = [stack.enter_context(model).agent() for model in self._models]
+        return self._one_batch(agents, np.zeros(len(agents), bool))
