@@ -1,14 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test test-all lint
 
 run: .venv/installed
 	$(BIN)/jaxcur search gridworld-12
 	$(BIN)/jaxcur reproduce --out=out
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 -m "not slow"
+
+test-all: test
+	$(BIN)/pytest -q -n 2 -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

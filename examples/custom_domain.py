@@ -47,7 +47,7 @@ def main(argv):
     experiment = jaxcur.Experiment(tasks, final="street-14", trials=flags.FLAGS.trials)
     found = jaxcur.find_curriculum(experiment, metric="regret", algorithm="parallel")
     print("Best curriculum:", found.curriculum)
-    print(f"Fresh trials: {found.held_out.value:.3f}, and {found.held_out.baseline:.3f} without")
+    print(f"Held-out trials: {found.held_out.value:.3f}, and {found.held_out.baseline:.3f} without")
 
 
 if __name__ == "__main__":

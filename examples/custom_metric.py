@@ -23,7 +23,8 @@ def main(argv):
         found = jaxcur.find_curriculum(evaluator, metric, "depth")
         print(f"{name}. Best curriculum: {found.curriculum}")
         print(
-            f"Fresh trials: {found.held_out.value:.3f}, and {found.held_out.baseline:.3f} without"
+            f"Held-out trials: {found.held_out.value:.3f}, and "
+            f"{found.held_out.baseline:.3f} without"
         )
 
 

@@ -81,7 +81,7 @@ def main(argv):
     )
     found = jaxcur.find_curriculum(experiment, "regret", "greedy", held_out_trials=30)
     print("Best curriculum:", found.curriculum)
-    print(f"Fresh trials: {found.held_out.value:.3f}, and {found.held_out.baseline:.3f} without")
+    print(f"Held-out trials: {found.held_out.value:.3f}, and {found.held_out.baseline:.3f} without")
 
 
 if __name__ == "__main__":

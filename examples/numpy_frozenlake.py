@@ -79,7 +79,7 @@ def main(argv):
         experiment, "regret", "depth", held_out_trials=3 * experiment.trials
     )
     print("Best curriculum:", found.curriculum)
-    print(f"Fresh trials: {found.held_out.value:.3f}, and {found.held_out.baseline:.3f} without")
+    print(f"Held-out trials: {found.held_out.value:.3f}, and {found.held_out.baseline:.3f} without")
 
 
 if __name__ == "__main__":

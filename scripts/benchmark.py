@@ -212,7 +212,7 @@ def ppo() -> TextTable:
                 name,
                 network,
                 f"{np.median(own):,.0f}",
-                *(f"{np.median(r / own):.2f}" for r in rates[:2]),
+                *(f"{np.median(r) / np.median(own):.2f}" for r in rates[:2]),
             ]
         )
     header = ["Learner", "Policy and value", "Steps/s", "jaxcur's default ×", "jaxcur's separate ×"]

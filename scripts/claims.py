@@ -55,15 +55,15 @@ def _evidence(studies: Sequence[Study]) -> dict[str, str]:
         return " / ".join(map(str, counts))
 
     def jumpstart_gain(pair: Sequence[Study]) -> str:
-        fresh = [(s.choices["jumpstart"]["Opt"].held_out, s.experiment) for s in pair]
-        gaps = [f.gain / (e.by_name[e.final].optimal_return - f.baseline) for f, e in fresh]
+        held_out = [(s.choices["jumpstart"]["Opt"].held_out, s.experiment) for s in pair]
+        gaps = [f.gain / (e.by_name[e.final].optimal_return - f.baseline) for f, e in held_out]
         return ", ".join(f"{gap:.0%}" for gap in gaps)
 
     return {
         "Searches that beat no curriculum": _share(
             [c[s].value > c["C0"].value for c in cells for s in _SEARCHES]
         ),
-        "The same beyond the noise on fresh trials (jumpstart, regret)": _share(
+        "The same beyond the noise on held-out trials (jumpstart, regret)": _share(
             [not cell[search].held_out.within_noise for cell in smooth for search in _SEARCHES]
         ),
         "Searches that beat the mean of all curricula (jumpstart, regret)": _share(

@@ -18,7 +18,7 @@ _SEARCHES = {"minigrid-doorkey": "parallel", "minigrid-keycorridor": "depth"} | 
 _INTRO = """# The searched curriculum against the baselines
 
 Written by `scripts/make_baselines.py`. Each row is `jaxcur search NAME --algorithm=SEARCH
---baselines=all`. A cell gives the mean regret at equal total steps on fresh trials, the share of
+--baselines=all`. A cell gives the mean regret at equal total steps on held-out trials, the share of
 trials that reached the threshold, and the verdict on the searched curriculum against that baseline.
 """
 
@@ -34,23 +34,23 @@ def main(argv: list[str]) -> None:
             )
             if name == "minigrid-doorkey":
                 found.report(RESULTS / name)
-        contest = found.baselines
+        comparison = found.baselines
         cells = [
             f"{number(each.value)}, {percent(each.success_rate)}"
             + f", {each.verdict}" * (label in BASELINES)
-            for label, each in contest.standings.items()
+            for label, each in comparison.standings.items()
         ]
         rows.append(
             [
                 name,
                 algorithm,
                 describe(found.curriculum),
-                f"{contest.total_steps:,}",
-                str(contest.trials),
+                f"{comparison.total_steps:,}",
+                str(comparison.trials),
                 *cells,
             ]
         )
-        verdicts.append(f"- **{name}.** {contest.verdict}")
+        verdicts.append(f"- **{name}.** {comparison.verdict}")
         print(found, flush=True)
     header = ["Experiment", "Search", "Curriculum", "Total steps", "Trials", "Searched", *BASELINES]
     text = "\n".join([_INTRO, markdown(TextTable("Regret", header, rows)), *verdicts, ""])

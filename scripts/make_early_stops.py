@@ -36,13 +36,13 @@ class _Watched(jaxcur.Evaluator):
     def trial_source(self, metric: Metric) -> TrialSource:
         source, self.starts = super().trial_source(metric), {}
 
-        def glimpse(requests: Sequence[Request]) -> list[TrialResult]:
-            assert source.glimpse
-            outcomes = source.glimpse(requests)
+        def first_quarter(requests: Sequence[Request]) -> list[TrialResult]:
+            assert source.first_quarter
+            outcomes = source.first_quarter(requests)
             self.starts.update(zip(requests, outcomes, strict=True))
             return outcomes
 
-        return dataclasses.replace(source, glimpse=glimpse)
+        return dataclasses.replace(source, first_quarter=first_quarter)
 
 
 def one_search(name: str, seed: int) -> tuple[int, int, float]:

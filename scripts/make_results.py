@@ -12,7 +12,7 @@ from published import beside_the_paper
 import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.report.output import markdown
-from jaxcur.report.rank_grids import LEGEND, fresh_grid
+from jaxcur.report.rank_grids import LEGEND, held_out_table
 from jaxcur.results.text import TextTable, number
 from jaxcur.search.algorithms import FIXED_TRIALS, run_search, search_named
 from jaxcur.studies.held_out import on_held_out_trials
@@ -49,8 +49,8 @@ def tables() -> None:
         [run_study(reference_evaluator(name, transfer), HELD_OUT_TRIALS) for name in PAPER_SIZED]
         for transfer in _TRANSFERS
     )
-    grids = [*map(beside_the_paper, layerwise, subset), *map(fresh_grid, layerwise)]
-    intro = f"{_CREDIT} The fresh trials are under layerwise.\n\n{LEGEND}"
+    grids = [*map(beside_the_paper, layerwise, subset), *map(held_out_table, layerwise)]
+    intro = f"{_CREDIT} The held-out trials are under layerwise.\n\n{LEGEND}"
     write("authors-tasks.md", "The authors' task sets, beside the paper", intro, grids)
     sets = {"Authors', layerwise": layerwise, "Authors', subset": subset, **sets}
     intro = "A typical rank is a geometric mean over the three searches and the experiments."
@@ -68,9 +68,11 @@ def searches() -> None:
         "Surrogate's rank at 50 / 100 / 300",
         "Parallel's evaluations",
         "Rank there: surrogate / Parallel",
-        "Fresh value there: surrogate / Parallel / none",
+        "Held-out value there: surrogate / Parallel / none",
     ]
-    title = f"Medians over {_SEEDS} search seeds, under layerwise; {HELD_OUT_TRIALS} fresh trials"
+    title = (
+        f"Medians over {_SEEDS} search seeds, under layerwise; {HELD_OUT_TRIALS} held-out trials"
+    )
     grid = TextTable(
         title, header, [row for name in PAPER_SIZED for row in _against_parallel(name)]
     )

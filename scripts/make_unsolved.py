@@ -20,7 +20,7 @@ _INTRO = """# UnlockPickup and BlockedUnlockPickup
 
 Written by `scripts/make_unsolved.py`. Each row is
 `jaxcur search results/unsolved/NAME.toml --algorithm=auto --workers=2 --step_budget=STEPS`.
-A fresh trial succeeds if an evaluation reaches 0.8. The last column takes the fresh trial with the
+A held-out trial succeeds if an evaluation reaches 0.8. The last column takes the one with the
 best last evaluation, and plays its saved policy on 100 other seeds of Farama's own environment.
 """
 
@@ -43,9 +43,9 @@ def outcome(name: str, steps: int) -> list[str]:
         found = jaxcur.find_curriculum(evaluator, "regret", "auto", step_budget=steps)
         print(found, flush=True)
         trials, path = found.held_out.trials, Path(folder, "agent.npz")
-        fresh = evaluator.on_trials(range(HELD_OUT_START, HELD_OUT_START + trials))
-        results = fresh.evaluate([found.curriculum, ()])
-        fresh.save_policy(found.curriculum, path, trial=int(results[0].returns[:, -1].argmax()))
+        held_out = evaluator.on_trials(range(HELD_OUT_START, HELD_OUT_START + trials))
+        results = held_out.evaluate([found.curriculum, ()])
+        held_out.save_policy(found.curriculum, path, trial=int(results[0].returns[:, -1].argmax()))
         score = played(path, evaluator.experiment.by_name["final"].domain.env)
     successes = [f"{result.reached_threshold} of {trials}" for result in results]
     return [name, f"{steps:,}", describe(found.curriculum), *successes, f"{score:.2f}"]

@@ -28,6 +28,7 @@ def promised(code):
 
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
+@pytest.mark.slow
 def test_a_page_runs_and_prints_what_it_says(page, tmp_path, monkeypatch, command, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])

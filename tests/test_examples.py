@@ -5,6 +5,8 @@ import pytest
 import jaxcur
 from tests.helpers import ROOT, python
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 
 
@@ -12,7 +14,7 @@ EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 def test_an_example_finds_a_curriculum_that_helps(path):
     assert len(path.read_text().splitlines()) < 100
     result = python(path, "--trials=3", *["--episodes=30"] * ("cartpole" in path.name))
-    scores = re.findall(r"Fresh trials: (\S+), and (\S+) without", result.stdout)
+    scores = re.findall(r"Held-out trials: (\S+), and (\S+) without", result.stdout)
     assert scores, result.stderr
     assert all(float(value) > float(baseline) for value, baseline in scores)
 

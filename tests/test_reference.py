@@ -50,6 +50,7 @@ def test_every_transition_reward_and_variable_matches():
 
 
 @pytest.mark.parametrize("engine", ["auto", "direct"])
+@pytest.mark.slow
 def test_learning_matches_within_four_standard_errors(engine):
     for case in json.loads((REFERENCE / "learning.json").read_text()):
         experiment = with_sarsa(reference(case["experiment"]), engine=engine).replace(

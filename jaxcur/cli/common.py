@@ -55,7 +55,7 @@ _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
     "held_out_trials": (
         flags.DEFINE_integer,
         None,
-        "How many fresh trials score a choice. By default 100, or fewer for a deep learner.",
+        "How many held-out trials score a choice. By default 100, or fewer for a deep learner.",
     ),
     "json": (flags.DEFINE_boolean, False, "Prints one JSON object and nothing else."),
 }
@@ -156,18 +156,18 @@ def progress_bar(total: int | None, unit: str) -> Iterator["Bar"]:
         yield bar
 
 
-def comparison_record(contest: "BaselineComparison") -> dict[str, object]:
+def comparison_record(comparison: "BaselineComparison") -> dict[str, object]:
     """Returns the JSON keys of a comparison at equal total steps."""
-    others = {name: each and dataclasses.asdict(each) for name, each in contest.others.items()}
+    others = {name: each and dataclasses.asdict(each) for name, each in comparison.others.items()}
     return {
         "baselines": {name: each for name, each in others.items() if name in BASELINE_NAMES},
         "against": [each for name, each in others.items() if name not in BASELINE_NAMES],
         "equal_steps": {
-            "total_steps": contest.total_steps,
-            "trials": contest.trials,
-            "chosen": contest.chosen and dataclasses.asdict(contest.chosen),
-            "reasons": contest.reasons,
-            "verdict": contest.verdict,
+            "total_steps": comparison.total_steps,
+            "trials": comparison.trials,
+            "chosen": comparison.chosen and dataclasses.asdict(comparison.chosen),
+            "reasons": comparison.reasons,
+            "verdict": comparison.verdict,
         },
     }
 

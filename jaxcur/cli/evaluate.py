@@ -45,28 +45,30 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         jaxcur.Evaluator(experiment, **settings) as evaluator,
     ):
         steps, rivals = trial_steps(experiment, len(curriculum)), len(against) + len(baselines)
-        fresh = (options.held_out_trials or default_trials(experiment)) * (rivals + bool(rivals))
-        announce(evaluator, the_curriculum=experiment.trials * steps, fresh_trials=fresh * steps)
+        held_out = (options.held_out_trials or default_trials(experiment)) * (rivals + bool(rivals))
+        announce(
+            evaluator, the_curriculum=experiment.trials * steps, held_out_trials=held_out * steps
+        )
         if rivals:
             evaluator.weights(options.metric)
-        (result,), contest = evaluator.evaluate([curriculum]), None
+        (result,), comparison = evaluator.evaluate([curriculum]), None
         if options.save:
             evaluator.save_policy(curriculum, options.save, trial=options.trial)
         if rivals:
             how = {"metric": options.metric, "trials": options.held_out_trials}
-            contest = jaxcur.compare_curricula(
+            comparison = jaxcur.compare_curricula(
                 evaluator, curriculum, against=against, baselines=baselines, **how
             )
     if not options.json:
         _show(result, experiment)
-        return print(f"\n{contest}") if contest else None
+        return print(f"\n{comparison}") if comparison else None
     names = "curriculum metrics reached_threshold diverged returns actions evaluations"
     common.print_json(
         {
             **{name: getattr(result, name) for name in names.split()},
             "censored_time_to_threshold": result.per_trial["censored_time_to_threshold"].mean(),
             "stages": [stage._asdict() for stage in result.stages],
-            **(common.comparison_record(contest) if contest else {}),
+            **(common.comparison_record(comparison) if comparison else {}),
         }
     )
 

@@ -57,4 +57,4 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         baseline = table.values([()], name)[0]
         rows.append([name, number(value), number(baseline), "" if math.isnan(value) else chosen])
     print("\n" + plain(["Metric", "Best", "No curriculum", "Best curriculum"], rows))
-    print("\nThe best of many is partly luck. `jaxcur reproduce` scores these on fresh trials.")
+    print("\nThe best of many is partly luck. `jaxcur reproduce` scores these on held-out trials.")

@@ -1,4 +1,4 @@
-"""Finds the best curriculum for a metric, and scores it on fresh trials."""
+"""Finds the best curriculum for a metric, and scores it on held-out trials."""
 
 from typing import TYPE_CHECKING
 
@@ -62,17 +62,17 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _record(found: "Finding") -> dict[str, object]:
-    def on_held_out_trials(held_out: "HeldOut | None") -> object:
+    def held_out_record(held_out: "HeldOut | None") -> object:
         if not held_out:
             return None
         return vars(held_out) | {"within_noise": held_out.within_noise, "verdict": held_out.verdict}
 
     plain = "curriculum value baseline evaluations agents diverged tied metric runners_up"
-    on_fresh_trials = "held_out", "success_rate", "censored_time_to_threshold"
+    held_out_keys = "held_out", "success_rate", "censored_time_to_threshold"
     return {
         **{name: getattr(found, name) for name in plain.split()},
-        **{name: on_held_out_trials(getattr(found, name)) for name in on_fresh_trials},
-        "tests": {name: on_held_out_trials(each) for name, each in found.tests.items()},
+        **{name: held_out_record(getattr(found, name)) for name in held_out_keys},
+        "tests": {name: held_out_record(each) for name, each in found.tests.items()},
         "history": [step._asdict() for step in found.history],
         "tried": [each._asdict() for each in found.tried],
         **(common.comparison_record(found.baselines) if found.baselines else {}),

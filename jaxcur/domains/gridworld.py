@@ -24,7 +24,7 @@ _IN_SIGHT = [(dx, dy) for dy in _SPAN for dx in _SPAN if abs(dx) + abs(dy) <= _S
 _MOVES = np.array([[0, 1], [0, -1], [1, 0], [-1, 0]], np.int32)
 
 
-class _Parameters(Schema):
+class _GridParameters(Schema):
     slip: Fraction
 
 
@@ -77,7 +77,7 @@ class GridWorld(BuiltInDomain):
             rewards=maps.padded(rewards.astype(np.float32)),
             hazards=maps.padded(np.concatenate([fires, pits], axis=-1)),
             fire_slots=np.array(fires.shape[-1] // 2, np.int32),
-            slip=validated(_Parameters, {"slip": slip}).slip,
+            slip=validated(_GridParameters, {"slip": slip}).slip,
         )
 
     @property

@@ -16,7 +16,7 @@ from jaxcur.xla.arrays import Array, Tree
 _LEFT_WALL, _RIGHT_WALL, _TOP_SPEED = -1.2, 0.6, 0.07
 
 
-class _Parameters(Schema):
+class _CarParameters(Schema):
     power: Annotated[Number, Field(gt=0)]
     gravity: Annotated[Number, Field(ge=0)]
     goal: Annotated[Number, Field(gt=-0.4, le=_RIGHT_WALL)]
@@ -47,7 +47,7 @@ class MountainCar(BuiltInDomain):
     def create(
         cls, power: float = 0.001, gravity: float = 0.0025, goal: float = 0.5
     ) -> "MountainCar":
-        checked = validated(_Parameters, {"power": power, "gravity": gravity, "goal": goal})
+        checked = validated(_CarParameters, {"power": power, "gravity": gravity, "goal": goal})
         return cls(**{name: np.float32(value) for name, value in checked})
 
     def reset(self, key: jax.Array) -> CarState:

@@ -14,7 +14,7 @@ from jaxcur.execution.runs import TrainedAgents
 from jaxcur.results.store.agents import AgentStore
 
 _MEMORY_BYTES = 256 * 2**20
-# The classes that released stores name, by where they are now.
+# Where the classes that stores of earlier releases name are now.
 _MOVED = {
     "jaxcur.execution.runs.Leavers": "jaxcur.execution.runs.TrainedAgents",
     "jaxcur.learners.phases.Course": "jaxcur.training.history.StageHistory",

@@ -201,7 +201,7 @@ class Evaluator(Scorer):
             most=limits.TRIALS,
             usual=len(self._trials),
             width=self._scheduler.width,
-            glimpse=cut_to("quarter") if weights and not only_jumpstart else None,
+            first_quarter=cut_to("quarter") if weights and not only_jumpstart else None,
         )
 
     def _run_trials(

@@ -34,7 +34,7 @@ _Answer = TypeVar("_Answer")
 
 class Workers(abc.ABC):
     shares_memory = True  # With the driver's machine.
-    queued = 1  # A job in waiting keeps them busy while the driver stores results.
+    queued = 1  # One queued job keeps them busy while the driver stores results.
 
     def __init__(self, experiment: Experiment, settings: Settings, count: int) -> None:
         self._experiment, self._settings, self._count = experiment, settings, count
@@ -62,7 +62,7 @@ class Workers(abc.ABC):
 
 
 class _Here(Workers):
-    """Python code in the main thread is the only kind that Ctrl-C can stop."""
+    """Runs jobs in the calling thread, the only one in which Ctrl-C can stop Python code."""
 
     queued = 0
 

@@ -1,4 +1,4 @@
-"""Tables I and II, and the fresh-trial scores of the curricula in them."""
+"""Tables I and II, and the held-out scores of the curricula in them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ LEGEND = (
     "A cell gives the rank among all curricula, the number of others tied with it, and the value. "
     "Greater values are better. C0 is no curriculum. Random is the mean over all curricula. "
     "-inf means that a trial never reached the threshold, and has no rank. "
-    "The best of many noisy means is partly luck, so act on the values from fresh trials, "
+    "The best of many noisy means is partly luck, so act on the values from held-out trials, "
     "which come with 95% intervals."
 )
 
@@ -47,27 +47,27 @@ def rank_grid(study: Study) -> TextTable:
     return TextTable(title, ["Metric", *COLUMNS, "Random"], rows)
 
 
-def fresh_grid(study: Study) -> TextTable:
+def held_out_table(study: Study) -> TextTable:
     rows = []
     for metric, choices in study.choices.items():
         for column, choice in choices.items():
-            fresh = choice.held_out
-            value = with_interval(fresh.value, fresh.interval)
-            if fresh.value == -math.inf:
-                value += f" ({fresh.finite} reached)"
-            gain = with_interval(fresh.gain, fresh.gain_interval) if choice.curriculum else ""
-            gain = gain if math.isfinite(fresh.gain) else ""
-            gain += ", within noise" if gain and fresh.verdict == "unclear" else ""
+            held_out = choice.held_out
+            value = with_interval(held_out.value, held_out.interval)
+            if held_out.value == -math.inf:
+                value += f" ({held_out.finite} reached)"
+            gain = with_interval(held_out.gain, held_out.gain_interval) if choice.curriculum else ""
+            gain = gain if math.isfinite(held_out.gain) else ""
+            gain += ", within noise" if gain and held_out.verdict == "unclear" else ""
             names = describe(choice.curriculum)
             rows.append([METRIC_LABELS[metric], column, names, number(choice.value), value, gain])
-    title = f"{study.experiment.name} on {fresh.trials} fresh trials"
+    title = f"{study.experiment.name} on {held_out.trials} held-out trials"
     return TextTable(
-        title, ["Metric", "Choice", "Curriculum", "As chosen", "Fresh", "Fresh gain"], rows
+        title, ["Metric", "Choice", "Curriculum", "As chosen", "Held-out", "Held-out gain"], rows
     )
 
 
 def write_grids(studies: Sequence[Study], folder: Path) -> None:
-    grids = [*map(rank_grid, studies), *map(fresh_grid, studies)]
+    grids = [*map(rank_grid, studies), *map(held_out_table, studies)]
     text = "\n".join(["# Tables\n", LEGEND + "\n", *map(markdown, grids)])
     write_text(folder / "tables.md", text)
     write_text(folder / "tables.tex", "\n".join(map(latex, grids)))
@@ -79,15 +79,15 @@ def _records(studies: Sequence[Study]) -> Iterator[list[object]]:
     for study in studies:
         for metric, choices in study.choices.items():
             place = study.experiment.name, metric
-            for column, (curriculum, value, rank, fresh, _) in choices.items():
+            for column, (curriculum, value, rank, held_out, _) in choices.items():
                 standing = *(rank or (None, None)), value
                 yield [
                     *place,
                     column,
                     ",".join(curriculum),
                     *standing,
-                    fresh.value,
-                    *fresh.interval,
+                    held_out.value,
+                    *held_out.interval,
                 ]
             mean = study.random[metric] if math.isfinite(study.random[metric]) else None
             yield [*place, "Random", None, None, None, mean, None, None, None]

@@ -19,9 +19,9 @@ _CAPTIONS = {
     "figure1-maps": "Figure 1. The final task of each experiment.",
     "figure2-width-jumpstart": "Figure 2. Rank against beam width, for jumpstart.",
     "figure3-width-regret": "Figure 3. Rank against beam width, for regret.",
-    "figure4-learning-curves": "Figure 4. Learning curves on fresh trials, with 95% bands. "
+    "figure4-learning-curves": "Figure 4. Learning curves on held-out trials, with 95% bands. "
     "Searches that choose the same curriculum share a line.",
-    "figure5-jumpstart": "Figure 5. Jumpstart on fresh trials, of the curricula chosen for it.",
+    "figure5-jumpstart": "Figure 5. Jumpstart on held-out trials, of the curricula chosen for it.",
 }
 
 
@@ -71,7 +71,7 @@ def _write_page(
         experiment = study.experiment
         return {
             "name": experiment.name,
-            "fresh": rank_grids.fresh_grid(study),
+            "held_out": rank_grids.held_out_table(study),
             "maps": task_pictures(experiment),
             "transfer": gain.size and style.data_url(figures.transfer_figure(experiment, gain)),
         }

@@ -26,13 +26,13 @@ _LEADERS, _MOST_ROWS = 10, 5000
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SearchReport:
-    """All that the page shows. Everything but the search itself is from fresh trials."""
+    """All that the page shows. Everything but the search itself is from held-out trials."""
 
     experiment: Experiment
     found: Finding
-    contest: BaselineComparison
+    comparison: BaselineComparison
     winner: Result
-    curves: Mapping[str, Result]  # At equal total steps, by the names in `contest`.
+    curves: Mapping[str, Result]  # At equal total steps, by the names in `comparison`.
     variations: Mapping[
         str, CurriculumScore
     ]  # The winner with a stage left out, or with two swapped.
@@ -47,8 +47,10 @@ def write_search_page(folder: Path, report: SearchReport) -> None:
         folder,
         "search.html",
         found=found,
-        contest=report.contest,
-        baselines={name: text for name, text in BASELINES.items() if name in report.contest.others},
+        comparison=report.comparison,
+        baselines={
+            name: text for name, text in BASELINES.items() if name in report.comparison.others
+        },
         curves=report.curves and data_url(_curve_figure(report.curves)),
         stages=stage_grid(report.winner, report.experiment),
         variations=standings_grid("Each stage left out, and neighbours swapped", report.variations),
@@ -108,7 +110,7 @@ def _forgetting_grid(report: SearchReport) -> TextTable | None:
         [stage.name, *map(number, scores)]
         for stage, scores in zip(report.winner.stages, means, strict=False)
     ]
-    title = f"The agent's return on every task after each stage, in {trials} fresh trials"
+    title = f"The agent's return on every task after each stage, in {trials} held-out trials"
     return TextTable(title, ["After", *report.experiment.by_name], rows)
 
 

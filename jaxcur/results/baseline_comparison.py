@@ -44,7 +44,7 @@ class BaselineComparison:
             return "This learner cannot be compared at equal total steps."
         others = {name: s for name, s in self.standings.items() if name != CHOSEN}
         if math.isnan(self.chosen.value):
-            return "The weights diverged in some fresh trials, so there is no verdict."
+            return "The weights diverged in some held-out trials, so there is no verdict."
         rivals = {n: s for n, s in others.items() if s.curriculum != self.chosen.curriculum}
         said = [self._on_none(rivals.pop("none", None))]
         phrases = {
@@ -74,7 +74,9 @@ class BaselineComparison:
         return phrases[none.verdict] if none else ""
 
     def grid(self) -> TextTable:
-        title = f"{self.metric} at {self.total_steps:,} total steps, on {self.trials} fresh trials"
+        title = (
+            f"{self.metric} at {self.total_steps:,} total steps, on {self.trials} held-out trials"
+        )
         return standings_grid(title, self.standings)
 
     def to_frame(self) -> "DataFrame":

@@ -40,8 +40,8 @@ class Finding:
     tied: bool = False  # Whether all that were evaluated have one value.
     metric: str = ""
     tried: list[Tried] = dataclasses.field(default_factory=list)  # Best first.
-    runners_up: list[Curriculum] = dataclasses.field(default_factory=list)  # Not told from it.
-    # On the fresh trials, where time to threshold is the metric.
+    runners_up: list[Curriculum] = dataclasses.field(default_factory=list)  # Within its noise.
+    # On the held-out trials, where time to threshold is the metric.
     success_rate: HeldOut | None = None
     censored_time_to_threshold: HeldOut | None = None
     tests: dict[str, HeldOut] = dataclasses.field(default_factory=dict)  # By test task.
@@ -94,16 +94,16 @@ class Finding:
             ["Gain", number(self.value - self.baseline)],
         ]
         columns = (
-            {f"{self.held_out.trials} fresh trials [95% interval]": self.held_out}
+            {f"{self.held_out.trials} held-out trials [95% interval]": self.held_out}
             if self.held_out
             else {}
         )
-        columns |= {f"Test task {name}": fresh for name, fresh in self.tests.items()}
-        for title, fresh in columns.items():
+        columns |= {f"Test task {name}": held_out for name, held_out in self.tests.items()}
+        for title, held_out in columns.items():
             header.append(title)
-            rows[0].append(with_interval(fresh.value, fresh.interval))
-            rows[1].append(with_interval(fresh.baseline, fresh.baseline_interval))
-            rows[2].append(with_interval(fresh.gain, fresh.gain_interval))
+            rows[0].append(with_interval(held_out.value, held_out.interval))
+            rows[1].append(with_interval(held_out.baseline, held_out.baseline_interval))
+            rows[2].append(with_interval(held_out.gain, held_out.gain_interval))
         return TextTable("Against no curriculum", header, rows if self.curriculum else rows[1:2])
 
     @property
@@ -112,7 +112,7 @@ class Finding:
         said = [*self.caveats, self._verdict()]
         if (share := self.success_rate) and (time := self.censored_time_to_threshold):
             said.append(
-                f"{percent(share.value)} of the fresh trials reached the threshold with this "
+                f"{percent(share.value)} of the held-out trials reached the threshold with this "
                 f"curriculum, and {percent(share.baseline)} without. With a miss counted as the "
                 f"whole budget, the values are {number(time.value)} and {number(time.baseline)}: a "
                 f"gain of {with_interval(time.gain, time.gain_interval)}, which is {time.verdict}."
@@ -127,25 +127,25 @@ class Finding:
         return list(filter(None, said))
 
     def _verdict(self) -> str:
-        fresh = self.held_out
+        held_out = self.held_out
         if self.goal_out_of_reach or self.value == -math.inf:
             return ""
         if self.tied:
             return "All curricula that were tried tie, so none is better than another."
-        if not fresh:
+        if not held_out:
             return ""
         if not self.curriculum:
             return "No curriculum that was tried beats learning the final task directly."
-        if math.isnan(fresh.value) or math.isnan(fresh.baseline):
-            return "The weights diverged in some fresh trials, so the gain is unknown."
-        if not math.isfinite(fresh.gain):
+        if math.isnan(held_out.value) or math.isnan(held_out.baseline):
+            return "The weights diverged in some held-out trials, so the gain is unknown."
+        if not math.isfinite(held_out.gain):
             return "One miss makes a mean -inf, so the gain in this metric is unknown."
         return {
-            "worse": "On fresh trials this curriculum is worse than none: its win was luck.",
+            "worse": "On held-out trials this curriculum is worse than none: its win was luck.",
             "unclear": "The gain over no curriculum is within the noise. Try more --trials, or "
             "--race.",
-            "better": "The gain over no curriculum holds on fresh trials.",
-        }[fresh.verdict]
+            "better": "The gain over no curriculum holds on held-out trials.",
+        }[held_out.verdict]
 
     def __repr__(self) -> str:
         counts = f"Evaluated {self.evaluations:,} curricula ({self.agents:,} distinct agents)."

@@ -57,7 +57,7 @@ def max_return(evaluations: np.ndarray) -> np.ndarray:
 
 
 def reaches(evaluations: np.ndarray, threshold: float) -> np.ndarray:
-    """Evaluations are float32 sums, so the threshold gives way by their rounding."""
+    """Evaluations are float32 sums, so the threshold is lowered by their rounding error."""
     return evaluations >= threshold - 1e-5 * abs(threshold)
 
 

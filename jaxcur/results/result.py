@@ -21,7 +21,7 @@ METRICS = (
     "time_to_threshold",
     "weak_time_to_threshold",
 )
-# Where a miss makes time to threshold -∞, these two still tell curricula apart.
+# Where a trial that misses makes time to threshold -∞, these two still tell curricula apart.
 THRESHOLD_METRICS = ("success_rate", "censored_time_to_threshold")
 ALL_METRICS = (*METRICS, *THRESHOLD_METRICS)
 # What depends on the agent alone. Stores and tables keep these rows in this order.

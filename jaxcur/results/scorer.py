@@ -98,7 +98,7 @@ class Scorer(abc.ABC):
     ) -> Problem:
         """Returns a new search problem over this experiment's curricula."""
         weights = self.weights(metric)
-        # Erased tasks only cost time. A function may see more in them.
+        # Erased tasks only cost time, so they can be dropped. A user's function may value them.
         droppable = weights and all(w >= 0 for name, w in weights.items() if name in STRONG)
         return Problem(
             lambda curricula: self.values(curricula, metric),

@@ -9,15 +9,15 @@ from scipy import special
 
 Interval = tuple[float, float]
 Verdict = Literal["better", "worse", "unclear"]
-# Equal samples say nothing of their spread. From this many on, 95% of all samples equal them, at
-# 95% confidence.
+# Samples that are all equal get an interval only from this many on. By then, at 95% confidence,
+# 95% of further samples would be equal too.
 _CONSTANT_FROM = 59
 _SIGN_TEST_FROM = 6  # This many gains of one sign come by chance less than once in 20.
 
 
 @dataclasses.dataclass(frozen=True)
 class HeldOut:
-    """Means on fresh trials with 95% intervals, which are NaN where they are unknown."""
+    """Means on held-out trials with 95% intervals, which are NaN where they are unknown."""
 
     trials: int
     value: float
@@ -42,16 +42,20 @@ class HeldOut:
     @classmethod
     def of(cls, chosen: np.ndarray, baseline: np.ndarray) -> "HeldOut":
         """Takes both curricula's values in the same trials."""
-        with np.errstate(invalid="ignore"):
-            gains = chosen - baseline
         return cls(
             len(chosen),
             *mean_and_interval(chosen),
             *mean_and_interval(baseline),
-            *mean_and_interval(gains),
+            *paired_gain(chosen, baseline),
             finite=int(np.isfinite(chosen).sum()),
             baseline_finite=int(np.isfinite(baseline).sum()),
         )
+
+
+def paired_gain(values: np.ndarray, baseline: np.ndarray) -> tuple[float, Interval]:
+    """Returns the mean difference in the same trials, and its interval. All comparisons use it."""
+    with np.errstate(invalid="ignore"):
+        return mean_and_interval(values - baseline)
 
 
 def verdict(gain: float, interval: Interval, trials: int) -> Verdict:
@@ -95,7 +99,7 @@ def interquartile_mean(samples: np.ndarray) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class CurriculumScore:
-    """One curriculum on fresh trials, and the gain over it of the one that was chosen."""
+    """One curriculum on held-out trials, and the chosen curriculum's paired gain over it."""
 
     curriculum: tuple[str, ...]
     value: float
@@ -110,14 +114,14 @@ class CurriculumScore:
     def of(
         cls, curriculum: tuple[str, ...], own: np.ndarray, chosen: np.ndarray, success: np.ndarray
     ) -> "CurriculumScore":
-        pair = HeldOut.of(chosen, own)
+        (value, interval), (gain, gain_interval) = mean_and_interval(own), paired_gain(chosen, own)
         return cls(
             curriculum=curriculum,
-            value=pair.baseline,
-            interval=pair.baseline_interval,
+            value=value,
+            interval=interval,
             interquartile_mean=interquartile_mean(own),
             success_rate=float(success.mean()),
-            gain=pair.gain,
-            gain_interval=pair.gain_interval,
-            verdict=pair.verdict,
+            gain=gain,
+            gain_interval=gain_interval,
+            verdict=verdict(gain, gain_interval, len(own)),
         )

@@ -38,5 +38,5 @@ def _extend(walk: Curriculum, pheromone: dict[Curriculum, float], problem: Probl
         gains = option in problem.values and problem.values[option] > problem.values[walk]
         return (1 + pheromone.get(option, 0)) * (_GAIN_BONUS if gains else 1)
 
-    options = problem.space.extensions(walk) or [walk]  # Mixtures can use up the tasks.
+    options = problem.space.extensions(walk) or [walk]  # Mixtures can leave no task unused.
     return problem.rng.choices(options, weights=list(map(appeal, options)))[0]

@@ -14,8 +14,8 @@ import numpy as np
 
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.search.algorithms import auto_curricula
-from jaxcur.search.early_stopping import Screen
-from jaxcur.search.gaussian_process import Belief, Traits
+from jaxcur.search.early_stopping import EarlyStopping
+from jaxcur.search.gaussian_process import CurriculumFeatures, Posterior
 from jaxcur.search.problem import Problem
 from jaxcur.search.trials import Request
 
@@ -24,11 +24,13 @@ _FIRST_BATCH, _EXPLORATION, _DONE = 0.04, 0.75, 0.9
 _SMALL = 0.3  # A space is small if one trial of everything costs no more.
 _ROUNDS, _SHARED_TRIALS = 30, 12  # In the exploration.
 _SPREAD = 0.55  # Of the posterior: below 1, the search exploits more.
-_THRIFT = 0.07  # What an average trial's cost takes off a draw, in deviations of the prior.
-_FINALISTS, _AT_THE_LINE = 16, 8
-_LISTED, _PRICED = 20_000, 500  # Curricula: in a space that is drawn from whole, and in a round.
-_PARENTS, _MUTANTS, _STRANGERS = 20, 300, 60
-_ALIKE, _FEWEST_PAIRS = 0.5, 3  # A share of the trials of each, and a count.
+_COST_WEIGHT = 0.07  # What an average trial's cost takes off a draw, in deviations of the prior.
+_FINALISTS, _LAST_FINALISTS = 16, 8
+_LISTED = 20_000  # In a space up to this size, every curriculum is a candidate.
+_PRICED = 500  # The candidates in a round whose cost is estimated.
+_PARENTS, _MUTANTS, _RANDOM_CANDIDATES = 20, 300, 60
+# Two finalists are compared directly if they share this part of their trials, and this many.
+_ALIKE, _FEWEST_PAIRS = 0.5, 3
 _DOUBT = 0.1  # A runner-up is better than the winner with at least this chance.
 
 
@@ -47,8 +49,8 @@ class _Auto:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._source = problem, problem.source
         self._rng = np.random.default_rng(problem.rng.getrandbits(64))
-        self._traits, self._screen = Traits(problem.space), Screen()
-        # Unlike the problem's own record, this has the guesses for trials that were cut short.
+        self._features, self._early_stopping = CurriculumFeatures(problem.space), EarlyStopping()
+        # Unlike the problem's own record, this also has estimates for trials that were cut short.
         self._trials: dict[Curriculum, dict[int, float]] = collections.defaultdict(dict)
         self._budget = problem.step_budget or math.inf
 
@@ -67,7 +69,7 @@ class _Auto:
         return int(np.clip(share * trials / max(self._spent, 1e-9), 0, 10**5))
 
     def begin(self) -> None:
-        """Single stages are cheap, and are the prefixes of all else."""
+        """Starts with single stages, which are cheap, and the prefixes of all other curricula."""
         problem, space = self._problem, self._problem.space
         self._run(
             [((), 0), *((c, 0) for c in problem.sample(min(2, self._source.width), canonical=True))]
@@ -79,12 +81,12 @@ class _Auto:
         singles = space.extensions(())
         singles = problem.rng.sample(singles, min(len(singles), count // 2))
         self._run((c, 0) for c in dict.fromkeys(map(problem.canonical, singles)))
-        # In a small space, no model is a reason to leave a curriculum untried.
+        # In a small space, every curriculum gets a trial, whatever the model would say.
         more = space.size if space.size <= self._affordable(_SMALL) else count - len(singles)
         self._run((c, 0) for c in problem.sample(more, canonical=True))
 
     def explore_and_race(self) -> bool:
-        """Returns whether another turn is worth while."""
+        """Returns whether enough of the budget is left to do both again."""
         before, tried = self._spent, sum(map(len, self._trials.values()))
         self._explore(_EXPLORATION if before < _EXPLORATION else 1 - (1 - before) / 2)
         self._race()
@@ -93,35 +95,39 @@ class _Auto:
     def _explore(self, until: float) -> None:
         while self._spent < until and (pool := self._pool()):
             count = max(self._source.width, self._affordable(_EXPLORATION / _ROUNDS), 1)
-            # New curricula share a trial, and so their prefixes. It changes, lest its luck mislead.
+            # New curricula share a trial, to share prefixes. It changes, or its luck would mislead.
             shared = int(self._spent / _EXPLORATION * _SHARED_TRIALS) % self._source.most
-            belief = self._belief(pool)
-            draws = belief.means[:, None] + _SPREAD * belief.deviations(count, self._rng)
+            posterior = self._posterior(pool)
+            draws = posterior.means[:, None] + _SPREAD * posterior.deviations(count, self._rng)
             near = np.argsort((draws.max(0) - draws).min(1), kind="stable")[
                 : max(_PRICED, 2 * count)
             ]
             requests = [Request(pool[i], self._next_trials(pool[i], shared, 1)[0]) for i in near]
-            dearness = np.array(list(map(self._problem.unpaid, requests))) / self._steps_of_a_trial
+            costs = (
+                np.array(list(map(self._problem.extra_steps, requests))) / self._steps_of_a_trial
+            )
             chosen: list[int] = []
-            for draw in (draws[near] - _THRIFT * belief.scale * dearness[:, None]).T[: len(near)]:
+            for draw in (draws[near] - _COST_WEIGHT * posterior.scale * costs[:, None]).T[
+                : len(near)
+            ]:
                 draw[chosen] = -np.inf
                 chosen.append(int(draw.argmax()))
-            self._run((requests[index] for index in chosen), screened=True)
+            self._run((requests[index] for index in chosen), stop_early=True)
 
     def _race(self) -> None:
-        """Successive halving by all that the model knows, so an outsider may take a place."""
+        """Successive halving by the model's means, so a curriculum can enter in a later round."""
         places = min(_FINALISTS, len(self._eligible()))
         for rounds_left in range(math.ceil(math.log2(max(2, places) / 1.5)), 0, -1):
             field = self._leaders(self._eligible())[:places]
             goal = self._spent + (1 - self._spent) / rounds_left
-            while len(field) > 1 and (requests := self._heat(field, goal - self._spent)):
+            while len(field) > 1 and (requests := self._race_round(field, goal - self._spent)):
                 self._run(requests)
             places = (len(field) + 1) // 2
 
-    def _heat(self, field: Sequence[Curriculum], share: float) -> list[Request]:
+    def _race_round(self, field: Sequence[Curriculum], share: float) -> list[Request]:
         """Returns as many new trials for each as fit in this share of the budget."""
         steps = self._affordable(share) * self._steps_of_a_trial
-        count = steps / max(1, sum(self._problem.unpaid(Request(c, -1)) for c in field))
+        count = steps / max(1, sum(self._problem.extra_steps(Request(c, -1)) for c in field))
         first = 1 + max(max(self._trials[c]) for c in field)
         requests = (
             Request(c, t) for c in field for t in self._next_trials(c, first, int(count + 0.3))
@@ -131,17 +137,23 @@ class _Auto:
     def conclude(self) -> None:
         if not (eligible := self._eligible()):
             return
-        belief = self._belief(eligible)
-        ranked = self._problem.space.ranked(dict(zip(eligible, belief.means.round(9), strict=True)))
-        draws = dict(
-            zip(eligible, belief.means[:, None] + belief.deviations(400, self._rng), strict=True)
+        posterior = self._posterior(eligible)
+        ranked = self._problem.space.ranked(
+            dict(zip(eligible, posterior.means.round(9), strict=True))
         )
-        winner = self._best_in_common(ranked[:_AT_THE_LINE])
+        draws = dict(
+            zip(
+                eligible,
+                posterior.means[:, None] + posterior.deviations(400, self._rng),
+                strict=True,
+            )
+        )
+        winner = self._best_in_common(ranked[:_LAST_FINALISTS])
         close = [c for c in ranked if np.mean(draws[c] > draws[winner]) >= _DOUBT]
         self._problem.answer, self._problem.runners_up = winner, close[:_FINALISTS]
 
     def _best_in_common(self, leaders: Sequence[Curriculum]) -> Curriculum:
-        """The model does not see that trials are paired, so those who ran alike meet directly."""
+        """Compares the finalists on shared seeds, since the model ignores pairing."""
         best = leaders[0]
         for rival in leaders[1:]:
             ours, theirs = self._trials[best], self._trials[rival]
@@ -150,38 +162,38 @@ class _Auto:
                 continue
             leads = [theirs[t] - ours[t] for t in common]
             alike = len(common) >= _ALIKE * max(len(ours), len(theirs))
-            steady = min(leads) > max(leads) / 2  # Then a few pairs will do.
+            steady = min(leads) > max(leads) / 2  # A steady lead needs only a few pairs.
             if (alike or steady) and sum(theirs[t] for t in common) > sum(ours[t] for t in common):
                 best = rival
         return best
 
-    def _is_sound(self, curriculum: Curriculum) -> bool:
+    def _has_value(self, curriculum: Curriculum) -> bool:
         return not math.isnan(self._problem.values.get(curriculum, 0))
 
     def _eligible(self) -> list[Curriculum]:
-        return list(filter(self._is_sound, self._problem.values))
+        return list(filter(self._has_value, self._problem.values))
 
-    def _belief(self, candidates: Sequence[Curriculum]) -> Belief:
+    def _posterior(self, candidates: Sequence[Curriculum]) -> Posterior:
         known = self._problem.trial_values | self._trials
         values = {c: list(trials.values()) for c, trials in known.items() if trials}
-        return Belief(self._traits, values, candidates)
+        return Posterior(self._features, values, candidates)
 
     def _leaders(self, curricula: Sequence[Curriculum]) -> list[Curriculum]:
         if not curricula:
             return []
         return self._problem.space.ranked(
-            dict(zip(curricula, self._belief(curricula).means, strict=True))
+            dict(zip(curricula, self._posterior(curricula).means, strict=True))
         )
 
     def _pool(self) -> list[Curriculum]:
         """The curricula that may have another trial."""
         pool = self._eligible()
         if len(self._problem.values) < self._problem.budget:
-            pool += self._listed or self._near_and_far(self._leaders(pool))
+            pool += self._listed or self._candidates(self._leaders(pool))
         return [
             c
             for c in dict.fromkeys(pool)
-            if self._is_sound(c) and len(self._trials.get(c, ())) < self._source.most
+            if self._has_value(c) and len(self._trials.get(c, ())) < self._source.most
         ]
 
     @functools.cached_property
@@ -190,8 +202,8 @@ class _Auto:
         everything = space.curricula() if space.size <= _LISTED else ()
         return list(dict.fromkeys(map(self._problem.canonical, everything)))
 
-    def _near_and_far(self, leaders: Sequence[Curriculum]) -> list[Curriculum]:
-        """The leaders' mutants and extensions, and some strangers."""
+    def _candidates(self, leaders: Sequence[Curriculum]) -> list[Curriculum]:
+        """Returns mutations and extensions of the best curricula, and some random ones."""
         problem, parents = self._problem, leaders[:_PARENTS] or [()]
         odds = [1 / rank for rank in range(1, len(parents) + 1)]
         mutants = list(map(problem.mutate, problem.rng.choices(parents, odds, k=_MUTANTS)))
@@ -199,26 +211,26 @@ class _Auto:
         for parent in problem.rng.choices(parents, odds, k=_PARENTS):
             siblings = [*problem.space.extensions(parent), *problem.space.extensions(parent[:-1])]
             mutants += problem.rng.sample(siblings, min(len(siblings), 8))
-        strangers = problem.sample(_STRANGERS, canonical=True)
-        return [*map(problem.canonical, dict.fromkeys(mutants)), *strangers]
+        at_random = problem.sample(_RANDOM_CANDIDATES, canonical=True)
+        return [*map(problem.canonical, dict.fromkeys(mutants)), *at_random]
 
     def _next_trials(self, curriculum: Curriculum, first: int, count: int) -> list[int]:
         most, used = self._source.most, self._trials.get(curriculum, {})
         unused = (t % most for t in range(first, first + most) if t % most not in used)
         return list(itertools.islice(unused, count))
 
-    def _run(self, wanted: Iterable[tuple[Curriculum, int]], *, screened: bool = False) -> None:
+    def _run(self, wanted: Iterable[tuple[Curriculum, int]], *, stop_early: bool = False) -> None:
         problem = self._problem
         requests = [Request(c, t) for c, t in wanted if t not in self._trials.get(c, ())]
-        glimpses: dict[Request, float] = {}
-        if screened and self._source.glimpse and self._screen.pays:
+        first_quarters: dict[Request, float] = {}
+        if stop_early and self._source.first_quarter and self._early_stopping.pays:
             new = [request for request in requests if request.curriculum not in self._trials]
-            glimpses = problem.run_trials(new, glimpse=True)
-        for request, glimpse in glimpses.items():
-            if (guess := self._screen.guess(glimpse)) is not None:
+            first_quarters = problem.run_trials(new, first_quarter=True)
+        for request, first_quarter in first_quarters.items():
+            if (guess := self._early_stopping.guess(first_quarter)) is not None:
                 self._trials[request.curriculum][request.trial] = guess
                 requests.remove(request)
         for request, value in problem.run_trials(requests).items():
             self._trials[request.curriculum][request.trial] = value
-            self._screen.learn(glimpses.get(request, math.nan), value)
+            self._early_stopping.learn(first_quarters.get(request, math.nan), value)
         problem.on_share(self._spent)

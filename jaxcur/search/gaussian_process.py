@@ -1,4 +1,4 @@
-"""What some noisy trials say of every curriculum: a Gaussian process over its tasks and order."""
+"""A Gaussian process over curricula's tasks and order, fitted to noisy single trials."""
 
 import collections
 import functools
@@ -11,16 +11,16 @@ from scipy import linalg, sparse
 from jaxcur.curricula.space import Space
 from jaxcur.curricula.stage import Curriculum
 
-_OWN_EFFECT = 0.2  # What sets a curriculum apart, where all that it shares with others is 1.
-_FLOOR = 0.5  # A lone trial counts as no more than so many deviations below the mean of all.
-_NOISE_SHARES = (0.1, 0.3, 1.0, 3.0, 10.0)  # Of one trial, beside the prior's variance.
-_USUAL_SPREAD = 6  # The variance of all curricula counts as so many trials of one's own.
+_OWN_EFFECT = 0.2  # The prior deviation of a curriculum's own effect. Shared features have 1.
+_FLOOR = 0.5  # A single trial is clipped at this many deviations below the mean of all.
+_NOISE_SHARES = (0.1, 0.3, 1.0, 3.0, 10.0)  # A trial's variance over the prior's.
+_USUAL_SPREAD = 6  # The pooled variance weighs as much as this many of a curriculum's trials.
 _MOST_POINTS, _POOLS = 600, 200  # Fitting is cubic, so a long search pools its lesser curricula.
-_ORDERED = 8  # The last stages, whose pairs count.
+_ORDERED = 8  # Pairs of stages are features only among this many last ones.
 
 
-class Traits:
-    """Numbers the traits of curricula as it meets them, so that no space is ever listed."""
+class CurriculumFeatures:
+    """Numbers the features of curricula as it meets them, so that no space is ever listed."""
 
     def __init__(self, space: Space) -> None:
         self._space = space
@@ -28,7 +28,7 @@ class Traits:
         self._row = functools.lru_cache(2**16)(self._new_row)
 
     def _listed(self, curriculum: Curriculum) -> Iterator[tuple[Hashable, float]]:
-        """Yields each trait that others can share, with its weight beside that of having a task."""
+        """Yields each feature that others can share, with a weight. Having a task weighs 1."""
         yield ("length", len(curriculum)), 0.2
         groups = [self._space.stage(name).tasks for name in curriculum]
         for place, index, scale in [("last", -1, 0.6), ("first", 0, 0.5)] if groups else ():
@@ -50,35 +50,35 @@ class Traits:
 
     def _new_row(self, curriculum: Curriculum) -> tuple[np.ndarray, np.ndarray]:
         weights: dict[Hashable, float] = collections.defaultdict(float)
-        for trait, weight in self._listed(curriculum):
-            weights[trait] += weight
-        traits = *weights, ("itself", curriculum)
-        columns = [self._columns.setdefault(trait, len(self._columns)) for trait in traits]
+        for feature, weight in self._listed(curriculum):
+            weights[feature] += weight
+        features = *weights, ("itself", curriculum)
+        columns = [self._columns.setdefault(feature, len(self._columns)) for feature in features]
         # One prior variance for all, or long curricula would win most draws.
         scales = np.array([*weights.values()]) / np.linalg.norm([*weights.values()])
         return np.array(columns), np.append(scales, _OWN_EFFECT)
 
     def matrix(self, curricula: Sequence[Curriculum]) -> sparse.csr_array:
-        """Its columns are only the traits that these curricula have."""
+        """Its columns are only the features that these curricula have."""
         columns, scales = zip(*map(self._row, curricula), strict=True)
         _, compact = np.unique(np.concatenate(columns), return_inverse=True)
         ends = np.cumsum([0, *map(len, columns)])
         return sparse.csr_array((np.concatenate(scales), compact, ends))
 
 
-class Belief:
+class Posterior:
     """The posterior over `candidates`, given some curricula's values in single trials."""
 
     def __init__(
         self,
-        traits: Traits,
+        features: CurriculumFeatures,
         trials: Mapping[Curriculum, Sequence[float]],
         candidates: Sequence[Curriculum],
     ) -> None:
         means, counts, spreads = _targets(list(trials.values()))
         order = np.argsort(-means * np.sqrt(counts), kind="stable")
         tried = list(map(list(trials).__getitem__, order))
-        inputs = traits.matrix([*tried, *candidates])
+        inputs = features.matrix([*tried, *candidates])
         self._tried, self._candidates = inputs[: len(tried)], inputs[len(tried) :]
         self._targets, variances = means[order] - means[order].mean(), (spreads / counts)[order]
         if len(tried) > _MOST_POINTS:
@@ -104,10 +104,10 @@ class Belief:
 
 
 def _targets(trials: Sequence[Sequence[float]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns standardized means, their counts, and each one's variance beside the usual one.
+    """Returns standardized means, their counts, and each one's variance over the pooled one.
 
-    One dreadful trial says little, so trials have a floor. It sinks as a curriculum gets more of
-    them, or one that often fails would pass for better than a steady one.
+    Very low scores are clipped until a curriculum has many trials. One bad trial says little, but
+    with a fixed clip a curriculum that often fails would look better than a steady one.
     """
     counts, values = np.array(list(map(len, trials))), np.concatenate(trials)
     finite = values[np.isfinite(values)]
@@ -128,8 +128,8 @@ def _pools(
 ) -> tuple[sparse.csr_array, np.ndarray]:
     """Returns [points, curricula] weights of averages, and the variance of each average.
 
-    The best and the best known stay alone, and the others join those that end alike. Were they
-    dropped, the model would know only of luck, and could choose what has failed again and again.
+    The best and the most tried curricula are points of their own. The others are averaged with
+    those that end in the same stages. Dropping them would make the model forget what has failed.
     """
     order = np.argsort(-(1 + np.maximum(means, 0)) / np.sqrt(variances), kind="stable")
     alone = _MOST_POINTS - _POOLS

@@ -14,7 +14,7 @@ def genetic_search(problem: Problem) -> None:
         problem.evaluate(children)
         population = problem.ranked(population + children)[:_POPULATION]
         offspring = [_child(population, problem) for _ in range(_POPULATION)]
-        # Immigrants revive a population that breeds nothing new.
+        # Random newcomers help a population that breeds nothing new.
         children = [c for c in offspring if c not in problem.values] or problem.sample(_POPULATION)
 
 

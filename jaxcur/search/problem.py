@@ -119,12 +119,12 @@ class Problem:
         return [self.values[curriculum] for curriculum in batch]
 
     def run_trials(
-        self, requests: Sequence[Request], *, glimpse: bool = False
+        self, requests: Sequence[Request], *, first_quarter: bool = False
     ) -> dict[Request, float]:
         """Returns the values of single trials, as far as `budget` allows. `values` holds means."""
         new = [c for c in dict.fromkeys(c for c, _ in requests) if c not in self.values]
         beyond = set(new[self.budget - len(self.values) :])
-        run, values = (glimpse and self.source.glimpse) or self.source.run, {}
+        run, values = (first_quarter and self.source.first_quarter) or self.source.run, {}
         for part in self._parts(
             [request for request in requests if request.curriculum not in beyond]
         ):
@@ -133,13 +133,13 @@ class Problem:
                 self._pay({(name, trial): count for name, count in steps.items()})
                 for name, count in steps.items():
                     self._run_steps.setdefault(_stage_of(name), []).append(count)
-                if not glimpse:
+                if not first_quarter:
                     own = self.trial_values.setdefault(curriculum, {})
                     own[trial] = value
                     self._record(curriculum, sum(own.values()) / len(own))
         return values
 
-    def unpaid(self, request: Request) -> float:
+    def extra_steps(self, request: Request) -> float:
         """Estimates the steps that a trial would add."""
         runs = [
             r

@@ -14,7 +14,7 @@ _FIRST_BATCH = 10
 _BATCH = 5
 _PARENTS = 20
 _MUTANTS = 1000
-_STRANGERS = 200
+_RANDOM_CANDIDATES = 200
 _SPREAD = 0.5  # Of the posterior: below 1, the search exploits more.
 
 
@@ -40,5 +40,5 @@ def _pool(problem: Problem) -> list[Curriculum]:
     mutants = list(map(problem.mutate, problem.rng.choices(parents, odds, k=_MUTANTS // 2)))
     mutants += map(problem.mutate, tuple(mutants))
     canonical = map(problem.canonical, dict.fromkeys(mutants))
-    pool = [*canonical, *problem.sample(_STRANGERS, canonical=True)]
+    pool = [*canonical, *problem.sample(_RANDOM_CANDIDATES, canonical=True)]
     return [curriculum for curriculum in dict.fromkeys(pool) if curriculum not in problem.values]

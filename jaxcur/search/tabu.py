@@ -29,5 +29,5 @@ def _neighbours(curriculum: Curriculum, problem: Problem) -> list[Curriculum]:
         for base in bases
         for i, j in itertools.combinations(range(len(base)), 2)
     )
-    # A long curriculum has millions, and a budget's worth of distinct ones ends the search.
+    # A long curriculum has millions of neighbours. More than the budget are never needed.
     return bases + list(itertools.islice(swapped, 2 * problem.budget))

@@ -29,4 +29,4 @@ class TrialSource:
     most: int  # Trials are numbered below this.
     usual: int  # What the other searches give each curriculum.
     width: int = 1  # How many train at once.
-    glimpse: RunTrials | None = None  # With the final task cut short.
+    first_quarter: RunTrials | None = None  # Like `run`, on a quarter of the final task.

@@ -72,10 +72,10 @@ class AskTell:
         self._path = None if state is None else Path(state)
         self._open({"format": _FORMAT, "tasks": list(allowed.tasks)})
         options = {"budget": budget, "seed": search_seed, "step_budget": step_budget}
-        self._relay = _Relay(self._told, allowed, trials, workers, options)
+        self._paused = _PausingProblem(self._told, allowed, trials, workers, options)
         self._trials, self._search = (
             trials,
-            Suspended[list[Request]](functools.partial(self._relay.run, search)),
+            Suspended[list[Request]](functools.partial(self._paused.run, search)),
         )
 
     def _open(self, header: Mapping[str, object]) -> None:
@@ -168,12 +168,12 @@ class AskTell:
     def result(self) -> Finding:
         """Returns the choice or, until the search is done, the best so far."""
         self._missing()
-        if not self._relay.problem.values:
+        if not self._paused.problem.values:
             raise InputError("no curriculum has all its values yet; ask and tell first")
-        return finding_of(self._relay.problem, "the score", self._trials)
+        return finding_of(self._paused.problem, "the score", self._trials)
 
 
-class _Relay:
+class _PausingProblem:
     """The search's side: a problem that pauses for the values that it lacks."""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Compares a curriculum with its alternatives, at equal total steps and on fresh trials."""
+"""Compares a curriculum with its alternatives, at equal total steps and on held-out trials."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -35,14 +35,14 @@ def compare_curricula(
 
     Args:
       baselines: Any of "none", "listed", "uniform" and "teacher", or "all".
-      trials: How many fresh trials. The default suits the learner's cost.
+      trials: How many held-out trials. The default suits the learner's cost.
     """
     with evaluator_for(experiment) as evaluator:
         chosen, *others = map(evaluator.experiment.curriculum, [curriculum, *against])
         count = trials or default_trials(evaluator.experiment)
         evaluator.experiment.check_trials(count)
         with EqualSteps(evaluator, chosen, metric, count, baseline_names(baselines)) as equal:
-            return equal.contest(others)
+            return equal.comparison(others)
 
 
 def baseline_names(given: Baselines) -> list[str]:
@@ -54,7 +54,7 @@ def baseline_names(given: Baselines) -> list[str]:
 
 
 class EqualSteps(contextlib.ExitStack):
-    """An experiment's fresh trials with `total_steps`: by default, a curriculum's mean total."""
+    """An experiment's held-out trials with `total_steps`: by default, a curriculum's mean total."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class EqualSteps(contextlib.ExitStack):
         except InputError as error:
             self._reason = _cause(error)
 
-    def contest(self, others: Sequence[Curriculum] = ()) -> BaselineComparison:
+    def comparison(self, others: Sequence[Curriculum] = ()) -> BaselineComparison:
         named = {name: self._baseline(name) for name in self._baselines}
         named |= {label(other): other for other in others}
         reasons = dict(self._obstacles(named))

@@ -66,14 +66,16 @@ def announce(evaluator: Evaluator, search_seconds: float | None = None, **steps:
         each = {name: count * rate / evaluator.cores for name, count in steps.items() if count}
         if search_seconds:
             each["the_search"] = min(each["the_search"], search_seconds)
-        parts = [
-            f"{duration(seconds)} for {name.replace('_', ' ')}" for name, seconds in each.items()
-        ]
+        parts = [f"{duration(seconds)} for {_in_words(name)}" for name, seconds in each.items()]
         detail = f": {', '.join(parts)}" if parts[1:] else ""
         evaluator.progress.say(
             f"Estimated time on {evaluator.cores} workers: up to {duration(sum(each.values()))}"
             f"{detail}. Promotion and stored results shorten it."
         )
+
+
+def _in_words(name: str) -> str:
+    return name.replace("held_out", "held-out").replace("_", " ")
 
 
 def duration(seconds: float) -> str:

@@ -43,10 +43,10 @@ class Explainer:
         trials = max(2, found.held_out.trials) if found.held_out else default_trials(experiment)
         names = list(found.baselines.others if found.baselines else BASELINES)
         with EqualSteps(evaluator, winner, self.metric, trials, names) as equal:
-            contest = equal.contest()
-            curricula = [standing.curriculum for standing in contest.standings.values()]
+            comparison = equal.comparison()
+            curricula = [standing.curriculum for standing in comparison.standings.values()]
             scored = equal.evaluator or on_held_out_trials(evaluator, trials)
-            curves = dict(zip(contest.standings, scored.evaluate(curricula), strict=True))
+            curves = dict(zip(comparison.standings, scored.evaluate(curricula), strict=True))
             variations = equal.standings(_variations(winner))
             (result,) = scored.evaluate([winner])
         everywhere = None
@@ -55,8 +55,8 @@ class Explainer:
             everywhere = few.scores_everywhere(winner)
         report = SearchReport(
             experiment=experiment,
-            found=dataclasses.replace(found, baselines=contest),
-            contest=contest,
+            found=dataclasses.replace(found, baselines=comparison),
+            comparison=comparison,
             winner=result,
             curves=curves,
             variations=variations,

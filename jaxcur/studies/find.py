@@ -1,4 +1,4 @@
-"""Runs a search from start to end: the search, an optional race, and fresh trials."""
+"""Runs a search from start to end: the search, an optional race, and held-out trials."""
 
 import contextlib
 import dataclasses
@@ -61,7 +61,7 @@ def find_curriculum(
       minutes: The time after which the search ends, with its best so far.
       search_seed: Seeds the search's own choices. The experiment's seed decides the learning.
       race: Whether to race the finalists on more trials.
-      held_out_trials: How many fresh trials score the choice; 0 for none. By default 100, or fewer
+      held_out_trials: How many new trials score the choice; 0 for none. By default 100, or fewer
         for a deep learner. A table has none.
       baselines: Any of "none", "listed", "uniform" and "teacher", or "all".
       progress: Whether to show a bar.
@@ -116,7 +116,7 @@ def find_curriculum(
             scorer, found.metric, algorithm, held_out_trials=trials, **options
         )
         explainer = Explainer(scorer, metric, time.perf_counter() - started, command)
-        return _on_fresh_trials(scorer, found, metric, trials, names).reported_by(explainer)
+        return _with_held_out(scorer, found, metric, trials, names).reported_by(explainer)
 
 
 def _check(
@@ -149,7 +149,7 @@ def _announce(
         the_search=problem.step_budget or curricula * experiment.trials * each,
         search_seconds=problem.seconds,
         the_race=race * FINALISTS * 8 * experiment.trials * whole,
-        fresh_trials=trials * (whole + alone) * (1 + len(experiment.test)),
+        held_out_trials=trials * (whole + alone) * (1 + len(experiment.test)),
         baselines=trials * whole * (baselines + bool(baselines)),
     )
 
@@ -256,7 +256,7 @@ def _concluded(
     return dataclasses.replace(found, runners_up=close)
 
 
-def _on_fresh_trials(
+def _with_held_out(
     evaluator: Evaluator, found: Finding, metric: Metric, trials: int, baselines: list[str]
 ) -> Finding:
     experiment, best, weights = evaluator.experiment, found.curriculum, evaluator.weights(metric)
@@ -267,7 +267,7 @@ def _on_fresh_trials(
     )
     if not trials:
         return found
-    expect(evaluator.progress, 2, "curricula on fresh trials")
+    expect(evaluator.progress, 2, "curricula on held-out trials")
     found = dataclasses.replace(found, held_out=held_out(evaluator, best, metric, trials))
     if any("threshold" in name or name == "success_rate" for name in weights):
         with silenced(evaluator):
@@ -279,7 +279,7 @@ def _on_fresh_trials(
     if not baselines:
         return found
     with EqualSteps(evaluator, best, metric, trials, baselines) as equal:
-        return dataclasses.replace(found, baselines=equal.contest())
+        return dataclasses.replace(found, baselines=equal.comparison())
 
 
 def _call(evaluator: Evaluator, metric: str, algorithm: object, **options: object) -> str:

@@ -45,7 +45,7 @@ def test_search(command, small_file):
         found.held_out.baseline,
     )
     _, output, errors = command("search", small_file)
-    assert "holds on fresh trials" in output and "curricula [" in errors
+    assert "holds on held-out trials" in output and "curricula [" in errors
     assert "within the noise" in command("search", small_file, "--held_out_trials=1")[1]
 
 
@@ -164,6 +164,7 @@ def test_a_mistake_stops_before_any_training(command, small_file, monkeypatch, l
         ("search --algorithm=surrogate --budget=30", 0),
     ],
 )
+@pytest.mark.slow
 def test_30_tasks_at_length_30_under_a_cap(tmp_path, line, status):
     tasks = "".join(f'[[tasks]]\nname = "{n}"\nepisodes = 2\nmap = "A.T"\n' for n in range(31))
     (tmp_path / "big.toml").write_text(f'domain = "gridworld"\nfinal = "0"\n{tasks}')
@@ -182,6 +183,7 @@ def test_help_and_version_import_nothing_heavy():
     assert f"jaxcur {jaxcur.__version__}" in result.stdout and "--algorithm" in result.stdout
 
 
+@pytest.mark.slow
 def test_the_library_defines_no_flags_starts_no_back_end_and_works_with_x64():
     code = """
 import chex, jax

@@ -8,9 +8,8 @@ import pytest
 from gymnasium import spaces
 
 import jaxcur
-from jaxcur.curricula.run import Run
 from jaxcur.domains.gymnasium import python_callback
-from tests.helpers import ROOT, assert_identical, experiment_key
+from tests.helpers import ROOT, agents_after, assert_identical, experiment_key
 from tests.learners.ppo.test_ppo import TINY
 
 KEY = jax.random.key(0)
@@ -53,6 +52,7 @@ def signs(agent, steps=640, **arguments):
 
 
 @pytest.mark.parametrize("agent", [{"kind": "sarsa"}, TINY], ids=["sarsa", "ppo"])
+@pytest.mark.slow
 def test_the_built_in_learners_train_on_python_and_save_a_policy_for_it(agent, tmp_path):
     evaluator = jaxcur.Evaluator(signs(agent), workers=1)
     assert evaluator.values([()], "max_return")[0] > 2.7
@@ -65,13 +65,11 @@ def test_the_built_in_learners_train_on_python_and_save_a_policy_for_it(agent, t
 def test_termination_and_truncation_stay_apart(terminates, low, high):
     """At γ = 0.9 an endless reward of 1 is worth 10."""
     experiment = signs({"gamma": 0.9, "alpha": 0.3}, terminates=terminates)
-    agents = (
-        jaxcur.Evaluator(experiment, workers=1)._scheduler.replay(Run(range(1), ("signs",))).agents
-    )
+    agents = agents_after(experiment, "signs")
     assert low < 8 * agents.weights[0].max() < high
 
 
-def test_a_hosted_step_is_pure_even_when_its_environment_is_gone(monkeypatch):
+def test_a_callback_step_is_pure_even_when_its_environment_is_gone(monkeypatch):
     monkeypatch.setattr(python_callback, "_LIVE_EPISODES", 1)
     domain, theirs = (
         jaxcur.Gymnasium.create("Pendulum", g=2.0),
@@ -103,6 +101,7 @@ def test_a_published_table_runs_compiled_with_the_originals_chances():
     assert [taxi.hosted for taxi in taxis] == [False, True]
 
 
+@pytest.mark.slow
 def test_a_file_names_an_environment_and_wrappers_of_ones_own(tmp_path, command, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     (tmp_path / "my_signs.py").write_text(
@@ -136,7 +135,7 @@ def test_an_environments_arguments_and_code_are_in_the_key():
 
 def test_the_frozenlake_example(command):
     path = ROOT / "examples" / "frozenlake.toml"
-    assert "holds on fresh trials" in command("search", path)[1]
+    assert "holds on held-out trials" in command("search", path)[1]
     assert_identical(*(jaxcur.Evaluator(path, workers=n).evaluate([["pond"]]) for n in (1, 2)))
 
 

@@ -64,6 +64,7 @@ def winning_actions(domain, level):
 
 
 @pytest.mark.parametrize(("env", "arguments"), ENVIRONMENTS, ids=str)
+@pytest.mark.slow
 def test_lockstep_with_the_original_on_random_and_on_winning_episodes(env, arguments, monkeypatch):
     monkeypatch.setattr("jaxcur.domains.minigrid.domain.UNSEEN_SEEDS", range(1))
     task = jaxcur.MiniGrid.create(env, levels=3, **arguments)

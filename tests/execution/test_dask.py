@@ -13,6 +13,8 @@ from jaxcur.learners.sarsa import learner as sarsa
 from tests.helpers import assert_identical, small
 from tests.learners.test_adapters import EVERYTHING, Diary, experiment
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client():

@@ -96,6 +96,7 @@ def test_diverged_weights_are_reported_and_never_ranked():
         jaxcur.find_curriculum(evaluator)
 
 
+@pytest.mark.slow
 def test_several_devices_give_the_same_results():
     code = """
 import jax

@@ -88,6 +88,7 @@ def test_the_key_follows_the_users_code_but_not_its_comments():
     assert key() == key("RATE = 0.1", "# A comment.\nRATE = 0.1")
 
 
+@pytest.mark.slow
 def test_the_key_is_the_same_in_another_process():
     code = (
         "import jaxcur; from tests.helpers import experiment_key\n"

@@ -15,6 +15,8 @@ from jaxcur.execution import workers as pools
 from tests.helpers import python, small
 from tests.learners.test_adapters import Diary, experiment
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import importlib, os, pathlib, time, jaxcur
 def value(learner, workers, store=None):

@@ -125,6 +125,7 @@ def test_another_encoding_is_named(small_file):
         jaxcur.load_experiment(small_file)
 
 
+@pytest.mark.slow
 def test_a_file_names_a_domain_beside_it(tmp_path):
     (tmp_path / "mine.py").write_text("from examples.custom_domain import Courier\nprint('noise')")
     tasks = "".join(f'[[tasks]]\nname = "d{n}"\nepisodes = 9\ndistance = {n}\n' for n in (2, 5))

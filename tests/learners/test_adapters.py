@@ -51,6 +51,7 @@ class Diary:
         return agent, jaxcur.Curve(returns, [1] * 4, [spelt] if evaluation else None)
 
 
+@pytest.mark.slow
 def test_python_learners_run_in_processes_and_train_each_prefix_once(tmp_path):
     log = tmp_path / "log"
     results = jaxcur.Evaluator(experiment(jaxcur.PythonLearner(Diary(log))), workers=2).evaluate(
@@ -74,6 +75,7 @@ def test_python_learners_run_in_processes_and_train_each_prefix_once(tmp_path):
         (lambda returns: [None] * 4, "gave returns that are not all numbers"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_is_located_and_finished_work_is_kept(tmp_path, fault, message, workers):
     log, broken = tmp_path / "log", tmp_path / "log.broken"
     setup = experiment(jaxcur.PythonLearner(Diary(log, fault)))

@@ -46,6 +46,7 @@ def test_what_is_learned_carries_over_and_the_users_generators_are_left_alone(al
     np.testing.assert_equal(np.random.get_state()[1:3], before)
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_workers_or_on_when_evaluation_happens(tmp_path):
     here = jaxcur.Evaluator(experiment("DQN"), workers=1).evaluate([["a"]])
     there = jaxcur.Evaluator(experiment("DQN"), workers=2, store=tmp_path / "store")
@@ -113,8 +114,12 @@ def test_baselines_on_minigrid():
     domain = jaxcur.MiniGrid.create("Empty-5x5", levels=1, max_steps=8)
     setup = experiment("PPO", metrics={"evaluation_episodes": 1, "evaluate_steps": 64})
     setup = setup.replace(tasks=[jaxcur.Task(name, domain, steps=64) for name in "ab"])
-    contest = jaxcur.compare_curricula(jaxcur.Evaluator(setup, workers=1), ["a"], trials=2)
-    assert contest.total_steps == 128 and all(contest.others.values()) and len(contest.others) == 4
+    comparison = jaxcur.compare_curricula(jaxcur.Evaluator(setup, workers=1), ["a"], trials=2)
+    assert (
+        comparison.total_steps == 128
+        and all(comparison.others.values())
+        and len(comparison.others) == 4
+    )
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,7 @@ def test_a_table_from_a_damaged_file_is_right_or_refused(sound, tmp_path, kind):
     assert 100 < refused < 200
 
 
+@pytest.mark.slow
 def test_a_damaged_store_exports_and_resumes_rightly_or_is_refused(sound, tmp_path):
     (folder, experiment, results), retrained = sound, 0
     for seed in range(120):

@@ -120,6 +120,7 @@ def start(path, *flags, **limits):
 
 
 @pytest.mark.parametrize(("ending", "status"), [("SIGKILL", -9), ("SIGINT", 130), ("full disk", 1)])
+@pytest.mark.slow
 def test_a_run_that_is_cut_off_resumes(tmp_path, undisturbed, command, ending, status):
     path, (table, steps) = tmp_path / "store", undisturbed
     limits = {"FSIZE": 500_000} if ending == "full disk" else {}
@@ -134,6 +135,7 @@ def test_a_run_that_is_cut_off_resumes(tmp_path, undisturbed, command, ending, s
     assert_complete(path, table)
 
 
+@pytest.mark.slow
 def test_four_writers_and_a_slow_reader_share_a_store(tmp_path, undisturbed):
     path = tmp_path / "store"
     jaxcur.exhaust(jaxcur.Evaluator(small(), store=path))

@@ -8,8 +8,8 @@ import pytest
 import jaxcur
 from jaxcur.curricula.space import Space
 from jaxcur.search.algorithms import ALGORITHMS
-from jaxcur.search.early_stopping import Screen
-from jaxcur.search.gaussian_process import Belief, Traits
+from jaxcur.search.early_stopping import EarlyStopping
+from jaxcur.search.gaussian_process import CurriculumFeatures, Posterior
 from tests.helpers import small
 from tests.training.test_loop import practice
 
@@ -63,7 +63,7 @@ def test_auto_draws_from_the_whole_of_a_space_that_it_can_list(monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"repeats": True}, {"durations": (0.5, 1)}, {"mix": 2}])
 def test_no_curriculum_is_more_in_doubt_for_being_long(options):
     space = Space(tuple("abcd"), 4, **options)
-    inputs = Traits(space).matrix(list(space.curricula()))
+    inputs = CurriculumFeatures(space).matrix(list(space.curricula()))
     variances = inputs.multiply(inputs).sum(axis=1)
     np.testing.assert_allclose(variances, variances[0])
 
@@ -71,13 +71,13 @@ def test_no_curriculum_is_more_in_doubt_for_being_long(options):
 def test_one_dreadful_trial_does_not_condemn_a_task():
     pairs = [(first, last) for first in NAMES[2:] for last in "ab"]
     trials = {pair: [10.0 * (pair[-1] == "a")] for pair in pairs} | {("c", "a"): [-70.0]}
-    a, b = Belief(Traits(Space(tuple(NAMES), 2)), trials, [("a",), ("b",)]).means
+    a, b = Posterior(CurriculumFeatures(Space(tuple(NAMES), 2)), trials, [("a",), ("b",)]).means
     assert a > b
 
 
 def test_failures_count_in_full_once_there_are_many_trials():
     trials = {("a",): [0.95] * 43 + [0.0] * 7, ("b",): [0.85] * 50}
-    risky, steady = Belief(Traits(Space(("a", "b"), 1)), trials, list(trials)).means
+    risky, steady = Posterior(CurriculumFeatures(Space(("a", "b"), 1)), trials, list(trials)).means
     assert steady > risky
 
 
@@ -89,11 +89,14 @@ def test_a_long_search_does_not_forget_what_has_failed():
     unseen = tuple("abhc")
     del trials[unseen]
     candidates = [dud, tuple("eabc"), unseen, tuple("abgc")]
-    of_dud, of_its_twin, of_unseen, of_its_like = Belief(Traits(space), trials, candidates).means
+    of_dud, of_its_twin, of_unseen, of_its_like = Posterior(
+        CurriculumFeatures(space), trials, candidates
+    ).means
     assert of_dud < of_its_twin - 1
     assert of_unseen < of_its_like - 0.5
 
 
+@pytest.mark.slow
 def test_auto_works_in_a_space_too_large_to_list():
     space = {"durations": [0.5, 1], "repeats": True, "mix": 2}
     names = [*NAMES, *map(str, range(12))]
@@ -145,11 +148,11 @@ def test_a_final_task_cut_to_its_jumpstart_gives_the_same_jumpstart_for_less():
 
 @pytest.mark.parametrize("telling", [True, False])
 def test_trials_are_cut_short_only_where_their_start_tells(telling):
-    screen, rng = Screen(), np.random.default_rng(0)
+    screen, rng = EarlyStopping(), np.random.default_rng(0)
     for value in rng.normal(size=30):
-        glimpse = value if telling else rng.normal()
-        if screen.guess(glimpse) is None:
-            screen.learn(glimpse, value)
+        first_quarter = value if telling else rng.normal()
+        if screen.guess(first_quarter) is None:
+            screen.learn(first_quarter, value)
     assert screen.pays == telling
     assert not telling or (screen.guess(-1) < 0 and screen.guess(3) is None)
 
@@ -230,6 +233,7 @@ def test_mistakes_in_ask_and_tell(tmp_path):
         jaxcur.find_curriculum(truth)
 
 
+@pytest.mark.slow
 def test_the_view_of_true_values(command, tmp_path):
     flags = (
         "--view=value",

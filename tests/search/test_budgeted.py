@@ -51,6 +51,7 @@ def test_a_space_too_large_to_list(name):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_the_surrogate_finds_the_five_tasks_of_forty_that_help(seed):
     helpful = {"t0", "t1", "t2", "t3", "t4"}
 
@@ -82,6 +83,7 @@ def test_the_race_uses_new_trials_in_each_round_and_drops_the_lucky():
     assert rounds == [(4, range(10)), (2, range(10, 30))]
 
 
+@pytest.mark.slow
 def test_searches_and_tables_import_no_jax():
     code = (
         "import sys, jaxcur\n"

@@ -18,25 +18,27 @@ def test_source_tasks_that_cannot_help_get_that_verdict():
         jaxcur.Task(name, grid(rows), 60) for name, rows in [("a", "TF..A"), ("b", "T.A ..F")]
     ]
     useless = jaxcur.Experiment([*sources, jaxcur.Task("end", grid("...T .... A..."), 40)], "end")
-    contest = jaxcur.compare_curricula(useless, ["a", "b"], trials=20)
-    assert contest.others["none"].verdict == "worse"
-    assert contest.verdict.startswith("The source tasks do not help")
-    assert "A simpler alternative is as good: the final task alone" in contest.verdict
+    comparison = jaxcur.compare_curricula(useless, ["a", "b"], trials=20)
+    assert comparison.others["none"].verdict == "worse"
+    assert comparison.verdict.startswith("The source tasks do not help")
+    assert "A simpler alternative is as good: the final task alone" in comparison.verdict
     with pytest.warns(jaxcur.ResultWarning, match="tie"):
         found = jaxcur.find_curriculum(useless, baselines="all", held_out_trials=20)
     assert "the source tasks do not help" in str(found)
 
 
 def test_the_comparison_is_at_the_winners_own_total():
-    contest = jaxcur.compare_curricula(
+    comparison = jaxcur.compare_curricula(
         practice(), ["quick"], against=[["other"]], metric="max_return", trials=6
     )
-    values = {name: each and each.value for name, each in contest.others.items()}
-    assert (contest.total_steps, contest.chosen.value) == (55, 95)
+    values = {name: each and each.value for name, each in comparison.others.items()}
+    assert (comparison.total_steps, comparison.chosen.value) == (55, 95)
     assert values == {"none": 55, "listed": 80, "uniform": None, "teacher": None, "other": 90}
-    assert "uniform was not run: a learner of your own is given one task at a time" in str(contest)
-    assert "worth its cost" in contest.verdict and "simpler" not in contest.verdict
-    assert contest.to_frame().gain.tolist() == [0, 40, 15, 5]
+    assert "uniform was not run: a learner of your own is given one task at a time" in str(
+        comparison
+    )
+    assert "worth its cost" in comparison.verdict and "simpler" not in comparison.verdict
+    assert comparison.to_frame().gain.tolist() == [0, 40, 15, 5]
 
 
 def test_a_learner_that_cannot_pause_gets_reasons_and_still_a_report(tmp_path):
@@ -147,6 +149,6 @@ def test_reproduce_trains_nothing_again_with_a_store(tmp_path, monkeypatch):
     jaxcur.reproduce(small(), **options)
     monkeypatch.setattr(jaxcur.Sarsa, "session", None)
     jaxcur.reproduce(small(), **options)
+    assert len(jaxcur.load_table(tmp_path / "store")) == 16
     with pytest.raises(jaxcur.TrainingError):  # So the run above would have failed, had it trained.
         jaxcur.reproduce(small(seed=1), **options)
-    assert len(jaxcur.load_table(tmp_path / "store")) == 16

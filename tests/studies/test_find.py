@@ -24,7 +24,7 @@ class Luck:
         return agent, jaxcur.Curve([np.random.default_rng(agent).normal()], [1])
 
 
-def test_fresh_trials_expose_a_lucky_winner():
+def test_held_out_trials_expose_a_lucky_winner():
     tasks = [jaxcur.Task(name, None, 1) for name in "abcdefgz"]
     experiment = jaxcur.Experiment(
         tasks, "z", trials=2, max_length=3, learner=jaxcur.PythonLearner(Luck())
@@ -57,7 +57,8 @@ def test_most_seeds_reach_the_threshold_in_all_ten_trials(name):
     )
 
 
-def test_mountaincar_is_learned_and_a_curriculum_helps_on_fresh_trials():
+@pytest.mark.slow
+def test_mountaincar_is_learned_and_a_curriculum_helps_on_held_out_trials():
     evaluator = jaxcur.Evaluator("mountaincar")
     returns = evaluator.evaluate([()])[0].returns
     assert returns[:, -20:].mean() > returns[:, :20].mean() + 20

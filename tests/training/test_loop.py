@@ -64,7 +64,7 @@ def test_a_miss_has_a_share_and_a_censored_time_beside_minus_infinity():
     values = [practice().values([["idle"], ["quick"]], metric) for metric in metrics]
     assert values == [[-np.inf, -40], [0, 1], [-60, -40]]
     text = str(jaxcur.find_curriculum(practice(), "time_to_threshold", held_out_trials=6))
-    assert "100% of the fresh trials reached the threshold with this curriculum, and 0%" in text
+    assert "100% of the held-out trials reached the threshold with this curriculum, and 0%" in text
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ from jaxcur.training.loop import Advanced, Evaluated
 from tests.helpers import grid, run_of, small
 from tests.training.test_loop import OnlyTrain, Practice
 
+pytestmark = pytest.mark.filterwarnings("ignore:task .b.. the goal is 10 steps away")
+
 PPO = {"kind": "ppo", "envs": 4, "horizon": 16, "hidden": [8]}
 AGENTS = {
     "sarsa": {},
@@ -68,6 +70,7 @@ def episodes(events, agent=0):
 
 
 @pytest.mark.parametrize("kind", AGENTS)
+@pytest.mark.slow
 def test_python_environments_report_each_episode_under_its_own_task(kind):
     domains = [
         jaxcur.Gymnasium.create(Timer, length=n, pay=p) for n, p in [(2, 1), (9, -2), (3, 1)]
@@ -86,6 +89,7 @@ def test_compiled_domains_report_their_episodes(kind):
 
 
 @pytest.mark.parametrize("kind", ["sarsa", "ppo"])
+@pytest.mark.slow
 def test_no_episode_is_lost_when_a_log_fills(kind):
     steps = 2 * 64 * 500
     _, _, lengths, _ = episodes(loop(setup(maps(), kind, steps), "a"))
@@ -167,4 +171,5 @@ def test_stable_baselines_resumes_with_its_weights_and_its_count_of_steps():
     second.restore(pickle.loads(pickle.dumps(first.snapshot())))
     weights = [each._session._models[0].actor()[0] for each in (first, second)]
     np.testing.assert_equal(*weights)
-    assert 160 - 2 * 6 < episodes(second)[2].sum() <= 160
+    left = 320 - 2 * 64  # Two rollouts fit before the first stop.
+    assert left - 2 * 6 < episodes(second)[2].sum() <= left

@@ -16,7 +16,7 @@ from jaxcur.domains.gymnasium.python_callback import EnvPool, PythonCallback
 from jaxcur.domains.gymnasium.spaces import Spaces, read_spaces
 from jaxcur.domains.gymnasium.transition_table import (
     TransitionTable,
-    keeps_to_its_table,
+    follows_its_table,
     read_table,
 )
 from jaxcur.domains.observations import Interface, flat_observation
@@ -83,7 +83,7 @@ class Gymnasium(BuiltInDomain):
             raise InputError(f"{self!r} cannot be made: {cause}") from None
         with contextlib.closing(env):
             inner, spec = env.unwrapped, env.spec
-            has_table = isinstance(self.env, str) and not self.wrappers and keeps_to_its_table(env)
+            has_table = isinstance(self.env, str) and not self.wrappers and follows_its_table(env)
             is_grid = has_table and getattr(inner, "nrow", 0) * getattr(inner, "ncol", 0) == len(
                 inner.P
             )

@@ -50,7 +50,7 @@ class TaskEnv(gymnasium.Env):
         )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """Like any environment, each task's is seeded once and then goes on by itself."""
+        """Like any environment, each task's is seeded once and then uses its own generator."""
         super().reset(seed=seed)
         self._unseeded |= set() if seed is None else set(range(len(self._tasks)))
         self._task, self._time = int(self.np_random.choice(len(self._tasks), p=self.task_probs)), 0

@@ -59,7 +59,7 @@ def _drawn(cumulative: Tree, key: jax.Array | None) -> jax.Array:
     return (jnp.asarray(cumulative)[:-1] <= point).sum(dtype=jnp.int32)
 
 
-def keeps_to_its_table(env: Any) -> bool:
+def follows_its_table(env: Any) -> bool:
     """A subclass or an option can add rules that the table lacks, so this also plays it."""
     inner, rng = env.unwrapped, np.random.default_rng(0)
     lacks_rule = getattr(inner, "fickle_passenger", False)  # Too rare for random play to meet.

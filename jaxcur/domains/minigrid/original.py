@@ -120,7 +120,7 @@ def level_of(made: Any) -> Level:
 
 
 def generate(made: Any, seeds: Iterable[int]) -> Level:
-    """Returns the level of each seed, as fields [1, levels, ...]. It spoils the environment."""
+    """Returns the level of each seed, as fields [1, levels, ...]. `made` is unusable afterwards."""
     made.gen_obs = lambda: None  # That would take most of the time.
     levels = []
     for seed in seeds:

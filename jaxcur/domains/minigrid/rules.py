@@ -155,7 +155,7 @@ def _at(array: Array, *index: Tree) -> jax.Array:
 
 
 def _lit(cells: jax.Array) -> jax.Array:
-    """Light leaves the agent, runs along each row through clear cells, and rises from those."""
+    """Returns the visible cells. Sight spreads along each row through clear cells, then ahead."""
     view = len(cells)
     kind, _, state = unpack(cells)
     clear = (kind != WALL) & ((kind != DOOR) | (state == OPEN))

@@ -39,7 +39,7 @@ class _Lenient:
 
 
 class Fingerprinter:
-    """Walks values. Besides digests, it leaves what it met on the way.
+    """Digests values, and records what it reads on the way.
 
     Attributes:
       reached: Each name in a user's module or class that the code reads, with its value.

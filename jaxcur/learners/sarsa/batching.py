@@ -20,7 +20,7 @@ from jaxcur.xla.indexing import count_up, get, put
 from jaxcur.xla.kernel import JOINS_KERNELS, OneKernel
 from jaxcur.xla.padding import bucket, pad_rows
 
-# A kernel skips unused agents, so its batch only has to be large enough to hide the call's cost.
+# A kernel skips the padding, so its batch only has to be large enough to hide the call's cost.
 _KERNEL_AGENTS, _KERNEL_GROUPS, _KERNEL_BYTES = 160, 16, 2**20
 _DEVICE_COPIES = 12  # Of an agent's start: with traces and padded actions, in and out of loops.
 _SIMD_IS_FASTER = not JOINS_KERNELS  # There, the plain loop is 1.4 times as fast.

@@ -9,14 +9,14 @@ from jax import lax
 
 from jaxcur.domains.protocol import State, Transition
 from jaxcur.learners.sarsa.spec import LoopSpec
-from jaxcur.learners.sarsa.traces import Mark, Memory, Traces, pick
+from jaxcur.learners.sarsa.traces import Memory, Traces, TraceWrite, pick
 from jaxcur.xla.arrays import Array, Index, Tree
 from jaxcur.xla.hashing import episode_stream, step_bits
 from jaxcur.xla.indexing import count_up, get, put, repeat
 
 AGENTS_AXIS = "agents"
 CHANCE_SCALE = 2**16  # ε is an integer on this scale.
-_GREEDY_STRETCH = 64  # Under `vmap`, the steps between two looks at whether all have finished.
+_STEPS_BETWEEN_CHECKS = 64  # Under `vmap`, the steps between checks that all have finished.
 
 
 class World(Protocol):
@@ -44,7 +44,7 @@ class Record(NamedTuple):
 
 class Step(NamedTuple):
     memory: Memory
-    mark: Mark  # The last step's, which is not yet in the memory.
+    write: TraceWrite  # The last step's, which is not yet in the memory.
     state: State
     features: jax.Array
     action: jax.Array
@@ -76,7 +76,7 @@ def greedy(values: list[jax.Array]) -> jax.Array:
 
 
 def _going(spec: LoopSpec, live: jax.Array, t: jax.Array, stop: jax.Array | int) -> jax.Array:
-    # One condition for all agents: otherwise `vmap` selects over every memory at every step.
+    # With a condition for each agent, `vmap` would copy every agent's memory at every step.
     if spec.vmapped:
         live = lax.pmax(live.astype(jnp.int32), AGENTS_AXIS) > 0
     return live & (t < stop)
@@ -90,7 +90,7 @@ def learn_step(
     spec: LoopSpec, world: World, traces: Traces, stream: jax.Array, epsilon: jax.Array, now: Step
 ) -> Step:
     # XLA copies a memory that is read and then written, so each write waits for the next step.
-    memory = traces.add(now.memory, now.mark)
+    memory = traces.add(now.memory, now.write)
     state, reward, terminal = world.step(stream, now.t, now.state, now.action)
     features = world.features(state)
     values = traces.values(memory, features, now.gain)
@@ -99,10 +99,10 @@ def learn_step(
     error = reward + jnp.where(terminal, 0, spec.gamma * pick(values, action)) - estimate
 
     live = functools.partial(_if_live, spec, now.live)
-    mark = Mark(now.features, now.action, live(-now.gain / now.scale), live(1 / now.scale))
+    write = TraceWrite(now.features, now.action, live(-now.gain / now.scale), live(1 / now.scale))
     return Step(
-        memory=traces.note(memory, mark, now.t),
-        mark=mark,
+        memory=traces.note(memory, write, now.t),
+        write=write,
         state=state,
         features=features,
         action=action,
@@ -142,9 +142,9 @@ def _learn_episode(
             now = lax.while_loop(lambda now: now.live & (now.t < stop), step, now)
         continues = unfinished((now, peak)) if spec.folds_midway else False
         memory = traces.fold(
-            traces.add(now.memory, now.mark), now.gain, now.t, now.scale, continues
+            traces.add(now.memory, now.write), now.gain, now.t, now.scale, continues
         )
-        folded = now._replace(memory=memory, mark=blank, gain=zero, scale=one)
+        folded = now._replace(memory=memory, write=blank, gain=zero, scale=one)
         return folded, jnp.maximum(peak, abs(now.gain))
 
     def unfinished(carry: tuple[Step, jax.Array]) -> jax.Array:
@@ -153,7 +153,7 @@ def _learn_episode(
     state = world.reset(stream)
     features = world.features(state)
     action = epsilon_greedy(traces.values(memory, features, zero), step_bits(stream, none), epsilon)
-    blank = Mark(features, action, zero, zero)
+    blank = TraceWrite(features, action, zero, zero)
     first = Step(
         memory, blank, state, features, action, zero, one, zero, none, none, jnp.bool_(True)
     )
@@ -180,7 +180,7 @@ def greedy_return(
         state, total, live, t = carry
         return step((state, total, live & (t < limit), t))
 
-    stretch = functools.partial(repeat, min(spec.max_steps, _GREEDY_STRETCH), step_if_in_time)
+    stretch = functools.partial(repeat, min(spec.max_steps, _STEPS_BETWEEN_CHECKS), step_if_in_time)
     first = world.reset(stream), jnp.float32(0), jnp.bool_(True), jnp.uint32(0)
     body = stretch if spec.vmapped else step
     return lax.while_loop(lambda c: _going(spec, c[2], c[3], limit), body, first)[1]

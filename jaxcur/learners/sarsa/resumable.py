@@ -24,7 +24,7 @@ from jaxcur.learners.sarsa.episodes import (
     learn_step,
 )
 from jaxcur.learners.sarsa.spec import LoopSpec
-from jaxcur.learners.sarsa.traces import Mark, Memory, WeightTraces
+from jaxcur.learners.sarsa.traces import Memory, TraceWrite, WeightTraces
 from jaxcur.xla.arrays import Array, Tree
 from jaxcur.xla.hashing import episode_stream, mix, step_bits
 from jaxcur.xla.indexing import count_up, get, put
@@ -157,7 +157,7 @@ def _stretch(spec: LoopSpec, worlds: Worlds, args: AdvanceArgs, before: AgentSta
     )
     first = Step(
         memory=before.memory,
-        mark=Mark(features, action, zero, zero),
+        write=TraceWrite(features, action, zero, zero),
         state=state,
         features=features,
         action=action,
@@ -177,7 +177,9 @@ def _stretch(spec: LoopSpec, worlds: Worlds, args: AdvanceArgs, before: AgentSta
         row = jnp.stack([x.astype(jnp.float32) for x in (task, now.total, now.t, now.state[1])])
         log = put(before.log, row, before.episodes % spec.logged_episodes)
     return AgentState(
-        memory=traces.fold(traces.add(now.memory, now.mark), now.gain, now.t, now.scale, continues),
+        memory=traces.fold(
+            traces.add(now.memory, now.write), now.gain, now.t, now.scale, continues
+        ),
         state=now.state,
         action=now.action,
         task=task,

@@ -1,8 +1,8 @@
 """Sarsa(λ) in state space, for eight agents at a time on one CPU core.
 
-One agent's step is a chain of dependent loads, which leaves most of a core idle. Here each lane of
-a vector steps an agent of its own. No lane waits for another: one whose episode ends is served
-alone, and takes up its next episode or the next agent. Results equal `train_agent`'s bit for bit.
+One agent's step is a chain of dependent loads, which is_done most of a core idle. Here each lane of
+a vector steps an agent of its own. No lane waits for another: one whose episode ends starts its
+next episode, or the next agent, by itself. Results equal `train_agent`'s bit for bit.
 """
 
 import dataclasses
@@ -26,7 +26,7 @@ _LANE_BITS = np.uint32(1) << np.arange(LANES, dtype=np.uint32)
 _COLUMNS = lax.GatherDimensionNumbers((0,), collapsed_slice_dims=(1,), start_index_map=(0, 1))
 
 
-class _Walk(NamedTuple):
+class _LaneStep(NamedTuple):
     """What changes at every step, for each lane."""
 
     state: jax.Array
@@ -37,7 +37,7 @@ class _Walk(NamedTuple):
     total: jax.Array
 
 
-class _Duty(NamedTuple):
+class _LaneEpisode(NamedTuple):
     """What holds for a whole episode, for each lane."""
 
     agent: jax.Array
@@ -48,17 +48,17 @@ class _Duty(NamedTuple):
     epsilon: jax.Array
 
 
-class _Field(NamedTuple):
+class _AllLanes(NamedTuple):
     memory: jax.Array  # [agents × blocks × A, S]: see `SimdLoop._rows`.
-    walk: _Walk
-    duty: _Duty
+    step: _LaneStep
+    current: _LaneEpisode
     totals: jax.Array  # [agents, episodes + phases]
     steps: jax.Array
     peaks: jax.Array  # [agents]
     finished: jax.Array  # [] agents
 
 
-class _Marks(NamedTuple):
+class _PendingWrites(NamedTuple):
     """For each lane, a step's write. It waits for the next step, as in `learn_step`."""
 
     row: jax.Array  # Of the memory.
@@ -68,9 +68,9 @@ class _Marks(NamedTuple):
     trace: jax.Array
 
 
-class _Stride(NamedTuple):
-    field: _Field
-    marks: _Marks
+class _Carry(NamedTuple):
+    lanes: _AllLanes
+    writes: _PendingWrites
     ended: jax.Array  # A bit for each lane whose episode has ended.
 
 
@@ -88,7 +88,7 @@ class SimdLoop:
 
     @property
     def _rows(self) -> int:
-        """An agent has A rows of base and A of trace, and as many for updates if it goes on."""
+        """An agent has A rows of base and A of trace, and as many for updates if it is kept."""
         return (4 if self.spec.keep_agents else 2) * self.spec.action_count
 
     def train(self, starts: jax.Array) -> Record:
@@ -96,129 +96,137 @@ class SimdLoop:
         length, evaluation = len(self.schedule.epsilons), self.spec.evaluation
         columns = length + (evaluation.phases(length) if evaluation else 1)
         whole, real = jnp.zeros(LANES, jnp.uint32), jnp.zeros(LANES, jnp.float32)
-        field = _Field(
+        lanes = _AllLanes(
             memory=jnp.pad(starts, [(0, 0), (0, self._rows - actions), (0, 0)]).reshape(-1, states),
-            walk=_Walk(whole, whole, whole, real, real, real),
-            duty=_Duty(whole, whole, whole, real, whole, whole),
+            step=_LaneStep(whole, whole, whole, real, real, real),
+            current=_LaneEpisode(whole, whole, whole, real, whole, whole),
             totals=jnp.zeros((count, columns), jnp.float32),
             steps=jnp.zeros((count, columns), jnp.int32),
             peaks=jnp.zeros(count, jnp.float32),
             finished=jnp.uint32(0),
         )
 
-        def enter(lane: jax.Array, field: _Field) -> _Field:
+        def enter(lane: jax.Array, lanes: _AllLanes) -> _AllLanes:
             return _with_lane(
-                field, lane, *self._begin(field, lane, jnp.uint32(0), jnp.bool_(True))
+                lanes, lane, *self._begin(lanes, lane, jnp.uint32(0), jnp.bool_(True))
             )
 
-        blank = _Marks(whole, whole, whole, real, real)
-        first = _Stride(count_up(0, LANES, enter, field), blank, jnp.uint32(0))
-        field = lax.while_loop(lambda s: s.field.finished < self.used, self._advance, first).field
-        updates = field.memory.reshape(count, -1, actions, states)[:, -2]
+        blank = _PendingWrites(whole, whole, whole, real, real)
+        first = _Carry(count_up(0, LANES, enter, lanes), blank, jnp.uint32(0))
+        lanes = lax.while_loop(lambda s: s.lanes.finished < self.used, self._advance, first).lanes
+        updates = lanes.memory.reshape(count, -1, actions, states)[:, -2]
         return Record(
-            returns=field.totals[:, :length],
-            steps=field.steps[:, :length],
-            phase_returns=field.totals[:, length:],
-            peak=field.peaks,
+            returns=lanes.totals[:, :length],
+            steps=lanes.steps[:, :length],
+            phase_returns=lanes.totals[:, length:],
+            peak=lanes.peaks,
             learned=updates if self.spec.keep_agents else None,
         )
 
     def _begin(
-        self, field: _Field, agent: jax.Array, episode: jax.Array, learns: jax.Array
-    ) -> tuple[_Walk, _Duty]:
+        self, lanes: _AllLanes, agent: jax.Array, episode: jax.Array, learns: jax.Array
+    ) -> tuple[_LaneStep, _LaneEpisode]:
         """Returns one lane's values at the start of an episode."""
         agent = jnp.minimum(agent, self.used)
         stream = episode_stream(get(self.seeds, agent), episode)
         epsilon = get(self.schedule.epsilons, episode)
-        duty = _Duty(agent, get(self.groups, agent), episode, jnp.float32(learns), stream, epsilon)
+        current = _LaneEpisode(
+            agent, get(self.groups, agent), episode, jnp.float32(learns), stream, epsilon
+        )
         first = agent * self._rows
-        values = [get(field.memory, first + a, 0) for a in range(self.spec.action_count)]
+        values = [get(lanes.memory, first + a, 0) for a in range(self.spec.action_count)]
         none, zero = jnp.uint32(0), jnp.float32(0)
-        return _Walk(none, _choose(values, duty, none), none, zero, jnp.float32(1), zero), duty
+        return _LaneStep(
+            none, _choose(values, current, none), none, zero, jnp.float32(1), zero
+        ), current
 
-    def _advance(self, stride: _Stride) -> _Stride:
-        field, marks, ended = stride
+    def _advance(self, carry: _Carry) -> _Carry:
+        lanes, writes, ended = carry
         for lane in range(LANES):
-            field = field._replace(memory=self._write(field.memory, _of_lane(marks, lane)))
+            lanes = lanes._replace(memory=self._write(lanes.memory, _of_lane(writes, lane)))
         due = ended
         if self.spec.folds_midway:
-            due |= _as_bits(field.walk.t % self.spec.fold_period == 0)
-        serve = functools.partial(self._serve, ended)
-        return self._step(lax.while_loop(lambda carry: carry[1] != 0, serve, (field, due))[0])
+            due |= _as_bits(lanes.step.t % self.spec.fold_period == 0)
+        fold_lane = functools.partial(self._fold_lane, ended)
+        return self._step(lax.while_loop(lambda carry: carry[1] != 0, fold_lane, (lanes, due))[0])
 
-    def _step(self, field: _Field) -> _Stride:
-        spec, now, duty, memory = self.spec, field.walk, field.duty, field.memory
+    def _step(self, lanes: _AllLanes) -> _Carry:
+        spec, now, current, memory = self.spec, lanes.step, lanes.current, lanes.memory
         actions, states = spec.action_count, memory.shape[1]
-        move, first = now.state * actions + now.action, duty.agent * self._rows
+        move, first = now.state * actions + now.action, current.agent * self._rows
         state, reward, terminal = (_take(x, move) for x in self.transitions)
         corners = jnp.stack([first, state], axis=1)
         column = lax.gather(memory, corners, _COLUMNS, (2 * actions, 1), mode="promise_in_bounds")
         values = list(column[:actions] + now.gain[None] * column[actions:])
         place = (first + now.action) * states + now.state
         estimate = _take(memory, place) + now.gain * _take(memory, place + actions * states)
-        action = _choose(values, duty, now.t + 1)
+        action = _choose(values, current, now.t + 1)
         error = reward + jnp.where(terminal, 0, spec.gamma * pick(values, action)) - estimate
-        after = _Walk(
+        after = _LaneStep(
             state=state,
             action=action,
             t=now.t + 1,
-            gain=now.gain + jnp.where(duty.learns > 0, error, 0) * now.scale,
+            gain=now.gain + jnp.where(current.learns > 0, error, 0) * now.scale,
             scale=now.scale * spec.decay,
             total=now.total + reward,
         )
         ended = terminal | (after.t >= spec.max_steps)
-        marks = _Marks(
+        writes = _PendingWrites(
             row=first + now.action,
             state=now.state,
-            tiles=duty.group * states + now.state,
+            tiles=current.group * states + now.state,
             base=-now.gain / now.scale,
-            trace=duty.learns / now.scale,
+            trace=current.learns / now.scale,
         )
-        return _Stride(field._replace(walk=after), marks, _as_bits(ended))
+        return _Carry(lanes._replace(step=after), writes, _as_bits(ended))
 
-    def _write(self, memory: jax.Array, mark: _Marks) -> jax.Array:
+    def _write(self, memory: jax.Array, write: _PendingWrites) -> jax.Array:
         actions = self.spec.action_count
-        tiles = get(self.overlaps.reshape(-1, memory.shape[1]), mark.tiles)[None]
-        for block, factor in enumerate([mark.base, mark.trace]):
-            row = mark.row + block * actions
+        tiles = get(self.overlaps.reshape(-1, memory.shape[1]), write.tiles)[None]
+        for block, factor in enumerate([write.base, write.trace]):
+            row = write.row + block * actions
             memory = modify(memory, functools.partial(jnp.add, factor * tiles), row)
             if self.spec.keep_agents:
                 add = functools.partial(jnp.add, factor)
-                memory = modify(memory, add, row + 2 * actions, mark.state)
+                memory = modify(memory, add, row + 2 * actions, write.state)
         return memory
 
-    def _serve(self, ended: jax.Array, carry: tuple[_Field, jax.Array]) -> tuple[_Field, jax.Array]:
+    def _fold_lane(
+        self, ended: jax.Array, carry: tuple[_AllLanes, jax.Array]
+    ) -> tuple[_AllLanes, jax.Array]:
         """Folds the first lane that is due, and starts its next episode if this one has ended."""
-        field, due = carry
+        lanes, due = carry
         lane = lax.population_count(~due & (due - 1))
-        walk, duty = _of_lane((field.walk, field.duty), lane)
+        step, current = _of_lane((lanes.step, lanes.current), lane)
         goes_on = (ended >> lane) & 1 == 0 if self.spec.folds_midway else np.False_
-        column, was_last, episode, learns = self._after(duty)
-        leaves = was_last & ~goes_on & (duty.agent < self.used)
-        kept = jnp.where(goes_on, walk.scale, 0)
-        field = field._replace(
-            memory=self._fold(field.memory, duty.agent, walk.gain, kept),
-            totals=put(field.totals, walk.total, duty.agent, column),
-            steps=put(field.steps, walk.t, duty.agent, column),
-            peaks=modify(field.peaks, functools.partial(jnp.maximum, abs(walk.gain)), duty.agent),
-            finished=field.finished + leaves,
+        column, was_last, episode, learns = self._after(current)
+        is_done = was_last & ~goes_on & (current.agent < self.used)
+        kept = jnp.where(goes_on, step.scale, 0)
+        lanes = lanes._replace(
+            memory=self._fold(lanes.memory, current.agent, step.gain, kept),
+            totals=put(lanes.totals, step.total, current.agent, column),
+            steps=put(lanes.steps, step.t, current.agent, column),
+            peaks=modify(
+                lanes.peaks, functools.partial(jnp.maximum, abs(step.gain)), current.agent
+            ),
+            finished=lanes.finished + is_done,
         )
-        agent = jnp.where(leaves, field.finished + LANES - 1, duty.agent)
-        folded = walk._replace(gain=jnp.float32(0), scale=jnp.float32(1)), duty
-        begun = self._begin(field, agent, episode, learns)
+        agent = jnp.where(is_done, lanes.finished + LANES - 1, current.agent)
+        folded = step._replace(gain=jnp.float32(0), scale=jnp.float32(1)), current
+        begun = self._begin(lanes, agent, episode, learns)
         chosen = jax.tree.map(functools.partial(jnp.where, goes_on), folded, begun)
-        return _with_lane(field, lane, *chosen), due & (due - 1)
+        return _with_lane(lanes, lane, *chosen), due & (due - 1)
 
-    def _after(self, duty: _Duty) -> tuple[jax.Array, ...]:
+    def _after(self, current: _LaneEpisode) -> tuple[jax.Array, ...]:
         """Returns an episode's column, whether it is the agent's last, and what comes next."""
-        length, following = len(self.schedule.epsilons), duty.episode + 1
+        length, following = len(self.schedule.epsilons), current.episode + 1
         last = following >= self.schedule.episodes
         if not self.spec.evaluation:
-            return duty.episode, last, jnp.where(last, 0, following), jnp.bool_(True)
-        every, learned = min(self.spec.evaluation.every, length), duty.learns > 0
+            return current.episode, last, jnp.where(last, 0, following), jnp.bool_(True)
+        every, learned = min(self.spec.evaluation.every, length), current.learns > 0
         evaluates = learned & (last | (following % every == 0))
-        column = jnp.where(learned, duty.episode, length + duty.episode // every)
-        episode = jnp.where(evaluates, duty.episode, jnp.where(last, 0, following))
+        column = jnp.where(learned, current.episode, length + current.episode // every)
+        episode = jnp.where(evaluates, current.episode, jnp.where(last, 0, following))
         return column, last & ~learned, episode, ~evaluates
 
     def _fold(
@@ -238,9 +246,9 @@ class SimdLoop:
         return memory
 
 
-def _choose(values: list[jax.Array], duty: _Duty, t: jax.Array) -> jax.Array:
-    exploring = epsilon_greedy(values, step_bits(duty.stream, t), duty.epsilon)
-    return jnp.where(duty.learns > 0, exploring, greedy(values))
+def _choose(values: list[jax.Array], current: _LaneEpisode, t: jax.Array) -> jax.Array:
+    exploring = epsilon_greedy(values, step_bits(current.stream, t), current.epsilon)
+    return jnp.where(current.learns > 0, exploring, greedy(values))
 
 
 def _as_bits(flags: jax.Array) -> jax.Array:
@@ -255,7 +263,9 @@ def _of_lane(tree: Tree, lane: Index) -> Tree:
     return jax.tree.map(lambda array: get(array, lane), tree)
 
 
-def _with_lane(field: _Field, lane: jax.Array, walk: _Walk, duty: _Duty) -> _Field:
-    old = field.walk, field.duty
-    walk, duty = jax.tree.map(lambda array, value: put(array, value, lane), old, (walk, duty))
-    return field._replace(walk=walk, duty=duty)
+def _with_lane(
+    lanes: _AllLanes, lane: jax.Array, step: _LaneStep, current: _LaneEpisode
+) -> _AllLanes:
+    old = lanes.step, lanes.current
+    step, current = jax.tree.map(lambda array, value: put(array, value, lane), old, (step, current))
+    return lanes._replace(step=step, current=current)

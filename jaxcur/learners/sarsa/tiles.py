@@ -45,15 +45,15 @@ class Formula(NamedTuple):
 
 
 class TileLayer:
-    """The tilings that `task` adds to an agent, as read by each task that can inherit them."""
+    """The tilings that `task` adds to an agent. Any task with its variables can read them."""
 
-    def __init__(self, task: Task, heirs: Sequence[Task], tilings: int, max_tiles: int) -> None:
+    def __init__(self, task: Task, readers: Sequence[Task], tilings: int, max_tiles: int) -> None:
         self._widths = {v.name: v.width for v in sorted(task.inputs.values(), key=lambda v: v.name)}
         self._tilings = tilings
         # Odd 64-bit multipliers: two different tiles practically never get one sum.
         words = mix(np.arange(1, 2 * len(self._widths) + 1, dtype=np.uint32))
         self._strides = words.view("<u8") | np.uint64(1)
-        self._listed = self._list_tiles(heirs, max_tiles)
+        self._listed = self._list_tiles(readers, max_tiles)
         self.hashed = False
         extents = [math.floor(1 / width + 2 * _NUDGE) + 2 for width in self._widths.values()]
         if self._listed:
@@ -71,10 +71,10 @@ class TileLayer:
         """What decides which slot a tile has."""
         return self._listed, self._size, self.hashed
 
-    def _list_tiles(self, heirs: Sequence[Task], max_tiles: int) -> list[np.ndarray] | None:
-        if not all(heir.listing for heir in heirs):
+    def _list_tiles(self, readers: Sequence[Task], max_tiles: int) -> list[np.ndarray] | None:
+        if not all(reader.listing for reader in readers):
             return None
-        sums = np.concatenate([self._sums(heir) for heir in heirs])
+        sums = np.concatenate([self._sums(reader) for reader in readers])
         listed = [np.unique(column) for column in sums.T]
         return listed if max(map(len, listed)) <= max_tiles else None
 

@@ -25,8 +25,8 @@ from jaxcur.xla.indexing import Carry, count_up, get, modify, put, repeat
 Memory: TypeAlias = Tree  # What changes while an agent learns.
 
 
-class Mark(NamedTuple):
-    """One step's write: its features times two factors."""
+class TraceWrite(NamedTuple):
+    """What one step adds to the base and to the trace: its features times a factor for each."""
 
     features: jax.Array
     action: jax.Array
@@ -48,9 +48,9 @@ class Traces(Protocol):
         self, memory: Memory, features: jax.Array, action: Index, gain: jax.Array
     ) -> jax.Array: ...
 
-    def add(self, memory: Memory, mark: Mark) -> Memory: ...
+    def add(self, memory: Memory, write: TraceWrite) -> Memory: ...
 
-    def note(self, memory: Memory, mark: Mark, t: jax.Array) -> Memory:
+    def note(self, memory: Memory, write: TraceWrite, t: jax.Array) -> Memory:
         """Keeps what the next fold needs to know of step `t`."""
 
     def fold(
@@ -76,7 +76,7 @@ class StateTraces:
     """Learns in state space, at a cost that does not depend on the layers.
 
     φ is a row of `overlap`: the step size times the tiles that two states share. The memory holds
-    the values, [A, S], and if the agent goes on the summed updates of each action and state too.
+    the values, [A, S], and if the agent is kept, also the summed updates of each action and state.
     """
 
     spec: LoopSpec
@@ -101,22 +101,22 @@ class StateTraces:
         base, trace = memory[0]
         return get(base, action, features) + gain * get(trace, action, features)
 
-    def add(self, memory: Memory, mark: Mark) -> Memory:
-        row = get(self.overlap, self.group, mark.features)
+    def add(self, memory: Memory, write: TraceWrite) -> Memory:
+        row = get(self.overlap, self.group, write.features)
         values = tuple(
-            modify(half, functools.partial(jnp.add, factor * row[None]), mark.action)
-            for half, factor in zip(memory[0], [mark.base, mark.trace], strict=True)
+            modify(half, functools.partial(jnp.add, factor * row[None]), write.action)
+            for half, factor in zip(memory[0], [write.base, write.trace], strict=True)
         )
         if not self.spec.keep_agents:
             return [values]
-        place = mark.action, mark.features
+        place = write.action, write.features
         updates = tuple(
             modify(half, functools.partial(jnp.add, factor), *place)
-            for half, factor in zip(memory[1], [mark.base, mark.trace], strict=True)
+            for half, factor in zip(memory[1], [write.base, write.trace], strict=True)
         )
         return [values, updates]
 
-    def note(self, memory: Memory, mark: Mark, t: jax.Array) -> Memory:
+    def note(self, memory: Memory, write: TraceWrite, t: jax.Array) -> Memory:
         return memory
 
     def fold(
@@ -136,7 +136,7 @@ class WeightTraces:
     """Learns on the weights, at a cost that depends only on the number of active tiles.
 
     Features are [layers, tilings] slots. The memory holds each weight's base and trace side by
-    side, [slots, A, 2], and a ring of the latest marks. A fold replays the ring, and so revisits
+    side, [slots, A, 2], and a ring of the latest writes. A fold replays the ring, and so revisits
     only what the episode touched.
     """
 
@@ -173,14 +173,14 @@ class WeightTraces:
         total = self._sum(memory[0], features, action)
         return total[0] + gain * total[1]
 
-    def add(self, memory: Memory, mark: Mark) -> Memory:
-        return self._update(memory[0], mark, clear=False), *memory[1:]
+    def add(self, memory: Memory, write: TraceWrite) -> Memory:
+        return self._update(memory[0], write, clear=False), *memory[1:]
 
-    def note(self, memory: Memory, mark: Mark, t: jax.Array) -> Memory:
+    def note(self, memory: Memory, write: TraceWrite, t: jax.Array) -> Memory:
         weights, seen, taken, factors = memory
         at = t % np.uint32(len(taken))
-        seen, taken = put(seen, mark.features, at), put(taken, mark.action, at)
-        return weights, seen, taken, put(factors, mark.trace, at)
+        seen, taken = put(seen, write.features, at), put(taken, write.action, at)
+        return weights, seen, taken, put(factors, write.trace, at)
 
     def fold(
         self,
@@ -194,8 +194,10 @@ class WeightTraces:
         ring = np.uint32(len(taken))
 
         def fold_mark(at: jax.Array, weights: jax.Array) -> jax.Array:
-            mark = Mark(get(seen, at), get(taken, at), gain * get(factors, at), jnp.float32(0))
-            return self._update(weights, mark, clear=True)
+            write = TraceWrite(
+                get(seen, at), get(taken, at), gain * get(factors, at), jnp.float32(0)
+            )
+            return self._update(weights, write, clear=True)
 
         def retrace(
             age: jax.Array, carry: tuple[jax.Array, jax.Array]
@@ -203,11 +205,11 @@ class WeightTraces:
             weights, rescaled = carry
             at = (t - 1 - age) % ring
             factor = jnp.where(age < alive, scale * get(factors, at), 0)
-            mark = Mark(get(seen, at), get(taken, at), jnp.float32(0), factor)
+            write = TraceWrite(get(seen, at), get(taken, at), jnp.float32(0), factor)
             rescaled = modify(rescaled, functools.partial(jnp.add, factor), at)
-            return self._update(weights, mark, clear=False), rescaled
+            return self._update(weights, write, clear=False), rescaled
 
-        # Under `vmap` the marks from `t` on are replayed too, with factors of 0.
+        # Under `vmap` the writes from `t` on are replayed too, with factors of 0.
         weights = self._loop(jnp.minimum(t, ring), len(taken), fold_mark, weights)
         if not self.spec.folds_midway:
             return weights, seen, taken, factors
@@ -229,10 +231,10 @@ class WeightTraces:
         zeros = jnp.zeros(weights.shape[1 + len(action) :], jnp.float32)
         return self._loop(self.layers, self.spec.layers, add_layer, zeros)
 
-    def _update(self, weights: jax.Array, mark: Mark, *, clear: bool) -> jax.Array:
-        """Adds a mark to its weights, and then clears their traces if asked."""
+    def _update(self, weights: jax.Array, write: TraceWrite, *, clear: bool) -> jax.Array:
+        """Applies a write to its weights, and then clears their traces if asked."""
         is_base = (np.arange(2) == 0)[None, None]
-        change = jnp.where(is_base, mark.base, mark.trace) * self.step_size
+        change = jnp.where(is_base, write.base, write.trace) * self.step_size
 
         def update(pairs: jax.Array) -> jax.Array:
             return jnp.where(is_base, pairs + change, 0) if clear else pairs + change
@@ -240,10 +242,10 @@ class WeightTraces:
         def update_layer(layer: jax.Array, weights: jax.Array) -> jax.Array:
             if self.spec.vmapped:
                 # Each tiling has slots of its own, so this scatter is deterministic on a GPU.
-                at = get(mark.features, layer)[None], mark.action
+                at = get(write.features, layer)[None], write.action
                 return weights.at[at].set(update(weights[at]), unique_indices=True)
             for tiling in range(self.shape[1]):
-                weights = modify(weights, update, get(mark.features, layer, tiling), mark.action)
+                weights = modify(weights, update, get(write.features, layer, tiling), write.action)
             return weights
 
         return self._loop(self.layers, self.spec.layers, update_layer, weights)

@@ -101,7 +101,7 @@ class Database:
         )
 
     def check_structure(self) -> None:
-        """Checksums cannot show that a row is lost. This does."""
+        """Runs SQLite's own check, since the rows' checksums cannot show that one is lost."""
         assert self.path
         with self.transaction() as connection:
             pages, size = (

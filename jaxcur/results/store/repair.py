@@ -43,7 +43,7 @@ def repair(store: str | os.PathLike[str], out: str | os.PathLike[str]) -> dict[s
 
 
 def _readable(source: sqlite3.Connection, table: str) -> Iterator[list[object]]:
-    """Leaps ever further over what SQLite cannot read."""
+    """Skips rows that SQLite cannot read, in steps that grow."""
     last, leap = 0, 1
     while leap < 2**40:
         try:

@@ -1,4 +1,4 @@
-"""Reads and writes experiments, runs and curricula. No unsound row gets out."""
+"""Reads and writes experiments, runs and curricula. A row that fails its checksum is never used."""
 
 import dataclasses
 import json

@@ -11,8 +11,8 @@ from jaxcur.results.table import Table
 def table_from_store(store: Store, number: int | None, max_length: int | None) -> Table:
     """Takes the greatest length, and then the most trials, that the store has in full.
 
-    Only a length that someone asked for counts. A search fills the first few by the way, and their
-    best curriculum is not the experiment's.
+    Only a `max_length` that the store was run with counts. A search happens to fill the shortest
+    lengths, and a table of those alone would give a wrong optimum.
     """
     experiments = store.experiments()
     if number is None and len(experiments) == 1:

@@ -65,6 +65,7 @@ def test_continuous_actions_are_learned_carried_and_saved(tmp_path):
     assert 4 * np.mean(rewards) == pytest.approx(helped.returns[1, -1], abs=0.4)
 
 
+@pytest.mark.slow
 def test_a_time_limit_is_bootstrapped():
     """With a reward near 1 and γ = 0.9, the value nears 10. Four steps are worth under 3.5."""
     experiment = aims({"gamma": 0.9, "learning_rate": 0.03})
@@ -76,6 +77,7 @@ def test_a_time_limit_is_bootstrapped():
     )
 
 
+@pytest.mark.slow
 def test_under_vmap_a_result_does_not_depend_on_its_batch():
     experiment = aims()
     experiment = experiment.replace(learner=PPO(experiment.tasks, TINY, batch_size=3))
@@ -122,7 +124,8 @@ def test_a_short_duration_is_the_start_of_the_long_one():
         assert results["near@0.3",].stages[0].actions.tolist() == [[0, 640, 128]] * 2
 
 
-@pytest.mark.parametrize(("mixture", "middle"), [("left+near", -0.1), ("near+far", 1.2)])
+@pytest.mark.parametrize(("mixture", "middle"), [("left+far", 0.3), ("near+far", 1.2)])
+@pytest.mark.slow
 def test_a_mixture_learns_what_suits_both_tasks(mixture, middle):
     """An untrained policy pushes by 0, and one task's best push is 0.4 or more from the middle."""
     base = aims({"learning_rate": 0.003})
@@ -151,6 +154,7 @@ def equations(experiment, stage):
     ],
     ids=["gymnax", "gymnasium", "minigrid"],
 )
+@pytest.mark.slow
 def test_the_program_does_not_grow_with_the_tasks_in_a_mixture(domain):
     tasks = [jaxcur.Task(str(n), domain(n), steps=1024) for n in range(17)]
     experiment = jaxcur.Experiment(tasks, "16", agent={"kind": "ppo"})
@@ -166,6 +170,7 @@ class Own(nn.Module):
         return nn.Dense(self.actions)(x), nn.Dense(1)(x)[:, 0]
 
 
+@pytest.mark.slow
 def test_a_network_of_ones_own_on_maps_with_different_variables(tmp_path):
     maps = {"plain": "A.T", "pit": "PA.T"}
     tasks = [jaxcur.Task(name, grid(rows), steps=1280) for name, rows in maps.items()]
@@ -181,6 +186,7 @@ def test_a_network_of_ones_own_on_maps_with_different_variables(tmp_path):
     assert domain.actions[policy(domain.observe(domain.reset(None)))] == "east"
 
 
+@pytest.mark.slow
 def test_a_minigrid_curriculum_gives_a_policy_for_the_original(tmp_path, command):
     flags = "--curriculum=small,medium", "--trials=1", "--save", tmp_path / "agent.npz"
     status, output, errors = command("evaluate", "minigrid-doorkey", *flags)

@@ -108,6 +108,7 @@ def vmapped_call(monkeypatch, tasks, trials):
     return stopped.value.args
 
 
+@pytest.mark.slow
 def test_a_batch_fits_the_device_by_xlas_own_figure(monkeypatch):
     limit = 2**26
     monkeypatch.setattr(batching, "device_bytes", lambda: limit)
@@ -130,6 +131,7 @@ def test_an_accelerator_never_waits_for_a_single_step(monkeypatch, task):
     assert loops
 
 
+@pytest.mark.slow
 def test_a_batch_is_halved_until_it_fits(monkeypatch):
     experiment, batch = with_sarsa(small(), lockstep=True), [(), ("plain",), ("fire",)]
     expected, real, widths = (

@@ -73,6 +73,7 @@ def test_until_works_in_episodes():
 
 
 @pytest.mark.parametrize("experiment", [in_steps(), cars(steps=6000)], ids=["tabulated", "direct"])
+@pytest.mark.slow
 def test_a_mixture_learns_each_of_its_tasks(experiment):
     name = "+".join(experiment.sources[-2:])
     evaluator = jaxcur.Evaluator(experiment)

@@ -21,12 +21,12 @@ ENGINES = {
     "state space": ({}, SmallTabulatedEngine),
     "weight space": ({}, LargeTabulatedEngine),
     "direct": ({"engine": "direct"}, DirectEngine),
-    "state space, vmap": ({"lockstep": True}, SmallTabulatedEngine),
-    "direct, vmap": ({"engine": "direct", "lockstep": True}, DirectEngine),
+    "state space, vmap": ({"vmapped": True}, SmallTabulatedEngine),
+    "direct, vmap": ({"engine": "direct", "vmapped": True}, DirectEngine),
 }
 
 
-@pytest.fixture(params=ENGINES)
+@pytest.fixture(params=[pytest.param(e, marks=[pytest.mark.slow] * ("vmap" in e)) for e in ENGINES])
 def on_engine(request, monkeypatch):
     options, kind = ENGINES[request.param]
     if kind is LargeTabulatedEngine:
@@ -114,6 +114,7 @@ def test_matches_numpy_through_three_tasks(on_engine, transfer, curriculum):
 
 # At λ = 1, the default step size makes Sarsa itself diverge in episodes this long.
 @pytest.mark.parametrize("agent", [{"lambda": 0.5}, {"lambda": 0.9}, {"lambda": 1, "alpha": 0.01}])
+@pytest.mark.slow
 def test_values_match_numpy_after_500_step_episodes_that_time_out(on_engine, agent, monkeypatch):
     # With ε = 1 throughout, the walk does not depend on the values, so no close call can matter.
     monkeypatch.setattr(sarsa, "epsilon_schedule", lambda epsilon, episodes: np.ones(episodes))
@@ -153,6 +154,7 @@ def test_a_slippery_task_is_stepped_and_averages_its_evaluations():
     assert_agrees(experiment, ["plain"], stepping_world)
 
 
+@pytest.mark.slow
 def test_matches_numpy_on_continuous_variables():
     tasks = [
         jaxcur.Task(name, jaxcur.MountainCar.create(power=power), 3, 100)
