@@ -54,7 +54,7 @@ def outcome(name: str, steps: int) -> list[str]:
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     header = ["Name", "Steps", "Curriculum", "Successes", "With no curriculum", "Best policy"]
-    grid = TextTable("TrialResult", header, [outcome(*each) for each in _BUDGETS.items()])
+    grid = TextTable("Outcome", header, [outcome(*each) for each in _BUDGETS.items()])
     (FOLDER / "README.md").write_text(f"{_INTRO}\n{markdown(grid)}", encoding="utf-8")
 
 

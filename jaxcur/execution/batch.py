@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,15 +22,15 @@ class RunsOf:
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
-        self.last_run: Callable[[tuple[str, ...]], Stages] = functools.lru_cache(2**12)(self._parse)
+        self._last_run = functools.lru_cache(2**12)(self._parse)
 
     def _parse(self, names: tuple[str, ...]) -> Stages:
         stages = tuple(map(self._experiment.curricula.stage, names))
         return self._experiment.planner.remembered(stages)
 
     def __call__(self, curriculum: Curriculum, portion: Portion = "all") -> list[Stages]:
-        sources = [self.last_run(curriculum[: length + 1]) for length in range(len(curriculum))]
-        finals = [self.last_run((*curriculum, final)) for final in self._experiment.finals]
+        sources = [self._last_run(curriculum[: length + 1]) for length in range(len(curriculum))]
+        finals = [self._last_run((*curriculum, final)) for final in self._experiment.finals]
         if portion != "all":
             finals = [(*run[:-1], run[-1]._replace(portion=portion)) for run in finals]
         return sources + finals

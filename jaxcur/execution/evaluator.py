@@ -171,7 +171,7 @@ class Evaluator(Scorer):
         return list(map(self.experiment.curriculum, curricula))
 
     def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        return names[len(names) - len(self._runs_of.last_run(names)) :]
+        return self.experiment.remembered(names)
 
     def costs(self, curriculum: Curriculum) -> Costs:
         return self._costs(self._runs_of(curriculum), self._trials)

@@ -130,7 +130,7 @@ def depth_of(run: Run) -> tuple[float, float]:
 
 def _blocks(experiment: Experiment, finished: FinishedRuns, with_curves: bool) -> list[Block]:
     (run, *_), trained, curve = finished
-    plan, goals = experiment.planner.plan(run.stage), experiment.goals_of(run.stage)
+    plan, goals = experiment.planner.plan(run.stage), experiment.goals_of(run.stage.name)
     summary = summarize(curve, goals) if goals else curve.actions.sum(1, dtype=np.float64)[None]
     if goals and plan.final_evaluation:
         history = StageHistory.joined([each.history for each in trained if each.history])

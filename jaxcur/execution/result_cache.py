@@ -54,7 +54,7 @@ class ResultCache:
         stored = self._store.runs(map(self._keys.run, runs), trials, curves=curves)
         found = dict(zip(runs, stored, strict=True))
         for stages, blocks in found.items():
-            goals = self._experiment.goals_of(stages[-1])
+            goals = self._experiment.goals_of(stages[-1].name)
             if goals and (curves or any(block.goals != goals.label for block in blocks)):
                 if not curves:
                     (blocks,) = self._store.runs([self._keys.run(stages)], trials, curves=True)
@@ -66,7 +66,7 @@ class ResultCache:
 
     def _summarized(self, stages: Stages, block: Block) -> Block:
         """A curve does not depend on the metrics' targets, so new ones need no training."""
-        goals = self._experiment.goals_of(stages[-1])
+        goals = self._experiment.goals_of(stages[-1].name)
         if not goals or block.goals == goals.label or not (curve := block.unpacked()):
             return block
         summary = summarize(curve._replace(diverged=np.isnan(block.summary[0])), goals)

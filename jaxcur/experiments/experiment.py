@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxcur import limits
 from jaxcur.curricula.space import Space
-from jaxcur.curricula.stage import Curriculum, Stage
+from jaxcur.curricula.stage import Curriculum
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, unknown, warn
 from jaxcur.experiments.goals import goals_for, return_scale
@@ -181,16 +181,31 @@ class Experiment:
         learner = wrapped(self.active_learner)
         return Planner(learner, self.by_name, self.curricula, self.metrics, self.total_steps)
 
+    # The planner's answers, for stages and final tasks by name.
+
     def plan(self, stage: str) -> Plan:
-        """Returns `Planner.plan` for the stage or final task of this name."""
         return self.planner.plan(self.curricula.stage(stage))
+
+    def is_final(self, stage: str) -> bool:
+        return stage in self.finals
+
+    def tasks_of(self, stage: str) -> tuple[Task, ...]:
+        return self.planner.tasks_of(self.curricula.stage(stage))
+
+    def shorter(self, stage: str) -> str | None:
+        shorter = self.planner.shorter(self.curricula.stage(stage))
+        return shorter.name if shorter else None
+
+    def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        kept = self.planner.remembered(tuple(map(self.curricula.stage, names)))
+        return names[len(names) - len(kept) :]
 
     @functools.cached_property
     def goals_by_final(self) -> dict[str, Goals]:
         return {n: goals_for(self.by_name[n], self.metrics, self.total_steps) for n in self.finals}
 
-    def goals_of(self, stage: Stage) -> Goals | None:
-        return self.goals_by_final[stage.tasks[0]] if stage.is_final else None
+    def goals_of(self, stage: str) -> Goals | None:
+        return self.goals_by_final.get(stage)
 
     @property
     def goals(self) -> Goals:

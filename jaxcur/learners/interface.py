@@ -81,7 +81,7 @@ class BaseLearner(abc.ABC):
         raise NotImplementedError
 
 
-@Learner.register  # So that it can be an experiment's `learner`.
+@Learner.register  # So that it can be an experiment's `learner`. Only a session can train it.
 class StepsOnlyLearner(BaseLearner):
     """A learner for which episodes are no measure of training."""
 

@@ -96,15 +96,19 @@ class PythonCallback(BuiltInDomain, Alignable):
             return list(domains)
         return [cls(pools, np.array(task, np.int32)) for task in range(len(pools))]
 
-    def _call(self, function: Callable[..., np.ndarray], extra: int, *arguments: Tree) -> jax.Array:
-        """Its result is an observation, after `extra` other numbers."""
-        shape = jax.ShapeDtypeStruct((extra + len(self.pools[0].spaces.variables),), np.float32)
+    def _call(self, extra: int, seed: jax.Array, time: Tree, *actions: jax.Array) -> jax.Array:
+        """Resets, or takes the last of `time` actions. Gives `extra` numbers and an observation."""
         pools = self.pools
+        shape = jax.ShapeDtypeStruct((extra + len(pools[0].spaces.variables),), np.float32)
 
-        def in_pool(task: Array, *arrays: Array) -> np.ndarray:
-            return function(pools[int(task)], *map(np.asarray, arrays))
+        def in_python(numbers: Array, *played: Array) -> np.ndarray:
+            task, seed, time = np.asarray(numbers)
+            pool = pools[task]
+            return pool.step(seed, np.asarray(played[0])[:time]) if played else pool.reset(seed)
 
-        return jax.pure_callback(in_pool, shape, self.task, *arguments, vmap_method="sequential")
+        # Each argument of a callback costs as much as a step, so these travel together.
+        numbers = jnp.stack([jnp.uint32(number) for number in (self.task, seed, time)])
+        return jax.pure_callback(in_python, shape, numbers, *actions, vmap_method="sequential")
 
     def reset(self, key: jax.Array) -> Episode:
         seed, no = jax.random.bits(key, (), jnp.uint32) >> 1, jnp.bool_(False)
@@ -114,7 +118,7 @@ class PythonCallback(BuiltInDomain, Alignable):
             seed=seed,
             actions=jnp.zeros((longest, *shape), jnp.float32),
             time=jnp.int32(0),
-            observation=self._call(EnvPool.reset, 0, seed),
+            observation=self._call(0, seed, 0),
             terminal=no,
             truncated=no,
             success=jnp.float32(np.nan),
@@ -123,7 +127,7 @@ class PythonCallback(BuiltInDomain, Alignable):
     def step(self, key: jax.Array, state: Episode, action: jax.Array) -> Transition:
         def play() -> tuple[Episode, jax.Array]:
             actions, time = state.actions.at[state.time].set(jnp.float32(action)), state.time + 1
-            outcome = self._call(_step, 4, state.seed, actions, time)
+            outcome = self._call(4, state.seed, time, actions)
             after = Episode(
                 seed=state.seed,
                 actions=actions,
@@ -147,7 +151,3 @@ class PythonCallback(BuiltInDomain, Alignable):
 
     def succeeded(self, state: Episode, reward: Tree, terminal: Tree) -> Tree:
         return state.success
-
-
-def _step(pool: EnvPool, seed: np.ndarray, actions: np.ndarray, time: np.ndarray) -> np.ndarray:
-    return pool.step(seed, actions[: int(time)])

@@ -43,9 +43,10 @@ class EpisodeLog(NamedTuple):
 
     def extended(self, rows: jax.Array, ended: jax.Array) -> "EpisodeLog":
         """Appends the rows at which `ended` is true."""
-        places = jnp.where(ended, self.size + jnp.cumsum(ended) - 1, len(self.rows))
-        size = self.size + ended.sum(dtype=jnp.int32)
-        return EpisodeLog(self.rows.at[places].set(rows, mode="drop"), size)
+        # On a CPU a sort is cheaper than a scatter. The other rows land past `size`.
+        first = rows[jnp.argsort(~ended, stable=True)]
+        updated = lax.dynamic_update_slice_in_dim(self.rows, first, self.size, axis=0)
+        return EpisodeLog(updated, self.size + ended.sum(dtype=jnp.int32))
 
 
 class _Samples(NamedTuple):
@@ -88,18 +89,20 @@ class Algorithm:
 
     def train(
         self,
+        records: bool,
         env: VectorEnv,
         now: TrainState,
         seed: jax.Array,
         updates: jax.Array,
         task_probs: jax.Array,
-    ) -> tuple[jax.Array, TrainState, EpisodeLog]:
+    ) -> tuple[jax.Array, TrainState, EpisodeLog | None]:
         """Makes updates until a stop or a full log, and returns the next update's number first.
 
-        `updates` holds the first update's number, the stop, and the stage's total.
+        `updates` holds the first update's number, the stop, and the stage's total. There is a log
+        only if it `records`, which costs some 5% of the time.
         """
 
-        def update(carry: tuple[jax.Array, TrainState, EpisodeLog]) -> Tree:
+        def update(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> Tree:
             number, now, log = carry
             acting, shuffling = jax.random.split(jax.random.fold_in(_key(seed, 3), number))
             envs, samples, log = self._collect(env, now, acting, task_probs, log)
@@ -107,11 +110,13 @@ class Algorithm:
             rate = jnp.float32(self.settings.learning_rate * left)
             return number + 1, TrainState(*self._learn(now, samples, shuffling, rate), envs), log
 
-        def going(carry: tuple[jax.Array, TrainState, EpisodeLog]) -> jax.Array:
-            return (carry[0] < updates[1]) & (carry[2].size <= _LOGGED_EPISODES)
+        def going(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> jax.Array:
+            number, _, log = carry
+            return (number < updates[1]) & (log is None or log.size <= _LOGGED_EPISODES)
 
         rows = jnp.zeros((_LOGGED_EPISODES + self.settings.rollout_steps, 4), jnp.float32)
-        return lax.while_loop(going, update, (updates[0], now, EpisodeLog(rows, jnp.int32(0))))
+        log = EpisodeLog(rows, jnp.int32(0)) if records else None
+        return lax.while_loop(going, update, (updates[0], now, log))
 
     def evaluate(
         self, episodes: int, env: VectorEnv, weights: Weights, seed: jax.Array
@@ -148,8 +153,8 @@ class Algorithm:
         now: TrainState,
         key: jax.Array,
         task_probs: jax.Array,
-        log: EpisodeLog,
-    ) -> tuple[Envs, _Samples, EpisodeLog]:
+        log: EpisodeLog | None,
+    ) -> tuple[Envs, _Samples, EpisodeLog | None]:
         settings, forward = self.settings, functools.partial(self.forward, now.weights)
         shape = settings.horizon, settings.envs
 
@@ -195,7 +200,7 @@ class Algorithm:
         log_probs = Distribution(outputs, now.weights.log_std).log_prob(actions)
         rows = jnp.stack([column.ravel().astype(jnp.float32) for column in episodes], axis=1)
         samples = _Samples(observations, actions, log_probs, estimates, estimates + values)
-        return envs, samples, log.extended(rows, ended.ravel())
+        return envs, samples, log and log.extended(rows, ended.ravel())
 
     def _learn(
         self, now: TrainState, samples: _Samples, key: jax.Array, rate: jax.Array

@@ -63,6 +63,7 @@ class PpoSession(Session):
     def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
         rollout = self._algorithm.settings.rollout_steps
         stops, totals = steps // rollout, self.start.lengths // rollout
+        records = self.start.plan.record_episodes
         logs = [[np.empty((0, 4))] for _ in self._agents]
         while rows := {
             index: (
@@ -74,14 +75,13 @@ class PpoSession(Session):
             for index, agent in enumerate(self._agents)
             if agent.updates < stops[index]
         }:
-            trained = self._compiled("train")(self._env, list(rows.values()))
+            trained = self._compiled("train", records)(self._env, list(rows.values()))
             for index, (updates, training, log) in zip(rows, trained, strict=True):
                 self._agents[index] = PpoAgent(training, int(updates))
-                if self.start.plan.record_episodes:
+                if log:
                     logs[index].append(np.asarray(log.rows)[: int(log.size)])
         ended = [Episodes.from_rows(np.concatenate(own)) for own in logs]
-        recorded = self.start.plan.record_episodes
-        return AdvanceResult(steps, np.zeros_like(steps), ended if recorded else None)
+        return AdvanceResult(steps, np.zeros_like(steps), ended if records else None)
 
     def evaluate(
         self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int

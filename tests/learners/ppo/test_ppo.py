@@ -90,7 +90,7 @@ def test_tasks_of_one_shape_share_a_compilation_and_agents_stay_on_the_device():
     experiment = aims()
     trained = agent_after(experiment, "left", "near", "right")
     assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trained))
-    assert experiment.active_learner.compiled("train").compiled._cache_size() <= 2
+    assert experiment.active_learner.compiled("train", False).compiled._cache_size() <= 2
     with jax.no_tracing():
         agent_after(aims(seed=1), "near", "left", "right")
 
@@ -142,7 +142,7 @@ def equations(experiment, stage):
     env, algorithm, seed = learner.env(tasks, False), learner.algorithm, np.zeros(2, np.uint32)
     state = jax.eval_shape(algorithm.begin, env, algorithm.new_weights(seed), seed)
     arguments = env, state, seed, np.zeros(3, np.int32), np.ones(len(tasks), np.float32)
-    return sum(1 for _ in kernel._all(jax.make_jaxpr(algorithm.train)(*arguments).jaxpr))
+    return sum(1 for _ in kernel._all(jax.make_jaxpr(algorithm.train, 0)(False, *arguments).jaxpr))
 
 
 @pytest.mark.parametrize(
