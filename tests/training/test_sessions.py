@@ -5,11 +5,13 @@ import itertools
 import pickle
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.execution.runs import loop_for
+from jaxcur.domains.stacking import Stack, compiled_forms
+from jaxcur.execution.runs import loop_for, train_runs
 from jaxcur.learners.ppo import algorithm
 from jaxcur.learners.session import NEVER
 from jaxcur.training.loop import Advanced, Evaluated
@@ -173,3 +175,65 @@ def test_stable_baselines_resumes_with_its_weights_and_its_count_of_steps():
     np.testing.assert_equal(*weights)
     left = 320 - 2 * 64  # Two rollouts fit before the first stop.
     assert left - 2 * 6 < episodes(second)[2].sum() <= left
+
+
+def test_a_mixtures_evaluation_is_the_mean_of_its_tasks():
+    mixture = loop(setup(maps(), "sarsa"), "a+b")
+    *_, last = mixture
+    assert last.returns.tolist() == [[200, -6]] * 2
+    assert mixture.finish()[0].curve.returns[:, -1].tolist() == [97, 97]
+
+
+class Dice(Practice):
+    def evaluate(self, skill, task, rng, episodes):
+        return rng.random()
+
+
+def test_each_evaluation_has_new_random_numbers():
+    (result,) = jaxcur.Evaluator(own(jaxcur.PythonLearner(Dice())), workers=1).evaluate([[]])
+    assert len(np.unique(result.evaluations)) == result.evaluations.size
+
+
+class Length(Practice):
+    """Its skill is the length that its schedule would follow."""
+
+    def advance(self, skill, task, rng, steps):
+        return task.steps
+
+
+def test_a_schedule_spans_what_is_left_of_a_budget_and_all_of_a_task_that_is_cut_short():
+    experiment = own(jaxcur.PythonLearner(Length()))
+    budgeted = jaxcur.Evaluator(experiment.replace(total_steps=100), workers=1)
+    assert budgeted.values([["a"]], "max_return") == [100 - 40]
+    source = jaxcur.Evaluator(experiment, workers=1).trial_source("max_return")
+    (cut,) = source.first_quarter([((), 0)])
+    assert (cut.value, *cut.steps.values()) == (40, 10)
+
+
+class Unlucky(Practice):
+    def start(self, task, rng):
+        return rng.random()
+
+    def advance(self, skill, task, rng, steps):
+        return 1 / 0
+
+
+def test_a_failure_names_its_trial_when_others_have_been_promoted():
+    experiment = own(jaxcur.PythonLearner(Unlucky()))
+    tasks = [dataclasses.replace(experiment.tasks[0], until=0.1), experiment.tasks[1]]
+    experiment = experiment.replace(tasks=tasks, trials=40)
+    run = run_of(experiment, "a", trials=40)
+    events = loop_for(experiment, run, [None], experiment.plan("a"))
+    first_behind = int((next(iter(events)).returns < 0.1).argmax())
+    with pytest.raises(jaxcur.TrainingError, match=f"trial {first_behind}: "):
+        train_runs(experiment, [run], [None], experiment.plan("a"))
+    assert first_behind > 0
+
+
+def test_a_minigrid_mixture_draws_each_tasks_own_levels():
+    sizes = {5: 1, 9: 3, 6: 2}
+    domains = [jaxcur.MiniGrid.create("Empty-5x5", size=s, levels=n) for s, n in sizes.items()]
+    tasks = [jaxcur.Task(str(n), domain, steps=1) for n, domain in enumerate(domains)]
+    stack = Stack.of(compiled_forms(tasks, evaluation=False))
+    limits = [int(stack.at(row).domain.reset(jax.random.key(row)).limit) for row in range(3)]
+    assert limits == [4 * size**2 for size in sizes]

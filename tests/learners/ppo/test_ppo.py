@@ -8,6 +8,8 @@ import pytest
 
 import jaxcur
 from jaxcur.learners.ppo.learner import PPO
+from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.session import NEVER, SessionStart
 from jaxcur.xla import kernel
 from tests.helpers import agents_after, assert_identical, grid
 
@@ -134,6 +136,32 @@ def test_a_mixture_learns_what_suits_both_tasks(mixture, middle):
     weights = agent_after(experiment, mixture).weights.network
     mean = experiment.active_learner.algorithm.network.apply(weights, jnp.zeros((1, 1)))[0]
     assert mean[0, 0] == pytest.approx(middle, abs=0.2)
+
+
+def test_actions_are_clipped_to_their_bounds():
+    """Only a push of 2 or less is taken, so the target of 3 is worth no more than 0."""
+    task = jaxcur.Task("beyond", Aim(np.float32(3)), max_steps=4, steps=2560)
+    (result,) = jaxcur.Evaluator(aims().replace(tasks=[task], final="beyond")).evaluate([[]])
+    assert -1 < result.evaluations.max() <= 0
+
+
+def test_rewards_are_scaled_for_learning_alone():
+    experiment = aims({"gamma": 0, "reward_scale": 3})
+    weights = agent_after(experiment, "near", "right").weights.network
+    value = experiment.active_learner.algorithm.network.apply(weights, jnp.zeros((1, 1)))[1][0]
+    assert 2 < value < 3.2 and jaxcur.Evaluator(experiment).values([["near"]], "max_return")[0] < 4
+
+
+def test_annealing_shrinks_the_last_update():
+    experiment, steps = aims({"anneal": True}), 2560
+    plan, seeds, biases = experiment.plan("right"), trial_seeds(0, "", [0]), []
+    start = SessionStart(plan, [None], seeds, np.array([steps]))
+    session = experiment.active_learner.session(start)
+    for stop in (0, 64, steps - 64, steps):
+        session.advance(np.array([stop]), np.array([NEVER]))
+        biases.append(session.state()[0].training.weights.network["heads"][0][1][0])
+    first, _, last = abs(np.diff(biases))
+    assert last < 16 * 0.01 / 40 < first / 10
 
 
 def equations(experiment, stage):
