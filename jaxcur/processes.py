@@ -17,7 +17,9 @@ SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
-def process_pool(count: int, stamp: object) -> "loky.ProcessPoolExecutor":
+def process_pool(
+    count: int, stamp: object, *, cpu_only: bool = False
+) -> "loky.ProcessPoolExecutor":
     """Unlike `multiprocessing`, loky is safe beside JAX and can send what a notebook defines.
 
     The last pool is used again if its `stamp`, from `code_stamp`, is the same.
@@ -25,6 +27,7 @@ def process_pool(count: int, stamp: object) -> "loky.ProcessPoolExecutor":
     import loky  # It imports NumPy, which `jaxcur --help` does without.
 
     environment = {name: os.environ.get(name, value) for name, value in SHARED_GPU.items()}
+    environment |= {"JAX_PLATFORMS": "cpu"} if cpu_only else {}
     start = {"initializer": _start_worker, "initargs": (os.getpid(), stamp)}
     return loky.get_reusable_executor(count, env=environment | _ONE_THREAD, **start)
 

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Annotated, ParamSpec, TypeVar, get_args
+from typing import Annotated, ClassVar, ParamSpec, TypeVar, get_args
 
 import pydantic
 from pydantic import BeforeValidator, Field
@@ -27,6 +27,17 @@ Fraction = Annotated[Number, Field(ge=0, le=1)]
 
 class Schema(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
+
+    # The settings that came after the first release with this table.
+    added: ClassVar[tuple[str, ...]] = ()
+
+    def unused_additions(self) -> set[str]:
+        """Returns those of `added` that are at their defaults. They are left out of every key."""
+        fields = type(self).model_fields
+        return {name for name in self.added if getattr(self, name) == fields[name].default}
+
+    def for_key(self) -> dict[str, object]:
+        return {name: value for name, value in self if name not in self.unused_additions()}
 
 
 SchemaT = TypeVar("SchemaT", bound=pydantic.BaseModel)

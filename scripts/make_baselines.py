@@ -1,7 +1,9 @@
 """Writes results/baselines.md and the MiniGrid report. It takes half an hour on two cores."""
 
+import dataclasses
 from pathlib import Path
 
+import numpy as np
 from absl import app, flags, logging
 
 import jaxcur
@@ -10,17 +12,43 @@ from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.report.output import markdown
 from jaxcur.results.baseline_comparison import BASELINES
 from jaxcur.results.text import TextTable, number, percent
+from jaxcur.studies.held_out import on_held_out_trials
 
 RESULTS = Path(__file__).parent.parent / "results"
 _SEARCHES = {"minigrid-doorkey": "parallel", "minigrid-keycorridor": "depth"} | dict.fromkeys(
     PAPER_SIZED, "parallel"
 )
+_LONG_RUN = 1_500_000
 _INTRO = """# The searched curriculum against the baselines
 
 Written by `scripts/make_baselines.py`. Each row is `jaxcur search NAME --algorithm=SEARCH
 --baselines=all`. A cell gives the mean regret at equal total steps on held-out trials, the share of
 trials that reached the threshold, and the verdict on the searched curriculum against that baseline.
 """
+
+
+def doorkey_otherwise(experiment: jaxcur.Experiment, total_steps: int) -> str:
+    """What speaks against the search: a smaller pool of tasks, and a longer run."""
+    tasks = [experiment.by_name[name] for name in ("small", "medium", "large")]
+    related = experiment.replace(tasks=tasks, max_length=2, total_steps=total_steps)
+    long = dataclasses.replace(tasks[-1].lasting(_LONG_RUN), until=0.9)
+    alone = experiment.updated(tasks=[long], max_length=0, metrics={"evaluate_steps": 100_000})
+    with jaxcur.Evaluator(related, store=flags.FLAGS.store) as evaluator:
+        comparison = jaxcur.compare_curricula(evaluator, ["small", "medium"])
+    with jaxcur.Evaluator(alone, store=flags.FLAGS.store) as evaluator:
+        (result,) = on_held_out_trials(evaluator, comparison.trials).evaluate([()])
+    steps = -result.per_trial["time_to_threshold"]
+    budgets = [200_000, 400_000, 800_000, _LONG_RUN]
+    reached = TextTable(
+        f"The final task alone: the share of {len(steps)} trials that have reached 0.9",
+        [f"By {budget:,} steps" for budget in budgets],
+        [[percent(np.mean(steps <= budget)) for budget in budgets]],
+    )
+    intro = (
+        "## `minigrid-doorkey` with no search\n\n"
+        "Here the curriculum is `small, medium`, and those are the only source tasks.\n"
+    )
+    return "\n".join([intro, markdown(comparison.grid()), markdown(reached)])
 
 
 def main(argv: list[str]) -> None:
@@ -33,7 +61,8 @@ def main(argv: list[str]) -> None:
                 evaluator, "regret", algorithm, baselines="all", command=command
             )
             if name == "minigrid-doorkey":
-                found.report(RESULTS / name)
+                found = found.reported(RESULTS / name)
+                others = doorkey_otherwise(evaluator.experiment, found.baselines.total_steps)
         comparison = found.baselines
         cells = [
             f"{number(each.value)}, {percent(each.success_rate)}"
@@ -53,7 +82,7 @@ def main(argv: list[str]) -> None:
         verdicts.append(f"- **{name}.** {comparison.verdict}")
         print(found, flush=True)
     header = ["Experiment", "Search", "Curriculum", "Total steps", "Trials", "Searched", *BASELINES]
-    text = "\n".join([_INTRO, markdown(TextTable("Regret", header, rows)), *verdicts, ""])
+    text = "\n".join([_INTRO, markdown(TextTable("Regret", header, rows)), *verdicts, "", others])
     (RESULTS / "baselines.md").write_text(text, encoding="utf-8")
 
 

@@ -4,7 +4,7 @@ from absl import flags
 
 import jaxcur
 from jaxcur.cli import common
-from jaxcur.errors import located
+from jaxcur.errors import located, warn
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
 
@@ -23,6 +23,8 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         if not ours and (experiment.agent.kind in KINDS or isinstance(task.domain, jaxcur.Domain)):
             with located(f"{arguments[0]}: task {task.name!r}"):
                 jaxcur.check_domain(task.domain)
+        if task.traits.fault and experiment.agent.kind not in KINDS:  # The others refuse it.
+            warn(f"task {task.name!r}: {task.traits.fault}")
     jaxcur.Evaluator(experiment, workers=1).close()  # The learner checks the tasks.
     if experiment.agent.kind not in KINDS:
         with located(arguments[0]):

@@ -168,6 +168,7 @@ def comparison_record(comparison: "BaselineComparison") -> dict[str, object]:
             "chosen": comparison.chosen and dataclasses.asdict(comparison.chosen),
             "reasons": comparison.reasons,
             "verdict": comparison.verdict,
+            "recommended": comparison.recommended,
         },
     }
 

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from jaxcur import waiting
 from jaxcur.errors import ResultWarning
 
 shown: list[str] = []  # In the command that is running.
@@ -22,9 +23,18 @@ def as_lines() -> Iterator[None]:
             usual(message, category, *rest, **named)
         elif str(message) not in shown:
             shown.append(str(message))
-            print(f"jaxcur: warning: {message}", file=sys.stderr)
+            _say(f"warning: {message}")
 
     shown.clear()
     with warnings.catch_warnings(action="always", category=ResultWarning):
-        warnings.showwarning = show
-        yield
+        warnings.showwarning, waiting.say = show, _say
+        try:
+            yield
+        finally:
+            waiting.say = None
+
+
+def _say(text: str) -> None:
+    from tqdm import tqdm  # It keeps the line clear of any progress bar.
+
+    tqdm.write(f"jaxcur: {text}", file=sys.stderr)

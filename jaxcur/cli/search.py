@@ -1,5 +1,6 @@
 """Finds the best curriculum for a metric, and scores it on held-out trials."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from absl import flags
@@ -27,6 +28,8 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_integer("step_budget", None, text, flag_values=options)
     text = "The time after which the search ends, with its best so far."
     flags.DEFINE_float("minutes", None, text, flag_values=options)
+    text = "The fewest trials that auto asks for at once, by default 2. It changes the result."
+    flags.DEFINE_integer("batch_size", None, text, flag_values=options)
     flags.DEFINE_integer("search_seed", 0, "Seeds the search's own choices.", flag_values=options)
     flags.DEFINE_boolean("race", False, "Races the finalists on more trials.", options)
     text = "A folder for report.html, which also has all baselines unless some are named."
@@ -41,7 +44,9 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
 
     experiment = common.load(options, arguments[0])
     names = "metric", "algorithm", "width", "budget", "search_seed", "race", "held_out_trials"
-    given = {name: getattr(options, name) for name in (*names, "step_budget", "minutes")}
+    given = {
+        name: getattr(options, name) for name in (*names, "step_budget", "minutes", "batch_size")
+    }
     compares = options.report and (options.held_out_trials is None or options.held_out_trials > 1)
     given["baselines"] = options.baselines or ("all" if compares else "")
     if options.save:
@@ -55,7 +60,8 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         found = jaxcur.find_curriculum(evaluator, command=notices.typed, **given)
         if options.save:
             evaluator.save_policy(found.curriculum, options.save)
-        page = options.report and found.report(options.report)
+        found = found.reported(options.report) if options.report else found
+    page = options.report and Path(options.report, "report.html")
     if options.json:
         return common.print_json(_record(found))
     print(f"{found}\n\nThe report is {page}" if page else found)
@@ -68,6 +74,7 @@ def _record(found: "Finding") -> dict[str, object]:
         return vars(held_out) | {"within_noise": held_out.within_noise, "verdict": held_out.verdict}
 
     plain = "curriculum value baseline evaluations agents diverged tied metric runners_up"
+    plain += " search_steps run_steps"
     held_out_keys = "held_out", "success_rate", "censored_time_to_threshold"
     return {
         **{name: getattr(found, name) for name in plain.split()},

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.arguments import converted
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.observations import Interface
 from jaxcur.domains.protocol import State, Variable
@@ -28,7 +29,8 @@ def _make(name: str, arguments: str) -> tuple[Any, Any]:
     # In a worker the first call comes while tracing, and the instance must not hold tracers.
     with jax.ensure_compile_time_eval():
         try:
-            return gymnax.make(name, **json.loads(arguments))
+            given = json.loads(arguments)
+            return gymnax.make(name, **given and converted(type(_make(name, "{}")[0]), given))
         except Exception as error:  # Constructors assert, and one downloads its data.
             raise InputError(f"{name} cannot be made with {arguments}: {error!r:.200}") from None
 
@@ -66,6 +68,7 @@ class Gymnax(BuiltInDomain):
     env: str
     params: Any
     arguments: str = "{}"  # The constructor's, as JSON.
+    always_limited: bool = False  # Whether the user gave `max_steps_in_episode`.
 
     @classmethod
     def create(cls, env: str, **params: Any) -> "Gymnax":
@@ -77,6 +80,7 @@ class Gymnax(BuiltInDomain):
         for name in sorted(params.keys() - set(known)):
             raise unknown(f"{env} parameter", name, known)
         given = {name: value for name, value in params.items() if name not in fields}
+        converted(type(plain), given)
         arguments = json.dumps(given, sort_keys=True, default=lambda x: np.asarray(x).tolist())
         defaults, values = _make(env, arguments)[1], {}
         for name in fields:
@@ -84,7 +88,12 @@ class Gymnax(BuiltInDomain):
             if name in params or isinstance(default, float):
                 with located(name):
                     values[name] = _like(default, params.get(name, default))
-        domain = cls(env=env, params=defaults.replace(**values), arguments=arguments)
+        domain = cls(
+            env=env,
+            params=defaults.replace(**values),
+            arguments=arguments,
+            always_limited="max_steps_in_episode" in params,
+        )
         if not hasattr(domain._action_space, "n") and not domain.action_bounds:
             raise InputError(f"{env}: its actions are neither Discrete nor a Box")
         return domain

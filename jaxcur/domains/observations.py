@@ -10,7 +10,8 @@ from jaxcur.domains.task import Task
 from jaxcur.errors import InputError
 
 # JSON that describes an environment: its `size` in variables, and optionally `image`, the `paths`
-# of its arrays, their `offsets`, `grid_columns`, `first_action` and `action_shape`.
+# of its arrays, their `offsets`, `grid_columns`,
+# `first_action`, `action_shape` and `action_dtype`.
 Interface = Mapping[str, Any]
 
 
@@ -38,7 +39,10 @@ def flat_observation(observation: Any, interface: Interface) -> np.ndarray:
 def original_action(action: Any, interface: Interface) -> Any:
     """Takes a domain's index or vector."""
     if np.ndim(action):
-        return np.reshape(action, interface.get("action_shape", -1)).astype(np.float32)
+        shaped = np.reshape(action, interface.get("action_shape", -1))
+        dtype = np.dtype(interface.get("action_dtype", np.float32))
+        whole = shaped if dtype.kind == "f" else np.rint(shaped) + interface.get("first_action", 0)
+        return whole.astype(dtype)
     return int(action) + interface.get("first_action", 0)
 
 

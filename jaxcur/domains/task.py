@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field
 from jaxcur import limits
 from jaxcur.domains.protocol import Domain, Variable
 from jaxcur.domains.tabulation import Transitions, tabulate
-from jaxcur.domains.traits import Traits
+from jaxcur.domains.traits import BuiltInDomain, Traits
 from jaxcur.errors import InputError, clean_name, located, unknown
 from jaxcur.validation import Count, Number, Schema, validated
 from jaxcur.xla.arrays import Array, Tree
@@ -83,8 +83,11 @@ class Task:
                 raise InputError("the key 'episodes' is missing; or give 'steps'")
             if self.episodes and self.steps:
                 raise InputError("give episodes or steps, not both")
-            limit = self.max_steps or self.traits.default_max_steps(in_steps=bool(self.steps))
-            object.__setattr__(self, "max_steps", limit)
+            if not self.max_steps:
+                limit = self.traits.default_max_steps(in_steps=bool(self.steps))
+                object.__setattr__(self, "max_steps", limit)
+            elif isinstance(self.domain, BuiltInDomain):
+                object.__setattr__(self, "domain", self.domain.with_time_limit(self.max_steps))
             if isinstance(self.domain, Domain):
                 self._check_variables()
 
@@ -133,6 +136,15 @@ class Task:
                 "step and observe; for a Gymnasium environment, pass its id or a function that "
                 "makes it to jaxcur.Gymnasium.create"
             )
+        if self.traits.fault:
+            raise InputError(f"task {self.name!r}: {self.traits.fault}")
+
+    def require_one_choice(self, learner: str) -> None:
+        if self.traits.multi_discrete:
+            raise InputError(
+                f"task {self.name!r} has MultiDiscrete or MultiBinary actions, which {learner} "
+                'lacks; under [agent], set kind = "sb3"'
+            )
 
     def _check_variables(self) -> None:
         offered = [variable.name for variable in self.domain.variables]
@@ -161,6 +173,14 @@ class Task:
     @functools.cached_property
     def optimal_return(self) -> float | None:
         return self._extreme_return(np.max)
+
+    @functools.cached_property
+    def best_possible(self) -> float | None:
+        """A bound on any policy's expected return, where one is known."""
+        if self.traits.best_return:
+            return self.traits.best_return()
+        declared = self.traits.return_range[1]
+        return self.optimal_return if declared is None else declared
 
     @functools.cached_property
     def worst_return(self) -> float | None:
@@ -229,6 +249,8 @@ class Task:
     @functools.cached_property
     def steps_to_goal(self) -> float | None:
         """The fewest steps, or infinity. None without a goal or a list of the states."""
+        if self.traits.fewest_steps:
+            return self.traits.fewest_steps()
         if not (self.traits.at_goal and self.listing):
             return None
         return self.listing.distance(self.traits.at_goal(self.listing.states))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -46,10 +46,23 @@ class Traits:
     reward_scale: float = 1  # PPO's default.
     tilings: int = 8  # Sarsa(λ)'s default.
     libraries: tuple[str, ...] = ()  # The packages whose versions a result depends on.
-    make_env: Callable[[int], Any] | None = None  # From a time limit to the original environment.
+    make_env: Callable[[bool], Any] | None = None  # The original environment, or for evaluation.
     # The seeds of the original environment's levels, for training and for evaluation.
     level_seeds: tuple[Sequence[int], Sequence[int]] | None = None
     picture: Callable[[], np.ndarray] | None = None  # Returns an RGB image of the task.
+    best_return: Callable[[], float] | None = None  # No policy's expected return is above it.
+    fewest_steps: Callable[[], float] | None = None  # No episode reaches the goal sooner.
+    memory_bytes: int = 0  # What its levels will take.
+    prepare: Callable[[], object] | None = None  # Does slow work, so that workers need not.
+    keeps_state: bool = False  # Whether an environment's episode depends on its earlier ones.
+    own_reward: bool = False  # Whether evaluation has another reward than training.
+    multi_discrete: bool = False  # Whether an action is several choices, one for each of `actions`.
+    fault: str = ""  # Why it cannot be stepped with any action, as the built-in learners do.
+    doubts: tuple[str, ...] = ()  # Warnings about any result in it.
+    threshold_doubt: str = ""  # Why `solved_at` may not hold.
+    scale_doubt: str = ""  # Why `return_range` may not hold.
+    # The faults of earlier releases that affected its results. They enter the keys of a store.
+    corrections: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, domain: Any) -> "Traits":
@@ -74,6 +87,10 @@ class BuiltInDomain:
 
     def declared_traits(self) -> dict[str, Any]:
         return {}
+
+    def with_time_limit(self, max_steps: int) -> Self:
+        """Returns the domain for a task with this limit, which its reward may depend on."""
+        return self
 
     def succeeded(self, state: State, reward: Tree, terminal: Tree) -> Tree:
         """Whether an episode that ended with this transition met its goal, or NaN if unknown."""

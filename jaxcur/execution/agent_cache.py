@@ -8,7 +8,7 @@ from typing import Any
 import cachetools
 
 from jaxcur.curricula.run import Run
-from jaxcur.execution import memory
+from jaxcur.execution.agent_size import bytes_held
 from jaxcur.execution.keys.schema import Keys
 from jaxcur.execution.runs import TrainedAgents
 from jaxcur.results.store.agents import AgentStore
@@ -43,7 +43,7 @@ class AgentCache:
 
     def __init__(self, store: AgentStore | None, keys: Keys, *, resumes: bool) -> None:
         self._store, self._keys, self._resumes = store, keys, resumes
-        self._recent = cachetools.LRUCache[Run, TrainedAgents](_MEMORY_BYTES, memory.bytes_held)
+        self._recent = cachetools.LRUCache[Run, TrainedAgents](_MEMORY_BYTES, bytes_held)
 
     @property
     def stores(self) -> bool:

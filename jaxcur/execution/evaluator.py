@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxcur import limits
+from jaxcur import limits, memory
 from jaxcur.curricula.run import Run, Stages
 from jaxcur.curricula.stage import Curriculum, Portion, Stage
 from jaxcur.errors import InputError
-from jaxcur.execution import jax_settings, memory
+from jaxcur.execution import jax_settings
 from jaxcur.execution.batch import Batch, RunsOf
 from jaxcur.execution.progress import Bar, expect
 from jaxcur.execution.result_cache import ResultCache
-from jaxcur.execution.scheduler import Scheduler
+from jaxcur.execution.scheduler import Scheduler, agents_that_fit
 from jaxcur.execution.workers import start_workers
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.files import Source, as_experiment
+from jaxcur.experiments.luck import warn_of_lucky_phases
 from jaxcur.results.result import Result, Score
 from jaxcur.results.scorer import Metric, Scorer, values_of_results, values_of_scores
 from jaxcur.results.store.blocks import cover
@@ -32,6 +33,7 @@ from jaxcur.validation import Count, Natural, checked
 if TYPE_CHECKING:
     from distributed import Client
 
+DEFAULT_BATCH_SIZE = 2  # It must not follow the workers, since it changes what `auto` chooses.
 OnProgress = Callable[[float], object]
 
 
@@ -143,10 +145,14 @@ class Evaluator(Scorer):
     def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[Result]:
         allowed, tasks = self._checked(curricula), self.experiment.tasks
         points = len(allowed) * len(self._trials) * max(task.episodes or 0 for task in tasks)
-        memory.how_many_fit(16 * points, "keeping these curves", "ask for fewer curricula at once")
+        memory.how_many_fit(
+            {"ask for fewer curricula at once": 16 * points}, "keeping these curves"
+        )
         batch = self._batch(allowed, self._trials, curves=True)
         self._train([batch], len(allowed))
-        return batch.results()
+        results = batch.results()
+        warn_of_lucky_phases(self.experiment, results)
+        return results
 
     def scores(self, curricula: Sequence[Curriculum], *, in_order: bool = False) -> list[Score]:
         """`in_order` promises that later batches follow this one depth first."""
@@ -164,8 +170,9 @@ class Evaluator(Scorer):
             raise InputError(f"trial: there are {len(self._trials)}, from 0, and no {trial}")
         learner.check_saving()
         run = Run(self._trials[trial : trial + 1], self._runs_of(allowed)[len(allowed)])
-        agents = self._scheduler.replay(run).agents
-        learner.policy(agents, self.experiment.by_name[run.stage.name]).save(path)
+        agents, diverged, _ = self._scheduler.replay(run)
+        policy = learner.policy(agents, self.experiment.by_name[run.stage.name])
+        policy.save(path, diverged=bool(diverged[0]))
 
     def _checked(self, curricula: Iterable[Sequence[str]]) -> list[Curriculum]:
         return list(map(self.experiment.curriculum, curricula))
@@ -200,7 +207,7 @@ class Evaluator(Scorer):
             runs_of=functools.partial(self._runs_of, portion=portion),
             most=limits.TRIALS,
             usual=len(self._trials),
-            width=self._scheduler.width,
+            width=DEFAULT_BATCH_SIZE,
             first_quarter=cut_to("quarter") if weights and not only_jumpstart else None,
         )
 
@@ -220,7 +227,8 @@ class Evaluator(Scorer):
             if callable(metric):
                 values = values_of_results(batch.results(), metric)
             else:
-                values = values_of_scores(batch.scores(), self.weights(metric), self.outline)
+                weights = self.weights(metric)
+                values = values_of_scores(batch.scores(), weights, self.outline, censor=True)
             for curriculum, (value,) in zip(batch.curricula, values.tolist(), strict=True):
                 costs = self._costs(self._runs_of(curriculum, portion), batch.trials)
                 found[curriculum, trial] = TrialResult(value, costs)
@@ -272,9 +280,21 @@ class Evaluator(Scorer):
 def _new_scheduler(experiment: Experiment, resources: _Resources, *, listed: bool) -> Scheduler:
     for stage in (*experiment.curricula.names, *experiment.finals):
         experiment.plan(stage)  # The learner may refuse it.
+    for name in () if resources.client else (*experiment.sources, *experiment.finals):
+        agents_that_fit(experiment.planner, (experiment.curricula.stage(name),))
+    for task in experiment.tasks:
+        if task.traits.prepare:
+            task.traits.prepare()
     settings, agent_bytes = jax_settings.current(), resources.agent_megabytes * 10**6
     workers = start_workers(experiment, settings, resources.workers, resources.client)
-    results = ResultCache(experiment, settings, resources.store, agent_bytes, listed=listed)
+    results = ResultCache(
+        experiment,
+        settings,
+        resources.store,
+        agent_bytes,
+        listed=listed,
+        backend=lambda: workers.capacity().backend,
+    )
     return Scheduler(experiment, workers, results)
 
 

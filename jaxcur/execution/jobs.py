@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
+import jax
 import numpy as np
 
 from jaxcur.curricula.run import Run
@@ -44,16 +45,21 @@ class JobResult(NamedTuple):
 
 
 class Capacity(NamedTuple):
-    """In agents, for one worker."""
+    """Of one worker."""
 
-    job_size: int
-    width: int  # How many keep it busy: one on a CPU, where agents run one after another.
+    job_size: int  # In agents.
+    backend: str
 
 
 def capacity_here(experiment: Experiment) -> Capacity:
     plans = map(experiment.plan, experiment.finals)
     size = min(map(experiment.planner.learner.most_agents, plans))
-    return Capacity(size, min(size, 256) if is_accelerator() else 1)
+    return Capacity(size, jax.default_backend())
+
+
+def trains_on_accelerator(experiment: Experiment) -> bool:
+    plans = map(experiment.plan, (*experiment.curricula.names, *experiment.finals))
+    return is_accelerator() and any(map(experiment.planner.learner.uses_accelerator, plans))
 
 
 def run_job(experiment: Experiment, job: Job) -> JobResult:
@@ -102,7 +108,7 @@ def _batches(experiment: Experiment, parent: Mapping[Run, Run | None]) -> Iterat
         return run.stage, seeds, run.trials.start, run.trials.stop
 
     sources, finals_after, ready = (collections.defaultdict[Any, list[Run]](list) for _ in range(3))
-    on_cpu = not is_accelerator()
+    on_cpu = not trains_on_accelerator(experiment)
     for run, before in parent.items():
         if not run.stage.is_final:
             sources[depth_of(run), kind(run)].append(run)

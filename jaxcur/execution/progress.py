@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,6 +32,10 @@ class Bar:
             self._bar = tqdm(
                 total=total, bar_format=layout, mininterval=pause, miniters=0, smoothing=0.05
             )
+            self._closed = threading.Event()
+            threading.Thread(
+                target=_tick, args=[self._bar, self._closed, pause], daemon=True
+            ).start()
         self._bar.set_postfix_str(self.best, refresh=False)
         self._bar.update(min(amount, total - self._bar.n) if total else amount)
 
@@ -43,8 +48,15 @@ class Bar:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.set_postfix_str(self.best, refresh=False)
+            self._closed.set()
             self._bar.close()
         self._bar = None
+
+
+def _tick(bar: Any, closed: threading.Event, pause: float) -> None:
+    """Keeps the clock running through a long job."""
+    while not closed.wait(5 * pause):
+        bar.refresh()
 
 
 def expect(progress: object, total: int | None, unit: str = "curricula") -> None:

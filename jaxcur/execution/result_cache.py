@@ -1,7 +1,7 @@
 """An experiment's view of a store: the results of runs, by their stages."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
@@ -29,9 +29,10 @@ class ResultCache:
         agent_bytes: int,
         *,
         listed: bool,
+        backend: Callable[[], str],
     ) -> None:
         self._experiment, self.lasts = experiment, path is not None
-        self._keys = LastingKeys(experiment, settings) if self.lasts else Keys()
+        self._keys = LastingKeys(experiment, settings, backend()) if self.lasts else Keys()
         self._store = Store(path)
         self.agents = AgentCache(
             AgentStore(self._store.database, agent_bytes) if self.lasts else None,

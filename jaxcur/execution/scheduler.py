@@ -8,14 +8,16 @@ from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
-from jaxcur.curricula.run import Run
-from jaxcur.execution import memory
+from jaxcur import memory
+from jaxcur.curricula.run import Run, Stages
 from jaxcur.execution.jobs import Capacity, Job, JobResult
 from jaxcur.execution.result_cache import ResultCache
 from jaxcur.execution.run_tree import RunTree, train_tree
 from jaxcur.execution.runs import TrainedAgents, evaluate_everywhere, train_runs
 from jaxcur.execution.workers import Workers
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.planning import Planner
+from jaxcur.waiting import waiting
 
 _FEW_STEPS = 200_000_000  # By the time limits. Fewer do not repay a second of compiling.
 EXPENSIVE_SECONDS = 0.25  # A run that takes this long has its agents stored.
@@ -35,11 +37,6 @@ class Scheduler:
     @functools.cached_property
     def _capacity(self) -> Capacity:
         return self.workers.capacity()
-
-    @property
-    def width(self) -> int:
-        """How many agents it takes to keep all workers busy."""
-        return self.workers.count() * self._capacity.width
 
     def split(self, run: Run) -> list[Run]:
         """Divides a run's trials into parts that each fit in a job."""
@@ -78,7 +75,8 @@ class Scheduler:
         parent = self._experiment.planner.parent_of(run)
         plan = dataclasses.replace(self._experiment.planner.plan(run.stage), keep_agents=True)
         parents = [self.replay(parent) if parent else None]
-        (agents,) = train_runs(self._experiment, [run], parents, plan)[0].trained
+        with waiting(lambda: f"Training {run.stage.name!r} again, for its agents"):
+            (agents,) = train_runs(self._experiment, [run], parents, plan)[0].trained
         self.results.agents.keep(run, agents)
         return agents
 
@@ -88,15 +86,16 @@ class Scheduler:
 
     def _most_jobs(self, runs: Collection[Run]) -> int:
         """Returns how many jobs fit in memory at once, which may leave some workers idle."""
-        learner, tasks_of = self._experiment.planner.learner, self._experiment.planner.tasks_of
+        planner = self._experiment.planner
         if not self.workers.shares_memory:
             return sys.maxsize
         # For each stage, the run with the longest past stands for the others.
         deepest = {run.stage: run.stages for run in sorted(runs, key=lambda run: len(run.stages))}
-        pasts = {
-            s: [task for each in past for task in tasks_of(each)] for s, past in deepest.items()
-        }
-        sizes = {stage: learner.working_bytes(past) for stage, past in pasts.items()}
-        stage = max(sizes, key=sizes.__getitem__)
-        advice = "under [agent], make it smaller: for Sarsa(λ), lower tilings or max_tiles"
-        return memory.how_many_fit(sizes[stage], f"task {stage.name!r}: one agent", advice)
+        return min(agents_that_fit(planner, stages) for stages in deepest.values())
+
+
+def agents_that_fit(planner: Planner, stages: Stages) -> int:
+    """Refuses a run of which not even one agent fits in memory."""
+    tasks = [task for stage in stages for task in planner.tasks_of(stage)]
+    needs = planner.learner.memory_needs(tasks, planner.plan(stages[-1]).length)
+    return memory.how_many_fit(needs, f"task {stages[-1].name!r}: one agent")

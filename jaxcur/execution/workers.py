@@ -18,7 +18,14 @@ from jaxcur import limits
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.execution import jax_settings, worker_context
 from jaxcur.execution.jax_settings import Settings
-from jaxcur.execution.jobs import Capacity, Job, JobResult, capacity_here, run_job
+from jaxcur.execution.jobs import (
+    Capacity,
+    Job,
+    JobResult,
+    capacity_here,
+    run_job,
+    trains_on_accelerator,
+)
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.processes import code_stamp, process_pool
 from jaxcur.xla.device import is_accelerator
@@ -38,6 +45,10 @@ class Workers(abc.ABC):
 
     def __init__(self, experiment: Experiment, settings: Settings, count: int) -> None:
         self._experiment, self._settings, self._count = experiment, settings, count
+        self._off_the_card = is_accelerator() and not trains_on_accelerator(experiment)
+
+    def _devices(self) -> list[jax.Device]:
+        return jax.local_devices(backend="cpu" if self._off_the_card else None)
 
     def count(self) -> int:
         return self._count
@@ -68,7 +79,9 @@ class _Here(Workers):
 
     def submit(self, job: Job) -> futures.Future[JobResult]:
         future: futures.Future[JobResult] = futures.Future()
-        with jax_settings.in_this_thread(self._settings):
+        device = self._devices()[0] if self._off_the_card else None
+        on_device = jax.default_device(device) if device else contextlib.nullcontext()
+        with on_device, jax_settings.in_this_thread(self._settings):
             future.set_result(run_job(self._experiment, job))
         return future
 
@@ -87,7 +100,8 @@ class _Threads(Workers):
 
     def submit(self, job: Job) -> futures.Future[JobResult]:
         future: futures.Future[JobResult] = futures.Future()
-        device = jax.local_devices()[next(self._turns) % jax.local_device_count()]
+        devices = self._devices()
+        device = devices[next(self._turns) % len(devices)]
         self._waiting.put(functools.partial(self._run, future, device, job))
         self._start_thread_if_needed()
         return future
@@ -127,10 +141,13 @@ class _Processes(Workers):
         self._packed, self._stamp = worker_context.pack(experiment, settings), code_stamp()
 
     def submit(self, job: Job) -> futures.Future[JobResult]:
-        return process_pool(self._count, self._stamp).submit(_run_packed, self._packed, job)
+        return self._pool().submit(_run_packed, self._packed, job)
 
     def abandon(self, running: Iterable[futures.Future[JobResult]]) -> None:
-        process_pool(self._count, self._stamp).shutdown(wait=True, kill_workers=True)
+        self._pool().shutdown(wait=True, kill_workers=True)
+
+    def _pool(self) -> loky.ProcessPoolExecutor:
+        return process_pool(self._count, self._stamp, cpu_only=self._off_the_card)
 
 
 class _Cluster(Workers):
@@ -162,7 +179,7 @@ def start_workers(
         return _Cluster(experiment, settings, client)
     holds_gil = experiment.planner.learner.holds_gil
     if count is None:
-        on_cpu = holds_gil or not is_accelerator()
+        on_cpu = holds_gil or not trains_on_accelerator(experiment)
         count = loky.cpu_count() if on_cpu else jax.local_device_count()
     else:
         limits.enforce(count, limits.WORKERS, "workers", "use fewer, or a Dask cluster")

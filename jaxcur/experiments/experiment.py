@@ -3,15 +3,15 @@
 import collections
 import dataclasses
 import functools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from jaxcur import limits
+from jaxcur import limits, memory
 from jaxcur.curricula.space import Space
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, unknown, warn
+from jaxcur.experiments.checks import check_agent, check_final, check_task
 from jaxcur.experiments.goals import goals_for, return_scale
 from jaxcur.experiments.planning import Planner
 from jaxcur.experiments.settings import TABLES, ExperimentSettings, omitted
@@ -60,9 +60,15 @@ class Experiment:
         self.check_trials(self.trials)
         if self.learner is not None and not isinstance(self.learner, Learner):
             raise InputError("learner: wrap it in jaxcur.JaxLearner or jaxcur.PythonLearner")
+        levels = sum({id(task.domain): task.traits.memory_bytes for task in self.tasks}.values())
+        memory.how_many_fit({"lower `levels`, or the tasks' size": levels}, "drawing the levels")
         for task in self.tasks:
-            self._check_goal(task)
+            check_task(task)
+            if task.name in self.finals:
+                check_final(task, self.metrics)
         self._check_metrics()
+        if not self.learner:
+            check_agent(self.agent, self.transfer, self.tasks)
 
     def _check_names(self) -> None:
         limits.enforce(len(self.tasks), limits.TASKS, "tasks", "use fewer")
@@ -82,17 +88,6 @@ class Experiment:
                 f"{len(self.sources)}"
             )
         _ = self.curricula.stages  # They may be too many.
-
-    def _check_goal(self, task: Task) -> None:
-        if task.steps_to_goal == math.inf:
-            raise InputError(f"task {task.name!r}: the goal cannot be reached from the start")
-        if task.goal_out_of_reach:
-            warn(
-                f"task {task.name!r}: the goal is {task.steps_to_goal} steps away, beyond "
-                f"max_steps = {task.max_steps}, so no agent can reach it"
-            )
-        if task.name in self.finals and task.until is not None and task.episodes:
-            warn(f"task {task.name!r}: until has no effect on a final task in episodes; give steps")
 
     def _check_metrics(self) -> None:
         given = self.metrics

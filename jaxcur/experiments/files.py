@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from jaxcur import limits
+from jaxcur.arguments import check_names, converted
 from jaxcur.domains.kinds import DOMAINS
 from jaxcur.domains.task import StepLimit, Task, TaskSettings
 from jaxcur.errors import InputError, keyword, located, unknown
@@ -90,6 +91,9 @@ def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int | N
         for key, parameter in named.items():
             if parameter.default is parameter.empty and key not in parameters:
                 raise InputError(f"the key {key!r} is missing")
+        if not any(kind.create == factory for kind in DOMAINS.values()):
+            check_names(factory, parameters, TaskSettings.model_fields)
+            parameters = converted(factory, parameters)
         try:
             domain = factory(**parameters)
         except (TypeError, ValueError) as error:

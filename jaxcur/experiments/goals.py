@@ -10,8 +10,7 @@ from jaxcur.results.metrics import Goals
 def goals_for(task: Task, given: MetricSettings, total_steps: int | None) -> Goals:
     in_steps = bool(task.steps or total_steps)
     floor, target = return_scale(task, given)
-    solved = task.until if task.steps else None, task.traits.solved_at, target
-    threshold = _first(given.threshold, *solved)
+    threshold = _first(given.threshold, default_threshold(task), target)
     if floor > target:
         floor = math.nan  # Regret would change its sign.
     elif in_steps and math.isnan(target - floor):
@@ -19,6 +18,11 @@ def goals_for(task: Task, given: MetricSettings, total_steps: int | None) -> Goa
         floor = target - 1
     counts = (1, 1) if in_steps else (given.jumpstart_episodes, given.evaluate_every)
     return Goals(counts[0], counts[1], target, floor, threshold)
+
+
+def default_threshold(task: Task) -> float:
+    """Returns the task's own, or NaN."""
+    return _first(task.until if task.steps else None, task.traits.solved_at)
 
 
 def return_scale(task: Task, given: MetricSettings) -> tuple[float, float]:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxcur.domains.minigrid import rules
 from jaxcur.domains.protocol import Variable
 from jaxcur.domains.task import Task
-from jaxcur.errors import InputError
+from jaxcur.errors import InputError, warn
 from jaxcur.xla.arrays import Array, Tree
 
 Layout = tuple[tuple[str, int], ...]  # Each variable's name, and its number of categories.
@@ -89,12 +89,36 @@ def common_layout(tasks: Sequence[Task], learner: str) -> Layout:
 
 def _actions(task: Task) -> str:
     kind = "continuous" if task.traits.action_bounds else "discrete"
+    kind = "simultaneous" if task.traits.multi_discrete else kind
     return f"{len(task.domain.actions)} {kind} actions"
 
 
 def _used(task: Task) -> list[tuple[int, Variable]]:
     pairs = enumerate(task.domain.variables)
     return [(i, v) for i, v in pairs if task.variables is None or v.name in task.variables]
+
+
+def _scaling(task: Task, variable: Variable) -> tuple[float, float]:
+    """Returns the centre and the factor that take a variable to between -1 and 1."""
+    chosen = (task.variables or {}).get(variable.name)
+    low, high = (chosen and chosen.range) or (variable.low, variable.high)
+    bounded = np.isfinite([low, high]).all() and low != high
+    return ((low + high) / 2, 2 / (high - low)) if bounded else (0, 1)
+
+
+def warn_of_differing_scales(tasks: Sequence[Task]) -> None:
+    """On maps, and with a `range` of the user's, that is meant."""
+    seen: dict[str, tuple[Task, tuple[float, float]]] = {}
+    for task in (task for task in tasks if not task.traits.is_map):
+        ranged = {name for name, chosen in (task.variables or {}).items() if chosen.range}
+        for variable in (v for _, v in _used(task) if not (v.categories or v.name in ranged)):
+            first, scaling = seen.setdefault(variable.name, (task, _scaling(task, variable)))
+            if scaling != _scaling(task, variable):
+                return warn(
+                    f"tasks {first.name!r} and {task.name!r} declare different bounds for "
+                    f"{variable.name!r}, so the network sees one state as two; under [agent] set "
+                    "normalize = false, or give them one range under `variables`"
+                )
 
 
 def features_of(task: Task, layout: Layout, *, normalize: bool, colours: bool) -> Features:
@@ -110,12 +134,7 @@ def features_of(task: Task, layout: Layout, *, normalize: bool, colours: bool) -
         if categories:
             rows += [(column, 0, 0, value, value) for value in range(categories)]
             continue
-        chosen = (task.variables or {}).get(name)
-        low, high = (chosen and chosen.range) or (variable.low, variable.high)
-        scaled = normalize and np.isfinite([low, high]).all() and low != high
-        rows.append(
-            (column, *(((low + high) / 2, 2 / (high - low)) if scaled else (0, 1)), nan, nan)
-        )
+        rows.append((column, *(_scaling(task, variable) if normalize else (0, 1)), nan, nan))
         rows += [(column, 0, 0, -np.inf, np.inf)] * task.traits.is_map  # Whether it is present.
     columns, *numbers = zip(*rows, strict=True)
     return Scaled(np.array(columns, np.int32), *np.array(numbers, np.float32))

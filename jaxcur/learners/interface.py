@@ -9,6 +9,7 @@ from jaxcur.learners.plan import Plan
 from jaxcur.learners.policy import SavedPolicy
 from jaxcur.learners.protocol import Agents, Learner
 from jaxcur.learners.session import Session, SessionStart
+from jaxcur.memory import Needs
 
 
 class BaseLearner(abc.ABC):
@@ -67,9 +68,20 @@ class BaseLearner(abc.ABC):
         """Returns `job_size`, or fewer where the plan makes a job slow."""
         return self.job_size
 
-    def working_bytes(self, stages: Sequence[Task]) -> int:
-        """Estimates the memory that it takes to train one agent in the last of these tasks."""
-        return 0
+    def memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
+        """Estimates what it takes to train one agent for so long, in the last of these tasks."""
+        return {}
+
+    def uses_accelerator(self, plan: Plan) -> bool:
+        """Whether it trains on JAX's accelerator, where there is one."""
+        return True
+
+    def corrections(self, plan: Plan, *, carried: bool) -> list[str]:
+        """Names the faults of earlier releases that affected this run, for its key.
+
+        `carried` says that its agents come from an earlier stage.
+        """
+        return []
 
     def check_saving(self) -> None:
         """Raises an `InputError` if `policy` would not work."""

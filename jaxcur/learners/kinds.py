@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ConfigDict
 
+from jaxcur.arguments import check_names, converted
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, keyword, located
 from jaxcur.learners.custom.python_learner import PythonLearner
@@ -52,7 +53,13 @@ def build_learner(tasks: Sequence[Task], settings: Schema, transfer: str) -> Lea
 
 def _own_learner(settings: OwnSettings) -> Learner:
     try:
-        made = pkgutil.resolve_name(settings.kind.strip())(**settings.model_extra or {})
+        factory, given = pkgutil.resolve_name(settings.kind.strip()), settings.model_extra or {}
+        check_names(factory, given)
+        made = factory(**converted(factory, given))
+    except InputError as error:
+        raise InputError(f"agent: {error}") from None
+    except Warning:  # The program has made warnings errors.
+        raise
     except Exception as error:  # This runs the user's code.
         raise InputError(f"agent: {settings.kind!r} cannot be made: {error!r}") from None
     return made if isinstance(made, Learner) else PythonLearner(made)

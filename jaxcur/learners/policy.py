@@ -1,38 +1,58 @@
-"""A trained agent in a file of arrays, and a function that acts as it does."""
+"""A trained agent as a file, and that file as a function that acts as the agent does."""
 
+import dataclasses
+import io
 import json
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+import zipfile
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxcur.domains.observations import flat_observation, interface_of, original_action
+from jaxcur.domains.observations import interface_of
 from jaxcur.domains.task import Task
-from jaxcur.errors import InputError
+from jaxcur.errors import InputError, import_extra, warn
 from jaxcur.files import replacing, writing
-from jaxcur.learners.features import Features, OneHot, Scaled, feature_count
-from jaxcur.learners.sarsa.policy import tile_actor
+from jaxcur.learners.actors import Actor, NetworkActor
+from jaxcur.learners.features import Features
+from jaxcur.learners.sarsa.policy import TileActor
+from jaxcur.results.archives import arrays_in, read_members
 from jaxcur.xla.arrays import Tree
 
-_FORMAT = 1
-Policy = Callable[[Any], Any]
-_ACTIVATIONS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
-    "tanh": np.tanh,
-    "relu": lambda x: np.maximum(x, 0),
-}
+_FORMAT = 2
+# A file with none of these is written as format 1, which earlier releases can read.
+_NEW_IN_FORMAT_2 = ("deterministic", "action_dtype", "clip_obs", "sb3")
+_DIVERGED = "the agent's weights have diverged, so its actions mean nothing; lower the step size"
 
 
-class SavedPolicy(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class SavedPolicy:
     header: dict[str, Any]  # JSON
     arrays: dict[str, np.ndarray]
+    members: Mapping[str, bytes] = dataclasses.field(default_factory=dict)  # Others of the archive.
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        arrays: dict[str, Any] = {"header": json.dumps(self.header | {"format": _FORMAT})}
-        arrays |= self.arrays
-        with writing(path), replacing(path) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, **arrays)
+    def save(self, path: str | os.PathLike[str], *, diverged: bool = False) -> None:
+        version = _FORMAT if any(map(self.header.get, _NEW_IN_FORMAT_2)) else 1
+        header = self.header | {"format": version} | ({"diverged": True} if diverged else {})
+        with (
+            writing(path),
+            replacing(path) as partial,
+            zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive,
+        ):
+            for name, array in {"header": np.array(json.dumps(header)), **self.arrays}.items():
+                np.save(buffer := io.BytesIO(), array)
+                archive.writestr(f"{name}.npy", buffer.getvalue())
+            for name, data in self.members.items():
+                archive.writestr(name, data)
+        _warn_if_diverged(path, header, self.arrays)
+
+
+def _warn_if_diverged(path: object, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    weights = (array for name, array in arrays.items() if "weights" in name or name == "log_std")
+    if header.get("diverged") or not all(np.isfinite(array).all() for array in weights):
+        warn(f"{path}: {_DIVERGED}")
 
 
 def network_policy(
@@ -43,83 +63,60 @@ def network_policy(
     *,
     log_std: np.ndarray | None = None,
     choice: str = "draw",
+    deterministic: bool = False,
 ) -> SavedPolicy:
     """With an `activation`, `weights` are dense layers. Without, they are a user's network's.
 
     The `choice` of an action is to "draw" it, take the "best", or "squash" it into the bounds.
     """
-    arrays = {f"features/{name}": np.asarray(x) for name, x in features._asdict().items()}
+    arrays = feature_arrays(task, features)
     arrays |= {f"weights/{i}": np.asarray(x) for i, x in enumerate(jax.tree.leaves(weights))}
-    if bounds := task.traits.action_bounds:
-        arrays |= {"low": bounds[0], "high": bounds[1]}
     arrays |= {} if log_std is None else {"log_std": log_std}
     header = {"kind": "network", "activation": activation, "choice": choice}
-    return SavedPolicy(header | interface_of(task), arrays)
+    return SavedPolicy(header | interface_of(task) | {"deterministic": deterministic}, arrays)
+
+
+def feature_arrays(task: Task, features: Features) -> dict[str, np.ndarray]:
+    arrays = {f"features/{name}": np.asarray(x) for name, x in features._asdict().items()}
+    if bounds := task.traits.action_bounds:
+        arrays |= {"low": bounds[0], "high": bounds[1]}
+    return arrays
 
 
 def load_policy(
-    path: str | os.PathLike[str], *, seed: int | None = 0, network: Any = None
-) -> Policy:
+    path: str | os.PathLike[str],
+    *,
+    seed: int | None = 0,
+    network: Any = None,
+    deterministic: bool | None = None,
+) -> Actor:
     """Returns a function from an observation, as the original environment gives it, to an action.
+
+    Call its `reset()` at the start of each episode, which clears the memory of one that has any.
 
     Args:
       seed: For the policy's own generator, from which PPO draws its actions.
       network: The network of your own that the agent was trained with, if any.
+      deterministic: Whether to take the most likely action. By default, as in evaluation.
     """
     try:
-        with open(path, "rb") as file, np.load(file) as archive:
-            if member := archive.zip.testzip():
-                raise ValueError(f"{member} fails its checksum")
-            arrays = dict(archive)
+        members = read_members(path)
+        arrays = arrays_in(members)
         header = json.loads(str(arrays.pop("header")))
         version, kind = header["format"], header["kind"]
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or 'not a jaxcur policy'}") from None
     except Exception:  # zipfile, zlib and NumPy have a dozen errors for a damaged file.
         raise InputError(f"{path}: not a jaxcur policy, or a damaged one") from None
-    if version != _FORMAT:
+    if version not in range(1, _FORMAT + 1):
         raise InputError(f"{path}: its format {version} needs a newer jaxcur")
-    rng = np.random.default_rng(seed)
-    act = tile_actor(header, arrays) if kind == "tiles" else _actor(header, arrays, rng, network)
+    _warn_if_diverged(path, header, arrays)
+    header |= {} if deterministic is None else {"deterministic": deterministic}
+    if kind == "tiles":
+        return TileActor(header, arrays)
+    if kind == "sb3":
+        import_extra("stable_baselines3", "sb3")
+        from jaxcur.learners.sb3.actor import Sb3Actor
 
-    return lambda observation: original_action(act(flat_observation(observation, header)), header)
-
-
-def _actor(
-    header: Mapping[str, Any],
-    arrays: Mapping[str, np.ndarray],
-    rng: np.random.Generator,
-    network: Any,
-) -> Policy:
-    kind = OneHot if "features/firsts" in arrays else Scaled
-    features = kind._make(arrays[f"features/{name}"] for name in kind._fields)
-    leaves = [array for name, array in arrays.items() if name.startswith("weights/")]
-
-    def layers(x: np.ndarray) -> np.ndarray:
-        for weights, biases in zip(leaves[:-2:2], leaves[1:-2:2], strict=True):
-            x = _ACTIVATIONS[header["activation"]](x @ weights + biases)
-        return x @ leaves[-2] + leaves[-1]
-
-    def act(observation: np.ndarray) -> Any:
-        outputs = forward(features.dense(observation, np))
-        draws = header["choice"] == "draw"
-        if "low" not in arrays:
-            return np.argmax(outputs + (rng.gumbel(size=outputs.shape) if draws else 0))
-        low, high = arrays["low"], arrays["high"]
-        if header["choice"] == "squash":
-            return low + (np.tanh(outputs) + 1) / 2 * (high - low)
-        return np.clip(rng.normal(outputs, np.exp(arrays["log_std"])), low, high)
-
-    built_in = header["activation"] is not None
-    forward = layers if built_in else _own_network(network, leaves, feature_count(features))
-    return act
-
-
-def _own_network(network: Any, leaves: list[np.ndarray], inputs: int) -> Policy:
-    if network is None:
-        raise InputError("this agent has a network of your own: pass it as network=")
-    layout = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, inputs), np.float32))
-    if [leaf.shape for leaf in jax.tree.leaves(layout)] != [leaf.shape for leaf in leaves]:
-        raise InputError("network: its weights have other shapes than the saved agent's")
-    weights, apply = jax.tree.unflatten(jax.tree.structure(layout), leaves), jax.jit(network.apply)
-    return lambda x: np.asarray(apply(weights, x[None])[0][0])
+        return Sb3Actor(header, arrays, members, seed)
+    return NetworkActor(header, arrays, np.random.default_rng(seed), network)

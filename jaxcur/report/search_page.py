@@ -115,7 +115,7 @@ def _forgetting_grid(report: SearchReport) -> TextTable | None:
 
 
 def _tried_grid(title: str, found: Finding, tried: Sequence[Tried]) -> TextTable:
-    notes = dict.fromkeys(found.runners_up, "not told from the winner") | {
+    notes = dict.fromkeys(found.runners_up, "within the winner's noise") | {
         found.curriculum: "winner"
     }
     rows = [

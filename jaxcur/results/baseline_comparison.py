@@ -5,10 +5,10 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from jaxcur.curricula.stage import describe
+from jaxcur.curricula.stage import Curriculum, describe
 from jaxcur.results.frames import curricula_frame
 from jaxcur.results.statistics import CurriculumScore
-from jaxcur.results.text import TextTable, number, percent, plain, with_interval
+from jaxcur.results.text import TextTable, multiple, number, percent, plain, with_interval
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -32,6 +32,11 @@ class BaselineComparison:
     chosen: CurriculumScore | None  # None if the learner cannot keep to a budget.
     others: dict[str, CurriculumScore | None]  # By a baseline's name, or a curriculum's stages.
     reasons: dict[str, str]  # For each of the others that is None.
+    # Whether the metric is known to be measured after equal steps. Jumpstart is not.
+    counts_cost: bool = True
+    search_steps: int = 0  # Of the search that chose the curriculum, if one did.
+    # The curriculum with a stage left out or two swapped, where a report has trained those.
+    variations: dict[str, CurriculumScore] = dataclasses.field(default_factory=dict)
 
     @property
     def standings(self) -> dict[str, CurriculumScore]:
@@ -39,45 +44,100 @@ class BaselineComparison:
         return {name: standing for name, standing in named.items() if standing}
 
     @property
+    def _rivals(self) -> dict[str, CurriculumScore]:
+        """All that differ from the chosen curriculum, by their descriptions."""
+        chosen = self.chosen.curriculum if self.chosen else None
+        rivals = {BASELINES.get(n, f"[{n.strip()}]"): s for n, s in self.standings.items()}
+        known = {rival.curriculum for rival in rivals.values()}
+        winners = (s for s in self.variations.values() if s.verdict == "worse")
+        rivals |= {
+            f"[{describe(s.curriculum)}]" if s.curriculum else BASELINES["none"]: s
+            for s in winners
+            if s.curriculum not in known
+        }
+        return {name: rival for name, rival in rivals.items() if rival.curriculum != chosen}
+
+    @property
+    def recommended(self) -> Curriculum | None:
+        """The best of those that beat the chosen curriculum, or else that one. None if unknown."""
+        if not self.chosen or self.chosen.diverged:
+            return None
+        winners = [rival for rival in self._rivals.values() if rival.verdict == "worse"]
+        return max(winners, key=lambda rival: rival.value, default=self.chosen).curriculum
+
+    @property
     def verdict(self) -> str:
         if not self.chosen:
             return "This learner cannot be compared at equal total steps."
-        others = {name: s for name, s in self.standings.items() if name != CHOSEN}
-        if math.isnan(self.chosen.value):
+        if self.chosen.diverged:
             return "The weights diverged in some held-out trials, so there is no verdict."
-        rivals = {n: s for n, s in others.items() if s.curriculum != self.chosen.curriculum}
-        said = [self._on_none(rivals.pop("none", None))]
-        phrases = {
-            "worse": "It loses to {}.",
-            "unclear": "These trials cannot tell it from {}.",
-            "better": "It beats {}.",
-        }
+        rivals = {name: rival for name, rival in self._rivals.items() if not rival.diverged}
+        said = [self._against_better(rivals), self._against_none(rivals.get(BASELINES["none"]))]
+        phrases = {"unclear": "These trials cannot tell it from {}.", "better": "It beats {}."}
         for verdict, phrase in phrases.items():
-            if names := [name for name, standing in rivals.items() if standing.verdict == verdict]:
-                said.append(phrase.format(_listed([BASELINES.get(n, f"[{n}]") for n in names])))
-        simpler = [n for n, s in others.items() if n in BASELINES and s.verdict != "better"]
-        if simpler := [name for name in simpler if math.isfinite(others[name].value)]:
-            best = max(simpler, key=lambda name: others[name].value)
-            said.append(f"A simpler alternative is as good: {BASELINES[best]} ({best}).")
-        return " ".join(filter(None, said))
+            names = [
+                n for n, s in rivals.items() if s.verdict == verdict and n != BASELINES["none"]
+            ]
+            said += [phrase.format(_listed(names))] if names else []
+        said += [
+            f"There is no verdict against {name}: its weights diverged in {rival.diverged} of "
+            f"{self.trials} trials."
+            for name, rival in self._rivals.items()
+            if rival.diverged
+        ]
+        said.append(self._as_good() if self.recommended == self.chosen.curriculum else "")
+        return " ".join(filter(None, [*said, self._search_cost()]))
 
-    def _on_none(self, none: CurriculumScore | None) -> str:
-        if self.chosen and not self.chosen.curriculum:
-            return "The choice is no curriculum: the source tasks do not help."
-        phrases = {
-            "better": "The curriculum is worth its cost: it beats the final task alone.",
+    def _against_better(self, rivals: Mapping[str, CurriculumScore]) -> str:
+        if not (names := [name for name, rival in rivals.items() if rival.verdict == "worse"]):
+            return ""
+        best = next(name for name in names if rivals[name].curriculum == self.recommended)
+        return f"Use {best} instead: the curriculum loses to {_listed(names)}."
+
+    def _against_none(self, none: CurriculumScore | None) -> str:
+        assert self.chosen
+        if not self.chosen.curriculum:
+            return "The choice is no curriculum: the search found none that helps."
+        if not none:
+            return ""
+        if not self.counts_cost:
+            relation = {"better": "above", "worse": "below", "unclear": "no different from"}
+            return (
+                f"Its {self.metric} is {relation[none.verdict]} that of the final task alone. That "
+                "does not show whether it repays its steps; compare by regret for that."
+            )
+        if none.verdict == "better" and self.recommended != self.chosen.curriculum:
+            return "It does beat the final task alone, at equal total steps."
+        return {
+            "better": "The curriculum is worth its cost: it beats the final task alone at equal "
+            "total steps.",
             "worse": "The source tasks do not help: with their cost counted, the curriculum is "
             "worse than the final task alone.",
             "unclear": "The source tasks do not help, as far as these trials show: with their cost "
             "counted, the curriculum is no better than the final task alone.",
+        }[none.verdict]
+
+    def _as_good(self) -> str:
+        simpler = {
+            name: each.value
+            for name, each in self.standings.items()
+            if name in BASELINES and each.verdict != "better" and math.isfinite(each.value)
         }
-        return phrases[none.verdict] if none else ""
+        best = max(simpler, key=simpler.__getitem__, default="")
+        return best and f"A simpler alternative is as good: {BASELINES[best]} ({best})."
+
+    def _search_cost(self) -> str:
+        if not self.search_steps:
+            return "The steps that it took to choose the curriculum are not counted."
+        return (
+            f"The search itself is not in these steps: it took {self.search_steps:,}, "
+            f"{multiple(self.search_steps / self.total_steps)} times one run."
+        )
 
     def grid(self) -> TextTable:
-        title = (
-            f"{self.metric} at {self.total_steps:,} total steps, on {self.trials} held-out trials"
-        )
-        return standings_grid(title, self.standings)
+        when = "at" if self.counts_cost else "in runs of"
+        title = f"{self.metric} {when} {self.total_steps:,} total steps"
+        return standings_grid(f"{title}, on {self.trials} held-out trials", self.standings)
 
     def to_frame(self) -> "DataFrame":
         rows = [{"name": name, **vars(standing)} for name, standing in self.standings.items()]

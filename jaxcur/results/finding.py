@@ -12,7 +12,7 @@ from jaxcur.errors import InputError
 from jaxcur.results.baseline_comparison import BaselineComparison
 from jaxcur.results.frames import curricula_frame
 from jaxcur.results.statistics import HeldOut
-from jaxcur.results.text import TextTable, number, percent, plain, with_interval
+from jaxcur.results.text import TextTable, multiple, number, percent, plain, with_interval
 from jaxcur.search.problem import Progress
 
 if TYPE_CHECKING:
@@ -50,20 +50,33 @@ class Finding:
     goal_out_of_reach: bool = False
     cost_counted: bool = False  # Whether the metric counts the steps in source tasks.
     raced: bool = False
+    search_steps: int = 0  # Of learning, with any race. Shared training counts once.
+    run_steps: int = 0  # Of one trial of the winner.
+    failed: int = 0  # Of the `diverged` curricula, those ruled out because a job failed.
+    # Of the winner's trials in `auto`, which counts a miss as the most steps that it could take.
+    misses: int = 0
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def reported_by(self, write: Callable[["Finding", Path], None]) -> "Finding":
+    def reported_by(self, write: Callable[["Finding", Path], "Finding"]) -> "Finding":
         object.__setattr__(self, "_write", write)
         return self
 
+    def with_baselines(self, comparison: BaselineComparison) -> "Finding":
+        comparison = dataclasses.replace(comparison, search_steps=self.search_steps)
+        return dataclasses.replace(self, baselines=comparison, run_steps=comparison.total_steps)
+
     def report(self, folder: str | os.PathLike[str]) -> Path:
         """Writes report.html. It trains the baselines and the winner's variations for that."""
+        self.reported(folder)
+        return Path(folder, "report.html")
+
+    def reported(self, folder: str | os.PathLike[str]) -> "Finding":
+        """Writes the report, and returns the finding with the verdict that is in it."""
         if not hasattr(self, "_write"):
             raise InputError("report: this needs the result of a search that trained, as returned")
-        self._write(self, Path(folder))
-        return Path(folder, "report.html")
+        return self._write(self, Path(folder))
 
     def to_frame(self) -> "DataFrame":
         """Returns a row for each curriculum tried, best first."""
@@ -72,8 +85,12 @@ class Finding:
         return curricula_frame(curricula, {"value": values, "trials": trials, "chosen": chosen})
 
     @property
+    def _never_reached(self) -> bool:
+        return self.value == -math.inf and not self.misses
+
+    @property
     def headline(self) -> str:
-        if self.value == -math.inf:
+        if self._never_reached:
             return (
                 "No curriculum reached the threshold in every trial. Lower it, train for longer, "
                 "or search by censored_time_to_threshold."
@@ -82,8 +99,9 @@ class Finding:
 
     @property
     def cost(self) -> str:
-        steps = self.history[-1].steps if self.history else 0
-        return f"The search took {steps:,} learning steps, with shared training counted once."
+        steps = self.search_steps or (self.history[-1].steps if self.history else 0)
+        runs = f": {multiple(steps / self.run_steps)} times one run" if self.run_steps else ""
+        return f"The search took {steps:,} learning steps, with shared training counted once{runs}."
 
     def grid(self) -> TextTable:
         trials = next((t.trials for t in self.tried if t.curriculum == self.curriculum), 0)
@@ -110,6 +128,11 @@ class Finding:
     def remarks(self) -> list[str]:
         """The verdict against no curriculum, and what qualifies it."""
         said = [*self.caveats, self._verdict()]
+        if self.misses:
+            said.append(
+                f"{self.misses} of the winner's own trials missed the threshold. The search counts "
+                "a miss as the most steps that the final task can take."
+            )
         if (share := self.success_rate) and (time := self.censored_time_to_threshold):
             said.append(
                 f"{percent(share.value)} of the held-out trials reached the threshold with this "
@@ -123,12 +146,17 @@ class Finding:
             advice = "" if self.raced else " --algorithm=auto spends its trials on the close ones."
             said.append(f"The search cannot tell the winner from: {shown}{more}.{advice}")
         if self.curriculum and self.held_out and not (self.baselines or self.cost_counted):
-            said.append("That leaves out the source tasks' own cost. --baselines=all counts it.")
+            how = (
+                "--metric=regret --baselines=all"
+                if "jumpstart" in self.metric
+                else "--baselines=all"
+            )
+            said.append(f"That leaves out the source tasks' own cost. {how} counts it.")
         return list(filter(None, said))
 
     def _verdict(self) -> str:
         held_out = self.held_out
-        if self.goal_out_of_reach or self.value == -math.inf:
+        if self.goal_out_of_reach or self._never_reached:
             return ""
         if self.tied:
             return "All curricula that were tried tie, so none is better than another."
@@ -141,7 +169,8 @@ class Finding:
         if not math.isfinite(held_out.gain):
             return "One miss makes a mean -inf, so the gain in this metric is unknown."
         return {
-            "worse": "On held-out trials this curriculum is worse than none: its win was luck.",
+            "worse": "On held-out trials this curriculum is worse than none: its win was luck. "
+            "Train on the final task alone.",
             "unclear": "The gain over no curriculum is within the noise. Try more --trials, or "
             "--race.",
             "better": "The gain over no curriculum holds on held-out trials.",
@@ -150,9 +179,9 @@ class Finding:
     def __repr__(self) -> str:
         counts = f"Evaluated {self.evaluations:,} curricula ({self.agents:,} distinct agents)."
         lines, grid = [self.headline, counts, self.cost], self.grid()
-        if self.diverged:
-            lines.append(
-                f"The weights diverged in {self.diverged:,} curricula, which are not ranked."
-            )
+        if diverged := self.diverged - self.failed:
+            lines.append(f"The weights diverged in {diverged:,} curricula, which are not ranked.")
+        if self.failed:
+            lines.append(f"A job failed in {self.failed:,} curricula, which are not ranked.")
         parts = ["\n".join(lines), plain(grid.header, grid.rows), "\n".join(self.remarks)]
         return "\n\n".join(filter(None, [*parts, repr(self.baselines) if self.baselines else ""]))

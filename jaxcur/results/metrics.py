@@ -56,9 +56,9 @@ def max_return(evaluations: np.ndarray) -> np.ndarray:
     return evaluations.max(axis=1)
 
 
-def reaches(evaluations: np.ndarray, threshold: float) -> np.ndarray:
+def reaches(evaluations: np.ndarray | float, threshold: float) -> np.ndarray:
     """Evaluations are float32 sums, so the threshold is lowered by their rounding error."""
-    return evaluations >= threshold - 1e-5 * abs(threshold)
+    return np.greater_equal(evaluations, threshold - 1e-5 * abs(threshold))
 
 
 def weak_time_to_threshold(

@@ -1,6 +1,7 @@
 """The calls that a live `Evaluator` and a precomputed `Table` both answer."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -79,7 +80,11 @@ class Scorer(abc.ABC):
 
     @abc.abstractmethod
     def trial_source(self, metric: Metric) -> TrialSource:
-        """Returns single trials of curricula that are known to be allowed."""
+        """Returns single trials of curricula that are known to be allowed.
+
+        Times to threshold are censored. Otherwise one miss among its many trials would make every
+        finalist's mean -∞.
+        """
 
     def runs(self, curriculum: Curriculum) -> list[tuple[str, ...]]:
         """Returns the stages that shape the agent in each stage, and then in each final task."""
@@ -95,11 +100,13 @@ class Scorer(abc.ABC):
         seed: int = 0,
         step_budget: int | None = None,
         seconds: float | None = None,
+        batch_size: int | None = None,
     ) -> Problem:
         """Returns a new search problem over this experiment's curricula."""
         weights = self.weights(metric)
         # Erased tasks only cost time, so they can be dropped. A user's function may value them.
         droppable = weights and all(w >= 0 for name, w in weights.items() if name in STRONG)
+        source = self.trial_source(metric)
         return Problem(
             lambda curricula: self.values(curricula, metric),
             self.outline.space,
@@ -110,7 +117,7 @@ class Scorer(abc.ABC):
             costs=self.costs,
             step_budget=step_budget,
             seconds=seconds,
-            source=self.trial_source(metric),
+            source=dataclasses.replace(source, width=batch_size or source.width),
         )
 
     def _checked(self, curricula: Iterable[Sequence[str]]) -> list[Curriculum]:
@@ -130,10 +137,14 @@ def mixed(rows: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> np.nd
 
 
 def values_of_scores(
-    scores: Sequence[Score], weights: Mapping[str, float], info: ExperimentInfo
+    scores: Sequence[Score],
+    weights: Mapping[str, float],
+    info: ExperimentInfo,
+    *,
+    censor: bool = False,
 ) -> np.ndarray:
     summaries, source_steps, *_ = zip(*scores, strict=True)
-    return mixed(expand(np.array(summaries), np.array(source_steps), info), weights)
+    return mixed(expand(np.array(summaries), np.array(source_steps), info, censor=censor), weights)
 
 
 def values_of_results(

@@ -109,6 +109,7 @@ class CurriculumScore:
     gain: float
     gain_interval: Interval
     verdict: Verdict  # On the chosen one.
+    diverged: int = 0  # Trials.
 
     @classmethod
     def of(
@@ -124,4 +125,5 @@ class CurriculumScore:
             gain=gain,
             gain_interval=gain_interval,
             verdict=verdict(gain, gain_interval, len(own)),
+            diverged=int(np.isnan(own).sum()),
         )

@@ -12,10 +12,11 @@ import numpy as np
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError
 from jaxcur.files import replacing
+from jaxcur.results.archives import arrays_in, read_members
 from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.frames import curricula_frame, results_frame
 from jaxcur.results.result import SUMMARY, Result, Score, expand
-from jaxcur.results.scorer import Metric, Scorer, mixed
+from jaxcur.results.scorer import Metric, Scorer, mixed, values_of_scores
 from jaxcur.results.statistics import mean_over_trials
 from jaxcur.search.problem import Costs
 from jaxcur.search.trials import Request, TrialResult, TrialSource
@@ -76,14 +77,11 @@ class Table(Scorer):
     def read(cls, path: str | os.PathLike[str]) -> "Table":
         """Reads what `save` wrote."""
         try:
-            with open(path, "rb") as file, np.load(file) as archive:
-                # NumPy stops reading at an array's end, which may be before its checksum.
-                if member := archive.zip.testzip():
-                    raise ValueError(f"{member} fails its checksum")
-                header = json.loads(str(archive["header"]))
-                if header["format"] in (1, _FORMAT):
-                    arrays = _Arrays._make(archive[name] for name in _NAMES_IN_FILE)
-                    return cls(ExperimentInfo.from_json(header["outline"]), arrays)
+            archive = arrays_in(read_members(path))
+            header = json.loads(str(archive["header"]))
+            if header["format"] in (1, _FORMAT):
+                arrays = _Arrays._make(archive[name] for name in _NAMES_IN_FILE)
+                return cls(ExperimentInfo.from_json(header["outline"]), arrays)
         except Exception:  # zipfile, zlib and NumPy have a dozen errors for a damaged file.
             raise InputError(f"{path}: not a jaxcur store or table, or a damaged one") from None
         raise InputError(f"{path}: its format {header['format']} needs a newer jaxcur")
@@ -202,8 +200,9 @@ class Table(Scorer):
     def trial_source(self, metric: Metric) -> TrialSource:
         summaries, agent, steps, _ = self._arrays
         outline, runs_of = self.outline, functools.lru_cache(2**16)(self.runs)
+        weights = self.weights(metric)
         # A live search would end the final task once its jumpstart is known.
-        brief = set(self.weights(metric)) == {"jumpstart"} and outline.jumpstart_steps
+        brief = set(weights) == {"jumpstart"} and outline.jumpstart_steps
 
         def outcome(request: Request, values: np.ndarray) -> TrialResult:
             curriculum, trial = request
@@ -215,7 +214,11 @@ class Table(Scorer):
             )
 
         def run(requests: Sequence[Request]) -> list[TrialResult]:
-            return list(map(outcome, requests, self.per_trial([c for c, _ in requests], metric)))
+            curricula = [request.curriculum for request in requests]
+            if callable(metric):
+                return list(map(outcome, requests, self.per_trial(curricula, metric)))
+            values = values_of_scores(self.scores(curricula), weights, outline, censor=True)
+            return list(map(outcome, requests, values))
 
         return TrialSource(
             run=run, runs_of=runs_of, most=outline.trials, usual=min(10, outline.trials)

@@ -21,6 +21,10 @@ def number(value: float) -> str:
     return f"{value + 0:.4g}" if abs(value) < 1000 else f"{value:.0f}"
 
 
+def multiple(ratio: float) -> str:
+    return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}"
+
+
 def percent(share: float) -> str:
     return "n/a" if math.isnan(share) else f"{share:.0%}"
 

@@ -61,12 +61,15 @@ class _Auto:
 
     @property
     def _steps_of_a_trial(self) -> float:
-        return max(1, self._problem.steps / max(1, sum(map(len, self._trials.values()))))
+        return max(1, self._problem.steps / max(1, self._trials_with_steps))
+
+    @property
+    def _trials_with_steps(self) -> int:
+        return sum(map(len, self._trials.values())) - self._problem.lost_trials
 
     def _affordable(self, share: float) -> int:
         """How many trials fit in this share of the budget."""
-        trials = sum(map(len, self._trials.values()))
-        return int(np.clip(share * trials / max(self._spent, 1e-9), 0, 10**5))
+        return int(np.clip(share * self._trials_with_steps / max(self._spent, 1e-9), 0, 10**5))
 
     def begin(self) -> None:
         """Starts with single stages, which are cheap, and the prefixes of all other curricula."""
@@ -74,6 +77,9 @@ class _Auto:
         self._run(
             [((), 0), *((c, 0) for c in problem.sample(min(2, self._source.width), canonical=True))]
         )
+        # The budget follows from what a trial costs, which a job that has failed does not show.
+        while not self._trials_with_steps and (others := problem.sample(1, canonical=True)):
+            self._run([(others[0], 0)])
         if not problem.step_budget:
             curricula = auto_curricula(space)
             self._budget = curricula * self._source.usual * self._steps_of_a_trial

@@ -73,7 +73,9 @@ class Problem:
         self.seconds, self._started = seconds, time.monotonic()
         self._source = source
         self.trial_values: dict[Curriculum, dict[int, float]] = {}
-        self._run_steps: dict[Hashable, list[float]] = {}  # By the stage.
+        self._stage_steps: dict[Hashable, list[float]] = {}  # By the stage.
+        self.run_steps: dict[Curriculum, float] = {}  # What one whole trial of each takes.
+        self.lost_trials = 0  # Those that failed, at an unknown cost.
         self.answer: Curriculum | None = None
         self.runners_up: list[Curriculum] | None = None
 
@@ -112,7 +114,8 @@ class Problem:
                 raise InputError(f"curriculum: {list(curriculum)} is longer than max_length")
         for part in self._parts(new[: self.budget - len(self.values)]):
             for curriculum, value in zip(part, self._evaluate(part), strict=True):
-                self._pay(self._costs(curriculum))
+                self._pay(costs := self._costs(curriculum))
+                self.run_steps[curriculum] = sum(costs.values()) / self.source.usual
                 self._record(curriculum, float(value))
         if len(self.values) == self.budget:
             raise BudgetSpent
@@ -135,11 +138,12 @@ class Problem:
             for request, (value, steps) in zip(part, run(part), strict=True):
                 values[request], (curriculum, trial) = value, request
                 self._pay({(name, trial): count for name, count in steps.items()})
+                self.lost_trials += not steps
                 for name, count in steps.items():
-                    self._run_steps.setdefault(_stage_of(name), []).append(count)
+                    self._stage_steps.setdefault(_stage_of(name), []).append(count)
                 if not first_quarter:
                     own = self.trial_values.setdefault(curriculum, {})
-                    own[trial] = value
+                    own[trial], self.run_steps[curriculum] = value, sum(steps.values())
                     self._record(curriculum, sum(own.values()) / len(own))
         return values
 
@@ -151,7 +155,7 @@ class Problem:
             if (r, request.trial) not in self._paid
         ]
         usual = self.steps / max(1, len(self._paid))
-        known = [self._run_steps.get(_stage_of(run), [usual])[-5:] for run in runs]
+        known = [self._stage_steps.get(_stage_of(run), [usual])[-5:] for run in runs]
         return sum(sum(steps) / len(steps) for steps in known)
 
     unpaid = extra_steps

@@ -16,7 +16,7 @@ class Request(NamedTuple):
 
 class TrialResult(NamedTuple):
     value: float  # NaN if the weights diverged.
-    steps: Mapping[Hashable, int]  # Of each run that it needs. Trials share no run.
+    steps: Mapping[Hashable, int]  # Of each run that it needs. Empty if a job has failed.
 
 
 RunTrials = Callable[[Sequence[Request]], list[TrialResult]]
@@ -28,5 +28,5 @@ class TrialSource:
     runs_of: Callable[[Curriculum], Sequence[Hashable]]  # For each stage, and the final task.
     most: int  # Trials are numbered below this.
     usual: int  # What the other searches give each curriculum.
-    width: int = 1  # How many train at once.
+    width: int = 1  # How many to ask for at once, at the least.
     first_quarter: RunTrials | None = None  # Like `run`, on a quarter of the final task.

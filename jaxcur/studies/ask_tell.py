@@ -3,33 +3,33 @@
 The state is only the values told. A new process runs the search again from them, without training.
 """
 
+import collections
+import dataclasses
 import functools
-import json
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxcur import limits
 from jaxcur.curricula.space import Space
-from jaxcur.curricula.stage import Curriculum
-from jaxcur.errors import InputError, clean_name
+from jaxcur.curricula.stage import Curriculum, describe
+from jaxcur.errors import InputError, clean_name, warn
+from jaxcur.execution.keys.identity import identity
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.settings import SpaceSettings
-from jaxcur.files import writing
 from jaxcur.results.finding import Finding
 from jaxcur.results.statistics import mean_over_trials
 from jaxcur.search import algorithms
 from jaxcur.search.problem import Costs, Problem
 from jaxcur.search.suspended import Suspended
 from jaxcur.search.trials import Request, TrialResult, TrialSource
+from jaxcur.studies.ask_tell_state import StateFile
 from jaxcur.studies.find import finding_of
 from jaxcur.validation import Count, Natural, checked, validated
 
-_FORMAT = 1
 _Told = dict[Request, TrialResult]
 
 
@@ -69,8 +69,15 @@ class AskTell:
         self._told: _Told = {}
         self._out: set[Request] = set()  # Asked for, and not yet told.
         self._wanted: list[Request] | None = []
-        self._path = None if state is None else Path(state)
-        self._open({"format": _FORMAT, "tasks": list(allowed.tasks)})
+        self._failed: set[Curriculum] = set()
+        self._crashes = collections.Counter[Request]()
+        known = identity(tasks) if state and isinstance(tasks, Experiment) else {}
+        self._file = StateFile(state, allowed.tasks, known)
+        try:
+            for record in self._file.records:
+                self._keep(record)
+        except (ValueError, TypeError):
+            raise InputError(f"state {state}: not a search's state, or a damaged one") from None
         options = {"budget": budget, "seed": search_seed, "step_budget": step_budget}
         self._paused = _PausingProblem(self._told, allowed, trials, workers, options)
         self._trials, self._search = (
@@ -78,37 +85,20 @@ class AskTell:
             Suspended[list[Request]](functools.partial(self._paused.run, search)),
         )
 
-    def _open(self, header: Mapping[str, object]) -> None:
-        if not self._path:
-            return
-        with writing(self._path):
-            data = self._path.read_bytes() if self._path.exists() else b""
-        if not data:
-            return self._append(header)
-        # What follows the last line break was cut off by a crash.
-        *lines, torn = data.split(b"\n")
-        try:
-            first, *records = map(json.loads, lines)
-            for record in records:
-                request = Request(tuple(record["curriculum"]), record["trial"])
-                self._keep(request, record["value"], record["steps"])
-        except (ValueError, LookupError, TypeError):
-            raise InputError(
-                f"state {self._path}: not a search's state, or a damaged one"
-            ) from None
-        if first != header:
-            raise InputError(f"state {self._path} is of a search with {first!s:.80}, not {header}")
-        with writing(self._path):
-            os.truncate(self._path, len(data) - len(torn))
-
-    def _append(self, record: Mapping[str, object]) -> None:
-        if self._path:
-            with writing(self._path), self._path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(record) + "\n")
-
-    def _keep(self, request: Request, value: float, steps: int | None) -> None:
+    def _keep(self, record: Mapping[str, Any]) -> None:
+        request, steps = Request(tuple(record["curriculum"]), record["trial"]), record["steps"]
         cost = len(request.curriculum) + 1 if steps is None else steps
-        self._told[request] = TrialResult(float(value), {request.curriculum: cost})
+        if self._file.format > 1:
+            cost = max(1, cost)  # A budget of steps must run out.
+        costs: Costs = {} if record.get("failed") else {request.curriculum: cost}
+        self._told[request] = TrialResult(float(record["value"]), costs)
+        self._failed |= {request.curriculum} if record.get("failed") else set()
+
+    def _record(self, request: Request, value: float, steps: int | None, **more: bool) -> None:
+        if request not in self._told:
+            record = {**request._asdict(), "value": value, "steps": steps, **more}
+            self._file.append(record)
+            self._keep(record)
 
     def _missing(self) -> list[Request]:
         while self._wanted is not None:
@@ -137,16 +127,22 @@ class AskTell:
         known = self._known(request)
         if isinstance(value, str | bytes) or np.ndim(value) or not hasattr(value, "__float__"):
             raise InputError(f"value: should be one number, not {value!r:.60}")
-        if known not in self._told:
-            self._append({**known._asdict(), "value": float(value), "steps": steps})
-            self._keep(known, value, steps)
+        self._record(known, float(value), steps)
+
+    @checked
+    def retry(self, request: Sequence[Any], *, most: Natural = 3) -> None:
+        """For a crashed job. `ask` gives its trial again up to `most` times, and then it fails."""
+        known = self._known(request)
+        self._crashes[known] += 1
+        self.fail(known, retry=self._crashes[known] <= most)
 
     def fail(self, request: Sequence[Any], *, retry: bool = False) -> None:
         """With `retry`, `ask` gives the trial again. Without, its curriculum is never chosen."""
         if retry:
             self._out.discard(self._known(request))
         else:
-            self.tell(request, math.nan)
+            marks = {"failed": True} if self._file.format > 1 else {}
+            self._record(self._known(request), math.nan, None, **marks)
 
     def _known(self, request: Sequence[Any]) -> Request:
         """It may have been through JSON, or have been asked for before a restart."""
@@ -170,7 +166,14 @@ class AskTell:
         self._missing()
         if not self._paused.problem.values:
             raise InputError("no curriculum has all its values yet; ask and tell first")
-        return finding_of(self._paused.problem, "the score", self._trials)
+        found = finding_of(self._paused.problem, "the score", self._trials)
+        if lost := [tried.curriculum for tried in found.tried if tried.curriculum in self._failed]:
+            shown = "; ".join(map(describe, lost[:5])) + "; …" * bool(lost[5:])
+            warn(
+                f"{len(lost)} curricula were ruled out because a job failed, and the best may be "
+                f"among them: {shown}. For a job that has crashed, call retry in place of fail"
+            )
+        return dataclasses.replace(found, failed=len(lost))
 
 
 class _PausingProblem:
@@ -202,7 +205,7 @@ class _PausingProblem:
 
     def _costs(self, curriculum: Curriculum) -> Costs:
         outcomes = (self._told[Request(curriculum, trial)] for trial in self._trials)
-        return {curriculum: sum(outcome.steps[curriculum] for outcome in outcomes)}
+        return {curriculum: sum(outcome.steps.get(curriculum, 0) for outcome in outcomes)}
 
 
 def _space(

@@ -12,7 +12,8 @@ from jaxcur.execution.evaluator import Evaluator, evaluator_for
 from jaxcur.execution.progress import expect
 from jaxcur.experiments.files import Source
 from jaxcur.results.baseline_comparison import BASELINES, CHOSEN, BaselineComparison, label
-from jaxcur.results.result import expand
+from jaxcur.results.experiment_info import ExperimentInfo
+from jaxcur.results.result import Score, expand
 from jaxcur.results.scorer import Metric, metric_name
 from jaxcur.results.statistics import CurriculumScore
 from jaxcur.studies.held_out import default_trials, on_held_out_trials
@@ -95,6 +96,7 @@ class EqualSteps(contextlib.ExitStack):
             chosen=standings.get(CHOSEN),
             others={name: standings.get(name) for name in named},
             reasons=reasons,
+            counts_cost=bool(self._weights) and "jumpstart" not in self._weights,
         )
 
     def standings(self, named: Mapping[str, Curriculum]) -> dict[str, CurriculumScore]:
@@ -140,5 +142,10 @@ def _cause(error: InputError) -> str:
 def _mean_total(evaluator: Evaluator, curriculum: Curriculum) -> int:
     expect(evaluator.progress, 1)
     (score,) = evaluator.scores([curriculum])
-    rows = expand(score.summary, score.source_steps, evaluator.outline)
+    return mean_steps(score, evaluator.outline)
+
+
+def mean_steps(score: Score, info: ExperimentInfo) -> int:
+    """Of one run: a curriculum and then a final task."""
+    rows = expand(score.summary, score.source_steps, info)
     return max(1, round(float((rows["source_steps"] + rows["final_steps"]).mean())))

@@ -8,29 +8,53 @@ from jaxcur.execution.evaluator import Evaluator
 from jaxcur.execution.progress import Bar
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import NEVER, SessionStart
+from jaxcur.learners.session import NEVER, Session, SessionStart
+from jaxcur.waiting import waiting
 
 _SECONDS_TO_MEASURE = 0.1
-_WITH_EVALUATION = 1.25
+_EPISODES_TO_MEASURE = 10
 
 
 def seconds_per_step(experiment: Experiment) -> float | None:
-    """Times one job's agents in the final task. None if that is not measured in steps."""
+    """Times one job's agents in the final task, with their evaluations. None if not in steps."""
     learner, plan = experiment.planner.learner, experiment.plan(experiment.finals[0])
     if not plan.pauses:
         return None
     agents = min(learner.job_size, experiment.trials)
     seeds, lengths = trial_seeds(0, "", range(agents)), np.full(agents, plan.length)
-    session = learner.session(SessionStart(plan, [None], seeds, lengths))
-    done, more, rates = 0, learner.rollout_steps, list[tuple[float, float]]()
-    # The first call compiles.
-    while len(rates) < 2 or (rates[-1][1] < _SECONDS_TO_MEASURE and done < plan.length):
+    with waiting(lambda: "Compiling and timing the learner"):
+        session = learner.session(SessionStart(plan, [None], seeds, lengths))
+        evaluating = _evaluation_seconds(session) / plan.length
+        return (_learning_seconds(session, learner.rollout_steps) + evaluating) / agents
+
+
+def _learning_seconds(session: Session, more: int) -> float:
+    """For one step of every agent."""
+    agents, length = len(session.start.lengths), session.start.plan.length
+    done, rates = 0, list[tuple[float, float]]()
+    # The first call compiles, and the second may too.
+    while len(rates) < 3 or (rates[-1][1] < _SECONDS_TO_MEASURE and done < length):
         started, done = time.perf_counter(), done + more
         session.advance(np.full(agents, done), np.full(agents, NEVER))
         seconds = time.perf_counter() - started
-        rates.append((seconds / (more * agents), seconds))
+        rates.append((seconds / more, seconds))
         more *= 2 if seconds < _SECONDS_TO_MEASURE else 1
-    return _WITH_EVALUATION * rates[-1][0]
+    return min(rate for rate, _ in rates)
+
+
+def _evaluation_seconds(session: Session) -> float:
+    """For all evaluations of the plan, from a few episodes of the untrained agents."""
+    plan, seeds = session.start.plan, session.start.seeds
+    assert plan.evaluation
+    episodes, final = plan.evaluation.episodes, plan.final_evaluation
+    count = episodes * len(plan.eval_steps) + (
+        final.episodes * len(final.eval_steps) if final else 0
+    )
+    few = min(episodes, _EPISODES_TO_MEASURE)
+    for _ in range(2):  # The first call compiles.
+        started = time.perf_counter()
+        session.evaluate(plan.tasks[0], np.arange(len(seeds)), seeds, few)
+    return (time.perf_counter() - started) * count / few
 
 
 def seconds_per_curriculum(experiment: Experiment) -> float:
@@ -39,7 +63,7 @@ def seconds_per_curriculum(experiment: Experiment) -> float:
         return rate * experiment.trials * trial_steps(experiment, 1)
     sample = experiment.curricula.extensions(())[:8] or [()]
     for _ in range(2):  # The first round compiles.
-        with Evaluator(experiment, workers=1) as evaluator:
+        with waiting(lambda: "Timing the learner"), Evaluator(experiment, workers=1) as evaluator:
             started = time.perf_counter()
             evaluator.scores(sample)
     return (time.perf_counter() - started) / len(sample)

@@ -25,15 +25,15 @@ class Explainer:
     seconds: float  # That the search took.
     command: str  # That repeats it.
 
-    def __call__(self, found: Finding, folder: Path) -> None:
+    def __call__(self, found: Finding, folder: Path) -> Finding:
         output_folder(folder)
         with contextlib.ExitStack() as stack:
             evaluator = self.evaluator
             if evaluator.closed:
                 evaluator = stack.enter_context(evaluator.for_experiment(evaluator.experiment))
-            self._write(evaluator, found, folder)
+            return self._write(evaluator, found, folder)
 
-    def _write(self, evaluator: Evaluator, found: Finding, folder: Path) -> None:
+    def _write(self, evaluator: Evaluator, found: Finding, folder: Path) -> Finding:
         from jaxcur.report.search_page import (  # It loads Matplotlib.
             SearchReport,
             write_search_page,
@@ -48,6 +48,7 @@ class Explainer:
             scored = equal.evaluator or on_held_out_trials(evaluator, trials)
             curves = dict(zip(comparison.standings, scored.evaluate(curricula), strict=True))
             variations = equal.standings(_variations(winner))
+            found = found.with_baselines(dataclasses.replace(comparison, variations=variations))
             (result,) = scored.evaluate([winner])
         everywhere = None
         with contextlib.suppress(InputError):
@@ -55,8 +56,8 @@ class Explainer:
             everywhere = few.scores_everywhere(winner)
         report = SearchReport(
             experiment=experiment,
-            found=dataclasses.replace(found, baselines=comparison),
-            comparison=comparison,
+            found=found,
+            comparison=found.baselines or comparison,
             winner=result,
             curves=curves,
             variations=variations,
@@ -65,6 +66,7 @@ class Explainer:
             command=self.command,
         )
         write_search_page(folder, report)
+        return found
 
 
 def _variations(winner: Curriculum) -> dict[str, Curriculum]:

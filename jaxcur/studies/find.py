@@ -5,7 +5,7 @@ import dataclasses
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Annotated
 
 from pydantic import Field
@@ -16,6 +16,7 @@ from jaxcur.execution.evaluator import Evaluator
 from jaxcur.execution.progress import Bar, expect, shown, silenced
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.files import Source
+from jaxcur.experiments.luck import warn_of_single_episodes
 from jaxcur.report.caveats import caveats, goal_out_of_reach
 from jaxcur.results.finding import Finding, Tried
 from jaxcur.results.result import THRESHOLD_METRICS
@@ -24,11 +25,21 @@ from jaxcur.results.statistics import HeldOut
 from jaxcur.search import algorithms
 from jaxcur.search.problem import Problem
 from jaxcur.search.race import FINALISTS, race
+from jaxcur.search.trials import Request
 from jaxcur.studies import estimate
-from jaxcur.studies.baselines import Baselines, EqualSteps, baseline_names
+from jaxcur.studies.baselines import Baselines, EqualSteps, baseline_names, mean_steps
 from jaxcur.studies.explain import Explainer
-from jaxcur.studies.held_out import RACE_START, default_trials, held_out, on_test_tasks, tested_on
+from jaxcur.studies.held_out import (
+    RACE_START,
+    default_trials,
+    held_out,
+    on_held_out_trials,
+    on_test_tasks,
+    tested_on,
+)
 from jaxcur.validation import Count, Natural, Number, checked
+
+_UNCENSORED = ("time_to_threshold", "weak_time_to_threshold")
 
 
 @checked
@@ -47,6 +58,7 @@ def find_curriculum(
     baselines: Baselines = (),
     progress: bool = False,
     command: str = "",
+    batch_size: Count | None = None,
 ) -> Finding:
     """Searches for the best curriculum.
 
@@ -66,6 +78,8 @@ def find_curriculum(
       baselines: Any of "none", "listed", "uniform" and "teacher", or "all".
       progress: Whether to show a bar.
       command: What a report gives as the way to repeat the search. By default, this call.
+      batch_size: The fewest trials that "auto" asks for at once, by default 2. A search with
+        `step_budget` or `minutes` checks them after twice as many. It changes the result.
 
     Raises:
       KeyboardInterrupt: With the best so far as its `finding`, and as an evaluator's `best_so_far`.
@@ -80,6 +94,7 @@ def find_curriculum(
         scorer = given if isinstance(given, Scorer) else stack.enter_context(Evaluator(given))
         search, budget = algorithms.choose(algorithm, scorer.outline.space, width, budget)
         bounds = {"step_budget": step_budget, "seconds": minutes and 60 * minutes}
+        bounds["batch_size"] = batch_size
         problem = scorer.problem(metric, budget=budget, seed=search_seed, **bounds)  # type: ignore[arg-type]
         if race and algorithms.is_auto(search):
             raise InputError("race: auto ends with a race of its own")
@@ -99,19 +114,21 @@ def find_curriculum(
         most = min(problem.budget, algorithms.most_tried(algorithm, problem.space, width))
         if algorithms.is_auto(search):
             most = algorithms.auto_curricula(problem.space)
-        _announce(scorer, problem, most, algorithms.extends(algorithm), trials, race, len(names))
+        extends, auto = algorithms.extends(algorithm), algorithms.is_auto(search)
+        _announce(scorer, problem, most, extends, trials, race, len(names), auto=auto)
         expect(scorer.progress, *((100, "percent") if algorithms.is_auto(search) else (most,)))
         stack.enter_context(_best_within_reach(scorer, problem, metric))
         algorithms.run_search(search, problem)
-        best = _race(scorer, problem, metric) if race else _best(problem)
+        best, race_steps = _race(scorer, problem, metric) if race else (_best(problem), 0)
         found = _concluded(scorer, problem, metric, best, raced=race)
+        found = dataclasses.replace(found, search_steps=found.search_steps + race_steps)
         options: dict[str, object] = {
             "width": width,
             "budget": budget,
             "search_seed": search_seed,
             "race": race,
         }
-        options |= {"step_budget": step_budget, "minutes": minutes}
+        options |= {"step_budget": step_budget, "minutes": minutes, "batch_size": batch_size}
         command = command or _call(
             scorer, found.metric, algorithm, held_out_trials=trials, **options
         )
@@ -125,11 +142,17 @@ def _check(
     """Refuses now what would otherwise fail after the search."""
     experiment = evaluator.experiment
     experiment.check_trials(max(trials, 16 * evaluator.outline.trials * race))
+    if _depends_on_one_phase(evaluator.weights(metric)):
+        warn_of_single_episodes(experiment)
     if compares and trials < 2:
         raise InputError("baselines: they need 2 or more held_out_trials")
     for name in experiment.test if trials else ():
         with evaluator.for_experiment(tested_on(experiment, name)) as variant:
             variant.weights(metric)
+
+
+def _depends_on_one_phase(weights: Mapping[str, float]) -> bool:
+    return any("threshold" in name or name in ("success_rate", "max_return") for name in weights)
 
 
 def _announce(
@@ -140,6 +163,8 @@ def _announce(
     trials: int,
     race: bool,
     baselines: int,
+    *,
+    auto: bool,
 ) -> None:
     experiment = evaluator.experiment
     whole, alone = (estimate.trial_steps(experiment, n) for n in (experiment.longest, 0))
@@ -152,6 +177,13 @@ def _announce(
         held_out_trials=trials * (whole + alone) * (1 + len(experiment.test)),
         baselines=trials * whole * (baselines + bool(baselines)),
     )
+    is_limited = problem.step_budget or problem.seconds or auto
+    if (
+        is_limited
+        and isinstance(evaluator.progress, Bar)
+        and evaluator.cores > 2 * problem.source.width
+    ):
+        evaluator.progress.say(f"To keep all workers busy, add --batch_size={evaluator.cores}.")
 
 
 @contextlib.contextmanager
@@ -192,14 +224,21 @@ def _finalists(problem: Problem) -> list[Curriculum]:
     return list(by_agent.values())
 
 
-def _race(evaluator: Evaluator, problem: Problem, metric: Metric) -> Curriculum:
+def _race(evaluator: Evaluator, problem: Problem, metric: Metric) -> tuple[Curriculum, int]:
+    """Also returns the steps that it took."""
+    costs: dict[Hashable, int] = {}
+
     def evaluate(curricula: list[Curriculum], trials: range) -> list[float]:
         expect(evaluator.progress, len(curricula), "finalists")
         shifted = range(RACE_START + trials.start, RACE_START + trials.stop)
-        return evaluator.on_trials(shifted).values(curricula, metric)
+        racing = evaluator.on_trials(shifted)
+        values = racing.values(curricula, metric)
+        costs.update({(r, trials): n for c in curricula for r, n in racing.costs(c).items()})
+        return values
 
     finalists = _finalists(problem) or [_best(problem)]
-    return race(evaluate, finalists, problem.space, 2 * evaluator.outline.trials)
+    winner = race(evaluate, finalists, problem.space, 2 * evaluator.outline.trials)
+    return winner, sum(costs.values())
 
 
 def finding_of(
@@ -209,6 +248,7 @@ def finding_of(
     counts = {curriculum: len(own) for curriculum, own in problem.trial_values.items()}
     # A mean of few trials is mostly luck, so those with more come first.
     order = sorted(problem.ranked(), key=lambda curriculum: -counts.get(curriculum, 0))
+    own = list(problem.trial_values.get(best, {}).values())
     return Finding(
         curriculum=best,
         value=values[best],
@@ -223,6 +263,9 @@ def finding_of(
         tried=[Tried(c, values[c], counts.get(c, trials)) for c in order],
         runners_up=problem.runners_up or [],
         raced=problem.runners_up is not None,
+        search_steps=problem.steps,
+        run_steps=round(problem.run_steps.get(best, 0)),
+        misses=own.count(-math.inf) if any(map(math.isfinite, own)) else 0,
     )
 
 
@@ -240,6 +283,8 @@ def _concluded(
         cost_counted=found.metric in STRONG
         or bool(outline.total_steps and found.metric != "jumpstart"),
     )
+    if best in problem.trial_values and set(scorer.weights(metric)) & set(_UNCENSORED):
+        found = _with_misses(scorer, found, list(problem.trial_values[best]))
     if found.tied:
         warn(
             f"all {found.evaluations:,} curricula that were tried tie at {found.value:.4g}: the "
@@ -256,6 +301,19 @@ def _concluded(
     return dataclasses.replace(found, runners_up=close)
 
 
+def _with_misses(scorer: Scorer, found: Finding, trials: list[int]) -> Finding:
+    """`auto` has censored the times. If its winner never reached the threshold, there is none."""
+    if scorer.outline.total_steps or not scorer.outline.most_steps:
+        return found
+    with silenced(scorer):
+        results = scorer.trial_source("success_rate").run(
+            [Request(found.curriculum, t) for t in trials]
+        )
+    if not any(result.value for result in results):
+        return dataclasses.replace(found, value=-math.inf)
+    return dataclasses.replace(found, misses=sum(result.value < 1 for result in results))
+
+
 def _with_held_out(
     evaluator: Evaluator, found: Finding, metric: Metric, trials: int, baselines: list[str]
 ) -> Finding:
@@ -268,7 +326,12 @@ def _with_held_out(
     if not trials:
         return found
     expect(evaluator.progress, 2, "curricula on held-out trials")
+    if _depends_on_one_phase(weights):
+        on_held_out_trials(evaluator, trials).evaluate([best, ()])  # The curves show any luck.
     found = dataclasses.replace(found, held_out=held_out(evaluator, best, metric, trials))
+    with silenced(evaluator):
+        (score,) = on_held_out_trials(evaluator, trials).scores([best])
+    found = dataclasses.replace(found, run_steps=mean_steps(score, evaluator.outline))
     if any("threshold" in name or name == "success_rate" for name in weights):
         with silenced(evaluator):
             share, censored = (
@@ -279,7 +342,7 @@ def _with_held_out(
     if not baselines:
         return found
     with EqualSteps(evaluator, best, metric, trials, baselines) as equal:
-        return dataclasses.replace(found, baselines=equal.comparison())
+        return found.with_baselines(equal.comparison())
 
 
 def _call(evaluator: Evaluator, metric: str, algorithm: object, **options: object) -> str:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.xla.arrays import Tree
-from jaxcur.xla.device import is_accelerator, is_out_of_memory
+from jaxcur.xla.device import OUT_OF_MEMORY_ERRORS, is_accelerator, is_out_of_memory
 
 
 @jax.jit
@@ -53,7 +53,7 @@ class Batched:
     def _side_by_side(self, common: Tree, stacked: Tree) -> list[Tree]:
         try:
             return _unstack(jax.block_until_ready(self.compiled(common, stacked)))
-        except jax.errors.JaxRuntimeError as error:
+        except OUT_OF_MEMORY_ERRORS as error:
             if not is_out_of_memory(error):
                 raise
             # To retry at another width by ourselves could change the results.

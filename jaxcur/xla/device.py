@@ -2,6 +2,9 @@
 
 import jax
 
+# A function that has been called before raises the second.
+OUT_OF_MEMORY_ERRORS = jax.errors.JaxRuntimeError, ValueError
+
 
 def is_accelerator() -> bool:
     return jax.default_backend() != "cpu"

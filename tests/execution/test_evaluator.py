@@ -3,8 +3,9 @@ import psutil
 import pytest
 
 import jaxcur
+from jaxcur import memory
 from jaxcur.curricula.space import Space
-from jaxcur.execution import agent_cache, memory
+from jaxcur.execution import agent_cache, agent_size
 from jaxcur.studies import exhaust
 from tests.helpers import ROOT, assert_identical, python, run_of, small
 
@@ -146,7 +147,7 @@ def test_a_range_with_a_step_gives_its_own_trials(trials, cached, tmp_path):
 
 def test_a_view_counts_as_the_array_that_it_keeps_alive():
     batch = np.zeros((100, 1000))
-    assert memory.bytes_held([batch[0], batch[1]]) // 10_000 == batch.nbytes // 10_000
+    assert agent_size.bytes_held([batch[0], batch[1]]) // 10_000 == batch.nbytes // 10_000
 
 
 def test_an_agent_too_large_for_memory_is_refused(monkeypatch):

@@ -69,8 +69,8 @@ def test_schedules_span_the_stage_and_no_rollout_passes_a_budget():
     model = Model(setup.active_learner.spec, setup.tasks[:1], SEED, 400)
     for steps in (30, 103):
         model.learn_until(steps)
-    assert (model._model.num_timesteps, model._model.exploration_rate) == (100, 0.75)
-    assert model._model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(0.075)
+    assert (model.sb3.num_timesteps, model.sb3.exploration_rate) == (100, 0.75)
+    assert model.sb3.policy.optimizer.param_groups[0]["lr"] == pytest.approx(0.075)
 
 
 @pytest.mark.parametrize(
@@ -81,12 +81,12 @@ def test_what_carries_over(carry, keeps_optimizer, samples):
     setup = experiment("SAC", {"carry": carry, "buffer_size": 100, "normalize": True})
     first = Model(setup.active_learner.spec, setup.tasks[:1], SEED, 300)
     first.learn_until(40)
-    second = Model(setup.active_learner.spec, setup.tasks[1:], SEED + 2, 300, first.agent())._model
+    second = Model(setup.active_learner.spec, setup.tasks[1:], SEED + 2, 300, first.agent()).sb3
     assert (bool(second.actor.optimizer.state), second.replay_buffer.size()) == (
         keeps_optimizer,
         samples,
     )
-    assert second.log_ent_coef == first._model.log_ent_coef != 0 == second.num_timesteps
+    assert second.log_ent_coef == first.sb3.log_ent_coef != 0 == second.num_timesteps
     assert second.get_vec_normalize_env().obs_rms.count > 40
 
 
@@ -96,7 +96,7 @@ def test_a_saved_policy_acts_as_the_model_does(algorithm, tmp_path):
     evaluator, task = jaxcur.Evaluator(setup, workers=1), setup.tasks[1]
     evaluator.save_policy([], tmp_path / "agent.npz")
     agent = evaluator._scheduler.replay(run_of(setup, "b")).agents[0]
-    model = Model(setup.active_learner.spec, [task], SEED, 1, agent)._model
+    model = Model(setup.active_learner.spec, [task], SEED, 1, agent).sb3
     policy, env = jaxcur.load_policy(tmp_path / "agent.npz"), task.domain.make()
     (encode,), agree = setup.active_learner.encoders([task]), []
     for seen in (env.reset(seed=seed)[0] for seed in range(30)):

@@ -168,10 +168,12 @@ def test_a_loop_resumes_exactly_after_any_event(make, stage):
 
 def test_stable_baselines_resumes_with_its_weights_and_its_count_of_steps():
     experiment = setup(maps(), "sb3")
+    from jaxcur.learners.sb3.saving import dense_layers
+
     first, second = loop(experiment, "a"), loop(experiment, "a")
     list(itertools.islice(first, 2))
     second.restore(pickle.loads(pickle.dumps(first.snapshot())))
-    weights = [each._session._models[0].actor()[0] for each in (first, second)]
+    weights = [dense_layers(each._session._models[0]) for each in (first, second)]
     np.testing.assert_equal(*weights)
     left = 320 - 2 * 64  # Two rollouts fit before the first stop.
     assert left - 2 * 6 < episodes(second)[2].sum() <= left

@@ -1,40 +1,26 @@
-"""A Gymnasium task: how to make its environment, and that environment as a domain."""
+"""A Gymnasium task as a domain."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
-import importlib
-import pkgutil
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from jaxcur.domains import traits
+from jaxcur.domains.gymnasium.facts import Facts, find_facts
 from jaxcur.domains.gymnasium.python_callback import EnvPool, PythonCallback
-from jaxcur.domains.gymnasium.spaces import Spaces, read_spaces
-from jaxcur.domains.gymnasium.transition_table import (
-    TransitionTable,
-    follows_its_table,
-    read_table,
-)
+from jaxcur.domains.gymnasium.recipe import Recipe, Wrapper, registered_id, wrapper_from
+from jaxcur.domains.gymnasium.transition_table import TransitionTable
 from jaxcur.domains.observations import Interface, flat_observation
 from jaxcur.domains.protocol import State, Transition, Variable
 from jaxcur.domains.traits import BuiltInDomain
 from jaxcur.errors import InputError, import_extra
 
-Wrapper = Callable[[Any], Any]
-_TIME_LIMIT = 1000  # For an environment that has none.
 _SAMPLED_STEPS = 2000
-
-
-@dataclasses.dataclass(frozen=True)
-class _Facts:
-    spaces: Spaces
-    time_limit: int
-    solved_at: float | None
-    table: TransitionTable | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +30,9 @@ class Gymnasium(BuiltInDomain):
     env: str | Callable[..., Any]
     arguments: Mapping[str, Any]
     wrappers: tuple[Wrapper, ...]
-    facts: _Facts = dataclasses.field(init=False)
+    recipe: Recipe = dataclasses.field(init=False)
+    facts: Facts = dataclasses.field(init=False)
+    time_limit: int = dataclasses.field(init=False)  # The task's, or else the environment's own.
 
     always_limited = guesses_bounds = True
 
@@ -59,7 +47,8 @@ class Gymnasium(BuiltInDomain):
         """Takes an id, "module:id" or a function that makes the environment, and its arguments.
 
         A wrapper is a function, a name in `gymnasium.wrappers`, "module:Name", or a table of such
-        a `name` and further arguments.
+        a `name` and further arguments. `options` go to `reset`, `attributes` are set on the
+        unwrapped environment, and `score_reward` is "own" or "wrapped".
         """
         gymnasium = import_extra("gymnasium", "gymnasium")
         if isinstance(env, gymnasium.Env) or not (isinstance(env, str) or callable(env)):
@@ -68,35 +57,18 @@ class Gymnasium(BuiltInDomain):
                 "such as `lambda: gymnasium.make(...)`, and not a live environment"
             )
         listed: Any = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
-        return cls(
-            _id(env) if isinstance(env, str) else env, arguments, tuple(map(_wrapper, listed))
-        )
+        name = registered_id(env) if isinstance(env, str) else env
+        return cls(name, arguments, tuple(map(wrapper_from, listed)))
 
     def __post_init__(self) -> None:
-        gymnasium = import_extra("gymnasium", "gymnasium")
+        recipe = Recipe.of(self.env, self.arguments, self.wrappers)
         try:
-            env = self.make()
-            if not isinstance(env, gymnasium.Env):
-                raise TypeError(f"it gave {env!r:.60}, and not a gymnasium.Env")
+            env = recipe.make()
         except Exception as error:  # The environment is the user's code.
             cause = str(error).partition(" was raised from")[0] or repr(error)
             raise InputError(f"{self!r} cannot be made: {cause}") from None
-        with contextlib.closing(env):
-            inner, spec = env.unwrapped, env.spec
-            has_table = isinstance(self.env, str) and not self.wrappers and follows_its_table(env)
-            is_grid = has_table and getattr(inner, "nrow", 0) * getattr(inner, "ncol", 0) == len(
-                inner.P
-            )
-            spaces = read_spaces(env, (inner.nrow, inner.ncol) if is_grid else None)
-            observe = functools.partial(flat_observation, interface=spaces.interface)
-            own = (spec and spec.max_episode_steps) or getattr(inner, "max_steps", None)
-            facts = _Facts(
-                spaces=spaces,
-                time_limit=own if isinstance(own, int) else _TIME_LIMIT,
-                solved_at=spec and spec.reward_threshold,
-                table=read_table(inner, observe) if has_table else None,
-            )
-        object.__setattr__(self, "facts", facts)
+        facts = find_facts(env, recipe.make, is_plain=recipe.is_plain)
+        vars(self).update(recipe=recipe, facts=facts, time_limit=facts.time_limit)
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -105,29 +77,43 @@ class Gymnasium(BuiltInDomain):
         given = "".join(f", {name}={value!r:.40}" for name, value in self.arguments.items())
         return f"Gymnasium({getattr(self.env, '__name__', self.env)}{given})"
 
-    def make(self, max_steps: int | None = None) -> Any:
-        """Returns a new environment. `max_steps` replaces a registered time limit."""
-        if isinstance(self.env, str):
-            limit = {"max_episode_steps": max_steps} if max_steps else {}
-            env = import_extra("gymnasium", "gymnasium").make(
-                self.env, **{**self.arguments, **limit}
-            )
-        else:
-            env = self.env(**self.arguments)
-        return functools.reduce(lambda inner, wrap: wrap(inner), self.wrappers, env)
+    def with_time_limit(self, max_steps: int) -> Self:
+        if max_steps == self.time_limit:
+            return self
+        limited = copy.copy(self)
+        vars(limited).update(time_limit=max_steps)
+        return limited
+
+    def make(self, max_steps: int | None = None, *, evaluation: bool = False) -> Any:
+        """Returns a new environment. For `evaluation`, it gives the reward that is scored."""
+        from jaxcur.domains.gymnasium.wrappers import OwnReward, set_time_limit
+
+        max_steps = max_steps or self.time_limit
+        env = self.recipe.make(max_steps)
+        if max_steps != self.facts.time_limit:
+            set_time_limit(env, max_steps, in_attribute=self.facts.limit_in_attribute)
+        return OwnReward(env) if evaluation and self._scores_own_reward else env
+
+    @property
+    def _scores_own_reward(self) -> bool:
+        """A reward that follows running statistics is no score at all."""
+        return self.recipe.score_reward == "own" or self.facts.probe.reward_keeps_state
 
     @functools.cached_property
-    def _callbacks(self) -> Callable[[int], PythonCallback]:
-        def callback(max_steps: int) -> PythonCallback:
-            make = functools.partial(self.make, max_steps)
-            return PythonCallback((EnvPool(make, self.facts.spaces, max_steps),))
+    def _callbacks(self) -> Callable[[int, bool], PythonCallback]:
+        def callback(max_steps: int, own_reward: bool) -> PythonCallback:
+            make = functools.partial(self.make, max_steps, evaluation=own_reward)
+            reuses = not self.facts.probe.keeps_state or self.facts.probe.only_reward_keeps_state
+            return PythonCallback((EnvPool(make, self.facts.spaces, max_steps, reuses=reuses),))
 
         return functools.cache(callback)
 
     def compiled_form(
         self, *, evaluation: bool, max_steps: int
     ) -> TransitionTable | PythonCallback:
-        return self.facts.table or self._callbacks(max_steps)
+        # A pure step function has no running statistics, so it also learns without them.
+        own = self.facts.probe.reward_keeps_state or (evaluation and self._scores_own_reward)
+        return self.facts.table or self._callbacks(max_steps, own)
 
     @property
     def _form(self) -> Any:
@@ -141,12 +127,76 @@ class Gymnasium(BuiltInDomain):
     hosted = python_callback
 
     def declared_traits(self) -> dict[str, Any]:
+        facts, probe = self.facts, self.facts.probe
+        unproven = facts.published and not facts.table
         return {
             "python_callback": self.python_callback,
             "is_map": "grid_columns" in self.interface,
             "libraries": ("gymnasium",),
-            "make_env": self.make,
+            "make_env": lambda evaluation: self.make(evaluation=evaluation),
+            "fewest_steps": facts.table.fewest_steps if facts.table else None,
+            "keeps_state": probe.keeps_state,
+            "own_reward": self._scores_own_reward and not probe.reward_keeps_state,
+            "multi_discrete": facts.spaces.multi_discrete,
+            "fault": probe.failure and f"{self!r} cannot take a step: {probe.failure}",
+            "doubts": tuple(self._doubts()),
+            "threshold_doubt": self._threshold_doubt(),
+            "scale_doubt": "its class may not follow its table P" if unproven else "",
+            "corrections": tuple(self._corrections()),
         }
+
+    def _doubts(self) -> Iterator[str]:
+        probe = self.facts.probe
+        if probe.ignores_seed:
+            yield (
+                "two environments differ on the same seed, so results cannot be repeated; take all "
+                "randomness from `self.np_random`, after `super().reset(seed=seed)`"
+            )
+        if probe.reward_keeps_state:
+            yield (
+                "a wrapper's reward depends on earlier episodes, as NormalizeReward's does, so "
+                "scores are in the environment's own reward; remove it, and under [agent] set "
+                "reward_scale for ppo or normalize for sb3"
+            )
+        elif probe.changes_reward and self.wrappers and not self.recipe.score_reward:
+            yield (
+                "its wrappers change the reward, so scores are not in the environment's own; set "
+                'score_reward = "own" for that, or "wrapped" if they are part of the task'
+            )
+        if probe.keeps_state and not probe.only_reward_keeps_state:
+            yield (
+                "an episode depends on earlier ones, as with a wrapper's running statistics, and "
+                "evaluation does not have that state; keep it out of the environment, and under "
+                "[agent] set normalize for statistics"
+            )
+        given = self.recipe.arguments.get("max_episode_steps", self.time_limit)
+        if isinstance(self.env, str) and given != self.time_limit:
+            yield f"max_episode_steps has no effect beside max_steps = {self.time_limit}"
+
+    def _threshold_doubt(self) -> str:
+        facts, each = self.facts, self.facts.probe.constant_reward
+        if facts.solved_at is None:
+            return ""
+        if each and each < 0 and each * self.time_limit >= facts.solved_at:
+            return f"every episode of {self.time_limit} steps or fewer reaches it"
+        if facts.table and self.arguments and isinstance(self.env, str):
+            usual = _registered_table(self.env)
+            if usual and not np.isin(facts.table.reward, usual.reward).all():
+                return "it is registered for other rewards"
+        return ""
+
+    def _corrections(self) -> Iterator[str]:
+        facts, is_id = self.facts, isinstance(self.env, str)
+        raised = self.time_limit > facts.time_limit and (self.wrappers or not is_id)
+        changed = self.time_limit != facts.time_limit
+        if (raised and facts.limit_in_wrapper) or (changed and facts.limit_in_attribute):
+            yield "time limit"
+        if facts.published and not facts.table:
+            yield "not its table"
+        if facts.probe.keeps_state:
+            yield "state between episodes"
+        if "action_dtype" in self.interface:
+            yield "type of actions"
 
     @property
     def actions(self) -> tuple[str, ...]:
@@ -165,18 +215,18 @@ class Gymnasium(BuiltInDomain):
         return self.facts.spaces.interface
 
     @property
-    def time_limit(self) -> int:
-        return self.facts.time_limit
-
-    @property
     def solved_at(self) -> float | None:
-        return self.facts.solved_at
+        """Where each step pays the same, as in CartPole, a lower time limit lowers it too."""
+        facts, each = self.facts, self.facts.probe.constant_reward
+        if facts.solved_at and each and 0 < each * self.time_limit < facts.solved_at:
+            return facts.solved_at * min(1, self.time_limit / facts.time_limit)
+        return facts.solved_at
 
     @functools.cached_property
     def return_range(self) -> tuple[float | None, float | None]:
-        table, steps = self.facts.table, self.time_limit
-        if not table:
-            return None, None
+        table, steps = self.facts.published, self.time_limit
+        if not table or (self.facts.table and table.is_deterministic):
+            return None, None  # Tabulation gives a deterministic task's.
         return table.expected_return(steps, np.min), table.expected_return(steps, np.max)
 
     def sample_observations(self, steps: int) -> np.ndarray:
@@ -202,29 +252,8 @@ class Gymnasium(BuiltInDomain):
         return traits.truncated(self._form, state)
 
 
-def _id(typed: str) -> str:
-    """Imports the module that registers an id. Workers are then given the registration."""
-    module, _, name = typed.strip().rpartition(":")
-    if not module and name.startswith(("MiniGrid-", "BabyAI-")):
-        import_extra("minigrid", "minigrid")
-    try:
-        importlib.import_module(module or "gymnasium")
-    except Exception as error:  # Importing runs the user's code.
-        raise InputError(f"env: {module!r} cannot be imported: {error!r}") from None
-    specs = import_extra("gymnasium", "gymnasium").registry.values()
-    versions = [spec for spec in specs if name in (spec.id, spec.id.rpartition("-v")[0])]
-    return max(versions, key=lambda spec: spec.version or 0).id if versions else name
-
-
-def _wrapper(given: str | Mapping[str, Any] | Wrapper) -> Wrapper:
-    if callable(given):
-        return given
-    options = dict(given) if isinstance(given, Mapping) else {"name": given}
-    name = str(options.pop("name", ""))
-    try:
-        found = pkgutil.resolve_name(
-            name if {":", "."} & set(name) else f"gymnasium.wrappers:{name}"
-        )
-    except Exception as error:  # Importing runs the user's code.
-        raise InputError(f"wrappers: {name!r} cannot be imported: {error!r}") from None
-    return functools.partial(found, **options)
+@functools.cache
+def _registered_table(env: str) -> TransitionTable | None:
+    with contextlib.suppress(InputError):  # It may need arguments.
+        return Gymnasium.create(env).facts.table
+    return None

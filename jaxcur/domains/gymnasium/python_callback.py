@@ -39,15 +39,22 @@ class Episode:
 class EnvPool:
     """The live copies of one task's environment, by the episode that each is in."""
 
-    def __init__(self, make: Callable[[], Any], spaces: Spaces, max_steps: int) -> None:
-        self._make, self.spaces, self.max_steps = make, spaces, max_steps
+    def __init__(
+        self, make: Callable[[], Any], spaces: Spaces, max_steps: int, *, reuses: bool
+    ) -> None:
+        """Unless it `reuses` them, each episode has a new environment."""
+        self._make, self.spaces, self.max_steps, self._reuses = make, spaces, max_steps, reuses
         self._live: cachetools.LRUCache[bytes, Any] = cachetools.LRUCache(_LIVE_EPISODES)
         self._spare: list[Any] = []
         self._lock = threading.Lock()
 
     def _started(self, seed: int) -> tuple[Any, Any]:
+        while self._spare and not self._reuses:
+            self._spare.pop().close()
         if not self._spare:
-            full = len(self._live) == _LIVE_EPISODES  # Of abandoned episodes, mostly.
+            full = (
+                self._reuses and len(self._live) == _LIVE_EPISODES
+            )  # Of abandoned episodes, mostly.
             self._spare.append(self._live.popitem()[1] if full else self._make())
         env = self._spare.pop()
         return env, env.reset(seed=seed)[0]

@@ -1,6 +1,6 @@
 """Reads an environment's spaces as variables and actions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ class Spaces(NamedTuple):
     actions: tuple[str, ...]
     action_bounds: tuple[np.ndarray, np.ndarray] | None
     interface: dict[str, Any]
+    multi_discrete: bool = False
 
 
 def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
@@ -35,13 +36,22 @@ def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
     if isinstance(action, kinds.Discrete):
         names = tuple(map(str, range(action.n)))
         return Spaces(variables, names, None, interface | {"first_action": int(action.start)})
+    if not isinstance(action, kinds.Box | kinds.MultiDiscrete | kinds.MultiBinary):
+        raise InputError(
+            f"its actions, {action!r:.60}, are not Discrete, MultiDiscrete, MultiBinary or a Box"
+        )
+    interface["action_shape"] = list(action.shape)
+    if action.dtype not in (np.float32, np.float64):
+        interface["action_dtype"] = str(action.dtype)
     if not isinstance(action, kinds.Box):
-        raise InputError(f"its actions, {action!r:.60}, are neither Discrete nor a Box")
+        interface["first_action"] = np.asarray(getattr(action, "start", 0)).tolist()
+        names = tuple(map(str, range(np.prod(action.shape))))
+        return Spaces(variables, names, None, interface, multi_discrete=True)
     names, bounds = (
         tuple(map(str, range(action.low.size))),
         (action.low.ravel(), action.high.ravel()),
     )
-    return Spaces(variables, names, bounds, interface | {"action_shape": list(action.shape)})
+    return Spaces(variables, names, bounds, interface)
 
 
 def _leaves(space: Any, path: list[str | int]) -> Iterator[tuple[list[str | int], Any]]:
@@ -69,3 +79,21 @@ def _variables(path: list[str | int], space: Any) -> Iterator[tuple[Variable, in
     low, high = np.where(low < -1e30, -np.inf, low), np.where(high > 1e30, np.inf, high)
     for index, pair in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
         yield Variable(f"{stem}{index}", *pair), 0
+
+
+def numeric_space(space: Any) -> Any:
+    """Returns the space without its text, and with every choice counted from 0."""
+    kinds = import_extra("gymnasium", "gymnasium").spaces
+    if isinstance(space, kinds.Dict):
+        return kinds.Dict([(k, numeric_space(s)) for k, s in space.items() if any(_leaves(s, []))])
+    if isinstance(space, kinds.Discrete):
+        return kinds.Discrete(space.n)
+    return kinds.MultiDiscrete(space.nvec) if isinstance(space, kinds.MultiDiscrete) else space
+
+
+def numeric_observation(observation: Any, space: Any) -> Any:
+    """Returns an observation of `space` as one of `numeric_space(space)`."""
+    if isinstance(observation, Mapping):
+        parts = ((key, part) for key, part in space.items() if any(_leaves(part, [])))
+        return {key: numeric_observation(observation[key], part) for key, part in parts}
+    return observation - space.start if hasattr(space, "start") else observation

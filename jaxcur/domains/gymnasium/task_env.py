@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxcur.domains import traits
 from jaxcur.domains.gymnasium.python_callback import success_in
+from jaxcur.domains.gymnasium.spaces import numeric_observation, numeric_space
+from jaxcur.domains.gymnasium.wrappers import layers
 from jaxcur.domains.observations import flat_observation, interface_of, original_action
 from jaxcur.domains.task import Task
 from jaxcur.domains.tracing import DomainArgument, random_key
@@ -20,8 +22,8 @@ Encode = Callable[[np.ndarray], np.ndarray]  # From a domain's variables to a ne
 class TaskEnv(gymnasium.Env):
     """Draws each episode from one of the tasks by `task_probs`, and ends it at that task's limit.
 
-    Gymnasium's and MiniGrid's own environments do the stepping. Without `encoders`, observations
-    and actions are theirs too.
+    Gymnasium's and MiniGrid's own environments do the stepping, and any method of the current one
+    can be called on this. Without `encoders`, observations are theirs too, less any text.
 
     Attributes:
       ended: The task, return, length and success of each episode that has ended, for the caller
@@ -32,48 +34,66 @@ class TaskEnv(gymnasium.Env):
         self, tasks: Sequence[Task], encoders: Sequence[Encode] | None, *, evaluation: bool = False
     ) -> None:
         self._tasks, self._encoders, self._evaluation = tasks, encoders, evaluation
-        self._envs = list(map(_original, tasks))
+        self._envs = [_original(task, evaluation) for task in tasks]
         self._interfaces = [interface_of(task) for task in tasks]
+        self._bounds = list(map(_finite_bounds, tasks, self._envs))
         self.task_probs = np.full(len(tasks), 1 / len(tasks))
         self._unseeded, self._task, self._time = set(range(len(tasks))), 0, 0
         self._return = 0.0
         self.ended: list[tuple[int, float, int, float]] = []
-        if not encoders:
-            self.observation_space = self._envs[0].observation_space
-            self.action_space = self._envs[0].action_space
-            return
-        size = len(encoders[0](np.zeros(self._interfaces[0]["size"], np.float32)))
-        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32)
-        bounds, count = tasks[0].traits.action_bounds, len(tasks[0].domain.actions)
-        self.action_space = (
-            gymnasium.spaces.Box(*bounds) if bounds else gymnasium.spaces.Discrete(count)
-        )
+        self.action_space = self._common_actions()
+        if encoders:
+            size = len(encoders[0](np.zeros(self._interfaces[0]["size"], np.float32)))
+            self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32)
+        else:
+            self.observation_space = numeric_space(self._envs[0].observation_space)
+
+    @property
+    def original_observation_space(self) -> gymnasium.Space | None:
+        return getattr(self._envs[0], "observation_space", None)
+
+    def _common_actions(self) -> gymnasium.Space:
+        """Choices count from 0. A Box spans the bounds of all tasks, and each clips to its own."""
+        task, own = self._tasks[0], getattr(self._envs[0], "action_space", None)
+        if task.traits.multi_discrete:
+            return numeric_space(own)
+        if not task.traits.action_bounds:
+            return gymnasium.spaces.Discrete(len(task.domain.actions))
+        lows, highs = zip(*filter(None, self._bounds), strict=True)
+        return gymnasium.spaces.Box(np.min(lows, axis=0), np.max(highs, axis=0))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._envs[self._task].get_wrapper_attr(name)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Like any environment, each task's is seeded once and then uses its own generator."""
         super().reset(seed=seed)
         self._unseeded |= set() if seed is None else set(range(len(self._tasks)))
-        self._task, self._time = int(self.np_random.choice(len(self._tasks), p=self.task_probs)), 0
-        self._return, own = 0.0, None
+        self._task = int(self.np_random.choice(len(self._tasks), p=self.task_probs))
+        self._time, self._return, own = 0, 0.0, None
         if level_seeds := self._tasks[self._task].traits.level_seeds:
             levels = level_seeds[self._evaluation]
             own = levels[int(self.np_random.integers(len(levels)))]
         elif self._task in self._unseeded:
             own = int(self.np_random.integers(2**31))
         self._unseeded.discard(self._task)
-        return self._shown(self._envs[self._task].reset(seed=own)[0]), {}
+        seen, info = self._envs[self._task].reset(seed=own, options=options)
+        return self._shown(seen), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if self._encoders:
-            action = original_action(action, self._interfaces[self._task])
+        task, bounds = self._tasks[self._task], self._bounds[self._task]
+        action = np.clip(action, *bounds) if bounds else action
+        action = original_action(action, self._interfaces[self._task])
         seen, reward, terminal, truncated, info = self._envs[self._task].step(action)
         self._time, self._return = self._time + 1, self._return + float(reward)
-        truncated = truncated or self._time >= self._tasks[self._task].max_steps
+        truncated, info = truncated or self._time >= task.max_steps, dict(info)
         if (terminal or truncated) and not self._evaluation:
-            is_minigrid = self._tasks[self._task].traits.minigrid_cells
-            success = float(reward != 0) if is_minigrid else success_in(info)
+            success = float(reward != 0) if task.traits.minigrid_cells else success_in(info)
             self.ended.append((self._task, self._return, self._time, success))
-        return self._shown(seen), float(reward), bool(terminal), bool(truncated), {}
+            info["episode"] = {"r": self._return, "l": self._time}  # For Stable-Baselines3's log.
+        return self._shown(seen), float(reward), bool(terminal), bool(truncated), info
 
     def close(self) -> None:
         for env in self._envs:
@@ -81,12 +101,24 @@ class TaskEnv(gymnasium.Env):
 
     def _shown(self, seen: Any) -> Any:
         if not self._encoders:
-            return seen
+            return numeric_observation(seen, self._envs[self._task].observation_space)
         return self._encoders[self._task](flat_observation(seen, self._interfaces[self._task]))
 
 
-def _original(task: Task) -> Any:
-    return task.traits.make_env(task.max_steps) if task.traits.make_env else _JaxEnv(task)
+def _original(task: Task, evaluation: bool) -> Any:
+    return task.traits.make_env(evaluation) if task.traits.make_env else _JaxEnv(task)
+
+
+def _finite_bounds(task: Task, env: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """A wrapper such as `ClipAction` takes any action, and the bounds are then those inside it."""
+    bounds = task.traits.action_bounds
+    if bounds and not np.isfinite(bounds).all():
+        for space in (getattr(layer, "action_space", None) for layer in layers(env)):
+            if not isinstance(space, gymnasium.spaces.Box):
+                continue
+            if space.low.size == len(bounds[0]) and space.is_bounded():
+                return space.low.ravel().astype(np.float32), space.high.ravel().astype(np.float32)
+    return bounds
 
 
 class _JaxEnv(gymnasium.Env):

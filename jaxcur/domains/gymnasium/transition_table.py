@@ -9,13 +9,14 @@ import numpy as np
 
 from jaxcur.domains.frozen import frozen
 from jaxcur.domains.protocol import Transition
+from jaxcur.domains.traits import BuiltInDomain
 from jaxcur.xla.arrays import Array, Tree
 
 _STEPS_TO_VERIFY = 300
 
 
 @frozen
-class TransitionTable:
+class TransitionTable(BuiltInDomain):
     """S states, A actions and up to K outcomes of each."""
 
     starts: Array  # [S] cumulative chances
@@ -24,6 +25,7 @@ class TransitionTable:
     reward: Array  # [S, A, K]
     terminal: Array  # [S, A, K]
     observations: Array  # [S, variables]
+    goals: Array  # [S] the states in which an episode ends with the greatest last reward
     starts_at_random: bool
 
     def reset(self, key: jax.Array) -> jax.Array:
@@ -39,14 +41,30 @@ class TransitionTable:
     def observe(self, state: jax.Array) -> jax.Array:
         return jnp.asarray(self.observations)[state]
 
+    def succeeded(self, state: jax.Array, reward: Tree, terminal: Tree) -> Tree:
+        return terminal & jnp.asarray(self.goals)[state]
+
+    def fewest_steps(self) -> float:
+        """To a goal, with any luck."""
+        possible = np.diff(self.chances, prepend=0) > 0
+        reached = np.diff(self.starts, prepend=0) > 0
+        for steps in range(1, len(reached) + 1):
+            moves = reached[:, None, None] & possible
+            if self.goals[self.successor[moves & self.terminal]].any():
+                return steps
+            reached[self.successor[moves & ~self.terminal]] = True
+        return np.inf if self.goals.any() else 0
+
     @property
     def _slips(self) -> bool:
         return self.chances.shape[-1] > 1
 
-    def expected_return(self, steps: int, pick: Callable[..., np.ndarray]) -> float | None:
-        """Of the best (`np.max`) or worst policy. None where tabulation gives it exactly."""
-        if not (self._slips or self.starts_at_random):
-            return None
+    @property
+    def is_deterministic(self) -> bool:
+        return not (self._slips or self.starts_at_random)
+
+    def expected_return(self, steps: int, pick: Callable[..., np.ndarray]) -> float:
+        """Of the best (`np.max`) or worst (`np.min`) policy."""
         values, weights = np.zeros(len(self.starts)), np.diff(self.chances, prepend=0)
         for _ in range(steps):
             outcomes = self.reward + np.where(self.terminal, 0, values[self.successor])
@@ -59,8 +77,23 @@ def _drawn(cumulative: Tree, key: jax.Array | None) -> jax.Array:
     return (jnp.asarray(cumulative)[:-1] <= point).sum(dtype=jnp.int32)
 
 
-def follows_its_table(env: Any) -> bool:
-    """A subclass or an option can add rules that the table lacks, so this also plays it."""
+def is_its_table(env: Any) -> bool:
+    """Whether it has the `reset` and `step` of a class that is known to do what `P` says."""
+    from gymnasium import wrappers
+    from gymnasium.envs import toy_text
+
+    from jaxcur.domains.gymnasium.wrappers import layers
+
+    *outer, inner = layers(env)
+    harmless = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
+    known = toy_text.FrozenLakeEnv, toy_text.CliffWalkingEnv, toy_text.TaxiEnv
+    methods = [getattr(getattr(inner, name), "__func__", None) for name in ("reset", "step")]
+    unchanged = any(methods == [kind.reset, kind.step] for kind in known)
+    return unchanged and all(type(layer) in harmless for layer in outer)
+
+
+def seems_to_follow_its_table(env: Any) -> bool:
+    """Random play cannot prove it."""
     inner, rng = env.unwrapped, np.random.default_rng(0)
     lacks_rule = getattr(inner, "fickle_passenger", False)  # Too rare for random play to meet.
     if lacks_rule or not (hasattr(inner, "P") and hasattr(inner, "initial_state_distrib")):
@@ -86,6 +119,8 @@ def read_table(inner: Any, observe: Callable[[int], np.ndarray]) -> TransitionTa
     for place, own in zip(places, outcomes, strict=True):
         table[place][: len(own)] = own
     chances, successor, reward, terminal = np.moveaxis(table, -1, 0)
+    goals, ends = np.zeros(rows, bool), terminal > 0
+    goals[successor[ends & (reward == reward[ends].max(initial=-np.inf))].astype(int)] = True
     starts = np.pad(inner.initial_state_distrib, (0, rows - states))
     return TransitionTable(
         starts=starts.cumsum().astype(np.float32),
@@ -94,5 +129,6 @@ def read_table(inner: Any, observe: Callable[[int], np.ndarray]) -> TransitionTa
         reward=reward.astype(np.float32),
         terminal=terminal.astype(bool),
         observations=np.array([observe(min(state, states - 1)) for state in range(rows)]),
+        goals=goals,
         starts_at_random=bool(np.count_nonzero(starts) > 1),
     )

@@ -1,37 +1,40 @@
 """A MiniGrid task: an environment's id and arguments, and the levels that they give."""
 
 import dataclasses
-import inspect
-import pkgutil
+import functools
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import jax
 import numpy as np
 from pydantic import Field
 
 from jaxcur import limits
+from jaxcur.arguments import check_names, named_parameters
 from jaxcur.domains.minigrid import original, rules
 from jaxcur.domains.minigrid.original import Aids
 from jaxcur.domains.minigrid.rules import Level, Levels
+from jaxcur.domains.minigrid.shortest_paths import fewest_steps
 from jaxcur.domains.observations import Interface
 from jaxcur.domains.protocol import Transition, Variable
 from jaxcur.domains.traits import BuiltInDomain
-from jaxcur.errors import import_extra
+from jaxcur.errors import warn
 from jaxcur.validation import Count, checked, validated
 
 UNSEEN_SEEDS = range(1_000_000, 1_000_200)
+_SAMPLE_SEEDS = range(8)
+_OF_GYMNASIUM = ("max_episode_steps", "disable_env_checker")  # They go to wrappers that we drop.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class MiniGrid(BuiltInDomain):
-    """A MiniGrid task. Build one with `create`."""
+    """A MiniGrid task. Build one with `create`. Its levels are drawn when first needed."""
 
     env: str
     arguments: Mapping[str, Any]
     aids: Aids
-    training: Levels  # Of the seeds from 0.
-    unseen: Levels  # Of `UNSEEN_SEEDS`, for evaluation.
+    levels: int  # For training.
+    sample: Levels  # A few, which show the task's shapes and its time limit.
 
     actions = rules.ACTIONS
     return_range = 0.0, 1.0
@@ -49,17 +52,30 @@ class MiniGrid(BuiltInDomain):
     ) -> "MiniGrid":
         """Takes an id, the number of training levels, and the constructor's arguments or `Aids`."""
         env = original.registered_id(env)
-        entry = import_extra("gymnasium", "minigrid").spec(env).entry_point
-        own = inspect.signature(pkgutil.resolve_name(entry) if isinstance(entry, str) else entry)
-        names = Aids.model_fields.keys() & arguments.keys() - own.parameters.keys()
+        constructor = original.constructor_of(env)
+        names = Aids.model_fields.keys() & arguments.keys() - named_parameters(constructor).keys()
         aids = validated(Aids, {name: arguments.pop(name) for name in names})
+        if "max_episode_steps" in arguments:
+            warn(f"{env}: max_episode_steps has no effect on MiniGrid; its limit is max_steps")
+        own = [name for name in arguments if name not in _OF_GYMNASIUM]
+        check_names(constructor, own, [*Aids.model_fields, "levels"])
         made = original.make(env, arguments, aids)
-        limits.enforce(max(made.width, made.height), 64, "cells on a side", "use a smaller size")
-        training, unseen = (
-            Levels(pool=original.generate(made, seeds), view=int(made.agent_view_size))
-            for seeds in (range(levels), UNSEEN_SEEDS)
+        limits.enforce(
+            max(made.width, made.height),
+            limits.MINIGRID_SIDE,
+            "cells on a side",
+            "use a smaller size",
         )
-        return cls(env, arguments, aids, training, unseen)
+        domain = cls(env, arguments, aids, levels, original.generate(made, _SAMPLE_SEEDS))
+        domain.warn_of_idle_aids()
+        return domain
+
+    def warn_of_idle_aids(self) -> None:
+        pool = self.sample.pool
+        if self.aids.key_in_hand and (pool.carried == rules.EMPTY).all():
+            warn(f"{self.env}: key_in_hand has no effect, since it has no key")
+        if self.aids.doors and not (rules.unpack(pool.cells)[0] == rules.DOOR).any():
+            warn(f"{self.env}: doors has no effect, since it has no door")
 
     def __repr__(self) -> str:
         given = {**self.arguments, **self.aids.model_dump(exclude_defaults=True)}
@@ -69,13 +85,38 @@ class MiniGrid(BuiltInDomain):
         """Returns Farama's environment for this task."""
         return original.make(self.env, self.arguments, self.aids)
 
+    @functools.cached_property
+    def training(self) -> Levels:
+        return original.generate(self.original(), range(self.levels))
+
+    @functools.cached_property
+    def unseen(self) -> Levels:
+        """For evaluation."""
+        return original.generate(self.original(), UNSEEN_SEEDS)
+
+    def with_time_limit(self, max_steps: int) -> Self:
+        if max_steps == self.time_limit:
+            return self
+        limited = dataclasses.replace(self, arguments={**self.arguments, "max_steps": max_steps})
+        sample = original.generate(limited.original(), _SAMPLE_SEEDS)
+        return dataclasses.replace(limited, sample=sample)
+
     def declared_traits(self) -> dict[str, Any]:
+        level_bytes = sum(field[0, 0].nbytes for field in jax.tree.leaves(self.sample.pool))
         return {
             "minigrid_cells": True,
-            "make_env": lambda max_steps: self.original(),
-            "level_seeds": (range(self.training.pool.x.shape[1]), UNSEEN_SEEDS),
+            "make_env": lambda evaluation: self.original(),
+            "level_seeds": (range(self.levels), UNSEEN_SEEDS),
             "picture": self._picture,
+            "best_return": self._best_return,
+            # There is a second copy in compiled code.
+            "memory_bytes": 2 * level_bytes * (self.levels + len(UNSEEN_SEEDS)),
+            "prepare": lambda: (self.training, self.unseen),
         }
+
+    def _best_return(self) -> float:
+        steps = fewest_steps(self.unseen.pool) / self.time_limit
+        return float(np.where(steps <= 1, 1 - 0.9 * steps, 0).mean())
 
     def _picture(self) -> np.ndarray:
         env = self.original()
@@ -91,17 +132,17 @@ class MiniGrid(BuiltInDomain):
 
     @property
     def time_limit(self) -> int:
-        return int(self.training.pool.limit[0, 0])
+        return int(self.sample.pool.limit[0, 0])
 
     @property
     def variables(self) -> list[Variable]:
-        return self.training.variables
+        return self.sample.variables
 
     def reset(self, key: jax.Array) -> Level:
         return self.training.reset(key)
 
     def step(self, key: jax.Array, state: Level, action: jax.Array) -> Transition:
-        return self.training.step(key, state, action)
+        return self.sample.step(key, state, action)
 
     def observe(self, state: Level) -> jax.Array:
-        return self.training.observe(state)
+        return self.sample.observe(state)

@@ -1,15 +1,20 @@
 """Makes Farama's own environments, and reads their levels."""
 
-from collections.abc import Iterable, Mapping
+import pkgutil
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
+from jaxcur import limits
+from jaxcur.arguments import converted
 from jaxcur.domains.minigrid import rules
-from jaxcur.domains.minigrid.rules import Level
-from jaxcur.errors import InputError, import_extra, keyword
+from jaxcur.domains.minigrid.rules import Level, Levels
+from jaxcur.errors import InputError, import_extra, keyword, warn
 from jaxcur.validation import Count, Schema
+from jaxcur.waiting import waiting
 
 # The classes whose `step` we have, with the attribute that holds what there is to win.
 _PRIZES = {
@@ -20,7 +25,10 @@ _PRIZES = {
     "KeyCorridorEnv": "obj",
     "ObstructedMazeEnv": "obj",
 }
-_WIDEST_VIEW = 29  # A row of the view is a bit mask.
+_FLAWS_OF_V0 = {
+    "ObstructedMaze": "has levels that cannot be solved",
+    "MultiRoom": "has more rooms than its name says",
+}
 
 
 class Aids(Schema):
@@ -36,22 +44,35 @@ def registered_id(name: str) -> str:
     import_extra("minigrid", "minigrid")
     registry = import_extra("gymnasium", "minigrid").registry
     for candidate in (name, f"MiniGrid-{name}", f"{name}-v0", f"MiniGrid-{name}-v0"):
-        if candidate in registry:
-            return candidate
+        if candidate not in registry:
+            continue
+        later = f"{candidate.removesuffix('-v0')}-v1"
+        if not candidate.endswith(name) and later in registry:
+            flaw = _FLAWS_OF_V0.get(candidate.split("-")[1], "is out of date")
+            warn(f"{name} is taken as {candidate}, which {flaw}; name {later}, or that one in full")
+        return candidate
     return keyword("MiniGrid environment", name, [id for id in registry if "MiniGrid" in id])
+
+
+def constructor_of(env: str) -> Any:
+    entry = import_extra("gymnasium", "minigrid").spec(env).entry_point
+    return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
 
 
 def make(env: str, arguments: Mapping[str, Any], aids: Aids) -> Any:
     """Returns the original environment, without wrappers."""
     import_extra("minigrid", "minigrid")
+    # Positions must be tuples, and not all constructors say so.
+    given = {k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()}
+    given = converted(constructor_of(env), given)
     try:
-        made = import_extra("gymnasium", "minigrid").make(env, **arguments).unwrapped
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            made = import_extra("gymnasium", "minigrid").make(env, **given).unwrapped
     except Exception as error:  # Constructors assert, and some need further packages.
         cause = str(error).partition(" was raised from")[0] or "its constructor refuses them"
         raise InputError(f"{env} cannot be made with {dict(arguments)}: {cause}") from None
     _prize_of(made, env)
-    if made.agent_view_size > _WIDEST_VIEW:
-        raise InputError(f"agent_view_size: at most {_WIDEST_VIEW}")
+    limits.enforce(made.agent_view_size, limits.MINIGRID_VIEW, "in agent_view_size", "lower it")
     if aids.room_size:
         if not hasattr(made, "room_size") or aids.room_size < 3:
             raise InputError(f"room_size: {env} has no rooms of that size")
@@ -83,6 +104,9 @@ def _aided(made: Any, reset: Any, aids: Aids) -> Any:
                 thing.is_locked, thing.is_open = False, aids.doors == "open" and not prize
             if aids.key_in_hand and not made.carrying and thing and thing.type == "key":
                 made.carrying, things[place] = thing, None
+        for place, thing in enumerate(things if aids.key_in_hand else ()):
+            if not made.carrying and thing and thing.contains:  # The key is in a box.
+                made.carrying, things[place] = thing.contains, None
         return made.gen_obs(), info
 
     return reset_with_aids
@@ -119,14 +143,16 @@ def level_of(made: Any) -> Level:
     )
 
 
-def generate(made: Any, seeds: Iterable[int]) -> Level:
-    """Returns the level of each seed, as fields [1, levels, ...]. `made` is unusable afterwards."""
+def generate(made: Any, seeds: Sequence[int]) -> Levels:
+    """Returns the level of each seed. `made` is unusable afterwards."""
     made.gen_obs = lambda: None  # That would take most of the time.
-    levels = []
-    for seed in seeds:
-        try:
-            made.reset(seed=seed)
-        except (AssertionError, ValueError, RecursionError) as error:
-            raise InputError(f"its generator fails on seed {seed}: {error!r}") from None
-        levels.append(level_of(made))
-    return jax.tree.map(lambda *fields: np.stack(fields)[None], *levels)
+    name, levels = made.spec.id, list[Level]()
+    with waiting(lambda: f"Drawing levels of {name}: {len(levels):,} of {len(seeds):,}"):
+        for seed in seeds:
+            try:
+                made.reset(seed=seed)
+            except Exception as error:  # Generators assert, and trust their arguments.
+                raise InputError(f"{name}: its generator fails on seed {seed}: {error!r}") from None
+            levels.append(level_of(made))
+    pool = jax.tree.map(lambda *fields: np.stack(fields)[None], *levels)
+    return Levels(pool=pool, view=int(made.agent_view_size))

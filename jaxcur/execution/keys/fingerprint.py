@@ -23,6 +23,7 @@ from absl import flags
 
 from jaxcur.execution import registries
 from jaxcur.execution.keys.libraries import is_users, version
+from jaxcur.validation import Schema
 
 Fields = Mapping[type, Sequence[str]]  # The attributes that stand for an object of a class.
 Place = tuple[str, str]  # A module, and a dotted name in it.
@@ -105,7 +106,8 @@ class Fingerprinter:
         if isinstance(value, flags.FlagValues):
             return [registries.flag_values(value)]
         if isinstance(value, pydantic.BaseModel):
-            return [kind, dict(value), value.__pydantic_private__]
+            fields = value.for_key() if isinstance(value, Schema) else dict(value)
+            return [kind, fields, value.__pydantic_private__]
         if dataclasses.is_dataclass(value):
             public = [name for name in getattr(value, "__dict__", ()) if name[0] != "_"]
             names = [field.name for field in dataclasses.fields(value)] + public

@@ -36,7 +36,11 @@ class Keys:
 class LastingKeys(Keys):
     """Keys that hold all that a result depends on. They are taken once, when this is made."""
 
-    def __init__(self, experiment: Experiment, settings: jax_settings.Settings) -> None:
+    def __init__(
+        self, experiment: Experiment, settings: jax_settings.Settings, backend: str = "cpu"
+    ) -> None:
+        """`backend` is that of the workers."""
+        self._backend = backend
         learner = experiment.planner.learner
         common = version_of(learner), experiment.seed, dict(jax_settings.changed(settings))
         self._planner, self._tasks, self._layouts = experiment.planner, {}, {}
@@ -57,7 +61,7 @@ class LastingKeys(Keys):
         whole = [self._salt, stages, labels, experiment.space.repeats]
         self.experiment = fingerprinter.digest(whole).hex()
 
-    def _stage_digest(self, stage: Stage) -> bytes:
+    def _stage_digest(self, stage: Stage, carried: bool = False) -> bytes:
         """Of what a run of this stage depends on, besides the runs before it."""
         plan = self._planner.plan(stage)
         tasks, evaluation = plan.tasks, plan.evaluation or ()
@@ -70,10 +74,14 @@ class LastingKeys(Keys):
             if final := plan.final_evaluation:
                 parts += [final.total_steps, final.every, final.episodes]
                 tasks += final.tasks
+        learner = self._planner.learner
+        parts += learner.corrections(plan, carried=carried)
+        if self._backend != "cpu" and learner.uses_accelerator(plan):
+            parts.append(self._backend)
         return _digest(repr(parts).encode(), *(self._tasks[task.name] for task in tasks))
 
     def run(self, stages: Stages) -> bytes:
-        return _digest(self._salt, *map(self._stage, stages))
+        return _digest(self._salt, *(self._stage(stage, i > 0) for i, stage in enumerate(stages)))
 
     def agents(self, stages: Stages) -> bytes:
         layouts = (self._layouts[name] for stage in stages for name in stage.tasks)
@@ -98,4 +106,5 @@ def task_parts(experiment: Experiment, task: Task) -> list[object]:
         task.variables,
         # A subclass may have fields of its own.
         None if type(task) is Task else task,
+        *task.traits.corrections,
     ]

@@ -121,13 +121,14 @@ class Algorithm:
     def evaluate(
         self, episodes: int, env: VectorEnv, weights: Weights, seed: jax.Array
     ) -> jax.Array:
-        """Returns the mean return of whole episodes, with actions drawn from the policy."""
+        """Returns the mean return of whole episodes."""
 
         def play(now: tuple[Envs, jax.Array, jax.Array, jax.Array]) -> Tree:
             envs, key, totals, live = now
             key, choosing, stepping = jax.random.split(key, 3)
             policy, _ = self.forward(weights, env.observe(envs))
-            actions = policy.act(self._noise(choosing, episodes))
+            drawn = policy.act(self._noise(choosing, episodes))
+            actions = policy.most_likely() if self.settings.deterministic else drawn
             envs, (rewards, terminal, cut, _) = env.step(envs, _keys(stepping, episodes), actions)
             return envs, key, totals + jnp.where(live, rewards, 0), live & ~terminal & ~cut
 

@@ -11,8 +11,15 @@ import optax
 
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, located
-from jaxcur.learners.features import Features, common_layout, feature_count, features_of
+from jaxcur.learners.features import (
+    Features,
+    common_layout,
+    feature_count,
+    features_of,
+    warn_of_differing_scales,
+)
 from jaxcur.learners.interface import StepsOnlyLearner
+from jaxcur.learners.plan import Plan
 from jaxcur.learners.policy import SavedPolicy, network_policy
 from jaxcur.learners.ppo.algorithm import Algorithm
 from jaxcur.learners.ppo.network import Network, Perceptron
@@ -21,6 +28,7 @@ from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.protocol import Agents
 from jaxcur.learners.session import Session, SessionStart
+from jaxcur.memory import Needs
 from jaxcur.validation import Count, checked, validated
 from jaxcur.xla.batched import Batched
 from jaxcur.xla.device import is_accelerator
@@ -56,8 +64,15 @@ class PPO(StepsOnlyLearner):
         self._tasks, self._network, self._batch_size = list(tasks), network, batch_size
         self._layout = common_layout(tasks, self.name)
         self.resumes, self.rollout_steps = not self.settings.anneal, self.settings.rollout_steps
+        self._check_tasks()
         if network is not None:
             self._check_network(network)
+
+    def _check_tasks(self) -> None:
+        for task in self._tasks:
+            task.require_one_choice(self.name)
+        if self.settings.normalize:
+            warn_of_differing_scales(self._tasks)
 
     def __getstate__(self) -> dict[str, object]:
         return {k: v for k, v in vars(self).items() if k not in ("algorithm", "env")}
@@ -89,12 +104,13 @@ class PPO(StepsOnlyLearner):
         other = object.__new__(type(self))
         layout = common_layout(tasks, self.name)
         vars(other).update(self.__getstate__(), _tasks=list(tasks), _layout=layout)
+        other._check_tasks()
         return other
 
     def dependencies(self, task: Task) -> object:
         own = None if type(self) is PPO else self
         defaults = self.algorithm.reward_scale, self._width, self._layout
-        return dict(self.settings), self._network, defaults, own, jax, jaxlib, optax
+        return self.settings.for_key(), self._network, defaults, own, jax, jaxlib, optax
 
     @property
     def holds_gil(self) -> bool:
@@ -109,10 +125,21 @@ class PPO(StepsOnlyLearner):
     def job_size(self) -> int:
         return 4 * self._width if self._width else 1
 
-    def working_bytes(self, stages: Sequence[Task]) -> int:
-        sizes = np.array([self.algorithm.inputs, *self.settings.hidden])
-        numbers = 2 * _WEIGHT_COPIES * sizes[:-1] @ sizes[1:] + 4 * self.rollout_steps * sizes.sum()
-        return 4 * int(numbers) * (self._width or 1)
+    def uses_accelerator(self, plan: Plan) -> bool:
+        return not self.holds_gil
+
+    def memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
+        sizes, each = (
+            np.array([self.algorithm.inputs, *self.settings.hidden]),
+            4 * (self._width or 1),
+        )
+        return {
+            "under [agent], lower hidden": each * 2 * _WEIGHT_COPIES * int(sizes[:-1] @ sizes[1:]),
+            "under [agent], lower envs or horizon": each
+            * 4
+            * self.rollout_steps
+            * int(sizes.sum()),
+        }
 
     def _features(self, task: Task) -> Features:
         options = {"normalize": self.settings.normalize, "colours": self.settings.colours}
@@ -164,7 +191,8 @@ class PPO(StepsOnlyLearner):
         own = self._network is not None
         layers = weights if own else [*weights["bodies"][0], weights["heads"][0]]
         activation = None if own else self.settings.activation
-        return network_policy(task, self._features(task), layers, activation, log_std=log_std)
+        options = {"log_std": log_std, "deterministic": self.settings.deterministic}
+        return network_policy(task, self._features(task), layers, activation, **options)
 
 
 class _HashableNetwork:

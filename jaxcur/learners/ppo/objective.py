@@ -23,6 +23,11 @@ class Distribution(NamedTuple):
         below = jnp.where(earlier, jax.nn.softmax(self.outputs)[:, :, None], 0).sum(axis=1)
         return (below <= noise[:, None]).sum(axis=1, dtype=jnp.int32)
 
+    def most_likely(self) -> jax.Array:
+        return (
+            self.outputs.argmax(axis=1).astype(jnp.int32) if self.log_std is None else self.outputs
+        )
+
     def log_prob(self, actions: jax.Array) -> jax.Array:
         if self.log_std is None:
             taken = actions[:, None] == jnp.arange(self.outputs.shape[1])[None]

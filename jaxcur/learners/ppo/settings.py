@@ -32,6 +32,9 @@ class PpoSettings(Schema):
     normalize: bool = True
     colours: bool = False
     carry: Literal["weights", "optimizer", "body"] = "weights"
+    deterministic: bool = False
+
+    added = ("deterministic",)
 
     @property
     def rollout_steps(self) -> int:

@@ -15,7 +15,7 @@ from jaxcur.learners.sarsa.episodes import AGENTS_AXIS, CHANCE_SCALE, Record, Sc
 from jaxcur.learners.sarsa.simd import LANES, SimdLoop
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.xla.arrays import Tree
-from jaxcur.xla.device import device_bytes, is_out_of_memory
+from jaxcur.xla.device import OUT_OF_MEMORY_ERRORS, device_bytes, is_out_of_memory
 from jaxcur.xla.indexing import count_up, get, put
 from jaxcur.xla.kernel import JOINS_KERNELS, OneKernel
 from jaxcur.xla.padding import bucket, pad_rows
@@ -130,7 +130,7 @@ class BatchLoop:
             try:
                 records.append(self._call(common_from(first, widths.groups), agents, widths.agents))
                 done = rows.stop
-            except jax.errors.JaxRuntimeError as error:
+            except OUT_OF_MEMORY_ERRORS as error:
                 if widths.agents == 1 or not is_out_of_memory(error):
                     raise
                 widths = _Widths(widths.agents // 2, -(-widths.groups // 2))

@@ -39,6 +39,7 @@ from jaxcur.learners.sarsa.transfer import TRANSFERS, Layers, layerwise
 from jaxcur.learners.sarsa.worlds import stack_worlds
 from jaxcur.learners.session import Session, SessionStart, TrainedBatch
 from jaxcur.learners.whole_stage import EpisodeLearner
+from jaxcur.memory import Needs
 from jaxcur.results.curves import Curve
 from jaxcur.validation import validated
 from jaxcur.xla.device import device_bytes, is_accelerator
@@ -90,6 +91,7 @@ class Sarsa(EpisodeLearner):
         """Sets all of `_DERIVED`."""
         for task in tasks:
             task.require_domain("Sarsa(λ)")
+            task.require_one_choice("Sarsa(λ)")
             if task.traits.action_bounds:
                 raise InputError(
                     f"task {task.name!r} has continuous actions, and Sarsa(λ) needs discrete ones; "
@@ -139,14 +141,18 @@ class Sarsa(EpisodeLearner):
     def agent_layout(self, task: Task) -> object:
         return self.layer(task.name).layout
 
-    def working_bytes(self, stages: Sequence[Task]) -> int:
+    def memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
         task = stages[-1]
         layers: Layers = ()
         for stage in stages:
             layers = (*self.carried(layers, stage.name), stage.name)
         slots = sum(self.layer(name).slots for name in layers)
         listed = len(task.listing or ()) * bucket(len(layers), 4) * self.tilings
-        return 4 * (_WEIGHT_COPIES * bucket(slots, 1) * len(task.domain.actions) + 8 * listed)
+        size = 4 * (_WEIGHT_COPIES * bucket(slots, 1) * len(task.domain.actions) + 8 * listed)
+        return {"under [agent], lower tilings or max_tiles": size}
+
+    def uses_accelerator(self, plan: Plan) -> bool:
+        return not (plan.pauses or self.holds_gil)
 
     def most_agents(self, plan: Plan) -> int:
         task = plan.tasks[0]
@@ -204,7 +210,7 @@ class Sarsa(EpisodeLearner):
         slots = sorted(self.layer(name).slots for name in self._tasks)[-4:]
         actions = len(next(iter(tasks)).domain.actions)
         agent_bytes = 4 * sum(slots) * actions + 8 * max(task.episodes or 0 for task in tasks)
-        if memory := device_bytes():
+        if not self.holds_gil and (memory := device_bytes()):
             # An accelerator needs thousands of agents. `BatchLoop` cuts a job into calls that fit.
             return int(np.clip(memory // (32 * agent_bytes), 1, 2**14))
         if self.holds_gil:
@@ -264,6 +270,11 @@ class Sarsa(EpisodeLearner):
         return stack_worlds(engines, tiles, layers, readable, evaluation=evaluation)
 
     def check_plan(self, plan: Plan) -> None:
+        if not plan.pauses and plan.evaluation and plan.tasks[0].traits.own_reward:
+            raise InputError(
+                'score_reward = "own" needs steps: in episodes, Sarsa(λ) is scored on the returns '
+                "that it learns from"
+            )
         if plan.tasks[1:] and not all(task.transitions for task in plan.tasks):
             self.worlds(tuple(task.name for task in plan.tasks), plan.tasks, True, False)
 

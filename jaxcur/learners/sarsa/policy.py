@@ -1,11 +1,12 @@
 """Sarsa(λ)'s greedy policy, from arrays alone."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxcur.domains.task import Task, normalize
+from jaxcur.learners.actors import Actor
 from jaxcur.learners.sarsa.tiles import TileLayer, hashed_places, tile_coordinates
 
 
@@ -25,10 +26,10 @@ def tile_arrays(
     return arrays
 
 
-def tile_actor(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Callable[[Any], Any]:
-    def values(layer: int, normalized: np.ndarray) -> np.ndarray:
+class TileActor(Actor):
+    def _values(self, layer: int, normalized: np.ndarray) -> np.ndarray:
         widths, strides, listed, hashed, weights = (
-            arrays[f"{layer}/{name}"]
+            self._arrays[f"{layer}/{name}"]
             for name in ("widths", "strides", "listed", "hashed", "weights")
         )
         tilings, size = len(listed), len(weights) // len(listed)
@@ -44,9 +45,8 @@ def tile_actor(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> C
             places = hashed_places(sums.astype(np.uint32), size) if hashed else sums
         return weights[(np.arange(tilings) * size + places.astype(int))[known]].sum(axis=0)
 
-    def act(observation: np.ndarray) -> Any:
+    def _act(self, observation: np.ndarray) -> Any:
+        arrays, layers = self._arrays, range(self._header["layers"])
         raw = np.clip(observation[arrays["columns"]], *arrays["clipping"])
         normalized = normalize(raw, arrays["low"], arrays["high"])
-        return np.argmax(sum(values(layer, normalized) for layer in range(header["layers"])))
-
-    return act
+        return np.argmax(sum(self._values(layer, normalized) for layer in layers))

@@ -1,28 +1,29 @@
 """Stable-Baselines3's algorithms, one agent at a time in worker processes."""
 
 import functools
-import inspect
-import operator
-import pkgutil
+import itertools
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
+from jaxcur import memory
+from jaxcur.arguments import named_parameters
 from jaxcur.domains.task import Task
-from jaxcur.errors import InputError, import_extra, keyword, located, unknown
-from jaxcur.learners.features import Features, common_layout, features_of
+from jaxcur.errors import InputError, import_extra, located
+from jaxcur.learners.features import Features, common_layout, feature_count, features_of
 from jaxcur.learners.interface import StepsOnlyLearner
 from jaxcur.learners.plan import Plan
-from jaxcur.learners.policy import SavedPolicy, network_policy
+from jaxcur.learners.policy import SavedPolicy
 from jaxcur.learners.protocol import Agents
 from jaxcur.learners.sb3.settings import Sb3Settings
 from jaxcur.learners.session import Session, SessionStart
 from jaxcur.validation import validated
 
-_ALGORITHMS = ("PPO", "A2C", "DQN", "SAC", "TD3", "DDPG")
-_OURS = ("policy", "env", "seed", "_init_setup_model")  # Arguments that jaxcur gives.
+_NO_SEED = np.zeros(2, np.uint32)
+_WEIGHT_COPIES = 8  # Of two networks or more, each with gradients and Adam's moments.
 
 
 class StableBaselines(StepsOnlyLearner):
@@ -32,52 +33,123 @@ class StableBaselines(StepsOnlyLearner):
         self, tasks: Sequence[Task], settings: Mapping[str, Any] | Sb3Settings | None = None
     ) -> None:
         import_extra("stable_baselines3", "sb3")
-        from jaxcur.learners.sb3.model import Model, ModelSpec
+        from jaxcur.learners.sb3 import arguments
+        from jaxcur.learners.sb3.model import ModelSpec
 
         self._layout = common_layout(tasks, self.name)
         with located("agent"):
-            self.settings = validated(Sb3Settings, settings or {})
-            self.algorithm = _algorithm(self.settings.algorithm)
-            self.arguments = _arguments(self.algorithm, self.settings.model_extra or {})
-            self.spec = ModelSpec(self.algorithm, self.settings, self.arguments, self.encoders)
+            self.settings = own = validated(Sb3Settings, settings or {})
+            self.algorithm = arguments.algorithm_named(own.algorithm)
+            actions = len(tasks[0].domain.actions)
+            self.arguments = arguments.constructor_arguments(self.algorithm, own, actions)
+            normalizer = arguments.normalizer_arguments(own)
+            self.spec = ModelSpec(self.algorithm, own, self.arguments, normalizer, self.encoders)
             if not (self.flattens or all("gymnasium" in t.traits.libraries for t in tasks)):
-                raise InputError(f'policy: {self.settings.policy} needs domain = "gymnasium"')
-            try:
-                with Model(self.spec, tasks[:1], np.zeros(2, np.uint32), 1) as model:
-                    self.rollout_steps = model.rollout_steps
-            except (AssertionError, TypeError, ValueError) as error:
-                raise InputError(f"{self.settings.algorithm} refuses this: {error}") from None
+                raise InputError(f'policy: {own.policy} needs domain = "gymnasium"')
+            memory.how_many_fit(self.memory_needs(tasks[:1], 1), "one agent")
+            self._try_a_model(tasks)
+
+    def _try_a_model(self, tasks: Sequence[Task]) -> None:
+        """Refuses now what would fail in training, and notes what only a model can tell."""
+        from jaxcur.learners.sb3.model import Model
+
+        name, needs = self.settings.algorithm, []
+        try:
+            with Model(self.spec, tasks[:1], _NO_SEED, 1) as model:
+                self.rollout_steps, self._left_arguments = model.rollout_steps, model.arguments
+                sb3 = model.sb3
+                self._uses_her = hasattr(getattr(sb3, "replay_buffer", None), "her_ratio")
+                self._has_target_clock = hasattr(sb3, "_n_calls")
+                self._has_memory = hasattr(sb3.policy, "lstm_actor")
+                self._draws_noise = sb3.use_sde and not model.deterministic
+                self._device = sb3.device.type
+                needs += ["action_masks"] * ("action_masks" in named_parameters(sb3.predict))
+                needs += ["compute_reward"] * self._uses_her
+                missing = [method for method in needs if not hasattr(model.envs[0], method)]
+        except Warning:  # The program has made warnings errors.
+            raise
+        except Exception as error:  # Its checks raise many kinds.
+            raise InputError(f"{name} refuses this: {error}") from None
+        for method in missing:
+            raise InputError(f"{name} with these settings needs an environment with {method}()")
 
     @property
     def flattens(self) -> bool:
         """Whether it sees the features that the built-in PPO does, rather than observations."""
-        return self.settings.policy == "MlpPolicy"
+        return self.settings.policy in ("MlpPolicy", "MlpLstmPolicy")
 
     @property
     def holds_gil(self) -> bool:
         return True
 
+    def uses_accelerator(self, plan: Plan) -> bool:
+        return False
+
     def dependencies(self, task: Task) -> object:
         libraries = [sys.modules[name] for name in ("stable_baselines3", "torch", "gymnasium")]
-        return self.settings.model_dump(), self.algorithm, self._layout, libraries, np
+        settings = self.settings.model_dump(exclude=self.settings.unused_additions())
+        # Released keys hold these tables with the entries that the constructor adds to them.
+        for name in ("policy_kwargs", "replay_buffer_kwargs"):
+            if settings.get(name) and not isinstance(settings[name].get("activation_fn"), str):
+                settings[name] = self._left_arguments[name]
+        return settings, self.algorithm, self._layout, libraries, np
+
+    def agent_layout(self, task: Task) -> object:
+        return "target clock" if self._has_target_clock else None
+
+    def corrections(self, plan: Plan, *, carried: bool) -> list[str]:
+        evaluated = [*plan.tasks, *(plan.final_evaluation.tasks if plan.final_evaluation else ())]
+        bounds = {np.array(task.traits.action_bounds or ()).tobytes() for task in evaluated}
+        firsts = any(task.traits.interface.get("first_action") for task in evaluated)
+        faults = {
+            "target clock": carried and self._has_target_clock,
+            "clipped observations": self.settings.normalize,
+            "memory in evaluation": self._has_memory,
+            "noise in evaluation": self._draws_noise,
+            "own actions": len(bounds) > 1 or (firsts and not self.flattens),
+            f"on {self._device}": self._device != "cpu",
+        }
+        return [name for name, applies in faults.items() if applies]
+
+    def _argument(self, name: str) -> Any:
+        """Returns its value or its default, or 0 if the algorithm has no such parameter."""
+        parameter = named_parameters(self.algorithm).get(name)
+        return self.arguments.get(name, parameter.default) if parameter else 0
+
+    def memory_needs(self, stages: Sequence[Task], length: int) -> memory.Needs:
+        task, settings = stages[-1], self.settings
+        inputs = feature_count(self.features(task)) if self.flattens else len(task.domain.variables)
+        each = 1 if settings.policy.startswith("Cnn") else 4  # Images are bytes.
+        row = each * inputs + 4 * len(task.domain.actions) + 16
+        earlier = sum(each.length for each in stages[:-1]) if settings.carry == "replay" else 0
+        buffer = min(self._argument("buffer_size"), earlier + length)
+        sizes = [inputs, *jax.tree.leaves((self._argument("policy_kwargs") or {}).get("net_arch"))]
+        weights = sum(a * b for a, b in itertools.pairwise(sizes))
+        rollout = 0 if buffer else self._argument("n_steps") * settings.envs
+        return {
+            "under [agent], lower buffer_size": 2 * row * buffer,
+            "under [agent], lower n_steps or envs": 2 * row * rollout,
+            "under [agent], lower net_arch in policy_kwargs": 4 * _WEIGHT_COPIES * weights,
+        }
 
     def check_plan(self, plan: Plan) -> None:
         super().check_plan(plan)
-        if (
-            self.settings.carry == "replay"
-            and "buffer_size" not in inspect.signature(self.algorithm).parameters
-        ):
+        if self.settings.carry == "replay" and not self._argument("buffer_size"):
             raise InputError(f'carry = "replay": {self.settings.algorithm} has no replay buffer')
+        episode = self.settings.envs * max(task.max_steps for task in plan.tasks)
+        if self._uses_her and self._argument("learning_starts") < episode:
+            raise InputError(
+                "HER learns from whole episodes; under [agent], set learning_starts to "
+                f"{episode:,} or more"
+            )
 
     def features(self, task: Task) -> Features:
         return features_of(task, self._layout, normalize=False, colours=self.settings.colours)
 
     def encoders(self, tasks: Sequence[Task]) -> list[Any] | None:
-        return (
-            [functools.partial(self.features(t).dense, xp=np) for t in tasks]
-            if self.flattens
-            else None
-        )
+        if not self.flattens:
+            return None
+        return [functools.partial(self.features(task).dense, xp=np) for task in tasks]
 
     def batches_runs(self, plan: Plan) -> bool:
         return False
@@ -87,53 +159,9 @@ class StableBaselines(StepsOnlyLearner):
 
         return Sb3Session(self.spec, start)
 
-    def check_saving(self) -> None:
-        options = self.arguments.get("policy_kwargs", {})
-        activation = getattr(options.get("activation_fn"), "__name__", "Tanh")
-        unusual = self.arguments.get("use_sde") or "features_extractor_class" in options
-        built_in = self.algorithm.__module__.startswith("stable_baselines3.")
-        if unusual or not (self.flattens and built_in and activation in ("Tanh", "ReLU")):
-            raise InputError(
-                "save: a file of arrays can hold the MlpPolicy of a built-in algorithm, with Tanh "
-                "or ReLU and without use_sde"
-            )
-
     def policy(self, agents: Agents, task: Task) -> SavedPolicy:
         from jaxcur.learners.sb3.model import Model
+        from jaxcur.learners.sb3.saving import saved_policy
 
-        with Model(self.spec, [task], np.zeros(2, np.uint32), 1, agents[0]) as model:
-            layers, activation, log_std, choice = model.actor()
-        return network_policy(
-            task, self.features(task), layers, activation, log_std=log_std, choice=choice
-        )
-
-
-def _algorithm(name: str) -> Any:
-    if ":" not in name:
-        name = f"stable_baselines3:{keyword('algorithm', name, _ALGORITHMS)}"
-    try:
-        return pkgutil.resolve_name(name)
-    except Exception as error:  # Importing runs the user's code.
-        raise InputError(f"algorithm {name!r} cannot be imported: {error!r}") from None
-
-
-def _arguments(algorithm: Any, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Turns what TOML can say into what the constructor takes."""
-    known = [name for name in inspect.signature(algorithm).parameters if name not in _OURS]
-    arguments = {"device": "cpu", **given}
-    for name, value in given.items():
-        if name not in known:
-            raise unknown("key", name, [*Sb3Settings.model_fields, *known])
-        if isinstance(value, str) and value.startswith("lin_"):
-            try:  # It is called with the share of the stage that is left.
-                arguments[name] = functools.partial(operator.mul, float(value.removeprefix("lin_")))
-            except ValueError:
-                raise InputError(f'{name}: should be like "lin_0.001", not {value!r}') from None
-    if not isinstance(arguments.get("train_freq", 1), int):
-        raise InputError("train_freq: should be a number of steps, so that a budget is exact")
-    options = arguments.get("policy_kwargs")
-    if isinstance(options, Mapping) and isinstance(options.get("activation_fn"), str):
-        layers = sys.modules["torch"].nn
-        name = keyword("activation_fn", options["activation_fn"], layers.modules.activation.__all__)
-        arguments["policy_kwargs"] = {**options, "activation_fn": getattr(layers, name)}
-    return arguments
+        with Model(self.spec, [task], _NO_SEED, 1, agents[0]) as model:
+            return saved_policy(model, task, self.features(task) if self.flattens else None)

@@ -4,22 +4,32 @@ Each stage has a new model, so its step counter, its schedules and its buffers s
 """
 
 import contextlib
+import copy
 import functools
 import inspect
 import pickle
-import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+import gymnasium
 import numpy as np
 import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.utils import configure_logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from jaxcur.domains.gymnasium.task_env import Encode, TaskEnv
 from jaxcur.domains.task import Task
+from jaxcur.learners.sb3 import replay
+from jaxcur.learners.sb3.generators import generator_states, isolated
 from jaxcur.learners.sb3.settings import Sb3Settings
+
+_SMALLEST_IMAGE = 36
+_COUNTERS = ("num_timesteps", "_n_updates", "_episode_num", "exploration_rate")
+# What PyTorch says of a distribution whose parameters are NaN or infinite.
+_NOT_FINITE = ("found invalid values", "probability tensor contains", "normal expects all elements")
 
 
 class ModelSpec(NamedTuple):
@@ -28,36 +38,16 @@ class ModelSpec(NamedTuple):
     algorithm: Any  # Its class.
     settings: Sb3Settings
     arguments: Mapping[str, Any]  # Of its constructor.
+    normalizer: Mapping[str, Any] | None  # The arguments of `VecNormalize`.
     encoders: Callable[[Sequence[Task]], list[Encode] | None]
 
 
-_COUNTERS = ("num_timesteps", "_n_updates", "_n_calls", "_episode_num", "exploration_rate")
-
-
-def _generators() -> tuple[Any, ...]:
-    return random.getstate(), np.random.get_state(), torch.get_rng_state()
-
-
-def _set_generators(states: tuple[Any, ...]) -> None:
-    random.setstate(states[0])
-    np.random.set_state(states[1])
-    torch.set_rng_state(states[2])
-
-
-@contextlib.contextmanager
-def _isolated() -> Iterator[None]:
-    """Stable-Baselines3 draws from the global generators. They are put back afterwards."""
-    states, threads = _generators(), torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        _set_generators(states)
-        torch.set_num_threads(threads)
-
-
 class Model:
-    """`agent` is from an earlier model's `agent()`."""
+    """`agent` is from an earlier model's `agent()`.
+
+    Attributes:
+      arguments: Those of the constructor, as it has left them.
+    """
 
     def __init__(
         self,
@@ -67,66 +57,102 @@ class Model:
         length: int,
         agent: bytes | None = None,
     ) -> None:
-        self._spec, settings, arguments = spec, spec.settings, dict(spec.arguments)
-        self.envs = [TaskEnv(tasks, spec.encoders(tasks)) for _ in range(settings.envs)]
+        self._spec, self._tasks, settings = spec, tasks, spec.settings
+        self.arguments, self._seed = copy.deepcopy(dict(spec.arguments)), int(seed[0]) >> 1
         self._evaluation_envs: dict[tuple[Task, int], VecEnv] = {}
-        env: VecEnv = _vectorized(self.envs)
-        if settings.normalize:  # Without clipping, a saved policy's first layer can absorb it.
-            env = VecNormalize(env, clip_obs=np.inf, gamma=arguments.get("gamma", 0.99))
-        buffer = inspect.signature(spec.algorithm).parameters.get("buffer_size")
-        if buffer and settings.carry != "replay":  # The rest would never be filled.
-            arguments["buffer_size"] = min(
-                arguments.get("buffer_size", buffer.default), length + settings.envs
+        carried = _unpickled(agent) if agent else {}
+        if buffer := inspect.signature(spec.algorithm).parameters.get("buffer_size"):
+            # The rest would never be filled.
+            rows = replay.transitions_in(carried["replay"]) if carried.get("replay") else 0
+            most = rows + length + settings.envs * (1 + (settings.carry == "replay"))
+            self.arguments["buffer_size"] = min(
+                self.arguments.get("buffer_size", buffer.default), most
             )
-        with _isolated():
-            self._model = model = spec.algorithm(
-                settings.policy, env, seed=int(seed[0]) >> 1, **arguments
+        with isolated():
+            self.envs = [TaskEnv(tasks, spec.encoders(tasks)) for _ in range(settings.envs)]
+            env = self._normalized(self._vectorized(self.envs))
+            self.sb3 = model = spec.algorithm(
+                settings.policy, env, seed=self._seed, **self.arguments
             )
-            self._states = _generators()
+            self._states = generator_states()
         model.set_logger(Logger(None, []))
         # `learn` takes its own call for the whole run, and would start each schedule again.
         progress = model._update_current_progress_remaining  # noqa: SLF001
         model._update_current_progress_remaining = lambda steps, _: progress(steps, length)  # noqa: SLF001
-        self._on_policy = isinstance(model, OnPolicyAlgorithm)
-        each = model.n_steps if self._on_policy else model.train_freq.frequency
+        self.on_policy, self.diverged = isinstance(model, OnPolicyAlgorithm), False
+        each = model.n_steps if self.on_policy else model.train_freq.frequency
         self.rollout_steps = each * settings.envs
-        if agent:
-            self._load(pickle.loads(agent))
+        if carried:
+            self._load(carried)
+
+    def _vectorized(self, envs: Sequence[TaskEnv]) -> DummyVecEnv:
+        """An image in a Dict that is too small for the default CNN, such as MiniGrid's, is flat."""
+        space = envs[0].observation_space
+        is_default = "features_extractor_class" not in (self.arguments.get("policy_kwargs") or {})
+        if is_default and isinstance(space, gymnasium.spaces.Dict):
+            for key, part in space.items():
+                if is_image_space(part) and sorted(part.shape or ())[1] < _SMALLEST_IMAGE:
+                    space[key] = gymnasium.spaces.Box(0, 255, part.shape, np.float32)
+        return DummyVecEnv([functools.partial(lambda env: env, env) for env in envs])
+
+    def _normalized(self, env: VecEnv) -> VecEnv:
+        """Images and choices keep their spaces, from which the policy picks its network."""
+        if self._spec.normalizer is None:
+            return env
+        space, defaults = env.observation_space, {"gamma": self.arguments.get("gamma", 0.99)}
+        if isinstance(space, gymnasium.spaces.Dict):
+            keys = [key for key, part in space.items() if _is_vector(part)]
+            defaults |= {"norm_obs": bool(keys), "norm_obs_keys": keys}
+        else:
+            defaults["norm_obs"] = _is_vector(space)
+        return VecNormalize(env, **defaults | dict(self._spec.normalizer))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for env in (self._model.env, *self._evaluation_envs.values()):
+        self.sb3.logger.close()
+        for env in (self.sb3.env, *self._evaluation_envs.values()):
             env.close()
 
+    @property
+    def deterministic(self) -> bool:
+        """By default an on-policy algorithm draws its actions, and any other takes its best."""
+        chosen = self._spec.settings.deterministic
+        return not self.on_policy if chosen is None else chosen
+
     def _load(self, agent: dict[str, Any]) -> None:
-        model = self._model
+        model = self.sb3
         model.set_parameters(agent["parameters"], exact_match=False, device=model.device)
         if agent["entropy"] is not None:
             model.log_ent_coef.data.copy_(agent["entropy"])
         if normalizer := model.get_vec_normalize_env():
             normalizer.obs_rms, normalizer.ret_rms = agent["moments"]
         if agent["replay"]:
-            model.replay_buffer = agent["replay"]
+            replay.refill(model.replay_buffer, agent["replay"])
+        if hasattr(model, "_n_calls"):  # DQN's clock for its target network.
+            vars(model)["_n_calls"] = agent["calls"]
+        self.diverged = agent.get("diverged", False)
 
     def agent(self) -> bytes:
         return self._pickled(self._spec.settings.carry)
 
     def _pickled(self, carry: str) -> bytes:
-        model = self._model
+        model = self.sb3
         normalizer, entropy = model.get_vec_normalize_env(), getattr(model, "log_ent_coef", None)
-        parameters = model.get_parameters()
+        parameters, buffer = model.get_parameters(), getattr(model, "replay_buffer", None)
         carried = {
             "parameters": {"policy": parameters["policy"]} if carry == "weights" else parameters,
             "entropy": None if entropy is None else entropy.detach(),
-            "moments": normalizer and (normalizer.obs_rms, normalizer.ret_rms),
-            "replay": getattr(model, "replay_buffer", None) if carry == "replay" else None,
+            "moments": normalizer and (vars(normalizer).get("obs_rms"), normalizer.ret_rms),
+            "replay": replay.filled_part(buffer) if buffer and carry == "replay" else None,
+            "calls": getattr(model, "_n_calls", 0),
+            "diverged": self.diverged,
         }
         return pickle.dumps(carried)
 
     def state(self) -> tuple[Any, ...]:
-        model, rngs = self._model, [env.np_random.bit_generator.state for env in self.envs]
+        model, rngs = self.sb3, [env.np_random.bit_generator.state for env in self.envs]
         counters = {name: getattr(model, name) for name in _COUNTERS if hasattr(model, name)}
         return self._pickled("replay"), counters, self._states, rngs
 
@@ -134,59 +160,101 @@ class Model:
         """An environment cannot be saved, so the episodes that were under way start again."""
         agent, counters, self._states, rngs = state
         self._load(pickle.loads(agent))
-        vars(self._model).update(counters, _last_obs=None)
+        vars(self.sb3).update(counters, _last_obs=None)
         draws = np.random.default_rng([rng["state"]["state"] for rng in rngs])
-        self._model.env.seed(int(draws.integers(2**31)))
+        self.sb3.env.seed(int(draws.integers(2**31)))
 
     def learn_until(self, steps: int) -> None:
         """`learn` finishes a rollout that passes its budget, so it is only given whole ones."""
-        if (more := steps - steps % self.rollout_steps - self._model.num_timesteps) > 0:
-            with _isolated():
-                _set_generators(self._states)
-                self._model.learn(more, log_interval=None, reset_num_timesteps=False)
-                self._states = _generators()
+        model = self.sb3
+        if self.diverged or (more := steps - steps % self.rollout_steps - model.num_timesteps) <= 0:
+            return
+        logs = bool(model.verbose or model.tensorboard_log)
+        if logs and not model.logger.output_formats:
+            name = f"{'+'.join(task.name for task in self._tasks)[:80]}-{self._seed}".replace(
+                "/", "-"
+            )
+            model.set_logger(configure_logger(model.verbose, model.tensorboard_log, name))
+        interval = (1 if self.on_policy else 4) if logs else None
+        with isolated(self._states), self._noting_divergence():
+            model.learn(more, log_interval=interval, reset_num_timesteps=False)
+            self._states = generator_states()
+
+    @contextlib.contextmanager
+    def _noting_divergence(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, RuntimeError) as error:
+            if not any(text in str(error) for text in _NOT_FINITE):
+                raise
+            self.diverged = True
+        self.diverged |= not all(each.isfinite().all() for each in self.sb3.policy.parameters())
 
     def evaluate(self, task: Task, seed: np.ndarray, episodes: int) -> float:
-        """An on-policy algorithm draws its actions, and any other takes its best."""
-        if (task, episodes) not in self._evaluation_envs:
+        """Returns NaN once it has diverged."""
+        mean = np.nan
+        if not self.diverged:
+            with isolated(), self._noting_divergence(), self._evaluation_env(task, episodes) as env:
+                torch.manual_seed(int(seed[0]))
+                env.seed(int(seed[1]) >> 1)
+                mean = self._play(env)
+        self.diverged |= not np.isfinite(mean)
+        return mean
+
+    @contextlib.contextmanager
+    def _evaluation_env(self, task: Task, episodes: int) -> Iterator[VecEnv]:
+        """In a task outside the stage, actions have that task's bounds, as they would there."""
+        if (env := self._evaluation_envs.pop((task, episodes), None)) is None:
             encoders = self._spec.encoders([task])
-            envs = [TaskEnv([task], encoders, evaluation=True) for _ in range(episodes)]
-            self._evaluation_envs[task, episodes] = _vectorized(envs)
-        env, normalizer = self._evaluation_envs[task, episodes], self._model.get_vec_normalize_env()
-        totals, live = np.zeros(episodes), np.ones(episodes, bool)
-        with _isolated():
-            torch.manual_seed(int(seed[0]))
-            env.seed(int(seed[1]) >> 1)
-            seen: Any = env.reset()
-            while live.any():
-                seen = normalizer.normalize_obs(seen) if normalizer else seen
-                actions, _ = self._model.predict(seen, deterministic=not self._on_policy)
-                seen, rewards, ended, _ = env.step(actions)
-                totals, live = totals + live * rewards, live & ~ended
+            env = self._vectorized(
+                [TaskEnv([task], encoders, evaluation=True) for _ in range(episodes)]
+            )
+        policy, own = self.sb3.policy, self.sb3.policy.action_space
+        policy.action_space = own if task in self._tasks else env.action_space
+        try:
+            yield env
+        finally:
+            policy.action_space = own
+            if task.traits.keeps_state:
+                env.close()
+            else:
+                self._evaluation_envs[task, episodes] = env
+
+    def _play(self, env: VecEnv) -> float:
+        model, count, normalizer = self.sb3, env.num_envs, self.sb3.get_vec_normalize_env()
+        totals, live, memory, time = np.zeros(count), np.ones(count, bool), None, 0
+        takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        seen: Any = env.reset()
+        while live.any():
+            if (
+                model.use_sde
+                and not self.deterministic
+                and is_noise_due(time, model.sde_sample_freq)
+            ):
+                model.policy.reset_noise(count)
+            masks = (
+                {"action_masks": np.stack(env.env_method("action_masks"))} if takes_masks else {}
+            )
+            seen = normalizer.normalize_obs(seen) if normalizer else seen
+            actions, memory = model.policy.predict(
+                seen, memory, np.full(count, time == 0), self.deterministic, **masks
+            )
+            seen, rewards, ended, _ = env.step(actions)
+            totals, live, time = totals + np.where(live, rewards, 0), live & ~ended, time + 1
         return float(totals.mean())
 
-    def actor(self) -> tuple[list[list[np.ndarray]], str, np.ndarray | None, str]:
-        """Returns the dense layers, their activation, any `log_std`, and the `choice`."""
-        policy = self._model.policy
-        if self._on_policy:
-            parts, choice = [policy.mlp_extractor.policy_net, policy.action_net], "draw"
-        elif hasattr(policy, "q_net"):
-            parts, choice = [policy.q_net], "best"
-        else:
-            body = getattr(policy.actor, "latent_pi", torch.nn.Sequential())
-            parts, choice = [body, policy.actor.mu], "squash"
-        dense = [m for part in parts for m in part.modules() if isinstance(m, torch.nn.Linear)]
-        layers = [[_array(layer.weight).T, _array(layer.bias)] for layer in dense]
-        if normalizer := self._model.get_vec_normalize_env():
-            weights = layers[0][0] / np.sqrt(normalizer.obs_rms.var + normalizer.epsilon)[:, None]
-            layers[0] = [weights, layers[0][1] - normalizer.obs_rms.mean @ weights]
-        log_std = _array(policy.log_std) if hasattr(policy, "log_std") else None
-        return layers, policy.activation_fn.__name__.lower(), log_std, choice
+
+def is_noise_due(time: int, frequency: int) -> bool:
+    """Whether state-dependent exploration draws new noise at this step of an episode."""
+    return time == 0 or (frequency > 0 and time % frequency == 0)
 
 
-def _array(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.detach().cpu().numpy()
+def _unpickled(agent: bytes) -> dict[str, Any]:
+    carried = pickle.loads(agent)
+    if carried["replay"] and not isinstance(carried["replay"], dict):  # From an earlier release.
+        carried["replay"] = replay.filled_part(carried["replay"])
+    return carried
 
 
-def _vectorized(envs: Sequence[TaskEnv]) -> DummyVecEnv:
-    return DummyVecEnv([functools.partial(lambda env: env, env) for env in envs])
+def _is_vector(space: gymnasium.Space) -> bool:
+    return isinstance(space, gymnasium.spaces.Box) and not is_image_space(space)

@@ -42,7 +42,13 @@ class Sb3Session(Session):
         self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
     ) -> np.ndarray:
         pairs = zip(agents, seeds, strict=True)
-        return np.array([self._models[index].evaluate(task, s, episodes) for index, s in pairs])
+        returns = []
+        for index, seed in pairs:
+            try:
+                returns.append(self._models[index].evaluate(task, seed, episodes))
+            except Exception as error:  # The environment is the user's code.
+                raise AgentError(int(index)) from error
+        return np.array(returns)
 
     def state(self) -> list[Any]:
         return [model.state() for model in self._models]
@@ -54,4 +60,4 @@ class Sb3Session(Session):
     def finish(self) -> list[TrainedBatch]:
         with contextlib.ExitStack() as stack:
             agents = [stack.enter_context(model).agent() for model in self._models]
-        return self._one_batch(agents, np.zeros(len(agents), bool))
+        return self._one_batch(agents, np.array([model.diverged for model in self._models]))

@@ -145,6 +145,18 @@ def test_actions_are_clipped_to_their_bounds():
     assert -1 < result.evaluations.max() <= 0
 
 
+def test_the_most_likely_action_in_evaluation_and_in_a_saved_policy(tmp_path):
+    evaluator = jaxcur.Evaluator(aims({"deterministic": True}))
+    (result,) = evaluator.evaluate([[]])
+    assert result.evaluations[:, 0].tolist() == [0, 0]  # An untrained mean is 0.
+    evaluator.save_policy([], tmp_path / "agent.npz")
+    best, drawn = (
+        jaxcur.load_policy(tmp_path / "agent.npz", deterministic=d) for d in (None, False)
+    )
+    assert 4 * (1 - (best([0])[0] - 1) ** 2) == pytest.approx(result.evaluations[0, -1], abs=1e-4)
+    assert drawn([0]) != drawn([0])
+
+
 def test_rewards_are_scaled_for_learning_alone():
     experiment = aims({"gamma": 0, "reward_scale": 3})
     weights = agent_after(experiment, "near", "right").weights.network

@@ -1,0 +1,65 @@
+"""What jaxcur adds to a user's environment. Importing this needs Gymnasium."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Yields each wrapper, outermost first, and then the environment."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from layers(env.env)
+
+
+class _Transparent(gymnasium.Wrapper):
+    """Hides none of the environment's own methods."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(name)
+        return self.env.get_wrapper_attr(name)
+
+
+class ResetOptions(_Transparent):
+    def __init__(self, env: Any, options: Mapping[str, Any]) -> None:
+        super().__init__(env)
+        self._options = options
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        return self.env.reset(seed=seed, options={**self._options, **(options or {})})
+
+
+class OwnReward(_Transparent):
+    """Gives the innermost environment's reward, whatever the wrappers between have made of it."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._own, self.wrapped_reward, step = 0.0, 0.0, env.unwrapped.step
+
+        def recorded(action: Any) -> Any:
+            outcome = step(action)
+            self._own += float(outcome[1])  # A wrapper may take several steps for one.
+            return outcome
+
+        env.unwrapped.step = recorded
+
+    def step(self, action: Any) -> Any:
+        self._own = 0.0
+        observation, reward, *rest = self.env.step(action)
+        self.wrapped_reward = float(reward)
+        return observation, self._own, *rest
+
+
+def set_time_limit(env: Any, max_steps: int, *, in_attribute: bool) -> None:
+    """Changes each `TimeLimit`, and the environment's own `max_steps` if that is its limit."""
+    for layer in layers(env):
+        if isinstance(layer, gymnasium.wrappers.TimeLimit):
+            vars(layer).update(_max_episode_steps=max_steps, _cached_spec=None)
+    if in_attribute:
+        with contextlib.suppress(AttributeError):  # A property may have no setter.
+            env.unwrapped.max_steps = max_steps
+        if hasattr(env.unwrapped, "fixed_max_steps"):  # Or BabyAI sets its own at each reset.
+            env.unwrapped.fixed_max_steps = True

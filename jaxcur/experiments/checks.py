@@ -1,0 +1,69 @@
+"""Warns of tasks and settings whose results would not mean what they seem to."""
+
+import math
+from collections.abc import Sequence
+
+from jaxcur.domains.task import Task
+from jaxcur.errors import InputError, warn
+from jaxcur.experiments.goals import default_threshold
+from jaxcur.experiments.settings import MetricSettings
+from jaxcur.learners.kinds import DEFAULT_KIND
+from jaxcur.results.metrics import reaches
+from jaxcur.validation import Schema
+
+
+def check_task(task: Task) -> None:
+    name = f"task {task.name!r}"
+    for doubt in task.traits.doubts:
+        warn(f"{name}: {doubt}")
+    if task.steps_to_goal == math.inf:
+        if task.traits.at_goal:
+            raise InputError(f"{name}: the goal cannot be reached from the start")
+        warn(f"{name}: the goal cannot be reached from the start")
+    elif task.goal_out_of_reach:
+        warn(
+            f"{name}: the goal is {task.steps_to_goal} steps away, beyond max_steps = "
+            f"{task.max_steps}, so no agent can reach it"
+        )
+    elif task.until is not None:
+        _check_reachable(task, task.until, "until", "lower it, or raise max_steps")
+
+
+def check_final(task: Task, metrics: MetricSettings) -> None:
+    name, traits, advice = f"task {task.name!r}", task.traits, "set threshold under [metrics]"
+    if task.until is not None and task.episodes:
+        warn(f"{name}: until has no effect on a final task in episodes; give steps")
+    if traits.scale_doubt and metrics.regret_target is None:
+        warn(
+            f"{name}: the scale of regret may be wrong, since {traits.scale_doubt}; set "
+            "regret_target and regret_floor under [metrics]"
+        )
+    if task.goal_out_of_reach:
+        return
+    if metrics.threshold is not None:
+        _check_reachable(task, metrics.threshold, "the threshold", "lower it, or raise max_steps")
+    elif traits.solved_at is not None and default_threshold(task) == traits.solved_at != task.until:
+        _check_reachable(task, traits.solved_at, "the default threshold", advice)
+        if traits.threshold_doubt:
+            warn(
+                f"{name}: the default threshold of {traits.solved_at:g} says little, since "
+                f"{traits.threshold_doubt}; {advice}"
+            )
+
+
+def _check_reachable(task: Task, level: float, what: str, advice: str) -> None:
+    best = task.best_possible
+    if best is not None and not reaches(best, level):
+        warn(
+            f"task {task.name!r}: {what} is {level:g}, and no policy's mean return is above "
+            f"{best:.3g}, so only luck can reach it; {advice}"
+        )
+
+
+def check_agent(agent: Schema, transfer: str, tasks: Sequence[Task]) -> None:
+    settings = dict(agent)
+    if transfer != "subset" and settings["kind"] != DEFAULT_KIND:
+        warn(f"transfer has no effect with kind = {settings['kind']!r}; it is Sarsa(λ)'s")
+    is_built_in = ":" not in settings["kind"]
+    if is_built_in and settings.get("colours") and not any(t.traits.minigrid_cells for t in tasks):
+        warn('agent: colours has no effect without domain = "minigrid"')

@@ -1,0 +1,85 @@
+"""What `load_policy` returns, and the one for a network in a file of arrays."""
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcur.domains.observations import flat_observation, original_action
+from jaxcur.errors import InputError
+from jaxcur.learners.features import Features, OneHot, Scaled, feature_count
+
+_ACTIVATIONS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
+    "tanh": np.tanh,
+    "relu": lambda x: np.maximum(x, 0),
+}
+
+
+class Actor(abc.ABC):
+    """Call it with one observation of the original environment, for one of its actions."""
+
+    def __init__(self, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        self._header, self._arrays = header, arrays
+
+    def __call__(self, observation: Any) -> Any:
+        return original_action(self._act(flat_observation(observation, self._header)), self._header)
+
+    @abc.abstractmethod
+    def _act(self, observation: np.ndarray) -> Any:
+        """From the domain's variables to its action."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Starts a new episode."""
+
+
+def features_in(arrays: Mapping[str, np.ndarray]) -> Features:
+    kind = OneHot if "features/firsts" in arrays else Scaled
+    return kind._make(arrays[f"features/{name}"] for name in kind._fields)
+
+
+class NetworkActor(Actor):
+    def __init__(
+        self,
+        header: Mapping[str, Any],
+        arrays: Mapping[str, np.ndarray],
+        rng: np.random.Generator,
+        network: Any,
+    ) -> None:
+        super().__init__(header, arrays)
+        self._rng, self._features = rng, features_in(arrays)
+        count = sum(name.startswith("weights/") for name in arrays)
+        self._leaves = [arrays[f"weights/{index}"] for index in range(count)]
+        self._forward = self._layers if header["activation"] else self._own_network(network)
+
+    def _layers(self, x: np.ndarray) -> np.ndarray:
+        leaves = self._leaves
+        for weights, biases in zip(leaves[:-2:2], leaves[1:-2:2], strict=True):
+            x = _ACTIVATIONS[self._header["activation"]](x @ weights + biases)
+        return x @ leaves[-2] + leaves[-1]
+
+    def _own_network(self, network: Any) -> Callable[[np.ndarray], np.ndarray]:
+        if network is None:
+            raise InputError("this agent has a network of your own: pass it as network=")
+        blank = np.zeros((1, feature_count(self._features)), np.float32)
+        layout = jax.eval_shape(network.init, jax.random.key(0), blank)
+        if [x.shape for x in jax.tree.leaves(layout)] != [x.shape for x in self._leaves]:
+            raise InputError("network: its weights have other shapes than the saved agent's")
+        weights = jax.tree.unflatten(jax.tree.structure(layout), self._leaves)
+        apply = jax.jit(network.apply)
+        return lambda x: np.asarray(apply(weights, x[None])[0][0])
+
+    def _act(self, observation: np.ndarray) -> Any:
+        header, arrays, inputs = self._header, self._arrays, self._features.dense(observation, np)
+        if clip := header.get("clip_obs"):
+            inputs = np.clip((inputs - arrays["obs_mean"]) / arrays["obs_std"], -clip, clip)
+        outputs = self._forward(inputs)
+        draws = header["choice"] == "draw" and not header.get("deterministic")
+        if "low" not in arrays:
+            return np.argmax(outputs + (self._rng.gumbel(size=outputs.shape) if draws else 0))
+        low, high = arrays["low"], arrays["high"]
+        if header["choice"] == "squash":
+            return low + (np.tanh(outputs) + 1) / 2 * (high - low)
+        action = self._rng.normal(outputs, np.exp(arrays["log_std"])) if draws else outputs
+        return np.clip(action, low, high)

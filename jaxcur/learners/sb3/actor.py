@@ -1,0 +1,133 @@
+"""A policy in Stable-Baselines3's own format, rebuilt from JSON and tensors alone."""
+
+import functools
+import importlib
+import io
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from jaxcur.domains.gymnasium.spaces import numeric_observation
+from jaxcur.domains.observations import flat_observation, original_action
+from jaxcur.errors import InputError
+from jaxcur.learners.actors import Actor, features_in
+from jaxcur.learners.sb3.generators import generator_states, isolated
+from jaxcur.learners.sb3.model import is_noise_due
+
+_LIBRARIES = ("torch", "stable_baselines3", "sb3_contrib")  # A file can import only these.
+_PARTS = torch.nn.Module, torch.optim.Optimizer
+
+
+def described(value: Any) -> dict[str, Any]:
+    """For `json.dumps`, which calls it with what is not JSON."""
+    if isinstance(value, type) and issubclass(value, _PARTS) and "<" not in value.__qualname__:
+        return {"@class": [value.__module__, value.__qualname__]}
+    if isinstance(value, spaces.Dict):
+        return {"@Dict": list(value.items())}
+    if isinstance(value, spaces.Box):
+        return {"@Box": [value.low.tolist(), value.high.tolist(), str(value.dtype)]}
+    if isinstance(value, spaces.Discrete):
+        return {"@Discrete": [int(value.n), int(value.start)]}
+    if isinstance(value, spaces.MultiDiscrete):
+        return {"@MultiDiscrete": [value.nvec.tolist(), value.start.tolist()]}
+    if isinstance(value, spaces.MultiBinary):
+        return {"@MultiBinary": [np.asarray(value.n).tolist()]}
+    if isinstance(value, spaces.Space):
+        return {"@Text": [1]}  # It is left out of observations.
+    raise TypeError(f"{value!r:.60} cannot be described as data")
+
+
+def _built(table: dict[str, Any]) -> Any:
+    match list(table.items()):
+        case [("@class", [module, name])]:
+            return _class(module, name)
+        case [("@Dict", parts)]:
+            return spaces.Dict(list(map(tuple, parts)))
+        case [("@Box", [low, high, dtype])]:
+            return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
+        case [(("@Discrete" | "@MultiDiscrete") as kind, [count, start])]:
+            return getattr(spaces, kind[1:])(count, start=start)
+        case [(("@MultiBinary" | "@Text") as kind, [size])]:
+            return getattr(spaces, kind[1:])(size)
+    return table
+
+
+def _class(module: str, name: str) -> type:
+    if module not in sys.modules and module.partition(".")[0] not in _LIBRARIES:
+        raise InputError(f"this policy has the class {name}: import {module} before loading it")
+    try:
+        found = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"this policy needs {module}.{name}: {error}") from None
+    if not (isinstance(found, type) and issubclass(found, _PARTS)):
+        raise InputError(f"{module}.{name} is no part of a network")
+    return found
+
+
+class Sb3Actor(Actor):
+    """A policy that was trained with masks also takes `action_masks`."""
+
+    def __init__(
+        self,
+        header: Mapping[str, Any],
+        arrays: Mapping[str, np.ndarray],
+        members: Mapping[str, bytes],
+        seed: int | None,
+    ) -> None:
+        super().__init__(header, arrays)
+        recipe = header["sb3"]
+        if "obstacle" in recipe:
+            raise InputError(
+                f"{recipe['obstacle']}; open this file with {recipe['algorithm']}.load, which "
+                "runs the code in it"
+            )
+        parts = json.loads(json.dumps(recipe["parts"]), object_hook=_built)
+        kind, observations, actions, arguments, self._original_space = parts
+        with isolated():
+            self._policy = kind(observations, actions, lambda _: 0.0, **arguments)
+            torch.manual_seed(int(np.random.default_rng(seed).integers(2**63)))
+            self._states = generator_states()
+        weights = torch.load(io.BytesIO(members["policy.pth"]), "cpu", weights_only=True)
+        self._policy.load_state_dict(weights)
+        self._draws_noise = arguments.get("use_sde") and not header["deterministic"]
+        self.reset()
+
+    def reset(self) -> None:
+        self._memory, self._time = None, 0
+
+    def __call__(self, observation: Any, action_masks: Any = None) -> Any:
+        if self._original_space is None:
+            seen = features_in(self._arrays).dense(flat_observation(observation, self._header), np)
+        else:
+            seen = numeric_observation(observation, self._original_space)
+        masks = {} if action_masks is None else {"action_masks": np.asarray(action_masks)}
+        return original_action(self._act(seen, **masks), self._header)
+
+    def _act(self, observation: Any, **masks: np.ndarray) -> Any:
+        seen, first = self._normalized(observation), np.array([self._time == 0])
+        with isolated(self._states):
+            if self._draws_noise and is_noise_due(
+                self._time, self._header["sb3"]["sde_sample_freq"]
+            ):
+                self._policy.reset_noise()
+            deterministic = self._header["deterministic"]
+            action, self._memory = self._policy.predict(
+                seen, self._memory, first, deterministic, **masks
+            )
+            self._states, self._time = generator_states(), self._time + 1
+        return action
+
+    def _normalized(self, seen: Any, key: str = "") -> Any:
+        if isinstance(seen, dict):
+            return {name: self._normalized(part, name) for name, part in seen.items()}
+        if f"obs_mean{key}" not in self._arrays:
+            return seen
+        scaled = (seen - self._arrays[f"obs_mean{key}"]) / self._arrays[f"obs_std{key}"]
+        return np.clip(scaled, -self._header["clip_obs"], self._header["clip_obs"]).astype(
+            np.float32
+        )

@@ -1,0 +1,104 @@
+"""Saves a policy: as arrays if it is a plain network, and else in Stable-Baselines3's zip."""
+
+import io
+import json
+import zipfile
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import FlattenExtractor
+
+from jaxcur.domains.observations import interface_of
+from jaxcur.domains.task import Task
+from jaxcur.learners.features import Features
+from jaxcur.learners.policy import SavedPolicy, feature_arrays, network_policy
+from jaxcur.learners.sb3.actor import described
+from jaxcur.learners.sb3.model import Model
+
+
+def saved_policy(model: Model, task: Task, features: Features | None) -> SavedPolicy:
+    """`features` are None for a policy that is given observations."""
+    if features and _is_plain(model):
+        layers, log_std, choice = dense_layers(model)
+        activation = model.sb3.policy.activation_fn.__name__.lower()
+        deterministic = model.deterministic and choice == "draw"
+        saved = network_policy(
+            task,
+            features,
+            layers,
+            activation,
+            log_std=log_std,
+            choice=choice,
+            deterministic=deterministic,
+        )
+    else:
+        saved = _in_own_format(model, task, features)
+    if isinstance(space := model.sb3.action_space, spaces.Box):
+        saved.arrays.update(low=space.low, high=space.high)
+    if (normalizer := model.sb3.get_vec_normalize_env()) and normalizer.norm_obs:
+        saved.header["clip_obs"], moments = float(normalizer.clip_obs), normalizer.obs_rms
+        for key, own in (moments if isinstance(moments, dict) else {"": moments}).items():
+            saved.arrays[f"obs_mean{key}"] = own.mean
+            saved.arrays[f"obs_std{key}"] = np.sqrt(own.var + normalizer.epsilon)
+    return saved
+
+
+def _is_plain(model: Model) -> bool:
+    sb3, policy = model.sb3, model.sb3.policy
+    is_built_in = all(type(x).__module__.startswith("stable_baselines3.") for x in (sb3, policy))
+    return (
+        is_built_in
+        and policy.features_extractor_class is FlattenExtractor
+        and policy.activation_fn in (torch.nn.Tanh, torch.nn.ReLU)
+        and isinstance(sb3.action_space, spaces.Box | spaces.Discrete)
+        and not sb3.use_sde
+        and (model.on_policy or model.deterministic)
+    )
+
+
+def dense_layers(model: Model) -> tuple[list[list[np.ndarray]], np.ndarray | None, str]:
+    """Returns the actor's layers, any `log_std`, and the `choice` of `network_policy`."""
+    policy = model.sb3.policy
+    if model.on_policy:
+        parts, choice = [policy.mlp_extractor.policy_net, policy.action_net], "draw"
+    elif hasattr(policy, "q_net"):
+        parts, choice = [policy.q_net], "best"
+    else:
+        body = getattr(policy.actor, "latent_pi", torch.nn.Sequential())
+        parts, choice = [body, policy.actor.mu], "squash"
+    dense = [m for part in parts for m in part.modules() if isinstance(m, torch.nn.Linear)]
+    layers = [[_array(layer.weight).T, _array(layer.bias)] for layer in dense]
+    return layers, _array(policy.log_std) if hasattr(policy, "log_std") else None, choice
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy()
+
+
+def _in_own_format(model: Model, task: Task, features: Features | None) -> SavedPolicy:
+    """The file also describes the policy in JSON, so that `load_policy` unpickles nothing."""
+    sb3, buffer = model.sb3, io.BytesIO()
+    sb3.save(buffer, exclude=["_update_current_progress_remaining"])
+    with zipfile.ZipFile(buffer) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    shown = model.envs[0].original_observation_space
+    recipe: dict[str, Any] = {
+        "algorithm": type(sb3).__name__,
+        "sde_sample_freq": sb3.sde_sample_freq,
+    }
+    try:
+        arguments = sb3.policy_kwargs | (
+            {"use_sde": sb3.use_sde} if model.on_policy and sb3.use_sde else {}
+        )
+        parts = [type(sb3.policy), sb3.observation_space, sb3.action_space, arguments]
+        recipe["parts"] = json.loads(
+            json.dumps([*parts, None if features else shown], default=described)
+        )
+    except TypeError as error:
+        recipe["obstacle"] = str(error)
+    header = {"kind": "sb3", "sb3": recipe, "deterministic": model.deterministic}
+    return SavedPolicy(
+        header | interface_of(task), feature_arrays(task, features) if features else {}, members
+    )

@@ -1,0 +1,125 @@
+"""Memory, waits, accelerators and damaged files."""
+
+import threading
+
+import jax
+import loky
+import numpy as np
+import pytest
+
+import jaxcur
+from jaxcur import memory, waiting
+from jaxcur.execution import workers
+from jaxcur.execution.keys.schema import LastingKeys
+from jaxcur.studies import estimate
+from jaxcur.xla.batched import Batched
+from tests.helpers import ROOT, grid, small
+from tests.training.test_loop import Practice
+
+
+@pytest.mark.parametrize(
+    ("agent", "task", "advice"),
+    [
+        ({"hidden": [4096] * 16}, {}, "lower hidden"),
+        ({"envs": 4096, "horizon": 4096}, {}, "lower envs or horizon"),
+        ({}, {"size": 64, "levels": 100_000}, "lower `levels`"),
+    ],
+)
+def test_what_does_not_fit_is_refused_at_once_with_its_key(agent, task, advice, monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 10**9)
+    domain = jaxcur.MiniGrid.create("Empty-5x5", **task)
+    with pytest.raises(jaxcur.InputError, match=advice):
+        tasks = [jaxcur.Task("t", domain, steps=10**8)]
+        jaxcur.Evaluator(jaxcur.Experiment(tasks, "t", agent={"kind": "ppo"} | agent))
+    assert "training" not in vars(domain)
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("0::/jobs/7/step", "jobs/7/memory.max"),
+        ("4:memory:/job", "memory/job/memory.limit_in_bytes"),
+    ],
+)
+def test_the_limit_is_that_of_the_processs_own_cgroup(line, file, tmp_path, monkeypatch):
+    (tmp_path / "own").write_text(f"3:cpu:/other\n{line}\n")
+    (tmp_path / file).parent.mkdir(parents=True)
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    (tmp_path / file).write_text("max")
+    assert memory.available_bytes() > 0
+    (tmp_path / file).write_text("1000")
+    assert memory.available_bytes() == 0
+
+
+def test_out_of_memory_may_be_a_value_error():
+    def full(*_):
+        raise ValueError("RESOURCE_EXHAUSTED: Out of memory")
+
+    batched = Batched(full, 2)
+    with pytest.raises(MemoryError, match="lower batch_size"):
+        batched._side_by_side(None, np.zeros((2, 1)))
+
+
+def test_a_long_wait_says_what_it_is(monkeypatch):
+    said, heard = [], threading.Event()
+    monkeypatch.setattr(waiting, "FIRST_SECONDS", 0)
+    monkeypatch.setattr(waiting, "say", lambda text: (said.append(text), heard.set()))
+    with waiting.waiting(lambda: "Drawing"):
+        assert heard.wait(30)
+    assert said[0].startswith("Drawing (")
+
+
+def test_an_estimate_counts_evaluation(monkeypatch):
+    clock = [0.0]
+
+    class Timed(Practice):
+        def advance(self, skill, task, rng, steps):
+            clock[0] += steps
+            return skill
+
+        def evaluate(self, skill, task, rng, episodes):
+            clock[0] += episodes
+            return skill
+
+    monkeypatch.setattr(estimate.time, "perf_counter", lambda: clock[0])
+    metrics = {"evaluate_steps": 50, "evaluation_episodes": 1000}
+    tasks, learner = [jaxcur.Task("t", 1, steps=100)], jaxcur.PythonLearner(Timed())
+    experiment = jaxcur.Experiment(tasks, "t", learner=learner, metrics=metrics)
+    assert estimate.seconds_per_step(experiment) == (100 + 3 * 1000) / 100
+
+
+def test_beside_a_gpu_what_runs_on_the_cpu_gets_all_cores_and_stays_off_the_card(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(loky, "cpu_count", lambda: 64)
+    monkeypatch.setattr(loky, "get_reusable_executor", lambda count, env, **_: env)
+
+    def started(domain, agent, **length):
+        experiment = jaxcur.Experiment([jaxcur.Task("t", domain, **length)], "t", agent=agent)
+        return workers.start_workers(experiment, {}, None, None)
+
+    assert started(grid("A.T"), {}, steps=10).count() == 64
+    assert started(grid("A.T"), {}, episodes=10).count() == jax.local_device_count()
+    pool = started(jaxcur.Gymnasium.create("CartPole-v1"), {"kind": "ppo"}, steps=1024)
+    assert (pool.count(), pool._pool()["JAX_PLATFORMS"]) == (64, "cpu")
+
+
+@pytest.mark.parametrize(("total", "differs"), [(None, True), (1000, False)])
+def test_a_key_names_the_back_end_where_it_is_used(total, differs):
+    cpu, gpu = (LastingKeys(small(total_steps=total), {}, b).experiment for b in ("cpu", "gpu"))
+    assert (cpu != gpu) == differs
+
+
+def test_no_flipped_bit_in_a_policys_directory_changes_how_it_acts(tmp_path):
+    data, path = (ROOT / "tests" / "learners" / "policy-format-1.npz").read_bytes(), tmp_path / "p"
+    path.write_bytes(data)
+    whole, refused = jaxcur.load_policy(path)._arrays, 0
+    for place in range(data.index(b"PK\x01\x02"), len(data)):
+        damaged = bytearray(data)
+        damaged[place] ^= 1 << (place * 5 % 8)
+        path.write_bytes(damaged)
+        try:
+            np.testing.assert_equal(jaxcur.load_policy(path)._arrays, whole)
+        except jaxcur.InputError:
+            refused += 1
+    assert refused > 100
