@@ -228,7 +228,7 @@ class Evaluator(Scorer):
                 values = values_of_results(batch.results(), metric)
             else:
                 weights = self.weights(metric)
-                values = values_of_scores(batch.scores(), weights, self.outline, censor=True)
+                values = values_of_scores(batch.scores(), weights, self.outline)
             for curriculum, (value,) in zip(batch.curricula, values.tolist(), strict=True):
                 costs = self._costs(self._runs_of(curriculum, portion), batch.trials)
                 found[curriculum, trial] = TrialResult(value, costs)

@@ -53,8 +53,7 @@ class Finding:
     search_steps: int = 0  # Of learning, with any race. Shared training counts once.
     run_steps: int = 0  # Of one trial of the winner.
     failed: int = 0  # Of the `diverged` curricula, those ruled out because a job failed.
-    # Of the winner's trials in `auto`, which counts a miss as the most steps that it could take.
-    misses: int = 0
+    misses: int = 0  # The winner's trials in `auto` that scored -∞, if others did not.
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -129,10 +128,9 @@ class Finding:
         """The verdict against no curriculum, and what qualifies it."""
         said = [*self.caveats, self._verdict()]
         if self.misses:
-            said.append(
-                f"{self.misses} of the winner's own trials missed the threshold. The search counts "
-                "a miss as the most steps that the final task can take."
-            )
+            said.append(f"{self.misses} of the winner's own trials missed the threshold.")
+        if self.misses and math.isfinite(self.value):
+            said.append("The search's means count a miss as the most steps in the final task.")
         if (share := self.success_rate) and (time := self.censored_time_to_threshold):
             said.append(
                 f"{percent(share.value)} of the held-out trials reached the threshold with this "

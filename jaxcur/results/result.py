@@ -50,12 +50,9 @@ class Score(NamedTuple):
 
 
 def expand(
-    summary: np.ndarray, source_steps: np.ndarray, outline: ExperimentInfo, *, censor: bool = False
+    summary: np.ndarray, source_steps: np.ndarray, outline: ExperimentInfo
 ) -> dict[str, np.ndarray]:
-    """Returns each metric and both step counts as [..., trials], in a mean over the final tasks.
-
-    With `censor`, no time to threshold is -∞: a miss counts as the most steps that it could take.
-    """
+    """Returns each metric and both step counts as [..., trials], in a mean over the final tasks."""
     by_final = summary.reshape(*summary.shape[:-2], -1, len(SUMMARY), summary.shape[-1])
     rows = dict(zip(SUMMARY, np.moveaxis(by_final, -2, 0), strict=True))
     weak, sources = rows["weak_time_to_threshold"], source_steps[..., None, :]
@@ -64,7 +61,6 @@ def expand(
     if outline.total_steps:  # The curve itself counts the source stages.
         rows |= {name: censored for name in ALL_METRICS if name.endswith("time_to_threshold")}
     else:
-        weak = rows["weak_time_to_threshold"] = censored if censor and outline.most_steps else weak
         rows["time_to_threshold"] = weak - sources
         rows["censored_time_to_threshold"] = censored - sources
     means = {name: rows[name].mean(axis=-2) for name in rows}

@@ -80,11 +80,7 @@ class Scorer(abc.ABC):
 
     @abc.abstractmethod
     def trial_source(self, metric: Metric) -> TrialSource:
-        """Returns single trials of curricula that are known to be allowed.
-
-        Times to threshold are censored. Otherwise one miss among its many trials would make every
-        finalist's mean -∞.
-        """
+        """Returns single trials of curricula that are known to be allowed."""
 
     def runs(self, curriculum: Curriculum) -> list[tuple[str, ...]]:
         """Returns the stages that shape the agent in each stage, and then in each final task."""
@@ -137,14 +133,10 @@ def mixed(rows: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> np.nd
 
 
 def values_of_scores(
-    scores: Sequence[Score],
-    weights: Mapping[str, float],
-    info: ExperimentInfo,
-    *,
-    censor: bool = False,
+    scores: Sequence[Score], weights: Mapping[str, float], info: ExperimentInfo
 ) -> np.ndarray:
     summaries, source_steps, *_ = zip(*scores, strict=True)
-    return mixed(expand(np.array(summaries), np.array(source_steps), info, censor=censor), weights)
+    return mixed(expand(np.array(summaries), np.array(source_steps), info), weights)
 
 
 def values_of_results(

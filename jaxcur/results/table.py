@@ -16,7 +16,7 @@ from jaxcur.results.archives import arrays_in, read_members
 from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.frames import curricula_frame, results_frame
 from jaxcur.results.result import SUMMARY, Result, Score, expand
-from jaxcur.results.scorer import Metric, Scorer, mixed, values_of_scores
+from jaxcur.results.scorer import Metric, Scorer, mixed
 from jaxcur.results.statistics import mean_over_trials
 from jaxcur.search.problem import Costs
 from jaxcur.search.trials import Request, TrialResult, TrialSource
@@ -200,9 +200,8 @@ class Table(Scorer):
     def trial_source(self, metric: Metric) -> TrialSource:
         summaries, agent, steps, _ = self._arrays
         outline, runs_of = self.outline, functools.lru_cache(2**16)(self.runs)
-        weights = self.weights(metric)
         # A live search would end the final task once its jumpstart is known.
-        brief = set(weights) == {"jumpstart"} and outline.jumpstart_steps
+        brief = set(self.weights(metric)) == {"jumpstart"} and outline.jumpstart_steps
 
         def outcome(request: Request, values: np.ndarray) -> TrialResult:
             curriculum, trial = request
@@ -214,11 +213,7 @@ class Table(Scorer):
             )
 
         def run(requests: Sequence[Request]) -> list[TrialResult]:
-            curricula = [request.curriculum for request in requests]
-            if callable(metric):
-                return list(map(outcome, requests, self.per_trial(curricula, metric)))
-            values = values_of_scores(self.scores(curricula), weights, outline, censor=True)
-            return list(map(outcome, requests, values))
+            return list(map(outcome, requests, self.per_trial([c for c, _ in requests], metric)))
 
         return TrialSource(
             run=run, runs_of=runs_of, most=outline.trials, usual=min(10, outline.trials)

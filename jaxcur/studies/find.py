@@ -8,6 +8,7 @@ import time
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
 from jaxcur.curricula.stage import Curriculum, describe
@@ -40,6 +41,7 @@ from jaxcur.studies.held_out import (
 from jaxcur.validation import Count, Natural, Number, checked
 
 _UNCENSORED = ("time_to_threshold", "weak_time_to_threshold")
+_CENSORED = "censored_time_to_threshold"
 
 
 @checked
@@ -249,6 +251,7 @@ def finding_of(
     # A mean of few trials is mostly luck, so those with more come first.
     order = sorted(problem.ranked(), key=lambda curriculum: -counts.get(curriculum, 0))
     own = list(problem.trial_values.get(best, {}).values())
+    misses = own.count(-math.inf) if any(map(math.isfinite, own)) else 0
     return Finding(
         curriculum=best,
         value=values[best],
@@ -258,14 +261,14 @@ def finding_of(
         diverged=sum(map(math.isnan, values.values())),
         held_out=None,
         history=problem.history,
-        tied=len(values) > 1 and len(set(values.values())) == 1,
+        tied=len(values) > 1 and len(set(values.values())) == 1 and not misses,
         metric=metric,
         tried=[Tried(c, values[c], counts.get(c, trials)) for c in order],
         runners_up=problem.runners_up or [],
         raced=problem.runners_up is not None,
         search_steps=problem.steps,
         run_steps=round(problem.run_steps.get(best, 0)),
-        misses=own.count(-math.inf) if any(map(math.isfinite, own)) else 0,
+        misses=misses,
     )
 
 
@@ -283,8 +286,8 @@ def _concluded(
         cost_counted=found.metric in STRONG
         or bool(outline.total_steps and found.metric != "jumpstart"),
     )
-    if best in problem.trial_values and set(scorer.weights(metric)) & set(_UNCENSORED):
-        found = _with_misses(scorer, found, list(problem.trial_values[best]))
+    if found.misses and found.metric in _UNCENSORED and outline.most_steps:
+        found = _with_censored_times(scorer, problem, found)
     if found.tied:
         warn(
             f"all {found.evaluations:,} curricula that were tried tie at {found.value:.4g}: the "
@@ -301,17 +304,19 @@ def _concluded(
     return dataclasses.replace(found, runners_up=close)
 
 
-def _with_misses(scorer: Scorer, found: Finding, trials: list[int]) -> Finding:
-    """`auto` has censored the times. If its winner never reached the threshold, there is none."""
-    if scorer.outline.total_steps or not scorer.outline.most_steps:
-        return found
+def _with_censored_times(scorer: Scorer, problem: Problem, found: Finding) -> Finding:
+    """Among the many trials that `auto` gives its winner, one miss would make the mean -∞."""
+
+    def mean(curriculum: Curriculum) -> float:
+        requests = [Request(curriculum, trial) for trial in problem.trial_values[curriculum]]
+        times = [each.value for each in scorer.trial_source(_CENSORED).run(requests)]
+        if found.metric == "weak_time_to_threshold":
+            times = np.maximum(list(problem.trial_values[curriculum].values()), -most).tolist()
+        return float(np.mean(times))
+
+    most = np.mean(scorer.outline.most_steps)
     with silenced(scorer):
-        results = scorer.trial_source("success_rate").run(
-            [Request(found.curriculum, t) for t in trials]
-        )
-    if not any(result.value for result in results):
-        return dataclasses.replace(found, value=-math.inf)
-    return dataclasses.replace(found, misses=sum(result.value < 1 for result in results))
+        return dataclasses.replace(found, value=mean(found.curriculum), baseline=mean(()))
 
 
 def _with_held_out(

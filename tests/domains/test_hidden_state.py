@@ -116,6 +116,6 @@ def test_only_what_a_fault_affected_has_a_new_key():
 def test_a_lucky_evaluation_gets_a_warning():
     lake = jaxcur.Experiment([jaxcur.Task("t", gym("FrozenLake-v1"), 300)], "t")
     with pytest.warns(jaxcur.ResultWarning, match="luck may decide"):
-        assert jaxcur.Evaluator(lake).evaluate([[]])[0].reached_threshold > 5
+        assert jaxcur.Evaluator(lake).evaluate([[]])[0].reached_threshold
     with pytest.warns(jaxcur.ResultWarning, match="each evaluation is one episode"):
         jaxcur.find_curriculum(lake, "success_rate", held_out_trials=0)

@@ -111,7 +111,7 @@ def test_a_saved_policy_acts_as_the_model_does(algorithm, tmp_path):
 
 
 def test_baselines_on_minigrid():
-    domain = jaxcur.MiniGrid.create("Empty-5x5", levels=1, max_steps=8)
+    domain = jaxcur.MiniGrid.create("Empty-5x5", levels=1, max_steps=24)
     setup = experiment("PPO", metrics={"evaluation_episodes": 1, "evaluate_steps": 64})
     setup = setup.replace(tasks=[jaxcur.Task(name, domain, steps=64) for name in "ab"])
     comparison = jaxcur.compare_curricula(jaxcur.Evaluator(setup, workers=1), ["a"], trials=2)

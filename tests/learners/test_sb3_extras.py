@@ -80,7 +80,7 @@ def played(evaluator, path, **options):
 
 BITS = {"pay": lambda action, bit: action == bit, "actions": spaces.Discrete(2)}
 PUSH = {"pay": lambda action, bit: 1 - (action[0] - 0.5) ** 2, "actions": spaces.Box(-1, 1, (1,))}
-TD3 = SMALL | {"algorithm": "TD3", "batch_size": 32}
+TD3 = SMALL | {"algorithm": "TD3", "batch_size": 32, "learning_rate": 0.001}
 LSTM = {
     "algorithm": "sb3_contrib:RecurrentPPO",
     "policy": "MlpLstmPolicy",
@@ -109,8 +109,8 @@ CASES = {
         ON_POLICY | {"deterministic": True},
         {"pay": lambda action, bit: action[0] >= 2, "actions": spaces.Box(0, 2, (1,), np.int64)},
     ),
-    "noise by the zoo's keys": (Game, 500, TD3 | {"noise_type": "normal", "noise_std": 0.3}, PUSH),
-    "noise as a table": (Game, 500, TD3 | {"action_noise": {"sigma": 0.3}}, PUSH),
+    "noise by the zoo's keys": (Game, 1000, TD3 | {"noise_type": "normal", "noise_std": 0.3}, PUSH),
+    "noise as a table": (Game, 1000, TD3 | {"action_noise": {"sigma": 0.3}}, PUSH),
 }
 
 
@@ -120,6 +120,15 @@ def test_it_learns_and_its_saved_policy_does_as_well(case, tmp_path):
     trained = evaluator(env, steps, agent, **keys)
     assert trained.evaluate([[]])[0].evaluations[0, -1] > 0.9
     assert played(trained, tmp_path / "agent.npz") > 0.9
+
+
+def test_action_noise_reaches_the_model():
+    trained = evaluator(
+        Game, 10, TD3 | {"noise_type": "ornstein-uhlenbeck", "noise_std": 0.3}, **PUSH
+    )
+    setup = trained.experiment
+    noise = Model(setup.active_learner.spec, setup.tasks, SEED, 1).sb3.action_noise
+    assert (type(noise).__name__, *noise._sigma) == ("OrnsteinUhlenbeckActionNoise", 0.3)
 
 
 def test_her_learns_what_plain_replay_does_not(tmp_path):

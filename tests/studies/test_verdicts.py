@@ -1,5 +1,6 @@
 """A verdict claims no more than its own table shows."""
 
+import html
 import json
 
 import numpy as np
@@ -28,7 +29,7 @@ def test_a_reports_verdict_counts_the_variations_and_the_search(tmp_path):
     verdict = found.reported(tmp_path).baselines.verdict
     assert "instead" in verdict and "[quick]" in verdict and "worth its cost" not in verdict
     assert "The search itself is not in these steps: it took 230, 2.9 times one run" in verdict
-    assert verdict.partition(":")[0] in (tmp_path / "report.html").read_text()
+    assert verdict in html.unescape((tmp_path / "report.html").read_text())
 
 
 def test_jumpstart_says_nothing_of_cost():
@@ -54,7 +55,7 @@ def test_a_baseline_that_diverges_gives_no_verdict():
     tasks = [jaxcur.Task("a", 1, 2), jaxcur.Task("z", 0, 2)]
     setup = jaxcur.Experiment(tasks, "z", learner=jaxcur.PythonLearner(Fragile()))
     comparison = jaxcur.compare_curricula(
-        jaxcur.Evaluator(setup, workers=1), ["a"], baselines="none", trials=10
+        jaxcur.Evaluator(setup, workers=1), ["a"], baselines="none", metric="jumpstart", trials=10
     )
     assert comparison.verdict.startswith("There is no verdict against the final task alone")
     assert "do not help" not in comparison.verdict
@@ -75,7 +76,7 @@ def test_auto_names_a_winner_although_some_trials_miss(metric):
     assert "quick" in found.curriculum and np.isfinite(found.value) and found.misses
     assert found.headline.startswith("Best curriculum") and "missed the threshold" in str(found)
     hopeless = jaxcur.Evaluator(setup.updated(metrics={"threshold": 1e6}), workers=1)
-    with pytest.warns(jaxcur.ResultWarning) if "weak" in metric else np.errstate():
+    with pytest.warns(jaxcur.ResultWarning, match="tie"):
         found = jaxcur.find_curriculum(hopeless, metric, "auto", **options)
     assert found.headline.startswith("No curriculum reached")
 
@@ -86,7 +87,7 @@ def test_the_batch_size_and_not_the_workers_shapes_a_search(algorithm, command, 
         limits = f"--algorithm={algorithm}", "--step_budget=30000", "--held_out_trials=0", "--json"
         return json.loads(command("search", small_file, *limits, *flags)[1])["history"]
 
-    assert history("--workers=1") == history("--workers=7") != history("--batch_size=7")
+    assert history("--workers=1") == history("--workers=7") != history("--batch_size=12")
 
 
 def test_a_race_counts_towards_the_cost():
