@@ -1,3 +1,5 @@
+from .curricula.family import Family as Family
+from .curricula.family import Range as Range
 from .domains.blockdude import BlockDude as BlockDude
 from .domains.check import check_domain as check_domain
 from .domains.gridworld import GridWorld as GridWorld
@@ -35,5 +37,9 @@ from .studies.compare import compare as compare
 from .studies.exhaust import exhaust as exhaust
 from .studies.find import find_curriculum as find_curriculum
 from .studies.reproduce import reproduce as reproduce
+from .studies.train import train as train
+from .teachers.method import TeachingMethod as TeachingMethod
+from .teachers.scores import Episode as Episode
+from .teachers.teacher import Teacher as Teacher
 
 __version__: str

@@ -13,6 +13,10 @@ class InputError(ValueError):
     """A file, flag or argument is wrong. The message names the cause and the place."""
 
 
+class NoSuchLevel(InputError):
+    """An environment has no level with these arguments."""
+
+
 class TrainingError(RuntimeError):
     """A run could not go on. Whatever had finished is kept."""
 

@@ -51,6 +51,18 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+def write_bytes(path: str | os.PathLike[str], data: bytes) -> None:
+    with writing(path), replacing(path) as partial:
+        partial.write_bytes(data)
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from None
+
+
 def output_folder(path: str | os.PathLike[str]) -> Path:
     """Makes a folder and proves that it can be written, before any work is done for it."""
     with writing(path):

@@ -4,6 +4,10 @@ from jaxcur.errors import InputError
 
 FILE_BYTES = 10_000_000
 TASKS = 500
+FAMILY_AXES = 32
+LISTED_FAMILY = 1_000_000  # For a teacher that keeps numbers for each task.
+PROPOSALS = 10_000_000
+TAUGHT_RUNS = 10_000
 STAGES = 1000
 DURATION = 10
 TASK_STEPS = 2_000_000_000

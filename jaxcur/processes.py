@@ -9,6 +9,8 @@ import time
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from multiprocessing.managers import SyncManager
+
     import loky
 
 # Otherwise the first process to use a GPU takes three quarters of its memory.
@@ -30,6 +32,17 @@ def process_pool(
     environment |= {"JAX_PLATFORMS": "cpu"} if cpu_only else {}
     start = {"initializer": _start_worker, "initargs": (os.getpid(), stamp)}
     return loky.get_reusable_executor(count, env=environment | _ONE_THREAD, **start)
+
+
+def process_manager() -> "SyncManager":
+    """Returns a running manager, for objects that workers share. It ends with this process."""
+    from multiprocessing.managers import SyncManager
+
+    from loky.backend import get_context
+
+    manager = SyncManager(ctx=get_context())
+    manager.start(_start_worker, (os.getpid(), None))
+    return manager
 
 
 def code_stamp() -> object:

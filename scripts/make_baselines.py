@@ -12,6 +12,7 @@ from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.report.output import markdown
 from jaxcur.results.baseline_comparison import BASELINES
 from jaxcur.results.text import TextTable, number, percent
+from jaxcur.studies.baselines import baseline_names
 from jaxcur.studies.held_out import on_held_out_trials
 
 RESULTS = Path(__file__).parent.parent / "results"
@@ -81,7 +82,15 @@ def main(argv: list[str]) -> None:
         )
         verdicts.append(f"- **{name}.** {comparison.verdict}")
         print(found, flush=True)
-    header = ["Experiment", "Search", "Curriculum", "Total steps", "Trials", "Searched", *BASELINES]
+    header = [
+        "Experiment",
+        "Search",
+        "Curriculum",
+        "Total steps",
+        "Trials",
+        "Searched",
+        *baseline_names("all", False),
+    ]
     text = "\n".join([_INTRO, markdown(TextTable("Regret", header, rows)), *verdicts, "", others])
     (RESULTS / "baselines.md").write_text(text, encoding="utf-8")
 

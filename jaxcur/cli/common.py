@@ -6,7 +6,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from jaxcur.results.baseline_comparison import BaselineComparison
 
 EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "total_steps", "final")
-BASELINE_NAMES = ("none", "listed", "uniform", "teacher")
+BASELINE_NAMES = ("none", "listed", "uniform", "teacher", "auto_teacher")
 _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
     "seed": (flags.DEFINE_integer, None, "Replaces the experiment's seed."),
     "trials": (flags.DEFINE_integer, None, "Replaces the number of trials of each curriculum."),
@@ -88,7 +88,9 @@ def comma_list(text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
-def load(options: flags.FlagValues, source: str) -> "jaxcur.Experiment":
+def load(
+    options: flags.FlagValues, source: str, names: Sequence[str] = EXPERIMENT_FLAGS
+) -> "jaxcur.Experiment":
     _cache_compilations()
     # A file's own domain may sit beside it, or where the command runs.
     sys.path += [
@@ -96,7 +98,7 @@ def load(options: flags.FlagValues, source: str) -> "jaxcur.Experiment":
         for folder in (str(Path(source).absolute().parent), os.getcwd())
         if folder not in sys.path
     ]
-    given = {name: options[name].value for name in EXPERIMENT_FLAGS if name in options}
+    given = {name: options[name].value for name in names if name in options}
     changes = {name: value for name, value in given.items() if value is not None}
     if "," in changes.get("final", ""):
         changes["final"] = comma_list(changes["final"])
@@ -124,7 +126,7 @@ def results_only() -> contextlib.AbstractContextManager[object]:
 def training(options: flags.FlagValues, total: int | None) -> Iterator[EvaluatorOptions]:
     """Connects to the scheduler, if any, and shows a progress bar over `total` curricula."""
     with (
-        _client(options.scheduler) as client,
+        client(options.scheduler) as connected,
         results_only(),
         progress_bar(total, "curricula") as update,
     ):
@@ -132,12 +134,12 @@ def training(options: flags.FlagValues, total: int | None) -> Iterator[Evaluator
             "store": options.store,
             "agent_megabytes": options.agent_megabytes,
             "workers": options.workers,
-            "client": client,
+            "client": connected,
             "progress": update,
         }
 
 
-def _client(address: str | None) -> contextlib.AbstractContextManager["Client | None"]:
+def client(address: str | None) -> contextlib.AbstractContextManager["Client | None"]:
     if address is None:
         return contextlib.nullcontext()
     distributed = import_extra("distributed", "dask")

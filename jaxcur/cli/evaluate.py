@@ -31,7 +31,8 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.studies.estimate import announce, trial_steps
     from jaxcur.studies.held_out import default_trials
 
-    experiment, baselines = common.load(options, arguments[0]), baseline_names(options.baselines)
+    experiment = common.load(options, arguments[0])
+    baselines = baseline_names(options.baselines, experiment.has_variants)
     typed = options.curriculum or "", *options.against
     curriculum, *against = (experiment.curriculum(common.comma_list(text)) for text in typed)
     if options.save:

@@ -26,6 +26,7 @@ _HELP = ("--help", "-h")
 # Each is a module here, with a docstring, `define(flags)`, `run(flags, arguments)`, the name of
 # its ARGUMENT, and their COUNT as argparse's `nargs`.
 COMMANDS = (
+    "train",
     "search",
     "evaluate",
     "exhaust",
@@ -110,7 +111,7 @@ def _dispatch(argv: list[str]) -> None:
 def _parser(names: Sequence[str]) -> _Parser:
     as_written = argparse.RawDescriptionHelpFormatter
     epilog = (
-        f"EXPERIMENT is a TOML file or one of {', '.join(BUNDLED)}.\n"
+        f"EXPERIMENT is a TOML file, a MiniGrid id or one of {', '.join(BUNDLED)}.\n"
         "For a command's flags, run: jaxcur COMMAND --help"
     )
     parser = _Parser(prog="jaxcur", epilog=epilog, formatter_class=as_written)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jaxcur import limits
-from jaxcur.curricula.stage import TEACHER, UNIFORM, Curriculum, Stage
+from jaxcur.curricula.stage import MIXING_ROLES, Curriculum, Stage
 from jaxcur.errors import InputError, clean_name, unknown
 
 
@@ -85,10 +85,8 @@ class Space:
             return self.stages[name]
         if name in self.tasks or name in self.finals:
             return Stage((name,), role="source" if name in self.tasks else "final")
-        if name in (UNIFORM, TEACHER):
-            return Stage(
-                (*self.tasks, *self.finals), role="uniform" if name == UNIFORM else "teacher"
-            )
+        if name in MIXING_ROLES:
+            return Stage((*self.tasks, *self.finals), role=MIXING_ROLES[name])
         head, marked, tail = name.rpartition("@")
         try:
             tasks, share = (head, float(tail)) if marked else (name, 1)
@@ -148,7 +146,7 @@ class Space:
         name = clean_name(typed)
         if name in self.finals:
             raise InputError(f"curriculum: {name!r} is the final task, not a source task")
-        if name in (UNIFORM, TEACHER):
+        if name in MIXING_ROLES:
             return name
         stage = self.stage(name)
         if self.stage(stage.name) != stage:

@@ -5,8 +5,13 @@ from typing import Literal, NamedTuple
 # Users, JSON and the store see a curriculum as its stages' names. `Space.stage` parses each.
 Curriculum = tuple[str, ...]
 # The names of the baselines that spend a whole budget on all tasks, the final ones included.
-UNIFORM, TEACHER = "(uniform)", "(teacher)"
-Role = Literal["source", "uniform", "teacher", "final"]
+UNIFORM, TEACHER, AUTO_TEACHER = "(uniform)", "(teacher)", "(auto_teacher)"
+Role = Literal["source", "uniform", "teacher", "auto_teacher", "final"]
+MIXING_ROLES: dict[str, Role] = {
+    UNIFORM: "uniform",
+    TEACHER: "teacher",
+    AUTO_TEACHER: "auto_teacher",
+}
 # How much of a final task is trained: all, its first quarter, or as much as jumpstart needs.
 Portion = Literal["all", "quarter", "jumpstart"]
 
@@ -21,8 +26,8 @@ class Stage(NamedTuple):
 
     @property
     def name(self) -> str:
-        if self.role in ("uniform", "teacher"):
-            return UNIFORM if self.role == "uniform" else TEACHER
+        if self.role not in ("source", "final"):
+            return f"({self.role})"
         return "+".join(self.tasks) + ("" if self.share == 1 else f"@{float(self.share)!r}")
 
     @property

@@ -127,6 +127,12 @@ class BlockDude(BuiltInDomain):
     def declared_traits(self) -> dict[str, Any]:
         return {"is_map": True}
 
+    def own_keys(self) -> dict[str, Any]:
+        return {"map": maps.map_rows(self.grid)}
+
+    def recreated(self, **keys: Any) -> Any:
+        return self.from_map(**keys)
+
     def succeeded(self, state: DudeState, reward: Tree, terminal: Tree) -> Tree:
         return terminal
 

@@ -121,6 +121,12 @@ class GridWorld(BuiltInDomain):
             "tilings": 4 if type(self) is GridWorld else 8,
         }
 
+    def own_keys(self) -> dict[str, Any]:
+        return {"map": maps.map_rows(self.grid), "slip": self.slip}
+
+    def recreated(self, **keys: Any) -> Any:
+        return self.from_map(**keys)
+
     def succeeded(self, state: GridState, reward: Tree, terminal: Tree) -> Tree:
         return terminal & (reward > 0)
 

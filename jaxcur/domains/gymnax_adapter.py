@@ -101,6 +101,20 @@ class Gymnax(BuiltInDomain):
     def declared_traits(self) -> dict[str, Any]:
         return {"libraries": ("jax", "gymnax")}
 
+    def own_keys(self) -> dict[str, Any]:
+        """Those of its parameters that are not the defaults, which may follow other keys."""
+        defaults, given = _make(self.env, self.arguments)[1], json.loads(self.arguments)
+        for name, value in vars(self.params).items():
+            is_limit = name == "max_steps_in_episode" and self.always_limited
+            default = getattr(defaults, name)
+            if is_limit or not np.array_equal(value, _like(default, default)):
+                given[name] = value
+        return {"env": self.env, **given}
+
+    def own_value(self, key: str) -> Any:
+        value = getattr(self.params, key, self.own_keys().get(key))
+        return float(str(value)) if isinstance(value, np.floating) else value
+
     @property
     def _environment(self) -> Any:
         return _make(self.env, self.arguments)[0]

@@ -1,6 +1,6 @@
 """MountainCar: rock an underpowered car out of a valley. The defaults are Gymnasium's."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -66,6 +66,9 @@ class MountainCar(BuiltInDomain):
 
     def observe(self, state: CarState) -> jax.Array:
         return jnp.stack([state.position, state.velocity])
+
+    def own_keys(self) -> dict[str, Any]:
+        return {name: float(str(value)) for name, value in vars(self).items()}
 
     def succeeded(self, state: CarState, reward: Tree, terminal: Tree) -> Tree:
         return terminal

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxcur.domains.task import Task
+from jaxcur.domains.traced_numbers import with_traced_numbers
 from jaxcur.domains.tracing import Alignable, DomainArgument
 from jaxcur.xla.arrays import Index, Tree
 from jaxcur.xla.indexing import get
@@ -42,6 +43,8 @@ def compiled_forms(tasks: Sequence[Task], *, evaluation: bool) -> list[DomainArg
     kind = type(forms[0])
     if len(forms) > 1 and issubclass(kind, Alignable) and all(type(f) is kind for f in forms):
         forms = kind.aligned(forms)
+    elif len(forms) > 1 and any(task.place for task in tasks):
+        forms = with_traced_numbers(forms)
     return list(map(DomainArgument.of, forms))
 
 

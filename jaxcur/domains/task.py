@@ -35,6 +35,7 @@ def _range(bounds: list[float]) -> list[float]:
 
 
 _UNSET: Any = None
+_ADDED = {"added": True}  # Such a field is left out of keys while it is None.
 StepLimit = Annotated[Count, Field(le=limits.STEPS_PER_EPISODE)]
 
 
@@ -51,6 +52,7 @@ class TaskSettings(Schema):
     until: Number | None = None
     max_steps: StepLimit | None = None
     variables: Annotated[dict[str, VariableSettings], Field(min_length=1)] | None = None
+    easier: dict[str, Any] | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -63,6 +65,9 @@ class Task:
       until: An evaluation that reaches this return ends the training early.
       max_steps: Where an episode is cut off. By default the environment's own limit, or 50.
       variables: If given, exactly the variables to use, each with an optional "range" and "width".
+      easier: For a final task, the easier values of some of its domain's keys, easiest first.
+      make: Returns a domain from values for those keys, where jaxcur cannot tell how.
+      place: For one of those easier variants, its position on each axis.
     """
 
     name: str
@@ -73,18 +78,21 @@ class Task:
     _: dataclasses.KW_ONLY
     steps: int | None = None
     until: float | None = None
+    easier: Mapping[str, Any] | None = dataclasses.field(default=None, metadata=_ADDED)
+    make: Callable[..., Any] | None = dataclasses.field(default=None, metadata=_ADDED)
+    place: tuple[int, ...] | None = dataclasses.field(default=None, metadata=_ADDED)
 
     def __post_init__(self) -> None:
         with located(f"task {self.name!r}"):
             given = {key: getattr(self, key) for key in TaskSettings.model_fields}
             for key, value in validated(TaskSettings, given):
                 object.__setattr__(self, key, value)
-            if not (self.episodes or self.steps):
+            if not (self.episodes or self.steps or self.easier):
                 raise InputError("the key 'episodes' is missing; or give 'steps'")
             if self.episodes and self.steps:
                 raise InputError("give episodes or steps, not both")
             if not self.max_steps:
-                limit = self.traits.default_max_steps(in_steps=bool(self.steps))
+                limit = self.traits.default_max_steps(in_steps=not self.episodes)
                 object.__setattr__(self, "max_steps", limit)
             elif isinstance(self.domain, BuiltInDomain):
                 object.__setattr__(self, "domain", self.domain.with_time_limit(self.max_steps))
@@ -94,7 +102,7 @@ class Task:
     def __repr__(self) -> str:
         until = "" if self.until is None else f" until {self.until:g}"
         kind = type(self.domain).__name__
-        return f"<Task {self.name!r}: {kind}, {self.length:,} {self.unit}{until}>"
+        return f"<Task {self.name!r}: {kind}, {self.length or 0:,} {self.unit}{until}>"
 
     @functools.cached_property
     def traits(self) -> Traits:
@@ -111,7 +119,7 @@ class Task:
 
     @property
     def unit(self) -> str:
-        return "steps" if self.steps else "episodes"
+        return "episodes" if self.episodes else "steps"
 
     def __getstate__(self) -> dict[str, object]:
         """Leaves out the listing, which a worker rebuilds faster than it receives it."""

@@ -22,7 +22,7 @@ class Alignable(abc.ABC):
         """Returns domains that behave as these do, and that `stacking.py` can stack."""
 
 
-class _Constant:
+class Constant:
     """A part of a domain that is compiled in: equal by value if plain, otherwise by identity."""
 
     def __init__(self, value: object) -> None:
@@ -34,10 +34,10 @@ class _Constant:
         return hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Constant) and self._key == other._key
+        return isinstance(other, Constant) and self._key == other._key
 
 
-_Static = tuple[Tree, tuple[_Constant | None, ...]]  # The structure, and None for each array.
+_Static = tuple[Tree, tuple[Constant | None, ...]]  # The structure, and None for each array.
 
 
 @jax.tree_util.register_pytree_node_class
@@ -52,7 +52,7 @@ class DomainArgument:
         leaves, structure = jax.tree.flatten(domain)
         traced = [isinstance(leaf, np.ndarray | np.floating | jax.Array) for leaf in leaves]
         arrays = [leaf for leaf, flag in zip(leaves, traced, strict=True) if flag]
-        slots = [None if flag else _Constant(x) for x, flag in zip(leaves, traced, strict=True)]
+        slots = [None if flag else Constant(x) for x, flag in zip(leaves, traced, strict=True)]
         return cls(arrays, (structure, tuple(slots)))
 
     @property

@@ -50,6 +50,8 @@ class Traits:
     # The seeds of the original environment's levels, for training and for evaluation.
     level_seeds: tuple[Sequence[int], Sequence[int]] | None = None
     picture: Callable[[], np.ndarray] | None = None  # Returns an RGB image of the task.
+    # Returns the original environment, if it can be made such that `render` gives an RGB image.
+    make_drawn_env: Callable[[], Any] | None = None
     best_return: Callable[[], float] | None = None  # No policy's expected return is above it.
     fewest_steps: Callable[[], float] | None = None  # No episode reaches the goal sooner.
     memory_bytes: int = 0  # What its levels will take.
@@ -91,6 +93,17 @@ class BuiltInDomain:
     def with_time_limit(self, max_steps: int) -> Self:
         """Returns the domain for a task with this limit, which its reward may depend on."""
         return self
+
+    def own_keys(self) -> dict[str, Any]:
+        """Returns the keys from which `recreated` makes this very domain."""
+        raise NotImplementedError
+
+    def recreated(self, **keys: Any) -> Any:
+        return type(self).create(**keys)  # type: ignore[attr-defined]
+
+    def own_value(self, key: str) -> Any:
+        """Returns its value for a key, be that given or a default. None if it is unknown."""
+        return self.own_keys().get(key)
 
     def succeeded(self, state: State, reward: Tree, terminal: Tree) -> Tree:
         """Whether an episode that ended with this transition met its goal, or NaN if unknown."""

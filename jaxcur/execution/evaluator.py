@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -278,6 +279,12 @@ class Evaluator(Scorer):
 
 
 def _new_scheduler(experiment: Experiment, resources: _Resources, *, listed: bool) -> Scheduler:
+    family = experiment.family.family
+    for name in itertools.compress(family.axes, family.is_range):
+        raise InputError(
+            f"a search needs lists of easier values, and {name} is a range; list some of its "
+            "values, or use `jaxcur train`"
+        )
     for stage in (*experiment.curricula.names, *experiment.finals):
         experiment.plan(stage)  # The learner may refuse it.
     for name in () if resources.client else (*experiment.sources, *experiment.finals):

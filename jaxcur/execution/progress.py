@@ -20,7 +20,7 @@ class Bar:
         """Ends the bar that is showing, and sets up the next."""
         self.close()
         self._total, self._unit = total, unit
-        self.best = ""  # Describes the best curriculum so far.
+        self.best = ""  # Describes the best curriculum so far, or how training is going.
 
     def __call__(self, amount: float) -> None:
         total = self._total
@@ -38,6 +38,10 @@ class Bar:
             ).start()
         self._bar.set_postfix_str(self.best, refresh=False)
         self._bar.update(min(amount, total - self._bar.n) if total else amount)
+
+    def shorten(self, amount: int) -> None:
+        if self._bar is not None and self._total:
+            self._total = self._bar.total = max(1, self._total - amount)
 
     def move_to(self, done: float) -> None:
         self(done - (0 if self._bar is None else self._bar.n))

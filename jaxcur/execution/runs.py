@@ -21,6 +21,7 @@ from jaxcur.learners.session import AgentError, Parent, SessionStart
 from jaxcur.results.curves import Curve
 from jaxcur.training.history import StageHistory
 from jaxcur.training.loop import TrainingLoop
+from jaxcur.training.teaching import AgentTeacher
 
 
 class TrainedAgents(NamedTuple):
@@ -71,12 +72,17 @@ def loop_for(experiment: Experiment, run: Run, parents: Parents, plan: Plan) -> 
         history = StageHistory.joined([_history(experiment, run, each, plan) for each in parents])
         if plan.final_evaluation and run.stage.is_final:
             lengths -= history.earlier_steps
+    seeds = trial_seeds(experiment.seed, planner.seed_name(run.stages), run.trials)
+    teachers = (
+        [AgentTeacher(plan.teaching, s) for _ in parents for s in seeds] if plan.teaching else []
+    )
     start = SessionStart(
         plan=plan,
         parents=[parent and Parent(parent.agents, parent.diverged) for parent in parents],
-        seeds=trial_seeds(experiment.seed, planner.seed_name(run.stages), run.trials),
+        seeds=seeds,
         lengths=lengths,
         resumed=bool(planner.shorter(run.stage)),
+        task_probs=np.array([teacher.task_probs for teacher in teachers]) if teachers else None,
     )
 
     @functools.cache
@@ -84,7 +90,7 @@ def loop_for(experiment: Experiment, run: Run, parents: Parents, plan: Plan) -> 
         seeds = trial_seeds(experiment.seed, f"\n{task.name}", run.trials)
         return np.tile(seeds, (len(parents), 1))
 
-    return TrainingLoop(planner.learner.session(start), history, evaluation_seeds)
+    return TrainingLoop(planner.learner.session(start), history, evaluation_seeds, teachers)
 
 
 def _history(

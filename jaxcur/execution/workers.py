@@ -7,9 +7,9 @@ import functools
 import itertools
 import queue
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import loky
@@ -17,6 +17,7 @@ import loky
 from jaxcur import limits
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.execution import jax_settings, worker_context
+from jaxcur.execution.channels import QUEUE_LENGTH, Channel, QueueChannel
 from jaxcur.execution.jax_settings import Settings
 from jaxcur.execution.jobs import (
     Capacity,
@@ -27,7 +28,7 @@ from jaxcur.execution.jobs import (
     trains_on_accelerator,
 )
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.processes import code_stamp, process_pool
+from jaxcur.processes import code_stamp, process_manager, process_pool
 from jaxcur.xla.device import is_accelerator
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
 _THREAD_NAME = "jaxcur worker"
 _IDLE_SECONDS, _SECONDS_AT_EXIT = 1, 2
-_UNDER_WAY: set[futures.Future[JobResult]] = set()  # In threads.
+_UNDER_WAY: set[futures.Future[Any]] = set()  # In threads.
 _Answer = TypeVar("_Answer")
 
 
@@ -56,18 +57,27 @@ class Workers(abc.ABC):
     def capacity(self) -> Capacity:
         return capacity_here(self._experiment)
 
+    def submit(self, job: Job) -> futures.Future[JobResult]:
+        return self.call(functools.partial(run_job, job=job))
+
     @abc.abstractmethod
-    def submit(self, job: Job) -> futures.Future[JobResult]: ...
+    def call(self, work: Callable[[Experiment], _Answer]) -> futures.Future[_Answer]: ...
+
+    @contextlib.contextmanager
+    def channel(self, receive: Callable[[Any], object]) -> Iterator[Channel]:
+        """Yields a way for work to send messages while it runs, which `receive` gets here."""
+        with contextlib.closing(QueueChannel(queue.Queue(QUEUE_LENGTH), receive)) as channel:
+            yield channel
 
     def outcome(self, future: futures.Future[_Answer]) -> _Answer:
         try:
             return future.result()
-        except TrainingError as error:
-            raise TrainingError(str(error)) from None
+        except (InputError, TrainingError) as error:
+            raise error from None
         except Exception as error:  # Each kind of pool has its own errors for a lost worker.
             raise TrainingError(f"a worker failed: {error!r}") from error
 
-    def abandon(self, running: Iterable[futures.Future[JobResult]]) -> None:
+    def abandon(self, running: Iterable[futures.Future[Any]]) -> None:
         for future in running:
             future.cancel()
 
@@ -77,13 +87,17 @@ class _Here(Workers):
 
     queued = 0
 
-    def submit(self, job: Job) -> futures.Future[JobResult]:
-        future: futures.Future[JobResult] = futures.Future()
+    def call(self, work: Callable[[Experiment], _Answer]) -> futures.Future[_Answer]:
+        future: futures.Future[_Answer] = futures.Future()
         device = self._devices()[0] if self._off_the_card else None
         on_device = jax.default_device(device) if device else contextlib.nullcontext()
         with on_device, jax_settings.in_this_thread(self._settings):
-            future.set_result(run_job(self._experiment, job))
+            future.set_result(work(self._experiment))
         return future
+
+    @contextlib.contextmanager
+    def channel(self, receive: Callable[[Any], object]) -> Iterator[Channel]:
+        yield Channel(receive)
 
 
 class _Threads(Workers):
@@ -98,11 +112,11 @@ class _Threads(Workers):
         self._turns, self._free = itertools.count(), threading.Semaphore(count)
         self._waiting: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
-    def submit(self, job: Job) -> futures.Future[JobResult]:
-        future: futures.Future[JobResult] = futures.Future()
+    def call(self, work: Callable[[Experiment], _Answer]) -> futures.Future[_Answer]:
+        future: futures.Future[_Answer] = futures.Future()
         devices = self._devices()
         device = devices[next(self._turns) % len(devices)]
-        self._waiting.put(functools.partial(self._run, future, device, job))
+        self._waiting.put(functools.partial(self._run, future, device, work))
         self._start_thread_if_needed()
         return future
 
@@ -117,12 +131,14 @@ class _Threads(Workers):
         self._free.release()
         self._start_thread_if_needed()  # A job may have come since the queue was found empty.
 
-    def _run(self, future: futures.Future[JobResult], device: jax.Device, job: Job) -> None:
+    def _run(
+        self, future: futures.Future[Any], device: jax.Device, work: Callable[[Experiment], Any]
+    ) -> None:
         if future.set_running_or_notify_cancel():
             _UNDER_WAY.add(future)
             try:
                 with jax.default_device(device), jax_settings.in_this_thread(self._settings):
-                    future.set_result(run_job(self._experiment, job))
+                    future.set_result(work(self._experiment))
             except BaseException as error:
                 future.set_exception(error)
             finally:
@@ -140,10 +156,15 @@ class _Processes(Workers):
         super().__init__(experiment, settings, count)
         self._packed, self._stamp = worker_context.pack(experiment, settings), code_stamp()
 
-    def submit(self, job: Job) -> futures.Future[JobResult]:
-        return self._pool().submit(_run_packed, self._packed, job)
+    def call(self, work: Callable[[Experiment], _Answer]) -> futures.Future[_Answer]:
+        return self._pool().submit(_run_packed, self._packed, work)
 
-    def abandon(self, running: Iterable[futures.Future[JobResult]]) -> None:
+    @contextlib.contextmanager
+    def channel(self, receive: Callable[[Any], object]) -> Iterator[Channel]:
+        with process_manager() as manager:
+            yield QueueChannel(manager.Queue(QUEUE_LENGTH), receive)
+
+    def abandon(self, running: Iterable[futures.Future[Any]]) -> None:
         self._pool().shutdown(wait=True, kill_workers=True)
 
     def _pool(self) -> loky.ProcessPoolExecutor:
@@ -166,13 +187,26 @@ class _Cluster(Workers):
         """A worker's device need not be like the driver's."""
         return self.outcome(self._executor.submit(_capacity_packed, self._packed))
 
-    def submit(self, job: Job) -> futures.Future[JobResult]:
-        return self._executor.submit(_run_packed, self._packed, job)
+    def call(self, work: Callable[[Experiment], _Answer]) -> futures.Future[_Answer]:
+        return self._executor.submit(_run_packed, self._packed, work)
+
+    @contextlib.contextmanager
+    def channel(self, receive: Callable[[Any], object]) -> Iterator[Channel]:
+        from distributed import Queue
+
+        with contextlib.closing(Queue(client=self._client, maxsize=QUEUE_LENGTH)) as shared:
+            yield QueueChannel(shared, receive)
 
 
 def start_workers(
-    experiment: Experiment, settings: Settings, count: int | None, client: "Client | None"
+    experiment: Experiment,
+    settings: Settings,
+    count: int | None,
+    client: "Client | None",
+    *,
+    most: int = limits.WORKERS,
 ) -> Workers:
+    """`most` is the number of jobs, if that is known."""
     if client is not None:
         if count is not None:
             raise InputError("workers: a Dask cluster has its own; leave it out")
@@ -183,6 +217,7 @@ def start_workers(
         count = loky.cpu_count() if on_cpu else jax.local_device_count()
     else:
         limits.enforce(count, limits.WORKERS, "workers", "use fewer, or a Dask cluster")
+    count = min(count, most)
     if not holds_gil:
         return _Threads(experiment, settings, count)
     return (_Processes if count > 1 else _Here)(experiment, settings, count)
@@ -192,11 +227,11 @@ def _capacity_packed(packed: bytes) -> Capacity:
     return capacity_here(worker_context.receive(packed)[0])
 
 
-def _run_packed(packed: bytes, job: Job) -> JobResult:
+def _run_packed(packed: bytes, work: Callable[[Experiment], _Answer]) -> _Answer:
     experiment, settings = worker_context.receive(packed)
     with jax_settings.in_this_thread(settings):
-        outcome = run_job(experiment, job)
-    if outcome.error:
+        outcome = work(experiment)
+    if isinstance(outcome, JobResult) and outcome.error:
         message = (
             f"{outcome.error}. This was in a worker process: if it works with workers=1, the "
             "worker lacks something that this process has set up"

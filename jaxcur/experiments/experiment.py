@@ -10,8 +10,9 @@ from jaxcur import limits, memory
 from jaxcur.curricula.space import Space
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.domains.task import Task
-from jaxcur.errors import InputError, unknown, warn
+from jaxcur.errors import InputError, located, unknown, warn
 from jaxcur.experiments.checks import check_agent, check_final, check_task
+from jaxcur.experiments.families import MAX_LENGTH, TaskFamily, expanded, in_order
 from jaxcur.experiments.goals import goals_for, return_scale
 from jaxcur.experiments.planning import Planner
 from jaxcur.experiments.settings import TABLES, ExperimentSettings, omitted
@@ -23,6 +24,7 @@ from jaxcur.learners.sarsa.settings import before_epsilon_falls
 from jaxcur.learners.whole_stage import wrapped
 from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.metrics import Goals
+from jaxcur.teachers.scores import score_function
 from jaxcur.validation import Schema, validated
 
 
@@ -56,19 +58,54 @@ class Experiment:
         checked = {"tasks": tuple(self.tasks), "final": final, "agent": agent_settings(self.agent)}
         for key, value in (dict(settings) | checked).items():
             object.__setattr__(self, key, value)
+        self._add_variants()
         self._check_names()
         self.check_trials(self.trials)
         if self.learner is not None and not isinstance(self.learner, Learner):
             raise InputError("learner: wrap it in jaxcur.JaxLearner or jaxcur.PythonLearner")
         levels = sum({id(task.domain): task.traits.memory_bytes for task in self.tasks}.values())
         memory.how_many_fit({"lower `levels`, or the tasks' size": levels}, "drawing the levels")
-        for task in self.tasks:
+        for task in (task for task in self.tasks if not task.place):
             check_task(task)
             if task.name in self.finals:
                 check_final(task, self.metrics)
         self._check_metrics()
         if not self.learner:
             check_agent(self.agent, self.transfer, self.tasks)
+
+    def _add_variants(self) -> None:
+        """A final task's easier variants become the source tasks."""
+        for task in self.tasks:
+            if not (task.length or self.total_steps):
+                raise InputError(
+                    f"task {task.name!r}: give it steps or episodes, or set total_steps"
+                )
+        given = [
+            task if task.length else task.in_steps(self.total_steps or 0) for task in self.tasks
+        ]
+        heads = [task for task in given if task.easier and task.name in self.finals]
+        if not heads:
+            for task in given:
+                if task.easier and not any(each.place for each in given):
+                    raise InputError(f"task {task.name!r}: only the final task can have `easier`")
+            return vars(self).update(tasks=tuple(given))
+        others = [task for task in given if not task.place and task is not heads[0]]
+        if self.finals[1:] or any(task.name not in self.test for task in others):
+            raise InputError(
+                f"task {heads[0].name!r}: its easier variants are the source tasks, so the "
+                "experiment can have no other tasks but test ones"
+            )
+        family = expanded(heads[0])
+        vars(self).update(tasks=(*family.tasks, *others), family=family)
+
+    @functools.cached_property
+    def family(self) -> TaskFamily:
+        """What a teacher chooses among: the easier variants, or else the tasks in their order."""
+        return in_order([self.by_name[name] for name in (*self.sources, *self.finals)])
+
+    @property
+    def has_variants(self) -> bool:
+        return bool(self.by_name[self.finals[0]].easier)
 
     def _check_names(self) -> None:
         limits.enforce(len(self.tasks), limits.TASKS, "tasks", "use fewer")
@@ -91,6 +128,8 @@ class Experiment:
 
     def _check_metrics(self) -> None:
         given = self.metrics
+        with located("metrics"):
+            score_function(given.success)
         if all(task.steps for task in self.tasks):
             for key in sorted(given.model_fields_set & {"evaluate_every", "jumpstart_episodes"}):
                 raise InputError(
@@ -145,7 +184,8 @@ class Experiment:
     @property
     def longest(self) -> int:
         """`max_length`, or its default."""
-        return len(self.sources) if self.max_length is None else self.max_length
+        by_default = min(len(self.sources), MAX_LENGTH) if self.has_variants else len(self.sources)
+        return by_default if self.max_length is None else self.max_length
 
     @functools.cached_property
     def by_name(self) -> dict[str, Task]:
@@ -174,7 +214,8 @@ class Experiment:
     @functools.cached_property
     def planner(self) -> Planner:
         learner = wrapped(self.active_learner)
-        return Planner(learner, self.by_name, self.curricula, self.metrics, self.total_steps)
+        settings = self.metrics, self.total_steps
+        return Planner(learner, self.by_name, self.curricula, self.family, *settings)
 
     # The planner's answers, for stages and final tasks by name.
 

@@ -1,5 +1,6 @@
 """Reads experiment files."""
 
+import functools
 import inspect
 import os
 import pkgutil
@@ -14,8 +15,10 @@ from jaxcur import limits
 from jaxcur.arguments import check_names, converted
 from jaxcur.domains.kinds import DOMAINS
 from jaxcur.domains.task import StepLimit, Task, TaskSettings
+from jaxcur.domains.traits import BuiltInDomain
 from jaxcur.errors import InputError, keyword, located, unknown
 from jaxcur.experiments.experiment import Experiment, check_changes
+from jaxcur.experiments.levels import level_experiment, names_a_level
 from jaxcur.experiments.names import BUNDLED, file_or_bundled
 from jaxcur.experiments.settings import ExperimentSettings
 from jaxcur.learners.kinds import agent_settings
@@ -33,11 +36,17 @@ class _File(ExperimentSettings):
 
 def load_experiment(source: str | os.PathLike[str], **changes: Any) -> Experiment:
     """Loads a TOML file, or a bundled experiment by name. `changes` override its settings."""
+    if names_a_level(source):
+        return level_experiment(str(source), **changes)
     path = file_or_bundled(source, "experiment", BUNDLED, ".toml")
     with located(source):
         file = validated(_File, _read(path))
         limits.enforce(len(file.tasks), limits.TASKS, "tasks", "use fewer")
         factory = _factory(file.domain)
+        total, finals = changes.get("total_steps") or file.total_steps, file.final
+        for row in file.tasks:
+            is_open = row.get("name") in finals and not row.keys() & {"steps", "episodes"}
+            row.update({"steps": total} if total and is_open else {})
         tasks = [_task(row, i, factory, file.max_steps) for i, row in enumerate(file.tasks, 1)]
         settings = {key: getattr(file, key) for key in ExperimentSettings.model_fields}
         replaced = {"agent": agent_settings(file.agent)} if "agent" in changes else {}
@@ -98,4 +107,7 @@ def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int | N
             domain = factory(**parameters)
         except (TypeError, ValueError) as error:
             raise InputError(str(error)) from None
-    return Task(domain=domain, **dict(settings))
+    # A built-in domain can make its own variants.
+    remakes = settings.easier and not isinstance(domain, BuiltInDomain)
+    make = functools.partial(factory, **parameters) if remakes else None
+    return Task(domain=domain, make=make, **dict(settings))

@@ -11,9 +11,12 @@ from jaxcur.curricula.space import Space
 from jaxcur.curricula.stage import Stage
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, located
+from jaxcur.experiments.families import TaskFamily
+from jaxcur.experiments.goals import goals_for
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.learners.interface import BaseLearner
-from jaxcur.learners.plan import Evaluation, FinalTaskEvaluation, Plan
+from jaxcur.learners.plan import Evaluation, FinalTaskEvaluation, Plan, Teaching
+from jaxcur.teachers.names import DEFAULT_METHOD
 
 _PHASES, _PHASES_OF_A_TOTAL, _FEWEST_PHASES = 20, 40, 4
 
@@ -23,6 +26,7 @@ class Planner:
     learner: BaseLearner
     tasks: Mapping[str, Task]
     space: Space
+    family: TaskFamily
     metrics: MetricSettings
     total_steps: int | None
     _plans: dict[Stage, Plan] = dataclasses.field(default_factory=dict)
@@ -58,7 +62,7 @@ class Planner:
 
     def _whole_plan(self, stage: Stage) -> Plan:
         tasks, total, metrics = self.tasks_of(stage), self.total_steps, self.metrics
-        if stage.role in ("uniform", "teacher") and not total:
+        if stage.role not in ("source", "final") and not total:
             raise InputError("this baseline needs total_steps")
         episodes = self._evaluation_episodes(tasks)
         plan = Plan(
@@ -66,7 +70,9 @@ class Planner:
             length=0,
             final_evaluation=self._final_evaluation(stage, total) if total else None,
             teacher=stage.role == "teacher",
+            teaching=self._teaching() if stage.role == "auto_teacher" else None,
             keep_agents=not stage.is_final,
+            record_episodes=stage.role == "auto_teacher",
         )
         if total and stage.role != "source":  # It takes whatever is left of the budget.
             evaluation = Evaluation(-(-total // _PHASES) if plan.teacher else total, episodes)
@@ -91,6 +97,18 @@ class Planner:
             every = metrics.evaluate_every if promotes else limits.TRIAL_EPISODES
         limits.enforce(plan.length + (total or 0), limits.TASK_STEPS, tasks[0].unit, "use fewer")
         return dataclasses.replace(plan, evaluation=Evaluation(every, episodes))
+
+    def _teaching(self) -> Teaching:
+        (family, tasks), rollout = self.family, self.learner.rollout_steps
+        steps = self.learner.teaching_steps(max(task.max_steps for task in tasks))
+        return Teaching(
+            family=family,
+            places=self.family.places,
+            method=DEFAULT_METHOD,
+            every=rollout * max(1, round(steps / rollout)),
+            success=self.metrics.success,
+            threshold=goals_for(tasks[-1], self.metrics, self.total_steps).threshold,
+        )
 
     def _final_evaluation(self, stage: Stage, total: int) -> FinalTaskEvaluation:
         finals = tuple(self.tasks[name] for name in self.space.finals)

@@ -1,6 +1,6 @@
 """The keys of an experiment file, but for its tasks and its agent."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -28,6 +28,10 @@ class MetricSettings(Schema):
     threshold: Number | None = None
     regret_target: Number | None = None
     regret_floor: Number | None = None
+    # A teacher's score for an episode: "terminated", a function, or "package.module:name" of one.
+    success: str | Callable[..., float] | None = None
+
+    added = ("success",)
 
 
 class SpaceSettings(Schema):

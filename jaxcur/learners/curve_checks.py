@@ -1,5 +1,7 @@
 """Checks the curve that a learner returns, before any metric is computed from it."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxcur.learners.plan import Evaluation
@@ -53,6 +55,13 @@ def checked_curve(
         _refuse(~np.isfinite(evaluations), diverged, "NaN or infinite evaluations")
     actions = np.where(uncountable, 0, actions) if diverged.any() else actions
     return Curve(returns, actions, evaluations, diverged)
+
+
+def agent_and_episodes(given: object) -> tuple[Any, Any]:
+    """Checks what `train_episodes` gives."""
+    if not (isinstance(given, tuple) and len(given) == 2 and given[0] is not None):
+        raise CurveFault(f"gave {given!r:.60} from train_episodes, and not (agent, episodes)")
+    return given
 
 
 def one_number(given: Numbers) -> float:

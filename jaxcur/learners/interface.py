@@ -3,13 +3,17 @@
 import abc
 from collections.abc import Sequence
 
+import cloudpickle
+
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.policy import SavedPolicy
-from jaxcur.learners.protocol import Agents, Learner
+from jaxcur.learners.protocol import Agent, Agents, Learner
 from jaxcur.learners.session import Session, SessionStart
 from jaxcur.memory import Needs
+
+TEACHING_STEPS = 8192
 
 
 class BaseLearner(abc.ABC):
@@ -41,6 +45,20 @@ class BaseLearner(abc.ABC):
     def evaluation_episodes(self, task: Task) -> int:
         """The default for one evaluation in a plan that pauses."""
         return 10
+
+    def teaching_steps(self, max_steps: int) -> int:
+        """Returns about how many steps should pass between a teacher's updates."""
+        return min(TEACHING_STEPS, 8 * max_steps)
+
+    @property
+    def has_schedule(self) -> bool:
+        """Whether what it does at a step depends on how many steps are planned."""
+        return not self.resumes
+
+    @property
+    def own_network(self) -> object:
+        """What `load_policy` needs as its `network`."""
+        return None
 
     def shortest_matching_run(self, episodes: int) -> int | None:
         """Returns the shortest run whose first `episodes` episodes match a full run's, if known."""
@@ -83,9 +101,16 @@ class BaseLearner(abc.ABC):
         """
         return []
 
+    @property
+    def saves_policies(self) -> bool:
+        return type(self).policy is not BaseLearner.policy
+
+    def pickled(self, agent: Agent) -> bytes:
+        """Returns an agent that has no `policy`, as its own learner knows it."""
+        return cloudpickle.dumps(agent)
+
     def check_saving(self) -> None:
-        """Raises an `InputError` if `policy` would not work."""
-        if type(self).policy is BaseLearner.policy:
+        if not self.saves_policies:
             raise InputError("save: jaxcur does not know what is inside this learner's agents")
 
     def policy(self, agents: Agents, task: Task) -> SavedPolicy:

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcur.curricula.family import Family
 from jaxcur.domains.task import Task
+from jaxcur.teachers.kinds import MakeMethod
+from jaxcur.teachers.scores import ScoreFunction
 
 
 class Evaluation(NamedTuple):
@@ -26,10 +29,28 @@ class FinalTaskEvaluation:
     total_steps: int
     every: int
     episodes: int
+    growth: float = 0  # Later intervals are this share of the steps so far, in units of `every`.
 
     @property
     def eval_steps(self) -> np.ndarray:
-        return _multiples(self.every, self.total_steps)
+        if not self.growth:
+            return _multiples(self.every, self.total_steps)
+        steps = [0]
+        while steps[-1] < self.total_steps:
+            steps.append(steps[-1] + self.every * max(1, int(self.growth * steps[-1] / self.every)))
+        return np.minimum(steps, self.total_steps)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Teaching:
+    """A teacher sets the probabilities of a plan's tasks from the training episodes."""
+
+    family: Family
+    places: tuple[tuple[int, ...], ...]  # Of the plan's tasks. The last is the final one.
+    method: str | MakeMethod
+    every: int  # The steps between its updates.
+    success: str | ScoreFunction | None  # As under `[metrics]`.
+    threshold: float  # Of the final task, or NaN.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,7 +61,8 @@ class Plan:
     evaluation: Evaluation | None = None
     until: float | None = None  # Stop once the mean evaluation over the tasks reaches this.
     final_evaluation: FinalTaskEvaluation | None = None
-    teacher: bool = False  # Whether learning progress decides which task is drawn.
+    teacher: bool = False  # Whether progress in evaluations decides which task is drawn.
+    teaching: Teaching | None = None
     keep_agents: bool = True  # If not, a learner may save the work of handing them back.
     record_episodes: bool = False  # If not, a learner may save the work of reporting them.
     # Whether there is so little to train that compile time counts for more than a fast loop.

@@ -5,9 +5,11 @@ hold the first item's trials, then the second's, and so on.
 """
 
 import abc
-from collections.abc import Sequence
+import pickle
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 import numpy.typing as npt
 
@@ -32,6 +34,7 @@ class SessionStart(NamedTuple):
     seeds: np.ndarray  # [trials, 2] the same for every item
     lengths: np.ndarray  # [agents] what schedules take as the stage's length, in the plan's unit
     resumed: bool = False  # Whether the parents are from a shorter duration of this very stage.
+    task_probs: np.ndarray | None = None  # [agents, tasks] for the first episodes. By default even.
 
     @property
     def agent_seeds(self) -> np.ndarray:
@@ -51,16 +54,21 @@ class Episodes(NamedTuple):
     returns: np.ndarray
     lengths: np.ndarray
     successes: np.ndarray  # 1 or 0, or NaN where the domain does not define success.
+    terminated: np.ndarray  # 1, or 0 where it was cut off, or NaN where the learner does not say.
 
     @classmethod
     def from_rows(cls, rows: npt.ArrayLike) -> "Episodes":
-        tasks, returns, lengths, successes = np.asarray(rows, np.float64).reshape(-1, 4).T
-        return cls(tasks.astype(np.int64), returns, lengths.astype(np.int64), successes)
+        tasks, returns, lengths, *ends = np.asarray(rows, np.float64).reshape(-1, EPISODE_COLUMNS).T
+        return cls(tasks.astype(np.int64), returns, lengths.astype(np.int64), *ends)
+
+
+EPISODE_COLUMNS = len(Episodes._fields)
+NO_ROWS = np.empty((0, EPISODE_COLUMNS))
 
 
 def rows_of_curve(returns: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Returns rows for `Episodes` from one agent's curve, which knows one task and no success."""
-    return np.stack(np.broadcast_arrays(0, returns, lengths, np.nan), axis=-1)
+    return np.stack(np.broadcast_arrays(0, returns, lengths, np.nan, np.nan), axis=-1)
 
 
 class AdvanceResult(NamedTuple):
@@ -87,11 +95,18 @@ class AgentError(Exception):
 
 
 class Session(abc.ABC):
-    """No agent's result may depend on which others are in the session."""
+    """No agent's result may depend on which others are in the session.
+
+    Attributes:
+      evaluation_steps: [agents] since the session began, or NaN if the learner does not say.
+      losses: For each agent, what its last update measured, if the plan records episodes.
+    """
 
     def __init__(self, start: SessionStart) -> None:
         self.start, tasks = start, len(start.plan.tasks)
         self.task_probs = np.full((len(start.lengths), tasks), 1 / tasks)
+        self.evaluation_steps = np.zeros(len(start.lengths))
+        self.losses = [dict[str, float]() for _ in start.lengths]
 
     def set_task_probs(self, probs: np.ndarray) -> None:
         """Takes [agents, tasks]: the probability that a new episode is in each task."""
@@ -114,6 +129,13 @@ class Session(abc.ABC):
     @abc.abstractmethod
     def restore(self, state: Any) -> None:
         """Goes on from the snapshot of a session that had the same start."""
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Returns `state` for a checkpoint, which later releases must read. By default a pickle."""
+        return {"pickle": np.frombuffer(cloudpickle.dumps(self.state()), np.uint8)}
+
+    def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.restore(pickle.loads(arrays["pickle"].tobytes()))
 
     @abc.abstractmethod
     def finish(self) -> list[TrainedBatch]:

@@ -124,6 +124,11 @@ class WrappedLearner(BaseLearner):
         self._learner = learner
 
     def check_plan(self, plan: Plan) -> None:
+        if plan.teaching:
+            raise InputError(
+                "a teacher needs a learner with train_episodes, in JaxLearner or PythonLearner; or "
+                "use jaxcur.Teacher in a training loop of your own"
+            )
         if plan.pauses:
             raise InputError(
                 "steps, until, total_steps and mixtures need a learner that jaxcur can pause: a "

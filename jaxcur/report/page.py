@@ -1,22 +1,17 @@
-"""Fills the HTML templates. Whatever goes in is escaped."""
+"""What a report shows of the experiment itself."""
 
-from pathlib import Path
-
-import jinja2
+import numpy as np
 
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.files import write_text
 from jaxcur.report import style
 from jaxcur.report.maps import map_figure
 
 
-def write_page(folder: Path, template: str, **content: object) -> None:
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("jaxcur.report"), autoescape=True)
-    write_text(folder / "report.html", environment.get_template(template).render(content))
-
-
 def task_pictures(experiment: Experiment) -> str:
-    titled = [(f"{task.name} ({task.length:,} {task.unit})", task) for task in experiment.tasks]
+    tasks = experiment.tasks
+    if experiment.has_variants:  # They may be hundreds.
+        tasks = [tasks[i] for i in dict.fromkeys(np.linspace(0, len(tasks) - 1, 12, dtype=int))]
+    titled = [(f"{task.name} ({task.length:,} {task.unit})", task) for task in tasks]
     return style.data_url(map_figure(titled, columns=4))
 
 

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 
 from jaxcur.files import write_text
 from jaxcur.report import figures, rank_grids, style
+from jaxcur.report.html import write_page
 from jaxcur.report.maps import map_figure
-from jaxcur.report.page import settings_of, task_pictures, write_page
+from jaxcur.report.page import settings_of, task_pictures
 from jaxcur.report.provenance import environment
 from jaxcur.report.study import Study
 

@@ -11,7 +11,8 @@ from matplotlib.ticker import EngFormatter
 
 from jaxcur.curricula.stage import describe
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.report.page import settings_of, task_pictures, write_page
+from jaxcur.report.html import write_page
+from jaxcur.report.page import settings_of, task_pictures
 from jaxcur.report.provenance import environment
 from jaxcur.report.stages import stage_grid
 from jaxcur.report.style import data_url, line_style, panels, styled

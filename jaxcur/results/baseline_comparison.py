@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from jaxcur.curricula.stage import Curriculum, describe
 from jaxcur.results.frames import curricula_frame
 from jaxcur.results.statistics import CurriculumScore
-from jaxcur.results.text import TextTable, multiple, number, percent, plain, with_interval
+from jaxcur.results.text import TextTable, listed, multiple, number, percent, plain, with_interval
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -18,6 +18,7 @@ BASELINES = {
     "listed": "the source tasks in the file's order",
     "uniform": "a uniform mixture of all tasks",
     "teacher": "a teacher that follows learning progress",
+    "auto_teacher": "the default teacher of `jaxcur train`",
 }
 CHOSEN = "this curriculum"
 
@@ -78,7 +79,7 @@ class BaselineComparison:
             names = [
                 n for n, s in rivals.items() if s.verdict == verdict and n != BASELINES["none"]
             ]
-            said += [phrase.format(_listed(names))] if names else []
+            said += [phrase.format(listed(names))] if names else []
         said += [
             f"There is no verdict against {name}: its weights diverged in {rival.diverged} of "
             f"{self.trials} trials."
@@ -86,13 +87,13 @@ class BaselineComparison:
             if rival.diverged
         ]
         said.append(self._as_good() if self.recommended == self.chosen.curriculum else "")
-        return " ".join(filter(None, [*said, self._search_cost()]))
+        return " ".join(filter(None, [*said, self._need_for_search(), self._search_cost()]))
 
     def _against_better(self, rivals: Mapping[str, CurriculumScore]) -> str:
         if not (names := [name for name, rival in rivals.items() if rival.verdict == "worse"]):
             return ""
         best = next(name for name in names if rivals[name].curriculum == self.recommended)
-        return f"Use {best} instead: the curriculum loses to {_listed(names)}."
+        return f"Use {best} instead: the curriculum loses to {listed(names)}."
 
     def _against_none(self, none: CurriculumScore | None) -> str:
         assert self.chosen
@@ -125,6 +126,16 @@ class BaselineComparison:
         }
         best = max(simpler, key=simpler.__getitem__, default="")
         return best and f"A simpler alternative is as good: {BASELINES[best]} ({best})."
+
+    def _need_for_search(self) -> str:
+        teacher = self.others.get("auto_teacher")
+        if not teacher or teacher.diverged or teacher.verdict == "better" or not self.counts_cost:
+            return ""
+        if teacher.verdict == "unclear" and not teacher.success_rate:
+            return ""
+        return (
+            "As far as these trials show, no search was needed: `jaxcur train` does it in one run."
+        )
 
     def _search_cost(self) -> str:
         if not self.search_steps:
@@ -178,7 +189,3 @@ def standings_grid(title: str, standings: Mapping[str, CurriculumScore]) -> Text
 def label(curriculum: tuple[str, ...]) -> str:
     """Never a baseline's name, even if a task has it."""
     return describe(curriculum) + " " * (describe(curriculum) in (*BASELINES, CHOSEN))
-
-
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxcur.archives import arrays_in, read_members
 from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError
 from jaxcur.files import replacing
-from jaxcur.results.archives import arrays_in, read_members
 from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.frames import curricula_frame, results_frame
 from jaxcur.results.result import SUMMARY, Result, Score, expand

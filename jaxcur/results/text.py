@@ -36,3 +36,7 @@ def with_interval(value: float, interval: tuple[float, float]) -> str:
 
 def plain(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return tabulate.tabulate(rows, header, disable_numparse=True)
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

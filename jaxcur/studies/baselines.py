@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from jaxcur.curricula.stage import TEACHER, UNIFORM, Curriculum
+from jaxcur.curricula.stage import MIXING_ROLES, Curriculum
 from jaxcur.errors import InputError, keyword
 from jaxcur.execution.evaluator import Evaluator, evaluator_for
 from jaxcur.execution.progress import expect
@@ -35,23 +35,27 @@ def compare_curricula(
     """Compares a curriculum with other curricula and with baselines.
 
     Args:
-      baselines: Any of "none", "listed", "uniform" and "teacher", or "all".
+      baselines: Any of "none", "listed", "uniform", "teacher" and "auto_teacher", or "all". That
+        includes the last only where the final task has `easier`.
       trials: How many held-out trials. The default suits the learner's cost.
     """
     with evaluator_for(experiment) as evaluator:
         chosen, *others = map(evaluator.experiment.curriculum, [curriculum, *against])
         count = trials or default_trials(evaluator.experiment)
         evaluator.experiment.check_trials(count)
-        with EqualSteps(evaluator, chosen, metric, count, baseline_names(baselines)) as equal:
+        names = baseline_names(baselines, evaluator.experiment.has_variants)
+        with EqualSteps(evaluator, chosen, metric, count, names) as equal:
             return equal.comparison(others)
 
 
-def baseline_names(given: Baselines) -> list[str]:
+def baseline_names(given: Baselines, has_variants: bool) -> list[str]:
     words = [
         word for word in (given.split(",") if isinstance(given, str) else given) if word.strip()
     ]
     names = {keyword("baseline", word, [*BASELINES, "all"]) for word in words}
-    return [name for name in BASELINES if names & {name, "all"}]
+    if "all" in names:
+        names |= BASELINES.keys() - (set() if has_variants else {"auto_teacher"})
+    return [name for name in BASELINES if name in names]
 
 
 class EqualSteps(contextlib.ExitStack):
@@ -115,12 +119,12 @@ class EqualSteps(contextlib.ExitStack):
         }
 
     def _baseline(self, name: str) -> Curriculum:
-        special = {"listed": self._experiment.sources, "uniform": (UNIFORM,), "teacher": (TEACHER,)}
-        return special.get(name, ())
+        special: dict[str, Curriculum] = {role: (stage,) for stage, role in MIXING_ROLES.items()}
+        return {"listed": self._experiment.sources, **special}.get(name, ())
 
     def _obstacles(self, named: Mapping[str, Curriculum]) -> Iterator[tuple[str, str]]:
         for name, curriculum in named.items():
-            mixes_all = name in ("uniform", "teacher")
+            mixes_all = name in MIXING_ROLES.values()
             if not self.evaluator:
                 yield name, self._reason
             elif mixes_all and "jumpstart" in self._weights:

@@ -9,10 +9,9 @@ from jaxcur.curricula.stage import Curriculum
 from jaxcur.errors import InputError
 from jaxcur.execution.evaluator import Evaluator
 from jaxcur.files import output_folder
-from jaxcur.results.baseline_comparison import BASELINES
 from jaxcur.results.finding import Finding
 from jaxcur.results.scorer import Metric
-from jaxcur.studies.baselines import EqualSteps
+from jaxcur.studies.baselines import EqualSteps, baseline_names
 from jaxcur.studies.held_out import default_trials, on_held_out_trials
 
 _TRIALS_FOR_FORGETTING = 10  # They are trained again in this thread, for their agents.
@@ -41,7 +40,8 @@ class Explainer:
 
         winner, experiment = found.curriculum, evaluator.experiment
         trials = max(2, found.held_out.trials) if found.held_out else default_trials(experiment)
-        names = list(found.baselines.others if found.baselines else BASELINES)
+        usual = baseline_names("all", experiment.has_variants)
+        names = list(found.baselines.others if found.baselines else usual)
         with EqualSteps(evaluator, winner, self.metric, trials, names) as equal:
             comparison = equal.comparison()
             curricula = [standing.curriculum for standing in comparison.standings.values()]

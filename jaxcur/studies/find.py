@@ -77,7 +77,7 @@ def find_curriculum(
       race: Whether to race the finalists on more trials.
       held_out_trials: How many new trials score the choice; 0 for none. By default 100, or fewer
         for a deep learner. A table has none.
-      baselines: Any of "none", "listed", "uniform" and "teacher", or "all".
+      baselines: Any of "none", "listed", "uniform", "teacher" and "auto_teacher", or "all".
       progress: Whether to show a bar.
       command: What a report gives as the way to repeat the search. By default, this call.
       batch_size: The fewest trials that "auto" asks for at once, by default 2. A search with
@@ -100,7 +100,8 @@ def find_curriculum(
         problem = scorer.problem(metric, budget=budget, seed=search_seed, **bounds)  # type: ignore[arg-type]
         if race and algorithms.is_auto(search):
             raise InputError("race: auto ends with a race of its own")
-        names = baseline_names(baselines)
+        has_variants = isinstance(scorer, Evaluator) and scorer.experiment.has_variants
+        names = baseline_names(baselines, has_variants)
         if not isinstance(scorer, Evaluator):
             if race or names:
                 option = "race" if race else "baselines"

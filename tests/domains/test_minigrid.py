@@ -22,7 +22,7 @@ ENVIRONMENTS = [
     ("SimpleCrossingS11N5", {}),
     ("DistShift2", {}),
     ("FourRooms", {}),
-    ("MultiRoom-N4-S5", {}),
+    ("MultiRoom-N4-S5-v0", {}),
     ("Unlock", {}),
     ("Unlock", {"doors": "open"}),
     ("UnlockPickup", {}),

@@ -80,7 +80,12 @@ def played(evaluator, path, **options):
 
 BITS = {"pay": lambda action, bit: action == bit, "actions": spaces.Discrete(2)}
 PUSH = {"pay": lambda action, bit: 1 - (action[0] - 0.5) ** 2, "actions": spaces.Box(-1, 1, (1,))}
-TD3 = SMALL | {"algorithm": "TD3", "batch_size": 32, "learning_rate": 0.001}
+# A smaller critic is linear for so long that the actor sticks at a bound.
+TD3 = {
+    "algorithm": "TD3",
+    "batch_size": 32,
+    "policy_kwargs": {"net_arch": {"pi": [16], "qf": [64, 64]}},
+}
 LSTM = {
     "algorithm": "sb3_contrib:RecurrentPPO",
     "policy": "MlpLstmPolicy",

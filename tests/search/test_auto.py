@@ -207,8 +207,10 @@ def test_a_failure_is_tried_again_or_rules_its_curriculum_out(algorithm):
         for request in requests:
             fails = request.curriculum == ("a",)
             search.fail(request) if fails else search.tell(request, len(request.curriculum))
-    assert (search.result().curriculum, search.result().diverged) == (("b",), 1)
-    assert math.isnan(search.result().to_frame().query("length == 1 and not chosen").value.item())
+    with pytest.warns(jaxcur.ResultWarning, match="ruled out because a job failed"):
+        found = search.result()
+    assert (found.curriculum, found.diverged) == (("b",), 1)
+    assert math.isnan(found.to_frame().query("length == 1 and not chosen").value.item())
 
 
 def test_mistakes_in_ask_and_tell(tmp_path):

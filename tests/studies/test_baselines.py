@@ -20,8 +20,8 @@ def test_source_tasks_that_cannot_help_get_that_verdict():
     useless = jaxcur.Experiment([*sources, jaxcur.Task("end", grid("...T .... A..."), 40)], "end")
     comparison = jaxcur.compare_curricula(useless, ["a", "b"], trials=20)
     assert comparison.others["none"].verdict == "worse"
-    assert comparison.verdict.startswith("The source tasks do not help")
-    assert "A simpler alternative is as good: the final task alone" in comparison.verdict
+    assert comparison.verdict.startswith("Use the final task alone instead")
+    assert "The source tasks do not help" in comparison.verdict
     with pytest.warns(jaxcur.ResultWarning, match="tie"):
         found = jaxcur.find_curriculum(useless, baselines="all", held_out_trials=20)
     assert "the source tasks do not help" in str(found)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jaxcur.arguments import named_parameters
 from jaxcur.domains import traits
 from jaxcur.domains.gymnasium.facts import Facts, find_facts
 from jaxcur.domains.gymnasium.python_callback import EnvPool, PythonCallback
@@ -84,6 +85,37 @@ class Gymnasium(BuiltInDomain):
         vars(limited).update(time_limit=max_steps)
         return limited
 
+    def own_keys(self) -> dict[str, Any]:
+        return {"env": self.env, "wrappers": self.wrappers, **self.arguments}
+
+    def own_value(self, key: str) -> Any:
+        table, _, name = key.partition(".")
+        if table == "options" and name:
+            return self.recipe.options.get(name)
+        with contextlib.closing(self.recipe.make()) as env:
+            if table == "attributes" and name:
+                return getattr(env.unwrapped, name, None)
+            registered = env.spec.kwargs if env.spec else {}
+            named = named_parameters(type(env.unwrapped)) | (
+                named_parameters(self.env) if callable(self.env) else {}
+            )
+        defaults = {name: p.default for name, p in named.items() if p.default is not p.empty}
+        return (defaults | registered | self.own_keys()).get(key)
+
+    def _drawn_env(self) -> Any:
+        recipe = self.recipe
+        with contextlib.closing(recipe.make()) as env:
+            takes_mode = isinstance(self.env, str) or "render_mode" in named_parameters(self.env)
+            if "rgb_array" not in env.metadata.get("render_modes", ()):
+                return None
+        if takes_mode:
+            recipe = dataclasses.replace(
+                recipe, arguments={**recipe.arguments, "render_mode": "rgb_array"}
+            )
+        env = recipe.make(self.time_limit)
+        env.unwrapped.render_mode = "rgb_array"
+        return env
+
     def make(self, max_steps: int | None = None, *, evaluation: bool = False) -> Any:
         """Returns a new environment. For `evaluation`, it gives the reward that is scored."""
         from jaxcur.domains.gymnasium.wrappers import OwnReward, set_time_limit
@@ -134,6 +166,7 @@ class Gymnasium(BuiltInDomain):
             "is_map": "grid_columns" in self.interface,
             "libraries": ("gymnasium",),
             "make_env": lambda evaluation: self.make(evaluation=evaluation),
+            "make_drawn_env": self._drawn_env,
             "fewest_steps": facts.table.fewest_steps if facts.table else None,
             "keeps_state": probe.keeps_state,
             "own_reward": self._scores_own_reward and not probe.reward_keeps_state,

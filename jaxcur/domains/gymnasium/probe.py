@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,7 @@ class Probe:
     only_reward_keeps_state: bool = False
     changes_reward: bool = False  # A wrapper gives another reward than the environment.
     constant_reward: float | None = None  # The environment's own, if every step gave the same.
+    digest: bytes = b""  # Of all that happened.
     max_steps: int = 0  # The greatest that the environment has set as its attribute.
 
 
@@ -45,6 +47,7 @@ def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
         only_reward_keeps_state=in_reward and _same(first[:, 1:], again[:, 1:]),
         changes_reward=changes_reward,
         constant_reward=float(own[0]) if len(set(own)) == 1 else None,
+        digest=hashlib.blake2b(first.tobytes(), digest_size=16).digest(),
         max_steps=limit,
     )
 

@@ -26,21 +26,26 @@ class TaskEnv(gymnasium.Env):
     can be called on this. Without `encoders`, observations are theirs too, less any text.
 
     Attributes:
-      ended: The task, return, length and success of each episode that has ended, for the caller
-        to take.
+      ended: The task, return, length, success and termination of each episode that has ended, for
+        the caller to take.
     """
 
     def __init__(
         self, tasks: Sequence[Task], encoders: Sequence[Encode] | None, *, evaluation: bool = False
     ) -> None:
         self._tasks, self._encoders, self._evaluation = tasks, encoders, evaluation
-        self._envs = [_original(task, evaluation) for task in tasks]
+        # A family's variants may be hundreds, so each is made when it is first drawn.
+        self._envs = {
+            i: _original(t, evaluation) for i, t in enumerate(tasks) if not (i and t.place)
+        }
         self._interfaces = [interface_of(task) for task in tasks]
-        self._bounds = list(map(_finite_bounds, tasks, self._envs))
+        self._bounds = [
+            _finite_bounds(t, self._envs.get(i, self._envs[0])) for i, t in enumerate(tasks)
+        ]
         self.task_probs = np.full(len(tasks), 1 / len(tasks))
         self._unseeded, self._task, self._time = set(range(len(tasks))), 0, 0
         self._return = 0.0
-        self.ended: list[tuple[int, float, int, float]] = []
+        self.ended: list[tuple[float, ...]] = []
         self.action_space = self._common_actions()
         if encoders:
             size = len(encoders[0](np.zeros(self._interfaces[0]["size"], np.float32)))
@@ -72,6 +77,8 @@ class TaskEnv(gymnasium.Env):
         super().reset(seed=seed)
         self._unseeded |= set() if seed is None else set(range(len(self._tasks)))
         self._task = int(self.np_random.choice(len(self._tasks), p=self.task_probs))
+        if self._task not in self._envs:
+            self._envs[self._task] = _original(self._tasks[self._task], self._evaluation)
         self._time, self._return, own = 0, 0.0, None
         if level_seeds := self._tasks[self._task].traits.level_seeds:
             levels = level_seeds[self._evaluation]
@@ -91,12 +98,12 @@ class TaskEnv(gymnasium.Env):
         truncated, info = truncated or self._time >= task.max_steps, dict(info)
         if (terminal or truncated) and not self._evaluation:
             success = float(reward != 0) if task.traits.minigrid_cells else success_in(info)
-            self.ended.append((self._task, self._return, self._time, success))
+            self.ended.append((self._task, self._return, self._time, success, terminal))
             info["episode"] = {"r": self._return, "l": self._time}  # For Stable-Baselines3's log.
         return self._shown(seen), float(reward), bool(terminal), bool(truncated), info
 
     def close(self) -> None:
-        for env in self._envs:
+        for env in self._envs.values():
             env.close()
 
     def _shown(self, seen: Any) -> Any:

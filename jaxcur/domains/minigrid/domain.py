@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from jaxcur import limits
-from jaxcur.arguments import check_names, named_parameters
+from jaxcur.arguments import check_names
 from jaxcur.domains.minigrid import original, rules
 from jaxcur.domains.minigrid.original import Aids
 from jaxcur.domains.minigrid.rules import Level, Levels
@@ -23,6 +24,7 @@ from jaxcur.validation import Count, checked, validated
 
 UNSEEN_SEEDS = range(1_000_000, 1_000_200)
 _SAMPLE_SEEDS = range(8)
+_DRAWN = {"render_mode": "rgb_array", "tile_size": 20}
 _OF_GYMNASIUM = ("max_episode_steps", "disable_env_checker")  # They go to wrappers that we drop.
 
 
@@ -53,7 +55,11 @@ class MiniGrid(BuiltInDomain):
         """Takes an id, the number of training levels, and the constructor's arguments or `Aids`."""
         env = original.registered_id(env)
         constructor = original.constructor_of(env)
-        names = Aids.model_fields.keys() & arguments.keys() - named_parameters(constructor).keys()
+        # A room_size that the constructor would only pass on clashes with the one that it sets.
+        names = (
+            Aids.model_fields.keys()
+            & arguments.keys() - inspect.signature(constructor).parameters.keys()
+        )
         aids = validated(Aids, {name: arguments.pop(name) for name in names})
         if "max_episode_steps" in arguments:
             warn(f"{env}: max_episode_steps has no effect on MiniGrid; its limit is max_steps")
@@ -101,6 +107,15 @@ class MiniGrid(BuiltInDomain):
         sample = original.generate(limited.original(), _SAMPLE_SEEDS)
         return dataclasses.replace(limited, sample=sample)
 
+    def own_keys(self) -> dict[str, Any]:
+        aids = self.aids.model_dump(exclude_defaults=True)
+        return {"env": self.env, "levels": self.levels, **self.arguments, **aids}
+
+    def own_value(self, key: str) -> Any:
+        known = original.constructor_values(self.env) | self.aids.model_dump() | self.own_keys()
+        is_unset = key == "room_size" and known[key] is None
+        return getattr(self.original(), key, None) if is_unset else known.get(key)
+
     def declared_traits(self) -> dict[str, Any]:
         level_bytes = sum(field[0, 0].nbytes for field in jax.tree.leaves(self.sample.pool))
         return {
@@ -108,6 +123,9 @@ class MiniGrid(BuiltInDomain):
             "make_env": lambda evaluation: self.original(),
             "level_seeds": (range(self.levels), UNSEEN_SEEDS),
             "picture": self._picture,
+            "make_drawn_env": lambda: original.make(
+                self.env, {**self.arguments, **_DRAWN}, self.aids
+            ),
             "best_return": self._best_return,
             # There is a second copy in compiled code.
             "memory_bytes": 2 * level_bytes * (self.levels + len(UNSEEN_SEEDS)),

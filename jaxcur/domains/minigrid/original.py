@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 from jaxcur import limits
-from jaxcur.arguments import converted
+from jaxcur.arguments import converted, named_parameters
 from jaxcur.domains.minigrid import rules
 from jaxcur.domains.minigrid.rules import Level, Levels
-from jaxcur.errors import InputError, import_extra, keyword, warn
+from jaxcur.errors import InputError, NoSuchLevel, import_extra, keyword, warn
 from jaxcur.validation import Count, Schema
 from jaxcur.waiting import waiting
 
@@ -59,6 +59,13 @@ def constructor_of(env: str) -> Any:
     return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
 
 
+def constructor_values(env: str) -> dict[str, Any]:
+    """Returns the constructor's defaults, and the arguments that the id is registered with."""
+    named = named_parameters(constructor_of(env)).items()
+    defaults = {name: p.default for name, p in named if p.default is not p.empty}
+    return defaults | import_extra("gymnasium", "minigrid").spec(env).kwargs
+
+
 def make(env: str, arguments: Mapping[str, Any], aids: Aids) -> Any:
     """Returns the original environment, without wrappers."""
     import_extra("minigrid", "minigrid")
@@ -70,7 +77,7 @@ def make(env: str, arguments: Mapping[str, Any], aids: Aids) -> Any:
             made = import_extra("gymnasium", "minigrid").make(env, **given).unwrapped
     except Exception as error:  # Constructors assert, and some need further packages.
         cause = str(error).partition(" was raised from")[0] or "its constructor refuses them"
-        raise InputError(f"{env} cannot be made with {dict(arguments)}: {cause}") from None
+        raise NoSuchLevel(f"{env} cannot be made with {dict(arguments)}: {cause}") from None
     _prize_of(made, env)
     limits.enforce(made.agent_view_size, limits.MINIGRID_VIEW, "in agent_view_size", "lower it")
     if aids.room_size:
@@ -152,7 +159,9 @@ def generate(made: Any, seeds: Sequence[int]) -> Levels:
             try:
                 made.reset(seed=seed)
             except Exception as error:  # Generators assert, and trust their arguments.
-                raise InputError(f"{name}: its generator fails on seed {seed}: {error!r}") from None
+                raise NoSuchLevel(
+                    f"{name}: its generator fails on seed {seed}: {error!r}"
+                ) from None
             levels.append(level_of(made))
     pool = jax.tree.map(lambda *fields: np.stack(fields)[None], *levels)
     return Levels(pool=pool, view=int(made.agent_view_size))

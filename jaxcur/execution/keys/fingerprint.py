@@ -106,11 +106,15 @@ class Fingerprinter:
         if isinstance(value, flags.FlagValues):
             return [registries.flag_values(value)]
         if isinstance(value, pydantic.BaseModel):
-            fields = value.for_key() if isinstance(value, Schema) else dict(value)
-            return [kind, fields, value.__pydantic_private__]
+            settings = value.for_key() if isinstance(value, Schema) else dict(value)
+            return [kind, settings, value.__pydantic_private__]
         if dataclasses.is_dataclass(value):
             public = [name for name in getattr(value, "__dict__", ()) if name[0] != "_"]
-            names = [field.name for field in dataclasses.fields(value)] + public
+            fields = dataclasses.fields(value)
+            unused = {
+                f.name for f in fields if "added" in f.metadata and getattr(value, f.name) is None
+            }
+            names = [name for name in (*(f.name for f in fields), *public) if name not in unused]
             return [kind, _uncached(kind, {name: getattr(value, name, None) for name in names})]
         reduced = value.__reduce_ex__(4)
         if isinstance(reduced, str):

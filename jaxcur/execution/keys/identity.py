@@ -4,6 +4,7 @@ import types
 from typing import Any
 
 from jaxcur.domains.minigrid.domain import MiniGrid
+from jaxcur.domains.task import Task
 from jaxcur.execution.keys.fingerprint import Fingerprinter
 from jaxcur.execution.keys.schema import FIELDS
 from jaxcur.experiments.experiment import Experiment
@@ -27,22 +28,24 @@ class _ByName(Fingerprinter):
         return [value.learner] if isinstance(value, Adapter) else super()._parts(value)
 
 
-def identity(experiment: Experiment) -> dict[str, str]:
+def identity(experiment: Experiment, *, with_lengths: bool = True) -> dict[str, str]:
     """Returns a digest of each part that a trial's result depends on, by the part's name."""
+
+    def of_task(task: Task) -> tuple[object, ...]:
+        length = (task.length, task.unit) if with_lengths else ()
+        return task.domain, *length, task.until, task.max_steps, task.variables
+
     fingerprinter = _ByName({**FIELDS, MiniGrid: ["env", "arguments", "aids", "levels"]})
     learner: Any = experiment.learner
     settings = getattr(learner, "settings", None)
     parts = {
         "seed": experiment.seed,
         "final task": experiment.finals,
-        "total_steps": experiment.total_steps,
+        "total_steps": experiment.total_steps if with_lengths else None,
         "metrics": experiment.metrics,
         "learner": (type(learner), settings) if isinstance(settings, Schema) else learner,
         "agent": (experiment.agent.kind, experiment.agent, experiment.transfer),
-        **{
-            f"task {t.name!r}": (t.domain, t.length, t.unit, t.until, t.max_steps, t.variables)
-            for t in experiment.tasks
-        },
+        **{f"task {task.name!r}": of_task(task) for task in experiment.tasks},
     }
     return {name: fingerprinter.digest(part).hex()[:16] for name, part in parts.items()}
 

@@ -14,6 +14,8 @@ from jaxcur.execution import jax_settings
 from jaxcur.execution.keys.fingerprint import Fields, Fingerprinter
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.kinds import version_of
+from jaxcur.teachers.names import VERSION
+from jaxcur.teachers.scores import score_function
 
 FIELDS: Fields = {
     VariableSettings: ["range", "width"],
@@ -74,6 +76,9 @@ class LastingKeys(Keys):
             if final := plan.final_evaluation:
                 parts += [final.total_steps, final.every, final.episodes]
                 tasks += final.tasks
+        if teaching := plan.teaching:
+            success = Fingerprinter(FIELDS).digest(score_function(teaching.success))
+            parts += [VERSION, teaching.places, teaching.every, teaching.threshold, success]
         learner = self._planner.learner
         parts += learner.corrections(plan, carried=carried)
         if self._backend != "cpu" and learner.uses_accelerator(plan):

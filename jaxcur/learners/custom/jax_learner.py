@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxcur.domains.task import Task
 from jaxcur.domains.tracing import DomainArgument, random_key
-from jaxcur.learners.curve_checks import one_number
+from jaxcur.learners.curve_checks import agent_and_episodes, one_number
 from jaxcur.learners.custom.one_agent import Adapter, OneAgentLearner
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Agent
@@ -61,7 +61,7 @@ class JaxLearner(Adapter):
         return self._map(_train, task, (plan.evaluation,), rows)
 
     def task_for_advance(self, plan: Plan) -> Task:
-        return _lasting(plan.tasks[0], plan.length, True)
+        return _lasting(plan.tasks[-1], plan.length, True)
 
     def advance_each(
         self,
@@ -75,6 +75,16 @@ class JaxLearner(Adapter):
     ) -> list[Agent]:
         rows = zip(agents, derived_seeds(seeds, done), more.astype(np.int32), strict=True)
         return self._map(_advance, self.task_for_advance(plan), (), list(rows))
+
+    def train_episodes(
+        self, agent: Agent, tasks: Sequence[Task], seed: np.ndarray
+    ) -> tuple[Agent, Sequence[Any]]:
+        """Compiled code takes one task at a time."""
+        episodes, seeds = [], derived_seeds(np.tile(seed, (len(tasks), 1)), np.arange(len(tasks)))
+        for task, own in zip(tasks, seeds, strict=True):
+            ((agent, ended),) = self._map(_train_episodes, task, (), [(agent, own)])
+            episodes += ended
+        return agent, jax.device_get(episodes)
 
     def evaluate_each(
         self, agents: list[Agent], task: Task, seeds: np.ndarray, episodes: int
@@ -99,16 +109,21 @@ class JaxLearner(Adapter):
 
         arrays, structure = jax.tree.flatten(argument)
         key = method, constants, lengths, structure
-        if arrays and (shared := self._compiled.setdefault(key, self._batched(on_any_task))):
+        if arrays and (
+            shared := self._compiled.setdefault(key, self._batched(method, on_any_task))
+        ):
             with contextlib.suppress(Exception, _TaskSpecific):  # A real fault shows again below.
                 return shared(argument, rows)
             self._compiled[key] = None
-        own = self._compiled.setdefault((method, constants, task), self._batched(on_this_task))
+        own = self._compiled.setdefault(
+            (method, constants, task), self._batched(method, on_this_task)
+        )
         assert own
         return own(None, rows)
 
-    def _batched(self, function: _Method) -> Batched:
-        return Batched(function, self._batch_size)
+    def _batched(self, method: _Method, function: _Method) -> Batched:
+        """Under a teacher each agent has other tasks, and so goes alone."""
+        return Batched(function, None if method is _train_episodes else self._batch_size)
 
 
 class _TaskSpecific(BaseException):
@@ -155,6 +170,10 @@ def _train(
 
 def _advance(learner: Any, task: Task, agent: Agent, seed: jax.Array, steps: jax.Array) -> Agent:
     return learner.advance(agent, task, random_key(seed), steps)
+
+
+def _train_episodes(learner: Any, task: Task, agent: Agent, seed: jax.Array) -> Tree:
+    return agent_and_episodes(learner.train_episodes(agent, [task], random_key(seed)))
 
 
 def _evaluate(learner: Any, task: Task, episodes: int, agent: Agent, seed: jax.Array) -> jax.Array:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxcur.domains.task import Task
 from jaxcur.errors import InputError, warn
 from jaxcur.learners.custom.session import AgentMap, OneAgentSession, stack_curves
+from jaxcur.learners.custom.taught_session import TaughtSession
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.session import Session, SessionStart, TrainedBatch
@@ -19,7 +20,8 @@ class OneAgentLearner(Protocol):
 
     For tasks in episodes it also has `train(agent, task, random, evaluation) -> (agent, Curve)`.
     For tasks in steps it has `advance(agent, task, random, steps) -> agent` and
-    `evaluate(agent, task, random, episodes) -> mean return`.
+    `evaluate(agent, task, random, episodes) -> mean return`. For a teacher it has `evaluate` and
+    `train_episodes(agent, tasks, random) -> (agent, an Episode for each task)`.
     """
 
     def start(self, task: Task, random: Any, /) -> Agent: ...
@@ -30,7 +32,8 @@ class OneAgentLearner(Protocol):
 class Adapter(EpisodeLearner, AgentMap):
     def __init__(self, learner: OneAgentLearner) -> None:
         self.learner: Any = learner
-        self._require("start", "carry", "advance" if hasattr(learner, "advance") else "train")
+        own = (name for name in ("advance", "train_episodes") if hasattr(learner, name))
+        self._require("start", "carry", next(own, "train"))
 
     def _require(self, *methods: str, why: str = "") -> None:
         for method in methods:
@@ -41,7 +44,14 @@ class Adapter(EpisodeLearner, AgentMap):
     def _uses_advance(self, plan: Plan) -> bool:
         return plan.in_steps and hasattr(self.learner, "advance")
 
+    @property
+    def has_schedule(self) -> bool:
+        return False
+
     def check_plan(self, plan: Plan) -> None:
+        if plan.teaching:
+            why = " for a teacher; or use jaxcur.Teacher in a training loop of your own"
+            return self._require("train_episodes", "evaluate", why=why)
         if len(plan.tasks) > 1:
             raise InputError("a learner of your own is given one task at a time, and cannot mix")
         if self._uses_advance(plan):
@@ -66,4 +76,6 @@ class Adapter(EpisodeLearner, AgentMap):
         ]
 
     def resumable_session(self, start: SessionStart) -> Session:
+        if start.plan.teaching:
+            return TaughtSession(self, start)
         return OneAgentSession(self, start, chunked=not self._uses_advance(start.plan))

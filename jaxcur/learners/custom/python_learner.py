@@ -2,14 +2,14 @@
 
 import copy
 import pickle
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
 from jaxcur.domains.task import Task
-from jaxcur.learners.curve_checks import CurveFault, one_number, well_formed
+from jaxcur.learners.curve_checks import CurveFault, agent_and_episodes, one_number, well_formed
 from jaxcur.learners.custom.one_agent import Adapter
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent
@@ -82,6 +82,14 @@ class PythonLearner(Adapter):
 
         return _map(advance, agents, seeds, more.tolist(), lengths.tolist())
 
+    def train_episodes(
+        self, agent: bytes | _Live, tasks: Sequence[Task], seed: np.ndarray
+    ) -> tuple[_Live, Sequence[Any]]:
+        own = agent.agent if isinstance(agent, _Live) else pickle.loads(agent)
+        rng = np.random.default_rng([*seed, 1])
+        own, episodes = agent_and_episodes(self.learner.train_episodes(own, tasks, rng))
+        return _Live(own, tasks[-1], rng), episodes
+
     def evaluate_each(
         self, agents: list[bytes | _Live], task: Task, seeds: np.ndarray, episodes: int
     ) -> list[float]:
@@ -98,6 +106,9 @@ class PythonLearner(Adapter):
             else each
             for each in agents
         ]
+
+    def pickled(self, agent: bytes) -> bytes:
+        return agent
 
     def leaving(self, agents: list[bytes | _Live], plan: Plan) -> list[bytes]:
         return [_pickled(agent) if plan.keep_agents else b"" for agent in agents]

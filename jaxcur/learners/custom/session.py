@@ -14,6 +14,7 @@ from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.seeds import derived_seeds
 from jaxcur.learners.session import (
+    NO_ROWS,
     AdvanceResult,
     AgentError,
     Episodes,
@@ -59,9 +60,15 @@ class AgentMap(abc.ABC):
         self, agents: list[Agent], task: Task, seeds: np.ndarray, episodes: int
     ) -> list[float]: ...
 
+    @abc.abstractmethod
+    def train_episodes(
+        self, agent: Agent, tasks: Sequence[Task], seed: np.ndarray
+    ) -> tuple[Agent, Sequence[Any]]:
+        """Trains one agent for an episode in each task. It may change the agent given."""
+
     def task_for_advance(self, plan: Plan) -> Task:
         """Returns the task that `start` and `carry` get before `advance`."""
-        return plan.tasks[0]
+        return plan.tasks[-1]
 
     def snapshot(self, agents: list[Agent]) -> list[Agent]:
         """Returns copies that further training does not change."""
@@ -86,6 +93,7 @@ class OneAgentSession(Session):
         self._agents = [agent for agents in items for agent in agents]
         self._steps, self._episodes = np.zeros((2, len(self._agents)), np.int64)
         self._diverged = np.zeros(len(self._agents), bool)
+        self.evaluation_steps[:] = np.nan
 
     def _get(self, indices: np.ndarray) -> list[Agent]:
         return [self._agents[index] for index in indices]
@@ -98,7 +106,7 @@ class OneAgentSession(Session):
         if self._chunked:
             return self._train_in_chunks(steps, episodes)
         behind = np.flatnonzero(steps > self._steps)
-        with _among(behind):
+        with among(behind):
             trained = self._each.advance_each(
                 self._get(behind),
                 self.start.plan,
@@ -113,7 +121,7 @@ class OneAgentSession(Session):
 
     def _train_in_chunks(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
         """The steps by which an episode passes the stop count towards the next call."""
-        tasks, rows = self.start.plan.tasks, [[np.empty((0, 4))] for _ in self._agents]
+        tasks, rows = self.start.plan.tasks, [[NO_ROWS] for _ in self._agents]
         while (going := (self._steps < steps) & (self._episodes < episodes)).any():
             room = np.minimum(
                 (steps - self._steps) // tasks[0].max_steps, episodes - self._episodes
@@ -137,7 +145,7 @@ class OneAgentSession(Session):
     def _train(
         self, indices: np.ndarray, agents: list[Agent], seeds: np.ndarray, plan: Plan
     ) -> tuple[Sequence[Agent], Curve]:
-        with _among(indices):
+        with among(indices):
             after, curves = zip(*self._each.train_each(agents, seeds, plan), strict=True)
             curve, before = stack_curves(curves), self._diverged[indices]
             return after, checked_curve(curve, plan.length, plan.evaluation, before)
@@ -146,8 +154,8 @@ class OneAgentSession(Session):
         self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
     ) -> np.ndarray:
         chosen = self._get(agents)
-        with _among(agents):
-            chosen = chosen if task is self.start.plan.tasks[0] else self._each.carry(chosen, task)
+        with among(agents):
+            chosen = chosen if task in self.start.plan.tasks else self._each.carry(chosen, task)
             if not self._chunked:
                 return np.array(self._each.evaluate_each(chosen, task, seeds, episodes))
         # `train` evaluates only after an episode, so a copy of each agent learns for one.
@@ -172,7 +180,7 @@ def stack_curves(curves: Sequence[Curve]) -> Curve:
 
 
 @contextlib.contextmanager
-def _among(indices: np.ndarray) -> Iterator[None]:
+def among(indices: np.ndarray) -> Iterator[None]:
     """Turns a failed agent's place among `indices` into its place in the session."""
     try:
         yield

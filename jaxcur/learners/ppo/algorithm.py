@@ -16,12 +16,14 @@ from jaxcur.learners.ppo.network import Network, Perceptron
 from jaxcur.learners.ppo.objective import Distribution, advantages, clipped_objective
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
+from jaxcur.learners.session import EPISODE_COLUMNS
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.hashing import mix
 from jaxcur.xla.indexing import repeat
 
 _STEPS_BETWEEN_CHECKS = 32  # Under `vmap`, of whether an evaluation is over.
 _LOGGED_EPISODES = 4096  # A call to `train` returns once it has logged more.
+LOSSES = ("policy_loss", "value_loss", "entropy")
 
 
 class Weights(NamedTuple):
@@ -38,15 +40,16 @@ class TrainState(NamedTuple):
 
 
 class EpisodeLog(NamedTuple):
-    rows: jax.Array  # [capacity, 4] for `Episodes.from_rows`
+    rows: jax.Array  # [capacity, columns] for `Episodes.from_rows`
     size: jax.Array  # [] the rows in use
+    losses: jax.Array  # The means of `LOSSES` in the last update.
 
     def extended(self, rows: jax.Array, ended: jax.Array) -> "EpisodeLog":
         """Appends the rows at which `ended` is true."""
         # On a CPU a sort is cheaper than a scatter. The other rows land past `size`.
         first = rows[jnp.argsort(~ended, stable=True)]
         updated = lax.dynamic_update_slice_in_dim(self.rows, first, self.size, axis=0)
-        return EpisodeLog(updated, self.size + ended.sum(dtype=jnp.int32))
+        return self._replace(rows=updated, size=self.size + ended.sum(dtype=jnp.int32))
 
 
 class _Samples(NamedTuple):
@@ -81,9 +84,13 @@ class Algorithm:
         blank = jnp.zeros((1, self.inputs), np.float32)
         return Weights(self.network.init(_key(jnp.asarray(seed), 0), blank), log_std)
 
-    def begin(self, env: VectorEnv, weights: Weights, seed: jax.Array) -> TrainState:
+    def begin(
+        self, env: VectorEnv, weights: Weights, seed: jax.Array, task_probs: jax.Array | None = None
+    ) -> TrainState:
         envs, tasks = self.settings.envs, len(env.limits)
         drawn = jax.random.randint(_key(seed, 1), (envs,), 0, tasks, jnp.int32) if tasks > 1 else 0
+        if task_probs is not None:
+            drawn = _drawn_tasks(_key(seed, 1), task_probs, envs)
         started = env.start(jax.random.split(_key(seed, 2), envs), jnp.full(envs, drawn, jnp.int32))
         return TrainState(weights, self._optimizer.init(weights), started)
 
@@ -108,35 +115,44 @@ class Algorithm:
             envs, samples, log = self._collect(env, now, acting, task_probs, log)
             left = 1 - number / updates[2] if self.settings.anneal else 1
             rate = jnp.float32(self.settings.learning_rate * left)
-            return number + 1, TrainState(*self._learn(now, samples, shuffling, rate), envs), log
+            learned, losses = self._learn(now, samples, shuffling, rate, records)
+            log = log and log._replace(losses=losses.mean(axis=0))
+            return number + 1, TrainState(*learned, envs), log
 
         def going(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> jax.Array:
             number, _, log = carry
             return (number < updates[1]) & (log is None or log.size <= _LOGGED_EPISODES)
 
-        rows = jnp.zeros((_LOGGED_EPISODES + self.settings.rollout_steps, 4), jnp.float32)
-        log = EpisodeLog(rows, jnp.int32(0)) if records else None
+        rows = jnp.zeros(
+            (_LOGGED_EPISODES + self.settings.rollout_steps, EPISODE_COLUMNS), jnp.float32
+        )
+        log = (
+            EpisodeLog(rows, jnp.int32(0), jnp.zeros(len(LOSSES), jnp.float32)) if records else None
+        )
         return lax.while_loop(going, update, (updates[0], now, log))
 
     def evaluate(
         self, episodes: int, env: VectorEnv, weights: Weights, seed: jax.Array
-    ) -> jax.Array:
-        """Returns the mean return of whole episodes."""
+    ) -> tuple[jax.Array, jax.Array]:
+        """Returns the mean return of whole episodes, and their steps in all."""
 
-        def play(now: tuple[Envs, jax.Array, jax.Array, jax.Array]) -> Tree:
-            envs, key, totals, live = now
+        def play(now: tuple[Envs, jax.Array, jax.Array, jax.Array, jax.Array]) -> Tree:
+            envs, key, totals, steps, live = now
             key, choosing, stepping = jax.random.split(key, 3)
             policy, _ = self.forward(weights, env.observe(envs))
             drawn = policy.act(self._noise(choosing, episodes))
             actions = policy.most_likely() if self.settings.deterministic else drawn
             envs, (rewards, terminal, cut, _) = env.step(envs, _keys(stepping, episodes), actions)
-            return envs, key, totals + jnp.where(live, rewards, 0), live & ~terminal & ~cut
+            totals += jnp.where(live, rewards, 0)
+            return envs, key, totals, steps + live, live & ~terminal & ~cut
 
         envs = env.start(jax.random.split(_key(seed, 0), episodes), jnp.zeros(episodes, jnp.int32))
-        first = envs, _key(seed, 1), jnp.zeros(episodes, jnp.float32), jnp.ones(episodes, bool)
+        zeros = jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32)
+        first = envs, _key(seed, 1), *zeros, jnp.ones(episodes, bool)
         stretch = functools.partial(repeat, _STEPS_BETWEEN_CHECKS, lambda _, now: play(now))
         body = stretch if self.vmapped else play
-        return lax.while_loop(lambda now: now[3].any(), body, first)[2].mean()
+        _, _, totals, steps, _ = lax.while_loop(lambda now: now[-1].any(), body, first)
+        return totals.mean(), steps.sum()
 
     def forward(self, weights: Weights, observations: jax.Array) -> tuple[Distribution, jax.Array]:
         outputs, values = self.network.apply(weights.network, observations)
@@ -173,17 +189,15 @@ class Algorithm:
             )
             ended = terminal | cut
             seen = observations, actions, policy.outputs, values, rewards, ended, cut_values
-            episodes = envs.task, envs.total, envs.time, success
+            episodes = envs.task, envs.total, envs.time, success, terminal
             return env.auto_reset(envs, ended, reset_keys, tasks), (seen, episodes)
 
         choosing, stepping, resetting, mixing = jax.random.split(key, 4)
-        below = jnp.cumsum(task_probs)[None, None, :-1] <= _uniform(mixing, *shape)[..., None]
-        tasks = below.sum(axis=-1, dtype=jnp.int32)
         draws = (
             self._noise(choosing, *shape),
             _keys(stepping, *shape),
             _keys(resetting, *shape),
-            tasks,
+            _drawn_tasks(mixing, task_probs, *shape),
         )
         envs, (seen, episodes) = lax.scan(act, now.envs, draws)
         observations, actions, outputs, values, rewards, ended, cut_values = seen
@@ -204,34 +218,40 @@ class Algorithm:
         return envs, samples, log and log.extended(rows, ended.ravel())
 
     def _learn(
-        self, now: TrainState, samples: _Samples, key: jax.Array, rate: jax.Array
-    ) -> tuple[Weights, optax.OptState]:
-        def descend(state: tuple[Weights, optax.OptState], rows: jax.Array) -> tuple[Tree, None]:
+        self, now: TrainState, samples: _Samples, key: jax.Array, rate: jax.Array, records: bool
+    ) -> tuple[tuple[Weights, optax.OptState], Tree]:
+        """If it `records`, it also returns `LOSSES` for each minibatch."""
+
+        def descend(state: tuple[Weights, optax.OptState], rows: jax.Array) -> tuple[Tree, Tree]:
             minibatch = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), samples)
-            changes, opt_state = self._optimizer.update(
-                jax.grad(self._loss)(state[0], minibatch), state[1]
-            )
-            return (
-                jax.tree.map(lambda w, change: w - rate * change, state[0], changes),
-                opt_state,
-            ), None
+            gradient, losses = jax.grad(self._loss, has_aux=True)(state[0], minibatch)
+            changes, opt_state = self._optimizer.update(gradient, state[1])
+            weights = jax.tree.map(lambda w, change: w - rate * change, state[0], changes)
+            return (weights, opt_state), jnp.stack(losses) if records else None
 
         settings = self.settings
         shuffle = functools.partial(shuffled, settings.rollout_steps)
         orders = jax.vmap(shuffle)(jax.random.split(key, settings.epochs))
         minibatches = orders.reshape(settings.epochs * settings.minibatches, -1)
-        return lax.scan(descend, (now.weights, now.opt_state), minibatches)[0]
+        return lax.scan(descend, (now.weights, now.opt_state), minibatches)
 
-    def _loss(self, weights: Weights, samples: _Samples) -> jax.Array:
+    def _loss(self, weights: Weights, samples: _Samples) -> tuple[jax.Array, Tree]:
         settings, gains = self.settings, samples.advantages
         policy, values = self.forward(weights, samples.observations)
         standardized = (gains - gains.mean()) / (gains.std(ddof=1) + 1e-8)
         log_ratios = policy.log_prob(samples.actions) - samples.log_probs
-        return (
-            settings.value_weight * ((values - samples.returns) ** 2).mean()
-            - clipped_objective(log_ratios, standardized, settings.clip)
-            - settings.entropy * policy.entropy()
+        value_loss = ((values - samples.returns) ** 2).mean()
+        objective, entropy = (
+            clipped_objective(log_ratios, standardized, settings.clip),
+            policy.entropy(),
         )
+        total = settings.value_weight * value_loss - objective - settings.entropy * entropy
+        return total, (-objective, value_loss, entropy)
+
+
+def _drawn_tasks(key: jax.Array, task_probs: jax.Array, *shape: int) -> jax.Array:
+    edges = lax.expand_dims(jnp.cumsum(task_probs)[:-1], range(len(shape)))
+    return (edges <= _uniform(key, *shape)[..., None]).sum(axis=-1, dtype=jnp.int32)
 
 
 def _key(seed: jax.Array, purpose: int) -> jax.Array:

@@ -18,7 +18,7 @@ from jaxcur.learners.features import (
     features_of,
     warn_of_differing_scales,
 )
-from jaxcur.learners.interface import StepsOnlyLearner
+from jaxcur.learners.interface import TEACHING_STEPS, StepsOnlyLearner
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.policy import SavedPolicy, network_policy
 from jaxcur.learners.ppo.algorithm import Algorithm
@@ -124,6 +124,13 @@ class PPO(StepsOnlyLearner):
     @property
     def job_size(self) -> int:
         return 4 * self._width if self._width else 1
+
+    def teaching_steps(self, max_steps: int) -> int:
+        return TEACHING_STEPS
+
+    @property
+    def own_network(self) -> object:
+        return self._network
 
     def uses_accelerator(self, plan: Plan) -> bool:
         return not self.holds_gil

@@ -1,16 +1,24 @@
 """PPO's session. Agents stay on the device between calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxcur.domains.task import Task
-from jaxcur.learners.ppo.algorithm import Algorithm, TrainState
+from jaxcur.learners.ppo.algorithm import LOSSES, Algorithm, TrainState
 from jaxcur.learners.ppo.vector_env import VectorEnv
-from jaxcur.learners.session import AdvanceResult, Episodes, Session, SessionStart, TrainedBatch
+from jaxcur.learners.session import (
+    NO_ROWS,
+    AdvanceResult,
+    Episodes,
+    Session,
+    SessionStart,
+    TrainedBatch,
+)
 from jaxcur.xla.batched import Batched
+from jaxcur.xla.named_leaves import named_leaves, with_leaves
 
 
 class PpoAgent(NamedTuple):
@@ -44,7 +52,9 @@ class PpoSession(Session):
 
     def _entering(self, past: Sequence[PpoAgent | None]) -> list[PpoAgent]:
         carry, rows = self._algorithm.settings.carry, []
-        for agent, seed in zip(past, self._seeds, strict=True):
+        given = self.start.task_probs
+        probs = [None] * len(past) if given is None else given.astype(np.float32)
+        for agent, seed, task_probs in zip(past, self._seeds, probs, strict=True):
             if agent and carry != "body":
                 weights = agent.training.weights
             else:
@@ -52,7 +62,7 @@ class PpoSession(Session):
             if agent and carry == "body":
                 bodies = agent.training.weights.network["bodies"]
                 weights = weights._replace(network=weights.network | {"bodies": bodies})
-            rows.append((weights, seed))
+            rows.append((weights, seed, task_probs))
         agents = []
         for old, new in zip(past, self._compiled("begin")(self._env, rows), strict=True):
             if old and carry == "optimizer":
@@ -64,7 +74,7 @@ class PpoSession(Session):
         rollout = self._algorithm.settings.rollout_steps
         stops, totals = steps // rollout, self.start.lengths // rollout
         records = self.start.plan.record_episodes
-        logs = [[np.empty((0, 4))] for _ in self._agents]
+        logs = [[NO_ROWS] for _ in self._agents]
         while rows := {
             index: (
                 agent.training,
@@ -80,6 +90,7 @@ class PpoSession(Session):
                 self._agents[index] = PpoAgent(training, int(updates))
                 if log:
                     logs[index].append(np.asarray(log.rows)[: int(log.size)])
+                    self.losses[index] = dict(zip(LOSSES, log.losses.tolist(), strict=True))
         ended = [Episodes.from_rows(np.concatenate(own)) for own in logs]
         return AdvanceResult(steps, np.zeros_like(steps), ended if records else None)
 
@@ -88,13 +99,23 @@ class PpoSession(Session):
     ) -> np.ndarray:
         weights = (self._agents[index].training.weights for index in agents)
         env, rows = self._make_env((task,), True), list(zip(weights, seeds, strict=True))
-        return np.array(jax.device_get(self._compiled("evaluate", episodes)(env, rows)))
+        means, steps = zip(
+            *jax.device_get(self._compiled("evaluate", episodes)(env, rows)), strict=True
+        )
+        self.evaluation_steps[agents] += steps
+        return np.array(means)
 
     def state(self) -> list[PpoAgent]:
         return list(self._agents)
 
     def restore(self, state: list[PpoAgent]) -> None:
         self._agents = list(state)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return named_leaves(self.state())
+
+    def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.restore(with_leaves(self.state(), arrays))
 
     def finish(self) -> list[TrainedBatch]:
         leaves = (jax.tree.leaves(agent.training.weights) for agent in self._agents)

@@ -164,7 +164,9 @@ def _learn_episode(
 
 def greedy_return(
     spec: LoopSpec, world: World, traces: Traces, memory: Memory, stream: jax.Array, limit: Tree
-) -> jax.Array:
+) -> tuple[jax.Array, jax.Array]:
+    """Also returns the steps taken, which under `vmap` go past the episode's end."""
+
     def step(carry: tuple[State, jax.Array, jax.Array, jax.Array]) -> tuple[State, ...]:
         state, total, live, t = carry
         action = greedy(traces.values(memory, world.features(state), jnp.float32(0)))
@@ -183,7 +185,7 @@ def greedy_return(
     stretch = functools.partial(repeat, min(spec.max_steps, _STEPS_BETWEEN_CHECKS), step_if_in_time)
     first = world.reset(stream), jnp.float32(0), jnp.bool_(True), jnp.uint32(0)
     body = stretch if spec.vmapped else step
-    return lax.while_loop(lambda c: _going(spec, c[2], c[3], limit), body, first)[1]
+    return lax.while_loop(lambda c: _going(spec, c[2], c[3], limit), body, first)[1::2]
 
 
 class Schedule(NamedTuple):
@@ -237,7 +239,7 @@ def train_agent(
         def play(episode: jax.Array, total: jax.Array) -> jax.Array:
             # Counting down from the top keeps these streams apart from the learning episodes'.
             stream = episode_stream(seed, ~(phase * repeats + episode))
-            return total + greedy_return(spec, world, traces, now.memory, stream, spec.max_steps)
+            return total + greedy_return(spec, world, traces, now.memory, stream, spec.max_steps)[0]
 
         return now, put(carry[1], count_up(0, repeats, play, jnp.float32(0)) / repeats, phase)
 

@@ -134,7 +134,7 @@ class Sarsa(EpisodeLearner):
         if type(self) is not Sarsa:
             return self
         settings = self.settings.model_dump(exclude_defaults=True) | {"tilings": self.tilings}
-        # Other tasks matter only where treader states make this one's tiles too many to list.
+        # Other tasks matter only where their states make this one's tiles too many to list.
         hashed = self.layer(task.name).hashed
         return sorted(settings.items()), self.transfer, self._direct, bool(self._lockstep), hashed
 
@@ -246,7 +246,8 @@ class Sarsa(EpisodeLearner):
 
     def resumable_session(self, start: SessionStart) -> Session:
         (parent,), tasks = start.parents, start.plan.tasks
-        agents = self.entering(parent.agents if parent else None, tasks, len(start.seeds))
+        owners = self._layer_owners(start.plan)
+        agents = self.entering(parent.agents if parent else None, owners, len(start.seeds))
         spec = dataclasses.replace(
             self._spec(tasks[0], Plan(tasks=tasks, length=0)),
             max_steps=max(task.max_steps for task in tasks),
@@ -257,6 +258,12 @@ class Sarsa(EpisodeLearner):
         worlds = functools.partial(self.worlds, agents.layers)
         return SarsaSession(start, agents, spec, self.settings.epsilon, worlds)
 
+    def _layer_owners(self, plan: Plan) -> tuple[Task, ...]:
+        """Under a teacher, tasks with the same variables share a layer, since they may be many."""
+        if not plan.teaching:
+            return plan.tasks
+        return tuple({self._variables[task.name]: task for task in plan.tasks}.values())
+
     def _make_worlds(
         self, layers: Layers, tasks: tuple[Task, ...], own_stage: bool, evaluation: bool
     ) -> Worlds:
@@ -266,7 +273,8 @@ class Sarsa(EpisodeLearner):
         tabulated = not self._direct and all(task.transitions for task in tasks)
         kind = LargeTabulatedEngine if tabulated else DirectEngine
         engines = [kind(task, self.settings.alpha, self.tilings) for task in tasks]
-        tiles = {name: self.layer(name) for name in (*layers, *(task.name for task in tasks))}
+        bare = (task.name for task, own in zip(tasks, readable, strict=True) if not own)
+        tiles = {name: self.layer(name) for name in (*layers, *bare)}
         return stack_worlds(engines, tiles, layers, readable, evaluation=evaluation)
 
     def check_plan(self, plan: Plan) -> None:
@@ -276,7 +284,7 @@ class Sarsa(EpisodeLearner):
                 "that it learns from"
             )
         if plan.tasks[1:] and not all(task.transitions for task in plan.tasks):
-            self.worlds(tuple(task.name for task in plan.tasks), plan.tasks, True, False)
+            self.worlds(tuple(t.name for t in self._layer_owners(plan)), plan.tasks, True, False)
 
     def shortest_matching_run(self, episodes: int) -> int | None:
         return before_epsilon_falls(episodes) if type(self) is Sarsa else None
@@ -285,10 +293,10 @@ class Sarsa(EpisodeLearner):
         return 1 if task.transitions else 10
 
     def policy(self, agents: SarsaAgents, task: Task) -> SavedPolicy:
-        arrays = tile_arrays(task, self._layers_of(agents), [w[:, 0] for w in agents.weights])
-        return SavedPolicy(
-            {"kind": "tiles", "layers": len(agents.layers)} | interface_of(task), arrays
-        )
+        weights = dict(zip(agents.layers, agents.weights, strict=True))
+        names = layerwise(agents.layers, task.name, self._variables)
+        arrays = tile_arrays(task, list(map(self.layer, names)), [weights[n][:, 0] for n in names])
+        return SavedPolicy({"kind": "tiles", "layers": len(names)} | interface_of(task), arrays)
 
     def train_stage(
         self, batch: Sequence[SarsaAgents], seeds: np.ndarray, plan: Plan

@@ -25,6 +25,7 @@ from jaxcur.learners.sarsa.episodes import (
 )
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.traces import Memory, TraceWrite, WeightTraces
+from jaxcur.learners.session import EPISODE_COLUMNS
 from jaxcur.xla.arrays import Array, Tree
 from jaxcur.xla.hashing import episode_stream, mix, step_bits
 from jaxcur.xla.indexing import count_up, get, put
@@ -55,7 +56,7 @@ class AgentState(NamedTuple):
     episodes: jax.Array  # Finished ones.
     peak: jax.Array  # As in `Record`.
     largest_return: jax.Array
-    log: Tree  # [`logged_episodes`, 4] rows for `Episodes`, by episode modulo that; or None
+    log: Tree  # [`logged_episodes`, columns] rows for `Episodes`, by episode modulo that; or None
 
 
 class AdvanceArgs(NamedTuple):
@@ -91,18 +92,18 @@ class _TableWorld:
 
 @dataclasses.dataclass(frozen=True)
 class _WithSuccess:
-    """A world whose state also holds whether the last transition met the goal."""
+    """A world whose state also holds whether the last transition met the goal, and was terminal."""
 
     world: _TableWorld | DomainWorld
     deterministic = False
 
     def reset(self, stream: jax.Array) -> State:
-        return self.world.reset(stream), jnp.float32(0)
+        return self.world.reset(stream), jnp.float32(0), jnp.bool_(False)
 
     def step(self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array) -> Transition:
         after, reward, terminal = self.world.step(stream, t, state[0], action)
         success = jnp.asarray(self.world.success(after, reward, terminal), jnp.float32)
-        return (after, success), reward, terminal
+        return (after, success, terminal), reward, terminal
 
     def features(self, state: State) -> jax.Array:
         return self.world.features(state[0])
@@ -126,7 +127,11 @@ def first_state(spec: LoopSpec, worlds: Worlds, weights: jax.Array) -> AgentStat
     none, zero = jnp.uint32(0), jnp.float32(0)
     world, traces = _build(spec, worlds, none)
     state = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(world.reset, none))
-    log = jnp.zeros((spec.logged_episodes, 4), jnp.float32) if spec.logged_episodes else None
+    log = (
+        jnp.zeros((spec.logged_episodes, EPISODE_COLUMNS), jnp.float32)
+        if spec.logged_episodes
+        else None
+    )
     memory = traces.open(weights)
     return AgentState(memory, state, none, none, none, none, zero, none, none, zero, zero, log)
 
@@ -142,8 +147,13 @@ def _stretch(spec: LoopSpec, worlds: Worlds, args: AdvanceArgs, before: AgentSta
     """Learns until the episode ends, a fold is due or the steps are spent, and then folds."""
     stream, new = episode_stream(jnp.asarray(args.seed), before.episodes), before.t == 0
     zero, draw = jnp.float32(0), mix(~stream) % CHANCE_SCALE
-    drawn = sum(((edge <= draw).astype(jnp.uint32) for edge in args.task_probs[:-1]), jnp.uint32(0))
-    task = jnp.where(new, drawn, before.task)
+
+    def past_edge(edge: jax.Array, task: jax.Array) -> jax.Array:
+        return task + (get(args.task_probs, edge) <= draw).astype(jnp.uint32)
+
+    task = jnp.where(
+        new, count_up(0, len(args.task_probs) - 1, past_edge, jnp.uint32(0)), before.task
+    )
     world, traces = _build(spec, worlds, task)
     done = jnp.where(args.in_steps, before.steps, before.episodes).astype(jnp.float32)
     share = jnp.clip((args.length - 1 - done) / (args.length / 4), 0, 1)
@@ -174,7 +184,7 @@ def _stretch(spec: LoopSpec, worlds: Worlds, args: AdvanceArgs, before: AgentSta
     now = lax.while_loop(lambda now: now.live & (now.t < stop), step, first)
     continues, log = now.live & (now.t < limit), None
     if spec.logged_episodes:  # An unfinished episode's row is written again when it ends.
-        row = jnp.stack([x.astype(jnp.float32) for x in (task, now.total, now.t, now.state[1])])
+        row = jnp.stack([x.astype(jnp.float32) for x in (task, now.total, now.t, *now.state[1:])])
         log = put(before.log, row, before.episodes % spec.logged_episodes)
     return AgentState(
         memory=traces.fold(
@@ -196,12 +206,14 @@ def _stretch(spec: LoopSpec, worlds: Worlds, args: AdvanceArgs, before: AgentSta
 
 def evaluate(
     spec: LoopSpec, worlds: Worlds, weights: jax.Array, seed: jax.Array, episodes: jax.Array
-) -> jax.Array:
-    """Returns the mean greedy return in the first task. `weights` are a memory's."""
+) -> tuple[jax.Array, jax.Array]:
+    """Returns the mean greedy return in the first task, and the steps. `weights` are a memory's."""
     world, traces = _build(spec, worlds, jnp.uint32(0))
 
-    def play(episode: jax.Array, total: jax.Array) -> jax.Array:
+    def play(episode: jax.Array, totals: Tree) -> Tree:
         stream, limit = episode_stream(seed, episode), get(worlds.max_steps, 0)
-        return total + greedy_return(spec, world, traces, (weights,), stream, limit)
+        reward, steps = greedy_return(spec, world, traces, (weights,), stream, limit)
+        return totals[0] + reward, totals[1] + steps
 
-    return count_up(0, episodes, play, jnp.float32(0)) / episodes.astype(jnp.float32)
+    total, steps = count_up(0, episodes, play, (jnp.float32(0), jnp.uint32(0)))
+    return total / episodes.astype(jnp.float32), steps

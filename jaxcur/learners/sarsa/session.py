@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import numpy as np
@@ -13,11 +13,19 @@ from jaxcur.learners.sarsa.engine import SarsaAgents, has_diverged
 from jaxcur.learners.sarsa.episodes import CHANCE_SCALE
 from jaxcur.learners.sarsa.resumable import AdvanceArgs, AgentState, Worlds
 from jaxcur.learners.sarsa.spec import LoopSpec
-from jaxcur.learners.session import AdvanceResult, Episodes, Session, SessionStart, TrainedBatch
+from jaxcur.learners.session import (
+    NO_ROWS,
+    AdvanceResult,
+    Episodes,
+    Session,
+    SessionStart,
+    TrainedBatch,
+)
 from jaxcur.results.curves import Curve
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.indexing import count_up, get, put
 from jaxcur.xla.kernel import OneKernel
+from jaxcur.xla.named_leaves import named_leaves, with_leaves
 from jaxcur.xla.padding import pad_rows
 
 _AGENTS_IN_A_CALL, _CALL_BYTES = 10, 2**22
@@ -32,12 +40,13 @@ def _advance_all(spec: LoopSpec, worlds: Worlds, agents: AgentState, args: Advan
     return count_up(0, len(args.seed), one, agents)
 
 
-def _evaluate_all(spec: LoopSpec, worlds: Worlds, *columns: jax.Array) -> jax.Array:
-    def one(index: jax.Array, returns: jax.Array) -> jax.Array:
-        row = (get(column, index) for column in columns)
-        return put(returns, resumable.evaluate(spec, worlds, *row), index)
+def _evaluate_all(spec: LoopSpec, worlds: Worlds, *columns: jax.Array) -> Tree:
+    def one(index: jax.Array, results: Tree) -> Tree:
+        own = resumable.evaluate(spec, worlds, *(get(column, index) for column in columns))
+        return jax.tree.map(lambda array, value: put(array, value, index), results, own)
 
-    return count_up(0, len(columns[0]), one, jax.numpy.zeros(len(columns[0]), np.float32))
+    zeros = tuple(jax.numpy.zeros(len(columns[0]), kind) for kind in (np.float32, np.uint32))
+    return count_up(0, len(columns[0]), one, zeros)
 
 
 @functools.lru_cache(maxsize=256)
@@ -90,7 +99,7 @@ class SarsaSession(Session):
         if not (capacity := self._spec.logged_episodes):
             self._train(steps, episodes)
             return AdvanceResult(*self._counts(), None)
-        rows, (taken, ended) = [[np.empty((0, 4))] for _ in steps], self._counts()
+        rows, (taken, ended) = [[NO_ROWS] for _ in steps], self._counts()
         while ((taken < steps) & (ended < episodes)).any():
             self._train(steps, np.minimum(episodes, ended + capacity))
             logs, before, (taken, ended) = self._gathered(lambda s: s.log), ended, self._counts()
@@ -123,14 +132,22 @@ class SarsaSession(Session):
         spec = dataclasses.replace(self._spec, max_steps=1, logged_episodes=0)
         compiled = functools.partial(_compiled(_evaluate_all, spec), worlds)
         weights = (state.memory[0] for state in self._states)
-        returns = map(compiled, weights, self._calls(all_seeds), self._calls(repeats))
-        return np.concatenate(list(map(np.asarray, returns)))[agents]
+        results = map(compiled, weights, self._calls(all_seeds), self._calls(repeats))
+        returns, steps = (np.concatenate(each)[agents] for each in zip(*results, strict=True))
+        self.evaluation_steps[agents] += steps
+        return returns
 
     def state(self) -> list[AgentState]:
         return list(self._states)
 
     def restore(self, state: list[AgentState]) -> None:
         self._states = list(state)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return named_leaves(self.state())
+
+    def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.restore(with_leaves(self.state(), arrays))
 
     def finish(self) -> list[TrainedBatch]:
         entering, actions = self._entering, self._spec.action_count

@@ -82,6 +82,11 @@ class StableBaselines(StepsOnlyLearner):
     def holds_gil(self) -> bool:
         return True
 
+    @property
+    def has_schedule(self) -> bool:
+        rates = map(self._argument, ("learning_rate", "clip_range", "clip_range_vf"))
+        return any(map(callable, rates)) or bool(self._argument("exploration_fraction"))
+
     def uses_accelerator(self, plan: Plan) -> bool:
         return False
 

@@ -82,6 +82,7 @@ class Model:
         self.on_policy, self.diverged = isinstance(model, OnPolicyAlgorithm), False
         each = model.n_steps if self.on_policy else model.train_freq.frequency
         self.rollout_steps = each * settings.envs
+        self.evaluation_steps = 0
         if carried:
             self._load(carried)
 
@@ -180,6 +181,12 @@ class Model:
             model.learn(more, log_interval=interval, reset_num_timesteps=False)
             self._states = generator_states()
 
+    def losses(self) -> dict[str, float]:
+        """Returns what its last update has logged."""
+        logged = self.sb3.logger.name_to_value.items()
+        own = {k.removeprefix("train/"): float(v) for k, v in logged if k.startswith("train/")}
+        return own | ({"entropy": -own["entropy_loss"]} if "entropy_loss" in own else {})
+
     @contextlib.contextmanager
     def _noting_divergence(self) -> Iterator[None]:
         try:
@@ -240,6 +247,7 @@ class Model:
                 seen, memory, np.full(count, time == 0), self.deterministic, **masks
             )
             seen, rewards, ended, _ = env.step(actions)
+            self.evaluation_steps += int(live.sum())
             totals, live, time = totals + np.where(live, rewards, 0), live & ~ended, time + 1
         return float(totals.mean())
 

@@ -28,7 +28,7 @@ class Sb3Session(Session):
     def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
         ended = []
         for index, model in enumerate(self._models):
-            rows: list[tuple[int, float, int, float]] = []
+            rows: list[tuple[float, ...]] = []
             for env in model.envs:
                 env.task_probs, env.ended = self.task_probs[index], rows
             try:
@@ -36,6 +36,7 @@ class Sb3Session(Session):
             except Exception as error:  # The environment is the user's code.
                 raise AgentError(index) from error
             ended.append(Episodes.from_rows(rows))
+            self.losses[index] = model.losses()
         return AdvanceResult(steps, np.zeros_like(steps), ended)
 
     def evaluate(
@@ -48,6 +49,7 @@ class Sb3Session(Session):
                 returns.append(self._models[index].evaluate(task, seed, episodes))
             except Exception as error:  # The environment is the user's code.
                 raise AgentError(int(index)) from error
+            self.evaluation_steps[index] = self._models[index].evaluation_steps
         return np.array(returns)
 
     def state(self) -> list[Any]:

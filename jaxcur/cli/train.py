@@ -1,0 +1,82 @@
+"""Trains an agent for a final task in one run, with a teacher that picks each episode's task.
+
+The same command goes on from the last checkpoint, and a larger --total_steps extends a run.
+"""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+import jaxcur
+from jaxcur.cli import common, notices
+from jaxcur.teachers.names import DEFAULT_METHOD, METHODS
+
+if TYPE_CHECKING:
+    from jaxcur.studies.train import Training
+
+ARGUMENT, COUNT = "EXPERIMENT_OR_MINIGRID_ID", 1
+
+
+def define(options: flags.FlagValues) -> None:
+    text = f"Any of {', '.join(METHODS)} and package.module:Name, with commas, or all."
+    flags.DEFINE_string("teacher", DEFAULT_METHOD, text, options)
+    text = "The runs for each teacher. A trial has the same seed under all of them."
+    flags.DEFINE_integer("trials", 1, text, flag_values=options)
+    flags.DEFINE_boolean("keep_going", False, "Spends the whole budget, even once solved.", options)
+    text = "The folder for policy.npz, report.html, logs and checkpoints. By default runs/NAME."
+    flags.DEFINE_string("out", None, text, options)
+    text = "The most learning steps of a run. For a MiniGrid id, by default ten million."
+    flags.DEFINE_integer("total_steps", None, text, flag_values=options)
+    text = "Replaces the return at which the final task counts as solved."
+    flags.DEFINE_float("threshold", None, text, flag_values=options)
+    flags.DEFINE_boolean("tensorboard", False, "Writes the logs for TensorBoard too.", options)
+    common.define(options, "seed", "final", "workers", "scheduler", "json")
+
+
+def run(options: flags.FlagValues, arguments: list[str]) -> None:
+    from jaxcur.teachers.kinds import methods_named
+
+    methods_named(options.teacher)  # Before the wait for the experiment.
+    experiment = common.load(options, arguments[0], ("seed", "total_steps", "final"))
+    if options.threshold is not None:
+        experiment = experiment.updated(metrics={"threshold": options.threshold})
+    name = re.sub(r"[^\w.-]", "_", experiment.name) + f"-seed{options.seed}" * bool(options.seed)
+    out = Path(options.out or Path("runs", name))
+    notices.parting_words = lambda: "the same command goes on from the last checkpoint"
+    with common.client(options.scheduler) as client, common.results_only():
+        training = jaxcur.train(
+            experiment,
+            options.teacher,
+            trials=options.trials,
+            keep_going=options.keep_going,
+            out=out,
+            workers=options.workers,
+            client=client,
+            tensorboard=options.tensorboard,
+            progress=True,
+            command=notices.typed,
+        )
+    if options.json:
+        return common.print_json(_record(training) | {"out": str(out)})
+    agent = "policy.npz" if training.experiment.planner.learner.saves_policies else "agent.pickle"
+    print(f"{training}\n\nThe agent is {out / agent}, and the report is {out / 'report.html'}")
+
+
+def _record(training: "Training") -> dict[str, object]:
+    keys = "solved_at", "steps", "evaluation_steps", "final_return", "diverged", "explanation"
+    return {
+        "final": training.final,
+        "threshold": training.goals.threshold,
+        "total_steps": training.total_steps,
+        "teachers": {
+            name: {key: [getattr(record, key) for record in records] for key in keys}
+            for name, records in training.teachers.items()
+        },
+        "comparison": {
+            metric: {name: score._asdict() for name, score in training.scores(metric).items()}
+            for metric in training.metrics
+        },
+        "verdict": training.verdict,
+    }

@@ -1,0 +1,217 @@
+"""A family is a final task together with its easier variants, along one or more axes.
+
+Teachers see a task as a *place*: its position on each axis, from 0 at the easiest value.
+"""
+
+import ast
+import dataclasses
+import functools
+import json
+import math
+import numbers
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcur import limits
+from jaxcur.errors import InputError, unknown
+
+RANGE_POINTS = 9
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """All numbers from the easiest to the final task's. For whole numbers, use a list."""
+
+    easiest: float
+    final: float
+    points: int = RANGE_POINTS  # Of the even grid on which teachers keep their statistics.
+
+    def __post_init__(self) -> None:
+        ends = self.easiest, self.final
+        if not all(map(_is_number, ends)) or self.easiest == self.final:
+            raise InputError(f"a range needs two different, finite numbers, not {ends}")
+        if not (isinstance(self.points, int) and self.points >= 2):
+            raise InputError(f"a range needs 2 or more points, not {self.points!r}")
+
+    def __len__(self) -> int:
+        return self.points
+
+    def at(self, positions: np.ndarray) -> list[float]:
+        return np.interp(positions, [0, self.points - 1], [self.easiest, self.final]).tolist()
+
+
+Axis = Range | Sequence[Any]
+
+
+class Family:
+    """Takes each axis's values, from the easiest to the final task's, or a `Range`.
+
+    Attributes:
+      shape: The number of values, or of a range's points, on each axis.
+      left_out: The places of tasks that do not exist.
+    """
+
+    def __init__(self, axes: Mapping[str, Any], *, left_out: Iterable[Sequence[int]] = ()) -> None:
+        if not (isinstance(axes, Mapping) and axes and all(isinstance(n, str) for n in axes)):
+            raise InputError(f"a family needs a dictionary of one or more axes, not {axes!r:.60}")
+        limits.enforce(len(axes), limits.FAMILY_AXES, "axes", "move some together, as tables")
+        self.axes: dict[str, Axis] = {name: _axis(name, given) for name, given in axes.items()}
+        self.shape = tuple(map(len, self.axes.values()))
+        self.size = math.prod(self.shape)
+        self.left_out = sorted(map(tuple, left_out))
+        self.is_range = np.array([isinstance(axis, Range) for axis in self.axes.values()])
+        self._positions = {
+            name: _positions(name, axis)
+            for name, axis in self.axes.items()
+            if not isinstance(axis, Range)
+        }
+
+    def __repr__(self) -> str:
+        return f"Family({self.axes!r:.200})"
+
+    @property
+    def top(self) -> np.ndarray:
+        """The final task's place."""
+        return np.array(self.shape) - 1
+
+    @property
+    def final(self) -> dict[str, Any]:
+        return self.tasks(self.top[None])[0]
+
+    @property
+    def easiest(self) -> dict[str, Any]:
+        return self.tasks(np.zeros((1, len(self.shape))))[0]
+
+    @functools.cached_property
+    def grid(self) -> np.ndarray:
+        """[size, axes] every place, with the last axis changing fastest. The final task is last."""
+        advice = 'use fewer values or points, or the teacher "adr" or "auto"'
+        limits.enforce(self.size, limits.LISTED_FAMILY, "tasks in a family that is listed", advice)
+        return np.indices(self.shape, np.int32).reshape(len(self.shape), -1).T
+
+    @functools.cached_property
+    def exists(self) -> np.ndarray:
+        """For each row of `grid`."""
+        exists = np.ones(len(self.grid), bool)
+        exists[self.index(np.reshape(self.left_out, (-1, len(self.shape))))] = False
+        return exists
+
+    def index(self, places: np.ndarray) -> np.ndarray:
+        """Returns the nearest row of `grid` for each of [count, axes] places."""
+        return np.ravel_multi_index(tuple(np.rint(places).astype(np.intp).T), self.shape)
+
+    def tasks(self, places: np.ndarray) -> list[dict[str, Any]]:
+        columns = [
+            axis.at(own)
+            if isinstance(axis, Range)
+            else [axis[i] for i in np.rint(own).astype(int).tolist()]
+            for axis, own in zip(self.axes.values(), np.transpose(places), strict=True)
+        ]
+        return [dict(zip(self.axes, row, strict=False)) for row in zip(*columns, strict=True)]
+
+    def place(self, task: Mapping[str, Any]) -> list[float]:
+        """Refuses a task that is not in the family."""
+        if not isinstance(task, Mapping):
+            raise InputError(f"a task is a dictionary such as {self.final}, not {task!r:.60}")
+        if task.keys() != self.axes.keys():
+            for name in task.keys() - self.axes.keys():
+                raise unknown("axis", name, self.axes)
+            raise InputError(f"the task {task!r:.80} lacks {min(self.axes.keys() - task.keys())!r}")
+        return [self._position(name, task[name]) for name in self.axes]
+
+    def _position(self, name: str, value: Any) -> float:
+        axis = self.axes[name]
+        if not isinstance(axis, Range):
+            if (position := self._positions[name].get(_key(value))) is not None:
+                return position
+        elif _is_number(value):
+            share = (float(value) - axis.easiest) / (axis.final - axis.easiest)
+            if -1e-6 <= share <= 1 + 1e-6:  # It may have been through float32.
+                return min(max(share, 0), 1) * (axis.points - 1)
+        raise InputError(f"unknown task: {name} = {value!r:.40} is not in {axis!r:.80}")
+
+    def labels(self, name: str) -> list[str]:
+        axis = self.axes[name]
+        return list(map(label, axis.at(np.arange(len(axis))) if isinstance(axis, Range) else axis))
+
+    def describe(self, place: Sequence[float] | np.ndarray) -> str:
+        (task,) = self.tasks(np.array([place]))
+        return " ".join(f"{name}={label(value)}" for name, value in task.items())
+
+    def to_json(self) -> dict[str, Any]:
+        """Values are written as Python literals, which keep tuples apart from lists."""
+        axes = {
+            name: {"range": [float(a.easiest), float(a.final), a.points]}
+            if isinstance(a, Range)
+            else _literal(name, a)
+            for name, a in self.axes.items()
+        }
+        return {"axes": axes, "left_out": [list(map(int, place)) for place in self.left_out]}
+
+    @classmethod
+    def from_json(cls, given: Mapping[str, Any]) -> "Family":
+        axes = {
+            name: ast.literal_eval(axis) if isinstance(axis, str) else Range(*axis["range"])
+            for name, axis in given["axes"].items()
+        }
+        return cls(axes, left_out=given["left_out"])
+
+
+def label(value: Any) -> str:
+    """Returns one short line without commas, which can be part of a task's name."""
+    if isinstance(value, Mapping):
+        return "/".join(dict.fromkeys(map(label, value.values()))) or "final"
+    if isinstance(value, list | tuple):
+        return "/".join(map(label, value))
+    if isinstance(value, bool) or value is None:
+        return "default" if value is None else str(value).lower()
+    text = f"{value:.4g}" if isinstance(value, float) else getattr(value, "__name__", str(value))
+    return "/".join(text.replace(",", ";").split())
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _axis(name: str, given: Any) -> Axis:
+    if isinstance(given, Range):
+        return given
+    if isinstance(given, str | bytes | Mapping | set) or not isinstance(given, Iterable):
+        raise InputError(f"axis {name!r}: should be a list or a jaxcur.Range, not {given!r:.60}")
+    if isinstance(given, range):
+        limits.enforce(len(given), limits.LISTED_FAMILY, f"values of {name!r}", "use a Range")
+    values = [
+        value.tolist() if isinstance(value, np.generic | np.ndarray) else value for value in given
+    ]
+    if not values:
+        raise InputError(f"axis {name!r} has no values")
+    return values
+
+
+def _key(value: Any) -> Hashable:
+    """A task may have been through JSON or NumPy."""
+    if isinstance(value, int | float | str):
+        return value
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping | list | tuple) or not isinstance(value, Hashable):
+        return json.dumps(value, sort_keys=True, default=repr).encode()
+    return value
+
+
+def _positions(name: str, values: Sequence[Any]) -> dict[Hashable, int]:
+    positions = {_key(value): position for position, value in enumerate(values)}
+    if len(positions) < len(values):
+        raise InputError(f"axis {name!r} has a value twice")
+    return positions
+
+
+def _literal(name: str, values: Sequence[Any]) -> str:
+    try:
+        ast.literal_eval(text := repr(values))
+    except (ValueError, SyntaxError):
+        raise InputError(
+            f"axis {name!r}: only numbers, text, and lists or tables of those can be saved"
+        ) from None
+    return text

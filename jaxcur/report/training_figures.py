@@ -1,0 +1,128 @@
+"""The figures of training under a teacher."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from jaxcur.report.style import line_style, panels, styled
+from jaxcur.results.run_record import RunRecord
+from jaxcur.teachers.history import History
+
+_LONGEST_LABEL = 60
+
+
+class _Rows(NamedTuple):
+    """Some rows of a `History`."""
+
+    title: str
+    rows: slice | np.ndarray
+    labels: Sequence[str]
+
+
+@styled
+def evaluation_figure(teachers: Mapping[str, Sequence[RunRecord]], threshold: float) -> Figure:
+    """Runs end at different steps, so each has its own line, and there is no mean."""
+    figure, (axes,) = panels(1, 1, (7, 3.2))
+    for index, (name, records) in enumerate(teachers.items()):
+        style = line_style(index)
+        style["alpha"] = 0.6 if records[1:] else 1
+        for trial, record in enumerate(records):
+            axes.plot(*record.curve, label=None if trial else name, linewidth=1.3, **style)
+            for steps, mean, _ in record.confirmations:
+                if steps == record.solved_at:
+                    axes.plot(steps, mean, "o", color=style["color"], markersize=5)
+    if np.isfinite(threshold):
+        axes.axhline(threshold, color="#555555", linestyle=":", linewidth=1, label="threshold")
+    axes.set(xlabel="Learning steps, in all tasks", ylabel="Return in the final task")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.legend(loc="outside lower center", ncols=6, columnspacing=1)
+    return figure
+
+
+@styled
+def final_score_figure(history: History) -> Figure:
+    figure, (axes,) = panels(1, 1, (7, 2.6))
+    edges, (episodes, scores, _) = _edges(history), _sums(history)
+    named = {"final task": history.final_row, "easiest task": history.easiest_row}
+    for index, (name, row) in enumerate(named.items()):
+        tried = episodes[:, row] > 0
+        means = scores[tried, row] / episodes[tried, row]
+        axes.plot(edges[1:][tried], means, marker=".", label=name, **line_style(index))
+    axes.set(xlabel=_unit(history), ylabel="Score in training", xlim=(0, None), ylim=(-0.03, 1.03))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.legend(loc="outside lower center", ncols=2)
+    return figure
+
+
+def axis_share_figure(history: History) -> Figure:
+    return _heat_maps(history, _axes(history), _shares(history), "Share of training", "Blues")
+
+
+def axis_score_figure(history: History) -> Figure:
+    episodes, scores, _ = _sums(history)
+    with np.errstate(invalid="ignore"):
+        return _heat_maps(history, _axes(history), scores / episodes, "Mean score", "viridis")
+
+
+def task_share_figure(history: History) -> Figure | None:
+    """For a family with few enough tasks, and with more than the one axis that shows them all."""
+    family = history.family
+    if not history.tasks or len(family.shape) == 1:
+        return None
+    order = sorted(np.flatnonzero(family.exists), key=lambda index: sum(family.grid[index]))
+    labels = list(map(family.describe, family.grid[order]))
+    rows, shares = history.task_rows.start + np.array(order), _shares(history)
+    top = np.nanmax(shares[:, rows])
+    return _heat_maps(history, [_Rows("", rows, labels)], shares, "Share of training", "Blues", top)
+
+
+def _axes(history: History) -> list[_Rows]:
+    names = enumerate(history.family.axes)
+    return [_Rows(name, history.axis_rows(i), history.axis_labels(i)) for i, name in names]
+
+
+def _edges(history: History) -> np.ndarray:
+    return np.append(np.arange(0, max(history.steps, 1), history.period), max(history.steps, 1))
+
+
+def _sums(history: History) -> np.ndarray:
+    return history.sums[:, : len(_edges(history)) - 1]
+
+
+def _shares(history: History) -> np.ndarray:
+    steps = _sums(history)[2]
+    with np.errstate(invalid="ignore"):
+        return steps / steps[:, history.axis_rows(0)].sum(axis=1, keepdims=True)
+
+
+def _unit(history: History) -> str:
+    return "Episodes" if history.steps == history.episodes else "Learning steps"
+
+
+@styled
+def _heat_maps(
+    history: History,
+    groups: Sequence[_Rows],
+    values: np.ndarray,
+    label: str,
+    colours: str,
+    top: float = 1,
+) -> Figure:
+    """Takes [periods, rows] values. The easiest row of each group is at the bottom."""
+    heights = [0.17 * len(group.labels) + 0.3 for group in groups]
+    figure = Figure((8, max(2, sum(heights) + 0.6)), layout="constrained")
+    stack = figure.subplots(len(groups), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
+    for axes, (title, rows, labels) in zip(stack, groups, strict=True):
+        ticks = np.arange(len(labels) + 1)
+        mesh = axes.pcolormesh(
+            _edges(history), ticks, values[:, rows].T, cmap=colours, vmin=0, vmax=top
+        )
+        axes.set_yticks(ticks[:-1] + 0.5, [text[:_LONGEST_LABEL] for text in labels])
+        axes.set_title(title, loc="left", fontsize=9, fontweight="bold", pad=2)
+    stack[-1].set_xlabel(_unit(history))
+    stack[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.colorbar(mesh, ax=stack, label=label, aspect=8 * figure.get_figheight())
+    return figure

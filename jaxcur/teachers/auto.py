@@ -1,0 +1,30 @@
+"""The default: an even blend of learnability, learning progress and ADR."""
+
+import numpy as np
+
+from jaxcur import limits
+from jaxcur.curricula.family import Family
+from jaxcur.teachers.adr import Adr
+from jaxcur.teachers.learnability import Learnability
+from jaxcur.teachers.method import TeachingMethod
+from jaxcur.teachers.progress import LearningProgress
+
+
+class Auto(TeachingMethod):
+    def __init__(self, family: Family) -> None:
+        super().__init__(family)
+        self.adr = Adr(family)
+        self.learnability, self.progress = Learnability(family), LearningProgress(family)
+
+    def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
+        for part in (self.adr, self.learnability, self.progress):
+            part.update(places, scores, steps)
+
+    def weights(self) -> np.ndarray:
+        parts = [part.weights() for part in (self.adr, self.learnability, self.progress)]
+        return np.sum([weights / weights.sum() for weights in parts], axis=0)
+
+
+def auto_method(family: Family) -> TeachingMethod:
+    """A family that is too large to list is left to ADR alone."""
+    return Auto(family) if family.size <= limits.LISTED_FAMILY else Adr(family)

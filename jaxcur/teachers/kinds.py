@@ -1,0 +1,59 @@
+"""Makes a teaching method from its name."""
+
+import pkgutil
+from collections.abc import Callable, Iterable
+
+from jaxcur.curricula.family import Family
+from jaxcur.errors import InputError, keyword
+from jaxcur.teachers.method import TeachingMethod
+from jaxcur.teachers.names import METHODS
+
+MakeMethod = Callable[[Family], TeachingMethod]
+
+
+def method_name(given: str | MakeMethod) -> str:
+    if not isinstance(given, str):
+        return getattr(given, "__name__", type(given).__name__)
+    return given.strip() if ":" in given else keyword("teacher", given, METHODS)
+
+
+def make_method(given: str | MakeMethod, family: Family) -> TeachingMethod:
+    """Takes a name, "package.module:Name", or a subclass of `TeachingMethod`."""
+    make = given
+    if isinstance(make, str):
+        name = method_name(make)
+        try:
+            make = pkgutil.resolve_name(
+                f"jaxcur.teachers.{METHODS[name]}" if name in METHODS else name
+            )
+        except Exception as error:  # Importing runs the user's code.
+            raise InputError(f"teacher {name!r} cannot be imported: {error!r}") from None
+    method = make(family) if callable(make) else None
+    if not isinstance(method, TeachingMethod):
+        raise InputError(f"teacher: {given!r:.60} is no name and no jaxcur.TeachingMethod")
+    return method
+
+
+def methods_named(
+    given: str | MakeMethod | Iterable[str | MakeMethod],
+) -> dict[str, str | MakeMethod]:
+    """Takes one or several, names with commas, or "all"."""
+    several = (
+        given.split(",")
+        if isinstance(given, str)
+        else given
+        if isinstance(given, Iterable)
+        else [given]
+    )
+    methods: dict[str, str | MakeMethod] = {}
+    for each in several:
+        if not isinstance(each, str):
+            if methods.setdefault(name := method_name(each), each) is not each or name in METHODS:
+                raise InputError(f"teacher: two are named {name}; rename one")
+        elif each.strip().lower() == "all":
+            methods |= {name: name for name in METHODS}
+        elif each.strip():
+            methods[method_name(each)] = method_name(each)
+    if not methods:
+        raise InputError(f"teacher: name one or more of {', '.join(METHODS)}")
+    return methods

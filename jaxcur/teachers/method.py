@@ -1,0 +1,86 @@
+"""What a teaching method has to provide."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcur.curricula.family import Family
+
+_DRAWS = 4096  # From which a method without `weights` gets its probabilities.
+
+
+class TeachingMethod:
+    """Chooses tasks from their scores. A subclass gives `update`, and `weights` or `propose`.
+
+    A place is a task's position on each axis of the family, from 0 at the easiest value. Keep all
+    state in attributes that are arrays or numbers: those are what a saved teacher holds.
+    """
+
+    def __init__(self, family: Family) -> None:
+        self.family = family
+
+    def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
+        """Takes [episodes, axes] places, scores from 0 to 1, and lengths, or 1 if unknown."""
+
+    def weights(self) -> np.ndarray | None:
+        """Returns the weight with which to draw each row of `family.grid`."""
+        return None
+
+    def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Returns [count, axes] places. On a range they need not be whole numbers."""
+        weights = self.weights()
+        if weights is None:
+            raise NotImplementedError(f"{type(self).__name__} needs `weights` or `propose`")
+        totals = np.cumsum(_checked(weights, self.family))
+        return self.family.grid[totals.searchsorted(rng.random(count) * totals[-1], "right")]
+
+
+def probabilities(method: TeachingMethod, rng: np.random.Generator) -> np.ndarray:
+    """Returns the probability of each row of the family's grid."""
+    family, weights = method.family, method.weights()
+    if weights is None:
+        drawn = family.index(checked_places(method.propose(_DRAWS, rng), _DRAWS, family))
+        weights = np.bincount(drawn, minlength=len(family.grid))
+    weights = _checked(weights, family)
+    return weights / weights.sum()
+
+
+def _checked(given: np.ndarray, family: Family) -> np.ndarray:
+    weights = np.asarray(given, float)
+    if weights.shape != (family.size,) or not (np.isfinite(weights.sum()) and weights.min() >= 0):
+        raise ValueError(f"a teacher's weights should be {family.size} numbers, 0 or more")
+    weights = weights * family.exists if family.left_out else weights
+    return weights if weights.any() else family.exists.astype(float)
+
+
+def checked_places(given: np.ndarray, count: int, family: Family) -> np.ndarray:
+    places = np.asarray(given)
+    if (
+        places.shape != (count, len(family.shape))
+        or not ((places >= 0) & (places <= family.top)).all()
+    ):
+        raise ValueError(f"a teacher should propose [{count}, axes] places, from 0 to {family.top}")
+    return places
+
+
+def state_of(owner: object) -> dict[str, np.ndarray]:
+    """Returns the arrays and numbers in its attributes, and in theirs."""
+    state = {}
+    for name, value in vars(owner).items():
+        if isinstance(value, np.ndarray | np.generic | int | float):
+            state[name] = np.array(value)
+        elif hasattr(value, "__dict__") and not (isinstance(value, Family) or callable(value)):
+            state |= {f"{name}.{key}": array for key, array in state_of(value).items()}
+        elif not (isinstance(value, Family | str) or callable(value) or value is None):
+            raise TypeError(f"its attribute {name!r} is a {type(value).__name__}, and not an array")
+    return state
+
+
+def set_state(owner: object, state: Mapping[str, np.ndarray]) -> None:
+    for path, array in state.items():
+        *parents, name = path.split(".")
+        inner: Any = owner
+        for parent in parents:
+            inner = vars(inner)[parent]
+        vars(inner)[name] = array.copy() if array.ndim else array.item()

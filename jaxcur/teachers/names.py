@@ -1,0 +1,13 @@
+"""The built-in teaching methods, and where each is. `jaxcur --help` reads this without NumPy."""
+
+DEFAULT_METHOD = "auto"
+# Raise this with any change to the default that can alter a result: it is in the keys of a store.
+VERSION = 1
+METHODS = {
+    "auto": "auto:auto_method",
+    "learnability": "learnability:Learnability",
+    "progress": "progress:LearningProgress",
+    "adr": "adr:Adr",
+    "uniform": "uniform:Uniform",
+    "none": "uniform:FinalOnly",
+}

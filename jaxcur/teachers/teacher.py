@@ -1,0 +1,231 @@
+"""The teacher that `jaxcur train` uses, for any training loop."""
+
+import copy
+import json
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from jaxcur import limits
+from jaxcur.archives import packed, unpacked, within
+from jaxcur.curricula.family import Family
+from jaxcur.errors import InputError, located
+from jaxcur.files import read_bytes, write_bytes
+from jaxcur.teachers.history import History
+from jaxcur.teachers.kinds import MakeMethod, make_method, method_name
+from jaxcur.teachers.method import checked_places, probabilities, set_state, state_of
+from jaxcur.teachers.names import DEFAULT_METHOD, METHODS
+from jaxcur.teachers.status import Status, status_of
+
+_FORMAT = 1
+# Results and proposals are handled in batches, since NumPy is slow on single numbers.
+_FEWEST_RESULTS, _MOST_RESULTS, _TASKS_FOR_A_RESULT = 16, 4096, 256
+
+
+class Teacher:
+    """Proposes tasks of a family, and learns from their scores which to propose.
+
+    Args:
+      family: A `Family`, or the dictionary of its axes.
+      method: A name, "package.module:Name", or a subclass of `TeachingMethod`.
+      seed: For its own random choices.
+    """
+
+    def __init__(
+        self,
+        family: Family | Mapping[str, Any],
+        method: str | MakeMethod = DEFAULT_METHOD,
+        *,
+        seed: int | None = 0,
+    ) -> None:
+        self.family = family if isinstance(family, Family) else Family(family)
+        self.name, self._method = method_name(method), make_method(method, self.family)
+        self._is_built_in = isinstance(method, str) and self.name in METHODS
+        try:
+            self._rng = np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise InputError(f"seed: should be a whole number, 0 or more, not {seed!r}") from None
+        self._history, self._lock = History(self.family), threading.RLock()
+        self._results: list[list[float]] = []  # Not yet given to the method: place, score, steps.
+        self._proposals: list[dict[str, Any]] = []  # Drawn, and not yet handed out.
+        # A method's work on each batch grows with the family, so a large one has larger batches.
+        listed = self.family.size if self.family.size <= limits.LISTED_FAMILY else 0
+        self._batch = min(max(_FEWEST_RESULTS, listed // _TASKS_FOR_A_RESULT), _MOST_RESULTS)
+
+    def __repr__(self) -> str:
+        episodes = self._history.episodes + len(self._results)
+        return f"<Teacher {self.name!r}: {self.family.size:,} tasks, {episodes:,} episodes so far>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+    def propose(self, count: int = 1) -> list[dict[str, Any]]:
+        """Returns `count` tasks, each a dictionary with a value for every axis."""
+        if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 0:
+            raise InputError(f"count: should be a whole number, 0 or more, not {count!r:.40}")
+        limits.enforce(count, limits.PROPOSALS, "tasks at once", "ask for fewer")
+        with self._lock:
+            if len(self._results) >= self._batch:
+                self._learn()
+            if (lacking := count - len(self._proposals)) > 0:
+                self._proposals += self.family.tasks(self._drawn(max(lacking, self._batch)))
+            tasks, self._proposals[:count] = self._proposals[:count], []
+        return tasks
+
+    def _drawn(self, count: int) -> np.ndarray:
+        family = self.family
+        places = checked_places(self._method.propose(count, self._rng), count, family)
+        if places.dtype.kind == "f" or not family.is_range.any():
+            return places
+        # A point of a range stands for the numbers around it. Its two ends stand for themselves.
+        inner = family.is_range & (places > 0) & (places < family.top)
+        return places + inner * self._rng.uniform(-0.499, 0.499, places.shape)
+
+    def update(
+        self,
+        tasks: Iterable[Mapping[str, Any]] | Mapping[str, Any],
+        scores: npt.ArrayLike,
+        *,
+        steps: npt.ArrayLike | None = None,
+    ) -> None:
+        """Takes episodes' tasks and their scores from 0 to 1, at any time and in any order.
+
+        With `steps`, their lengths, time is counted in steps and not in episodes. If any of them
+        is refused, none is taken.
+        """
+        if isinstance(tasks, Mapping | str) or not isinstance(tasks, Iterable):
+            tasks = [tasks]
+        rows = list(map(self.family.place, tasks))
+        scored = _numbers("scores", scores, len(rows), 1)
+        lengths = [1.0] * len(rows) if steps is None else _numbers("steps", steps, len(rows), 2**40)
+        for row, score, length in zip(rows, scored, lengths, strict=True):
+            row += score, length
+        with self._lock:
+            self._results += rows
+            if len(self._results) >= _MOST_RESULTS:
+                self._learn()
+
+    def update_places(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
+        """Like `update`, for tasks that are known to be in the family, given as their places."""
+        with self._lock:
+            self._learn()
+            if len(scores):
+                self._method.update(places, scores, steps)
+                self._history.add(places, scores, steps)
+                self._proposals.clear()
+
+    def _learn(self) -> None:
+        if self._results:
+            rows, self._results = np.array(self._results), []
+            self.update_places(rows[:, :-2], rows[:, -2], rows[:, -1])
+
+    def probabilities(self) -> np.ndarray:
+        """Returns the probability of each task, in the order of `family.grid`."""
+        with self._lock:
+            self._learn()
+            return probabilities(self._method, self._rng)
+
+    @property
+    def history(self) -> History:
+        """A copy, with all that has been told. Looking at it changes no later proposal."""
+        with self._lock:
+            history, rows = (
+                copy.deepcopy(self._history, {id(self.family): self.family}),
+                np.array(self._results),
+            )
+        if rows.size:
+            history.add(rows[:, :-2], rows[:, -2], rows[:, -1])
+        return history
+
+    def status(self) -> Status:
+        """Returns how far the agent has come, and where it is stuck. Print it."""
+        return status_of(self.history)
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Returns all that changes, as arrays."""
+        with self._lock:
+            try:
+                state = {f"method/{k}": array for k, array in state_of(self._method).items()}
+            except TypeError as error:
+                raise InputError(f"the teacher {self.name} cannot be saved: {error}") from None
+            state |= {f"history/{k}": array for k, array in state_of(self._history).items()}
+            state["results"] = np.array(self._results)
+            state["proposals"] = np.array(list(map(self.family.place, self._proposals)))
+            ranges = [
+                [t[n] for n, is_range in zip(t, self.family.is_range, strict=True) if is_range]
+                for t in self._proposals
+            ]
+            state["proposed_numbers"] = np.array(ranges)
+            return state | {"rng": np.array(json.dumps(self._rng.bit_generator.state))}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Takes the `state` of a teacher with the same family and method."""
+        with self._lock:
+            for prefix, owner in [("method/", self._method), ("history/", self._history)]:
+                set_state(owner, within(prefix, state))
+            self._rng.bit_generator.state = json.loads(str(state["rng"]))
+            self._results = state["results"].tolist()
+            self._proposals = (
+                self.family.tasks(state["proposals"]) if state["proposals"].size else []
+            )
+            # A number would not come back from its place to the last bit.
+            names = np.array(list(self.family.axes))[self.family.is_range].tolist()
+            for task, numbers in zip(
+                self._proposals, state["proposed_numbers"].tolist(), strict=True
+            ):
+                task.update(zip(names, numbers, strict=True))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a NumPy archive of data alone, whole or not at all."""
+        header = {"format": _FORMAT, "kind": "teacher", "family": self.family.to_json()}
+        header |= {"method": self.name, "built_in": self._is_built_in}
+        write_bytes(path, packed(header, self.state(), compress=True))
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], method: str | MakeMethod | None = None
+    ) -> "Teacher":
+        """Returns the saved teacher, which goes on exactly as it would have.
+
+        A file runs no code, so a `method` of your own has to be given again.
+        """
+        with located(path):
+            header, arrays = unpacked(read_bytes(path), "teacher", _FORMAT)
+            name, is_built_in = header["method"], header["built_in"] and header["method"] in METHODS
+            if not (is_built_in or method):
+                raise InputError(f"its method {name} is your own; pass it as method=")
+            teacher = cls(Family.from_json(header["family"]), name if is_built_in else method or "")
+            if state_of(teacher._method).keys() - within("method/", arrays).keys():
+                raise InputError(f"it was saved with the method {name}, and not {teacher.name}")
+            teacher.restore(arrays)
+        return teacher
+
+
+def _numbers(name: str, given: Any, count: int, most: float) -> list[float]:
+    """Takes a number, or a list or any library's array of them."""
+    values = given.tolist() if hasattr(given, "tolist") else given
+    values = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    try:
+        numbers = [value if type(value) is float else _number(value) for value in values]
+    except (TypeError, ValueError):
+        raise InputError(f"{name}: should be numbers, not {given!r:.60}") from None
+    if len(numbers) != count:
+        raise InputError(f"{name}: there are {len(numbers)} for {count} tasks")
+    for number in numbers:
+        if not 0 <= number <= most:
+            limit = "from 0 to 1" if most == 1 else "0 or more, and finite"
+            raise InputError(f"{name}: each should be {limit}, not {number}")
+    return numbers
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, str | bytes):
+        raise TypeError
+    return float(value)
