@@ -37,6 +37,7 @@ def _jax_settings(tmp_path_factory):
         patch.setenv("JAX_COMPILATION_CACHE_DIR", cache)
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
         patch.setenv("XDG_STATE_HOME", str(own / "state"))
+        patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
         yield
 
 

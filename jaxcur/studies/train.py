@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxcur import limits
+from jaxcur.domains.minigrid.domain import MiniGrid
+from jaxcur.domains.minigrid.pools import draw_ahead
 from jaxcur.errors import InputError, import_extra, warn
 from jaxcur.execution import jax_settings
 from jaxcur.execution.keys.identity import identity
@@ -141,6 +143,9 @@ def train(
             given, folder, methods, trials, keep_going=keep_going, tensorboard=tensorboard
         )
         if runs.unfinished:
+            draw_ahead(
+                t.domain.pool() for t in given.family.tasks if isinstance(t.domain, MiniGrid)
+            )
             drawn_family(given)
             with contextlib.closing(Bar()) as bar:
                 runs.train(pool, bar if progress else None)

@@ -14,6 +14,7 @@ from jaxcur import limits
 from jaxcur.arguments import check_names
 from jaxcur.domains.minigrid import original, rules
 from jaxcur.domains.minigrid.original import Aids
+from jaxcur.domains.minigrid.pools import Pool, with_aids
 from jaxcur.domains.minigrid.rules import Level, Levels
 from jaxcur.domains.minigrid.shortest_paths import fewest_steps
 from jaxcur.domains.observations import Interface
@@ -93,12 +94,16 @@ class MiniGrid(BuiltInDomain):
 
     @functools.cached_property
     def training(self) -> Levels:
-        return original.generate(self.original(), range(self.levels))
+        return with_aids(self.pool().levels(), self.aids)
 
     @functools.cached_property
     def unseen(self) -> Levels:
         """For evaluation."""
-        return original.generate(self.original(), UNSEEN_SEEDS)
+        return with_aids(self.pool(UNSEEN_SEEDS).levels(), self.aids)
+
+    def pool(self, seeds: range | None = None) -> Pool:
+        """By default, that for training."""
+        return Pool(self.env, self.arguments, self.aids.room_size, seeds or range(self.levels))
 
     def with_time_limit(self, max_steps: int) -> Self:
         if max_steps == self.time_limit:
