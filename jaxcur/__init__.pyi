@@ -38,8 +38,11 @@ from .studies.exhaust import exhaust as exhaust
 from .studies.find import find_curriculum as find_curriculum
 from .studies.reproduce import reproduce as reproduce
 from .studies.train import train as train
+from .teachers.curriculum_env import CurriculumEnv as CurriculumEnv
 from .teachers.method import TeachingMethod as TeachingMethod
 from .teachers.scores import Episode as Episode
 from .teachers.teacher import Teacher as Teacher
+from .training.tally import Tally as Tally
+from .training.tally import draw_tasks as draw_tasks
 
 __version__: str

@@ -7,7 +7,8 @@ from tests.helpers import ROOT, python
 
 pytestmark = pytest.mark.slow
 
-EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+TAUGHT = sorted((ROOT / "examples").glob("teach_*.py"))
+EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - set(TAUGHT))
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
@@ -25,5 +26,20 @@ def test_an_example_file_trains_and_its_sources_help(path):
     experiment = jaxcur.load_experiment(path)
     if experiment.agent.kind == "sb3":
         pytest.importorskip("stable_baselines3")
+    if experiment.has_variants:
+        result = jaxcur.train(experiment, total_steps=1_000_000)
+        assert result.first.solved_at and result.first.final_return >= experiment.goals.threshold
+        return
     without, helped = jaxcur.Evaluator(experiment).values([(), experiment.sources], "regret")
     assert helped > without
+
+
+@pytest.mark.parametrize("path", TAUGHT, ids=lambda path: path.stem)
+def test_a_teacher_gets_an_example_to_its_final_task(path):
+    if "sb3" in path.name:
+        pytest.importorskip("stable_baselines3")
+    assert len(path.read_text().splitlines()) < 125
+    result = python(path)
+    assert re.match(r"Solved after \d+ \w+\. After [1-9]", result.stdout), (
+        result.stdout + result.stderr
+    )

@@ -1,10 +1,10 @@
-"""Validates an experiment, and shows its tasks, what transfers to what, and what a search costs."""
+"""Validates an experiment, and shows its tasks, its family, and what a search costs."""
 
 from absl import flags
 
 import jaxcur
 from jaxcur.cli import common
-from jaxcur.errors import located, warn
+from jaxcur.errors import InputError, located, warn
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
 
@@ -18,25 +18,61 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.report.caveats import caveats
 
     experiment = common.load(options, arguments[0])
-    for task in experiment.tasks:
+    # Of a family's many variants, the easiest stands for the rest.
+    tasks = [task for index, task in enumerate(experiment.tasks) if not (index and task.place)]
+    for task in tasks:
         ours = type(task.domain).__module__.startswith("jaxcur.")
         if not ours and (experiment.agent.kind in KINDS or isinstance(task.domain, jaxcur.Domain)):
             with located(f"{arguments[0]}: task {task.name!r}"):
                 jaxcur.check_domain(task.domain)
         if task.traits.fault and experiment.agent.kind not in KINDS:  # The others refuse it.
             warn(f"task {task.name!r}: {task.traits.fault}")
-    jaxcur.Evaluator(experiment, workers=1).close()  # The learner checks the tasks.
-    if experiment.agent.kind not in KINDS:
+    no_search = _why_no_search(experiment)
+    if experiment.agent.kind not in KINDS and not no_search:
         with located(arguments[0]):
             jaxcur.check_learner(experiment)
-    for task in experiment.tasks:
+    for task in (task for task in tasks if not task.place):
         _show_task(experiment, task)
+    if experiment.has_variants:
+        _show_family(experiment)
     for metric, setting in experiment.outline.missing.items():
         print(f"Note: {metric} needs {setting} under [metrics].")
     for caveat in caveats(experiment):
         print(f"Note: {caveat}")
-    _show_costs(experiment)
+    if no_search:
+        print(f"Note: this is for `jaxcur train` alone: {no_search}.")
+    else:
+        _show_costs(experiment)
     print(f"\n{arguments[0]} is valid.")
+
+
+def _why_no_search(experiment: "jaxcur.Experiment") -> str:
+    """The learner checks the tasks. This raises its refusal unless a teacher can train them."""
+    from jaxcur.experiments.teaching import for_teaching
+
+    try:
+        jaxcur.Evaluator(experiment, workers=1).close()
+    except InputError as refusal:
+        if not (
+            experiment.has_variants
+            or hasattr(getattr(experiment.active_learner, "learner", None), "train_episodes")
+        ):
+            raise
+        for_teaching(experiment)
+        return str(refusal)
+    return ""
+
+
+def _show_family(experiment: "jaxcur.Experiment") -> None:
+    family, tasks = experiment.family
+    lines = [f"Its family has {len(tasks):,} tasks. From the easiest value to its own:"]
+    lines += [f"{name}: {', '.join(family.labels(name))}" for name in family.axes]
+    lines += filter(None, [experiment.family.note])
+    if not family.is_range.any():
+        lines.append(
+            f"In a search, each variant is a source task of {tasks[0].length:,} {tasks[0].unit}."
+        )
+    print("\n  ".join(lines) + "\n")
 
 
 def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:

@@ -98,6 +98,14 @@ class Family:
         exists[self.index(np.reshape(self.left_out, (-1, len(self.shape))))] = False
         return exists
 
+    def columns(self) -> dict[str, np.ndarray]:
+        """Returns each axis's value in every row of `grid`, for a compiled loop to index."""
+        values = (
+            np.array(axis.at(np.arange(len(axis))) if isinstance(axis, Range) else axis)
+            for axis in self.axes.values()
+        )
+        return {name: own[at] for name, own, at in zip(self.axes, values, self.grid.T, strict=True)}
+
     def index(self, places: np.ndarray) -> np.ndarray:
         """Returns the nearest row of `grid` for each of [count, axes] places."""
         return np.ravel_multi_index(tuple(np.rint(places).astype(np.intp).T), self.shape)

@@ -11,6 +11,7 @@ PAPER_SIZED = ("gridworld-12", "gridworld-7", "blockdude-9", "blockdude-18")
 BUNDLED = (*PAPER_SIZED, "mountaincar", "minigrid-doorkey", "minigrid-keycorridor")
 TABULATED = (*PAPER_SIZED, "minigrid-doorkey")
 STARTER = Path(__file__).parent / "starter.toml"
+FAMILY_STARTER = STARTER.with_name("family_starter.toml")
 
 
 def file_or_bundled(

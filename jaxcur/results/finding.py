@@ -18,6 +18,8 @@ from jaxcur.search.problem import Progress
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+OWN_SCORE = "the score"  # The metric of ask and tell.
+
 
 class Tried(NamedTuple):
     curriculum: Curriculum
@@ -143,7 +145,9 @@ class Finding:
             more = f"; and {len(self.runners_up) - 3} more" if self.runners_up[3:] else ""
             advice = "" if self.raced else " --algorithm=auto spends its trials on the close ones."
             said.append(f"The search cannot tell the winner from: {shown}{more}.{advice}")
-        if self.curriculum and self.held_out and not (self.baselines or self.cost_counted):
+        if self.curriculum and self.held_out and self.metric == OWN_SCORE:
+            said.append("That counts the source tasks' own cost only if your score does.")
+        elif self.curriculum and self.held_out and not (self.baselines or self.cost_counted):
             how = (
                 "--metric=regret --baselines=all"
                 if "jumpstart" in self.metric

@@ -14,6 +14,12 @@ class Request(NamedTuple):
     trial: int
 
 
+class PrefixedRequest(Request):
+    """Its `trained` is the start of its curriculum that this trial has been through already."""
+
+    trained: Curriculum = ()
+
+
 class TrialResult(NamedTuple):
     value: float  # NaN if the weights diverged.
     steps: Mapping[Hashable, int]  # Of each run that it needs. Empty if a job has failed.

@@ -20,14 +20,16 @@ from jaxcur.errors import InputError, clean_name, warn
 from jaxcur.execution.keys.identity import identity
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.settings import SpaceSettings
-from jaxcur.results.finding import Finding
-from jaxcur.results.statistics import mean_over_trials
+from jaxcur.results.finding import OWN_SCORE, Finding
+from jaxcur.results.statistics import HeldOut, mean_over_trials
 from jaxcur.search import algorithms
+from jaxcur.search.prefixes import Prefixes
 from jaxcur.search.problem import Costs, Problem
 from jaxcur.search.suspended import Suspended
 from jaxcur.search.trials import Request, TrialResult, TrialSource
 from jaxcur.studies.ask_tell_state import StateFile
 from jaxcur.studies.find import finding_of
+from jaxcur.studies.held_out import HELD_OUT_START
 from jaxcur.validation import Count, Natural, checked, validated
 
 _Told = dict[Request, TrialResult]
@@ -44,6 +46,9 @@ class AskTell:
       algorithm, width, budget, step_budget, search_seed: As in `find_curriculum`.
       workers: How many trials you can train at once. "auto" asks for at least that many.
       state: A file that keeps what has been told. The same call goes on from it.
+      reuse_prefixes: Whether you keep the agent after each stage of each trial. A request's
+        `trained` then names the stages that you need not train again.
+      held_out_trials: How many new trials score the choice, and no curriculum, after the search.
     """
 
     @checked
@@ -61,25 +66,30 @@ class AskTell:
         search_seed: Natural = 0,
         workers: Count = 1,
         state: str | os.PathLike[str] | None = None,
+        reuse_prefixes: bool = False,
+        held_out_trials: Natural = 0,
     ) -> None:
         allowed = _space(tasks, max_length, space)
         trials = trials or (tasks.trials if isinstance(tasks, Experiment) else 10)
-        limits.enforce(trials, limits.TRIALS, "trials", "use fewer")
+        limits.enforce(max(trials, held_out_trials), limits.TRIALS, "trials", "use fewer")
         search, budget = algorithms.choose(algorithm, allowed, width, budget)
         self._told: _Told = {}
-        self._out: set[Request] = set()  # Asked for, and not yet told.
+        self._out: dict[Request, Request] = {}  # Those asked for, as they were handed out.
         self._wanted: list[Request] | None = []
         self._failed: set[Curriculum] = set()
         self._crashes = collections.Counter[Request]()
         known = identity(tasks) if state and isinstance(tasks, Experiment) else {}
-        self._file = StateFile(state, allowed.tasks, known)
+        self._file = StateFile(state, allowed.tasks, known, reuse_prefixes=reuse_prefixes)
+        self._prefixes = Prefixes() if reuse_prefixes else None
         try:
             for record in self._file.records:
                 self._keep(record)
         except (ValueError, TypeError):
             raise InputError(f"state {state}: not a search's state, or a damaged one") from None
         options = {"budget": budget, "seed": search_seed, "step_budget": step_budget}
-        self._paused = _PausingProblem(self._told, allowed, trials, workers, options)
+        runs_of = Prefixes.runs_of if reuse_prefixes else lambda curriculum: [curriculum]
+        source = {"runs_of": runs_of, "usual": trials, "width": workers}
+        self._paused = _PausingProblem(self._told, allowed, source, options, held_out_trials)
         self._trials, self._search = (
             trials,
             Suspended[list[Request]](functools.partial(self._paused.run, search)),
@@ -87,16 +97,22 @@ class AskTell:
 
     def _keep(self, record: Mapping[str, Any]) -> None:
         request, steps = Request(tuple(record["curriculum"]), record["trial"]), record["steps"]
-        cost = len(request.curriculum) + 1 if steps is None else steps
+        cost = len(request.curriculum) - record.get("trained", 0) + 1 if steps is None else steps
         if self._file.format > 1:
             cost = max(1, cost)  # A budget of steps must run out.
         costs: Costs = {} if record.get("failed") else {request.curriculum: cost}
+        if costs and self._prefixes:
+            costs = self._prefixes.add(request, cost)
         self._told[request] = TrialResult(float(record["value"]), costs)
-        self._failed |= {request.curriculum} if record.get("failed") else set()
+        if record.get("failed") and request.trial < HELD_OUT_START:
+            self._failed.add(request.curriculum)
 
     def _record(self, request: Request, value: float, steps: int | None, **more: bool) -> None:
         if request not in self._told:
             record = {**request._asdict(), "value": value, "steps": steps, **more}
+            if self._prefixes:
+                asked = self._out.get(request) or self._prefixes.marked(request)
+                record["trained"] = len(getattr(asked, "trained", ()))
             self._file.append(record)
             self._keep(record)
 
@@ -115,14 +131,16 @@ class AskTell:
     def ask(self, count: Count | None = None) -> list[Request]:
         """Returns up to `count` new trials. It has none while it waits for the rest of a round."""
         requests = [request for request in self._missing() if request not in self._out][:count]
-        self._out.update(requests)
+        requests = list(map(self._prefixes.marked, requests)) if self._prefixes else requests
+        self._out |= {request: request for request in requests}
         return requests
 
     @checked
     def tell(self, request: Sequence[Any], value: float, *, steps: Natural | None = None) -> None:
         """Takes a trial's value, where greater is better. The first value told for it stands.
 
-        `steps` count towards `step_budget`. Without them, each stage counts as one.
+        `steps` count towards `step_budget`. Without them, each stage counts as one. With
+        `reuse_prefixes`, they are only those that this job has trained.
         """
         known = self._known(request)
         if isinstance(value, str | bytes) or np.ndim(value) or not hasattr(value, "__float__"):
@@ -139,7 +157,7 @@ class AskTell:
     def fail(self, request: Sequence[Any], *, retry: bool = False) -> None:
         """With `retry`, `ask` gives the trial again. Without, its curriculum is never chosen."""
         if retry:
-            self._out.discard(self._known(request))
+            self._out.pop(self._known(request), None)
         else:
             marks = {"failed": True} if self._file.format > 1 else {}
             self._record(self._known(request), math.nan, None, **marks)
@@ -154,11 +172,15 @@ class AskTell:
             pass
         raise InputError(f"request: {request!r:.80} is not one that this search has asked for")
 
-    def run(self, score: Callable[[Curriculum, int], float]) -> Finding:
-        """Asks and tells to the end, with `score(curriculum, trial)`."""
+    def run(self, score: Callable[..., float]) -> Finding:
+        """Asks and tells to the end, with `score(curriculum, trial)`.
+
+        With `reuse_prefixes`, that also gets the request's `trained`.
+        """
         while missing := self._missing():
             for request in missing:
-                self.tell(request, score(*request))
+                trained = [self._prefixes.marked(request).trained] if self._prefixes else []
+                self.tell(request, score(*request, *trained))
         return self.result()
 
     def result(self) -> Finding:
@@ -166,26 +188,31 @@ class AskTell:
         self._missing()
         if not self._paused.problem.values:
             raise InputError("no curriculum has all its values yet; ask and tell first")
-        found = finding_of(self._paused.problem, "the score", self._trials)
+        found = finding_of(self._paused.problem, OWN_SCORE, self._trials)
         if lost := [tried.curriculum for tried in found.tried if tried.curriculum in self._failed]:
             shown = "; ".join(map(describe, lost[:5])) + "; …" * bool(lost[5:])
             warn(
                 f"{len(lost)} curricula were ruled out because a job failed, and the best may be "
                 f"among them: {shown}. For a job that has crashed, call retry in place of fail"
             )
-        return dataclasses.replace(found, failed=len(lost))
+        return dataclasses.replace(found, failed=len(lost), held_out=self._paused.held_out)
 
 
 class _PausingProblem:
     """The search's side: a problem that pauses for the values that it lacks."""
 
     def __init__(
-        self, told: _Told, space: Space, trials: int, width: int, options: Mapping[str, Any]
+        self,
+        told: _Told,
+        space: Space,
+        trials: Mapping[str, Any],
+        options: Mapping[str, Any],
+        held_out_trials: int,
     ) -> None:
-        self._told, self._trials = told, range(trials)
-        source = TrialSource(
-            run=self._outcomes, runs_of=lambda c: [c], most=limits.TRIALS, usual=trials, width=width
-        )
+        source = TrialSource(run=self._outcomes, most=limits.TRIALS, **trials)
+        self._told, self._trials = told, range(source.usual)
+        self._held_out_trials = range(HELD_OUT_START, HELD_OUT_START + held_out_trials)
+        self.held_out: HeldOut | None = None
         self.problem = Problem(
             self._means, space, space.max_length, costs=self._costs, source=source, **options
         )
@@ -193,6 +220,15 @@ class _PausingProblem:
     def run(self, search: algorithms.Search, pause: Callable[[list[Request]], None]) -> None:
         self._pause = pause
         algorithms.run_search(search, self.problem)
+        if not self._held_out_trials:
+            return
+        pair = self.problem.choice(), ()
+        pairs = [[Request(each, trial) for each in pair] for trial in self._held_out_trials]
+        self._outcomes(list(dict.fromkeys(request for both in pairs for request in both)))
+        # A trial in which either job failed is left out.
+        kept = [both for both in pairs if all(self._told[request].steps for request in both)]
+        values = np.array([[self._told[request].value for request in both] for both in kept])
+        self.held_out = HeldOut.of(*values.T) if kept else None
 
     def _outcomes(self, requests: Sequence[Request]) -> list[TrialResult]:
         self._pause(list(requests))
@@ -204,8 +240,9 @@ class _PausingProblem:
         return mean_over_trials(values).tolist()
 
     def _costs(self, curriculum: Curriculum) -> Costs:
-        outcomes = (self._told[Request(curriculum, trial)] for trial in self._trials)
-        return {curriculum: sum(outcome.steps.get(curriculum, 0) for outcome in outcomes)}
+        outcomes = [self._told[Request(curriculum, trial)] for trial in self._trials]
+        runs = self.problem.source.runs_of(curriculum)
+        return {run: sum(outcome.steps.get(run, 0) for outcome in outcomes) for run in runs}
 
 
 def _space(

@@ -19,13 +19,19 @@ class StateFile:
     """Without a path, it keeps nothing."""
 
     def __init__(
-        self, path: str | os.PathLike[str] | None, tasks: Sequence[str], identity: dict[str, str]
+        self,
+        path: str | os.PathLike[str] | None,
+        tasks: Sequence[str],
+        identity: dict[str, str],
+        *,
+        reuse_prefixes: bool,
     ) -> None:
         self._path, self.format = None if path is None else Path(path), FORMAT
         self.records: list[dict[str, Any]] = []
         if not self._path:
             return
         header = {"format": FORMAT, "tasks": list(tasks), "experiment": identity}
+        header |= {"reuse_prefixes": True} if reuse_prefixes else {}
         with writing(self._path):
             data = self._path.read_bytes() if self._path.exists() else b""
         # What follows the last line break was cut off by a crash.
@@ -60,6 +66,8 @@ class StateFile:
                 f"state {self._path} is of a search with {found['tasks']!s:.80}, not "
                 f"{header['tasks']!s:.80}"
             )
+        if (reuses := found.get("reuse_prefixes", False)) != header.get("reuse_prefixes", False):
+            raise InputError(f"state {self._path} is of a search with reuse_prefixes={reuses}")
         if self.format > 1 and (parts := differences(found["experiment"], header["experiment"])):
             raise InputError(
                 f"state {self._path} is of another experiment, which differs in: {parts:.200}; "

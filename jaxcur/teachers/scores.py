@@ -23,6 +23,12 @@ class Episode(NamedTuple):
 ScoreFunction = Callable[[Episode], float]
 
 
+def success_in(info: Any) -> float:
+    """Returns the `is_success` of a step's info, or NaN where it has none."""
+    given = info.get("is_success") if isinstance(info, dict) else None
+    return np.nan if given is None else float(np.all(given))
+
+
 def score_function(success: str | ScoreFunction | None) -> ScoreFunction | None:
     """Takes "terminated", "package.module:name" or a function."""
     if not isinstance(success, str):

@@ -2,9 +2,11 @@
 
 import copy
 import json
+import math
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,13 @@ from jaxcur import limits
 from jaxcur.archives import packed, unpacked, within
 from jaxcur.curricula.family import Family
 from jaxcur.errors import InputError, located
-from jaxcur.files import read_bytes, write_bytes
+from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, make_method, method_name
 from jaxcur.teachers.method import checked_places, probabilities, set_state, state_of
 from jaxcur.teachers.names import DEFAULT_METHOD, METHODS
+from jaxcur.teachers.scores import DefaultScores, Episode
+from jaxcur.teachers.sharing import Home
 from jaxcur.teachers.status import Status, status_of
 
 _FORMAT = 1
@@ -52,6 +56,8 @@ class Teacher:
         self._history, self._lock = History(self.family), threading.RLock()
         self._results: list[list[float]] = []  # Not yet given to the method: place, score, steps.
         self._proposals: list[dict[str, Any]] = []  # Drawn, and not yet handed out.
+        self._scales: DefaultScores | None = None  # For `update_episode`.
+        self.home = Home(self)
         # A method's work on each batch grows with the family, so a large one has larger batches.
         listed = self.family.size if self.family.size <= limits.LISTED_FAMILY else 0
         self._batch = min(max(_FEWEST_RESULTS, listed // _TASKS_FOR_A_RESULT), _MOST_RESULTS)
@@ -61,10 +67,10 @@ class Teacher:
         return f"<Teacher {self.name!r}: {self.family.size:,} tasks, {episodes:,} episodes so far>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
+        return vars(self) | {"_lock": None, "home": self.home.for_child()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
+        vars(self).update(state, _lock=threading.RLock(), home=state["home"] or Home(self))
 
     def propose(self, count: int = 1) -> list[dict[str, Any]]:
         """Returns `count` tasks, each a dictionary with a value for every axis."""
@@ -75,18 +81,25 @@ class Teacher:
             if len(self._results) >= self._batch:
                 self._learn()
             if (lacking := count - len(self._proposals)) > 0:
-                self._proposals += self.family.tasks(self._drawn(max(lacking, self._batch)))
+                self._proposals += self.family.tasks(
+                    self._drawn(max(lacking, self._batch), self._rng)
+                )
             tasks, self._proposals[:count] = self._proposals[:count], []
         return tasks
 
-    def _drawn(self, count: int) -> np.ndarray:
+    def task_for_seed(self, seed: int) -> dict[str, Any]:
+        """Like `propose`, but a seed gives the same task until the teacher learns more."""
+        with self._lock:
+            return self.family.tasks(self._drawn(1, np.random.default_rng([seed, 1])))[0]
+
+    def _drawn(self, count: int, rng: np.random.Generator) -> np.ndarray:
         family = self.family
-        places = checked_places(self._method.propose(count, self._rng), count, family)
+        places = checked_places(self._method.propose(count, rng), count, family)
         if places.dtype.kind == "f" or not family.is_range.any():
             return places
         # A point of a range stands for the numbers around it. Its two ends stand for themselves.
         inner = family.is_range & (places > 0) & (places < family.top)
-        return places + inner * self._rng.uniform(-0.499, 0.499, places.shape)
+        return places + inner * rng.uniform(-0.499, 0.499, places.shape)
 
     def update(
         self,
@@ -111,6 +124,41 @@ class Teacher:
             self._results += rows
             if len(self._results) >= _MOST_RESULTS:
                 self._learn()
+
+    def update_episode(self, episode: Episode, threshold: float = math.nan) -> None:
+        """Like `update`, with its success as the score, or else its return: see `DefaultScores`."""
+        place, size = np.array([self.family.place(episode.task or {})]), self._scale_count
+        index = (
+            self.family.index(place)
+            if size > 2
+            else (place == self.family.top).all(axis=1) * (size - 1)
+        )
+        with self._lock:
+            self._scales = self._scales or DefaultScores(size, threshold)
+            scores = self._scales.scores(
+                index, np.array([episode.total_reward]), np.array([episode.success])
+            )
+            self.update([episode.task or {}], scores, steps=episode.length)
+
+    @property
+    def _scale_count(self) -> int:
+        """In a family that is too large to list, all easier tasks share a scale."""
+        return self.family.size if self.family.size <= limits.LISTED_FAMILY else 2
+
+    def update_tally(self, tally: Any) -> None:
+        """Takes a compiled loop's `Tally`. Any leading axes, as from `vmap`, are summed."""
+        fields, size = [np.asarray(field, float) for field in tally], self.family.size
+        if len(fields) != 3 or any(field.shape[-1:] != (size,) for field in fields):
+            raise InputError(f"tally: should be a jaxcur.Tally of this family's {size:,} tasks")
+        episodes, scores, steps = (field.reshape(-1, size).sum(axis=0) for field in fields)
+        if not (np.isfinite(scores + steps).all() and (steps >= 0).all()):
+            raise InputError("tally: it was given an unknown task, or a score outside 0 to 1")
+        tasks = np.repeat(np.arange(size), episodes.astype(int))
+        # A tally has no order, so the tasks' episodes are spread evenly.
+        ranks = np.arange(len(tasks)) - (np.cumsum(episodes) - episodes)[tasks]
+        tasks = tasks[np.argsort((ranks + 0.5) / episodes[tasks], kind="stable")]
+        means = scores[tasks] / episodes[tasks], steps[tasks] / episodes[tasks]
+        self.update_places(self.family.grid[tasks], means[0].clip(0, 1), means[1])
 
     def update_places(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
         """Like `update`, for tasks that are known to be in the family, given as their places."""
@@ -148,6 +196,13 @@ class Teacher:
         """Returns how far the agent has come, and where it is stuck. Print it."""
         return status_of(self.history)
 
+    def report(self, folder: str | os.PathLike[str]) -> Path:
+        """Writes report.html, with what was trained on when, and success on each axis."""
+        from jaxcur.report.training_page import write_training_page  # It loads Matplotlib.
+
+        write_training_page(output_folder(folder), self.history, self.name)
+        return Path(folder, "report.html")
+
     def state(self) -> dict[str, np.ndarray]:
         """Returns all that changes, as arrays."""
         with self._lock:
@@ -156,6 +211,8 @@ class Teacher:
             except TypeError as error:
                 raise InputError(f"the teacher {self.name} cannot be saved: {error}") from None
             state |= {f"history/{k}": array for k, array in state_of(self._history).items()}
+            scales = state_of(self._scales) if self._scales else {}
+            state |= {f"scales/{k}": array for k, array in scales.items()}
             state["results"] = np.array(self._results)
             state["proposals"] = np.array(list(map(self.family.place, self._proposals)))
             ranges = [
@@ -170,6 +227,9 @@ class Teacher:
         with self._lock:
             for prefix, owner in [("method/", self._method), ("history/", self._history)]:
                 set_state(owner, within(prefix, state))
+            if scales := within("scales/", state):
+                set_state(own := DefaultScores(self._scale_count), scales)
+                self._scales = own
             self._rng.bit_generator.state = json.loads(str(state["rng"]))
             self._results = state["results"].tolist()
             self._proposals = (

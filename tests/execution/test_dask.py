@@ -12,6 +12,7 @@ import jaxcur
 from jaxcur.learners.sarsa import learner as sarsa
 from tests.helpers import assert_identical, small
 from tests.learners.test_adapters import EVERYTHING, Diary, experiment
+from tests.studies.test_train import ladder, log_of
 
 pytestmark = pytest.mark.slow
 
@@ -72,3 +73,10 @@ def test_a_run_equals_a_local_one_although_a_worker_is_killed(client):
     assert_identical(
         *(table.evaluate(remote.curricula()) for table in (remote, jaxcur.exhaust(setup)))
     )
+
+
+def test_teachers_are_compared_on_the_cluster(client, tmp_path):
+    options = {"teacher": "auto,uniform", "trials": 2}
+    remote = jaxcur.train(ladder(), client=client, out=tmp_path, **options)
+    assert repr(remote) == repr(jaxcur.train(ladder(), workers=1, **options))
+    assert log_of(tmp_path / "uniform-1")[0] == {"kind": "evaluation", "steps": 0, "return": 0}

@@ -20,6 +20,7 @@ from jaxcur.domains.observations import flat_observation, original_action
 from jaxcur.domains.protocol import Transition
 from jaxcur.domains.tracing import Alignable
 from jaxcur.domains.traits import BuiltInDomain
+from jaxcur.teachers.scores import success_in
 from jaxcur.xla.arrays import Array, Tree
 
 _LIVE_EPISODES = 128
@@ -80,12 +81,6 @@ class EnvPool:
                 self._live[before + played[-1:].tobytes()] = env
         outcome = np.array([float(reward), terminal, cut, success_in(info)], np.float32)
         return np.concatenate([outcome, flat_observation(seen, interface)])
-
-
-def success_in(info: Any) -> float:
-    """Returns the `is_success` of a step's info, or NaN where it has none."""
-    given = info.get("is_success") if isinstance(info, dict) else None
-    return np.nan if given is None else float(np.all(given))
 
 
 @jax.tree_util.register_dataclass

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from jaxcur.domains import traits
-from jaxcur.domains.gymnasium.python_callback import success_in
 from jaxcur.domains.gymnasium.spaces import numeric_observation, numeric_space
 from jaxcur.domains.gymnasium.wrappers import layers
 from jaxcur.domains.observations import flat_observation, interface_of, original_action
 from jaxcur.domains.task import Task
 from jaxcur.domains.tracing import DomainArgument, random_key
+from jaxcur.teachers.scores import success_in
 from jaxcur.xla.arrays import Tree
 
 Encode = Callable[[np.ndarray], np.ndarray]  # From a domain's variables to a network's features.

@@ -25,7 +25,7 @@ from jaxcur.validation import Count, checked, validated
 
 UNSEEN_SEEDS = range(1_000_000, 1_000_200)
 _SAMPLE_SEEDS = range(8)
-_DRAWN = {"render_mode": "rgb_array", "tile_size": 20}
+_DRAWN = {"render_mode": "rgb_array", "tile_size": 32}
 _OF_GYMNASIUM = ("max_episode_steps", "disable_env_checker")  # They go to wrappers that we drop.
 
 

@@ -1,0 +1,266 @@
+"""The teacher in a user's own loop, and its methods."""
+
+import copy
+import json
+import math
+import pickle
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxcur
+from jaxcur.teachers.adr import Adr
+from jaxcur.teachers.names import METHODS
+from jaxcur.teachers.scores import DefaultScores
+from tests.helpers import python
+
+AXES = {"length": [2, 4, 8, 16], "wind": jaxcur.Range(0.0, 0.5)}
+LINE = {"n": range(5)}
+
+
+def rounds(teacher, count, size=7):
+    """Short and calm tasks are won. Returns all that was proposed."""
+    proposed = []
+    for _ in range(count):
+        proposed += (tasks := teacher.propose(size))
+        teacher.update(
+            tasks, [task["length"] * task["wind"] < 1 for task in tasks], steps=[3] * size
+        )
+    return proposed
+
+
+def told(method, scores_by_task):
+    teacher = jaxcur.Teacher(LINE, method)
+    for n, scores in scores_by_task.items():
+        teacher.update([{"n": n}] * len(scores), scores)
+        teacher.probabilities()
+    return teacher
+
+
+def test_a_family_and_its_ranges():
+    family = jaxcur.Family(AXES)
+    assert (family.easiest, family.final) == ({"length": 2, "wind": 0}, {"length": 16, "wind": 0.5})
+    winds = [task["wind"] for task in jaxcur.Teacher(family, "uniform").propose(500)]
+    assert (min(winds), max(winds)) == (0, 0.5) and len(set(winds)) > 300
+    assert jaxcur.Teacher(family, "none").propose(2) == [family.final] * 2
+
+
+@pytest.mark.parametrize(
+    ("axes", "message"),
+    [
+        ({}, "one or more"),
+        ({"a": []}, "no values"),
+        ({"a": "abc"}, "a list"),
+        ({"a": [1, 1]}, "twice"),
+    ],
+)
+def test_a_bad_family(axes, message):
+    with pytest.raises(jaxcur.InputError, match=message):
+        jaxcur.Family(axes)
+
+
+def test_a_huge_family_is_listed_only_by_a_teacher_that_needs_it():
+    axes = {f"x{i}": jaxcur.Range(0, 1) for i in range(20)}
+    for method in ("auto", "adr", "uniform", "none"):
+        teacher = jaxcur.Teacher(axes, method)
+        teacher.update(teacher.propose(40), np.ones(40))
+        assert teacher.status().episodes == 40
+    with pytest.raises(jaxcur.InputError, match="over the limit"):
+        jaxcur.Teacher(axes, "learnability")
+
+
+def test_learnability_prefers_what_is_won_half_the_time():
+    probs = told("learnability", {0: [1] * 400, 1: [0, 1] * 200, 2: [0] * 400}).probabilities()
+    np.testing.assert_allclose(probs, np.array([1, 26, 1, 1, 1]) / 30, atol=0.002)
+
+
+def test_progress_prefers_a_change_up_or_down():
+    teacher = told("progress", {0: [1] * 400, 1: [0] * 400, 2: [1] * 400, 3: [0] * 400})
+    teacher.update([{"n": 2}, {"n": 3}] * 20, [0, 1] * 20)
+    probs = teacher.probabilities()
+    np.testing.assert_allclose(probs, [0.04, 0.04, 0.44, 0.44, 0.04], atol=0.01)
+
+
+def test_adr_moves_each_edge_out_and_in_by_its_own_scores():
+    adr, ones = Adr(jaxcur.Family({"a": range(4), "b": range(4)})), np.ones(16)
+    adr.update(np.zeros((16, 2)), ones, ones)
+    assert adr.edges.tolist() == [1, 1]
+    adr.update(np.repeat([[1, 0], [0, 1]], 16, axis=0), np.repeat([1, 0], 16), np.ones(32))
+    assert adr.edges.tolist() == [2, 0]
+    places = adr.propose(6000, np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount(places[:, 0]) / 6000, [0.25, 0.25, 0.5], atol=0.02)
+    assert not places[:, 1].any()
+
+
+def test_auto_climbs_a_ladder_sooner_than_uniform():
+    def episodes_to_climb(method):
+        teacher, skill, count = jaxcur.Teacher({"n": range(40)}, method), 0.0, 0
+        rng = np.random.default_rng(0)
+        while skill < 39:  # Only tasks near the skill teach anything.
+            tasks, count = teacher.propose(16), count + 16
+            gaps = np.array([task["n"] for task in tasks]) - skill
+            teacher.update(tasks, rng.random(16) < np.clip(1 - gaps / 2, 0, 1))
+            skill += 0.02 * ((gaps > -1) & (gaps < 2)).sum()
+        return count
+
+    assert 2 * episodes_to_climb("auto") < episodes_to_climb("uniform")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_saved_or_copied_teacher_goes_on_exactly(method, tmp_path):
+    teacher = jaxcur.Teacher(AXES, method, seed=3)
+    rounds(teacher, 31)
+    teacher.save(tmp_path / "teacher")
+    others = (
+        jaxcur.Teacher.load(tmp_path / "teacher"),
+        pickle.loads(pickle.dumps(teacher)),
+        copy.deepcopy(teacher),
+    )
+    teacher.status()  # Looking changes nothing.
+    expected = rounds(teacher, 60)
+    for other in others:
+        assert rounds(other, 60) == expected
+        assert str(other.status()) == str(teacher.status())
+    assert all(
+        x.dtype != object for x in np.load(tmp_path / "teacher", allow_pickle=False).values()
+    )
+
+
+def test_a_teacher_of_format_1_goes_on():
+    teacher = jaxcur.Teacher.load(Path(__file__).with_name("teacher-format-1.npz"))
+    assert (teacher.name, teacher.status().episodes, teacher.family.shape) == ("auto", 217, (4, 9))
+    assert teacher.propose(2) == json.loads(
+        Path(__file__).with_name("teacher-format-1.json").read_text()
+    )
+
+
+def test_any_damage_to_a_file_is_refused_or_harmless(tmp_path):
+    teacher, path = jaxcur.Teacher(AXES), tmp_path / "teacher"
+    rounds(teacher, 5)
+    teacher.save(path)
+    data, expected, refused = path.read_bytes(), teacher.propose(40), 0
+    for place in np.random.default_rng(0).integers(len(data), size=60):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 4]) + data[place + 1 :])
+        try:
+            assert jaxcur.Teacher.load(path).propose(40) == expected
+        except jaxcur.InputError:
+            refused += 1
+    assert refused > 30
+    with pytest.raises(jaxcur.InputError, match="cannot be read"):
+        jaxcur.Teacher.load(tmp_path / "absent")
+
+
+@pytest.mark.parametrize(
+    ("task", "score", "message"),
+    [
+        ({"n": 1}, 1.5, "from 0 to 1"),
+        ({"n": 1}, math.nan, "from 0 to 1"),
+        ({"n": 1}, "1", "should be numbers"),
+        ({"n": 9}, 1, "unknown task"),
+        ({"m": 1}, 1, "unknown axis"),
+        (3, 1, "a task is a dictionary"),
+    ],
+)
+def test_a_bad_result_changes_nothing(task, score, message):
+    teacher = jaxcur.Teacher(LINE)
+    with pytest.raises(jaxcur.InputError, match=message):
+        teacher.update([{"n": 0}] * 20 + [task], [1] * 20 + [score])
+    np.testing.assert_equal(teacher.state(), jaxcur.Teacher(LINE).state())
+
+
+def test_results_may_come_late_through_json_or_never():
+    teacher = jaxcur.Teacher({"size": [(1, 2), (3, 4)], "wind": jaxcur.Range(0.0, 0.3)})
+    tasks = json.loads(json.dumps(teacher.propose(50)))
+    teacher.update(tasks[:10:-1], jnp.ones(39))
+    teacher.update(tasks[0] | {"wind": np.float32(0.3)}, True)
+    assert teacher.status().episodes == 40
+
+
+@pytest.mark.parametrize(
+    ("scores", "words"),
+    [
+        ({0: [0] * 3}, "too early"),
+        ({0: [0] * 30, 1: [0] * 5}, "Even the easiest task (n=0) is never won, in 30 episodes"),
+        ({0: [1] * 30, 1: [1] * 30, 2: [0] * 30}, "from 1 (score 1.00) to 2 (0.00)"),
+        ({0: [1] * 30, 1: [1] * 30}, "no further than n=1"),
+        ({4: [1] * 30}, "The final task is mostly won"),
+    ],
+)
+def test_the_status_explains_a_stall(scores, words):
+    assert words in str(told("auto", scores).status())
+
+
+class Hardest(jaxcur.TeachingMethod):
+    def __init__(self, family):
+        super().__init__(family)
+        self.lost = np.zeros(family.size)
+
+    def update(self, places, scores, steps):
+        np.add.at(self.lost, self.family.index(places), 1 - scores)
+
+    def weights(self):
+        return self.lost
+
+
+def test_a_method_of_ones_own_is_saved_without_its_code(tmp_path):
+    told(Hardest, {3: [0], 4: [1]}).save(path := tmp_path / "own")
+    assert jaxcur.Teacher.load(path, Hardest).propose(3) == [{"n": 3}] * 3
+    with pytest.raises(jaxcur.InputError, match="pass it as method="):
+        jaxcur.Teacher.load(path)
+    with pytest.raises(jaxcur.InputError, match="saved with the method Hardest"):
+        jaxcur.Teacher.load(path, "adr")
+
+
+def test_it_imports_neither_jax_nor_torch_even_for_its_report(tmp_path):
+    code = """if True:
+        import sys, jaxcur
+        teacher = jaxcur.Teacher({"<b>n</b>": ["$a$", "<i>"], "x": jaxcur.Range(0, 1)})
+        teacher.report(sys.argv[1])
+        teacher.update(teacher.propose(99), [0.5] * 99)
+        teacher.save(sys.argv[1] + "/t")
+        jaxcur.Teacher.load(sys.argv[1] + "/t").report(sys.argv[1])
+        print({"jax", "torch"} & sys.modules.keys())
+    """
+    result = python("-c", code, tmp_path)
+    assert result.stdout == "set()\n", result.stderr
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("<img") == 4 and "<b>n" not in page
+
+
+def test_default_scores_cope_with_tasks_that_pay_on_other_scales():
+    def last(scales, returns):
+        tasks, unknown = np.repeat([0, 1, 2], 2), np.full(6, np.nan)
+        return scales.scores(tasks, np.array(returns, float), unknown)[1::2].tolist()
+
+    # The final task's best so far is no success, and a task that pays little can still be won.
+    assert last(DefaultScores(3, 100), [0, 1, 0, 4, 0, 10]) == [1, 1, 0.1]
+    # Once one has shown that the threshold is within reach, it holds for all.
+    assert last(DefaultScores(3, 100), [0, 500, 0, 4, 0, 10]) == [1, 0.04, 0.1]
+    assert last(DefaultScores(3), [-9, -9, -9, -1, 5, np.nan]) == [0, 1, 0]
+    only_wins = np.array([1, np.nan])
+    assert DefaultScores(2).scores(np.arange(2), np.ones(2), only_wins).tolist() == [1, 0]
+
+
+def test_a_compiled_loop_draws_tasks_and_tallies_episodes():
+    family = jaxcur.Family({"a": [10, 20], "b": [1, 2]})
+    values = jnp.asarray(family.columns()["a"])
+
+    def loop(key, probabilities):
+        def step(tally, key):
+            tasks = jaxcur.draw_tasks(key, probabilities, [4])
+            return tally.add(tasks, values[tasks] == 10, jnp.arange(4) < 2, steps=5), None
+
+        return jax.lax.scan(step, jaxcur.Tally.empty(family), jax.random.split(key, 500))[0]
+
+    keys, probabilities = jax.random.split(jax.random.key(0), 3), np.array([0.25, 0, 0, 0.75])
+    tally = jax.jit(jax.vmap(loop, (0, None)))(keys, probabilities)
+    np.testing.assert_allclose(tally.episodes.sum(axis=0) / 3000, probabilities, atol=0.03)
+    (teacher := jaxcur.Teacher(family)).update_tally(tally)
+    assert (teacher.history.steps, teacher.status().scores["a"]) == (15000, {"10": 1, "20": 0})
+    for task, score in [(4, 1), (0, 2)]:
+        with pytest.raises(jaxcur.InputError, match="unknown task, or a score outside"):
+            teacher.update_tally(jaxcur.Tally.empty(family).add(task, score))
+    assert teacher.status().episodes == 3000
