@@ -25,7 +25,7 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.results.text import number, plain
+    from jaxcur.results.text import plain, precise
     from jaxcur.studies.calibrate import alone, calibrate, calibrate_steps
     from jaxcur.studies.estimate import announce
     from jaxcur.studies.held_out import default_trials
@@ -54,6 +54,6 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
             f"over {most[task]}" if episodes is None and steps is None else str(episodes or steps)
         )
         needed = f"{diverged} trials diverged" if diverged else needed
-        rows.append([task.name, str(task.length), needed, number(goal), number(mean)])
+        rows.append([task.name, str(task.length), needed, precise(goal), precise(mean)])
     units = " or ".join(sorted({task.unit for task in found})).capitalize()
     print(plain(["Task", f"{units} in the file", "Needed", "Return to reach", "Mean return"], rows))

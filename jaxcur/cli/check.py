@@ -77,7 +77,7 @@ def _show_family(experiment: "jaxcur.Experiment") -> None:
 
 def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
     from jaxcur.domains.maps import map_rows
-    from jaxcur.results.text import number
+    from jaxcur.results.text import precise
 
     role = (
         "final"
@@ -87,7 +87,7 @@ def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
         else "source"
     )
     length = f"{task.steps:,} steps, in episodes" if task.steps else f"{task.episodes} episodes"
-    until = "" if task.until is None else f", until a return of {number(task.until)}"
+    until = "" if task.until is None else f", until a return of {precise(task.until)}"
     lines = [f"{task.name}: {role} task, {length} of at most {task.max_steps} steps{until}"]
     if task.steps and task.name not in experiment.test and not experiment.total_steps:
         every, episodes = experiment.plan(task.name).evaluation or (0, 0)
@@ -95,7 +95,7 @@ def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
     lines += [] if task.traits.grid is None else map_rows(task.traits.grid)
     if isinstance(experiment.active_learner, jaxcur.Sarsa):
         inputs = list(task.inputs.values())
-        variables = [f"{v.name} [{number(v.low)}, {number(v.high)}]" for v in inputs[:40]]
+        variables = [f"{v.name} [{precise(v.low)}, {precise(v.high)}]" for v in inputs[:40]]
         lines.append(f"variables: {', '.join(variables)}{', …' if inputs[40:] else ''}")
         states = (
             f"{len(task.listing):,}" if task.listing else "continuous, random or too many to list"
@@ -103,7 +103,7 @@ def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
         lines.append(f"states: {states}; engine: {'tabulated' if task.transitions else 'direct'}")
         lines.append(f"compiled as: {_path(task)}")
     optimal = task.optimal_return
-    lines.append(f"optimal return: {'unknown' if optimal is None else number(optimal)}")
+    lines.append(f"optimal return: {'unknown' if optimal is None else precise(optimal)}")
     if task.goal_out_of_reach:
         lines.append(f"warning: the goal is {task.steps_to_goal} steps away, beyond max_steps")
     if task.name in experiment.sources:

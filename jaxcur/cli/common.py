@@ -44,6 +44,11 @@ _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
         "weak_time_to_threshold, success_rate and censored_time_to_threshold.",
     ),
     "save": (flags.DEFINE_string, None, "A file for a trained agent, which load_policy reads."),
+    "csv": (
+        flags.DEFINE_string,
+        None,
+        "A folder for each trial's values and curves in the comparison.",
+    ),
     "store": (flags.DEFINE_string, None, "A SQLite file that keeps results, so that runs resume."),
     "agent_megabytes": (
         flags.DEFINE_integer,
@@ -173,6 +178,15 @@ def comparison_record(comparison: "BaselineComparison") -> dict[str, object]:
             "recommended": comparison.recommended,
         },
     }
+
+
+def check_csv(folder: str | None, compares: bool) -> None:
+    from jaxcur.files import output_folder
+
+    if folder and not compares:
+        raise InputError("csv: it is for a comparison; add --baselines")
+    if folder:
+        output_folder(folder)
 
 
 def check_save(experiment: "jaxcur.Experiment", path: str) -> None:

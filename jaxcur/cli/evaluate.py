@@ -22,7 +22,7 @@ def define(options: flags.FlagValues) -> None:
     text = "Another curriculum to compare with at equal total steps. It may be given many times."
     flags.DEFINE_multi_string("against", [], text, options)
     flags.DEFINE_integer("trial", 0, "The trial whose agent --save writes.", flag_values=options)
-    shared = "baselines", "metric", "held_out_trials", "save"
+    shared = "baselines", "metric", "held_out_trials", "save", "csv"
     common.define(options, *shared, *common.TRAINING_FLAGS, "json")
 
 
@@ -35,6 +35,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     baselines = baseline_names(options.baselines, experiment.has_variants)
     typed = options.curriculum or "", *options.against
     curriculum, *against = (experiment.curriculum(common.comma_list(text)) for text in typed)
+    common.check_csv(options.csv, bool(against or baselines))
     if options.save:
         common.check_save(experiment, options.save)
         if not 0 <= options.trial < experiment.trials:
@@ -60,6 +61,8 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
             comparison = jaxcur.compare_curricula(
                 evaluator, curriculum, against=against, baselines=baselines, **how
             )
+    if comparison and options.csv:
+        comparison.trial_data().to_csv(options.csv)
     if not options.json:
         _show(result, experiment)
         return print(f"\n{comparison}") if comparison else None

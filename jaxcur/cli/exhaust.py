@@ -18,7 +18,7 @@ def define(options: flags.FlagValues) -> None:
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.results.result import METRICS
-    from jaxcur.results.text import number, plain
+    from jaxcur.results.text import plain, precise
 
     started = time.perf_counter()
     experiment = common.load(options, arguments[0])
@@ -55,6 +55,6 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         )
         chosen = "all curricula tie" if table.all_tie(name) and value > -math.inf else chosen
         baseline = table.values([()], name)[0]
-        rows.append([name, number(value), number(baseline), "" if math.isnan(value) else chosen])
+        rows.append([name, precise(value), precise(baseline), "" if math.isnan(value) else chosen])
     print("\n" + plain(["Metric", "Best", "No curriculum", "Best curriculum"], rows))
     print("\nThe best of many is partly luck. `jaxcur reproduce` scores these on held-out trials.")

@@ -35,7 +35,14 @@ def define(options: flags.FlagValues) -> None:
     text = "A folder for report.html, which also has all baselines unless some are named."
     flags.DEFINE_string("report", None, text, options)
     common.define(
-        options, "metric", "held_out_trials", "baselines", "save", *common.TRAINING_FLAGS, "json"
+        options,
+        "metric",
+        "held_out_trials",
+        "baselines",
+        "save",
+        "csv",
+        *common.TRAINING_FLAGS,
+        "json",
     )
 
 
@@ -49,6 +56,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     }
     compares = options.report and (options.held_out_trials is None or options.held_out_trials > 1)
     given["baselines"] = options.baselines or ("all" if compares else "")
+    common.check_csv(options.csv, bool(given["baselines"]))
     if options.save:
         common.check_save(experiment, options.save)
     if options.report:
@@ -61,6 +69,8 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         if options.save:
             evaluator.save_policy(found.curriculum, options.save)
         found = found.reported(options.report) if options.report else found
+    if found.baselines and options.csv:
+        found.baselines.trial_data().to_csv(options.csv)
     page = options.report and Path(options.report, "report.html")
     if options.json:
         return common.print_json(_record(found))

@@ -157,6 +157,9 @@ class Gymnax(BuiltInDomain):
         low, high = np.where(low < -1e30, -np.inf, low), np.where(high > 1e30, np.inf, high)
         return [Variable(f"obs{i}", float(low[i]), float(high[i])) for i in range(len(low))]
 
+    def observation_shape(self) -> tuple[int, ...] | None:
+        return getattr(self._environment.observation_space(self.params), "shape", None)
+
     def sample_observations(self, steps: int) -> np.ndarray:
         """Returns [samples, variables] from random episodes, without their terminal states."""
         shape, rng = (steps, _SAMPLED_EPISODES), np.random.default_rng(0)

@@ -14,6 +14,7 @@ DEFAULT_MAX_STEPS = 50
 _OPTIONAL_MEMBERS = (
     *("action_bounds", "return_range", "solved_at", "time_limit", "always_limited", "interface"),
     *("without_noise", "at_goal", "sample_observations", "guesses_bounds", "compiled_form", "grid"),
+    "observation_shape",
 )
 
 
@@ -38,6 +39,8 @@ class Traits:
     # Returns the object that enters compiled code in the domain's place.
     compiled_form: Callable[..., Domain] | None = None
     grid: np.ndarray | None = None  # [x, y] characters of a map.
+    # That of the original observation, or a function that finds it, for a convolution.
+    observation_shape: Sequence[int] | Callable[[], Sequence[int] | None] | None = None
 
     # The rest are set by the built-in domains alone, through `BuiltInDomain`.
     python_callback: bool = False  # Whether its functions call back into Python.

@@ -22,7 +22,9 @@ _MOVED = {
     "jaxcur.learners.ppo.loop.Training": "jaxcur.learners.ppo.algorithm.TrainState",
     "jaxcur.learners.ppo.loop.Weights": "jaxcur.learners.ppo.algorithm.Weights",
     "jaxcur.learners.ppo.arena.Envs": "jaxcur.learners.ppo.vector_env.Envs",
-    "jaxcur.domains.gymnasium.hosted.Episode": "jaxcur.domains.gymnasium.python_callback.Episode",
+    "jaxcur.domains.gymnasium.hosted.Episode": (
+        "jaxcur.domains.gymnasium.python_callback.EpisodeState"
+    ),
 }
 
 

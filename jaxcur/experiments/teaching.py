@@ -11,6 +11,7 @@ from jaxcur.experiments.families import TaskFamily
 from jaxcur.experiments.levels import with_built_in_family
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.teachers.kinds import MakeMethod
+from jaxcur.teachers.teacher import Teacher
 
 _EPISODES, _UPDATES_BETWEEN_EVALUATIONS, _GROWTH = 20, 4, 0.05
 
@@ -31,6 +32,15 @@ def for_teaching(experiment: Experiment) -> Experiment:
     except InputError as error:
         raise InputError(str(error).removeprefix(f"stage {AUTO_TEACHER!r}: ")) from None
     return experiment
+
+
+def check_method(experiment: Experiment, method: str | MakeMethod) -> None:
+    teacher = Teacher(experiment.family.family, method)
+    teacher.state()  # It has to fit in a checkpoint.
+    if teacher.needs_value_errors and not experiment.planner.learner.has_value_errors:
+        raise InputError(
+            f'the teacher {teacher.name} needs value errors, which only kind = "ppo" reports'
+        )
 
 
 def budget_of(experiment: Experiment) -> int:
@@ -57,6 +67,12 @@ def teaching_plan(experiment: Experiment, method: str | MakeMethod) -> Plan:
     teaching = dataclasses.replace(
         plan.teaching, family=family.family, places=family.places[chosen], method=method
     )
+    if Teacher(family.family, method).needs_value_errors:
+        counts = [
+            len(task.traits.level_seeds[0]) if task.traits.level_seeds else 0
+            for task in family.tasks
+        ]
+        teaching = dataclasses.replace(teaching, value_errors=True, levels=min(counts))
     episodes = plan.final_evaluation.episodes
     if "evaluation_episodes" not in metrics.model_fields_set and episodes > 1:
         episodes = _EPISODES

@@ -10,6 +10,8 @@ import numpy as np
 from jaxcur.domains.observations import flat_observation, original_action
 from jaxcur.errors import InputError
 from jaxcur.learners.features import Features, OneHot, Scaled, feature_count
+from jaxcur.learners.gru import gru_step
+from jaxcur.learners.own_network import shaped
 
 _ACTIVATIONS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
@@ -52,23 +54,32 @@ class NetworkActor(Actor):
         count = sum(name.startswith("weights/") for name in arrays)
         self._leaves = [arrays[f"weights/{index}"] for index in range(count)]
         self._forward = self._layers if header["activation"] else self._own_network(network)
+        self.reset()
+
+    def reset(self) -> None:
+        self._memory = np.zeros(self._header.get("memory", 0), np.float32)
 
     def _layers(self, x: np.ndarray) -> np.ndarray:
         leaves = self._leaves
         for weights, biases in zip(leaves[:-2:2], leaves[1:-2:2], strict=True):
             x = _ACTIVATIONS[self._header["activation"]](x @ weights + biases)
+        if self._memory.size:
+            weights, biases, recurrent = (self._arrays[f"gru_weights/{i}"] for i in range(3))
+            self._memory = gru_step(x @ weights + biases, self._memory, recurrent, np)
+            x = np.concatenate([x, self._memory])
         return x @ leaves[-2] + leaves[-1]
 
     def _own_network(self, network: Any) -> Callable[[np.ndarray], np.ndarray]:
         if network is None:
             raise InputError("this agent has a network of your own: pass it as network=")
-        blank = np.zeros((1, feature_count(self._features)), np.float32)
+        shapes = self._header.get("shapes")
+        blank = shaped(np.zeros((1, feature_count(self._features)), np.float32), shapes, np)
         layout = jax.eval_shape(network.init, jax.random.key(0), blank)
         if [x.shape for x in jax.tree.leaves(layout)] != [x.shape for x in self._leaves]:
             raise InputError("network: its weights have other shapes than the saved agent's")
         weights = jax.tree.unflatten(jax.tree.structure(layout), self._leaves)
         apply = jax.jit(network.apply)
-        return lambda x: np.asarray(apply(weights, x[None])[0][0])
+        return lambda x: np.asarray(apply(weights, shaped(x[None], shapes, np))[0][0])
 
     def _act(self, observation: np.ndarray) -> Any:
         header, arrays, inputs = self._header, self._arrays, self._features.dense(observation, np)

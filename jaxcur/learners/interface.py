@@ -22,6 +22,7 @@ class BaseLearner(abc.ABC):
     kind = ""  # Its name in `kinds.py`, if it is built in.
     resumes = False  # Whether a short stage is exactly the start of a long one.
     held_out_trials = 100  # The default. It is lower where a trial is expensive.
+    has_value_errors = False  # Whether its episodes can report them.
     rollout_steps = 1  # It learns from this many steps at a time.
 
     @abc.abstractmethod

@@ -51,6 +51,8 @@ class Teaching:
     every: int  # The steps between its updates.
     success: str | ScoreFunction | None  # As under `[metrics]`.
     threshold: float  # Of the final task, or NaN.
+    value_errors: bool = False  # Whether the method needs them.
+    levels: int = 0  # If it chooses single levels too, how many each task has.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

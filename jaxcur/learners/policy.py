@@ -23,7 +23,7 @@ from jaxcur.xla.arrays import Tree
 
 _FORMAT = 2
 # A file with none of these is written as format 1, which earlier releases can read.
-_NEW_IN_FORMAT_2 = ("deterministic", "action_dtype", "clip_obs", "sb3")
+_NEW_IN_FORMAT_2 = ("deterministic", "action_dtype", "clip_obs", "sb3", "memory", "shapes")
 _DIVERGED = "the agent's weights have diverged, so its actions mean nothing; lower the step size"
 
 

@@ -50,11 +50,12 @@ class SessionStart(NamedTuple):
 class Episodes(NamedTuple):
     """One agent's training episodes, in the order in which they ended. Fields [episodes]"""
 
-    tasks: np.ndarray  # Indices into the plan's tasks.
+    tasks: np.ndarray  # Indices into the session's `task_probs`.
     returns: np.ndarray
     lengths: np.ndarray
     successes: np.ndarray  # 1 or 0, or NaN where the domain does not define success.
     terminated: np.ndarray  # 1, or 0 where it was cut off, or NaN where the learner does not say.
+    value_errors: np.ndarray  # The mean absolute advantage, if a teacher needs it, and else NaN.
 
     @classmethod
     def from_rows(cls, rows: npt.ArrayLike) -> "Episodes":
@@ -68,7 +69,7 @@ NO_ROWS = np.empty((0, EPISODE_COLUMNS))
 
 def rows_of_curve(returns: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Returns rows for `Episodes` from one agent's curve, which knows one task and no success."""
-    return np.stack(np.broadcast_arrays(0, returns, lengths, np.nan, np.nan), axis=-1)
+    return np.stack(np.broadcast_arrays(0, returns, lengths, np.nan, np.nan, np.nan), axis=-1)
 
 
 class AdvanceResult(NamedTuple):
@@ -109,7 +110,10 @@ class Session(abc.ABC):
         self.losses = [dict[str, float]() for _ in start.lengths]
 
     def set_task_probs(self, probs: np.ndarray) -> None:
-        """Takes [agents, tasks]: the probability that a new episode is in each task."""
+        """Takes [agents, tasks]: the probability that a new episode is in each task.
+
+        Where a teacher chooses single levels, each task has a column for each of them.
+        """
         self.task_probs = probs
 
     @abc.abstractmethod

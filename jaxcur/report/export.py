@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jaxcur.errors import InputError
-from jaxcur.report.output import write_csv
+from jaxcur.results.csv_files import write_csv
 from jaxcur.results.result import METRICS, expand
 from jaxcur.results.store.store import Store
 

@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from jaxcur.files import write_text
-from jaxcur.report.output import markdown, write_csv
+from jaxcur.report.output import markdown
 from jaxcur.report.style import line_style, log_ranks, panels, save, styled
-from jaxcur.results.text import TextTable, number
+from jaxcur.results.csv_files import write_csv
+from jaxcur.results.text import TextTable, precise
 
 _CHECKPOINTS = (50, 100, 300)
 
@@ -66,7 +67,7 @@ def case_grids(standings: Sequence[SearchRanks]) -> list[TextTable]:
     for metric in dict.fromkeys(standing.metric for standing in standings):
         by_search = _by_search([each for each in standings if each.metric == metric])
         rows = [
-            [name, *(" / ".join(number(case.median_rank(n)) for n in counts) for case in cases)]
+            [name, *(" / ".join(precise(case.median_rank(n)) for n in counts) for case in cases)]
             for name, cases in by_search.items()
         ]
         header = ["Search", *(case.table for case in next(iter(by_search.values())))]

@@ -1,13 +1,9 @@
-"""Writing files, and keeping users' text as text in each format."""
+"""Tables as Markdown and LaTeX, in which users' text stays text."""
 
-import csv
 import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import tabulate
 
-from jaxcur.files import replacing, writing
 from jaxcur.results.text import TextTable
 
 
@@ -27,19 +23,3 @@ def latex(grid: TextTable) -> str:
     title = grid.title.translate(str.maketrans(tabulate.LATEX_ESCAPE_RULES))
     table = tabulate.tabulate(grid.rows, grid.header, "latex_booktabs", disable_numparse=True)
     return f"\\begin{{table}}\n\\centering\\small\n{table}\n\\caption{{{title}}}\n\\end{{table}}\n"
-
-
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """An apostrophe goes before text that a spreadsheet would run as a formula."""
-
-    def cell(value: object) -> object:
-        return f"'{value}" if isinstance(value, str) and value.startswith((*"=+-@",)) else value
-
-    with (
-        writing(path),
-        replacing(path) as partial,
-        partial.open("w", encoding="utf-8", newline="") as file,
-    ):
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(header)
-        writer.writerows(map(cell, row) for row in rows)

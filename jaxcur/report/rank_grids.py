@@ -6,9 +6,10 @@ from pathlib import Path
 
 from jaxcur.curricula.stage import describe
 from jaxcur.files import write_text
-from jaxcur.report.output import latex, markdown, write_csv
+from jaxcur.report.output import latex, markdown
 from jaxcur.report.study import COLUMNS, METRIC_LABELS, Choice, Study
-from jaxcur.results.text import TextTable, number, with_interval
+from jaxcur.results.csv_files import write_csv
+from jaxcur.results.text import TextTable, precise, with_interval
 
 _PAPER_TABLES = {"GridWorld": "Table I", "BlockDude": "Table II"}
 LEGEND = (
@@ -22,13 +23,13 @@ LEGEND = (
 
 def cell(choice: Choice) -> str:
     if not choice.rank:
-        return number(choice.value)
+        return precise(choice.value)
     tied = f" (+{choice.rank.tied})" if choice.rank.tied else ""
-    return f"{choice.rank.rank}{tied} / {number(choice.value)}"
+    return f"{choice.rank.rank}{tied} / {precise(choice.value)}"
 
 
 def random_cell(value: float) -> str:
-    return number(value) if math.isfinite(value) else "-"
+    return precise(value) if math.isfinite(value) else "-"
 
 
 def rank_grid(study: Study) -> TextTable:
@@ -52,14 +53,18 @@ def held_out_table(study: Study) -> TextTable:
     for metric, choices in study.choices.items():
         for column, choice in choices.items():
             held_out = choice.held_out
-            value = with_interval(held_out.value, held_out.interval)
+            value = with_interval(held_out.value, held_out.interval, precise)
             if held_out.value == -math.inf:
                 value += f" ({held_out.finite} reached)"
-            gain = with_interval(held_out.gain, held_out.gain_interval) if choice.curriculum else ""
+            gain = (
+                with_interval(held_out.gain, held_out.gain_interval, precise)
+                if choice.curriculum
+                else ""
+            )
             gain = gain if math.isfinite(held_out.gain) else ""
             gain += ", within noise" if gain and held_out.verdict == "unclear" else ""
             names = describe(choice.curriculum)
-            rows.append([METRIC_LABELS[metric], column, names, number(choice.value), value, gain])
+            rows.append([METRIC_LABELS[metric], column, names, precise(choice.value), value, gain])
     title = f"{study.experiment.name} on {held_out.trials} held-out trials"
     return TextTable(
         title, ["Metric", "Choice", "Curriculum", "As chosen", "Held-out", "Held-out gain"], rows

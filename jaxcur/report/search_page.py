@@ -11,11 +11,12 @@ from matplotlib.ticker import EngFormatter
 
 from jaxcur.curricula.stage import describe
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.report.for_a_paper import write_figures, write_tables
 from jaxcur.report.html import write_page
 from jaxcur.report.page import settings_of, task_pictures
 from jaxcur.report.provenance import environment
 from jaxcur.report.stages import stage_grid
-from jaxcur.report.style import data_url, line_style, panels, styled
+from jaxcur.report.style import line_style, panels, styled
 from jaxcur.results.baseline_comparison import BASELINES, CHOSEN, BaselineComparison, standings_grid
 from jaxcur.results.finding import Finding, Tried
 from jaxcur.results.result import Result
@@ -43,7 +44,17 @@ class SearchReport:
 
 
 def write_search_page(folder: Path, report: SearchReport) -> None:
-    found = report.found
+    found, comparison = report.found, report.comparison
+    figures = {"curves": _curve_figure(report.curves)} if report.curves else {}
+    tables = {
+        "stages": stage_grid(report.winner, report.experiment),
+        "variations": standings_grid(
+            "Each stage left out, and neighbours swapped", report.variations
+        ),
+        "forgotten": _forgetting_grid(report),
+        "leaders": _tried_grid("The runners-up", found, found.tried[:_LEADERS]),
+    }
+    write_tables(folder, [comparison.grid(), found.grid(), *tables.values()], comparison.data)
     write_page(
         folder,
         "search.html",
@@ -52,18 +63,14 @@ def write_search_page(folder: Path, report: SearchReport) -> None:
         baselines={
             name: text for name, text in BASELINES.items() if name in report.comparison.others
         },
-        curves=report.curves and data_url(_curve_figure(report.curves)),
-        stages=stage_grid(report.winner, report.experiment),
-        variations=standings_grid("Each stage left out, and neighbours swapped", report.variations),
-        forgotten=_forgetting_grid(report),
         tasks=task_pictures(report.experiment),
         seconds=f"{report.seconds:,.0f}",
-        progress=data_url(_progress_figure(found)),
-        leaders=_tried_grid("The runners-up", found, found.tried[:_LEADERS]),
         tried=_tried_grid(f"Best first, up to {_MOST_ROWS:,}", found, found.tried[:_MOST_ROWS]),
         command=report.command,
         experiment=settings_of(report.experiment),
         environment=environment(),
+        **write_figures(folder, figures | {"progress": _progress_figure(found)}),
+        **tables,
     )
 
 

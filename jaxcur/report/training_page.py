@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jaxcur.report import training_figures as figures
+from jaxcur.report.for_a_paper import write_figures, write_tables
 from jaxcur.report.html import write_page
-from jaxcur.report.style import data_url
 from jaxcur.results.teacher_comparison import TeacherComparison
 from jaxcur.teachers.history import History
 from jaxcur.teachers.status import status_of
@@ -22,6 +22,7 @@ def write_training_page(
     drawn = {}
     if comparison:
         drawn["curves"] = figures.evaluation_figure(comparison.teachers, comparison.goals.threshold)
+        write_tables(folder, comparison.grids(), comparison.trial_data())
     if history.episodes:
         drawn["final_score"] = figures.final_score_figure(history)
         drawn["axis_shares"] = figures.axis_share_figure(history)
@@ -34,6 +35,6 @@ def write_training_page(
         teacher=teacher,
         status=status_of(history),
         tasks=history.family.size - len(history.family.left_out),
-        figures={name: data_url(figure) for name, figure in drawn.items()},
+        figures=write_figures(folder, drawn),
         **about,
     )

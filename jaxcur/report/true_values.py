@@ -9,8 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxcur.files import write_text
-from jaxcur.report.output import markdown, write_csv
+from jaxcur.report.output import markdown
 from jaxcur.report.style import line_style, panels, save, styled
+from jaxcur.results.csv_files import write_csv
 from jaxcur.results.text import TextTable, plain
 
 _LEGEND = (

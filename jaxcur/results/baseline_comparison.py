@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from jaxcur.curricula.stage import Curriculum, describe
+from jaxcur.errors import InputError
 from jaxcur.results.frames import curricula_frame
 from jaxcur.results.statistics import CurriculumScore
 from jaxcur.results.text import TextTable, listed, multiple, number, percent, plain, with_interval
+from jaxcur.results.trial_data import TrialData
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -38,6 +40,13 @@ class BaselineComparison:
     search_steps: int = 0  # Of the search that chose the curriculum, if one did.
     # The curriculum with a stage left out or two swapped, where a report has trained those.
     variations: dict[str, CurriculumScore] = dataclasses.field(default_factory=dict)
+    data: TrialData | None = dataclasses.field(default=None, compare=False)
+
+    def trial_data(self) -> TrialData:
+        """By the names in `standings`."""
+        if not self.data:
+            raise InputError("this learner cannot be compared at equal total steps")
+        return self.data
 
     @property
     def standings(self) -> dict[str, CurriculumScore]:
@@ -183,7 +192,11 @@ def standings_grid(title: str, standings: Mapping[str, CurriculumScore]) -> Text
         ]
         for name, each in standings.items()
     ]
-    return TextTable(title, ["", "Mean", "Middle half", "Succeed", "Gain over it", "Verdict"], rows)
+    return TextTable(
+        title,
+        ["", "Mean", "Middle half", "Succeed", "This curriculum's gain", "This curriculum is"],
+        rows,
+    )
 
 
 def label(curriculum: tuple[str, ...]) -> str:

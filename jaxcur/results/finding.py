@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 OWN_SCORE = "the score"  # The metric of ask and tell.
+_AGAINST_NONE = {
+    "better": "better than none",
+    "worse": "worse than none",
+    "unclear": "not told from none",
+}
 
 
 class Tried(NamedTuple):
@@ -138,7 +143,8 @@ class Finding:
                 f"{percent(share.value)} of the held-out trials reached the threshold with this "
                 f"curriculum, and {percent(share.baseline)} without. With a miss counted as the "
                 f"whole budget, the values are {number(time.value)} and {number(time.baseline)}: a "
-                f"gain of {with_interval(time.gain, time.gain_interval)}, which is {time.verdict}."
+                f"gain of {with_interval(time.gain, time.gain_interval)}, so by that time this "
+                f"curriculum is {_AGAINST_NONE[time.verdict]}."
             )
         if self.runners_up:
             shown = "; ".join(map(describe, self.runners_up[:3]))

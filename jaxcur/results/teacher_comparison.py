@@ -12,6 +12,7 @@ from jaxcur.results.metrics import Goals
 from jaxcur.results.run_record import RunRecord
 from jaxcur.results.statistics import Interval, Verdict, mean_and_interval, paired_gain, verdict
 from jaxcur.results.text import TextTable, listed, number, plain, with_interval
+from jaxcur.results.trial_data import TrialData
 
 TIME = "censored_time_to_threshold"
 _WORDS = {TIME: "time to threshold", "regret": "regret", "max_return": "max-return"}
@@ -61,6 +62,23 @@ class TeacherComparison:
             name: np.array([self._value(record, metric) for record in records])
             for name, records in self.teachers.items()
         }
+
+    def trial_data(self) -> TrialData:
+        """A curve is NaN after its run has ended, so for whole ones, train with `keep_going`."""
+        values = {
+            metric: {
+                name: own[:, None].astype(float) for name, own in self.per_trial(metric).items()
+            }
+            for metric in (*self.metrics, "final_return")
+        }
+        steps = np.unique(
+            np.concatenate([r.curve[0] for own in self.teachers.values() for r in own])
+        )
+        curves = {name: np.full((self.trials, 1, len(steps)), np.nan) for name in self.teachers}
+        for name, records in self.teachers.items():
+            for trial, (own, returns) in enumerate(record.curve for record in records):
+                curves[name][trial, 0, steps.searchsorted(own)] = returns
+        return TrialData(values, steps, curves)
 
     def _value(self, record: RunRecord, metric: str) -> float:
         (steps, returns), goals = record.curve, self.goals

@@ -1,7 +1,7 @@
 """Numbers and tables as plain text."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import tabulate
@@ -15,10 +15,19 @@ class TextTable(NamedTuple):
     rows: Sequence[Sequence[str]]
 
 
-def number(value: float) -> str:
+def precise(value: float) -> str:
+    """For ranks and settings, and for values that a ranking has to tell apart."""
     if math.isnan(value):
         return "n/a"
     return f"{value + 0:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+
+
+def number(value: float) -> str:
+    """To three significant digits."""
+    if math.isnan(value):
+        return "n/a"
+    rounded = float(f"{value + 0:.3g}")
+    return f"{rounded:g}" if abs(rounded) < 1000 else f"{rounded:,.0f}"
 
 
 def multiple(ratio: float) -> str:
@@ -29,9 +38,11 @@ def percent(share: float) -> str:
     return "n/a" if math.isnan(share) else f"{share:.0%}"
 
 
-def with_interval(value: float, interval: tuple[float, float]) -> str:
+def with_interval(
+    value: float, interval: tuple[float, float], show: Callable[[float], str] = number
+) -> str:
     known = not math.isnan(interval[0])
-    return f"{number(value)} [{', '.join(map(number, interval))}]" if known else number(value)
+    return f"{show(value)} [{', '.join(map(show, interval))}]" if known else show(value)
 
 
 def plain(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

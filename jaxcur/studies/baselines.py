@@ -4,18 +4,20 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
 from jaxcur.curricula.stage import MIXING_ROLES, Curriculum
 from jaxcur.errors import InputError, keyword
 from jaxcur.execution.evaluator import Evaluator, evaluator_for
-from jaxcur.execution.progress import expect
+from jaxcur.execution.progress import expect, silenced
 from jaxcur.experiments.files import Source
 from jaxcur.results.baseline_comparison import BASELINES, CHOSEN, BaselineComparison, label
 from jaxcur.results.experiment_info import ExperimentInfo
 from jaxcur.results.result import Score, expand
 from jaxcur.results.scorer import Metric, metric_name
 from jaxcur.results.statistics import CurriculumScore
+from jaxcur.results.trial_data import TrialData
 from jaxcur.studies.held_out import default_trials, on_held_out_trials
 from jaxcur.validation import Integer, checked
 
@@ -101,6 +103,27 @@ class EqualSteps(contextlib.ExitStack):
             others={name: standings.get(name) for name in named},
             reasons=reasons,
             counts_cost=bool(self._weights) and "jumpstart" not in self._weights,
+            data=self._trial_data(standings) if standings else None,
+        )
+
+    def _trial_data(self, standings: Mapping[str, CurriculumScore]) -> TrialData:
+        assert self.evaluator
+        curricula = [standing.curriculum for standing in standings.values()]
+        with silenced(self.evaluator):
+            results = self.evaluator.evaluate(curricula)
+            own = self.evaluator.per_trial(curricula, self._metric)
+        tables = {
+            name: np.array([r.per_trial[name] for r in results]) for name in results[0].per_trial
+        }
+        tables = {metric_name(self._metric): own} | tables
+        curves = np.array([result.evaluations for result in results])
+        return TrialData(
+            values={
+                k: dict(zip(standings, x[..., None].astype(float), strict=True))
+                for k, x in tables.items()
+            },
+            steps=np.asarray(results[0].actions)[0].cumsum().astype(np.int64),
+            curves=dict(zip(standings, curves[:, :, None].astype(float), strict=True)),
         )
 
     def standings(self, named: Mapping[str, Curriculum]) -> dict[str, CurriculumScore]:

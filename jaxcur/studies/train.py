@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import pickle
 import tempfile
@@ -20,7 +21,7 @@ from jaxcur.execution.taught_runs import RunName, TaughtRuns
 from jaxcur.execution.workers import start_workers
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.files import Source, load_experiment
-from jaxcur.experiments.teaching import budget_of, drawn_family, for_teaching
+from jaxcur.experiments.teaching import budget_of, check_method, drawn_family, for_teaching
 from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy import load_policy
@@ -28,7 +29,6 @@ from jaxcur.results.teacher_comparison import TeacherComparison
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, methods_named
 from jaxcur.teachers.names import DEFAULT_METHOD
-from jaxcur.teachers.teacher import Teacher
 from jaxcur.training.folder import AGENT, POLICY, TrainingFolder, read_checkpoint
 from jaxcur.validation import Count, Natural, checked
 
@@ -119,15 +119,15 @@ def train(
       progress: Whether to show a bar.
       command: What the report gives as the way to repeat this. By default, this call.
     """
-    methods = methods_named(teacher)
-    limits.enforce(trials * len(methods), limits.TAUGHT_RUNS, "trials times teachers", "use fewer")
     if tensorboard:
         import_extra("tensorboard", "tensorboard")
         if out is None:
             raise InputError("tensorboard: it needs a folder; give out")
     given = for_teaching(_changed(experiment, seed=seed, total_steps=total_steps))
+    methods = methods_named(teacher, functools.partial(_is_usable, given))
+    limits.enforce(trials * len(methods), limits.TAUGHT_RUNS, "trials times teachers", "use fewer")
     for method in methods.values():
-        Teacher(given.family.family, method).state()  # It has to fit in a checkpoint.
+        check_method(given, method)
     if len(given.family.tasks) == 1 and list(methods) != ["none"]:
         warn(
             f"{given.final} has no easier tasks, so a teacher has no choice; list some under "
@@ -171,6 +171,15 @@ def train(
             write_bytes(folder.path / file, training.agent_file)
             training.report(folder.path)
     return training
+
+
+def _is_usable(experiment: Experiment, method: str) -> bool:
+    try:
+        check_method(experiment, method)
+    except InputError as error:
+        warn(f"{method} is left out of all teachers: {error}")
+        return False
+    return True
 
 
 def _changed(source: Source, **given: int | None) -> Experiment:

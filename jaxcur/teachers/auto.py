@@ -1,4 +1,8 @@
-"""The default: an even blend of learnability, learning progress and ADR."""
+"""The default: an even blend of learnability, learning progress and ADR, and the final task.
+
+None of the three knows which task matters. So the final one also gets a share of the episodes,
+which grows with its score.
+"""
 
 import numpy as np
 
@@ -11,6 +15,8 @@ from jaxcur.teachers.progress import LearningProgress
 
 
 class Auto(TeachingMethod):
+    final_share = 0.8  # At a score of 1. The rest keeps the agent from forgetting.
+
     def __init__(self, family: Family) -> None:
         super().__init__(family)
         self.adr = Adr(family)
@@ -22,7 +28,10 @@ class Auto(TeachingMethod):
 
     def weights(self) -> np.ndarray:
         parts = [part.weights() for part in (self.adr, self.learnability, self.progress)]
-        return np.sum([weights / weights.sum() for weights in parts], axis=0)
+        share = self.final_share * self.learnability.scores.means[-1]
+        blend = (1 - share) * np.mean([weights / weights.sum() for weights in parts], axis=0)
+        blend[-1] += share
+        return blend
 
 
 def auto_method(family: Family) -> TeachingMethod:

@@ -45,6 +45,8 @@ class CurriculumEnv(Env):
         import_extra("gymnasium", "gymnasium")
         if not isinstance(teacher, Teacher):
             raise InputError(f"teacher: should be a jaxcur.Teacher, not {teacher!r:.60}")
+        if teacher.needs_value_errors:
+            raise InputError(f"{teacher.name} needs value errors, which an environment lacks")
         if teacher.home.is_here and in_vector_worker():
             raise InputError(
                 "this teacher was made in a vector environment's worker, which alone would use it; "

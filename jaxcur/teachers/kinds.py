@@ -35,9 +35,9 @@ def make_method(given: str | MakeMethod, family: Family) -> TeachingMethod:
 
 
 def methods_named(
-    given: str | MakeMethod | Iterable[str | MakeMethod],
+    given: str | MakeMethod | Iterable[str | MakeMethod], is_usable: Callable[[str], bool] = bool
 ) -> dict[str, str | MakeMethod]:
-    """Takes one or several, names with commas, or "all"."""
+    """Takes one or several, names with commas, or "all" for each built-in one that `is_usable`."""
     several = (
         given.split(",")
         if isinstance(given, str)
@@ -51,7 +51,7 @@ def methods_named(
             if methods.setdefault(name := method_name(each), each) is not each or name in METHODS:
                 raise InputError(f"teacher: two are named {name}; rename one")
         elif each.strip().lower() == "all":
-            methods |= {name: name for name in METHODS}
+            methods |= {name: name for name in filter(is_usable, METHODS)}
         elif each.strip():
             methods[method_name(each)] = method_name(each)
     if not methods:

@@ -17,6 +17,8 @@ class TeachingMethod:
     state in attributes that are arrays or numbers: those are what a saved teacher holds.
     """
 
+    needs_value_errors = False  # If so, `update` gets them in place of the scores.
+
     def __init__(self, family: Family) -> None:
         self.family = family
 
@@ -28,7 +30,7 @@ class TeachingMethod:
         return None
 
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Returns [count, axes] places. On a range they need not be whole numbers."""
+        """Returns [count, axes] places. Between two listed values, either is drawn."""
         weights = self.weights()
         if weights is None:
             raise NotImplementedError(f"{type(self).__name__} needs `weights` or `propose`")
@@ -40,10 +42,18 @@ def probabilities(method: TeachingMethod, rng: np.random.Generator) -> np.ndarra
     """Returns the probability of each row of the family's grid."""
     family, weights = method.family, method.weights()
     if weights is None:
-        drawn = family.index(checked_places(method.propose(_DRAWS, rng), _DRAWS, family))
+        drawn = family.index(
+            rounded(checked_places(method.propose(_DRAWS, rng), _DRAWS, family), rng)
+        )
         weights = np.bincount(drawn, minlength=len(family.grid))
     weights = _checked(weights, family)
     return weights / weights.sum()
+
+
+def rounded(places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Rounds each up with the probability of its fraction."""
+    whole = np.floor(places)
+    return whole + (rng.random(places.shape) < places - whole)
 
 
 def _checked(given: np.ndarray, family: Family) -> np.ndarray:

@@ -8,6 +8,9 @@ METHODS = {
     "learnability": "learnability:Learnability",
     "progress": "progress:LearningProgress",
     "adr": "adr:Adr",
+    "plr": "plr:Plr",
+    "alp_gmm": "alp_gmm:AlpGmm",
+    "currot": "currot:Currot",
     "uniform": "uniform:Uniform",
     "none": "uniform:FinalOnly",
 }

@@ -19,7 +19,7 @@ from jaxcur.errors import InputError, located
 from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, make_method, method_name
-from jaxcur.teachers.method import checked_places, probabilities, set_state, state_of
+from jaxcur.teachers.method import checked_places, probabilities, rounded, set_state, state_of
 from jaxcur.teachers.names import DEFAULT_METHOD, METHODS
 from jaxcur.teachers.scores import DefaultScores, Episode
 from jaxcur.teachers.sharing import Home
@@ -54,7 +54,9 @@ class Teacher:
         except (TypeError, ValueError):
             raise InputError(f"seed: should be a whole number, 0 or more, not {seed!r}") from None
         self._history, self._lock = History(self.family), threading.RLock()
-        self._results: list[list[float]] = []  # Not yet given to the method: place, score, steps.
+        self._results: list[
+            list[float]
+        ] = []  # Not yet given to the method: place, score, steps, error.
         self._proposals: list[dict[str, Any]] = []  # Drawn, and not yet handed out.
         self._scales: DefaultScores | None = None  # For `update_episode`.
         self.home = Home(self)
@@ -95,7 +97,9 @@ class Teacher:
     def _drawn(self, count: int, rng: np.random.Generator) -> np.ndarray:
         family = self.family
         places = checked_places(self._method.propose(count, rng), count, family)
-        if places.dtype.kind == "f" or not family.is_range.any():
+        if places.dtype.kind == "f":
+            return np.where(family.is_range, places, rounded(places, rng))
+        if not family.is_range.any():
             return places
         # A point of a range stands for the numbers around it. Its two ends stand for themselves.
         inner = family.is_range & (places > 0) & (places < family.top)
@@ -107,23 +111,39 @@ class Teacher:
         scores: npt.ArrayLike,
         *,
         steps: npt.ArrayLike | None = None,
+        value_errors: npt.ArrayLike | None = None,
     ) -> None:
         """Takes episodes' tasks and their scores from 0 to 1, at any time and in any order.
 
-        With `steps`, their lengths, time is counted in steps and not in episodes. If any of them
-        is refused, none is taken.
+        With `steps`, their lengths, time is counted in steps and not in episodes. "plr" needs
+        `value_errors`: each one's mean absolute advantage. If any is refused, none is taken.
         """
         if isinstance(tasks, Mapping | str) or not isinstance(tasks, Iterable):
             tasks = [tasks]
         rows = list(map(self.family.place, tasks))
         scored = _numbers("scores", scores, len(rows), 1)
         lengths = [1.0] * len(rows) if steps is None else _numbers("steps", steps, len(rows), 2**40)
-        for row, score, length in zip(rows, scored, lengths, strict=True):
-            row += score, length
+        if value_errors is None:
+            self._refuse_without_value_errors()
+        errors = (
+            scored
+            if value_errors is None
+            else _numbers("value_errors", value_errors, len(rows), 1e300)
+        )
+        for row, score, length, error in zip(rows, scored, lengths, errors, strict=True):
+            row += score, length, error
         with self._lock:
             self._results += rows
             if len(self._results) >= _MOST_RESULTS:
                 self._learn()
+
+    @property
+    def needs_value_errors(self) -> bool:
+        return self._method.needs_value_errors
+
+    def _refuse_without_value_errors(self) -> None:
+        if self.needs_value_errors:
+            raise InputError(f"{self.name} needs each episode's value_errors, in Teacher.update")
 
     def update_episode(self, episode: Episode, threshold: float = math.nan) -> None:
         """Like `update`, with its success as the score, or else its return: see `DefaultScores`."""
@@ -147,6 +167,7 @@ class Teacher:
 
     def update_tally(self, tally: Any) -> None:
         """Takes a compiled loop's `Tally`. Any leading axes, as from `vmap`, are summed."""
+        self._refuse_without_value_errors()
         fields, size = [np.asarray(field, float) for field in tally], self.family.size
         if len(fields) != 3 or any(field.shape[-1:] != (size,) for field in fields):
             raise InputError(f"tally: should be a jaxcur.Tally of this family's {size:,} tasks")
@@ -160,19 +181,28 @@ class Teacher:
         means = scores[tasks] / episodes[tasks], steps[tasks] / episodes[tasks]
         self.update_places(self.family.grid[tasks], means[0].clip(0, 1), means[1])
 
-    def update_places(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
+    def update_places(
+        self,
+        places: np.ndarray,
+        scores: np.ndarray,
+        steps: np.ndarray,
+        value_errors: np.ndarray | None = None,
+    ) -> None:
         """Like `update`, for tasks that are known to be in the family, given as their places."""
         with self._lock:
             self._learn()
             if len(scores):
-                self._method.update(places, scores, steps)
+                uses_errors = self.needs_value_errors and value_errors is not None
+                self._method.update(
+                    places, np.asarray(value_errors if uses_errors else scores), steps
+                )
                 self._history.add(places, scores, steps)
                 self._proposals.clear()
 
     def _learn(self) -> None:
         if self._results:
             rows, self._results = np.array(self._results), []
-            self.update_places(rows[:, :-2], rows[:, -2], rows[:, -1])
+            self.update_places(rows[:, :-3], *rows[:, -3:].T)
 
     def probabilities(self) -> np.ndarray:
         """Returns the probability of each task, in the order of `family.grid`."""
@@ -189,7 +219,7 @@ class Teacher:
                 np.array(self._results),
             )
         if rows.size:
-            history.add(rows[:, :-2], rows[:, -2], rows[:, -1])
+            history.add(rows[:, :-3], *rows[:, -3:-1].T)
         return history
 
     def status(self) -> Status:

@@ -183,3 +183,13 @@ def test_init_and_check_know_families(command, tmp_path):
         and "goal: -0.2, 0.1, 0.3, 0.5" in output
     )
     assert "for `jaxcur train` alone" in output
+
+
+def test_any_level_can_start_nearer_its_goal():
+    from jaxcur.domains.minigrid.shortest_paths import fewest_steps
+
+    def steps(**aids):
+        return fewest_steps(jaxcur.MiniGrid.create("FourRooms", levels=50, **aids).training.pool)
+
+    usual, near = steps(), steps(start_within=2)
+    assert near.max() <= 5 < usual.mean() and (steps(start_within=99) == usual).all()

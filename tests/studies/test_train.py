@@ -112,7 +112,9 @@ def test_luck_in_one_evaluation_does_not_solve_a_task():
         def evaluate(self, skill, task, random, episodes):
             return float(random.random() < 0.5)
 
-    record = jaxcur.train(ladder(jaxcur.PythonLearner(Lucky()), total_steps=3000, evaluation_episodes=1)).first
+    record = jaxcur.train(
+        ladder(jaxcur.PythonLearner(Lucky()), total_steps=3000, evaluation_episodes=1)
+    ).first
     assert record.solved_at is None and 3 < len(record.confirmations) < len(record.evaluations)
 
 
@@ -354,3 +356,22 @@ def test_a_search_takes_a_family_and_says_when_it_was_not_needed(tmp_path):
     for asked, expected in [("all", False), ("auto_teacher", True)]:
         others = jaxcur.compare_curricula(small(), ["plain"], baselines=asked, trials=2).others
         assert bool(others.get("auto_teacher")) == expected
+
+
+def test_each_trial_of_a_comparison_is_there_for_a_paper(tmp_path):
+    taught = jaxcur.train(street({}, 960), "auto,none", trials=3, keep_going=True, out=tmp_path)
+    searched = jaxcur.compare_curricula(small(), ["plain"], baselines="none", trials=3)
+    for comparison in (taught, searched):
+        values, steps, curves = comparison.trial_data()
+        assert {x.shape for x in values["regret"].values()} == {(3, 1)} and steps[0] == 0
+        assert [x.shape for x in curves.values()] == [(3, 1, len(steps))] * 2
+        for name, own in curves.items():
+            np.testing.assert_allclose(own.max(axis=2), values["max_return"][name], rtol=1e-6)
+    assert values["regret"]["none"].mean() == pytest.approx(searched.others["none"].value)
+    rows = (tmp_path / "values.csv").read_text().splitlines()
+    assert (len(rows), rows[0]) == (
+        7,
+        "name,trial,censored_time_to_threshold,regret,max_return,final_return",
+    )
+    assert "\\toprule" in (tmp_path / "tables.tex").read_text()
+    assert (tmp_path / "curves.pdf").read_bytes().startswith(b"%PDF")

@@ -27,7 +27,10 @@ def rounds(teacher, count, size=7):
     for _ in range(count):
         proposed += (tasks := teacher.propose(size))
         teacher.update(
-            tasks, [task["length"] * task["wind"] < 1 for task in tasks], steps=[3] * size
+            tasks,
+            [task["length"] * task["wind"] < 1 for task in tasks],
+            steps=[3] * size,
+            value_errors=[task["wind"] for task in tasks],
         )
     return proposed
 

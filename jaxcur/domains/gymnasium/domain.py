@@ -262,6 +262,10 @@ class Gymnasium(BuiltInDomain):
             return None, None  # Tabulation gives a deterministic task's.
         return table.expected_return(steps, np.min), table.expected_return(steps, np.max)
 
+    def observation_shape(self) -> tuple[int, ...] | None:
+        with contextlib.closing(self.make()) as env:
+            return env.observation_space.shape
+
     def sample_observations(self, steps: int) -> np.ndarray:
         """Returns [samples, variables] from random episodes."""
         with contextlib.closing(self.make(steps)) as env:

@@ -27,7 +27,7 @@ _LIVE_EPISODES = 128
 
 
 @frozen
-class Episode:
+class EpisodeState:
     seed: jax.Array  # []
     actions: jax.Array  # [max_steps, ...]
     time: jax.Array  # []
@@ -112,11 +112,11 @@ class PythonCallback(BuiltInDomain, Alignable):
         numbers = jnp.stack([jnp.uint32(number) for number in (self.task, seed, time)])
         return jax.pure_callback(in_python, shape, numbers, *actions, vmap_method="sequential")
 
-    def reset(self, key: jax.Array) -> Episode:
+    def reset(self, key: jax.Array) -> EpisodeState:
         seed, no = jax.random.bits(key, (), jnp.uint32) >> 1, jnp.bool_(False)
         spaces, longest = self.pools[0].spaces, max(pool.max_steps for pool in self.pools)
         shape = (len(spaces.actions),) if spaces.action_bounds else ()
-        return Episode(
+        return EpisodeState(
             seed=seed,
             actions=jnp.zeros((longest, *shape), jnp.float32),
             time=jnp.int32(0),
@@ -126,11 +126,11 @@ class PythonCallback(BuiltInDomain, Alignable):
             success=jnp.float32(np.nan),
         )
 
-    def step(self, key: jax.Array, state: Episode, action: jax.Array) -> Transition:
-        def play() -> tuple[Episode, jax.Array]:
+    def step(self, key: jax.Array, state: EpisodeState, action: jax.Array) -> Transition:
+        def play() -> tuple[EpisodeState, jax.Array]:
             actions, time = state.actions.at[state.time].set(jnp.float32(action)), state.time + 1
             outcome = self._call(4, state.seed, time, actions)
-            after = Episode(
+            after = EpisodeState(
                 seed=state.seed,
                 actions=actions,
                 time=time,
@@ -145,11 +145,11 @@ class PythonCallback(BuiltInDomain, Alignable):
         after, reward = jax.lax.cond(over, lambda: (state, jnp.float32(0)), play)
         return after, reward, after.terminal
 
-    def observe(self, state: Episode) -> jax.Array:
+    def observe(self, state: EpisodeState) -> jax.Array:
         return state.observation
 
-    def is_truncated(self, state: Episode) -> jax.Array:
+    def is_truncated(self, state: EpisodeState) -> jax.Array:
         return state.truncated
 
-    def succeeded(self, state: Episode, reward: Tree, terminal: Tree) -> Tree:
+    def succeeded(self, state: EpisodeState, reward: Tree, terminal: Tree) -> Tree:
         return state.success

@@ -26,8 +26,7 @@ class TaskEnv(gymnasium.Env):
     can be called on this. Without `encoders`, observations are theirs too, less any text.
 
     Attributes:
-      ended: The task, return, length, success and termination of each episode that has ended, for
-        the caller to take.
+      ended: A row of `Episodes` for each episode that has ended, for the caller to take.
     """
 
     def __init__(
@@ -98,7 +97,7 @@ class TaskEnv(gymnasium.Env):
         truncated, info = truncated or self._time >= task.max_steps, dict(info)
         if (terminal or truncated) and not self._evaluation:
             success = float(reward != 0) if task.traits.minigrid_cells else success_in(info)
-            self.ended.append((self._task, self._return, self._time, success, terminal))
+            self.ended.append((self._task, self._return, self._time, success, terminal, np.nan))
             info["episode"] = {"r": self._return, "l": self._time}  # For Stable-Baselines3's log.
         return self._shown(seen), float(reward), bool(terminal), bool(truncated), info
 

@@ -103,7 +103,8 @@ class MiniGrid(BuiltInDomain):
 
     def pool(self, seeds: range | None = None) -> Pool:
         """By default, that for training."""
-        return Pool(self.env, self.arguments, self.aids.room_size, seeds or range(self.levels))
+        aids = Aids(room_size=self.aids.room_size, start_within=self.aids.start_within)
+        return Pool(self.env, self.arguments, aids, seeds or range(self.levels))
 
     def with_time_limit(self, max_steps: int) -> Self:
         if max_steps == self.time_limit:

@@ -9,6 +9,7 @@ from jaxcur.domains.minigrid.domain import MiniGrid
 Easier = dict[str, list[Any]]
 _Own = Callable[[str], Any]
 _AIDS: Easier = {"doors": ["open", "unlocked"], "key_in_hand": [True]}
+_NEARER: Easier = {"start_within": [2, 5, 10]}
 
 
 def _below(own: _Own, **values: list[Any]) -> Easier:
@@ -34,7 +35,9 @@ _RULES: Mapping[str, Callable[[_Own], Easier]] = {
     "LavaGapEnv": lambda own: _below(own, size=[5, 6, 8, 11]),
     "CrossingEnv": lambda own: _below(own, size=[5, 7, 9], num_crossings=[1, 2, 3]),
     "MultiRoomEnv": _multi_room,
-    "LockedRoomEnv": lambda own: _AIDS,
+    "FourRoomsEnv": lambda own: _NEARER,
+    "DistShiftEnv": lambda own: _NEARER,
+    "LockedRoomEnv": lambda own: _AIDS | _NEARER,
     "UnlockEnv": lambda own: _below(own, room_size=[4, 5]) | {"key_in_hand": [True]},
     "UnlockPickupEnv": lambda own: _below(own, room_size=[4, 5]) | _AIDS,
     "BlockedUnlockPickupEnv": lambda own: (
@@ -58,7 +61,7 @@ def easier_variants(domain: MiniGrid) -> Easier:
     return {
         key: values
         for key, values in easier.items()
-        if values and not (key in _AIDS and given[key])
+        if values and not (key in _AIDS | _NEARER and given[key])
     }
 
 

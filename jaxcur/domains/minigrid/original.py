@@ -37,6 +37,9 @@ class Aids(Schema):
     doors: Literal["unlocked", "open"] | None = None
     key_in_hand: bool = False
     room_size: Count | None = None  # For the families whose constructor lacks it.
+    start_within: Count | None = None  # The most cells on the way from the start to the goal.
+
+    added = ("start_within",)
 
 
 def registered_id(name: str) -> str:
@@ -85,6 +88,8 @@ def make(env: str, arguments: Mapping[str, Any], aids: Aids) -> Any:
             raise InputError(f"room_size: {env} has no rooms of that size")
         made.room_size, inner = aids.room_size, aids.room_size - 1
         made.width, made.height = inner * made.num_cols + 1, inner * made.num_rows + 1
+    if aids.start_within:
+        made.reset = _started_nearer(made, made.reset, aids.start_within)
     if aids.doors or aids.key_in_hand:
         made.reset = _aided(made, made.reset, aids)
     return made
@@ -99,6 +104,27 @@ def _prize_of(made: Any, env: str = "") -> str | None:
                 'the original with domain = "gymnasium"'
             )
     return next(_PRIZES[kind.__name__] for kind in type(made).__mro__ if "step" in vars(kind))
+
+
+def _started_nearer(made: Any, reset: Any, most: int) -> Any:
+    def reset_nearer(**options: Any) -> tuple[Any, Any]:
+        seen, info = reset(**options)
+        things, width = made.grid.grid, made.grid.width
+        prize = getattr(made, _prize_of(made) or "", None)
+        ring = {
+            i for i, each in enumerate(things) if each and (each is prize or each.type == "goal")
+        }
+        reached, free = set(ring), list[int]()
+        for _ in range(most):  # Doors and objects on the way are passed through.
+            around = {i + step for i in ring for step in (1, -1, width, -width)} - reached
+            ring = {i for i in around if not things[i] or things[i].type not in ("wall", "lava")}
+            reached, free = reached | ring, sorted(i for i in ring if not things[i]) or free
+        if not free or made.agent_pos[0] + width * made.agent_pos[1] in reached:
+            return seen, info
+        made.agent_pos = divmod(int(made.np_random.choice(free)), width)[::-1]
+        return made.gen_obs(), info
+
+    return reset_nearer
 
 
 def _aided(made: Any, reset: Any, aids: Aids) -> Any:

@@ -34,7 +34,7 @@ class Pool:
 
     env: str
     arguments: Mapping[str, Any]
-    room_size: int | None
+    aids: Aids  # Without those of `with_aids`.
     seeds: range
 
     @functools.cached_property
@@ -46,7 +46,9 @@ class Pool:
         parts = [_FORMAT, _versions(), original.constructor_of(self.env).__name__, values]
         try:
             text = json.dumps(
-                [*parts, self.room_size, repr(self.seeds)], sort_keys=True, default=_class_name
+                [*parts, self.aids.model_dump(exclude_defaults=True), repr(self.seeds)],
+                sort_keys=True,
+                default=_class_name,
             )
         except TypeError:
             return None
@@ -58,7 +60,7 @@ class Pool:
             with contextlib.suppress(InputError):  # It is absent or damaged.
                 header, arrays = unpacked(read_bytes(self.file), "pool", _FORMAT)
                 return Levels(pool=Level(**arrays), view=header["view"])
-        made = original.make(self.env, self.arguments, Aids(room_size=self.room_size))
+        made = original.make(self.env, self.arguments, self.aids)
         levels = original.generate(made, self.seeds)
         if self.file:
             header = {"kind": "pool", "format": _FORMAT, "view": levels.view}

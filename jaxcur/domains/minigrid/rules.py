@@ -82,7 +82,11 @@ class Levels(BuiltInDomain, Alignable):
 
     def reset(self, key: jax.Array) -> Level:
         words = jax.random.key_data(key)  # They are random already, and a draw is slow.
-        index = self._level_index(words[0] ^ words[1]).astype(jnp.int32)
+        return self.level(words[0] ^ words[1])
+
+    def level(self, number: jax.Array) -> Level:
+        """Takes a uint32, modulo the number of levels."""
+        index = self._level_index(number).astype(jnp.int32)
         return jax.tree.map(lambda field: _at(field, jnp.int32(0), index), self.pool)
 
     def _level_index(self, word: jax.Array) -> jax.Array:

@@ -44,7 +44,7 @@ class TaughtSession(OneAgentSession):
         drawn = np.random.default_rng([*seed, 2]).choice(len(tasks), count, p=probs)
         chosen = [tasks[each] for each in drawn]
         self._agents[index], given = self._each.train_episodes(self._agents[index], chosen, seed)
-        rows = np.column_stack([drawn, _rows(given, count)])
+        rows = np.column_stack([drawn, _rows(given, count), np.full(count, np.nan)])
         # An episode counts as a step at least, or the budget might never be spent.
         self._steps[index] += int(np.maximum(rows[:, 2], 1).sum())
         self._episodes[index] += count

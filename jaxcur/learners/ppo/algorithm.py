@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from typing import NamedTuple
 
 import jax
@@ -11,14 +10,13 @@ import numpy as np
 import optax
 from jax import lax
 
-from jaxcur.domains.tracing import random_key
+from jaxcur.learners.ppo.draws import drawn_tasks, key_for, many_keys, shuffled, uniform
 from jaxcur.learners.ppo.network import Network, Perceptron
-from jaxcur.learners.ppo.objective import Distribution, advantages, clipped_objective
+from jaxcur.learners.ppo.objective import Distribution, advantages, clipped_objective, episode_sums
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
 from jaxcur.learners.session import EPISODE_COLUMNS
 from jaxcur.xla.arrays import Tree
-from jaxcur.xla.hashing import mix
 from jaxcur.xla.indexing import repeat
 
 _STEPS_BETWEEN_CHECKS = 32  # Under `vmap`, of whether an evaluation is over.
@@ -37,6 +35,8 @@ class TrainState(NamedTuple):
     weights: Weights
     opt_state: optax.OptState
     envs: Envs
+    memory: Tree = None  # [envs, bodies, units] of a recurrent network
+    value_errors: Tree = None  # [envs] each episode's sum so far, if a teacher needs them
 
 
 class EpisodeLog(NamedTuple):
@@ -58,6 +58,7 @@ class _Samples(NamedTuple):
     log_probs: jax.Array
     advantages: jax.Array
     returns: jax.Array
+    firsts: Tree = None  # For a recurrent network, whether each begins an episode.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,17 +83,26 @@ class Algorithm:
         if isinstance(self.network, Perceptron):
             return Weights(self.network.new_weights(np.random.default_rng(seed)), log_std)
         blank = jnp.zeros((1, self.inputs), np.float32)
-        return Weights(self.network.init(_key(jnp.asarray(seed), 0), blank), log_std)
+        return Weights(self.network.init(key_for(jnp.asarray(seed), 0), blank), log_std)
 
     def begin(
         self, env: VectorEnv, weights: Weights, seed: jax.Array, task_probs: jax.Array | None = None
     ) -> TrainState:
         envs, tasks = self.settings.envs, len(env.limits)
-        drawn = jax.random.randint(_key(seed, 1), (envs,), 0, tasks, jnp.int32) if tasks > 1 else 0
+        drawn = (
+            jax.random.randint(key_for(seed, 1), (envs,), 0, tasks, jnp.int32) if tasks > 1 else 0
+        )
         if task_probs is not None:
-            drawn = _drawn_tasks(_key(seed, 1), task_probs, envs)
-        started = env.start(jax.random.split(_key(seed, 2), envs), jnp.full(envs, drawn, jnp.int32))
-        return TrainState(weights, self._optimizer.init(weights), started)
+            drawn = drawn_tasks(key_for(seed, 1), task_probs, envs)
+        started = env.start(
+            jax.random.split(key_for(seed, 2), envs), jnp.full(envs, drawn, jnp.int32)
+        )
+        return TrainState(weights, self._optimizer.init(weights), started, self._no_memory(envs))
+
+    def _no_memory(self, envs: int) -> Tree:
+        if not (isinstance(self.network, Perceptron) and self.network.memory):
+            return None
+        return jnp.zeros((envs, 2 - self.network.shared, self.network.memory), jnp.float32)
 
     def train(
         self,
@@ -111,13 +121,13 @@ class Algorithm:
 
         def update(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> Tree:
             number, now, log = carry
-            acting, shuffling = jax.random.split(jax.random.fold_in(_key(seed, 3), number))
-            envs, samples, log = self._collect(env, now, acting, task_probs, log)
+            acting, shuffling = jax.random.split(jax.random.fold_in(key_for(seed, 3), number))
+            after, samples, log = self._collect(env, now, acting, task_probs, log)
             left = 1 - number / updates[2] if self.settings.anneal else 1
             rate = jnp.float32(self.settings.learning_rate * left)
-            learned, losses = self._learn(now, samples, shuffling, rate, records)
+            (weights, opt_state), losses = self._learn(now, samples, shuffling, rate, records)
             log = log and log._replace(losses=losses.mean(axis=0))
-            return number + 1, TrainState(*learned, envs), log
+            return number + 1, after._replace(weights=weights, opt_state=opt_state), log
 
         def going(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> jax.Array:
             number, _, log = carry
@@ -136,33 +146,45 @@ class Algorithm:
     ) -> tuple[jax.Array, jax.Array]:
         """Returns the mean return of whole episodes, and their steps in all."""
 
-        def play(now: tuple[Envs, jax.Array, jax.Array, jax.Array, jax.Array]) -> Tree:
-            envs, key, totals, steps, live = now
+        def play(now: Tree) -> Tree:
+            envs, memory, key, totals, steps, live = now
             key, choosing, stepping = jax.random.split(key, 3)
-            policy, _ = self.forward(weights, env.observe(envs))
+            policy, _, memory = self.forward(weights, env.observe(envs), memory, envs.time == 0)
             drawn = policy.act(self._noise(choosing, episodes))
             actions = policy.most_likely() if self.settings.deterministic else drawn
-            envs, (rewards, terminal, cut, _) = env.step(envs, _keys(stepping, episodes), actions)
+            envs, (rewards, terminal, cut, _) = env.step(
+                envs, many_keys(stepping, episodes), actions
+            )
             totals += jnp.where(live, rewards, 0)
-            return envs, key, totals, steps + live, live & ~terminal & ~cut
+            return envs, memory, key, totals, steps + live, live & ~terminal & ~cut
 
-        envs = env.start(jax.random.split(_key(seed, 0), episodes), jnp.zeros(episodes, jnp.int32))
+        envs = env.start(
+            jax.random.split(key_for(seed, 0), episodes), jnp.zeros(episodes, jnp.int32)
+        )
         zeros = jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32)
-        first = envs, _key(seed, 1), *zeros, jnp.ones(episodes, bool)
+        first = envs, self._no_memory(episodes), key_for(seed, 1), *zeros, jnp.ones(episodes, bool)
         stretch = functools.partial(repeat, _STEPS_BETWEEN_CHECKS, lambda _, now: play(now))
         body = stretch if self.vmapped else play
-        _, _, totals, steps, _ = lax.while_loop(lambda now: now[-1].any(), body, first)
+        *_, totals, steps, _ = lax.while_loop(lambda now: now[-1].any(), body, first)
         return totals.mean(), steps.sum()
 
-    def forward(self, weights: Weights, observations: jax.Array) -> tuple[Distribution, jax.Array]:
-        outputs, values = self.network.apply(weights.network, observations)
+    def forward(
+        self, weights: Weights, observations: jax.Array, memory: Tree = None, firsts: Tree = None
+    ) -> tuple[Distribution, jax.Array, Tree]:
+        """With a `memory`, the observations are one or more steps of each of its environments."""
+        if memory is None:
+            outputs, values = self.network.apply(weights.network, observations)
+        else:
+            assert isinstance(self.network, Perceptron)
+            steps = observations, memory, firsts.reshape(-1, len(memory))
+            outputs, values, memory = self.network.unroll(weights.network, *steps)
         policy = Distribution(outputs.astype(jnp.float32), weights.log_std)
-        return policy, values.reshape(len(observations)).astype(jnp.float32)
+        return policy, values.reshape(len(observations)).astype(jnp.float32), memory
 
     def _noise(self, key: jax.Array, *shape: int) -> jax.Array:
         if self.continuous:
             return jax.random.normal(key, (*shape, self.actions), jnp.float32)
-        return _uniform(key, *shape)
+        return uniform(key, *shape)
 
     def _collect(
         self,
@@ -171,51 +193,73 @@ class Algorithm:
         key: jax.Array,
         task_probs: jax.Array,
         log: EpisodeLog | None,
-    ) -> tuple[Envs, _Samples, EpisodeLog | None]:
+    ) -> tuple[TrainState, _Samples, EpisodeLog | None]:
         settings, forward = self.settings, functools.partial(self.forward, now.weights)
         shape = settings.horizon, settings.envs
 
-        def act(envs: Envs, draws: tuple[jax.Array, ...]) -> tuple[Envs, Tree]:
-            noise, step_keys, reset_keys, tasks = draws
-            observations = env.observe(envs)
-            policy, values = forward(observations)
+        def value_of(envs: Envs, memory: Tree) -> jax.Array:
+            return forward(env.observe(envs), memory, envs.time == 0)[1]
+
+        def act(carry: tuple[Envs, Tree], draws: tuple[jax.Array, ...]) -> Tree:
+            (envs, memory), (noise, step_keys, reset_keys, tasks) = carry, draws
+            observations, firsts = env.observe(envs), None if memory is None else envs.time == 0
+            policy, values, memory = forward(observations, memory, firsts)
             actions = policy.act(noise)
             envs, (rewards, terminal, cut, success) = env.step(envs, step_keys, actions)
             # A time limit is no terminal state, so the state that it cuts off has a value.
             cut_values = lax.cond(
                 cut.any(),
-                lambda: jnp.where(cut, forward(env.observe(envs))[1], 0),
+                lambda: jnp.where(cut, value_of(envs, memory), 0),
                 lambda: jnp.zeros_like(values),
             )
             ended = terminal | cut
             seen = observations, actions, policy.outputs, values, rewards, ended, cut_values
-            episodes = envs.task, envs.total, envs.time, success, terminal
-            return env.auto_reset(envs, ended, reset_keys, tasks), (seen, episodes)
+            episodes = env.drawn(envs), envs.total, envs.time, success, terminal
+            return (env.auto_reset(envs, ended, reset_keys, tasks), memory), (
+                seen,
+                firsts,
+                episodes,
+            )
 
         choosing, stepping, resetting, mixing = jax.random.split(key, 4)
         draws = (
             self._noise(choosing, *shape),
-            _keys(stepping, *shape),
-            _keys(resetting, *shape),
-            _drawn_tasks(mixing, task_probs, *shape),
+            many_keys(stepping, *shape),
+            many_keys(resetting, *shape),
+            drawn_tasks(mixing, task_probs, *shape),
         )
-        envs, (seen, episodes) = lax.scan(act, now.envs, draws)
+        (envs, memory), (seen, firsts, episodes) = lax.scan(act, (now.envs, now.memory), draws)
         observations, actions, outputs, values, rewards, ended, cut_values = seen
         estimates = advantages(
             rewards * self.reward_scale,
-            jnp.concatenate([values, forward(env.observe(envs))[1][None]]),
+            jnp.concatenate([values, value_of(envs, memory)[None]]),
             ended,
             cut_values,
             gamma=settings.gamma,
             lambda_=settings.lambda_,
         )
+        sums, errors = now.value_errors, jnp.full(shape, jnp.nan, jnp.float32)
+        if sums is not None:
+            sums, errors = episode_sums(sums, abs(estimates), ended)
+        episodes = *episodes, errors / episodes[2]
         observations, actions, outputs, estimates, values = (
             x.reshape(-1, *x.shape[2:]) for x in (observations, actions, outputs, estimates, values)
         )
         log_probs = Distribution(outputs, now.weights.log_std).log_prob(actions)
         rows = jnp.stack([column.ravel().astype(jnp.float32) for column in episodes], axis=1)
-        samples = _Samples(observations, actions, log_probs, estimates, estimates + values)
-        return envs, samples, log and log.extended(rows, ended.ravel())
+        samples = _Samples(
+            observations,
+            actions,
+            log_probs,
+            estimates,
+            estimates + values,
+            None if firsts is None else firsts.ravel(),
+        )
+        return (
+            now._replace(envs=envs, memory=memory, value_errors=sums),
+            samples,
+            log and log.extended(rows, ended.ravel()),
+        )
 
     def _learn(
         self, now: TrainState, samples: _Samples, key: jax.Array, rate: jax.Array, records: bool
@@ -224,20 +268,32 @@ class Algorithm:
 
         def descend(state: tuple[Weights, optax.OptState], rows: jax.Array) -> tuple[Tree, Tree]:
             minibatch = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), samples)
-            gradient, losses = jax.grad(self._loss, has_aux=True)(state[0], minibatch)
+            memory = (
+                None if now.memory is None else now.memory[rows[: len(rows) // settings.horizon]]
+            )
+            gradient, losses = jax.grad(self._loss, has_aux=True)(state[0], minibatch, memory)
             changes, opt_state = self._optimizer.update(gradient, state[1])
             weights = jax.tree.map(lambda w, change: w - rate * change, state[0], changes)
             return (weights, opt_state), jnp.stack(losses) if records else None
 
         settings = self.settings
-        shuffle = functools.partial(shuffled, settings.rollout_steps)
-        orders = jax.vmap(shuffle)(jax.random.split(key, settings.epochs))
+        count = settings.rollout_steps if now.memory is None else settings.envs
+        orders = jax.vmap(functools.partial(shuffled, count))(
+            jax.random.split(key, settings.epochs)
+        )
         minibatches = orders.reshape(settings.epochs * settings.minibatches, -1)
+        if now.memory is not None:  # Each has all steps of some environments, in order of time.
+            offsets = jnp.arange(0, settings.rollout_steps, settings.envs, jnp.uint32)
+            minibatches = (offsets[None, :, None] + minibatches[:, None]).reshape(
+                len(minibatches), -1
+            )
         return lax.scan(descend, (now.weights, now.opt_state), minibatches)
 
-    def _loss(self, weights: Weights, samples: _Samples) -> tuple[jax.Array, Tree]:
+    def _loss(
+        self, weights: Weights, samples: _Samples, memory: Tree = None
+    ) -> tuple[jax.Array, Tree]:
         settings, gains = self.settings, samples.advantages
-        policy, values = self.forward(weights, samples.observations)
+        policy, values, _ = self.forward(weights, samples.observations, memory, samples.firsts)
         standardized = (gains - gains.mean()) / (gains.std(ddof=1) + 1e-8)
         log_ratios = policy.log_prob(samples.actions) - samples.log_probs
         value_loss = ((values - samples.returns) ** 2).mean()
@@ -247,37 +303,3 @@ class Algorithm:
         )
         total = settings.value_weight * value_loss - objective - settings.entropy * entropy
         return total, (-objective, value_loss, entropy)
-
-
-def _drawn_tasks(key: jax.Array, task_probs: jax.Array, *shape: int) -> jax.Array:
-    edges = lax.expand_dims(jnp.cumsum(task_probs)[:-1], range(len(shape)))
-    return (edges <= _uniform(key, *shape)[..., None]).sum(axis=-1, dtype=jnp.int32)
-
-
-def _key(seed: jax.Array, purpose: int) -> jax.Array:
-    return jax.random.fold_in(random_key(seed), purpose)
-
-
-def _words(key: jax.Array, *shape: int) -> jax.Array:
-    """Hashes a counter, which on a CPU costs far less than JAX's generator."""
-    first, second = jax.random.key_data(key)
-    return mix(first + mix(second ^ jnp.arange(math.prod(shape), dtype=jnp.uint32))).reshape(shape)
-
-
-def _uniform(key: jax.Array, *shape: int) -> jax.Array:
-    return (_words(key, *shape) >> 8).astype(jnp.float32) / 2**24
-
-
-def _keys(key: jax.Array, *shape: int) -> jax.Array:
-    return random_key(_words(key, *shape, 2))
-
-
-def shuffled(count: int, key: jax.Array) -> jax.Array:
-    """Returns a random order of `count` things without a sort, by a Feistel network on a grid."""
-    rows = max(size for size in range(1, math.isqrt(count) + 1) if count % size == 0)
-    columns = count // rows
-    row, column = jnp.divmod(jnp.arange(count, dtype=jnp.uint32), jnp.uint32(columns))
-    for first, second in _words(key, 3, 2):
-        row = (row + mix(column ^ first) % rows) % rows
-        column = (column + mix(row ^ second) % columns) % columns
-    return row * columns + column

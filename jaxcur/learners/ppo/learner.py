@@ -19,6 +19,7 @@ from jaxcur.learners.features import (
     warn_of_differing_scales,
 )
 from jaxcur.learners.interface import TEACHING_STEPS, StepsOnlyLearner
+from jaxcur.learners.own_network import Shapes, named_network, own_shapes, shaped
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.policy import SavedPolicy, network_policy
 from jaxcur.learners.ppo.algorithm import Algorithm
@@ -49,6 +50,7 @@ class PPO(StepsOnlyLearner):
     """
 
     kind, name, held_out_trials = "ppo", "PPO", 20
+    has_value_errors = True
 
     @checked
     def __init__(
@@ -65,8 +67,13 @@ class PPO(StepsOnlyLearner):
         self._layout = common_layout(tasks, self.name)
         self.resumes, self.rollout_steps = not self.settings.anneal, self.settings.rollout_steps
         self._check_tasks()
-        if network is not None:
-            self._check_network(network)
+        if network is None and self.settings.network is not None:
+            with located("agent"):
+                self._network = named_network(self.settings.network, len(tasks[0].domain.actions))
+        if self._network is not None:
+            self._check_network()
+        elif not self.settings.flatten:
+            raise InputError("agent: flatten = false needs a network of your own")
 
     def _check_tasks(self) -> None:
         for task in self._tasks:
@@ -77,12 +84,20 @@ class PPO(StepsOnlyLearner):
     def __getstate__(self) -> dict[str, object]:
         return {k: v for k, v in vars(self).items() if k not in ("algorithm", "env")}
 
-    def _check_network(self, network: Network) -> None:
+    @property
+    def _shapes(self) -> Shapes | None:
+        task = self._tasks[0]
+        return None if self.settings.flatten else own_shapes(task, self._features(task))
+
+    def _check_network(self) -> None:
+        if self.settings.memory:
+            raise InputError("agent: memory needs the built-in network, whose state it knows")
         if self.settings.carry == "body":
             raise InputError(
                 'agent: carry = "body" needs the built-in network, whose heads it knows'
             )
         blank = jax.numpy.zeros((2, self.algorithm.inputs), np.float32)
+        network: Any = self.algorithm.network
         try:
             given = jax.eval_shape(
                 lambda key: network.apply(network.init(key, blank), blank), jax.random.key(0)
@@ -90,7 +105,8 @@ class PPO(StepsOnlyLearner):
             shapes = given[0].shape, given[1].size
         except Exception as error:  # The network is the user's code.
             raise InputError(
-                f"network: on observations {blank.shape}, it raised {error!r}"
+                f"network: on observations {shaped(blank, self._shapes, np).shape}, it raised "
+                f"{error!r}"
             ) from error
         if shapes != ((2, self.algorithm.actions), 2):
             raise InputError(
@@ -137,7 +153,9 @@ class PPO(StepsOnlyLearner):
 
     def memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
         sizes, each = (
-            np.array([self.algorithm.inputs, *self.settings.hidden]),
+            np.array(
+                [self.algorithm.inputs, *self.settings.hidden, *[3 * self.settings.memory] * 2]
+            ),
             4 * (self._width or 1),
         )
         return {
@@ -163,10 +181,13 @@ class PPO(StepsOnlyLearner):
             activation=settings.activation,
             # Large returns would swamp the policy's part in a shared body.
             shared=traits.minigrid_cells if settings.shared is None else settings.shared,
+            memory=settings.memory,
         )
         return Algorithm(
             settings=settings,
-            network=built_in if self._network is None else _HashableNetwork(self._network),
+            network=built_in
+            if self._network is None
+            else _HashableNetwork(self._network, self._shapes),
             inputs=inputs,
             actions=len(domain.actions),
             continuous=traits.action_bounds is not None,
@@ -199,14 +220,22 @@ class PPO(StepsOnlyLearner):
         layers = weights if own else [*weights["bodies"][0], weights["heads"][0]]
         activation = None if own else self.settings.activation
         options = {"log_std": log_std, "deterministic": self.settings.deterministic}
-        return network_policy(task, self._features(task), layers, activation, **options)
+        policy = network_policy(task, self._features(task), layers, activation, **options)
+        policy.header.update({"shapes": self._shapes} if self._shapes else {})
+        if self.settings.memory:
+            policy.header["memory"] = self.settings.memory
+            policy.arrays.update(
+                {f"gru_weights/{i}": x for i, x in enumerate(jax.tree.leaves(weights["cells"][0]))}
+            )
+        return policy
 
 
 class _HashableNetwork:
     """Wraps a user's network, which need not be hashable."""
 
-    def __init__(self, network: Network) -> None:
-        self.init, self.apply = jax.jit(network.init), network.apply
+    def __init__(self, network: Network, shapes: Shapes | None) -> None:
+        self.init = jax.jit(lambda key, x: network.init(key, shaped(x, shapes, jax.numpy)))
+        self.apply = lambda weights, x: network.apply(weights, shaped(x, shapes, jax.numpy))
 
 
 @functools.lru_cache(maxsize=64)

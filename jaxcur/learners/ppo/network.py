@@ -1,6 +1,7 @@
 """The built-in network, and what PPO asks of a user's own."""
 
 import dataclasses
+import functools
 import itertools
 from typing import Protocol
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.learners.gru import gru_step
 from jaxcur.learners.ppo.embedding import sum_rows
 from jaxcur.xla.arrays import Array, Tree
 
@@ -15,7 +17,7 @@ Layer = tuple[Array, Array]  # Weights [inputs, outputs] and biases [outputs].
 
 
 class Network(Protocol):
-    """The calls of a Flax module. Observations are float32 [batch, features]."""
+    """The calls of a Flax module. Observations are float32, [batch, ...]."""
 
     def init(self, key: jax.Array, observations: jax.Array, /) -> Tree:
         """Returns new weights."""
@@ -33,16 +35,53 @@ class Perceptron:
     outputs: int
     activation: str
     shared: bool  # Whether the policy and the value have one body.
+    memory: int = 0  # The units of a GRU on each body. The heads read both.
 
     def new_weights(self, rng: np.random.Generator) -> Tree:
         """On the host, since compiling a QR decomposition for each layer takes seconds."""
-        heads = [_layer(rng, self.hidden[-1], *head) for head in [(self.outputs, 0.01), (1, 1)]]
+        top, units = self.hidden[-1], self.memory
+        heads = [_layer(rng, top + units, *head) for head in [(self.outputs, 0.01), (1, 1)]]
         sizes = list(itertools.pairwise([self.inputs, *self.hidden]))
         bodies = [[_layer(rng, *size, 2**0.5) for size in sizes] for _ in range(2 - self.shared)]
-        return {"bodies": bodies, "heads": heads}
+        if not units:
+            return {"bodies": bodies, "heads": heads}
+        cells = [
+            (_layer(rng, top, 3 * units, 1), _layer(rng, units, 3 * units, 1)[0]) for _ in bodies
+        ]
+        return {"bodies": bodies, "cells": cells, "heads": heads}
 
     def apply(self, weights: Tree, observations: jax.Array) -> tuple[jax.Array, jax.Array]:
-        tops = [self._body(body, observations) for body in weights["bodies"]]
+        return self._heads(weights, [self._body(body, observations) for body in weights["bodies"]])
+
+    def unroll(
+        self, weights: Tree, observations: jax.Array, memory: jax.Array, firsts: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Like `apply` on T steps of B environments. It also returns the memory after them.
+
+        Args:
+          observations: [T * B, ...]
+          memory: [B, bodies, units]
+          firsts: [T, B] whether each begins an episode, which clears the memory.
+        """
+
+        def step(
+            recurrent: jax.Array, before: jax.Array, given: Tree
+        ) -> tuple[jax.Array, jax.Array]:
+            after = gru_step(given[0], jnp.where(given[1][:, None], 0, before), recurrent, jnp)
+            return after, after
+
+        tops, lasts = [], []
+        for index, (body, (layer, recurrent)) in enumerate(
+            zip(weights["bodies"], weights["cells"], strict=True)
+        ):
+            top = self._body(body, observations)
+            steps = _dense(layer, top).reshape(*firsts.shape, -1), firsts
+            last, states = jax.lax.scan(functools.partial(step, recurrent), memory[:, index], steps)
+            tops.append(jnp.concatenate([top, states.reshape(len(top), -1)], axis=1))
+            lasts.append(last)
+        return *self._heads(weights, tops), jnp.stack(lasts, axis=1)
+
+    def _heads(self, weights: Tree, tops: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
         if self.shared:
             joined = jax.tree.map(lambda *x: jnp.concatenate(x, axis=-1), *weights["heads"])
             both = _dense(joined, tops[0])

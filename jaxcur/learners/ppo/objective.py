@@ -70,6 +70,17 @@ def advantages(
     return jax.lax.scan(earlier, jnp.zeros_like(errors[0]), (errors, ended), reverse=True)[1]
 
 
+def episode_sums(
+    before: jax.Array, values: jax.Array, ended: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Adds [T, E] values to the episodes' [E] sums. Returns the last sums, and each step's."""
+
+    def add(sums: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        return jnp.where(step[1], 0, sums + step[0]), sums + step[0]
+
+    return jax.lax.scan(add, before, (values, ended))
+
+
 def clipped_objective(log_ratios: jax.Array, advantages: jax.Array, clip: float) -> jax.Array:
     """Equation 7 of the PPO paper."""
     chex.assert_rank([log_ratios, advantages], 1)

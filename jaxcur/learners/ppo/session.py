@@ -1,5 +1,6 @@
 """PPO's session. Agents stay on the device between calls."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -44,6 +45,8 @@ class PpoSession(Session):
         super().__init__(start)
         self._algorithm, self._compiled, self._make_env = algorithm, compiled, make_env
         self._env, self._seeds = make_env(start.plan.tasks, False), start.agent_seeds
+        if start.plan.teaching:
+            self._env = dataclasses.replace(self._env, levels=start.plan.teaching.levels)
         untrained = [None] * len(start.seeds)
         past: list[Any] = [
             a for parent in start.parents for a in (parent.agents if parent else untrained)
@@ -60,13 +63,15 @@ class PpoSession(Session):
             else:
                 weights = self._algorithm.new_weights(seed)
             if agent and carry == "body":
-                bodies = agent.training.weights.network["bodies"]
-                weights = weights._replace(network=weights.network | {"bodies": bodies})
+                heads = {"heads": weights.network["heads"]}
+                weights = weights._replace(network=agent.training.weights.network | heads)
             rows.append((weights, seed, task_probs))
         agents = []
         for old, new in zip(past, self._compiled("begin")(self._env, rows), strict=True):
             if old and carry == "optimizer":
                 new = new._replace(opt_state=old.training.opt_state)
+            if self.start.plan.teaching and self.start.plan.teaching.value_errors:
+                new = new._replace(value_errors=np.zeros(self._algorithm.settings.envs, np.float32))
             agents.append(PpoAgent(new, 0))
         return agents
 

@@ -1,10 +1,10 @@
 """The keys of `[agent]` for PPO."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from jaxcur.validation import Count, Fraction, Number, Schema
+from jaxcur.validation import Count, Fraction, Natural, Number, Schema
 
 _Positive = Annotated[Number, Field(gt=0)]
 _Weight = Annotated[Number, Field(ge=0)]
@@ -34,7 +34,13 @@ class PpoSettings(Schema):
     carry: Literal["weights", "optimizer", "body"] = "weights"
     deterministic: bool = False
 
-    added = ("deterministic",)
+    memory: Annotated[Natural, Field(le=4096)] = 0
+    network: str | dict[str, Any] | None = (
+        None  # "module:Name", or that as `name` and its arguments.
+    )
+    flatten: bool = True
+
+    added = ("deterministic", "memory", "network", "flatten")
 
     @property
     def rollout_steps(self) -> int:
@@ -47,4 +53,9 @@ class PpoSettings(Schema):
                 f"minibatches should divide envs × horizon, {self.rollout_steps}, into parts of 2 "
                 "or more"
             )
+        if self.memory and self.envs % self.minibatches:
+            raise ValueError(f"with memory, minibatches should divide envs, {self.envs}")
         return self
+
+    def __hash__(self) -> int:
+        return hash(repr(self))  # It may hold a table.

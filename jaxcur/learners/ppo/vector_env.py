@@ -26,6 +26,7 @@ class Envs(NamedTuple):
     task: jax.Array
     time: jax.Array
     total: Tree = None  # The episode's return so far. Agents in older stores lack it.
+    level: Tree = None  # Where a teacher chooses them.
 
 
 class StepResult(NamedTuple):
@@ -56,6 +57,8 @@ class VectorEnv:
     # Whether a one-hot observation is given as the indices of its ones.
     sparse: bool = dataclasses.field(metadata={"static": True})
     python_callback: bool = dataclasses.field(metadata={"static": True})
+    # If above 0, what is drawn for an episode is its task times this, plus its level.
+    levels: int = dataclasses.field(default=0, metadata={"static": True})
 
     @classmethod
     def of(
@@ -82,9 +85,19 @@ class VectorEnv:
         return self._each(self._reset, keys, tasks)
 
     def _reset(self, key: jax.Array, task: jax.Array) -> Envs:
-        row = self._row(task)
-        states = tuple(group.domains.at(row).domain.reset(key) for group in self.groups)
-        return Envs(jax.tree.map(_strongly_typed, states), task, jnp.int32(0), jnp.float32(0))
+        task, level = (task // self.levels, task % self.levels) if self.levels else (task, None)
+        domains = [group.domains.at(self._row(task)).domain for group in self.groups]
+        states = tuple(
+            domain.reset(key) if level is None else domain.level(level.astype(jnp.uint32))
+            for domain in domains
+        )
+        return Envs(
+            jax.tree.map(_strongly_typed, states), task, jnp.int32(0), jnp.float32(0), level
+        )
+
+    def drawn(self, envs: Envs) -> jax.Array:
+        """Returns what was drawn for the episodes under way."""
+        return envs.task * self.levels + envs.level if self.levels else envs.task
 
     def auto_reset(self, envs: Envs, ended: jax.Array, keys: jax.Array, tasks: jax.Array) -> Envs:
         """Starts a new episode, in the task given, wherever one has ended."""
@@ -103,7 +116,9 @@ class VectorEnv:
             after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, before)
             reward, terminal = jnp.asarray(reward, jnp.float32), jnp.asarray(terminal, bool)
             states = (*env.states[:index], after, *env.states[index + 1 :])
-            return Envs(states, env.task, env.time + 1, env.total + reward), StepResult(
+            return env._replace(
+                states=states, time=env.time + 1, total=env.total + reward
+            ), StepResult(
                 rewards=reward,
                 terminal=terminal,
                 truncated=jnp.asarray(traits.truncated(domain, after)),

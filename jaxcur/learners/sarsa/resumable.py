@@ -184,7 +184,12 @@ def _stretch(spec: LoopSpec, worlds: Worlds, args: AdvanceArgs, before: AgentSta
     now = lax.while_loop(lambda now: now.live & (now.t < stop), step, first)
     continues, log = now.live & (now.t < limit), None
     if spec.logged_episodes:  # An unfinished episode's row is written again when it ends.
-        row = jnp.stack([x.astype(jnp.float32) for x in (task, now.total, now.t, *now.state[1:])])
+        row = jnp.stack(
+            [
+                x.astype(jnp.float32)
+                for x in (task, now.total, now.t, *now.state[1:], jnp.float32(jnp.nan))
+            ]
+        )
         log = put(before.log, row, before.episodes % spec.logged_episodes)
     return AgentState(
         memory=traces.fold(

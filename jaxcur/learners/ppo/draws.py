@@ -1,0 +1,51 @@
+"""PPO's random numbers."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcur.domains.tracing import random_key
+from jaxcur.xla.hashing import mix
+
+_MOST_COMPARED = 512  # Past so many tasks, a binary search is faster.
+
+
+def drawn_tasks(key: jax.Array, task_probs: jax.Array, *shape: int) -> jax.Array:
+    if len(task_probs) > _MOST_COMPARED:
+        totals = jnp.cumsum(task_probs)
+        return jnp.searchsorted(totals[:-1], uniform(key, *shape) * totals[-1], "right").astype(
+            jnp.int32
+        )
+    edges = lax.expand_dims(jnp.cumsum(task_probs)[:-1], range(len(shape)))
+    return (edges <= uniform(key, *shape)[..., None]).sum(axis=-1, dtype=jnp.int32)
+
+
+def key_for(seed: jax.Array, purpose: int) -> jax.Array:
+    return jax.random.fold_in(random_key(seed), purpose)
+
+
+def _words(key: jax.Array, *shape: int) -> jax.Array:
+    """Hashes a counter, which on a CPU costs far less than JAX's generator."""
+    first, second = jax.random.key_data(key)
+    return mix(first + mix(second ^ jnp.arange(math.prod(shape), dtype=jnp.uint32))).reshape(shape)
+
+
+def uniform(key: jax.Array, *shape: int) -> jax.Array:
+    return (_words(key, *shape) >> 8).astype(jnp.float32) / 2**24
+
+
+def many_keys(key: jax.Array, *shape: int) -> jax.Array:
+    return random_key(_words(key, *shape, 2))
+
+
+def shuffled(count: int, key: jax.Array) -> jax.Array:
+    """Returns a random order of `count` things without a sort, by a Feistel network on a grid."""
+    rows = max(size for size in range(1, math.isqrt(count) + 1) if count % size == 0)
+    columns = count // rows
+    row, column = jnp.divmod(jnp.arange(count, dtype=jnp.uint32), jnp.uint32(columns))
+    for first, second in _words(key, 3, 2):
+        row = (row + mix(column ^ first) % rows) % rows
+        column = (column + mix(row ^ second) % columns) % columns
+    return row * columns + column

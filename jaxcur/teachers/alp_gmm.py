@@ -1,0 +1,73 @@
+"""ALP-GMM (Portelas and others, 2019): Gaussians over tasks and their learning progress."""
+
+import numpy as np
+
+from jaxcur.curricula.family import Family
+from jaxcur.errors import import_extra
+from jaxcur.teachers.method import TeachingMethod
+
+_REMEMBERED = 4096  # Episodes, among which the nearest earlier task is found.
+
+
+class AlpGmm(TeachingMethod):
+    """It works on points, which are places scaled to between 0 and 1."""
+
+    window = 250  # The episodes between fits, and in each.
+    most_gaussians = 10
+    uniform_share = 0.2
+
+    def __init__(self, family: Family) -> None:
+        super().__init__(family)
+        import_extra("sklearn", "alp_gmm")
+        axes, self._scale = len(family.shape), np.maximum(family.top, 1)
+        self.points, self.scores, self.progress = np.empty((0, axes)), np.empty(0), np.empty(0)
+        self.since_fit = self.fits = 0
+        self.means, self.covariances = np.empty((0, axes + 1)), np.empty((0, axes, axes))
+
+    def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
+        first = len(self.scores)
+        self.points = np.concatenate([self.points, places / self._scale])
+        self.scores, self.since_fit = np.append(self.scores, scores), self.since_fit + len(scores)
+        fitted = range(max(first, len(self.scores) - self.window), len(self.scores))
+        self.progress = np.append(self.progress, list(map(self._progress, fitted)))[-self.window :]
+        self.points, self.scores = self.points[-_REMEMBERED:], self.scores[-_REMEMBERED:]
+        if self.since_fit >= self.window:
+            self._fit()
+
+    def _progress(self, episode: int) -> float:
+        """Of equally near tasks, the latest counts."""
+        distances = ((self.points[:episode][::-1] - self.points[episode]) ** 2).sum(axis=1)
+        return (
+            abs(self.scores[episode] - self.scores[episode - 1 - distances.argmin()])
+            if episode
+            else 0
+        )
+
+    def _fit(self) -> None:
+        from sklearn.mixture import GaussianMixture
+
+        self.since_fit, self.fits = 0, self.fits + 1
+        points, rng = self.points[-self.window :], np.random.default_rng(self.fits)
+        # Gaussians would collapse onto the few values of a list, so each stands for those around
+        # it.
+        on_grid = np.isclose(points * self._scale, np.rint(points * self._scale)).all(axis=0)
+        points = points + on_grid * rng.uniform(-0.5, 0.5, points.shape) / self._scale
+        data, sizes = np.column_stack([points, self.progress]), range(2, self.most_gaussians + 1)
+        fits = [GaussianMixture(size, random_state=self.fits).fit(data) for size in sizes]
+        best = min(fits, key=lambda fit: fit.aic(data))
+        self.means, self.covariances = best.means_, best.covariances_[:, :-1, :-1]
+
+    def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        axes = len(self.family.shape)
+        places = np.where(
+            self.family.is_range,
+            rng.uniform(0, self.family.top, (count, axes)),
+            rng.integers(self.family.shape, size=(count, axes)),
+        )
+        if not len(self.means):
+            return places
+        progress = np.maximum(self.means[:, -1], 1e-12)
+        chosen = rng.choice(len(progress), count, p=progress / progress.sum())
+        noise = np.linalg.cholesky(self.covariances)[chosen] @ rng.normal(size=(count, axes, 1))
+        drawn = np.clip((self.means[chosen, :-1] + noise[..., 0]) * self._scale, 0, self.family.top)
+        return np.where(rng.random((count, 1)) < self.uniform_share, places, drawn)

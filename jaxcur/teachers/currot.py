@@ -1,0 +1,93 @@
+"""CURROT (Klink and others, 2022): particles move to the final task through tasks that are won.
+
+All particles have that one target, so the optimal transport between them needs no assignment.
+"""
+
+import numpy as np
+
+from jaxcur.curricula.family import Family
+from jaxcur.teachers.method import TeachingMethod
+
+_PARTICLES, _CANDIDATES, _MOST_UNITS = 64, 32, 8
+
+
+class Currot(TeachingMethod):
+    """A unit of distance is one value of an axis, or an eighth of a long one."""
+
+    level = 0.8  # The least predicted score at which a particle may stand.
+    radius = 1.0
+    bandwidth = 0.3  # Of the kernel, as a share of the radius.
+    period = 50  # The episodes between moves.
+
+    def __init__(self, family: Family) -> None:
+        super().__init__(family)
+        self._unit, axes = np.maximum(1, family.top / _MOST_UNITS), len(family.shape)
+        self._target, self.since_move, self.moves = family.top / self._unit, 0, 0
+        self.particles = np.empty((0, axes))  # Without any, tasks are uniform.
+        # Rows of a point and its score: the best or nearest so far, and the latest of the others.
+        self.kept, self.recent = np.empty((2, 0, axes + 1))
+
+    def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
+        rows = np.concatenate([self.kept, np.column_stack([places / self._unit, scores])])
+        by_distance = np.linalg.norm(rows[:, :-1] - self._target, axis=1)
+        order = np.lexsort(
+            (-np.arange(len(rows)), by_distance, -np.minimum(rows[:, -1], self.level))
+        )
+        others = np.sort(order[_PARTICLES:])
+        self.recent = np.concatenate([self.recent, rows[others[others >= len(self.kept)]]])[
+            -4 * _PARTICLES :
+        ]
+        self.kept, self.since_move = (
+            rows[np.sort(order[:_PARTICLES])],
+            self.since_move + len(scores),
+        )
+        if self.since_move >= self.period:
+            self.since_move, self.moves = 0, self.moves + 1
+            rng, has_started = (
+                np.random.default_rng(self.moves),
+                np.median(self.kept[:, -1]) >= self.level,
+            )
+            self.particles = self._moved(rng) if has_started else self._around_the_best(rng)
+
+    def predicted(self, points: np.ndarray) -> np.ndarray:
+        """Nadaraya and Watson's kernel regression."""
+        known = np.concatenate([self.kept, self.recent])
+        closeness = (points @ known[:, :-1].T - (known[:, :-1] ** 2).sum(axis=1) / 2) / (
+            self.bandwidth * self.radius
+        ) ** 2
+        weights = np.exp(closeness - closeness.max(axis=-1, keepdims=True))
+        return weights @ known[:, -1] / weights.sum(axis=-1)
+
+    def _around_the_best(self, rng: np.random.Generator) -> np.ndarray:
+        """Until enough tasks are won, it searches near those that score above the median."""
+        gains = np.maximum(self.kept[:, -1] - np.median(self.kept[:, -1]), 0)
+        if not gains.any():
+            return self.particles[:0]
+        centres = rng.choice(self.kept[:, :-1], _PARTICLES, p=gains / gains.sum())
+        return np.clip(rng.normal(centres, self.radius / 2), 0, self._target)
+
+    def _moved(self, rng: np.random.Generator) -> np.ndarray:
+        won = self.kept[self.kept[:, -1] >= self.level, :-1]
+        predicted = self.predicted(won)
+        successes = rng.choice(won[predicted >= min(self.level, predicted.max())], _PARTICLES)
+        particles = self.particles if len(self.particles) else successes
+        particles = np.where(self.predicted(particles)[:, None] >= self.level, particles, successes)
+        shape = _PARTICLES, _CANDIDATES, len(self._target)
+        directions = rng.normal(size=shape)
+        lengths = self.radius * rng.random((*shape[:2], 1)) ** (1 / shape[2])
+        steps = lengths * directions / np.linalg.norm(directions, axis=-1, keepdims=True)
+        # Only the half of the ball that faces the target is of use. Staying is a candidate too.
+        steps *= np.where(steps @ (self._target - particles)[..., None] < 0, -1, 1)
+        steps[:, 0] = 0
+        candidates = np.clip(particles[:, None] + steps, 0, self._target)
+        scores, distances = (
+            self.predicted(candidates),
+            np.linalg.norm(candidates - self._target, axis=-1),
+        )
+        best = np.lexsort((distances, -np.minimum(scores, self.level)))[:, 0]
+        return candidates[np.arange(_PARTICLES), best]
+
+    def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        if not len(self.particles):
+            return rng.integers(self.family.shape, size=(count, len(self.family.shape)))
+        return np.minimum(rng.choice(self.particles, count) * self._unit, self.family.top)

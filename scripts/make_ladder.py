@@ -1,0 +1,158 @@
+"""Trains every MiniGrid id from its name alone, and writes results/ladder.
+
+It takes hours. It goes on from the rows of trials.csv, and within a level from its checkpoints.
+"""
+
+import csv
+import dataclasses
+import warnings
+from pathlib import Path
+
+import filelock
+import gymnasium
+import minigrid  # noqa: F401
+from absl import app, flags, logging
+
+import jaxcur
+from jaxcur import limits
+from jaxcur.report.output import markdown
+from jaxcur.results.csv_files import write_csv
+from jaxcur.results.text import TextTable, number
+
+FOLDER, TRIALS = Path(__file__).parent.parent / "results" / "ladder", 3
+_COLUMNS = ["level", "tasks", "threshold", "teacher", "trial", "solved_at", "final_return"]
+_NEARER = "auto, starting nearer"
+_FIRST = ("KeyCorridorS4R3-v0", "KeyCorridorS6R3-v0", "ObstructedMaze-1Dlhb-v0", "MultiRoom-N6-v0")
+_PUBLISHED = {
+    "KeyCorridorS3R3-v0": "RAPID: 0.9 at 4",
+    "KeyCorridorS4R3-v0": "RAPID: 0.35 at 20",
+    "ObstructedMaze-1Dlhb-v0": "PLR: 0.85 at 50, mixed with two easier levels",
+    "ObstructedMaze-2Dlh-v0": "RL Baselines3 Zoo's PPO: 0 at 10",
+}
+_INTRO = f"""# MiniGrid's levels, from their names alone
+
+Written by `scripts/make_ladder.py`. Each row is `jaxcur train ID --trials={TRIALS}`, and one trial
+with `--teacher=none`, each until solved or for ten million steps. A cell gives the millions of
+steps until solved or, in brackets, the last return of a trial that was not. Where `auto` solved
+fewer than two trials, one more has the further axis `start_within = [2, 6]`.
+
+Families, colours and thresholds come from [rules for each
+class](../../docs/teachers.md#minigrid-ids).
+
+**The published figures are not like for like.** We train on easier variants of the level, and they
+do not. They give a return at so many million steps, read from the papers' plots and the Zoo's
+table.
+"""
+Row = dict[str, str]
+
+
+def levels() -> list[str]:
+    """Those that the compiled domain accepts."""
+    accepted = []
+    for name in (name for name in gymnasium.registry if name.startswith("MiniGrid-")):
+        try:
+            jaxcur.MiniGrid.create(name)
+        except jaxcur.InputError:
+            continue
+        accepted.append(name.removeprefix("MiniGrid-"))
+    return accepted
+
+
+def trained(level: str, experiment: jaxcur.Experiment, label: str, trials: int) -> list[Row]:
+    teacher, out = label.split(",")[0], Path(flags.FLAGS.work, level, label)
+    found = jaxcur.train(experiment, teacher, trials=trials, out=out, workers=flags.FLAGS.workers)
+    about = level, len(experiment.family.tasks), found.goals.threshold, label
+    values = (
+        [*about, trial, record.solved_at or "", round(record.final_return, 4)]
+        for trial, record in enumerate(found.teachers[teacher])
+    )
+    return [dict(zip(_COLUMNS, map(str, row), strict=True)) for row in values]
+
+
+def starting_nearer(experiment: jaxcur.Experiment) -> jaxcur.Experiment | None:
+    """None if it has that axis already. A large family keeps only the ends of its other axes."""
+    final = experiment.family.tasks[-1]
+    easier = dict(final.easier or {})
+    if "start_within" in easier:
+        return None
+    if 3 * len(experiment.family.tasks) > limits.TASKS:
+        easier = {name: values[:1] for name, values in easier.items()}
+    return experiment.replace(
+        tasks=[dataclasses.replace(final, easier=easier | {"start_within": [2, 6]})]
+    )
+
+
+def climb(level: str) -> list[Row]:
+    experiment = jaxcur.load_experiment(level)
+    rows = trained(level, experiment, "auto", TRIALS)
+    if sum(bool(row["solved_at"]) for row in rows) < 2 and (nearer := starting_nearer(experiment)):
+        rows += trained(level, nearer, _NEARER, 1)
+    return rows + trained(level, experiment, "none", 1)
+
+
+def write(names: list[str], rows: list[Row]) -> None:
+    def cell(own: list[Row], teacher: str) -> str:
+        return ", ".join(
+            f"{int(row['solved_at']) / 1e6:.2f}"
+            if row["solved_at"]
+            else f"({float(row['final_return']):.2f})"
+            for row in own
+            if row["teacher"] == teacher
+        )
+
+    table, solved, missing = [], {"auto": 0, "none": 0}, []
+    for name in names:
+        if not (own := [row for row in rows if row["level"] == name]):
+            missing.append(name)
+            continue
+        cells = [cell(own, teacher) for teacher in ("auto", _NEARER, "none")]
+        table.append(
+            [
+                name,
+                own[0]["tasks"],
+                number(float(own[0]["threshold"])),
+                *cells,
+                _PUBLISHED.get(name, ""),
+            ]
+        )
+        for teacher, needed in [("auto", 2), ("none", 1)]:
+            solved[teacher] += (
+                sum(bool(r["solved_at"]) for r in own if r["teacher"] == teacher) >= needed
+            )
+    title = (
+        f"Of {len(table)} levels, auto solves {solved['auto']} in two trials or more, and none "
+        f"solves {solved['none']}"
+    )
+    header = ["Level", "Tasks", "Threshold", "auto", "Starting nearer", "none", "Published"]
+    rest = f"\nNot yet run: {', '.join(missing)}.\n" if missing else ""
+    (FOLDER / "README.md").write_text(
+        f"{_INTRO}\n{markdown(TextTable(title, header, table))}{rest}", encoding="utf-8"
+    )
+
+
+def read() -> list[Row]:
+    with (FOLDER / "trials.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def main(argv: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
+    warnings.simplefilter("ignore", jaxcur.ResultWarning)  # The easiest levels have no variants.
+    names, path = levels(), FOLDER / "trials.csv"
+    if not path.exists():
+        FOLDER.mkdir(exist_ok=True)
+        write_csv(path, _COLUMNS, [])
+    for name in argv[1:] or dict.fromkeys([*_FIRST, *names]):
+        if name not in {row["level"] for row in read()}:
+            new = climb(name)
+            with filelock.FileLock(Path(flags.FLAGS.work, "lock")):  # Others may run other levels.
+                rows = sorted(read() + new, key=lambda row: names.index(row["level"]))
+                write_csv(path, _COLUMNS, [list(row.values()) for row in rows])
+            print(name, [row["solved_at"] or row["final_return"] for row in new], flush=True)
+        write(names, read())
+
+
+if __name__ == "__main__":
+    flags.DEFINE_string("work", "runs/ladder", "A folder for the runs, from which they resume.")
+    flags.DEFINE_integer("workers", None, "How many cores to use. By default, all.")
+    app.run(main)

@@ -1,0 +1,81 @@
+"""Tries other settings of the teachers, and writes results/teachers/tuning.md."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import app, flags, logging
+from make_teachers import FOLDER, MAIN
+
+import jaxcur
+from jaxcur.report.output import markdown
+from jaxcur.results.teacher_comparison import TIME
+from jaxcur.results.text import TextTable
+from jaxcur.teachers.alp_gmm import AlpGmm
+from jaxcur.teachers.auto import Auto
+from jaxcur.teachers.currot import Currot
+from jaxcur.teachers.plr import Plr
+
+SEED, TRIALS, BUDGET = 1, 4, 1_500_000
+FAMILIES = ("KeyCorridorS3R3", "DoorKey-16x16", "MountainCarContinuous")
+VARIATIONS: dict[str, tuple[type, list[dict[str, Any]]]] = {
+    "auto": (Auto, [{}, {"final_share": 0}]),
+    "plr": (
+        Plr,
+        [
+            {},
+            {"replay": 0.5},
+            {"replay": 0.8, "temperature": 0.3},
+            {"replay": 0.8, "temperature": 1},
+        ],
+    ),
+    "alp_gmm": (
+        AlpGmm,
+        [
+            {},
+            {"window": 100},
+            {"window": 100, "uniform_share": 0.05},
+            {"window": 50, "most_gaussians": 4},
+        ],
+    ),
+    "currot": (
+        Currot,
+        [{}, {"level": 0.5}, {"level": 0.5, "radius": 2}, {"level": 0.3, "period": 16}],
+    ),
+}
+_INTRO = f"""# Tuning the teachers
+
+Written by `scripts/tune_teachers.py`, on seed {SEED}, which [the comparison](README.md) does not
+use. A cell is the median of {TRIALS} trials, where an unsolved one counts as the budget of
+{BUDGET:,} steps.
+"""
+
+
+def variation(name: str, settings: dict[str, Any]) -> type:
+    label = " ".join([name, *(f"{key}={value}" for key, value in settings.items())])
+    return type(label if settings else f"{name} (defaults)", (VARIATIONS[name][0],), settings)
+
+
+def main(argv: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
+    methods = [variation(name, each) for name, (_, tried) in VARIATIONS.items() for each in tried]
+    options, medians = {"trials": TRIALS, "seed": SEED, "total_steps": BUDGET}, []
+    for name in FAMILIES:
+        found = jaxcur.train(
+            MAIN[name], methods, out=Path(flags.FLAGS.work, "tuning", name), **options
+        )
+        medians.append([np.median(-times) / 1e6 for times in found.per_trial(TIME).values()])
+        print(found, flush=True)
+    rows = [
+        [method.__name__, *(f"{x:.2f}" for x in (*own, np.exp(np.log(own).mean())))]
+        for method, own in zip(methods, np.transpose(medians), strict=True)
+    ]
+    grid = TextTable(
+        "Millions of steps until solved", ["Teacher", *FAMILIES, "Geometric mean"], rows
+    )
+    (FOLDER / "tuning.md").write_text(f"{_INTRO}\n{markdown(grid)}", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    flags.DEFINE_string("work", "runs/teachers", "A folder for the runs, from which they resume.")
+    app.run(main)
