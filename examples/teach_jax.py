@@ -1,114 +1,67 @@
-"""A teacher in a compiled JAX loop: actor-critic on gymnax's MountainCar."""
+"""A teacher in a compiled JAX loop: REINFORCE on gymnax's DeepSea, from ever higher starts."""
 
 import gymnax
 import jax
 import jax.numpy as jnp
-import optax
 
 import jaxcur
 
-ENVS, HORIZON, UPDATES = 64, 16, 16  # The teacher is updated after so many updates of the agent.
-FAMILY = jaxcur.Family(
-    {"goal_position": jaxcur.Range(-0.4, 0.5), "force": jaxcur.Range(0.002, 0.001, 4)}
-)
-COLUMNS = jax.tree.map(jnp.asarray, FAMILY.columns())
-env, usual = gymnax.make("MountainCar-v0")
-optimizer = optax.adam(3e-3)
+SIZE, ENVS, UPDATES = 64, 32, 4  # The teacher is updated after so many updates of the agent.
+FAMILY = jaxcur.Family({"height": range(1, SIZE + 1)})
+HEIGHTS = jnp.asarray(FAMILY.columns()["height"])
+env, params = gymnax.make("DeepSea-bsuite", size=SIZE)
 
 
-def forward(weights, seen):
-    outputs = (
-        jnp.tanh((seen - jnp.array([-0.3, 0])) / jnp.array([0.9, 0.07]) @ weights[0] + weights[1])
-        @ weights[2]
-    )
-    return outputs[..., :3], outputs[..., 3]
+def episode(logits, task, key):
+    """Returns its log-probability, its return and its length."""
+
+    def step(state, key):
+        acting, stepping = jax.random.split(key)
+        own, live = logits[state.row, state.column], state.row < SIZE
+        action = jax.random.categorical(acting, own)
+        _, after, reward, *_ = env.step_env(stepping, state, action, params)
+        return after, live * jnp.array([jax.nn.log_softmax(own)[action], reward, 1])
+
+    depth, state = SIZE - HEIGHTS[task], env.reset(key, params)[1]
+    start = state.replace(row=depth, column=depth)  # On the only path to the treasure.
+    return jax.lax.scan(step, start, jax.random.split(key, SIZE))[1].sum(axis=0)
 
 
-def step(key, state, action, task):
-    return env.step(key, state, action, usual.replace(**{k: v[task] for k, v in COLUMNS.items()}))
-
-
-def collect(weights, probabilities, now, key):
-    seen, states, tasks, tally = now
-    acting, stepping, drawing = jax.random.split(key, 3)
-    actions = jax.random.categorical(acting, forward(weights, seen)[0])
-    after, moved, _, *ended, _ = jax.vmap(step)(
-        jax.random.split(stepping, ENVS), states, actions, tasks
-    )
-    done = jnp.array(ended).any(axis=0)
-    won = done & (states.time + 1 < usual.max_steps_in_episode)
-    tally = tally.add(tasks, won, done, states.time + 1)  # Before the tasks change.
-    tasks = jnp.where(done, jaxcur.draw_tasks(drawing, probabilities, [ENVS]), tasks)
-    return (after, moved, tasks, tally), (seen, actions, won, done)
-
-
-def loss(weights, last, seen, actions, won, done):
-    def earlier(later, outcome):
-        return (outcome[0] + 0.99 * later * ~outcome[1],) * 2
-
-    returns = jax.lax.scan(
-        earlier, jax.lax.stop_gradient(forward(weights, last)[1]), (won, done), reverse=True
-    )[1]
-    logits, values = forward(weights, seen)
-    surprise = optax.softmax_cross_entropy_with_integer_labels(logits, actions)
-    return (surprise * jax.lax.stop_gradient(returns - values) + (returns - values) ** 2 / 2).mean()
+def episodes(logits, tasks, key):
+    return jax.vmap(episode, (None, 0, 0))(logits, tasks, jax.random.split(key, ENVS)).T
 
 
 @jax.jit
-def learn(carry, probabilities, key):
+def learn(logits, probabilities, key):
+    def loss(logits, tasks, key):
+        log_probs, returns, lengths = episodes(logits, tasks, key)
+        return -(log_probs * (returns - returns.mean())).mean(), (returns, lengths)
+
     def update(carry, key):
-        weights, opt_state, now = carry
-        keys = jax.random.split(key, HORIZON)
-        now, rollout = jax.lax.scan(lambda *x: collect(weights, probabilities, *x), now, keys)
-        changes, opt_state = optimizer.update(jax.grad(loss)(weights, now[0], *rollout), opt_state)
-        return (optax.apply_updates(weights, changes), opt_state, now), None
+        (logits, tally), (drawing, playing) = carry, jax.random.split(key)
+        tasks = jaxcur.draw_tasks(drawing, probabilities, [ENVS])
+        gradient, (returns, lengths) = jax.grad(loss, has_aux=True)(logits, tasks, playing)
+        return (logits - 10 * gradient, tally.add(tasks, returns > 0.5, steps=lengths)), None
 
-    weights, opt_state, now = carry
-    start = weights, opt_state, (*now, jaxcur.Tally.empty(FAMILY))
-    weights, opt_state, (*now, tally) = jax.lax.scan(update, start, jax.random.split(key, UPDATES))[
-        0
-    ]
-    return (weights, opt_state, tuple(now)), tally
+    start = logits, jaxcur.Tally.empty(FAMILY)
+    return jax.lax.scan(update, start, jax.random.split(key, UPDATES))[0]
 
 
 @jax.jit
-def success_rate(weights, key):
-    start = (
-        *jax.vmap(env.reset)(jax.random.split(key, ENVS)),
-        jnp.full(ENVS, FAMILY.size - 1),
-        jaxcur.Tally.empty(FAMILY),
-    )
-    only_final, keys = (
-        jnp.arange(FAMILY.size) == FAMILY.size - 1,
-        jax.random.split(key, usual.max_steps_in_episode),
-    )
-    return (
-        jax.lax.scan(lambda *x: collect(weights, only_final, *x), start, keys)[1][2]
-        .any(axis=0)
-        .mean()
-    )
+def success_rate(logits, key):
+    return (episodes(logits, jnp.full(ENVS, SIZE - 1), key)[1] > 0.5).mean()
 
 
-def train(method="auto", seed=0, most_steps=3_000_000):
+def train(method="auto", seed=0, most_steps=2_000_000):
     """Returns the teacher, and the steps until the final task is solved or None."""
-    teacher = jaxcur.Teacher(FAMILY, method, seed=seed)
-    key, *keys = jax.random.split(jax.random.key(seed), 5)
-    weights = (
-        jax.random.normal(keys[0], (2, 64)),
-        jax.random.normal(keys[1], (64,)),
-        jnp.zeros((64, 4)),
-    )
-    tasks = jaxcur.draw_tasks(keys[2], teacher.probabilities(), [ENVS])
-    carry = (
-        weights,
-        optimizer.init(weights),
-        (*jax.vmap(env.reset)(jax.random.split(keys[3], ENVS)), tasks),
-    )
-    for steps in range(each := ENVS * HORIZON * UPDATES, most_steps, each):
+    teacher, key = jaxcur.Teacher(FAMILY, method, seed=seed), jax.random.key(seed)
+    logits, steps = jnp.zeros((SIZE, SIZE, 2)), 0
+    while steps < most_steps:
         key, learning, testing = jax.random.split(key, 3)
-        carry, tally = learn(carry, teacher.probabilities(), learning)
+        logits, tally = learn(logits, teacher.probabilities(), learning)
         teacher.update_tally(tally)
-        if success_rate(carry[0], testing) >= 0.9:
+        steps += int(tally.steps.sum())
+        if success_rate(logits, testing) >= 0.9:
             return teacher, steps
     return teacher, None
 

@@ -7,18 +7,19 @@ import optax
 
 import jaxcur
 
-LONGEST, WIDTH, BATCH = 30, 64, 64
+LONGEST, WIDTH, BATCH = 30, 16, 64
 optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(1e-2))
 
 
 def answers(weights, digits, lengths):
     def read(memory, column):
         digit, counts = column
-        after = jnp.tanh(memory @ weights["memory"] + weights["digit"][digit])
+        after = jnp.einsum("bi,bij->bj", memory, weights["digit"][digit])
+        after *= WIDTH**0.5 / jnp.linalg.norm(after, axis=1, keepdims=True)
         return jnp.where(counts[:, None], after, memory), None
 
     columns = digits.T, jnp.arange(LONGEST)[:, None] < lengths[None]
-    return jax.lax.scan(read, jnp.zeros((len(digits), WIDTH)), columns)[0] @ weights["answer"]
+    return jax.lax.scan(read, jnp.ones((len(digits), WIDTH)), columns)[0] @ weights["answer"]
 
 
 @jax.jit
@@ -36,14 +37,16 @@ def learn(weights, opt_state, digits, lengths):
     return optax.apply_updates(weights, changes), opt_state, right
 
 
-def train(method="auto", seed=0, most_steps=500_000):
+def train(method="auto", seed=0, most_steps=200_000):
     """Returns the teacher, and the problems until the longest sums are solved or None."""
     teacher, rng = (
         jaxcur.Teacher({"length": range(1, LONGEST + 1)}, method, seed=seed),
         np.random.default_rng(seed),
     )
-    shapes = {"memory": (WIDTH, WIDTH), "digit": (10, WIDTH), "answer": (WIDTH, 10)}
-    weights = {name: rng.normal(0, 0.1, shape).astype(np.float32) for name, shape in shapes.items()}
+    shapes = {"digit": (10, WIDTH, WIDTH), "answer": (WIDTH, 10)}
+    weights = {
+        name: rng.normal(0, 0.25, shape).astype(np.float32) for name, shape in shapes.items()
+    }
     opt_state = optimizer.init(weights)
     for problems in range(BATCH, most_steps, BATCH):
         tasks = teacher.propose(BATCH)
