@@ -100,12 +100,10 @@ class _XMiniGrid:
         return self._seen(now), now, now.reward, now.last(), {}
 
 
-def rejax_speed(width: int | None = None) -> float:
-    if not width:
-        use_cores(1)
+def rejax_ppo() -> Any:
     import rejax
 
-    algorithm = rejax.PPO.create(
+    return rejax.PPO.create(
         env=_XMiniGrid(),
         num_envs=SETTINGS.envs,
         num_steps=SETTINGS.horizon,
@@ -114,7 +112,12 @@ def rejax_speed(width: int | None = None) -> float:
         learning_rate=SETTINGS.learning_rate,
         agent_kwargs={"activation": "tanh"},
     )
-    updates, key = 16, jax.random.PRNGKey(0)
+
+
+def rejax_speed(width: int | None = None) -> float:
+    if not width:
+        use_cores(1)
+    algorithm, updates, key = rejax_ppo(), 16, jax.random.PRNGKey(0)
 
     def learn(state: Any) -> Any:
         return jax.lax.fori_loop(0, updates, lambda _, s: algorithm.train_iteration(s), state)

@@ -1,6 +1,7 @@
 """Turns an observation, as an original environment gives it, into a domain's variables."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,9 +37,18 @@ def flat_observation(observation: Any, interface: Interface) -> np.ndarray:
         ) from None
 
 
+def flat_observations(observations: Sequence[Any], interfaces: Sequence[Interface]) -> np.ndarray:
+    """Like `flat_observation` for each. Plain arrays, the usual case, are read in one call."""
+    first, count = interfaces[0], len(observations)
+    if first.get("paths") == [[]] and not any("offsets" in each for each in interfaces):
+        with contextlib.suppress(TypeError, ValueError):  # The general case names the culprit.
+            return np.array(observations, np.float32).reshape(count, first["size"])
+    return np.array(list(map(flat_observation, observations, interfaces)))
+
+
 def original_action(action: Any, interface: Interface) -> Any:
     """Takes a domain's index or vector."""
-    if np.ndim(action):
+    if not isinstance(action, int) and np.ndim(action):
         shaped = np.reshape(action, interface.get("action_shape", -1))
         dtype = np.dtype(interface.get("action_dtype", np.float32))
         whole = shaped if dtype.kind == "f" else np.rint(shaped) + interface.get("first_action", 0)

@@ -1,15 +1,18 @@
-"""What a worker does for `jaxcur train`: takes one trial of one teacher to its end."""
+"""What a worker does for `jaxcur train`: takes trials of teachers to their ends."""
 
 import dataclasses
 import functools
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+import jax
 
 from jaxcur.curricula.run import Run
 from jaxcur.curricula.stage import AUTO_TEACHER
 from jaxcur.errors import InputError, TrainingError
+from jaxcur.execution import jax_settings
 from jaxcur.execution.runs import loop_for
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.teaching import teaching_plan
@@ -20,6 +23,7 @@ from jaxcur.teachers.kinds import MakeMethod, method_name
 from jaxcur.training.checkpoint import Checkpoint
 from jaxcur.training.loop import TrainingLoop
 from jaxcur.training.taught_run import LogEntry, TaughtRun
+from jaxcur.xla.gathering import run_together
 
 SECONDS_BETWEEN_MESSAGES, SECONDS_BETWEEN_CHECKPOINTS = 0.2, 5
 _WORK_FOR_A_CHECKPOINT = 20  # As a multiple of the time that it takes to make one.
@@ -88,6 +92,25 @@ class TaughtJob:
         agent, diverged = _final_agent(experiment, loop)
         last.record.diverged |= diverged
         return message(entries, last.to_bytes(), agent)
+
+
+def runs_side_by_side(experiment: Experiment) -> int:
+    """A worker has to answer, since its device need not be like the driver's."""
+    return experiment.planner.learner.runs_side_by_side
+
+
+def run_jobs(jobs: Sequence[TaughtJob], experiment: Experiment) -> list[Message]:
+    """Returns the last messages that are still to be delivered. Several jobs train as one batch."""
+    if not jobs[1:]:
+        return [jobs[0](experiment)]
+    device, settings = jax.config.jax_default_device, jax_settings.current()
+
+    def run(job: TaughtJob) -> None:
+        with jax.default_device(device), jax_settings.in_this_thread(settings):
+            job.send(job(experiment))
+
+    run_together([functools.partial(run, job) for job in jobs])
+    return []
 
 
 def _final_agent(experiment: Experiment, loop: TrainingLoop) -> tuple[SavedPolicy | bytes, bool]:

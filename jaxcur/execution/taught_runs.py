@@ -1,6 +1,7 @@
 """Spreads the runs of `jaxcur train` over the workers, and keeps what they send in the folder."""
 
 import collections
+import functools
 import sys
 from collections.abc import Mapping
 from concurrent import futures
@@ -10,7 +11,7 @@ from jaxcur.curricula.stage import AUTO_TEACHER
 from jaxcur.execution.channels import QUEUE_LENGTH, Channel
 from jaxcur.execution.progress import Bar
 from jaxcur.execution.scheduler import agents_that_fit
-from jaxcur.execution.taught_jobs import Message, TaughtJob
+from jaxcur.execution.taught_jobs import Message, TaughtJob, run_jobs, runs_side_by_side
 from jaxcur.execution.workers import Workers
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.teaching import budget_of
@@ -71,27 +72,36 @@ class TaughtRuns:
             if workers.shares_memory
             else sys.maxsize
         )
-        waiting, running = collections.deque(self.unfinished), set[futures.Future[Message]]()
+        waiting = collections.deque(self._batches(workers))
+        running = set[futures.Future[list[Message]]]()
         if bar:
             bar.expect(sum(self._total - steps for steps in self._steps.values()) or 1, "steps")
         with workers.channel(self._receive) as channel:
             try:
                 while waiting or running:
                     if waiting and len(running) < min(workers.count(), fit):
-                        running.add(workers.call(self._job(waiting.popleft(), channel)))
+                        jobs = [self._job(name, channel) for name in waiting.popleft()]
+                        running.add(workers.call(functools.partial(run_jobs, jobs)))
                     done = {future for future in running if future.done()}
                     # All that those have sent is in the queue by now, and has to be taken first.
                     for _ in range(QUEUE_LENGTH if done else 1):
                         if not channel.deliver(_SECONDS_TO_WAIT):
                             break
                     running -= done
-                    for future in done:
-                        self._receive(workers.outcome(future))
+                    for message in (each for future in done for each in workers.outcome(future)):
+                        self._receive(message)
             finally:
                 if running:
                     workers.abandon(running)
                 for log in self._logs.values():
                     log.close()
+
+    def _batches(self, workers: Workers) -> list[list[RunName]]:
+        names, size = self.unfinished, 1
+        if names[1:] and not self._experiment.planner.learner.holds_gil:
+            most = workers.outcome(workers.call(runs_side_by_side))
+            size = min(most, -(-len(names) // workers.count()))
+        return [names[first : first + size] for first in range(0, len(names), size)]
 
     def _job(self, name: RunName, channel: Channel) -> TaughtJob:
         checkpoint = read_checkpoint(own := output_folder(self._folder.of_run(*name)))

@@ -83,6 +83,11 @@ class BaseLearner(abc.ABC):
         """As in `Learner`."""
         return False
 
+    @property
+    def runs_side_by_side(self) -> int:
+        """How many runs of `jaxcur train` can share a compiled call."""
+        return 1
+
     def most_agents(self, plan: Plan) -> int:
         """Returns `job_size`, or fewer where the plan makes a job slow."""
         return self.job_size

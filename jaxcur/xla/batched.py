@@ -1,13 +1,16 @@
 """Maps a function of one agent over many, without taking them off the device."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.xla import gathering
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.device import OUT_OF_MEMORY_ERRORS, is_accelerator, is_out_of_memory
+from jaxcur.xla.padding import power_of_four
 
 
 @jax.jit
@@ -24,29 +27,39 @@ def _unstack(tree: Tree) -> list[Tree]:
 class Batched:
     """Calls `function(common, *row)` under `vmap`, or with no `width` for one row at a time.
 
-    Every call is padded to `width` rows, because XLA may round differently at other sizes.
+    Every call is padded to `width` rows, because XLA may round differently at other sizes. If it
+    `narrows`, a call with few rows is padded only to a power of four.
     """
 
-    def __init__(self, function: Callable[..., Tree], width: int | None) -> None:
+    def __init__(
+        self, function: Callable[..., Tree], width: int | None, *, narrows: bool = False
+    ) -> None:
         def over_rows(common: Tree, rows: Tree) -> Tree:
             return jax.vmap(lambda row: function(common, *row))(rows)
 
         if jax.__version_info__ >= (0, 12) and not is_accelerator():
             width = None  # There, under `vmap`, a row's rounding depends on its place.
-        self._width, self.compiled = width, jax.jit(over_rows if width else function)
+        self._width, self._narrows = width or 0, narrows
+        self.compiled = jax.jit(over_rows if width else function)
 
     def __call__(self, common: Tree, rows: Sequence[tuple[Tree, ...]]) -> list[Tree]:
         if not self._width:
             return [self.compiled(common, *row) for row in rows]
+        leaves, structure = jax.tree.flatten(common)
+        key = self, structure, *map(id, leaves)
+        return gathering.call(key, functools.partial(self._in_chunks, common), rows)
+
+    def _in_chunks(self, common: Tree, rows: Sequence[tuple[Tree, ...]]) -> list[Tree]:
         by_shape: dict[Hashable, list[int]] = {}
         for index, row in enumerate(rows):
             leaves, structure = jax.tree.flatten(row)
             by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(index)
         results: dict[int, Tree] = {}
         for indices in by_shape.values():
-            for first in range(0, len(indices), self._width):
-                chunk = indices[first : first + self._width]
-                stacked = _stack([rows[index] for index in np.resize(chunk, self._width)])
+            width = min(self._width, power_of_four(len(indices))) if self._narrows else self._width
+            for first in range(0, len(indices), width):
+                chunk = indices[first : first + width]
+                stacked = _stack([rows[index] for index in np.resize(chunk, width)])
                 results |= dict(zip(chunk, self._side_by_side(common, stacked), strict=False))
         return [results[index] for index in range(len(rows))]
 

@@ -15,3 +15,8 @@ def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
     padded = np.zeros((rows, *array.shape[1:]), array.dtype)
     padded[: len(array)] = array
     return padded
+
+
+def power_of_four(size: int) -> int:
+    """Rounds up, to sizes so far apart that few are ever compiled."""
+    return 4 ** -(-(size - 1).bit_length() // 2)

@@ -1,5 +1,6 @@
 """`jaxcur train`: its stopping rule, its folder, and each kind of learner."""
 
+import io
 import json
 import pickle
 import shutil
@@ -19,6 +20,7 @@ from jaxcur.results.run_record import Measurement, RunRecord
 from jaxcur.results.teacher_comparison import TeacherComparison
 from jaxcur.studies.train import Training
 from jaxcur.training.folder import TrainingFolder, read_checkpoint
+from jaxcur.xla.batched import Batched
 from tests.experiments.test_families import Street, family_file
 from tests.helpers import capped, python, small
 
@@ -105,6 +107,28 @@ def test_a_teacher_solves_what_the_final_task_alone_does_not(agent, steps):
     assert alone.evaluation_steps == 30 * (episodes * len(alone.evaluations) + 100)
     policy = result.policy(deterministic=True)
     assert [policy(np.float32([left])) for left in range(1, 21)] == [1] * 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["ppo", "sarsa"])
+def test_under_vmap_trials_and_teachers_share_their_calls(kind, monkeypatch):
+    experiment, sizes = street(PPO if kind == "ppo" else {}, 16384 if kind == "ppo" else 960), []
+    if kind == "ppo":
+        learner = jaxcur.PPO(experiment.tasks, PPO, batch_size=4)
+    else:
+        learner = jaxcur.Sarsa(experiment.tasks, vmapped=True)
+    experiment, original = experiment.replace(learner=learner), Batched._in_chunks
+
+    def counted(batched, common, rows):
+        sizes.append(len(rows))
+        return original(batched, common, rows)
+
+    monkeypatch.setattr(Batched, "_in_chunks", counted)
+    together = jaxcur.train(experiment, "auto,adr", trials=2, workers=1, keep_going=True)
+    assert np.median(sizes) == 4 or not sizes  # From JAX 0.12 on, a CPU takes them one by one.
+    alone = jaxcur.train(experiment, "auto", keep_going=True)
+    assert alone.first == together.first
+    np.testing.assert_equal(*(dict(np.load(io.BytesIO(r.agent_file))) for r in (alone, together)))
 
 
 def test_luck_in_one_evaluation_does_not_solve_a_task():

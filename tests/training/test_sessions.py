@@ -68,7 +68,7 @@ def loop(experiment, stage, **changes):
 
 def episodes(events, agent=0):
     parts = [event.ended[agent] for event in events if isinstance(event, Advanced)]
-    return [np.concatenate(field) for field in zip(*parts, strict=True)]
+    return [np.concatenate(field) for field in zip(*parts, strict=True)][:4]
 
 
 @pytest.mark.parametrize("kind", AGENTS)
@@ -100,7 +100,7 @@ def test_no_episode_is_lost_when_a_log_fills(kind):
 
 @pytest.mark.parametrize("kind", AGENTS)
 def test_task_probabilities_reach_each_agent(kind):
-    session = loop(setup(maps(), kind), "a+b")._session
+    session = loop(setup(maps(), kind), "a+b").session
     session.set_task_probs(np.array([[1.0, 0], [0, 1]]))
     first, second = session.advance(np.full(2, 320), np.full(2, NEVER)).ended
     assert set(first.tasks[8:]) == {0} and set(second.tasks[8:]) == {1}
@@ -173,7 +173,7 @@ def test_stable_baselines_resumes_with_its_weights_and_its_count_of_steps():
     first, second = loop(experiment, "a"), loop(experiment, "a")
     list(itertools.islice(first, 2))
     second.restore(pickle.loads(pickle.dumps(first.snapshot())))
-    weights = [dense_layers(each._session._models[0]) for each in (first, second)]
+    weights = [dense_layers(each.session._models[0]) for each in (first, second)]
     np.testing.assert_equal(*weights)
     left = 320 - 2 * 64  # Two rollouts fit before the first stop.
     assert left - 2 * 6 < episodes(second)[2].sum() <= left

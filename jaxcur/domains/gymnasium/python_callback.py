@@ -60,27 +60,53 @@ class EnvPool:
         env = self._spare.pop()
         return env, env.reset(seed=seed)[0]
 
-    def reset(self, seed: np.ndarray) -> np.ndarray:
+    def start(self, seed: np.ndarray) -> tuple[Any, np.ndarray]:
+        """Lends an environment at the start of an episode, with its observation."""
         with self._lock:
             env, seen = self._started(int(seed))
-            self._live[seed.tobytes()] = env
-        return flat_observation(seen, self.spaces.interface)
+        return env, flat_observation(seen, self.spaces.interface)
+
+    def take(self, seed: np.ndarray, played: np.ndarray) -> Any:
+        """Lends an environment that has taken these float32 actions."""
+        with self._lock:
+            if (env := self._live.pop(seed.tobytes() + played.tobytes(), None)) is not None:
+                return env
+            env = self._started(int(seed))[0]
+        for action in played:
+            env.step(original_action(action, self.spaces.interface))
+        return env
+
+    def put(self, env: Any, seed: np.ndarray, played: np.ndarray) -> None:
+        """Takes one back in the middle of its episode."""
+        with self._lock:
+            self._live[seed.tobytes() + played.tobytes()] = env
+
+    def release(self, env: Any) -> None:
+        """Takes one back whose episode is over."""
+        with self._lock:
+            self._spare.append(env)
+
+    def reset(self, seed: np.ndarray) -> np.ndarray:
+        env, seen = self.start(seed)
+        self.put(env, seed, np.empty(0))
+        return seen
 
     def step(self, seed: np.ndarray, played: np.ndarray) -> np.ndarray:
         """Returns the reward, both flags, success and the observation after the last action."""
-        before, interface = seed.tobytes() + played[:-1].tobytes(), self.spaces.interface
-        with self._lock:
-            is_live = before in self._live
-            env = self._live.pop(before) if is_live else self._started(int(seed))[0]
-            for action in played[-1:] if is_live else played:
-                seen, reward, terminal, cut, info = env.step(original_action(action, interface))
-            cut = cut or len(played) >= self.max_steps
-            if terminal or cut:
-                self._spare.append(env)
-            else:
-                self._live[before + played[-1:].tobytes()] = env
+        env, interface = self.take(seed, played[:-1]), self.spaces.interface
+        seen, reward, terminal, cut, info = env.step(original_action(played[-1], interface))
+        cut = cut or len(played) >= self.max_steps
         outcome = np.array([float(reward), terminal, cut, success_in(info)], np.float32)
-        return np.concatenate([outcome, flat_observation(seen, interface)])
+        outcome = np.concatenate([outcome, flat_observation(seen, interface)])
+        if terminal or cut:
+            self.release(env)
+        else:
+            self.put(env, seed, played)
+        return outcome
+
+
+def episode_seed(key: jax.Array) -> jax.Array:
+    return jax.random.bits(key, (), jnp.uint32) >> 1
 
 
 @jax.tree_util.register_dataclass
@@ -113,7 +139,7 @@ class PythonCallback(BuiltInDomain, Alignable):
         return jax.pure_callback(in_python, shape, numbers, *actions, vmap_method="sequential")
 
     def reset(self, key: jax.Array) -> EpisodeState:
-        seed, no = jax.random.bits(key, (), jnp.uint32) >> 1, jnp.bool_(False)
+        seed, no = episode_seed(key), jnp.bool_(False)
         spaces, longest = self.pools[0].spaces, max(pool.max_steps for pool in self.pools)
         shape = (len(spaces.actions),) if spaces.action_bounds else ()
         return EpisodeState(

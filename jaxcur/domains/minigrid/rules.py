@@ -174,7 +174,8 @@ def _lit(cells: jax.Array) -> jax.Array:
         glow = sources | sources << 1 | sources >> 1
         return glow, light | glow
 
-    _, rows = jax.lax.scan(rise, jnp.int32(1 << view // 2), passable, reverse=True)
+    # On a GPU each trip of a loop would launch kernels of its own.
+    _, rows = jax.lax.scan(rise, jnp.int32(1 << view // 2), passable, reverse=True, unroll=True)
     return (rows[None] & bits) > 0
 
 

@@ -21,6 +21,8 @@ from jaxcur.xla.indexing import repeat
 
 _STEPS_BETWEEN_CHECKS = 32  # Under `vmap`, of whether an evaluation is over.
 _LOGGED_EPISODES = 4096  # A call to `train` returns once it has logged more.
+# Under `vmap`, the steps and the sums in one trip of a loop, each of which costs some launches.
+UNROLLED_STEPS, _UNROLLED_SUMS = 4, 64
 LOSSES = ("policy_loss", "value_loss", "entropy")
 
 
@@ -44,12 +46,40 @@ class EpisodeLog(NamedTuple):
     size: jax.Array  # [] the rows in use
     losses: jax.Array  # The means of `LOSSES` in the last update.
 
+    @classmethod
+    def empty(cls, capacity: int) -> "EpisodeLog":
+        rows = jnp.zeros((capacity, EPISODE_COLUMNS), jnp.float32)
+        return cls(rows, jnp.int32(0), jnp.zeros(len(LOSSES), jnp.float32))
+
     def extended(self, rows: jax.Array, ended: jax.Array) -> "EpisodeLog":
         """Appends the rows at which `ended` is true."""
         # On a CPU a sort is cheaper than a scatter. The other rows land past `size`.
         first = rows[jnp.argsort(~ended, stable=True)]
         updated = lax.dynamic_update_slice_in_dim(self.rows, first, self.size, axis=0)
         return self._replace(rows=updated, size=self.size + ended.sum(dtype=jnp.int32))
+
+
+class Draws(NamedTuple):
+    """A rollout's random numbers. Fields [horizon, envs, ...]"""
+
+    noise: Tree
+    step_keys: Tree
+    reset_keys: Tree
+    tasks: Tree  # For an episode that begins after the step.
+
+
+class Rollout(NamedTuple):
+    """Fields [horizon, envs, ...]"""
+
+    observations: Tree
+    firsts: Tree  # For a recurrent network, whether each begins an episode.
+    actions: Tree
+    outputs: Tree
+    values: Tree
+    rewards: Tree
+    ended: Tree
+    cut_values: Tree  # As in `advantages`.
+    episodes: Tree  # The columns of `Episodes` up to `terminated`, where one has ended.
 
 
 class _Samples(NamedTuple):
@@ -97,9 +127,9 @@ class Algorithm:
         started = env.start(
             jax.random.split(key_for(seed, 2), envs), jnp.full(envs, drawn, jnp.int32)
         )
-        return TrainState(weights, self._optimizer.init(weights), started, self._no_memory(envs))
+        return TrainState(weights, self._optimizer.init(weights), started, self.no_memory(envs))
 
-    def _no_memory(self, envs: int) -> Tree:
+    def no_memory(self, envs: int) -> Tree:
         if not (isinstance(self.network, Perceptron) and self.network.memory):
             return None
         return jnp.zeros((envs, 2 - self.network.shared, self.network.memory), jnp.float32)
@@ -121,24 +151,16 @@ class Algorithm:
 
         def update(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> Tree:
             number, now, log = carry
-            acting, shuffling = jax.random.split(jax.random.fold_in(key_for(seed, 3), number))
-            after, samples, log = self._collect(env, now, acting, task_probs, log)
-            left = 1 - number / updates[2] if self.settings.anneal else 1
-            rate = jnp.float32(self.settings.learning_rate * left)
-            (weights, opt_state), losses = self._learn(now, samples, shuffling, rate, records)
-            log = log and log._replace(losses=losses.mean(axis=0))
-            return number + 1, after._replace(weights=weights, opt_state=opt_state), log
+            collect = self._collect_in_few_kernels if self.vmapped else self._collect
+            envs, memory, rollout, last = collect(env, now, self.draws(seed, number, task_probs))
+            now, log = self.update(now, rollout, last, seed, number, updates[2], log)
+            return number + 1, now._replace(envs=envs, memory=memory), log
 
         def going(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> jax.Array:
             number, _, log = carry
             return (number < updates[1]) & (log is None or log.size <= _LOGGED_EPISODES)
 
-        rows = jnp.zeros(
-            (_LOGGED_EPISODES + self.settings.rollout_steps, EPISODE_COLUMNS), jnp.float32
-        )
-        log = (
-            EpisodeLog(rows, jnp.int32(0), jnp.zeros(len(LOSSES), jnp.float32)) if records else None
-        )
+        log = EpisodeLog.empty(_LOGGED_EPISODES + self.settings.rollout_steps) if records else None
         return lax.while_loop(going, update, (updates[0], now, log))
 
     def evaluate(
@@ -150,7 +172,7 @@ class Algorithm:
             envs, memory, key, totals, steps, live = now
             key, choosing, stepping = jax.random.split(key, 3)
             policy, _, memory = self.forward(weights, env.observe(envs), memory, envs.time == 0)
-            drawn = policy.act(self._noise(choosing, episodes))
+            drawn = policy.act(self.noise(choosing, episodes))
             actions = policy.most_likely() if self.settings.deterministic else drawn
             envs, (rewards, terminal, cut, _) = env.step(
                 envs, many_keys(stepping, episodes), actions
@@ -158,15 +180,18 @@ class Algorithm:
             totals += jnp.where(live, rewards, 0)
             return envs, memory, key, totals, steps + live, live & ~terminal & ~cut
 
-        envs = env.start(
-            jax.random.split(key_for(seed, 0), episodes), jnp.zeros(episodes, jnp.int32)
-        )
+        envs = self.first_evaluated(episodes, env, seed)
         zeros = jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32)
-        first = envs, self._no_memory(episodes), key_for(seed, 1), *zeros, jnp.ones(episodes, bool)
+        first = envs, self.no_memory(episodes), key_for(seed, 1), *zeros, jnp.ones(episodes, bool)
         stretch = functools.partial(repeat, _STEPS_BETWEEN_CHECKS, lambda _, now: play(now))
         body = stretch if self.vmapped else play
         *_, totals, steps, _ = lax.while_loop(lambda now: now[-1].any(), body, first)
         return totals.mean(), steps.sum()
+
+    def first_evaluated(self, episodes: int, env: VectorEnv, seed: jax.Array) -> Envs:
+        return env.start(
+            jax.random.split(key_for(seed, 0), episodes), jnp.zeros(episodes, jnp.int32)
+        )
 
     def forward(
         self, weights: Weights, observations: jax.Array, memory: Tree = None, firsts: Tree = None
@@ -181,31 +206,36 @@ class Algorithm:
         policy = Distribution(outputs.astype(jnp.float32), weights.log_std)
         return policy, values.reshape(len(observations)).astype(jnp.float32), memory
 
-    def _noise(self, key: jax.Array, *shape: int) -> jax.Array:
+    def noise(self, key: jax.Array, *shape: int) -> jax.Array:
         if self.continuous:
             return jax.random.normal(key, (*shape, self.actions), jnp.float32)
         return uniform(key, *shape)
 
+    def draws(self, seed: jax.Array, number: jax.Array, task_probs: jax.Array) -> Draws:
+        shape = self.settings.horizon, self.settings.envs
+        choosing, stepping, resetting, mixing = jax.random.split(_keys(seed, number)[0], 4)
+        return Draws(
+            noise=self.noise(choosing, *shape),
+            step_keys=many_keys(stepping, *shape),
+            reset_keys=many_keys(resetting, *shape),
+            tasks=drawn_tasks(mixing, task_probs, *shape),
+        )
+
     def _collect(
-        self,
-        env: VectorEnv,
-        now: TrainState,
-        key: jax.Array,
-        task_probs: jax.Array,
-        log: EpisodeLog | None,
-    ) -> tuple[TrainState, _Samples, EpisodeLog | None]:
-        settings, forward = self.settings, functools.partial(self.forward, now.weights)
-        shape = settings.horizon, settings.envs
+        self, env: VectorEnv, now: TrainState, draws: Draws
+    ) -> tuple[Envs, Tree, Rollout, jax.Array]:
+        """Returns the environments and the memory after a rollout, it, and their values."""
+        forward = functools.partial(self.forward, now.weights)
 
         def value_of(envs: Envs, memory: Tree) -> jax.Array:
             return forward(env.observe(envs), memory, envs.time == 0)[1]
 
-        def act(carry: tuple[Envs, Tree], draws: tuple[jax.Array, ...]) -> Tree:
-            (envs, memory), (noise, step_keys, reset_keys, tasks) = carry, draws
+        def act(carry: tuple[Envs, Tree], draws: Draws) -> Tree:
+            envs, memory = carry
             observations, firsts = env.observe(envs), None if memory is None else envs.time == 0
             policy, values, memory = forward(observations, memory, firsts)
-            actions = policy.act(noise)
-            envs, (rewards, terminal, cut, success) = env.step(envs, step_keys, actions)
+            actions = policy.act(draws.noise)
+            envs, (rewards, terminal, cut, success) = env.step(envs, draws.step_keys, actions)
             # A time limit is no terminal state, so the state that it cuts off has a value.
             cut_values = lax.cond(
                 cut.any(),
@@ -213,53 +243,90 @@ class Algorithm:
                 lambda: jnp.zeros_like(values),
             )
             ended = terminal | cut
-            seen = observations, actions, policy.outputs, values, rewards, ended, cut_values
             episodes = env.drawn(envs), envs.total, envs.time, success, terminal
-            return (env.auto_reset(envs, ended, reset_keys, tasks), memory), (
-                seen,
-                firsts,
-                episodes,
-            )
+            seen = observations, firsts, actions, policy.outputs, values, rewards, ended
+            after = env.auto_reset(envs, ended, draws.reset_keys, draws.tasks)
+            return (after, memory), Rollout(*seen, cut_values, episodes)
 
-        choosing, stepping, resetting, mixing = jax.random.split(key, 4)
-        draws = (
-            self._noise(choosing, *shape),
-            many_keys(stepping, *shape),
-            many_keys(resetting, *shape),
-            drawn_tasks(mixing, task_probs, *shape),
+        (envs, memory), rollout = lax.scan(act, (now.envs, now.memory), draws)
+        return envs, memory, rollout, value_of(envs, memory)
+
+    def _collect_in_few_kernels(
+        self, env: VectorEnv, now: TrainState, draws: Draws
+    ) -> tuple[Envs, Tree, Rollout, jax.Array]:
+        """Like `_collect`, for a GPU, where a launch costs more than its arithmetic.
+
+        Under `vmap` the value of a state that is cut off is computed at every step anyway. Here
+        it shares one pass through the network with the next state.
+        """
+
+        def seen(envs: Envs, memory: Tree) -> Tree:
+            observations, firsts = env.observe(envs), envs.time == 0
+            policy, values, after = self.forward(now.weights, observations, memory, firsts)
+            return (observations, None if memory is None else firsts, policy.outputs, values), after
+
+        def act(carry: Tree, draws: Draws) -> Tree:
+            envs, outputs, _, memory = carry
+            actions = Distribution(outputs, now.weights.log_std).act(draws.noise)
+            envs, (rewards, terminal, cut, success) = env.step(envs, draws.step_keys, actions)
+            episodes = env.drawn(envs), envs.total, envs.time, success, terminal
+            after = env.auto_reset(envs, terminal | cut, draws.reset_keys, draws.tasks)
+            both = seen(*jax.tree.map(_joined, (envs, memory), (after, memory)))
+            cut_values = jnp.where(cut, both[0][3][: len(cut)], 0)
+            following, next_memory = jax.tree.map(lambda x: x[len(cut) :], both)
+            outcome = rewards, terminal | cut, cut_values, episodes
+            return (after, following[2], memory, next_memory), (following, actions, outcome)
+
+        first, memory = seen(now.envs, now.memory)
+        (envs, _, memory, _), (following, actions, outcome) = lax.scan(
+            act, (now.envs, first[2], now.memory, memory), draws, unroll=UNROLLED_STEPS
         )
-        (envs, memory), (seen, firsts, episodes) = lax.scan(act, (now.envs, now.memory), draws)
-        observations, actions, outputs, values, rewards, ended, cut_values = seen
+        shifted = jax.tree.map(lambda x, rest: _joined(x[None], rest[:-1]), first, following)
+        rollout = Rollout(*shifted[:2], actions, *shifted[2:], *outcome)
+        return envs, memory, rollout, following[3][-1]
+
+    def update(
+        self,
+        now: TrainState,
+        rollout: Rollout,
+        last_values: jax.Array,
+        seed: jax.Array,
+        number: jax.Array,
+        total: jax.Array,
+        log: EpisodeLog | None,
+    ) -> tuple[TrainState, EpisodeLog | None]:
+        """Learns from a rollout that began at `now`, in update `number` of the stage's `total`."""
+        settings = self.settings
         estimates = advantages(
-            rewards * self.reward_scale,
-            jnp.concatenate([values, value_of(envs, memory)[None]]),
-            ended,
-            cut_values,
+            rollout.rewards * self.reward_scale,
+            jnp.concatenate([rollout.values, last_values[None]]),
+            rollout.ended,
+            rollout.cut_values,
             gamma=settings.gamma,
             lambda_=settings.lambda_,
+            unroll=_UNROLLED_SUMS if self.vmapped else 1,
         )
-        sums, errors = now.value_errors, jnp.full(shape, jnp.nan, jnp.float32)
+        sums, errors = now.value_errors, jnp.full_like(estimates, jnp.nan)
         if sums is not None:
-            sums, errors = episode_sums(sums, abs(estimates), ended)
-        episodes = *episodes, errors / episodes[2]
-        observations, actions, outputs, estimates, values = (
-            x.reshape(-1, *x.shape[2:]) for x in (observations, actions, outputs, estimates, values)
-        )
-        log_probs = Distribution(outputs, now.weights.log_std).log_prob(actions)
-        rows = jnp.stack([column.ravel().astype(jnp.float32) for column in episodes], axis=1)
+            sums, errors = episode_sums(sums, abs(estimates), rollout.ended)
+        flat, estimates = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (rollout, estimates))
         samples = _Samples(
-            observations,
-            actions,
-            log_probs,
-            estimates,
-            estimates + values,
-            None if firsts is None else firsts.ravel(),
+            observations=flat.observations,
+            actions=flat.actions,
+            log_probs=Distribution(flat.outputs, now.weights.log_std).log_prob(flat.actions),
+            advantages=estimates,
+            returns=estimates + flat.values,
+            firsts=flat.firsts,
         )
-        return (
-            now._replace(envs=envs, memory=memory, value_errors=sums),
-            samples,
-            log and log.extended(rows, ended.ravel()),
+        rate = jnp.float32(settings.learning_rate * (1 - number / total if settings.anneal else 1))
+        (weights, opt_state), losses = self._learn(
+            now, samples, _keys(seed, number)[1], rate, bool(log)
         )
+        if log:
+            columns = *flat.episodes, errors.ravel() / flat.episodes[2]
+            rows = jnp.stack([column.astype(jnp.float32) for column in columns], axis=1)
+            log = log.extended(rows, flat.ended)._replace(losses=losses.mean(axis=0))
+        return now._replace(weights=weights, opt_state=opt_state, value_errors=sums), log
 
     def _learn(
         self, now: TrainState, samples: _Samples, key: jax.Array, rate: jax.Array, records: bool
@@ -303,3 +370,12 @@ class Algorithm:
         )
         total = settings.value_weight * value_loss - objective - settings.entropy * entropy
         return total, (-objective, value_loss, entropy)
+
+
+def _joined(*parts: jax.Array) -> jax.Array:
+    return jnp.concatenate(parts)
+
+
+def _keys(seed: jax.Array, number: jax.Array) -> jax.Array:
+    """An update's keys, for acting and for shuffling."""
+    return jax.random.split(jax.random.fold_in(key_for(seed, 3), number))

@@ -24,6 +24,7 @@ from jaxcur.learners.plan import Plan
 from jaxcur.learners.policy import SavedPolicy, network_policy
 from jaxcur.learners.ppo.algorithm import Algorithm
 from jaxcur.learners.ppo.network import Network, Perceptron
+from jaxcur.learners.ppo.python_loop import PythonLoop
 from jaxcur.learners.ppo.session import PpoSession
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import VectorEnv
@@ -31,6 +32,7 @@ from jaxcur.learners.protocol import Agents
 from jaxcur.learners.session import Session, SessionStart
 from jaxcur.memory import Needs
 from jaxcur.validation import Count, checked, validated
+from jaxcur.xla.arrays import Tree
 from jaxcur.xla.batched import Batched
 from jaxcur.xla.device import is_accelerator
 
@@ -141,6 +143,15 @@ class PPO(StepsOnlyLearner):
     def job_size(self) -> int:
         return 4 * self._width if self._width else 1
 
+    @property
+    def runs_side_by_side(self) -> int:
+        return self._width or 1
+
+    def corrections(self, plan: Plan, *, carried: bool) -> list[str]:
+        """`PythonLoop` may round differently from the callbacks of earlier releases."""
+        final = plan.final_evaluation.tasks if plan.final_evaluation else ()
+        return ["python loop"] * any(t.traits.python_callback for t in (*plan.tasks, *final))
+
     def teaching_steps(self, max_steps: int) -> int:
         return TEACHING_STEPS
 
@@ -208,11 +219,20 @@ class PPO(StepsOnlyLearner):
 
         return functools.lru_cache(256)(make)
 
+    def for_each(
+        self, method: str, static: tuple[int, ...], env: VectorEnv, rows: Sequence[Tree]
+    ) -> list[Tree]:
+        """Calls a method of the algorithm with each agent's row of arguments."""
+        if env.pools and method != "begin":
+            call = getattr(_python_loop(self.algorithm), method)
+            return [call(*static, env, *row) for row in rows]
+        return self.compiled(method, *static)(env, rows)
+
     def compiled(self, method: str, *static: int) -> Batched:
         return _compiled(self.algorithm, self._width, method, *static)
 
     def session(self, start: SessionStart) -> Session:
-        return PpoSession(start, self.algorithm, self.compiled, self.env)
+        return PpoSession(start, self.algorithm, self.for_each, self.env)
 
     def policy(self, agents: Agents, task: Task) -> SavedPolicy:
         weights, log_std = jax.device_get(agents[0].training.weights)
@@ -236,6 +256,9 @@ class _HashableNetwork:
     def __init__(self, network: Network, shapes: Shapes | None) -> None:
         self.init = jax.jit(lambda key, x: network.init(key, shaped(x, shapes, jax.numpy)))
         self.apply = lambda weights, x: network.apply(weights, shaped(x, shapes, jax.numpy))
+
+
+_python_loop = functools.lru_cache(maxsize=16)(PythonLoop)
 
 
 @functools.lru_cache(maxsize=64)

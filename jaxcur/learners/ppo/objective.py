@@ -51,6 +51,7 @@ def advantages(
     *,
     gamma: float,
     lambda_: float,
+    unroll: int = 1,
 ) -> jax.Array:
     """Generalized advantage estimation (arXiv 1506.02438), over T steps of E environments.
 
@@ -67,7 +68,8 @@ def advantages(
         advantage = step[0] + gamma * lambda_ * jnp.where(step[1], 0, later)
         return advantage, advantage
 
-    return jax.lax.scan(earlier, jnp.zeros_like(errors[0]), (errors, ended), reverse=True)[1]
+    last = jnp.zeros_like(errors[0])
+    return jax.lax.scan(earlier, last, (errors, ended), reverse=True, unroll=unroll)[1]
 
 
 def episode_sums(

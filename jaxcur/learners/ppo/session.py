@@ -18,7 +18,6 @@ from jaxcur.learners.session import (
     SessionStart,
     TrainedBatch,
 )
-from jaxcur.xla.batched import Batched
 from jaxcur.xla.named_leaves import named_leaves, with_leaves
 
 
@@ -31,7 +30,7 @@ class PpoSession(Session):
     """Steps are taken in whole rollouts, so a stop inside one is rounded down.
 
     Args:
-      compiled: Returns a method of `algorithm`, by name, for many agents.
+      for_each: As in `PPO`.
       make_env: From tasks, and whether they are to be evaluated, to their environment.
     """
 
@@ -39,11 +38,11 @@ class PpoSession(Session):
         self,
         start: SessionStart,
         algorithm: Algorithm,
-        compiled: Callable[..., Batched],
+        for_each: Callable[..., list[Any]],
         make_env: Callable[[tuple[Task, ...], bool], VectorEnv],
     ) -> None:
         super().__init__(start)
-        self._algorithm, self._compiled, self._make_env = algorithm, compiled, make_env
+        self._algorithm, self._for_each, self._make_env = algorithm, for_each, make_env
         self._env, self._seeds = make_env(start.plan.tasks, False), start.agent_seeds
         if start.plan.teaching:
             self._env = dataclasses.replace(self._env, levels=start.plan.teaching.levels)
@@ -67,7 +66,7 @@ class PpoSession(Session):
                 weights = weights._replace(network=agent.training.weights.network | heads)
             rows.append((weights, seed, task_probs))
         agents = []
-        for old, new in zip(past, self._compiled("begin")(self._env, rows), strict=True):
+        for old, new in zip(past, self._for_each("begin", (), self._env, rows), strict=True):
             if old and carry == "optimizer":
                 new = new._replace(opt_state=old.training.opt_state)
             if self.start.plan.teaching and self.start.plan.teaching.value_errors:
@@ -90,7 +89,7 @@ class PpoSession(Session):
             for index, agent in enumerate(self._agents)
             if agent.updates < stops[index]
         }:
-            trained = self._compiled("train", records)(self._env, list(rows.values()))
+            trained = self._for_each("train", (records,), self._env, list(rows.values()))
             for index, (updates, training, log) in zip(rows, trained, strict=True):
                 self._agents[index] = PpoAgent(training, int(updates))
                 if log:
@@ -105,7 +104,7 @@ class PpoSession(Session):
         weights = (self._agents[index].training.weights for index in agents)
         env, rows = self._make_env((task,), True), list(zip(weights, seeds, strict=True))
         means, steps = zip(
-            *jax.device_get(self._compiled("evaluate", episodes)(env, rows)), strict=True
+            *jax.device_get(self._for_each("evaluate", (episodes,), env, rows)), strict=True
         )
         self.evaluation_steps[agents] += steps
         return np.array(means)

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxcur.domains import traits
+from jaxcur.domains.gymnasium.python_callback import EnvPool, PythonCallback
 from jaxcur.domains.protocol import State
 from jaxcur.domains.stacking import Stack, compiled_forms, groups_by_shape
 from jaxcur.domains.task import Task
@@ -80,6 +81,12 @@ class VectorEnv:
             sparse=sparse and isinstance(features[0], OneHot),
             python_callback=any(task.traits.python_callback for task in tasks),
         )
+
+    @property
+    def pools(self) -> Sequence[EnvPool]:
+        """Each task's, if all are Python environments of one shape."""
+        domain = self.groups[0].domains.arrays.domain
+        return domain.pools if isinstance(domain, PythonCallback) and not self.groups[1:] else ()
 
     def start(self, keys: jax.Array, tasks: jax.Array) -> Envs:
         return self._each(self._reset, keys, tasks)

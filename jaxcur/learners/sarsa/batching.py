@@ -18,7 +18,7 @@ from jaxcur.xla.arrays import Tree
 from jaxcur.xla.device import OUT_OF_MEMORY_ERRORS, device_bytes, is_out_of_memory
 from jaxcur.xla.indexing import count_up, get, put
 from jaxcur.xla.kernel import JOINS_KERNELS, OneKernel
-from jaxcur.xla.padding import bucket, pad_rows
+from jaxcur.xla.padding import bucket, pad_rows, power_of_four
 
 # A kernel skips the padding, so its batch only has to be large enough to hide the call's cost.
 _KERNEL_AGENTS, _KERNEL_GROUPS, _KERNEL_BYTES = 160, 16, 2**20
@@ -150,16 +150,24 @@ class BatchLoop:
         return Schedule(pad_rows(chances, bucket(len(chances), 512)), np.uint32(len(chances)))
 
     def _widths(self, packed: Packed) -> _Widths:
-        agent_bytes = packed.starts[0].nbytes + self._schedule.epsilons.nbytes
-        group_bytes = sum(leaf[0].nbytes for leaf in jax.tree.leaves(packed.groups))
         if self.spec.vmapped:
-            agents = 4 ** math.ceil(math.log(len(packed.starts), 4))
-            each = _DEVICE_COPIES * agent_bytes + group_bytes
+            agents = power_of_four(len(packed.starts))
+            each = device_bytes_for_an_agent(packed.starts, packed.groups, self._schedule)
             while agents > 1 and agents * each > (device_bytes() or math.inf):
                 agents //= 2
             return _Widths(agents, -(-agents // len(self.seeds)))
+        agent_bytes = packed.starts[0].nbytes + self._schedule.epsilons.nbytes
+        group_bytes = _row_bytes(packed.groups)
         agents = max(1, min(_KERNEL_BYTES // agent_bytes, _KERNEL_AGENTS))
         return _Widths(agents, max(1, min(_KERNEL_BYTES // group_bytes, agents, _KERNEL_GROUPS)))
+
+
+def _row_bytes(tree: Tree) -> int:
+    return sum(leaf[0].nbytes for leaf in jax.tree.leaves(tree))
+
+
+def device_bytes_for_an_agent(starts: np.ndarray, groups: Tree, schedule: Schedule) -> int:
+    return _DEVICE_COPIES * (_row_bytes(starts) + schedule.epsilons.nbytes) + _row_bytes(groups)
 
 
 def _joined(parts: Sequence[Tree]) -> Tree:

@@ -1,6 +1,7 @@
 """Sarsa(λ) for one agent in one task. Both engines run this loop."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import jax
@@ -90,7 +91,7 @@ def learn_step(
     spec: LoopSpec, world: World, traces: Traces, stream: jax.Array, epsilon: jax.Array, now: Step
 ) -> Step:
     # XLA copies a memory that is read and then written, so each write waits for the next step.
-    memory = traces.add(now.memory, now.write)
+    memory = now.memory if spec.vmapped else traces.add(now.memory, now.write)
     state, reward, terminal = world.step(stream, now.t, now.state, now.action)
     features = world.features(state)
     values = traces.values(memory, features, now.gain)
@@ -115,6 +116,20 @@ def learn_step(
     )
 
 
+def vmapped_steps(
+    spec: LoopSpec, traces: Traces, step: Callable[[Step], Step], first: Step
+) -> Step:
+    """Takes all steps up to the next fold. No write waits, as a GPU would copy it at each step."""
+
+    def written(_: jax.Array, now: Step) -> Step:
+        after = step(now)
+        # The write has to follow the reads, or else the memory is copied for them.
+        write, *rest = after[1:]
+        return Step(traces.add(after.memory, write), now.write, *rest)
+
+    return repeat(spec.fold_period, written, first)
+
+
 def ends(world: World, state: State, terminal: jax.Array) -> jax.Array:
     return terminal | world.truncated(state) if hasattr(world, "truncated") else terminal
 
@@ -130,13 +145,13 @@ def _learn_episode(
     zero, one, none = jnp.float32(0), jnp.float32(1), jnp.uint32(0)
     step = functools.partial(learn_step, spec, world, traces, stream, epsilon)
 
-    def step_if_in_time(_: jax.Array, now: Step) -> Step:
+    def step_if_in_time(now: Step) -> Step:
         return step(now._replace(live=now.live & (now.t < spec.max_steps)))
 
     def run_and_fold(carry: tuple[Step, jax.Array]) -> tuple[Step, jax.Array]:
         now, peak = carry
         if spec.vmapped:
-            now = repeat(spec.fold_period, step_if_in_time, now)
+            now = vmapped_steps(spec, traces, step_if_in_time, now)
         else:
             stop = jnp.minimum(now.t + spec.fold_period, spec.max_steps)
             now = lax.while_loop(lambda now: now.live & (now.t < stop), step, now)

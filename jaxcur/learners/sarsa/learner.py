@@ -5,6 +5,7 @@ import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxcur.domains.observations import interface_of
@@ -26,7 +27,7 @@ from jaxcur.learners.sarsa.engine import (
 from jaxcur.learners.sarsa.episodes import Record
 from jaxcur.learners.sarsa.policy import tile_arrays
 from jaxcur.learners.sarsa.resumable import Worlds
-from jaxcur.learners.sarsa.session import SarsaSession
+from jaxcur.learners.sarsa.session import VMAPPED_RUNS, SarsaSession
 from jaxcur.learners.sarsa.settings import SarsaSettings, before_epsilon_falls, epsilon_schedule
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.tabulated import (
@@ -152,11 +153,21 @@ class Sarsa(EpisodeLearner):
         return {"under [agent], lower tilings or max_tiles": size}
 
     def uses_accelerator(self, plan: Plan) -> bool:
-        return not (plan.pauses or self.holds_gil)
+        return not self.holds_gil and not (plan.pauses and self._lockstep is False)
+
+    @property
+    def _vmapped(self) -> bool:
+        return (
+            is_accelerator() if self._lockstep is None else self._lockstep
+        ) and not self.holds_gil
+
+    @property
+    def runs_side_by_side(self) -> int:
+        return VMAPPED_RUNS if self._vmapped else 1
 
     def most_agents(self, plan: Plan) -> int:
         task = plan.tasks[0]
-        if plan.pauses:
+        if plan.pauses and not self._vmapped:
             return max(1, min(self.job_size, 100, _BATCH_STEPS // 4 // plan.length))
         if is_accelerator() or not plan.evaluation or task.transitions:
             return self.job_size
@@ -242,21 +253,19 @@ class Sarsa(EpisodeLearner):
         return SarsaAgents(tuple(weights), tuple(weights.values()), agents.diverged & bool(carried))
 
     def batches_runs(self, plan: Plan) -> bool:
-        return not plan.pauses
+        return self._vmapped or not plan.pauses
 
     def resumable_session(self, start: SessionStart) -> Session:
-        (parent,), tasks = start.parents, start.plan.tasks
-        owners = self._layer_owners(start.plan)
-        agents = self.entering(parent.agents if parent else None, owners, len(start.seeds))
+        tasks, owners = start.plan.tasks, self._layer_owners(start.plan)
+        items = [self.entering(p and p.agents, owners, len(start.seeds)) for p in start.parents]
         spec = dataclasses.replace(
             self._spec(tasks[0], Plan(tasks=tasks, length=0)),
             max_steps=max(task.max_steps for task in tasks),
-            vmapped=False,
+            layers=max(len(agents.layers) for agents in items) if self._vmapped else 0,
             resumable=True,
             logged_episodes=_LOGGED_EPISODES * start.plan.record_episodes,
         )
-        worlds = functools.partial(self.worlds, agents.layers)
-        return SarsaSession(start, agents, spec, self.settings.epsilon, worlds)
+        return SarsaSession(start, items, spec, self.settings.epsilon, self.worlds)
 
     def _layer_owners(self, plan: Plan) -> tuple[Task, ...]:
         """Under a teacher, tasks with the same variables share a layer, since they may be many."""
@@ -275,7 +284,8 @@ class Sarsa(EpisodeLearner):
         engines = [kind(task, self.settings.alpha, self.tilings) for task in tasks]
         bare = (task.name for task, own in zip(tasks, readable, strict=True) if not own)
         tiles = {name: self.layer(name) for name in (*layers, *bare)}
-        return stack_worlds(engines, tiles, layers, readable, evaluation=evaluation)
+        worlds = stack_worlds(engines, tiles, layers, readable, evaluation=evaluation)
+        return jax.device_put(worlds, None if self._vmapped else jax.devices("cpu")[0])
 
     def check_plan(self, plan: Plan) -> None:
         if not plan.pauses and plan.evaluation and plan.tasks[0].traits.own_reward:
@@ -332,7 +342,6 @@ class Sarsa(EpisodeLearner):
                 yield TrainedBatch(chosen, *after)
 
     def _spec(self, task: Task, plan: Plan) -> LoopSpec:
-        vmapped = is_accelerator() if self._lockstep is None else self._lockstep
         return LoopSpec(
             action_count=len(task.domain.actions),
             gamma=self.settings.gamma,
@@ -340,7 +349,7 @@ class Sarsa(EpisodeLearner):
             max_steps=task.max_steps,
             evaluation=plan.evaluation,
             keep_agents=plan.keep_agents,
-            vmapped=vmapped and not self.holds_gil,
+            vmapped=self._vmapped,
         )
 
     def _layers_of(self, agents: SarsaAgents) -> list[TileLayer]:

@@ -5,6 +5,7 @@ It takes the steps of `episodes.py` with the same random numbers, and learns on 
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -22,6 +23,7 @@ from jaxcur.learners.sarsa.episodes import (
     epsilon_greedy,
     greedy_return,
     learn_step,
+    vmapped_steps,
 )
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.traces import Memory, TraceWrite, WeightTraces
@@ -120,6 +122,7 @@ def _build(spec: LoopSpec, worlds: Worlds, task: jax.Array) -> tuple[World, Weig
         plain = _TableWorld(worlds.dynamics, worlds.slots, task)
     world: World = _WithSuccess(plain) if spec.logged_episodes else plain
     shape = jax.eval_shape(lambda: world.features(world.reset(jnp.uint32(0)))).shape
+    spec = dataclasses.replace(spec, layers=min(spec.layers, shape[0]))
     return world, WeightTraces(spec, get(worlds.step_size, task), get(worlds.layers, task), shape)
 
 
@@ -181,7 +184,7 @@ def _stretch(spec: LoopSpec, worlds: Worlds, args: AdvanceArgs, before: AgentSta
     limit = get(worlds.max_steps, task)
     stop = jnp.minimum(before.t + jnp.minimum(spec.fold_period, args.steps - before.steps), limit)
     step = functools.partial(learn_step, spec, world, traces, stream, epsilon)
-    now = lax.while_loop(lambda now: now.live & (now.t < stop), step, first)
+    now = _steps_until(spec, traces, stop, step, first)
     continues, log = now.live & (now.t < limit), None
     if spec.logged_episodes:  # An unfinished episode's row is written again when it ends.
         row = jnp.stack(
@@ -209,11 +212,29 @@ def _stretch(spec: LoopSpec, worlds: Worlds, args: AdvanceArgs, before: AgentSta
     )
 
 
+def _steps_until(
+    spec: LoopSpec, traces: WeightTraces, stop: jax.Array, step: Callable[[Step], Step], first: Step
+) -> Step:
+    def going(now: Step) -> jax.Array:
+        return now.live & (now.t < stop)
+
+    def step_if_going(now: Step) -> Step:
+        # A step that is not live writes zeros, so the large memory needs no choice.
+        memory, write, *new = step(now._replace(live=going(now)))
+        chosen = jax.tree.map(functools.partial(lax.select, going(now)), new, list(now[2:]))
+        return Step(memory, write, *chosen)
+
+    if spec.vmapped:
+        return vmapped_steps(spec, traces, step_if_going, first)
+    return lax.while_loop(going, step, first)
+
+
 def evaluate(
     spec: LoopSpec, worlds: Worlds, weights: jax.Array, seed: jax.Array, episodes: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Returns the mean greedy return in the first task, and the steps. `weights` are a memory's."""
     world, traces = _build(spec, worlds, jnp.uint32(0))
+    spec = dataclasses.replace(spec, vmapped=False)  # No memory changes, so `vmap` can mask it.
 
     def play(episode: jax.Array, totals: Tree) -> Tree:
         stream, limit = episode_stream(seed, episode), get(worlds.max_steps, 0)

@@ -1,8 +1,9 @@
-"""Runs `resumable.py` for the trials of one run. It uses the CPU, even beside an accelerator."""
+"""Runs `resumable.py`: in one kernel for a few agents at a time, or for all under `vmap`."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from jaxcur.learners.sarsa.engine import SarsaAgents, has_diverged
 from jaxcur.learners.sarsa.episodes import CHANCE_SCALE
 from jaxcur.learners.sarsa.resumable import AdvanceArgs, AgentState, Worlds
 from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.learners.sarsa.transfer import Layers
 from jaxcur.learners.session import (
     NO_ROWS,
     AdvanceResult,
@@ -23,12 +25,14 @@ from jaxcur.learners.session import (
 )
 from jaxcur.results.curves import Curve
 from jaxcur.xla.arrays import Tree
+from jaxcur.xla.batched import Batched
 from jaxcur.xla.indexing import count_up, get, put
 from jaxcur.xla.kernel import OneKernel
 from jaxcur.xla.named_leaves import named_leaves, with_leaves
-from jaxcur.xla.padding import pad_rows
+from jaxcur.xla.padding import pad_rows, power_of_four
 
 _AGENTS_IN_A_CALL, _CALL_BYTES = 10, 2**22
+VMAPPED_RUNS = 256  # In one call, each with all its trials.
 
 
 def _advance_all(spec: LoopSpec, worlds: Worlds, agents: AgentState, args: AdvanceArgs) -> Tree:
@@ -49,47 +53,66 @@ def _evaluate_all(spec: LoopSpec, worlds: Worlds, *columns: jax.Array) -> Tree:
     return count_up(0, len(columns[0]), one, zeros)
 
 
+_IN_ONE_KERNEL = {resumable.advance: _advance_all, resumable.evaluate: _evaluate_all}
+
+
 @functools.lru_cache(maxsize=256)
-def _compiled(function: Callable[..., Tree], spec: LoopSpec) -> Callable[..., Tree]:
-    if function is resumable.first_state:
-        return jax.jit(jax.vmap(functools.partial(function, spec), (None, 0)))
-    return OneKernel(functools.partial(function, spec))
+def _compiled(function: Callable[..., Tree], spec: LoopSpec) -> Callable[[Sequence[Tree]], Tree]:
+    """Returns a function of rows, each of which has worlds and then some agents' arguments."""
+
+    def over_agents(worlds: Worlds, *own: Tree) -> Tree:
+        return jax.vmap(functools.partial(function, spec, worlds))(*own)
+
+    if spec.vmapped:
+        batched = Batched(lambda _, *row: over_agents(*row), VMAPPED_RUNS, narrows=True)
+        return functools.partial(batched, None)
+    kernel: Any = _IN_ONE_KERNEL.get(function)
+    one = OneKernel(functools.partial(kernel, spec)) if kernel else jax.jit(over_agents)
+    return lambda rows: [one(*row) for row in rows]
 
 
 class SarsaSession(Session):
-    """Takes the agents as they enter the stage.
+    """Takes each item's agents as they enter the stage, and keeps them in groups of one item.
 
-    `worlds` is a function of some tasks, whether they are the stage's own, and whether they are to
-    be evaluated.
+    `worlds` is a function of an agent's layers, some tasks, whether they are the stage's own, and
+    whether they are to be evaluated.
     """
 
     def __init__(
         self,
         start: SessionStart,
-        agents: SarsaAgents,
+        items: Sequence[SarsaAgents],
         spec: LoopSpec,
         epsilon: float,
-        worlds: Callable[[tuple[Task, ...], bool, bool], Worlds],
+        worlds: Callable[[Layers, tuple[Task, ...], bool, bool], Worlds],
     ) -> None:
         super().__init__(start)
-        self._entering, self._spec, self._epsilon, self._make_worlds = agents, spec, epsilon, worlds
-        self._worlds = worlds(start.plan.tasks, True, False)
-        weights = np.concatenate(agents.weights)
-        # A power of four, so that few sizes are compiled.
-        weights = pad_rows(weights, 4 ** -(-(max(len(weights), 512) - 1).bit_length() // 2))
-        fits = _AGENTS_IN_A_CALL * 2 * weights[:, 0].nbytes <= _CALL_BYTES
-        self._width = _AGENTS_IN_A_CALL if fits else 1
-        first = _compiled(resumable.first_state, spec)
-        self._states = [first(self._worlds, x) for x in self._calls(weights.swapaxes(0, 1))]
+        self._entering, self._spec, self._epsilon, self._make_worlds = items, spec, epsilon, worlds
+        slots = power_of_four(max(512, *(sum(map(len, agents.weights)) for agents in items)))
+        weights = [pad_rows(np.concatenate(agents.weights), slots) for agents in items]
+        fits = _AGENTS_IN_A_CALL * 2 * weights[0][:, 0].nbytes <= _CALL_BYTES
+        self._width = len(start.seeds) if spec.vmapped else _AGENTS_IN_A_CALL if fits else 1
+        self._worlds = self._worlds_of(start.plan.tasks, True, False)
+        groups = self._groups(np.concatenate(weights, axis=1).swapaxes(0, 1))
+        self._states = self._call(resumable.first_state, spec, self._worlds, groups)
 
-    def _calls(self, array: np.ndarray) -> np.ndarray:
-        """Returns [calls, agents, ...]. Agents that only pad a call are given nothing to do."""
+    def _worlds_of(self, tasks: tuple[Task, ...], own_stage: bool, evaluation: bool) -> Tree:
+        """Returns each group's."""
+        worlds = (self._make_worlds(a.layers, tasks, own_stage, evaluation) for a in self._entering)
+        return [own for own in worlds for _ in range(0, len(self.start.seeds), self._width)]
+
+    @staticmethod
+    def _call(function: Callable[..., Tree], spec: LoopSpec, *columns: Iterable[Tree]) -> Tree:
+        return _compiled(function, spec)(list(zip(*columns, strict=True)))
+
+    def _groups(self, array: np.ndarray) -> np.ndarray:
+        """Returns [groups, agents, ...]. Agents that only pad a group are given nothing to do."""
         padded = pad_rows(array, -(-len(array) // self._width) * self._width)
         return padded.reshape(-1, self._width, *array.shape[1:])
 
     def _gathered(self, field: Callable[[AgentState], Tree]) -> np.ndarray:
         parts = [np.asarray(field(state)) for state in self._states]
-        return np.concatenate(parts)[: len(self.start.seeds)]
+        return np.concatenate(parts)[: len(self.start.lengths)]
 
     def _counts(self) -> tuple[np.ndarray, np.ndarray]:
         steps, episodes = self._gathered(lambda s: s.steps), self._gathered(lambda s: s.episodes)
@@ -109,7 +132,7 @@ class SarsaSession(Session):
 
     def _train(self, steps: np.ndarray, episodes: np.ndarray) -> None:
         args = AdvanceArgs(
-            seed=self.start.seeds,
+            seed=self.start.agent_seeds,
             steps=steps.astype(np.uint32),
             episodes=episodes.astype(np.uint32),
             task_probs=np.rint(self.task_probs.cumsum(axis=1) * CHANCE_SCALE).astype(np.uint32),
@@ -117,22 +140,21 @@ class SarsaSession(Session):
             length=self.start.lengths.astype(np.float32),
             in_steps=np.full(len(steps), self.start.plan.in_steps),
         )
-        calls = map(AdvanceArgs._make, zip(*map(self._calls, args), strict=True))  # type: ignore[arg-type]
-        compiled = functools.partial(_compiled(_advance_all, self._spec), self._worlds)
-        self._states = list(map(compiled, self._states, calls))
+        groups = map(AdvanceArgs._make, zip(*map(self._groups, args), strict=True))  # type: ignore[arg-type]
+        self._states = self._call(resumable.advance, self._spec, self._worlds, self._states, groups)
 
     def evaluate(
         self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
     ) -> np.ndarray:
-        count = len(self.start.seeds)
-        worlds = self._make_worlds((task,), task in self.start.plan.tasks, True)
+        count = len(self.start.lengths)
+        worlds = self._worlds_of((task,), task in self.start.plan.tasks, True)
         all_seeds, repeats = np.zeros((count, 2), np.uint32), np.zeros(count, np.uint32)
         all_seeds[agents], repeats[agents] = seeds, 1 if task.transitions else episodes
         # This loop uses neither constant, so all their values can share its compilation.
         spec = dataclasses.replace(self._spec, max_steps=1, logged_episodes=0)
-        compiled = functools.partial(_compiled(_evaluate_all, spec), worlds)
         weights = (state.memory[0] for state in self._states)
-        results = map(compiled, weights, self._calls(all_seeds), self._calls(repeats))
+        columns = worlds, weights, self._groups(all_seeds), self._groups(repeats)
+        results = self._call(resumable.evaluate, spec, *columns)
         returns, steps = (np.concatenate(each)[agents] for each in zip(*results, strict=True))
         self.evaluation_steps[agents] += steps
         return returns
@@ -150,10 +172,13 @@ class SarsaSession(Session):
         self.restore(with_leaves(self.state(), arrays))
 
     def finish(self) -> list[TrainedBatch]:
-        entering, actions = self._entering, self._spec.action_count
+        items, actions = self._entering, self._spec.action_count
         peaks = self._gathered(lambda s: s.peak), self._gathered(lambda s: s.largest_return)
-        diverged = entering.diverged | has_diverged(*peaks)
+        diverged = np.concatenate([agents.diverged for agents in items]) | has_diverged(*peaks)
         learned = self._gathered(lambda s: s.memory[0])[:, :, :actions, 0].swapaxes(0, 1)
-        *parts, _ = np.split(learned, np.cumsum(list(map(len, entering.weights))))
-        agents = SarsaAgents(entering.layers, tuple(part.copy() for part in parts), diverged)
-        return [TrainedBatch([0], [agents], Curve(None, None, diverged=diverged))]
+        each = np.split(learned, len(items), axis=1), np.split(diverged, len(items))
+        trained = []
+        for entering, weights, own in zip(items, *each, strict=True):
+            *parts, _ = np.split(weights, np.cumsum(list(map(len, entering.weights))))
+            trained.append(SarsaAgents(entering.layers, tuple(x.copy() for x in parts), own))
+        return [TrainedBatch(range(len(items)), trained, Curve(None, None, diverged=diverged))]

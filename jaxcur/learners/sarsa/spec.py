@@ -32,6 +32,8 @@ class LoopSpec:
     @property
     def most_steps(self) -> int:
         """Under `vmap` every stretch between folds runs in full, even past the time limit."""
+        if self.vmapped and self.resumable:
+            return self.max_steps + 1  # There an agent that has stopped stays at its step.
         stretches = -(-self.max_steps // self.fold_period)
         return stretches * self.fold_period if self.vmapped else self.max_steps
 

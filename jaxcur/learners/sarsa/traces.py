@@ -223,10 +223,15 @@ class WeightTraces:
     ) -> Carry:
         return repeat(most, body, carry) if self.spec.vmapped else count_up(0, count, body, carry)
 
+    def _if_read(self, layer: jax.Array, value: jax.Array) -> jax.Array:
+        """Resumable agents under `vmap` differ in their number of layers."""
+        differ = self.spec.vmapped and self.spec.resumable
+        return jnp.where(layer < self.layers, value, 0) if differ else value
+
     def _sum(self, weights: jax.Array, features: jax.Array, *action: Index) -> jax.Array:
         def add_layer(layer: jax.Array, total: jax.Array) -> jax.Array:
             rows = [get(weights, get(features, layer, k), *action) for k in range(self.shape[1])]
-            return total + functools.reduce(operator.add, rows)
+            return total + self._if_read(layer, functools.reduce(operator.add, rows))
 
         zeros = jnp.zeros(weights.shape[1 + len(action) :], jnp.float32)
         return self._loop(self.layers, self.spec.layers, add_layer, zeros)
@@ -236,16 +241,18 @@ class WeightTraces:
         is_base = (np.arange(2) == 0)[None, None]
         change = jnp.where(is_base, write.base, write.trace) * self.step_size
 
-        def update(pairs: jax.Array) -> jax.Array:
+        def update(change: jax.Array, pairs: jax.Array) -> jax.Array:
             return jnp.where(is_base, pairs + change, 0) if clear else pairs + change
 
         def update_layer(layer: jax.Array, weights: jax.Array) -> jax.Array:
             if self.spec.vmapped:
                 # Each tiling has slots of its own, so this scatter is deterministic on a GPU.
                 at = get(write.features, layer)[None], write.action
-                return weights.at[at].set(update(weights[at]), unique_indices=True)
+                updated = update(self._if_read(layer, change), weights[at])
+                return weights.at[at].set(updated, unique_indices=True)
             for tiling in range(self.shape[1]):
-                weights = modify(weights, update, get(write.features, layer, tiling), write.action)
+                at = get(write.features, layer, tiling), write.action
+                weights = modify(weights, functools.partial(update, change), *at)
             return weights
 
         return self._loop(self.layers, self.spec.layers, update_layer, weights)

@@ -52,8 +52,7 @@ def stack_worlds(
                 "values of their arrays and that have as many variables"
             )
         dynamics = Stack.of(forms)
-    worlds = Worlds(dynamics, _stacked(slots), *_stacked(counts))
-    return jax.device_put(worlds, jax.devices("cpu")[0])
+    return Worlds(dynamics, _stacked(slots), *_stacked(counts))
 
 
 def _successes(task: Task) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from tests.helpers import ROOT, agents_after, assert_identical, grid, small
+from tests.helpers import ROOT, agents_after, assert_identical, grid, small, with_sarsa
 
 
 def agents(experiment, *names):
@@ -59,6 +59,37 @@ def test_budgets_are_exact_and_results_do_not_depend_on_the_batch(total):
         and (first.steps < 1500).all()
         and (first.evaluations[:, 0] == -50).all()
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("experiment", "batch"),
+    [
+        (in_steps(until=190, total_steps=2500, transfer="layerwise"), BATCH),
+        (cars(steps=700).updated(metrics={"evaluate_steps": 233}), [("strong+middle",), ()]),
+    ],
+    ids=["tabulated", "direct"],
+)
+def test_vmap_learns_what_the_kernel_does(experiment, batch):
+    vmapped = with_sarsa(experiment, vmapped=True)
+    assert_identical(*(jaxcur.Evaluator(e).evaluate(batch) for e in (vmapped, experiment)))
+    pair = (agents(each, *batch[0], experiment.final).weights for each in (vmapped, experiment))
+    for ours, theirs in zip(*pair, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 * abs(theirs).max())
+
+
+@pytest.mark.slow
+def test_under_vmap_a_round_is_one_session(monkeypatch):
+    experiment, sizes = with_sarsa(in_steps(), vmapped=True), []
+    original = jaxcur.Sarsa.resumable_session
+
+    def counted(learner, start):
+        sizes.append((start.plan.tasks[0].name, len(start.parents)))
+        return original(learner, start)
+
+    monkeypatch.setattr(jaxcur.Sarsa, "resumable_session", counted)
+    jaxcur.Evaluator(experiment, workers=1).evaluate([["plain"], ["fire"], ["pit"]])
+    assert [size for name, size in sizes if name == "both"] == [3]
 
 
 def test_until_works_in_episodes():
