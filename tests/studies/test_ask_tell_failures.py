@@ -3,7 +3,9 @@
 import json
 import random
 import resource
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -95,3 +97,12 @@ def test_another_experiments_state_is_refused(changes, part, tmp_path):
     assert jaxcur.AskTell(small(name="renamed"), "greedy", state=path).done
     with pytest.raises(jaxcur.InputError, match=f"another experiment, which differs in: {part}"):
         jaxcur.AskTell(small(**changes), "greedy", state=path)
+
+
+def test_a_state_of_format_2_goes_on(tmp_path):
+    """It has the first round of the search, in which the job for "x" failed."""
+    path = shutil.copy(Path(__file__).with_name("ask-tell-format-2.jsonl"), tmp_path)
+    search = jaxcur.AskTell(NAMES, "greedy", trials=1, state=path)
+    assert {request.curriculum[:1] for request in search.ask()} == {("easy",)}
+    with pytest.warns(jaxcur.ResultWarning, match="x"):
+        search.result()

@@ -13,6 +13,7 @@ from jax import lax
 from jaxcur.learners.ppo.draws import drawn_tasks, key_for, many_keys, shuffled, uniform
 from jaxcur.learners.ppo.network import Network, Perceptron
 from jaxcur.learners.ppo.objective import Distribution, advantages, clipped_objective, episode_sums
+from jaxcur.learners.ppo.rollout import Draws, Rollout, collect, collect_in_few_kernels
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
 from jaxcur.learners.session import EPISODE_COLUMNS
@@ -21,8 +22,7 @@ from jaxcur.xla.indexing import repeat
 
 _STEPS_BETWEEN_CHECKS = 32  # Under `vmap`, of whether an evaluation is over.
 _LOGGED_EPISODES = 4096  # A call to `train` returns once it has logged more.
-# Under `vmap`, the steps and the sums in one trip of a loop, each of which costs some launches.
-UNROLLED_STEPS, _UNROLLED_SUMS = 4, 64
+_UNROLLED_SUMS = 64  # On a GPU, each trip of a loop costs some launches of its own.
 LOSSES = ("policy_loss", "value_loss", "entropy")
 
 
@@ -57,29 +57,6 @@ class EpisodeLog(NamedTuple):
         first = rows[jnp.argsort(~ended, stable=True)]
         updated = lax.dynamic_update_slice_in_dim(self.rows, first, self.size, axis=0)
         return self._replace(rows=updated, size=self.size + ended.sum(dtype=jnp.int32))
-
-
-class Draws(NamedTuple):
-    """A rollout's random numbers. Fields [horizon, envs, ...]"""
-
-    noise: Tree
-    step_keys: Tree
-    reset_keys: Tree
-    tasks: Tree  # For an episode that begins after the step.
-
-
-class Rollout(NamedTuple):
-    """Fields [horizon, envs, ...]"""
-
-    observations: Tree
-    firsts: Tree  # For a recurrent network, whether each begins an episode.
-    actions: Tree
-    outputs: Tree
-    values: Tree
-    rewards: Tree
-    ended: Tree
-    cut_values: Tree  # As in `advantages`.
-    episodes: Tree  # The columns of `Episodes` up to `terminated`, where one has ended.
 
 
 class _Samples(NamedTuple):
@@ -149,10 +126,13 @@ class Algorithm:
         only if it `records`, which costs some 5% of the time.
         """
 
+        act = collect_in_few_kernels if self.vmapped else collect
+
         def update(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> Tree:
             number, now, log = carry
-            collect = self._collect_in_few_kernels if self.vmapped else self._collect
-            envs, memory, rollout, last = collect(env, now, self.draws(seed, number, task_probs))
+            forward = functools.partial(self.forward, now.weights)
+            draws = self.draws(seed, number, task_probs)
+            envs, memory, rollout, last = act(forward, env, now.envs, now.memory, draws)
             now, log = self.update(now, rollout, last, seed, number, updates[2], log)
             return number + 1, now._replace(envs=envs, memory=memory), log
 
@@ -220,70 +200,6 @@ class Algorithm:
             reset_keys=many_keys(resetting, *shape),
             tasks=drawn_tasks(mixing, task_probs, *shape),
         )
-
-    def _collect(
-        self, env: VectorEnv, now: TrainState, draws: Draws
-    ) -> tuple[Envs, Tree, Rollout, jax.Array]:
-        """Returns the environments and the memory after a rollout, it, and their values."""
-        forward = functools.partial(self.forward, now.weights)
-
-        def value_of(envs: Envs, memory: Tree) -> jax.Array:
-            return forward(env.observe(envs), memory, envs.time == 0)[1]
-
-        def act(carry: tuple[Envs, Tree], draws: Draws) -> Tree:
-            envs, memory = carry
-            observations, firsts = env.observe(envs), None if memory is None else envs.time == 0
-            policy, values, memory = forward(observations, memory, firsts)
-            actions = policy.act(draws.noise)
-            envs, (rewards, terminal, cut, success) = env.step(envs, draws.step_keys, actions)
-            # A time limit is no terminal state, so the state that it cuts off has a value.
-            cut_values = lax.cond(
-                cut.any(),
-                lambda: jnp.where(cut, value_of(envs, memory), 0),
-                lambda: jnp.zeros_like(values),
-            )
-            ended = terminal | cut
-            episodes = env.drawn(envs), envs.total, envs.time, success, terminal
-            seen = observations, firsts, actions, policy.outputs, values, rewards, ended
-            after = env.auto_reset(envs, ended, draws.reset_keys, draws.tasks)
-            return (after, memory), Rollout(*seen, cut_values, episodes)
-
-        (envs, memory), rollout = lax.scan(act, (now.envs, now.memory), draws)
-        return envs, memory, rollout, value_of(envs, memory)
-
-    def _collect_in_few_kernels(
-        self, env: VectorEnv, now: TrainState, draws: Draws
-    ) -> tuple[Envs, Tree, Rollout, jax.Array]:
-        """Like `_collect`, for a GPU, where a launch costs more than its arithmetic.
-
-        Under `vmap` the value of a state that is cut off is computed at every step anyway. Here
-        it shares one pass through the network with the next state.
-        """
-
-        def seen(envs: Envs, memory: Tree) -> Tree:
-            observations, firsts = env.observe(envs), envs.time == 0
-            policy, values, after = self.forward(now.weights, observations, memory, firsts)
-            return (observations, None if memory is None else firsts, policy.outputs, values), after
-
-        def act(carry: Tree, draws: Draws) -> Tree:
-            envs, outputs, _, memory = carry
-            actions = Distribution(outputs, now.weights.log_std).act(draws.noise)
-            envs, (rewards, terminal, cut, success) = env.step(envs, draws.step_keys, actions)
-            episodes = env.drawn(envs), envs.total, envs.time, success, terminal
-            after = env.auto_reset(envs, terminal | cut, draws.reset_keys, draws.tasks)
-            both = seen(*jax.tree.map(_joined, (envs, memory), (after, memory)))
-            cut_values = jnp.where(cut, both[0][3][: len(cut)], 0)
-            following, next_memory = jax.tree.map(lambda x: x[len(cut) :], both)
-            outcome = rewards, terminal | cut, cut_values, episodes
-            return (after, following[2], memory, next_memory), (following, actions, outcome)
-
-        first, memory = seen(now.envs, now.memory)
-        (envs, _, memory, _), (following, actions, outcome) = lax.scan(
-            act, (now.envs, first[2], now.memory, memory), draws, unroll=UNROLLED_STEPS
-        )
-        shifted = jax.tree.map(lambda x, rest: _joined(x[None], rest[:-1]), first, following)
-        rollout = Rollout(*shifted[:2], actions, *shifted[2:], *outcome)
-        return envs, memory, rollout, following[3][-1]
 
     def update(
         self,
@@ -370,10 +286,6 @@ class Algorithm:
         )
         total = settings.value_weight * value_loss - objective - settings.entropy * entropy
         return total, (-objective, value_loss, entropy)
-
-
-def _joined(*parts: jax.Array) -> jax.Array:
-    return jnp.concatenate(parts)
 
 
 def _keys(seed: jax.Array, number: jax.Array) -> jax.Array:

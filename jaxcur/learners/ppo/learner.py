@@ -148,9 +148,10 @@ class PPO(StepsOnlyLearner):
         return self._width or 1
 
     def corrections(self, plan: Plan, *, carried: bool) -> list[str]:
-        """`PythonLoop` may round differently from the callbacks of earlier releases."""
+        """`PythonLoop` and the accelerator's loop may round differently from earlier releases."""
         final = plan.final_evaluation.tasks if plan.final_evaluation else ()
-        return ["python loop"] * any(t.traits.python_callback for t in (*plan.tasks, *final))
+        in_python = any(task.traits.python_callback for task in (*plan.tasks, *final))
+        return ["python loop"] * in_python + ["few kernels"] * bool(self._width)
 
     def teaching_steps(self, max_steps: int) -> int:
         return TEACHING_STEPS
@@ -163,18 +164,14 @@ class PPO(StepsOnlyLearner):
         return not self.holds_gil
 
     def memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
-        sizes, each = (
-            np.array(
-                [self.algorithm.inputs, *self.settings.hidden, *[3 * self.settings.memory] * 2]
-            ),
-            4 * (self._width or 1),
+        sizes = np.array(
+            [self.algorithm.inputs, *self.settings.hidden, *[3 * self.settings.memory] * 2]
         )
+        weights, activations = int(sizes[:-1] @ sizes[1:]), self.rollout_steps * int(sizes.sum())
+        each = 4 * (self._width or 1)
         return {
-            "under [agent], lower hidden": each * 2 * _WEIGHT_COPIES * int(sizes[:-1] @ sizes[1:]),
-            "under [agent], lower envs or horizon": each
-            * 4
-            * self.rollout_steps
-            * int(sizes.sum()),
+            "under [agent], lower hidden": each * 2 * _WEIGHT_COPIES * weights,
+            "under [agent], lower envs or horizon": each * 4 * activations,
         }
 
     def _features(self, task: Task) -> Features:

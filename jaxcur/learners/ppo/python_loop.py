@@ -14,8 +14,9 @@ import numpy as np
 
 from jaxcur.domains.gymnasium.live_envs import LiveEnvs
 from jaxcur.domains.gymnasium.python_callback import episode_seed
-from jaxcur.learners.ppo.algorithm import Algorithm, EpisodeLog, Rollout, TrainState, Weights
+from jaxcur.learners.ppo.algorithm import Algorithm, EpisodeLog, TrainState, Weights
 from jaxcur.learners.ppo.draws import key_for
+from jaxcur.learners.ppo.rollout import Rollout
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
 from jaxcur.xla.arrays import Tree
 
@@ -73,21 +74,11 @@ class PythonLoop:
     ) -> tuple[Tree, Sequence[np.ndarray]]:
         """Returns the next memory, and the network's inputs, outputs, values and actions."""
         algorithm, size = self._algorithm, live.observations.shape[1]
-        parts = (
-            live.observations,
-            live.tasks[:, None],
-            live.times[:, None],
-            noise.reshape(len(noise), -1),
-        )
-        given = np.concatenate(parts, axis=1, dtype=np.float32)
-        memory, packed = self._act(
-            size, most_likely, env.groups[0].features, weights, memory, given
-        )
-        rows, first, last = (
-            np.asarray(packed),
-            algorithm.inputs,
-            algorithm.inputs + algorithm.actions,
-        )
+        given = np.column_stack([live.observations, live.tasks, live.times, noise])
+        features = env.groups[0].features
+        memory, packed = self._act(size, most_likely, features, weights, memory, np.float32(given))
+        rows = np.asarray(packed)
+        first, last = algorithm.inputs, algorithm.inputs + algorithm.actions
         actions = rows[:, last + 1 :] if algorithm.continuous else rows[:, -1].astype(np.int32)
         return memory, (rows[:, :first], rows[:, first:last], rows[:, last], actions)
 
@@ -100,10 +91,8 @@ class PythonLoop:
         updates: np.ndarray,
         task_probs: np.ndarray,
     ) -> tuple[int, TrainState, EpisodeLog | None]:
-        live, totals = (
-            LiveEnvs(env.pools, now.envs.task, *now.envs.states),
-            np.array(now.envs.total),
-        )
+        live = LiveEnvs(env.pools, now.envs.task, *now.envs.states)
+        totals = np.array(now.envs.total)
         blank = EpisodeLog.empty(self._algorithm.settings.rollout_steps) if records else None
         now, log, rows = now._replace(envs=None), None, []  # type: ignore[arg-type]
         for number in np.arange(*updates[:2], dtype=np.int32):
@@ -127,44 +116,25 @@ class PythonLoop:
             rewards, terminal, cut, success = live.step(every, actions)
             totals += rewards
             cut_values = np.where(cut, choose(memory, noise)[1][2], 0) if cut.any() else cut
-            ended, episodes = (
-                terminal + cut > 0,
-                (live.tasks.copy(), totals.copy(), live.times.copy()),
-            )
-            steps.append(
-                (
-                    inputs,
-                    firsts,
-                    actions,
-                    outputs,
-                    values,
-                    rewards,
-                    ended,
-                    cut_values,
-                    *episodes,
-                    success,
-                    terminal,
-                )
-            )
+            ended = terminal + cut > 0
+            episodes = live.tasks.copy(), totals.copy(), live.times.copy(), success, terminal
+            seen = inputs, firsts, actions, outputs, values, rewards, ended, cut_values
+            steps.append(seen + episodes)
             for index in np.flatnonzero(ended).tolist():
                 live.reset(index, tasks[index], seeds[index])
                 totals[index] = 0
         (*columns,) = map(np.array, zip(*steps, strict=True))
         rollout = Rollout(*columns[:8], tuple(columns[8:]))
-        return (
-            memory,
-            rollout._replace(firsts=None) if memory is None else rollout,
-            choose(memory, noise)[1][2],
-        )
+        if memory is None:
+            rollout = rollout._replace(firsts=None)
+        return memory, rollout, choose(memory, noise)[1][2]
 
     def evaluate(
         self, episodes: int, env: VectorEnv, weights: Weights, seed: np.ndarray
     ) -> tuple[Any, Any]:
         first, key = self._first_evaluated(episodes, env, seed), key_for(jnp.asarray(seed), 1)
-        live, memory = (
-            LiveEnvs(env.pools, first.task, *first.states),
-            self._algorithm.no_memory(episodes),
-        )
+        live = LiveEnvs(env.pools, first.task, *first.states)
+        memory = self._algorithm.no_memory(episodes)
         going, totals = np.arange(episodes), np.zeros(episodes, np.float32)
         while going.size:
             key, noises = self._evaluation_noise(episodes, key)

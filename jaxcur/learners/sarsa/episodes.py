@@ -123,9 +123,7 @@ def vmapped_steps(
 
     def written(_: jax.Array, now: Step) -> Step:
         after = step(now)
-        # The write has to follow the reads, or else the memory is copied for them.
-        write, *rest = after[1:]
-        return Step(traces.add(after.memory, write), now.write, *rest)
+        return after._replace(memory=traces.add(after.memory, after.write), write=now.write)
 
     return repeat(spec.fold_period, written, first)
 

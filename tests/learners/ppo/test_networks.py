@@ -8,6 +8,7 @@ import pytest
 
 import jaxcur
 from jaxcur.learners.ppo.network import Perceptron
+from tests.helpers import ROOT
 
 
 class Cue:
@@ -127,3 +128,8 @@ def test_own_shapes_and_what_is_refused():
     ]:
         with pytest.raises(jaxcur.InputError, match=message):
             _ = convolved(Cue(), **changes).active_learner
+
+
+def test_a_policy_of_format_2_still_remembers():
+    policy = jaxcur.load_policy(ROOT / "tests/learners/policy-format-2.npz", deterministic=True)
+    assert [answer(policy, bit) for bit in (0, 1, 1, 0)] == [0, 1, 1, 0]

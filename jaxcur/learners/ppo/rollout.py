@@ -1,0 +1,116 @@
+"""Acting for one rollout: a loop for CPUs, and one for GPUs."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcur.learners.ppo.objective import Distribution
+from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
+from jaxcur.xla.arrays import Tree
+
+UNROLLED_STEPS = 4  # On a GPU, each trip of a loop costs some launches of its own.
+# From observations, the memory and `firsts`, to the policy, the values and the next memory.
+Forward = Callable[[jax.Array, Tree, Tree], tuple[Distribution, jax.Array, Tree]]
+
+
+class Draws(NamedTuple):
+    """A rollout's random numbers. Fields [horizon, envs, ...]"""
+
+    noise: Tree
+    step_keys: Tree
+    reset_keys: Tree
+    tasks: Tree  # For an episode that begins after the step.
+
+
+class Rollout(NamedTuple):
+    """Fields [horizon, envs, ...]"""
+
+    observations: Tree
+    firsts: Tree  # For a recurrent network, whether each begins an episode.
+    actions: Tree
+    outputs: Tree
+    values: Tree
+    rewards: Tree
+    ended: Tree
+    cut_values: Tree  # As in `advantages`.
+    episodes: Tree  # The columns of `Episodes` up to `terminated`, where one has ended.
+
+
+class _Decision(NamedTuple):
+    observations: Tree
+    firsts: Tree
+    outputs: Tree
+    values: Tree
+
+
+def collect(
+    forward: Forward, env: VectorEnv, envs: Envs, memory: Tree, draws: Draws
+) -> tuple[Envs, Tree, Rollout, jax.Array]:
+    """Returns the environments and the memory after a rollout, it, and their values."""
+
+    def value_of(envs: Envs, memory: Tree) -> jax.Array:
+        return forward(env.observe(envs), memory, envs.time == 0)[1]
+
+    def act(carry: tuple[Envs, Tree], draws: Draws) -> Tree:
+        envs, memory = carry
+        observations, firsts = env.observe(envs), None if memory is None else envs.time == 0
+        policy, values, memory = forward(observations, memory, firsts)
+        actions = policy.act(draws.noise)
+        envs, (rewards, terminal, cut, success) = env.step(envs, draws.step_keys, actions)
+        # A time limit is no terminal state, so the state that it cuts off has a value.
+        cut_values = lax.cond(
+            cut.any(),
+            lambda: jnp.where(cut, value_of(envs, memory), 0),
+            lambda: jnp.zeros_like(values),
+        )
+        ended = terminal | cut
+        episodes = env.drawn(envs), envs.total, envs.time, success, terminal
+        seen = observations, firsts, actions, policy.outputs, values, rewards, ended
+        after = env.auto_reset(envs, ended, draws.reset_keys, draws.tasks)
+        return (after, memory), Rollout(*seen, cut_values, episodes)
+
+    (envs, memory), rollout = lax.scan(act, (envs, memory), draws)
+    return envs, memory, rollout, value_of(envs, memory)
+
+
+def collect_in_few_kernels(
+    forward: Forward, env: VectorEnv, envs: Envs, memory: Tree, draws: Draws
+) -> tuple[Envs, Tree, Rollout, jax.Array]:
+    """Like `collect`, for a GPU, where a launch costs more than its arithmetic.
+
+    Under `vmap` the value of a state that is cut off is computed at every step anyway. Here
+    it shares one pass through the network with the next state.
+    """
+
+    def decide(envs: Envs, memory: Tree) -> tuple[_Decision, Tree, Tree]:
+        observations, firsts = env.observe(envs), None if memory is None else envs.time == 0
+        policy, values, memory = forward(observations, memory, firsts)
+        return _Decision(observations, firsts, policy.outputs, values), memory, policy.log_std
+
+    first, next_memory, log_std = decide(envs, memory)
+
+    def act(carry: Tree, draws: Draws) -> Tree:
+        envs, outputs, _, memory = carry
+        actions = Distribution(outputs, log_std).act(draws.noise)
+        envs, (rewards, terminal, cut, success) = env.step(envs, draws.step_keys, actions)
+        episodes = env.drawn(envs), envs.total, envs.time, success, terminal
+        after = env.auto_reset(envs, terminal | cut, draws.reset_keys, draws.tasks)
+        both = decide(*jax.tree.map(_joined, (envs, memory), (after, memory)))[:2]
+        cut_values = jnp.where(cut, both[0].values[: len(cut)], 0)
+        following, next_memory = jax.tree.map(lambda x: x[len(cut) :], both)
+        outcome = rewards, terminal | cut, cut_values, episodes
+        return (after, following.outputs, memory, next_memory), (following, actions, outcome)
+
+    (envs, _, memory, _), (following, actions, outcome) = lax.scan(
+        act, (envs, first.outputs, memory, next_memory), draws, unroll=UNROLLED_STEPS
+    )
+    taken = jax.tree.map(lambda x, rest: _joined(x[None], rest[:-1]), first, following)
+    rollout = Rollout(*taken[:2], actions, *taken[2:], *outcome)
+    return envs, memory, rollout, following.values[-1]
+
+
+def _joined(*parts: jax.Array) -> jax.Array:
+    return jnp.concatenate(parts)
