@@ -103,7 +103,7 @@ def run_jobs(jobs: Sequence[TaughtJob], experiment: Experiment) -> list[Message]
     """Returns the last messages that are still to be delivered. Several jobs train as one batch."""
     if not jobs[1:]:
         return [jobs[0](experiment)]
-    device, settings = jax.config.jax_default_device, jax_settings.current()
+    device, settings = jax.config.values["jax_default_device"], jax_settings.current()
 
     def run(job: TaughtJob) -> None:
         with jax.default_device(device), jax_settings.in_this_thread(settings):

@@ -34,8 +34,8 @@ class LiveEnvs:
         tasks, state, outcomes, seen = self.tasks[indices], self._state, [], []
         if self._bounds.size:
             actions = np.clip(actions, *self._bounds[tasks].swapaxes(0, 1))
-        state.actions[indices, self.times[indices]] = actions  # type: ignore[index]
-        self.times[indices] += 1  # type: ignore[index]
+        state.actions[indices, self.times[indices]] = actions
+        self.times[indices] += 1
         interfaces = [self._own[index].spaces.interface for index in indices.tolist()]
         given = actions if actions.ndim > 1 else actions.tolist()
         for index, action, interface in zip(indices.tolist(), given, interfaces, strict=True):
@@ -44,10 +44,10 @@ class LiveEnvs:
             )
             seen.append(observation)
             outcomes.append((float(reward), bool(terminal), bool(cut), success_in(info)))
-        self.observations[indices] = flat_observations(seen, interfaces)  # type: ignore[index]
+        self.observations[indices] = flat_observations(seen, interfaces)
         _, terminal, cut, _ = result = np.array(outcomes, np.float32).T
         cut[:] = np.maximum(cut, self.times[indices] >= self._limits[tasks]) > terminal
-        state.success[indices] = result[3]  # type: ignore[index]
+        state.success[indices] = result[3]
         return result
 
     def reset(self, index: int, task: int, seed: np.ndarray) -> None:

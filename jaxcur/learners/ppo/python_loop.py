@@ -54,7 +54,8 @@ class PythonLoop:
         given: Tree,
     ) -> Tree:
         """Each array that comes from or goes to NumPy costs time, so each way there is one."""
-        seen, tasks, times, noise = given[:, :size], *given[:, size:][:, :2].T, given[:, size + 2 :]
+        seen, noise = given[:, :size], given[:, size + 2 :]
+        tasks, times = given[:, size], given[:, size + 1]
         inputs = jax.vmap(lambda row, own: features.at(row).dense(own, jnp))(
             tasks.astype(int), seen
         )
@@ -124,7 +125,7 @@ class PythonLoop:
                 live.reset(index, tasks[index], seeds[index])
                 totals[index] = 0
         (*columns,) = map(np.array, zip(*steps, strict=True))
-        rollout = Rollout(*columns[:8], tuple(columns[8:]))
+        rollout = Rollout._make([*columns[:8], tuple(columns[8:])])
         if memory is None:
             rollout = rollout._replace(firsts=None)
         return memory, rollout, choose(memory, noise)[1][2]

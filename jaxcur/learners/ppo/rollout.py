@@ -108,7 +108,7 @@ def collect_in_few_kernels(
         act, (envs, first.outputs, memory, next_memory), draws, unroll=UNROLLED_STEPS
     )
     taken = jax.tree.map(lambda x, rest: _joined(x[None], rest[:-1]), first, following)
-    rollout = Rollout(*taken[:2], actions, *taken[2:], *outcome)
+    rollout = Rollout._make([*taken[:2], actions, *taken[2:], *outcome])
     return envs, memory, rollout, following.values[-1]
 
 
