@@ -98,16 +98,19 @@ def test_beside_a_gpu_what_runs_on_the_cpu_gets_all_cores_and_stays_off_the_card
         experiment = jaxcur.Experiment([jaxcur.Task("t", domain, **length)], "t", agent=agent)
         return workers.start_workers(experiment, {}, None, None)
 
-    assert started(grid("A.T"), {}, steps=10).count() == 64
-    assert started(grid("A.T"), {}, episodes=10).count() == jax.local_device_count()
+    for length in ({"steps": 10}, {"episodes": 10}):
+        assert started(grid("A.T"), {}, **length).count() == jax.local_device_count()
     pool = started(jaxcur.Gymnasium.create("CartPole-v1"), {"kind": "ppo"}, steps=1024)
     assert (pool.count(), pool._pool()["JAX_PLATFORMS"]) == (64, "cpu")
 
 
-@pytest.mark.parametrize(("total", "differs"), [(None, True), (1000, False)])
-def test_a_key_names_the_back_end_where_it_is_used(total, differs):
-    cpu, gpu = (LastingKeys(small(total_steps=total), {}, b).experiment for b in ("cpu", "gpu"))
-    assert (cpu != gpu) == differs
+def test_a_key_names_the_back_end_where_it_is_used():
+    def differs(experiment):
+        return len({LastingKeys(experiment, {}, each).experiment for each in ("cpu", "gpu")}) == 2
+
+    in_python = jaxcur.Task("t", jaxcur.Gymnasium.create("CartPole-v1"), steps=1024)
+    assert differs(small()) and differs(small(total_steps=1000))
+    assert not differs(jaxcur.Experiment([in_python], "t", agent={"kind": "ppo"}))
 
 
 def test_no_flipped_bit_in_a_policys_directory_changes_how_it_acts(tmp_path):

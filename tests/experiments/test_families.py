@@ -142,7 +142,7 @@ def test_a_domain_of_ones_own_from_python_and_from_a_file(load):
         ("gymnasium", 'env = "CartPole-v1"', "attributes.lenght = [1]", "lenght"),
         (
             "gymnasium",
-            'env = "FrozenLake8x8-v1"',
+            'env = "FrozenLake8x8-v1"\nwrappers = ["gymnasium.wrappers:FlattenObservation"]',
             'map_name = ["4x4"]',
             "observation space",
         ),
@@ -157,6 +157,11 @@ def test_a_domain_of_ones_own_from_python_and_from_a_file(load):
 def test_a_bad_axis_is_refused(load, domain, keys, easier, message):
     with pytest.raises(jaxcur.InputError, match=message):
         load(domain, keys, easier)
+
+
+def test_maps_may_differ_in_size(load):
+    tasks = load("gymnasium", 'env = "FrozenLake8x8-v1"', 'map_name = ["4x4"]').family.tasks
+    assert [task.domain.variables[0].categories for task in tasks] == [4, 8]
 
 
 @pytest.mark.parametrize(

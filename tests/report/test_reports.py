@@ -6,6 +6,7 @@ import pytest
 
 import jaxcur
 from jaxcur.report import output
+from jaxcur.results.csv_files import write_csv
 from jaxcur.studies.transfer import transfer_gains
 from tests.helpers import SMALL, small
 
@@ -96,5 +97,5 @@ def test_cells_stay_text(tmp_path):
     for escaped in [r"\ensuremath{<}b\ensuremath{>}", r"50\%\_x", r"\$a\^{}\{\$"]:
         assert escaped in output.latex(grid)
     assert r"\$a^{\$\|" in output.markdown(grid)
-    output.write_csv(tmp_path / "cells.csv", ["text", "number"], [["=1+1", -1.5]])
+    write_csv(tmp_path / "cells.csv", ["text", "number"], [["=1+1", -1.5]])
     assert (tmp_path / "cells.csv").read_text() == "text,number\n'=1+1,-1.5\n"

@@ -24,7 +24,7 @@ def test_source_tasks_that_cannot_help_get_that_verdict():
     assert "The source tasks do not help" in comparison.verdict
     with pytest.warns(jaxcur.ResultWarning, match="tie"):
         found = jaxcur.find_curriculum(useless, baselines="all", held_out_trials=20)
-    assert "the source tasks do not help" in str(found)
+    assert "the search found none that helps" in str(found)
 
 
 def test_the_comparison_is_at_the_winners_own_total():
