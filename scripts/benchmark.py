@@ -13,8 +13,11 @@ from pathlib import Path
 
 import measure
 import measure_gpu
+import measure_kernels
 import measure_ppo
 import measure_serial
+import measure_teacher
+import measure_train
 import numpy as np
 from absl import app, flags, logging
 from measure import isolated
@@ -221,6 +224,25 @@ def ppo() -> TextTable:
     )
 
 
+def gymnasium() -> TextTable:
+    agents = {
+        "jaxcur's default": {"kind": "ppo"},
+        "jaxcur, with the other's networks and inputs": {
+            "kind": "ppo",
+            "shared": False,
+            "normalize": False,
+        },
+        "Stable-Baselines3": measure_ppo.as_sb3(measure_ppo.SETTINGS),
+    }
+    rounds = [[isolated(measure_ppo.cartpole_speed, x) for x in agents.values()] for _ in range(3)]
+    rates = np.median(rounds, axis=0)
+    rows = [
+        [name, f"{x:,.0f}", f"{x / rates[-1]:.2f}"] for name, x in zip(agents, rates, strict=True)
+    ]
+    title = "PPO on Gymnasium's CartPole, on one core, with equal settings and learning included"
+    return TextTable(title, ["Learner", "Steps/s", "× Stable-Baselines3"], rows)
+
+
 def curves() -> TextTable:
     cases = [
         ("CartPole-v1", 25_600, {"envs": 8, "horizon": 64}),
@@ -287,6 +309,8 @@ def main(argv: list[str]) -> None:
     os.environ.update(SHARED_GPU)  # Each measurement is a process of its own.
     parts = {"engines": engines, "scaling": scaling, "cores": cores, "surrogate": surrogate}
     parts |= {"scheduler": scheduler, "start": start, "ppo": ppo, "curves": curves}
+    parts |= {"train": measure_train.command, "family": measure_train.family}
+    parts |= {"gymnasium": gymnasium, "teacher": measure_teacher.table}
     # An installed package has its bytecode, whatever PYTHONDONTWRITEBYTECODE says.
     for checkout in filter(None, [BUNDLED_FOLDER.parents[2], flags.FLAGS.earlier]):
         compileall.compile_dir(Path(checkout, "jaxcur"), quiet=2)
@@ -297,7 +321,9 @@ def main(argv: list[str]) -> None:
     print("# Benchmark\n\nWritten by `scripts/benchmark.py`.")
     print("; ".join(f"{key}: {value}" for key, value in environment().items()) + ".\n")
     for name in argv[1:] or parts:
-        print(markdown((parts | {"gpu": gpu})[name]()), flush=True)
+        print(
+            markdown((parts | {"gpu": gpu, "kernels": measure_kernels.table})[name]()), flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -52,6 +52,17 @@ def use_cores(count: int) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
 
 
+def rate(work: Callable[[], object], count: int) -> float:
+    """Returns `count` for each second of the median call after the first."""
+    work()
+    seconds: list[float] = []
+    while len(seconds) < 3 or sum(seconds) < 2:
+        started = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - started)
+    return count / float(np.median(seconds))
+
+
 def one_task(source: str, name: str) -> jaxcur.Experiment:
     """Returns a task of an experiment, or with the source "large" one of two generated tasks."""
     if source != "large":
@@ -88,11 +99,12 @@ def step_speed(source: str, name: str, engine: str, layers: int) -> Speed:
         seconds.append(time.perf_counter() - started)
         rates.append(steps / seconds[-1])
     compiling = 0 if engine == "numpy" else max(0, first - float(np.median(seconds)))
-    return Speed(float(np.median(rates)), compiling, _peak(Path("/proc/self/status").read_text()))
+    return Speed(float(np.median(rates)), compiling, peak_megabytes())
 
 
-def _peak(status: str) -> float:
-    """In megabytes. `ru_maxrss` would start from the parent's size."""
+def peak_megabytes(status: str = "") -> float:
+    """From a process's status, by default this one's. `ru_maxrss` would count the parent's size."""
+    status = status or Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
@@ -144,7 +156,7 @@ def whole_exhaust(cores: int, *arguments: str, checkout: str = "") -> Whole:
         result = subprocess.run([*command, *arguments], check=True, **options)
         seconds = time.perf_counter() - started
     record = json.loads(result.stdout)
-    return Whole(record["curricula"], record["steps"], seconds, _peak(result.stderr))
+    return Whole(record["curricula"], record["steps"], seconds, peak_megabytes(result.stderr))
 
 
 @contextlib.contextmanager

@@ -14,10 +14,13 @@ import jax
 import measure_ppo
 import numpy as np
 from jax.experimental import topologies
+from jax.stages import Compiled
 
 import jaxcur
 from jaxcur.learners.ppo.learner import ACCELERATOR_WIDTH
+from jaxcur.learners.ppo.rollout import UNROLLED_STEPS
 from jaxcur.learners.sarsa import batching, resumable
+from jaxcur.results.text import TextTable
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.batched import Batched
 
@@ -68,8 +71,8 @@ class Loop(NamedTuple):
 
 
 class Counts(NamedTuple):
-    step: int
-    copies: int  # Among those.
+    step: float
+    copies: float  # Among those.
     update: int | None
     compiler_bytes: int
     estimated_bytes: int | None
@@ -110,27 +113,34 @@ def _card() -> jax.sharding.Sharding:
     return jax.sharding.SingleDeviceSharding(cards.devices[0])
 
 
-def compiled(function: Callable[..., Tree], *arguments: Tree) -> jax.stages.Compiled:
+def compiled(function: Callable[..., Tree], *arguments: Tree) -> Compiled:
     def placed(leaf: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(np.shape(leaf), leaf.dtype, sharding=_card())
 
     return jax.jit(function).lower(*jax.tree.map(placed, arguments)).compile()
 
 
-def _counts(program: jax.stages.Compiled, trips: int, estimate: int | None, ppo: bool) -> Counts:
-    whole, memory = parse(program.as_text() or ""), program.memory_analysis()
+def _counts(whole: Loop, step: Loop, steps: int, program: Compiled, estimate: int | None) -> Counts:
+    """Takes the loop that acts, and the steps in each of its trips."""
+    memory = program.memory_analysis()
     assert memory
-    step, update = whole.step(trips), max(whole.inner, key=lambda loop: loop.kernels)
     held = memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
     copies = sum(loop.own.count("copy") for loop in step.all())
-    return Counts(step.kernels, copies, update.kernels if ppo else None, held, estimate)
+    update = max(loop.kernels for loop in whole.inner)
+    return Counts(step.kernels / steps, copies / steps, update, held, estimate)
+
+
+def _ppo_counts(program: Compiled, unrolled: int, estimate: int | None) -> Counts:
+    whole = parse(program.as_text() or "")
+    step = whole.step(measure_ppo.SETTINGS.horizon // unrolled)
+    return _counts(whole, step, unrolled, program, estimate)
 
 
 def _stacked(tree: Tree, count: int) -> Tree:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct((count, *x.shape), x.dtype), tree)
 
 
-def ppo_program(agent: dict[str, Any], records: bool) -> tuple[jax.stages.Compiled, int]:
+def ppo_program(agent: dict[str, Any], records: bool) -> tuple[Compiled, int]:
     """Also returns the estimate of its memory."""
     task = jaxcur.Task("task", jaxcur.MiniGrid.create(measure_ppo.ENV), steps=1024)
     learner, seed = jaxcur.PPO([task], agent, batch_size=ACCELERATOR_WIDTH), np.uint32([0, 0])
@@ -143,7 +153,7 @@ def ppo_program(agent: dict[str, Any], records: bool) -> tuple[jax.stages.Compil
 
 def ppo(agent: dict[str, Any], records: bool = False) -> Counts:
     program, estimate = ppo_program(agent, records)
-    return _counts(program, measure_ppo.SETTINGS.horizon, estimate, True)
+    return _ppo_counts(program, UNROLLED_STEPS, estimate)
 
 
 def rejax() -> Counts:
@@ -153,7 +163,7 @@ def rejax() -> Counts:
     def learn(state: Tree) -> Tree:
         return jax.lax.fori_loop(0, 2, lambda _, now: algorithm.train_iteration(now), state)
 
-    return _counts(compiled(jax.vmap(learn), state), measure_ppo.SETTINGS.horizon, None, True)
+    return _ppo_counts(compiled(jax.vmap(learn), state), 1, None)
 
 
 class _Caught(BaseException):
@@ -185,7 +195,7 @@ def _first_call(experiment: jaxcur.Experiment) -> tuple[Any, ...]:
     raise RuntimeError("nothing was trained")
 
 
-def sarsa_program(engine: str, in_steps: bool) -> tuple[jax.stages.Compiled, int]:
+def sarsa_program(engine: str, in_steps: bool) -> tuple[Compiled, int]:
     """Also returns the estimate of its memory."""
     base = jaxcur.load_experiment("gridworld-12", trials=SARSA_AGENTS)
     tasks = [task.in_steps(1000) if in_steps else task for task in base.tasks]
@@ -202,6 +212,35 @@ def sarsa_program(engine: str, in_steps: bool) -> tuple[jax.stages.Compiled, int
 
 def sarsa(engine: str, in_steps: bool) -> Counts:
     program, estimate = sarsa_program(engine, in_steps)
-    return _counts(
-        program, jaxcur.load_experiment("gridworld-12").tasks[-1].max_steps, estimate, False
+    whole = parse(program.as_text() or "")
+    step = whole.step(jaxcur.load_experiment("gridworld-12").tasks[-1].max_steps)
+    return _counts(whole, step, 1, program, estimate)._replace(update=None)
+
+
+def table() -> TextTable:
+    def megabytes(count: int | None) -> str:
+        return f"{count / 1e6:,.0f}" if count else ""
+
+    cases = {
+        "PPO": functools.partial(ppo, {}),
+        "PPO, recording episodes for a teacher": functools.partial(ppo, {}, True),
+        "PPO with separate networks": functools.partial(ppo, {"shared": False}),
+        "PPO with a memory of 64": functools.partial(ppo, {"memory": 64}),
+        "rejax on xminigrid": rejax,
+    }
+    for engine, label in [("auto", "tabulated"), ("direct", "direct")]:
+        for unit in ("episodes", "steps"):
+            cases[f"Sarsa(λ), {label}, in {unit}"] = functools.partial(
+                sarsa, engine, unit == "steps"
+            )
+    rows = []
+    for label, case in cases.items():
+        step, copies, update, *sizes = case()
+        kernels = f"{step:.3g}", f"{copies:.3g}", f"{update:,}" if update else ""
+        rows.append([label, *kernels, *map(megabytes, sizes)])
+    title = (
+        f"Kernels and memory, compiled for an H100 and not run: {ACCELERATOR_WIDTH} agents of "
+        f"PPO on DoorKey-8x8, and {SARSA_AGENTS:,} of Sarsa(λ) on gridworld-12"
     )
+    header = ["Loop", "Kernels a step", "Of which copies", "Kernels an update"]
+    return TextTable(title, [*header, "The compiler's MB", "Our estimate"], rows)

@@ -3,15 +3,13 @@
 import importlib
 import itertools
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from measure import use_cores
+from measure import rate, use_cores
 
 import jaxcur
 from jaxcur.learners.features import KINDS
@@ -38,22 +36,14 @@ def as_sb3(settings: PpoSettings) -> dict[str, Any]:
     }
 
 
-def _rate(train: Callable[[], object], steps: int) -> float:
-    """Steps a second, in the median call after the first."""
-    train()
-    seconds: list[float] = []
-    while len(seconds) < 3 or sum(seconds) < 2:
-        started = time.perf_counter()
-        train()
-        seconds.append(time.perf_counter() - started)
-    return steps / float(np.median(seconds))
-
-
-def learner_speed(agent: dict[str, Any], updates: int, width: int | None = None) -> float:
+def learner_speed(
+    agent: dict[str, Any], updates: int, width: int | None = None, domain: Any = None
+) -> float:
     """On one core, or with so many agents side by side on the default device."""
     if not width:
         use_cores(1)
-    task, agents = jaxcur.Task("task", jaxcur.MiniGrid.create(ENV), steps=10**9), width or 1
+    task = jaxcur.Task("task", domain or jaxcur.MiniGrid.create(ENV), steps=10**9)
+    agents = width or 1
     learner = width and jaxcur.PPO([task], agent, batch_size=width)
     experiment = jaxcur.Experiment([task], "task", agent=agent, learner=learner)
     seeds, lengths = trial_seeds(0, "", range(agents)), np.full(agents, task.steps)
@@ -62,7 +52,12 @@ def learner_speed(agent: dict[str, Any], updates: int, width: int | None = None)
     )
     steps, never = updates * SETTINGS.rollout_steps, np.full(agents, NEVER)
     stops = itertools.count(steps, steps)
-    return _rate(lambda: session.advance(np.full(agents, next(stops)), never), agents * steps)
+    return rate(lambda: session.advance(np.full(agents, next(stops)), never), agents * steps)
+
+
+def cartpole_speed(agent: dict[str, Any]) -> float:
+    """In Gymnasium's own Python code."""
+    return learner_speed(agent, 8, domain=jaxcur.Gymnasium.create("CartPole-v1"))
 
 
 def sketch_speed(path: str) -> float:
@@ -127,7 +122,7 @@ def rejax_speed(width: int | None = None) -> float:
     else:
         state, train = algorithm.init_state(key), learn
     compiled, steps = jax.jit(train), (width or 1) * updates * SETTINGS.rollout_steps
-    return _rate(lambda: jax.block_until_ready(compiled(state)), steps)
+    return rate(lambda: jax.block_until_ready(compiled(state)), steps)
 
 
 def matrix_speed() -> float:
@@ -135,7 +130,7 @@ def matrix_speed() -> float:
     use_cores(1)
     side, square = 1024, jax.jit(lambda x: x @ x)
     matrix = jnp.ones((side, side))
-    operations = _rate(lambda: square(matrix).block_until_ready(), 2 * side**3)
+    operations = rate(lambda: square(matrix).block_until_ready(), 2 * side**3)
     first, *rest = (
         2 * m * n for m, n in itertools.pairwise([_INPUTS, *SETTINGS.hidden, _ACTIONS + 1])
     )

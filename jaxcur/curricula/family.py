@@ -4,11 +4,13 @@ Teachers see a task as a *place*: its position on each axis, from 0 at the easie
 """
 
 import ast
+import contextlib
 import dataclasses
 import functools
 import json
 import math
 import numbers
+import operator
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -111,13 +113,28 @@ class Family:
         return np.ravel_multi_index(tuple(np.rint(places).astype(np.intp).T), self.shape)
 
     def tasks(self, places: np.ndarray) -> list[dict[str, Any]]:
-        columns = [
-            axis.at(own)
-            if isinstance(axis, Range)
-            else [axis[i] for i in np.rint(own).astype(int).tolist()]
-            for axis, own in zip(self.axes.values(), np.transpose(places), strict=True)
-        ]
-        return [dict(zip(self.axes, row, strict=False)) for row in zip(*columns, strict=True)]
+        tasks: list[dict[str, Any]] = [{} for _ in range(len(places))]
+        for (name, axis), own in zip(self.axes.items(), np.transpose(places), strict=True):
+            if isinstance(axis, Range):
+                values: Iterable[Any] = axis.at(own)
+            else:
+                values = map(axis.__getitem__, np.rint(own).astype(int).tolist())
+            for task, value in zip(tasks, values, strict=True):
+                task[name] = value
+        return tasks
+
+    def places(self, tasks: Sequence[Mapping[str, Any]]) -> np.ndarray:
+        """Returns each task's `place`, an axis at a time, which is faster for many."""
+        if set(map(type, tasks)) == {dict} and set(map(len, tasks)) == {len(self.axes)}:
+            with contextlib.suppress(KeyError, TypeError):  # `place` converts, or says why not.
+                return np.array([self._column(name, tasks) for name in self.axes]).T
+        return np.array(list(map(self.place, tasks)), float)
+
+    def _column(self, name: str, tasks: Sequence[Mapping[str, Any]]) -> np.ndarray:
+        values = map(operator.itemgetter(name), tasks)
+        if name in self._positions:
+            return np.fromiter(map(self._positions[name].__getitem__, values), float)
+        return np.fromiter((self._position(name, value) for value in values), float)
 
     def place(self, task: Mapping[str, Any]) -> list[float]:
         """Refuses a task that is not in the family."""

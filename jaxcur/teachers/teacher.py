@@ -28,6 +28,7 @@ from jaxcur.teachers.status import Status, status_of
 _FORMAT = 1
 # Results and proposals are handled in batches, since NumPy is slow on single numbers.
 _FEWEST_RESULTS, _MOST_RESULTS, _TASKS_FOR_A_RESULT = 16, 4096, 256
+_MANY_RESULTS = 256  # So many at once are a batch by themselves.
 
 
 class Teacher:
@@ -54,9 +55,8 @@ class Teacher:
         except (TypeError, ValueError):
             raise InputError(f"seed: should be a whole number, 0 or more, not {seed!r}") from None
         self._history, self._lock = History(self.family), threading.RLock()
-        self._results: list[
-            list[float]
-        ] = []  # Not yet given to the method: place, score, steps, error.
+        # Not yet given to the method: a place, a score, steps and a value error in each row.
+        self._results: list[list[float]] = []
         self._proposals: list[dict[str, Any]] = []  # Drawn, and not yet handed out.
         self._scales: DefaultScores | None = None  # For `update_episode`.
         self.home = Home(self)
@@ -118,20 +118,22 @@ class Teacher:
         With `steps`, their lengths, time is counted in steps and not in episodes. "plr" needs
         `value_errors`: each one's mean absolute advantage. If any is refused, none is taken.
         """
-        if isinstance(tasks, Mapping | str) or not isinstance(tasks, Iterable):
-            tasks = [tasks]
-        rows = list(map(self.family.place, tasks))
-        scored = _numbers("scores", scores, len(rows), 1)
-        lengths = [1.0] * len(rows) if steps is None else _numbers("steps", steps, len(rows), 2**40)
+        is_one = isinstance(tasks, Mapping | str) or not isinstance(tasks, Iterable)
+        given: list[Any] = [tasks] if is_one else list(tasks)
+        count = len(given)
+        scored = _numbers("scores", scores, count, 1)
+        lengths = [1.0] * count if steps is None else _numbers("steps", steps, count, 2**40)
         if value_errors is None:
             self._refuse_without_value_errors()
-        errors = (
-            scored
-            if value_errors is None
-            else _numbers("value_errors", value_errors, len(rows), 1e300)
-        )
-        for row, score, length, error in zip(rows, scored, lengths, errors, strict=True):
-            row += score, length, error
+            errors = scored
+        else:
+            errors = _numbers("value_errors", value_errors, count, 1e300)
+        if count >= max(self._batch, _MANY_RESULTS):
+            self.update_places(self.family.places(given), *map(np.array, (scored, lengths, errors)))
+            return
+        rows = list(map(self.family.place, given))
+        for row, *result in zip(rows, scored, lengths, errors, strict=True):
+            row += result
         with self._lock:
             self._results += rows
             if len(self._results) >= _MOST_RESULTS:

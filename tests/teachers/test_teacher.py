@@ -65,6 +65,18 @@ def test_a_bad_family(axes, message):
         jaxcur.Family(axes)
 
 
+def test_a_large_batch_is_read_and_refused_as_single_tasks_are():
+    teacher = jaxcur.Teacher(AXES | {"walls": [(1, 2), (3, 4)]}, "uniform")
+    family, tasks = teacher.family, teacher.propose(300)
+    for given in (tasks, json.loads(json.dumps(tasks))):
+        np.testing.assert_array_equal(family.places(given), list(map(family.place, tasks)))
+    for bad in ({"length": 3}, {"wind": 0.6}, {"colour": 1}):
+        with pytest.raises(jaxcur.InputError, match="unknown"):
+            teacher.update([*tasks, tasks[0] | bad], np.ones(301))
+    teacher.update(tasks, np.ones(300), steps=np.full(300, 2))
+    assert (teacher.history.episodes, teacher.history.steps) == (300, 600)
+
+
 def test_a_huge_family_is_listed_only_by_a_teacher_that_needs_it():
     axes = {f"x{i}": jaxcur.Range(0, 1) for i in range(20)}
     for method in ("auto", "adr", "uniform", "none"):
