@@ -15,10 +15,8 @@ MOVES = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
 class Beacon(gymnasium.Env):
     """Walk to a beacon, of which only the direction is seen. Only arriving pays."""
 
-    observation_space, action_space = (
-        gymnasium.spaces.Box(-1, 1, (2,)),
-        gymnasium.spaces.Discrete(4),
-    )
+    observation_space = gymnasium.spaces.Box(-1, 1, (2,))
+    action_space = gymnasium.spaces.Discrete(4)
 
     def __init__(self, distance=40):
         self.distance = distance
@@ -39,9 +37,8 @@ class Beacon(gymnasium.Env):
 def train(method="auto", seed=0, most_steps=60_000):
     """Returns the teacher, and the steps until the final task is solved or None."""
     teacher = jaxcur.Teacher({"distance": range(1, 41)}, method, seed=seed)  # 2
-    envs = SubprocVecEnv(
-        [lambda: jaxcur.CurriculumEnv(Beacon, teacher, success="terminated")] * 2
-    )  # 3
+    makers = [lambda: jaxcur.CurriculumEnv(Beacon, teacher, success="terminated")] * 2  # 3
+    envs = SubprocVecEnv(makers)
     model = PPO("MlpPolicy", envs, n_steps=256, batch_size=256, learning_rate=1e-3, seed=seed)
     final, solved = Monitor(Beacon()), False
     final.reset(seed=seed)

@@ -39,10 +39,8 @@ def learn(weights, opt_state, digits, lengths):
 
 def train(method="auto", seed=0, most_steps=200_000):
     """Returns the teacher, and the problems until the longest sums are solved or None."""
-    teacher, rng = (
-        jaxcur.Teacher({"length": range(1, LONGEST + 1)}, method, seed=seed),
-        np.random.default_rng(seed),
-    )
+    teacher = jaxcur.Teacher({"length": range(1, LONGEST + 1)}, method, seed=seed)
+    rng = np.random.default_rng(seed)
     shapes = {"digit": (10, WIDTH, WIDTH), "answer": (WIDTH, 10)}
     weights = {
         name: rng.normal(0, 0.25, shape).astype(np.float32) for name, shape in shapes.items()
@@ -50,10 +48,8 @@ def train(method="auto", seed=0, most_steps=200_000):
     opt_state = optimizer.init(weights)
     for problems in range(BATCH, most_steps, BATCH):
         tasks = teacher.propose(BATCH)
-        digits, lengths = (
-            rng.integers(10, size=(BATCH, LONGEST)),
-            np.array([t["length"] for t in tasks]),
-        )
+        digits = rng.integers(10, size=(BATCH, LONGEST))
+        lengths = np.array([t["length"] for t in tasks])
         weights, opt_state, right = learn(weights, opt_state, digits, lengths)
         teacher.update(tasks, right)
         if problems % (20 * BATCH) == 0:  # A test on new problems, whose update is dropped.

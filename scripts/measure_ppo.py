@@ -143,10 +143,8 @@ def learning_curves(env: str, steps: int, changes: dict[str, Any], trials: int) 
     settings = PpoSettings(normalize=False, shared=False, entropy=0, **changes)
     curves = []
     for domain, agent in [(jaxcur.Gymnax, settings), (jaxcur.Gymnasium, as_sb3(settings))]:
-        task, metrics = (
-            jaxcur.Task("task", domain.create(env), steps=steps),
-            {"evaluate_steps": steps // 5},
-        )
+        task = jaxcur.Task("task", domain.create(env), steps=steps)
+        metrics = {"evaluate_steps": steps // 5}
         experiment = jaxcur.Experiment([task], "task", trials=trials, agent=agent, metrics=metrics)
         curves.append(jaxcur.Evaluator(experiment).evaluate([()])[0].evaluations)
     return curves

@@ -51,9 +51,7 @@ class TaughtJob:
             return self._train(experiment)
         except (InputError, TrainingError, Warning):
             raise
-        except (
-            Exception
-        ) as error:  # The learner, the domain and the teacher may be the user's code.
+        except Exception as error:  # The learner, domain and teacher may be the user's code.
             cause = error.__cause__ if isinstance(error, AgentError) else error
             what = (
                 f"the learner {cause}"

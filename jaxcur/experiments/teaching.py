@@ -56,11 +56,9 @@ def drawn_family(experiment: Experiment) -> TaskFamily:
 
 def teaching_plan(experiment: Experiment, method: str | MakeMethod) -> Plan:
     """Nothing in it but its end depends on the budget, so that a larger one extends a run."""
-    plan, learner, metrics = (
-        experiment.plan(AUTO_TEACHER),
-        experiment.planner.learner,
-        experiment.metrics,
-    )
+    plan = experiment.plan(AUTO_TEACHER)
+    learner = experiment.planner.learner
+    metrics = experiment.metrics
     assert plan.teaching and plan.final_evaluation
     family, total, final = drawn_family(experiment), budget_of(experiment), plan.tasks[-1]
     chosen = slice(-1, None) if method == "none" else slice(None)

@@ -35,9 +35,8 @@ class SearchReport:
     comparison: BaselineComparison
     winner: Result
     curves: Mapping[str, Result]  # At equal total steps, by the names in `comparison`.
-    variations: Mapping[
-        str, CurriculumScore
-    ]  # The winner with a stage left out, or with two swapped.
+    # The winner with a stage left out, or with two swapped.
+    variations: Mapping[str, CurriculumScore]
     everywhere: np.ndarray | None  # [stages, tasks, trials]
     seconds: float
     command: str

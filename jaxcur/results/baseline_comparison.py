@@ -165,10 +165,8 @@ class BaselineComparison:
         return curricula_frame(columns.pop("curriculum", []), columns)
 
     def __repr__(self) -> str:
-        grid, lines = (
-            self.grid(),
-            [f"{name} was not run: {why}." for name, why in self.reasons.items()],
-        )
+        grid = self.grid()
+        lines = [f"{name} was not run: {why}." for name, why in self.reasons.items()]
         table = (
             [f"{grid.title}, with 95% intervals:", plain(grid.header, grid.rows)]
             if grid.rows

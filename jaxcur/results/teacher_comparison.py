@@ -89,10 +89,8 @@ class TeacherComparison:
         if metric != "regret":
             return returns.max() if metric == "max_return" else record.final_return
         # Evaluations grow further apart, so each counts for the steps around it.
-        mean, span = (
-            np.trapezoid(returns, steps) / steps[-1],
-            goals.regret_target - goals.regret_floor,
-        )
+        mean = np.trapezoid(returns, steps) / steps[-1]
+        span = goals.regret_target - goals.regret_floor
         return (mean - goals.regret_target) / span if span else 0
 
     def scores(self, metric: str) -> dict[str, TeacherScore]:

@@ -90,10 +90,8 @@ class AskTell:
         runs_of = Prefixes.runs_of if reuse_prefixes else lambda curriculum: [curriculum]
         source = {"runs_of": runs_of, "usual": trials, "width": workers}
         self._paused = _PausingProblem(self._told, allowed, source, options, held_out_trials)
-        self._trials, self._search = (
-            trials,
-            Suspended[list[Request]](functools.partial(self._paused.run, search)),
-        )
+        self._trials = trials
+        self._search = Suspended[list[Request]](functools.partial(self._paused.run, search))
 
     def _keep(self, record: Mapping[str, Any]) -> None:
         request, steps = Request(tuple(record["curriculum"]), record["trial"]), record["steps"]

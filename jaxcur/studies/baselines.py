@@ -72,12 +72,10 @@ class EqualSteps(contextlib.ExitStack):
         baselines: Sequence[str],
     ) -> None:
         super().__init__()
-        self._chosen, self._metric, self._trials, self._baselines = (
-            chosen,
-            metric,
-            trials,
-            baselines,
-        )
+        self._chosen = chosen
+        self._metric = metric
+        self._trials = trials
+        self._baselines = baselines
         self._experiment, self._reason = evaluator.experiment, ""
         self._weights = evaluator.weights(metric)
         self.total_steps = evaluator.experiment.total_steps or _mean_total(evaluator, chosen)

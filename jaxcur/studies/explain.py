@@ -33,10 +33,8 @@ class Explainer:
             return self._write(evaluator, found, folder)
 
     def _write(self, evaluator: Evaluator, found: Finding, folder: Path) -> Finding:
-        from jaxcur.report.search_page import (  # It loads Matplotlib.
-            SearchReport,
-            write_search_page,
-        )
+        # It loads Matplotlib.
+        from jaxcur.report.search_page import SearchReport, write_search_page
 
         winner, experiment = found.curriculum, evaluator.experiment
         trials = max(2, found.held_out.trials) if found.held_out else default_trials(experiment)

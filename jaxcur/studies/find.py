@@ -276,10 +276,8 @@ def finding_of(
 def _concluded(
     scorer: Scorer, problem: Problem, metric: Metric, best: Curriculum, *, raced: bool = False
 ) -> Finding:
-    found, outline = (
-        finding_of(problem, metric_name(metric), scorer.outline.trials, best),
-        scorer.outline,
-    )
+    found = finding_of(problem, metric_name(metric), scorer.outline.trials, best)
+    outline = scorer.outline
     found = dataclasses.replace(
         found,
         agents=len(set(map(scorer.canonical, problem.values))),

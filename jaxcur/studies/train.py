@@ -149,10 +149,8 @@ def train(
             drawn_family(given)
             with contextlib.closing(Bar()) as bar:
                 runs.train(pool, bar if progress else None)
-        first, file = (
-            folder.of_run(next(iter(methods)), 0),
-            POLICY if learner.saves_policies else AGENT,
-        )
+        first = folder.of_run(next(iter(methods)), 0)
+        file = POLICY if learner.saves_policies else AGENT
         checkpoint = read_checkpoint(first)
         assert checkpoint
         options = f"{list(methods)}, trials={trials}, keep_going={keep_going}"

@@ -28,10 +28,8 @@ def score_searches(
     if table.outline.trials < 2:
         raise InputError(f"{table.outline.name}: a table needs 2 or more trials to hold some back")
     outcomes: dict[str, list[list[tuple[float, int]]]] = {name: [] for name in searches}
-    reference, tops = (
-        np.mean([_reference(table, metric, budget, s) for s in range(_REFERENCE_SEEDS)]),
-        [],
-    )
+    reference = np.mean([_reference(table, metric, budget, s) for s in range(_REFERENCE_SEEDS)])
+    tops = []
     limits = [max(1, round(share * reference)) for share in shares]
     for seed in range(seeds):
         seen, unseen = _split(table, seed)

@@ -37,16 +37,12 @@ class Currot(TeachingMethod):
         self.recent = np.concatenate([self.recent, rows[others[others >= len(self.kept)]]])[
             -4 * _PARTICLES :
         ]
-        self.kept, self.since_move = (
-            rows[np.sort(order[:_PARTICLES])],
-            self.since_move + len(scores),
-        )
+        self.kept = rows[np.sort(order[:_PARTICLES])]
+        self.since_move = self.since_move + len(scores)
         if self.since_move >= self.period:
             self.since_move, self.moves = 0, self.moves + 1
-            rng, has_started = (
-                np.random.default_rng(self.moves),
-                np.median(self.kept[:, -1]) >= self.level,
-            )
+            rng = np.random.default_rng(self.moves)
+            has_started = np.median(self.kept[:, -1]) >= self.level
             self.particles = self._moved(rng) if has_started else self._around_the_best(rng)
 
     def predicted(self, points: np.ndarray) -> np.ndarray:
@@ -80,10 +76,8 @@ class Currot(TeachingMethod):
         steps *= np.where(steps @ (self._target - particles)[..., None] < 0, -1, 1)
         steps[:, 0] = 0
         candidates = np.clip(particles[:, None] + steps, 0, self._target)
-        scores, distances = (
-            self.predicted(candidates),
-            np.linalg.norm(candidates - self._target, axis=-1),
-        )
+        scores = self.predicted(candidates)
+        distances = np.linalg.norm(candidates - self._target, axis=-1)
         best = np.lexsort((distances, -np.minimum(scores, self.level)))[:, 0]
         return candidates[np.arange(_PARTICLES), best]
 

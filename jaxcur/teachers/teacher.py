@@ -216,10 +216,8 @@ class Teacher:
     def history(self) -> History:
         """A copy, with all that has been told. Looking at it changes no later proposal."""
         with self._lock:
-            history, rows = (
-                copy.deepcopy(self._history, {id(self.family): self.family}),
-                np.array(self._results),
-            )
+            history = copy.deepcopy(self._history, {id(self.family): self.family})
+            rows = np.array(self._results)
         if rows.size:
             history.add(rows[:, :-3], *rows[:, -3:-1].T)
         return history

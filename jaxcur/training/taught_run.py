@@ -84,10 +84,8 @@ class TaughtRun:
         return mean
 
     def _measurement(self, mean: float) -> Measurement:
-        before, self._evaluation_steps = (
-            self._evaluation_steps,
-            self._loop.session.evaluation_steps[0],
-        )
+        before = self._evaluation_steps
+        self._evaluation_steps = self._loop.session.evaluation_steps[0]
         return Measurement(self.record.steps, mean, float(self._evaluation_steps - before))
 
     def _explanation(self) -> str:

@@ -71,10 +71,8 @@ def test_termination_and_truncation_stay_apart(terminates, low, high):
 
 def test_a_callback_step_is_pure_even_when_its_environment_is_gone(monkeypatch):
     monkeypatch.setattr(python_callback, "_LIVE_EPISODES", 1)
-    domain, theirs = (
-        jaxcur.Gymnasium.create("Pendulum", g=2.0),
-        gymnasium.make("Pendulum-v1", g=2.0),
-    )
+    domain = jaxcur.Gymnasium.create("Pendulum", g=2.0)
+    theirs = gymnasium.make("Pendulum-v1", g=2.0)
     state, step = domain.reset(KEY), jax.jit(domain.step)
     theirs.reset(seed=int(state.seed))
     for torque in np.float32([[1], [-2], [0.5]]):

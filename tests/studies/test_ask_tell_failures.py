@@ -63,10 +63,8 @@ def test_trials_of_no_steps_still_end_the_search():
 def test_a_full_disk_costs_one_line(tmp_path):
     path = tmp_path / "state"
     search = jaxcur.AskTell(NAMES, "greedy", trials=1, state=path)
-    usual, handler = (
-        resource.getrlimit(resource.RLIMIT_FSIZE),
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN),
-    )
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 20, usual[1]))
     try:
         with pytest.raises(jaxcur.TrainingError):

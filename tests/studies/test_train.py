@@ -339,10 +339,8 @@ def test_a_minigrid_id_gives_a_policy_for_faramas_environment(command, tmp_path,
     assert status == 0 and output.startswith("Solved DoorKey-6x6-v0") and "training on" in progress
     folder, returns = Path("runs/DoorKey-6x6-v0"), []
     assert "data:image/gif" in (folder / "report.html").read_text()
-    policy, env = (
-        jaxcur.load_policy(folder / "policy.npz"),
-        gymnasium.make("MiniGrid-DoorKey-6x6-v0"),
-    )
+    policy = jaxcur.load_policy(folder / "policy.npz")
+    env = gymnasium.make("MiniGrid-DoorKey-6x6-v0")
     for seed in range(5000, 5050):
         seen, over = env.reset(seed=seed)[0], []
         while not any(over):

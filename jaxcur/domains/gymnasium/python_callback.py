@@ -53,9 +53,8 @@ class EnvPool:
         while self._spare and not self._reuses:
             self._spare.pop().close()
         if not self._spare:
-            full = (
-                self._reuses and len(self._live) == _LIVE_EPISODES
-            )  # Of abandoned episodes, mostly.
+            # Most of those episodes have been abandoned.
+            full = self._reuses and len(self._live) == _LIVE_EPISODES
             self._spare.append(self._live.popitem()[1] if full else self._make())
         env = self._spare.pop()
         return env, env.reset(seed=seed)[0]

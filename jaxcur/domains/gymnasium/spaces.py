@@ -47,10 +47,8 @@ def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
         interface["first_action"] = np.asarray(getattr(action, "start", 0)).tolist()
         names = tuple(map(str, range(np.prod(action.shape))))
         return Spaces(variables, names, None, interface, multi_discrete=True)
-    names, bounds = (
-        tuple(map(str, range(action.low.size))),
-        (action.low.ravel(), action.high.ravel()),
-    )
+    names = tuple(map(str, range(action.low.size)))
+    bounds = action.low.ravel(), action.high.ravel()
     return Spaces(variables, names, bounds, interface)
 
 

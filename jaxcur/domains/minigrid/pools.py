@@ -64,9 +64,8 @@ class Pool:
         levels = original.generate(made, self.seeds)
         if self.file:
             header = {"kind": "pool", "format": _FORMAT, "view": levels.view}
-            with contextlib.suppress(
-                InputError, TrainingError
-            ):  # The cache may be read-only or full.
+            # The cache may be read-only or full.
+            with contextlib.suppress(InputError, TrainingError):
                 output_folder(self.file.parent)
                 write_bytes(self.file, packed(header, vars(levels.pool), compress=True))
         return levels
@@ -109,9 +108,8 @@ def with_aids(levels: Levels, aids: Aids) -> Levels:
     if aids.doors:
         prize = cells & rules.PRIZE
         states = np.where((aids.doors == "open") & (prize == 0), rules.OPEN, rules.CLOSED)
-        cells[kinds == rules.DOOR] = (rules.cell(kinds, colours, states) + prize)[
-            kinds == rules.DOOR
-        ]
+        doors = kinds == rules.DOOR
+        cells[doors] = (rules.cell(kinds, colours, states) + prize)[doors]
     if aids.key_in_hand:
         held = cells >> rules.CONTENTS_SHIFT
         by_rows = np.arange(pool.side**2).reshape(pool.side, -1).T.ravel()  # As the original looks.

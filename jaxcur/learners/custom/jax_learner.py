@@ -96,10 +96,8 @@ class JaxLearner(Adapter):
         self, method: _Method, task: Task, constants: tuple[Hashable, ...], rows: Sequence[Tree]
     ) -> list[Tree]:
         """Tasks share a compilation if the learner reads only their lengths and domains' arrays."""
-        lengths, argument = (
-            tuple(getattr(task, name) for name in _SHARED),
-            DomainArgument.of(task.domain),
-        )
+        lengths = tuple(getattr(task, name) for name in _SHARED)
+        argument = DomainArgument.of(task.domain)
 
         def on_any_task(argument: DomainArgument, *row: Tree) -> Tree:
             return method(self.learner, _AnyTask(argument.domain, lengths), *constants, *row)

@@ -280,10 +280,8 @@ class Algorithm:
         standardized = (gains - gains.mean()) / (gains.std(ddof=1) + 1e-8)
         log_ratios = policy.log_prob(samples.actions) - samples.log_probs
         value_loss = ((values - samples.returns) ** 2).mean()
-        objective, entropy = (
-            clipped_objective(log_ratios, standardized, settings.clip),
-            policy.entropy(),
-        )
+        objective = clipped_objective(log_ratios, standardized, settings.clip)
+        entropy = policy.entropy()
         total = settings.value_weight * value_loss - objective - settings.entropy * entropy
         return total, (-objective, value_loss, entropy)
 

@@ -37,10 +37,8 @@ class TileActor(Actor):
         sums = (tiles.astype(np.uint64) * strides).sum(axis=1, dtype=np.uint64)
         known = np.ones(tilings, bool)
         if listed.size:  # A tile that no task can reach has no weights.
-            places, known = (
-                (listed == sums[:, None]).argmax(axis=1),
-                (listed == sums[:, None]).any(axis=1),
-            )
+            places = (listed == sums[:, None]).argmax(axis=1)
+            known = (listed == sums[:, None]).any(axis=1)
         else:
             places = hashed_places(sums.astype(np.uint32), size) if hashed else sums
         return weights[(np.arange(tilings) * size + places.astype(int))[known]].sum(axis=0)

@@ -31,10 +31,8 @@ class Cue:
 
 def cue(**agent):
     agent = {"kind": "ppo", "hidden": [16], "horizon": 16, "learning_rate": 0.01} | agent
-    tasks, metrics = (
-        [jaxcur.Task("cue", Cue(), steps=16384)],
-        {"threshold": 0.95, "evaluate_steps": 2048},
-    )
+    tasks = [jaxcur.Task("cue", Cue(), steps=16384)]
+    metrics = {"threshold": 0.95, "evaluate_steps": 2048}
     return jaxcur.Experiment(tasks, "cue", agent=agent, metrics=metrics, trials=1)
 
 
@@ -105,10 +103,8 @@ def test_a_named_convolution_learns_minigrid(tmp_path):
     result.save_policy(tmp_path / "policy.npz")
     assert result.first.solved_at
     assert (2, 2, 17, 8) in [array.shape for array in np.load(tmp_path / "policy.npz").values()]
-    policy, env = (
-        jaxcur.load_policy(tmp_path / "policy.npz", network=Convolution(7, 8)),
-        domain.original(),
-    )
+    policy = jaxcur.load_policy(tmp_path / "policy.npz", network=Convolution(7, 8))
+    env = domain.original()
     seen, over = env.reset(seed=0)[0], []
     while not any(over):
         seen, reward, *over, _ = env.step(policy(seen))

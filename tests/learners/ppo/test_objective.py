@@ -25,10 +25,8 @@ class ByHand(chex.TestCase):
 
     @chex.variants(with_jit=True, without_jit=True)
     def test_clipping(self):
-        log_ratios, gains = (
-            jnp.log(jnp.array([2, 2, 0.5, 0.5, 1.1])),
-            jnp.array([1.0, -1, 1, -1, 2]),
-        )
+        log_ratios = jnp.log(jnp.array([2, 2, 0.5, 0.5, 1.1]))
+        gains = jnp.array([1.0, -1, 1, -1, 2])
         objective = self.variant(jax.value_and_grad(lambda x: clipped_objective(x, gains, 0.2)))
         value, gradient = objective(log_ratios)
         assert value == pytest.approx((1.2 - 2 + 0.5 - 0.8 + 2.2) / 5)
@@ -39,10 +37,8 @@ def test_distributions():
     discrete = Distribution(jnp.log(jnp.tile(jnp.array([[0.1, 0.6, 0.3]]), (4, 1))), None)
     assert discrete.act(jnp.array([0.05, 0.15, 0.65, 0.999])).tolist() == [0, 1, 1, 2]
     assert discrete.entropy() == pytest.approx(stats.entropy([0.1, 0.6, 0.3]))
-    normal, theirs = (
-        Distribution(jnp.ones((1, 2)), jnp.log(jnp.array([1, 3.0]))),
-        stats.norm(1, [1, 3]),
-    )
+    normal = Distribution(jnp.ones((1, 2)), jnp.log(jnp.array([1, 3.0])))
+    theirs = stats.norm(1, [1, 3])
     assert normal.log_prob(jnp.array([[0, 2.0]])) == pytest.approx(theirs.logpdf([0, 2]).sum())
     assert normal.entropy() == pytest.approx(theirs.entropy().sum())
 

@@ -236,10 +236,8 @@ def test_a_minigrid_curriculum_gives_a_policy_for_the_original(tmp_path, command
         "medium",
         "1",
     ]
-    policy, env = (
-        jaxcur.load_policy(tmp_path / "agent.npz"),
-        gymnasium.make("MiniGrid-DoorKey-8x8-v0"),
-    )
+    policy = jaxcur.load_policy(tmp_path / "agent.npz")
+    env = gymnasium.make("MiniGrid-DoorKey-8x8-v0")
     returns = []
     for seed in range(5000, 5020):
         seen, over = env.reset(seed=seed)[0], []

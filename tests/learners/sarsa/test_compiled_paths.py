@@ -134,11 +134,9 @@ def test_an_accelerator_never_waits_for_a_single_step(monkeypatch, task):
 @pytest.mark.slow
 def test_a_batch_is_halved_until_it_fits(monkeypatch):
     experiment, batch = with_sarsa(small(), lockstep=True), [(), ("plain",), ("fire",)]
-    expected, real, widths = (
-        jaxcur.Evaluator(experiment).evaluate(batch),
-        batching.BatchLoop._call,
-        [],
-    )
+    expected = jaxcur.Evaluator(experiment).evaluate(batch)
+    real = batching.BatchLoop._call
+    widths = []
 
     def call(loop, common, agents, width):
         widths.append(width)

@@ -122,10 +122,8 @@ def test_tasks_that_cannot_be_mixed_are_refused():
 
 def test_a_task_that_comes_back_has_new_random_numbers_and_its_first_visit_the_old():
     evaluator = jaxcur.Evaluator(small(space={"repeats": True}))
-    (once,), (thrice,) = (
-        jaxcur.Evaluator(small()).evaluate([["fire"]]),
-        evaluator.evaluate([["fire", "pit", "fire"]]),
-    )
+    (once,) = jaxcur.Evaluator(small()).evaluate([["fire"]])
+    (thrice,) = evaluator.evaluate([["fire", "pit", "fire"]])
     np.testing.assert_array_equal(thrice.stages[0].returns, once.stages[0].returns)
     assert (thrice.stages[2].returns != once.stages[0].returns).any()
     assert agents(evaluator.experiment, "plain", "fire", "fire").layers == ("plain", "fire")
@@ -134,19 +132,15 @@ def test_a_task_that_comes_back_has_new_random_numbers_and_its_first_visit_the_o
 @pytest.mark.parametrize("agent", [{}, {"max_tiles": 4}], ids=["listed", "hashed"])
 def test_the_saved_policy_is_the_agent_that_was_scored(tmp_path, agent):
     evaluator = jaxcur.Evaluator(small(episodes=12, agent=agent, trials=6))
-    (result,), domain = (
-        evaluator.evaluate([["plain", "pit"]]),
-        evaluator.experiment.tasks[-1].domain,
-    )
+    (result,) = evaluator.evaluate([["plain", "pit"]])
+    domain = evaluator.experiment.tasks[-1].domain
     step, observe = jax.jit(domain.step), jax.jit(domain.observe)
     for trial, expected in enumerate(result.evaluations[:, -1]):
         evaluator.save_policy(["plain", "pit"], tmp_path / "agent.npz", trial=trial)
-        policy, state, rewards, over = (
-            jaxcur.load_policy(tmp_path / "agent.npz"),
-            domain.reset(None),
-            [],
-            False,
-        )
+        policy = jaxcur.load_policy(tmp_path / "agent.npz")
+        state = domain.reset(None)
+        rewards = []
+        over = False
         while not over and len(rewards) < 50:
             state, reward, over = step(None, state, policy(observe(state)))
             rewards.append(reward)
