@@ -4,8 +4,8 @@ BIN := .venv/bin
 .PHONY: run test test-all lint
 
 run: .venv/installed
-	$(BIN)/jaxcur search gridworld-12
-	$(BIN)/jaxcur reproduce --out=out
+	$(BIN)/jaxcur train BlockedUnlockPickup --out=out/agent
+	$(BIN)/jaxcur reproduce --out=out/paper
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 -m "not slow"
@@ -23,7 +23,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q -e '.[minigrid]'
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip

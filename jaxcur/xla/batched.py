@@ -28,7 +28,8 @@ class Batched:
     """Calls `function(common, *row)` under `vmap`, or with no `width` for one row at a time.
 
     Every call is padded to `width` rows, because XLA may round differently at other sizes. If it
-    `narrows`, a call with few rows is padded only to a power of four.
+    `narrows`, a call with few rows is padded only to a power of four. That is never 1, for which
+    XLA drops the axis and rounds differently.
     """
 
     def __init__(
@@ -56,7 +57,8 @@ class Batched:
             by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(index)
         results: dict[int, Tree] = {}
         for indices in by_shape.values():
-            width = min(self._width, power_of_four(len(indices))) if self._narrows else self._width
+            narrow = power_of_four(max(2, len(indices)))
+            width = min(self._width, narrow) if self._narrows else self._width
             for first in range(0, len(indices), width):
                 chunk = indices[first : first + width]
                 stacked = _stack([rows[index] for index in np.resize(chunk, width)])

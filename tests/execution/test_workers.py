@@ -78,9 +78,9 @@ def test_a_failure_in_a_worker_says_so():
 def test_threads_serve_many_jobs_and_come_back_after_a_rest(monkeypatch):
     threads, real = [], pools.run_job
 
-    def run_job(*arguments):
+    def run_job(*arguments, **options):
         threads.append(threading.current_thread())
-        return real(*arguments)
+        return real(*arguments, **options)
 
     monkeypatch.setattr(pools, "run_job", run_job)
     evaluator = jaxcur.Evaluator(small(), workers=2)

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import jaxcur
+from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.session import NEVER, SessionStart
 from tests.helpers import ROOT, agents_after, assert_identical, grid, small, with_sarsa
 
 
@@ -90,6 +92,20 @@ def test_under_vmap_a_round_is_one_session(monkeypatch):
     monkeypatch.setattr(jaxcur.Sarsa, "resumable_session", counted)
     jaxcur.Evaluator(experiment, workers=1).evaluate([["plain"], ["fire"], ["pit"]])
     assert [size for name, size in sizes if name == "both"] == [3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("experiment", [in_steps(), cars(steps=2000)], ids=["tabulated", "direct"])
+def test_under_vmap_weights_do_not_depend_on_the_batch(experiment):
+    experiment, weights = with_sarsa(experiment, vmapped=True), []
+    learner, plan = experiment.active_learner, experiment.plan(experiment.final)
+    for runs, trials in [(1, 1), (5, 3)]:
+        seeds, lengths = trial_seeds(0, "", range(trials)), np.full(runs * trials, plan.length)
+        session = learner.session(SessionStart(plan, [None] * runs, seeds, lengths))
+        session.advance(lengths, np.full_like(lengths, NEVER))
+        weights.append(session.finish()[0].agents[0].weights[0][:, 0])
+    assert weights[0].any()
+    np.testing.assert_array_equal(*weights)
 
 
 def test_until_works_in_episodes():
