@@ -1,12 +1,14 @@
 """Worker processes, for Python code that threads cannot spread over the cores."""
 
+import importlib
 import os
 import signal
 import site
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from multiprocessing.managers import SyncManager
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 # Each process has one core, so a numerical library's own threads would only compete for it.
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+_Result = TypeVar("_Result")
 
 
 def process_pool(
@@ -32,6 +35,31 @@ def process_pool(
     environment |= {"JAX_PLATFORMS": "cpu"} if cpu_only else {}
     start = {"initializer": _start_worker, "initargs": (os.getpid(), stamp)}
     return loky.get_reusable_executor(count, env=environment | _ONE_THREAD, **start)
+
+
+class SpareProcess:
+    """Imports a module on an idle core, so that a later call can run beside this process."""
+
+    def __init__(self, module: str) -> None:
+        import loky
+
+        start = {"initializer": _start_worker, "initargs": (os.getpid(), None)}
+        self._pool = loky.ProcessPoolExecutor(1, env=_ONE_THREAD, **start)
+        self._imported = self._pool.submit(_import, module)
+
+    def start(self, call: Callable[[], _Result]) -> Callable[[], _Result]:
+        """Returns a function that waits for the result, or makes the call if the process cannot."""
+        if not self._imported.done() or self._imported.exception():
+            return call
+        future = self._pool.submit(call)
+        return lambda: call() if future.exception() else future.result()
+
+    def close(self) -> None:
+        self._pool.shutdown(kill_workers=True)
+
+
+def _import(module: str) -> None:
+    importlib.import_module(module)
 
 
 def process_manager() -> "SyncManager":

@@ -1,17 +1,19 @@
 """The cost of `jaxcur train`: as a whole command, and for a step as the family or the run grows."""
 
 import dataclasses
-import json
 import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import measure_ppo
 import numpy as np
 from measure import as_newcomer, isolated, peak_megabytes, use_cores
 
 import jaxcur
+from jaxcur.learners.ppo.session import PpoSession
 from jaxcur.results.text import TextTable
 
 LEVEL, STEPS = "BlockedUnlockPickup", 2**19
@@ -58,18 +60,32 @@ def family() -> TextTable:
     return TextTable(f"PPO under the default teacher on {LEVEL}, on one core", header, rows)
 
 
+def learning_seconds() -> float:
+    """The time in which the command's own run acts and updates, without compiling."""
+    real, seconds = PpoSession.advance, []
+
+    def timed(*arguments: Any) -> Any:
+        started, result = time.perf_counter(), real(*arguments)
+        seconds.append(time.perf_counter() - started)
+        return result
+
+    jaxcur.train(LEVEL, total_steps=2**14)
+    with mock.patch.object(PpoSession, "advance", timed):
+        jaxcur.train(LEVEL)
+    return sum(seconds)
+
+
 def _command_seconds() -> tuple[float, ...]:
     """With empty caches, with warm ones, until the policy is written there, and of learning."""
     seconds = []
     with as_newcomer() as options:
         for out in ("cold", "warm"):
-            command = [sys.executable, "-m", "jaxcur", "train", LEVEL, f"--out={out}", "--json"]
+            command = [sys.executable, "-m", "jaxcur", "train", LEVEL, f"--out={out}"]
             started = time.time()
-            printed = subprocess.run(command, check=True, **options).stdout
+            subprocess.run(command, check=True, **options)
             seconds.append(time.time() - started)
         policy = Path(options["cwd"], out, "policy.npz").stat().st_mtime - started
-    (steps,) = json.loads(printed)["teachers"]["auto"]["steps"]
-    return *seconds, policy, steps / isolated(_plain_speed)
+    return *seconds, policy, isolated(learning_seconds)
 
 
 def command() -> TextTable:

@@ -73,4 +73,4 @@ def _rewards(env: Any, policy: Actor, seed: int, limit: int) -> Iterator[float]:
 def _frame(env: Any) -> Image.Image:
     image = Image.fromarray(np.asarray(env.render(), np.uint8))
     image.thumbnail((_SIDE, _SIDE))
-    return image
+    return image.quantize(method=Image.Quantize.FASTOCTREE)  # A GIF's own way is slow.

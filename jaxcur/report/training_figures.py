@@ -1,17 +1,20 @@
 """The figures of training under a teacher."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from jaxcur.report.for_a_paper import write_figures
 from jaxcur.report.style import line_style, panels, styled
 from jaxcur.results.run_record import RunRecord
 from jaxcur.teachers.history import History
 
 _LONGEST_LABEL = 60
+Records = Mapping[str, Sequence[RunRecord]]
 
 
 class _Rows(NamedTuple):
@@ -22,8 +25,21 @@ class _Rows(NamedTuple):
     labels: Sequence[str]
 
 
+def write_training_figures(
+    folder: Path, history: History, teachers: Records | None = None, threshold: float = np.nan
+) -> dict[str, str]:
+    """Also returns each as a URL for the page. `history` is of one run."""
+    drawn = {"curves": evaluation_figure(teachers, threshold)} if teachers else {}
+    if history.episodes:
+        drawn["final_score"] = final_score_figure(history)
+        drawn["axis_shares"] = axis_share_figure(history)
+        drawn["axis_scores"] = axis_score_figure(history)
+        drawn |= {"task_shares": each} if (each := task_share_figure(history)) else {}
+    return write_figures(folder, drawn)
+
+
 @styled
-def evaluation_figure(teachers: Mapping[str, Sequence[RunRecord]], threshold: float) -> Figure:
+def evaluation_figure(teachers: Records, threshold: float) -> Figure:
     """Runs end at different steps, so each has its own line, and there is no mean."""
     figure, (axes,) = panels(1, 1, (7, 3.2))
     for index, (name, records) in enumerate(teachers.items()):
@@ -121,7 +137,7 @@ def _heat_maps(
             _edges(history), ticks, values[:, rows].T, cmap=colours, vmin=0, vmax=top
         )
         axes.set_yticks(ticks[:-1] + 0.5, [text[:_LONGEST_LABEL] for text in labels])
-        axes.set_title(title, loc="left", fontsize=9, fontweight="bold", pad=2)
+        axes.set_title(title, loc="left", fontsize=9, pad=2)
     stack[-1].set_xlabel(_unit(history))
     stack[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.colorbar(mesh, ax=stack, label=label, aspect=8 * figure.get_figheight())

@@ -6,9 +6,11 @@ import functools
 import os
 import pickle
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import loky
 
 from jaxcur import limits
 from jaxcur.domains.minigrid.domain import MiniGrid
@@ -25,6 +27,7 @@ from jaxcur.experiments.teaching import budget_of, check_method, drawn_family, f
 from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy import load_policy
+from jaxcur.processes import SpareProcess
 from jaxcur.results.teacher_comparison import TeacherComparison
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, methods_named
@@ -67,25 +70,35 @@ class Training(TeacherComparison):
 
     def report(self, folder: str | os.PathLike[str]) -> None:
         """Writes report.html."""
-        from jaxcur.report.animation import animation  # These load Matplotlib.
-        from jaxcur.report.page import settings_of
-        from jaxcur.report.provenance import environment
-        from jaxcur.report.training_page import write_training_page
+        _write_report(self, output_folder(folder), None)
 
-        experiment, family = self.experiment, self.experiment.family
-        can_act = experiment.planner.learner.saves_policies and not self.first.diverged
-        settings = settings_of(experiment) | {"trials": self.trials}
-        write_training_page(
-            output_folder(folder),
-            self.history,
-            next(iter(self.teachers)),
-            self,
-            note=family._replace(family=self.history.family).note,
-            command=self.command,
-            experiment={k: v for k, v in settings.items() if k not in ("max_length", "transfer")},
-            environment=environment(),
-            **(animation(family.tasks[-1], self.policy()) if can_act else {}),
-        )
+
+def _write_report(training: Training, folder: Path, spare: SpareProcess | None) -> None:
+    from jaxcur.report.animation import animation  # These load Matplotlib.
+    from jaxcur.report.page import settings_of
+    from jaxcur.report.provenance import environment
+    from jaxcur.report.training_figures import write_training_figures
+    from jaxcur.report.training_page import write_training_page
+
+    experiment, history, family = training.experiment, training.history, training.experiment.family
+    drawn = folder, history, training.teachers, training.goals.threshold
+    figures: Callable[[], dict[str, str]] = functools.partial(write_training_figures, *drawn)
+    figures = spare.start(figures) if spare else figures
+    can_act = experiment.planner.learner.saves_policies and not training.first.diverged
+    episodes = animation(family.tasks[-1], training.policy()) if can_act else {}
+    settings = settings_of(experiment) | {"trials": training.trials}
+    write_training_page(
+        folder,
+        history,
+        next(iter(training.teachers)),
+        training,
+        note=family._replace(family=history.family).note,
+        command=training.command,
+        experiment={k: v for k, v in settings.items() if k not in ("max_length", "transfer")},
+        environment=environment(),
+        figures=figures(),
+        **episodes,
+    )
 
 
 @checked
@@ -142,11 +155,15 @@ def train(
         runs = TaughtRuns(
             given, folder, methods, trials, keep_going=keep_going, tensorboard=tensorboard
         )
+        spare = None
         if runs.unfinished:
             draw_ahead(
                 t.domain.pool() for t in given.family.tasks if isinstance(t.domain, MiniGrid)
             )
             drawn_family(given)
+            if out is not None and len(runs.unfinished) < (workers or loky.cpu_count()):
+                spare = SpareProcess("jaxcur.report.training_figures")
+                stack.callback(spare.close)
             with contextlib.closing(Bar()) as bar:
                 runs.train(pool, bar if progress else None)
         first = folder.of_run(next(iter(methods)), 0)
@@ -167,7 +184,7 @@ def train(
         )
         if out is not None:
             write_bytes(folder.path / file, training.agent_file)
-            training.report(folder.path)
+            _write_report(training, folder.path, spare)
     return training
 
 

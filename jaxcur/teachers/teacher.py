@@ -228,10 +228,12 @@ class Teacher:
 
     def report(self, folder: str | os.PathLike[str]) -> Path:
         """Writes report.html, with what was trained on when, and success on each axis."""
-        from jaxcur.report.training_page import write_training_page  # It loads Matplotlib.
+        from jaxcur.report.training_figures import write_training_figures  # These load Matplotlib.
+        from jaxcur.report.training_page import write_training_page
 
-        write_training_page(output_folder(folder), self.history, self.name)
-        return Path(folder, "report.html")
+        path, history = output_folder(folder), self.history
+        write_training_page(path, history, self.name, figures=write_training_figures(path, history))
+        return path / "report.html"
 
     def state(self) -> dict[str, np.ndarray]:
         """Returns all that changes, as arrays."""
