@@ -19,7 +19,7 @@ from jaxcur.teachers.plr import Plr
 SEED, TRIALS, BUDGET = 1, 4, 1_500_000
 FAMILIES = ("KeyCorridorS3R3", "DoorKey-16x16", "MountainCarContinuous")
 VARIATIONS: dict[str, tuple[type, list[dict[str, Any]]]] = {
-    "auto": (Auto, [{}, {"final_share": 0}]),
+    "auto": (Auto, [{}, {"final_share": 0}, {"length_power": 0}, {"length_power": 1}]),
     "plr": (
         Plr,
         [
