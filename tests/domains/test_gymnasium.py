@@ -62,6 +62,7 @@ def test_the_built_in_learners_train_on_python_and_save_a_policy_for_it(agent, t
 
 
 @pytest.mark.parametrize(("terminates", "low", "high"), [(True, 1, 3), (False, 5, 10.5)])
+@pytest.mark.slow
 def test_termination_and_truncation_stay_apart(terminates, low, high):
     """At γ = 0.9 an endless reward of 1 is worth 10."""
     experiment = signs({"gamma": 0.9, "alpha": 0.3}, terminates=terminates)

@@ -37,6 +37,7 @@ def experiment(algorithm, agent=(), steps=300, **settings):
 
 
 @pytest.mark.parametrize("algorithm", ["PPO", "A2C", "DQN"])
+@pytest.mark.slow
 def test_what_is_learned_carries_over_and_the_users_generators_are_left_alone(algorithm):
     before = np.random.get_state()[1].copy(), np.random.get_state()[2]
     alone, helped = jaxcur.Evaluator(experiment(algorithm, steps=640), workers=1).evaluate(
@@ -110,6 +111,7 @@ def test_a_saved_policy_acts_as_the_model_does(algorithm, tmp_path):
     assert np.mean(agree) >= (0.9 if algorithm in ("PPO", "A2C") else 1)  # Those two draw.
 
 
+@pytest.mark.slow
 def test_baselines_on_minigrid():
     domain = jaxcur.MiniGrid.create("Empty-5x5", levels=1, max_steps=24)
     setup = experiment("PPO", metrics={"evaluation_episodes": 1, "evaluate_steps": 64})

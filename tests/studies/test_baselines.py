@@ -49,6 +49,7 @@ def test_a_learner_that_cannot_pause_gets_reasons_and_still_a_report(tmp_path):
     assert "Best curriculum for jumpstart: c, b, a" in found.report(tmp_path).read_text()
 
 
+@pytest.mark.slow
 def test_one_command_answers_the_reviewer(command, small_file, tmp_path):
     small_file.write_text(SMALL.replace("plain", "<i>plain") + "[space]\ndurations = [0.5, 1]")
     flags = "--held_out_trials=10", "--report", tmp_path / "out", "--store", tmp_path / "store"

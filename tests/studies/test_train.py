@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,7 +19,6 @@ from jaxcur.execution import taught_jobs, taught_runs
 from jaxcur.results.metrics import Goals
 from jaxcur.results.run_record import Measurement, RunRecord
 from jaxcur.results.teacher_comparison import TeacherComparison
-from jaxcur.studies.train import Training
 from jaxcur.training.folder import TrainingFolder, read_checkpoint
 from jaxcur.xla.batched import Batched
 from tests.experiments.test_families import Street, family_file
@@ -30,7 +30,8 @@ SB3 = {"kind": "sb3", "n_steps": 64, "n_epochs": 1, "policy_kwargs": {"net_arch"
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr(Training, "report", lambda *_: None)
+    monkeypatch.setattr("jaxcur.studies.train._write_report", lambda *_: None)
+    monkeypatch.setattr("jaxcur.studies.train.SpareProcess", mock.Mock())
 
 
 def street(agent, total_steps, **metrics):
@@ -83,6 +84,7 @@ class Second(jaxcur.TeachingMethod):
     [(PPO, 16384), ({}, 480), pytest.param(SB3, 512, marks=pytest.mark.slow)],
     ids=["ppo", "sarsa", "sb3"],
 )
+@pytest.mark.slow
 def test_the_teachers_choice_reaches_each_learner_from_the_first_episode(
     agent, steps, tmp_path, no_report
 ):
@@ -266,6 +268,7 @@ def test_stable_baselines_goes_on_from_a_checkpoint(tmp_path, no_report):
     ]
 
 
+@pytest.mark.slow
 def test_weights_that_diverge_end_a_run():
     with pytest.warns(jaxcur.ResultWarning, match="diverged"):
         result = jaxcur.train(street(PPO | {"reward_scale": 1e38}, 10**6))
@@ -311,6 +314,7 @@ def test_workers_change_no_result():
     np.testing.assert_equal(one.history.sums, two.history.sums)
 
 
+@pytest.mark.slow
 def test_the_command_on_a_file_of_several_tasks(command, small_file, tmp_path):
     pytest.importorskip("tensorboard")
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator

@@ -69,6 +69,7 @@ class Unreliable(Practice):
 
 
 @pytest.mark.parametrize("metric", ["time_to_threshold", "weak_time_to_threshold"])
+@pytest.mark.slow
 def test_auto_names_a_winner_although_some_trials_miss(metric):
     setup = practice().experiment.replace(learner=jaxcur.PythonLearner(Unreliable()), trials=10)
     options = {"held_out_trials": 0, "step_budget": 20_000}

@@ -20,6 +20,7 @@ def test_plr_mixes_rank_staleness_and_unseen_tasks():
         teacher.update({"n": 3}, 1)
 
 
+@pytest.mark.slow
 def test_plr_is_refused_by_a_learner_without_value_errors():
     with pytest.raises(jaxcur.InputError, match="plr needs value errors"):
         jaxcur.train(street({}, 240), "plr")
@@ -41,6 +42,7 @@ class Recorder(jaxcur.TeachingMethod):
         self.told.append((places, errors, steps))
 
 
+@pytest.mark.slow
 def test_ppo_reports_each_episodes_mean_absolute_advantage():
     """Every step costs 1, nothing is learned, and no episode reaches the goal."""
     task = jaxcur.Task(

@@ -110,6 +110,16 @@ def test_adr_moves_each_edge_out_and_in_by_its_own_scores():
     assert not places[:, 1].any()
 
 
+def test_auto_draws_a_task_with_episodes_four_times_as_long_half_as_often():
+    def probabilities(steps):
+        teacher = jaxcur.Teacher(LINE)
+        teacher.update([{"n": n} for n in range(4)], [0.5] * 4, steps=steps)
+        return teacher.probabilities()
+
+    ratios = probabilities([10, 40, 10, 10]) / probabilities([10] * 4)
+    np.testing.assert_allclose(ratios / ratios[0], [1, 0.5, 1, 1, 0.5])  # The last is untried.
+
+
 def test_auto_climbs_a_ladder_sooner_than_uniform():
     def episodes_to_climb(method):
         teacher, skill, count = jaxcur.Teacher({"n": range(40)}, method), 0.0, 0
@@ -229,6 +239,7 @@ def test_a_method_of_ones_own_is_saved_without_its_code(tmp_path):
         jaxcur.Teacher.load(path, "adr")
 
 
+@pytest.mark.slow
 def test_it_imports_neither_jax_nor_torch_even_for_its_report(tmp_path):
     code = """if True:
         import sys, jaxcur

@@ -83,6 +83,7 @@ def test_python_environments_report_each_episode_under_its_own_task(kind):
 
 
 @pytest.mark.parametrize("kind", AGENTS)
+@pytest.mark.slow
 def test_compiled_domains_report_their_episodes(kind):
     tasks, returns, lengths, successes = episodes(loop(setup(maps(), kind), "a+b"))
     np.testing.assert_array_equal(returns, 201 * successes - lengths)
@@ -153,6 +154,7 @@ class Noisy(Practice):
     ],
     ids=["sarsa", "ppo", "python", "jax", "whole episodes"],
 )
+@pytest.mark.slow
 def test_a_loop_resumes_exactly_after_any_event(make, stage):
     experiment = make()
     unbroken, events, snapshots = loop(experiment, stage), [], []

@@ -41,6 +41,7 @@ def answer(policy, bit):
     return [policy(np.float32(seen)) for seen in [[2 * bit - 1, 0], *[[0, 0]] * 4, [0, 1]]][-1]
 
 
+@pytest.mark.slow
 def test_memory_wins_a_task_that_needs_it_also_after_loading(tmp_path):
     assert jaxcur.train(cue(), "none").first.final_return < 0.65
     result = jaxcur.train(cue(memory=8), "none")

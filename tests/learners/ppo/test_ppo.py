@@ -51,6 +51,7 @@ def agent_after(experiment, *names):
 BATCH = [(), ("left",), ("near",), ("left", "near")]
 
 
+@pytest.mark.slow
 def test_continuous_actions_are_learned_carried_and_saved(tmp_path):
     evaluator = jaxcur.Evaluator(aims())
     alone, misled, helped, _ = results = evaluator.evaluate(BATCH)
@@ -157,6 +158,7 @@ def test_the_most_likely_action_in_evaluation_and_in_a_saved_policy(tmp_path):
     assert drawn([0]) != drawn([0])
 
 
+@pytest.mark.slow
 def test_rewards_are_scaled_for_learning_alone():
     experiment = aims({"gamma": 0, "reward_scale": 3})
     weights = agent_after(experiment, "near", "right").weights.network

@@ -12,6 +12,7 @@ from tests.experiments.test_families import Street
 
 
 @pytest.mark.parametrize("memory", [0, 4])
+@pytest.mark.slow
 def test_both_give_the_same_rollout(memory):
     tasks = tuple(jaxcur.Task(str(n), Street(n), max_steps=5, steps=64) for n in (1, 3))
     agent = {"hidden": [8], "envs": 4, "horizon": 18, "memory": memory}

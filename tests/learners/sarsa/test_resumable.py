@@ -28,6 +28,7 @@ def cars(**length):
 @pytest.mark.parametrize(
     ("plain", "name"), [(small(episodes=8), "fire"), (cars(episodes=3), "strong")]
 )
+@pytest.mark.slow
 def test_pauses_change_no_learning(plain, name):
     paused = plain.updated(total_steps=2000, metrics={"evaluate_steps": 7})
     for ours, theirs in zip(agents(paused, name).weights, agents(plain, name).weights, strict=True):
@@ -44,6 +45,7 @@ BATCH = [(), ("plain",), ("plain", "fire@0.5"), ("fire+pit",), ("pit", "plain+fi
 
 
 @pytest.mark.parametrize("total", [None, 2500])
+@pytest.mark.slow
 def test_budgets_are_exact_and_results_do_not_depend_on_the_batch(total):
     experiment = in_steps(until=190, total_steps=total)
     results = jaxcur.Evaluator(experiment).evaluate(BATCH)

@@ -144,6 +144,7 @@ def test_matches_numpy_in_blockdude(on_engine):
     assert_agrees(on_engine(jaxcur.Experiment(tasks, "boost", trials=8)), ["hall"])
 
 
+@pytest.mark.slow
 def test_a_slippery_task_is_stepped_and_averages_its_evaluations():
     slippery = jaxcur.Task("ice", grid("F...T ..... A....", slip=0.3), 10)
     experiment = jaxcur.Experiment(
