@@ -1,12 +1,13 @@
 """The cost of `jaxcur train`: as a whole command, and for a step as the family or the run grows."""
 
 import dataclasses
+import functools
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import measure_ppo
 import numpy as np
@@ -60,23 +61,24 @@ def family() -> TextTable:
     return TextTable(f"PPO under the default teacher on {LEVEL}, on one core", header, rows)
 
 
-def learning_seconds() -> float:
-    """The time in which the command's own run acts and updates, without compiling."""
-    real, seconds = PpoSession.advance, []
+def run_seconds() -> list[float]:
+    """The time in which the command's own run learns, and evaluates, without compiling."""
+    seconds = {"advance": 0.0, "evaluate": 0.0}
 
-    def timed(*arguments: Any) -> Any:
-        started, result = time.perf_counter(), real(*arguments)
-        seconds.append(time.perf_counter() - started)
+    def timed(session: PpoSession, real: Callable[..., Any], *arguments: Any) -> Any:
+        started, result = time.perf_counter(), real(session, *arguments)
+        seconds[real.__name__] += time.perf_counter() - started
         return result
 
     jaxcur.train(LEVEL, total_steps=2**14)
-    with mock.patch.object(PpoSession, "advance", timed):
-        jaxcur.train(LEVEL)
-    return sum(seconds)
+    for name in seconds:
+        setattr(PpoSession, name, functools.partialmethod(timed, getattr(PpoSession, name)))
+    jaxcur.train(LEVEL)
+    return list(seconds.values())
 
 
 def _command_seconds() -> tuple[float, ...]:
-    """With empty caches, with warm ones, until the policy is written there, and of learning."""
+    """With empty caches, with warm ones, until the policy is written there, and `run_seconds`."""
     seconds = []
     with as_newcomer() as options:
         for out in ("cold", "warm"):
@@ -85,15 +87,13 @@ def _command_seconds() -> tuple[float, ...]:
             subprocess.run(command, check=True, **options)
             seconds.append(time.time() - started)
         policy = Path(options["cwd"], out, "policy.npz").stat().st_mtime - started
-    return *seconds, policy, isolated(learning_seconds)
+    return *seconds, policy, *isolated(run_seconds)
 
 
 def command() -> TextTable:
-    *cases, learning = np.median([_command_seconds() for _ in range(3)], axis=0)
     labels = ["With empty caches", "With warm caches", "Of that, until the policy is written"]
-    rows = [
-        [label, f"{seconds:.1f}", f"{seconds / learning:.2f}"]
-        for label, seconds in zip([*labels, "Learning alone"], [*cases, learning], strict=True)
-    ]
+    medians = np.median([_command_seconds() for _ in range(3)], axis=0)
+    times = dict(zip([*labels, "Learning alone", "Evaluation alone"], medians, strict=True))
+    rows = [[label, f"{x:.1f}", f"{x / times['Learning alone']:.2f}"] for label, x in times.items()]
     title = f"The command jaxcur train {LEVEL}, on two cores"
     return TextTable(title, ["Case", "Seconds", "× learning"], rows)
