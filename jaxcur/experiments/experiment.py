@@ -87,7 +87,10 @@ class Experiment:
         if not heads:
             for task in given:
                 if task.easier and not any(each.place for each in given):
-                    raise InputError(f"task {task.name!r}: only the final task can have `easier`")
+                    raise InputError(
+                        f"task {task.name!r}: only the final task can have `easier`, and final "
+                        f"is {self.final!r}"
+                    )
             return vars(self).update(tasks=tuple(given))
         others = [task for task in given if not task.place and task is not heads[0]]
         if self.finals[1:] or any(task.name not in self.test for task in others):
