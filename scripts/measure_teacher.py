@@ -77,10 +77,17 @@ def table() -> TextTable:
     rows = []
     for tasks, batch in itertools.product([100, 100_000], [1, 4096]):
         times = isolated(microseconds, tasks, batch)
-        rows.append([f"{tasks:,}", f"{batch:,}", *map(number, times), f"{times[1] / times[2]:.2f}"])
+        rows.append([f"{tasks:,}", f"{batch:,}", *map(number, [*times, times[1] / times[2]])])
     title = (
         "Microseconds to propose an episode's task and report its score, where a step of CartPole "
         f"takes {isolated(cartpole_microseconds):.1f}"
     )
-    header = ["Tasks", "Batch", "auto", "learnability", "Syllabus's learnability", "Ours ÷ theirs"]
+    header = [
+        "Tasks",
+        "Batch",
+        "auto",
+        "learnability",
+        "Syllabus's learnability",
+        "Our learnability ÷ theirs",
+    ]
     return TextTable(title, header, rows)
