@@ -66,8 +66,10 @@ class Loop(NamedTuple):
             yield from loop.all()
 
     def step(self, trips: int) -> "Loop":
-        """Returns the largest loop of so many trips."""
-        return max((loop for loop in self.all() if loop.trips == trips), key=lambda x: x.kernels)
+        """Returns the largest loop of so many trips, but not one that has a longer loop inside."""
+        loops = (x for x in self.all() if x.trips == trips)
+        flat = (x for x in loops if all((inner.trips or 0) <= trips for inner in x.all()))
+        return max(flat, key=lambda loop: loop.kernels)
 
 
 class Counts(NamedTuple):
@@ -197,7 +199,8 @@ def _first_call(experiment: jaxcur.Experiment) -> tuple[Any, ...]:
 
 def sarsa_program(engine: str, in_steps: bool) -> tuple[Compiled, int]:
     """Also returns the estimate of its memory."""
-    base = jaxcur.load_experiment("gridworld-12", trials=SARSA_AGENTS)
+    # In steps, a single run is padded to four.
+    base = jaxcur.load_experiment("gridworld-12", trials=SARSA_AGENTS // (4 if in_steps else 1))
     tasks = [task.in_steps(1000) if in_steps else task for task in base.tasks]
     learner = jaxcur.Sarsa(tasks, base.agent, engine=engine, vmapped=True)
     learner.job_size = SARSA_AGENTS
