@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from jaxcur.curricula.family import label
 from jaxcur.report.for_a_paper import write_figures
 from jaxcur.report.style import line_style, panels, styled
 from jaxcur.results.run_record import RunRecord
@@ -89,10 +90,11 @@ def task_share_figure(history: History) -> Figure | None:
     if not history.tasks or len(family.shape) == 1:
         return None
     order = sorted(np.flatnonzero(family.exists), key=lambda index: sum(family.grid[index]))
-    labels = list(map(family.describe, family.grid[order]))
+    labels = [", ".join(map(label, task.values())) for task in family.tasks(family.grid[order])]
     rows, shares = history.task_rows.start + np.array(order), _shares(history)
     top = np.nanmax(shares[:, rows])
-    return _heat_maps(history, [_Rows("", rows, labels)], shares, "Share of training", "Blues", top)
+    group = _Rows(", ".join(family.axes), rows, labels)
+    return _heat_maps(history, [group], shares, "Share of training", "Blues", top)
 
 
 def _axes(history: History) -> list[_Rows]:
@@ -123,7 +125,7 @@ def _heat_maps(
     history: History,
     groups: Sequence[_Rows],
     values: np.ndarray,
-    label: str,
+    meaning: str,
     colours: str,
     top: float = 1,
 ) -> Figure:
@@ -137,8 +139,8 @@ def _heat_maps(
             _edges(history), ticks, values[:, rows].T, cmap=colours, vmin=0, vmax=top
         )
         axes.set_yticks(ticks[:-1] + 0.5, [text[:_LONGEST_LABEL] for text in labels])
-        axes.set_title(title, loc="left", fontsize=9, pad=2)
+        axes.set_title(title[:_LONGEST_LABEL], loc="left", fontsize=9, pad=2)
     stack[-1].set_xlabel(_unit(history))
     stack[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.colorbar(mesh, ax=stack, label=label, aspect=8 * figure.get_figheight())
+    figure.colorbar(mesh, ax=stack, label=meaning, aspect=8 * figure.get_figheight())
     return figure
