@@ -3,24 +3,25 @@
 It takes hours. It goes on from the rows of trials.csv, and within a level from its checkpoints.
 """
 
-import csv
 import dataclasses
 import warnings
 from pathlib import Path
 
-import filelock
 import gymnasium
 import minigrid  # noqa: F401
 from absl import app, flags, logging
+from trial_rows import Row, TrialRows
 
 import jaxcur
 from jaxcur import limits
 from jaxcur.report.output import markdown
-from jaxcur.results.csv_files import write_csv
 from jaxcur.results.text import TextTable, number
 
 FOLDER, TRIALS = Path(__file__).parent.parent / "results" / "ladder", 3
-_COLUMNS = ["level", "tasks", "threshold", "teacher", "trial", "solved_at", "final_return"]
+_ROWS = TrialRows(
+    FOLDER / "trials.csv",
+    ["level", "tasks", "threshold", "teacher", "trial", "solved_at", "final_return"],
+)
 _NEARER = "auto, starting nearer"
 _FIRST = ("KeyCorridorS4R3-v0", "KeyCorridorS6R3-v0", "ObstructedMaze-1Dlhb-v0", "MultiRoom-N6-v0")
 _PUBLISHED = {
@@ -43,7 +44,6 @@ class](../../docs/teachers.md#minigrid-ids).
 do not. They give a return at so many million steps, read from the papers' plots and the Zoo's
 table.
 """
-Row = dict[str, str]
 
 
 def levels() -> list[str]:
@@ -59,14 +59,18 @@ def levels() -> list[str]:
 
 
 def trained(level: str, experiment: jaxcur.Experiment, label: str, trials: int) -> list[Row]:
-    teacher, out = label.split(",")[0], Path(flags.FLAGS.work, level, label)
-    found = jaxcur.train(experiment, teacher, trials=trials, out=out, workers=flags.FLAGS.workers)
-    about = level, len(experiment.family.tasks), found.goals.threshold, label
-    values = (
-        [*about, trial, record.solved_at or "", round(record.final_return, 4)]
-        for trial, record in enumerate(found.teachers[teacher])
-    )
-    return [dict(zip(_COLUMNS, map(str, row), strict=True)) for row in values]
+    if not _ROWS.where(level=level, teacher=label):
+        teacher, work = label.split(",")[0], Path(flags.FLAGS.work)
+        options = {"trials": trials, "out": work / level / label, "workers": flags.FLAGS.workers}
+        found = jaxcur.train(experiment, teacher, **options)
+        about = level, len(experiment.family.tasks), found.goals.threshold, label
+        rows = [
+            [*about, trial, record.solved_at, round(record.final_return, 4)]
+            for trial, record in enumerate(found.teachers[teacher])
+        ]
+        _ROWS.add(rows, work)
+        print(found.verdict, flush=True)
+    return _ROWS.where(level=level, teacher=label)
 
 
 def starting_nearer(experiment: jaxcur.Experiment) -> jaxcur.Experiment | None:
@@ -82,15 +86,15 @@ def starting_nearer(experiment: jaxcur.Experiment) -> jaxcur.Experiment | None:
     )
 
 
-def climb(level: str) -> list[Row]:
+def climb(level: str) -> None:
     experiment = jaxcur.load_experiment(level)
     rows = trained(level, experiment, "auto", TRIALS)
     if sum(bool(row["solved_at"]) for row in rows) < 2 and (nearer := starting_nearer(experiment)):
-        rows += trained(level, nearer, _NEARER, 1)
-    return rows + trained(level, experiment, "none", 1)
+        trained(level, nearer, _NEARER, 1)
+    trained(level, experiment, "none", 1)
 
 
-def write(names: list[str], rows: list[Row]) -> None:
+def write(names: list[str]) -> None:
     def cell(own: list[Row], teacher: str) -> str:
         return ", ".join(
             f"{int(row['solved_at']) / 1e6:.2f}"
@@ -102,9 +106,10 @@ def write(names: list[str], rows: list[Row]) -> None:
 
     table, solved, missing = [], {"auto": 0, "none": 0}, []
     for name in names:
-        if not (own := [row for row in rows if row["level"] == name]):
+        if not _ROWS.where(level=name, teacher="none"):
             missing.append(name)
             continue
+        own = _ROWS.where(level=name)
         cells = [cell(own, teacher) for teacher in ("auto", _NEARER, "none")]
         table.append(
             [
@@ -130,26 +135,13 @@ def write(names: list[str], rows: list[Row]) -> None:
     )
 
 
-def read() -> list[Row]:
-    with (FOLDER / "trials.csv").open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     warnings.simplefilter("ignore", jaxcur.ResultWarning)  # The easiest levels have no variants.
-    names, path = levels(), FOLDER / "trials.csv"
-    if not path.exists():
-        FOLDER.mkdir(exist_ok=True)
-        write_csv(path, _COLUMNS, [])
+    names = levels()
     for name in argv[1:] or dict.fromkeys([*_FIRST, *names]):
-        if name not in {row["level"] for row in read()}:
-            new = climb(name)
-            with filelock.FileLock(Path(flags.FLAGS.work, "lock")):  # Others may run other levels.
-                rows = sorted(read() + new, key=lambda row: names.index(row["level"]))
-                write_csv(path, _COLUMNS, [list(row.values()) for row in rows])
-            print(name, [row["solved_at"] or row["final_return"] for row in new], flush=True)
-        write(names, read())
+        climb(name)
+        write(names)
 
 
 if __name__ == "__main__":

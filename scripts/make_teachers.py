@@ -1,16 +1,18 @@
-"""Compares all teachers, and writes results/teachers. It takes about an hour on two cores."""
+"""Compares all teachers, and writes results/teachers.
 
-import math
+It takes about an hour on two cores, and goes on from the rows of trials.csv.
+"""
+
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 from absl import app, flags, logging
+from trial_rows import Row, TrialRows
 
 import jaxcur
 from jaxcur.report.output import markdown
-from jaxcur.results.csv_files import write_csv
-from jaxcur.results.teacher_comparison import TIME, TeacherComparison
+from jaxcur.results.statistics import paired_gain, verdict
 from jaxcur.results.text import TextTable
 
 ROOT = Path(__file__).parent.parent
@@ -24,12 +26,35 @@ FAMILIES = MAIN | {
     "The same, three ranges": str(FOLDER / "three-ranges.toml"),
     "MountainCar": str(FOLDER / "mountaincar.toml"),
 }
+_TEACHERS = [
+    "auto",
+    "uniform",
+    "none",
+    "learnability",
+    "progress",
+    "adr",
+    "plr",
+    "alp_gmm",
+    "currot",
+]
+_ROWS = TrialRows(
+    FOLDER / "trials.csv",
+    [
+        "family",
+        "teacher",
+        "trial",
+        "solved_at",
+        "evaluation_steps",
+        "final_return",
+        "return_in_farama",
+    ],
+)
 _SEEDS = range(2_000_000, 2_000_100)  # Neither training nor evaluation has met their levels.
 _INTRO = f"""# The teachers compared
 
-Written by `scripts/make_teachers.py`. Each column is
-`jaxcur train NAME --teacher=all --trials={TRIALS} --total_steps={BUDGET}`, with the built-in PPO's
-defaults. The levels are named by their ids alone, and their threshold is 0.8. The cars are
+Written by `scripts/make_teachers.py`. Each cell is
+`jaxcur train NAME --teacher=TEACHER --trials={TRIALS} --total_steps={BUDGET}`, with the built-in
+PPO's defaults. The levels are named by their ids alone, and their threshold is 0.8. The cars are
 [one with lists](../../examples/mountaincar_continuous.toml), [one with ranges](three-ranges.toml)
 and [the discrete one](mountaincar.toml). An unsolved trial counts as the whole budget.
 [`trials.csv`](trials.csv) has every trial. [Tuning](tuning.md) used other seeds.
@@ -46,44 +71,49 @@ def played(policy_file: Path, env_id: str) -> float:
     return float(np.mean(returns))
 
 
-def median(found: TeacherComparison, teacher: str) -> float:
-    return float(np.median(-found.per_trial(TIME)[teacher]))
+def steps(rows: list[Row], budget: int) -> np.ndarray:
+    """Until solved, in millions."""
+    return np.array([int(row["solved_at"] or budget) for row in rows]) / 1e6
 
 
-def steps_grid(found: dict[str, TeacherComparison], teachers: list[str]) -> TextTable:
-    def cell(each: TeacherComparison, teacher: str) -> str:
-        solved = each.solved(teacher)
-        return f"{median(each, teacher) / 1e6:.2f}" + f" ({solved})" * (solved < TRIALS)
+def geometric_mean(values: list[float]) -> float:
+    return float(np.exp(np.log(values).mean()))
 
-    def overall(teacher: str) -> float:
-        return math.prod(median(found[name], teacher) for name in MAIN) ** (1 / len(MAIN))
 
-    rows = [
-        [
-            teacher,
-            *(cell(each, teacher) for each in found.values()),
-            f"{overall(teacher) / 1e6:.2f}",
-        ]
-        for teacher in teachers
-    ]
+def steps_grid(teachers: list[str]) -> TextTable:
+    rows = []
+    for teacher in teachers:
+        cells, medians = [], {}
+        for name in FAMILIES:
+            own = _ROWS.where(family=name, teacher=teacher)
+            medians[name] = float(np.median(steps(own, BUDGET)))
+            solved = sum(bool(row["solved_at"]) for row in own)
+            cells.append(f"{medians[name]:.2f}" + f" ({solved})" * (solved < TRIALS))
+        rows.append([teacher, *cells, f"{geometric_mean([medians[name] for name in MAIN]):.2f}"])
     title = "Median millions of steps until solved, with the trials solved if not all"
-    return TextTable(title, ["Teacher", *found, "Geometric mean of the first five"], rows)
+    return TextTable(title, ["Teacher", *FAMILIES, "Geometric mean of the first five"], rows)
 
 
-def verdict_grid(found: dict[str, TeacherComparison], teachers: list[str]) -> TextTable:
-    words = {"better": "auto is faster", "worse": "auto is slower", "unclear": ""}
-    scores = [each.scores(TIME) for each in found.values()]
-    rows = [[teacher, *(words[own[teacher].verdict] for own in scores)] for teacher in teachers[1:]]
+def verdict_grid(teachers: list[str]) -> TextTable:
+    def cell(name: str, teacher: str) -> str:
+        auto, rival = (
+            -steps(_ROWS.where(family=name, teacher=t), BUDGET) for t in ("auto", teacher)
+        )
+        words = {"better": "auto is faster", "worse": "auto is slower", "unclear": ""}
+        return words[verdict(*paired_gain(auto, rival), TRIALS)]
+
+    rows = [[teacher, *(cell(name, teacher) for name in FAMILIES)] for teacher in teachers[1:]]
     title = "Where the paired 95% interval of the mean steps tells a teacher from auto"
-    return TextTable(title, ["Teacher", *found], rows)
+    return TextTable(title, ["Teacher", *FAMILIES], rows)
 
 
-def original_grid(found: dict[str, TeacherComparison], work: Path) -> TextTable:
+def original_grid() -> TextTable:
     rows = []
     for level in LEVELS:
-        ours = [record.final_return for record in found[level].teachers["auto"]]
-        files = (work / level / f"auto-{trial}" / "policy.npz" for trial in range(TRIALS))
-        theirs = [played(file, f"MiniGrid-{level}-v0") for file in files]
+        own = _ROWS.where(family=level, teacher="auto")
+        ours, theirs = (
+            [float(r[key]) for r in own] for key in ("final_return", "return_in_farama")
+        )
         rows.append([level, *(f"{x:.2f}" for x in (np.mean(ours), np.mean(theirs), min(theirs)))])
     title = (
         f"The policies that auto saved, on {len(_SEEDS)} other seeds of Farama's own environments"
@@ -93,34 +123,34 @@ def original_grid(found: dict[str, TeacherComparison], work: Path) -> TextTable:
     )
 
 
+def run(name: str, teacher: str, work: Path) -> None:
+    out, rows = work / name / teacher, []
+    options = {"trials": TRIALS, "total_steps": BUDGET, "workers": flags.FLAGS.workers}
+    found = jaxcur.train(FAMILIES[name], teacher, out=out, **options)
+    for trial, record in enumerate(found.teachers[teacher]):
+        there = None
+        if teacher == "auto" and name in LEVELS:
+            there = round(played(out / f"auto-{trial}" / "policy.npz", f"MiniGrid-{name}-v0"), 4)
+        values = record.solved_at, record.evaluation_steps, round(record.final_return, 4)
+        rows.append([name, teacher, trial, *values, there])
+    _ROWS.add(rows, work)
+    print(found.verdict, flush=True)
+
+
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
-    work, found = Path(flags.FLAGS.work), dict[str, TeacherComparison]()
-    for name, source in FAMILIES.items():
-        options = {"trials": TRIALS, "total_steps": BUDGET, "out": work / name}
-        found[name] = jaxcur.train(source, flags.FLAGS.teacher, **options)
-        print(found[name].verdict, flush=True)
-    teachers = list(found[LEVELS[0]].teachers)
-    grids = steps_grid(found, teachers), verdict_grid(found, teachers), original_grid(found, work)
-    (FOLDER / "README.md").write_text("\n".join([_INTRO, *map(markdown, grids)]), encoding="utf-8")
-    rows = [
-        [
-            name,
-            teacher,
-            trial,
-            record.solved_at,
-            record.evaluation_steps,
-            round(record.final_return, 4),
-        ]
-        for name, each in found.items()
-        for teacher, records in each.teachers.items()
-        for trial, record in enumerate(records)
-    ]
-    header = ["family", "teacher", "trial", "solved_at", "evaluation_steps", "final_return"]
-    write_csv(FOLDER / "trials.csv", header, rows)
+    for teacher in argv[1:] or _TEACHERS:
+        for name in FAMILIES:
+            if not _ROWS.where(family=name, teacher=teacher):
+                run(name, teacher, Path(flags.FLAGS.work))
+    done = [t for t in _TEACHERS if len(_ROWS.where(teacher=t)) == TRIALS * len(FAMILIES)]
+    if "auto" in done:
+        grids = steps_grid(done), verdict_grid(done), original_grid()
+        text = "\n".join([_INTRO, *map(markdown, grids)])
+        (FOLDER / "README.md").write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":
     flags.DEFINE_string("work", "runs/teachers", "A folder for the runs, from which they resume.")
-    flags.DEFINE_string("teacher", "all", "As in `jaxcur train`. The first has to be auto.")
+    flags.DEFINE_integer("workers", None, "How many cores to use. By default, all.")
     app.run(main)

@@ -1,15 +1,18 @@
-"""Tries other settings of the teachers, and writes results/teachers/tuning.md."""
+"""Tries other settings of the teachers, and writes results/teachers/tuning.md.
+
+It goes on from the rows of tuning.csv.
+"""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from absl import app, flags, logging
-from make_teachers import FOLDER, MAIN
+from make_teachers import FOLDER, MAIN, geometric_mean, steps
+from trial_rows import TrialRows
 
 import jaxcur
 from jaxcur.report.output import markdown
-from jaxcur.results.teacher_comparison import TIME
 from jaxcur.results.text import TextTable
 from jaxcur.teachers.alp_gmm import AlpGmm
 from jaxcur.teachers.auto import Auto
@@ -43,6 +46,7 @@ VARIATIONS: dict[str, tuple[type, list[dict[str, Any]]]] = {
         [{}, {"level": 0.5}, {"level": 0.5, "radius": 2}, {"level": 0.3, "period": 16}],
     ),
 }
+_ROWS = TrialRows(FOLDER / "tuning.csv", ["family", "teacher", "trial", "solved_at"])
 _INTRO = f"""# Tuning the teachers
 
 Written by `scripts/tune_teachers.py`, on seed {SEED}, which [the comparison](README.md) does not
@@ -56,20 +60,25 @@ def variation(name: str, settings: dict[str, Any]) -> type:
     return type(label if settings else f"{name} (defaults)", (VARIATIONS[name][0],), settings)
 
 
+def median(name: str, method: type) -> float:
+    label, work = method.__name__, Path(flags.FLAGS.work)
+    if not _ROWS.where(family=name, teacher=label):
+        options = {"trials": TRIALS, "seed": SEED, "workers": flags.FLAGS.workers}
+        out = work / "tuning" / name / label
+        found = jaxcur.train(MAIN[name], [method], total_steps=BUDGET, out=out, **options)
+        records = enumerate(found.teachers[label])
+        _ROWS.add([[name, label, trial, record.solved_at] for trial, record in records], work)
+        print(found.verdict, flush=True)
+    return float(np.median(steps(_ROWS.where(family=name, teacher=label), BUDGET)))
+
+
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     methods = [variation(name, each) for name, (_, tried) in VARIATIONS.items() for each in tried]
-    options, medians = {"trials": TRIALS, "seed": SEED, "total_steps": BUDGET}, []
-    for name in FAMILIES:
-        found = jaxcur.train(
-            MAIN[name], methods, out=Path(flags.FLAGS.work, "tuning", name), **options
-        )
-        medians.append([np.median(-times) / 1e6 for times in found.per_trial(TIME).values()])
-        print(found, flush=True)
-    rows = [
-        [method.__name__, *(f"{x:.2f}" for x in (*own, np.exp(np.log(own).mean())))]
-        for method, own in zip(methods, np.transpose(medians), strict=True)
-    ]
+    rows = []
+    for method in methods:
+        medians = [median(name, method) for name in FAMILIES]
+        rows.append([method.__name__, *(f"{x:.2f}" for x in (*medians, geometric_mean(medians)))])
     grid = TextTable(
         "Millions of steps until solved", ["Teacher", *FAMILIES, "Geometric mean"], rows
     )
@@ -78,4 +87,5 @@ def main(argv: list[str]) -> None:
 
 if __name__ == "__main__":
     flags.DEFINE_string("work", "runs/teachers", "A folder for the runs, from which they resume.")
+    flags.DEFINE_integer("workers", None, "How many cores to use. By default, all.")
     app.run(main)

@@ -1,0 +1,30 @@
+"""A CSV file with a row for each trial, from which a script that takes hours goes on."""
+
+import csv
+import dataclasses
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import filelock
+
+from jaxcur.results.csv_files import write_csv
+
+Row = dict[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class TrialRows:
+    path: Path
+    columns: Sequence[str]
+
+    def where(self, **values: str) -> list[Row]:
+        if not self.path.exists():
+            return []
+        with self.path.open(encoding="utf-8") as file:
+            return [row for row in csv.DictReader(file) if values.items() <= row.items()]
+
+    def add(self, rows: Iterable[Sequence[object]], work: Path) -> None:
+        """Processes that share the folder `work` may add at the same time."""
+        with filelock.FileLock(work / "lock"):
+            earlier = [list(row.values()) for row in self.where()]
+            write_csv(self.path, self.columns, [*earlier, *rows])
