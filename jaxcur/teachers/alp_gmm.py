@@ -45,6 +45,7 @@ class AlpGmm(TeachingMethod):
 
     def _fit(self) -> None:
         from sklearn.mixture import GaussianMixture
+        from threadpoolctl import threadpool_limits
 
         self.since_fit, self.fits = 0, self.fits + 1
         points, rng = self.points[-self.window :], np.random.default_rng(self.fits)
@@ -53,8 +54,10 @@ class AlpGmm(TeachingMethod):
         on_grid = np.isclose(points * self._scale, np.rint(points * self._scale)).all(axis=0)
         points = points + on_grid * rng.uniform(-0.5, 0.5, points.shape) / self._scale
         data, sizes = np.column_stack([points, self.progress]), range(2, self.most_gaussians + 1)
-        fits = [GaussianMixture(size, random_state=self.fits).fit(data) for size in sizes]
-        best = min(fits, key=lambda fit: fit.aic(data))
+        # On so few points, BLAS threads only wait for cores that the learner is using.
+        with threadpool_limits(1):
+            fits = [GaussianMixture(size, random_state=self.fits).fit(data) for size in sizes]
+            best = min(fits, key=lambda fit: fit.aic(data))
         self.means, self.covariances = best.means_, best.covariances_[:, :-1, :-1]
 
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
