@@ -1,9 +1,10 @@
 """Compares all teachers, and writes results/teachers.
 
-It takes about an hour on two cores, and goes on from the rows of trials.csv.
+It takes about two hours on two cores, and goes on from the rows of trials.csv.
 """
 
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -14,6 +15,8 @@ import jaxcur
 from jaxcur.report.output import markdown
 from jaxcur.results.statistics import paired_gain, verdict
 from jaxcur.results.text import TextTable
+from jaxcur.teachers.currot import Currot
+from jaxcur.teachers.plr import Plr
 
 ROOT = Path(__file__).parent.parent
 FOLDER, BUDGET, TRIALS = ROOT / "results" / "teachers", 3_000_000, 10
@@ -26,17 +29,6 @@ FAMILIES = MAIN | {
     "The same, three ranges": str(FOLDER / "three-ranges.toml"),
     "MountainCar": str(FOLDER / "mountaincar.toml"),
 }
-_TEACHERS = [
-    "auto",
-    "uniform",
-    "none",
-    "learnability",
-    "progress",
-    "adr",
-    "plr",
-    "alp_gmm",
-    "currot",
-]
 _ROWS = TrialRows(
     FOLDER / "trials.csv",
     [
@@ -57,8 +49,34 @@ Written by `scripts/make_teachers.py`. Each cell is
 PPO's defaults. The levels are named by their ids alone, and their threshold is 0.8. The cars are
 [one with lists](../../examples/mountaincar_continuous.toml), [one with ranges](three-ranges.toml)
 and [the discrete one](mountaincar.toml). An unsolved trial counts as the whole budget.
-[`trials.csv`](trials.csv) has every trial. [Tuning](tuning.md) used other seeds.
+[`trials.csv`](trials.csv) has every trial.
+
+`auto` and each published method had four settings [tried on other seeds](tuning.md). Where the best
+was not the default, it has a row here, and its name gives the settings.
 """
+
+
+def variation(name: str, method: type, settings: dict[str, Any]) -> type:
+    label = " ".join([name, *(f"{key}={value}" for key, value in settings.items())])
+    return type(label if settings else f"{name} (defaults)", (method,), settings)
+
+
+_BUILT_IN = (
+    "auto",
+    "uniform",
+    "none",
+    "learnability",
+    "progress",
+    "adr",
+    "alp_gmm",
+    "plr",
+    "currot",
+)
+_TUNED = (
+    variation("plr", Plr, {"replay": 0.8, "temperature": 1}),
+    variation("currot", Currot, {"level": 0.5}),
+)
+_TEACHERS = {name: name for name in _BUILT_IN} | {method.__name__: method for method in _TUNED}
 
 
 def played(policy_file: Path, env_id: str) -> float:
@@ -126,7 +144,7 @@ def original_grid() -> TextTable:
 def run(name: str, teacher: str, work: Path) -> None:
     out, rows = work / name / teacher, []
     options = {"trials": TRIALS, "total_steps": BUDGET, "workers": flags.FLAGS.workers}
-    found = jaxcur.train(FAMILIES[name], teacher, out=out, **options)
+    found = jaxcur.train(FAMILIES[name], [_TEACHERS[teacher]], out=out, **options)
     for trial, record in enumerate(found.teachers[teacher]):
         there = None
         if teacher == "auto" and name in LEVELS:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from absl import app, flags, logging
-from make_teachers import FOLDER, MAIN, geometric_mean, steps
+from make_teachers import FOLDER, MAIN, geometric_mean, steps, variation
 from trial_rows import TrialRows
 
 import jaxcur
@@ -55,11 +55,6 @@ use. A cell is the median of {TRIALS} trials, where an unsolved one counts as th
 """
 
 
-def variation(name: str, settings: dict[str, Any]) -> type:
-    label = " ".join([name, *(f"{key}={value}" for key, value in settings.items())])
-    return type(label if settings else f"{name} (defaults)", (VARIATIONS[name][0],), settings)
-
-
 def median(name: str, method: type) -> float:
     label, work = method.__name__, Path(flags.FLAGS.work)
     if not _ROWS.where(family=name, teacher=label):
@@ -74,7 +69,11 @@ def median(name: str, method: type) -> float:
 
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
-    methods = [variation(name, each) for name, (_, tried) in VARIATIONS.items() for each in tried]
+    methods = [
+        variation(name, method, each)
+        for name, (method, tried) in VARIATIONS.items()
+        for each in tried
+    ]
     rows = []
     for method in methods:
         medians = [median(name, method) for name in FAMILIES]
