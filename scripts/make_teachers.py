@@ -51,8 +51,9 @@ PPO's defaults. The levels are named by their ids alone, and their threshold is 
 and [the discrete one](mountaincar.toml). An unsolved trial counts as the whole budget.
 [`trials.csv`](trials.csv) has every trial.
 
-`auto` and each published method had four settings [tried on other seeds](tuning.md). Where the best
-was not the default, it has a row here, and its name gives the settings.
+`auto`, `plr`, `alp_gmm` and `currot` each had four settings [tried on other seeds](tuning.md).
+Where the best was not the default, it has a row here, and its name gives the settings. `auto` still
+has an advantage: the methods that it blends were chosen on the first five families.
 """
 
 

@@ -17,6 +17,7 @@ from jaxcur.results.text import TextTable
 from jaxcur.teachers.alp_gmm import AlpGmm
 from jaxcur.teachers.auto import Auto
 from jaxcur.teachers.currot import Currot
+from jaxcur.teachers.method import probabilities
 from jaxcur.teachers.plr import Plr
 
 SEED, TRIALS, BUDGET = 1, 4, 1_500_000
@@ -52,7 +53,25 @@ _INTRO = f"""# Tuning the teachers
 Written by `scripts/tune_teachers.py`, on seed {SEED}, which [the comparison](README.md) does not
 use. A cell is the median of {TRIALS} trials, where an unsolved one counts as the budget of
 {BUDGET:,} steps.
+
+`currot` is quick on the cars, so the last row asks whether `auto` should blend it in too.
 """
+
+
+class AutoWithCurrot(Auto):
+    """CURROT at its best setting draws a quarter of the tasks."""
+
+    def __init__(self, family: jaxcur.Family) -> None:
+        super().__init__(family)
+        self.currot = variation("currot", Currot, {"level": 0.5})(family)
+
+    def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
+        super().update(places, scores, steps)
+        self.currot.update(places, scores, steps)
+
+    def weights(self) -> np.ndarray:
+        own, rng = super().weights(), np.random.default_rng(self.currot.moves)
+        return 0.75 * own / own.sum() + 0.25 * probabilities(self.currot, rng)
 
 
 def median(name: str, method: type) -> float:
@@ -75,7 +94,7 @@ def main(argv: list[str]) -> None:
         for each in tried
     ]
     rows = []
-    for method in methods:
+    for method in [*methods, AutoWithCurrot]:
         medians = [median(name, method) for name in FAMILIES]
         rows.append([method.__name__, *(f"{x:.2f}" for x in (*medians, geometric_mean(medians)))])
     grid = TextTable(
