@@ -35,7 +35,9 @@ _INTRO = f"""# MiniGrid's levels, from their names alone
 Written by `scripts/make_ladder.py`. Each row is `jaxcur train ID --trials={TRIALS}`, and one trial
 with `--teacher=none`, each until solved or for ten million steps. A cell gives the millions of
 steps until solved or, in brackets, the last return of a trial that was not. Where `auto` solved
-fewer than two trials, one more has the further axis `start_within = [2, 6]`.
+fewer than two trials, one more has the further axis `start_within = [2, 6]`. A last return
+can pass the threshold unsolved, since [solving takes two measurements in a
+row](../../docs/teachers.md#when-a-run-is-solved).
 
 Families, colours and thresholds come from [rules for each
 class](../../docs/teachers.md#minigrid-ids).
