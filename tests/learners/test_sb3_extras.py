@@ -9,9 +9,12 @@ from gymnasium import spaces
 
 import jaxcur
 from tests.helpers import agents_after, experiment_key
+
+pytest.importorskip("sb3_contrib")
+
+
 from tests.learners.test_sb3 import SEED, Model, experiment
 
-sb3_contrib = pytest.importorskip("sb3_contrib")
 pytestmark = pytest.mark.slow
 SMALL = {"policy_kwargs": {"net_arch": [16]}, "learning_rate": 0.01}
 ON_POLICY = SMALL | {"n_steps": 128, "batch_size": 128, "n_epochs": 4}
