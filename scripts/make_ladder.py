@@ -108,10 +108,10 @@ def write(names: list[str]) -> None:
 
     table, solved, missing = [], {"auto": 0, "none": 0}, []
     for name in names:
-        if not _ROWS.where(level=name, teacher="none"):
+        own = _ROWS.where(level=name)
+        if not cell(own, "none"):  # It runs last.
             missing.append(name)
             continue
-        own = _ROWS.where(level=name)
         cells = [cell(own, teacher) for teacher in ("auto", _NEARER, "none")]
         table.append(
             [

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from absl import app, flags, logging
+from scipy import stats
 from trial_rows import Row, TrialRows
 
 import jaxcur
@@ -16,6 +17,7 @@ from jaxcur.report.output import markdown
 from jaxcur.results.statistics import paired_gain, verdict
 from jaxcur.results.text import TextTable
 from jaxcur.teachers.currot import Currot
+from jaxcur.teachers.names import METHODS
 from jaxcur.teachers.plr import Plr
 
 ROOT = Path(__file__).parent.parent
@@ -62,22 +64,11 @@ def variation(name: str, method: type, settings: dict[str, Any]) -> type:
     return type(label if settings else f"{name} (defaults)", (method,), settings)
 
 
-_BUILT_IN = (
-    "auto",
-    "uniform",
-    "none",
-    "learnability",
-    "progress",
-    "adr",
-    "alp_gmm",
-    "plr",
-    "currot",
-)
 _TUNED = (
     variation("plr", Plr, {"replay": 0.8, "temperature": 1}),
     variation("currot", Currot, {"level": 0.5}),
 )
-_TEACHERS = {name: name for name in _BUILT_IN} | {method.__name__: method for method in _TUNED}
+_TEACHERS = {name: name for name in METHODS} | {method.__name__: method for method in _TUNED}
 
 
 def played(policy_file: Path, env_id: str) -> float:
@@ -95,10 +86,6 @@ def steps(rows: list[Row], budget: int) -> np.ndarray:
     return np.array([int(row["solved_at"] or budget) for row in rows]) / 1e6
 
 
-def geometric_mean(values: list[float]) -> float:
-    return float(np.exp(np.log(values).mean()))
-
-
 def steps_grid(teachers: list[str]) -> TextTable:
     rows = []
     for teacher in teachers:
@@ -108,7 +95,7 @@ def steps_grid(teachers: list[str]) -> TextTable:
             medians[name] = float(np.median(steps(own, BUDGET)))
             solved = sum(bool(row["solved_at"]) for row in own)
             cells.append(f"{medians[name]:.2f}" + f" ({solved})" * (solved < TRIALS))
-        rows.append([teacher, *cells, f"{geometric_mean([medians[name] for name in MAIN]):.2f}"])
+        rows.append([teacher, *cells, f"{stats.gmean([medians[name] for name in MAIN]):.2f}"])
     title = "Median millions of steps until solved, with the trials solved if not all"
     return TextTable(title, ["Teacher", *FAMILIES, "Geometric mean of the first five"], rows)
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 from absl import app, flags, logging
-from make_teachers import FOLDER, MAIN, geometric_mean, steps, variation
+from make_teachers import FOLDER, MAIN, steps, variation
+from scipy import stats
 from trial_rows import TrialRows
 
 import jaxcur
@@ -96,7 +97,7 @@ def main(argv: list[str]) -> None:
     rows = []
     for method in [*methods, AutoWithCurrot]:
         medians = [median(name, method) for name in FAMILIES]
-        rows.append([method.__name__, *(f"{x:.2f}" for x in (*medians, geometric_mean(medians)))])
+        rows.append([method.__name__, *(f"{x:.2f}" for x in (*medians, stats.gmean(medians)))])
     grid = TextTable(
         "Millions of steps until solved", ["Teacher", *FAMILIES, "Geometric mean"], rows
     )
