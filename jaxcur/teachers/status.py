@@ -54,7 +54,10 @@ def _explanation(history: History, scores: dict[str, dict[str, float]], final: f
     if best < _LOW and not history.recent_scores()[history.easiest_row] >= _LOW:
         easiest, count = history.family.describe(history.easiest), episodes[history.easiest_row]
         if not count:
-            return f"Nothing is being won, and the easiest task ({easiest}) has not been tried."
+            return (
+                f"Nothing is being won, and the easiest task ({easiest}) has not been tried. "
+                "A teacher that starts there, such as auto, may help."
+            )
         how = "hardly ever" if total[history.easiest_row] else "never"
         return (
             f"Even the easiest task ({easiest}) is {how} won, in {count:,.0f} episodes. Add easier "

@@ -209,6 +209,7 @@ def test_results_may_come_late_through_json_or_never():
     [
         ({0: [0] * 3}, "too early"),
         ({0: [0] * 30, 1: [0] * 5}, "Even the easiest task (n=0) is never won, in 30 episodes"),
+        ({4: [0] * 30}, "(n=0) has not been tried. A teacher that starts there, such as auto"),
         ({0: [1] * 30, 1: [1] * 30, 2: [0] * 30}, "from 1 (score 1.00) to 2 (0.00)"),
         ({0: [1] * 30, 1: [1] * 30}, "no further than n=1"),
         ({4: [1] * 30}, "The final task is mostly won"),
