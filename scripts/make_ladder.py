@@ -22,7 +22,7 @@ _ROWS = TrialRows(
     FOLDER / "trials.csv",
     ["level", "tasks", "threshold", "teacher", "trial", "solved_at", "final_return"],
 )
-_NEARER = "auto, starting nearer"
+_NEARER, _MEMORY = "auto, starting nearer", "auto, starting nearer, with memory"
 _FIRST = ("KeyCorridorS4R3-v0", "KeyCorridorS6R3-v0", "ObstructedMaze-1Dlhb-v0", "MultiRoom-N6-v0")
 _PUBLISHED = {
     "KeyCorridorS3R3-v0": "RAPID: 0.9 at 4",
@@ -34,10 +34,13 @@ _INTRO = f"""# MiniGrid's levels, from their names alone
 
 Written by `scripts/make_ladder.py`. Each row is `jaxcur train ID --trials={TRIALS}`, and one trial
 with `--teacher=none`, each until solved or for ten million steps. A cell gives the millions of
-steps until solved or, in brackets, the last return of a trial that was not. Where `auto` solved
-fewer than two trials, one more has the further axis `start_within = [2, 6]`. A last return
-can pass the threshold unsolved, since [solving takes two measurements in a
-row](../../docs/teachers.md#when-a-run-is-solved).
+steps until solved or, in brackets, the last return of a trial that was not. A last return can pass
+the threshold unsolved, since [solving takes two measurements in a
+row](../../docs/teachers.md#when-a-run-is-solved). Playground gives no reward, so nothing solves it.
+
+Where `auto` solved fewer than two trials, there are two more. "Starting nearer" adds the axis
+`start_within = [2, 6]`, unless the family has such an axis already. "And memory" also sets
+[`memory = 64`](../../docs/deep-rl.md#memory).
 
 Families, colours and thresholds come from [rules for each
 class](../../docs/teachers.md#minigrid-ids).
@@ -91,8 +94,10 @@ def starting_nearer(experiment: jaxcur.Experiment) -> jaxcur.Experiment | None:
 def climb(level: str) -> None:
     experiment = jaxcur.load_experiment(level)
     rows = trained(level, experiment, "auto", TRIALS)
-    if sum(bool(row["solved_at"]) for row in rows) < 2 and (nearer := starting_nearer(experiment)):
-        trained(level, nearer, _NEARER, 1)
+    if sum(bool(row["solved_at"]) for row in rows) < 2:
+        if nearer := starting_nearer(experiment):
+            trained(level, nearer, _NEARER, 1)
+        trained(level, (nearer or experiment).updated(agent={"memory": 64}), _MEMORY, 1)
     trained(level, experiment, "none", 1)
 
 
@@ -112,7 +117,7 @@ def write(names: list[str]) -> None:
         if not cell(own, "none"):  # It runs last.
             missing.append(name)
             continue
-        cells = [cell(own, teacher) for teacher in ("auto", _NEARER, "none")]
+        cells = [cell(own, teacher) for teacher in ("auto", _NEARER, _MEMORY, "none")]
         table.append(
             [
                 name,
@@ -130,7 +135,8 @@ def write(names: list[str]) -> None:
         f"Of {len(table)} levels, auto solves {solved['auto']} in two trials or more, and none "
         f"solves {solved['none']}"
     )
-    header = ["Level", "Tasks", "Threshold", "auto", "Starting nearer", "none", "Published"]
+    runs = ["auto", "Starting nearer", "And memory", "none"]
+    header = ["Level", "Tasks", "Threshold", *runs, "Published"]
     rest = f"\nNot yet run: {', '.join(missing)}.\n" if missing else ""
     (FOLDER / "README.md").write_text(
         f"{_INTRO}\n{markdown(TextTable(title, header, table))}{rest}", encoding="utf-8"
