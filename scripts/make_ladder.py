@@ -39,8 +39,12 @@ the threshold unsolved, since [solving takes two measurements in a
 row](../../docs/teachers.md#when-a-run-is-solved). Playground gives no reward, so nothing solves it.
 
 Where `auto` solved fewer than two trials, there are two more. "Starting nearer" adds the axis
-`start_within = [2, 6]`, unless the family has such an axis already. "And memory" also sets
+`start_within = [2, 6]`, unless the family has such an axis already. To stay within the limit on
+tasks, ObstructedMaze-Full then keeps only the ends of its other axes. "And memory" also sets
 [`memory = 64`](../../docs/deep-rl.md#memory).
+
+The rows come from more than one processor. PPO's rounding depends on the processor, so yours may
+give other steps for the same seed.
 
 Families, colours and thresholds come from [rules for each
 class](../../docs/teachers.md#minigrid-ids).
