@@ -13,7 +13,6 @@ from absl import app, flags, logging
 from trial_rows import Row, TrialRows
 
 import jaxcur
-from jaxcur import limits
 from jaxcur.report.output import markdown
 from jaxcur.results.text import TextTable, number
 
@@ -24,6 +23,7 @@ _ROWS = TrialRows(
 )
 _NEARER, _MEMORY = "auto, starting nearer", "auto, starting nearer, with memory"
 _FIRST = ("KeyCorridorS4R3-v0", "KeyCorridorS6R3-v0", "ObstructedMaze-1Dlhb-v0", "MultiRoom-N6-v0")
+_LARGEST_MAZES = ("ObstructedMaze-1Q", "ObstructedMaze-2Q", "ObstructedMaze-Full")
 _PUBLISHED = {
     "KeyCorridorS3R3-v0": "RAPID: 0.9 at 4",
     "KeyCorridorS4R3-v0": "RAPID: 0.35 at 20",
@@ -39,9 +39,9 @@ the threshold unsolved, since [solving takes two measurements in a
 row](../../docs/teachers.md#when-a-run-is-solved). Playground gives no reward, so nothing solves it.
 
 Where `auto` solved fewer than two trials, there are two more. "Starting nearer" adds the axis
-`start_within = [2, 6]`, unless the family has such an axis already. To stay within the limit on
-tasks, ObstructedMaze-Full then keeps only the ends of its other axes. "And memory" also sets
-[`memory = 64`](../../docs/deep-rl.md#memory).
+`start_within = [2, 6]`, unless the family has such an axis already. "And memory" also sets
+[`memory = 64`](../../docs/deep-rl.md#memory). Both are slow and gain nothing on
+ObstructedMaze-2Dlhb, so they are left out for the larger mazes.
 
 The rows come from more than one processor. PPO's rounding depends on the processor, so yours may
 give other steps for the same seed.
@@ -83,13 +83,11 @@ def trained(level: str, experiment: jaxcur.Experiment, label: str, trials: int) 
 
 
 def starting_nearer(experiment: jaxcur.Experiment) -> jaxcur.Experiment | None:
-    """None if it has that axis already. A large family keeps only the ends of its other axes."""
+    """None if it has that axis already."""
     final = experiment.family.tasks[-1]
     easier = dict(final.easier or {})
     if "start_within" in easier:
         return None
-    if 3 * len(experiment.family.tasks) > limits.TASKS:
-        easier = {name: values[:1] for name, values in easier.items()}
     return experiment.replace(
         tasks=[dataclasses.replace(final, easier=easier | {"start_within": [2, 6]})]
     )
@@ -98,7 +96,7 @@ def starting_nearer(experiment: jaxcur.Experiment) -> jaxcur.Experiment | None:
 def climb(level: str) -> None:
     experiment = jaxcur.load_experiment(level)
     rows = trained(level, experiment, "auto", TRIALS)
-    if sum(bool(row["solved_at"]) for row in rows) < 2:
+    if sum(bool(row["solved_at"]) for row in rows) < 2 and not level.startswith(_LARGEST_MAZES):
         if nearer := starting_nearer(experiment):
             trained(level, nearer, _NEARER, 1)
         trained(level, (nearer or experiment).updated(agent={"memory": 64}), _MEMORY, 1)
@@ -118,15 +116,16 @@ def write(names: list[str]) -> None:
     table, solved, missing = [], {"auto": 0, "none": 0}, []
     for name in names:
         own = _ROWS.where(level=name)
-        if not cell(own, "none"):  # It runs last.
+        if not (cell(own, "auto") and cell(own, "none")):
             missing.append(name)
             continue
+        first = _ROWS.where(level=name, teacher="auto")[0]
         cells = [cell(own, teacher) for teacher in ("auto", _NEARER, _MEMORY, "none")]
         table.append(
             [
                 name,
-                own[0]["tasks"],
-                number(float(own[0]["threshold"])),
+                first["tasks"],
+                number(float(first["threshold"])),
                 *cells,
                 _PUBLISHED.get(name, ""),
             ]

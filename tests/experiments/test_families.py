@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.domains.minigrid import original, pools
+from jaxcur.domains.minigrid import families, original, pools
 
 
 def family_file(tmp_path, domain, keys, easier, more=""):
@@ -59,6 +59,30 @@ def test_an_id_is_an_experiment_whose_levels_are_the_originals(level):
     for domain in (task.domain for task in tasks):
         ours = pools.with_aids(domain.pool(range(8)).levels(), domain.aids)
         np.testing.assert_equal(jax.tree.leaves(ours), jax.tree.leaves(domain.sample))
+
+
+@pytest.mark.parametrize(
+    ("level", "keys", "smaller"),
+    [
+        ("1Dlhb-v0", {}, []),
+        ("2Dl-v0", {}, ["1Dl-v0"]),
+        ("2Dlh-v0", {}, ["1Dlh-v0"]),
+        ("1Q-v0", {}, ["1Dlhb-v0", "2Dlhb-v0"]),
+        ("2Q-v1", {"blocked": False}, ["1Dlh-v0", "2Dlhb-v1"]),
+        ("Full-v1", {}, ["1Dlhb-v0", "2Dlhb-v1", "2Q-v1"]),
+    ],
+)
+def test_a_large_obstructed_maze_starts_from_the_smaller_ones(level, keys, smaller):
+    easier = families.easier_variants(jaxcur.MiniGrid.create(f"ObstructedMaze-{level}", **keys))
+    assert easier.get("env", []) == [f"MiniGrid-ObstructedMaze-{name}" for name in smaller]
+
+
+def test_an_obstructed_maze_with_a_layout_of_its_own_keeps_it():
+    level = jaxcur.MiniGrid.create("ObstructedMaze-2Dl-v0", num_quarters=2)
+    task = jaxcur.Task("end", level, easier=families.easier_variants(level))
+    tasks = jaxcur.Experiment([task], "end", total_steps=4096, agent={"kind": "ppo"}).family.tasks
+    assert {task.domain.env for task in tasks} == {level.env}
+    assert {task.domain.own_value("num_quarters") for task in tasks} == {1, 2}
 
 
 def test_levels_are_drawn_once_and_again_if_their_file_is_damaged(monkeypatch, tmp_path):
