@@ -40,8 +40,8 @@ row](../../docs/teachers.md#when-a-run-is-solved). Playground gives no reward, s
 
 Where `auto` solved fewer than two trials, there are two more. "Starting nearer" adds the axis
 `start_within = [2, 6]`, unless the family has such an axis already. "And memory" also sets
-[`memory = 64`](../../docs/deep-rl.md#memory). Both are slow and gain nothing on
-ObstructedMaze-2Dlhb, so they are left out for the larger mazes.
+[`memory = 64`](../../docs/deep-rl.md#memory). Memory is slow and only lowers the return on
+ObstructedMaze-2Dlhb, so it is left out for the larger mazes.
 
 The rows come from more than one processor. PPO's rounding depends on the processor, so yours may
 give other steps for the same seed.
@@ -96,10 +96,11 @@ def starting_nearer(experiment: jaxcur.Experiment) -> jaxcur.Experiment | None:
 def climb(level: str) -> None:
     experiment = jaxcur.load_experiment(level)
     rows = trained(level, experiment, "auto", TRIALS)
-    if sum(bool(row["solved_at"]) for row in rows) < 2 and not level.startswith(_LARGEST_MAZES):
+    if sum(bool(row["solved_at"]) for row in rows) < 2:
         if nearer := starting_nearer(experiment):
             trained(level, nearer, _NEARER, 1)
-        trained(level, (nearer or experiment).updated(agent={"memory": 64}), _MEMORY, 1)
+        if not level.startswith(_LARGEST_MAZES):
+            trained(level, (nearer or experiment).updated(agent={"memory": 64}), _MEMORY, 1)
     trained(level, experiment, "none", 1)
 
 
