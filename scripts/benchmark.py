@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -157,26 +157,30 @@ def earlier() -> TextTable:
 
 def gpu() -> TextTable:
     rows = []
+    for row in _gpu_checks():
+        print(*row, sep=": ", file=sys.stderr, flush=True)  # Kept if a later check fails.
+        rows.append(row)
+    return TextTable(
+        f"An accelerator's code, on {environment()['devices']}", ["Check", "Result"], rows
+    )
+
+
+def _gpu_checks() -> Iterator[list[str]]:
     for engine, label in [("auto", "tabulated"), ("direct", "direct")]:
         there, here = (isolated(measure_gpu.returns, engine, x) for x in (True, False))
         gap = with_interval(*mean_and_interval((there - here).mean(axis=(0, 2))))
         equal = (there == here).all(axis=2).mean()
-        rows.append([f"Sarsa(λ), {label}: trials identical to the CPU's", f"{equal:.0%}"])
-        rows.append([f"Sarsa(λ), {label}: mean return minus the CPU's", gap])
+        yield [f"Sarsa(λ), {label}: trials identical to the CPU's", f"{equal:.0%}"]
+        yield [f"Sarsa(λ), {label}: mean return minus the CPU's", gap]
     for learner, label in [("auto", "tabulated"), ("direct", "direct"), ("ppo", "PPO")]:
         equal, count = isolated(measure_gpu.equal_alone, learner)
-        rows.append([f"Curricula identical alone and in a batch, {label}", f"{equal} of {count}"])
-    cold, warm = isolated(measure_gpu.tables_seconds)
-    rows.append(["Tables I and II: seconds with and without compiling", f"{cold:.0f}, {warm:.0f}"])
+        yield [f"Curricula identical alone and in a batch, {label}", f"{equal} of {count}"]
     width = isolated(measure_gpu.agents_at_once)
-    rates = {
-        "PPO": isolated(measure_ppo.learner_speed, {"kind": "ppo", "shared": False}, 16, width),
-        "rejax": isolated(measure_ppo.rejax_speed, width),
-    }
-    rows += [[f"{name}, {width} agents: steps/s", f"{rate:,.0f}"] for name, rate in rates.items()]
-    return TextTable(
-        f"An accelerator's code, on {environment()['devices']}", ["Check", "Result"], rows
-    )
+    ours = isolated(measure_ppo.learner_speed, {"kind": "ppo", "shared": False}, 16, width)
+    yield [f"PPO, {width} agents: steps/s", f"{ours:,.0f}"]
+    yield [f"rejax, {width} agents: steps/s", f"{isolated(measure_ppo.rejax_speed, width):,.0f}"]
+    cold, warm = isolated(measure_gpu.tables_seconds)
+    yield ["Tables I and II: seconds with and without compiling", f"{cold:.0f}, {warm:.0f}"]
 
 
 def _median_pair(first: Callable[[], float], second: Callable[[], float]) -> tuple[float, float]:

@@ -13,8 +13,8 @@ from jaxcur.xla.device import is_accelerator
 _BATCH = 5
 
 
-def _sarsa(engine: str, *, vmapped: bool) -> jaxcur.Experiment:
-    base = jaxcur.load_experiment("gridworld-12", transfer="layerwise", trials=20)
+def _sarsa(engine: str, *, vmapped: bool, trials: int = 20) -> jaxcur.Experiment:
+    base = jaxcur.load_experiment("gridworld-12", transfer="layerwise", trials=trials)
     options = {"transfer": base.transfer, "engine": engine, "vmapped": vmapped}
     return base.replace(learner=jaxcur.Sarsa(base.tasks, base.agent, **options))
 
@@ -35,7 +35,8 @@ def returns(engine: str, vmapped: bool) -> np.ndarray:
     """Returns [curricula, trials, episodes]: under `vmap` on the default device, or on the CPU."""
     if not vmapped:
         jax.config.update("jax_platforms", "cpu")
-    experiment = _sarsa(engine, vmapped=vmapped)
+    # Few trials differ at all, so it takes many for the interval of the difference to hold.
+    experiment = _sarsa(engine, vmapped=vmapped, trials=500)
     evaluator = jaxcur.Evaluator(experiment)
     return np.array([result.returns for result in evaluator.evaluate(_some(experiment))])
 
