@@ -1,5 +1,6 @@
 import gc
 import os
+from unittest import mock
 
 import hypothesis
 import jax
@@ -57,3 +58,9 @@ def command(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("jaxcur.studies.train._write_report", lambda *_: None)
+    monkeypatch.setattr("jaxcur.studies.train.SpareProcess", mock.Mock())

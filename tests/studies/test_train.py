@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -26,12 +25,6 @@ from tests.helpers import capped, python, small
 
 PPO = {"kind": "ppo", "hidden": [8]}
 SB3 = {"kind": "sb3", "n_steps": 64, "n_epochs": 1, "policy_kwargs": {"net_arch": [8]}}
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    monkeypatch.setattr("jaxcur.studies.train._write_report", lambda *_: None)
-    monkeypatch.setattr("jaxcur.studies.train.SpareProcess", mock.Mock())
 
 
 def street(agent, total_steps, **metrics):

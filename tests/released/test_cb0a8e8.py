@@ -1,0 +1,128 @@
+"""Files that the release cb0a8e8 wrote, from `experiments.py`. Never write them again."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import jaxcur
+from jaxcur.execution.agent_cache import AgentCache
+from jaxcur.execution.keys.schema import Keys, LastingKeys
+from jaxcur.execution.runs import train_runs
+from tests.helpers import run_of
+from tests.released import experiments
+
+HERE = Path(__file__).parent
+pytestmark = pytest.mark.filterwarnings("ignore:task 'end'. the threshold is")
+# Format 1 also held these, which follow from the family.
+DERIVED = ("_strides", "sizes", "firsts", "_row", "history/tasks")
+
+
+def members(name):
+    with zipfile.ZipFile(HERE / name) as archive:
+        return {member: archive.read(member) for member in archive.namelist()}
+
+
+def needs_extras(name):
+    if "sb3" in name:
+        pytest.importorskip("stable_baselines3")
+
+
+def slow_but(quick, names):
+    return [pytest.param(n, marks=() if n in quick else pytest.mark.slow) for n in names]
+
+
+def unpacked_folder(name, tmp_path):
+    needs_extras(name)
+    with zipfile.ZipFile(HERE / "training-1.zip") as archive:
+        archive.extractall(tmp_path, [n for n in archive.namelist() if n.startswith(f"{name}/")])
+    return tmp_path / name, next((tmp_path / name).glob("*-0"))
+
+
+def arrays_of(file):
+    return {name: array for name, array in np.load(file).items() if name != "header"}
+
+
+@pytest.mark.parametrize("name", slow_but(["ppo", "python-learner"], experiments.FOLDERS))
+def test_a_training_folder_opens_whole_and_goes_on(name, tmp_path, no_report):
+    (folder, run), (make, teacher, steps) = (
+        unpacked_folder(name, tmp_path),
+        experiments.FOLDERS[name],
+    )
+    log, before = (run / "log.jsonl").read_text(), arrays_of(run / "checkpoint.npz")
+    (agent,) = {*run.glob("policy.npz"), *run.glob("agent.pickle")}
+    saved = agent.read_bytes()
+    agent.unlink()  # So the run is restored from its checkpoint, and saved again.
+    record = jaxcur.train(make(), teacher, total_steps=steps, out=folder, workers=1).first
+    assert record.steps == steps and (run / "log.jsonl").read_text() == log
+    if agent.suffix == ".npz":
+        np.testing.assert_equal(arrays_of(agent), arrays_of(io.BytesIO(saved)))
+    after = [array.tobytes() for array in arrays_of(run / "checkpoint.npz").values()]
+    data = (key for key in before if not key.endswith((*DERIVED, "pickle")))
+    assert [key for key in data if before[key].tobytes() not in after] == []
+    if name != "sarsa":  # Its schedule rules out another budget.
+        more = jaxcur.train(make(), teacher, total_steps=3 * steps, out=folder, workers=1).first
+        assert more.steps == 3 * steps and more.evaluations[:2] == record.evaluations[:2]
+
+
+@pytest.mark.parametrize("name", experiments.TEACHERS)
+def test_a_saved_teacher_goes_on_as_it_would_have(name, tmp_path):
+    files = members("teachers-1.zip")
+    (tmp_path / "old").write_bytes(files[f"{name}.npz"])
+    expected, method = json.loads(files["answers.json"])[name], experiments.TEACHERS[name]
+    own = None if isinstance(method, str) else method
+    jaxcur.Teacher.load(tmp_path / "old", own).save(tmp_path / "new")
+    for file in ("old", "new"):
+        teacher = jaxcur.Teacher.load(tmp_path / file, own)
+        assert teacher.status().episodes == 280
+        assert experiments.teach(teacher, 6) == list(map(pytest.approx, expected["next"]))
+
+
+@pytest.mark.parametrize("name", ["memory", "deterministic", "sb3-normalized", "sb3-zip"])
+def test_a_policy_of_format_2_acts_as_it_did(name, tmp_path):
+    needs_extras(name * name.endswith("zip"))
+    files = members("policies-2.zip")
+    (tmp_path / "policy").write_bytes(files[f"{name}.npz"])
+    policy = jaxcur.load_policy(tmp_path / "policy", deterministic=True)
+    actions = [policy(np.float32([1, 0, speed])) for speed in (-2, 0, 3)]
+    np.testing.assert_allclose(actions, json.loads(files["answers.json"])[name], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["sarsa-maps", "ppo-levels", "ppo-pendulums"])
+def test_an_ask_and_tell_state_knows_its_experiment(name, tmp_path):
+    (state := tmp_path / "state").write_bytes(members("ask-tell-2.zip")[name])
+    experiment = experiments.SEARCHES[name]()
+    search = jaxcur.AskTell(experiment, "greedy", trials=2, state=state)
+    assert search.done and (search.result().curriculum, search.result().value) == (("a",), 1.125)
+    with pytest.raises(jaxcur.InputError, match="differs in: agent"):
+        jaxcur.AskTell(experiment.updated(agent={"gamma": 0.5}), "greedy", trials=2, state=state)
+
+
+@pytest.mark.filterwarnings("ignore::jaxcur.ResultWarning")
+@pytest.mark.parametrize("name", experiments.SEARCHES)
+def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
+    needs_extras(name)
+    monkeypatch.setattr("jaxcur.execution.keys.libraries._installed", lambda package: ["1"])
+    expected = json.loads((HERE / "keys.json").read_text())[name]
+    experiment = experiments.SEARCHES[name]()
+    keys, stages = LastingKeys(experiment, {}), run_of(experiment, *expected.pop("stages")).stages
+    found = keys.experiment, keys.run(stages).hex(), keys.agents(stages[:1]).hex()
+    assert found == tuple(expected.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", experiments.WITH_AGENTS)
+def test_stored_agents_go_on_in_a_longer_stage_and_in_the_next(name):
+    needs_extras(name)
+    experiment = experiments.WITH_AGENTS[name]().updated(space={"durations": [1, 2]})
+    store = mock.Mock(get=mock.Mock(return_value=members("agents-cb0a8e8.zip")[name]))
+    stored = AgentCache(store, Keys(), resumes=True).get(run_of(experiment, "a"))
+    assert stored.history.steps.tolist() == [256]
+    for names, steps in [(["a@2.0"], 512), (["a", "z"], 256)]:
+        run, plan = run_of(experiment, *names), experiment.plan(names[-1])
+        (finished,) = train_runs(experiment, [run], [stored], plan)
+        assert finished.curve.actions.sum() == steps and not finished.curve.diverged.any()
