@@ -22,8 +22,6 @@ from jaxcur.learners.sarsa.policy import TileActor
 from jaxcur.xla.arrays import Tree
 
 _FORMAT = 2
-# A file with none of these is written as format 1, which earlier releases can read.
-_NEW_IN_FORMAT_2 = ("deterministic", "action_dtype", "clip_obs", "sb3", "memory", "shapes")
 _DIVERGED = "the agent's weights have diverged, so its actions mean nothing; lower the step size"
 
 
@@ -34,8 +32,7 @@ class SavedPolicy:
     members: Mapping[str, bytes] = dataclasses.field(default_factory=dict)  # Others of the archive.
 
     def save(self, path: str | os.PathLike[str], *, diverged: bool = False) -> None:
-        version = _FORMAT if any(map(self.header.get, _NEW_IN_FORMAT_2)) else 1
-        header = self.header | {"format": version} | ({"diverged": True} if diverged else {})
+        header = self.header | {"format": _FORMAT} | ({"diverged": True} if diverged else {})
         with (
             writing(path),
             replacing(path) as partial,

@@ -37,7 +37,7 @@ def curve_figure(studies: Sequence[Study]) -> Figure:
         experiment = study.experiment
         in_steps = experiment.total_steps or experiment.by_name[experiment.finals[0]].steps
         for index, (column, choice) in enumerate(study.choices[metric].items()):
-            final = choice.fresh_result.stages[len(choice.curriculum)]
+            final = choice.held_out_result.stages[len(choice.curriculum)]
             returns = np.asarray(final.returns, float)
             places = np.arange(returns.shape[1]) + 1
             if in_steps:
@@ -64,7 +64,7 @@ def jumpstart_figure(studies: Sequence[Study]) -> Figure:
     figure, axes = panels(len(studies), 2, (5, 3.1))
     for panel, study in zip(axes, studies, strict=True):
         choices = study.choices["jumpstart"].values()
-        samples = [choice.fresh_result.per_trial["jumpstart"] for choice in choices]
+        samples = [choice.held_out_result.per_trial["jumpstart"] for choice in choices]
         panel.boxplot(
             [sample[~np.isnan(sample)] for sample in samples],
             tick_labels=COLUMNS,

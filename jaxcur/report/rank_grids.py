@@ -76,8 +76,10 @@ def write_grids(studies: Sequence[Study], folder: Path) -> None:
     text = "\n".join(["# Tables\n", LEGEND + "\n", *map(markdown, grids)])
     write_text(folder / "tables.md", text)
     write_text(folder / "tables.tex", "\n".join(map(latex, grids)))
-    header = "experiment metric choice curriculum rank tied value fresh fresh_low fresh_high"
-    write_csv(folder / "tables.csv", header.split(), _records(studies))
+    header = "experiment metric choice curriculum rank tied value held_out"
+    write_csv(
+        folder / "tables.csv", [*header.split(), "held_out_low", "held_out_high"], _records(studies)
+    )
 
 
 def _records(studies: Sequence[Study]) -> Iterator[list[object]]:

@@ -26,7 +26,7 @@ class Choice(NamedTuple):
     value: float
     rank: Rank | None
     held_out: HeldOut
-    fresh_result: Result
+    held_out_result: Result
 
 
 @dataclasses.dataclass(frozen=True)

@@ -122,13 +122,12 @@ class Problem:
         return [self.values[curriculum] for curriculum in batch]
 
     def run_trials(
-        self, requests: Sequence[Request], *, first_quarter: bool = False, glimpse: bool = False
+        self, requests: Sequence[Request], *, first_quarter: bool = False
     ) -> dict[Request, float]:
         """Returns the values of single trials, as far as `budget` allows. `values` holds means.
 
-        With `first_quarter`, also named `glimpse`, the final task is cut short where it can be.
+        With `first_quarter`, the final task is cut short where it can be.
         """
-        first_quarter |= glimpse
         new = [c for c in dict.fromkeys(c for c, _ in requests) if c not in self.values]
         beyond = set(new[self.budget - len(self.values) :])
         run, values = (first_quarter and self.source.first_quarter) or self.source.run, {}
@@ -157,8 +156,6 @@ class Problem:
         usual = self.steps / max(1, len(self._paid))
         known = [self._stage_steps.get(_stage_of(run), [usual])[-5:] for run in runs]
         return sum(sum(steps) / len(steps) for steps in known)
-
-    unpaid = extra_steps
 
     def _parts(self, batch: list[_Item]) -> Iterator[list[_Item]]:
         """Under a limit, a batch comes in parts, so that it cannot run far past it."""

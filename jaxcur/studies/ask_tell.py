@@ -150,15 +150,15 @@ class AskTell:
         """For a crashed job. `ask` gives its trial again up to `most` times, and then it fails."""
         known = self._known(request)
         self._crashes[known] += 1
-        self.fail(known, retry=self._crashes[known] <= most)
-
-    def fail(self, request: Sequence[Any], *, retry: bool = False) -> None:
-        """With `retry`, `ask` gives the trial again. Without, its curriculum is never chosen."""
-        if retry:
-            self._out.pop(self._known(request), None)
+        if self._crashes[known] <= most:
+            self._out.pop(known, None)
         else:
-            marks = {"failed": True} if self._file.format > 1 else {}
-            self._record(self._known(request), math.nan, None, **marks)
+            self.fail(known)
+
+    def fail(self, request: Sequence[Any]) -> None:
+        """Rules out the trial's curriculum."""
+        marks = {"failed": True} if self._file.format > 1 else {}
+        self._record(self._known(request), math.nan, None, **marks)
 
     def _known(self, request: Sequence[Any]) -> Request:
         """It may have been through JSON, or have been asked for before a restart."""

@@ -105,7 +105,7 @@ def _choices(evaluator: Evaluator, table: Table, metric: str, trials: int) -> di
             value=value,
             rank=table.rank(value, metric),
             held_out=held_out(evaluator, result.curriculum, metric, trials),
-            fresh_result=result,
+            held_out_result=result,
         )
         for column, value, result in zip(COLUMNS, evaluate(picks), results, strict=True)
     }

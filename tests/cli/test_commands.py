@@ -196,7 +196,7 @@ assert not xla_bridge.backends_are_initialized()
 from tests.helpers import dude, grid, small, with_sarsa
 def results():
     domains = [dude(".... >B.E ####"), grid("F.T A..", slip=0.2), MountainCar.create(power=0.02)]
-    setups = [small(), with_sarsa(small(), lockstep=True)]
+    setups = [small(), with_sarsa(small(), vmapped=True)]
     setups += [Experiment([Task("t", domain, 9)], "t") for domain in domains]
     return [Evaluator(setup).values([()], "jumpstart") for setup in setups]
 plain = results()

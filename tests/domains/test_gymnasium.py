@@ -89,7 +89,7 @@ def test_a_published_table_runs_compiled_with_the_originals_chances():
     domain = jaxcur.Gymnasium.create("FrozenLake-v1", desc=["FHF", "FSG"], success_rate=0.5)
     keys = jax.random.split(KEY, 4000)
     after, rewards, ends = jax.vmap(domain.step, (0, None, None))(keys, domain.reset(KEY), 2)
-    assert not domain.hosted and domain.observe(domain.reset(KEY)).tolist() == [1, 1]
+    assert not domain.python_callback and domain.observe(domain.reset(KEY)).tolist() == [1, 1]
     np.testing.assert_allclose(np.bincount(after) / 4000, [0, 0.25, 0, 0, 0.25, 0.5], atol=0.03)
     assert (rewards == (after == 5)).all() and (ends == (after != 4)).all()
     assert jaxcur.Gymnasium.create("FrozenLake-v1").return_range == (
@@ -97,7 +97,7 @@ def test_a_published_table_runs_compiled_with_the_originals_chances():
         pytest.approx(0.744, abs=1e-3),
     )
     taxis = [jaxcur.Gymnasium.create("Taxi", fickle_passenger=fickle) for fickle in (False, True)]
-    assert [taxi.hosted for taxi in taxis] == [False, True]
+    assert [taxi.python_callback for taxi in taxis] == [False, True]
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ def test_the_tables_hold_what_live_searches_return(report):
     for row in (row for row in rows if row["choice"] in ("Greedy", "Depth", "Parallel")):
         found = jaxcur.find_curriculum(evaluator, row["metric"], row["choice"], held_out_trials=5)
         assert row["curriculum"].lstrip("'") == ",".join(found.curriculum)
-        assert (float(row["value"]), float(row["fresh"])) == (found.value, found.held_out.value)
+        assert (float(row["value"]), float(row["held_out"])) == (found.value, found.held_out.value)
         better = sum(
             v > found.value for v in evaluator.values(study.table.curricula(), row["metric"])
         )

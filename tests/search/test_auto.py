@@ -200,7 +200,7 @@ def test_ask_and_tell_gives_what_the_papers_search_does():
 def test_a_failure_is_tried_again_or_rules_its_curriculum_out(algorithm):
     search = jaxcur.AskTell(["a", "b"], algorithm, max_length=1, trials=4)
     (first,) = search.ask(1)
-    search.fail(first, retry=True)
+    search.retry(first)
     assert search.ask(1) == [first]
     search.tell(first, 0)
     while requests := search.ask():

@@ -156,8 +156,6 @@ class Gymnasium(BuiltInDomain):
         """Whether compiled code calls the environment, for lack of a transition table."""
         return self.facts.table is None
 
-    hosted = python_callback
-
     def declared_traits(self) -> dict[str, Any]:
         facts, probe = self.facts, self.facts.probe
         unproven = facts.published and not facts.table

@@ -66,7 +66,6 @@ class Sarsa(EpisodeLearner):
       transfer: "subset" or "layerwise".
       engine: "direct" calls the step function even where "auto" would tabulate it.
       vmapped: Whether to train under `vmap`. By default, on accelerators only.
-      lockstep: Another name for `vmapped`.
     """
 
     kind = "sarsa"
@@ -79,13 +78,12 @@ class Sarsa(EpisodeLearner):
         transfer: str = "subset",
         engine: str = "auto",
         vmapped: bool | None = None,
-        lockstep: bool | None = None,
     ) -> None:
         with located("agent"):
             self.settings = validated(SarsaSettings, settings or {})
         self.transfer = keyword("transfer rule", transfer, TRANSFERS)
         self._direct = keyword("engine", engine, ["auto", "direct"]) == "direct"
-        self._lockstep = lockstep if vmapped is None else vmapped  # A subclass's key has this name.
+        self._lockstep = vmapped
         self._bind(tasks)
 
     def _bind(self, tasks: Sequence[Task]) -> None:

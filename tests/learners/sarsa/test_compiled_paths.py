@@ -133,7 +133,7 @@ def test_an_accelerator_never_waits_for_a_single_step(monkeypatch, task):
 
 @pytest.mark.slow
 def test_a_batch_is_halved_until_it_fits(monkeypatch):
-    experiment, batch = with_sarsa(small(), lockstep=True), [(), ("plain",), ("fire",)]
+    experiment, batch = with_sarsa(small(), vmapped=True), [(), ("plain",), ("fire",)]
     expected = jaxcur.Evaluator(experiment).evaluate(batch)
     real = batching.BatchLoop._call
     widths = []
