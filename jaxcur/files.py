@@ -1,12 +1,13 @@
-"""Writing a file whole or not at all."""
+"""Writes a file whole or not at all."""
 
 import contextlib
+import csv
 import errno
 import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from jaxcur.errors import InputError, TrainingError
@@ -69,3 +70,19 @@ def output_folder(path: str | os.PathLike[str]) -> Path:
         Path(path).mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
     return Path(path)
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """An apostrophe goes before text that a spreadsheet would run as a formula."""
+
+    def cell(value: object) -> object:
+        return f"'{value}" if isinstance(value, str) and value.startswith((*"=+-@",)) else value
+
+    with (
+        writing(path),
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8", newline="") as file,
+    ):
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(map(cell, row) for row in rows)

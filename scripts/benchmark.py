@@ -25,11 +25,10 @@ from scipy import stats
 
 from jaxcur.experiments.files import load_experiment
 from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
-from jaxcur.processes import SHARED_GPU
-from jaxcur.report.output import markdown
-from jaxcur.report.provenance import environment
-from jaxcur.results.statistics import mean_and_interval
-from jaxcur.results.text import TextTable, with_interval
+from jaxcur.experiments.provenance import environment
+from jaxcur.parallel.processes import SHARED_GPU
+from jaxcur.stats import mean_and_interval
+from jaxcur.text import TextTable, markdown, with_interval
 
 _TASKS = [
     ("gridworld-12", "meadow"),

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from scipy import stats
 
-from jaxcur.report.study import Study
-from jaxcur.results.text import TextTable
+from jaxcur.search.report.study import Study
+from jaxcur.text import TextTable
 
 _SEARCHES = ("Greedy", "Depth", "Parallel")
 _SMOOTH = ("jumpstart", "regret")  # These are never -∞.

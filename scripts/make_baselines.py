@@ -7,13 +7,12 @@ import numpy as np
 from absl import app, flags, logging
 
 import jaxcur
-from jaxcur.curricula.stage import describe
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.report.output import markdown
-from jaxcur.results.baseline_comparison import BASELINES
-from jaxcur.results.text import TextTable, number, percent
-from jaxcur.studies.baselines import baseline_names
-from jaxcur.studies.held_out import on_held_out_trials
+from jaxcur.search.results.baseline_comparison import BASELINES
+from jaxcur.search.stage import describe
+from jaxcur.search.studies.baselines import baseline_names
+from jaxcur.search.studies.held_out import on_held_out_trials
+from jaxcur.text import TextTable, markdown, number, percent
 
 RESULTS = Path(__file__).parent.parent / "results"
 _SEARCHES = {"minigrid-doorkey": "parallel", "minigrid-keycorridor": "depth"} | dict.fromkeys(

@@ -12,11 +12,10 @@ from absl import app, logging
 
 import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.report.output import markdown
-from jaxcur.results.scorer import Metric
-from jaxcur.results.text import TextTable
-from jaxcur.search.algorithms import run_search, search_named
-from jaxcur.search.trials import Request, TrialResult, TrialSource
+from jaxcur.search.algorithms.names import run_search, search_named
+from jaxcur.search.algorithms.trials import Request, TrialResult, TrialSource
+from jaxcur.search.results.scorer import Metric
+from jaxcur.text import TextTable, markdown
 
 PAGE = Path(__file__).parent.parent / "results" / "searches" / "early-stops.md"
 _SEEDS = 10

@@ -13,8 +13,7 @@ from absl import app, flags, logging
 from trial_rows import Row, TrialRows
 
 import jaxcur
-from jaxcur.report.output import markdown
-from jaxcur.results.text import TextTable, number
+from jaxcur.text import TextTable, markdown, number
 
 FOLDER, TRIALS = Path(__file__).parent.parent / "results" / "ladder", 3
 _ROWS = TrialRows(

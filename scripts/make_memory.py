@@ -11,8 +11,7 @@ from measure_ppo import as_sb3
 
 import jaxcur
 from jaxcur.learners.ppo.settings import PpoSettings
-from jaxcur.report.output import markdown
-from jaxcur.results.text import TextTable
+from jaxcur.text import TextTable, markdown
 
 TRIALS, BUDGET, DELAY, UNITS, EPISODES = 5, 65_536, 10, 64, 200
 _RATE = 0.003

@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 from absl import app
 
-from jaxcur.report.output import markdown
-from jaxcur.results.statistics import mean_and_interval
-from jaxcur.results.text import TextTable, with_interval
+from jaxcur.stats import mean_and_interval
+from jaxcur.text import TextTable, markdown, with_interval
 
 ROOT, SEEDS = Path(__file__).parent.parent, range(10)
 _EXAMPLES, _METHODS = ("teach_sb3", "teach_jax", "teach_supervised"), ("auto", "uniform", "none")

@@ -11,12 +11,11 @@ from published import beside_the_paper
 
 import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.report.output import markdown
-from jaxcur.report.rank_grids import LEGEND, held_out_table
-from jaxcur.results.text import TextTable, number
-from jaxcur.search.algorithms import FIXED_TRIALS, run_search, search_named
-from jaxcur.studies.held_out import on_held_out_trials
-from jaxcur.studies.reproduce import run_study
+from jaxcur.search.algorithms.names import FIXED_TRIALS, run_search, search_named
+from jaxcur.search.report.rank_grids import LEGEND, held_out_table
+from jaxcur.search.studies.held_out import on_held_out_trials
+from jaxcur.search.studies.reproduce import run_study
+from jaxcur.text import TextTable, markdown, number
 
 RESULTS = Path(__file__).parent.parent / "results"
 _TRANSFERS = ("layerwise", "subset")

@@ -13,12 +13,11 @@ from scipy import stats
 from trial_rows import Row, TrialRows
 
 import jaxcur
-from jaxcur.report.output import markdown
-from jaxcur.results.statistics import paired_gain, verdict
-from jaxcur.results.text import TextTable
+from jaxcur.stats import paired_gain, verdict
 from jaxcur.teachers.currot import Currot
 from jaxcur.teachers.names import METHODS
 from jaxcur.teachers.plr import Plr
+from jaxcur.text import TextTable, markdown
 
 ROOT = Path(__file__).parent.parent
 FOLDER, BUDGET, TRIALS = ROOT / "results" / "teachers", 3_000_000, 10

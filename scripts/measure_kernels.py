@@ -20,7 +20,7 @@ import jaxcur
 from jaxcur.learners.ppo.learner import ACCELERATOR_WIDTH
 from jaxcur.learners.ppo.rollout import UNROLLED_STEPS
 from jaxcur.learners.sarsa import batching, resumable
-from jaxcur.results.text import TextTable
+from jaxcur.text import TextTable
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.batched import Batched
 

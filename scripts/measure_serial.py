@@ -15,9 +15,10 @@ from unittest import mock
 from measure import as_newcomer, use_cores
 
 import jaxcur
-from jaxcur.curricula.run import Run
-from jaxcur.execution import run_tree, scheduler, workers
-from jaxcur.execution.jobs import Job, JobResult
+from jaxcur.parallel import workers
+from jaxcur.search.execution import run_tree, scheduler
+from jaxcur.search.execution.jobs import Job, JobResult
+from jaxcur.search.stage import Run
 
 _SAMPLES_A_SECOND = 200
 

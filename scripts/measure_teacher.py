@@ -10,7 +10,7 @@ import numpy as np
 from measure import isolated, rate, use_cores
 
 import jaxcur
-from jaxcur.results.text import TextTable, number
+from jaxcur.text import TextTable, number
 
 _EPISODES = 4096  # In a timed call, so that it includes the teacher's learning.
 Round = Callable[[int], None]  # Proposes so many tasks, and reports on each.

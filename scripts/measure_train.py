@@ -15,7 +15,7 @@ from measure import as_newcomer, isolated, peak_megabytes, use_cores
 
 import jaxcur
 from jaxcur.learners.ppo.session import PpoSession
-from jaxcur.results.text import TextTable
+from jaxcur.text import TextTable
 
 LEVEL, STEPS = "BlockedUnlockPickup", 2**19
 _PPO = {"kind": "ppo"}

@@ -1,8 +1,8 @@
 """Tables I and II of Foglino and Leonetti, as rank and value."""
 
-from jaxcur.report.rank_grids import rank_grid
-from jaxcur.report.study import METRIC_LABELS, Study
-from jaxcur.results.text import TextTable
+from jaxcur.search.report.rank_grids import rank_grid
+from jaxcur.search.report.study import METRIC_LABELS, Study
+from jaxcur.text import TextTable
 
 # Opt, Greedy, Depth, Parallel, C0 and Random, for jumpstart, regret and time to threshold.
 _PUBLISHED = {

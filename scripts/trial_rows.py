@@ -7,7 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from jaxcur.results.csv_files import write_csv
+from jaxcur.files import write_csv
 
 Row = dict[str, str]
 

@@ -13,13 +13,12 @@ from scipy import stats
 from trial_rows import TrialRows
 
 import jaxcur
-from jaxcur.report.output import markdown
-from jaxcur.results.text import TextTable
 from jaxcur.teachers.alp_gmm import AlpGmm
 from jaxcur.teachers.auto import Auto
 from jaxcur.teachers.currot import Currot
 from jaxcur.teachers.method import probabilities
 from jaxcur.teachers.plr import Plr
+from jaxcur.text import TextTable, markdown
 
 SEED, TRIALS, BUDGET = 1, 4, 1_500_000
 FAMILIES = ("KeyCorridorS3R3", "DoorKey-16x16", "MountainCarContinuous")

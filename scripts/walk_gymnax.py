@@ -4,8 +4,7 @@ import gymnax
 from absl import app, logging
 
 import jaxcur
-from jaxcur.report.output import markdown
-from jaxcur.results.text import TextTable
+from jaxcur.text import TextTable, markdown
 
 _DOWNLOADS = ("MNISTBandit-bsuite",)
 

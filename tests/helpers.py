@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.curricula.run import Run
-from jaxcur.execution import jax_settings
-from jaxcur.execution.keys.schema import LastingKeys
+from jaxcur.parallel import jax_settings
+from jaxcur.search.execution.keys import LastingKeys
+from jaxcur.search.stage import Run
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT.parent / "shared" / "reference"

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur import memory, waiting
-from jaxcur.execution import workers
-from jaxcur.execution.keys.schema import LastingKeys
-from jaxcur.studies import estimate
+from jaxcur import memory
+from jaxcur import progress as waiting
+from jaxcur.parallel import workers
+from jaxcur.search.execution.keys import LastingKeys
+from jaxcur.search.studies import estimate
 from jaxcur.xla.batched import Batched
 from tests.helpers import ROOT, grid, small
 from tests.training.test_loop import Practice

@@ -2,7 +2,7 @@ import contextlib
 import os
 import threading
 
-from jaxcur.processes import SpareProcess
+from jaxcur.parallel.processes import SpareProcess
 
 
 def test_a_spare_process_takes_a_call_only_if_it_can():

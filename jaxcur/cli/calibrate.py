@@ -25,10 +25,10 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.results.text import plain, precise
-    from jaxcur.studies.calibrate import alone, calibrate, calibrate_steps
-    from jaxcur.studies.estimate import announce
-    from jaxcur.studies.held_out import default_trials
+    from jaxcur.search.studies.calibrate import alone, calibrate, calibrate_steps
+    from jaxcur.search.studies.estimate import announce
+    from jaxcur.search.studies.held_out import default_trials
+    from jaxcur.text import plain, precise
 
     experiment, found = common.load(options, arguments[0]), {}
     experiment = experiment.replace(trials=options.trials or default_trials(experiment))

@@ -15,7 +15,7 @@ def define(options: flags.FlagValues) -> None:
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.learners.kinds import KINDS
-    from jaxcur.report.caveats import caveats
+    from jaxcur.search.report.caveats import caveats
 
     experiment = common.load(options, arguments[0])
     # Of a family's many variants, the easiest stands for the rest.
@@ -35,7 +35,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         _show_task(experiment, task)
     if experiment.has_variants:
         _show_family(experiment)
-    for metric, setting in experiment.outline.missing.items():
+    for metric, setting in experiment.info.missing.items():
         print(f"Note: {metric} needs {setting} under [metrics].")
     for caveat in caveats(experiment):
         print(f"Note: {caveat}")
@@ -76,8 +76,8 @@ def _show_family(experiment: "jaxcur.Experiment") -> None:
 
 
 def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
-    from jaxcur.domains.maps import map_rows
-    from jaxcur.results.text import precise
+    from jaxcur.envs.maps import map_rows
+    from jaxcur.text import precise
 
     role = (
         "final"
@@ -127,9 +127,9 @@ def _path(task: "jaxcur.Task") -> str:
 
 
 def _show_costs(experiment: "jaxcur.Experiment") -> None:
-    from jaxcur.results.text import plain
-    from jaxcur.search.paper import count_tried
-    from jaxcur.studies.estimate import seconds_per_curriculum
+    from jaxcur.search.algorithms.paper import count_tried
+    from jaxcur.search.studies.estimate import seconds_per_curriculum
+    from jaxcur.text import plain
 
     counts = {
         "greedy, depth": count_tried(experiment.curricula, 1),

@@ -20,8 +20,8 @@ from jaxcur.errors import InputError, import_extra
 if TYPE_CHECKING:
     from distributed import Client
 
-    from jaxcur.execution.progress import Bar
-    from jaxcur.results.baseline_comparison import BaselineComparison
+    from jaxcur.progress import Bar
+    from jaxcur.search.results.baseline_comparison import BaselineComparison
 
 EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "total_steps", "final")
 BASELINE_NAMES = ("none", "listed", "uniform", "teacher", "auto_teacher")
@@ -156,7 +156,7 @@ def client(address: str | None) -> contextlib.AbstractContextManager["Client | N
 
 @contextlib.contextmanager
 def progress_bar(total: int | None, unit: str) -> Iterator["Bar"]:
-    from jaxcur.execution.progress import Bar
+    from jaxcur.progress import Bar
 
     with contextlib.closing(Bar(total, unit)) as bar:
         notices.parting_words = lambda: bar.best

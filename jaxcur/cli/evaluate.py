@@ -7,8 +7,8 @@ from absl import flags
 
 import jaxcur
 from jaxcur.cli import common
-from jaxcur.curricula.stage import Curriculum, describe
 from jaxcur.errors import InputError
+from jaxcur.search.stage import Curriculum, describe
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
 
@@ -27,9 +27,9 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.studies.baselines import baseline_names
-    from jaxcur.studies.estimate import announce, trial_steps
-    from jaxcur.studies.held_out import default_trials
+    from jaxcur.search.studies.baselines import baseline_names
+    from jaxcur.search.studies.estimate import announce, trial_steps
+    from jaxcur.search.studies.held_out import default_trials
 
     experiment = common.load(options, arguments[0])
     baselines = baseline_names(options.baselines, experiment.has_variants)
@@ -78,20 +78,20 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _show(result: "jaxcur.Result", experiment: "jaxcur.Experiment") -> None:
-    from jaxcur.report.caveats import caveats, goal_out_of_reach
-    from jaxcur.report.stages import stage_grid
-    from jaxcur.results.statistics import mean_and_interval
-    from jaxcur.results.text import plain, with_interval
+    from jaxcur.search.report.caveats import caveats, goal_out_of_reach
+    from jaxcur.search.report.stages import stage_grid
+    from jaxcur.stats import mean_and_interval
+    from jaxcur.text import plain, with_interval
 
-    outline = experiment.outline
+    info = experiment.info
     print(f"Curriculum: {describe(result.curriculum)}")
-    print(f"Final task: {', '.join(outline.finals)}, {outline.trials} trials\n")
+    print(f"Final task: {', '.join(info.finals)}, {info.trials} trials\n")
     if result.diverged:
         return print(f"The weights diverged in {result.diverged} trials. Lower the step size.")
     missed = result.metrics["time_to_threshold"] == -math.inf
     rows = [
-        [name, f"needs {outline.missing[name]} under [metrics]"]
-        if name in outline.missing
+        [name, f"needs {info.missing[name]} under [metrics]"]
+        if name in info.missing
         else [name, with_interval(*mean_and_interval(result.per_trial[name]))]
         for name in [*result.metrics, *["censored_time_to_threshold"] * missed]
     ]
@@ -101,15 +101,15 @@ def _show(result: "jaxcur.Result", experiment: "jaxcur.Experiment") -> None:
     )
     for caveat in caveats(experiment):
         print(f"\n{caveat}")
-    if "time_to_threshold" not in outline.missing and not goal_out_of_reach(experiment):
-        print(f"\n{result.reached_threshold} of {outline.trials} trials reached the threshold.")
+    if "time_to_threshold" not in info.missing and not goal_out_of_reach(experiment):
+        print(f"\n{result.reached_threshold} of {info.trials} trials reached the threshold.")
 
 
 def _draw(experiment: "jaxcur.Experiment", curriculum: Curriculum, path: Path) -> None:
     from jaxcur.files import output_folder
-    from jaxcur.report.maps import GreedyPath, path_figure
-    from jaxcur.report.style import save_as
-    from jaxcur.studies.paths import greedy_paths
+    from jaxcur.plotting import save_as
+    from jaxcur.search.report.maps import GreedyPath, path_figure
+    from jaxcur.search.studies.paths import greedy_paths
 
     if path.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"draw: {path} should end in .png, .pdf or .svg")

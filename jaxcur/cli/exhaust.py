@@ -7,7 +7,7 @@ from absl import flags
 
 import jaxcur
 from jaxcur.cli import common
-from jaxcur.curricula.stage import describe
+from jaxcur.search.stage import describe
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
 
@@ -17,8 +17,8 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.results.result import METRICS
-    from jaxcur.results.text import plain, precise
+    from jaxcur.search.results.result import METRICS
+    from jaxcur.text import plain, precise
 
     started = time.perf_counter()
     experiment = common.load(options, arguments[0])
@@ -27,7 +27,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         jaxcur.Evaluator(experiment, **settings) as evaluator,
     ):
         table = jaxcur.exhaust(evaluator)
-    best = {name: table.best(name) for name in METRICS if name not in table.outline.missing}
+    best = {name: table.best(name) for name in METRICS if name not in table.info.missing}
     diverged = sum(map(math.isnan, table.all_values("jumpstart")))
     seconds = time.perf_counter() - started
     if options.json:

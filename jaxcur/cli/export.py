@@ -12,6 +12,6 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.report.export import export_csv
+    from jaxcur.search.store.export import export_csv
 
     export_csv(arguments[0], common.required(options, "out"))

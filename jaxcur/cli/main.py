@@ -20,7 +20,7 @@ import jaxcur
 from jaxcur.cli import notices
 from jaxcur.errors import InputError, TrainingError, keyword, unknown
 from jaxcur.experiments.names import BUNDLED
-from jaxcur.processes import SHARED_GPU
+from jaxcur.parallel.processes import SHARED_GPU
 
 _HELP = ("--help", "-h")
 # Each is a module here, with a docstring, `define(flags)`, `run(flags, arguments)`, the name of

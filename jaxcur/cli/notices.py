@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jaxcur import waiting
+from jaxcur import progress as waiting
 from jaxcur.errors import ResultWarning
 
 shown: list[str] = []  # In the command that is running.

@@ -19,8 +19,8 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.report.rank_grids import rank_grid
-    from jaxcur.results.text import plain
+    from jaxcur.search.report.rank_grids import rank_grid
+    from jaxcur.text import plain
 
     out = common.required(options, "out")
     experiments = [common.load(options, source) for source in arguments or PAPER_SIZED]

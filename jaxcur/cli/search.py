@@ -7,11 +7,11 @@ from absl import flags
 
 import jaxcur
 from jaxcur.cli import common, notices
-from jaxcur.search.algorithms import ALGORITHMS, DEFAULT_BUDGET
+from jaxcur.search.algorithms.names import ALGORITHMS, DEFAULT_BUDGET
 
 if TYPE_CHECKING:
-    from jaxcur.results.finding import Finding
-    from jaxcur.results.statistics import HeldOut
+    from jaxcur.search.results.finding import Finding
+    from jaxcur.search.results.held_out_scores import HeldOut
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
 

@@ -14,7 +14,7 @@ from jaxcur.cli import common, notices
 from jaxcur.teachers.names import DEFAULT_METHOD, METHODS
 
 if TYPE_CHECKING:
-    from jaxcur.studies.train import Training
+    from jaxcur.training.train import Training
 
 ARGUMENT, COUNT = "EXPERIMENT_OR_MINIGRID_ID", 1
 

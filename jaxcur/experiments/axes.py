@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcur import limits
-from jaxcur.curricula.family import RANGE_POINTS, Range
-from jaxcur.domains.task import Task
-from jaxcur.domains.variants import own_value
+from jaxcur.envs.task import Task
+from jaxcur.envs.variants import own_value
 from jaxcur.errors import InputError, located, unknown
+from jaxcur.tasks.family import RANGE_POINTS, Range
 
 _TABLES = ("options", "attributes")
 _OF_THE_TASK = ("name", "episodes", "steps", "until", "variables", "easier")

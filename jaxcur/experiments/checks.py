@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, warn
 from jaxcur.experiments.goals import default_threshold
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.learners.kinds import DEFAULT_KIND
-from jaxcur.results.metrics import reaches
+from jaxcur.tasks.target import reaches
 from jaxcur.validation import Schema
 
 

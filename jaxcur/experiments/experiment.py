@@ -7,14 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxcur import limits, memory
-from jaxcur.curricula.space import Space
-from jaxcur.curricula.stage import Curriculum
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located, unknown, warn
 from jaxcur.experiments.checks import check_agent, check_final, check_task
 from jaxcur.experiments.families import MAX_LENGTH, TaskFamily, expanded, in_order
 from jaxcur.experiments.goals import goals_for, return_scale
-from jaxcur.experiments.planning import Planner
 from jaxcur.experiments.settings import TABLES, ExperimentSettings, omitted
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings, build_learner
@@ -22,8 +19,11 @@ from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Learner
 from jaxcur.learners.sarsa.settings import before_epsilon_falls
 from jaxcur.learners.whole_stage import wrapped
-from jaxcur.results.experiment_info import ExperimentInfo
-from jaxcur.results.metrics import Goals
+from jaxcur.search.planning import Planner
+from jaxcur.search.results.experiment_info import ExperimentInfo
+from jaxcur.search.space import Space
+from jaxcur.search.stage import Curriculum
+from jaxcur.tasks.target import Goals
 from jaxcur.teachers.scores import score_function
 from jaxcur.validation import Schema, validated
 
@@ -259,7 +259,7 @@ class Experiment:
         return tuple(0 if task.steps else episodes * task.max_steps for task in finals)
 
     @functools.cached_property
-    def outline(self) -> ExperimentInfo:
+    def info(self) -> ExperimentInfo:
         finals, kind = [self.by_name[name] for name in self.finals], self.agent.kind
         return ExperimentInfo(
             name=self.name,

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcur.curricula.family import Family
-from jaxcur.domains.effects import behave_alike
-from jaxcur.domains.protocol import Domain
-from jaxcur.domains.task import Task
-from jaxcur.domains.traits import BuiltInDomain, Traits
-from jaxcur.domains.variants import variant
+from jaxcur.envs.effects import behave_alike
+from jaxcur.envs.protocol import Domain
+from jaxcur.envs.task import Task
+from jaxcur.envs.traits import BuiltInDomain, Traits
+from jaxcur.envs.variants import variant
 from jaxcur.errors import InputError, NoSuchLevel, ResultWarning, located, warn
 from jaxcur.experiments.axes import TaskAxis, read_axes
-from jaxcur.waiting import waiting
+from jaxcur.progress import waiting
+from jaxcur.tasks.family import Family
 
 _LONGEST_NAME = 80
 STAGES_IN_A_RUN = 5  # In a search, a variant is trained for this part of the final task's length.

@@ -13,9 +13,9 @@ from pydantic import Field
 
 from jaxcur import limits
 from jaxcur.arguments import check_names, converted
-from jaxcur.domains.kinds import DOMAINS
-from jaxcur.domains.task import StepLimit, Task, TaskSettings
-from jaxcur.domains.traits import BuiltInDomain
+from jaxcur.envs.kinds import DOMAINS
+from jaxcur.envs.task import StepLimit, Task, TaskSettings
+from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, keyword, located, unknown
 from jaxcur.experiments.experiment import Experiment, check_changes
 from jaxcur.experiments.levels import level_experiment, names_a_level

@@ -2,9 +2,9 @@
 
 import math
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.experiments.settings import MetricSettings
-from jaxcur.results.metrics import Goals
+from jaxcur.tasks.target import Goals
 
 
 def goals_for(task: Task, given: MetricSettings, total_steps: int | None) -> Goals:

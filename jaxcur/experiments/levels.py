@@ -7,9 +7,9 @@ import os
 import re
 from typing import Any
 
-from jaxcur.domains.minigrid.domain import MiniGrid
-from jaxcur.domains.minigrid.families import easier_variants, needs_colours
-from jaxcur.domains.task import Task
+from jaxcur.envs.minigrid.domain import MiniGrid
+from jaxcur.envs.minigrid.families import easier_variants, needs_colours
+from jaxcur.envs.task import Task
 from jaxcur.errors import import_extra
 from jaxcur.experiments.experiment import Experiment, check_changes
 from jaxcur.experiments.names import BUNDLED

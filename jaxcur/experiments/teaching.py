@@ -4,12 +4,12 @@ import dataclasses
 import functools
 import math
 
-from jaxcur.curricula.stage import AUTO_TEACHER
 from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.families import TaskFamily
 from jaxcur.experiments.levels import with_built_in_family
 from jaxcur.learners.plan import Evaluation, Plan
+from jaxcur.search.stage import AUTO_TEACHER
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.teachers.teacher import Teacher
 

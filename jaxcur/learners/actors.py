@@ -2,16 +2,17 @@
 
 import abc
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxcur.domains.observations import flat_observation, original_action
+from jaxcur.envs.observations import flat_observation, original_action
 from jaxcur.errors import InputError
 from jaxcur.learners.features import Features, OneHot, Scaled, feature_count
-from jaxcur.learners.gru import gru_step
 from jaxcur.learners.own_network import shaped
+from jaxcur.xla.arrays import Tree
 
 _ACTIVATIONS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
@@ -94,3 +95,12 @@ class NetworkActor(Actor):
             return low + (np.tanh(outputs) + 1) / 2 * (high - low)
         action = self._rng.normal(outputs, np.exp(arrays["log_std"])) if draws else outputs
         return np.clip(action, low, high)
+
+
+def gru_step(projected: Tree, memory: Tree, recurrent: Tree, xp: ModuleType) -> Tree:
+    """Takes the inputs' projection, [..., 3 × units], and the weights, [units, 3 × units]."""
+    units, own = len(recurrent), memory @ recurrent
+    sums = projected[..., : 2 * units] + own[..., : 2 * units]
+    gates = (1 + xp.tanh(sums / 2)) / 2  # A sigmoid, which NumPy lacks.
+    candidate = xp.tanh(projected[..., 2 * units :] + gates[..., :units] * own[..., 2 * units :])
+    return candidate + gates[..., units:] * (memory - candidate)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxcur.learners.curves import Curve, Numbers
 from jaxcur.learners.plan import Evaluation
-from jaxcur.results.curves import Curve, Numbers
 
 
 class CurveFault(ValueError):

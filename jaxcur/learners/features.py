@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.domains.minigrid import rules
-from jaxcur.domains.protocol import Variable
-from jaxcur.domains.task import Task
+from jaxcur.envs.minigrid import rules
+from jaxcur.envs.protocol import Variable
+from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, warn
 from jaxcur.xla.arrays import Array, Tree
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import cloudpickle
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.policy import SavedPolicy
@@ -44,7 +44,7 @@ class BaseLearner(abc.ABC):
         return names
 
     def evaluation_episodes(self, task: Task) -> int:
-        """The default for one evaluation in a plan that pauses."""
+        """The default for one evaluation in a plan in phases."""
         return 10
 
     def teaching_steps(self, max_steps: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import ConfigDict
 
 from jaxcur.arguments import check_names, converted
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, keyword, located
 from jaxcur.learners.custom.python_learner import PythonLearner
 from jaxcur.learners.interface import BaseLearner

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxcur.arguments import check_names, converted, named_parameters
-from jaxcur.domains.minigrid import rules
-from jaxcur.domains.task import Task
+from jaxcur.envs.minigrid import rules
+from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.features import KINDS, Features, OneHot, feature_count
 from jaxcur.xla.arrays import Tree

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.curricula.family import Family
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
+from jaxcur.tasks.family import Family
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.teachers.scores import ScoreFunction
 
@@ -71,7 +71,7 @@ class Plan:
     compile_quickly: bool = dataclasses.field(default=False, compare=False)
 
     @property
-    def pauses(self) -> bool:
+    def in_phases(self) -> bool:
         """Whether the training loop stops the learner for each evaluation, the first at step 0.
 
         Otherwise the plan is a fixed number of episodes in one task. The learner trains them in
@@ -82,7 +82,7 @@ class Plan:
 
     @property
     def eval_steps(self) -> np.ndarray:
-        """Where a plan that pauses is evaluated, in its own unit."""
+        """Where a plan in phases is evaluated, in its own unit."""
         assert self.evaluation
         return _multiples(self.evaluation.every, self.length)
 

@@ -11,14 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcur.archives import arrays_in, read_members
-from jaxcur.domains.observations import interface_of
-from jaxcur.domains.task import Task
+from jaxcur.envs.observations import interface_of
+from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, import_extra, warn
 from jaxcur.files import replacing, writing
 from jaxcur.learners.actors import Actor, NetworkActor
 from jaxcur.learners.features import Features
 from jaxcur.learners.sarsa.policy import TileActor
+from jaxcur.storage.archive import arrays_in, read_members
 from jaxcur.xla.arrays import Tree
 
 _FORMAT = 2

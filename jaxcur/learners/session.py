@@ -13,10 +13,10 @@ import cloudpickle
 import numpy as np
 import numpy.typing as npt
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
+from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent, Agents
-from jaxcur.results.curves import Curve
 
 NEVER = 2**31 - 1  # A count of steps or episodes that is never reached.
 
@@ -85,7 +85,7 @@ class TrainedBatch(NamedTuple):
 
     items: Sequence[int]
     agents: Sequence[Agents]
-    curve: Curve  # If the plan pauses, a session sets only `diverged`, and the loop adds the rest.
+    curve: Curve  # In phases, a session sets only `diverged`, and its loop adds the rest.
 
 
 class AgentError(Exception):

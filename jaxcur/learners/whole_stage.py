@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.curve_checks import CurveFault, checked_curve
+from jaxcur.learners.curves import split_curve
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Agents, Learner, Trained
@@ -21,13 +22,12 @@ from jaxcur.learners.session import (
     TrainedBatch,
     rows_of_curve,
 )
-from jaxcur.results.curves import split_curve
 
 TrainStage = Callable[[Sequence[Agents], np.ndarray, Plan], Iterable[TrainedBatch]]
 
 
 class WholeStageSession(Session):
-    """For a plan that does not pause. Its one `advance` trains the stage to its end."""
+    """For a plan without phases. Its one `advance` trains the stage to its end."""
 
     def __init__(self, learner: Learner, train: TrainStage, start: SessionStart) -> None:
         super().__init__(start)
@@ -59,7 +59,7 @@ class WholeStageSession(Session):
     def evaluate(
         self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
     ) -> np.ndarray:
-        raise TypeError("in a plan that does not pause, the learner evaluates as it trains")
+        raise TypeError("in a plan without phases, the learner evaluates as it trains")
 
     def state(self) -> list[TrainedBatch]:
         return list(self._trained)
@@ -90,14 +90,14 @@ class EpisodeLearner(BaseLearner, Learner):
     def train_stage(
         self, batch: Sequence[Agents], seeds: np.ndarray, plan: Plan
     ) -> Iterable[TrainedBatch]:
-        """Follows a plan that does not pause. It yields the items in any order."""
+        """Follows a plan without phases. It yields the items in any order."""
 
     @abc.abstractmethod
     def resumable_session(self, start: SessionStart) -> Session:
-        """Returns a session for a plan that pauses."""
+        """Returns a session for a plan in phases."""
 
     def session(self, start: SessionStart) -> Session:
-        if start.plan.pauses:
+        if start.plan.in_phases:
             return self.resumable_session(start)
         if getattr(self.train, "__func__", None) is EpisodeLearner.train:
             return WholeStageSession(self, self.train_stage, start)
@@ -129,14 +129,14 @@ class WrappedLearner(BaseLearner):
                 "a teacher needs a learner with train_episodes, in JaxLearner or PythonLearner; or "
                 "use jaxcur.Teacher in a training loop of your own"
             )
-        if plan.pauses:
+        if plan.in_phases:
             raise InputError(
                 "steps, until, total_steps and mixtures need a learner that jaxcur can pause: a "
                 "built-in one, or your own in JaxLearner or PythonLearner"
             )
 
     def session(self, start: SessionStart) -> Session:
-        if start.plan.pauses:
+        if start.plan.in_phases:
             raise InputError("this learner cannot be evaluated apart from its training")
         train = functools.partial(_through_train, self._learner)
         return WholeStageSession(self._learner, train, start)

@@ -1,1 +1,1 @@
-"""Searches over "curricula in, values out". Nothing here imports JAX."""
+"""The paper's framework: searches for the best fixed curriculum."""

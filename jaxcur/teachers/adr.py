@@ -6,7 +6,7 @@ out by one value, and when they are low it moves in. The easy side of the box st
 
 import numpy as np
 
-from jaxcur.curricula.family import Family
+from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 
 _QUEUE, _HIGH, _LOW = 16, 0.75, 0.1

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxcur.curricula.family import Family
 from jaxcur.errors import import_extra
+from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 
 _REMEMBERED = 4096  # Episodes, among which the nearest earlier task is found.

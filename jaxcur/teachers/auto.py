@@ -8,7 +8,7 @@ with long episodes is drawn less often.
 import numpy as np
 
 from jaxcur import limits
-from jaxcur.curricula.family import Family
+from jaxcur.tasks.family import Family
 from jaxcur.teachers.adr import Adr
 from jaxcur.teachers.learnability import Learnability
 from jaxcur.teachers.method import TeachingMethod

@@ -5,7 +5,7 @@ All particles have that one target, so the optimal transport between them needs 
 
 import numpy as np
 
-from jaxcur.curricula.family import Family
+from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 
 _PARTICLES, _CANDIDATES, _MOST_UNITS = 64, 32, 8

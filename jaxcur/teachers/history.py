@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxcur.curricula.family import Family
+from jaxcur.tasks.family import Family
 
 _PERIODS, _MOST_ROWS, _MOST_TASKS = 64, 24, 64
 _MEMORY = 40  # The episodes of a row that its recent score stands for.

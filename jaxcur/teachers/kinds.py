@@ -3,8 +3,8 @@
 import pkgutil
 from collections.abc import Callable, Iterable
 
-from jaxcur.curricula.family import Family
 from jaxcur.errors import InputError, keyword
+from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 from jaxcur.teachers.names import METHODS
 

@@ -6,7 +6,7 @@ rollouts. This takes it from the training episodes, so it spends no steps of its
 
 import numpy as np
 
-from jaxcur.curricula.family import Family
+from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 from jaxcur.teachers.running_means import RunningMeans
 

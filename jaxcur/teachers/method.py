@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.curricula.family import Family
+from jaxcur.tasks.family import Family
 
 _DRAWS = 4096  # From which a method without `weights` gets its probabilities.
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxcur.curricula.family import Family
+from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 
 LEVEL = "level"  # The axis that `jaxcur train` adds on MiniGrid.

@@ -5,7 +5,7 @@ A task's slope is measured as the gap between a fast and a slow running mean of 
 
 import numpy as np
 
-from jaxcur.curricula.family import Family
+from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 from jaxcur.teachers.running_means import RunningMeans
 

@@ -13,10 +13,10 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxcur import limits
-from jaxcur.archives import packed, unpacked, within
-from jaxcur.curricula.family import Family
 from jaxcur.errors import InputError, located
 from jaxcur.files import output_folder, read_bytes, write_bytes
+from jaxcur.storage.archive import packed, unpacked, within
+from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, make_method, method_name
 from jaxcur.teachers.method import checked_places, probabilities, rounded, set_state, state_of
@@ -228,8 +228,10 @@ class Teacher:
 
     def report(self, folder: str | os.PathLike[str]) -> Path:
         """Writes report.html, with what was trained on when, and success on each axis."""
-        from jaxcur.report.training_figures import write_training_figures  # These load Matplotlib.
-        from jaxcur.report.training_page import write_training_page
+        from jaxcur.teachers.report import (
+            write_training_figures,  # These load Matplotlib.
+            write_training_page,
+        )
 
         path, history = output_folder(folder), self.history
         write_training_page(path, history, self.name, figures=write_training_figures(path, history))

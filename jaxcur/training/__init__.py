@@ -1,1 +1,1 @@
-"""Training in one stage: the loop, its events, and the state that it can be resumed from."""
+"""`jaxcur train`: one agent under a teacher. Start at `loop.py`."""

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.archives import packed, unpacked, within
-from jaxcur.curricula.family import Family
-from jaxcur.results.run_record import RunRecord
+from jaxcur.storage.archive import packed, unpacked, within
+from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.method import set_state
+from jaxcur.training.record import RunRecord
 
 _KIND, _FORMAT = "checkpoint", 1
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.archives import within
 from jaxcur.errors import InputError
-from jaxcur.results.metrics import reaches
-from jaxcur.results.run_record import Measurement, RunRecord
+from jaxcur.search.execution.stage_loop import Evaluated, Taught, TrainingLoop
+from jaxcur.storage.archive import within
+from jaxcur.tasks.target import reaches
+from jaxcur.teachers.sampler import ScoredEpisodes
 from jaxcur.training.checkpoint import Checkpoint
-from jaxcur.training.loop import Evaluated, Taught, TrainingLoop
-from jaxcur.training.teaching import ScoredEpisodes
+from jaxcur.training.record import Measurement, RunRecord
 
 CONFIRMING_EPISODES = 100
 LogEntry = dict[str, Any]

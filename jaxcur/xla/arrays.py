@@ -1,4 +1,4 @@
-"""Names for what compiled code takes and returns."""
+"""Names for what compiled code takes, and padding to few sizes, since each shape compiles anew."""
 
 from typing import Any, TypeAlias
 
@@ -8,3 +8,22 @@ import numpy as np
 Array: TypeAlias = jax.Array | np.ndarray  # NumPy on the host, and traced under `jit`.
 Index: TypeAlias = jax.Array | np.integer | int
 Tree: TypeAlias = Any  # A pytree of arrays, which no static type can describe.
+
+
+def bucket(size: int, least: int) -> int:
+    """Rounds up to a power of two, so that many sizes share a compilation."""
+    return max(least, 1 << (size - 1).bit_length())
+
+
+def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
+    """Pads the first axis with zeros."""
+    if len(array) == rows:
+        return array
+    padded = np.zeros((rows, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded
+
+
+def power_of_four(size: int) -> int:
+    """Rounds up, to sizes so far apart that few are ever compiled."""
+    return 4 ** -(-(size - 1).bit_length() // 2)

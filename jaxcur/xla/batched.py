@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.xla import gathering
-from jaxcur.xla.arrays import Tree
+from jaxcur.xla import dynamic_batching
+from jaxcur.xla.arrays import Tree, power_of_four
 from jaxcur.xla.device import OUT_OF_MEMORY_ERRORS, is_accelerator, is_out_of_memory
-from jaxcur.xla.padding import power_of_four
 
 
 @jax.jit
@@ -48,7 +47,7 @@ class Batched:
             return [self.compiled(common, *row) for row in rows]
         leaves, structure = jax.tree.flatten(common)
         key = self, structure, *map(id, leaves)
-        return gathering.call(key, functools.partial(self._in_chunks, common), rows)
+        return dynamic_batching.call(key, functools.partial(self._in_chunks, common), rows)
 
     def _in_chunks(self, common: Tree, rows: Sequence[tuple[Tree, ...]]) -> list[Tree]:
         by_shape: dict[Hashable, list[int]] = {}

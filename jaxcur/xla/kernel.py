@@ -14,8 +14,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
 
 from jaxcur.errors import warn
 from jaxcur.xla.arrays import Tree
-from jaxcur.xla.options import known_options
-from jaxcur.xla.single_thread_device import single_thread_device
+from jaxcur.xla.device import known_options, single_thread_device
 
 # This XLA compiles each operation and then joins them. It does so for a loop like ours only on a
 # device with one thread. On another it silently leaves them apart, which is 30 times slower.

@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 import jaxcur
-from jaxcur.curricula.space import Space
-from jaxcur.search.algorithms import BUDGETED, run_search, search_named
+from jaxcur.search.algorithms.names import BUDGETED, run_search, search_named
+from jaxcur.search.space import Space
 
 
 def test_the_papers_sizes():

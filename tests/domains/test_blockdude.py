@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxcur.domains.maps import map_rows
+from jaxcur.envs.maps import map_rows
 from tests.helpers import dude
 
 KEY = jax.random.key(0)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.domains.mountaincar import CarState
+from jaxcur.envs.mountaincar import CarState
 
 KEY = jax.random.key(0)
 

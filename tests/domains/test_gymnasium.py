@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import jaxcur
-from jaxcur.domains.gymnasium import python_callback
+from jaxcur.envs.gymnasium import python_callback
 from tests.helpers import ROOT, agents_after, assert_identical, experiment_key
 from tests.learners.ppo.test_ppo import TINY
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.domains.minigrid import original, rules
-from jaxcur.domains.minigrid.domain import UNSEEN_SEEDS
-from jaxcur.domains.observations import flat_observation
-from jaxcur.domains.tracing import DomainArgument
+from jaxcur.envs.minigrid import original, rules
+from jaxcur.envs.minigrid.domain import UNSEEN_SEEDS
+from jaxcur.envs.observations import flat_observation
+from jaxcur.envs.tracing import DomainArgument
 
 KEY, SIDE = jax.random.key(0), 32
 ENVIRONMENTS = [
@@ -66,7 +66,7 @@ def winning_actions(domain, level):
 @pytest.mark.parametrize(("env", "arguments"), ENVIRONMENTS, ids=str)
 @pytest.mark.slow
 def test_lockstep_with_the_original_on_random_and_on_winning_episodes(env, arguments, monkeypatch):
-    monkeypatch.setattr("jaxcur.domains.minigrid.domain.UNSEEN_SEEDS", range(1))
+    monkeypatch.setattr("jaxcur.envs.minigrid.domain.UNSEEN_SEEDS", range(1))
     task = jaxcur.MiniGrid.create(env, levels=3, **arguments)
     theirs, rng = task.original(), np.random.default_rng(0)
     domain = DomainArgument.of(rules.Levels(pool=None, view=task.training.view))

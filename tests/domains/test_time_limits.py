@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.domains.gymnasium.task_env import TaskEnv
-from jaxcur.report.caveats import caveats
+from jaxcur.envs.gymnasium.task_env import TaskEnv
+from jaxcur.search.report.caveats import caveats
 from tests.helpers import grid
 
 gym = jaxcur.Gymnasium.create

@@ -4,9 +4,10 @@ import pytest
 
 import jaxcur
 from jaxcur import memory
-from jaxcur.curricula.space import Space
-from jaxcur.execution import agent_cache, agent_size
-from jaxcur.studies import exhaust
+from jaxcur.search.execution import agent_cache
+from jaxcur.search.execution import agent_cache as agent_size
+from jaxcur.search.space import Space
+from jaxcur.search.studies import exhaust
 from tests.helpers import ROOT, assert_identical, python, run_of, small
 
 EVERYTHING = list(Space.of(["plain", "fire", "pit"], 3).curricula())

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from jaxcur.xla import gathering
+from jaxcur.xla import dynamic_batching
 
 
 def test_calls_are_joined_and_loops_that_fall_behind_catch_up():
@@ -16,11 +16,11 @@ def test_calls_are_joined_and_loops_that_fall_behind_catch_up():
 
     def loop(number, keys):
         results[number] = [
-            gathering.call(key, functools.partial(doubled, key), [number]) for key in keys
+            dynamic_batching.call(key, functools.partial(doubled, key), [number]) for key in keys
         ]
 
     plans = {1: "aba", 2: "aaa", 3: "aa"}
-    gathering.run_together([functools.partial(loop, *plan) for plan in plans.items()])
+    dynamic_batching.run_together([functools.partial(loop, *plan) for plan in plans.items()])
     assert calls == [("a", [1, 2, 3]), ("b", [1]), ("a", [1, 2, 3]), ("a", [2])]
     assert results == {n: [[2 * n]] * len(keys) for n, keys in plans.items()}
 
@@ -29,11 +29,11 @@ def test_calls_are_joined_and_loops_that_fall_behind_catch_up():
 def test_an_error_ends_all_loops(where):
     def endless():
         while True:
-            gathering.call("a", list, [0])
+            dynamic_batching.call("a", list, [0])
 
     def failing():
-        gathering.call("a", list, [0])
-        return 1 / 0 if where == "loop" else gathering.call("b", lambda _: 1 / 0, [0])
+        dynamic_batching.call("a", list, [0])
+        return 1 / 0 if where == "loop" else dynamic_batching.call("b", lambda _: 1 / 0, [0])
 
     with pytest.raises(ZeroDivisionError):
-        gathering.run_together([endless, failing, endless])
+        dynamic_batching.run_together([endless, failing, endless])

@@ -156,7 +156,7 @@ def test_a_registered_environment_counts_by_its_code(monkeypatch):
 def test_a_librarys_version_counts(monkeypatch):
     experiment = small(learner=jaxcur.PythonLearner(Holding(None)))
     before = experiment_key(experiment)
-    monkeypatch.setattr("jaxcur.execution.keys.libraries._installed", lambda package: ["99"])
+    monkeypatch.setattr("jaxcur.storage.libraries._installed", lambda package: ["99"])
     assert experiment_key(experiment) != before
 
 

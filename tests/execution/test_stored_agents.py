@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import jaxcur
-from jaxcur.execution import scheduler
+from jaxcur.search.execution import scheduler
 from tests.learners.test_adapters import Diary, experiment
 
 STEPS_OF_A_RUN = 2 * 4

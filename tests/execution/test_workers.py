@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import jaxcur
-from jaxcur.execution import workers as pools
+from jaxcur.parallel import workers as pools
 from tests.helpers import python, small
 from tests.learners.test_adapters import Diary, experiment
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.domains.minigrid import families, original, pools
+from jaxcur.envs.minigrid import families, original, pools
 
 
 def family_file(tmp_path, domain, keys, easier, more=""):
@@ -57,7 +57,7 @@ def test_an_id_is_an_experiment_whose_levels_are_the_originals(level):
     tasks = jaxcur.load_experiment(level).family.tasks
     assert len(tasks) > 5
     for domain in (task.domain for task in tasks):
-        ours = pools.with_aids(domain.pool(range(8)).levels(), domain.aids)
+        ours = pools.with_simplifications(domain.pool(range(8)).levels(), domain.simplifications)
         np.testing.assert_equal(jax.tree.leaves(ours), jax.tree.leaves(domain.sample))
 
 
@@ -215,10 +215,12 @@ def test_init_and_check_know_families(command, tmp_path):
 
 
 def test_any_level_can_start_nearer_its_goal():
-    from jaxcur.domains.minigrid.shortest_paths import fewest_steps
+    from jaxcur.envs.minigrid.shortest_paths import fewest_steps
 
-    def steps(**aids):
-        return fewest_steps(jaxcur.MiniGrid.create("FourRooms", levels=50, **aids).training.pool)
+    def steps(**simplifications):
+        return fewest_steps(
+            jaxcur.MiniGrid.create("FourRooms", levels=50, **simplifications).training.pool
+        )
 
     usual, near = steps(), steps(start_within=2)
     assert near.max() <= 5 < usual.mean() and (steps(start_within=99) == usual).all()

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.curricula.space import Space
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.seeds import trial_seeds
+from jaxcur.search.space import Space
 from tests.helpers import assert_identical, small
 
 TASKS = [jaxcur.Task(name, number, 4) for number, name in enumerate(["a", "b", "c", "end"], 1)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.domains.observations import flat_observation, interface_of
+from jaxcur.envs.observations import flat_observation, interface_of
 from tests.domains.test_gymnasium import Sign
 from tests.helpers import agents_after, assert_identical, run_of
 

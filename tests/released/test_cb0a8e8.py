@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.execution.agent_cache import AgentCache
-from jaxcur.execution.keys.schema import Keys, LastingKeys
-from jaxcur.execution.runs import train_runs
+from jaxcur.search.execution.agent_cache import AgentCache
+from jaxcur.search.execution.keys import Keys, LastingKeys
+from jaxcur.search.execution.runs import train_runs
 from tests.helpers import run_of
 from tests.released import experiments
 
@@ -106,7 +106,7 @@ def test_an_ask_and_tell_state_knows_its_experiment(name, tmp_path):
 @pytest.mark.parametrize("name", experiments.SEARCHES)
 def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
     needs_extras(name)
-    monkeypatch.setattr("jaxcur.execution.keys.libraries._installed", lambda package: ["1"])
+    monkeypatch.setattr("jaxcur.storage.libraries._installed", lambda package: ["1"])
     expected = json.loads((HERE / "keys.json").read_text())[name]
     experiment = experiments.SEARCHES[name]()
     keys, stages = LastingKeys(experiment, {}), run_of(experiment, *expected.pop("stages")).stages

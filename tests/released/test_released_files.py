@@ -10,11 +10,11 @@ from unittest import mock
 import pytest
 
 import jaxcur
-from jaxcur.execution.agent_cache import AgentCache
-from jaxcur.execution.keys.schema import Keys
-from jaxcur.execution.runs import train_runs
-from jaxcur.search.algorithms import ALGORITHMS
-from jaxcur.search.trials import Request
+from jaxcur.search.algorithms.names import ALGORITHMS
+from jaxcur.search.algorithms.trials import Request
+from jaxcur.search.execution.agent_cache import AgentCache
+from jaxcur.search.execution.keys import Keys
+from jaxcur.search.execution.runs import train_runs
 from tests.helpers import run_of
 
 HERE = Path(__file__).parent

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.report import output
-from jaxcur.results.csv_files import write_csv
-from jaxcur.studies.transfer import transfer_gains
+from jaxcur import text as output
+from jaxcur.files import write_csv
+from jaxcur.search.studies.transfer import transfer_gains
 from tests.helpers import SMALL, small
 
 AWKWARD = {"plain": "<b>", "fire": "50%_x", "pit": "=1+1", "both": "$a^{$|"}

@@ -6,8 +6,8 @@ import random
 import pytest
 
 import jaxcur
-from jaxcur.report.export import export_csv
-from jaxcur.results.store.repair import repair
+from jaxcur.search.store.export import export_csv
+from jaxcur.search.store.repair import repair
 from tests.helpers import assert_identical, small
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxcur.errors.ResultWarning")

@@ -3,10 +3,12 @@ import pytest
 
 import jaxcur
 from jaxcur.experiments.settings import MetricSettings
-from jaxcur.results.experiment_info import ExperimentInfo
-from jaxcur.results.metrics import Goals, summarize
-from jaxcur.results.result import expand
-from jaxcur.results.statistics import HeldOut, mean_and_interval, mean_over_trials
+from jaxcur.search.metrics import summarize
+from jaxcur.search.results.experiment_info import ExperimentInfo
+from jaxcur.search.results.held_out_scores import HeldOut
+from jaxcur.search.results.result import expand
+from jaxcur.stats import mean_and_interval, mean_over_trials
+from jaxcur.tasks.target import Goals
 from tests.helpers import small
 
 CURVE = jaxcur.Curve(

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.results.result import METRICS
-from jaxcur.results.store.store import Store
+from jaxcur.search.results.result import METRICS
+from jaxcur.search.store.store import Store
 from tests.helpers import assert_identical, capped, python, small
 
 HERE = Path(__file__).parent

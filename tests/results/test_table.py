@@ -5,8 +5,8 @@ import pytest
 
 import jaxcur
 from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
-from jaxcur.results.result import METRICS
-from jaxcur.search.algorithms import FIXED_TRIALS
+from jaxcur.search.algorithms.names import FIXED_TRIALS
+from jaxcur.search.results.result import METRICS
 from tests.helpers import assert_identical, small
 
 
@@ -48,7 +48,7 @@ def test_ranks_and_the_best(pair):
 def test_a_table_survives_saving(pair, tmp_path):
     pair[0].save(tmp_path / "table")
     loaded, curricula = jaxcur.load_table(tmp_path / "table"), list(pair[0].curricula())
-    assert loaded.outline == pair[0].outline
+    assert loaded.info == pair[0].info
     assert_identical(loaded.evaluate(curricula), pair[1].evaluate(curricula))
 
 
@@ -76,7 +76,7 @@ def test_a_bundled_table_matches_the_code(name):
     """Another processor's rounding may flip a tie, after which a trial goes its own way."""
     table = jaxcur.load_table(name)
     evaluator = jaxcur.Evaluator(jaxcur.load_experiment(name, transfer="layerwise"))
-    assert table.outline == evaluator.outline
+    assert table.info == evaluator.info
     sample = random.Random(0).sample(list(table.curricula()), 40)
     both = [scorer.evaluate(sample) for scorer in (table, evaluator)]
     for key in ("jumpstart", "regret", "max_return", "source_steps", "final_steps"):

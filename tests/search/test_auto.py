@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.curricula.space import Space
-from jaxcur.search.algorithms import ALGORITHMS
-from jaxcur.search.early_stopping import EarlyStopping
-from jaxcur.search.gaussian_process import CurriculumFeatures, Posterior
+from jaxcur.search.algorithms.early_stopping import EarlyStopping
+from jaxcur.search.algorithms.gaussian_process import CurriculumFeatures, Posterior
+from jaxcur.search.algorithms.names import ALGORITHMS
+from jaxcur.search.space import Space
 from tests.helpers import small
 from tests.training.test_loop import practice
 
@@ -161,7 +161,8 @@ def test_trials_are_cut_short_only_where_their_start_tells(telling):
 def test_a_time_limit_ends_a_search_with_its_best(algorithm, monkeypatch):
     ticks = iter(range(10**6))
     monkeypatch.setattr(
-        "jaxcur.search.problem.time", type("Clock", (), {"monotonic": lambda: next(ticks)})
+        "jaxcur.search.algorithms.problem.time",
+        type("Clock", (), {"monotonic": lambda: next(ticks)}),
     )
     table = jaxcur.load_table("gridworld-12")
     found = jaxcur.find_curriculum(table, "regret", algorithm, minutes=0.5)
@@ -186,7 +187,7 @@ def test_any_search_can_be_told_late_and_out_of_order_across_restarts(algorithm,
 
 def test_ask_and_tell_gives_what_the_papers_search_does():
     table = jaxcur.load_table("gridworld-7")
-    search = jaxcur.AskTell(table.outline.sources, "parallel")
+    search = jaxcur.AskTell(table.info.sources, "parallel")
     found = search.run(lambda c, trial: table.per_trial([c], "regret")[0, trial])
     expected = jaxcur.find_curriculum(table, "regret")
     assert (found.curriculum, found.value, found.evaluations) == (

@@ -5,9 +5,9 @@ import statistics
 import pytest
 
 import jaxcur
-from jaxcur.curricula.space import Space
-from jaxcur.search.algorithms import ALGORITHMS, BUDGETED, run_search, search_named
-from jaxcur.search.race import race
+from jaxcur.search.algorithms.names import ALGORITHMS, BUDGETED, run_search, search_named
+from jaxcur.search.algorithms.race import race
+from jaxcur.search.space import Space
 from tests.helpers import python
 
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxcur
-from jaxcur.curricula.space import Space
-from jaxcur.search.paper import count_tried, generate_candidates
+from jaxcur.search.algorithms.paper import count_tried, generate_candidates
+from jaxcur.search.space import Space
 
 
 @st.composite

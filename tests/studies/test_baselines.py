@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.search.algorithms import ALGORITHMS
+from jaxcur.search.algorithms.names import ALGORITHMS
 from tests.helpers import SMALL, grid, small
 from tests.learners.test_adapters import ByHand, experiment
 from tests.training.test_loop import practice
@@ -146,7 +146,7 @@ def test_ctrl_c_leaves_the_best_so_far(rich):
 
 def test_reproduce_trains_nothing_again_with_a_store(tmp_path, monkeypatch):
     options = {"out": tmp_path, "store": tmp_path / "store", "held_out_trials": 3}
-    monkeypatch.setattr("jaxcur.studies.reproduce.write_reproduction", lambda *_: None)
+    monkeypatch.setattr("jaxcur.search.studies.reproduce.write_reproduction", lambda *_: None)
     jaxcur.reproduce(small(), **options)
     monkeypatch.setattr(jaxcur.Sarsa, "session", None)
     jaxcur.reproduce(small(), **options)

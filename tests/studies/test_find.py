@@ -5,8 +5,8 @@ import pytest
 
 import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.results.result import METRICS
-from jaxcur.studies.calibrate import calibrate
+from jaxcur.search.results.result import METRICS
+from jaxcur.search.studies.calibrate import calibrate
 from tests.helpers import small
 
 
@@ -92,7 +92,7 @@ def test_a_users_search_answers_with_the_best_that_it_saw():
 
     table = jaxcur.load_table("gridworld-7")
     found = jaxcur.find_curriculum(table, "regret", singles)
-    assert found.value == max(table.values([[task] for task in table.outline.sources], "regret"))
+    assert found.value == max(table.values([[task] for task in table.info.sources], "regret"))
     assert (found.evaluations, found.held_out) == (8, None)
 
 

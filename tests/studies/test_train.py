@@ -14,11 +14,12 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.execution import taught_jobs, taught_runs
-from jaxcur.results.metrics import Goals
-from jaxcur.results.run_record import Measurement, RunRecord
-from jaxcur.results.teacher_comparison import TeacherComparison
+from jaxcur.tasks.target import Goals
+from jaxcur.training import driver as taught_runs
+from jaxcur.training import jobs as taught_jobs
+from jaxcur.training.comparison import TeacherComparison
 from jaxcur.training.folder import TrainingFolder, read_checkpoint
+from jaxcur.training.record import Measurement, RunRecord
 from jaxcur.xla.batched import Batched
 from tests.experiments.test_families import Street, family_file
 from tests.helpers import capped, python, small

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.teachers.evaluation_progress import EvaluationProgress
+from jaxcur.search.execution.evaluation_progress import EvaluationProgress
 from tests.helpers import assert_identical
 
 

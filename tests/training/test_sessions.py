@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.domains.stacking import Stack, compiled_forms
-from jaxcur.execution.runs import loop_for, train_runs
+from jaxcur.envs.stacking import Stack, compiled_forms
 from jaxcur.learners.ppo import algorithm
 from jaxcur.learners.session import NEVER
-from jaxcur.training.loop import Advanced, Evaluated
+from jaxcur.search.execution.runs import loop_for, train_runs
+from jaxcur.search.execution.stage_loop import Advanced, Evaluated
 from tests.helpers import grid, run_of, small
 from tests.training.test_loop import OnlyTrain, Practice
 

@@ -9,14 +9,14 @@ import jax
 import jaxlib
 import numpy as np
 
-from jaxcur.domains.task import Task
-from jaxcur.domains.tracing import DomainArgument, random_key
+from jaxcur.envs.task import Task
+from jaxcur.envs.tracing import DomainArgument, random_key
 from jaxcur.learners.curve_checks import agent_and_episodes, one_number
+from jaxcur.learners.curves import Curve
 from jaxcur.learners.custom.one_agent import Adapter, OneAgentLearner
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.seeds import derived_seeds
-from jaxcur.results.curves import Curve
 from jaxcur.validation import Count, checked
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.batched import Batched

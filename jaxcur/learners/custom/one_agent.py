@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, warn
 from jaxcur.learners.custom.session import AgentMap, OneAgentSession, stack_curves
 from jaxcur.learners.custom.taught_session import TaughtSession
@@ -57,7 +57,7 @@ class Adapter(EpisodeLearner, AgentMap):
         if self._uses_advance(plan):
             return self._require("evaluate", why=" beside advance")
         self._require("train", why=" for a task in episodes")
-        if plan.pauses:
+        if plan.in_phases:
             warn(
                 "without `advance` and tasks in steps, the learner's `train` is called for a few "
                 "episodes at a time, so a schedule that follows task.episodes starts again in each "

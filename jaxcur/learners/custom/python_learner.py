@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.learners.curve_checks import CurveFault, agent_and_episodes, one_number, well_formed
+from jaxcur.learners.curves import Curve
 from jaxcur.learners.custom.one_agent import Adapter
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.session import AgentError
-from jaxcur.results.curves import Curve
 
 
 class _Live(NamedTuple):
@@ -37,7 +37,7 @@ class PythonLearner(Adapter):
         return True
 
     def batches_runs(self, plan: Plan) -> bool:
-        return not plan.pauses  # Live agents take memory.
+        return not plan.in_phases  # Live agents take memory.
 
     def dependencies(self, task: Task) -> object:
         return self, np

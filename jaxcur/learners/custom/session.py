@@ -1,4 +1,4 @@
-"""The session of a user's learner, for a plan that pauses."""
+"""The session of a user's learner, for a plan in phases."""
 
 import abc
 import contextlib
@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.learners.curve_checks import CurveFault, checked_curve
+from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.seeds import derived_seeds
@@ -23,7 +24,6 @@ from jaxcur.learners.session import (
     TrainedBatch,
     rows_of_curve,
 )
-from jaxcur.results.curves import Curve
 
 _CHUNKS = np.array([1, 8, 64, 512])  # Of episodes. Few sizes mean few compilations.
 

@@ -163,8 +163,8 @@ class Algorithm:
         envs = self.first_evaluated(episodes, env, seed)
         zeros = jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32)
         first = envs, self.no_memory(episodes), key_for(seed, 1), *zeros, jnp.ones(episodes, bool)
-        stretch = functools.partial(repeat, _STEPS_BETWEEN_CHECKS, lambda _, now: play(now))
-        body = stretch if self.vmapped else play
+        several = functools.partial(repeat, _STEPS_BETWEEN_CHECKS, lambda _, now: play(now))
+        body = several if self.vmapped else play
         *_, totals, steps, _ = lax.while_loop(lambda now: now[-1].any(), body, first)
         return totals.mean(), steps.sum()
 

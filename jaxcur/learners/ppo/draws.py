@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcur.domains.tracing import random_key
+from jaxcur.envs.tracing import random_key
 from jaxcur.xla.hashing import mix
 
 _MOST_COMPARED = 512  # Past so many tasks, a binary search is faster.

@@ -9,7 +9,7 @@ import jaxlib
 import numpy as np
 import optax
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
 from jaxcur.learners.features import (
     Features,

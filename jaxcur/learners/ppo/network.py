@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.learners.gru import gru_step
+from jaxcur.learners.actors import gru_step
 from jaxcur.learners.ppo.embedding import sum_rows
 from jaxcur.xla.arrays import Array, Tree
 

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.domains.gymnasium.live_envs import LiveEnvs
-from jaxcur.domains.gymnasium.python_callback import episode_seed
+from jaxcur.envs.gymnasium.live_envs import LiveEnvs
+from jaxcur.envs.gymnasium.python_callback import episode_seed
 from jaxcur.learners.ppo.algorithm import Algorithm, EpisodeLog, TrainState, Weights
 from jaxcur.learners.ppo.draws import key_for
 from jaxcur.learners.ppo.rollout import Rollout

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.learners.ppo.algorithm import LOSSES, Algorithm, TrainState
 from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.session import (

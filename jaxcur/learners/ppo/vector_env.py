@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcur.domains import traits
-from jaxcur.domains.gymnasium.python_callback import EnvPool, PythonCallback
-from jaxcur.domains.protocol import State
-from jaxcur.domains.stacking import Stack, compiled_forms, groups_by_shape
-from jaxcur.domains.task import Task
+from jaxcur.envs import traits
+from jaxcur.envs.gymnasium.python_callback import EnvPool, PythonCallback
+from jaxcur.envs.protocol import State
+from jaxcur.envs.stacking import Stack, compiled_forms, groups_by_shape
+from jaxcur.envs.task import Task
 from jaxcur.learners.features import Features, OneHot
 from jaxcur.xla.arrays import Array, Tree
 from jaxcur.xla.indexing import get

@@ -14,11 +14,10 @@ from jaxcur.learners.sarsa.engine import Build, Packed
 from jaxcur.learners.sarsa.episodes import AGENTS_AXIS, CHANCE_SCALE, Record, Schedule, train_agent
 from jaxcur.learners.sarsa.simd import LANES, SimdLoop
 from jaxcur.learners.sarsa.spec import LoopSpec
-from jaxcur.xla.arrays import Tree
+from jaxcur.xla.arrays import Tree, bucket, pad_rows, power_of_four
 from jaxcur.xla.device import OUT_OF_MEMORY_ERRORS, device_bytes, is_out_of_memory
 from jaxcur.xla.indexing import count_up, get, put
 from jaxcur.xla.kernel import JOINS_KERNELS, OneKernel
-from jaxcur.xla.padding import bucket, pad_rows, power_of_four
 
 # A kernel skips the padding, so its batch only has to be large enough to hide the call's cost.
 _KERNEL_AGENTS, _KERNEL_GROUPS, _KERNEL_BYTES = 160, 16, 2**20

@@ -10,21 +10,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.domains import traits
-from jaxcur.domains.protocol import Domain, State, Transition
-from jaxcur.domains.tabulation import state_code
-from jaxcur.domains.task import Task, normalize
-from jaxcur.domains.tracing import DomainArgument, random_key
+from jaxcur.envs import traits
+from jaxcur.envs.protocol import Domain, State, Transition
+from jaxcur.envs.tabulation import state_code
+from jaxcur.envs.task import Task, normalize
+from jaxcur.envs.tracing import DomainArgument, random_key
 from jaxcur.learners.sarsa.engine import WeightSpaceEngine
 from jaxcur.learners.sarsa.episodes import World
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.state_index import StateIndex
 from jaxcur.learners.sarsa.tiles import Formula, TileLayer, hashed_places, tile_coordinates
 from jaxcur.learners.sarsa.traces import Traces
-from jaxcur.xla.arrays import Array, Tree
+from jaxcur.xla.arrays import Array, Tree, pad_rows
 from jaxcur.xla.indexing import count_up, get
 from jaxcur.xla.kernel import OneKernel, obstacles
-from jaxcur.xla.padding import pad_rows
 
 
 class _Computed(NamedTuple):

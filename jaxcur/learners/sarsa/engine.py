@@ -8,14 +8,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.learners.sarsa.episodes import World
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.traces import Traces, WeightTraces
 from jaxcur.learners.sarsa.transfer import Layers
-from jaxcur.xla.arrays import Tree
-from jaxcur.xla.padding import bucket
+from jaxcur.xla.arrays import Tree, bucket
 
 Weights = tuple[np.ndarray, ...]  # For each layer, float32 [slots, trials, actions].
 Build = Callable[[LoopSpec, Tree, Tree, jax.Array], tuple[World, Traces]]  # See `Engine.build`.

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcur.domains.protocol import State, Transition
+from jaxcur.envs.protocol import State, Transition
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.traces import Memory, Traces, TraceWrite, pick
 from jaxcur.xla.arrays import Array, Index, Tree
@@ -195,9 +195,9 @@ def greedy_return(
         state, total, live, t = carry
         return step((state, total, live & (t < limit), t))
 
-    stretch = functools.partial(repeat, min(spec.max_steps, _STEPS_BETWEEN_CHECKS), step_if_in_time)
+    several = functools.partial(repeat, min(spec.max_steps, _STEPS_BETWEEN_CHECKS), step_if_in_time)
     first = world.reset(stream), jnp.float32(0), jnp.bool_(True), jnp.uint32(0)
-    body = stretch if spec.vmapped else step
+    body = several if spec.vmapped else step
     return lax.while_loop(lambda c: _going(spec, c[2], c[3], limit), body, first)[1::2]
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcur.domains.observations import interface_of
-from jaxcur.domains.task import Task
-from jaxcur.domains.tracing import same_domain
+from jaxcur.envs.observations import interface_of
+from jaxcur.envs.task import Task
+from jaxcur.envs.tracing import same_domain
 from jaxcur.errors import InputError, keyword, located
+from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.policy import SavedPolicy
 from jaxcur.learners.sarsa.batching import BatchLoop
@@ -41,10 +42,9 @@ from jaxcur.learners.sarsa.worlds import stack_worlds
 from jaxcur.learners.session import Session, SessionStart, TrainedBatch
 from jaxcur.learners.whole_stage import EpisodeLearner
 from jaxcur.memory import Needs
-from jaxcur.results.curves import Curve
 from jaxcur.validation import validated
+from jaxcur.xla.arrays import bucket
 from jaxcur.xla.device import device_bytes, is_accelerator
-from jaxcur.xla.padding import bucket
 
 _HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
 _PACKED_ITEMS, _PACKED_BYTES = 16, 2**23  # What is packed at once on a CPU stays in its caches.
@@ -151,7 +151,7 @@ class Sarsa(EpisodeLearner):
         return {"under [agent], lower tilings or max_tiles": size}
 
     def uses_accelerator(self, plan: Plan) -> bool:
-        return not self.holds_gil and not (plan.pauses and self._lockstep is False)
+        return not self.holds_gil and not (plan.in_phases and self._lockstep is False)
 
     @property
     def _vmapped(self) -> bool:
@@ -165,7 +165,7 @@ class Sarsa(EpisodeLearner):
 
     def most_agents(self, plan: Plan) -> int:
         task = plan.tasks[0]
-        if plan.pauses and not self._vmapped:
+        if plan.in_phases and not self._vmapped:
             return max(1, min(self.job_size, 100, _BATCH_STEPS // 4 // plan.length))
         if is_accelerator() or not plan.evaluation or task.transitions:
             return self.job_size
@@ -251,7 +251,7 @@ class Sarsa(EpisodeLearner):
         return SarsaAgents(tuple(weights), tuple(weights.values()), agents.diverged & bool(carried))
 
     def batches_runs(self, plan: Plan) -> bool:
-        return self._vmapped or not plan.pauses
+        return self._vmapped or not plan.in_phases
 
     def resumable_session(self, start: SessionStart) -> Session:
         tasks, owners = start.plan.tasks, self._layer_owners(start.plan)
@@ -286,7 +286,7 @@ class Sarsa(EpisodeLearner):
         return jax.device_put(worlds, None if self._vmapped else jax.devices("cpu")[0])
 
     def check_plan(self, plan: Plan) -> None:
-        if not plan.pauses and plan.evaluation and plan.tasks[0].traits.own_reward:
+        if not plan.in_phases and plan.evaluation and plan.tasks[0].traits.own_reward:
             raise InputError(
                 'score_reward = "own" needs steps: in episodes, Sarsa(λ) is scored on the returns '
                 "that it learns from"

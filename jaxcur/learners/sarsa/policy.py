@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.domains.task import Task, normalize
+from jaxcur.envs.task import Task, normalize
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.sarsa.tiles import TileLayer, hashed_places, tile_coordinates
 

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcur.domains.protocol import State, Transition
-from jaxcur.domains.stacking import Stack
+from jaxcur.envs.protocol import State, Transition
+from jaxcur.envs.stacking import Stack
 from jaxcur.learners.sarsa.direct import DomainWorld
 from jaxcur.learners.sarsa.episodes import (
     CHANCE_SCALE,
@@ -143,10 +143,12 @@ def advance(spec: LoopSpec, worlds: Worlds, agent: AgentState, args: AdvanceArgs
     def going(now: AgentState) -> jax.Array:
         return (now.steps < args.steps) & (now.episodes < args.episodes)
 
-    return lax.while_loop(going, functools.partial(_stretch, spec, worlds, args), agent)
+    return lax.while_loop(going, functools.partial(_learn_until_fold, spec, worlds, args), agent)
 
 
-def _stretch(spec: LoopSpec, worlds: Worlds, args: AdvanceArgs, before: AgentState) -> AgentState:
+def _learn_until_fold(
+    spec: LoopSpec, worlds: Worlds, args: AdvanceArgs, before: AgentState
+) -> AgentState:
     """Learns until the episode ends, a fold is due or the steps are spent, and then folds."""
     stream, new = episode_stream(jnp.asarray(args.seed), before.episodes), before.t == 0
     zero, draw = jnp.float32(0), mix(~stream) % CHANCE_SCALE

@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
+from jaxcur.learners.curves import Curve
 from jaxcur.learners.sarsa import resumable
 from jaxcur.learners.sarsa.engine import SarsaAgents, has_diverged
 from jaxcur.learners.sarsa.episodes import CHANCE_SCALE
@@ -23,13 +24,11 @@ from jaxcur.learners.session import (
     SessionStart,
     TrainedBatch,
 )
-from jaxcur.results.curves import Curve
-from jaxcur.xla.arrays import Tree
+from jaxcur.xla.arrays import Tree, pad_rows, power_of_four
 from jaxcur.xla.batched import Batched
 from jaxcur.xla.indexing import count_up, get, put
 from jaxcur.xla.kernel import OneKernel
 from jaxcur.xla.named_leaves import named_leaves, with_leaves
-from jaxcur.xla.padding import pad_rows, power_of_four
 
 _AGENTS_IN_A_CALL, _CALL_BYTES = 10, 2**22
 VMAPPED_RUNS = 256  # In one call, each with all its trials.

@@ -31,11 +31,11 @@ class LoopSpec:
 
     @property
     def most_steps(self) -> int:
-        """Under `vmap` every stretch between folds runs in full, even past the time limit."""
+        """Under `vmap` every period between folds runs in full, even past the time limit."""
         if self.vmapped and self.resumable:
             return self.max_steps + 1  # There an agent that has stopped stays at its step.
-        stretches = -(-self.max_steps // self.fold_period)
-        return stretches * self.fold_period if self.vmapped else self.max_steps
+        periods = -(-self.max_steps // self.fold_period)
+        return periods * self.fold_period if self.vmapped else self.max_steps
 
     @property
     def trace_horizon(self) -> int:

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.xla.arrays import Array, Tree
+from jaxcur.xla.arrays import Array, Tree, bucket
 from jaxcur.xla.hashing import mix
 from jaxcur.xla.indexing import get
-from jaxcur.xla.padding import bucket
 
 _WIDTH = 12  # Of a bucket, which on average holds a state or less.
 

@@ -10,16 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from jaxcur.domains.protocol import State, Transition
-from jaxcur.domains.task import Task
+from jaxcur.envs.protocol import State, Transition
+from jaxcur.envs.task import Task
 from jaxcur.learners.sarsa.engine import Engine, Item, Packed, Weights, WeightSpaceEngine
 from jaxcur.learners.sarsa.episodes import World
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.traces import StateTraces, Traces
-from jaxcur.xla.arrays import Tree
+from jaxcur.xla.arrays import Tree, bucket, pad_rows
 from jaxcur.xla.indexing import get
-from jaxcur.xla.padding import bucket, pad_rows
 
 # State space costs O(states) a step and weight space O(active tiles). They cross near here.
 MAX_STATE_SPACE = 320

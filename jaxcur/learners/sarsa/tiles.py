@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.xla.arrays import Array
 from jaxcur.xla.hashing import Words, mix
 

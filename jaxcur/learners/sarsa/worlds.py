@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import jax
 import numpy as np
 
-from jaxcur.domains.stacking import Stack, compiled_forms, groups_by_shape
-from jaxcur.domains.task import Task
+from jaxcur.envs.stacking import Stack, compiled_forms, groups_by_shape
+from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.sarsa.direct import Listed
 from jaxcur.learners.sarsa.engine import WeightSpaceEngine
@@ -14,8 +14,7 @@ from jaxcur.learners.sarsa.resumable import Worlds
 from jaxcur.learners.sarsa.tabulated import LargeTabulatedEngine
 from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.transfer import Layers
-from jaxcur.xla.arrays import Tree
-from jaxcur.xla.padding import bucket, pad_rows
+from jaxcur.xla.arrays import Tree, bucket, pad_rows
 
 
 def stack_worlds(

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from jaxcur.domains.gymnasium.spaces import numeric_observation
-from jaxcur.domains.observations import flat_observation, original_action
+from jaxcur.envs.gymnasium.spaces import numeric_observation
+from jaxcur.envs.observations import flat_observation, original_action
 from jaxcur.errors import InputError
 from jaxcur.learners.actors import Actor, features_in
 from jaxcur.learners.sb3.generators import generator_states, isolated

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxcur import memory
 from jaxcur.arguments import named_parameters
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, import_extra, located
 from jaxcur.learners.features import Features, common_layout, feature_count, features_of
 from jaxcur.learners.interface import StepsOnlyLearner

@@ -20,8 +20,8 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import configure_logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
-from jaxcur.domains.gymnasium.task_env import Encode, TaskEnv
-from jaxcur.domains.task import Task
+from jaxcur.envs.gymnasium.task_env import Encode, TaskEnv
+from jaxcur.envs.task import Task
 from jaxcur.learners.sb3 import replay
 from jaxcur.learners.sb3.generators import generator_states, isolated
 from jaxcur.learners.sb3.settings import Sb3Settings

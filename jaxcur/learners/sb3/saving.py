@@ -10,8 +10,8 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
-from jaxcur.domains.observations import interface_of
-from jaxcur.domains.task import Task
+from jaxcur.envs.observations import interface_of
+from jaxcur.envs.task import Task
 from jaxcur.learners.features import Features
 from jaxcur.learners.policy import SavedPolicy, feature_arrays, network_policy
 from jaxcur.learners.sb3.actor import described

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.domains.task import Task
+from jaxcur.envs.task import Task
 from jaxcur.learners.sb3.model import Model, ModelSpec
 from jaxcur.learners.session import (
     AdvanceResult,

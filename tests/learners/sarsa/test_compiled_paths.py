@@ -13,8 +13,7 @@ from jaxcur.learners.sarsa import batching
 from jaxcur.learners.sarsa.direct import why_not_one_kernel
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.xla import kernel
-from jaxcur.xla.options import known_options
-from jaxcur.xla.single_thread_device import single_thread_device
+from jaxcur.xla.device import known_options, single_thread_device
 from tests.helpers import assert_identical, small, with_sarsa
 
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.execution import scheduler
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.sarsa import batching
 from jaxcur.learners.seeds import trial_seeds
+from jaxcur.search.execution import scheduler
 from tests.helpers import dude, small
 
 LONG = small(episodes=9, max_steps=130).tasks[:2]  # Traces are folded within an episode.

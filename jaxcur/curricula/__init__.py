@@ -1,1 +1,0 @@
-"""What a curriculum is: a stage, and the space of those allowed."""

@@ -1,0 +1,104 @@
+"""A conformance check for a domain."""
+
+import contextlib
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.envs.protocol import Domain, State, Variable
+from jaxcur.envs.traits import Traits
+from jaxcur.errors import InputError
+from jaxcur.xla.arrays import Tree
+
+_MEMBERS = ("actions", "variables", "reset", "step", "observe")
+
+
+def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
+    """Plays random actions, and raises an `InputError` that explains the first fault."""
+    _check_declarations(domain)
+    with _explained("reset, step and observe must be traceable by jit: use jnp.where, not `if`"):
+        key, action = jax.random.key(seed), random_action(domain, np.random.default_rng(seed))
+        layout = jax.eval_shape(domain.reset, key)
+        _check_layout(domain, layout, jax.eval_shape(domain.step, key, layout, action))
+
+    def play(key: jax.Array, state: State, action: jax.Array) -> Tree:
+        after, reward, terminal = domain.step(key, state, action)
+        return domain.reset(key), after, reward, terminal, domain.observe(after)
+
+    compiled, batched = jax.jit(play), jax.jit(jax.vmap(play))
+    state = compiled(key, jax.jit(domain.reset)(key), action)[0]
+    rng = np.random.default_rng(seed)
+    for step_key in jax.random.split(key, steps):
+        arguments = step_key, state, random_action(domain, rng)
+        with _explained("the functions must also run outside jit"):
+            plain, again = play(*arguments), play(*arguments)
+        with _explained("the functions must work under vmap"):
+            pair = batched(*jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), arguments))
+        start, after, reward, terminal, observation = outputs = compiled(*arguments)
+        _require(np.isfinite(reward), f"step gave the reward {reward}")
+        _require(not np.isinf(observation).any(), "observe gave an infinite value")
+        advice = "take all randomness from `key`, and keep all that changes in the state"
+        _require(_close(plain, again), f"two equal calls differ, so it is not pure: {advice}")
+        _require(_close(plain, outputs), f"a call gives another result under jit: {advice}")
+        second = jax.tree.map(lambda leaf: leaf[1], pair)
+        _require(_close(outputs, second), "a call gives another result under vmap")
+        state = start if terminal else after
+
+
+def random_action(domain: Domain, rng: np.random.Generator) -> jax.Array:
+    if bounds := Traits.of(domain).action_bounds:
+        return jnp.float32(rng.uniform(*np.clip(bounds, -1e3, 1e3)))
+    return jnp.int32(rng.integers(len(domain.actions)))
+
+
+def _check_declarations(domain: Domain) -> None:
+    lacking = [member for member in _MEMBERS if not hasattr(domain, member)]
+    _require(not lacking, f"it lacks {', '.join(lacking)}")
+    named = isinstance(domain.actions, list | tuple) and len(domain.actions) > 0
+    _require(named, "actions should be a list or tuple of one or more names")
+    declared = all(isinstance(variable, Variable) for variable in domain.variables)
+    _require(declared and len(domain.variables) > 0, "variables should be jaxcur.Variable objects")
+    names = {variable.name for variable in domain.variables}
+    _require(len(names) == len(domain.variables), "two variables have the same name")
+
+
+def _check_layout(domain: Domain, state: State, outputs: Tree) -> None:
+    three = isinstance(outputs, tuple) and len(outputs) == 3
+    _require(three, "step should return (state, reward, terminal)")
+    after, reward, terminal = outputs
+    before, later = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", s) for s in (state, after))
+    same = jax.tree.flatten(before) == jax.tree.flatten(later)
+    _require(same, f"the state's shapes and dtypes must not change: {before} became {later}")
+    _require(reward.shape == (), f"the reward should be a scalar, not of shape {reward.shape}")
+    boolean = terminal.shape == () and terminal.dtype == bool
+    _require(boolean, f"terminal should be one boolean, not {terminal.dtype}{list(terminal.shape)}")
+    shape = getattr(jax.eval_shape(domain.observe, state), "shape", None)
+    expected = (len(domain.variables),)
+    _require(shape == expected, f"observe should return an array of shape {expected}, not {shape}")
+
+
+def _close(first: Tree, second: Tree) -> bool:
+    def numbers(leaf: Tree) -> np.ndarray:
+        is_key = jax.dtypes.issubdtype(jnp.asarray(leaf).dtype, jax.dtypes.prng_key)
+        return np.asarray(jax.random.key_data(leaf) if is_key else leaf, float)
+
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return all(np.allclose(numbers(a), numbers(b), 1e-4, 1e-6, equal_nan=True) for a, b in pairs)
+
+
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise InputError(f"domain: {fault}")
+
+
+@contextlib.contextmanager
+def _explained(rule: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # The domain is the user's code.
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"domain: {type(error).__name__}: {cause} ({rule})") from error

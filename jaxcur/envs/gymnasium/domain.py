@@ -1,0 +1,294 @@
+"""A Gymnasium task as a domain."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxcur.arguments import named_parameters
+from jaxcur.envs import traits
+from jaxcur.envs.gymnasium.facts import Facts, find_facts
+from jaxcur.envs.gymnasium.python_callback import EnvPool, PythonCallback
+from jaxcur.envs.gymnasium.recipe import Recipe, Wrapper, registered_id, wrapper_from
+from jaxcur.envs.gymnasium.transition_table import TransitionTable
+from jaxcur.envs.observations import Interface, flat_observation
+from jaxcur.envs.protocol import State, Transition, Variable
+from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.errors import InputError, import_extra
+
+_SAMPLED_STEPS = 2000
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Gymnasium(BuiltInDomain):
+    """A Gymnasium task. Build one with `create`."""
+
+    env: str | Callable[..., Any]
+    arguments: Mapping[str, Any]
+    wrappers: tuple[Wrapper, ...]
+    recipe: Recipe = dataclasses.field(init=False)
+    facts: Facts = dataclasses.field(init=False)
+    time_limit: int = dataclasses.field(init=False)  # The task's, or else the environment's own.
+
+    always_limited = guesses_bounds = True
+
+    @classmethod
+    def create(
+        cls,
+        env: str | Callable[..., Any],
+        *,
+        wrappers: Sequence[str | Mapping[str, Any] | Wrapper] = (),
+        **arguments: Any,
+    ) -> "Gymnasium":
+        """Takes an id, "module:id" or a function that makes the environment, and its arguments.
+
+        A wrapper is a function, a name in `gymnasium.wrappers`, "module:Name", or a table of such
+        a `name` and further arguments. `options` go to `reset`, `attributes` are set on the
+        unwrapped environment, and `score_reward` is "own" or "wrapped".
+        """
+        gymnasium = import_extra("gymnasium", "gymnasium")
+        if isinstance(env, gymnasium.Env) or not (isinstance(env, str) or callable(env)):
+            raise InputError(
+                "env: each trial needs an environment of its own, so pass an id, or a function "
+                "such as `lambda: gymnasium.make(...)`, and not a live environment"
+            )
+        listed: Any = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
+        name = registered_id(env) if isinstance(env, str) else env
+        return cls(name, arguments, tuple(map(wrapper_from, listed)))
+
+    def __post_init__(self) -> None:
+        recipe = Recipe.of(self.env, self.arguments, self.wrappers)
+        try:
+            env = recipe.make()
+        except Exception as error:  # The environment is the user's code.
+            cause = str(error).partition(" was raised from")[0] or repr(error)
+            raise InputError(f"{self!r} cannot be made: {cause}") from None
+        facts = find_facts(env, recipe.make, is_plain=recipe.is_plain)
+        vars(self).update(recipe=recipe, facts=facts, time_limit=facts.time_limit)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def __repr__(self) -> str:
+        given = "".join(f", {name}={value!r:.40}" for name, value in self.arguments.items())
+        return f"Gymnasium({getattr(self.env, '__name__', self.env)}{given})"
+
+    def with_time_limit(self, max_steps: int) -> Self:
+        if max_steps == self.time_limit:
+            return self
+        limited = copy.copy(self)
+        vars(limited).update(time_limit=max_steps)
+        return limited
+
+    def own_keys(self) -> dict[str, Any]:
+        return {"env": self.env, "wrappers": self.wrappers, **self.arguments}
+
+    def own_value(self, key: str) -> Any:
+        table, _, name = key.partition(".")
+        if table == "options" and name:
+            return self.recipe.options.get(name)
+        with contextlib.closing(self.recipe.make()) as env:
+            if table == "attributes" and name:
+                return getattr(env.unwrapped, name, None)
+            registered = env.spec.kwargs if env.spec else {}
+            named = named_parameters(type(env.unwrapped)) | (
+                named_parameters(self.env) if callable(self.env) else {}
+            )
+        defaults = {name: p.default for name, p in named.items() if p.default is not p.empty}
+        return (defaults | registered | self.own_keys()).get(key)
+
+    def _drawn_env(self) -> Any:
+        recipe = self.recipe
+        with contextlib.closing(recipe.make()) as env:
+            takes_mode = isinstance(self.env, str) or "render_mode" in named_parameters(self.env)
+            if "rgb_array" not in env.metadata.get("render_modes", ()):
+                return None
+        if takes_mode:
+            recipe = dataclasses.replace(
+                recipe, arguments={**recipe.arguments, "render_mode": "rgb_array"}
+            )
+        env = recipe.make(self.time_limit)
+        env.unwrapped.render_mode = "rgb_array"
+        return env
+
+    def make(self, max_steps: int | None = None, *, evaluation: bool = False) -> Any:
+        """Returns a new environment. For `evaluation`, it gives the reward that is scored."""
+        from jaxcur.envs.gymnasium.wrappers import OwnReward, set_time_limit
+
+        max_steps = max_steps or self.time_limit
+        env = self.recipe.make(max_steps)
+        if max_steps != self.facts.time_limit:
+            set_time_limit(env, max_steps, in_attribute=self.facts.limit_in_attribute)
+        return OwnReward(env) if evaluation and self._scores_own_reward else env
+
+    @property
+    def _scores_own_reward(self) -> bool:
+        """A reward that follows running statistics is no score at all."""
+        return self.recipe.score_reward == "own" or self.facts.probe.reward_keeps_state
+
+    @functools.cached_property
+    def _callbacks(self) -> Callable[[int, bool], PythonCallback]:
+        def callback(max_steps: int, own_reward: bool) -> PythonCallback:
+            make = functools.partial(self.make, max_steps, evaluation=own_reward)
+            reuses = not self.facts.probe.keeps_state or self.facts.probe.only_reward_keeps_state
+            return PythonCallback((EnvPool(make, self.facts.spaces, max_steps, reuses=reuses),))
+
+        return functools.cache(callback)
+
+    def compiled_form(
+        self, *, evaluation: bool, max_steps: int
+    ) -> TransitionTable | PythonCallback:
+        # A pure step function has no running statistics, so it also learns without them.
+        own = self.facts.probe.reward_keeps_state or (evaluation and self._scores_own_reward)
+        return self.facts.table or self._callbacks(max_steps, own)
+
+    @property
+    def _form(self) -> Any:
+        return self.compiled_form(evaluation=False, max_steps=self.time_limit)
+
+    @property
+    def python_callback(self) -> bool:
+        """Whether compiled code calls the environment, for lack of a transition table."""
+        return self.facts.table is None
+
+    def declared_traits(self) -> dict[str, Any]:
+        facts, probe = self.facts, self.facts.probe
+        unproven = facts.published and not facts.table
+        return {
+            "python_callback": self.python_callback,
+            "is_map": "grid_columns" in self.interface,
+            "libraries": ("gymnasium",),
+            "make_env": lambda evaluation: self.make(evaluation=evaluation),
+            "make_drawn_env": self._drawn_env,
+            "fewest_steps": facts.table.fewest_steps if facts.table else None,
+            "keeps_state": probe.keeps_state,
+            "own_reward": self._scores_own_reward and not probe.reward_keeps_state,
+            "multi_discrete": facts.spaces.multi_discrete,
+            "fault": probe.failure and f"{self!r} cannot take a step: {probe.failure}",
+            "doubts": tuple(self._doubts()),
+            "threshold_doubt": self._threshold_doubt(),
+            "scale_doubt": "its class may not follow its table P" if unproven else "",
+            "corrections": tuple(self._corrections()),
+        }
+
+    def _doubts(self) -> Iterator[str]:
+        probe = self.facts.probe
+        if probe.ignores_seed:
+            yield (
+                "two environments differ on the same seed, so results cannot be repeated; take all "
+                "randomness from `self.np_random`, after `super().reset(seed=seed)`"
+            )
+        if probe.reward_keeps_state:
+            yield (
+                "a wrapper's reward depends on earlier episodes, as NormalizeReward's does, so "
+                "scores are in the environment's own reward; remove it, and under [agent] set "
+                "reward_scale for ppo or normalize for sb3"
+            )
+        elif probe.changes_reward and self.wrappers and not self.recipe.score_reward:
+            yield (
+                "its wrappers change the reward, so scores are not in the environment's own; set "
+                'score_reward = "own" for that, or "wrapped" if they are part of the task'
+            )
+        if probe.keeps_state and not probe.only_reward_keeps_state:
+            yield (
+                "an episode depends on earlier ones, as with a wrapper's running statistics, and "
+                "evaluation does not have that state; keep it out of the environment, and under "
+                "[agent] set normalize for statistics"
+            )
+        given = self.recipe.arguments.get("max_episode_steps", self.time_limit)
+        if isinstance(self.env, str) and given != self.time_limit:
+            yield f"max_episode_steps has no effect beside max_steps = {self.time_limit}"
+
+    def _threshold_doubt(self) -> str:
+        facts, each = self.facts, self.facts.probe.constant_reward
+        if facts.solved_at is None:
+            return ""
+        if each and each < 0 and each * self.time_limit >= facts.solved_at:
+            return f"every episode of {self.time_limit} steps or fewer reaches it"
+        if facts.table and self.arguments and isinstance(self.env, str):
+            usual = _registered_table(self.env)
+            if usual and not np.isin(facts.table.reward, usual.reward).all():
+                return "it is registered for other rewards"
+        return ""
+
+    def _corrections(self) -> Iterator[str]:
+        facts, is_id = self.facts, isinstance(self.env, str)
+        raised = self.time_limit > facts.time_limit and (self.wrappers or not is_id)
+        changed = self.time_limit != facts.time_limit
+        if (raised and facts.limit_in_wrapper) or (changed and facts.limit_in_attribute):
+            yield "time limit"
+        if facts.published and not facts.table:
+            yield "not its table"
+        if facts.probe.keeps_state:
+            yield "state between episodes"
+        if "action_dtype" in self.interface:
+            yield "type of actions"
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        return self.facts.spaces.actions
+
+    @property
+    def action_bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
+        return self.facts.spaces.action_bounds
+
+    @property
+    def variables(self) -> list[Variable]:
+        return self.facts.spaces.variables
+
+    @property
+    def interface(self) -> Interface:
+        return self.facts.spaces.interface
+
+    @property
+    def solved_at(self) -> float | None:
+        """Where each step pays the same, as in CartPole, a lower time limit lowers it too."""
+        facts, each = self.facts, self.facts.probe.constant_reward
+        if facts.solved_at and each and 0 < each * self.time_limit < facts.solved_at:
+            return facts.solved_at * min(1, self.time_limit / facts.time_limit)
+        return facts.solved_at
+
+    @functools.cached_property
+    def return_range(self) -> tuple[float | None, float | None]:
+        table, steps = self.facts.published, self.time_limit
+        if not table or (self.facts.table and table.is_deterministic):
+            return None, None  # Tabulation gives a deterministic task's.
+        return table.expected_return(steps, np.min), table.expected_return(steps, np.max)
+
+    def observation_shape(self) -> tuple[int, ...] | None:
+        with contextlib.closing(self.make()) as env:
+            return env.observation_space.shape
+
+    def sample_observations(self, steps: int) -> np.ndarray:
+        """Returns [samples, variables] from random episodes."""
+        with contextlib.closing(self.make(steps)) as env:
+            env.action_space.seed(0)
+            seen = [env.reset(seed=0)[0]]
+            for _ in range(_SAMPLED_STEPS):
+                observation, _, terminal, truncated, _ = env.step(env.action_space.sample())
+                seen.append(env.reset()[0] if terminal or truncated else observation)
+        return np.array([flat_observation(each, self.interface) for each in seen])
+
+    def reset(self, key: jax.Array) -> State:
+        return self._form.reset(key)
+
+    def step(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
+        return self._form.step(key, state, action)
+
+    def observe(self, state: State) -> jax.Array:
+        return self._form.observe(state)
+
+    def is_truncated(self, state: State) -> jax.Array:
+        return traits.truncated(self._form, state)
+
+
+@functools.cache
+def _registered_table(env: str) -> TransitionTable | None:
+    with contextlib.suppress(InputError):  # It may need arguments.
+        return Gymnasium.create(env).facts.table
+    return None

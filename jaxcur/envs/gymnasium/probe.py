@@ -1,0 +1,91 @@
+"""Plays an environment twice on the same seeds, to learn what its results depend on."""
+
+import contextlib
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxcur.envs.gymnasium.spaces import Spaces
+from jaxcur.envs.observations import flat_observation
+
+_STEPS, _LONGEST_EPISODE, _RESETS = 120, 40, 20
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Probe:
+    failure: str = ""  # The error that a reset or a step raised.
+    ignores_seed: bool = False  # Two new environments differ.
+    keeps_state: bool = False  # One environment differs from itself, after other episodes.
+    reward_keeps_state: bool = False  # That comes from what a wrapper does to the reward.
+    only_reward_keeps_state: bool = False
+    changes_reward: bool = False  # A wrapper gives another reward than the environment.
+    constant_reward: float | None = None  # The environment's own, if every step gave the same.
+    digest: bytes = b""  # Of all that happened.
+    max_steps: int = 0  # The greatest that the environment has set as its attribute.
+
+
+def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
+    from jaxcur.envs.gymnasium.wrappers import OwnReward
+
+    try:
+        with contextlib.closing(OwnReward(make())) as used:
+            first, again = _play(used, spaces), _play(used, spaces)
+        with contextlib.closing(OwnReward(make())) as new:
+            anew, limit = _play(new, spaces), _own_limit(new)
+    except Exception as error:  # The environment is the user's code.
+        return Probe(failure=repr(error))
+    seeded, own = _same(first, anew), first[:, 1][~np.isnan(first[:, 1])]
+    changes_reward = not np.allclose(first[:, 0], first[:, 1], equal_nan=True)
+    in_reward = seeded and changes_reward and not _same(first[:, 0], again[:, 0])
+    return Probe(
+        ignores_seed=not seeded,
+        keeps_state=seeded and not _same(first, again),
+        reward_keeps_state=in_reward and _same(first[:, 1], again[:, 1]),
+        only_reward_keeps_state=in_reward and _same(first[:, 1:], again[:, 1:]),
+        changes_reward=changes_reward,
+        constant_reward=float(own[0]) if len(set(own)) == 1 else None,
+        digest=hashlib.blake2b(first.tobytes(), digest_size=16).digest(),
+        max_steps=limit,
+    )
+
+
+def _play(env: Any, spaces: Spaces) -> np.ndarray:
+    """Returns rows of both rewards, whether the episode is over, and the observation."""
+    rows, time = list[np.ndarray](), 0
+    env.action_space.seed(0)
+    while len(rows) < _STEPS:
+        if not time:
+            seen, _ = env.reset(seed=len(rows))
+            rows.append(np.append([np.nan, np.nan, 0], flat_observation(seen, spaces.interface)))
+        seen, reward, terminal, truncated, _ = env.step(_random_action(env))
+        over = terminal or truncated
+        flat = flat_observation(seen, spaces.interface)
+        rows.append(np.append([env.wrapped_reward, reward, over], flat))
+        time = 0 if over else (time + 1) % _LONGEST_EPISODE
+    return np.array(rows[:_STEPS])
+
+
+def _own_limit(env: Any) -> int:
+    """BabyAI sets `max_steps` at each reset, by the mission."""
+    limits = []
+    for seed in range(_RESETS if isinstance(getattr(env.unwrapped, "max_steps", None), int) else 0):
+        env.reset(seed=seed)
+        limits.append(env.unwrapped.max_steps)
+    return max(limits, default=0)
+
+
+def _random_action(env: Any) -> Any:
+    space = env.action_space
+    if not hasattr(env, "action_masks") or hasattr(space, "low"):
+        return space.sample()
+    mask = np.ravel(env.action_masks()).astype(np.int8)
+    if hasattr(space, "nvec") and len(mask) == space.nvec.sum():
+        return space.sample(tuple(np.split(mask, np.cumsum(space.nvec)[:-1])))
+    return space.sample(mask if not space.shape else None)
+
+
+def _same(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.array_equal(first, second, equal_nan=True)

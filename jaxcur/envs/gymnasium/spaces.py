@@ -1,0 +1,97 @@
+"""Reads an environment's spaces as variables and actions."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcur.envs.protocol import Variable
+from jaxcur.errors import InputError, import_extra
+
+
+class Spaces(NamedTuple):
+    variables: list[Variable]
+    actions: tuple[str, ...]
+    action_bounds: tuple[np.ndarray, np.ndarray] | None
+    interface: dict[str, Any]
+    multi_discrete: bool = False
+
+
+def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
+    """A `grid` of rows and columns has one number for each cell as its observation."""
+    kinds, action = import_extra("gymnasium", "gymnasium").spaces, env.action_space
+    leaves = list(_leaves(env.observation_space, []))
+    if not leaves:
+        raise InputError(f"its observations, {env.observation_space!r:.60}, hold no numbers")
+    pairs = [pair for path, space in leaves for pair in _variables(path, space)]
+    variables, offsets = map(list, zip(*pairs, strict=True))
+    interface: dict[str, Any] = {"paths": [path for path, _ in leaves]}
+    interface |= {"offsets": offsets} if any(offsets) else {}
+    if grid:  # Unlike a cell's number, these mean much the same on maps of any size.
+        variables = [
+            Variable.categorical(*each) for each in zip(("row", "column"), grid, strict=True)
+        ]
+        interface = {"grid_columns": grid[1]}
+    interface["size"] = len(variables)
+    if isinstance(action, kinds.Discrete):
+        names = tuple(map(str, range(action.n)))
+        return Spaces(variables, names, None, interface | {"first_action": int(action.start)})
+    if not isinstance(action, kinds.Box | kinds.MultiDiscrete | kinds.MultiBinary):
+        raise InputError(
+            f"its actions, {action!r:.60}, are not Discrete, MultiDiscrete, MultiBinary or a Box"
+        )
+    interface["action_shape"] = list(action.shape)
+    if action.dtype not in (np.float32, np.float64):
+        interface["action_dtype"] = str(action.dtype)
+    if not isinstance(action, kinds.Box):
+        interface["first_action"] = np.asarray(getattr(action, "start", 0)).tolist()
+        names = tuple(map(str, range(np.prod(action.shape))))
+        return Spaces(variables, names, None, interface, multi_discrete=True)
+    names = tuple(map(str, range(action.low.size)))
+    bounds = action.low.ravel(), action.high.ravel()
+    return Spaces(variables, names, bounds, interface)
+
+
+def _leaves(space: Any, path: list[str | int]) -> Iterator[tuple[list[str | int], Any]]:
+    """Leaves out what is not numbers, such as a mission's text."""
+    kinds = import_extra("gymnasium", "gymnasium").spaces
+    if isinstance(space, kinds.Dict | kinds.Tuple):
+        parts = space.spaces.items() if isinstance(space, kinds.Dict) else enumerate(space.spaces)
+        for key, part in parts:
+            yield from _leaves(part, [*path, key])
+    elif isinstance(space, kinds.Box | kinds.Discrete | kinds.MultiDiscrete | kinds.MultiBinary):
+        yield path, space
+
+
+def _variables(path: list[str | int], space: Any) -> Iterator[tuple[Variable, int]]:
+    """Yields each with the number from which it counts."""
+    kinds = import_extra("gymnasium", "gymnasium").spaces
+    stem = "".join(f"{key}." for key in path) or "obs"
+    if isinstance(space, kinds.Discrete | kinds.MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, kinds.Discrete) else space.nvec).tolist()
+        for index, (count, start) in enumerate(zip(counts, np.ravel(space.start), strict=True)):
+            yield Variable.categorical(f"{stem}{index}", count), int(start)
+        return
+    bounds = (space.low, space.high) if isinstance(space, kinds.Box) else (0, 1)
+    low, high = (np.broadcast_to(x, space.shape).ravel().astype(float) for x in bounds)
+    low, high = np.where(low < -1e30, -np.inf, low), np.where(high > 1e30, np.inf, high)
+    for index, pair in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
+        yield Variable(f"{stem}{index}", *pair), 0
+
+
+def numeric_space(space: Any) -> Any:
+    """Returns the space without its text, and with every choice counted from 0."""
+    kinds = import_extra("gymnasium", "gymnasium").spaces
+    if isinstance(space, kinds.Dict):
+        return kinds.Dict([(k, numeric_space(s)) for k, s in space.items() if any(_leaves(s, []))])
+    if isinstance(space, kinds.Discrete):
+        return kinds.Discrete(space.n)
+    return kinds.MultiDiscrete(space.nvec) if isinstance(space, kinds.MultiDiscrete) else space
+
+
+def numeric_observation(observation: Any, space: Any) -> Any:
+    """Returns an observation of `space` as one of `numeric_space(space)`."""
+    if isinstance(observation, Mapping):
+        parts = ((key, part) for key, part in space.items() if any(_leaves(part, [])))
+        return {key: numeric_observation(observation[key], part) for key, part in parts}
+    return observation - space.start if hasattr(space, "start") else observation

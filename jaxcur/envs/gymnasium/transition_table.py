@@ -1,0 +1,133 @@
+"""An environment that publishes its transition table, as a pure step function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.envs.protocol import Transition, frozen
+from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.xla.arrays import Array, Tree
+
+_STEPS_TO_VERIFY = 300
+
+
+@frozen
+class TransitionTable(BuiltInDomain):
+    """S states, A actions and up to K outcomes of each."""
+
+    starts: Array  # [S] cumulative chances
+    chances: Array  # [S, A, K] cumulative
+    successor: Array  # [S, A, K]
+    reward: Array  # [S, A, K]
+    terminal: Array  # [S, A, K]
+    observations: Array  # [S, variables]
+    goals: Array  # [S] the states in which an episode ends with the greatest last reward
+    starts_at_random: bool
+
+    def reset(self, key: jax.Array) -> jax.Array:
+        return _drawn(self.starts, key if self.starts_at_random else None)
+
+    def step(self, key: jax.Array, state: jax.Array, action: jax.Array) -> Transition:
+        # Without a key, a task can be tabulated.
+        outcome = _drawn(jnp.asarray(self.chances)[state, action], key if self._slips else None)
+        fields = self.successor, self.reward, self.terminal
+        successor, reward, terminal = (jnp.asarray(x)[state, action, outcome] for x in fields)
+        return successor, reward, terminal
+
+    def observe(self, state: jax.Array) -> jax.Array:
+        return jnp.asarray(self.observations)[state]
+
+    def succeeded(self, state: jax.Array, reward: Tree, terminal: Tree) -> Tree:
+        return terminal & jnp.asarray(self.goals)[state]
+
+    def fewest_steps(self) -> float:
+        """To a goal, with any luck."""
+        possible = np.diff(self.chances, prepend=0) > 0
+        reached = np.diff(self.starts, prepend=0) > 0
+        for steps in range(1, len(reached) + 1):
+            moves = reached[:, None, None] & possible
+            if self.goals[self.successor[moves & self.terminal]].any():
+                return steps
+            reached[self.successor[moves & ~self.terminal]] = True
+        return np.inf if self.goals.any() else 0
+
+    @property
+    def _slips(self) -> bool:
+        return self.chances.shape[-1] > 1
+
+    @property
+    def is_deterministic(self) -> bool:
+        return not (self._slips or self.starts_at_random)
+
+    def expected_return(self, steps: int, pick: Callable[..., np.ndarray]) -> float:
+        """Of the best (`np.max`) or worst (`np.min`) policy."""
+        values, weights = np.zeros(len(self.starts)), np.diff(self.chances, prepend=0)
+        for _ in range(steps):
+            outcomes = self.reward + np.where(self.terminal, 0, values[self.successor])
+            values = pick((weights * outcomes).sum(axis=2), axis=1)
+        return float(np.diff(self.starts, prepend=0) @ values)
+
+
+def _drawn(cumulative: Tree, key: jax.Array | None) -> jax.Array:
+    point = 0.5 if key is None else jax.random.uniform(key, (), jnp.float32)
+    return (jnp.asarray(cumulative)[:-1] <= point).sum(dtype=jnp.int32)
+
+
+def is_its_table(env: Any) -> bool:
+    """Whether it has the `reset` and `step` of a class that is known to do what `P` says."""
+    from gymnasium import wrappers
+    from gymnasium.envs import toy_text
+
+    from jaxcur.envs.gymnasium.wrappers import layers
+
+    *outer, inner = layers(env)
+    harmless = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
+    known = toy_text.FrozenLakeEnv, toy_text.CliffWalkingEnv, toy_text.TaxiEnv
+    methods = [getattr(getattr(inner, name), "__func__", None) for name in ("reset", "step")]
+    unchanged = any(methods == [kind.reset, kind.step] for kind in known)
+    return unchanged and all(type(layer) in harmless for layer in outer)
+
+
+def seems_to_follow_its_table(env: Any) -> bool:
+    """Random play cannot prove it."""
+    inner, rng = env.unwrapped, np.random.default_rng(0)
+    lacks_rule = getattr(inner, "fickle_passenger", False)  # Too rare for random play to meet.
+    if lacks_rule or not (hasattr(inner, "P") and hasattr(inner, "initial_state_distrib")):
+        return False
+    try:
+        state = env.reset(seed=0)[0]
+        for action in rng.integers(env.action_space.n, size=_STEPS_TO_VERIFY).tolist():
+            *outcome, truncated, _ = env.step(action)
+            if tuple(outcome) not in [tuple(row[1:]) for row in inner.P[state][action]]:
+                return False
+            state = env.reset()[0] if outcome[2] or truncated else outcome[0]
+    except (TypeError, LookupError, AttributeError, ValueError):
+        return False
+    return True
+
+
+def read_table(inner: Any, observe: Callable[[int], np.ndarray]) -> TransitionTable:
+    states, actions = len(inner.P), len(inner.P[0])
+    places = list(np.ndindex(states, actions))
+    outcomes = [[row for row in inner.P[s][a] if row[0] > 0] for s, a in places]
+    rows = -(-states // 64) * 64  # Maps of similar sizes share a compilation.
+    table = np.zeros((rows, actions, max(map(len, outcomes)), 4))
+    for place, own in zip(places, outcomes, strict=True):
+        table[place][: len(own)] = own
+    chances, successor, reward, terminal = np.moveaxis(table, -1, 0)
+    goals, ends = np.zeros(rows, bool), terminal > 0
+    goals[successor[ends & (reward == reward[ends].max(initial=-np.inf))].astype(int)] = True
+    starts = np.pad(inner.initial_state_distrib, (0, rows - states))
+    return TransitionTable(
+        starts=starts.cumsum().astype(np.float32),
+        chances=chances.cumsum(axis=-1).astype(np.float32),
+        successor=successor.astype(np.int32),
+        reward=reward.astype(np.float32),
+        terminal=terminal.astype(bool),
+        observations=np.array([observe(min(state, states - 1)) for state in range(rows)]),
+        goals=goals,
+        starts_at_random=bool(np.count_nonzero(starts) > 1),
+    )

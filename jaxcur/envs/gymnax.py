@@ -1,0 +1,214 @@
+"""gymnax environments as domains."""
+
+import dataclasses
+import functools
+import inspect
+import json
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.arguments import converted
+from jaxcur.envs.observations import Interface
+from jaxcur.envs.protocol import State, Variable, frozen
+from jaxcur.envs.tracing import DomainArgument
+from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.errors import InputError, import_extra, keyword, located, unknown
+from jaxcur.xla.arrays import Tree
+
+_SAMPLED_EPISODES = 32
+
+
+@functools.cache
+def _make(name: str, arguments: str) -> tuple[Any, Any]:
+    """One instance for all tasks: JAX would compile again for each new one."""
+    gymnax = import_extra("gymnax", "gymnax")
+    # In a worker the first call comes while tracing, and the instance must not hold tracers.
+    with jax.ensure_compile_time_eval():
+        try:
+            given = json.loads(arguments)
+            return gymnax.make(name, **given and converted(type(_make(name, "{}")[0]), given))
+        except Exception as error:  # Constructors assert, and one downloads its data.
+            raise InputError(f"{name} cannot be made with {arguments}: {error!r:.200}") from None
+
+
+def _like(default: Any, value: Any) -> Any:
+    """Checks a parameter. Floats and arrays are traced, so that tasks share one compilation."""
+    kind, array = np.asarray(default).dtype.kind, np.asarray(value)
+    allowed = {"f": "fiu", "i": "iuf", "u": "iuf", "b": "b"}.get(kind)
+    if not allowed:
+        return value
+    if array.dtype.kind not in allowed or array.ndim != np.ndim(default) or np.isnan(array).any():
+        what = (
+            "a list of numbers"
+            if np.ndim(default)
+            else "true or false"
+            if kind == "b"
+            else "a number"
+        )
+        raise InputError(f"should be {what}, not {value!r:.60}")
+    if isinstance(default, int):  # Some have a whole default and take any number.
+        return int(value) if kind != "b" and value == int(value) else value
+    return array.astype(np.float32 if kind == "f" or array.dtype.kind == "f" else np.int32)[()]
+
+
+@frozen
+class GymnaxState:
+    inner: State
+    observation: jax.Array  # [variables] kept, because an observation can be random
+
+
+@frozen
+class Gymnax(BuiltInDomain):
+    """A gymnax environment with one set of parameters. Build one with `create`."""
+
+    env: str
+    params: Any
+    arguments: str = "{}"  # The constructor's, as JSON.
+    always_limited: bool = False  # Whether the user gave `max_steps_in_episode`.
+
+    @classmethod
+    def create(cls, env: str, **params: Any) -> "Gymnax":
+        """Takes an id, values for fields of its `EnvParams`, and arguments of its constructor."""
+        env = keyword("gymnax environment", env, import_extra("gymnax", "gymnax").registered_envs)
+        plain, defaults = _make(env, "{}")
+        fields = [field.name for field in dataclasses.fields(defaults)]
+        known = [*fields, *inspect.signature(type(plain)).parameters]
+        for name in sorted(params.keys() - set(known)):
+            raise unknown(f"{env} parameter", name, known)
+        given = {name: value for name, value in params.items() if name not in fields}
+        converted(type(plain), given)
+        arguments = json.dumps(given, sort_keys=True, default=lambda x: np.asarray(x).tolist())
+        defaults, values = _make(env, arguments)[1], {}
+        for name in fields:
+            default = getattr(defaults, name)
+            if name in params or isinstance(default, float):
+                with located(name):
+                    values[name] = _like(default, params.get(name, default))
+        domain = cls(
+            env=env,
+            params=defaults.replace(**values),
+            arguments=arguments,
+            always_limited="max_steps_in_episode" in params,
+        )
+        if not hasattr(domain._action_space, "n") and not domain.action_bounds:
+            raise InputError(f"{env}: its actions are neither Discrete nor a Box")
+        return domain
+
+    def declared_traits(self) -> dict[str, Any]:
+        return {"libraries": ("jax", "gymnax")}
+
+    def own_keys(self) -> dict[str, Any]:
+        """Those of its parameters that are not the defaults, which may follow other keys."""
+        defaults, given = _make(self.env, self.arguments)[1], json.loads(self.arguments)
+        for name, value in vars(self.params).items():
+            is_limit = name == "max_steps_in_episode" and self.always_limited
+            default = getattr(defaults, name)
+            if is_limit or not np.array_equal(value, _like(default, default)):
+                given[name] = value
+        return {"env": self.env, **given}
+
+    def own_value(self, key: str) -> Any:
+        value = getattr(self.params, key, self.own_keys().get(key))
+        return float(str(value)) if isinstance(value, np.floating) else value
+
+    @property
+    def _environment(self) -> Any:
+        return _make(self.env, self.arguments)[0]
+
+    @property
+    def _action_space(self) -> Any:
+        with jax.ensure_compile_time_eval():
+            return self._environment.action_space(self.params)
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        space = self._action_space
+        return tuple(map(str, range(space.n if hasattr(space, "n") else np.prod(space.shape))))
+
+    @property
+    def action_bounds(self) -> tuple[Tree, Tree] | None:
+        space = self._action_space
+        if not hasattr(space, "low"):
+            return None
+        low, high = (np.broadcast_to(x, space.shape).ravel() for x in (space.low, space.high))
+        return low, high
+
+    @property
+    def interface(self) -> Interface:
+        return {"action_shape": list(self._action_space.shape)} if self.action_bounds else {}
+
+    @property
+    def time_limit(self) -> int:
+        return int(self.params.max_steps_in_episode)
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Named obs0, obs1, …. gymnax marks a missing bound with float32's maximum."""
+        space = self._environment.observation_space(self.params)
+        if hasattr(space, "n"):
+            return [Variable.categorical("obs0", int(space.n))]
+        if not hasattr(space, "low"):
+            raise InputError(f"{self.env}: its observations are neither Discrete nor a Box")
+        low, high = (np.broadcast_to(x, space.shape).ravel() for x in (space.low, space.high))
+        low, high = np.where(low < -1e30, -np.inf, low), np.where(high > 1e30, np.inf, high)
+        return [Variable(f"obs{i}", float(low[i]), float(high[i])) for i in range(len(low))]
+
+    def observation_shape(self) -> tuple[int, ...] | None:
+        return getattr(self._environment.observation_space(self.params), "shape", None)
+
+    def sample_observations(self, steps: int) -> np.ndarray:
+        """Returns [samples, variables] from random episodes, without their terminal states."""
+        shape, rng = (steps, _SAMPLED_EPISODES), np.random.default_rng(0)
+        bounds = self.action_bounds
+        count = len(self.actions)
+        actions = (
+            rng.uniform(*bounds, (*shape, count)) if bounds else rng.integers(count, size=shape)
+        )
+        seen, live = _play(
+            DomainArgument.of(self), actions.astype(np.float32 if bounds else np.int32)
+        )
+        return np.asarray(seen)[np.asarray(live)]
+
+    def reset(self, key: jax.Array) -> GymnaxState:
+        return self._state(*self._environment.reset_env(key, self.params))
+
+    def step(
+        self, key: jax.Array, state: GymnaxState, action: jax.Array
+    ) -> tuple[GymnaxState, jax.Array, jax.Array]:
+        if jnp.ndim(action):
+            action = jnp.reshape(action, self._action_space.shape)
+        # `step` resets a finished episode. `step_env` keeps the last state, without a time limit.
+        observation, inner, reward, terminated, _ = self._environment.step_env(
+            key, state.inner, action, self.params
+        )
+        after = jax.tree.map(
+            lambda new, old: jnp.reshape(new, old.shape).astype(old.dtype),
+            self._state(observation, inner),
+            state,
+        )
+        return after, jnp.reshape(reward, ()), jnp.reshape(terminated, ()).astype(bool)
+
+    def observe(self, state: GymnaxState) -> jax.Array:
+        return state.observation
+
+    @staticmethod
+    def _state(observation: jax.Array, inner: State) -> GymnaxState:
+        flat = jnp.ravel(observation).astype(jnp.float32)
+        return GymnaxState(inner=jax.tree.map(jnp.asarray, inner), observation=flat)
+
+
+@functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+def _play(argument: DomainArgument, actions: jax.Array) -> tuple[jax.Array, jax.Array]:
+    domain = argument.domain
+
+    def step(now: tuple[State, jax.Array], move: tuple[jax.Array, jax.Array]) -> Tree:
+        state, live = now
+        after, _, terminal = jax.vmap(domain.step)(move[0], state, move[1])
+        return (after, live & ~terminal), (state.observation, live)
+
+    keys = jax.random.split(jax.random.key(0), (len(actions) + 1, _SAMPLED_EPISODES))
+    first = jax.vmap(domain.reset)(keys[0]), jnp.ones(_SAMPLED_EPISODES, bool)
+    return jax.lax.scan(step, first, (keys[1:], actions))[1]

@@ -1,0 +1,127 @@
+"""Pools of levels. Farama's generators are slow, so each pool is drawn once and kept on disk."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import importlib.metadata
+import json
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import loky
+import numpy as np
+import platformdirs
+
+from jaxcur.envs.minigrid import original, rules
+from jaxcur.envs.minigrid.original import Simplifications
+from jaxcur.envs.minigrid.rules import Level, Levels
+from jaxcur.errors import InputError, TrainingError
+from jaxcur.files import output_folder, read_bytes, write_bytes
+from jaxcur.parallel.processes import code_stamp, process_pool
+from jaxcur.progress import waiting
+from jaxcur.storage.archive import packed, unpacked
+
+_FORMAT = 1  # Raise this with any change to how a level is read from the original.
+_SECONDS_WORTH_PROCESSES = 6  # They take two or three to start.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pool:
+    """The levels of some seeds, before any door is opened or key handed over."""
+
+    env: str
+    arguments: Mapping[str, Any]
+    simplifications: Simplifications  # Without those of `with_simplifications`.
+    seeds: range
+
+    @functools.cached_property
+    def file(self) -> Path | None:
+        """None where the user's own code has a part in the levels, since that may change."""
+        if not original.constructor_of(self.env).__module__.startswith("minigrid."):
+            return None
+        values = original.constructor_values(self.env) | dict(self.arguments)
+        parts = [_FORMAT, _versions(), original.constructor_of(self.env).__name__, values]
+        try:
+            text = json.dumps(
+                [*parts, self.simplifications.model_dump(exclude_defaults=True), repr(self.seeds)],
+                sort_keys=True,
+                default=_class_name,
+            )
+        except TypeError:
+            return None
+        name = hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+        return platformdirs.user_cache_path("jaxcur") / "levels" / f"{name}.npz"
+
+    def levels(self) -> Levels:
+        if self.file:
+            with contextlib.suppress(InputError):  # It is absent or damaged.
+                header, arrays = unpacked(read_bytes(self.file), "pool", _FORMAT)
+                return Levels(pool=Level(**arrays), view=header["view"])
+        made = original.make(self.env, self.arguments, self.simplifications)
+        levels = original.generate(made, self.seeds)
+        if self.file:
+            header = {"kind": "pool", "format": _FORMAT, "view": levels.view}
+            # The cache may be read-only or full.
+            with contextlib.suppress(InputError, TrainingError):
+                output_folder(self.file.parent)
+                write_bytes(self.file, packed(header, vars(levels.pool), compress=True))
+        return levels
+
+
+@functools.cache
+def _versions() -> list[str]:
+    return list(map(importlib.metadata.version, ("minigrid", "gymnasium", "numpy")))
+
+
+def _class_name(value: object) -> str:
+    if isinstance(value, type) and value.__module__.startswith("minigrid."):
+        return value.__name__
+    raise TypeError
+
+
+def draw_ahead(pools: Iterable[Pool]) -> None:
+    """Fills the cache, on all cores if the first pool shows that to be worth it."""
+    missing = list({p.file: p for p in pools if p.file and not p.file.exists()}.values())
+    if len(missing) < 3 or loky.cpu_count() == 1:
+        return
+    started = time.perf_counter()
+    _draw(missing.pop(len(missing) // 2))
+    if (time.perf_counter() - started) * len(missing) > _SECONDS_WORTH_PROCESSES:
+        workers = process_pool(min(loky.cpu_count(), len(missing)), code_stamp(), cpu_only=True)
+        with waiting(lambda: f"Drawing {len(missing)} pools of levels"):
+            list(workers.map(_draw, missing[::-1]))  # The last are the slowest.
+
+
+def _draw(pool: Pool) -> None:
+    with contextlib.suppress(InputError):  # Whoever needs the pool meets it again.
+        pool.levels()
+
+
+def with_simplifications(levels: Levels, simplifications: Simplifications) -> Levels:
+    """Does to a whole pool what `original.make` does to each level, so that one draw serves all."""
+    pool = levels.pool
+    cells, carried = np.array(pool.cells[0]), np.array(pool.carried[0])
+    kinds, colours, _ = rules.unpack(cells)
+    if simplifications.doors:
+        prize = cells & rules.PRIZE
+        states = np.where(
+            (simplifications.doors == "open") & (prize == 0), rules.OPEN, rules.CLOSED
+        )
+        doors = kinds == rules.DOOR
+        cells[doors] = (rules.cell(kinds, colours, states) + prize)[doors]
+    if simplifications.key_in_hand:
+        held = cells >> rules.CONTENTS_SHIFT
+        by_rows = np.arange(pool.side**2).reshape(pool.side, -1).T.ravel()  # As the original looks.
+        for found, keys in [
+            (kinds == rules.KEY, cells),
+            (held > 0, rules.cell(rules.KEY, held - 1)),
+        ]:
+            rows = np.flatnonzero(found.any(axis=1) & (carried == rules.EMPTY))
+            first = by_rows[found[rows][:, by_rows].argmax(axis=1)]
+            carried[rows] = keys[rows, first]
+            cells[rows, first] = rules.EMPTY
+    changed = Level(**{**vars(pool), "cells": cells[None], "carried": carried[None]})
+    return Levels(pool=changed, view=levels.view)

@@ -1,0 +1,187 @@
+"""MiniGrid's rules. A cell is one number: see `cell`."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.envs.protocol import Variable, frozen
+from jaxcur.envs.tracing import Alignable
+from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.xla.arrays import Array, Tree
+
+# The numbers of `minigrid.core.constants` and `minigrid.core.actions`.
+KINDS = UNSEEN, EMPTY, WALL, FLOOR, DOOR, KEY, BALL, BOX, GOAL, LAVA = range(10)
+OPEN, CLOSED, LOCKED = range(3)
+GREY, COLOURS = 5, 6
+ACTIONS = ("left", "right", "forward", "pickup", "drop", "toggle", "done")
+LEFT, RIGHT, FORWARD, PICKUP, DROP, TOGGLE, _ = range(len(ACTIONS))
+
+APPEARANCES = 384  # All that an agent sees of a cell is in its lowest nine bits, and below this.
+_VISIBLE = 511
+PRIZE = 1 << 9  # On the object to fetch, or the door to open.
+CONTENTS_SHIFT = 10  # A box holds a key of colour n as n + 1.
+
+
+def cell(kind: Tree, colour: Tree = 0, state: Tree = 0) -> Tree:
+    return kind + 16 * colour + 128 * state
+
+
+def unpack(cells: Tree) -> tuple[Tree, Tree, Tree]:
+    return cells & 15, (cells >> 4) & 7, (cells >> 7) & 3
+
+
+@frozen
+class Level:
+    cells: Array  # [side * side] by x and then y, with walls beyond the environment's own grid
+    x: Array  # []
+    y: Array  # []
+    direction: Array  # [] east, south, west or north; y grows to the south
+    carried: Array  # [] a cell
+    time: Array  # []
+    limit: Array  # [] the `max_steps` by which a late win is worth less
+    sees_through_walls: Array  # []
+
+    @property
+    def side(self) -> int:
+        return round(self.cells.shape[-1] ** 0.5)
+
+    @property
+    def heading(self) -> tuple[Tree, Tree]:
+        sign, vertical = 1 - (self.direction & 2), self.direction & 1
+        return sign * (1 - vertical), sign * vertical
+
+
+@frozen
+class Levels(BuiltInDomain, Alignable):
+    """A domain that starts each episode in one of its levels, at random."""
+
+    pool: Level  # Fields [1, levels, ...]
+    view: int  # The side of the square that the agent sees.
+
+    actions = ACTIONS
+
+    @property
+    def variables(self) -> list[Variable]:
+        places = np.ndindex(self.view, self.view)
+        width = 0.5 / APPEARANCES
+        return [Variable(f"cell{i}.{j}", 0, APPEARANCES, width) for i, j in places]
+
+    @classmethod
+    def aligned(cls, domains: Sequence["Levels"]) -> list["Levels"]:
+        side = max(domain.pool.side for domain in domains)
+        pools = [widened(domain.pool, side) for domain in domains]
+        pool = jax.tree.map(lambda *fields: np.concatenate(fields, axis=1), *pools)
+        counts = [domain.pool.x.shape[1] for domain in domains]
+        spans = np.array([np.cumsum([0, *counts[:-1]]), counts], np.uint32).T
+        pairs = zip(domains, spans, strict=True)
+        return [_SomeLevels(pool=pool, view=domain.view, span=span) for domain, span in pairs]
+
+    def reset(self, key: jax.Array) -> Level:
+        words = jax.random.key_data(key)  # They are random already, and a draw is slow.
+        return self.level(words[0] ^ words[1])
+
+    def level(self, number: jax.Array) -> Level:
+        """Takes a uint32, modulo the number of levels."""
+        index = self._level_index(number).astype(jnp.int32)
+        return jax.tree.map(lambda field: _at(field, jnp.int32(0), index), self.pool)
+
+    def _level_index(self, word: jax.Array) -> jax.Array:
+        return word % self.pool.x.shape[1]
+
+    def succeeded(self, state: Level, reward: Tree, terminal: Tree) -> Tree:
+        return terminal & (reward != 0)
+
+    def step(self, key: jax.Array, level: Level, action: jax.Array) -> tuple[Level, Tree, Tree]:
+        dx, dy = level.heading
+        ahead = (level.x + dx) * level.side + level.y + dy
+        front = _at(level.cells, ahead).astype(jnp.int32)
+        kind, colour, state = unpack(front)
+        is_door, hands_free = kind == DOOR, level.carried == EMPTY
+
+        flat = (kind == EMPTY) | (kind == FLOOR) | (kind == GOAL) | (kind == LAVA)
+        walks = (action == FORWARD) & (flat | (is_door & (state == OPEN)))
+        lifts = (action == PICKUP) & hands_free & (kind >= KEY) & (kind <= BOX)
+        drops = (action == DROP) & ~hands_free & (kind == EMPTY)
+        has_key = (level.carried & _VISIBLE) == cell(KEY, colour)
+        swings = (action == TOGGLE) & is_door & ((state != LOCKED) | has_key)
+        unboxes = (action == TOGGLE) & (kind == BOX)
+
+        held = front >> CONTENTS_SHIFT
+        after = jnp.where(lifts, EMPTY, jnp.where(drops, level.carried, front))
+        after = jnp.where(unboxes, jnp.where(held > 0, cell(KEY, held - 1), EMPTY), after)
+        after = jnp.where(swings, cell(DOOR, colour, state == OPEN) + (front & PRIZE), after)
+        places = jnp.arange(level.cells.size, dtype=jnp.int32)
+        moved = Level(
+            cells=jnp.where(places == ahead, after.astype(level.cells.dtype), level.cells),
+            x=level.x + walks * dx,
+            y=level.y + walks * dy,
+            direction=(level.direction + (action == RIGHT) - (action == LEFT)) & 3,
+            carried=jnp.where(lifts, front, jnp.where(drops, EMPTY, level.carried)),
+            time=level.time + 1,
+            limit=level.limit,
+            sees_through_walls=level.sees_through_walls,
+        )
+        claims = ((front & PRIZE) > 0) & (lifts | (swings & (state != OPEN)))
+        wins = claims | (walks & (kind == GOAL))
+        reward = wins * (1 - 0.9 * moved.time.astype(jnp.float32) / level.limit.astype(jnp.float32))
+        return moved, reward, wins | (walks & (kind == LAVA))
+
+    def observe(self, level: Level) -> jax.Array:
+        """Returns the cells of the original's "image", column by column."""
+        view, side, (dx, dy) = self.view, level.side, level.heading
+        column, row = np.indices((view, view), np.int32)
+        sideways, onwards = column - view // 2, view - 1 - row
+        x, y = level.x + onwards * dx - sideways * dy, level.y + onwards * dy + sideways * dx
+        inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
+        found = _at(level.cells, jnp.where(inside, x * side + y, 0)).astype(jnp.int32) & _VISIBLE
+        cells = jnp.where(inside, found, cell(WALL, GREY))
+        seen = jnp.where(_lit(cells) | level.sees_through_walls, cells, UNSEEN)
+        own = (sideways == 0) & (onwards == 0)
+        return jnp.where(own, level.carried & _VISIBLE, seen).ravel().astype(jnp.float32)
+
+
+@frozen
+class _SomeLevels(Levels):
+    """One task's part of a pool that several tasks share."""
+
+    span: Array  # [2] its first level, and how many it has
+
+    def _level_index(self, word: jax.Array) -> jax.Array:
+        return self.span[0] + word % self.span[1]
+
+
+def _at(array: Array, *index: Tree) -> jax.Array:
+    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _lit(cells: jax.Array) -> jax.Array:
+    """Returns the visible cells. Sight spreads along each row through clear cells, then ahead."""
+    view = len(cells)
+    kind, _, state = unpack(cells)
+    clear = (kind != WALL) & ((kind != DOOR) | (state == OPEN))
+    bits = (1 << np.arange(view, dtype=np.int32))[:, None]
+    passable = jnp.where(clear, bits, 0).sum(axis=0, dtype=jnp.int32)  # A bit mask for each row.
+
+    def rise(light: jax.Array, row: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def spread(sources: jax.Array, _: int) -> jax.Array:
+            return (sources | sources << 1 | sources >> 1) & row
+
+        sources = functools.reduce(spread, range(view - 1), light & row)
+        glow = sources | sources << 1 | sources >> 1
+        return glow, light | glow
+
+    # On a GPU each trip of a loop would launch kernels of its own.
+    _, rows = jax.lax.scan(rise, jnp.int32(1 << view // 2), passable, reverse=True, unroll=True)
+    return (rows[None] & bits) > 0
+
+
+def widened(levels: Level, side: int) -> Level:
+    """Adds walls, so that grids of different sizes have one shape."""
+    leading, extra = levels.cells.shape[:-1], side - levels.side
+    squares = np.reshape(levels.cells, (*leading, levels.side, levels.side))
+    padding = [(0, 0)] * len(leading) + [(0, extra)] * 2
+    cells = np.pad(squares, padding, constant_values=cell(WALL, GREY)).reshape(*leading, -1)
+    return Level(**{**vars(levels), "cells": cells})

@@ -1,0 +1,122 @@
+"""Stacks tasks of one shape, so that one compiled program serves them all.
+
+An environment then holds its task's index, and the program does not grow with the number of tasks.
+"""
+
+import contextlib
+import copy
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcur.envs import traits
+from jaxcur.envs.check import random_action
+from jaxcur.envs.protocol import State, Transition
+from jaxcur.envs.task import Task
+from jaxcur.envs.tracing import Alignable, Constant, DomainArgument
+from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.xla.arrays import Array, Index, Tree
+from jaxcur.xla.indexing import get
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Stack:
+    """Pytrees of one shape. An array that is the same object in all of them is kept once."""
+
+    arrays: Tree
+    stacked: tuple[bool, ...] = dataclasses.field(metadata={"static": True})  # For each leaf.
+
+    @classmethod
+    def of(cls, trees: Sequence[Tree]) -> "Stack":
+        columns = list(zip(*map(jax.tree.leaves, trees), strict=True))
+        stacked = tuple(any(leaf is not column[0] for leaf in column) for column in columns)
+        leaves = [np.stack(c) if flag else c[0] for c, flag in zip(columns, stacked, strict=True)]
+        return cls(jax.tree.unflatten(jax.tree.structure(trees[0]), leaves), stacked)
+
+    def at(self, row: Index) -> Tree:
+        leaves, structure = jax.tree.flatten(self.arrays)
+        pairs = zip(leaves, self.stacked, strict=True)
+        return jax.tree.unflatten(structure, [get(x, row) if flag else x for x, flag in pairs])
+
+
+def compiled_forms(tasks: Sequence[Task], *, evaluation: bool) -> list[DomainArgument]:
+    """Returns the tasks' domains for compiled code, in one shape where their class can give it."""
+    forms = [task.compiled_form(evaluation=evaluation) for task in tasks]
+    kind = type(forms[0])
+    if len(forms) > 1 and issubclass(kind, Alignable) and all(type(f) is kind for f in forms):
+        forms = kind.aligned(forms)
+    elif len(forms) > 1 and any(task.place for task in tasks):
+        forms = with_traced_numbers(forms)
+    return list(map(DomainArgument.of, forms))
+
+
+def groups_by_shape(trees: Sequence[Tree]) -> list[list[int]]:
+    """Returns the indices of the pytrees that can share each `Stack`."""
+    groups: dict[Hashable, list[int]] = {}
+    for index, tree in enumerate(trees):
+        leaves, structure = jax.tree.flatten(tree)
+        groups.setdefault((structure, *((x.shape, x.dtype) for x in leaves)), []).append(index)
+    return list(groups.values())
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _WithNumbers(BuiltInDomain):
+    """A domain with other values for some of its attributes."""
+
+    template: Constant = dataclasses.field(metadata={"static": True})
+    numbers: dict[str, Array]
+
+    @property
+    def _domain(self) -> Any:
+        domain = copy.copy(self.template.value)
+        vars(domain).update(self.numbers)
+        return domain
+
+    def reset(self, key: jax.Array) -> State:
+        return self._domain.reset(key)
+
+    def step(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
+        return self._domain.step(key, state, action)
+
+    def observe(self, state: State) -> jax.Array:
+        return self._domain.observe(state)
+
+    def is_truncated(self, state: State) -> Tree:
+        return traits.truncated(self._domain, state)
+
+
+def with_traced_numbers(domains: Sequence[Any]) -> list[Any]:
+    """Returns them as they are unless they differ only in numbers that can be traced."""
+    last = domains[-1]
+    if isinstance(last, BuiltInDomain) or any(type(each) is not type(last) for each in domains):
+        return list(domains)
+    # A number may set a shape or decide an `if`, and an attribute may be anything.
+    with contextlib.suppress(Exception):
+        columns = {name: [vars(each)[name] for each in domains] for name in vars(last)}
+        arrays = {
+            name: jax.device_get(jax.numpy.asarray(np.array(column)))
+            for name, column in columns.items()
+            if name != "variables" and not all(_same(value, column[-1]) for value in column)
+        }
+        template = Constant(last)
+        traced = [
+            _WithNumbers(template, {name: np.asarray(array[row]) for name, array in arrays.items()})
+            for row in range(len(domains))
+        ]
+        jax.eval_shape(_play, traced[-1], random_action(last, np.random.default_rng(0)))
+        return traced
+    return list(domains)
+
+
+def _same(first: Any, second: Any) -> bool:
+    return first is second or (not callable(first) and np.array_equal(first, second))
+
+
+def _play(domain: _WithNumbers, action: jax.Array) -> Tree:
+    key = jax.random.key(0)
+    return domain.observe(domain.step(key, domain.reset(key), action)[0])

@@ -1,0 +1,274 @@
+"""A task: a domain with a name, a training length and a time limit."""
+
+import dataclasses
+import functools
+import unicodedata
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from jaxcur import limits
+from jaxcur.envs.protocol import Domain, Variable
+from jaxcur.envs.tabulation import Transitions, tabulate
+from jaxcur.envs.traits import BuiltInDomain, Traits
+from jaxcur.errors import InputError, clean_name, located, unknown
+from jaxcur.validation import Count, Number, Schema, validated
+from jaxcur.xla.arrays import Array, Tree
+
+
+def _task_name(name: str) -> str:
+    name = clean_name(name)
+    # Control characters and line breaks. Some scripts need other invisible characters.
+    broken = {"Cc", "Cs", "Zl", "Zp"} & set(map(unicodedata.category, name))
+    if not name or "," in name or broken:
+        raise ValueError(f"{name!r} should be one line of text without commas")
+    return name
+
+
+def _range(bounds: list[float]) -> list[float]:
+    if len(bounds) != 2 or bounds[0] == bounds[1]:
+        raise ValueError(f"should be two different numbers, [low, high], not {bounds}")
+    return bounds
+
+
+_UNSET: Any = None
+_ADDED = {"added": True}  # Such a field is left out of keys while it is None.
+StepLimit = Annotated[Count, Field(le=limits.STEPS_PER_EPISODE)]
+
+
+class VariableSettings(Schema):
+    range: Annotated[list[Number], AfterValidator(_range)] | None = None
+    # Narrower tiles than this are beyond float32.
+    width: Annotated[Number, Field(ge=1e-4)] | None = None
+
+
+class TaskSettings(Schema):
+    name: Annotated[str, AfterValidator(_task_name)]
+    episodes: Count | None = None
+    steps: Annotated[Count, Field(le=limits.TASK_STEPS)] | None = None
+    until: Number | None = None
+    max_steps: StepLimit | None = None
+    variables: Annotated[dict[str, VariableSettings], Field(min_length=1)] | None = None
+    easier: dict[str, Any] | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Task:
+    """A source task, or the final task.
+
+    Attributes:
+      domain: A `Domain` for Sarsa(λ). For a learner of your own, whatever it understands.
+      episodes, steps: How long an agent trains here. Give one of them.
+      until: An evaluation that reaches this return ends the training early.
+      max_steps: Where an episode is cut off. By default the environment's own limit, or 50.
+      variables: If given, exactly the variables to use, each with an optional "range" and "width".
+      easier: For a final task, the easier values of some of its domain's keys, easiest first.
+      make: Returns a domain from values for those keys, where jaxcur cannot tell how.
+      place: For one of those easier variants, its position on each axis.
+    """
+
+    name: str
+    domain: Any
+    episodes: int = _UNSET
+    max_steps: int = _UNSET
+    variables: Mapping[str, Any] | None = None
+    _: dataclasses.KW_ONLY
+    steps: int | None = None
+    until: float | None = None
+    easier: Mapping[str, Any] | None = dataclasses.field(default=None, metadata=_ADDED)
+    make: Callable[..., Any] | None = dataclasses.field(default=None, metadata=_ADDED)
+    place: tuple[int, ...] | None = dataclasses.field(default=None, metadata=_ADDED)
+
+    def __post_init__(self) -> None:
+        with located(f"task {self.name!r}"):
+            given = {key: getattr(self, key) for key in TaskSettings.model_fields}
+            for key, value in validated(TaskSettings, given):
+                object.__setattr__(self, key, value)
+            if not (self.episodes or self.steps or self.easier):
+                raise InputError("the key 'episodes' is missing; or give 'steps'")
+            if self.episodes and self.steps:
+                raise InputError("give episodes or steps, not both")
+            if not self.max_steps:
+                limit = self.traits.default_max_steps(in_steps=not self.episodes)
+                object.__setattr__(self, "max_steps", limit)
+            elif isinstance(self.domain, BuiltInDomain):
+                object.__setattr__(self, "domain", self.domain.with_time_limit(self.max_steps))
+            if isinstance(self.domain, Domain):
+                self._check_variables()
+
+    def __repr__(self) -> str:
+        until = "" if self.until is None else f" until {self.until:g}"
+        kind = type(self.domain).__name__
+        return f"<Task {self.name!r}: {kind}, {self.length or 0:,} {self.unit}{until}>"
+
+    @functools.cached_property
+    def traits(self) -> Traits:
+        return Traits.of(self.domain)
+
+    def compiled_form(self, *, evaluation: bool = False) -> Any:
+        """Returns the domain as it enters compiled code. Evaluation may be on other levels."""
+        own = self.traits.compiled_form
+        return own(evaluation=evaluation, max_steps=self.max_steps) if own else self.domain
+
+    @property
+    def length(self) -> int:
+        return self.steps or self.episodes
+
+    @property
+    def unit(self) -> str:
+        return "episodes" if self.episodes else "steps"
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leaves out the listing, which a worker rebuilds faster than it receives it."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def lasting(self, length: int) -> "Task":
+        """Returns the task with another length, in its own unit."""
+        changes: dict[str, Any] = {self.unit: length}
+        return self if length == self.length else dataclasses.replace(self, **changes)
+
+    def in_episodes(self, episodes: int) -> "Task":
+        same = episodes == self.episodes
+        return self if same else dataclasses.replace(self, episodes=episodes, steps=None)
+
+    def in_steps(self, steps: int) -> "Task":
+        return dataclasses.replace(self, episodes=_UNSET, steps=steps)
+
+    def require_domain(self, learner: str) -> None:
+        if not isinstance(self.domain, Domain):
+            raise InputError(
+                f"task {self.name!r}: {learner} needs a domain with actions, variables, reset, "
+                "step and observe; for a Gymnasium environment, pass its id or a function that "
+                "makes it to jaxcur.Gymnasium.create"
+            )
+        if self.traits.fault:
+            raise InputError(f"task {self.name!r}: {self.traits.fault}")
+
+    def require_one_choice(self, learner: str) -> None:
+        if self.traits.multi_discrete:
+            raise InputError(
+                f"task {self.name!r} has MultiDiscrete or MultiBinary actions, which {learner} "
+                'lacks; under [agent], set kind = "sb3"'
+            )
+
+    def _check_variables(self) -> None:
+        offered = [variable.name for variable in self.domain.variables]
+        if not offered or len(set(offered)) < len(offered):
+            raise InputError("the domain needs one or more variables, with different names")
+        for name in self.variables or ():
+            if name not in offered:
+                raise unknown("variable", name, offered)
+
+    @functools.cached_property
+    def listing(self) -> Transitions | None:
+        """The reachable states, if they can be listed. Noise is taken to add none."""
+        if not isinstance(self.domain, Domain) or self.traits.action_bounds:
+            return None
+        return None if self.traits.python_callback else tabulate(self._noiseless)
+
+    @functools.cached_property
+    def _noiseless(self) -> Domain:
+        return self.traits.without_noise() if self.traits.without_noise else self.domain
+
+    @property
+    def transitions(self) -> Transitions | None:
+        """The listing, as the task's own dynamics, if it is finite and deterministic."""
+        return self.listing if self._noiseless is self.domain else None
+
+    @functools.cached_property
+    def optimal_return(self) -> float | None:
+        return self._extreme_return(np.max)
+
+    @functools.cached_property
+    def best_possible(self) -> float | None:
+        """A bound on any policy's expected return, where one is known."""
+        if self.traits.best_return:
+            return self.traits.best_return()
+        declared = self.traits.return_range[1]
+        return self.optimal_return if declared is None else declared
+
+    @functools.cached_property
+    def worst_return(self) -> float | None:
+        return self._extreme_return(np.min)
+
+    def _extreme_return(self, pick: Callable[..., np.ndarray]) -> float | None:
+        return self.transitions.extreme_return(self.max_steps, pick) if self.transitions else None
+
+    @functools.cached_property
+    def inputs(self) -> dict[int, Variable]:
+        """The variables in use with their final ranges and widths, by place in the observation."""
+        inputs = {}
+        for column, variable in enumerate(self.domain.variables):
+            if self.variables is not None and variable.name not in self.variables:
+                continue
+            chosen = (self.variables or {}).get(variable.name, VariableSettings())
+            low, high = chosen.range or self._default_range(column, variable)
+            with located(f"task {self.name!r}: variable {variable.name!r}"):
+                if not np.isfinite([low, high]).all():
+                    raise InputError("it has no bounds; give it a range under `variables`")
+                settings = {"range": [low, high], "width": chosen.width or variable.width}
+                validated(VariableSettings, settings)
+            width = chosen.width or variable.width
+            inputs[column] = Variable(variable.name, low, high, width, False, variable.categories)
+        return inputs
+
+    def _default_range(self, column: int, variable: Variable) -> tuple[float, float]:
+        if self.traits.sample_observations and not variable.categories:
+            return self._widened(column, variable)
+        if not variable.fit:
+            return variable.low, variable.high
+        values = self.listing.observations[:, column] if self.listing else np.array([])
+        present = values[~np.isnan(values)].tolist() or [variable.low, variable.high]
+        low, high = min(present), max(present)
+        return low, high + (low == high)
+
+    @functools.cached_property
+    def _sampled(self) -> np.ndarray:
+        assert self.traits.sample_observations
+        return self.traits.sample_observations(min(self.max_steps, 1000))
+
+    def _widened(self, column: int, variable: Variable) -> tuple[float, float]:
+        """A library's bounds can be wrong, so they are widened to what random actions reach."""
+        low, high, seen = variable.low, variable.high, self._sampled[:, column]
+        # A power of two is likely to be the same in similar tasks.
+        reach = 2.0 ** np.ceil(np.log2(max(np.nanmax(abs(seen)), 2.0**-10)))
+        guesses, slack = self.traits.guesses_bounds, 1e-5 * reach
+        low = -reach if (seen < low - slack).any() or (guesses and np.isinf(low)) else low
+        high = reach if (seen > high + slack).any() or (guesses and np.isinf(high)) else high
+        return float(low), float(high + (low == high))
+
+    @functools.cached_property
+    def clipping(self) -> np.ndarray:
+        """[2, inputs] values are clipped to these: a library's bounds, or else infinity."""
+        ranged = {name for name, chosen in (self.variables or {}).items() if chosen.range}
+        sampled = self.traits.sample_observations is not None
+        clips = [sampled and v.name not in ranged for v in self.inputs.values()]
+        bounds = np.array([[v.low, v.high] for v in self.inputs.values()], float).T
+        return np.where(clips, bounds, [[-np.inf], [np.inf]])
+
+    def normalize(self, observations: np.ndarray) -> np.ndarray:
+        """Maps raw observations [..., variables] to the normalized `inputs`."""
+        low, high = np.array([[v.low, v.high] for v in self.inputs.values()], float).T
+        return normalize(np.clip(observations[..., list(self.inputs)], *self.clipping), low, high)
+
+    @functools.cached_property
+    def steps_to_goal(self) -> float | None:
+        """The fewest steps, or infinity. None without a goal or a list of the states."""
+        if self.traits.fewest_steps:
+            return self.traits.fewest_steps()
+        if not (self.traits.at_goal and self.listing):
+            return None
+        return self.listing.distance(self.traits.at_goal(self.listing.states))
+
+    @property
+    def goal_out_of_reach(self) -> bool:
+        return (self.steps_to_goal or 0) > self.max_steps
+
+
+def normalize(values: Array, low: Array, high: Array, xp: ModuleType = np) -> Tree:
+    """Maps a range to [0, 0.99], and what is absent or outside it to 1."""
+    inside = (values >= xp.minimum(low, high)) & (values <= xp.maximum(low, high))
+    return xp.where(inside, 0.99 * (values - low) / (high - low), 1.0)

@@ -1,0 +1,127 @@
+"""All that jaxcur knows of a domain beyond the `Domain` protocol, in one record."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from jaxcur.envs.protocol import Domain, State
+from jaxcur.xla.arrays import Tree
+
+DEFAULT_MAX_STEPS = 50
+# The traits that any domain can set, through a member of the same name.
+_OPTIONAL_MEMBERS = (
+    *("action_bounds", "return_range", "solved_at", "time_limit", "always_limited", "interface"),
+    *("without_noise", "at_goal", "sample_observations", "guesses_bounds", "compiled_form", "grid"),
+    "observation_shape",
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Traits:
+    """Each default is what holds for a domain that says nothing."""
+
+    # The least and the greatest action, where actions are continuous.
+    action_bounds: tuple[np.ndarray, np.ndarray] | None = None
+    return_range: tuple[float | None, float | None] = None, None  # The worst and the best.
+    solved_at: float | None = None  # The return at which the task counts as solved.
+    time_limit: int | None = None  # The default `max_steps` of a task in steps.
+    always_limited: bool = False  # Whether `time_limit` also holds for a task in episodes.
+    # How the original environment's observations and actions map to ours: see `observations.py`.
+    interface: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # Returns a deterministic domain with the same reachable states, which can then be listed.
+    without_noise: Callable[[], Domain] | None = None
+    at_goal: Callable[[State], np.ndarray] | None = None  # For a batch of states.
+    # Plays randomly for so many steps, to correct declared bounds. Returns [samples, variables].
+    sample_observations: Callable[[int], np.ndarray] | None = None
+    guesses_bounds: bool = False  # Whether those samples also replace infinite bounds.
+    # Returns the object that enters compiled code in the domain's place.
+    compiled_form: Callable[..., Domain] | None = None
+    grid: np.ndarray | None = None  # [x, y] characters of a map.
+    # That of the original observation, or a function that finds it, for a convolution.
+    observation_shape: Sequence[int] | Callable[[], Sequence[int] | None] | None = None
+
+    # The rest are set by the built-in domains alone, through `BuiltInDomain`.
+    python_callback: bool = False  # Whether its functions call back into Python.
+    is_map: bool = False  # Whether its variables depend on the map, and so differ between tasks.
+    minigrid_cells: bool = False  # Whether it observes MiniGrid's cells.
+    reward_scale: float = 1  # PPO's default.
+    tilings: int = 8  # Sarsa(λ)'s default.
+    libraries: tuple[str, ...] = ()  # The packages whose versions a result depends on.
+    make_env: Callable[[bool], Any] | None = None  # The original environment, or for evaluation.
+    # The seeds of the original environment's levels, for training and for evaluation.
+    level_seeds: tuple[Sequence[int], Sequence[int]] | None = None
+    picture: Callable[[], np.ndarray] | None = None  # Returns an RGB image of the task.
+    # Returns the original environment, if it can be made such that `render` gives an RGB image.
+    make_drawn_env: Callable[[], Any] | None = None
+    best_return: Callable[[], float] | None = None  # No policy's expected return is above it.
+    fewest_steps: Callable[[], float] | None = None  # No episode reaches the goal sooner.
+    memory_bytes: int = 0  # What its levels will take.
+    prepare: Callable[[], object] | None = None  # Does slow work, so that workers need not.
+    keeps_state: bool = False  # Whether an environment's episode depends on its earlier ones.
+    own_reward: bool = False  # Whether evaluation has another reward than training.
+    multi_discrete: bool = False  # Whether an action is several choices, one for each of `actions`.
+    fault: str = ""  # Why it cannot be stepped with any action, as the built-in learners do.
+    doubts: tuple[str, ...] = ()  # Warnings about any result in it.
+    threshold_doubt: str = ""  # Why `solved_at` may not hold.
+    scale_doubt: str = ""  # Why `return_range` may not hold.
+    # The faults of earlier releases that affected its results. They enter the keys of a store.
+    corrections: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, domain: Any) -> "Traits":
+        members = {name: getattr(domain, name, None) for name in _OPTIONAL_MEMBERS}
+        given = {name: member for name, member in members.items() if member is not None}
+        if isinstance(domain, Domain) and "action_bounds" in given:
+            given["action_bounds"] = tuple(
+                np.broadcast_to(bound, len(domain.actions)).astype(np.float32)
+                for bound in given["action_bounds"]
+            )
+        return cls(
+            **given | (domain.declared_traits() if isinstance(domain, BuiltInDomain) else {})
+        )
+
+    def default_max_steps(self, *, in_steps: bool) -> int:
+        own = self.time_limit if in_steps or self.always_limited is True else None
+        return own if isinstance(own, int) else DEFAULT_MAX_STEPS
+
+
+class BuiltInDomain:
+    """Has members that are never looked for on a user's class, where a name may mean anything."""
+
+    def declared_traits(self) -> dict[str, Any]:
+        return {}
+
+    def with_time_limit(self, max_steps: int) -> Self:
+        """Returns the domain for a task with this limit, which its reward may depend on."""
+        return self
+
+    def own_keys(self) -> dict[str, Any]:
+        """Returns the keys from which `recreated` makes this very domain."""
+        raise NotImplementedError
+
+    def recreated(self, **keys: Any) -> Any:
+        return type(self).create(**keys)  # type: ignore[attr-defined]
+
+    def own_value(self, key: str) -> Any:
+        """Returns its value for a key, be that given or a default. None if it is unknown."""
+        return self.own_keys().get(key)
+
+    def succeeded(self, state: State, reward: Tree, terminal: Tree) -> Tree:
+        """Whether an episode that ended with this transition met its goal, or NaN if unknown."""
+        return np.nan
+
+
+# These two take a domain inside compiled code, which is a traced copy without a task.
+
+
+def truncated(domain: Any, state: State) -> Tree:
+    """Whether the domain itself has cut the episode off, in a state that is not terminal."""
+    return domain.is_truncated(state) if hasattr(domain, "is_truncated") else np.False_
+
+
+def success(domain: Any, state: State, reward: Tree, terminal: Tree) -> Tree:
+    """Returns `BuiltInDomain.succeeded`, or NaN for any other domain."""
+    known = isinstance(domain, BuiltInDomain)
+    return domain.succeeded(state, reward, terminal) if known else np.nan

@@ -1,1 +1,0 @@
-"""Curricula in, results out: keys, the schedule, jobs and workers."""

@@ -1,0 +1,54 @@
+"""Tells one experiment from another, for files that must outlive an upgrade or an edit to code."""
+
+import types
+from typing import Any
+
+from jaxcur.envs.minigrid.domain import MiniGrid
+from jaxcur.envs.task import Task
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.learners.custom.one_agent import Adapter
+from jaxcur.search.execution.keys import FIELDS
+from jaxcur.storage.fingerprint import Fingerprinter
+from jaxcur.validation import Schema
+
+
+class _ByName(Fingerprinter):
+    """Code counts by its name alone, and a library not at all."""
+
+    def digest(self, value: object) -> bytes:
+        return super().digest(value.encode() if type(value) is str else value)
+
+    def _parts(self, value: Any) -> list[object]:
+        if isinstance(value, type | types.FunctionType | types.ModuleType):
+            return [getattr(value, "__qualname__", value.__name__)]
+        if isinstance(value, Schema):
+            return [value.model_dump(exclude_defaults=True)]
+        if isinstance(value, dict):
+            return ["dict", *sorted(map(self.digest, value.items()))]
+        return [value.learner] if isinstance(value, Adapter) else super()._parts(value)
+
+
+def identity(experiment: Experiment, *, with_lengths: bool = True) -> dict[str, str]:
+    """Returns a digest of each part that a trial's result depends on, by the part's name."""
+
+    def of_task(task: Task) -> tuple[object, ...]:
+        length = (task.length, task.unit) if with_lengths else ()
+        return task.domain, *length, task.until, task.max_steps, task.variables
+
+    fingerprinter = _ByName({**FIELDS, MiniGrid: ["env", "arguments", "simplifications", "levels"]})
+    learner: Any = experiment.learner
+    settings = getattr(learner, "settings", None)
+    parts = {
+        "seed": experiment.seed,
+        "final task": experiment.finals,
+        "total_steps": experiment.total_steps if with_lengths else None,
+        "metrics": experiment.metrics,
+        "learner": (type(learner), settings) if isinstance(settings, Schema) else learner,
+        "agent": (experiment.agent.kind, experiment.agent, experiment.transfer),
+        **{f"task {task.name!r}": of_task(task) for task in experiment.tasks},
+    }
+    return {name: fingerprinter.digest(part).hex()[:16] for name, part in parts.items()}
+
+
+def differences(first: dict[str, str], second: dict[str, str]) -> str:
+    return ", ".join(name for name in first | second if first.get(name) != second.get(name))

@@ -1,0 +1,1 @@
+"""Runs work in threads, in processes or on a Dask cluster."""

@@ -1,0 +1,152 @@
+"""Takes an experiment to another process, with the state of this one that it depends on."""
+
+import contextlib
+import functools
+import importlib
+import importlib.machinery
+import io
+import os
+import pickle
+import pkgutil
+import sys
+import threading
+import types
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import cloudpickle
+from absl import flags
+
+from jaxcur.errors import InputError, TrainingError
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.parallel import jax_settings
+from jaxcur.parallel.processes import SHARED_GPU
+from jaxcur.search.execution.keys import FIELDS, task_parts
+from jaxcur.storage import registries
+from jaxcur.storage.fingerprint import CodeFingerprinter, Fingerprinter, Place
+
+
+class WorkerContext(NamedTuple):
+    experiment: bytes
+    settings: jax_settings.Settings
+    environment: Mapping[str, str]
+    registered: Mapping[tuple[str, str], bytes]
+    flags: Mapping[str, bytes]
+    data: Mapping[Place, bytes]  # Globals and class attributes, which a program may have set.
+    code: Mapping[Place, bytes]  # Digests, since a worker imports modules from its own files.
+
+
+def pack(experiment: Experiment, settings: jax_settings.Settings) -> bytes:
+    try:
+        pickled = _dumps(experiment)
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(
+            f"the experiment cannot be sent to other processes ({error}); use workers=1"
+        ) from None
+    walker = Fingerprinter(FIELDS)
+    walker.digest([task_parts(experiment, task) for task in experiment.tasks])
+    reached = {place: value for place, value in walker.reached.items() if _is_imported(place)}
+    code = {place: value for place, value in reached.items() if _is_code(value)}
+    context = WorkerContext(
+        experiment=pickled,
+        settings=settings,
+        environment=walker.environment,
+        registered=_picklable(registries.registered()),
+        flags=_picklable(registries.flag_values(flags.FLAGS)),
+        data=_picklable({p: v for p, v in reached.items() if p not in code}),
+        code={p: _code_digest(v) for p, v in code.items() if _has_plain_bytecode(p[0])},
+    )
+    return pickle.dumps(context)
+
+
+_lock = threading.Lock()  # A Dask worker may have several threads.
+
+
+def receive(packed: bytes) -> tuple[Experiment, jax_settings.Settings]:
+    """Runs in the worker."""
+    with _lock:
+        _apply(packed)
+        return _unpack(packed)
+
+
+# A worker keeps its copy of the experiment, and with it the listings and the compiled code.
+@functools.lru_cache(maxsize=4)
+def _unpack(packed: bytes) -> tuple[Experiment, jax_settings.Settings]:
+    context: WorkerContext = pickle.loads(packed)
+    return pickle.loads(context.experiment), context.settings
+
+
+@functools.lru_cache(maxsize=1)
+def _apply(packed: bytes) -> None:
+    context: WorkerContext = pickle.loads(packed)
+    os.environ.update(SHARED_GPU | dict(os.environ) | dict(context.environment))
+    jax_settings.set_for_process(context.settings)
+    for place, digest in context.code.items():
+        if _code_digest(_look_up(place)) != digest:
+            raise TrainingError(
+                f"a worker has other code for {'.'.join(place)} than this process. If its file "
+                "has changed, reload it here, and restart a Dask cluster; or use workers=1"
+            )
+    for place, pickled in context.data.items():
+        # Equal data stays, so that whatever refers to it still does.
+        if _picklable({place: _look_up(place)}).get(place) != pickled:
+            setattr(_owner(place), place[1].rpartition(".")[2], pickle.loads(pickled))
+    for (library, name), pickled in context.registered.items():
+        with contextlib.suppress(ImportError):  # The experiment may have no use for it.
+            registries.register(library, name, pickle.loads(pickled))
+    if context.flags:
+        registries.set_flags({name: pickle.loads(x) for name, x in context.flags.items()})
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        if value is flags.FLAGS:
+            return pkgutil.resolve_name, ("absl.flags:FLAGS",)
+        return super().reducer_override(value)
+
+
+def _dumps(value: object) -> bytes:
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(value)
+    return buffer.getvalue()
+
+
+def _picklable(values: Mapping[Any, object]) -> dict[Any, bytes]:
+    pickled = {}
+    for name, value in values.items():
+        with contextlib.suppress(Exception):  # Any object can be here, with any complaint.
+            pickled[name] = _dumps(value)
+    return pickled
+
+
+def _is_imported(place: Place) -> bool:
+    """Whether a worker gets this by importing it. cloudpickle sends the rest by value."""
+    module, name = place
+    on_disk = getattr(sys.modules.get(module), "__file__", None)
+    by_value = module == "__main__" or module in cloudpickle.list_registry_pickle_by_value()
+    return bool(on_disk) and not by_value and _look_up(place) is not None and "<" not in name
+
+
+def _has_plain_bytecode(module: str) -> bool:
+    """An import hook, such as pytest's, changes the bytecode in this process alone."""
+    loader = getattr(sys.modules[module], "__loader__", None)
+    return type(loader) is importlib.machinery.SourceFileLoader
+
+
+def _is_code(value: object) -> bool:
+    kinds = types.ModuleType | type | types.FunctionType
+    return isinstance(value, kinds) or hasattr(type(value), "__get__")
+
+
+def _owner(place: Place) -> object:
+    *path, _ = place[1].split(".")
+    module: object = importlib.import_module(place[0])
+    return functools.reduce(lambda owner, name: getattr(owner, name, None), path, module)
+
+
+def _look_up(place: Place) -> object:
+    return getattr(_owner(place), "__dict__", {}).get(place[1].rpartition(".")[2])
+
+
+def _code_digest(value: object) -> bytes:
+    return CodeFingerprinter({}).digest(value)

@@ -1,0 +1,103 @@
+"""What all reports share: the look of figures, and their files. It uses no pyplot, so a
+notebook's state stays as it is.
+"""
+
+import base64
+import io
+import math
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jinja2
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+from jaxcur.files import replacing, write_text, writing
+from jaxcur.stats import TrialData
+from jaxcur.text import TextTable, latex
+
+# Okabe and Ito's colours, which people with colour blindness can tell apart.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#000000", "#CC79A7", "#56B4E9", "#8C8C8C")
+DASHES = ("-", "--", "-.", ":")
+_SETTINGS: Any = {
+    "text.parse_math": False,  # A name with dollar signs stays text.
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+}
+
+
+_Drawing = TypeVar("_Drawing", bound=Callable[..., object])
+
+
+def styled(function: _Drawing) -> _Drawing:
+    """Decorates a function that draws or saves a figure."""
+    return matplotlib.rc_context(_SETTINGS)(function)
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[(index + index // 8) % 4]}
+
+
+def log_ranks(axes: Axes) -> None:
+    axes.set_yscale("log")
+    axes.set_ylim(0.8, max(12, axes.get_ylim()[1]))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+    """Returns a figure with `count` axes, each of `size` inches."""
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    figure = Figure((size[0] * columns, size[1] * rows + 0.4), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+@styled
+def save(figure: Figure, folder: Path, name: str) -> None:
+    for suffix in (".png", ".pdf"):
+        save_as(figure, folder / f"{name}{suffix}")
+
+
+@styled
+def save_as(figure: Figure, path: Path) -> None:
+    undated = {"CreationDate": None} if path.suffix.lower() == ".pdf" else None
+    with writing(path), replacing(path) as partial:
+        figure.savefig(partial, dpi="figure" if undated else 130, metadata=undated)
+
+
+@styled
+def data_url(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=100)
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def write_page(folder: Path, template: str, **content: object) -> None:
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("jaxcur"), autoescape=True)
+    write_text(folder / "report.html", environment.get_template(template).render(content))
+
+
+def write_figures(folder: Path, figures: Mapping[str, Figure]) -> dict[str, str]:
+    """Also returns each as a URL for the page."""
+    urls = {}
+    for name, figure in figures.items():
+        urls[name] = data_url(figure)
+        figure.set_layout_engine("none")  # It is laid out now, which takes most of the time.
+        save_as(figure, folder / f"{name.replace('_', '-')}.pdf")
+    return urls
+
+
+def write_tables(folder: Path, tables: Iterable[TextTable | None], data: TrialData | None) -> None:
+    write_text(
+        folder / "tables.tex", "\n".join(latex(table) for table in tables if table and table.rows)
+    )
+    if data:
+        data.to_csv(folder)

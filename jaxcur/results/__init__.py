@@ -1,1 +1,0 @@
-"""Curves, metrics, statistics, tables and the store. Nothing here imports JAX."""

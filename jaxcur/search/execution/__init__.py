@@ -1,0 +1,1 @@
+"""Curricula in, results out: the evaluator, and how it shares and spreads its training."""

@@ -1,0 +1,102 @@
+"""Keeps trained agents that later runs may start from: in memory, and in a lasting store."""
+
+import contextlib
+import io
+import pickle
+import sys
+from typing import Any
+
+import cachetools
+import cloudpickle
+import jax
+import numpy as np
+
+from jaxcur.search.execution.keys import Keys
+from jaxcur.search.execution.runs import TrainedAgents
+from jaxcur.search.stage import Run
+from jaxcur.search.store.agents import AgentStore
+
+_MEMORY_BYTES = 256 * 2**20
+# Where the classes that stores of earlier releases name are now.
+_MOVED = {
+    "jaxcur.execution.runs.Leavers": "jaxcur.search.execution.runs.TrainedAgents",
+    "jaxcur.learners.phases.Course": "jaxcur.search.execution.stage_history.StageHistory",
+    "jaxcur.learners.ppo.learner.PpoAgent": "jaxcur.learners.ppo.session.PpoAgent",
+    "jaxcur.learners.ppo.loop.Training": "jaxcur.learners.ppo.algorithm.TrainState",
+    "jaxcur.learners.ppo.loop.Weights": "jaxcur.learners.ppo.algorithm.Weights",
+    "jaxcur.learners.ppo.arena.Envs": "jaxcur.learners.ppo.vector_env.Envs",
+    "jaxcur.domains.gymnasium.hosted.Episode": (
+        "jaxcur.envs.gymnasium.python_callback.EpisodeState"
+    ),
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    is_old = False
+
+    def find_class(self, module: str, name: str) -> Any:
+        if moved := _MOVED.get(f"{module}.{name}"):
+            self.is_old, (module, _, name) = True, moved.rpartition(".")
+        return super().find_class(module, name)
+
+
+class AgentCache:
+    """Without a `store`, agents are only kept in memory.
+
+    `resumes` says that a run may go on with the episodes that were under way in a stored one.
+    """
+
+    def __init__(self, store: AgentStore | None, keys: Keys, *, resumes: bool) -> None:
+        self._store, self._keys, self._resumes = store, keys, resumes
+        self._recent = cachetools.LRUCache[Run, TrainedAgents](_MEMORY_BYTES, bytes_held)
+
+    @property
+    def stores(self) -> bool:
+        return bool(self._store and self._store.capacity)
+
+    def get(self, run: Run) -> TrainedAgents | None:
+        return self._recent.get(run) or self._stored(run)
+
+    def _stored(self, run: Run) -> TrainedAgents | None:
+        pickled = self._store and self._store.get(self._keys.agents(run.stages), run.trials)
+        if not pickled:
+            return None
+        unpickler = _Unpickler(io.BytesIO(pickled))
+        try:
+            agents = unpickler.load()
+        except Exception:  # It may name a class of the user's that has since moved.
+            return None
+        # Older agents hold their environments in a layout that cannot be stepped any more.
+        return None if unpickler.is_old and self._resumes else agents
+
+    def keep(self, run: Run, agents: TrainedAgents) -> None:
+        with contextlib.suppress(ValueError):  # They are larger than the whole cache.
+            self._recent[run] = agents
+
+    def store(self, run: Run, pickled: bytes, seconds: float) -> None:
+        """Takes pickled `TrainedAgents`, and how long they took to train."""
+        if self._store:
+            self._store.put(self._keys.agents(run.stages), run.trials, pickled, seconds)
+
+    def clear(self) -> None:
+        self._recent.clear()
+
+
+def bytes_held(tree: object) -> int:
+    """Counts the whole of an array of which a leaf is only a view."""
+    owners = {id(owner): owner for owner in map(_owner, jax.tree.leaves(tree))}
+    return 1000 + sum(map(_size, owners.values()))
+
+
+def _owner(leaf: object) -> object:
+    while isinstance(leaf, np.ndarray) and isinstance(leaf.base, np.ndarray):
+        leaf = leaf.base
+    return leaf
+
+
+def _size(leaf: object) -> int:
+    if isinstance(leaf, np.ndarray | jax.Array):
+        return leaf.nbytes
+    with contextlib.suppress(Exception):  # An agent need not be picklable.
+        return len(leaf if isinstance(leaf, bytes) else cloudpickle.dumps(leaf))
+    return sys.getsizeof(leaf)

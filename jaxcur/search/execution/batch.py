@@ -1,0 +1,130 @@
+"""Some curricula on some trials: the runs that they need, and their results from those runs."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxcur import limits
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.learners.curves import Curve, Numbers
+from jaxcur.search.execution.result_cache import ResultCache
+from jaxcur.search.results.result import Result, Score, StageResult, expand
+from jaxcur.search.stage import Curriculum, Cutoff, Run, Stages
+from jaxcur.search.store.blocks import Block, cover
+from jaxcur.tasks.target import reaches
+
+
+class RunsOf:
+    """Turns a curriculum's names into the run of each stage, and then of each final task."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._last_run = functools.lru_cache(2**12)(self._parse)
+
+    def _parse(self, names: tuple[str, ...]) -> Stages:
+        stages = tuple(map(self._experiment.curricula.stage, names))
+        return self._experiment.planner.remembered(stages)
+
+    def __call__(self, curriculum: Curriculum, cutoff: Cutoff = "all") -> list[Stages]:
+        sources = [self._last_run(curriculum[: length + 1]) for length in range(len(curriculum))]
+        finals = [self._last_run((*curriculum, final)) for final in self._experiment.finals]
+        if cutoff != "all":
+            finals = [(*run[:-1], run[-1]._replace(cutoff=cutoff)) for run in finals]
+        return sources + finals
+
+
+class Batch:
+    """It starts with what is cached. Train what is `missing`, `add` it, and read the results."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        cache: ResultCache,
+        runs_of: RunsOf,
+        curricula: Sequence[Curriculum],
+        trials: range,
+        *,
+        cutoff: Cutoff = "all",
+        curves: bool,
+    ) -> None:
+        amount, advice = len(curricula) * len(trials), "ask for fewer at once"
+        limits.enforce(amount, limits.CURRICULUM_TRIALS, "curricula times trials", advice)
+        for stage in set().union(*curricula):
+            experiment.plan(stage)  # The learner may refuse it.
+        self._experiment, self._cache, self._portion = experiment, cache, cutoff
+        self.curricula, self.trials, self.curves = curricula, trials, curves
+        self._runs = {curriculum: runs_of(curriculum, cutoff) for curriculum in curricula}
+        needed = dict.fromkeys(itertools.chain.from_iterable(self._runs.values()))
+        self._found = cache.blocks(needed, trials, curves=curves)
+
+    def missing(self) -> list[Run]:
+        found = self._found.items()
+        return [
+            Run(gap, stages) for stages, blocks in found for gap in cover(blocks, self.trials)[1]
+        ]
+
+    def add(self, run: Run, block: Block) -> None:
+        self._found[run.stages].append(block if self.curves else block._replace(curve=None))
+
+    @functools.cached_property
+    def _blocks(self) -> dict[Stages, list[Block]]:
+        """Each run's results, in the order of the trials."""
+        return {stages: cover(blocks, self.trials)[0] for stages, blocks in self._found.items()}
+
+    def scores(self) -> list[Score]:
+        """Whole curricula are also recorded in the cache."""
+        joined = {s: _joined([b.summary for b in parts], 1) for s, parts in self._blocks.items()}
+        scores = []
+        for curriculum in self.curricula:
+            runs = self._runs[curriculum]
+            sources, finals = runs[: len(curriculum)], runs[len(curriculum) :]
+            steps = sum((joined[source][0] for source in sources), np.zeros(len(self.trials)))
+            remembered = len(sources[-1]) if sources else 0, max(map(len, finals)) - 1
+            scores.append(Score(_joined([joined[run] for run in finals], 0), steps, *remembered))
+        if self._portion == "all":
+            self._cache.record(self.trials, dict(zip(self.curricula, scores, strict=True)))
+        return scores
+
+    def results(self) -> list[Result]:
+        stage_result, results = functools.cache(self._stage_result), []
+        for curriculum, score in zip(self.curricula, self.scores(), strict=True):
+            stages = tuple(map(stage_result, self._runs[curriculum]))
+            per_trial = expand(score.summary, score.source_steps, self._experiment.info)
+            returns, actions, evaluations = mean_curves([s[3:] for s in stages[len(curriculum) :]])
+            results.append(Result(curriculum, per_trial, returns, actions, evaluations, stages))
+        return results
+
+    def _stage_result(self, stages: Stages) -> StageResult:
+        blocks, until = self._blocks[stages], self._experiment.planner.plan(stages[-1]).until
+        curves = [curve for block in blocks if (curve := block.unpacked())]
+        whole = join_curves(curves) if len(curves) == len(blocks) else Curve(None, None)
+        steps = np.concatenate([block.summary[-1] for block in blocks]).astype(np.int64)
+        promoted = (
+            np.zeros(len(steps), bool) if until is None else reaches(whole.returns[:, -1], until)
+        )
+        return StageResult(stages[-1].name, steps, promoted, *whole[:3])
+
+
+def _joined(arrays: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    return np.concatenate(arrays, axis) if len(arrays) > 1 else arrays[0]
+
+
+def join_curves(curves: Sequence[Curve]) -> Curve:
+    """Puts the trials of several curves in one."""
+    fields = zip(*curves, strict=True)
+    return Curve(*(np.concatenate(parts) if np.ndim(parts[0]) else parts[0] for parts in fields))
+
+
+def mean_curves(curves: Sequence[Sequence[Numbers]]) -> list[Numbers]:
+    """Averages each field over several tasks. It is None if their lengths differ."""
+    if len(curves) == 1:
+        return list(curves[0])
+    fields = zip(*curves, strict=True)
+    return [
+        np.mean(parts, axis=0)
+        if len(set(map(np.shape, parts))) == 1 and np.ndim(parts[0])
+        else None
+        for parts in fields
+    ]

@@ -1,0 +1,309 @@
+"""The batch evaluator: trains what a list of curricula needs, and nothing twice."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxcur import limits, memory
+from jaxcur.errors import InputError
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.files import Source, as_experiment
+from jaxcur.parallel import jax_settings
+from jaxcur.parallel.workers import start_workers
+from jaxcur.progress import Bar, expect
+from jaxcur.search.algorithms.problem import Costs
+from jaxcur.search.algorithms.trials import Request, RunTrials, TrialResult, TrialSource
+from jaxcur.search.execution.batch import Batch, RunsOf
+from jaxcur.search.execution.luck import warn_of_lucky_phases
+from jaxcur.search.execution.result_cache import ResultCache
+from jaxcur.search.execution.scheduler import Scheduler, agents_that_fit
+from jaxcur.search.results.result import Result, Score
+from jaxcur.search.results.scorer import Metric, Scorer, values_of_results, values_of_scores
+from jaxcur.search.stage import Curriculum, Cutoff, Run, Stage, Stages
+from jaxcur.search.store.blocks import cover
+from jaxcur.validation import Count, Natural, checked
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+DEFAULT_BATCH_SIZE = 2  # It must not follow the workers, since it changes what `auto` chooses.
+OnProgress = Callable[[float], object]
+
+
+class _Resources(NamedTuple):
+    store: str | os.PathLike[str] | None
+    agent_megabytes: int
+    workers: int | None
+    client: "Client | None"
+
+
+class Evaluator(Scorer):
+    """Evaluates curricula by training on them. It is a context manager that closes itself.
+
+    Args:
+      experiment: An `Experiment`, a file's path or a bundled experiment's name.
+      store: A SQLite file that keeps results between runs. It is created if need be.
+      workers: How many cores to use. By default all, or every local accelerator.
+      client: A `distributed.Client`, to train on its cluster instead.
+      progress: True for a bar, or a function to call with each further number of curricula done.
+      agent_megabytes: The most that the store spends on the agents of expensive stages.
+
+    Attributes:
+      steps: The learning steps that this evaluator has simulated.
+      best_so_far: After Ctrl-C in `find_curriculum`, what the search had found.
+    """
+
+    @checked
+    def __init__(
+        self,
+        experiment: Source,
+        *,
+        store: str | os.PathLike[str] | None = None,
+        workers: Count | None = None,
+        client: "Client | None" = None,
+        progress: OnProgress | bool | None = None,
+        agent_megabytes: Natural = limits.STORED_AGENT_MEGABYTES,
+    ) -> None:
+        bar = Bar() if progress is True else progress or None
+        self._open(as_experiment(experiment), _Resources(store, agent_megabytes, workers, client))
+        self.progress: OnProgress | None = bar
+
+    def _open(
+        self,
+        experiment: Experiment,
+        resources: _Resources,
+        *,
+        listed: bool = True,
+        trials: range | None = None,
+        scheduler: Scheduler | None = None,
+    ) -> None:
+        """Given another evaluator's `scheduler`, this one uses it and never closes it."""
+        self.experiment, self._resources, self.steps = experiment, resources, 0
+        self.best_so_far: Any = None
+        self._trials, self._runs_of = trials or range(experiment.trials), RunsOf(experiment)
+        self.info = dataclasses.replace(experiment.info, trials=len(self._trials))
+        self._owns_scheduler = scheduler is None
+        self._scheduler = scheduler or _new_scheduler(experiment, resources, listed=listed)
+
+    def _derived(self, experiment: Experiment, **options: Any) -> "Evaluator":
+        other = Evaluator.__new__(Evaluator)
+        other._open(experiment, self._resources, **options)  # noqa: SLF001
+        other.progress = self.progress
+        return other
+
+    def close(self) -> None:
+        """Frees the store and the cached agents. A client stays open."""
+        if self._owns_scheduler:
+            expect(self.progress, None)
+            self._scheduler.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        trials = len(self._trials)
+        return f"<Evaluator of {self.info.name!r}: {trials} trials, {self.steps:,} steps so far>"
+
+    @property
+    def cores(self) -> int:
+        return self._scheduler.workers.count()
+
+    def for_experiment(self, experiment: Source) -> "Evaluator":
+        """Returns a new evaluator with this one's workers and progress, even after `close`.
+
+        Its runs go into the same store, but not its curricula, which the user never asked for.
+        """
+        return self._derived(as_experiment(experiment), listed=False)
+
+    def on_trials(self, trials: range) -> "Evaluator":
+        """Returns an evaluator for other trials. It borrows this one's store and workers."""
+        if not (isinstance(trials, range) and trials):
+            raise InputError(f"trials: should be a range that is not empty, not {trials!r:.60}")
+        self.experiment.check_trials(len(trials))
+        return self._derived(self.experiment, trials=trials, scheduler=self._scheduler)
+
+    @property
+    def closed(self) -> bool:
+        return self._scheduler.closed
+
+    def scores_everywhere(self, curriculum: Curriculum) -> np.ndarray:
+        """Returns [stages, tasks, trials]: the agent after each stage, evaluated on every task."""
+        scheduler, runs = self._scheduler, self._runs_of(curriculum)[: len(curriculum) + 1]
+        parts = [scheduler.split(Run(self._trials, stages)) for stages in runs]
+        return np.array([np.hstack(list(map(scheduler.evaluate_everywhere, p))) for p in parts])
+
+    def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[Result]:
+        allowed, tasks = self._checked(curricula), self.experiment.tasks
+        points = len(allowed) * len(self._trials) * max(task.episodes or 0 for task in tasks)
+        memory.how_many_fit(
+            {"ask for fewer curricula at once": 16 * points}, "keeping these curves"
+        )
+        batch = self._batch(allowed, self._trials, curves=True)
+        self._train([batch], len(allowed))
+        results = batch.results()
+        warn_of_lucky_phases(self.experiment, results)
+        return results
+
+    def scores(self, curricula: Sequence[Curriculum], *, in_order: bool = False) -> list[Score]:
+        """`in_order` promises that later batches follow this one depth first."""
+        batch = self._batch(curricula, self._trials, curves=False)
+        self._train([batch], len(curricula), in_order=in_order)
+        return batch.scores()
+
+    @checked
+    def save_policy(
+        self, curriculum: Sequence[str], path: str | os.PathLike[str], *, trial: Natural = 0
+    ) -> None:
+        """Writes one trial's agent as it leaves the first final task, for `load_policy`."""
+        (allowed,), learner = self._checked([curriculum]), self.experiment.planner.learner
+        if trial >= len(self._trials):
+            raise InputError(f"trial: there are {len(self._trials)}, from 0, and no {trial}")
+        learner.check_saving()
+        run = Run(self._trials[trial : trial + 1], self._runs_of(allowed)[len(allowed)])
+        agents, diverged, _ = self._scheduler.replay(run)
+        policy = learner.policy(agents, self.experiment.by_name[run.stage.name])
+        policy.save(path, diverged=bool(diverged[0]))
+
+    def _checked(self, curricula: Iterable[Sequence[str]]) -> list[Curriculum]:
+        return list(map(self.experiment.curriculum, curricula))
+
+    def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return self.experiment.remembered(names)
+
+    def costs(self, curriculum: Curriculum) -> Costs:
+        return self._costs(self._runs_of(curriculum), self._trials)
+
+    def _costs(self, runs: list[Stages], trials: range) -> Costs:
+        """A run that goes on from a shorter duration costs only its further steps."""
+        starts = {}
+        for stages in runs if len(self.info.durations) > 1 else ():
+            if shorter := self.experiment.planner.shorter(stages[-1]):
+                starts[stages] = *stages[:-1], shorter
+                runs.append(starts[stages])
+        stored = self._scheduler.results.blocks(runs, trials, curves=False)
+        steps = {s: sum(b.steps for b in cover(each, trials)[0]) for s, each in stored.items()}
+        return {stages: steps[stages] - steps.get(starts.get(stages, ()), 0) for stages in steps}
+
+    def trial_source(self, metric: Metric) -> TrialSource:
+        def cut_to(cutoff: Cutoff) -> RunTrials | None:
+            finals = (Stage((name,), 1, "final", cutoff) for name in self.info.finals)
+            possible = all(map(self.experiment.planner.shortened, finals))
+            return functools.partial(self._run_trials, metric, cutoff) if possible else None
+
+        only_jumpstart = set(weights := self.weights(metric)) == {"jumpstart"}
+        cutoff: Cutoff = "jumpstart" if only_jumpstart and cut_to("jumpstart") else "all"
+        return TrialSource(
+            run=functools.partial(self._run_trials, metric, cutoff),
+            runs_of=functools.partial(self._runs_of, cutoff=cutoff),
+            most=limits.TRIALS,
+            usual=len(self._trials),
+            width=DEFAULT_BATCH_SIZE,
+            first_quarter=cut_to("quarter") if weights and not only_jumpstart else None,
+        )
+
+    def _run_trials(
+        self, metric: Metric, cutoff: Cutoff, requests: Sequence[Request]
+    ) -> list[TrialResult]:
+        """Trains all that the requests need together."""
+        by_trial: dict[int, list[Curriculum]] = collections.defaultdict(list)
+        for curriculum, trial in requests:
+            by_trial[trial].append(curriculum)
+        first, batches, found = self._trials[0], {}, {}
+        for trial, curricula in by_trial.items():
+            trials = range(first + trial, first + trial + 1)
+            batches[trial] = self._batch(curricula, trials, cutoff, curves=callable(metric))
+        self._train(list(batches.values()), 0)
+        for trial, batch in batches.items():
+            if callable(metric):
+                values = values_of_results(batch.results(), metric)
+            else:
+                weights = self.weights(metric)
+                values = values_of_scores(batch.scores(), weights, self.info)
+            for curriculum, (value,) in zip(batch.curricula, values.tolist(), strict=True):
+                costs = self._costs(self._runs_of(curriculum, cutoff), batch.trials)
+                found[curriculum, trial] = TrialResult(value, costs)
+        return [found[request] for request in requests]
+
+    def _batch(
+        self,
+        curricula: Sequence[Curriculum],
+        trials: range,
+        cutoff: Cutoff = "all",
+        *,
+        curves: bool,
+    ) -> Batch:
+        if self._scheduler.closed:
+            raise InputError("this evaluator is closed; make a new one")
+        shared = self.experiment, self._scheduler.results, self._runs_of
+        return Batch(*shared, curricula, trials, cutoff=cutoff, curves=curves)
+
+    def _train(self, batches: Sequence[Batch], count: int, *, in_order: bool = False) -> None:
+        """Trains what the batches lack, and reports that as `count` curricula of progress."""
+        scheduler, has_durations = self._scheduler, len(self.info.durations) > 1
+        missing = {
+            p: batch for batch in batches for run in batch.missing() for p in scheduler.split(run)
+        }
+        if not missing:
+            return self._report(count)
+        last = tuple(map(self.experiment.curricula.stage, batches[-1].curricula[-1]))
+
+        def worth_caching(run: Run) -> bool:
+            """Whether a later batch may extend the run's agents."""
+            if run.stage.is_final or len(run.stages) >= self.info.max_length + has_durations:
+                return False
+            prefix = last[: len(run.stages)]
+            siblings = has_durations and run.stages[:-1] == prefix[:-1]
+            return not in_order or run.stages == prefix or siblings
+
+        curves = batches[0].curves
+        for result, share in scheduler.train(missing, curves=curves, worth_caching=worth_caching):
+            self.steps += result.steps
+            for run in result.blocks.keys() & missing.keys():
+                missing[run].add(run, result.blocks[run])
+            self._report(share * count)
+
+    def _report(self, curricula: float) -> None:
+        if self.progress:
+            self.progress(curricula)
+
+
+def _new_scheduler(experiment: Experiment, resources: _Resources, *, listed: bool) -> Scheduler:
+    family = experiment.family.family
+    for name in itertools.compress(family.axes, family.is_range):
+        raise InputError(
+            f"a search needs lists of easier values, and {name} is a range; list some of its "
+            "values, or use `jaxcur train`"
+        )
+    for stage in (*experiment.curricula.names, *experiment.finals):
+        experiment.plan(stage)  # The learner may refuse it.
+    for name in () if resources.client else (*experiment.sources, *experiment.finals):
+        agents_that_fit(experiment.planner, (experiment.curricula.stage(name),))
+    for task in experiment.tasks:
+        if task.traits.prepare:
+            task.traits.prepare()
+    settings, agent_bytes = jax_settings.current(), resources.agent_megabytes * 10**6
+    workers = start_workers(experiment, settings, resources.workers, resources.client)
+    results = ResultCache(
+        experiment,
+        settings,
+        resources.store,
+        agent_bytes,
+        listed=listed,
+        backend=lambda: workers.capacity().backend,
+    )
+    return Scheduler(experiment, workers, results)
+
+
+def evaluator_for(given: Evaluator | Source) -> contextlib.AbstractContextManager[Evaluator]:
+    """Leaves a caller's own evaluator open, and closes one that it makes."""
+    return contextlib.nullcontext(given) if isinstance(given, Evaluator) else Evaluator(given)

@@ -1,0 +1,114 @@
+"""The keys of runs and of experiments."""
+
+import functools
+import hashlib
+import importlib
+import secrets
+
+from jaxcur.envs.kinds import DOMAINS
+from jaxcur.envs.task import Task, VariableSettings
+from jaxcur.errors import warn
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.learners.kinds import version_of
+from jaxcur.parallel import jax_settings
+from jaxcur.search.stage import Stage, Stages
+from jaxcur.storage.fingerprint import Fields, Fingerprinter
+from jaxcur.teachers.names import VERSION
+from jaxcur.teachers.scores import score_function
+
+FIELDS: Fields = {
+    VariableSettings: ["range", "width"],
+    **{cls: fields for kind in DOMAINS.values() for cls, fields in kind.key_fields.items()},
+}
+
+
+class Keys:
+    """Keys that are unique within one experiment, which is enough for a temporary store."""
+
+    experiment = ""
+
+    def run(self, stages: Stages) -> bytes:
+        return "\n".join(f"{stage.name}\t{stage.cutoff}" for stage in stages).encode()
+
+    def agents(self, stages: Stages) -> bytes:
+        return self.run(stages)
+
+
+class LastingKeys(Keys):
+    """Keys that hold all that a result depends on. They are taken once, when this is made."""
+
+    def __init__(
+        self, experiment: Experiment, settings: jax_settings.Settings, backend: str = "cpu"
+    ) -> None:
+        """`backend` is that of the workers."""
+        self._backend = backend
+        learner = experiment.planner.learner
+        common = version_of(learner), experiment.seed, dict(jax_settings.changed(settings))
+        self._planner, self._tasks, self._layouts = experiment.planner, {}, {}
+        self._stage = functools.cache(self._stage_digest)
+        fingerprinter = Fingerprinter(FIELDS)
+        for task in experiment.tasks:
+            self._tasks[task.name] = fingerprinter.digest([common, task_parts(experiment, task)])
+            self._layouts[task.name] = fingerprinter.digest(learner.agent_layout(task))
+        self._salt = secrets.token_bytes(16) if fingerprinter.doubts else b""
+        for doubt in fingerprinter.doubts[:1]:
+            warn(
+                f"store: cannot tell whether {doubt} has changed, so nothing stored is used; give "
+                "the learner or domain a `cache_key`"
+            )
+        names = [*experiment.curricula.names, *experiment.finals]
+        stages = [self._stage(experiment.curricula.stage(name)) for name in names]
+        labels = [goals.label for goals in experiment.goals_by_final.values()]
+        whole = [self._salt, stages, labels, experiment.space.repeats]
+        self.experiment = fingerprinter.digest(whole).hex()
+
+    def _stage_digest(self, stage: Stage, carried: bool = False) -> bytes:
+        """Of what a run of this stage depends on, besides the runs before it."""
+        plan = self._planner.plan(stage)
+        tasks, evaluation = plan.tasks, plan.evaluation or ()
+        parts: list[object] = [plan.length, *evaluation]
+        if plan.in_phases:
+            parts = [plan.length, plan.in_steps, *evaluation, plan.until]
+            parts += [plan.teacher, plan.keep_agents, len(tasks)]
+            if stage != stage.whole:  # Its schedules are those of the whole.
+                parts.append(self._stage(stage.whole))
+            if final := plan.final_evaluation:
+                parts += [final.total_steps, final.every, final.episodes]
+                tasks += final.tasks
+        if teaching := plan.teaching:
+            success = Fingerprinter(FIELDS).digest(score_function(teaching.success))
+            parts += [VERSION, teaching.places, teaching.every, teaching.threshold, success]
+        learner = self._planner.learner
+        parts += learner.corrections(plan, carried=carried)
+        if self._backend != "cpu" and learner.uses_accelerator(plan):
+            parts.append(self._backend)
+        return _digest(repr(parts).encode(), *(self._tasks[task.name] for task in tasks))
+
+    def run(self, stages: Stages) -> bytes:
+        return _digest(self._salt, *(self._stage(stage, i > 0) for i, stage in enumerate(stages)))
+
+    def agents(self, stages: Stages) -> bytes:
+        layouts = (self._layouts[name] for stage in stages for name in stage.tasks)
+        return _digest(self.run(stages), *layouts)
+
+
+def _digest(*parts: bytes) -> bytes:
+    return hashlib.blake2b(b"".join(parts), digest_size=16).digest()
+
+
+def task_parts(experiment: Experiment, task: Task) -> list[object]:
+    """Returns what training or evaluation in this task depends on, whatever its length."""
+    libraries = tuple(map(importlib.import_module, task.traits.libraries))
+    return [
+        experiment.planner.learner.dependencies(task),
+        task.name.encode(),
+        task.domain,
+        # Keys have always had two places for libraries: one for several, and one for a single one.
+        libraries if len(libraries) > 1 else None,
+        libraries[0] if len(libraries) == 1 else None,
+        task.max_steps,
+        task.variables,
+        # A subclass may have fields of its own.
+        None if type(task) is Task else task,
+        *task.traits.corrections,
+    ]

@@ -1,0 +1,90 @@
+"""An experiment's view of a store: the results of runs, by their stages."""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+
+import numpy as np
+
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.parallel.jax_settings import Settings
+from jaxcur.search.execution.agent_cache import AgentCache
+from jaxcur.search.execution.jobs import JobResult
+from jaxcur.search.execution.keys import Keys, LastingKeys
+from jaxcur.search.metrics import summarize
+from jaxcur.search.results.result import OF_THE_STAGE, Score
+from jaxcur.search.stage import Curriculum, Stages
+from jaxcur.search.store.agents import AgentStore
+from jaxcur.search.store.blocks import Block
+from jaxcur.search.store.store import Filed, Store
+from jaxcur.storage.migrations.store_1_key import format_1_key
+
+
+class ResultCache:
+    def __init__(
+        self,
+        experiment: Experiment,
+        settings: Settings,
+        path: str | os.PathLike[str] | None,
+        agent_bytes: int,
+        *,
+        listed: bool,
+        backend: Callable[[], str],
+    ) -> None:
+        self._experiment, self.lasts = experiment, path is not None
+        self._keys = LastingKeys(experiment, settings, backend()) if self.lasts else Keys()
+        self._store = Store(path)
+        self.agents = AgentCache(
+            AgentStore(self._store.database, agent_bytes) if self.lasts else None,
+            self._keys,
+            resumes=experiment.planner.learner.resumes and len(experiment.space.durations) > 1,
+        )
+        if self.lasts and (old_key := format_1_key(experiment, settings)):
+            self._store.adopt(old_key, self._keys.experiment, self._refiled)
+        key, listed = self._keys.experiment, listed and self.lasts
+        self._number = self._store.register(key, experiment.info) if listed else None
+
+    def close(self) -> None:
+        self._store.close()
+        self.agents.clear()
+
+    def blocks(
+        self, runs: Collection[Stages], trials: range, *, curves: bool
+    ) -> dict[Stages, list[Block]]:
+        """Returns what is stored of each run, summarized for this experiment's metrics."""
+        stored = self._store.runs(map(self._keys.run, runs), trials, curves=curves)
+        found = dict(zip(runs, stored, strict=True))
+        for stages, blocks in found.items():
+            goals = self._experiment.goals_of(stages[-1].name)
+            if goals and (curves or any(block.goals != goals.label for block in blocks)):
+                if not curves:
+                    (blocks,) = self._store.runs([self._keys.run(stages)], trials, curves=True)
+                current = [self._summarized(stages, block) for block in blocks if block.curve]
+                found[stages] = current if curves else [b._replace(curve=None) for b in current]
+            elif curves and not self.lasts:
+                found[stages] = [block for block in blocks if block.curve]
+        return found
+
+    def _summarized(self, stages: Stages, block: Block) -> Block:
+        """A curve does not depend on the metrics' targets, so new ones need no training."""
+        goals = self._experiment.goals_of(stages[-1].name)
+        if not goals or block.goals == goals.label or not (curve := block.unpacked()):
+            return block
+        summary = summarize(curve._replace(diverged=np.isnan(block.summary[0])), goals)
+        if self._experiment.total_steps:
+            summary[OF_THE_STAGE] = block.summary[OF_THE_STAGE]
+        return block._replace(summary=summary, goals=goals.label)
+
+    def _refiled(self, names: tuple[str, ...], block: Block) -> Filed:
+        stages = tuple(map(self._experiment.curricula.stage, names))
+        return self._keys.run(stages), self._summarized(stages, block)
+
+    def add(self, outcome: JobResult) -> None:
+        # Agents go first, so that no kill leaves a stored run to be trained again for them.
+        for run, (pickled, seconds) in outcome.expensive.items():
+            self.agents.store(run, pickled, seconds)
+        self._store.add_runs((self._keys.run(r.stages), b) for r, b in outcome.blocks.items())
+
+    def record(self, trials: range, scores: Mapping[Curriculum, Score]) -> None:
+        """Files whole curricula, for `export` and `load_table`."""
+        if self._number:
+            self._store.add_scores(self._number, trials, scores)

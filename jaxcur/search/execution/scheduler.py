@@ -1,0 +1,101 @@
+"""Trains the runs that a store lacks, within the memory that there is."""
+
+import dataclasses
+import functools
+import math
+import sys
+from collections.abc import Callable, Collection, Iterator
+
+import numpy as np
+
+from jaxcur import memory
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.parallel.workers import Workers
+from jaxcur.progress import waiting
+from jaxcur.search.execution.jobs import Capacity, Job, JobResult
+from jaxcur.search.execution.result_cache import ResultCache
+from jaxcur.search.execution.run_tree import RunTree, train_tree
+from jaxcur.search.execution.runs import TrainedAgents, evaluate_everywhere, train_runs
+from jaxcur.search.planning import Planner
+from jaxcur.search.stage import Run, Stages
+
+_FEW_STEPS = 200_000_000  # By the time limits. Fewer do not repay a second of compiling.
+EXPENSIVE_SECONDS = 0.25  # A run that takes this long has its agents stored.
+
+
+class Scheduler:
+    """Owns what an evaluator shares with those for its other trials."""
+
+    def __init__(self, experiment: Experiment, workers: Workers, results: ResultCache) -> None:
+        self._experiment, self.workers, self.results = experiment, workers, results
+        self.closed, self._agents_asked = False, 0
+
+    def close(self) -> None:
+        self.closed = True
+        self.results.close()
+
+    @functools.cached_property
+    def _capacity(self) -> Capacity:
+        return self.workers.capacity()
+
+    def split(self, run: Run) -> list[Run]:
+        """Divides a run's trials into parts that each fit in a job."""
+        size, trials = self._capacity.job_size, run.trials
+        return [Run(trials[i : i + size], run.stages) for i in range(0, len(trials), size)]
+
+    def train(
+        self, runs: Collection[Run], *, curves: bool, worth_caching: Callable[[Run], bool]
+    ) -> Iterator[tuple[JobResult, float]]:
+        """Yields each job's results once they are stored, and its share of all the work."""
+        most_jobs = self._most_jobs(runs)
+        tree = RunTree(self._experiment.planner, runs, self.results.agents.get)
+        expensive = EXPENSIVE_SECONDS if self.results.agents.stores else math.inf
+        self._agents_asked += sum(len(run.trials) for run in tree.sizes)
+        quickly = self._agents_asked * max(self._experiment.info.most_steps) < _FEW_STEPS
+        outcomes = train_tree(
+            tree,
+            self.workers,
+            most_runs=max(1, self._capacity.job_size // max(len(run.trials) for run in runs)),
+            most_jobs=most_jobs,
+            template=Job((), {}, frozenset(), curves or self.results.lasts, expensive, quickly),
+            send_back=worth_caching,
+        )
+        yield JobResult({}, {}, {}, 0, None), 0  # Progress shows before the first job ends.
+        for outcome in outcomes:
+            self.results.add(outcome)
+            for run, agents in outcome.agents.items():
+                if worth_caching(run):
+                    self.results.agents.keep(run, agents)
+            yield outcome, len(outcome.blocks) / len(tree.sizes)
+
+    def replay(self, run: Run) -> TrainedAgents:
+        """Trains a run in this thread, for its agents. A result never depends on where it ran."""
+        if agents := self.results.agents.get(run):
+            return agents
+        parent = self._experiment.planner.parent_of(run)
+        plan = dataclasses.replace(self._experiment.planner.plan(run.stage), keep_agents=True)
+        parents = [self.replay(parent) if parent else None]
+        with waiting(lambda: f"Training {run.stage.name!r} again, for its agents"):
+            (agents,) = train_runs(self._experiment, [run], parents, plan)[0].trained
+        self.results.agents.keep(run, agents)
+        return agents
+
+    def evaluate_everywhere(self, run: Run) -> np.ndarray:
+        """Returns [tasks, trials]: how the agents that leave a run score on every task."""
+        return evaluate_everywhere(self._experiment, run, self.replay(run))
+
+    def _most_jobs(self, runs: Collection[Run]) -> int:
+        """Returns how many jobs fit in memory at once, which may leave some workers idle."""
+        planner = self._experiment.planner
+        if not self.workers.shares_memory:
+            return sys.maxsize
+        # For each stage, the run with the longest past stands for the others.
+        deepest = {run.stage: run.stages for run in sorted(runs, key=lambda run: len(run.stages))}
+        return min(agents_that_fit(planner, stages) for stages in deepest.values())
+
+
+def agents_that_fit(planner: Planner, stages: Stages) -> int:
+    """Refuses a run of which not even one agent fits in memory."""
+    tasks = [task for stage in stages for task in planner.tasks_of(stage)]
+    needs = planner.learner.memory_needs(tasks, planner.plan(stages[-1]).length)
+    return memory.how_many_fit(needs, f"task {stages[-1].name!r}: one agent")

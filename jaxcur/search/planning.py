@@ -1,0 +1,167 @@
+"""Turns an experiment's settings into a plan for each stage, and says how runs are related."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxcur import limits
+from jaxcur.envs.task import Task
+from jaxcur.errors import InputError, located
+from jaxcur.experiments.families import TaskFamily
+from jaxcur.experiments.goals import goals_for
+from jaxcur.experiments.settings import MetricSettings
+from jaxcur.learners.interface import BaseLearner
+from jaxcur.learners.plan import Evaluation, FinalTaskEvaluation, Plan, Teaching
+from jaxcur.search.space import Space
+from jaxcur.search.stage import Run, Stage, Stages
+from jaxcur.teachers.names import DEFAULT_METHOD
+
+_PHASES, _PHASES_OF_A_TOTAL, _FEWEST_PHASES = 20, 40, 4
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Planner:
+    learner: BaseLearner
+    tasks: Mapping[str, Task]
+    space: Space
+    family: TaskFamily
+    metrics: MetricSettings
+    total_steps: int | None
+    _plans: dict[Stage, Plan] = dataclasses.field(default_factory=dict)
+
+    def tasks_of(self, stage: Stage) -> tuple[Task, ...]:
+        return tuple(self.tasks[name] for name in stage.tasks)
+
+    def plan(self, stage: Stage) -> Plan:
+        """Returns what a run of this stage asks of the learner, if the learner can do it."""
+        if stage not in self._plans:
+            if stage.cutoff == "all":
+                with located(f"{'task' if stage.name in self.tasks else 'stage'} {stage.name!r}"):
+                    self.learner.check_plan(plan := self._whole_plan(stage))
+            else:
+                plan = self.shortened(stage) or self.plan(stage.whole)
+            self._plans[stage] = plan
+        return self._plans[stage]
+
+    def shortened(self, stage: Stage) -> Plan | None:
+        """Returns a plan for a final task's `cutoff`, if that is exactly the whole's start."""
+        plan, for_jumpstart = self.plan(stage.whole), stage.cutoff == "jumpstart"
+        if self.total_steps or not plan.evaluation:
+            return None
+        if plan.in_phases:
+            every = plan.evaluation.every
+            steps = 0 if for_jumpstart else plan.length // 4 // every * every
+            return dataclasses.replace(plan, length=steps) if steps or for_jumpstart else None
+        wanted = self.metrics.jumpstart_episodes if for_jumpstart else plan.length // 4
+        episodes = self.learner.shortest_matching_run(wanted)
+        if episodes and episodes < plan.length:
+            return dataclasses.replace(plan, length=episodes)
+        return None
+
+    def _whole_plan(self, stage: Stage) -> Plan:
+        tasks, total, metrics = self.tasks_of(stage), self.total_steps, self.metrics
+        if stage.role not in ("source", "final") and not total:
+            raise InputError("this baseline needs total_steps")
+        episodes = self._evaluation_episodes(tasks)
+        plan = Plan(
+            tasks=tasks,
+            length=0,
+            final_evaluation=self._final_evaluation(stage, total) if total else None,
+            teacher=stage.role == "teacher",
+            teaching=self._teaching() if stage.role == "auto_teacher" else None,
+            keep_agents=not stage.is_final,
+            record_episodes=stage.role == "auto_teacher",
+        )
+        if total and stage.role != "source":  # It takes whatever is left of the budget.
+            evaluation = Evaluation(-(-total // _PHASES) if plan.teacher else total, episodes)
+            return dataclasses.replace(plan, length=total, in_steps=True, evaluation=evaluation)
+        if len({task.unit for task in tasks}) > 1:
+            raise InputError("a mixture's tasks should all have steps, or all episodes")
+        own, in_steps = sum(task.length for task in tasks), bool(tasks[0].steps)
+        untils = [task.until for task in tasks]
+        promotes = None not in untils and (in_steps or not stage.is_final)
+        plan = dataclasses.replace(
+            plan,
+            length=max(1, round(stage.share * own)),
+            in_steps=in_steps,
+            until=float(np.mean(np.array(untils))) if promotes else None,
+        )
+        if not plan.in_phases:
+            evaluation = Evaluation(metrics.evaluate_every, metrics.evaluation_episodes)
+            return dataclasses.replace(plan, evaluation=evaluation if stage.is_final else None)
+        if in_steps:
+            every = self._interval(own, _PHASES, episodes * sum(task.max_steps for task in tasks))
+        else:
+            every = metrics.evaluate_every if promotes else limits.TRIAL_EPISODES
+        limits.enforce(plan.length + (total or 0), limits.TASK_STEPS, tasks[0].unit, "use fewer")
+        return dataclasses.replace(plan, evaluation=Evaluation(every, episodes))
+
+    def _teaching(self) -> Teaching:
+        (family, tasks), rollout = self.family, self.learner.rollout_steps
+        steps = self.learner.teaching_steps(max(task.max_steps for task in tasks))
+        return Teaching(
+            family=family,
+            places=self.family.places,
+            method=DEFAULT_METHOD,
+            every=rollout * max(1, round(steps / rollout)),
+            success=self.metrics.success,
+            threshold=goals_for(tasks[-1], self.metrics, self.total_steps).threshold,
+        )
+
+    def _final_evaluation(self, stage: Stage, total: int) -> FinalTaskEvaluation:
+        finals = tuple(self.tasks[name] for name in self.space.finals)
+        episodes = self._evaluation_episodes(finals)
+        cost = episodes * max(task.max_steps for task in finals)
+        return FinalTaskEvaluation(
+            tasks=self.tasks_of(stage) if stage.is_final else finals,
+            total_steps=total,
+            every=self._interval(total, _PHASES_OF_A_TOTAL, cost),
+            episodes=episodes,
+        )
+
+    def _evaluation_episodes(self, tasks: tuple[Task, ...]) -> int:
+        if "evaluation_episodes" in self.metrics.model_fields_set:
+            return self.metrics.evaluation_episodes
+        return max(map(self.learner.evaluation_episodes, tasks))
+
+    def _interval(self, steps: int, phases: int, cost: int) -> int:
+        """Returns the steps between evaluations, each of which takes at most `cost` steps.
+
+        By default they are far enough apart to cost no more than the learning does.
+        """
+        by_default = min(max(-(-steps // phases), cost), -(-steps // _FEWEST_PHASES))
+        every = self.metrics.evaluate_steps or by_default
+        limits.enforce(steps // every, limits.PHASES, "evaluation phases", "raise evaluate_steps")
+        return every
+
+    def remembered(self, stages: Stages) -> Stages:
+        """Drops the first stages, as far as they make no difference to the last one's run."""
+        # Under a total budget, every stage shortens the later ones.
+        if self.total_steps or any(len(stage.tasks) > 1 for stage in stages):
+            return stages
+        names = tuple(stage.tasks[0] for stage in stages)
+        first = len(names) - len(self.learner.remembered(names))
+        # A task's random numbers depend on how often it has come before.
+        while (earliest := min(map(names.index, names[first:]), default=first)) < first:
+            first = earliest
+        return stages[first:]
+
+    def shorter(self, stage: Stage) -> Stage | None:
+        """Returns the next shorter duration of a stage, if the stage goes on from its end."""
+        if stage.role != "source" or not self.learner.resumes:
+            return None
+        shares = [share for share in self.space.durations if share < stage.share]
+        return self.space.stages.get(Stage(stage.tasks, shares[-1]).name) if shares else None
+
+    def parent_of(self, run: Run) -> Run | None:
+        """Returns the run whose agents this one starts from."""
+        if len(self.space.durations) > 1 and (shorter := self.shorter(run.stage)):
+            return Run(run.trials, (*run.stages[:-1], shorter))
+        return Run(run.trials, run.stages[:-1]) if len(run.stages) > 1 else None
+
+    def seed_name(self, stages: Stages) -> str:
+        """All durations of a stage have the same random numbers, and each visit has new ones."""
+        tasks = stages[-1].tasks
+        visits = sum(stage.tasks == tasks for stage in stages) if self.space.repeats else 1
+        return "\n".join(tasks) + "\n" * (visits - 1)

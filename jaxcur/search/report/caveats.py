@@ -1,0 +1,35 @@
+"""What a reader must know before trusting an experiment's numbers."""
+
+import math
+
+from jaxcur.envs.traits import DEFAULT_MAX_STEPS
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.goals import return_scale
+
+
+def goal_out_of_reach(experiment: Experiment) -> bool:
+    return any(experiment.by_name[name].goal_out_of_reach for name in experiment.finals)
+
+
+def caveats(experiment: Experiment) -> list[str]:
+    said = []
+    if goal_out_of_reach(experiment):
+        said.append(
+            "No agent can reach the goal within max_steps, so these values say nothing of that."
+        )
+    for task in (experiment.by_name[name] for name in experiment.finals):
+        own = task.traits.time_limit
+        if task.episodes and task.max_steps == DEFAULT_MAX_STEPS < (own or 0):
+            said.append(
+                f"Episodes of {task.name} end after {task.max_steps} steps, and the environment's "
+                f"own limit is {own}. For that, set max_steps."
+            )
+    scales = (
+        return_scale(experiment.by_name[name], experiment.metrics) for name in experiment.finals
+    )
+    if "regret" not in experiment.info.missing and math.isnan(sum(map(sum, scales))):
+        said.append(
+            "The range of returns is unknown, so regret here is the mean evaluation return, less "
+            "regret_target if that is set."
+        )
+    return said

@@ -1,0 +1,94 @@
+"""The paper's Figures 2 to 5, and a heat map of transfer."""
+
+from collections.abc import Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.plotting import COLOURS, line_style, log_ranks, panels, styled
+from jaxcur.search.report.study import COLUMNS, WIDTHS, Study
+from jaxcur.stats import margin_of_error
+
+_MOST_POINTS = 50  # Of a learning curve. Episodes are averaged in that many groups.
+
+
+@styled
+def width_figure(studies: Sequence[Study], metric: str) -> Figure:
+    figure, (axes,) = panels(1, 1, (6.5, 3.4))
+    measured = [study for study in studies if metric in study.width_ranks]
+    lines = [
+        axes.step(WIDTHS, study.width_ranks[metric], where="mid", **line_style(index))[0]
+        for index, study in enumerate(measured)
+    ]
+    axes.set(xlabel="Beam width M", ylabel="Rank of the curriculum found (1 is best)")
+    axes.set_title(f"Parallel search for {metric}")
+    log_ranks(axes)
+    figure.legend(lines, [study.experiment.name for study in measured], loc="outside right center")
+    return figure
+
+
+@styled
+def curve_figure(studies: Sequence[Study]) -> Figure:
+    figure, axes = panels(len(studies), 2, (5, 3.1))
+    for panel, study in zip(axes, studies, strict=True):
+        metric = "regret" if "regret" in study.choices else "jumpstart"
+        experiment = study.experiment
+        in_steps = experiment.total_steps or experiment.by_name[experiment.finals[0]].steps
+        for index, (column, choice) in enumerate(study.choices[metric].items()):
+            final = choice.held_out_result.stages[len(choice.curriculum)]
+            returns = np.asarray(final.returns, float)
+            places = np.arange(returns.shape[1]) + 1
+            if in_steps:
+                places = np.asarray(final.actions).max(axis=0).cumsum()
+            groups = np.array_split(
+                np.arange(returns.shape[1]), min(_MOST_POINTS, returns.shape[1])
+            )
+            grouped = np.stack([returns[:, group].mean(axis=1) for group in groups], axis=1)
+            episodes = [places[group].mean() for group in groups]
+            mean, margin = grouped.mean(axis=0), margin_of_error(grouped)
+            panel.plot(episodes, mean, label=column, **line_style(index))
+            band = mean - margin, mean + margin
+            panel.fill_between(episodes, *band, color=COLOURS[index], alpha=0.18, linewidth=0)
+        panel.set(
+            xlabel="Learning steps" if in_steps else "Episode of the final task", ylabel="Return"
+        )
+        panel.set_title(f"{study.experiment.name}, chosen for {metric}")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    return figure
+
+
+@styled
+def jumpstart_figure(studies: Sequence[Study]) -> Figure:
+    figure, axes = panels(len(studies), 2, (5, 3.1))
+    for panel, study in zip(axes, studies, strict=True):
+        choices = study.choices["jumpstart"].values()
+        samples = [choice.held_out_result.per_trial["jumpstart"] for choice in choices]
+        panel.boxplot(
+            [sample[~np.isnan(sample)] for sample in samples],
+            tick_labels=COLUMNS,
+            medianprops={"color": COLOURS[3], "linewidth": 2},
+            flierprops={"markersize": 3},
+        )
+        panel.set(title=study.experiment.name, xlabel="Curriculum", ylabel="Jumpstart")
+    return figure
+
+
+@styled
+def transfer_figure(experiment: Experiment, gains: np.ndarray) -> Figure:
+    side = min(20, 3.5 + 0.22 * len(experiment.tasks))
+    figure, (axes,) = panels(1, 1, (side + 1.5, side - 0.5))
+    colours = matplotlib.colormaps["RdBu"].with_extremes(bad="#BDBDBD")
+    image = axes.imshow(100 * gains, cmap=colours, vmin=-100, vmax=100, aspect="auto")
+    axes.set_xticks(
+        range(len(experiment.tasks)), [_short(t.name) for t in experiment.tasks], rotation=90
+    )
+    axes.set_yticks(range(len(experiment.sources)), list(map(_short, experiment.sources)))
+    axes.set(xlabel="Next task", ylabel="Source task")
+    figure.colorbar(image, label="Regret removed (%); grey: nothing carried", extend="min")
+    return figure
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 24 else name[:23] + "…"

@@ -1,0 +1,124 @@
+"""The tables and the plot of a comparison of searches."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import stats
+
+from jaxcur.files import write_csv, write_text
+from jaxcur.plotting import line_style, log_ranks, panels, save, styled
+from jaxcur.text import TextTable, markdown, precise
+
+_CHECKPOINTS = (50, 100, 300)
+
+
+class SearchRanks(NamedTuple):
+    """One search on one table for one metric."""
+
+    table: str
+    metric: str
+    search: str
+    ranks: np.ndarray  # [seeds, budget] of the best curriculum after each evaluation
+    steps: np.ndarray  # [seeds, budget] of learning, that a live search would have taken
+    evaluations: np.ndarray  # [seeds] below the budget if the search stopped by itself
+
+    def median_rank(self, evaluations: int) -> float:
+        return float(np.median(self.ranks[:, evaluations - 1]))
+
+
+def _checkpoints(standings: Sequence[SearchRanks]) -> list[int]:
+    budget = standings[0].ranks.shape[1]
+    return [*(count for count in _CHECKPOINTS if count < budget), budget]
+
+
+def _by_search(standings: Sequence[SearchRanks]) -> dict[str, list[SearchRanks]]:
+    names = dict.fromkeys(standing.search for standing in standings)
+    return {name: [each for each in standings if each.search == name] for name in names}
+
+
+def leaderboard(standings: Sequence[SearchRanks]) -> TextTable:
+    counts, rows = _checkpoints(standings), []
+    for name, cases in _by_search(standings).items():
+        medians = np.array([[case.median_rank(count) for count in counts] for case in cases])
+        optimal = f"{(medians[:, -1] == 1).sum()} of {len(cases)}"
+        used = np.mean([case.evaluations.mean() for case in cases])
+        steps = np.mean([case.steps[:, -1].mean() for case in cases]) / 1e6
+        means = stats.gmean(medians)
+        cells = [name, *(f"{mean:.1f}" for mean in means), optimal, f"{used:.0f}", f"{steps:.1f}"]
+        rows.append((means[::-1].tolist(), cells))
+    header = [
+        "Search",
+        *(f"Rank at {n}" for n in counts),
+        "Optimal",
+        "Evaluations",
+        "Million steps",
+    ]
+    title = "Median rank over the seeds, as a geometric mean over the tables and metrics"
+    return TextTable(title, header, [cells for _, cells in sorted(rows)])
+
+
+def case_grids(standings: Sequence[SearchRanks]) -> list[TextTable]:
+    counts, grids = _checkpoints(standings), []
+    for metric in dict.fromkeys(standing.metric for standing in standings):
+        by_search = _by_search([each for each in standings if each.metric == metric])
+        rows = [
+            [name, *(" / ".join(precise(case.median_rank(n)) for n in counts) for case in cases)]
+            for name, cases in by_search.items()
+        ]
+        header = ["Search", *(case.table for case in next(iter(by_search.values())))]
+        title = f"Median rank for {metric} at {' / '.join(map(str, counts))} evaluations"
+        grids.append(TextTable(title, header, rows))
+    return grids
+
+
+@styled
+def rank_figure(standings: Sequence[SearchRanks]) -> Figure:
+    by_search = _by_search(standings)
+    first = next(iter(by_search.values()))
+    figure, axes = panels(len(first), 2, (5.4, 3))
+    for index, (name, cases) in enumerate(by_search.items()):
+        for panel, case in zip(axes, cases, strict=True):
+            low, median, high = np.percentile(case.ranks, [25, 50, 75], axis=0)
+            counts, style = np.arange(1, len(median) + 1), line_style(index)
+            panel.plot(counts, median, label=name, **style)
+            panel.fill_between(counts, low, high, color=style["color"], alpha=0.08, linewidth=0)
+            panel.set(title=f"{case.table}, {case.metric}", xlabel="Curricula evaluated")
+    for panel in axes:
+        panel.set_ylabel("Rank (median and quartiles)")
+        log_ranks(panel)
+    figure.legend(
+        axes[0].lines, list(by_search), loc="outside lower center", ncols=min(5, 2 + len(axes))
+    )
+    return figure
+
+
+def write_comparison(standings: Sequence[SearchRanks], folder: Path) -> None:
+    grids = [leaderboard(standings), *case_grids(standings)]
+    seeds = max(len(standing.ranks) for standing in standings)
+    intro = f"# Leaderboard\n\nRank 1 is the optimum. Each random search ran with {seeds} seeds.\n"
+    records = [
+        [
+            *case[:3],
+            n,
+            *np.percentile(case.ranks[:, n - 1], [25, 50, 75]),
+            case.steps[:, n - 1].mean(),
+        ]
+        for case in standings
+        for n in _checkpoints(standings)
+    ]
+    header = [
+        "table",
+        "metric",
+        "search",
+        "evaluations",
+        "rank_25",
+        "rank_median",
+        "rank_75",
+        "mean_steps",
+    ]
+    write_csv(folder / "leaderboard.csv", header, records)
+    write_text(folder / "leaderboard.md", "\n".join([intro, *map(markdown, grids)]))
+    save(rank_figure(standings), folder, "rank-against-evaluations")

@@ -1,0 +1,98 @@
+"""Tables I and II, and the held-out scores of the curricula in them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from jaxcur.files import write_csv, write_text
+from jaxcur.search.report.study import COLUMNS, METRIC_LABELS, Choice, Study
+from jaxcur.search.stage import describe
+from jaxcur.text import TextTable, latex, markdown, precise, with_interval
+
+_PAPER_TABLES = {"GridWorld": "Table I", "BlockDude": "Table II"}
+LEGEND = (
+    "A cell gives the rank among all curricula, the number of others tied with it, and the value. "
+    "Greater values are better. C0 is no curriculum. Random is the mean over all curricula. "
+    "-inf means that a trial never reached the threshold, and has no rank. "
+    "The best of many noisy means is partly luck, so act on the values from held-out trials, "
+    "which come with 95% intervals."
+)
+
+
+def cell(choice: Choice) -> str:
+    if not choice.rank:
+        return precise(choice.value)
+    tied = f" (+{choice.rank.tied})" if choice.rank.tied else ""
+    return f"{choice.rank.rank}{tied} / {precise(choice.value)}"
+
+
+def random_cell(value: float) -> str:
+    return precise(value) if math.isfinite(value) else "-"
+
+
+def rank_grid(study: Study) -> TextTable:
+    info = study.table.info
+    domain = type(study.experiment.tasks[0].domain).__name__
+    title = (
+        f"{_PAPER_TABLES.get(domain, 'Ranks')}, {info.name}: n = {len(info.sources)}, "
+        f"L = {info.max_length}, {len(study.table):,} curricula, "
+        f"{study.table.agents:,} distinct agents"
+    )
+    title += f", {study.diverged:,} diverged and unranked" if study.diverged else ""
+    rows = [
+        [METRIC_LABELS[metric], *map(cell, choices.values()), random_cell(study.random[metric])]
+        for metric, choices in study.choices.items()
+    ]
+    return TextTable(title, ["Metric", *COLUMNS, "Random"], rows)
+
+
+def held_out_table(study: Study) -> TextTable:
+    rows = []
+    for metric, choices in study.choices.items():
+        for column, choice in choices.items():
+            held_out = choice.held_out
+            value = with_interval(held_out.value, held_out.interval, precise)
+            if held_out.value == -math.inf:
+                value += f" ({held_out.finite} reached)"
+            gain = (
+                with_interval(held_out.gain, held_out.gain_interval, precise)
+                if choice.curriculum
+                else ""
+            )
+            gain = gain if math.isfinite(held_out.gain) else ""
+            gain += ", within noise" if gain and held_out.verdict == "unclear" else ""
+            names = describe(choice.curriculum)
+            rows.append([METRIC_LABELS[metric], column, names, precise(choice.value), value, gain])
+    title = f"{study.experiment.name} on {held_out.trials} held-out trials"
+    return TextTable(
+        title, ["Metric", "Choice", "Curriculum", "As chosen", "Held-out", "Held-out gain"], rows
+    )
+
+
+def write_grids(studies: Sequence[Study], folder: Path) -> None:
+    grids = [*map(rank_grid, studies), *map(held_out_table, studies)]
+    text = "\n".join(["# Tables\n", LEGEND + "\n", *map(markdown, grids)])
+    write_text(folder / "tables.md", text)
+    write_text(folder / "tables.tex", "\n".join(map(latex, grids)))
+    header = "experiment metric choice curriculum rank tied value held_out"
+    write_csv(
+        folder / "tables.csv", [*header.split(), "held_out_low", "held_out_high"], _records(studies)
+    )
+
+
+def _records(studies: Sequence[Study]) -> Iterator[list[object]]:
+    for study in studies:
+        for metric, choices in study.choices.items():
+            place = study.experiment.name, metric
+            for column, (curriculum, value, rank, held_out, _) in choices.items():
+                standing = *(rank or (None, None)), value
+                yield [
+                    *place,
+                    column,
+                    ",".join(curriculum),
+                    *standing,
+                    held_out.value,
+                    *held_out.interval,
+                ]
+            mean = study.random[metric] if math.isfinite(study.random[metric]) else None
+            yield [*place, "Random", None, None, None, mean, None, None, None]

@@ -1,0 +1,44 @@
+"""What the paper's tables and figures show of one experiment."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.search.results.held_out_scores import HeldOut
+from jaxcur.search.results.result import Result
+from jaxcur.search.results.table import Rank, Table
+from jaxcur.search.stage import Curriculum
+
+METRIC_LABELS = {
+    "jumpstart": "Jumpstart",
+    "regret": "Regret",
+    "time_to_threshold": "Time to threshold",
+    "max_return": "Max-return",
+}
+COLUMNS = ("Opt", "Greedy", "Depth", "Parallel", "C0")
+WIDTHS = range(1, 101)
+
+
+class Choice(NamedTuple):
+    curriculum: Curriculum
+    value: float
+    rank: Rank | None
+    held_out: HeldOut
+    held_out_result: Result
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    experiment: Experiment
+    table: Table
+    choices: dict[str, dict[str, Choice]]  # By metric, and then by one of COLUMNS.
+    random: dict[str, float]  # Each metric's mean over all curricula that have a value.
+    width_ranks: dict[str, list[float]]  # The parallel search's rank at each of WIDTHS.
+    steps: int
+    seconds: float
+
+    @property
+    def diverged(self) -> int:
+        return int(np.isnan(self.table.all_values("jumpstart")).sum())

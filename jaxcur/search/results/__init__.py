@@ -1,0 +1,1 @@
+"""What is known of curricula once they are evaluated. No JAX."""

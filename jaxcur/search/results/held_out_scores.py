@@ -1,0 +1,91 @@
+"""Curricula's means on held-out trials, and their paired gains."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from jaxcur.stats import (
+    Interval,
+    Verdict,
+    mean_and_interval,
+    mean_over_trials,
+    paired_gain,
+    verdict,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class HeldOut:
+    """Means on held-out trials with 95% intervals, which are NaN where they are unknown."""
+
+    trials: int
+    value: float
+    interval: Interval
+    baseline: float  # With no curriculum.
+    baseline_interval: Interval
+    gain: float
+    gain_interval: Interval  # Of paired differences: both use the same random numbers.
+    finite: int  # Trials with a finite value: for time to threshold, those that reached it.
+    baseline_finite: int
+
+    @property
+    def within_noise(self) -> bool:
+        """Whether these trials fail to show that the curriculum beats having none."""
+        return self.verdict != "better"
+
+    @property
+    def verdict(self) -> Verdict:
+        """The curriculum against none."""
+        return verdict(self.gain, self.gain_interval, self.trials)
+
+    @classmethod
+    def of(cls, chosen: np.ndarray, baseline: np.ndarray) -> "HeldOut":
+        """Takes both curricula's values in the same trials."""
+        return cls(
+            len(chosen),
+            *mean_and_interval(chosen),
+            *mean_and_interval(baseline),
+            *paired_gain(chosen, baseline),
+            finite=int(np.isfinite(chosen).sum()),
+            baseline_finite=int(np.isfinite(baseline).sum()),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class CurriculumScore:
+    """One curriculum on held-out trials, and the chosen curriculum's paired gain over it."""
+
+    curriculum: tuple[str, ...]
+    value: float
+    interval: Interval
+    interquartile_mean: float
+    success_rate: float  # The share of trials that reached the threshold.
+    gain: float
+    gain_interval: Interval
+    verdict: Verdict  # On the chosen one.
+    diverged: int = 0  # Trials.
+
+    @classmethod
+    def of(
+        cls, curriculum: tuple[str, ...], own: np.ndarray, chosen: np.ndarray, success: np.ndarray
+    ) -> "CurriculumScore":
+        (value, interval), (gain, gain_interval) = mean_and_interval(own), paired_gain(chosen, own)
+        return cls(
+            curriculum=curriculum,
+            value=value,
+            interval=interval,
+            interquartile_mean=interquartile_mean(own),
+            success_rate=float(success.mean()),
+            gain=gain,
+            gain_interval=gain_interval,
+            verdict=verdict(gain, gain_interval, len(own)),
+            diverged=int(np.isnan(own).sum()),
+        )
+
+
+def interquartile_mean(samples: np.ndarray) -> float:
+    """The mean of the middle half (Agarwal and others, arXiv 2108.13264)."""
+    cut = len(samples) // 4
+    middle = np.sort(samples)[cut : len(samples) - cut]
+    return math.nan if np.isnan(samples).any() else float(mean_over_trials(middle))

@@ -1,0 +1,153 @@
+"""The calls that a live `Evaluator` and a precomputed `Table` both answer."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from jaxcur.errors import InputError, keyword
+from jaxcur.search.algorithms.problem import Costs, Problem
+from jaxcur.search.algorithms.trials import TrialSource
+from jaxcur.search.results.experiment_info import ExperimentInfo
+from jaxcur.search.results.result import ALL_METRICS, Result, Score, expand
+from jaxcur.search.stage import Curriculum
+from jaxcur.stats import mean_over_trials
+
+# A name, weights by name, or a function that returns a number or one number for each trial.
+Metric = str | Mapping[str, float] | Callable[[Result], npt.ArrayLike]
+
+STRONG = ("time_to_threshold", "censored_time_to_threshold")  # These count the source stages.
+
+
+class Scorer(abc.ABC):
+    info: ExperimentInfo
+
+    @abc.abstractmethod
+    def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[Result]:
+        """Returns the result of each curriculum, a sequence of source tasks' names."""
+
+    @abc.abstractmethod
+    def scores(self, curricula: Sequence[Curriculum]) -> list[Score]:
+        """Like `evaluate`, without curves, for curricula that are known to be allowed."""
+
+    @abc.abstractmethod
+    def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """Drops the first of these stages, as far as they leave no trace in an agent."""
+
+    def canonical(self, curriculum: Curriculum) -> Curriculum:
+        """Returns the stages that shape the agent in a final task."""
+        return max((self.remembered((*curriculum, f))[:-1] for f in self.info.finals), key=len)
+
+    @abc.abstractmethod
+    def costs(self, curriculum: Curriculum) -> Costs:
+        """Returns the learning steps of each run that an evaluated curriculum needs."""
+
+    def values(self, curricula: Iterable[Sequence[str]], metric: Metric) -> list[float]:
+        """Returns each curriculum's mean under `metric`."""
+        return mean_over_trials(self.per_trial(curricula, metric)).tolist()
+
+    def per_trial(self, curricula: Iterable[Sequence[str]], metric: Metric) -> np.ndarray:
+        """Returns [curricula, trials] under `metric`."""
+        weights, checked = self.weights(metric), self._checked(curricula)
+        if not checked:
+            return np.empty((0, self.info.trials))
+        if callable(metric):
+            return values_of_results(self.evaluate(checked), metric)
+        return values_of_scores(self.scores(checked), weights, self.info)
+
+    def weights(self, metric: Metric) -> dict[str, float]:
+        """Checks a metric and returns it as weights by name: none for a function."""
+        if callable(metric):
+            return {}
+        weights = {}
+        for name, weight in (metric if isinstance(metric, Mapping) else {metric: 1}).items():
+            if not isinstance(weight, int | float | np.number) or not np.isfinite(weight):
+                raise InputError(f"metric: the weight of {name} should be a number, not {weight!r}")
+            name = keyword("metric", name, ALL_METRICS)
+            if name in self.info.missing:
+                raise InputError(
+                    f"the metric {name} needs {self.info.missing[name]} under [metrics]: it "
+                    f"cannot be computed for the task {self.info.final!r}"
+                )
+            if name.startswith("censored") and not self.info.most_steps:
+                raise InputError(f"the metric {name} is not in a table of format 1; exhaust again")
+            weights[name] = float(weight)
+        if not any(weights.values()):
+            raise InputError("metric: a mix needs a weight that is not 0")
+        return {name: weight for name, weight in weights.items() if weight}
+
+    @abc.abstractmethod
+    def trial_source(self, metric: Metric) -> TrialSource:
+        """Returns single trials of curricula that are known to be allowed."""
+
+    def runs(self, curriculum: Curriculum) -> list[tuple[str, ...]]:
+        """Returns the stages that shape the agent in each stage, and then in each final task."""
+        prefixes = [curriculum[:length] for length in range(1, len(curriculum) + 1)]
+        prefixes += [(*curriculum, final) for final in self.info.finals]
+        return list(map(self.remembered, prefixes))
+
+    def problem(
+        self,
+        metric: Metric,
+        *,
+        budget: int | None = None,
+        seed: int = 0,
+        step_budget: int | None = None,
+        seconds: float | None = None,
+        batch_size: int | None = None,
+    ) -> Problem:
+        """Returns a new search problem over this experiment's curricula."""
+        weights = self.weights(metric)
+        # Erased tasks only cost time, so they can be dropped. A user's function may value them.
+        droppable = weights and all(w >= 0 for name, w in weights.items() if name in STRONG)
+        source = self.trial_source(metric)
+        return Problem(
+            lambda curricula: self.values(curricula, metric),
+            self.info.space,
+            self.info.max_length,
+            budget=budget,
+            seed=seed,
+            canonical=self.canonical if droppable else tuple,
+            costs=self.costs,
+            step_budget=step_budget,
+            seconds=seconds,
+            source=dataclasses.replace(source, width=batch_size or source.width),
+        )
+
+    def _checked(self, curricula: Iterable[Sequence[str]]) -> list[Curriculum]:
+        return list(map(self.info.space.check, curricula))
+
+
+def metric_name(metric: Metric) -> str:
+    if isinstance(metric, str):
+        return keyword("metric", metric, ALL_METRICS)
+    if isinstance(metric, Mapping):
+        return " + ".join(f"{weight:g} {name}" for name, weight in metric.items())
+    return getattr(metric, "__name__", "the metric")
+
+
+def mixed(rows: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> np.ndarray:
+    return np.sum([weight * rows[name] for name, weight in weights.items()], axis=0)
+
+
+def values_of_scores(
+    scores: Sequence[Score], weights: Mapping[str, float], info: ExperimentInfo
+) -> np.ndarray:
+    summaries, source_steps, *_ = zip(*scores, strict=True)
+    return mixed(expand(np.array(summaries), np.array(source_steps), info), weights)
+
+
+def values_of_results(
+    results: Sequence[Result], metric: Callable[[Result], npt.ArrayLike]
+) -> np.ndarray:
+    return np.array([_call(metric, result) for result in results])
+
+
+def _call(metric: Callable[[Result], npt.ArrayLike], result: Result) -> np.ndarray:
+    trials = len(result.per_trial["jumpstart"])
+    value = metric(result)
+    if value is None or np.shape(value) not in [(), (trials,)]:
+        raise InputError(f"metric: should return a number or one for each trial, not {value!r:.60}")
+    return np.full(trials, np.nan if result.diverged else value, np.float64)

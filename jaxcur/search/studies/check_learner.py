@@ -1,0 +1,90 @@
+"""A conformance check for a learner."""
+
+import random
+import sys
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxcur.envs.task import Task
+from jaxcur.errors import InputError, TrainingError, warn
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.settings import MetricSettings
+from jaxcur.learners.curves import Curve
+from jaxcur.learners.custom.one_agent import OneAgentLearner
+from jaxcur.learners.custom.python_learner import PythonLearner
+from jaxcur.learners.protocol import Learner
+from jaxcur.parallel import jax_settings, worker_context
+from jaxcur.search.execution.runs import TrainedAgents, train_runs
+from jaxcur.search.stage import Run
+
+_EPISODES, _STEPS = 20, 2048
+
+
+def check_learner(
+    learner: Learner | OneAgentLearner | Experiment, tasks: Sequence[Task] = ()
+) -> None:
+    """Trains briefly in the first and last task, and raises an `InputError` for the first fault.
+
+    It takes an experiment, or a learner and its tasks. One that is not wrapped is taken for Python.
+    """
+    if isinstance(learner, Experiment):
+        tasks, learner = learner.tasks, learner.active_learner
+    if not tasks:
+        raise InputError("tasks: give the learner's tasks too, or pass an experiment")
+    short = [t.lasting(min(t.length, _STEPS if t.steps else _EPISODES)) for t in tasks]
+    wrapped = learner if isinstance(learner, Learner) else PythonLearner(learner)
+    pace = MetricSettings(evaluation_episodes=2)
+    experiment = Experiment(short, short[-1].name, learner=wrapped, metrics=pace)
+    try:
+        _check_runs(experiment)
+    except TrainingError as error:
+        raise InputError(f"learner: {error}") from error
+    if wrapped.holds_gil:
+        worker_context.pack(experiment, jax_settings.current())
+
+
+def _check_runs(experiment: Experiment) -> None:
+    def train(
+        names: tuple[str, ...], parent: TrainedAgents | None, trial: int = 0
+    ) -> tuple[TrainedAgents, Curve]:
+        run = Run(range(trial, trial + 1), tuple(map(experiment.curricula.stage, names)))
+        (finished,) = train_runs(experiment, [run], [parent], experiment.plan(names[-1]))
+        return finished.trained[0], finished.curve
+
+    source, before = experiment.sources[:1], _generators()
+    first = source or experiment.finals
+    trained, curve = train(first, None)
+    drawn = [name for name, state in _generators().items() if before.get(name, state) != state]
+    cause = f"it draws from {drawn[0]}" if drawn else "it has randomness or memory of its own"
+    advice = "take all randomness from the argument for it, and keep all memory in the agent"
+    train(first, None, trial=1)
+    _require(
+        _same(curve, train(first, None)[1]), f"two equal runs differ, because {cause}; {advice}"
+    )
+    if source:
+        curve, again = (train((*source, *experiment.finals), trained)[1] for _ in range(2))
+        fault = f"two runs from one agent differ: it changes the agents it is given, or {cause}"
+        _require(_same(curve, again), fault)
+    if curve.evaluations is None:
+        warn("learner: it gives no evaluations, so only jumpstart and regret have values")
+
+
+def _generators() -> Mapping[str, object]:
+    _, words, *rest = np.random.get_state()
+    states = {
+        "NumPy's global generator": (np.array(words).tobytes(), *rest),
+        "Python's `random`": random.getstate(),
+    }
+    if torch := sys.modules.get("torch"):
+        return states | {"PyTorch's global generator": torch.get_rng_state().numpy().tobytes()}
+    return states
+
+
+def _same(first: Curve, second: Curve) -> bool:
+    return all(map(np.array_equal, first, second)) or bool(first.diverged.any())
+
+
+def _require(condition: bool, fault: str) -> None:
+    if not condition:
+        raise InputError(f"learner: {fault}")

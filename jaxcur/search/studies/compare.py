@@ -1,0 +1,177 @@
+"""Benchmarks searches against each other on tables."""
+
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from jaxcur import limits
+from jaxcur.errors import InputError, keyword
+from jaxcur.experiments.names import PAPER_SIZED
+from jaxcur.files import output_folder
+from jaxcur.parallel.processes import code_stamp, process_pool
+from jaxcur.search.algorithms.names import (
+    ALGORITHMS,
+    AUTO,
+    DEFAULT_BUDGET,
+    FIXED_TRIALS,
+    PAPER,
+    Search,
+    run_search,
+    search_named,
+)
+from jaxcur.search.report.leaderboard import SearchRanks, leaderboard, write_comparison
+from jaxcur.search.report.true_values import TrueValues
+from jaxcur.search.results.result import ALL_METRICS
+from jaxcur.search.results.table import Table
+from jaxcur.search.store.tables import load_table
+from jaxcur.search.studies.true_values import score_searches
+from jaxcur.text import plain
+from jaxcur.validation import Count, Number, checked
+
+_Done = TypeVar("_Done")
+BUILT_IN = tuple(name for name in FIXED_TRIALS if name != "tpe")
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """Prints as the leaderboard."""
+
+    standings: list[SearchRanks]
+
+    def __str__(self) -> str:
+        board = leaderboard(self.standings)
+        return f"{board.title}\n{plain(board.header, board.rows)}"
+
+
+class _Entry(NamedTuple):
+    table: Table
+    metric: str
+    name: str
+    search: Search
+    seeds: int
+    budget: int
+
+
+@checked
+def compare(
+    searches: Iterable[str | Search] = BUILT_IN,
+    *,
+    tables: Iterable[Table | str | os.PathLike[str]] = PAPER_SIZED,
+    metrics: Iterable[str] = ("jumpstart", "regret"),
+    budget: Count = DEFAULT_BUDGET,
+    seeds: Count = 30,
+    out: str | os.PathLike[str] | None = None,
+    workers: Count = 1,
+    progress: Callable[[float], object] | None = None,
+    view: str = "rank",
+    shares: Annotated[Sequence[Annotated[Number, Field(gt=0)]], Field(min_length=1)] = (
+        0.1,
+        0.2,
+        0.5,
+    ),
+) -> Any:
+    """Runs each search with many seeds, on each table and for each metric.
+
+    Args:
+      searches: Names, or functions of a `Problem`.
+      out: A folder for the leaderboard and the plot.
+      workers: How many processes run the searches.
+      progress: Called with each further share of the work done.
+      view: "rank" on the search's own trials against evaluations, or "value" on unseen trials
+        against steps. Either result prints as its leaderboard, and has `standings`.
+      shares: For "value": of the steps that the surrogate takes for `budget` curricula.
+    """
+    limits.enforce(workers, limits.WORKERS, "workers", "use fewer")
+    limits.enforce(
+        budget * seeds,
+        limits.SEARCH_CURRICULA,
+        "evaluations over all seeds",
+        "lower budget or seeds",
+    )
+    named = _named(searches)
+    loaded = [table if isinstance(table, Table) else load_table(table) for table in tables]
+    cases = list(
+        itertools.product(loaded, [keyword("metric", name, ALL_METRICS) for name in metrics])
+    )
+    if not cases or not named:
+        raise InputError("a comparison needs a search, a table and a metric")
+    for table, metric in cases:
+        table.weights(metric)
+    by_value = keyword("view", view, ["rank", "value"]) == "value"
+    if AUTO in named and not by_value:
+        raise InputError(
+            "auto gives curricula different trials, so it has no rank; use the view 'value'"
+        )
+    folder = output_folder(out) if out else None
+    if by_value:
+        score = functools.partial(
+            score_searches, searches=named, seeds=seeds, budget=budget, shares=shares
+        )
+        found = TrueValues(
+            shares, [s for each in _map(score, cases, workers, progress) for s in each]
+        )
+        if folder:
+            found.write(folder)
+        return found
+    entries = [
+        # The paper's searches draw no random numbers.
+        _Entry(table, metric, name, search, 1 if name in PAPER else seeds, budget)
+        for table, metric in cases
+        for name, search in named.items()
+    ]
+    standings = _map(_run, [(entry,) for entry in entries], workers, progress)
+    if folder:
+        write_comparison(standings, folder)
+    return Comparison(standings)
+
+
+def _named(searches: Iterable[str | Search]) -> Mapping[str, Search]:
+    named: dict[str, Search] = {}
+    for search in searches:
+        if callable(search):
+            name = getattr(search, "__name__", type(search).__name__)
+            while name in named or name in ALGORITHMS:
+                name += "'"
+            named[name] = search
+        else:
+            name = keyword("algorithm", search, ALGORITHMS)
+            named[name] = search_named(name)
+    return named
+
+
+def _map(
+    function: Callable[..., _Done],
+    rows: Sequence[Sequence[object]],
+    workers: int,
+    progress: Callable[[float], object] | None,
+) -> list[_Done]:
+    apply: Any = map if workers == 1 else process_pool(workers, code_stamp()).map
+    results = []
+    for result in apply(function, *zip(*rows, strict=True)):
+        results.append(result)
+        if progress:
+            progress(1 / len(rows))
+    return results
+
+
+def _run(entry: _Entry) -> SearchRanks:
+    table, metric, name, search, seeds, budget = entry
+    descending = np.sort(-table.all_values(metric))
+    ranks, steps, tried = [], [], []
+    for seed in range(seeds):
+        problem = table.problem(metric, budget=budget, seed=seed)
+        run_search(search, problem)
+        _, spent, best = np.array(problem.history).T
+        # A search that stops early keeps its last rank.
+        rest = 0, budget - len(best)
+        ranks.append(np.pad(1 + np.searchsorted(descending, -best), rest, mode="edge"))
+        steps.append(np.pad(spent, rest, mode="edge"))
+        tried.append(len(best))
+    case = table.info.name, metric, name
+    return SearchRanks(*case, np.array(ranks), np.array(steps), np.array(tried))

@@ -1,0 +1,108 @@
+"""Says how long a run on a budget of steps will take, before it starts."""
+
+import time
+
+import numpy as np
+
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.session import NEVER, Session, SessionStart
+from jaxcur.progress import Bar, waiting
+from jaxcur.search.execution.evaluator import Evaluator
+
+_SECONDS_TO_MEASURE = 0.1
+_EPISODES_TO_MEASURE = 10
+
+
+def seconds_per_step(experiment: Experiment) -> float | None:
+    """Times one job's agents in the final task, with their evaluations. None if not in steps."""
+    learner, plan = experiment.planner.learner, experiment.plan(experiment.finals[0])
+    if not plan.in_phases:
+        return None
+    agents = min(learner.job_size, experiment.trials)
+    seeds, lengths = trial_seeds(0, "", range(agents)), np.full(agents, plan.length)
+    with waiting(lambda: "Compiling and timing the learner"):
+        session = learner.session(SessionStart(plan, [None], seeds, lengths))
+        evaluating = _evaluation_seconds(session) / plan.length
+        return (_learning_seconds(session, learner.rollout_steps) + evaluating) / agents
+
+
+def _learning_seconds(session: Session, more: int) -> float:
+    """For one step of every agent."""
+    agents, length = len(session.start.lengths), session.start.plan.length
+    done, rates = 0, list[tuple[float, float]]()
+    # The first call compiles, and the second may too.
+    while len(rates) < 3 or (rates[-1][1] < _SECONDS_TO_MEASURE and done < length):
+        started, done = time.perf_counter(), done + more
+        session.advance(np.full(agents, done), np.full(agents, NEVER))
+        seconds = time.perf_counter() - started
+        rates.append((seconds / more, seconds))
+        more *= 2 if seconds < _SECONDS_TO_MEASURE else 1
+    return min(rate for rate, _ in rates)
+
+
+def _evaluation_seconds(session: Session) -> float:
+    """For all evaluations of the plan, from a few episodes of the untrained agents."""
+    plan, seeds = session.start.plan, session.start.seeds
+    assert plan.evaluation
+    episodes, final = plan.evaluation.episodes, plan.final_evaluation
+    count = episodes * len(plan.eval_steps) + (
+        final.episodes * len(final.eval_steps) if final else 0
+    )
+    few = min(episodes, _EPISODES_TO_MEASURE)
+    for _ in range(2):  # The first call compiles.
+        started = time.perf_counter()
+        session.evaluate(plan.tasks[0], np.arange(len(seeds)), seeds, few)
+    return (time.perf_counter() - started) * count / few
+
+
+def seconds_per_curriculum(experiment: Experiment) -> float:
+    """On one core, for a curriculum whose prefix is trained already."""
+    if rate := seconds_per_step(experiment):
+        return rate * experiment.trials * trial_steps(experiment, 1)
+    sample = experiment.curricula.extensions(())[:8] or [()]
+    for _ in range(2):  # The first round compiles.
+        with waiting(lambda: "Timing the learner"), Evaluator(experiment, workers=1) as evaluator:
+            started = time.perf_counter()
+            evaluator.scores(sample)
+    return (time.perf_counter() - started) / len(sample)
+
+
+def trial_steps(experiment: Experiment, stages: float) -> float:
+    """The most steps in a trial of the final tasks after so many average source tasks."""
+    steps = {t.name: t.steps or t.episodes * t.max_steps for t in experiment.tasks}
+    if experiment.total_steps:
+        return experiment.total_steps * len(experiment.finals)
+    sources = np.mean([steps[name] for name in experiment.sources] or [0])
+    return stages * float(sources) + sum(steps[name] for name in experiment.finals)
+
+
+def announce(evaluator: Evaluator, search_seconds: float | None = None, **steps: float) -> None:
+    """Takes the most learning steps of each part of the work. Only jaxcur's own bar shows this."""
+    if not isinstance(evaluator.progress, Bar):
+        return
+    try:
+        rate = seconds_per_step(evaluator.experiment)
+    except Exception:  # Training meets the same fault in the learner, and says where.
+        return
+    if rate:
+        each = {name: count * rate / evaluator.cores for name, count in steps.items() if count}
+        if search_seconds:
+            each["the_search"] = min(each["the_search"], search_seconds)
+        parts = [f"{duration(seconds)} for {_in_words(name)}" for name, seconds in each.items()]
+        detail = f": {', '.join(parts)}" if parts[1:] else ""
+        evaluator.progress.say(
+            f"Estimated time on {evaluator.cores} workers: up to {duration(sum(each.values()))}"
+            f"{detail}. Promotion and stored results shorten it."
+        )
+
+
+def _in_words(name: str) -> str:
+    return name.replace("held_out", "held-out").replace("_", " ")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in [("days", 86400), ("hours", 3600), ("minutes", 60)]:
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(2, seconds):.0f} seconds"

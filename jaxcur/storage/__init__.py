@@ -1,0 +1,1 @@
+"""The formats of all that jaxcur stores. docs/formats.md describes them."""

@@ -1,0 +1,1 @@
+"""Reads what earlier releases wrote. Nothing outside this package knows an old format."""

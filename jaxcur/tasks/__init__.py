@@ -1,0 +1,1 @@
+"""Families of tasks, their target, and a task as a value. No JAX."""

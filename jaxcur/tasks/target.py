@@ -1,0 +1,41 @@
+"""What an agent is trained for: the target tasks, and the returns to reach in them."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Goals:
+    """An experiment's metric settings with their defaults. NaN stands for one that is unknown."""
+
+    jumpstart_episodes: int
+    evaluate_every: int
+    regret_target: float
+    regret_floor: float
+    threshold: float
+
+    @functools.cached_property
+    def label(self) -> str:
+        """Marks a stored summary, which holds for these settings alone."""
+        return repr(dataclasses.astuple(self))
+
+    def missing(self) -> Mapping[str, str]:
+        """Returns the setting that each metric lacks."""
+        needs = [
+            ("regret", "regret_floor"),
+            ("regret", "regret_target"),
+            ("regret_raw", "regret_target"),
+            ("time_to_threshold", "threshold"),
+            ("weak_time_to_threshold", "threshold"),
+            ("success_rate", "threshold"),
+            ("censored_time_to_threshold", "threshold"),
+        ]
+        return {metric: name for metric, name in needs if np.isnan(getattr(self, name))}
+
+
+def reaches(evaluations: np.ndarray | float, threshold: float) -> np.ndarray:
+    """Evaluations are float32 sums, so the threshold is lowered by their rounding error."""
+    return np.greater_equal(evaluations, threshold - 1e-5 * abs(threshold))

@@ -1,0 +1,168 @@
+"""The report of training under a teacher, in our loop or the user's. It needs no JAX."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from jaxcur.plotting import line_style, panels, styled, write_figures, write_page, write_tables
+from jaxcur.tasks.family import label
+from jaxcur.teachers.history import History
+from jaxcur.teachers.status import status_of
+from jaxcur.training.comparison import TeacherComparison
+from jaxcur.training.record import RunRecord
+
+_LONGEST_LABEL = 60
+Records = Mapping[str, Sequence[RunRecord]]
+
+
+class _Rows(NamedTuple):
+    """Some rows of a `History`."""
+
+    title: str
+    rows: slice | np.ndarray
+    labels: Sequence[str]
+
+
+def write_training_figures(
+    folder: Path, history: History, teachers: Records | None = None, threshold: float = np.nan
+) -> dict[str, str]:
+    """Also returns each as a URL for the page. `history` is of one run."""
+    drawn = {"curves": evaluation_figure(teachers, threshold)} if teachers else {}
+    if history.episodes:
+        drawn["final_score"] = final_score_figure(history)
+        drawn["axis_shares"] = axis_share_figure(history)
+        drawn["axis_scores"] = axis_score_figure(history)
+        drawn |= {"task_shares": each} if (each := task_share_figure(history)) else {}
+    return write_figures(folder, drawn)
+
+
+@styled
+def evaluation_figure(teachers: Records, threshold: float) -> Figure:
+    """Runs end at different steps, so each has its own line, and there is no mean."""
+    figure, (axes,) = panels(1, 1, (7, 3.2))
+    for index, (name, records) in enumerate(teachers.items()):
+        style = line_style(index)
+        style["alpha"] = 0.6 if records[1:] else 1
+        for trial, record in enumerate(records):
+            axes.plot(*record.curve, label=None if trial else name, linewidth=1.3, **style)
+            for steps, mean, _ in record.confirmations:
+                if steps == record.solved_at:
+                    axes.plot(steps, mean, "o", color=style["color"], markersize=5)
+    if np.isfinite(threshold):
+        axes.axhline(threshold, color="#555555", linestyle=":", linewidth=1, label="threshold")
+    axes.set(xlabel="Learning steps, in all tasks", ylabel="Return in the final task")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.legend(loc="outside lower center", ncols=6, columnspacing=1)
+    return figure
+
+
+@styled
+def final_score_figure(history: History) -> Figure:
+    figure, (axes,) = panels(1, 1, (7, 2.6))
+    edges, (episodes, scores, _) = _edges(history), _sums(history)
+    named = {"final task": history.final_row, "easiest task": history.easiest_row}
+    for index, (name, row) in enumerate(named.items()):
+        tried = episodes[:, row] > 0
+        means = scores[tried, row] / episodes[tried, row]
+        axes.plot(edges[1:][tried], means, marker=".", label=name, **line_style(index))
+    axes.set(xlabel=_unit(history), ylabel="Score in training", xlim=(0, None), ylim=(-0.03, 1.03))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.legend(loc="outside lower center", ncols=2)
+    return figure
+
+
+def axis_share_figure(history: History) -> Figure:
+    return _heat_maps(history, _axes(history), _shares(history), "Share of training", "Blues")
+
+
+def axis_score_figure(history: History) -> Figure:
+    episodes, scores, _ = _sums(history)
+    with np.errstate(invalid="ignore"):
+        return _heat_maps(history, _axes(history), scores / episodes, "Mean score", "viridis")
+
+
+def task_share_figure(history: History) -> Figure | None:
+    """For a family with few enough tasks, and with more than the one axis that shows them all."""
+    family = history.family
+    if not history.tasks or len(family.shape) == 1:
+        return None
+    order = sorted(np.flatnonzero(family.exists), key=lambda index: sum(family.grid[index]))
+    labels = [", ".join(map(label, task.values())) for task in family.tasks(family.grid[order])]
+    rows, shares = history.task_rows.start + np.array(order), _shares(history)
+    top = np.nanmax(shares[:, rows])
+    group = _Rows(", ".join(family.axes), rows, labels)
+    return _heat_maps(history, [group], shares, "Share of training", "Blues", top)
+
+
+def _axes(history: History) -> list[_Rows]:
+    names = enumerate(history.family.axes)
+    return [_Rows(name, history.axis_rows(i), history.axis_labels(i)) for i, name in names]
+
+
+def _edges(history: History) -> np.ndarray:
+    return np.append(np.arange(0, max(history.steps, 1), history.period), max(history.steps, 1))
+
+
+def _sums(history: History) -> np.ndarray:
+    return history.sums[:, : len(_edges(history)) - 1]
+
+
+def _shares(history: History) -> np.ndarray:
+    steps = _sums(history)[2]
+    with np.errstate(invalid="ignore"):
+        return steps / steps[:, history.axis_rows(0)].sum(axis=1, keepdims=True)
+
+
+def _unit(history: History) -> str:
+    return "Episodes" if history.steps == history.episodes else "Learning steps"
+
+
+@styled
+def _heat_maps(
+    history: History,
+    groups: Sequence[_Rows],
+    values: np.ndarray,
+    meaning: str,
+    colours: str,
+    top: float = 1,
+) -> Figure:
+    """Takes [periods, rows] values. The easiest row of each group is at the bottom."""
+    heights = [0.17 * len(group.labels) + 0.3 for group in groups]
+    figure = Figure((8, max(2, sum(heights) + 0.6)), layout="constrained")
+    stack = figure.subplots(len(groups), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
+    for axes, (title, rows, labels) in zip(stack, groups, strict=True):
+        ticks = np.arange(len(labels) + 1)
+        mesh = axes.pcolormesh(
+            _edges(history), ticks, values[:, rows].T, cmap=colours, vmin=0, vmax=top
+        )
+        axes.set_yticks(ticks[:-1] + 0.5, [text[:_LONGEST_LABEL] for text in labels])
+        axes.set_title(title[:_LONGEST_LABEL], loc="left", fontsize=9, pad=2)
+    stack[-1].set_xlabel(_unit(history))
+    stack[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.colorbar(mesh, ax=stack, label=meaning, aspect=8 * figure.get_figheight())
+    return figure
+
+
+def write_training_page(
+    folder: Path,
+    history: History,
+    teacher: str,
+    comparison: TeacherComparison | None = None,
+    **about: str | Mapping[str, object] | None,
+) -> None:
+    """`history` is of one run under `teacher`. `about` has the template's other names."""
+    if comparison:
+        write_tables(folder, comparison.grids(), comparison.trial_data())
+    write_page(
+        folder,
+        "training.html",
+        comparison=comparison,
+        teacher=teacher,
+        status=status_of(history),
+        tasks=history.family.size - len(history.family.left_out),
+        **about,
+    )

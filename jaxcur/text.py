@@ -1,0 +1,72 @@
+"""Numbers and tables as plain text, Markdown and LaTeX, in which users' text stays text."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import tabulate
+
+
+class TextTable(NamedTuple):
+    """A table of text, ready for any format."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def precise(value: float) -> str:
+    """For ranks and settings, and for values that a ranking has to tell apart."""
+    if math.isnan(value):
+        return "n/a"
+    return f"{value + 0:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+
+
+def number(value: float) -> str:
+    """To three significant digits."""
+    if math.isnan(value):
+        return "n/a"
+    rounded = float(f"{value + 0:.3g}")
+    return f"{rounded:g}" if abs(rounded) < 1000 else f"{rounded:,.0f}"
+
+
+def multiple(ratio: float) -> str:
+    return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}"
+
+
+def percent(share: float) -> str:
+    return "n/a" if math.isnan(share) else f"{share:.0%}"
+
+
+def with_interval(
+    value: float, interval: tuple[float, float], show: Callable[[float], str] = number
+) -> str:
+    known = not math.isnan(interval[0])
+    return f"{show(value)} [{', '.join(map(show, interval))}]" if known else show(value)
+
+
+def plain(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return tabulate.tabulate(rows, header, disable_numparse=True)
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def markdown(grid: TextTable) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\`*<>|&$~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\()", r"\\\1", text)
+
+    rows = [list(map(escaped, row)) for row in grid.rows]
+    table = tabulate.tabulate(
+        rows, list(map(escaped, grid.header)), "github", disable_numparse=True
+    )
+    return f"### {escaped(grid.title)}\n\n{table}\n"
+
+
+def latex(grid: TextTable) -> str:
+    """Needs the booktabs package."""
+    title = grid.title.translate(str.maketrans(tabulate.LATEX_ESCAPE_RULES))
+    table = tabulate.tabulate(grid.rows, grid.header, "latex_booktabs", disable_numparse=True)
+    return f"\\begin{{table}}\n\\centering\\small\n{table}\n\\caption{{{title}}}\n\\end{{table}}\n"

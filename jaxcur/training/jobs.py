@@ -1,0 +1,117 @@
+"""What a worker does for `jaxcur train`: takes trials of teachers to their ends."""
+
+import dataclasses
+import functools
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+
+from jaxcur.errors import InputError, TrainingError
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.teaching import teaching_plan
+from jaxcur.learners.curve_checks import CurveFault
+from jaxcur.learners.policy import SavedPolicy
+from jaxcur.learners.session import AgentError
+from jaxcur.parallel import jax_settings
+from jaxcur.search.execution.runs import loop_for
+from jaxcur.search.execution.stage_loop import TrainingLoop
+from jaxcur.search.stage import AUTO_TEACHER, Run
+from jaxcur.teachers.kinds import MakeMethod, method_name
+from jaxcur.training.checkpoint import Checkpoint
+from jaxcur.training.taught_run import LogEntry, TaughtRun
+from jaxcur.xla.dynamic_batching import run_together
+
+SECONDS_BETWEEN_MESSAGES, SECONDS_BETWEEN_CHECKPOINTS = 0.2, 5
+_WORK_FOR_A_CHECKPOINT = 20  # As a multiple of the time that it takes to make one.
+
+
+class Message(NamedTuple):
+    teacher: str
+    trial: int
+    entries: list[LogEntry]  # Since the last message.
+    checkpoint: bytes | None = None
+    agent: SavedPolicy | bytes | None = None  # At the end. A user's own agent is pickled.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TaughtJob:
+    method: str | MakeMethod
+    trial: int
+    keep_going: bool
+    checkpoint: Checkpoint | None
+    send: Callable[[Message], None]
+
+    def __call__(self, experiment: Experiment) -> Message:
+        """Returns the last message."""
+        try:
+            return self._train(experiment)
+        except (InputError, TrainingError, Warning):
+            raise
+        except Exception as error:  # The learner, domain and teacher may be the user's code.
+            cause = error.__cause__ if isinstance(error, AgentError) else error
+            what = (
+                f"the learner {cause}"
+                if isinstance(cause, CurveFault)
+                else f"training raised {cause!r}"
+            )
+            failure = TrainingError(
+                f"teacher {method_name(self.method)}; trial {self.trial}: {what}"
+            )
+            if not isinstance(cause, CurveFault):
+                failure.add_note("".join(traceback.format_exception(cause)))
+            raise failure from cause
+
+    def _train(self, experiment: Experiment) -> Message:
+        # All teachers have this stage, and so the same seeds.
+        stage = experiment.curricula.stage(AUTO_TEACHER)
+        trials, plan = range(self.trial, self.trial + 1), teaching_plan(experiment, self.method)
+        loop = loop_for(experiment, Run(trials, (stage,)), [None], plan)
+        run = TaughtRun(loop, keep_going=self.keep_going)
+        if self.checkpoint:
+            run.resume(self.checkpoint)
+        message, entries = functools.partial(Message, method_name(self.method), self.trial), []
+        next_message, next_checkpoint = 0.0, time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
+        for entry in run:
+            entries.append(entry)
+            if (now := time.monotonic()) >= next_checkpoint:
+                self.send(message(entries, run.checkpoint().to_bytes()))
+                pause = _WORK_FOR_A_CHECKPOINT * (time.monotonic() - now)
+                next_checkpoint = time.monotonic() + max(SECONDS_BETWEEN_CHECKPOINTS, pause)
+            elif now >= next_message:
+                self.send(message(entries))
+            else:
+                continue
+            entries, next_message = [], now + SECONDS_BETWEEN_MESSAGES
+        last = run.checkpoint()._replace(is_last=True)
+        agent, diverged = _final_agent(experiment, loop)
+        last.record.diverged |= diverged
+        return message(entries, last.to_bytes(), agent)
+
+
+def runs_side_by_side(experiment: Experiment) -> int:
+    """A worker has to answer, since its device need not be like the driver's."""
+    return experiment.planner.learner.runs_side_by_side
+
+
+def run_jobs(jobs: Sequence[TaughtJob], experiment: Experiment) -> list[Message]:
+    """Returns the last messages that are still to be delivered. Several jobs train as one batch."""
+    if not jobs[1:]:
+        return [jobs[0](experiment)]
+    device, settings = jax.config.values["jax_default_device"], jax_settings.current()
+
+    def run(job: TaughtJob) -> None:
+        with jax.default_device(device), jax_settings.in_this_thread(settings):
+            job.send(job(experiment))
+
+    run_together([functools.partial(run, job) for job in jobs])
+    return []
+
+
+def _final_agent(experiment: Experiment, loop: TrainingLoop) -> tuple[SavedPolicy | bytes, bool]:
+    learner, ((_, (agents,), curve),) = experiment.planner.learner, loop.session.finish()
+    if learner.saves_policies:
+        return learner.policy(agents, experiment.family.tasks[-1]), bool(curve.diverged[0])
+    return learner.pickled(agents[0]), bool(curve.diverged[0])

@@ -1,0 +1,202 @@
+"""Trains an agent for a final task in one run, with a teacher that picks each episode's task."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import loky
+
+from jaxcur import limits
+from jaxcur.envs.minigrid.domain import MiniGrid
+from jaxcur.envs.minigrid.pools import draw_ahead
+from jaxcur.errors import InputError, import_extra, warn
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.files import Source, load_experiment
+from jaxcur.experiments.identity import identity
+from jaxcur.experiments.teaching import budget_of, check_method, drawn_family, for_teaching
+from jaxcur.files import output_folder, read_bytes, write_bytes
+from jaxcur.learners.actors import Actor
+from jaxcur.learners.policy import load_policy
+from jaxcur.parallel import jax_settings
+from jaxcur.parallel.processes import SpareProcess
+from jaxcur.parallel.workers import start_workers
+from jaxcur.progress import Bar
+from jaxcur.teachers.history import History
+from jaxcur.teachers.kinds import MakeMethod, methods_named
+from jaxcur.teachers.names import DEFAULT_METHOD
+from jaxcur.training.comparison import TeacherComparison
+from jaxcur.training.driver import RunName, TaughtRuns
+from jaxcur.training.folder import AGENT, POLICY, TrainingFolder, read_checkpoint
+from jaxcur.validation import Count, Natural, checked
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
+class Training(TeacherComparison):
+    """What `train` returns. The agent and the history are those of the `first` run."""
+
+    experiment: Experiment
+    history: History
+    agent_file: bytes  # A policy, or a user's own agent as a pickle.
+    command: str
+
+    def policy(self, *, seed: int | None = 0, deterministic: bool | None = None) -> Actor:
+        """As from `load_policy`."""
+        learner = self.experiment.planner.learner
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_policy(path := Path(folder, POLICY))
+            return load_policy(
+                path, seed=seed, network=learner.own_network, deterministic=deterministic
+            )
+
+    def save_policy(self, path: str | os.PathLike[str]) -> None:
+        self.experiment.planner.learner.check_saving()
+        write_bytes(path, self.agent_file)
+
+    @property
+    def agent(self) -> Any:
+        """The agent of a learner of your own."""
+        if self.experiment.planner.learner.saves_policies:
+            raise InputError("a built-in learner's agent is its policy()")
+        return pickle.loads(self.agent_file)
+
+    def report(self, folder: str | os.PathLike[str]) -> None:
+        """Writes report.html."""
+        _write_report(self, output_folder(folder), None)
+
+
+def _write_report(training: Training, folder: Path, spare: SpareProcess | None) -> None:
+    from jaxcur.experiments.provenance import environment, settings_of
+    from jaxcur.teachers.report import write_training_figures, write_training_page
+    from jaxcur.training.animation import animation  # These load Matplotlib.
+
+    experiment, history, family = training.experiment, training.history, training.experiment.family
+    drawn = folder, history, training.teachers, training.goals.threshold
+    figures: Callable[[], dict[str, str]] = functools.partial(write_training_figures, *drawn)
+    figures = spare.start(figures) if spare else figures
+    can_act = experiment.planner.learner.saves_policies and not training.first.diverged
+    episodes = animation(family.tasks[-1], training.policy()) if can_act else {}
+    settings = settings_of(experiment) | {"trials": training.trials}
+    write_training_page(
+        folder,
+        history,
+        next(iter(training.teachers)),
+        training,
+        note=family._replace(family=history.family).note,
+        command=training.command,
+        experiment={k: v for k, v in settings.items() if k not in ("max_length", "transfer")},
+        environment=environment(),
+        figures=figures(),
+        **episodes,
+    )
+
+
+@checked
+def train(
+    experiment: Source,
+    teacher: str | MakeMethod | Iterable[str | MakeMethod] = DEFAULT_METHOD,
+    *,
+    trials: Count = 1,
+    keep_going: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    seed: Natural | None = None,
+    total_steps: Count | None = None,
+    workers: Count | None = None,
+    client: "Client | None" = None,
+    tensorboard: bool = False,
+    progress: bool = False,
+    command: str = "",
+) -> Training:
+    """Trains until the final task is solved, or for `total_steps`.
+
+    Args:
+      experiment: An `Experiment`, a file's path, a bundled experiment's name or a MiniGrid id.
+      teacher: A name, a subclass of `TeachingMethod`, several of those, or "all".
+      trials: For each teacher. A trial has the same seed under all of them.
+      keep_going: Whether to spend the whole budget, even once the task is solved.
+      out: A folder for the policy, the report, logs and checkpoints. A run there goes on.
+      seed, total_steps: These replace the experiment's.
+      workers: How many cores to use. By default all.
+      client: A `distributed.Client`, to train on its cluster instead.
+      tensorboard: Whether to write the logs for TensorBoard too.
+      progress: Whether to show a bar.
+      command: What the report gives as the way to repeat this. By default, this call.
+    """
+    if tensorboard:
+        import_extra("tensorboard", "tensorboard")
+        if out is None:
+            raise InputError("tensorboard: it needs a folder; give out")
+    given = for_teaching(_changed(experiment, seed=seed, total_steps=total_steps))
+    methods = methods_named(teacher, functools.partial(_is_usable, given))
+    limits.enforce(trials * len(methods), limits.TAUGHT_RUNS, "trials times teachers", "use fewer")
+    for method in methods.values():
+        check_method(given, method)
+    if len(given.family.tasks) == 1 and list(methods) != ["none"]:
+        warn(
+            f"{given.final} has no easier tasks, so a teacher has no choice; list some under "
+            "`easier`"
+        )
+    pool = start_workers(given, jax_settings.current(), workers, client, most=trials * len(methods))
+    with contextlib.ExitStack() as stack:
+        path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
+        folder, learner = stack.enter_context(TrainingFolder(path)), given.planner.learner
+        parts = identity(given, with_lengths=False)
+        folder.claim(parts, budget_of(given), has_schedule=learner.has_schedule)
+        runs = TaughtRuns(
+            given, folder, methods, trials, keep_going=keep_going, tensorboard=tensorboard
+        )
+        spare = None
+        if runs.unfinished:
+            draw_ahead(
+                t.domain.pool() for t in given.family.tasks if isinstance(t.domain, MiniGrid)
+            )
+            drawn_family(given)
+            if out is not None and len(runs.unfinished) < (workers or loky.cpu_count()):
+                spare = SpareProcess("jaxcur.teachers.report")
+                stack.callback(spare.close)
+            with contextlib.closing(Bar()) as bar:
+                runs.train(pool, bar if progress else None)
+        first = folder.of_run(next(iter(methods)), 0)
+        file = POLICY if learner.saves_policies else AGENT
+        checkpoint = read_checkpoint(first)
+        assert checkpoint
+        options = f"{list(methods)}, trials={trials}, keep_going={keep_going}"
+        training = Training(
+            final=given.finals[0],
+            goals=given.goals,
+            total_steps=budget_of(given),
+            keep_going=keep_going,
+            teachers={n: [runs.records[RunName(n, i)] for i in range(trials)] for n in methods},
+            experiment=given,
+            history=checkpoint.history(given.family.family),
+            agent_file=read_bytes(first / file),
+            command=command or f"jaxcur.train(<{given.name}>, {options})",
+        )
+        if out is not None:
+            write_bytes(folder.path / file, training.agent_file)
+            _write_report(training, folder.path, spare)
+    return training
+
+
+def _is_usable(experiment: Experiment, method: str) -> bool:
+    try:
+        check_method(experiment, method)
+    except InputError as error:
+        warn(f"{method} is left out of all teachers: {error}")
+        return False
+    return True
+
+
+def _changed(source: Source, **given: int | None) -> Experiment:
+    changes = {name: value for name, value in given.items() if value is not None}
+    if not isinstance(source, Experiment):
+        return load_experiment(source, **changes)
+    return source.replace(**changes) if changes else source
