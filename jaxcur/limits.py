@@ -1,4 +1,4 @@
-"""Sizes past which input is refused at once. docs/limits.md lists them for users."""
+"""Sizes past which input is refused at once. docs/reference/limits.md lists them for users."""
 
 from jaxcur.errors import InputError
 
@@ -7,7 +7,7 @@ TASKS = 500
 FAMILY_AXES = 32
 LISTED_FAMILY = 1_000_000  # For a teacher that keeps numbers for each task.
 PROPOSALS = 10_000_000
-TAUGHT_RUNS = 10_000
+TRAINING_RUNS = 10_000
 STAGES = 1000
 DURATION = 10
 TASK_STEPS = 2_000_000_000

@@ -1,13 +1,31 @@
 """Progress bars, for a terminal or a notebook."""
 
-import contextlib
 import sys
-import threading
-import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
+
+_SECONDS_WORTH_A_BAR = 5
+_Item = TypeVar("_Item")
+
+is_verbose = False  # The command sets it. The library shows only the bars that it is asked for.
+
+
+def say(text: str) -> None:
+    """Says what a wait is for, clear of any bar."""
+    if is_verbose:
+        tqdm.write(f"jaxcur: {text}", file=sys.stderr)
+
+
+def counted(items: Iterable[_Item], what: str, total: int | None = None) -> Iterable[_Item]:
+    """Shows a bar if going through them turns out to be slow."""
+    seconds = {"delay": _SECONDS_WORTH_A_BAR, "mininterval": _seconds_between_redraws()}
+    return tqdm(items, what, total, leave=False, **seconds) if is_verbose else items
+
+
+def _seconds_between_redraws() -> float:
+    return 0.2 if sys.stderr.isatty() else 5  # A log file keeps every redraw.
 
 
 class Bar:
@@ -29,14 +47,10 @@ class Bar:
             done = "{percentage:3.0f}%|{bar}| {n:,.0f}/{total:,}" if total else "{n:,.0f}"
             left = ", {remaining} left" if total else ""
             layout = f"{done} {self._unit} [{{elapsed}}{left}{{postfix}}]"
-            pause = 0.2 if sys.stderr.isatty() else 5  # A log file keeps every redraw.
+            pause = _seconds_between_redraws()
             self._bar = tqdm(
                 total=total, bar_format=layout, mininterval=pause, miniters=0, smoothing=0.05
             )
-            self._closed = threading.Event()
-            threading.Thread(
-                target=_tick, args=[self._bar, self._closed, pause], daemon=True
-            ).start()
         self._bar.set_postfix_str(self.best, refresh=False)
         self._bar.update(min(amount, total - self._bar.n) if total else amount)
 
@@ -53,63 +67,5 @@ class Bar:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.set_postfix_str(self.best, refresh=False)
-            self._closed.set()
             self._bar.close()
         self._bar = None
-
-
-def _tick(bar: Any, closed: threading.Event, pause: float) -> None:
-    """Keeps the clock running through a long job."""
-    while not closed.wait(5 * pause):
-        bar.refresh()
-
-
-def expect(progress: object, total: int | None, unit: str = "curricula") -> None:
-    """Tells jaxcur's own bar what comes next. A user's function is told nothing."""
-    if isinstance(progress, Bar):
-        progress.expect(total, unit)
-
-
-@contextlib.contextmanager
-def silenced(scorer: Any) -> Iterator[None]:
-    """For look-ups of what has been counted already."""
-    usual, scorer.progress = getattr(scorer, "progress", None), None
-    try:
-        yield
-    finally:
-        scorer.progress = usual
-
-
-@contextlib.contextmanager
-def shown(evaluator: Any, wanted: bool) -> Iterator[None]:
-    """Gives an evaluator a bar for a while, if one is wanted, and ends any bar afterwards."""
-    usual = evaluator.progress
-    evaluator.progress = Bar() if wanted and not isinstance(usual, Bar) else usual
-    try:
-        yield
-    finally:
-        expect(evaluator.progress, None)
-        evaluator.progress = usual
-
-
-FIRST_SECONDS, LATER_SECONDS = 5, 30
-say: Callable[[str], object] | None = None  # The command sets it. The library stays quiet.
-
-
-@contextlib.contextmanager
-def waiting(what: Callable[[], str]) -> Iterator[None]:
-    """`what` describes the work, and how far it is."""
-    done, started, speak = threading.Event(), time.monotonic(), say
-
-    def report(speak: Callable[[str], object]) -> None:
-        pause = FIRST_SECONDS
-        while not done.wait(pause):
-            speak(f"{what()} ({time.monotonic() - started:.0f} s so far)")
-            pause = LATER_SECONDS
-
-    if speak:
-        threading.Thread(target=report, args=[speak], daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()

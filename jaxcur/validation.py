@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Annotated, ClassVar, ParamSpec, TypeVar, get_args
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, ParamSpec, Self, TypeVar, get_args
 
 import pydantic
 from pydantic import BeforeValidator, Field
@@ -28,16 +28,11 @@ Fraction = Annotated[Number, Field(ge=0, le=1)]
 class Schema(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
 
-    # The settings that came after the first release with this table.
-    added: ClassVar[tuple[str, ...]] = ()
-
-    def unused_additions(self) -> set[str]:
-        """Returns those of `added` that are at their defaults. They are left out of every key."""
-        fields = type(self).model_fields
-        return {name for name in self.added if getattr(self, name) == fields[name].default}
-
-    def for_key(self) -> dict[str, object]:
-        return {name: value for name, value in self if name not in self.unused_additions()}
+    def updated(self, changes: Mapping[str, object]) -> Self:
+        """Takes keys as a file spells them."""
+        return validated(
+            type(self), {**self.model_dump(by_alias=True, exclude_unset=True), **changes}
+        )
 
 
 SchemaT = TypeVar("SchemaT", bound=pydantic.BaseModel)

@@ -11,16 +11,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import measure
-import measure_gpu
-import measure_kernels
-import measure_ppo
-import measure_serial
-import measure_teacher
-import measure_train
 import numpy as np
 from absl import app, flags, logging
-from measure import isolated
+from benchmarks import (
+    measure,
+    measure_gpu,
+    measure_kernels,
+    measure_ppo,
+    measure_serial,
+    measure_teacher,
+    measure_train,
+)
+from benchmarks.measure import isolated
 from scipy import stats
 
 from jaxcur.experiments.files import load_experiment

@@ -33,20 +33,16 @@ _INTRO = f"""# MiniGrid's levels, from their names alone
 
 Written by `scripts/make_ladder.py`. Each row is `jaxcur train ID --trials={TRIALS}`, and one trial
 with `--teacher=none`, each until solved or for ten million steps. A cell gives the millions of
-steps until solved or, in brackets, the last return of a trial that was not. A last return can pass
-the threshold unsolved, since [solving takes two measurements in a
-row](../../docs/teachers.md#when-a-run-is-solved). Playground gives no reward, so nothing solves it.
+steps until [solved](../../docs/training/teachers.md#when-a-run-is-solved) or, in brackets, the last
+return of a trial that was not. Playground gives no reward, so nothing solves it. Families, colours
+and thresholds come from [rules for each class](../../docs/training/teachers.md#minigrid-ids).
 
-Where `auto` solved fewer than two trials, there are two more. "Starting nearer" adds the axis
-`start_within = [2, 6]`, unless the family has such an axis already. "And memory" also sets
-[`memory = 64`](../../docs/deep-rl.md#memory). Memory is slow and only lowers the return on
-ObstructedMaze-2Dlhb, so it is left out for the larger mazes.
+Where `auto` solved fewer than two trials, two more columns show a change to it. "Starting nearer"
+adds the axis `start_within = [2, 6]`, if the family lacks it. "And memory" also sets
+[`memory = 64`](../../docs/reference/ppo.md#memory), and is not run on the largest mazes.
 
-The rows come from more than one processor. PPO's rounding depends on the processor, so yours may
-give other steps for the same seed.
-
-Families, colours and thresholds come from [rules for each
-class](../../docs/teachers.md#minigrid-ids).
+PPO's rounding depends on the processor, and the rows are from several, so yours may give other
+steps for the same seed.
 
 **The published figures are not like for like.** We train on easier variants of the level, and they
 do not. They give a return at so many million steps, read from the papers' plots and the Zoo's
@@ -83,7 +79,7 @@ def trained(level: str, experiment: jaxcur.Experiment, label: str, trials: int) 
 
 def starting_nearer(experiment: jaxcur.Experiment) -> jaxcur.Experiment | None:
     """None if it has that axis already."""
-    final = experiment.family.tasks[-1]
+    final = experiment.family.target
     easier = dict(final.easier or {})
     if "start_within" in easier:
         return None

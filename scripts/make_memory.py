@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from absl import app, logging
-from measure_ppo import as_sb3
+from benchmarks.measure_ppo import as_sb3
 
 import jaxcur
 from jaxcur.learners.ppo.settings import PpoSettings

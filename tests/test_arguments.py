@@ -5,7 +5,7 @@ import pytest
 
 import jaxcur
 from jaxcur.arguments import check_names, converted
-from tests.domains.test_gymnasium import Sign
+from tests.envs.test_gymnasium import Sign
 from tests.helpers import grid, small
 
 

@@ -13,8 +13,36 @@ from jaxcur import limits
 from jaxcur.cli.main import COMMANDS
 from tests.helpers import ROOT
 
-DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+REFERENCE = ROOT / "docs" / "reference"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*/*.md"))]
+# How the row of each limit starts in limits.md.
+LIMIT_ROWS = {
+    "FILE_BYTES": "Bytes in an experiment file",
+    "TASKS": "Tasks in a file",
+    "FAMILY_AXES": "Axes of a family",
+    "LISTED_FAMILY": "Tasks in a `Teacher`'s family",
+    "PROPOSALS": "Tasks in one call to `propose`",
+    "TRAINING_RUNS": "Trials times teachers",
+    "STAGES": "Stages that a search chooses among",
+    "DURATION": "A stage's share",
+    "TASK_STEPS": "Steps in a task",
+    "PHASES": "Evaluation phases",
+    "LEVELS": "Training levels",
+    "MINIGRID_SIDE": "Cells on a side of a MiniGrid level",
+    "MINIGRID_VIEW": "MiniGrid's `agent_view_size`",
+    "MAP_SIDE": "Cells on a side of a map",
+    "BLOCKS": "Blocks in a BlockDude map",
+    "STEPS_PER_EPISODE": "`max_steps`",
+    "TILINGS": "`tilings`",
+    "TRIALS": "Trials |",
+    "TRIAL_EPISODES": "Trials times a task's episodes",
+    "EXHAUSTIVE_CURRICULA": "Curricula for `exhaust`",
+    "SEARCH_CURRICULA": "Curricula in one search",
+    "CURRICULUM_TRIALS": "Curricula times trials",
+    "WORKERS": "Workers",
+    "SURROGATE_LENGTH": "Stages in a curriculum, for `surrogate`",
+    "STORED_AGENT_MEGABYTES": "Megabytes of agents",
+}
 
 
 def blocks(page):
@@ -61,14 +89,26 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
-def test_every_flag_name_and_limit_is_documented():
-    commands = (DOCS / "commands.md").read_text()
-    for name in COMMANDS:
-        options = flags.FlagValues()
-        importlib.import_module(f"jaxcur.cli.{name}").define(options)
-        assert f"## `jaxcur {name}" in commands
-        assert [flag for flag in options if f"--{flag}" not in commands] == []
-    api, stated = (DOCS / "python.md").read_text(), (DOCS / "limits.md").read_text()
-    assert [name for name in jaxcur.__all__ if f"`{name}" not in api] == []
-    values = [value for name, value in vars(limits).items() if name.isupper()]
-    assert [value for value in values if f"| {value:,} |" not in stated] == []
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_flag_is_documented_for_its_own_command(name):
+    _, shared, *sections = (REFERENCE / "commands.md").read_text().split("\n## ")
+    (own,) = (section for section in sections if section.startswith(f"`jaxcur {name}"))
+    importlib.import_module(f"jaxcur.cli.{name}").define(options := flags.FlagValues())
+    assert [flag for flag in options if not re.search(rf"--{flag}\b", own + shared)] == []
+
+
+def test_each_public_name_is_documented():
+    api = (REFERENCE / "python.md").read_text()
+    assert [name for name in jaxcur.__all__ if not re.search(rf"`{name}\b", api)] == []
+
+
+@pytest.mark.parametrize("name", [name for name in vars(limits) if name.isupper()])
+def test_each_limit_is_in_its_own_row(name):
+    rows = (REFERENCE / "limits.md").read_text().splitlines()
+    (row,) = (row for row in rows if row.startswith(f"| {LIMIT_ROWS[name]}"))
+    assert row.endswith(f"| {getattr(limits, name):,} |")
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []

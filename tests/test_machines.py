@@ -1,21 +1,18 @@
 """Memory, waits, accelerators and damaged files."""
 
-import threading
-
 import jax
 import loky
 import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur import memory
-from jaxcur import progress as waiting
-from jaxcur.parallel import workers
+from jaxcur import memory, progress
 from jaxcur.search.execution.keys import LastingKeys
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.studies import estimate
 from jaxcur.xla.batched import Batched
 from tests.helpers import ROOT, grid, small
-from tests.training.test_loop import Practice
+from tests.search.execution.test_stage_loop import Practice
 
 
 @pytest.mark.parametrize(
@@ -31,7 +28,7 @@ def test_what_does_not_fit_is_refused_at_once_with_its_key(agent, task, advice, 
     domain = jaxcur.MiniGrid.create("Empty-5x5", **task)
     with pytest.raises(jaxcur.InputError, match=advice):
         tasks = [jaxcur.Task("t", domain, steps=10**8)]
-        jaxcur.Evaluator(jaxcur.Experiment(tasks, "t", agent={"kind": "ppo"} | agent))
+        jaxcur.Evaluator(SearchExperiment(tasks, "t", agent={"kind": "ppo"} | agent))
     assert "training" not in vars(domain)
 
 
@@ -62,13 +59,12 @@ def test_out_of_memory_may_be_a_value_error():
         batched._side_by_side(None, np.zeros((2, 1)))
 
 
-def test_a_long_wait_says_what_it_is(monkeypatch):
-    said, heard = [], threading.Event()
-    monkeypatch.setattr(waiting, "FIRST_SECONDS", 0)
-    monkeypatch.setattr(waiting, "say", lambda text: (said.append(text), heard.set()))
-    with waiting.waiting(lambda: "Drawing"):
-        assert heard.wait(30)
-    assert said[0].startswith("Drawing (")
+def test_only_the_command_says_what_a_wait_is_for(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_SECONDS_WORTH_A_BAR", 0)
+    for is_verbose in (False, True):
+        monkeypatch.setattr(progress, "is_verbose", is_verbose)
+        assert list(progress.counted(range(3), "Drawing")) == [0, 1, 2]
+        assert ("Drawing" in capsys.readouterr().err) == is_verbose
 
 
 def test_an_estimate_counts_evaluation(monkeypatch):
@@ -86,7 +82,7 @@ def test_an_estimate_counts_evaluation(monkeypatch):
     monkeypatch.setattr(estimate.time, "perf_counter", lambda: clock[0])
     metrics = {"evaluate_steps": 50, "evaluation_episodes": 1000}
     tasks, learner = [jaxcur.Task("t", 1, steps=100)], jaxcur.PythonLearner(Timed())
-    experiment = jaxcur.Experiment(tasks, "t", learner=learner, metrics=metrics)
+    experiment = SearchExperiment(tasks, "t", learner=learner, metrics=metrics)
     assert estimate.seconds_per_step(experiment) == (100 + 3 * 1000) / 100
 
 
@@ -96,8 +92,8 @@ def test_beside_a_gpu_what_runs_on_the_cpu_gets_all_cores_and_stays_off_the_card
     monkeypatch.setattr(loky, "get_reusable_executor", lambda count, env, **_: env)
 
     def started(domain, agent, **length):
-        experiment = jaxcur.Experiment([jaxcur.Task("t", domain, **length)], "t", agent=agent)
-        return workers.start_workers(experiment, {}, None, None)
+        experiment = SearchExperiment([jaxcur.Task("t", domain, **length)], "t", agent=agent)
+        return jaxcur.Evaluator(experiment)._scheduler.workers
 
     for length in ({"steps": 10}, {"episodes": 10}):
         assert started(grid("A.T"), {}, **length).count() == jax.local_device_count()
@@ -111,7 +107,7 @@ def test_a_key_names_the_back_end_where_it_is_used():
 
     in_python = jaxcur.Task("t", jaxcur.Gymnasium.create("CartPole-v1"), steps=1024)
     assert differs(small()) and differs(small(total_steps=1000))
-    assert not differs(jaxcur.Experiment([in_python], "t", agent={"kind": "ppo"}))
+    assert not differs(SearchExperiment([in_python], "t", agent={"kind": "ppo"}))
 
 
 def test_no_flipped_bit_in_a_policys_directory_changes_how_it_acts(tmp_path):

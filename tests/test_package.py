@@ -37,7 +37,7 @@ def test_no_files_import_each_other_even_for_types():
         for name, nodes in modules()
     }
     graphlib.TopologicalSorter(imports).prepare()
-    assert "jaxcur.search.planning" in imports["jaxcur.experiments.experiment"]
+    assert "jaxcur.search.planning" in imports["jaxcur.search.experiment"]
 
 
 def test_no_two_classes_share_a_name():
@@ -52,6 +52,6 @@ def test_no_module_imports_anothers_private_name():
 
 
 def test_the_architecture_page_lists_every_package():
-    page = (ROOT / "docs" / "architecture.md").read_text()
+    page = (ROOT / "docs" / "reference" / "architecture.md").read_text()
     packages = [path.parent.name for path in (ROOT / "jaxcur").glob("*/__init__.py")]
     assert [name for name in packages if f"| `{name}` |" not in page] == []

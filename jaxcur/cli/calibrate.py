@@ -30,7 +30,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.search.studies.held_out import default_trials
     from jaxcur.text import plain, precise
 
-    experiment, found = common.load(options, arguments[0]), {}
+    experiment, found = common.load_for_search(options, arguments[0]), {}
     experiment = experiment.replace(trials=options.trials or default_trials(experiment))
     most = {
         task: options.most_steps or 3 * task.steps if task.steps else options.max_episodes

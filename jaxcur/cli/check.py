@@ -1,10 +1,15 @@
 """Validates an experiment, and shows its tasks, its family, and what a search costs."""
 
+from typing import TYPE_CHECKING
+
 from absl import flags
 
 import jaxcur
 from jaxcur.cli import common
 from jaxcur.errors import InputError, located, warn
+
+if TYPE_CHECKING:
+    from jaxcur.search.experiment import SearchExperiment
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
 
@@ -17,7 +22,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.learners.kinds import KINDS
     from jaxcur.search.report.caveats import caveats
 
-    experiment = common.load(options, arguments[0])
+    experiment = common.load_for_search(options, arguments[0])
     # Of a family's many variants, the easiest stands for the rest.
     tasks = [task for index, task in enumerate(experiment.tasks) if not (index and task.place)]
     for task in tasks:
@@ -46,9 +51,9 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     print(f"\n{arguments[0]} is valid.")
 
 
-def _why_no_search(experiment: "jaxcur.Experiment") -> str:
+def _why_no_search(experiment: "SearchExperiment") -> str:
     """The learner checks the tasks. This raises its refusal unless a teacher can train them."""
-    from jaxcur.experiments.teaching import for_teaching
+    from jaxcur.training.settings import for_training
 
     try:
         jaxcur.Evaluator(experiment, workers=1).close()
@@ -58,12 +63,12 @@ def _why_no_search(experiment: "jaxcur.Experiment") -> str:
             or hasattr(getattr(experiment.active_learner, "learner", None), "train_episodes")
         ):
             raise
-        for_teaching(experiment)
+        for_training(experiment)
         return str(refusal)
     return ""
 
 
-def _show_family(experiment: "jaxcur.Experiment") -> None:
+def _show_family(experiment: "SearchExperiment") -> None:
     family, tasks = experiment.family
     lines = [f"Its family has {len(tasks):,} tasks. From the easiest value to its own:"]
     lines += [f"{name}: {', '.join(family.labels(name))}" for name in family.axes]
@@ -75,7 +80,7 @@ def _show_family(experiment: "jaxcur.Experiment") -> None:
     print("\n  ".join(lines) + "\n")
 
 
-def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
+def _show_task(experiment: "SearchExperiment", task: "jaxcur.Task") -> None:
     from jaxcur.envs.maps import map_rows
     from jaxcur.text import precise
 
@@ -108,7 +113,7 @@ def _show_task(experiment: "jaxcur.Experiment", task: "jaxcur.Task") -> None:
         lines.append(f"warning: the goal is {task.steps_to_goal} steps away, beyond max_steps")
     if task.name in experiment.sources:
         pairs = [(task.name, name) for name in experiment.by_name if name != task.name]
-        targets = [pair[1] for pair in pairs if experiment.planner.learner.remembered(pair) == pair]
+        targets = [pair[1] for pair in pairs if experiment.base_learner.remembered(pair) == pair]
         lines.append(f"transfers to: {', '.join(targets) or 'nothing'}")
     print("\n  ".join(lines) + "\n")
 
@@ -126,7 +131,7 @@ def _path(task: "jaxcur.Task") -> str:
     return f"separate operations, many times slower, since {reason}" if reason else "one kernel"
 
 
-def _show_costs(experiment: "jaxcur.Experiment") -> None:
+def _show_costs(experiment: "SearchExperiment") -> None:
     from jaxcur.search.algorithms.paper import count_tried
     from jaxcur.search.studies.estimate import seconds_per_curriculum
     from jaxcur.text import plain

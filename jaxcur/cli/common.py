@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
     from jaxcur.progress import Bar
+    from jaxcur.search.experiment import SearchExperiment
     from jaxcur.search.results.baseline_comparison import BaselineComparison
 
 EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "total_steps", "final")
@@ -111,6 +112,14 @@ def load(
         return jaxcur.load_experiment(source, **changes)
 
 
+def load_for_search(options: flags.FlagValues, source: str) -> "SearchExperiment":
+    from jaxcur.search.experiment import for_search
+
+    experiment = load(options, source)
+    with results_only():
+        return for_search(experiment)
+
+
 def _cache_compilations() -> None:
     import jax
     import platformdirs
@@ -193,7 +202,7 @@ def check_save(experiment: "jaxcur.Experiment", path: str) -> None:
     """Refuses before the training what could not be saved after it."""
     from jaxcur.files import output_folder
 
-    experiment.planner.learner.check_saving()
+    experiment.base_learner.check_saving()
     if Path(path).is_dir():
         raise InputError(f"save: {path} is a folder; name a file such as agent.npz")
     output_folder(Path(path).parent)

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from absl import flags
 
@@ -9,6 +10,9 @@ import jaxcur
 from jaxcur.cli import common
 from jaxcur.errors import InputError
 from jaxcur.search.stage import Curriculum, describe
+
+if TYPE_CHECKING:
+    from jaxcur.search.experiment import SearchExperiment
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
 
@@ -31,7 +35,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.search.studies.estimate import announce, trial_steps
     from jaxcur.search.studies.held_out import default_trials
 
-    experiment = common.load(options, arguments[0])
+    experiment = common.load_for_search(options, arguments[0])
     baselines = baseline_names(options.baselines, experiment.has_variants)
     typed = options.curriculum or "", *options.against
     curriculum, *against = (experiment.curriculum(common.comma_list(text)) for text in typed)
@@ -77,7 +81,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     )
 
 
-def _show(result: "jaxcur.Result", experiment: "jaxcur.Experiment") -> None:
+def _show(result: "jaxcur.Result", experiment: "SearchExperiment") -> None:
     from jaxcur.search.report.caveats import caveats, goal_out_of_reach
     from jaxcur.search.report.stages import stage_grid
     from jaxcur.stats import mean_and_interval
@@ -105,7 +109,7 @@ def _show(result: "jaxcur.Result", experiment: "jaxcur.Experiment") -> None:
         print(f"\n{result.reached_threshold} of {info.trials} trials reached the threshold.")
 
 
-def _draw(experiment: "jaxcur.Experiment", curriculum: Curriculum, path: Path) -> None:
+def _draw(experiment: "SearchExperiment", curriculum: Curriculum, path: Path) -> None:
     from jaxcur.files import output_folder
     from jaxcur.plotting import save_as
     from jaxcur.search.report.maps import GreedyPath, path_figure

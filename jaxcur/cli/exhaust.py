@@ -21,7 +21,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.text import plain, precise
 
     started = time.perf_counter()
-    experiment = common.load(options, arguments[0])
+    experiment = common.load_for_search(options, arguments[0])
     with (
         common.training(options, None) as settings,
         jaxcur.Evaluator(experiment, **settings) as evaluator,

@@ -1,10 +1,9 @@
 """Picks the command, parses its flags and turns errors into exit statuses."""
 
-import argparse
-import contextlib
 import gc
 import importlib
 import io
+import itertools
 import os
 import re
 import shlex
@@ -24,7 +23,7 @@ from jaxcur.parallel.processes import SHARED_GPU
 
 _HELP = ("--help", "-h")
 # Each is a module here, with a docstring, `define(flags)`, `run(flags, arguments)`, the name of
-# its ARGUMENT, and their COUNT as argparse's `nargs`.
+# its ARGUMENT, and their COUNT: 1, "?" for at most one, or "*" for any number.
 COMMANDS = (
     "train",
     "search",
@@ -78,56 +77,56 @@ def run(argv: Sequence[str]) -> int:
     return 0
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}; {self.format_usage().strip()}")
-
-
 def _dispatch(argv: list[str]) -> None:
-    """absl takes a command's flags, and argparse the command, its arguments and the help."""
     if "--version" in argv:
         return print(f"jaxcur {jaxcur.__version__}")
-    if not argv or argv[0] in ("help", *_HELP):
-        topics = [word for word in argv if word not in ("help", *_HELP)]
-        argv = [*topics[:1], "--help"]
-    names = [] if argv[0] in _HELP else [keyword("command", argv[0], COMMANDS)]
-    parser, options = _parser(names or COMMANDS), flags.FlagValues()
-    if set(_HELP) & set(argv):
-        with contextlib.suppress(SystemExit):
-            parser.parse_args([*names, "--help"])
-        return None
-    command = _command(names[0])
+    words = [word for word in itertools.dropwhile("help".__eq__, argv) if word not in _HELP]
+    if not words:
+        return print(_overview())
+    name, options = keyword("command", words[0], COMMANDS), flags.FlagValues()
+    command = _command(name)
     command.define(options)
+    shown = {1: "{}", "?": "[{}]", "*": "[{} ...]"}[command.COUNT].format(command.ARGUMENT)
+    usage = f"usage: jaxcur {name} {shown}{' [flags]' * bool(options)}"
+    if words != argv:
+        return print(f"{usage}\n\n{str(command.__doc__).strip()}{_flag_help(options)}")
     try:
-        arguments = options([*names, *_normalized(argv[1:])])[1:]
+        arguments = options([name, *_normalized(argv[1:])])[1:]
     except flags.UnrecognizedFlagError as error:
         raise unknown("flag", f"--{error.flagname}", [f"--{flag}" for flag in options]) from None
     except flags.Error as error:
         raise InputError(str(error)) from None
-    parser.parse_args([*names, *["--"] * bool(arguments), *arguments])
+    if command.COUNT == 1 and not arguments:
+        raise InputError(f"{command.ARGUMENT} is required; {usage}")
+    if command.COUNT != "*" and arguments[1:]:
+        raise InputError(f"unrecognized arguments: {' '.join(arguments[1:])}; {usage}")
     command.run(options, arguments)
 
 
-def _parser(names: Sequence[str]) -> _Parser:
-    as_written = argparse.RawDescriptionHelpFormatter
-    epilog = (
-        f"EXPERIMENT is a TOML file, a MiniGrid id or one of {', '.join(BUNDLED)}.\n"
-        "For a command's flags, run: jaxcur COMMAND --help"
+def _overview() -> str:
+    summaries = (str(_command(name).__doc__).splitlines()[0] for name in COMMANDS)
+    return "\n".join(
+        [
+            "usage: jaxcur COMMAND ...\n\ncommands:",
+            *map(_entry, COMMANDS, summaries),
+            f"\nEXPERIMENT is a TOML file, a MiniGrid id or one of {', '.join(BUNDLED)}.",
+            "For a command's flags, run: jaxcur COMMAND --help",
+        ]
     )
-    parser = _Parser(prog="jaxcur", epilog=epilog, formatter_class=as_written)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name in names:
-        command, options = _command(name), flags.FlagValues()
-        command.define(options)
-        text = str(command.__doc__).strip()
-        commands.add_parser(
-            name,
-            help=text.splitlines()[0],
-            description=text,
-            epilog=_flag_help(options),
-            formatter_class=as_written,
-        ).add_argument(command.ARGUMENT, nargs=command.COUNT)
-    return parser
+
+
+def _flag_help(options: flags.FlagValues) -> str:
+    lines = ["\n\nflags:"] if options else []
+    for flag in (options[name] for name in options):
+        has_default = flag.default not in (None, "", []) and not flag.boolean
+        lines.append(
+            _entry(f"--{flag.name}", flag.help + f" Default: {flag.default}." * has_default)
+        )
+    return "\n".join(lines)
+
+
+def _entry(name: str, text: str) -> str:
+    return flags.text_wrap(text, 96, " " * 21, f"  {name:<19}")
 
 
 def _normalized(argv: Sequence[str]) -> list[str]:
@@ -147,13 +146,3 @@ def _flag_name(match: re.Match[str]) -> str:
 
 def _command(name: str) -> ModuleType:
     return importlib.import_module(f"jaxcur.cli.{name}")
-
-
-def _flag_help(options: flags.FlagValues) -> str:
-    lines = ["flags:"] if options else []
-    for flag in (options[name] for name in options):
-        default = (
-            "" if flag.default in (None, "", []) or flag.boolean else f" Default: {flag.default}."
-        )
-        lines.append(flags.text_wrap(flag.help + default, 96, " " * 21, f"  --{flag.name:<17}"))
-    return "\n".join(lines)

@@ -1,12 +1,10 @@
 """What a command says beside its results. Each `ResultWarning` shows once, as a line."""
 
 import contextlib
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jaxcur import progress as waiting
 from jaxcur.errors import ResultWarning
 
 shown: list[str] = []  # In the command that is running.
@@ -16,6 +14,8 @@ typed = ""  # Its command line.
 
 @contextlib.contextmanager
 def as_lines() -> Iterator[None]:
+    from jaxcur import progress  # It loads tqdm, which help does without.
+
     usual = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:
@@ -23,18 +23,12 @@ def as_lines() -> Iterator[None]:
             usual(message, category, *rest, **named)
         elif str(message) not in shown:
             shown.append(str(message))
-            _say(f"warning: {message}")
+            progress.say(f"warning: {message}")
 
     shown.clear()
     with warnings.catch_warnings(action="always", category=ResultWarning):
-        warnings.showwarning, waiting.say = show, _say
+        warnings.showwarning, progress.is_verbose = show, True
         try:
             yield
         finally:
-            waiting.say = None
-
-
-def _say(text: str) -> None:
-    from tqdm import tqdm  # It keeps the line clear of any progress bar.
-
-    tqdm.write(f"jaxcur: {text}", file=sys.stderr)
+            progress.is_verbose = False

@@ -49,7 +49,7 @@ def define(options: flags.FlagValues) -> None:
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.files import output_folder
 
-    experiment = common.load(options, arguments[0])
+    experiment = common.load_for_search(options, arguments[0])
     names = "metric", "algorithm", "width", "budget", "search_seed", "race", "held_out_trials"
     given = {
         name: getattr(options, name) for name in (*names, "step_budget", "minutes", "batch_size")

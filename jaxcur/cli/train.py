@@ -60,7 +60,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         )
     if options.json:
         return common.print_json(_record(training) | {"out": str(out)})
-    agent = "policy.npz" if training.experiment.planner.learner.saves_policies else "agent.pickle"
+    agent = "policy.npz" if training.experiment.base_learner.saves_policies else "agent.pickle"
     print(f"{training}\n\nThe agent is {out / agent}, and the report is {out / 'report.html'}")
 
 

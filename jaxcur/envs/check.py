@@ -24,7 +24,7 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
         _check_layout(domain, layout, jax.eval_shape(domain.step, key, layout, action))
 
     def play(key: jax.Array, state: State, action: jax.Array) -> Tree:
-        after, reward, terminal = domain.step(key, state, action)
+        after, reward, terminal, *_ = domain.step(key, state, action)
         return domain.reset(key), after, reward, terminal, domain.observe(after)
 
     compiled, batched = jax.jit(play), jax.jit(jax.vmap(play))
@@ -65,9 +65,10 @@ def _check_declarations(domain: Domain) -> None:
 
 
 def _check_layout(domain: Domain, state: State, outputs: Tree) -> None:
-    three = isinstance(outputs, tuple) and len(outputs) == 3
-    _require(three, "step should return (state, reward, terminal)")
-    after, reward, terminal = outputs
+    fits = isinstance(outputs, tuple) and len(outputs) in (3, 4)
+    _require(fits, "step should return (state, reward, terminal), and perhaps success after them")
+    after, reward, terminal, *success = outputs
+    _require(all(getattr(x, "shape", None) == () for x in success), "success should be one boolean")
     before, later = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", s) for s in (state, after))
     same = jax.tree.flatten(before) == jax.tree.flatten(later)
     _require(same, f"the state's shapes and dtypes must not change: {before} became {later}")

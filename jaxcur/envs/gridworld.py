@@ -46,6 +46,7 @@ class GridWorld(BuiltInDomain):
     slip: float
 
     actions = ("north", "south", "east", "west")
+    task_keys = ("variables",)
 
     @classmethod
     def from_map(

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,10 +13,11 @@ import numpy as np
 
 from jaxcur.arguments import converted
 from jaxcur.envs.observations import Interface
-from jaxcur.envs.protocol import State, Variable, frozen
+from jaxcur.envs.protocol import State, Transition, Variable, frozen
 from jaxcur.envs.tracing import DomainArgument
 from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, import_extra, keyword, located, unknown
+from jaxcur.teachers.scores import SUCCESS_KEYS
 from jaxcur.xla.arrays import Tree
 
 _SAMPLED_EPISODES = 32
@@ -175,13 +177,17 @@ class Gymnax(BuiltInDomain):
     def reset(self, key: jax.Array) -> GymnaxState:
         return self._state(*self._environment.reset_env(key, self.params))
 
-    def step(
-        self, key: jax.Array, state: GymnaxState, action: jax.Array
-    ) -> tuple[GymnaxState, jax.Array, jax.Array]:
+    def with_parameters(self, values: Mapping[str, Any]) -> "Gymnax":
+        return dataclasses.replace(self, params=self.params.replace(**values))
+
+    def step(self, key: jax.Array, state: GymnaxState, action: jax.Array) -> Transition:
+        return self.transition(key, state, action)[:3]
+
+    def transition(self, key: Tree, state: State, action: Tree) -> tuple[State, Tree, Tree, Tree]:
         if jnp.ndim(action):
             action = jnp.reshape(action, self._action_space.shape)
         # `step` resets a finished episode. `step_env` keeps the last state, without a time limit.
-        observation, inner, reward, terminated, _ = self._environment.step_env(
+        observation, inner, reward, terminated, info = self._environment.step_env(
             key, state.inner, action, self.params
         )
         after = jax.tree.map(
@@ -189,7 +195,9 @@ class Gymnax(BuiltInDomain):
             self._state(observation, inner),
             state,
         )
-        return after, jnp.reshape(reward, ()), jnp.reshape(terminated, ()).astype(bool)
+        given = [jnp.all(info[name]) for name in SUCCESS_KEYS if name in info]
+        ended = jnp.reshape(terminated, ()).astype(bool)
+        return after, jnp.reshape(reward, ()), ended, given[0] if given else np.nan
 
     def observe(self, state: GymnaxState) -> jax.Array:
         return state.observation

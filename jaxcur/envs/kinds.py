@@ -1,43 +1,21 @@
-"""The domains that an experiment file can name."""
+"""The domains that an experiment file can name. Each is imported when it is needed."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import pkgutil
+from collections.abc import Callable
+from typing import Any
 
-from jaxcur.envs.blockdude import BlockDude, DudeState
-from jaxcur.envs.gridworld import GridWorld
-from jaxcur.envs.gymnasium.domain import Gymnasium
-from jaxcur.envs.gymnax import Gymnax
-from jaxcur.envs.minigrid.domain import MiniGrid
-from jaxcur.envs.mountaincar import MountainCar
+from jaxcur.errors import keyword
 
-
-class DomainKind(NamedTuple):
-    create: Callable[..., Any]  # From a task's own keys to its domain.
-    # The attributes that a store's key hashes. They are listed, so that a new one changes no key.
-    key_fields: dict[type, Sequence[str]]
-    task_keys: tuple[str, ...] = ()  # The task's general keys that `create` takes too.
-
-
+# Where the function is that makes each from a task's own keys.
 DOMAINS = {
-    "gridworld": DomainKind(
-        GridWorld.from_map,
-        {
-            GridWorld: [
-                *("cells", "size", "start", "treasure", "rewards", "hazards", "fire_slots", "slip")
-            ]
-        },
-        ("variables",),
-    ),
-    "blockdude": DomainKind(
-        BlockDude.from_map,
-        {
-            BlockDude: ["cells", "size", "start", "exit", "ground", "edges"],
-            DudeState: ["position", "facing", "holding", "blocks"],
-        },
-    ),
-    "mountaincar": DomainKind(MountainCar.create, {MountainCar: ["power", "gravity", "goal"]}),
-    "gymnax": DomainKind(Gymnax.create, {Gymnax: ["env", "params", "arguments"]}),
-    "gymnasium": DomainKind(Gymnasium.create, {Gymnasium: ["env", "arguments", "wrappers"]}),
-    # The reward for a win depends on the time limit.
-    "minigrid": DomainKind(MiniGrid.create, {MiniGrid: ["training", "unseen"]}, ("max_steps",)),
+    "gridworld": "gridworld:GridWorld.from_map",
+    "blockdude": "blockdude:BlockDude.from_map",
+    "mountaincar": "mountaincar:MountainCar.create",
+    "gymnax": "gymnax:Gymnax.create",
+    "gymnasium": "gymnasium.domain:Gymnasium.create",
+    "minigrid": "minigrid.domain:MiniGrid.create",
 }
+
+
+def domain_named(name: str) -> Callable[..., Any]:
+    return pkgutil.resolve_name(f"jaxcur.envs.{DOMAINS[keyword('domain', name, DOMAINS)]}")

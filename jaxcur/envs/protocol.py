@@ -10,7 +10,7 @@ import jax
 from jaxcur.xla.arrays import Tree
 
 State: TypeAlias = Tree
-Transition: TypeAlias = tuple[State, jax.Array, jax.Array]  # The next state, reward and terminal.
+Transition: TypeAlias = tuple[Tree, ...]  # As in `Domain.step`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +62,10 @@ class Domain(Protocol):
         """Returns the first state of an episode. Consumes `key`."""
 
     def step(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
-        """Returns the next state, the reward and whether that state is terminal. Consumes `key`."""
+        """Returns the next state, the reward and whether that state is terminal. Consumes `key`.
+
+        A fourth value, if there is one, says whether this step met the episode's goal.
+        """
 
     def observe(self, state: State) -> jax.Array:
         """Returns the variables' raw values, with NaN for one that is absent."""

@@ -4,9 +4,8 @@ An environment then holds its task's index, and the program does not grow with t
 """
 
 import contextlib
-import copy
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -73,9 +72,10 @@ class _WithNumbers(BuiltInDomain):
 
     @property
     def _domain(self) -> Any:
-        domain = copy.copy(self.template.value)
-        vars(domain).update(self.numbers)
-        return domain
+        return traits.with_attributes(self.template.value, self.numbers)
+
+    def with_parameters(self, values: Mapping[str, Any]) -> Any:
+        return traits.with_attributes(self._domain, values)
 
     def reset(self, key: jax.Array) -> State:
         return self._domain.reset(key)

@@ -12,6 +12,7 @@ from jax.interpreters import partial_eval
 
 from jaxcur.envs.protocol import Domain, State
 from jaxcur.envs.tracing import DomainArgument, random_key
+from jaxcur.envs.traits import transition
 from jaxcur.xla.device import known_options
 
 MAX_STATES = 200_000
@@ -29,6 +30,7 @@ class Transitions:
     successor: np.ndarray  # [S, A]
     reward: np.ndarray  # [S, A]
     terminal: np.ndarray  # [S, A] whether the episode ends with this action
+    success: np.ndarray  # [S, A] 1 or 0, or NaN
     observations: np.ndarray  # [S, variables]
 
     def __len__(self) -> int:
@@ -77,14 +79,14 @@ def tabulate(domain: Domain) -> Transitions | None:
 
     index = {codes[0].tobytes(): 0}
     frontier, queued = [0], {0}
-    rounds: list[tuple[list[int], np.ndarray, np.ndarray, np.ndarray]] = []
+    rounds: list[tuple[list[int], *tuple[np.ndarray, ...]]] = []
     while frontier:
         if len(codes) > MAX_STATES or len(rounds) > _MAX_ROUNDS:
             return None
         batch, frontier = frontier[:_CHUNK], frontier[_CHUNK:]
         states = _decode(_chunk([codes[state] for state in batch]), layout)
         outputs = expand(argument, states, _ANY_KEY)
-        after, reward, terminal = (np.asarray(output)[: len(batch)] for output in outputs)
+        after, reward, terminal, success = (np.asarray(output)[: len(batch)] for output in outputs)
         successors = []
         for code, ends in zip(after.reshape(terminal.size, -1), terminal.flat, strict=True):
             successor = index.setdefault(code.tobytes(), len(codes))
@@ -94,11 +96,12 @@ def tabulate(domain: Domain) -> Transitions | None:
                 queued.add(successor)
                 frontier.append(successor)
             successors.append(successor)
-        rounds.append((batch, np.reshape(successors, terminal.shape), reward, terminal))
+        rounds.append((batch, np.reshape(successors, terminal.shape), reward, terminal, success))
 
     # A state in which every episode ends keeps these defaults.
     shape = len(codes), len(domain.actions)
-    arrays = np.zeros(shape, np.uint32), np.zeros(shape, np.float32), np.ones(shape, bool)
+    arrays = [np.zeros(shape, np.uint32), np.zeros(shape, np.float32), np.ones(shape, bool)]
+    arrays.append(np.zeros(shape, np.float32))
     for batch, *rows in rounds:
         for array, row in zip(arrays, rows, strict=True):
             array[batch] = row
@@ -108,7 +111,7 @@ def tabulate(domain: Domain) -> Transitions | None:
     ]
     stacked = np.array(codes)
     observed = np.concatenate(jax.device_get(observations))[: len(codes)]
-    return Transitions(_decode(stacked, layout), stacked, *arrays, observed)
+    return Transitions(_decode(stacked, layout), stacked, *(*arrays, observed))
 
 
 def _chunk(codes: list[np.ndarray]) -> np.ndarray:
@@ -147,8 +150,8 @@ def _start(argument: DomainArgument, words: jax.Array) -> State:
 
 def _expand(argument: DomainArgument, states: State, words: jax.Array) -> tuple[jax.Array, ...]:
     def step(state: State, action: jax.Array) -> tuple[jax.Array, ...]:
-        after, reward, terminal = argument.domain.step(random_key(words), state, action)
-        return state_code(after), jnp.asarray(reward, jnp.float32), jnp.asarray(terminal, bool)
+        after, *outcome = transition(argument.domain, random_key(words), state, action)
+        return state_code(after), *map(jnp.asarray, outcome, (jnp.float32, bool, jnp.float32))
 
     actions = jnp.arange(len(argument.domain.actions), dtype=jnp.int32)
     return jax.vmap(jax.vmap(step, (None, 0)), (0, None))(states, actions)

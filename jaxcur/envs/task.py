@@ -35,7 +35,6 @@ def _range(bounds: list[float]) -> list[float]:
 
 
 _UNSET: Any = None
-_ADDED = {"added": True}  # Such a field is left out of keys while it is None.
 StepLimit = Annotated[Count, Field(le=limits.STEPS_PER_EPISODE)]
 
 
@@ -78,9 +77,9 @@ class Task:
     _: dataclasses.KW_ONLY
     steps: int | None = None
     until: float | None = None
-    easier: Mapping[str, Any] | None = dataclasses.field(default=None, metadata=_ADDED)
-    make: Callable[..., Any] | None = dataclasses.field(default=None, metadata=_ADDED)
-    place: tuple[int, ...] | None = dataclasses.field(default=None, metadata=_ADDED)
+    easier: Mapping[str, Any] | None = None
+    make: Callable[..., Any] | None = None
+    place: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         with located(f"task {self.name!r}"):

@@ -1,5 +1,6 @@
 """All that jaxcur knows of a domain beyond the `Domain` protocol, in one record."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxcur.envs.protocol import Domain, State
+from jaxcur.errors import unknown
 from jaxcur.xla.arrays import Tree
 
 DEFAULT_MAX_STEPS = 50
@@ -66,8 +68,6 @@ class Traits:
     doubts: tuple[str, ...] = ()  # Warnings about any result in it.
     threshold_doubt: str = ""  # Why `solved_at` may not hold.
     scale_doubt: str = ""  # Why `return_range` may not hold.
-    # The faults of earlier releases that affected its results. They enter the keys of a store.
-    corrections: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, domain: Any) -> "Traits":
@@ -90,6 +90,8 @@ class Traits:
 class BuiltInDomain:
     """Has members that are never looked for on a user's class, where a name may mean anything."""
 
+    task_keys: tuple[str, ...] = ()  # A task's general keys that its domain is made from too.
+
     def declared_traits(self) -> dict[str, Any]:
         return {}
 
@@ -109,11 +111,24 @@ class BuiltInDomain:
         return self.own_keys().get(key)
 
     def succeeded(self, state: State, reward: Tree, terminal: Tree) -> Tree:
-        """Whether an episode that ended with this transition met its goal, or NaN if unknown."""
+        """Whether this transition met the episode's goal, or NaN if that is not defined."""
         return np.nan
 
+    def transition(self, key: Tree, state: State, action: Tree) -> tuple[State, Tree, Tree, Tree]:
+        """Is `step`, with its success. Users' learners unpack three values from our own `step`."""
+        after, reward, terminal, *own = self.step(key, state, action)  # type: ignore[attr-defined]
+        return after, reward, terminal, own[0] if own else self.succeeded(after, reward, terminal)
 
-# These two take a domain inside compiled code, which is a traced copy without a task.
+    def with_parameters(self, values: Mapping[str, Any]) -> Any:
+        """Returns it with these numbers, which may be traced, in place of its own."""
+        return with_attributes(self, values)
+
+    def behaves_like(self, other: Any) -> bool | None:
+        """Whether a variant cannot differ from it. None leaves that to its compiled program."""
+        return None
+
+
+# These take a domain inside compiled code, which is a traced copy without a task.
 
 
 def truncated(domain: Any, state: State) -> Tree:
@@ -121,7 +136,23 @@ def truncated(domain: Any, state: State) -> Tree:
     return domain.is_truncated(state) if hasattr(domain, "is_truncated") else np.False_
 
 
-def success(domain: Any, state: State, reward: Tree, terminal: Tree) -> Tree:
-    """Returns `BuiltInDomain.succeeded`, or NaN for any other domain."""
-    known = isinstance(domain, BuiltInDomain)
-    return domain.succeeded(state, reward, terminal) if known else np.nan
+def transition(
+    domain: Any, key: Tree, state: State, action: Tree
+) -> tuple[State, Tree, Tree, Tree]:
+    """Takes a step. After `terminal` comes its success, which is NaN where that is not defined."""
+    if isinstance(domain, BuiltInDomain):
+        return domain.transition(key, state, action)
+    after, reward, terminal, *own = domain.step(key, state, action)
+    return after, reward, terminal, own[0] if own else np.nan
+
+
+def with_parameters(domain: Any, values: Mapping[str, Any]) -> Any:
+    is_built_in = isinstance(domain, BuiltInDomain)
+    return domain.with_parameters(values) if is_built_in else with_attributes(domain, values)
+
+
+def with_attributes(domain: Any, values: Mapping[str, Any]) -> Any:
+    for name in values.keys() - vars(domain).keys():
+        raise unknown("parameter", name, vars(domain))
+    vars(other := copy.copy(domain)).update(values)
+    return other

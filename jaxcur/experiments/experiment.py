@@ -3,8 +3,9 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 from jaxcur import limits, memory
 from jaxcur.envs.task import Task
@@ -15,14 +16,7 @@ from jaxcur.experiments.goals import goals_for, return_scale
 from jaxcur.experiments.settings import TABLES, ExperimentSettings, omitted
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings, build_learner
-from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Learner
-from jaxcur.learners.sarsa.settings import before_epsilon_falls
-from jaxcur.learners.whole_stage import wrapped
-from jaxcur.search.planning import Planner
-from jaxcur.search.results.experiment_info import ExperimentInfo
-from jaxcur.search.space import Space
-from jaxcur.search.stage import Curriculum
 from jaxcur.tasks.target import Goals
 from jaxcur.teachers.scores import score_function
 from jaxcur.validation import Schema, validated
@@ -127,7 +121,6 @@ class Experiment:
                 f"max_length: {self.max_length} is above the number of source tasks, "
                 f"{len(self.sources)}"
             )
-        _ = self.curricula.stages  # They may be too many.
 
     def _check_metrics(self) -> None:
         given = self.metrics
@@ -163,12 +156,12 @@ class Experiment:
         episodes = int((longest.episodes or 0) * max(1, *self.space.durations))
         limits.enforce(trials * episodes, limits.TRIAL_EPISODES, what, "lower one of them")
 
-    def replace(self, **changes: Any) -> "Experiment":
+    def replace(self, **changes: Any) -> Self:
         """Returns a copy with other values for some fields. A dictionary replaces a whole table."""
         check_changes(changes, {name: getattr(self, name) for name in TABLES})
         return dataclasses.replace(self, **changes)
 
-    def updated(self, **changes: Any) -> "Experiment":
+    def updated(self, **changes: Any) -> Self:
         """Like `replace`, but `agent`, `metrics` and `space` keep the keys that are not given."""
         for table in TABLES:
             if isinstance(given := changes.get(table), Mapping):
@@ -201,85 +194,45 @@ class Experiment:
             return self.learner.for_tasks(self.tasks)
         return self.learner or build_learner(self.tasks, self.agent, self.transfer)
 
-    @property
-    def evaluation(self) -> Evaluation:
-        return Evaluation(self.metrics.evaluate_every, self.metrics.evaluation_episodes)
-
-    def curriculum(self, names: Iterable[str]) -> Curriculum:
-        """Checks a sequence of stages' names."""
-        return self.curricula.check(names, any_stage=True)
-
-    @functools.cached_property
-    def curricula(self) -> Space:
-        """Those that a search may try."""
-        return Space(self.sources, self.longest, self.finals, **dict(self.space))
-
-    @functools.cached_property
-    def planner(self) -> Planner:
-        learner = wrapped(self.active_learner)
-        settings = self.metrics, self.total_steps
-        return Planner(learner, self.by_name, self.curricula, self.family, *settings)
-
     # The planner's answers, for stages and final tasks by name.
 
-    def plan(self, stage: str) -> Plan:
-        return self.planner.plan(self.curricula.stage(stage))
+    @functools.cached_property
+    def base_learner(self) -> BaseLearner:
+        """`active_learner`, behind the interface that jaxcur's own code uses."""
+        if isinstance(self.active_learner, BaseLearner):
+            return self.active_learner
+        from jaxcur.learners.whole_stage import WrappedLearner
 
-    def is_final(self, stage: str) -> bool:
-        return stage in self.finals
+        return WrappedLearner(self.active_learner)
 
-    def tasks_of(self, stage: str) -> tuple[Task, ...]:
-        return self.planner.tasks_of(self.curricula.stage(stage))
+    @property
+    def transfer_name(self) -> str:
+        """Says how an agent carries over, in a report."""
+        kind = self.agent.kind
+        return "custom" if self.learner else self.transfer if kind == DEFAULT_KIND else kind
 
-    def shorter(self, stage: str) -> str | None:
-        shorter = self.planner.shorter(self.curricula.stage(stage))
-        return shorter.name if shorter else None
-
-    def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        kept = self.planner.remembered(tuple(map(self.curricula.stage, names)))
-        return names[len(names) - len(kept) :]
+    def dependencies(self, task: Task) -> list[object]:
+        """Returns what training or evaluation in this task depends on, whatever its length."""
+        libraries = tuple(map(importlib.import_module, task.traits.libraries))
+        return [
+            self.base_learner.dependencies(task),
+            task.name.encode(),
+            task.domain,
+            # Keys have two places for libraries: one for several, and one for a single one.
+            libraries if len(libraries) > 1 else None,
+            libraries[0] if len(libraries) == 1 else None,
+            task.max_steps,
+            task.variables,
+            None if type(task) is Task else task,  # A subclass may have fields of its own.
+        ]
 
     @functools.cached_property
     def goals_by_final(self) -> dict[str, Goals]:
         return {n: goals_for(self.by_name[n], self.metrics, self.total_steps) for n in self.finals}
 
-    def goals_of(self, stage: str) -> Goals | None:
-        return self.goals_by_final.get(stage)
-
     @property
     def goals(self) -> Goals:
         return self.goals_by_final[self.finals[0]]
-
-    def _jumpstart_steps(self) -> tuple[int, ...]:
-        """Returns the most steps that jumpstart needs in each final task, if that is known."""
-        if self.learner or self.total_steps or ":" in self.agent.kind:
-            return ()
-        episodes = before_epsilon_falls(self.metrics.jumpstart_episodes)
-        finals = (self.by_name[name] for name in self.finals)
-        return tuple(0 if task.steps else episodes * task.max_steps for task in finals)
-
-    @functools.cached_property
-    def info(self) -> ExperimentInfo:
-        finals, kind = [self.by_name[name] for name in self.finals], self.agent.kind
-        return ExperimentInfo(
-            name=self.name,
-            sources=self.sources,
-            final=self.finals[0],
-            max_length=self.longest,
-            trials=self.trials,
-            seed=self.seed,
-            transfer="custom" if self.learner else self.transfer if kind == DEFAULT_KIND else kind,
-            missing={
-                k: v for goals in self.goals_by_final.values() for k, v in goals.missing().items()
-            },
-            other_finals=self.finals[1:],
-            most_steps=tuple(
-                self.total_steps or t.steps or t.episodes * t.max_steps for t in finals
-            ),
-            jumpstart_steps=self._jumpstart_steps(),
-            total_steps=self.total_steps,
-            **dict(self.space),
-        )
 
 
 def check_changes(changes: Mapping[str, object], tables: Mapping[str, Schema]) -> None:

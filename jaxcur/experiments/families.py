@@ -16,11 +16,17 @@ from jaxcur.envs.traits import BuiltInDomain, Traits
 from jaxcur.envs.variants import variant
 from jaxcur.errors import InputError, NoSuchLevel, ResultWarning, located, warn
 from jaxcur.experiments.axes import TaskAxis, read_axes
-from jaxcur.progress import waiting
+from jaxcur.experiments.goals import goals_for
+from jaxcur.experiments.settings import MetricSettings
+from jaxcur.learners.interface import BaseLearner
+from jaxcur.progress import counted
 from jaxcur.tasks.family import Family
+from jaxcur.teachers.kinds import MakeMethod
+from jaxcur.teachers.sampler import SamplerSettings
 
 _LONGEST_NAME = 80
 STAGES_IN_A_RUN = 5  # In a search, a variant is trained for this part of the final task's length.
+TEACHER_STEPS, TEACHER_EPISODES = 8192, 8
 MAX_LENGTH = 2  # A search's default.
 
 
@@ -29,24 +35,53 @@ class TaskFamily(NamedTuple):
     tasks: tuple[Task, ...]  # In the order of the family's grid, less any left out.
 
     @property
+    def target(self) -> Task:
+        """The task that is evaluated."""
+        (place,) = self.family.target.places.tolist()
+        return self.tasks[self.places.index(tuple(place))]
+
+    @property
     def places(self) -> tuple[tuple[int, ...], ...]:
         return tuple(map(tuple, self.family.grid[self.family.exists].tolist()))
 
     def drawn(self) -> "TaskFamily":
         """Draws all levels, and leaves out the variants whose generator fails on a later seed."""
         kept, failed = list[Task](), []
-        with waiting(lambda: f"Drawing levels: {len(kept):,} of {len(self.tasks):,} tasks"):
-            for task in self.tasks:
-                try:
-                    _ = task.compiled_form() if task.traits.level_seeds else None
-                except NoSuchLevel:
-                    if not task.place:
-                        raise
-                    failed.append(task.place)
-                else:
-                    kept.append(task)
+        if all(task.traits.level_seeds for task in self.tasks):
+            from jaxcur.envs.minigrid.pools import draw_ahead
+
+            draw_ahead(task.domain.pool() for task in self.tasks)
+        for task in counted(self.tasks, "Drawing levels"):
+            try:
+                _ = task.compiled_form() if task.traits.level_seeds else None
+            except NoSuchLevel:
+                if not task.place:
+                    raise
+                failed.append(task.place)
+            else:
+                kept.append(task)
         left_out = [*self.family.left_out, *failed]
         return TaskFamily(Family(self.family.axes, left_out=left_out), tuple(kept))
+
+    def sampler_settings(
+        self,
+        method: str | MakeMethod,
+        learner: BaseLearner,
+        metrics: MetricSettings,
+        steps: int = TEACHER_STEPS,
+        episodes: int = TEACHER_EPISODES,
+    ) -> SamplerSettings:
+        """The teacher learns after so many `steps`, or sooner where `episodes` come one by one."""
+        if not learner.is_vectorized:
+            steps = min(steps, episodes * max(task.max_steps for task in self.tasks))
+        return SamplerSettings(
+            family=self.family,
+            places=self.places,
+            method=method,
+            every=learner.rollout_steps * max(1, round(steps / learner.rollout_steps)),
+            success=metrics.success,
+            threshold=goals_for(self.target, metrics, None).threshold,
+        )
 
     @property
     def note(self) -> str:
@@ -67,12 +102,10 @@ def expanded(final: Task) -> TaskFamily:
         axes = read_axes(final)
         whole = Family({axis.name: axis.values for axis in axes})
         made, failures = dict[tuple[int, ...], Task](), {}
-        with (
-            waiting(lambda: f"Making the variants: {len(made):,} of {whole.size:,}"),
-            warnings.catch_warnings(action="ignore", category=ResultWarning),
-        ):
+        with warnings.catch_warnings(action="ignore", category=ResultWarning):
             limit = _chosen_limit(final)
-            for place in map(tuple, whole.grid[:-1].tolist()):
+            easier = whole.grid[~whole.target.holds(whole.grid)].tolist()
+            for place in map(tuple, counted(easier, "Making the variants")):
                 changes = {
                     k: v for a, i in zip(axes, place, strict=True) for k, v in a.changes[i].items()
                 }

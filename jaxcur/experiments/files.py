@@ -13,13 +13,12 @@ from pydantic import Field
 
 from jaxcur import limits
 from jaxcur.arguments import check_names, converted
-from jaxcur.envs.kinds import DOMAINS
+from jaxcur.envs.kinds import domain_named
 from jaxcur.envs.task import StepLimit, Task, TaskSettings
 from jaxcur.envs.traits import BuiltInDomain
-from jaxcur.errors import InputError, keyword, located, unknown
+from jaxcur.errors import InputError, located, unknown
 from jaxcur.experiments.experiment import Experiment, check_changes
-from jaxcur.experiments.levels import level_experiment, names_a_level
-from jaxcur.experiments.names import BUNDLED, file_or_bundled
+from jaxcur.experiments.names import BUNDLED, file_or_bundled, names_a_level
 from jaxcur.experiments.settings import ExperimentSettings
 from jaxcur.learners.kinds import agent_settings
 from jaxcur.validation import validated
@@ -37,6 +36,8 @@ class _File(ExperimentSettings):
 def load_experiment(source: str | os.PathLike[str], **changes: Any) -> Experiment:
     """Loads a TOML file, or a bundled experiment by name. `changes` override its settings."""
     if names_a_level(source):
+        from jaxcur.experiments.levels import level_experiment
+
         return level_experiment(str(source), **changes)
     path = file_or_bundled(source, "experiment", BUNDLED, ".toml")
     with located(source):
@@ -54,10 +55,6 @@ def load_experiment(source: str | os.PathLike[str], **changes: Any) -> Experimen
         return Experiment(**{"tasks": tasks, "name": path.stem, **settings, **changes})
 
 
-def as_experiment(source: Source) -> Experiment:
-    return source if isinstance(source, Experiment) else load_experiment(source)
-
-
 def _read(path: Path) -> dict[str, Any]:
     try:
         limits.enforce(path.stat().st_size, limits.FILE_BYTES, "bytes", "use fewer or smaller maps")
@@ -72,7 +69,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _factory(domain: str) -> Factory:
     if ":" not in domain:
-        return DOMAINS[keyword("domain", domain, DOMAINS)].create
+        return domain_named(domain)
     try:
         factory = pkgutil.resolve_name(domain.strip())
     except Exception as error:  # Importing runs the user's code.
@@ -95,12 +92,14 @@ def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int | N
             for key in sorted(parameters.keys() - named.keys()):
                 raise unknown("key", key, dict.fromkeys([*TaskSettings.model_fields, *named]))
         settings = validated(TaskSettings, {"max_steps": max_steps} | own)
-        shared = next((kind.task_keys for kind in DOMAINS.values() if kind.create == factory), ())
+        owner: Any = getattr(factory, "__self__", None)  # The class, if this is its `create`.
+        is_built_in = isinstance(owner, type) and owner.__module__.startswith("jaxcur.")
+        shared = owner.task_keys if is_built_in else ()
         parameters |= {key: value for key, value in settings if key in shared and value}
         for key, parameter in named.items():
             if parameter.default is parameter.empty and key not in parameters:
                 raise InputError(f"the key {key!r} is missing")
-        if not any(kind.create == factory for kind in DOMAINS.values()):
+        if not is_built_in:
             check_names(factory, parameters, TaskSettings.model_fields)
             parameters = converted(factory, parameters)
         try:

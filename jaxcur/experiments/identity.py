@@ -3,12 +3,12 @@
 import types
 from typing import Any
 
-from jaxcur.envs.minigrid.domain import MiniGrid
 from jaxcur.envs.task import Task
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.custom.one_agent import Adapter
-from jaxcur.search.execution.keys import FIELDS
+from jaxcur.learners.interface import BaseLearner
 from jaxcur.storage.fingerprint import Fingerprinter
+from jaxcur.storage.migrations.defaults import without_defaults
+from jaxcur.storage.names import KEY_FIELDS, stored_name
 from jaxcur.validation import Schema
 
 
@@ -20,12 +20,14 @@ class _ByName(Fingerprinter):
 
     def _parts(self, value: Any) -> list[object]:
         if isinstance(value, type | types.FunctionType | types.ModuleType):
-            return [getattr(value, "__qualname__", value.__name__)]
+            stored = isinstance(value, type) and stored_name(value)
+            return [stored or getattr(value, "__qualname__", value.__name__)]
         if isinstance(value, Schema):
-            return [value.model_dump(exclude_defaults=True)]
+            return [without_defaults(value)]
         if isinstance(value, dict):
             return ["dict", *sorted(map(self.digest, value.items()))]
-        return [value.learner] if isinstance(value, Adapter) else super()._parts(value)
+        is_adapter = isinstance(value, BaseLearner) and hasattr(value, "learner")
+        return [value.learner] if is_adapter else super()._parts(value)
 
 
 def identity(experiment: Experiment, *, with_lengths: bool = True) -> dict[str, str]:
@@ -35,7 +37,6 @@ def identity(experiment: Experiment, *, with_lengths: bool = True) -> dict[str, 
         length = (task.length, task.unit) if with_lengths else ()
         return task.domain, *length, task.until, task.max_steps, task.variables
 
-    fingerprinter = _ByName({**FIELDS, MiniGrid: ["env", "arguments", "simplifications", "levels"]})
     learner: Any = experiment.learner
     settings = getattr(learner, "settings", None)
     parts = {
@@ -47,8 +48,9 @@ def identity(experiment: Experiment, *, with_lengths: bool = True) -> dict[str, 
         "agent": (experiment.agent.kind, experiment.agent, experiment.transfer),
         **{f"task {task.name!r}": of_task(task) for task in experiment.tasks},
     }
-    return {name: fingerprinter.digest(part).hex()[:16] for name, part in parts.items()}
+    return {name: digest_by_name(part) for name, part in parts.items()}
 
 
-def differences(first: dict[str, str], second: dict[str, str]) -> str:
-    return ", ".join(name for name in first | second if first.get(name) != second.get(name))
+def digest_by_name(value: object) -> str:
+    fields = {**KEY_FIELDS, "MiniGrid": ["env", "arguments", "simplifications", "levels"]}
+    return _ByName(fields).digest(value).hex()[:16]

@@ -1,33 +1,15 @@
 """A MiniGrid id alone as an experiment."""
 
 import dataclasses
-import importlib.util
 import math
-import os
-import re
 from typing import Any
 
 from jaxcur.envs.minigrid.domain import MiniGrid
 from jaxcur.envs.minigrid.families import easier_variants, needs_colours
 from jaxcur.envs.task import Task
-from jaxcur.errors import import_extra
 from jaxcur.experiments.experiment import Experiment, check_changes
-from jaxcur.experiments.names import BUNDLED
 
 TOTAL_STEPS = 10_000_000
-
-
-def names_a_level(source: str | os.PathLike[str]) -> bool:
-    """Whether this is a MiniGrid id, with or without its prefix and version, and no file."""
-    if not isinstance(source, str) or os.path.isfile(source) or source.lower() in BUNDLED:
-        return False
-    if not re.fullmatch(r"[A-Z][\w-]*", source):
-        return False
-    if source.startswith("MiniGrid-") or not importlib.util.find_spec("minigrid"):
-        return source.startswith("MiniGrid-")
-    import_extra("minigrid", "minigrid")
-    ids = import_extra("gymnasium", "minigrid").registry
-    return any(name in ids for name in (f"MiniGrid-{source}", f"MiniGrid-{source}-v0"))
 
 
 def level_experiment(env: str, **changes: Any) -> Experiment:

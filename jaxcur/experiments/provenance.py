@@ -48,7 +48,7 @@ def settings_of(experiment: Experiment) -> dict[str, object]:
         "seed": experiment.seed,
         "trials": experiment.trials,
         "max_length": experiment.longest,
-        "transfer": experiment.info.transfer,
+        "transfer": experiment.transfer_name,
         "agent": custom
         if experiment.learner
         else experiment.agent.model_dump(by_alias=True, exclude_none=True),

@@ -31,8 +31,6 @@ class MetricSettings(Schema):
     # A teacher's score for an episode: "terminated", a function, or "package.module:name" of one.
     success: str | Callable[..., float] | None = None
 
-    added = ("success",)
-
 
 class SpaceSettings(Schema):
     durations: Annotated[

@@ -12,6 +12,7 @@ from jaxcur.envs.observations import flat_observation, original_action
 from jaxcur.errors import InputError
 from jaxcur.learners.features import Features, OneHot, Scaled, feature_count
 from jaxcur.learners.own_network import shaped
+from jaxcur.storage.policy import ONE_HOT_FEATURES, SCALED_FEATURES
 from jaxcur.xla.arrays import Tree
 
 _ACTIVATIONS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -38,8 +39,9 @@ class Actor(abc.ABC):
 
 
 def features_in(arrays: Mapping[str, np.ndarray]) -> Features:
-    kind = OneHot if "features/firsts" in arrays else Scaled
-    return kind._make(arrays[f"features/{name}"] for name in kind._fields)
+    if ONE_HOT_FEATURES[0] in arrays:
+        return OneHot._make(arrays[name] for name in ONE_HOT_FEATURES)
+    return Scaled._make(arrays[name] for name in SCALED_FEATURES)
 
 
 class NetworkActor(Actor):

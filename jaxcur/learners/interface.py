@@ -1,19 +1,18 @@
 """The one interface through which the rest of jaxcur uses any learner."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import cloudpickle
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.plan import Plan
-from jaxcur.learners.policy import SavedPolicy
 from jaxcur.learners.protocol import Agent, Agents, Learner
 from jaxcur.learners.session import Session, SessionStart
 from jaxcur.memory import Needs
-
-TEACHING_STEPS = 8192
+from jaxcur.storage.archive import Archive
 
 
 class BaseLearner(abc.ABC):
@@ -21,8 +20,8 @@ class BaseLearner(abc.ABC):
 
     kind = ""  # Its name in `kinds.py`, if it is built in.
     resumes = False  # Whether a short stage is exactly the start of a long one.
-    held_out_trials = 100  # The default. It is lower where a trial is expensive.
     has_value_errors = False  # Whether its episodes can report them.
+    is_vectorized = False  # Whether an agent plays many episodes at once.
     rollout_steps = 1  # It learns from this many steps at a time.
 
     @abc.abstractmethod
@@ -47,9 +46,13 @@ class BaseLearner(abc.ABC):
         """The default for one evaluation in a plan in phases."""
         return 10
 
-    def teaching_steps(self, max_steps: int) -> int:
-        """Returns about how many steps should pass between a teacher's updates."""
-        return min(TEACHING_STEPS, 8 * max_steps)
+    def resolved_settings(self) -> dict[str, Any]:
+        """Returns its `[agent]` table, with each default that depends on the tasks filled in."""
+        return {}
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "BaseLearner":
+        """Returns a copy with other values for some of `resolved_settings`."""
+        raise NotImplementedError
 
     @property
     def has_schedule(self) -> bool:
@@ -100,13 +103,6 @@ class BaseLearner(abc.ABC):
         """Whether it trains on JAX's accelerator, where there is one."""
         return True
 
-    def corrections(self, plan: Plan, *, carried: bool) -> list[str]:
-        """Names the faults of earlier releases that affected this run, for its key.
-
-        `carried` says that its agents come from an earlier stage.
-        """
-        return []
-
     @property
     def saves_policies(self) -> bool:
         return type(self).policy is not BaseLearner.policy
@@ -119,7 +115,7 @@ class BaseLearner(abc.ABC):
         if not self.saves_policies:
             raise InputError("save: jaxcur does not know what is inside this learner's agents")
 
-    def policy(self, agents: Agents, task: Task) -> SavedPolicy:
+    def policy(self, agents: Agents, task: Task) -> Archive:
         """Returns the first trial's agent as it acts in `task`."""
         raise NotImplementedError
 

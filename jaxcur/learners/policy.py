@@ -1,11 +1,6 @@
 """A trained agent as a file, and that file as a function that acts as the agent does."""
 
-import dataclasses
-import io
-import json
 import os
-import zipfile
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -13,43 +8,12 @@ import numpy as np
 
 from jaxcur.envs.observations import interface_of
 from jaxcur.envs.task import Task
-from jaxcur.errors import InputError, import_extra, warn
-from jaxcur.files import replacing, writing
+from jaxcur.errors import import_extra
 from jaxcur.learners.actors import Actor, NetworkActor
-from jaxcur.learners.features import Features
-from jaxcur.learners.sarsa.policy import TileActor
-from jaxcur.storage.archive import arrays_in, read_members
+from jaxcur.learners.features import Features, OneHot
+from jaxcur.storage.archive import Archive
+from jaxcur.storage.policy import ONE_HOT_FEATURES, SCALED_FEATURES, read_policy
 from jaxcur.xla.arrays import Tree
-
-_FORMAT = 2
-_DIVERGED = "the agent's weights have diverged, so its actions mean nothing; lower the step size"
-
-
-@dataclasses.dataclass(frozen=True)
-class SavedPolicy:
-    header: dict[str, Any]  # JSON
-    arrays: dict[str, np.ndarray]
-    members: Mapping[str, bytes] = dataclasses.field(default_factory=dict)  # Others of the archive.
-
-    def save(self, path: str | os.PathLike[str], *, diverged: bool = False) -> None:
-        header = self.header | {"format": _FORMAT} | ({"diverged": True} if diverged else {})
-        with (
-            writing(path),
-            replacing(path) as partial,
-            zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive,
-        ):
-            for name, array in {"header": np.array(json.dumps(header)), **self.arrays}.items():
-                np.save(buffer := io.BytesIO(), array)
-                archive.writestr(f"{name}.npy", buffer.getvalue())
-            for name, data in self.members.items():
-                archive.writestr(name, data)
-        _warn_if_diverged(path, header, self.arrays)
-
-
-def _warn_if_diverged(path: object, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
-    weights = (array for name, array in arrays.items() if "weights" in name or name == "log_std")
-    if header.get("diverged") or not all(np.isfinite(array).all() for array in weights):
-        warn(f"{path}: {_DIVERGED}")
 
 
 def network_policy(
@@ -61,7 +25,7 @@ def network_policy(
     log_std: np.ndarray | None = None,
     choice: str = "draw",
     deterministic: bool = False,
-) -> SavedPolicy:
+) -> Archive:
     """With an `activation`, `weights` are dense layers. Without, they are a user's network's.
 
     The `choice` of an action is to "draw" it, take the "best", or "squash" it into the bounds.
@@ -70,11 +34,12 @@ def network_policy(
     arrays |= {f"weights/{i}": np.asarray(x) for i, x in enumerate(jax.tree.leaves(weights))}
     arrays |= {} if log_std is None else {"log_std": log_std}
     header = {"kind": "network", "activation": activation, "choice": choice}
-    return SavedPolicy(header | interface_of(task) | {"deterministic": deterministic}, arrays)
+    return Archive(header | interface_of(task) | {"deterministic": deterministic}, arrays)
 
 
 def feature_arrays(task: Task, features: Features) -> dict[str, np.ndarray]:
-    arrays = {f"features/{name}": np.asarray(x) for name, x in features._asdict().items()}
+    names = ONE_HOT_FEATURES if isinstance(features, OneHot) else SCALED_FEATURES
+    arrays = dict(zip(names, map(np.asarray, features), strict=True))
     if bounds := task.traits.action_bounds:
         arrays |= {"low": bounds[0], "high": bounds[1]}
     return arrays
@@ -96,22 +61,13 @@ def load_policy(
       network: The network of your own that the agent was trained with, if any.
       deterministic: Whether to take the most likely action. By default, as in evaluation.
     """
-    try:
-        members = read_members(path)
-        arrays = arrays_in(members)
-        header = json.loads(str(arrays.pop("header")))
-        version, kind = header["format"], header["kind"]
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or 'not a jaxcur policy'}") from None
-    except Exception:  # zipfile, zlib and NumPy have a dozen errors for a damaged file.
-        raise InputError(f"{path}: not a jaxcur policy, or a damaged one") from None
-    if version not in range(1, _FORMAT + 1):
-        raise InputError(f"{path}: its format {version} needs a newer jaxcur")
-    _warn_if_diverged(path, header, arrays)
+    header, arrays, members = read_policy(path)
     header |= {} if deterministic is None else {"deterministic": deterministic}
-    if kind == "tiles":
+    if header["kind"] == "tiles":
+        from jaxcur.learners.sarsa.policy import TileActor
+
         return TileActor(header, arrays)
-    if kind == "sb3":
+    if header["kind"] == "sb3":
         import_extra("stable_baselines3", "sb3")
         from jaxcur.learners.sb3.actor import Sb3Actor
 

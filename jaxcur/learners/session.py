@@ -1,22 +1,21 @@
-"""A session holds a batch of agents in the middle of a stage. The training loop drives it.
+"""A session holds a batch of agents in the middle of a stage. A loop drives it.
 
 A batch has one item for each run, and each item has one agent for each trial. Arrays over agents
 hold the first item's trials, then the second's, and so on.
 """
 
 import abc
-import pickle
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import cloudpickle
 import numpy as np
-import numpy.typing as npt
 
 from jaxcur.envs.task import Task
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent, Agents
+from jaxcur.storage.archive import Arrays
+from jaxcur.tasks.buffer import Episodes, TaskBuffer
 
 NEVER = 2**31 - 1  # A count of steps or episodes that is never reached.
 
@@ -34,7 +33,7 @@ class SessionStart(NamedTuple):
     seeds: np.ndarray  # [trials, 2] the same for every item
     lengths: np.ndarray  # [agents] what schedules take as the stage's length, in the plan's unit
     resumed: bool = False  # Whether the parents are from a shorter duration of this very stage.
-    task_probs: np.ndarray | None = None  # [agents, tasks] for the first episodes. By default even.
+    buffers: Sequence[TaskBuffer] | None = None  # For each agent. By default all tasks alike.
 
     @property
     def agent_seeds(self) -> np.ndarray:
@@ -47,37 +46,10 @@ class SessionStart(NamedTuple):
         return np.array([parent.diverged if parent else sound for parent in self.parents])
 
 
-class Episodes(NamedTuple):
-    """One agent's training episodes, in the order in which they ended. Fields [episodes]"""
-
-    tasks: np.ndarray  # Indices into the session's `task_probs`.
-    returns: np.ndarray
-    lengths: np.ndarray
-    successes: np.ndarray  # 1 or 0, or NaN where the domain does not define success.
-    terminated: np.ndarray  # 1, or 0 where it was cut off, or NaN where the learner does not say.
-    value_errors: np.ndarray  # The mean absolute advantage, if a teacher needs it, and else NaN.
-
-    @classmethod
-    def from_rows(cls, rows: npt.ArrayLike) -> "Episodes":
-        tasks, returns, lengths, *ends = np.asarray(rows, np.float64).reshape(-1, EPISODE_COLUMNS).T
-        return cls(tasks.astype(np.int64), returns, lengths.astype(np.int64), *ends)
-
-
-EPISODE_COLUMNS = len(Episodes._fields)
-NO_ROWS = np.empty((0, EPISODE_COLUMNS))
-
-
-def rows_of_curve(returns: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Returns rows for `Episodes` from one agent's curve, which knows one task and no success."""
-    return np.stack(np.broadcast_arrays(0, returns, lengths, np.nan, np.nan, np.nan), axis=-1)
-
-
 class AdvanceResult(NamedTuple):
     steps: np.ndarray  # [agents] since the stage began
     episodes: np.ndarray  # [agents] likewise; 0 from a learner that trains in steps alone
-    # Each agent's episodes that ended in this call. None if the learner cannot tell, or if the
-    # plan did not ask and it saved the work.
-    ended: list[Episodes] | None
+    ended: Sequence[Episodes] = ()  # Each agent's in this call, if the plan asks for them.
 
 
 class TrainedBatch(NamedTuple):
@@ -99,22 +71,23 @@ class Session(abc.ABC):
     """No agent's result may depend on which others are in the session.
 
     Attributes:
+      buffers: For each agent, what its new episodes are drawn from. Set it between calls.
       evaluation_steps: [agents] since the session began, or NaN if the learner does not say.
-      losses: For each agent, what its last update measured, if the plan records episodes.
+      losses: For each agent, what its last update measured, if the plan reports episodes.
     """
 
     def __init__(self, start: SessionStart) -> None:
         self.start, tasks = start, len(start.plan.tasks)
-        self.task_probs = np.full((len(start.lengths), tasks), 1 / tasks)
+        self.buffers = start.buffers or [TaskBuffer.listing(np.full(tasks, 1 / tasks))] * len(
+            start.lengths
+        )
         self.evaluation_steps = np.zeros(len(start.lengths))
         self.losses = [dict[str, float]() for _ in start.lengths]
 
-    def set_task_probs(self, probs: np.ndarray) -> None:
-        """Takes [agents, tasks]: the probability that a new episode is in each task.
-
-        Where a teacher chooses single levels, each task has a column for each of them.
-        """
-        self.task_probs = probs
+    @property
+    def task_probs(self) -> np.ndarray:
+        """[agents, tasks] for a learner that takes a task only as an index."""
+        return np.array([each.index_probs(len(self.start.plan.tasks)) for each in self.buffers])
 
     @abc.abstractmethod
     def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
@@ -126,20 +99,13 @@ class Session(abc.ABC):
     ) -> np.ndarray:
         """Returns the mean return of the agents at these indices, and leaves them unchanged."""
 
-    @abc.abstractmethod
-    def state(self) -> Any:
-        """Returns a snapshot that can be pickled, and that further training does not change."""
-
-    @abc.abstractmethod
-    def restore(self, state: Any) -> None:
-        """Goes on from the snapshot of a session that had the same start."""
-
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Returns `state` for a checkpoint, which later releases must read. By default a pickle."""
-        return {"pickle": np.frombuffer(cloudpickle.dumps(self.state()), np.uint8)}
+        """Returns all that changes in a session of one agent under a teacher, for a checkpoint."""
+        raise NotImplementedError
 
-    def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self.restore(pickle.loads(arrays["pickle"].tobytes()))
+    def from_arrays(self, arrays: Arrays) -> None:
+        """Goes on from `to_arrays` of a session that had the same start."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def finish(self) -> list[TrainedBatch]:

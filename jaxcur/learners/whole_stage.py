@@ -16,11 +16,9 @@ from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Agents, Learner, Trained
 from jaxcur.learners.session import (
     AdvanceResult,
-    Episodes,
     Session,
     SessionStart,
     TrainedBatch,
-    rows_of_curve,
 )
 
 TrainStage = Callable[[Sequence[Agents], np.ndarray, Plan], Iterable[TrainedBatch]]
@@ -40,7 +38,7 @@ class WholeStageSession(Session):
             learner.carry(p.agents, task) if p else learner.start(task, seeds) for p in parents
         ]
         indices = np.arange(before.size).reshape(before.shape)
-        taken, ended = np.zeros(before.size, np.int64), dict[int, Episodes]()
+        taken = np.zeros(before.size, np.int64)
         for items, agents, given in self._train(batch, seeds, plan):
             own = indices[list(items)].ravel()
             try:
@@ -50,22 +48,12 @@ class WholeStageSession(Session):
                 raise
             self._trained.append(TrainedBatch(items, agents, curve))
             taken[own] = curve.actions.sum(axis=1, dtype=np.int64)
-            if plan.record_episodes:
-                rows = map(rows_of_curve, curve.returns, curve.actions)
-                ended.update(zip(own, map(Episodes.from_rows, rows), strict=True))
-        in_order = [ended[agent] for agent in sorted(ended)]
-        return AdvanceResult(taken, np.full(before.size, plan.length), in_order or None)
+        return AdvanceResult(taken, np.full(before.size, plan.length))
 
     def evaluate(
         self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
     ) -> np.ndarray:
         raise TypeError("in a plan without phases, the learner evaluates as it trains")
-
-    def state(self) -> list[TrainedBatch]:
-        return list(self._trained)
-
-    def restore(self, state: list[TrainedBatch]) -> None:
-        self._trained = list(state)
 
     def finish(self) -> list[TrainedBatch]:
         return self._trained
@@ -124,7 +112,7 @@ class WrappedLearner(BaseLearner):
         self._learner = learner
 
     def check_plan(self, plan: Plan) -> None:
-        if plan.teaching:
+        if plan.reports_episodes:
             raise InputError(
                 "a teacher needs a learner with train_episodes, in JaxLearner or PythonLearner; or "
                 "use jaxcur.Teacher in a training loop of your own"
@@ -154,7 +142,3 @@ class WrappedLearner(BaseLearner):
     @property
     def holds_gil(self) -> bool:
         return self._learner.holds_gil
-
-
-def wrapped(learner: Learner | BaseLearner) -> BaseLearner:
-    return learner if isinstance(learner, BaseLearner) else WrappedLearner(learner)

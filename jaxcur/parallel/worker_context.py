@@ -18,10 +18,8 @@ import cloudpickle
 from absl import flags
 
 from jaxcur.errors import InputError, TrainingError
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.parallel import jax_settings
 from jaxcur.parallel.processes import SHARED_GPU
-from jaxcur.search.execution.keys import FIELDS, task_parts
 from jaxcur.storage import registries
 from jaxcur.storage.fingerprint import CodeFingerprinter, Fingerprinter, Place
 
@@ -36,15 +34,15 @@ class WorkerContext(NamedTuple):
     code: Mapping[Place, bytes]  # Digests, since a worker imports modules from its own files.
 
 
-def pack(experiment: Experiment, settings: jax_settings.Settings) -> bytes:
+def pack(experiment: Any, settings: jax_settings.Settings) -> bytes:
     try:
         pickled = _dumps(experiment)
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(
             f"the experiment cannot be sent to other processes ({error}); use workers=1"
         ) from None
-    walker = Fingerprinter(FIELDS)
-    walker.digest([task_parts(experiment, task) for task in experiment.tasks])
+    walker = Fingerprinter()
+    walker.digest(list(map(experiment.dependencies, experiment.tasks)))
     reached = {place: value for place, value in walker.reached.items() if _is_imported(place)}
     code = {place: value for place, value in reached.items() if _is_code(value)}
     context = WorkerContext(
@@ -62,7 +60,7 @@ def pack(experiment: Experiment, settings: jax_settings.Settings) -> bytes:
 _lock = threading.Lock()  # A Dask worker may have several threads.
 
 
-def receive(packed: bytes) -> tuple[Experiment, jax_settings.Settings]:
+def receive(packed: bytes) -> tuple[Any, jax_settings.Settings]:
     """Runs in the worker."""
     with _lock:
         _apply(packed)
@@ -71,7 +69,7 @@ def receive(packed: bytes) -> tuple[Experiment, jax_settings.Settings]:
 
 # A worker keeps its copy of the experiment, and with it the listings and the compiled code.
 @functools.lru_cache(maxsize=4)
-def _unpack(packed: bytes) -> tuple[Experiment, jax_settings.Settings]:
+def _unpack(packed: bytes) -> tuple[Any, jax_settings.Settings]:
     context: WorkerContext = pickle.loads(packed)
     return pickle.loads(context.experiment), context.settings
 

@@ -9,15 +9,54 @@ from jaxcur import limits
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
 from jaxcur.experiments.families import TaskFamily
-from jaxcur.experiments.goals import goals_for
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.learners.interface import BaseLearner
-from jaxcur.learners.plan import Evaluation, FinalTaskEvaluation, Plan, Teaching
+from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.search.space import Space
 from jaxcur.search.stage import Run, Stage, Stages
 from jaxcur.teachers.names import DEFAULT_METHOD
+from jaxcur.teachers.sampler import SamplerSettings
 
 _PHASES, _PHASES_OF_A_TOTAL, _FEWEST_PHASES = 20, 40, 4
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FinalTaskEvaluation:
+    """Evaluation of the final tasks in every stage, over a budget for the whole curriculum."""
+
+    tasks: tuple[Task, ...]
+    total_steps: int
+    every: int
+    episodes: int
+
+    @property
+    def eval_steps(self) -> np.ndarray:
+        return _multiples(self.every, self.total_steps)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StagePlan(Plan):
+    """A learner's plan, with what the loop of a stage has to do around it."""
+
+    until: float | None = None  # Stop once the mean evaluation over the tasks reaches this.
+    final_evaluation: FinalTaskEvaluation | None = None
+    teacher: bool = False  # Whether progress in evaluations decides which task is drawn.
+    sampler: SamplerSettings | None = None  # Or the default teacher does.
+
+    @property
+    def in_phases(self) -> bool:
+        return super().in_phases or self.until is not None or self.final_evaluation is not None
+
+    @property
+    def eval_steps(self) -> np.ndarray:
+        """Where a plan in phases is evaluated, in its own unit."""
+        assert self.evaluation
+        return _multiples(self.evaluation.every, self.length)
+
+
+def _multiples(every: int, end: int) -> np.ndarray:
+    """Returns 0, each multiple of `every` below `end`, and `end`."""
+    return np.append(np.arange(0, end, every), end)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,12 +67,12 @@ class Planner:
     family: TaskFamily
     metrics: MetricSettings
     total_steps: int | None
-    _plans: dict[Stage, Plan] = dataclasses.field(default_factory=dict)
+    _plans: dict[Stage, StagePlan] = dataclasses.field(default_factory=dict)
 
     def tasks_of(self, stage: Stage) -> tuple[Task, ...]:
         return tuple(self.tasks[name] for name in stage.tasks)
 
-    def plan(self, stage: Stage) -> Plan:
+    def plan(self, stage: Stage) -> StagePlan:
         """Returns what a run of this stage asks of the learner, if the learner can do it."""
         if stage not in self._plans:
             if stage.cutoff == "all":
@@ -44,7 +83,7 @@ class Planner:
             self._plans[stage] = plan
         return self._plans[stage]
 
-    def shortened(self, stage: Stage) -> Plan | None:
+    def shortened(self, stage: Stage) -> StagePlan | None:
         """Returns a plan for a final task's `cutoff`, if that is exactly the whole's start."""
         plan, for_jumpstart = self.plan(stage.whole), stage.cutoff == "jumpstart"
         if self.total_steps or not plan.evaluation:
@@ -59,19 +98,21 @@ class Planner:
             return dataclasses.replace(plan, length=episodes)
         return None
 
-    def _whole_plan(self, stage: Stage) -> Plan:
+    def _whole_plan(self, stage: Stage) -> StagePlan:
         tasks, total, metrics = self.tasks_of(stage), self.total_steps, self.metrics
         if stage.role not in ("source", "final") and not total:
             raise InputError("this baseline needs total_steps")
-        episodes = self._evaluation_episodes(tasks)
-        plan = Plan(
+        episodes, is_auto = self._evaluation_episodes(tasks), stage.role == "auto_teacher"
+        plan = StagePlan(
             tasks=tasks,
             length=0,
             final_evaluation=self._final_evaluation(stage, total) if total else None,
             teacher=stage.role == "teacher",
-            teaching=self._teaching() if stage.role == "auto_teacher" else None,
+            sampler=self.family.sampler_settings(DEFAULT_METHOD, self.learner, metrics)
+            if is_auto
+            else None,
             keep_agents=not stage.is_final,
-            record_episodes=stage.role == "auto_teacher",
+            reports_episodes=is_auto,
         )
         if total and stage.role != "source":  # It takes whatever is left of the budget.
             evaluation = Evaluation(-(-total // _PHASES) if plan.teacher else total, episodes)
@@ -96,18 +137,6 @@ class Planner:
             every = metrics.evaluate_every if promotes else limits.TRIAL_EPISODES
         limits.enforce(plan.length + (total or 0), limits.TASK_STEPS, tasks[0].unit, "use fewer")
         return dataclasses.replace(plan, evaluation=Evaluation(every, episodes))
-
-    def _teaching(self) -> Teaching:
-        (family, tasks), rollout = self.family, self.learner.rollout_steps
-        steps = self.learner.teaching_steps(max(task.max_steps for task in tasks))
-        return Teaching(
-            family=family,
-            places=self.family.places,
-            method=DEFAULT_METHOD,
-            every=rollout * max(1, round(steps / rollout)),
-            success=self.metrics.success,
-            threshold=goals_for(tasks[-1], self.metrics, self.total_steps).threshold,
-        )
 
     def _final_evaluation(self, stage: Stage, total: int) -> FinalTaskEvaluation:
         finals = tuple(self.tasks[name] for name in self.space.finals)

@@ -1,1 +1,1 @@
-"""The formats of all that jaxcur stores. docs/formats.md describes them."""
+"""The formats of all that jaxcur stores. docs/reference/formats.md describes them."""

@@ -1,21 +1,53 @@
-"""Zip archives of arrays, such as NumPy's. Reading one notices any damage."""
+"""The one archive format: a zip of NumPy arrays with a JSON header. Reading notices any damage."""
 
 import io
 import json
-import os
 import zipfile
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcur.errors import InputError
 
+Arrays = Mapping[str, np.ndarray]
 
-def read_members(path: str | os.PathLike[str]) -> dict[str, bytes]:
-    """Raises one of the many errors of zipfile and zlib, or `ValueError`, for a damaged file."""
-    return _members(Path(path).read_bytes())
+
+class Archive(NamedTuple):
+    header: dict[str, Any]  # JSON, with the "format".
+    arrays: dict[str, np.ndarray]
+    members: Mapping[str, bytes] = {}  # Any that are not arrays.
+
+    def to_bytes(self, *, compress: bool = True) -> bytes:
+        files = {}
+        for name, array in {"header": np.array(json.dumps(self.header)), **self.arrays}.items():
+            np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+            files[f"{name}.npy"] = buffer.getvalue()
+        method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+        with zipfile.ZipFile(whole := io.BytesIO(), "w") as archive:
+            for name, data in {**files, **self.members}.items():
+                archive.writestr(zipfile.ZipInfo(name), data, method)  # Undated.
+        return whole.getvalue()
+
+
+def read_archive(data: bytes, what: str, kinds: Collection[str | None], newest: int) -> Archive:
+    """Refuses all but a header with one of these `kinds`, and a format up to the `newest`."""
+    try:
+        members = _members(data)
+        names = [name for name in members if name.endswith(".npy")]
+        arrays = {name[:-4]: np.load(io.BytesIO(members.pop(name))) for name in names}
+        header = json.loads(str(arrays.pop("header")))
+        if header.get("kind") not in kinds or header["format"] < 1:
+            raise ValueError(header)
+    except Exception:  # zipfile, zlib and NumPy have a dozen errors for a damaged file.
+        raise InputError(f"not a {what}, or a damaged one") from None
+    check_format(header["format"], newest)
+    return Archive(header, arrays, members)
+
+
+def check_format(found: int, newest: int) -> None:
+    if found not in range(newest + 1):
+        raise InputError(f"its format {found} needs a newer jaxcur")
 
 
 def _members(data: bytes) -> dict[str, bytes]:
@@ -29,33 +61,10 @@ def _members(data: bytes) -> dict[str, bytes]:
     return members
 
 
-def arrays_in(members: dict[str, bytes]) -> dict[str, np.ndarray]:
-    arrays = {name: data for name, data in members.items() if name.endswith(".npy")}
-    return {name.removesuffix(".npy"): np.load(io.BytesIO(data)) for name, data in arrays.items()}
-
-
-def within(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def within(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
     """Returns those whose names start with `prefix`, without it."""
     return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
 
 
-def packed(header: Mapping[str, Any], arrays: Mapping[str, Any], *, compress: bool) -> bytes:
-    """Returns a NumPy archive of data alone. The header is JSON."""
-    save: Any = np.savez_compressed if compress else np.savez
-    save(buffer := io.BytesIO(), allow_pickle=False, header=json.dumps(header), **arrays)
-    return buffer.getvalue()
-
-
-def unpacked(data: bytes, kind: str, formats: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The inverse of `packed`, for a header with this "kind" and a "format" up to `formats`."""
-    try:
-        arrays = arrays_in(_members(data))
-        header = json.loads(str(arrays.pop("header")))
-        if header["kind"] != kind:
-            raise ValueError(header["kind"])
-        is_known = header["format"] <= formats
-    except Exception:  # zipfile, zlib and NumPy have a dozen errors for a damaged file.
-        raise InputError(f"not a saved {kind}, or a damaged one") from None
-    if not is_known:
-        raise InputError(f"its format {header['format']} needs a newer jaxcur")
-    return header, arrays
+def prefixed(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
+    return {f"{prefix}{name}": array for name, array in arrays.items()}

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxcur.errors import InputError, warn
-from jaxcur.experiments.identity import differences
-from jaxcur.files import writing
+from jaxcur.errors import InputError, located
+from jaxcur.files import write_bytes, writing
+from jaxcur.storage.archive import check_format
+from jaxcur.storage.migrations import ask_tell_1
 
-FORMAT = 2  # Format 1 records neither its experiment nor which jobs failed.
+_FORMAT = 2
 _KEYS = {"curriculum", "trial", "value", "steps"}
 
 
@@ -26,19 +27,25 @@ class StateFile:
         *,
         reuse_prefixes: bool,
     ) -> None:
-        self._path, self.format = None if path is None else Path(path), FORMAT
+        self._path = None if path is None else Path(path)
         self.records: list[dict[str, Any]] = []
         if not self._path:
             return
-        header = {"format": FORMAT, "tasks": list(tasks), "experiment": identity}
+        header = {"format": _FORMAT, "tasks": list(tasks), "experiment": identity}
         header |= {"reuse_prefixes": True} if reuse_prefixes else {}
         with writing(self._path):
             data = self._path.read_bytes() if self._path.exists() else b""
         # What follows the last line break was cut off by a crash.
         *lines, torn = data.split(b"\n")
         if lines or not b'{"format": '.startswith(torn[:11]):
-            self._check(self._parsed(lines[0] if lines else b"", 1, {"format", "tasks"}), header)
+            found = self._parsed(lines[0] if lines else b"", 1, {"format", "tasks"})
+            self._check(found, header)
+            if is_old := found["format"] == 1:
+                lines = [json.dumps(header).encode(), *ask_tell_1.upgraded(lines[1:], self._path)]
             self.records = [self._parsed(line, n, _KEYS) for n, line in enumerate(lines[1:], 2)]
+            if is_old:
+                write_bytes(self._path, b"".join(line + b"\n" for line in lines))
+                return
         if torn:
             with writing(self._path):
                 os.truncate(self._path, len(data) - len(torn))
@@ -46,21 +53,14 @@ class StateFile:
             self.append(header)
 
     def _parsed(self, line: bytes, number: int, keys: set[str]) -> dict[str, Any]:
-        # After a full disk, earlier releases wrote the next record behind the part of one.
-        start = max(0, line.rfind(b'{"curriculum": '))
         with contextlib.suppress(ValueError):
-            if isinstance(record := json.loads(line[start:]), dict) and keys <= record.keys():
-                if start:
-                    warn(
-                        f"state {self._path}: line {number} has lost a value, which is asked again"
-                    )
+            if isinstance(record := json.loads(line), dict) and keys <= record.keys():
                 return record
         raise InputError(f"state {self._path}: not a search's state, or line {number} is damaged")
 
     def _check(self, found: Mapping[str, Any], header: Mapping[str, Any]) -> None:
-        self.format = found["format"]
-        if self.format not in (1, FORMAT):
-            raise InputError(f"state {self._path}: its format {self.format} needs a newer jaxcur")
+        with located(f"state {self._path}"):
+            check_format(found["format"], _FORMAT)
         if found["tasks"] != header["tasks"]:
             raise InputError(
                 f"state {self._path} is of a search with {found['tasks']!s:.80}, not "
@@ -68,7 +68,9 @@ class StateFile:
             )
         if (reuses := found.get("reuse_prefixes", False)) != header.get("reuse_prefixes", False):
             raise InputError(f"state {self._path} is of a search with reuse_prefixes={reuses}")
-        if self.format > 1 and (parts := differences(found["experiment"], header["experiment"])):
+        if parts := differences(
+            found.get("experiment", header["experiment"]), header["experiment"]
+        ):
             raise InputError(
                 f"state {self._path} is of another experiment, which differs in: {parts:.200}; "
                 "name a new file"
@@ -87,3 +89,7 @@ class StateFile:
                 with contextlib.suppress(OSError):
                     os.truncate(self._path, size)
                 raise
+
+
+def differences(first: dict[str, str], second: dict[str, str]) -> str:
+    return ", ".join(name for name in first | second if first.get(name) != second.get(name))

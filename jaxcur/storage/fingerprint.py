@@ -23,9 +23,10 @@ from absl import flags
 
 from jaxcur.storage import registries
 from jaxcur.storage.libraries import is_users, version
-from jaxcur.validation import Schema
+from jaxcur.storage.migrations.defaults import without_additions
+from jaxcur.storage.names import KEY_FIELDS, stored_name
 
-Fields = Mapping[type, Sequence[str]]  # The attributes that stand for an object of a class.
+Fields = Mapping[str, Sequence[str]]  # As `KEY_FIELDS`.
 Place = tuple[str, str]  # A module, and a dotted name in it.
 
 _PLAIN = (type(None), bool, int, float, complex, bytes, range, type(...))
@@ -48,7 +49,7 @@ class Fingerprinter:
       doubts: The objects that could not be read, and so may have changed unseen.
     """
 
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: Fields = KEY_FIELDS) -> None:
         self.reached: dict[Place, object] = {}
         self.environment: dict[str, str] = {}
         self.doubts: list[str] = []
@@ -97,8 +98,8 @@ class Fingerprinter:
             declared = value.cache_key() if callable(value.cache_key) else value.cache_key
             if declared is not None:
                 return [kind.__qualname__, declared]
-        if kind in self._fields:
-            return [kind.__qualname__, *(getattr(value, name) for name in self._fields[kind])]
+        if (stored := stored_name(kind)) in self._fields:
+            return [stored, *(getattr(value, name) for name in self._fields[stored])]
         if isinstance(value, _STATELESS):
             return [kind.__qualname__]
         if isinstance(value, flags.FlagHolder):
@@ -106,16 +107,12 @@ class Fingerprinter:
         if isinstance(value, flags.FlagValues):
             return [registries.flag_values(value)]
         if isinstance(value, pydantic.BaseModel):
-            settings = value.for_key() if isinstance(value, Schema) else dict(value)
-            return [kind, settings, value.__pydantic_private__]
+            return [kind, without_additions(kind, dict(value)), value.__pydantic_private__]
         if dataclasses.is_dataclass(value):
             public = [name for name in getattr(value, "__dict__", ()) if name[0] != "_"]
-            fields = dataclasses.fields(value)
-            unused = {
-                f.name for f in fields if "added" in f.metadata and getattr(value, f.name) is None
-            }
-            names = [name for name in (*(f.name for f in fields), *public) if name not in unused]
-            return [kind, _uncached(kind, {name: getattr(value, name, None) for name in names})]
+            names = *(field.name for field in dataclasses.fields(value)), *public
+            own = {name: getattr(value, name, None) for name in names}
+            return [kind, _uncached(kind, without_additions(kind, own))]
         reduced = value.__reduce_ex__(4)
         if isinstance(reduced, str):
             return [reduced, version(getattr(value, "__module__", None) or kind.__module__)]
@@ -156,7 +153,7 @@ class Fingerprinter:
 
     def _class_parts(self, kind: type) -> list[object]:
         if not is_users(kind.__module__):
-            return [kind.__qualname__, version(kind.__module__)]
+            return [stored_name(kind) or kind.__qualname__, version(kind.__module__)]
         members = {name: member for name, member in vars(kind).items() if _written(name, member)}
         for name, member in members.items():
             self.reached[kind.__module__, f"{kind.__qualname__}.{name}"] = member
@@ -249,7 +246,7 @@ def _written(name: str, member: object) -> bool:
     return not (generated or name.startswith("_abc_"))
 
 
-def _uncached(kind: type, state: Mapping[object, object]) -> dict[object, object]:
+def _uncached(kind: type, state: Mapping[Any, object]) -> dict[object, object]:
     def cached(name: object) -> bool:
         return isinstance(inspect.getattr_static(kind, str(name), None), functools.cached_property)
 

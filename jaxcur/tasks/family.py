@@ -18,6 +18,7 @@ import numpy as np
 
 from jaxcur import limits
 from jaxcur.errors import InputError, unknown
+from jaxcur.tasks.target import Target
 
 RANGE_POINTS = 9
 
@@ -52,6 +53,7 @@ class Family:
 
     Attributes:
       shape: The number of values, or of a range's points, on each axis.
+      target: The tasks that the agent is trained for. That is the final one.
       left_out: The places of tasks that do not exist.
     """
 
@@ -62,6 +64,7 @@ class Family:
         self.axes: dict[str, Axis] = {name: _axis(name, given) for name, given in axes.items()}
         self.shape = tuple(map(len, self.axes.values()))
         self.size = math.prod(self.shape)
+        self.target = Target(self.top[None], self.shape)
         self.left_out = sorted(map(tuple, left_out))
         self.is_range = np.array([isinstance(axis, Range) for axis in self.axes.values()])
         self._positions = {
@@ -75,12 +78,12 @@ class Family:
 
     @property
     def top(self) -> np.ndarray:
-        """The final task's place."""
+        """The last position on each axis."""
         return np.array(self.shape) - 1
 
     @property
     def final(self) -> dict[str, Any]:
-        return self.tasks(self.top[None])[0]
+        return self.tasks(self.target.places)[0]
 
     @property
     def easiest(self) -> dict[str, Any]:

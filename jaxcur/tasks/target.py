@@ -7,6 +7,29 @@ from collections.abc import Mapping
 import numpy as np
 
 
+class Target:
+    """The tasks of a family that count: those that are evaluated, and that `none` trains on.
+
+    Attributes:
+      places: [tasks, axes] each of which counts alike.
+    """
+
+    def __init__(self, places: np.ndarray, shape: tuple[int, ...]) -> None:
+        self.places, self._shape = places, shape
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Of the family's grid."""
+        return np.ravel_multi_index(tuple(self.places.T), self._shape)
+
+    def holds(self, places: np.ndarray) -> np.ndarray:
+        """Returns whether each of [count, axes] places is in the target."""
+        return (places[:, None] == self.places).all(axis=2).any(axis=1)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.places[rng.integers(len(self.places), size=count)]
+
+
 @dataclasses.dataclass(frozen=True)
 class Goals:
     """An experiment's metric settings with their defaults. NaN stands for one that is unknown."""

@@ -6,14 +6,17 @@ out by one value, and when they are low it moves in. The easy side of the box st
 
 import numpy as np
 
+from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 
-_QUEUE, _HIGH, _LOW = 16, 0.75, 0.1
 _MOST_MOVES = 32  # An axis with more values than this moves by several at a time.
 
 
 class Adr(TeachingMethod):
+    queue, high, low = 16, 0.75, 0.1  # The scores at an edge, and the means at which it moves.
+    file_names = saved_as("edges counts totals queue high low")
+
     def __init__(self, family: Family) -> None:
         super().__init__(family)
         self.edges = np.zeros(len(family.shape), int)
@@ -26,9 +29,9 @@ class Adr(TeachingMethod):
         at_edge = (places == self.edges) & (places <= self.edges).all(axis=1, keepdims=True)
         self.counts += at_edge.sum(axis=0)
         self.totals += scores @ at_edge
-        if (full := self.counts >= _QUEUE).any():
+        if (full := self.counts >= self.queue).any():
             means = self.totals / np.maximum(self.counts, 1)
-            moves = (full & (means >= _HIGH)).astype(int) - (full & (means <= _LOW))
+            moves = (full & (means >= self.high)).astype(int) - (full & (means <= self.low))
             self.edges = np.clip(self.edges + moves * self._strides, 0, self.family.top)
             self.counts[full] = self.totals[full] = 0
             self._pass_empty_edges()

@@ -3,10 +3,9 @@
 import numpy as np
 
 from jaxcur.errors import import_extra
+from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
-
-_REMEMBERED = 4096  # Episodes, among which the nearest earlier task is found.
 
 
 class AlpGmm(TeachingMethod):
@@ -15,6 +14,11 @@ class AlpGmm(TeachingMethod):
     window = 250  # The episodes between fits, and in each.
     most_gaussians = 10
     uniform_share = 0.2
+    remembered = 4096  # Episodes, among which the nearest earlier task is found.
+    file_names = saved_as(
+        "points scores progress since_fit fits means covariances "
+        "window most_gaussians uniform_share remembered"
+    )
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
@@ -30,7 +34,7 @@ class AlpGmm(TeachingMethod):
         self.scores, self.since_fit = np.append(self.scores, scores), self.since_fit + len(scores)
         fitted = range(max(first, len(self.scores) - self.window), len(self.scores))
         self.progress = np.append(self.progress, list(map(self._progress, fitted)))[-self.window :]
-        self.points, self.scores = self.points[-_REMEMBERED:], self.scores[-_REMEMBERED:]
+        self.points, self.scores = self.points[-self.remembered :], self.scores[-self.remembered :]
         if self.since_fit >= self.window:
             self._fit()
 
@@ -49,8 +53,7 @@ class AlpGmm(TeachingMethod):
 
         self.since_fit, self.fits = 0, self.fits + 1
         points, rng = self.points[-self.window :], np.random.default_rng(self.fits)
-        # Gaussians would collapse onto the few values of a list, so each stands for those around
-        # it.
+        # Gaussians would collapse onto the few values of a list, so each stands for those near it.
         on_grid = np.isclose(points * self._scale, np.rint(points * self._scale)).all(axis=0)
         points = points + on_grid * rng.uniform(-0.5, 0.5, points.shape) / self._scale
         data, sizes = np.column_stack([points, self.progress]), range(2, self.most_gaussians + 1)

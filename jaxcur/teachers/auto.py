@@ -8,6 +8,7 @@ with long episodes is drawn less often.
 import numpy as np
 
 from jaxcur import limits
+from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.adr import Adr
 from jaxcur.teachers.learnability import Learnability
@@ -19,6 +20,7 @@ from jaxcur.teachers.running_means import RunningMeans
 class Auto(TeachingMethod):
     final_share = 0.8  # At a score of 1. The rest keeps the agent from forgetting.
     length_power = 0.5  # At 1, the weights would be shares of the steps.
+    file_names = saved_as("adr learnability progress lengths final_share length_power")
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
@@ -33,9 +35,10 @@ class Auto(TeachingMethod):
 
     def weights(self) -> np.ndarray:
         parts = [part.weights() for part in (self.adr, self.learnability, self.progress)]
-        share = self.final_share * self.learnability.scores.means[-1]
+        target = self.family.target.rows
+        share = self.final_share * self.learnability.scores.means[target].mean()
         blend = (1 - share) * np.mean([weights / weights.sum() for weights in parts], axis=0)
-        blend[-1] += share
+        blend[target] += share / len(target)
         known = self.lengths.means  # A task that has not been tried counts as the longest.
         return blend / np.where(known > 0, known, max(known.max(), 1)) ** self.length_power
 

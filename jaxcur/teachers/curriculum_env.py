@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from jaxcur.errors import InputError, import_extra
+from jaxcur.errors import InputError, TrainingError, import_extra
 from jaxcur.teachers.scores import Episode, ScoreFunction, own_scores, score_function, success_in
-from jaxcur.teachers.sharing import Remote, in_vector_worker
+from jaxcur.teachers.sharing import in_vector_worker
 from jaxcur.teachers.teacher import Teacher
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class CurriculumEnv(Env):
                 "make it in the main process, and not when a module is imported"
             )
         self._make, self._teacher, self._function = make, teacher, score_function(success)
-        self._remote: Remote | None = None
+        self._remote: Any = None
         self.task = teacher.family.final
         self.env = env = self._made(self.task)
         self.observation_space, self.action_space = env.observation_space, env.action_space
@@ -70,8 +70,11 @@ class CurriculumEnv(Env):
     def _ask(self, method: str, *arguments: Any) -> Any:
         if self._teacher.home.is_here:
             return getattr(self._teacher, method)(*arguments)
-        self._remote = self._remote or self._teacher.home.connect()
-        return self._remote(method, *arguments)
+        try:
+            self._remote = self._remote or self._teacher.home.connect()
+            return getattr(self._remote, method)(*arguments)
+        except (EOFError, ConnectionError):
+            raise TrainingError("the teacher's process has ended") from None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """A seed also decides the task. An episode that is left unfinished is not reported."""
@@ -120,8 +123,6 @@ class CurriculumEnv(Env):
 
     def close(self) -> None:
         self.env.close()
-        if self._remote:
-            self._remote.close()
         self._remote = None
 
     def __getattr__(self, name: str) -> Any:

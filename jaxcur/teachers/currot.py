@@ -5,10 +5,11 @@ All particles have that one target, so the optimal transport between them needs 
 
 import numpy as np
 
+from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 
-_PARTICLES, _CANDIDATES, _MOST_UNITS = 64, 32, 8
+_CANDIDATES, _MOST_UNITS = 32, 8
 
 
 class Currot(TeachingMethod):
@@ -18,11 +19,15 @@ class Currot(TeachingMethod):
     radius = 1.0
     bandwidth = 0.3  # Of the kernel, as a share of the radius.
     period = 50  # The episodes between moves.
+    count = 64  # Of particles.
+    file_names = saved_as(
+        "particles kept recent since_move moves level radius bandwidth period count"
+    )
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
         self._unit, axes = np.maximum(1, family.top / _MOST_UNITS), len(family.shape)
-        self._target, self.since_move, self.moves = family.top / self._unit, 0, 0
+        self._target, self.since_move, self.moves = family.target.places[0] / self._unit, 0, 0
         self.particles = np.empty((0, axes))  # Without any, tasks are uniform.
         # Rows of a point and its score: the best or nearest so far, and the latest of the others.
         self.kept, self.recent = np.empty((2, 0, axes + 1))
@@ -33,11 +38,11 @@ class Currot(TeachingMethod):
         order = np.lexsort(
             (-np.arange(len(rows)), by_distance, -np.minimum(rows[:, -1], self.level))
         )
-        others = np.sort(order[_PARTICLES:])
+        others = np.sort(order[self.count :])
         self.recent = np.concatenate([self.recent, rows[others[others >= len(self.kept)]]])[
-            -4 * _PARTICLES :
+            -4 * self.count :
         ]
-        self.kept = rows[np.sort(order[:_PARTICLES])]
+        self.kept = rows[np.sort(order[: self.count])]
         self.since_move = self.since_move + len(scores)
         if self.since_move >= self.period:
             self.since_move, self.moves = 0, self.moves + 1
@@ -59,16 +64,16 @@ class Currot(TeachingMethod):
         gains = np.maximum(self.kept[:, -1] - np.median(self.kept[:, -1]), 0)
         if not gains.any():
             return self.particles[:0]
-        centres = rng.choice(self.kept[:, :-1], _PARTICLES, p=gains / gains.sum())
+        centres = rng.choice(self.kept[:, :-1], self.count, p=gains / gains.sum())
         return np.clip(rng.normal(centres, self.radius / 2), 0, self._target)
 
     def _moved(self, rng: np.random.Generator) -> np.ndarray:
         won = self.kept[self.kept[:, -1] >= self.level, :-1]
         predicted = self.predicted(won)
-        successes = rng.choice(won[predicted >= min(self.level, predicted.max())], _PARTICLES)
+        successes = rng.choice(won[predicted >= min(self.level, predicted.max())], self.count)
         particles = self.particles if len(self.particles) else successes
         particles = np.where(self.predicted(particles)[:, None] >= self.level, particles, successes)
-        shape = _PARTICLES, _CANDIDATES, len(self._target)
+        shape = self.count, _CANDIDATES, len(self._target)
         directions = rng.normal(size=shape)
         lengths = self.radius * rng.random((*shape[:2], 1)) ** (1 / shape[2])
         steps = lengths * directions / np.linalg.norm(directions, axis=-1, keepdims=True)
@@ -79,7 +84,7 @@ class Currot(TeachingMethod):
         scores = self.predicted(candidates)
         distances = np.linalg.norm(candidates - self._target, axis=-1)
         best = np.lexsort((distances, -np.minimum(scores, self.level)))[:, 0]
-        return candidates[np.arange(_PARTICLES), best]
+        return candidates[np.arange(self.count), best]
 
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if not len(self.particles):

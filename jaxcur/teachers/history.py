@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
 
 _PERIODS, _MOST_ROWS, _MOST_TASKS = 64, 24, 64
@@ -18,6 +19,8 @@ class History:
       sums: [3, periods, rows] of episodes, scores and steps.
       recent: [2, rows] of episodes and scores, with older ones fading.
     """
+
+    file_names = saved_as("period steps episodes sums recent")
 
     def __init__(self, family: Family) -> None:
         self.family, self.period, self.steps, self.episodes = family, 1, 0, 0
@@ -56,7 +59,7 @@ class History:
             self.sums, self.period = np.concatenate([halved, 0 * halved], axis=1), 2 * self.period
         columns = [*(self.firsts + places * self.sizes // family.shape).T]
         columns.append(np.where((places == self.easiest).all(axis=1), self.easiest_row, -1))
-        columns.append(np.where((places == family.top).all(axis=1), self.final_row, -1))
+        columns.append(np.where(family.target.holds(places), self.final_row, -1))
         columns += [self.task_rows.start + family.index(places)] if self.tasks else []
         table = np.array(columns)
         (_, episodes), rows, width = np.nonzero(table >= 0), table[table >= 0], self.sums.shape[2]

@@ -6,14 +6,16 @@ rollouts. This takes it from the training episodes, so it spends no steps of its
 
 import numpy as np
 
+from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 from jaxcur.teachers.running_means import RunningMeans
 
-_FLOOR = 0.01  # Keeps trying the tasks that are always won or always lost.
-
 
 class Learnability(TeachingMethod):
+    floor = 0.01  # Keeps trying the tasks that are always won or always lost.
+    file_names = saved_as("scores floor")
+
     def __init__(self, family: Family) -> None:
         super().__init__(family)
         self.scores = RunningMeans(len(family.grid), decay=0.9)
@@ -22,4 +24,4 @@ class Learnability(TeachingMethod):
         self.scores.update(self.family.index(places), scores)
 
     def weights(self) -> np.ndarray:
-        return self.scores.means * (1 - self.scores.means) + _FLOOR
+        return self.scores.means * (1 - self.scores.means) + self.floor

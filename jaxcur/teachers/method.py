@@ -1,12 +1,10 @@
 """What a teaching method has to provide."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from jaxcur.tasks.family import Family
 
+LEVEL = "level"  # The axis that `jaxcur train` adds on MiniGrid.
 _DRAWS = 4096  # From which a method without `weights` gets its probabilities.
 
 
@@ -72,25 +70,3 @@ def checked_places(given: np.ndarray, count: int, family: Family) -> np.ndarray:
     ):
         raise ValueError(f"a teacher should propose [{count}, axes] places, from 0 to {family.top}")
     return places
-
-
-def state_of(owner: object) -> dict[str, np.ndarray]:
-    """Returns the arrays and numbers in its attributes, and in theirs."""
-    state = {}
-    for name, value in vars(owner).items():
-        if isinstance(value, np.ndarray | np.generic | int | float):
-            state[name] = np.array(value)
-        elif hasattr(value, "__dict__") and not (isinstance(value, Family) or callable(value)):
-            state |= {f"{name}.{key}": array for key, array in state_of(value).items()}
-        elif not (isinstance(value, Family | str) or callable(value) or value is None):
-            raise TypeError(f"its attribute {name!r} is a {type(value).__name__}, and not an array")
-    return state
-
-
-def set_state(owner: object, state: Mapping[str, np.ndarray]) -> None:
-    for path, array in state.items():
-        *parents, name = path.split(".")
-        inner: Any = owner
-        for parent in parents:
-            inner = vars(inner)[parent]
-        vars(inner)[name] = array.copy() if array.ndim else array.item()

@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
-from jaxcur.teachers.method import TeachingMethod
-
-LEVEL = "level"  # The axis that `jaxcur train` adds on MiniGrid.
+from jaxcur.teachers.method import LEVEL, TeachingMethod
 
 
 class Plr(TeachingMethod):
@@ -13,9 +12,12 @@ class Plr(TeachingMethod):
     temperature = 0.1
     staleness: float | None = None  # By default 0.1, or 0.3 on MiniGrid's levels.
     replay: float | None = None  # Its probability. By default, the share of tasks seen so far.
+    file_names = saved_as("errors episodes last_seen temperature staleness replay")
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
+        if self.staleness is None:
+            self.staleness = 0.3 if LEVEL in family.axes else 0.1
         self.errors, self.episodes = np.zeros(len(family.grid)), 0
         self.last_seen = np.zeros(len(family.grid), np.int64)  # As a count of episodes, from 1.
 
@@ -31,11 +33,7 @@ class Plr(TeachingMethod):
         seen = seen[np.argsort(-self.errors[seen], kind="stable")]
         by_rank = np.arange(1.0, len(seen) + 1) ** (-1 / self.temperature)
         ages = self.episodes + 1 - self.last_seen[seen]
-        stale = (
-            (0.3 if LEVEL in self.family.axes else 0.1)
-            if self.staleness is None
-            else self.staleness
-        )
+        stale = self.staleness or 0
         replay = len(seen) / (len(seen) + unseen.sum()) if self.replay is None else self.replay
         weights = (1 - replay) * unseen / max(1, unseen.sum())
         weights[seen] = replay * ((1 - stale) * by_rank / by_rank.sum() + stale * ages / ages.sum())

@@ -5,14 +5,16 @@ A task's slope is measured as the gap between a fast and a slow running mean of 
 
 import numpy as np
 
+from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 from jaxcur.teachers.running_means import RunningMeans
 
-_EXPLORATION = 0.2
-
 
 class LearningProgress(TeachingMethod):
+    exploration = 0.2  # The share of tasks that are drawn uniformly.
+    file_names = saved_as("fast slow exploration")
+
     def __init__(self, family: Family) -> None:
         super().__init__(family)
         self.fast = RunningMeans(len(family.grid), decay=0.9)
@@ -27,4 +29,4 @@ class LearningProgress(TeachingMethod):
 
     def weights(self) -> np.ndarray:
         slopes = self.slopes() + 1e-9
-        return (1 - _EXPLORATION) * slopes / slopes.sum() + _EXPLORATION / len(slopes)
+        return (1 - self.exploration) * slopes / slopes.sum() + self.exploration / len(slopes)

@@ -1,6 +1,6 @@
 """The report of training under a teacher, in our loop or the user's. It needs no JAX."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,15 +8,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from jaxcur.plotting import line_style, panels, styled, write_figures, write_page, write_tables
+from jaxcur.plotting import line_style, panels, styled, write_page
 from jaxcur.tasks.family import label
 from jaxcur.teachers.history import History
 from jaxcur.teachers.status import status_of
-from jaxcur.training.comparison import TeacherComparison
-from jaxcur.training.record import RunRecord
 
 _LONGEST_LABEL = 60
-Records = Mapping[str, Sequence[RunRecord]]
 
 
 class _Rows(NamedTuple):
@@ -27,37 +24,23 @@ class _Rows(NamedTuple):
     labels: Sequence[str]
 
 
-def write_training_figures(
-    folder: Path, history: History, teachers: Records | None = None, threshold: float = np.nan
-) -> dict[str, str]:
-    """Also returns each as a URL for the page. `history` is of one run."""
-    drawn = {"curves": evaluation_figure(teachers, threshold)} if teachers else {}
-    if history.episodes:
-        drawn["final_score"] = final_score_figure(history)
-        drawn["axis_shares"] = axis_share_figure(history)
-        drawn["axis_scores"] = axis_score_figure(history)
-        drawn |= {"task_shares": each} if (each := task_share_figure(history)) else {}
-    return write_figures(folder, drawn)
+def history_figures(history: History) -> dict[str, Figure]:
+    if not history.episodes:
+        return {}
+    figures = {
+        "final_score": final_score_figure(history),
+        "axis_shares": axis_share_figure(history),
+        "axis_scores": axis_score_figure(history),
+    }
+    return figures | ({"task_shares": each} if (each := task_share_figure(history)) else {})
 
 
-@styled
-def evaluation_figure(teachers: Records, threshold: float) -> Figure:
-    """Runs end at different steps, so each has its own line, and there is no mean."""
-    figure, (axes,) = panels(1, 1, (7, 3.2))
-    for index, (name, records) in enumerate(teachers.items()):
-        style = line_style(index)
-        style["alpha"] = 0.6 if records[1:] else 1
-        for trial, record in enumerate(records):
-            axes.plot(*record.curve, label=None if trial else name, linewidth=1.3, **style)
-            for steps, mean, _ in record.confirmations:
-                if steps == record.solved_at:
-                    axes.plot(steps, mean, "o", color=style["color"], markersize=5)
-    if np.isfinite(threshold):
-        axes.axhline(threshold, color="#555555", linestyle=":", linewidth=1, label="threshold")
-    axes.set(xlabel="Learning steps, in all tasks", ylabel="Return in the final task")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.legend(loc="outside lower center", ncols=6, columnspacing=1)
-    return figure
+def write_teacher_page(folder: Path, history: History, teacher: str, **about: object) -> None:
+    """`history` is of one run under `teacher`. `about` has the template's other names."""
+    tasks = history.family.size - len(history.family.left_out)
+    write_page(
+        folder, "training.html", teacher=teacher, status=status_of(history), tasks=tasks, **about
+    )
 
 
 @styled
@@ -145,24 +128,3 @@ def _heat_maps(
     stack[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.colorbar(mesh, ax=stack, label=meaning, aspect=8 * figure.get_figheight())
     return figure
-
-
-def write_training_page(
-    folder: Path,
-    history: History,
-    teacher: str,
-    comparison: TeacherComparison | None = None,
-    **about: str | Mapping[str, object] | None,
-) -> None:
-    """`history` is of one run under `teacher`. `about` has the template's other names."""
-    if comparison:
-        write_tables(folder, comparison.grids(), comparison.trial_data())
-    write_page(
-        folder,
-        "training.html",
-        comparison=comparison,
-        teacher=teacher,
-        status=status_of(history),
-        tasks=history.family.size - len(history.family.left_out),
-        **about,
-    )

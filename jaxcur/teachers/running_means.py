@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from jaxcur.storage.teacher import saved_as
+
 _MOST_FORGOTTEN = 20  # A large batch forgets only as much as this many episodes would.
 
 
@@ -10,6 +12,8 @@ class RunningMeans:
 
     Each task starts with `prior_weight` episodes of the value 0.
     """
+
+    file_names = saved_as("weights means", decay="_decay")
 
     def __init__(self, tasks: int, decay: float, prior_weight: float = 1) -> None:
         self.weights, self.means = np.full(tasks, prior_weight, float), np.zeros(tasks)

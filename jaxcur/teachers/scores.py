@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcur.errors import InputError, keyword
+from jaxcur.storage.teacher import saved_as
 
 
 class Episode(NamedTuple):
@@ -21,6 +22,7 @@ class Episode(NamedTuple):
 
 
 ScoreFunction = Callable[[Episode], float]
+SUCCESS_KEYS = ("is_success",)  # In the info of a step.
 
 
 def success_in(info: Any) -> float:
@@ -71,12 +73,16 @@ class DefaultScores:
     has reached it and so shown that they pay about as much.
     """
 
+    file_names = saved_as("worst best has_success threshold_reached", threshold="_threshold")
+
     def __init__(self, tasks: int, threshold: float = math.nan) -> None:
         self.worst, self.best = np.full(tasks, np.inf), np.full(tasks, -np.inf)
         self.has_success, self.threshold_reached, self._threshold = False, False, threshold
 
-    def scores(self, tasks: np.ndarray, returns: np.ndarray, successes: np.ndarray) -> np.ndarray:
-        """`tasks` are indices, of which the last is the final task's."""
+    def scores(
+        self, tasks: np.ndarray, in_target: np.ndarray, returns: np.ndarray, successes: np.ndarray
+    ) -> np.ndarray:
+        """`tasks` are indices, each with a scale of its own."""
         self.has_success |= not np.isnan(successes).all()
         if self.has_success:  # Some environments report it only when they succeed.
             return np.nan_to_num(successes).clip(0, 1)
@@ -84,7 +90,7 @@ class DefaultScores:
         np.fmin.at(self.worst, tasks, returns)
         np.fmax.at(self.best, tasks, returns)
         self.threshold_reached |= bool((returns >= self._threshold).any())
-        applies = self.threshold_reached | (tasks == len(self.best) - 1)
+        applies = self.threshold_reached | in_target
         worst = self.worst[tasks]
         top = np.fmax(self.best[tasks], np.where(applies, self._threshold, np.nan))
         with np.errstate(invalid="ignore"):

@@ -14,18 +14,18 @@ import numpy.typing as npt
 
 from jaxcur import limits
 from jaxcur.errors import InputError, located
-from jaxcur.files import output_folder, read_bytes, write_bytes
-from jaxcur.storage.archive import packed, unpacked, within
+from jaxcur.files import output_folder
+from jaxcur.storage.archive import prefixed, within
+from jaxcur.storage.teacher import read_teacher, set_state, state_of, write_teacher
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, make_method, method_name
-from jaxcur.teachers.method import checked_places, probabilities, rounded, set_state, state_of
+from jaxcur.teachers.method import checked_places, probabilities, rounded
 from jaxcur.teachers.names import DEFAULT_METHOD, METHODS
 from jaxcur.teachers.scores import DefaultScores, Episode
 from jaxcur.teachers.sharing import Home
 from jaxcur.teachers.status import Status, status_of
 
-_FORMAT = 1
 # Results and proposals are handled in batches, since NumPy is slow on single numbers.
 _FEWEST_RESULTS, _MOST_RESULTS, _TASKS_FOR_A_RESULT = 16, 4096, 256
 _MANY_RESULTS = 256  # So many at once are a batch by themselves.
@@ -150,15 +150,12 @@ class Teacher:
     def update_episode(self, episode: Episode, threshold: float = math.nan) -> None:
         """Like `update`, with its success as the score, or else its return: see `DefaultScores`."""
         place, size = np.array([self.family.place(episode.task or {})]), self._scale_count
-        index = (
-            self.family.index(place)
-            if size > 2
-            else (place == self.family.top).all(axis=1) * (size - 1)
-        )
+        in_target = self.family.target.holds(place)
+        index = self.family.index(place) if size > 2 else in_target * (size - 1)
         with self._lock:
             self._scales = self._scales or DefaultScores(size, threshold)
             scores = self._scales.scores(
-                index, np.array([episode.total_reward]), np.array([episode.success])
+                index, in_target, np.array([episode.total_reward]), np.array([episode.success])
             )
             self.update([episode.task or {}], scores, steps=episode.length)
 
@@ -228,25 +225,24 @@ class Teacher:
 
     def report(self, folder: str | os.PathLike[str]) -> Path:
         """Writes report.html, with what was trained on when, and success on each axis."""
-        from jaxcur.teachers.report import (
-            write_training_figures,  # These load Matplotlib.
-            write_training_page,
-        )
+        from jaxcur.plotting import write_figures  # These load Matplotlib.
+        from jaxcur.teachers.report import history_figures, write_teacher_page
 
         path, history = output_folder(folder), self.history
-        write_training_page(path, history, self.name, figures=write_training_figures(path, history))
+        write_teacher_page(
+            path, history, self.name, figures=write_figures(path, history_figures(history))
+        )
         return path / "report.html"
 
     def state(self) -> dict[str, np.ndarray]:
         """Returns all that changes, as arrays."""
         with self._lock:
             try:
-                state = {f"method/{k}": array for k, array in state_of(self._method).items()}
+                state = prefixed("method/", state_of(self._method, Family))
             except TypeError as error:
                 raise InputError(f"the teacher {self.name} cannot be saved: {error}") from None
-            state |= {f"history/{k}": array for k, array in state_of(self._history).items()}
-            scales = state_of(self._scales) if self._scales else {}
-            state |= {f"scales/{k}": array for k, array in scales.items()}
+            state |= prefixed("history/", state_of(self._history))
+            state |= prefixed("scales/", state_of(self._scales) if self._scales else {})
             state["results"] = np.array(self._results)
             state["proposals"] = np.array(list(map(self.family.place, self._proposals)))
             ranges = [
@@ -278,9 +274,9 @@ class Teacher:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a NumPy archive of data alone, whole or not at all."""
-        header = {"format": _FORMAT, "kind": "teacher", "family": self.family.to_json()}
-        header |= {"method": self.name, "built_in": self._is_built_in}
-        write_bytes(path, packed(header, self.state(), compress=True))
+        write_teacher(
+            path, self.family.to_json(), self.name, self.state(), built_in=self._is_built_in
+        )
 
     @classmethod
     def load(
@@ -291,12 +287,13 @@ class Teacher:
         A file runs no code, so a `method` of your own has to be given again.
         """
         with located(path):
-            header, arrays = unpacked(read_bytes(path), "teacher", _FORMAT)
+            header, arrays, _ = read_teacher(path)
             name, is_built_in = header["method"], header["built_in"] and header["method"] in METHODS
             if not (is_built_in or method):
                 raise InputError(f"its method {name} is your own; pass it as method=")
             teacher = cls(Family.from_json(header["family"]), name if is_built_in else method or "")
-            if state_of(teacher._method).keys() - within("method/", arrays).keys():
+            settings = dir(type(teacher._method))  # Those of a subclass need not be in the file.
+            if within("method/", teacher.state()).keys() - {*within("method/", arrays), *settings}:
                 raise InputError(f"it was saved with the method {name}, and not {teacher.name}")
             teacher.restore(arrays)
         return teacher

@@ -17,7 +17,7 @@ class Uniform(TeachingMethod):
 
 class FinalOnly(TeachingMethod):
     def weights(self) -> np.ndarray:
-        return (np.arange(len(self.family.grid)) == self.family.size - 1).astype(float)
+        return np.bincount(self.family.target.rows, minlength=len(self.family.grid)).astype(float)
 
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return np.tile(self.family.top, (count, 1))
+        return self.family.target.draw(count, rng)

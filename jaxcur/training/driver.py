@@ -7,22 +7,21 @@ from collections.abc import Mapping
 from concurrent import futures
 from typing import NamedTuple
 
+from jaxcur import memory
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.teaching import budget_of
 from jaxcur.files import output_folder, write_bytes
-from jaxcur.learners.policy import SavedPolicy
 from jaxcur.parallel.channels import QUEUE_LENGTH, Channel
 from jaxcur.parallel.workers import Workers
 from jaxcur.progress import Bar
-from jaxcur.search.execution.scheduler import agents_that_fit
-from jaxcur.search.stage import AUTO_TEACHER
+from jaxcur.storage.archive import Archive
+from jaxcur.storage.policy import write_policy
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.text import number
-from jaxcur.training.checkpoint import Checkpoint
 from jaxcur.training.folder import AGENT, CHECKPOINT, POLICY, TrainingFolder, read_checkpoint
-from jaxcur.training.jobs import Message, TaughtJob, run_jobs, runs_side_by_side
+from jaxcur.training.jobs import Message, TrainingJob, run_jobs, runs_side_by_side
 from jaxcur.training.log import Log
 from jaxcur.training.record import RunRecord
+from jaxcur.training.settings import LoopSettings, budget_of
 
 _SECONDS_TO_WAIT = 0.02
 
@@ -32,12 +31,13 @@ class RunName(NamedTuple):
     trial: int
 
 
-class TaughtRuns:
+class Driver:
     """Its `records` hold each run as far as it has come, and `train` ends those `unfinished`."""
 
     def __init__(
         self,
         experiment: Experiment,
+        settings: LoopSettings,
         folder: TrainingFolder,
         methods: Mapping[str, str | MakeMethod],
         trials: int,
@@ -46,12 +46,14 @@ class TaughtRuns:
         tensorboard: bool,
     ) -> None:
         self._experiment, self._folder, self._methods = experiment, folder, methods
-        self._keep_going, self._tensorboard = keep_going, tensorboard
+        self._settings, self._keep_going, self._tensorboard = settings, keep_going, tensorboard
         self._total, self._logs = budget_of(experiment), dict[RunName, Log]()
         self.records, self.unfinished = dict[RunName, RunRecord](), list[RunName]()
         for name in (RunName(teacher, trial) for trial in range(trials) for teacher in methods):
             checkpoint = read_checkpoint(own := folder.of_run(*name))
-            self.records[name] = record = checkpoint.record if checkpoint else RunRecord()
+            self.records[name] = record = (
+                RunRecord.from_json(checkpoint.record) if checkpoint else RunRecord()
+            )
             is_saved = any((own / file).exists() for file in (POLICY, AGENT))
             if not (
                 checkpoint
@@ -66,12 +68,10 @@ class TaughtRuns:
         self._returns: dict[RunName, float] = {}
 
     def train(self, workers: Workers, bar: Bar | None) -> None:
-        self._bar, stage = bar, self._experiment.curricula.stage(AUTO_TEACHER)
-        fit = (
-            agents_that_fit(self._experiment.planner, (stage,))
-            if workers.shares_memory
-            else sys.maxsize
-        )
+        self._bar, learner, fit = bar, self._experiment.base_learner, sys.maxsize
+        if workers.shares_memory:
+            needs = learner.memory_needs(self._experiment.family.tasks, self._total)
+            fit = memory.how_many_fit(needs, "one agent")
         waiting = collections.deque(self._batches(workers))
         running = set[futures.Future[list[Message]]]()
         if bar:
@@ -98,18 +98,20 @@ class TaughtRuns:
 
     def _batches(self, workers: Workers) -> list[list[RunName]]:
         names, size = self.unfinished, 1
-        if names[1:] and not self._experiment.planner.learner.holds_gil:
+        if names[1:] and not self._experiment.base_learner.holds_gil:
             most = workers.outcome(workers.call(runs_side_by_side))
             size = min(most, -(-len(names) // workers.count()))
         return [names[first : first + size] for first in range(0, len(names), size)]
 
-    def _job(self, name: RunName, channel: Channel) -> TaughtJob:
-        checkpoint = read_checkpoint(own := output_folder(self._folder.of_run(*name)))
+    def _job(self, name: RunName, channel: Channel) -> TrainingJob:
+        own = output_folder(self._folder.of_run(*name))
+        checkpoint = read_checkpoint(own, self._experiment.family.family.axes)
         entries = checkpoint.log_entries if checkpoint else 0
         self._logs[name] = Log(own, entries, tensorboard=self._tensorboard)
-        return TaughtJob(
+        return TrainingJob(
             method=self._methods[name.teacher],
             trial=name.trial,
+            settings=self._settings,
             keep_going=self._keep_going,
             checkpoint=checkpoint,
             send=channel.send,
@@ -121,14 +123,14 @@ class TaughtRuns:
         self._logs[name].add(message.entries)
         if message.agent is not None:
             assert message.checkpoint
-            self.records[name] = record = Checkpoint.from_bytes(message.checkpoint).record
+            self.records[name] = record = RunRecord.from_json(message.checkpoint.record)
             self._logs.pop(name).close()
-            if isinstance(message.agent, SavedPolicy):
-                message.agent.save(own / POLICY, diverged=record.diverged)
+            if isinstance(message.agent, Archive):
+                write_policy(own / POLICY, message.agent, diverged=record.diverged)
             else:
                 write_bytes(own / AGENT, message.agent)
         if message.checkpoint:
-            write_bytes(own / CHECKPOINT, message.checkpoint)
+            write_bytes(own / CHECKPOINT, message.checkpoint.to_bytes())
         if self._bar:
             self._show(self._bar, name, message)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import time
 import traceback
 from collections.abc import Callable, Sequence
@@ -11,17 +12,14 @@ import jax
 
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.teaching import teaching_plan
 from jaxcur.learners.curve_checks import CurveFault
-from jaxcur.learners.policy import SavedPolicy
 from jaxcur.learners.session import AgentError
 from jaxcur.parallel import jax_settings
-from jaxcur.search.execution.runs import loop_for
-from jaxcur.search.execution.stage_loop import TrainingLoop
-from jaxcur.search.stage import AUTO_TEACHER, Run
+from jaxcur.storage.archive import Archive
+from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.teachers.kinds import MakeMethod, method_name
-from jaxcur.training.checkpoint import Checkpoint
-from jaxcur.training.taught_run import LogEntry, TaughtRun
+from jaxcur.training.loop import LogEntry, TrainingLoop
+from jaxcur.training.settings import LoopSettings
 from jaxcur.xla.dynamic_batching import run_together
 
 SECONDS_BETWEEN_MESSAGES, SECONDS_BETWEEN_CHECKPOINTS = 0.2, 5
@@ -32,14 +30,15 @@ class Message(NamedTuple):
     teacher: str
     trial: int
     entries: list[LogEntry]  # Since the last message.
-    checkpoint: bytes | None = None
-    agent: SavedPolicy | bytes | None = None  # At the end. A user's own agent is pickled.
+    checkpoint: Checkpoint | None = None
+    agent: Archive | bytes | None = None  # At the end. A user's own agent is pickled.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TaughtJob:
+class TrainingJob:
     method: str | MakeMethod
     trial: int
+    settings: LoopSettings
     keep_going: bool
     checkpoint: Checkpoint | None
     send: Callable[[Message], None]
@@ -65,44 +64,46 @@ class TaughtJob:
             raise failure from cause
 
     def _train(self, experiment: Experiment) -> Message:
-        # All teachers have this stage, and so the same seeds.
-        stage = experiment.curricula.stage(AUTO_TEACHER)
-        trials, plan = range(self.trial, self.trial + 1), teaching_plan(experiment, self.method)
-        loop = loop_for(experiment, Run(trials, (stage,)), [None], plan)
-        run = TaughtRun(loop, keep_going=self.keep_going)
+        loop, logged = TrainingLoop(experiment, self.settings, self.method, self.trial), 0
         if self.checkpoint:
-            run.resume(self.checkpoint)
+            loop.resume(self.checkpoint)
+            logged = self.checkpoint.log_entries
         message, entries = functools.partial(Message, method_name(self.method), self.trial), []
         next_message, next_checkpoint = 0.0, time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
-        for entry in run:
-            entries.append(entry)
+        for entry in loop.run(keep_going=self.keep_going):
+            entries.append({key: _in_json(value) for key, value in entry.items()})
+            logged += 1
             if (now := time.monotonic()) >= next_checkpoint:
-                self.send(message(entries, run.checkpoint().to_bytes()))
-                pause = _WORK_FOR_A_CHECKPOINT * (time.monotonic() - now)
-                next_checkpoint = time.monotonic() + max(SECONDS_BETWEEN_CHECKPOINTS, pause)
+                self.send(message(entries, loop.checkpoint(logged)))
+                wait = _WORK_FOR_A_CHECKPOINT * (time.monotonic() - now)
+                next_checkpoint = time.monotonic() + max(SECONDS_BETWEEN_CHECKPOINTS, wait)
             elif now >= next_message:
                 self.send(message(entries))
             else:
                 continue
             entries, next_message = [], now + SECONDS_BETWEEN_MESSAGES
-        last = run.checkpoint()._replace(is_last=True)
+        last = loop.checkpoint(logged)  # Before the session ends.
         agent, diverged = _final_agent(experiment, loop)
-        last.record.diverged |= diverged
-        return message(entries, last.to_bytes(), agent)
+        loop.record.diverged |= diverged
+        return message(entries, last._replace(record=loop.record.to_json(), is_last=True), agent)
+
+
+def _in_json(value: object) -> object:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def runs_side_by_side(experiment: Experiment) -> int:
     """A worker has to answer, since its device need not be like the driver's."""
-    return experiment.planner.learner.runs_side_by_side
+    return experiment.base_learner.runs_side_by_side
 
 
-def run_jobs(jobs: Sequence[TaughtJob], experiment: Experiment) -> list[Message]:
+def run_jobs(jobs: Sequence[TrainingJob], experiment: Experiment) -> list[Message]:
     """Returns the last messages that are still to be delivered. Several jobs train as one batch."""
     if not jobs[1:]:
         return [jobs[0](experiment)]
     device, settings = jax.config.values["jax_default_device"], jax_settings.current()
 
-    def run(job: TaughtJob) -> None:
+    def run(job: TrainingJob) -> None:
         with jax.default_device(device), jax_settings.in_this_thread(settings):
             job.send(job(experiment))
 
@@ -110,8 +111,8 @@ def run_jobs(jobs: Sequence[TaughtJob], experiment: Experiment) -> list[Message]
     return []
 
 
-def _final_agent(experiment: Experiment, loop: TrainingLoop) -> tuple[SavedPolicy | bytes, bool]:
-    learner, ((_, (agents,), curve),) = experiment.planner.learner, loop.session.finish()
+def _final_agent(experiment: Experiment, loop: TrainingLoop) -> tuple[Archive | bytes, bool]:
+    learner, ((_, (agents,), curve),) = experiment.base_learner, loop.agent.finish()
     if learner.saves_policies:
-        return learner.policy(agents, experiment.family.tasks[-1]), bool(curve.diverged[0])
+        return learner.policy(agents, experiment.family.target), bool(curve.diverged[0])
     return learner.pickled(agents[0]), bool(curve.diverged[0])

@@ -29,7 +29,7 @@ class Log:
 
     def add(self, entries: Sequence[dict[str, Any]]) -> None:
         with writing(self._path), self._path.open("a", encoding="utf-8") as file:
-            file.writelines(f"{json.dumps(entry)}\n" for entry in entries)
+            file.writelines(f"{json.dumps(entry, allow_nan=False)}\n" for entry in entries)
         self._to_tensorboard(entries)
 
     def _to_tensorboard(self, entries: Sequence[dict[str, Any]]) -> None:

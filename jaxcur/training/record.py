@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# What a checkpoint calls the fields of `RunRecord`, in their order.
+_KEYS = ("steps", "solved_at", "evaluations", "confirmations", "diverged", "explanation")
+
 
 class Measurement(NamedTuple):
     """An evaluation of the final task."""
@@ -26,12 +29,15 @@ class RunRecord:
     diverged: bool = False
     explanation: str = ""  # How far its teacher had come at the end.
 
+    def to_json(self) -> dict[str, Any]:
+        return dict(zip(_KEYS, dataclasses.astuple(self), strict=True))
+
     @classmethod
     def from_json(cls, given: Mapping[str, Any]) -> "RunRecord":
-        lists = {
-            k: list(map(Measurement._make, given[k])) for k in ("evaluations", "confirmations")
-        }
-        return cls(**{**given, **lists})
+        record = cls(*(given[key] for key in _KEYS))
+        record.evaluations = list(map(Measurement._make, record.evaluations))
+        record.confirmations = list(map(Measurement._make, record.confirmations))
+        return record
 
     @property
     def evaluation_steps(self) -> int | None:

@@ -13,26 +13,27 @@ from typing import TYPE_CHECKING, Any
 import loky
 
 from jaxcur import limits
-from jaxcur.envs.minigrid.domain import MiniGrid
-from jaxcur.envs.minigrid.pools import draw_ahead
 from jaxcur.errors import InputError, import_extra, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.files import Source, load_experiment
-from jaxcur.experiments.identity import identity
-from jaxcur.experiments.teaching import budget_of, check_method, drawn_family, for_teaching
+from jaxcur.experiments.provenance import environment, settings_of
 from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy import load_policy
-from jaxcur.parallel import jax_settings
 from jaxcur.parallel.processes import SpareProcess
 from jaxcur.parallel.workers import start_workers
 from jaxcur.progress import Bar
+from jaxcur.storage.archive import within
+from jaxcur.storage.checkpoint import Checkpoint
+from jaxcur.storage.teacher import set_state
+from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, methods_named
 from jaxcur.teachers.names import DEFAULT_METHOD
 from jaxcur.training.comparison import TeacherComparison
-from jaxcur.training.driver import RunName, TaughtRuns
+from jaxcur.training.driver import Driver, RunName
 from jaxcur.training.folder import AGENT, POLICY, TrainingFolder, read_checkpoint
+from jaxcur.training.settings import budget_of, check_method, drawn_family, for_training, plan_for
 from jaxcur.validation import Count, Natural, checked
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Training(TeacherComparison):
 
     def policy(self, *, seed: int | None = 0, deterministic: bool | None = None) -> Actor:
         """As from `load_policy`."""
-        learner = self.experiment.planner.learner
+        learner = self.experiment.base_learner
         with tempfile.TemporaryDirectory() as folder:
             self.save_policy(path := Path(folder, POLICY))
             return load_policy(
@@ -58,13 +59,13 @@ class Training(TeacherComparison):
             )
 
     def save_policy(self, path: str | os.PathLike[str]) -> None:
-        self.experiment.planner.learner.check_saving()
+        self.experiment.base_learner.check_saving()
         write_bytes(path, self.agent_file)
 
     @property
     def agent(self) -> Any:
         """The agent of a learner of your own."""
-        if self.experiment.planner.learner.saves_policies:
+        if self.experiment.base_learner.saves_policies:
             raise InputError("a built-in learner's agent is its policy()")
         return pickle.loads(self.agent_file)
 
@@ -74,22 +75,24 @@ class Training(TeacherComparison):
 
 
 def _write_report(training: Training, folder: Path, spare: SpareProcess | None) -> None:
-    from jaxcur.experiments.provenance import environment, settings_of
-    from jaxcur.teachers.report import write_training_figures, write_training_page
-    from jaxcur.training.animation import animation  # These load Matplotlib.
+    from jaxcur.plotting import write_tables  # These load Matplotlib.
+    from jaxcur.teachers.report import write_teacher_page
+    from jaxcur.training.animation import animation
+    from jaxcur.training.figures import write_training_figures
 
     experiment, history, family = training.experiment, training.history, training.experiment.family
     drawn = folder, history, training.teachers, training.goals.threshold
     figures: Callable[[], dict[str, str]] = functools.partial(write_training_figures, *drawn)
     figures = spare.start(figures) if spare else figures
-    can_act = experiment.planner.learner.saves_policies and not training.first.diverged
-    episodes = animation(family.tasks[-1], training.policy()) if can_act else {}
+    can_act = experiment.base_learner.saves_policies and not training.first.diverged
+    episodes = animation(family.target, training.policy()) if can_act else {}
     settings = settings_of(experiment) | {"trials": training.trials}
-    write_training_page(
+    write_tables(folder, training.grids(), training.trial_data())
+    write_teacher_page(
         folder,
         history,
         next(iter(training.teachers)),
-        training,
+        comparison=training,
         note=family._replace(family=history.family).note,
         command=training.command,
         experiment={k: v for k, v in settings.items() if k not in ("max_length", "transfer")},
@@ -134,9 +137,11 @@ def train(
         import_extra("tensorboard", "tensorboard")
         if out is None:
             raise InputError("tensorboard: it needs a folder; give out")
-    given = for_teaching(_changed(experiment, seed=seed, total_steps=total_steps))
+    given = for_training(_changed(experiment, seed=seed, total_steps=total_steps))
     methods = methods_named(teacher, functools.partial(_is_usable, given))
-    limits.enforce(trials * len(methods), limits.TAUGHT_RUNS, "trials times teachers", "use fewer")
+    limits.enforce(
+        trials * len(methods), limits.TRAINING_RUNS, "trials times teachers", "use fewer"
+    )
     for method in methods.values():
         check_method(given, method)
     if len(given.family.tasks) == 1 and list(methods) != ["none"]:
@@ -144,23 +149,24 @@ def train(
             f"{given.final} has no easier tasks, so a teacher has no choice; list some under "
             "`easier`"
         )
-    pool = start_workers(given, jax_settings.current(), workers, client, most=trials * len(methods))
     with contextlib.ExitStack() as stack:
         path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
-        folder, learner = stack.enter_context(TrainingFolder(path)), given.planner.learner
-        parts = identity(given, with_lengths=False)
-        folder.claim(parts, budget_of(given), has_schedule=learner.has_schedule)
-        runs = TaughtRuns(
-            given, folder, methods, trials, keep_going=keep_going, tensorboard=tensorboard
+        folder = stack.enter_context(TrainingFolder(path))
+        given, settings = folder.claim(given)
+        learner, tasks = given.base_learner, given.family.tasks
+        on_card = learner.uses_accelerator(plan_for(tasks, budget_of(given)))
+        pool = start_workers(
+            given, workers, client, on_accelerator=on_card, most=trials * len(methods)
+        )
+        stack.callback(pool.close)
+        runs = Driver(
+            given, settings, folder, methods, trials, keep_going=keep_going, tensorboard=tensorboard
         )
         spare = None
         if runs.unfinished:
-            draw_ahead(
-                t.domain.pool() for t in given.family.tasks if isinstance(t.domain, MiniGrid)
-            )
             drawn_family(given)
             if out is not None and len(runs.unfinished) < (workers or loky.cpu_count()):
-                spare = SpareProcess("jaxcur.teachers.report")
+                spare = SpareProcess("jaxcur.training.figures")
                 stack.callback(spare.close)
             with contextlib.closing(Bar()) as bar:
                 runs.train(pool, bar if progress else None)
@@ -176,7 +182,7 @@ def train(
             keep_going=keep_going,
             teachers={n: [runs.records[RunName(n, i)] for i in range(trials)] for n in methods},
             experiment=given,
-            history=checkpoint.history(given.family.family),
+            history=_history(checkpoint, given.family.family),
             agent_file=read_bytes(first / file),
             command=command or f"jaxcur.train(<{given.name}>, {options})",
         )
@@ -184,6 +190,12 @@ def train(
             write_bytes(folder.path / file, training.agent_file)
             _write_report(training, folder.path, spare)
     return training
+
+
+def _history(checkpoint: Checkpoint, family: Family) -> History:
+    history = History(Family(family.axes, left_out=checkpoint.left_out))
+    set_state(history, within("teacher/history/", checkpoint.arrays))
+    return history
 
 
 def _is_usable(experiment: Experiment, method: str) -> bool:

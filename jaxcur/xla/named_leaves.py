@@ -1,38 +1,40 @@
 """A pytree as NumPy arrays by name, for a file that holds data and no code."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import jax
 import numpy as np
 
 from jaxcur.xla.arrays import Tree
 
-
-def named_leaves(tree: Tree) -> dict[str, np.ndarray]:
-    return {
-        _name(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+Layout = Callable[[Tree], Tree]  # Arranges a tree's leaves under the names that the file has.
 
 
-def with_leaves(template: Tree, arrays: Mapping[str, np.ndarray]) -> Tree:
+def named_leaves(tree: Tree, layout: Layout) -> dict[str, np.ndarray]:
+    leaves = [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(tree)]
+    return {name: np.asarray(leaves[index]) for name, index in _indices(tree, layout).items()}
+
+
+def with_leaves(template: Tree, layout: Layout, arrays: Mapping[str, np.ndarray]) -> Tree:
     """Raises `KeyError` or `ValueError` for arrays from a tree of other shapes."""
-
-    def replaced(path: Tree, leaf: Tree) -> Tree:
-        array = arrays[_name(path)]
+    leaves, structure = jax.tree.flatten(template)
+    for name, index in _indices(template, layout).items():
+        array, leaf = arrays[name], leaves[index]
         if _is_key(leaf):
-            return jax.random.wrap_key_data(
-                jax.numpy.asarray(array), impl=jax.random.key_impl(leaf)
-            )
-        if array.shape != np.shape(leaf):
-            raise ValueError(f"{_name(path)} has the shape {array.shape}")
-        return array.item() if isinstance(leaf, int) else array.view(leaf.dtype)
+            words = jax.numpy.asarray(array)
+            leaves[index] = jax.random.wrap_key_data(words, impl=jax.random.key_impl(leaf))
+        elif array.shape != np.shape(leaf):
+            raise ValueError(f"{name} has the shape {array.shape}")
+        else:
+            leaves[index] = array.item() if isinstance(leaf, int) else array.view(leaf.dtype)
+    return jax.tree.unflatten(structure, leaves)
 
-    return jax.tree.map_with_path(replaced, template)
 
-
-def _name(path: Tree) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+def _indices(tree: Tree, layout: Layout) -> dict[str, int]:
+    structure: Tree = jax.tree.structure(tree)
+    named = jax.tree.leaves_with_path(layout(structure.unflatten(range(structure.num_leaves))))
+    assert len(named) == structure.num_leaves, "the layout leaves something out"
+    return {jax.tree_util.keystr(path, simple=True, separator="."): index for path, index in named}
 
 
 def _is_key(leaf: Tree) -> bool:

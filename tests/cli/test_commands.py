@@ -113,7 +113,7 @@ def test_design_tools(command, tmp_path):
     ("line", "message"),
     [
         ("serch FILE", "did you mean 'search'"),
-        ("search", "arguments are required: EXPERIMENT"),
+        ("search", "EXPERIMENT is required"),
         ("search FILE again", "unrecognized arguments: again"),
         ("help serch", "did you mean 'search'"),
         ("search nothing.toml", "no such file"),
@@ -211,7 +211,7 @@ assert results() == plain
 @pytest.mark.parametrize("line", ["", "help", "-h", "help --help", "help help", "--help -h"])
 def test_the_overview_lists_every_command(command, line):
     status, output, _ = command(*line.split())
-    assert status == 0 and all(f"    {name} " in output.replace("\n", " ") for name in COMMANDS)
+    assert status == 0 and all(f"\n  {name} " in output for name in COMMANDS)
 
 
 @pytest.mark.parametrize("line", ["help export", "export -h", "EXPORT store --bad --help"])

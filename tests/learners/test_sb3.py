@@ -5,7 +5,7 @@ import pytest
 
 import jaxcur
 from jaxcur.envs.observations import flat_observation, interface_of
-from tests.domains.test_gymnasium import Sign
+from tests.envs.test_gymnasium import Sign
 from tests.helpers import agents_after, assert_identical, run_of
 
 pytest.importorskip("stable_baselines3", reason="the extra sb3 is not installed")

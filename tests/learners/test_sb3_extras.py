@@ -1,5 +1,6 @@
 """Memory, masks, HER, noise and unusual spaces learn, are evaluated rightly, and are saved."""
 
+import functools
 import pickle
 
 import gymnasium
@@ -8,6 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import jaxcur
+from jaxcur.storage.migrations import corrections
 from tests.helpers import agents_after, experiment_key
 
 pytest.importorskip("sb3_contrib")
@@ -205,8 +207,8 @@ def test_dqns_target_network_keeps_its_clock_between_stages():
         agent = model.agent()
         targets.append(model.sb3.q_net_target.q_net[0].weight.detach().numpy().copy())
     assert (targets[0] != targets[1]).any()
-    corrections = setup.active_learner.corrections
-    assert [corrections(setup.plan("b"), carried=c) for c in (False, True)] == [
+    marks = functools.partial(corrections.of_run, setup.active_learner, setup.tasks)
+    assert [marks(carried=c) for c in (False, True)] == [
         [],
         ["target clock"],
     ]

@@ -13,6 +13,8 @@ import jaxcur
 from jaxcur.search.execution.agent_cache import AgentCache
 from jaxcur.search.execution.keys import Keys, LastingKeys
 from jaxcur.search.execution.runs import train_runs
+from jaxcur.search.experiment import for_search
+from jaxcur.storage.names import CLASSES, stored_class, stored_name
 from tests.helpers import run_of
 from tests.released import experiments
 
@@ -69,6 +71,37 @@ def test_a_training_folder_opens_whole_and_goes_on(name, tmp_path, no_report):
         assert more.steps == 3 * steps and more.evaluations[:2] == record.evaluations[:2]
 
 
+def test_a_run_of_format_1_ends_as_it_would_have(tmp_path, no_report):
+    (folder, run), (make, _, steps) = (
+        unpacked_folder("python-learner", tmp_path),
+        experiments.FOLDERS["python-learner"],
+    )
+    jaxcur.train(make(), total_steps=3 * steps, out=folder, workers=1)
+    logs = (
+        path.read_text().splitlines() for path in (run / "log.jsonl", folder / "later-log.jsonl")
+    )
+    ours, theirs = (list(map(json.loads, lines)) for lines in logs)
+    assert [entry.pop("tasks", None) for entry in ours] == [e.pop("tasks", None) for e in theirs]
+    assert ours == list(map(pytest.approx, theirs))
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_each_stored_name_has_its_class(name):
+    assert stored_name(stored_class(name)) == name
+
+
+def test_a_saved_teacher_keeps_the_settings_that_it_had(tmp_path, monkeypatch):
+    files = members("teachers-1.zip")
+    (tmp_path / "old").write_bytes(files["auto.npz"])
+    jaxcur.Teacher.load(tmp_path / "old").save(tmp_path / "new")
+    monkeypatch.setattr("jaxcur.teachers.auto.Auto.final_share", 0.1)
+    monkeypatch.setattr("jaxcur.teachers.learnability.Learnability.floor", 5)
+    expected = json.loads(files["answers.json"])["auto"]["next"]
+    for file in ("old", "new"):
+        proposed = experiments.teach(jaxcur.Teacher.load(tmp_path / file), 6)
+        assert proposed == list(map(pytest.approx, expected))
+
+
 @pytest.mark.parametrize("name", experiments.TEACHERS)
 def test_a_saved_teacher_goes_on_as_it_would_have(name, tmp_path):
     files = members("teachers-1.zip")
@@ -108,7 +141,7 @@ def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
     needs_extras(name)
     monkeypatch.setattr("jaxcur.storage.libraries._installed", lambda package: ["1"])
     expected = json.loads((HERE / "keys.json").read_text())[name]
-    experiment = experiments.SEARCHES[name]()
+    experiment = for_search(experiments.SEARCHES[name]())
     keys, stages = LastingKeys(experiment, {}), run_of(experiment, *expected.pop("stages")).stages
     found = keys.experiment, keys.run(stages).hex(), keys.agents(stages[:1]).hex()
     assert found == tuple(expected.values())
@@ -118,7 +151,7 @@ def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
 @pytest.mark.parametrize("name", experiments.WITH_AGENTS)
 def test_stored_agents_go_on_in_a_longer_stage_and_in_the_next(name):
     needs_extras(name)
-    experiment = experiments.WITH_AGENTS[name]().updated(space={"durations": [1, 2]})
+    experiment = for_search(experiments.WITH_AGENTS[name]().updated(space={"durations": [1, 2]}))
     store = mock.Mock(get=mock.Mock(return_value=members("agents-cb0a8e8.zip")[name]))
     stored = AgentCache(store, Keys(), resumes=True).get(run_of(experiment, "a"))
     assert stored.history.steps.tolist() == [256]

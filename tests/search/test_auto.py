@@ -11,7 +11,7 @@ from jaxcur.search.algorithms.gaussian_process import CurriculumFeatures, Poster
 from jaxcur.search.algorithms.names import ALGORITHMS
 from jaxcur.search.space import Space
 from tests.helpers import small
-from tests.training.test_loop import practice
+from tests.search.execution.test_stage_loop import practice
 
 NAMES = list("abcdefgh")
 
@@ -49,10 +49,12 @@ def test_auto_gets_off_a_plateau_of_all_or_nothing():
         chance = 0.4 * (curriculum[-1:] == ("c",)) * (1 + ("a" in curriculum))
         return float(random.Random(str((curriculum, trial))).random() < chance)
 
+    runners_up = []
     for seed in range(3):
         found = chosen("auto", sparse, seed, max_length=3, step_budget=1200)
         assert found.curriculum[-1] == "c" and "a" in found.curriculum
-        assert all(other[-1] == "c" for other in found.runners_up)
+        runners_up += found.runners_up
+    assert {other[-1] for other in runners_up} == {"c"}
 
 
 def test_auto_draws_from_the_whole_of_a_space_that_it_can_list(monkeypatch):

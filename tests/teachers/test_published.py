@@ -6,7 +6,7 @@ import pytest
 import jaxcur
 from jaxcur.teachers.alp_gmm import AlpGmm
 from jaxcur.teachers.currot import Currot
-from tests.studies.test_train import PPO, street
+from tests.training.test_train import PPO, street
 
 
 def test_plr_mixes_rank_staleness_and_unseen_tasks():
@@ -66,9 +66,7 @@ def test_on_minigrid_a_task_is_a_variant_and_a_level(tmp_path):
     setup = jaxcur.Experiment([task], "t", total_steps=16384, agent=PPO)
     jaxcur.train(setup, Recorder, out=tmp_path)
     assert {tuple(place) for places, *_ in Recorder.told for place in places} == {(1, 2)}
-    cells = read_checkpoint(tmp_path / "Recorder-0").arrays[
-        "learner/0.training.envs.states.0.cells"
-    ]
+    cells = read_checkpoint(tmp_path / "Recorder-0").arrays["learner/envs.states.0.cells"]
     level = setup.family.tasks[1].domain.training.pool.cells[0, 2]
     assert ((cells & 15 == 4) == (level & 15 == 4)[None]).all()  # Its door never moves.
 

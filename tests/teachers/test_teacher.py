@@ -260,7 +260,7 @@ def test_it_imports_neither_jax_nor_torch_even_for_its_report(tmp_path):
 def test_default_scores_cope_with_tasks_that_pay_on_other_scales():
     def last(scales, returns):
         tasks, unknown = np.repeat([0, 1, 2], 2), np.full(6, np.nan)
-        return scales.scores(tasks, np.array(returns, float), unknown)[1::2].tolist()
+        return scales.scores(tasks, tasks == 2, np.array(returns, float), unknown)[1::2].tolist()
 
     # The final task's best so far is no success, and a task that pays little can still be won.
     assert last(DefaultScores(3, 100), [0, 1, 0, 4, 0, 10]) == [1, 1, 0.1]
@@ -268,7 +268,9 @@ def test_default_scores_cope_with_tasks_that_pay_on_other_scales():
     assert last(DefaultScores(3, 100), [0, 500, 0, 4, 0, 10]) == [1, 0.04, 0.1]
     assert last(DefaultScores(3), [-9, -9, -9, -1, 5, np.nan]) == [0, 1, 0]
     only_wins = np.array([1, np.nan])
-    assert DefaultScores(2).scores(np.arange(2), np.ones(2), only_wins).tolist() == [1, 0]
+    assert DefaultScores(2).scores(
+        np.arange(2), np.arange(2) == 1, np.ones(2), only_wins
+    ).tolist() == [1, 0]
 
 
 def test_a_compiled_loop_draws_tasks_and_tallies_episodes():

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -13,9 +14,10 @@ import numpy as np
 from jaxcur.arguments import named_parameters
 from jaxcur.envs import traits
 from jaxcur.envs.gymnasium.facts import Facts, find_facts
-from jaxcur.envs.gymnasium.python_callback import EnvPool, PythonCallback
+from jaxcur.envs.gymnasium.python_callback import PythonCallback
 from jaxcur.envs.gymnasium.recipe import Recipe, Wrapper, registered_id, wrapper_from
 from jaxcur.envs.gymnasium.transition_table import TransitionTable
+from jaxcur.envs.gymnasium.vector_env import EnvPool
 from jaxcur.envs.observations import Interface, flat_observation
 from jaxcur.envs.protocol import State, Transition, Variable
 from jaxcur.envs.traits import BuiltInDomain
@@ -102,6 +104,15 @@ class Gymnasium(BuiltInDomain):
         defaults = {name: p.default for name, p in named.items() if p.default is not p.empty}
         return (defaults | registered | self.own_keys()).get(key)
 
+    def behaves_like(self, other: "Gymnasium") -> bool | None:
+        if not self.python_callback:
+            return None
+        digest = self.facts.probe.digest
+        play_alike = (
+            digest and digest == other.facts.probe.digest and self.wrappers == other.wrappers
+        )
+        return bool(play_alike) and not _read_attributes_differ(self, other)
+
     def _drawn_env(self) -> Any:
         recipe = self.recipe
         with contextlib.closing(recipe.make()) as env:
@@ -136,7 +147,9 @@ class Gymnasium(BuiltInDomain):
         def callback(max_steps: int, own_reward: bool) -> PythonCallback:
             make = functools.partial(self.make, max_steps, evaluation=own_reward)
             reuses = not self.facts.probe.keeps_state or self.facts.probe.only_reward_keeps_state
-            return PythonCallback((EnvPool(make, self.facts.spaces, max_steps, reuses=reuses),))
+            return PythonCallback(
+                (EnvPool(make, self.interface, self.action_bounds, max_steps, reuses=reuses),)
+            )
 
         return functools.cache(callback)
 
@@ -173,7 +186,6 @@ class Gymnasium(BuiltInDomain):
             "doubts": tuple(self._doubts()),
             "threshold_doubt": self._threshold_doubt(),
             "scale_doubt": "its class may not follow its table P" if unproven else "",
-            "corrections": tuple(self._corrections()),
         }
 
     def _doubts(self) -> Iterator[str]:
@@ -215,19 +227,6 @@ class Gymnasium(BuiltInDomain):
             if usual and not np.isin(facts.table.reward, usual.reward).all():
                 return "it is registered for other rewards"
         return ""
-
-    def _corrections(self) -> Iterator[str]:
-        facts, is_id = self.facts, isinstance(self.env, str)
-        raised = self.time_limit > facts.time_limit and (self.wrappers or not is_id)
-        changed = self.time_limit != facts.time_limit
-        if (raised and facts.limit_in_wrapper) or (changed and facts.limit_in_attribute):
-            yield "time limit"
-        if facts.published and not facts.table:
-            yield "not its table"
-        if facts.probe.keeps_state:
-            yield "state between episodes"
-        if "action_dtype" in self.interface:
-            yield "type of actions"
 
     @property
     def actions(self) -> tuple[str, ...]:
@@ -292,3 +291,20 @@ def _registered_table(env: str) -> TransitionTable | None:
     with contextlib.suppress(InputError):  # It may need arguments.
         return Gymnasium.create(env).facts.table
     return None
+
+
+def _read_attributes_differ(first: Gymnasium, second: Gymnasium) -> bool:
+    """Random play may never meet a difference, such as a goal's place. The code would read it."""
+    with contextlib.closing(first.make()) as ours, contextlib.closing(second.make()) as theirs:
+        for env in (ours, theirs):
+            env.reset(seed=0)
+        own, other = vars(ours.unwrapped), vars(theirs.unwrapped)
+        differing = {name for name in own | other if repr(own.get(name)) != repr(other.get(name))}
+        kinds = [
+            kind for kind in type(ours.unwrapped).__mro__ if kind.__module__ != "gymnasium.core"
+        ]
+    methods = (m for kind in kinds for name, m in vars(kind).items() if name != "__init__")
+    read = {name for m in methods if inspect.isfunction(m) for name in m.__code__.co_names}
+    return bool(differing & read - {"np_random", "spec"}) or type(ours.unwrapped) is not type(
+        theirs.unwrapped
+    )

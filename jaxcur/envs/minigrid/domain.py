@@ -43,6 +43,7 @@ class MiniGrid(BuiltInDomain):
     return_range = 0.0, 1.0
     solved_at = 0.8
     always_limited = True
+    task_keys = ("max_steps",)  # The reward for a win depends on the time limit.
 
     @classmethod
     @checked
@@ -129,6 +130,10 @@ class MiniGrid(BuiltInDomain):
         )
         is_unset = key == "room_size" and known[key] is None
         return getattr(self.original(), key, None) if is_unset else known.get(key)
+
+    def behaves_like(self, other: "MiniGrid") -> bool:
+        ours, theirs = (jax.tree.leaves([each.sample, each.levels]) for each in (self, other))
+        return all(map(np.array_equal, ours, theirs))
 
     def declared_traits(self) -> dict[str, Any]:
         level_bytes = sum(field[0, 0].nbytes for field in jax.tree.leaves(self.sample.pool))

@@ -13,7 +13,7 @@ from jaxcur.arguments import converted, named_parameters
 from jaxcur.envs.minigrid import rules
 from jaxcur.envs.minigrid.rules import Level, Levels
 from jaxcur.errors import InputError, NoSuchLevel, import_extra, keyword, warn
-from jaxcur.progress import waiting
+from jaxcur.progress import counted
 from jaxcur.validation import Count, Schema
 
 # The classes whose `step` we have, with the attribute that holds what there is to win.
@@ -38,8 +38,6 @@ class Simplifications(Schema):
     key_in_hand: bool = False
     room_size: Count | None = None  # For the families whose constructor lacks it.
     start_within: Count | None = None  # The most cells on the way from the start to the goal.
-
-    added = ("start_within",)
 
 
 def registered_id(name: str) -> str:
@@ -183,14 +181,11 @@ def generate(made: Any, seeds: Sequence[int]) -> Levels:
     """Returns the level of each seed. `made` is unusable afterwards."""
     made.gen_obs = lambda: None  # That would take most of the time.
     name, levels = made.spec.id, list[Level]()
-    with waiting(lambda: f"Drawing levels of {name}: {len(levels):,} of {len(seeds):,}"):
-        for seed in seeds:
-            try:
-                made.reset(seed=seed)
-            except Exception as error:  # Generators assert, and trust their arguments.
-                raise NoSuchLevel(
-                    f"{name}: its generator fails on seed {seed}: {error!r}"
-                ) from None
-            levels.append(level_of(made))
+    for seed in counted(seeds, f"Drawing levels of {name}"):
+        try:
+            made.reset(seed=seed)
+        except Exception as error:  # Generators assert, and trust their arguments.
+            raise NoSuchLevel(f"{name}: its generator fails on seed {seed}: {error!r}") from None
+        levels.append(level_of(made))
     pool = jax.tree.map(lambda *fields: np.stack(fields)[None], *levels)
     return Levels(pool=pool, view=int(made.agent_view_size))

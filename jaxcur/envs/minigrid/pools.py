@@ -21,8 +21,8 @@ from jaxcur.envs.minigrid.rules import Level, Levels
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.parallel.processes import code_stamp, process_pool
-from jaxcur.progress import waiting
-from jaxcur.storage.archive import packed, unpacked
+from jaxcur.progress import counted
+from jaxcur.storage.archive import Archive, read_archive
 
 _FORMAT = 1  # Raise this with any change to how a level is read from the original.
 _SECONDS_WORTH_PROCESSES = 6  # They take two or three to start.
@@ -58,7 +58,7 @@ class Pool:
     def levels(self) -> Levels:
         if self.file:
             with contextlib.suppress(InputError):  # It is absent or damaged.
-                header, arrays = unpacked(read_bytes(self.file), "pool", _FORMAT)
+                header, arrays, _ = read_archive(read_bytes(self.file), "pool", ["pool"], _FORMAT)
                 return Levels(pool=Level(**arrays), view=header["view"])
         made = original.make(self.env, self.arguments, self.simplifications)
         levels = original.generate(made, self.seeds)
@@ -67,7 +67,7 @@ class Pool:
             # The cache may be read-only or full.
             with contextlib.suppress(InputError, TrainingError):
                 output_folder(self.file.parent)
-                write_bytes(self.file, packed(header, vars(levels.pool), compress=True))
+                write_bytes(self.file, Archive(header, vars(levels.pool)).to_bytes())
         return levels
 
 
@@ -91,8 +91,8 @@ def draw_ahead(pools: Iterable[Pool]) -> None:
     _draw(missing.pop(len(missing) // 2))
     if (time.perf_counter() - started) * len(missing) > _SECONDS_WORTH_PROCESSES:
         workers = process_pool(min(loky.cpu_count(), len(missing)), code_stamp(), cpu_only=True)
-        with waiting(lambda: f"Drawing {len(missing)} pools of levels"):
-            list(workers.map(_draw, missing[::-1]))  # The last are the slowest.
+        drawn = workers.map(_draw, missing[::-1])  # The last are the slowest.
+        list(counted(drawn, "Drawing pools of levels", len(missing)))
 
 
 def _draw(pool: Pool) -> None:

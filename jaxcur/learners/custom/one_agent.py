@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, warn
+from jaxcur.learners.custom.episode_session import EpisodeSession
 from jaxcur.learners.custom.session import AgentMap, OneAgentSession, stack_curves
-from jaxcur.learners.custom.taught_session import TaughtSession
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.session import Session, SessionStart, TrainedBatch
@@ -49,7 +49,7 @@ class Adapter(EpisodeLearner, AgentMap):
         return False
 
     def check_plan(self, plan: Plan) -> None:
-        if plan.teaching:
+        if plan.reports_episodes:
             why = " for a teacher; or use jaxcur.Teacher in a training loop of your own"
             return self._require("train_episodes", "evaluate", why=why)
         if len(plan.tasks) > 1:
@@ -76,6 +76,6 @@ class Adapter(EpisodeLearner, AgentMap):
         ]
 
     def resumable_session(self, start: SessionStart) -> Session:
-        if start.plan.teaching:
-            return TaughtSession(self, start)
+        if start.plan.reports_episodes:
+            return EpisodeSession(self, start)
         return OneAgentSession(self, start, chunked=not self._uses_advance(start.plan))

@@ -1,6 +1,5 @@
 """Lifts any Python code for one agent to the `Learner` protocol."""
 
-import copy
 import pickle
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -98,14 +97,6 @@ class PythonLearner(Adapter):
             return one_number(self.learner.evaluate(_copy(agent), task, rng, episodes))
 
         return _map(evaluate, agents, seeds)
-
-    def snapshot(self, agents: list[bytes | _Live]) -> list[bytes | _Live]:
-        return [
-            _Live(_copy(each), each.task, copy.deepcopy(each.rng))
-            if isinstance(each, _Live)
-            else each
-            for each in agents
-        ]
 
     def pickled(self, agent: bytes) -> bytes:
         return agent

@@ -15,14 +15,11 @@ from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.seeds import derived_seeds
 from jaxcur.learners.session import (
-    NO_ROWS,
     AdvanceResult,
     AgentError,
-    Episodes,
     Session,
     SessionStart,
     TrainedBatch,
-    rows_of_curve,
 )
 
 _CHUNKS = np.array([1, 8, 64, 512])  # Of episodes. Few sizes mean few compilations.
@@ -70,10 +67,6 @@ class AgentMap(abc.ABC):
         """Returns the task that `start` and `carry` get before `advance`."""
         return plan.tasks[-1]
 
-    def snapshot(self, agents: list[Agent]) -> list[Agent]:
-        """Returns copies that further training does not change."""
-        return list(agents)
-
     def leaving(self, agents: list[Agent], plan: Plan) -> list[Agent]:
         """Returns the agents in the form that `carry` takes."""
         return agents
@@ -117,11 +110,11 @@ class OneAgentSession(Session):
             )
         self._put(behind, trained)
         self._steps = steps.copy()
-        return AdvanceResult(steps, self._episodes, None)
+        return AdvanceResult(steps, self._episodes)
 
     def _train_in_chunks(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
         """The steps by which an episode passes the stop count towards the next call."""
-        tasks, rows = self.start.plan.tasks, [[NO_ROWS] for _ in self._agents]
+        tasks = self.start.plan.tasks
         while (going := (self._steps < steps) & (self._episodes < episodes)).any():
             room = np.minimum(
                 (steps - self._steps) // tasks[0].max_steps, episodes - self._episodes
@@ -137,10 +130,7 @@ class OneAgentSession(Session):
                 self._steps[chosen] += np.maximum(curve.actions, 1).sum(axis=1, dtype=np.int64)
                 self._episodes[chosen] += size
                 self._diverged[chosen] = curve.diverged
-                for index, own in zip(chosen, rows_of_curve(*curve[:2]), strict=True):
-                    rows[index].append(own)
-        ended = [Episodes.from_rows(np.concatenate(own)) for own in rows]
-        return AdvanceResult(np.minimum(self._steps, steps), self._episodes.copy(), ended)
+        return AdvanceResult(np.minimum(self._steps, steps), self._episodes.copy())
 
     def _train(
         self, indices: np.ndarray, agents: list[Agent], seeds: np.ndarray, plan: Plan
@@ -162,14 +152,6 @@ class OneAgentSession(Session):
         plan = Plan(tasks=(task,), length=1, evaluation=Evaluation(1, episodes), keep_agents=False)
         _, curve = self._train(agents, chosen, seeds, plan)
         return (curve.returns if curve.evaluations is None else curve.evaluations)[:, 0]
-
-    def state(self) -> Any:
-        counts = self._steps, self._episodes, self._diverged
-        return self._each.snapshot(self._agents), *map(np.copy, counts)
-
-    def restore(self, state: Any) -> None:
-        self._agents = self._each.snapshot(state[0])
-        self._steps, self._episodes, self._diverged = map(np.copy, state[1:])
 
     def finish(self) -> list[TrainedBatch]:
         return self._one_batch(self._each.leaving(self._agents, self.start.plan), self._diverged)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jaxcur.learners.ppo.objective import Distribution, advantages, clipped_obje
 from jaxcur.learners.ppo.rollout import Draws, Rollout, collect, collect_in_few_kernels
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
-from jaxcur.learners.session import EPISODE_COLUMNS
+from jaxcur.tasks.buffer import EPISODE_COLUMNS, Episodes, TaskBuffer, TaskValue
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.indexing import repeat
 
@@ -42,21 +43,38 @@ class TrainState(NamedTuple):
 
 
 class EpisodeLog(NamedTuple):
-    rows: jax.Array  # [capacity, columns] for `Episodes.from_rows`
+    tasks: TaskValue  # Fields [capacity, ...]
+    rows: jax.Array  # [capacity, columns] the other fields of `Episodes`
     size: jax.Array  # [] the rows in use
     losses: jax.Array  # The means of `LOSSES` in the last update.
 
     @classmethod
-    def empty(cls, capacity: int) -> "EpisodeLog":
-        rows = jnp.zeros((capacity, EPISODE_COLUMNS), jnp.float32)
-        return cls(rows, jnp.int32(0), jnp.zeros(len(LOSSES), jnp.float32))
+    def empty(cls, capacity: int, like: TaskValue) -> "EpisodeLog":
+        tasks = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), like)
+        rows = jnp.zeros((capacity, EPISODE_COLUMNS - 1), jnp.float32)
+        return cls(tasks, rows, jnp.int32(0), jnp.zeros(len(LOSSES), jnp.float32))
 
-    def extended(self, rows: jax.Array, ended: jax.Array) -> "EpisodeLog":
-        """Appends the rows at which `ended` is true."""
+    def extended(self, tasks: TaskValue, rows: jax.Array, ended: jax.Array) -> "EpisodeLog":
+        """Appends those at which `ended` is true."""
         # On a CPU a sort is cheaper than a scatter. The other rows land past `size`.
-        first = rows[jnp.argsort(~ended, stable=True)]
-        updated = lax.dynamic_update_slice_in_dim(self.rows, first, self.size, axis=0)
-        return self._replace(rows=updated, size=self.size + ended.sum(dtype=jnp.int32))
+        order = jnp.argsort(~ended, stable=True)
+
+        def appended(old: jax.Array, new: jax.Array) -> jax.Array:
+            return lax.dynamic_update_slice_in_dim(old, new[order], self.size, axis=0)
+
+        tasks, rows = jax.tree.map(appended, self[:2], (tasks, rows))
+        return EpisodeLog(tasks, rows, self.size + ended.sum(dtype=jnp.int32), self.losses)
+
+
+def logged_episodes(logs: Sequence[EpisodeLog]) -> Episodes:
+    def joined(*fields: jax.Array) -> np.ndarray:
+        pairs = zip(fields, logs, strict=True)
+        return np.concatenate([np.asarray(field)[: int(log.size)] for field, log in pairs])
+
+    if not logs:
+        return Episodes.from_rows([])
+    tasks, rows = jax.tree.map(joined, *(log[:2] for log in logs))
+    return Episodes.from_rows([np.column_stack([tasks.index, rows])])._replace(tasks=tasks)
 
 
 class _Samples(NamedTuple):
@@ -93,17 +111,14 @@ class Algorithm:
         return Weights(self.network.init(key_for(jnp.asarray(seed), 0), blank), log_std)
 
     def begin(
-        self, env: VectorEnv, weights: Weights, seed: jax.Array, task_probs: jax.Array | None = None
+        self, env: VectorEnv, weights: Weights, seed: jax.Array, buffer: TaskBuffer | None = None
     ) -> TrainState:
-        envs, tasks = self.settings.envs, len(env.limits)
-        drawn = (
-            jax.random.randint(key_for(seed, 1), (envs,), 0, tasks, jnp.int32) if tasks > 1 else 0
-        )
-        if task_probs is not None:
-            drawn = drawn_tasks(key_for(seed, 1), task_probs, envs)
-        started = env.start(
-            jax.random.split(key_for(seed, 2), envs), jnp.full(envs, drawn, jnp.int32)
-        )
+        envs, key = self.settings.envs, key_for(seed, 1)
+        if buffer:
+            tasks = drawn_tasks(key, buffer, envs)
+        else:
+            tasks = TaskValue(jax.random.randint(key, (envs,), 0, len(env.limits), jnp.int32))
+        started = env.start(jax.random.split(key_for(seed, 2), envs), tasks)
         return TrainState(weights, self._optimizer.init(weights), started, self.no_memory(envs))
 
     def no_memory(self, envs: int) -> Tree:
@@ -118,7 +133,7 @@ class Algorithm:
         now: TrainState,
         seed: jax.Array,
         updates: jax.Array,
-        task_probs: jax.Array,
+        buffer: TaskBuffer,
     ) -> tuple[jax.Array, TrainState, EpisodeLog | None]:
         """Makes updates until a stop or a full log, and returns the next update's number first.
 
@@ -131,7 +146,7 @@ class Algorithm:
         def update(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> Tree:
             number, now, log = carry
             forward = functools.partial(self.forward, now.weights)
-            draws = self.draws(seed, number, task_probs)
+            draws = self.draws(seed, number, buffer)
             envs, memory, rollout, last = act(forward, env, now.envs, now.memory, draws)
             now, log = self.update(now, rollout, last, seed, number, updates[2], log)
             return number + 1, now._replace(envs=envs, memory=memory), log
@@ -140,7 +155,8 @@ class Algorithm:
             number, _, log = carry
             return (number < updates[1]) & (log is None or log.size <= _LOGGED_EPISODES)
 
-        log = EpisodeLog.empty(_LOGGED_EPISODES + self.settings.rollout_steps) if records else None
+        capacity = _LOGGED_EPISODES + self.settings.rollout_steps
+        log = EpisodeLog.empty(capacity, now.envs.task) if records else None
         return lax.while_loop(going, update, (updates[0], now, log))
 
     def evaluate(
@@ -154,9 +170,7 @@ class Algorithm:
             policy, _, memory = self.forward(weights, env.observe(envs), memory, envs.time == 0)
             drawn = policy.act(self.noise(choosing, episodes))
             actions = policy.most_likely() if self.settings.deterministic else drawn
-            envs, (rewards, terminal, cut, _) = env.step(
-                envs, many_keys(stepping, episodes), actions
-            )
+            envs, (rewards, terminal, cut) = env.step(envs, many_keys(stepping, episodes), actions)
             totals += jnp.where(live, rewards, 0)
             return envs, memory, key, totals, steps + live, live & ~terminal & ~cut
 
@@ -170,7 +184,7 @@ class Algorithm:
 
     def first_evaluated(self, episodes: int, env: VectorEnv, seed: jax.Array) -> Envs:
         return env.start(
-            jax.random.split(key_for(seed, 0), episodes), jnp.zeros(episodes, jnp.int32)
+            jax.random.split(key_for(seed, 0), episodes), TaskValue(jnp.zeros(episodes, jnp.int32))
         )
 
     def forward(
@@ -191,14 +205,14 @@ class Algorithm:
             return jax.random.normal(key, (*shape, self.actions), jnp.float32)
         return uniform(key, *shape)
 
-    def draws(self, seed: jax.Array, number: jax.Array, task_probs: jax.Array) -> Draws:
+    def draws(self, seed: jax.Array, number: jax.Array, buffer: TaskBuffer) -> Draws:
         shape = self.settings.horizon, self.settings.envs
         choosing, stepping, resetting, mixing = jax.random.split(_keys(seed, number)[0], 4)
         return Draws(
             noise=self.noise(choosing, *shape),
             step_keys=many_keys(stepping, *shape),
             reset_keys=many_keys(resetting, *shape),
-            tasks=drawn_tasks(mixing, task_probs, *shape),
+            tasks=drawn_tasks(mixing, buffer, *shape),
         )
 
     def update(
@@ -239,9 +253,12 @@ class Algorithm:
             now, samples, _keys(seed, number)[1], rate, bool(log)
         )
         if log:
-            columns = *flat.episodes, errors.ravel() / flat.episodes[2]
+            tasks, columns = (
+                flat.episodes[0],
+                [*flat.episodes[1:], errors.ravel() / flat.episodes[2]],
+            )
             rows = jnp.stack([column.astype(jnp.float32) for column in columns], axis=1)
-            log = log.extended(rows, flat.ended)._replace(losses=losses.mean(axis=0))
+            log = log.extended(tasks, rows, flat.ended)._replace(losses=losses.mean(axis=0))
         return now._replace(weights=weights, opt_state=opt_state, value_errors=sums), log
 
     def _learn(

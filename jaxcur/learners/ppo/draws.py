@@ -7,18 +7,26 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcur.envs.tracing import random_key
+from jaxcur.tasks.buffer import TaskBuffer, TaskValue
 from jaxcur.xla.hashing import mix
 
 _MOST_COMPARED = 512  # Past so many tasks, a binary search is faster.
 
 
-def drawn_tasks(key: jax.Array, task_probs: jax.Array, *shape: int) -> jax.Array:
-    if len(task_probs) > _MOST_COMPARED:
-        totals = jnp.cumsum(task_probs)
+def drawn_tasks(key: jax.Array, buffer: TaskBuffer, *shape: int) -> TaskValue:
+    slots = _drawn_slots(key, jnp.asarray(buffer.probs, jnp.float32), *shape)
+    return jax.tree.map(
+        lambda x: jnp.asarray(x).at[slots].get(mode="promise_in_bounds"), buffer.tasks
+    )
+
+
+def _drawn_slots(key: jax.Array, probs: jax.Array, *shape: int) -> jax.Array:
+    if len(probs) > _MOST_COMPARED:
+        totals = jnp.cumsum(probs)
         return jnp.searchsorted(totals[:-1], uniform(key, *shape) * totals[-1], "right").astype(
             jnp.int32
         )
-    edges = lax.expand_dims(jnp.cumsum(task_probs)[:-1], range(len(shape)))
+    edges = lax.expand_dims(jnp.cumsum(probs)[:-1], range(len(shape)))
     return (edges <= uniform(key, *shape)[..., None]).sum(axis=-1, dtype=jnp.int32)
 
 

@@ -1,5 +1,6 @@
 """The built-in deep learner."""
 
+import copy
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,22 +19,21 @@ from jaxcur.learners.features import (
     features_of,
     warn_of_differing_scales,
 )
-from jaxcur.learners.interface import TEACHING_STEPS, StepsOnlyLearner
+from jaxcur.learners.interface import StepsOnlyLearner
 from jaxcur.learners.own_network import Shapes, named_network, own_shapes, shaped
 from jaxcur.learners.plan import Plan
-from jaxcur.learners.policy import SavedPolicy, network_policy
+from jaxcur.learners.policy import network_policy
 from jaxcur.learners.ppo.algorithm import Algorithm
 from jaxcur.learners.ppo.network import Network, Perceptron
-from jaxcur.learners.ppo.python_loop import PythonLoop
-from jaxcur.learners.ppo.session import PpoSession
+from jaxcur.learners.ppo.session import PpoSession, compiled_loop
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.protocol import Agents
 from jaxcur.learners.session import Session, SessionStart
 from jaxcur.memory import Needs
+from jaxcur.storage.archive import Archive
+from jaxcur.storage.migrations.defaults import without_additions
 from jaxcur.validation import Count, checked, validated
-from jaxcur.xla.arrays import Tree
-from jaxcur.xla.batched import Batched
 from jaxcur.xla.device import is_accelerator
 
 ACCELERATOR_WIDTH = 64
@@ -51,8 +51,8 @@ class PPO(StepsOnlyLearner):
         On a CPU they are faster one after another.
     """
 
-    kind, name, held_out_trials = "ppo", "PPO", 20
-    has_value_errors = True
+    kind, name = "ppo", "PPO"
+    has_value_errors = is_vectorized = True
 
     @checked
     def __init__(
@@ -125,10 +125,25 @@ class PPO(StepsOnlyLearner):
         other._check_tasks()
         return other
 
+    def resolved_settings(self) -> dict[str, Any]:
+        traits, given = self._tasks[0].traits, self.settings
+        return given.model_dump(by_alias=True) | {
+            # Large returns would swamp the policy's part in a shared body.
+            "shared": traits.minigrid_cells if given.shared is None else given.shared,
+            "reward_scale": given.reward_scale or traits.reward_scale,
+        }
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "PPO":
+        other = copy.copy(self)
+        other.settings = settings = self.settings.updated(changes)
+        other.resumes, other.rollout_steps = not settings.anneal, settings.rollout_steps
+        return other
+
     def dependencies(self, task: Task) -> object:
         own = None if type(self) is PPO else self
         defaults = self.algorithm.reward_scale, self._width, self._layout
-        return self.settings.for_key(), self._network, defaults, own, jax, jaxlib, optax
+        settings = without_additions(PpoSettings, dict(self.settings))
+        return settings, self._network, defaults, own, jax, jaxlib, optax
 
     @property
     def holds_gil(self) -> bool:
@@ -146,15 +161,6 @@ class PPO(StepsOnlyLearner):
     @property
     def runs_side_by_side(self) -> int:
         return self._width or 1
-
-    def corrections(self, plan: Plan, *, carried: bool) -> list[str]:
-        """`PythonLoop` and the accelerator's loop may round differently from earlier releases."""
-        final = plan.final_evaluation.tasks if plan.final_evaluation else ()
-        in_python = any(task.traits.python_callback for task in (*plan.tasks, *final))
-        return ["python loop"] * in_python + ["few kernels"] * bool(self._width)
-
-    def teaching_steps(self, max_steps: int) -> int:
-        return TEACHING_STEPS
 
     @property
     def own_network(self) -> object:
@@ -181,14 +187,13 @@ class PPO(StepsOnlyLearner):
     @functools.cached_property
     def algorithm(self) -> Algorithm:
         settings, domain, traits = self.settings, self._tasks[0].domain, self._tasks[0].traits
-        inputs = feature_count(self._features(self._tasks[0]))
+        inputs, resolved = feature_count(self._features(self._tasks[0])), self.resolved_settings()
         built_in = Perceptron(
             inputs=inputs,
             hidden=settings.hidden,
             outputs=len(domain.actions),
             activation=settings.activation,
-            # Large returns would swamp the policy's part in a shared body.
-            shared=traits.minigrid_cells if settings.shared is None else settings.shared,
+            shared=resolved["shared"],
             memory=settings.memory,
         )
         return Algorithm(
@@ -199,7 +204,7 @@ class PPO(StepsOnlyLearner):
             inputs=inputs,
             actions=len(domain.actions),
             continuous=traits.action_bounds is not None,
-            reward_scale=settings.reward_scale or traits.reward_scale,
+            reward_scale=resolved["reward_scale"],
             vmapped=bool(self._width),
         )
 
@@ -216,22 +221,10 @@ class PPO(StepsOnlyLearner):
 
         return functools.lru_cache(256)(make)
 
-    def for_each(
-        self, method: str, static: tuple[int, ...], env: VectorEnv, rows: Sequence[Tree]
-    ) -> list[Tree]:
-        """Calls a method of the algorithm with each agent's row of arguments."""
-        if env.pools and method != "begin":
-            call = getattr(_python_loop(self.algorithm), method)
-            return [call(*static, env, *row) for row in rows]
-        return self.compiled(method, *static)(env, rows)
-
-    def compiled(self, method: str, *static: int) -> Batched:
-        return _compiled(self.algorithm, self._width, method, *static)
-
     def session(self, start: SessionStart) -> Session:
-        return PpoSession(start, self.algorithm, self.for_each, self.env)
+        return PpoSession(start, compiled_loop(self.algorithm, self._width), self.env)
 
-    def policy(self, agents: Agents, task: Task) -> SavedPolicy:
+    def policy(self, agents: Agents, task: Task) -> Archive:
         weights, log_std = jax.device_get(agents[0].training.weights)
         own = self._network is not None
         layers = weights if own else [*weights["bodies"][0], weights["heads"][0]]
@@ -253,11 +246,3 @@ class _HashableNetwork:
     def __init__(self, network: Network, shapes: Shapes | None) -> None:
         self.init = jax.jit(lambda key, x: network.init(key, shaped(x, shapes, jax.numpy)))
         self.apply = lambda weights, x: network.apply(weights, shaped(x, shapes, jax.numpy))
-
-
-_python_loop = functools.lru_cache(maxsize=16)(PythonLoop)
-
-
-@functools.lru_cache(maxsize=64)
-def _compiled(algorithm: Algorithm, width: int | None, method: str, *static: int) -> Batched:
-    return Batched(functools.partial(getattr(algorithm, method), *static), width)

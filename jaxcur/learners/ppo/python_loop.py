@@ -12,28 +12,68 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.envs.gymnasium.live_envs import LiveEnvs
 from jaxcur.envs.gymnasium.python_callback import episode_seed
+from jaxcur.envs.gymnasium.vector_env import PythonVectorEnv
 from jaxcur.learners.ppo.algorithm import Algorithm, EpisodeLog, TrainState, Weights
 from jaxcur.learners.ppo.draws import key_for
 from jaxcur.learners.ppo.rollout import Rollout
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
+from jaxcur.tasks.buffer import TaskBuffer, TaskValue
 from jaxcur.xla.arrays import Tree
 
 _NOISE_STEPS = 256  # An evaluation draws its noise for so many steps at once.
 
 
+class _LiveEnvs(PythonVectorEnv):
+    """Goes on with the episodes of compiled `Envs`, and keeps what `paused` needs to make those."""
+
+    def __init__(self, env: VectorEnv, envs: Envs) -> None:
+        super().__init__(env.pools, len(envs.time))
+        self._bounds = np.array([pool.bounds or () for pool in env.pools], np.float32)
+        (self._state,), task, _, self.totals, successes = jax.tree.map(np.array, envs)
+        self.observations = self._state.observation
+        for slot, index in enumerate(task.index.tolist()):
+            self.resume(slot, index, *self._episode(slot, self._state.time[slot]))
+        self.successes = successes
+
+    def _episode(self, slot: int, time: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._state.seed[slot], self._state.actions[slot, :time]
+
+    def play(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Returns [3, slots]: the reward, terminal, and cut off and not terminal."""
+        if self._bounds.size:
+            actions = np.clip(actions, *self._bounds[self.tasks[slots]].swapaxes(0, 1))
+        self._state.actions[slots, self.times[slots]] = actions
+        outcome = self.step(listed := slots.tolist(), actions).astype(np.float32)
+        self.observations[slots] = self.observe(listed)
+        self.totals[slots] += outcome[0]
+        return outcome[:3]
+
+    def begin(self, slot: int, task: int, seed: np.ndarray) -> None:
+        self._state.actions[slot, : self.times[slot]] = 0
+        self.reset(slot, task, int(seed))
+        self._state.seed[slot], self.observations[slot] = seed, self.observe([slot])[0]
+        self.totals[slot] = 0
+
+    def paused(self) -> Envs:
+        self._state.time[:], self._state.success[:] = self.times, self.successes
+        for slot, time in enumerate(self.times):
+            self.pause(slot, *self._episode(slot, time))
+        fields: Any = self.times, self.totals, self.successes
+        return Envs((self._state,), TaskValue(self.tasks), *fields)
+
+
 class PythonLoop:
-    """Its `train` and `evaluate` are those of `Algorithm`, for an `env` that has `pools`."""
+    """Is `CompiledLoop` for an `env` that has `pools`. It takes one agent after another."""
 
     def __init__(self, algorithm: Algorithm) -> None:
         self._algorithm, self._update = algorithm, jax.jit(algorithm.update)
         self._first_evaluated = jax.jit(algorithm.first_evaluated, static_argnums=0)
 
     @functools.partial(jax.jit, static_argnums=0)
-    def _draws(self, seed: jax.Array, number: jax.Array, task_probs: jax.Array) -> Tree:
-        draws = self._algorithm.draws(seed, number, task_probs)
-        return draws.noise, jax.vmap(jax.vmap(episode_seed))(draws.reset_keys), draws.tasks
+    def _draws(self, seed: jax.Array, number: jax.Array, buffer: TaskBuffer) -> Tree:
+        draws = self._algorithm.draws(seed, number, buffer)
+        return draws.noise, jax.vmap(jax.vmap(episode_seed))(draws.reset_keys), draws.tasks.index
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def _evaluation_noise(self, episodes: int, key: jax.Array) -> Tree:
@@ -67,7 +107,7 @@ class PythonLoop:
     def _choose(
         self,
         env: VectorEnv,
-        live: LiveEnvs,
+        live: _LiveEnvs,
         weights: Weights,
         memory: Tree,
         noise: np.ndarray,
@@ -83,69 +123,73 @@ class PythonLoop:
         actions = rows[:, last + 1 :] if algorithm.continuous else rows[:, -1].astype(np.int32)
         return memory, (rows[:, :first], rows[:, first:last], rows[:, last], actions)
 
-    def train(
+    def train(self, records: bool, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
+        return [self._train(records, env, *row) for row in rows]
+
+    def evaluate(self, episodes: int, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
+        return [self._evaluate(episodes, env, *row) for row in rows]
+
+    def _train(
         self,
         records: bool,
         env: VectorEnv,
         now: TrainState,
         seed: np.ndarray,
         updates: np.ndarray,
-        task_probs: np.ndarray,
-    ) -> tuple[int, TrainState, EpisodeLog | None]:
-        live = LiveEnvs(env.pools, now.envs.task, *now.envs.states)
-        totals = np.array(now.envs.total)
-        blank = EpisodeLog.empty(self._algorithm.settings.rollout_steps) if records else None
-        now, log, rows = now._replace(envs=None), None, []  # type: ignore[arg-type]
+        buffer: TaskBuffer,
+    ) -> tuple[int, TrainState, list[EpisodeLog]]:
+        live, size = _LiveEnvs(env, now.envs), self._algorithm.settings.rollout_steps
+        blank = EpisodeLog.empty(size, now.envs.task) if records else None
+        now, logs = now._replace(envs=None), []  # type: ignore[arg-type]
         for number in np.arange(*updates[:2], dtype=np.int32):
-            draws = jax.device_get(self._draws(seed, number, task_probs))
-            memory, rollout, last = self._collect(env, live, totals, now, draws)
+            draws = jax.device_get(self._draws(seed, number, buffer))
+            memory, rollout, last = self._collect(env, live, now, draws)
             now, log = self._update(now, rollout, last, seed, number, updates[2], blank)
             now = now._replace(memory=memory)
-            rows += [np.asarray(log.rows)[: int(log.size)].copy()] if log else []
-        now = now._replace(envs=Envs((live.pause(),), live.tasks, live.times, totals))
-        joined: Any = np.concatenate(rows) if log else None
-        return updates[1], now, log and log._replace(rows=joined, size=np.int32(len(joined)))
+            logs += [log] if log else []
+        return updates[1], now._replace(envs=live.paused()), logs
 
     def _collect(
-        self, env: VectorEnv, live: LiveEnvs, totals: np.ndarray, now: TrainState, draws: Tree
+        self, env: VectorEnv, live: _LiveEnvs, now: TrainState, draws: Tree
     ) -> tuple[Tree, Rollout, np.ndarray]:
         choose, memory = functools.partial(self._choose, env, live, now.weights), now.memory
-        steps, every = [], np.arange(len(totals))
+        steps, every = [], np.arange(len(live.times))
         for noise, seeds, tasks in zip(*draws, strict=True):
             firsts = live.times == 0
             memory, (inputs, outputs, values, actions) = choose(memory, noise)
-            rewards, terminal, cut, success = live.step(every, actions)
-            totals += rewards
+            rewards, terminal, cut = live.play(every, actions)
             cut_values = np.where(cut, choose(memory, noise)[1][2], 0) if cut.any() else cut
             ended = terminal + cut > 0
-            episodes = live.tasks.copy(), totals.copy(), live.times.copy(), success, terminal
+            episodes = (
+                *map(np.copy, (live.tasks, live.totals, live.times, live.successes)),
+                terminal,
+            )
             seen = inputs, firsts, actions, outputs, values, rewards, ended, cut_values
             steps.append(seen + episodes)
             for index in np.flatnonzero(ended).tolist():
-                live.reset(index, tasks[index], seeds[index])
-                totals[index] = 0
+                live.begin(index, tasks[index], seeds[index])
         (*columns,) = map(np.array, zip(*steps, strict=True))
-        rollout = Rollout._make([*columns[:8], tuple(columns[8:])])
+        rollout = Rollout._make([*columns[:8], (TaskValue(columns[8]), *columns[9:])])
         if memory is None:
             rollout = rollout._replace(firsts=None)
         return memory, rollout, choose(memory, noise)[1][2]
 
-    def evaluate(
+    def _evaluate(
         self, episodes: int, env: VectorEnv, weights: Weights, seed: np.ndarray
     ) -> tuple[Any, Any]:
         first, key = self._first_evaluated(episodes, env, seed), key_for(jnp.asarray(seed), 1)
-        live = LiveEnvs(env.pools, first.task, *first.states)
+        live = _LiveEnvs(env, first)
         memory = self._algorithm.no_memory(episodes)
-        going, totals = np.arange(episodes), np.zeros(episodes, np.float32)
+        going = np.arange(episodes)
         while going.size:
             key, noises = self._evaluation_noise(episodes, key)
             for noise in np.asarray(noises):
                 memory, (*_, actions) = self._choose(
                     env, live, weights, memory, noise, self._algorithm.settings.deterministic
                 )
-                rewards, terminal, cut, _ = live.step(going, actions[going])
-                totals[going] += rewards
-                live.release(going[terminal + cut > 0])
+                _, terminal, cut = live.play(going, actions[going])
+                for slot in going[terminal + cut > 0]:
+                    live.release(slot)
                 if not (going := going[terminal + cut == 0]).size:
                     break
-        return jnp.mean(totals), live.times.sum()
+        return jnp.mean(live.totals), live.times.sum()

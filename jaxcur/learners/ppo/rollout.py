@@ -9,6 +9,7 @@ from jax import lax
 
 from jaxcur.learners.ppo.objective import Distribution
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
+from jaxcur.tasks.buffer import TaskValue
 from jaxcur.xla.arrays import Tree
 
 UNROLLED_STEPS = 4  # On a GPU, each trip of a loop costs some launches of its own.
@@ -22,7 +23,7 @@ class Draws(NamedTuple):
     noise: Tree
     step_keys: Tree
     reset_keys: Tree
-    tasks: Tree  # For an episode that begins after the step.
+    tasks: TaskValue  # For an episode that begins after the step.
 
 
 class Rollout(NamedTuple):
@@ -36,7 +37,7 @@ class Rollout(NamedTuple):
     rewards: Tree
     ended: Tree
     cut_values: Tree  # As in `advantages`.
-    episodes: Tree  # The columns of `Episodes` up to `terminated`, where one has ended.
+    episodes: Tree  # The fields of `Episodes` up to `terminated`, where one has ended.
 
 
 class _Decision(NamedTuple):
@@ -59,7 +60,7 @@ def collect(
         observations, firsts = env.observe(envs), None if memory is None else envs.time == 0
         policy, values, memory = forward(observations, memory, firsts)
         actions = policy.act(draws.noise)
-        envs, (rewards, terminal, cut, success) = env.step(envs, draws.step_keys, actions)
+        envs, (rewards, terminal, cut) = env.step(envs, draws.step_keys, actions)
         # A time limit is no terminal state, so the state that it cuts off has a value.
         cut_values = lax.cond(
             cut.any(),
@@ -67,7 +68,7 @@ def collect(
             lambda: jnp.zeros_like(values),
         )
         ended = terminal | cut
-        episodes = env.drawn(envs), envs.total, envs.time, success, terminal
+        episodes = envs.task, envs.total, envs.time, envs.success, terminal
         seen = observations, firsts, actions, policy.outputs, values, rewards, ended
         after = env.auto_reset(envs, ended, draws.reset_keys, draws.tasks)
         return (after, memory), Rollout(*seen, cut_values, episodes)
@@ -95,8 +96,8 @@ def collect_in_few_kernels(
     def act(carry: Tree, draws: Draws) -> Tree:
         envs, outputs, _, memory = carry
         actions = Distribution(outputs, log_std).act(draws.noise)
-        envs, (rewards, terminal, cut, success) = env.step(envs, draws.step_keys, actions)
-        episodes = env.drawn(envs), envs.total, envs.time, success, terminal
+        envs, (rewards, terminal, cut) = env.step(envs, draws.step_keys, actions)
+        episodes = envs.task, envs.total, envs.time, envs.success, terminal
         after = env.auto_reset(envs, terminal | cut, draws.reset_keys, draws.tasks)
         both = decide(*jax.tree.map(_joined, (envs, memory), (after, memory)))[:2]
         cut_values = jnp.where(cut, both[0].values[: len(cut)], 0)

@@ -1,6 +1,6 @@
 """PPO's session. Agents stay on the device between calls."""
 
-import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,16 +8,19 @@ import jax
 import numpy as np
 
 from jaxcur.envs.task import Task
-from jaxcur.learners.ppo.algorithm import LOSSES, Algorithm, TrainState
-from jaxcur.learners.ppo.vector_env import VectorEnv
-from jaxcur.learners.session import (
-    NO_ROWS,
-    AdvanceResult,
-    Episodes,
-    Session,
-    SessionStart,
-    TrainedBatch,
+from jaxcur.learners.ppo.algorithm import (
+    LOSSES,
+    Algorithm,
+    EpisodeLog,
+    TrainState,
+    Weights,
+    logged_episodes,
 )
+from jaxcur.learners.ppo.vector_env import VectorEnv
+from jaxcur.learners.session import AdvanceResult, Session, SessionStart, TrainedBatch
+from jaxcur.tasks.buffer import TaskBuffer
+from jaxcur.xla.arrays import Tree
+from jaxcur.xla.batched import Batched
 from jaxcur.xla.named_leaves import named_leaves, with_leaves
 
 
@@ -26,26 +29,53 @@ class PpoAgent(NamedTuple):
     updates: int  # In its last stage.
 
 
+class CompiledLoop:
+    """The algorithm's methods, for rows that each hold one agent's arguments."""
+
+    def __init__(self, algorithm: Algorithm, width: int | None) -> None:
+        def batched(method: Callable[..., Tree], *static: int) -> Batched:
+            return Batched(functools.partial(method, *static), width)
+
+        self.algorithm, self.batched = algorithm, functools.cache(batched)
+
+    def begin(self, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
+        return self.batched(self.algorithm.begin)(env, rows)
+
+    def train(self, records: bool, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
+        trained = self.batched(self.algorithm.train, records)(env, rows)
+        return [(updates, training, [log] if log else []) for updates, training, log in trained]
+
+    def evaluate(self, episodes: int, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
+        return self.batched(self.algorithm.evaluate, episodes)(env, rows)
+
+    @functools.cached_property
+    def _in_python(self) -> Any:
+        from jaxcur.learners.ppo.python_loop import PythonLoop
+
+        return PythonLoop(self.algorithm)
+
+    def for_env(self, env: VectorEnv) -> "CompiledLoop":
+        return self._in_python if env.pools else self
+
+
+compiled_loop = functools.lru_cache(maxsize=32)(CompiledLoop)
+
+
 class PpoSession(Session):
     """Steps are taken in whole rollouts, so a stop inside one is rounded down.
 
-    Args:
-      for_each: As in `PPO`.
-      make_env: From tasks, and whether they are to be evaluated, to their environment.
+    `make_env` is from tasks, and whether they are to be evaluated, to their environment.
     """
 
     def __init__(
         self,
         start: SessionStart,
-        algorithm: Algorithm,
-        for_each: Callable[..., list[Any]],
+        loop: CompiledLoop,
         make_env: Callable[[tuple[Task, ...], bool], VectorEnv],
     ) -> None:
         super().__init__(start)
-        self._algorithm, self._for_each, self._make_env = algorithm, for_each, make_env
+        self._algorithm, self._loop, self._make_env = loop.algorithm, loop, make_env
         self._env, self._seeds = make_env(start.plan.tasks, False), start.agent_seeds
-        if start.plan.teaching:
-            self._env = dataclasses.replace(self._env, levels=start.plan.teaching.levels)
         untrained = [None] * len(start.seeds)
         past: list[Any] = [
             a for parent in start.parents for a in (parent.agents if parent else untrained)
@@ -54,9 +84,8 @@ class PpoSession(Session):
 
     def _entering(self, past: Sequence[PpoAgent | None]) -> list[PpoAgent]:
         carry, rows = self._algorithm.settings.carry, []
-        given = self.start.task_probs
-        probs = [None] * len(past) if given is None else given.astype(np.float32)
-        for agent, seed, task_probs in zip(past, self._seeds, probs, strict=True):
+        buffers: list[Any] = list(map(_in_float32, self.start.buffers or ())) or [None] * len(past)
+        for agent, seed, buffer in zip(past, self._seeds, buffers, strict=True):
             if agent and carry != "body":
                 weights = agent.training.weights
             else:
@@ -64,12 +93,12 @@ class PpoSession(Session):
             if agent and carry == "body":
                 heads = {"heads": weights.network["heads"]}
                 weights = weights._replace(network=agent.training.weights.network | heads)
-            rows.append((weights, seed, task_probs))
+            rows.append((weights, seed, buffer))
         agents = []
-        for old, new in zip(past, self._for_each("begin", (), self._env, rows), strict=True):
+        for old, new in zip(past, self._loop.begin(self._env, rows), strict=True):
             if old and carry == "optimizer":
                 new = new._replace(opt_state=old.training.opt_state)
-            if self.start.plan.teaching and self.start.plan.teaching.value_errors:
+            if self.start.plan.value_errors:
                 new = new._replace(value_errors=np.zeros(self._algorithm.settings.envs, np.float32))
             agents.append(PpoAgent(new, 0))
         return agents
@@ -77,26 +106,26 @@ class PpoSession(Session):
     def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
         rollout = self._algorithm.settings.rollout_steps
         stops, totals = steps // rollout, self.start.lengths // rollout
-        records = self.start.plan.record_episodes
-        logs = [[NO_ROWS] for _ in self._agents]
+        records, loop = self.start.plan.reports_episodes, self._loop.for_env(self._env)
+        logs = [list[EpisodeLog]() for _ in self._agents]
         while rows := {
             index: (
                 agent.training,
                 self._seeds[index],
                 np.array([agent.updates, stops[index], totals[index]], np.int32),
-                self.task_probs[index].astype(np.float32),
+                _in_float32(self.buffers[index]),
             )
             for index, agent in enumerate(self._agents)
             if agent.updates < stops[index]
         }:
-            trained = self._for_each("train", (records,), self._env, list(rows.values()))
-            for index, (updates, training, log) in zip(rows, trained, strict=True):
+            trained = loop.train(records, self._env, list(rows.values()))
+            for index, (updates, training, own) in zip(rows, trained, strict=True):
                 self._agents[index] = PpoAgent(training, int(updates))
-                if log:
-                    logs[index].append(np.asarray(log.rows)[: int(log.size)])
-                    self.losses[index] = dict(zip(LOSSES, log.losses.tolist(), strict=True))
-        ended = [Episodes.from_rows(np.concatenate(own)) for own in logs]
-        return AdvanceResult(steps, np.zeros_like(steps), ended if records else None)
+                logs[index] += own
+                if own:
+                    self.losses[index] = dict(zip(LOSSES, own[-1].losses.tolist(), strict=True))
+        ended = list(map(logged_episodes, logs)) if records else ()
+        return AdvanceResult(steps, np.zeros_like(steps), ended)
 
     def evaluate(
         self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
@@ -104,24 +133,48 @@ class PpoSession(Session):
         weights = (self._agents[index].training.weights for index in agents)
         env, rows = self._make_env((task,), True), list(zip(weights, seeds, strict=True))
         means, steps = zip(
-            *jax.device_get(self._for_each("evaluate", (episodes,), env, rows)), strict=True
+            *jax.device_get(self._loop.for_env(env).evaluate(episodes, env, rows)), strict=True
         )
         self.evaluation_steps[agents] += steps
         return np.array(means)
 
-    def state(self) -> list[PpoAgent]:
-        return list(self._agents)
-
-    def restore(self, state: list[PpoAgent]) -> None:
-        self._agents = list(state)
-
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return named_leaves(self.state())
+        return named_leaves(self._agents[0], _in_checkpoint)
 
     def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self.restore(with_leaves(self.state(), arrays))
+        self._agents = [with_leaves(self._agents[0], _in_checkpoint, arrays)]
 
     def finish(self) -> list[TrainedBatch]:
         leaves = (jax.tree.leaves(agent.training.weights) for agent in self._agents)
         diverged = [not all(np.isfinite(leaf).all() for leaf in each) for each in leaves]
         return self._one_batch(self._agents, np.array(diverged))
+
+
+def _in_float32(buffer: TaskBuffer) -> TaskBuffer:
+    return buffer._replace(probs=buffer.probs.astype(np.float32))
+
+
+def _in_checkpoint(agent: PpoAgent) -> Tree:
+    def named(weights: Weights) -> Tree:
+        return {"network": weights.network, "log_std": weights.log_std}
+
+    (weights, opt_state, envs, memory, value_errors), updates = agent
+    count, mean, variance = opt_state[1]
+    return {
+        "weights": named(weights),
+        "adam": {"count": count, "mean": named(mean), "variance": named(variance)},
+        "envs": {
+            **{
+                "states": envs.states,
+                "time": envs.time,
+                "return": envs.total,
+                "success": envs.success,
+            },
+            **{
+                "task": envs.task.index,
+                "level": envs.task.level,
+                "parameters": envs.task.parameters,
+            },
+        },
+        **{"memory": memory, "value_errors": value_errors, "updates": updates},
+    }

@@ -40,8 +40,6 @@ class PpoSettings(Schema):
     )
     flatten: bool = True
 
-    added = ("deterministic", "memory", "network", "flatten")
-
     @property
     def rollout_steps(self) -> int:
         return self.envs * self.horizon

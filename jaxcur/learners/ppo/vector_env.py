@@ -1,9 +1,9 @@
-"""A stage's tasks as a vector of environments, each of which holds its task's index."""
+"""A vector of compiled environments, each of which is reset with its next task as a value."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,11 @@ import numpy as np
 from jax import lax
 
 from jaxcur.envs import traits
-from jaxcur.envs.gymnasium.python_callback import EnvPool, PythonCallback
 from jaxcur.envs.protocol import State
 from jaxcur.envs.stacking import Stack, compiled_forms, groups_by_shape
 from jaxcur.envs.task import Task
 from jaxcur.learners.features import Features, OneHot
+from jaxcur.tasks.buffer import TaskValue
 from jaxcur.xla.arrays import Array, Tree
 from jaxcur.xla.indexing import get
 
@@ -24,10 +24,10 @@ class Envs(NamedTuple):
     """Fields [envs, ...]"""
 
     states: tuple[State, ...]  # One for each group of tasks. Only that of `task` is in use.
-    task: jax.Array
+    task: TaskValue
     time: jax.Array
-    total: Tree = None  # The episode's return so far. Agents in older stores lack it.
-    level: Tree = None  # Where a teacher chooses them.
+    total: jax.Array  # The episode's return so far.
+    success: jax.Array  # Whether it has met its goal so far, or NaN.
 
 
 class StepResult(NamedTuple):
@@ -36,7 +36,6 @@ class StepResult(NamedTuple):
     rewards: jax.Array
     terminal: jax.Array
     truncated: jax.Array  # Cut off by the time limit or the domain, and not terminal.
-    success: jax.Array  # As in `Episodes`, where the episode has ended.
 
 
 class _Group(NamedTuple):
@@ -58,8 +57,6 @@ class VectorEnv:
     # Whether a one-hot observation is given as the indices of its ones.
     sparse: bool = dataclasses.field(metadata={"static": True})
     python_callback: bool = dataclasses.field(metadata={"static": True})
-    # If above 0, what is drawn for an episode is its task times this, plus its level.
-    levels: int = dataclasses.field(default=0, metadata={"static": True})
 
     @classmethod
     def of(
@@ -83,78 +80,83 @@ class VectorEnv:
         )
 
     @property
-    def pools(self) -> Sequence[EnvPool]:
-        """Each task's, if all are Python environments of one shape."""
-        domain = self.groups[0].domains.arrays.domain
-        return domain.pools if isinstance(domain, PythonCallback) and not self.groups[1:] else ()
+    def pools(self) -> Sequence[Any]:
+        """Each task's `EnvPool`, if all are Python environments of one shape."""
+        in_python = self.python_callback and not self.groups[1:]
+        return self.groups[0].domains.arrays.domain.pools if in_python else ()
 
-    def start(self, keys: jax.Array, tasks: jax.Array) -> Envs:
+    def start(self, keys: jax.Array, tasks: TaskValue) -> Envs:
         return self._each(self._reset, keys, tasks)
 
-    def _reset(self, key: jax.Array, task: jax.Array) -> Envs:
-        task, level = (task // self.levels, task % self.levels) if self.levels else (task, None)
-        domains = [group.domains.at(self._row(task)).domain for group in self.groups]
-        states = tuple(
-            domain.reset(key) if level is None else domain.level(level.astype(jnp.uint32))
-            for domain in domains
-        )
-        return Envs(
-            jax.tree.map(_strongly_typed, states), task, jnp.int32(0), jnp.float32(0), level
-        )
+    def _reset(self, key: jax.Array, task: TaskValue) -> Envs:
+        def first_state(domain: Any) -> State:
+            if task.start is not None:
+                return task.start
+            return (
+                domain.reset(key)
+                if task.level is None
+                else domain.level(task.level.astype(jnp.uint32))
+            )
 
-    def drawn(self, envs: Envs) -> jax.Array:
-        """Returns what was drawn for the episodes under way."""
-        return envs.task * self.levels + envs.level if self.levels else envs.task
+        states = tuple(first_state(self._domain(group, task)) for group in self.groups)
+        counts = jnp.int32(0), jnp.float32(0), jnp.float32(jnp.nan)
+        return Envs(jax.tree.map(_strongly_typed, states), task._replace(start=None), *counts)
 
-    def auto_reset(self, envs: Envs, ended: jax.Array, keys: jax.Array, tasks: jax.Array) -> Envs:
+    def _domain(self, group: _Group, task: TaskValue) -> Any:
+        domain = group.domains.at(self._row(task)).domain
+        return traits.with_parameters(domain, task.parameters) if task.parameters else domain
+
+    def auto_reset(self, envs: Envs, ended: jax.Array, keys: jax.Array, tasks: TaskValue) -> Envs:
         """Starts a new episode, in the task given, wherever one has ended."""
 
-        def one(env: Envs, ended: jax.Array, key: jax.Array, task: jax.Array) -> Envs:
+        def one(env: Envs, ended: jax.Array, key: jax.Array, task: TaskValue) -> Envs:
             return lax.cond(ended, lambda: self._reset(key, task), lambda: env)
 
         return self._each(one, envs, ended, keys, tasks)
 
     def step(self, envs: Envs, keys: jax.Array, actions: jax.Array) -> tuple[Envs, StepResult]:
         def one(index: int, env: Envs, key: jax.Array, action: jax.Array) -> Tree:
-            group, row, before = self.groups[index], self._row(env.task), env.states[index]
-            domain, bounds = group.domains.at(row).domain, group.bounds.at(row)
+            group, before = self.groups[index], env.states[index]
+            domain, bounds = self._domain(group, env.task), group.bounds.at(self._row(env.task))
             action = action if bounds is None else jnp.clip(action, *bounds)
-            after, reward, terminal = domain.step(key, before, action)
+            after, reward, terminal, success = traits.transition(domain, key, before, action)
             after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, before)
             reward, terminal = jnp.asarray(reward, jnp.float32), jnp.asarray(terminal, bool)
-            states = (*env.states[:index], after, *env.states[index + 1 :])
-            return env._replace(
-                states=states, time=env.time + 1, total=env.total + reward
-            ), StepResult(
-                rewards=reward,
-                terminal=terminal,
-                truncated=jnp.asarray(traits.truncated(domain, after)),
-                success=jnp.asarray(traits.success(domain, after, reward, terminal), jnp.float32),
+            env = env._replace(
+                states=(*env.states[:index], after, *env.states[index + 1 :]),
+                time=env.time + 1,
+                total=env.total + reward,
+                success=jnp.fmax(env.success, jnp.asarray(success, jnp.float32)),
             )
+            return env, StepResult(reward, terminal, jnp.asarray(traits.truncated(domain, after)))
 
         envs, result = self._each(self._in_its_group(one), envs, keys, actions)
-        out_of_time = envs.time >= self.limits[envs.task]
+        out_of_time = envs.time >= self.limits[envs.task.index]
         return envs, result._replace(truncated=~result.terminal & (result.truncated | out_of_time))
 
     def observe(self, envs: Envs) -> jax.Array:
         def one(index: int, env: Envs) -> jax.Array:
-            group, row = self.groups[index], self._row(env.task)
-            seen = jnp.asarray(group.domains.at(row).domain.observe(env.states[index]), jnp.float32)
-            features = group.features.at(row)
+            group = self.groups[index]
+            seen = jnp.asarray(
+                self._domain(group, env.task).observe(env.states[index]), jnp.float32
+            )
+            features = group.features.at(self._row(env.task))
             if self.sparse and isinstance(features, OneHot):
                 return features.active(seen, jnp)
             return features.dense(seen, jnp)
 
         return jax.vmap(self._in_its_group(one))(envs)
 
-    def _row(self, task: jax.Array) -> jax.Array:
-        return get(self.places, task, 1) if self.groups[1:] else task
+    def _row(self, task: TaskValue) -> jax.Array:
+        return get(self.places, task.index, 1) if self.groups[1:] else task.index
 
     def _in_its_group(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
         branches = [functools.partial(function, index) for index in range(len(self.groups))]
         if not branches[1:]:
             return branches[0]
-        return lambda env, *rest: lax.switch(get(self.places, env.task, 0), branches, env, *rest)
+        return lambda env, *rest: lax.switch(
+            get(self.places, env.task.index, 0), branches, env, *rest
+        )
 
     def _each(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
         """Under `vmap` both branches of a condition run, which Python code cannot afford."""

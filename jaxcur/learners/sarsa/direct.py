@@ -75,18 +75,20 @@ class DomainWorld:
         return self.domain.reset(random_key(jnp.stack([stream, jnp.uint32(0)])))
 
     def step(self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array) -> Transition:
+        return self.transition(stream, t, state, action)[:3]
+
+    def transition(
+        self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array
+    ) -> Transition:
         key = random_key(jnp.stack([stream, t + 1]))
-        state, reward, terminal = self.domain.step(key, state, action.astype(jnp.int32))
-        return state, jnp.asarray(reward, jnp.float32), jnp.asarray(terminal, bool)
+        state, *outcome = traits.transition(self.domain, key, state, action.astype(jnp.int32))
+        return state, *map(jnp.asarray, outcome, (jnp.float32, bool, jnp.float32))
 
     def features(self, state: State) -> jax.Array:
         return self.coder.slots(self.group, self.domain, state)
 
     def truncated(self, state: State) -> jax.Array:
         return traits.truncated(self.domain, state)
-
-    def success(self, state: State, reward: jax.Array, terminal: jax.Array) -> jax.Array:
-        return traits.success(self.domain, state, reward, terminal)
 
 
 class DirectEngine(WeightSpaceEngine):
@@ -128,7 +130,7 @@ def why_not_one_kernel(task: Task) -> str | None:
         domain, key = argument.domain, random_key(words)
 
         def step(t: jax.Array, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
-            state, reward, terminal = domain.step(key, carry[0], t.astype(jnp.int32))
+            state, reward, terminal, *_ = domain.step(key, carry[0], t.astype(jnp.int32))
             seen = jnp.sum(domain.observe(state)) + reward + terminal
             return state, carry[1] + seen.astype(jnp.float32)
 

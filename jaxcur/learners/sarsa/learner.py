@@ -14,7 +14,6 @@ from jaxcur.envs.tracing import same_domain
 from jaxcur.errors import InputError, keyword, located
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Plan
-from jaxcur.learners.policy import SavedPolicy
 from jaxcur.learners.sarsa.batching import BatchLoop
 from jaxcur.learners.sarsa.direct import DirectEngine
 from jaxcur.learners.sarsa.engine import (
@@ -42,6 +41,8 @@ from jaxcur.learners.sarsa.worlds import stack_worlds
 from jaxcur.learners.session import Session, SessionStart, TrainedBatch
 from jaxcur.learners.whole_stage import EpisodeLearner
 from jaxcur.memory import Needs
+from jaxcur.storage.archive import Archive
+from jaxcur.storage.migrations.defaults import without_defaults
 from jaxcur.validation import validated
 from jaxcur.xla.arrays import bucket
 from jaxcur.xla.device import device_bytes, is_accelerator
@@ -83,7 +84,7 @@ class Sarsa(EpisodeLearner):
             self.settings = validated(SarsaSettings, settings or {})
         self.transfer = keyword("transfer rule", transfer, TRANSFERS)
         self._direct = keyword("engine", engine, ["auto", "direct"]) == "direct"
-        self._lockstep = vmapped
+        self._lockstep = vmapped  # The stored keys of a subclass hold this name.
         self._bind(tasks)
 
     def _bind(self, tasks: Sequence[Task]) -> None:
@@ -122,6 +123,14 @@ class Sarsa(EpisodeLearner):
         other.__setstate__((self.__getstate__()[0], list(tasks)))
         return other
 
+    def resolved_settings(self) -> dict[str, Any]:
+        return self.settings.model_dump(by_alias=True) | {"tilings": self.tilings}
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "Sarsa":
+        (own, tasks), other = self.__getstate__(), object.__new__(type(self))
+        other.__setstate__((own | {"settings": self.settings.updated(changes)}, tasks))
+        return other
+
     def _compare_with_own(self, task: Task) -> bool:
         """Whether the learner was built with this task, whatever its length."""
         own = self._tasks.get(task.name)
@@ -132,7 +141,7 @@ class Sarsa(EpisodeLearner):
     def dependencies(self, task: Task) -> object:
         if type(self) is not Sarsa:
             return self
-        settings = self.settings.model_dump(exclude_defaults=True) | {"tilings": self.tilings}
+        settings = without_defaults(self.settings) | {"tilings": self.tilings}
         # Other tasks matter only where their states make this one's tiles too many to list.
         hashed = self.layer(task.name).hashed
         return sorted(settings.items()), self.transfer, self._direct, bool(self._lockstep), hashed
@@ -261,13 +270,13 @@ class Sarsa(EpisodeLearner):
             max_steps=max(task.max_steps for task in tasks),
             layers=max(len(agents.layers) for agents in items) if self._vmapped else 0,
             resumable=True,
-            logged_episodes=_LOGGED_EPISODES * start.plan.record_episodes,
+            logged_episodes=_LOGGED_EPISODES * start.plan.reports_episodes,
         )
         return SarsaSession(start, items, spec, self.settings.epsilon, self.worlds)
 
     def _layer_owners(self, plan: Plan) -> tuple[Task, ...]:
         """Under a teacher, tasks with the same variables share a layer, since they may be many."""
-        if not plan.teaching:
+        if not plan.reports_episodes:
             return plan.tasks
         return tuple({self._variables[task.name]: task for task in plan.tasks}.values())
 
@@ -300,11 +309,11 @@ class Sarsa(EpisodeLearner):
     def evaluation_episodes(self, task: Task) -> int:
         return 1 if task.transitions else 10
 
-    def policy(self, agents: SarsaAgents, task: Task) -> SavedPolicy:
+    def policy(self, agents: SarsaAgents, task: Task) -> Archive:
         weights = dict(zip(agents.layers, agents.weights, strict=True))
         names = layerwise(agents.layers, task.name, self._variables)
         arrays = tile_arrays(task, list(map(self.layer, names)), [weights[n][:, 0] for n in names])
-        return SavedPolicy({"kind": "tiles", "layers": len(names)} | interface_of(task), arrays)
+        return Archive({"kind": "tiles", "layers": len(names)} | interface_of(task), arrays)
 
     def train_stage(
         self, batch: Sequence[SarsaAgents], seeds: np.ndarray, plan: Plan

@@ -27,7 +27,7 @@ from jaxcur.learners.sarsa.episodes import (
 )
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.traces import Memory, TraceWrite, WeightTraces
-from jaxcur.learners.session import EPISODE_COLUMNS
+from jaxcur.tasks.buffer import EPISODE_COLUMNS
 from jaxcur.xla.arrays import Array, Tree
 from jaxcur.xla.hashing import episode_stream, mix, step_bits
 from jaxcur.xla.indexing import count_up, get, put
@@ -36,7 +36,7 @@ from jaxcur.xla.indexing import count_up, get, put
 class Worlds(NamedTuple):
     """Fields [tasks, ...]"""
 
-    # The domains, or tables of successors, rewards, terminal transitions and successful states.
+    # The domains, or tables of successors, rewards, terminal transitions and successes.
     dynamics: tuple[Tree, ...] | Stack
     slots: Tree  # From `feature_data`, with the layers that the task can read first.
     layers: Tree
@@ -88,24 +88,25 @@ class _TableWorld:
     def features(self, state: State) -> jax.Array:
         return get(self.slots, self.task, state)
 
-    def success(self, state: State, reward: jax.Array, terminal: jax.Array) -> jax.Array:
-        return get(self.tables[3], self.task, state)
+    def transition(
+        self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array
+    ) -> Transition:
+        return *self.step(stream, t, state, action), get(self.tables[3], self.task, state, action)
 
 
 @dataclasses.dataclass(frozen=True)
 class _WithSuccess:
-    """A world whose state also holds whether the last transition met the goal, and was terminal."""
+    """A world whose state also holds whether the goal has been met, and whether it is terminal."""
 
     world: _TableWorld | DomainWorld
     deterministic = False
 
     def reset(self, stream: jax.Array) -> State:
-        return self.world.reset(stream), jnp.float32(0), jnp.bool_(False)
+        return self.world.reset(stream), jnp.float32(jnp.nan), jnp.bool_(False)
 
     def step(self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array) -> Transition:
-        after, reward, terminal = self.world.step(stream, t, state[0], action)
-        success = jnp.asarray(self.world.success(after, reward, terminal), jnp.float32)
-        return (after, success, terminal), reward, terminal
+        after, reward, terminal, success = self.world.transition(stream, t, state[0], action)
+        return (after, jnp.fmax(state[1], success), terminal), reward, terminal
 
     def features(self, state: State) -> jax.Array:
         return self.world.features(state[0])

@@ -16,14 +16,8 @@ from jaxcur.learners.sarsa.episodes import CHANCE_SCALE
 from jaxcur.learners.sarsa.resumable import AdvanceArgs, AgentState, Worlds
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.transfer import Layers
-from jaxcur.learners.session import (
-    NO_ROWS,
-    AdvanceResult,
-    Episodes,
-    Session,
-    SessionStart,
-    TrainedBatch,
-)
+from jaxcur.learners.session import AdvanceResult, Session, SessionStart, TrainedBatch
+from jaxcur.tasks.buffer import Episodes
 from jaxcur.xla.arrays import Tree, pad_rows, power_of_four
 from jaxcur.xla.batched import Batched
 from jaxcur.xla.indexing import count_up, get, put
@@ -120,14 +114,14 @@ class SarsaSession(Session):
     def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
         if not (capacity := self._spec.logged_episodes):
             self._train(steps, episodes)
-            return AdvanceResult(*self._counts(), None)
-        rows, (taken, ended) = [[NO_ROWS] for _ in steps], self._counts()
+            return AdvanceResult(*self._counts())
+        rows, (taken, ended) = [list[np.ndarray]() for _ in steps], self._counts()
         while ((taken < steps) & (ended < episodes)).any():
             self._train(steps, np.minimum(episodes, ended + capacity))
             logs, before, (taken, ended) = self._gathered(lambda s: s.log), ended, self._counts()
             for own, log, first, stop in zip(rows, logs, before, ended, strict=True):
                 own.append(log[np.arange(first, stop) % capacity])
-        return AdvanceResult(taken, ended, [Episodes.from_rows(np.concatenate(r)) for r in rows])
+        return AdvanceResult(taken, ended, list(map(Episodes.from_rows, rows)))
 
     def _train(self, steps: np.ndarray, episodes: np.ndarray) -> None:
         args = AdvanceArgs(
@@ -158,17 +152,11 @@ class SarsaSession(Session):
         self.evaluation_steps[agents] += steps
         return returns
 
-    def state(self) -> list[AgentState]:
-        return list(self._states)
-
-    def restore(self, state: list[AgentState]) -> None:
-        self._states = list(state)
-
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return named_leaves(self.state())
+        return named_leaves(self._states[0], _in_checkpoint)
 
     def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self.restore(with_leaves(self.state(), arrays))
+        self._states = [with_leaves(self._states[0], _in_checkpoint, arrays)]
 
     def finish(self) -> list[TrainedBatch]:
         items, actions = self._entering, self._spec.action_count
@@ -181,3 +169,10 @@ class SarsaSession(Session):
             *parts, _ = np.split(weights, np.cumsum(list(map(len, entering.weights))))
             trained.append(SarsaAgents(entering.layers, tuple(x.copy() for x in parts), own))
         return [TrainedBatch(range(len(items)), trained, Curve(None, None, diverged=diverged))]
+
+
+def _in_checkpoint(agent: AgentState) -> Tree:
+    (weights, *traces), *rest = agent
+    names = "state action task epsilon time return steps episodes peak largest_return log"
+    ring = dict(zip(["features", "actions", "values"], traces, strict=True))
+    return {"weights": weights, "traces": ring, **dict(zip(names.split(), rest, strict=True))}

@@ -55,11 +55,8 @@ def stack_worlds(
 
 
 def _successes(task: Task) -> np.ndarray:
-    """Returns whether each listed state is at the goal, or NaN."""
     assert task.transitions
-    at_goal, count = task.traits.at_goal, len(task.transitions)
-    known = at_goal(task.transitions.states) if at_goal else np.full(count, np.nan)
-    return pad_rows(known.astype(np.float32), bucket(count, 16))
+    return pad_rows(task.transitions.success, bucket(len(task.transitions), 16))
 
 
 def _of_equal_length(trees: list[Tree]) -> list[Tree]:

@@ -16,10 +16,11 @@ from jaxcur.errors import InputError, import_extra, located
 from jaxcur.learners.features import Features, common_layout, feature_count, features_of
 from jaxcur.learners.interface import StepsOnlyLearner
 from jaxcur.learners.plan import Plan
-from jaxcur.learners.policy import SavedPolicy
 from jaxcur.learners.protocol import Agents
 from jaxcur.learners.sb3.settings import Sb3Settings
 from jaxcur.learners.session import Session, SessionStart
+from jaxcur.storage.archive import Archive
+from jaxcur.storage.migrations.defaults import without_additions
 from jaxcur.validation import validated
 
 _NO_SEED = np.zeros(2, np.uint32)
@@ -27,7 +28,7 @@ _WEIGHT_COPIES = 8  # Of two networks or more, each with gradients and Adam's mo
 
 
 class StableBaselines(StepsOnlyLearner):
-    kind, name, held_out_trials = "sb3", "Stable-Baselines3", 10
+    kind, name = "sb3", "Stable-Baselines3"
 
     def __init__(
         self, tasks: Sequence[Task], settings: Mapping[str, Any] | Sb3Settings | None = None
@@ -59,10 +60,11 @@ class StableBaselines(StepsOnlyLearner):
                 self.rollout_steps, self._left_arguments = model.rollout_steps, model.arguments
                 sb3 = model.sb3
                 self._uses_her = hasattr(getattr(sb3, "replay_buffer", None), "her_ratio")
-                self._has_target_clock = hasattr(sb3, "_n_calls")
-                self._has_memory = hasattr(sb3.policy, "lstm_actor")
-                self._draws_noise = sb3.use_sde and not model.deterministic
-                self._device = sb3.device.type
+                self.has_target_clock = hasattr(sb3, "_n_calls")
+                self.has_memory = hasattr(sb3.policy, "lstm_actor")
+                self.draws_noise = sb3.use_sde and not model.deterministic
+                self._deterministic = model.deterministic
+                self.device = sb3.device.type
                 needs += ["action_masks"] * ("action_masks" in named_parameters(sb3.predict))
                 needs += ["compute_reward"] * self._uses_her
                 missing = [method for method in needs if not hasattr(model.envs[0], method)]
@@ -87,34 +89,23 @@ class StableBaselines(StepsOnlyLearner):
         rates = map(self._argument, ("learning_rate", "clip_range", "clip_range_vf"))
         return any(map(callable, rates)) or bool(self._argument("exploration_fraction"))
 
+    def resolved_settings(self) -> dict[str, Any]:
+        return self.settings.model_dump() | {"deterministic": self._deterministic}
+
     def uses_accelerator(self, plan: Plan) -> bool:
         return False
 
     def dependencies(self, task: Task) -> object:
         libraries = [sys.modules[name] for name in ("stable_baselines3", "torch", "gymnasium")]
-        settings = self.settings.model_dump(exclude=self.settings.unused_additions())
-        # Released keys hold these tables with the entries that the constructor adds to them.
+        settings = without_additions(Sb3Settings, self.settings.model_dump())
+        # These tables count with the entries that the constructor adds to them.
         for name in ("policy_kwargs", "replay_buffer_kwargs"):
             if settings.get(name) and not isinstance(settings[name].get("activation_fn"), str):
                 settings[name] = self._left_arguments[name]
         return settings, self.algorithm, self._layout, libraries, np
 
     def agent_layout(self, task: Task) -> object:
-        return "target clock" if self._has_target_clock else None
-
-    def corrections(self, plan: Plan, *, carried: bool) -> list[str]:
-        evaluated = [*plan.tasks, *(plan.final_evaluation.tasks if plan.final_evaluation else ())]
-        bounds = {np.array(task.traits.action_bounds or ()).tobytes() for task in evaluated}
-        firsts = any(task.traits.interface.get("first_action") for task in evaluated)
-        faults = {
-            "target clock": carried and self._has_target_clock,
-            "clipped observations": self.settings.normalize,
-            "memory in evaluation": self._has_memory,
-            "noise in evaluation": self._draws_noise,
-            "own actions": len(bounds) > 1 or (firsts and not self.flattens),
-            f"on {self._device}": self._device != "cpu",
-        }
-        return [name for name, applies in faults.items() if applies]
+        return "target clock" if self.has_target_clock else None
 
     def _argument(self, name: str) -> Any:
         """Returns its value or its default, or 0 if the algorithm has no such parameter."""
@@ -164,7 +155,7 @@ class StableBaselines(StepsOnlyLearner):
 
         return Sb3Session(self.spec, start)
 
-    def policy(self, agents: Agents, task: Task) -> SavedPolicy:
+    def policy(self, agents: Agents, task: Task) -> Archive:
         from jaxcur.learners.sb3.model import Model
         from jaxcur.learners.sb3.saving import saved_policy
 

@@ -25,6 +25,7 @@ from jaxcur.envs.task import Task
 from jaxcur.learners.sb3 import replay
 from jaxcur.learners.sb3.generators import generator_states, isolated
 from jaxcur.learners.sb3.settings import Sb3Settings
+from jaxcur.storage.migrations import stored_agents
 
 _SMALLEST_IMAGE = 36
 _COUNTERS = ("num_timesteps", "_n_updates", "_episode_num", "exploration_rate")
@@ -60,7 +61,9 @@ class Model:
         self._spec, self._tasks, settings = spec, tasks, spec.settings
         self.arguments, self._seed = copy.deepcopy(dict(spec.arguments)), int(seed[0]) >> 1
         self._evaluation_envs: dict[tuple[Task, int], VecEnv] = {}
-        carried = _unpickled(agent) if agent else {}
+        carried = (
+            stored_agents.upgraded_sb3(pickle.loads(agent), replay.filled_part) if agent else {}
+        )
         if buffer := inspect.signature(spec.algorithm).parameters.get("buffer_size"):
             # The rest would never be filled.
             rows = replay.transitions_in(carried["replay"]) if carried.get("replay") else 0
@@ -133,7 +136,7 @@ class Model:
             replay.refill(model.replay_buffer, agent["replay"])
         if hasattr(model, "_n_calls"):  # DQN's clock for its target network.
             vars(model)["_n_calls"] = agent["calls"]
-        self.diverged = agent.get("diverged", False)
+        self.diverged = agent["diverged"]
 
     def agent(self) -> bytes:
         return self._pickled(self._spec.settings.carry)
@@ -255,13 +258,6 @@ class Model:
 def is_noise_due(time: int, frequency: int) -> bool:
     """Whether state-dependent exploration draws new noise at this step of an episode."""
     return time == 0 or (frequency > 0 and time % frequency == 0)
-
-
-def _unpickled(agent: bytes) -> dict[str, Any]:
-    carried = pickle.loads(agent)
-    if carried["replay"] and not isinstance(carried["replay"], dict):  # From an earlier release.
-        carried["replay"] = replay.filled_part(carried["replay"])
-    return carried
 
 
 def _is_vector(space: gymnasium.Space) -> bool:

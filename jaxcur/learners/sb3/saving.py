@@ -13,12 +13,13 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from jaxcur.envs.observations import interface_of
 from jaxcur.envs.task import Task
 from jaxcur.learners.features import Features
-from jaxcur.learners.policy import SavedPolicy, feature_arrays, network_policy
+from jaxcur.learners.policy import feature_arrays, network_policy
 from jaxcur.learners.sb3.actor import described
 from jaxcur.learners.sb3.model import Model
+from jaxcur.storage.archive import Archive
 
 
-def saved_policy(model: Model, task: Task, features: Features | None) -> SavedPolicy:
+def saved_policy(model: Model, task: Task, features: Features | None) -> Archive:
     """`features` are None for a policy that is given observations."""
     if features and _is_plain(model):
         layers, log_std, choice = dense_layers(model)
@@ -77,7 +78,7 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy()
 
 
-def _in_own_format(model: Model, task: Task, features: Features | None) -> SavedPolicy:
+def _in_own_format(model: Model, task: Task, features: Features | None) -> Archive:
     """The file also describes the policy in JSON, so that `load_policy` unpickles nothing."""
     sb3, buffer = model.sb3, io.BytesIO()
     sb3.save(buffer, exclude=["_update_current_progress_remaining"])
@@ -99,6 +100,6 @@ def _in_own_format(model: Model, task: Task, features: Features | None) -> Saved
     except TypeError as error:
         recipe["obstacle"] = str(error)
     header = {"kind": "sb3", "sb3": recipe, "deterministic": model.deterministic}
-    return SavedPolicy(
+    return Archive(
         header | interface_of(task), feature_arrays(task, features) if features else {}, members
     )

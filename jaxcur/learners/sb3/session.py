@@ -1,20 +1,16 @@
 """The session of Stable-Baselines3: one model for each trial of one run."""
 
 import contextlib
-from typing import Any
+import pickle
 
+import cloudpickle
 import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.learners.sb3.model import Model, ModelSpec
-from jaxcur.learners.session import (
-    AdvanceResult,
-    AgentError,
-    Episodes,
-    Session,
-    SessionStart,
-    TrainedBatch,
-)
+from jaxcur.learners.session import AdvanceResult, AgentError, Session, SessionStart, TrainedBatch
+from jaxcur.storage.archive import Arrays
+from jaxcur.tasks.buffer import Episodes
 
 
 class Sb3Session(Session):
@@ -35,7 +31,7 @@ class Sb3Session(Session):
                 model.learn_until(int(steps[index]))
             except Exception as error:  # The environment is the user's code.
                 raise AgentError(index) from error
-            ended.append(Episodes.from_rows(rows))
+            ended.append(Episodes.from_rows([rows]))
             self.losses[index] = model.losses()
         return AdvanceResult(steps, np.zeros_like(steps), ended)
 
@@ -52,11 +48,12 @@ class Sb3Session(Session):
             self.evaluation_steps[index] = self._models[index].evaluation_steps
         return np.array(returns)
 
-    def state(self) -> list[Any]:
-        return [model.state() for model in self._models]
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        pickled = cloudpickle.dumps([model.state() for model in self._models])
+        return {"pickle": np.frombuffer(pickled, np.uint8)}
 
-    def restore(self, state: list[Any]) -> None:
-        for model, own in zip(self._models, state, strict=True):
+    def from_arrays(self, arrays: Arrays) -> None:
+        for model, own in zip(self._models, pickle.loads(arrays["pickle"].tobytes()), strict=True):
             model.restore(own)
 
     def finish(self) -> list[TrainedBatch]:

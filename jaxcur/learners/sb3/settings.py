@@ -22,5 +22,3 @@ class Sb3Settings(Schema):
     deterministic: bool | None = None
     noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = None
     noise_std: Annotated[Number, Field(ge=0)] | None = None
-
-    added = ("deterministic", "noise_type", "noise_std")

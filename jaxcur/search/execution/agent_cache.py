@@ -1,10 +1,7 @@
 """Keeps trained agents that later runs may start from: in memory, and in a lasting store."""
 
 import contextlib
-import io
-import pickle
 import sys
-from typing import Any
 
 import cachetools
 import cloudpickle
@@ -15,29 +12,9 @@ from jaxcur.search.execution.keys import Keys
 from jaxcur.search.execution.runs import TrainedAgents
 from jaxcur.search.stage import Run
 from jaxcur.search.store.agents import AgentStore
+from jaxcur.storage.pickles import unpickled
 
 _MEMORY_BYTES = 256 * 2**20
-# Where the classes that stores of earlier releases name are now.
-_MOVED = {
-    "jaxcur.execution.runs.Leavers": "jaxcur.search.execution.runs.TrainedAgents",
-    "jaxcur.learners.phases.Course": "jaxcur.search.execution.stage_history.StageHistory",
-    "jaxcur.learners.ppo.learner.PpoAgent": "jaxcur.learners.ppo.session.PpoAgent",
-    "jaxcur.learners.ppo.loop.Training": "jaxcur.learners.ppo.algorithm.TrainState",
-    "jaxcur.learners.ppo.loop.Weights": "jaxcur.learners.ppo.algorithm.Weights",
-    "jaxcur.learners.ppo.arena.Envs": "jaxcur.learners.ppo.vector_env.Envs",
-    "jaxcur.domains.gymnasium.hosted.Episode": (
-        "jaxcur.envs.gymnasium.python_callback.EpisodeState"
-    ),
-}
-
-
-class _Unpickler(pickle.Unpickler):
-    is_old = False
-
-    def find_class(self, module: str, name: str) -> Any:
-        if moved := _MOVED.get(f"{module}.{name}"):
-            self.is_old, (module, _, name) = True, moved.rpartition(".")
-        return super().find_class(module, name)
 
 
 class AgentCache:
@@ -61,13 +38,11 @@ class AgentCache:
         pickled = self._store and self._store.get(self._keys.agents(run.stages), run.trials)
         if not pickled:
             return None
-        unpickler = _Unpickler(io.BytesIO(pickled))
         try:
-            agents = unpickler.load()
+            agents, can_step = unpickled(pickled)
         except Exception:  # It may name a class of the user's that has since moved.
             return None
-        # Older agents hold their environments in a layout that cannot be stepped any more.
-        return None if unpickler.is_old and self._resumes else agents
+        return agents if can_step or not self._resumes else None
 
     def keep(self, run: Run, agents: TrainedAgents) -> None:
         with contextlib.suppress(ValueError):  # They are larger than the whole cache.

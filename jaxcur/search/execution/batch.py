@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxcur import limits
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.curves import Curve, Numbers
 from jaxcur.search.execution.result_cache import ResultCache
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.results.result import Result, Score, StageResult, expand
 from jaxcur.search.stage import Curriculum, Cutoff, Run, Stages
 from jaxcur.search.store.blocks import Block, cover
@@ -19,7 +19,7 @@ from jaxcur.tasks.target import reaches
 class RunsOf:
     """Turns a curriculum's names into the run of each stage, and then of each final task."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: SearchExperiment) -> None:
         self._experiment = experiment
         self._last_run = functools.lru_cache(2**12)(self._parse)
 
@@ -40,7 +40,7 @@ class Batch:
 
     def __init__(
         self,
-        experiment: Experiment,
+        experiment: SearchExperiment,
         cache: ResultCache,
         runs_of: RunsOf,
         curricula: Sequence[Curriculum],

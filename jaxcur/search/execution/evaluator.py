@@ -13,21 +13,24 @@ import numpy as np
 
 from jaxcur import limits, memory
 from jaxcur.errors import InputError
-from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.files import Source, as_experiment
+from jaxcur.experiments.files import Source
 from jaxcur.parallel import jax_settings
 from jaxcur.parallel.workers import start_workers
-from jaxcur.progress import Bar, expect
+from jaxcur.progress import Bar
 from jaxcur.search.algorithms.problem import Costs
 from jaxcur.search.algorithms.trials import Request, RunTrials, TrialResult, TrialSource
+from jaxcur.search.execution.bars import expect
 from jaxcur.search.execution.batch import Batch, RunsOf
+from jaxcur.search.execution.jobs import trains_on_accelerator
 from jaxcur.search.execution.luck import warn_of_lucky_phases
 from jaxcur.search.execution.result_cache import ResultCache
-from jaxcur.search.execution.scheduler import Scheduler, agents_that_fit
+from jaxcur.search.execution.scheduler import Scheduler, agents_that_fit, capacity_of
+from jaxcur.search.experiment import SearchExperiment, for_search
 from jaxcur.search.results.result import Result, Score
 from jaxcur.search.results.scorer import Metric, Scorer, values_of_results, values_of_scores
 from jaxcur.search.stage import Curriculum, Cutoff, Run, Stage, Stages
 from jaxcur.search.store.blocks import cover
+from jaxcur.storage.policy import write_policy
 from jaxcur.validation import Count, Natural, checked
 
 if TYPE_CHECKING:
@@ -72,12 +75,12 @@ class Evaluator(Scorer):
         agent_megabytes: Natural = limits.STORED_AGENT_MEGABYTES,
     ) -> None:
         bar = Bar() if progress is True else progress or None
-        self._open(as_experiment(experiment), _Resources(store, agent_megabytes, workers, client))
+        self._open(for_search(experiment), _Resources(store, agent_megabytes, workers, client))
         self.progress: OnProgress | None = bar
 
     def _open(
         self,
-        experiment: Experiment,
+        experiment: SearchExperiment,
         resources: _Resources,
         *,
         listed: bool = True,
@@ -92,7 +95,7 @@ class Evaluator(Scorer):
         self._owns_scheduler = scheduler is None
         self._scheduler = scheduler or _new_scheduler(experiment, resources, listed=listed)
 
-    def _derived(self, experiment: Experiment, **options: Any) -> "Evaluator":
+    def _derived(self, experiment: SearchExperiment, **options: Any) -> "Evaluator":
         other = Evaluator.__new__(Evaluator)
         other._open(experiment, self._resources, **options)  # noqa: SLF001
         other.progress = self.progress
@@ -123,7 +126,7 @@ class Evaluator(Scorer):
 
         Its runs go into the same store, but not its curricula, which the user never asked for.
         """
-        return self._derived(as_experiment(experiment), listed=False)
+        return self._derived(for_search(experiment), listed=False)
 
     def on_trials(self, trials: range) -> "Evaluator":
         """Returns an evaluator for other trials. It borrows this one's store and workers."""
@@ -165,14 +168,14 @@ class Evaluator(Scorer):
         self, curriculum: Sequence[str], path: str | os.PathLike[str], *, trial: Natural = 0
     ) -> None:
         """Writes one trial's agent as it leaves the first final task, for `load_policy`."""
-        (allowed,), learner = self._checked([curriculum]), self.experiment.planner.learner
+        (allowed,), learner = self._checked([curriculum]), self.experiment.base_learner
         if trial >= len(self._trials):
             raise InputError(f"trial: there are {len(self._trials)}, from 0, and no {trial}")
         learner.check_saving()
         run = Run(self._trials[trial : trial + 1], self._runs_of(allowed)[len(allowed)])
         agents, diverged, _ = self._scheduler.replay(run)
         policy = learner.policy(agents, self.experiment.by_name[run.stage.name])
-        policy.save(path, diverged=bool(diverged[0]))
+        write_policy(path, policy, diverged=bool(diverged[0]))
 
     def _checked(self, curricula: Iterable[Sequence[str]]) -> list[Curriculum]:
         return list(map(self.experiment.curriculum, curricula))
@@ -277,7 +280,9 @@ class Evaluator(Scorer):
             self.progress(curricula)
 
 
-def _new_scheduler(experiment: Experiment, resources: _Resources, *, listed: bool) -> Scheduler:
+def _new_scheduler(
+    experiment: SearchExperiment, resources: _Resources, *, listed: bool
+) -> Scheduler:
     family = experiment.family.family
     for name in itertools.compress(family.axes, family.is_range):
         raise InputError(
@@ -292,14 +297,15 @@ def _new_scheduler(experiment: Experiment, resources: _Resources, *, listed: boo
         if task.traits.prepare:
             task.traits.prepare()
     settings, agent_bytes = jax_settings.current(), resources.agent_megabytes * 10**6
-    workers = start_workers(experiment, settings, resources.workers, resources.client)
+    on_card = trains_on_accelerator(experiment)
+    workers = start_workers(experiment, resources.workers, resources.client, on_accelerator=on_card)
     results = ResultCache(
         experiment,
         settings,
         resources.store,
         agent_bytes,
         listed=listed,
-        backend=lambda: workers.capacity().backend,
+        backend=lambda: capacity_of(workers, experiment).backend,
     )
     return Scheduler(experiment, workers, results)
 

@@ -8,19 +8,19 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import cloudpickle
 import jax
 import numpy as np
 
 from jaxcur.errors import TrainingError
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.curves import split_curve
 from jaxcur.search.execution.runs import FinishedRuns, TrainedAgents, train_runs
 from jaxcur.search.execution.stage_history import StageHistory
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.metrics import summarize
 from jaxcur.search.results.result import OF_THE_STAGE
 from jaxcur.search.stage import Run, Stage
 from jaxcur.search.store.blocks import Block, pack_curve
+from jaxcur.storage.pickles import pickled
 from jaxcur.xla.device import is_accelerator
 
 _FINAL_AGENTS = 160  # They fill a call to Sarsa(λ)'s kernel.
@@ -50,18 +50,18 @@ class Capacity(NamedTuple):
     backend: str
 
 
-def capacity_here(experiment: Experiment) -> Capacity:
+def capacity_here(experiment: SearchExperiment) -> Capacity:
     plans = map(experiment.plan, experiment.finals)
-    size = min(map(experiment.planner.learner.most_agents, plans))
+    size = min(map(experiment.base_learner.most_agents, plans))
     return Capacity(size, jax.default_backend())
 
 
-def trains_on_accelerator(experiment: Experiment) -> bool:
+def trains_on_accelerator(experiment: SearchExperiment) -> bool:
     plans = map(experiment.plan, (*experiment.curricula.names, *experiment.finals))
-    return is_accelerator() and any(map(experiment.planner.learner.uses_accelerator, plans))
+    return is_accelerator() and any(map(experiment.base_learner.uses_accelerator, plans))
 
 
-def run_job(experiment: Experiment, job: Job) -> JobResult:
+def run_job(experiment: SearchExperiment, job: Job) -> JobResult:
     agents: dict[Run | None, TrainedAgents | None] = {None: None, **job.parents}  # type: ignore[dict-item]
     planner = experiment.planner
     parent = {run: planner.parent_of(run) for run in job.runs}
@@ -85,7 +85,7 @@ def run_job(experiment: Experiment, job: Job) -> JobResult:
             for run in runs:
                 if seconds >= job.expensive and run in agents:
                     with contextlib.suppress(Exception):  # An agent need not be picklable.
-                        expensive[run] = cloudpickle.dumps(agents[run]), seconds
+                        expensive[run] = pickled(agents[run]), seconds
                 children[parent[run]] -= 1
                 if not children[parent[run]]:
                     del agents[parent[run]]
@@ -95,7 +95,7 @@ def run_job(experiment: Experiment, job: Job) -> JobResult:
     return JobResult(blocks, wanted, expensive, steps, error)
 
 
-def _batches(experiment: Experiment, parent: Mapping[Run, Run | None]) -> Iterator[list[Run]]:
+def _batches(experiment: SearchExperiment, parent: Mapping[Run, Run | None]) -> Iterator[list[Run]]:
     """Groups the runs that can train together, with parents first.
 
     Final tasks have no children, so those of all depths share a batch. On a CPU it goes as soon
@@ -133,7 +133,7 @@ def depth_of(run: Run) -> tuple[float, float]:
     return len(run.stages), run.stage.share
 
 
-def _blocks(experiment: Experiment, finished: FinishedRuns, with_curves: bool) -> list[Block]:
+def _blocks(experiment: SearchExperiment, finished: FinishedRuns, with_curves: bool) -> list[Block]:
     (run, *_), trained, curve = finished
     plan, goals = experiment.planner.plan(run.stage), experiment.goals_of(run.stage.name)
     summary = summarize(curve, goals) if goals else curve.actions.sum(1, dtype=np.float64)[None]

@@ -2,24 +2,17 @@
 
 import functools
 import hashlib
-import importlib
 import secrets
 
-from jaxcur.envs.kinds import DOMAINS
-from jaxcur.envs.task import Task, VariableSettings
 from jaxcur.errors import warn
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.kinds import version_of
 from jaxcur.parallel import jax_settings
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.stage import Stage, Stages
-from jaxcur.storage.fingerprint import Fields, Fingerprinter
+from jaxcur.storage.fingerprint import Fingerprinter
+from jaxcur.storage.migrations import corrections
 from jaxcur.teachers.names import VERSION
 from jaxcur.teachers.scores import score_function
-
-FIELDS: Fields = {
-    VariableSettings: ["range", "width"],
-    **{cls: fields for kind in DOMAINS.values() for cls, fields in kind.key_fields.items()},
-}
 
 
 class Keys:
@@ -38,17 +31,18 @@ class LastingKeys(Keys):
     """Keys that hold all that a result depends on. They are taken once, when this is made."""
 
     def __init__(
-        self, experiment: Experiment, settings: jax_settings.Settings, backend: str = "cpu"
+        self, experiment: SearchExperiment, settings: jax_settings.Settings, backend: str = "cpu"
     ) -> None:
         """`backend` is that of the workers."""
         self._backend = backend
-        learner = experiment.planner.learner
+        learner = experiment.base_learner
         common = version_of(learner), experiment.seed, dict(jax_settings.changed(settings))
         self._planner, self._tasks, self._layouts = experiment.planner, {}, {}
         self._stage = functools.cache(self._stage_digest)
-        fingerprinter = Fingerprinter(FIELDS)
+        fingerprinter = Fingerprinter()
         for task in experiment.tasks:
-            self._tasks[task.name] = fingerprinter.digest([common, task_parts(experiment, task)])
+            parts = [*experiment.dependencies(task), *corrections.of_task(task)]
+            self._tasks[task.name] = fingerprinter.digest([common, parts])
             self._layouts[task.name] = fingerprinter.digest(learner.agent_layout(task))
         self._salt = secrets.token_bytes(16) if fingerprinter.doubts else b""
         for doubt in fingerprinter.doubts[:1]:
@@ -75,11 +69,11 @@ class LastingKeys(Keys):
             if final := plan.final_evaluation:
                 parts += [final.total_steps, final.every, final.episodes]
                 tasks += final.tasks
-        if teaching := plan.teaching:
-            success = Fingerprinter(FIELDS).digest(score_function(teaching.success))
-            parts += [VERSION, teaching.places, teaching.every, teaching.threshold, success]
+        if sampler := plan.sampler:
+            success = Fingerprinter().digest(score_function(sampler.success))
+            parts += [VERSION, sampler.places, sampler.every, sampler.threshold, success]
         learner = self._planner.learner
-        parts += learner.corrections(plan, carried=carried)
+        parts += corrections.of_run(learner, tasks, carried=carried)
         if self._backend != "cpu" and learner.uses_accelerator(plan):
             parts.append(self._backend)
         return _digest(repr(parts).encode(), *(self._tasks[task.name] for task in tasks))
@@ -94,21 +88,3 @@ class LastingKeys(Keys):
 
 def _digest(*parts: bytes) -> bytes:
     return hashlib.blake2b(b"".join(parts), digest_size=16).digest()
-
-
-def task_parts(experiment: Experiment, task: Task) -> list[object]:
-    """Returns what training or evaluation in this task depends on, whatever its length."""
-    libraries = tuple(map(importlib.import_module, task.traits.libraries))
-    return [
-        experiment.planner.learner.dependencies(task),
-        task.name.encode(),
-        task.domain,
-        # Keys have always had two places for libraries: one for several, and one for a single one.
-        libraries if len(libraries) > 1 else None,
-        libraries[0] if len(libraries) == 1 else None,
-        task.max_steps,
-        task.variables,
-        # A subclass may have fields of its own.
-        None if type(task) is Task else task,
-        *task.traits.corrections,
-    ]

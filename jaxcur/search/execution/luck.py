@@ -7,7 +7,7 @@ import numpy as np
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.task import Task
 from jaxcur.errors import warn
-from jaxcur.experiments.experiment import Experiment
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.results.result import Result
 from jaxcur.tasks.target import reaches
 
@@ -19,7 +19,7 @@ def _is_random(task: Task) -> bool:
     return isinstance(task.domain, Domain) and not task.transitions
 
 
-def warn_of_single_episodes(experiment: Experiment) -> None:
+def warn_of_single_episodes(experiment: SearchExperiment) -> None:
     """Before a search whose metric one lucky evaluation can decide."""
     for name in experiment.finals:
         evaluation = experiment.plan(name).evaluation
@@ -33,7 +33,7 @@ def warn_of_single_episodes(experiment: Experiment) -> None:
             warn(f"task {name!r} is random, and each evaluation is one episode; {_ADVICE}")
 
 
-def warn_of_lucky_phases(experiment: Experiment, results: Sequence[Result]) -> None:
+def warn_of_lucky_phases(experiment: SearchExperiment, results: Sequence[Result]) -> None:
     """An agent that has really reached the threshold passes most of its later evaluations too."""
     for index, name in enumerate(experiment.finals):
         plan, threshold = experiment.plan(name), experiment.goals_by_final[name].threshold

@@ -5,24 +5,26 @@ from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
-from jaxcur.experiments.experiment import Experiment
+from jaxcur.learners.kinds import version_of
+from jaxcur.parallel import jax_settings
 from jaxcur.parallel.jax_settings import Settings
 from jaxcur.search.execution.agent_cache import AgentCache
 from jaxcur.search.execution.jobs import JobResult
 from jaxcur.search.execution.keys import Keys, LastingKeys
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.metrics import summarize
 from jaxcur.search.results.result import OF_THE_STAGE, Score
 from jaxcur.search.stage import Curriculum, Stages
 from jaxcur.search.store.agents import AgentStore
 from jaxcur.search.store.blocks import Block
 from jaxcur.search.store.store import Filed, Store
-from jaxcur.storage.migrations.store_1_key import format_1_key
+from jaxcur.storage.migrations import store_1
 
 
 class ResultCache:
     def __init__(
         self,
-        experiment: Experiment,
+        experiment: SearchExperiment,
         settings: Settings,
         path: str | os.PathLike[str] | None,
         agent_bytes: int,
@@ -36,9 +38,10 @@ class ResultCache:
         self.agents = AgentCache(
             AgentStore(self._store.database, agent_bytes) if self.lasts else None,
             self._keys,
-            resumes=experiment.planner.learner.resumes and len(experiment.space.durations) > 1,
+            resumes=experiment.base_learner.resumes and len(experiment.space.durations) > 1,
         )
-        if self.lasts and (old_key := format_1_key(experiment, settings)):
+        version, is_usual = version_of(experiment.base_learner), not jax_settings.changed(settings)
+        if self.lasts and is_usual and (old_key := store_1.key_of(experiment, version)):
             self._store.adopt(old_key, self._keys.experiment, self._refiled)
         key, listed = self._keys.experiment, listed and self.lasts
         self._number = self._store.register(key, experiment.info) if listed else None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent import futures
 
 from jaxcur.parallel.workers import Workers
-from jaxcur.search.execution.jobs import Job, JobResult, depth_of
+from jaxcur.search.execution.jobs import Job, JobResult, depth_of, run_job
 from jaxcur.search.execution.runs import TrainedAgents
 from jaxcur.search.planning import Planner
 from jaxcur.search.stage import Run
@@ -89,7 +89,7 @@ def train_tree(
                 runs, parents, awaited = tree.take(min(most_runs, share))
                 wanted = frozenset([*awaited, *filter(send_back, runs)])
                 job = template._replace(runs=runs, parents=parents, send_back=wanted)
-                running[workers.submit(job)] = awaited
+                running[workers.call(functools.partial(run_job, job=job))] = awaited
             for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
                 awaited, outcome = running.pop(future), workers.outcome(future)
                 failure = failure or outcome.error
@@ -101,5 +101,10 @@ def train_tree(
     finally:
         if running:
             workers.abandon(running)
+    if failure and not workers.shares_process:
+        failure.args = (
+            f"{failure}. This was in a worker process: if it works with workers=1, the worker "
+            "lacks something that this process has set up",
+        )
     if failure:
         raise failure

@@ -1,6 +1,5 @@
 """Trains runs of one stage through the training loop, from the agents that their parents left."""
 
-import collections
 import functools
 import traceback
 from collections.abc import Iterator, Sequence
@@ -10,17 +9,17 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import TrainingError
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.curve_checks import CurveFault
 from jaxcur.learners.curves import Curve
-from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agents
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import AgentError, Parent, SessionStart
 from jaxcur.search.execution.stage_history import StageHistory
-from jaxcur.search.execution.stage_loop import TrainingLoop
+from jaxcur.search.execution.stage_loop import StageLoop
+from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.planning import StagePlan
 from jaxcur.search.stage import Run, describe
-from jaxcur.teachers.sampler import AgentTeacher
+from jaxcur.teachers.sampler import TaskSampler
 
 
 class TrainedAgents(NamedTuple):
@@ -43,15 +42,14 @@ class FinishedRuns(NamedTuple):
 
 
 def train_runs(
-    experiment: Experiment, runs: Sequence[Run], parents: Parents, plan: Plan
+    experiment: SearchExperiment, runs: Sequence[Run], parents: Parents, plan: StagePlan
 ) -> list[FinishedRuns]:
     """Takes runs with the same stage, trials and `seed_name`."""
-    size, finished = len(runs) if experiment.planner.learner.batches_runs(plan) else 1, []
+    size, finished = len(runs) if experiment.base_learner.batches_runs(plan) else 1, []
     for first in range(0, len(runs), size):
         own = runs[first : first + size]
         try:
             loop = loop_for(experiment, own[0], parents[first : first + size], plan)
-            collections.deque(loop, maxlen=0)
             finished += list(_finished(loop, own))
         except (AgentError, CurveFault) as error:
             item, trial = divmod(error.agent, len(own[0].trials))
@@ -62,7 +60,9 @@ def train_runs(
     return finished
 
 
-def loop_for(experiment: Experiment, run: Run, parents: Parents, plan: Plan) -> TrainingLoop:
+def loop_for(
+    experiment: SearchExperiment, run: Run, parents: Parents, plan: StagePlan
+) -> StageLoop:
     """Returns the loop that takes each of `parents` through this run's stage and trials."""
     planner, history = experiment.planner, None
     # Schedules are the same in a final task that is cut short.
@@ -72,16 +72,16 @@ def loop_for(experiment: Experiment, run: Run, parents: Parents, plan: Plan) -> 
         if plan.final_evaluation and run.stage.is_final:
             lengths -= history.earlier_steps
     seeds = trial_seeds(experiment.seed, planner.seed_name(run.stages), run.trials)
-    teachers = (
-        [AgentTeacher(plan.teaching, s) for _ in parents for s in seeds] if plan.teaching else []
-    )
+    samplers = [
+        TaskSampler(plan.sampler, int(s[0])) for _ in parents for s in seeds if plan.sampler
+    ]
     start = SessionStart(
         plan=plan,
         parents=[parent and Parent(parent.agents, parent.diverged) for parent in parents],
         seeds=seeds,
         lengths=lengths,
         resumed=bool(planner.shorter(run.stage)),
-        task_probs=np.array([teacher.task_probs for teacher in teachers]) if teachers else None,
+        buffers=[sampler.buffer for sampler in samplers] or None,
     )
 
     @functools.cache
@@ -89,11 +89,11 @@ def loop_for(experiment: Experiment, run: Run, parents: Parents, plan: Plan) -> 
         seeds = trial_seeds(experiment.seed, f"\n{task.name}", run.trials)
         return np.tile(seeds, (len(parents), 1))
 
-    return TrainingLoop(planner.learner.session(start), history, evaluation_seeds, teachers)
+    return StageLoop(planner.learner.session(start), plan, history, evaluation_seeds, samplers)
 
 
 def _history(
-    experiment: Experiment, run: Run, parent: TrainedAgents | None, plan: Plan
+    experiment: SearchExperiment, run: Run, parent: TrainedAgents | None, plan: StagePlan
 ) -> StageHistory:
     last, planner = parent.history if parent else None, experiment.planner
     if last and (shorter := planner.shorter(run.stage)):
@@ -104,21 +104,23 @@ def _history(
     return StageHistory.entering(plan, len(run.trials), last)
 
 
-def _finished(loop: TrainingLoop, runs: Sequence[Run]) -> Iterator[FinishedRuns]:
-    history = loop.state.history
+def _finished(loop: StageLoop, runs: Sequence[Run]) -> Iterator[FinishedRuns]:
+    batches, history = loop.run(), loop.history
     histories: Sequence[StageHistory | None] = (
         history.split(len(runs)) if history else [None] * len(runs)
     )
-    for items, agents, curve in loop.finish():
+    for items, agents, curve in batches:
         rows = zip(items, agents, curve.diverged.reshape(len(items), -1), strict=True)
         trained = [TrainedAgents(own, diverged, histories[item]) for item, own, diverged in rows]
         yield FinishedRuns([runs[item] for item in items], trained, curve)
 
 
-def evaluate_everywhere(experiment: Experiment, run: Run, trained: TrainedAgents) -> np.ndarray:
+def evaluate_everywhere(
+    experiment: SearchExperiment, run: Run, trained: TrainedAgents
+) -> np.ndarray:
     """Returns [tasks, trials] for the agents at the end of a run, as they would enter each task."""
-    learner, agents = experiment.planner.learner, np.arange(len(run.trials))
-    idle = Plan(tasks=experiment.planner.tasks_of(run.stage), length=1, in_steps=True)
+    learner, agents = experiment.base_learner, np.arange(len(run.trials))
+    idle = StagePlan(tasks=experiment.planner.tasks_of(run.stage), length=1, in_steps=True)
     seeds, parent = trial_seeds(experiment.seed, "", run.trials), Parent(*trained[:2])
     session = learner.session(SessionStart(idle, [parent], seeds, np.ones_like(agents), True))
     episodes = learner.evaluation_episodes

@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Iterator
 import numpy as np
 
 from jaxcur import memory
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.parallel.workers import Workers
-from jaxcur.progress import waiting
-from jaxcur.search.execution.jobs import Capacity, Job, JobResult
+from jaxcur.progress import say
+from jaxcur.search.execution.jobs import Capacity, Job, JobResult, capacity_here
 from jaxcur.search.execution.result_cache import ResultCache
 from jaxcur.search.execution.run_tree import RunTree, train_tree
 from jaxcur.search.execution.runs import TrainedAgents, evaluate_everywhere, train_runs
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.planning import Planner
 from jaxcur.search.stage import Run, Stages
 
@@ -26,17 +26,20 @@ EXPENSIVE_SECONDS = 0.25  # A run that takes this long has its agents stored.
 class Scheduler:
     """Owns what an evaluator shares with those for its other trials."""
 
-    def __init__(self, experiment: Experiment, workers: Workers, results: ResultCache) -> None:
+    def __init__(
+        self, experiment: SearchExperiment, workers: Workers, results: ResultCache
+    ) -> None:
         self._experiment, self.workers, self.results = experiment, workers, results
         self.closed, self._agents_asked = False, 0
 
     def close(self) -> None:
         self.closed = True
+        self.workers.close()
         self.results.close()
 
     @functools.cached_property
     def _capacity(self) -> Capacity:
-        return self.workers.capacity()
+        return capacity_of(self.workers, self._experiment)
 
     def split(self, run: Run) -> list[Run]:
         """Divides a run's trials into parts that each fit in a job."""
@@ -75,8 +78,8 @@ class Scheduler:
         parent = self._experiment.planner.parent_of(run)
         plan = dataclasses.replace(self._experiment.planner.plan(run.stage), keep_agents=True)
         parents = [self.replay(parent) if parent else None]
-        with waiting(lambda: f"Training {run.stage.name!r} again, for its agents"):
-            (agents,) = train_runs(self._experiment, [run], parents, plan)[0].trained
+        say(f"training {run.stage.name!r} again, for its agents")
+        (agents,) = train_runs(self._experiment, [run], parents, plan)[0].trained
         self.results.agents.keep(run, agents)
         return agents
 
@@ -99,3 +102,10 @@ def agents_that_fit(planner: Planner, stages: Stages) -> int:
     tasks = [task for stage in stages for task in planner.tasks_of(stage)]
     needs = planner.learner.memory_needs(tasks, planner.plan(stages[-1]).length)
     return memory.how_many_fit(needs, f"task {stages[-1].name!r}: one agent")
+
+
+def capacity_of(workers: Workers, experiment: SearchExperiment) -> Capacity:
+    """A cluster's devices need not be like the driver's."""
+    if workers.shares_memory:
+        return capacity_here(experiment)
+    return workers.outcome(workers.call(capacity_here))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcur.learners.curves import Curve
-from jaxcur.learners.plan import FinalTaskEvaluation, Plan
+from jaxcur.search.planning import FinalTaskEvaluation, StagePlan
 
 
 class StageHistory(NamedTuple):
@@ -21,7 +21,7 @@ class StageHistory(NamedTuple):
     final_phases: np.ndarray  # How many of those have been made.
 
     @classmethod
-    def entering(cls, plan: Plan, agents: int, last: "StageHistory | None") -> "StageHistory":
+    def entering(cls, plan: StagePlan, agents: int, last: "StageHistory | None") -> "StageHistory":
         """`last` is from the stage before, which matters only under a total budget."""
         shape, zeros = (agents, len(plan.eval_steps)), np.zeros((4, agents), np.int64)
         own = (np.zeros(shape), np.zeros(shape, np.int64), zeros[0], zeros[1])
@@ -39,7 +39,7 @@ class StageHistory(NamedTuple):
     def split(self, parts: int) -> list["StageHistory"]:
         return list(map(StageHistory, *(np.split(field, parts) for field in self)))
 
-    def lengthened(self, short: Plan, long: Plan) -> "StageHistory":
+    def lengthened(self, short: StagePlan, long: StagePlan) -> "StageHistory":
         """Goes on from a shorter duration. Its last evaluation is dropped if `long` lacks it."""
         assert short.evaluation
         shared = len(short.eval_steps) - bool(short.length % short.evaluation.every)

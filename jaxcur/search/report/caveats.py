@@ -3,15 +3,15 @@
 import math
 
 from jaxcur.envs.traits import DEFAULT_MAX_STEPS
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.goals import return_scale
+from jaxcur.search.experiment import SearchExperiment
 
 
-def goal_out_of_reach(experiment: Experiment) -> bool:
+def goal_out_of_reach(experiment: SearchExperiment) -> bool:
     return any(experiment.by_name[name].goal_out_of_reach for name in experiment.finals)
 
 
-def caveats(experiment: Experiment) -> list[str]:
+def caveats(experiment: SearchExperiment) -> list[str]:
     said = []
     if goal_out_of_reach(experiment):
         said.append(

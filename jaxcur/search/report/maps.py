@@ -12,8 +12,8 @@ from matplotlib.patches import Patch
 
 from jaxcur import plotting as style
 from jaxcur.envs.task import Task
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.plotting import panels, styled
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.text import number
 
 _CELLS = {
@@ -94,7 +94,7 @@ def path_figure(task: Task, paths: Mapping[str, GreedyPath]) -> Figure:
     return figure
 
 
-def task_pictures(experiment: Experiment) -> str:
+def task_pictures(experiment: SearchExperiment) -> str:
     tasks = experiment.tasks
     if experiment.has_variants:  # They may be hundreds.
         tasks = [tasks[i] for i in dict.fromkeys(np.linspace(0, len(tasks) - 1, 12, dtype=int))]

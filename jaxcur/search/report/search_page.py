@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.provenance import environment, settings_of
 from jaxcur.plotting import line_style, panels, styled, write_figures, write_page, write_tables
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.report.maps import task_pictures
 from jaxcur.search.report.stages import stage_grid
 from jaxcur.search.results.baseline_comparison import (
@@ -34,7 +34,7 @@ _LEADERS, _MOST_ROWS = 10, 5000
 class SearchReport:
     """All that the page shows. Everything but the search itself is from held-out trials."""
 
-    experiment: Experiment
+    experiment: SearchExperiment
     found: Finding
     comparison: BaselineComparison
     winner: Result

@@ -1,11 +1,11 @@
 """Shows whether each stage of a curriculum was learned."""
 
-from jaxcur.experiments.experiment import Experiment
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.results.result import Result, StageResult
 from jaxcur.text import TextTable, number
 
 
-def stage_grid(result: Result, experiment: Experiment) -> TextTable:
+def stage_grid(result: Result, experiment: SearchExperiment) -> TextTable:
     def row(stage: StageResult) -> list[str]:
         promotes = experiment.plan(stage.name).until is not None
         return [

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.experiments.experiment import Experiment
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.results.held_out_scores import HeldOut
 from jaxcur.search.results.result import Result
 from jaxcur.search.results.table import Rank, Table
@@ -31,7 +31,7 @@ class Choice(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    experiment: Experiment
+    experiment: SearchExperiment
     table: Table
     choices: dict[str, dict[str, Choice]]  # By metric, and then by one of COLUMNS.
     random: dict[str, float]  # Each metric's mean over all curricula that have a value.

@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
+import json
 from collections.abc import Mapping
-from typing import Any
 
 from jaxcur.search.space import Space
+from jaxcur.storage.table import outline_json, outline_values
 
 
 @dataclasses.dataclass(frozen=True)
 class ExperimentInfo:
+    """The fields are in the order in which `storage/table.py` names them."""
+
     name: str
     sources: tuple[str, ...]
     final: str  # The first, if there are several.
@@ -18,7 +21,6 @@ class ExperimentInfo:
     seed: int
     transfer: str
     missing: Mapping[str, str]  # The setting that each unavailable metric lacks.
-    # Format 1 has none of the rest.
     other_finals: tuple[str, ...] = ()
     most_steps: tuple[int, ...] = ()  # That an agent can take in each final task.
     jumpstart_steps: tuple[int, ...] = ()  # The most that jumpstart needs there, if known.
@@ -28,9 +30,11 @@ class ExperimentInfo:
     mix: int = 1
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "ExperimentInfo":
-        tuples: dict[str, Any] = {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
-        return cls(**{**fields, **tuples})
+    def from_json(cls, text: str) -> "ExperimentInfo":
+        return cls(*outline_values(json.loads(text)))
+
+    def to_json(self) -> str:
+        return json.dumps(outline_json(dataclasses.astuple(self)))
 
     @property
     def finals(self) -> tuple[str, ...]:

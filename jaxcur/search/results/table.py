@@ -2,15 +2,13 @@
 
 import dataclasses
 import functools
-import json
 import os
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxcur.errors import InputError
-from jaxcur.files import replacing
 from jaxcur.search.algorithms.problem import Costs
 from jaxcur.search.algorithms.trials import Request, TrialResult, TrialSource
 from jaxcur.search.results.experiment_info import ExperimentInfo
@@ -19,12 +17,10 @@ from jaxcur.search.results.result import SUMMARY, Result, Score, expand
 from jaxcur.search.results.scorer import Metric, Scorer, mixed
 from jaxcur.search.stage import Curriculum
 from jaxcur.stats import mean_over_trials
-from jaxcur.storage.archive import arrays_in, read_members
+from jaxcur.storage.table import read_table, write_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-_FORMAT = 2  # Its info has more keys than format 1's.
 
 
 class Rank(NamedTuple):
@@ -39,9 +35,6 @@ class _Arrays(NamedTuple):
     agent: np.ndarray  # [curricula] into `summaries`
     source_steps: np.ndarray  # [curricula, trials]
     remembered: np.ndarray  # [curricula, 2] as in `Score`
-
-
-_NAMES_IN_FILE = ("summaries", "agent", "source_steps", "kept")  # Of the fields of `_Arrays`.
 
 
 class Table(Scorer):
@@ -74,15 +67,8 @@ class Table(Scorer):
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Table":
         """Reads what `save` wrote."""
-        try:
-            archive = arrays_in(read_members(path))
-            header = json.loads(str(archive["header"]))
-            if header["format"] in (1, _FORMAT):
-                arrays = _Arrays._make(archive[name] for name in _NAMES_IN_FILE)
-                return cls(ExperimentInfo.from_json(header["outline"]), arrays)
-        except Exception:  # zipfile, zlib and NumPy have a dozen errors for a damaged file.
-            raise InputError(f"{path}: not a jaxcur store or table, or a damaged one") from None
-        raise InputError(f"{path}: its format {header['format']} needs a newer jaxcur")
+        outline, arrays = read_table(path)
+        return cls(ExperimentInfo(*outline), _Arrays(*arrays))
 
     def __len__(self) -> int:
         return len(self._arrays.agent)
@@ -160,10 +146,7 @@ class Table(Scorer):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a NumPy archive that `load_table` reads."""
-        header = json.dumps({"format": _FORMAT, "outline": dataclasses.asdict(self.info)})
-        arrays: dict[str, Any] = dict(zip(_NAMES_IN_FILE, self._arrays, strict=True))
-        with replacing(path) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, header=header, **arrays)
+        write_table(path, dataclasses.astuple(self.info), self._arrays)
 
     def _index(self, curriculum: Curriculum) -> int:
         if len(curriculum) > self.info.max_length:

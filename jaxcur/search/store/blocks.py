@@ -54,14 +54,6 @@ def _spans(trials: range) -> Iterable[range]:
     return [trials] if trials.step == 1 else (range(trial, trial + 1) for trial in trials)
 
 
-def to_blob(array: np.ndarray) -> bytes:
-    return array.astype("<f8").tobytes()
-
-
-def from_blob(blob: bytes, trials: int) -> np.ndarray:
-    return np.frombuffer(blob, "<f8").reshape(-1, trials)
-
-
 def pack_curve(curve: Curve) -> bytes:
     buffer = io.BytesIO()
     for array in (curve.returns, curve.actions, curve.evaluations):

@@ -6,32 +6,14 @@ Only SQLite may open the file: closing any other handle on it drops all of this 
 import contextlib
 import sqlite3
 import threading
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from jaxcur.errors import InputError, TrainingError
+from jaxcur.storage.store_format import APPLICATION_ID
 
-APPLICATION_ID = int.from_bytes(b"jxcr")
 # What SQLite answers when the file's content is at fault, rather than the disk or a lock.
 _DAMAGE = ("CORRUPT", "NOTADB", "ERROR", "CONSTRAINT", "MISMATCH", "TOOBIG")
-
-
-def checksum(values: Sequence[object]) -> int:
-    """Takes whatever a damaged row may hold."""
-    total = 0
-    for value in values:
-        total = zlib.crc32(value if isinstance(value, bytes) else repr(value).encode(), total)
-    return total
-
-
-def sealed(*values: object) -> tuple[object, ...]:
-    return (*values, checksum(values))
-
-
-def is_sound(row: Sequence[object]) -> bool:
-    """Checks a row from `sealed`."""
-    return checksum(row[:-1]) == row[-1]
 
 
 def connect(location: str) -> sqlite3.Connection:

@@ -9,8 +9,10 @@ from pathlib import Path
 from jaxcur.errors import InputError
 from jaxcur.files import replacing, writing
 from jaxcur.search.store.blocks import is_intact
-from jaxcur.search.store.database import Database, is_sound, peek, require_store
-from jaxcur.storage import store_format as formats
+from jaxcur.search.store.database import Database, peek, require_store
+from jaxcur.storage import store_format
+from jaxcur.storage.migrations import store_1
+from jaxcur.storage.store_format import is_sound
 
 
 def repair(store: str | os.PathLike[str], out: str | os.PathLike[str]) -> dict[str, int]:
@@ -25,15 +27,17 @@ def repair(store: str | os.PathLike[str], out: str | os.PathLike[str]) -> dict[s
         contextlib.closing(Database(partial)) as database,
         database.transaction(write=True) as target,
     ):
-        version = formats.version_of(source)
-        if version not in formats.TABLES:
+        version = store_format.version_of(source)
+        tables = {1: store_1.TABLES, store_format.FORMAT: store_format.TABLES}.get(version)
+        if not tables:
             raise InputError(f"store {store}: its format, {version}, is unknown")
-        formats.create(target, version)
-        for table in formats.TABLES[version]:
+        store_format.create(target, version, tables)
+        for table in tables:
             for row in _readable(source, table):
                 with contextlib.suppress(sqlite3.IntegrityError):
                     target.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
-        formats.upgrade(target)
+        if version == 1:
+            store_1.upgrade(target)
         _drop_unsound(target)
         runs, unfiled, curricula = (
             target.execute(f"SELECT count(*) FROM {table}").fetchone()[0]

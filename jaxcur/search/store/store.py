@@ -12,9 +12,11 @@ from jaxcur.errors import InputError, warn
 from jaxcur.search.results.experiment_info import ExperimentInfo
 from jaxcur.search.results.result import Score
 from jaxcur.search.stage import Curriculum
-from jaxcur.search.store.blocks import Block, from_blob, is_intact, to_blob
-from jaxcur.search.store.database import Database, is_sound, require_store, sealed
-from jaxcur.storage import store_format as formats
+from jaxcur.search.store.blocks import Block, is_intact
+from jaxcur.search.store.database import Database, require_store
+from jaxcur.storage import store_format
+from jaxcur.storage.migrations import store_1
+from jaxcur.storage.store_format import from_blob, is_sound, sealed, to_blob
 
 _PAGE = 1000  # Rows in one transaction of a long read.
 Filed = tuple[bytes, Block]  # With its run's key.
@@ -41,16 +43,18 @@ class Store:
 
     def _prepare(self, *, in_place: bool) -> None:
         with self.database.transaction() as connection:
-            version = formats.version_of(connection)
-        if not 0 <= version <= formats.FORMAT:
+            version = store_format.version_of(connection)
+        if not 0 <= version <= store_format.FORMAT:
             raise InputError(f"store {self.path}: its format {version} needs a newer jaxcur")
         if version and self.path:
             self.database.check_structure()
-        if version < formats.FORMAT:
+        if version < store_format.FORMAT:
             if not in_place:
                 self.database.detach()
             with self.database.transaction(write=True) as connection:
-                formats.upgrade(connection)
+                # Another process may have been here first.
+                if (version := store_format.version_of(connection)) < store_format.FORMAT:
+                    (store_1.upgrade if version else store_format.create)(connection)
 
     def close(self) -> None:
         self.database.close()
@@ -68,11 +72,11 @@ class Store:
             (last,) = connection.execute("SELECT coalesce(max(id), 0) FROM experiments").fetchone()
             number, lengths = row[0] if row else last + 1, {info.max_length}
             if row and is_sound(row):
-                first = ExperimentInfo.from_json(json.loads(row[2]))
+                first = ExperimentInfo.from_json(row[2])
                 kept = {name: getattr(first, name) for name in ("name", "max_length", "trials")}
                 info = dataclasses.replace(info, **kept)
                 lengths |= set(json.loads(row[3]))
-            text = json.dumps(dataclasses.asdict(info))
+            text = info.to_json()
             _put(
                 connection, "experiments", [sealed(number, key, text, json.dumps(sorted(lengths)))]
             )
@@ -104,7 +108,7 @@ class Store:
             if not is_sound(row):
                 raise self.database.damaged(f"experiment {row[0]}")
         return {
-            number: Registered(ExperimentInfo.from_json(json.loads(info)), json.loads(lengths))
+            number: Registered(ExperimentInfo.from_json(info), json.loads(lengths))
             for number, _, info, lengths, _ in rows
         }
 

@@ -97,7 +97,7 @@ class AskTell:
     def _keep(self, record: Mapping[str, Any]) -> None:
         request, steps = Request(tuple(record["curriculum"]), record["trial"]), record["steps"]
         cost = len(request.curriculum) - record.get("trained", 0) + 1 if steps is None else steps
-        if self._file.format > 1:
+        if not record.get("free"):
             cost = max(1, cost)  # A budget of steps must run out.
         costs: Costs = {} if record.get("failed") else {request.curriculum: cost}
         if costs and self._prefixes:
@@ -158,8 +158,7 @@ class AskTell:
 
     def fail(self, request: Sequence[Any]) -> None:
         """Rules out the trial's curriculum."""
-        marks = {"failed": True} if self._file.format > 1 else {}
-        self._record(self._known(request), math.nan, None, **marks)
+        self._record(self._known(request), math.nan, None, failed=True)
 
     def _known(self, request: Sequence[Any]) -> Request:
         """It may have been through JSON, or have been asked for before a restart."""
@@ -249,7 +248,8 @@ def _space(
 ) -> Space:
     if isinstance(tasks, Experiment):
         changes = {"max_length": max_length, "space": space}
-        return tasks.updated(**{k: v for k, v in changes.items() if v is not None}).curricula
+        changed = tasks.updated(**{k: v for k, v in changes.items() if v is not None})
+        return Space(changed.sources, changed.longest, changed.finals, **dict(changed.space))
     names = tuple(clean_name(name) for name in tasks if isinstance(name, str))
     if isinstance(tasks, str) or len(set(names)) < len(tasks):
         raise InputError(f"tasks: should be a list of different names, not {tasks!r:.60}")

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from jaxcur.errors import InputError, keyword
 from jaxcur.experiments.files import Source
-from jaxcur.progress import expect, silenced
+from jaxcur.search.execution.bars import expect, silenced
 from jaxcur.search.execution.evaluator import Evaluator, evaluator_for
 from jaxcur.search.results.baseline_comparison import BASELINES, CHOSEN, BaselineComparison, label
 from jaxcur.search.results.experiment_info import ExperimentInfo

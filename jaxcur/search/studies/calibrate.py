@@ -9,9 +9,9 @@ from pydantic import Field
 
 from jaxcur import limits
 from jaxcur.envs.task import Task
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.search.execution.evaluator import Evaluator
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.tasks.target import reaches
 from jaxcur.validation import Count, Number, checked
 
@@ -29,7 +29,11 @@ class Calibration(NamedTuple):
 
 @checked
 def calibrate(
-    experiment: Experiment, task: Task, *, most: Count, tolerance: Annotated[Number, Field(ge=0)]
+    experiment: SearchExperiment,
+    task: Task,
+    *,
+    most: Count,
+    tolerance: Annotated[Number, Field(ge=0)],
 ) -> Calibration:
     """Trains anew for each length, because ε falls in step with the number of episodes.
 
@@ -89,7 +93,7 @@ def calibrate_steps(
     return Calibration(None, goal, float(means[phase]), steps=steps)
 
 
-def alone(experiment: Experiment, task: Task) -> Experiment:
+def alone(experiment: SearchExperiment, task: Task) -> SearchExperiment:
     """Returns an experiment of one task, without the targets that suit the final task."""
     pace = {"evaluation_episodes", "evaluate_steps" if task.steps else "evaluate_every"}
     metrics = MetricSettings(**experiment.metrics.model_dump(include=pace, exclude_unset=True))

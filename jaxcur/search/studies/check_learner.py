@@ -16,6 +16,7 @@ from jaxcur.learners.custom.python_learner import PythonLearner
 from jaxcur.learners.protocol import Learner
 from jaxcur.parallel import jax_settings, worker_context
 from jaxcur.search.execution.runs import TrainedAgents, train_runs
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.stage import Run
 
 _EPISODES, _STEPS = 20, 2048
@@ -35,7 +36,7 @@ def check_learner(
     short = [t.lasting(min(t.length, _STEPS if t.steps else _EPISODES)) for t in tasks]
     wrapped = learner if isinstance(learner, Learner) else PythonLearner(learner)
     pace = MetricSettings(evaluation_episodes=2)
-    experiment = Experiment(short, short[-1].name, learner=wrapped, metrics=pace)
+    experiment = SearchExperiment(short, short[-1].name, learner=wrapped, metrics=pace)
     try:
         _check_runs(experiment)
     except TrainingError as error:
@@ -44,7 +45,7 @@ def check_learner(
         worker_context.pack(experiment, jax_settings.current())
 
 
-def _check_runs(experiment: Experiment) -> None:
+def _check_runs(experiment: SearchExperiment) -> None:
     def train(
         names: tuple[str, ...], parent: TrainedAgents | None, trial: int = 0
     ) -> tuple[TrainedAgents, Curve]:

@@ -4,27 +4,28 @@ import time
 
 import numpy as np
 
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import NEVER, Session, SessionStart
-from jaxcur.progress import Bar, waiting
+from jaxcur.progress import Bar, say
 from jaxcur.search.execution.evaluator import Evaluator
+from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.planning import StagePlan
 
 _SECONDS_TO_MEASURE = 0.1
 _EPISODES_TO_MEASURE = 10
 
 
-def seconds_per_step(experiment: Experiment) -> float | None:
+def seconds_per_step(experiment: SearchExperiment) -> float | None:
     """Times one job's agents in the final task, with their evaluations. None if not in steps."""
-    learner, plan = experiment.planner.learner, experiment.plan(experiment.finals[0])
+    learner, plan = experiment.base_learner, experiment.plan(experiment.finals[0])
     if not plan.in_phases:
         return None
     agents = min(learner.job_size, experiment.trials)
     seeds, lengths = trial_seeds(0, "", range(agents)), np.full(agents, plan.length)
-    with waiting(lambda: "Compiling and timing the learner"):
-        session = learner.session(SessionStart(plan, [None], seeds, lengths))
-        evaluating = _evaluation_seconds(session) / plan.length
-        return (_learning_seconds(session, learner.rollout_steps) + evaluating) / agents
+    say("compiling and timing the learner")
+    session = learner.session(SessionStart(plan, [None], seeds, lengths))
+    evaluating = _evaluation_seconds(session, plan) / plan.length
+    return (_learning_seconds(session, learner.rollout_steps) + evaluating) / agents
 
 
 def _learning_seconds(session: Session, more: int) -> float:
@@ -41,9 +42,9 @@ def _learning_seconds(session: Session, more: int) -> float:
     return min(rate for rate, _ in rates)
 
 
-def _evaluation_seconds(session: Session) -> float:
+def _evaluation_seconds(session: Session, plan: StagePlan) -> float:
     """For all evaluations of the plan, from a few episodes of the untrained agents."""
-    plan, seeds = session.start.plan, session.start.seeds
+    seeds = session.start.seeds
     assert plan.evaluation
     episodes, final = plan.evaluation.episodes, plan.final_evaluation
     count = episodes * len(plan.eval_steps) + (
@@ -56,19 +57,19 @@ def _evaluation_seconds(session: Session) -> float:
     return (time.perf_counter() - started) * count / few
 
 
-def seconds_per_curriculum(experiment: Experiment) -> float:
+def seconds_per_curriculum(experiment: SearchExperiment) -> float:
     """On one core, for a curriculum whose prefix is trained already."""
     if rate := seconds_per_step(experiment):
         return rate * experiment.trials * trial_steps(experiment, 1)
     sample = experiment.curricula.extensions(())[:8] or [()]
     for _ in range(2):  # The first round compiles.
-        with waiting(lambda: "Timing the learner"), Evaluator(experiment, workers=1) as evaluator:
+        with Evaluator(experiment, workers=1) as evaluator:
             started = time.perf_counter()
             evaluator.scores(sample)
     return (time.perf_counter() - started) / len(sample)
 
 
-def trial_steps(experiment: Experiment, stages: float) -> float:
+def trial_steps(experiment: SearchExperiment, stages: float) -> float:
     """The most steps in a trial of the final tasks after so many average source tasks."""
     steps = {t.name: t.steps or t.episodes * t.max_steps for t in experiment.tasks}
     if experiment.total_steps:

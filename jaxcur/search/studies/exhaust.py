@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from jaxcur import limits
 from jaxcur.errors import warn
 from jaxcur.experiments.files import Source
-from jaxcur.progress import expect, shown
+from jaxcur.search.execution.bars import expect, shown
 from jaxcur.search.execution.evaluator import Evaluator, evaluator_for
 from jaxcur.search.results.experiment_info import ExperimentInfo
 from jaxcur.search.results.result import Score

@@ -14,11 +14,12 @@ from pydantic import Field
 from jaxcur.errors import InputError, TrainingError, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.files import Source
-from jaxcur.progress import Bar, expect, shown, silenced
+from jaxcur.progress import Bar
 from jaxcur.search.algorithms import names as algorithms
 from jaxcur.search.algorithms.problem import Problem
 from jaxcur.search.algorithms.race import FINALISTS, race
 from jaxcur.search.algorithms.trials import Request
+from jaxcur.search.execution.bars import expect, shown, silenced
 from jaxcur.search.execution.evaluator import Evaluator
 from jaxcur.search.execution.luck import warn_of_single_episodes
 from jaxcur.search.report.caveats import caveats, goal_out_of_reach

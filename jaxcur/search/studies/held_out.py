@@ -1,14 +1,15 @@
 """Scores on trials that had no part in a choice. The best of many noisy means is too high."""
 
-from jaxcur.experiments.experiment import Experiment
-from jaxcur.progress import expect
+from jaxcur.search.execution.bars import expect
 from jaxcur.search.execution.evaluator import Evaluator
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.results.held_out_scores import HeldOut
 from jaxcur.search.results.scorer import Metric
 from jaxcur.search.stage import Curriculum
 
 # Each purpose has trials of its own, beyond any that `limits.TRIALS` lets a search use.
 HELD_OUT_START, RACE_START = 1_000_000, 2_000_000
+_DEFAULT_TRIALS = {"ppo": 20, "sb3": 10}  # Fewer than usual, where a trial is expensive.
 
 
 def on_held_out_trials(evaluator: Evaluator, trials: int) -> Evaluator:
@@ -19,8 +20,8 @@ def held_out(evaluator: Evaluator, curriculum: Curriculum, metric: Metric, trial
     return HeldOut.of(*on_held_out_trials(evaluator, trials).per_trial([curriculum, ()], metric))
 
 
-def default_trials(experiment: Experiment) -> int:
-    return experiment.planner.learner.held_out_trials
+def default_trials(experiment: SearchExperiment) -> int:
+    return _DEFAULT_TRIALS.get(experiment.base_learner.kind, 100)
 
 
 def on_test_tasks(
@@ -35,6 +36,6 @@ def on_test_tasks(
     return found
 
 
-def tested_on(experiment: Experiment, name: str) -> Experiment:
+def tested_on(experiment: SearchExperiment, name: str) -> SearchExperiment:
     others = [each for each in (*experiment.finals, *experiment.test) if each != name]
     return experiment.replace(final=name, test=others)

@@ -5,14 +5,16 @@ import dataclasses
 import numpy as np
 
 from jaxcur.errors import InputError
-from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.sarsa.learner import Sarsa
 from jaxcur.search.execution.runs import TrainedAgents, train_runs
+from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.report.maps import GreedyPath
 from jaxcur.search.stage import Curriculum, Run
 
 
-def greedy_paths(experiment: Experiment, curriculum: Curriculum) -> tuple[GreedyPath, GreedyPath]:
+def greedy_paths(
+    experiment: SearchExperiment, curriculum: Curriculum
+) -> tuple[GreedyPath, GreedyPath]:
     """Returns trial 0's path on entering the final task and after training there, without slips."""
     learner, final = experiment.active_learner, experiment.by_name[experiment.finals[0]]
     listing = final.listing

@@ -13,13 +13,14 @@ from pydantic import Field
 from jaxcur import limits
 from jaxcur.errors import InputError, located
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.files import Source, as_experiment
+from jaxcur.experiments.files import Source
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.files import output_folder
 from jaxcur.search.algorithms.names import PAPER
 from jaxcur.search.algorithms.paper import parallel_search
 from jaxcur.search.algorithms.problem import Evaluate
 from jaxcur.search.execution.evaluator import Evaluator, OnProgress
+from jaxcur.search.experiment import for_search
 from jaxcur.search.report.reproduction import write_reproduction
 from jaxcur.search.report.study import COLUMNS, METRIC_LABELS, WIDTHS, Choice, Study
 from jaxcur.search.results.table import Table
@@ -52,7 +53,7 @@ def reproduce(
     started = time.perf_counter()
     if isinstance(experiments, Experiment | str | os.PathLike):
         experiments = [experiments]
-    loaded = list(map(as_experiment, experiments))
+    loaded = list(map(for_search, experiments))
     if not loaded:
         raise InputError("there is no experiment to reproduce")
     for experiment in loaded:

@@ -8,8 +8,11 @@ import pytest
 
 import jaxcur
 from jaxcur.learners.ppo.learner import PPO
+from jaxcur.learners.ppo.session import compiled_loop
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import NEVER, SessionStart
+from jaxcur.search.experiment import SearchExperiment
+from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.xla import kernel
 from tests.helpers import agents_after, assert_identical, grid
 
@@ -41,7 +44,7 @@ def aims(agent=(), **settings):
         jaxcur.Task(n, Aim(np.float32(x)), max_steps=4, steps=2560) for n, x in targets.items()
     ]
     settings = {"trials": 2, "metrics": {"evaluate_steps": 640}} | settings
-    return jaxcur.Experiment(tasks, "right", agent=TINY | dict(agent), **settings)
+    return SearchExperiment(tasks, "right", agent=TINY | dict(agent), **settings)
 
 
 def agent_after(experiment, *names):
@@ -93,7 +96,8 @@ def test_tasks_of_one_shape_share_a_compilation_and_agents_stay_on_the_device():
     experiment = aims()
     trained = agent_after(experiment, "left", "near", "right")
     assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trained))
-    assert experiment.active_learner.compiled("train", False).compiled._cache_size() <= 2
+    loop = compiled_loop(experiment.active_learner.algorithm, None)
+    assert 1 <= loop.batched(loop.algorithm.train, False).compiled._cache_size() <= 2
     with jax.no_tracing():
         agent_after(aims(seed=1), "near", "left", "right")
 
@@ -173,7 +177,7 @@ def test_annealing_shrinks_the_last_update():
     session = experiment.active_learner.session(start)
     for stop in (0, 64, steps - 64, steps):
         session.advance(np.array([stop]), np.array([NEVER]))
-        biases.append(session.state()[0].training.weights.network["heads"][0][1][0])
+        biases.append(session.to_arrays()["weights.network.heads.0.1"][0])
     first, _, last = abs(np.diff(biases))
     assert last < 16 * 0.01 / 40 < first / 10
 
@@ -183,7 +187,13 @@ def equations(experiment, stage):
     learner, tasks = experiment.active_learner, experiment.plan(stage).tasks
     env, algorithm, seed = learner.env(tasks, False), learner.algorithm, np.zeros(2, np.uint32)
     state = jax.eval_shape(algorithm.begin, env, algorithm.new_weights(seed), seed)
-    arguments = env, state, seed, np.zeros(3, np.int32), np.ones(len(tasks), np.float32)
+    arguments = (
+        env,
+        state,
+        seed,
+        np.zeros(3, np.int32),
+        TaskBuffer.listing(np.ones(len(tasks), np.float32)),
+    )
     return sum(1 for _ in kernel._all(jax.make_jaxpr(algorithm.train, 0)(False, *arguments).jaxpr))
 
 
@@ -199,7 +209,7 @@ def equations(experiment, stage):
 @pytest.mark.slow
 def test_the_program_does_not_grow_with_the_tasks_in_a_mixture(domain):
     tasks = [jaxcur.Task(str(n), domain(n), steps=1024) for n in range(17)]
-    experiment = jaxcur.Experiment(tasks, "16", agent={"kind": "ppo"})
+    experiment = SearchExperiment(tasks, "16", agent={"kind": "ppo"})
     one, two, many = (equations(experiment, "+".join(map(str, range(n)))) for n in (1, 2, 16))
     assert many == two < 1.5 * one
 
@@ -219,7 +229,7 @@ def test_a_network_of_ones_own_on_maps_with_different_variables(tmp_path):
     with pytest.raises(jaxcur.InputError, match=r"\[batch, 4\] outputs"):
         PPO(tasks, network=Own(3))
     learner = PPO(tasks, TINY | {"learning_rate": 0.03}, network=Own(4))
-    evaluator = jaxcur.Evaluator(jaxcur.Experiment(tasks, "pit", trials=1, learner=learner))
+    evaluator = jaxcur.Evaluator(SearchExperiment(tasks, "pit", trials=1, learner=learner))
     assert evaluator.values([["plain"]], "max_return")[0] > 195
     evaluator.save_policy(["plain"], tmp_path / "agent.npz")
     with pytest.raises(jaxcur.InputError, match="pass it as network="):
@@ -271,4 +281,4 @@ def test_what_is_refused(tasks, agent, message):
 
     made = [jaxcur.Task(str(n), domain(given), **length) for n, (given, length) in enumerate(tasks)]
     with pytest.raises(jaxcur.InputError, match=message):
-        jaxcur.Evaluator(jaxcur.Experiment(made, "0", agent={"kind": "ppo"} | agent))
+        jaxcur.Evaluator(SearchExperiment(made, "0", agent={"kind": "ppo"} | agent))

@@ -6,7 +6,8 @@ import pytest
 
 import jaxcur
 from jaxcur.learners.ppo.vector_env import VectorEnv
-from tests.training.test_sessions import PPO, episodes, loop
+from jaxcur.search.experiment import SearchExperiment
+from tests.learners.test_sessions import PPO, episodes, loop
 
 
 def trained(env, key, values, agent):
@@ -15,9 +16,11 @@ def trained(env, key, values, agent):
         for name, value in zip("abz", values, strict=True)
     ]
     metrics = {"evaluate_steps": 128, "evaluation_episodes": 3}
-    each = loop(jaxcur.Experiment(tasks, "z", agent=PPO | agent, metrics=metrics), "a+b")
-    ended, ((_, (agents,), curve),) = episodes(each), each.finish()
-    return ended, curve.returns, agents[0].training.weights
+    each = loop(SearchExperiment(tasks, "z", agent=PPO | agent, metrics=metrics), "a+b")
+    ended, seeds = episodes(each), np.uint32([[1, 2], [3, 4]])
+    returns = each.session.evaluate(tasks[-1], np.arange(2), seeds, 3)
+    ((_, (agents,), _),) = each.session.finish()
+    return ended, returns, agents[0].training.weights
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ import pytest
 
 import jaxcur
 from jaxcur.learners.ppo.rollout import collect, collect_in_few_kernels
+from jaxcur.tasks.buffer import TaskBuffer
 from tests.experiments.test_families import Street
 
 
@@ -21,7 +22,10 @@ def test_both_give_the_same_rollout(memory):
 
     @functools.partial(jax.jit, static_argnums=0)
     def collected(way, weights):
-        now, draws = algorithm.begin(env, weights, seed), algorithm.draws(seed, 0, np.full(2, 0.5))
+        now, draws = (
+            algorithm.begin(env, weights, seed),
+            algorithm.draws(seed, 0, TaskBuffer.listing(np.full(2, 0.5))),
+        )
         forward = functools.partial(algorithm.forward, weights)
         return way(forward, env, now.envs, now.memory, draws)
 

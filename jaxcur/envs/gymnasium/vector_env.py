@@ -1,0 +1,121 @@
+"""The one vector of Python environments. PPO, Stable-Baselines3 and callbacks all step it."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cachetools
+import numpy as np
+
+from jaxcur.envs.observations import Interface, flat_observations, original_action
+from jaxcur.teachers.scores import success_in
+
+_PAUSED_EPISODES = 128
+Bounds = tuple[np.ndarray, np.ndarray] | None
+
+
+class EnvPool:
+    """The live copies of one task's environment: spare ones, and those in a paused episode."""
+
+    def __init__(
+        self,
+        make: Callable[[], Any],
+        interface: Interface,
+        bounds: Bounds,
+        max_steps: int,
+        *,
+        reuses: bool = True,
+    ) -> None:
+        """Unless it `reuses` them, each episode has a new environment."""
+        self.interface, self.bounds, self.max_steps = interface, bounds, max_steps
+        self._make, self._reuses, self._spare = make, reuses, list[Any]()
+        self._paused: cachetools.LRUCache[bytes, Any] = cachetools.LRUCache(_PAUSED_EPISODES)
+        self._lock = threading.Lock()
+
+    def lend(self) -> Any:
+        """Returns one that has to be reset."""
+        with self._lock:
+            while self._spare and not self._reuses:
+                self._spare.pop().close()
+            if self._spare:
+                return self._spare.pop()
+            # Most of those episodes have been abandoned.
+            is_full = self._reuses and len(self._paused) == _PAUSED_EPISODES
+            return self._paused.popitem()[1] if is_full else self._make()
+
+    def lend_paused(self, episode: bytes) -> Any:
+        with self._lock:
+            return self._paused.pop(episode, None)
+
+    def take_back(self, env: Any, episode: bytes | None = None) -> None:
+        """With an `episode`, the environment is in the middle of that one."""
+        with self._lock:
+            if episode is None:
+                self._spare.append(env)
+            else:
+                self._paused[episode] = env
+
+    def close(self) -> None:
+        while self._spare:
+            self._spare.pop().close()
+
+
+class PythonVectorEnv:
+    """Each slot plays an episode of any task, in an environment from that task's pool.
+
+    Attributes:
+      tasks, times: [slots] each episode's index into the pools, and its steps so far.
+      successes: [slots] whether any of those steps was a success, or NaN if none has said.
+      envs, seen, infos: For each slot, the environment and what it last gave.
+    """
+
+    def __init__(self, pools: Sequence[EnvPool], slots: int) -> None:
+        self.pools, self._limits = pools, np.array([pool.max_steps for pool in pools])
+        self.tasks, self.times = np.zeros((2, slots), np.int32)
+        self.successes = np.full(slots, np.nan, np.float32)
+        self.envs: list[Any] = [None] * slots
+        self.seen, self.infos = list(self.envs), list(self.envs)
+
+    def reset(self, slot: int, task: int, seed: int | None, **options: Any) -> None:
+        self.release(slot)
+        self.tasks[slot], self.times[slot], self.envs[slot] = task, 0, self.pools[task].lend()
+        self.successes[slot] = np.nan
+        self.seen[slot], self.infos[slot] = self.envs[slot].reset(seed=seed, **options)
+
+    def step(self, slots: Sequence[int], actions: np.ndarray) -> np.ndarray:
+        """Returns [4, slots]: the reward, terminal, cut off and not terminal, and success."""
+        outcomes, tasks = [], self.tasks[slots]
+        given = actions if actions.ndim > 1 else actions.tolist()
+        for slot, task, action in zip(slots, tasks.tolist(), given, strict=True):
+            own = original_action(action, self.pools[task].interface)
+            self.seen[slot], reward, terminal, cut, info = self.envs[slot].step(own)
+            self.infos[slot] = info
+            outcomes.append((float(reward), bool(terminal), bool(cut), success_in(info)))
+        self.times[slots] += 1
+        _, terminal, cut, success = result = np.array(outcomes).T
+        self.successes[slots] = success[:] = np.fmax(self.successes[slots], success)
+        cut[:] = np.maximum(cut, self.times[slots] >= self._limits[tasks]) > terminal
+        return result
+
+    def observe(self, slots: Sequence[int]) -> np.ndarray:
+        """Returns [slots, variables]."""
+        interfaces = [self.pools[task].interface for task in self.tasks[slots].tolist()]
+        return flat_observations([self.seen[slot] for slot in slots], interfaces)
+
+    def release(self, slot: int, episode: bytes | None = None) -> None:
+        if self.envs[slot] is not None:
+            self.pools[self.tasks[slot]].take_back(self.envs[slot], episode)
+            self.envs[slot] = None
+
+    def pause(self, slot: int, seed: np.ndarray, played: np.ndarray) -> None:
+        """Leaves the episode in its pool, so that an agent between two calls is only data."""
+        self.release(slot, seed.tobytes() + played.tobytes())
+
+    def resume(self, slot: int, task: int, seed: np.ndarray, played: np.ndarray) -> None:
+        """Goes on with an episode. If no environment is there, one replays it from its seed."""
+        if (env := self.pools[task].lend_paused(seed.tobytes() + played.tobytes())) is not None:
+            self.tasks[slot], self.times[slot], self.envs[slot] = task, len(played), env
+            return
+        self.reset(slot, task, int(seed))
+        for action in played:
+            self.step([slot], action[None])

@@ -1,0 +1,43 @@
+"""Format 1 named a checkpoint's arrays after Python attributes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxcur.storage.archive import Arrays, prefixed, within
+from jaxcur.storage.migrations import teacher_1
+
+# The starts of names, of which the first that fits is replaced. PPO's come before Sarsa(λ)'s.
+_LEARNER = {
+    "0.training.opt_state.1.count": "adam.count",
+    "0.training.opt_state.1.mu.": "adam.mean.",
+    "0.training.opt_state.1.nu.": "adam.variance.",
+    "0.training.envs.total": "envs.return",
+    "0.training.": "",
+    "0.memory.0": "weights",
+    "0.memory.1": "traces.features",
+    "0.memory.2": "traces.actions",
+    "0.memory.3": "traces.values",
+    "0.total": "return",
+    "0.task": "task",
+    "0.t": "time",
+    "0.": "",
+}
+
+
+def upgraded(old: Arrays, method: str, axes: Sequence[str]) -> dict[str, np.ndarray]:
+    teacher, levels = within("teacher/", old), within("teacher/levels/", old)
+    teacher = {name: array for name, array in teacher.items() if not name.startswith("levels/")}
+    teacher["scores/threshold"] = teacher.pop("scores/_threshold")
+    teacher = teacher_1.upgraded(teacher, "none" if levels else method, has_levels="level" in axes)
+    if levels:
+        teacher |= prefixed("levels/", teacher_1.upgraded(levels, method, has_levels=True))
+    learner = {_renamed(name): array for name, array in within("learner/", old).items()}
+    if "envs.return" in learner:  # Only an episode's last step could be a success.
+        learner["envs.success"] = np.full_like(learner["envs.return"], np.nan)
+    return prefixed("teacher/", teacher) | prefixed("learner/", learner)
+
+
+def _renamed(name: str) -> str:
+    start = next((start for start in _LEARNER if name.startswith(start)), "")
+    return _LEARNER.get(start, "") + name.removeprefix(start)

@@ -1,0 +1,46 @@
+"""Marks in a run's key for the faults of earlier releases, so that a wrong result is trained again.
+
+A run that no fault affected has no mark, and so keeps the key under which it was stored.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def of_task(task: Any) -> Iterator[str]:
+    if task.traits.libraries != ("gymnasium",):
+        return
+    domain, facts = task.domain, task.domain.facts
+    is_id = isinstance(domain.env, str)
+    raised = domain.time_limit > facts.time_limit and (domain.wrappers or not is_id)
+    changed = domain.time_limit != facts.time_limit
+    if (raised and facts.limit_in_wrapper) or (changed and facts.limit_in_attribute):
+        yield "time limit"
+    if facts.published and not facts.table:
+        yield "not its table"
+    if facts.probe.keeps_state:
+        yield "state between episodes"
+    if "action_dtype" in domain.interface:
+        yield "type of actions"
+
+
+def of_run(learner: Any, tasks: Sequence[Any], *, carried: bool) -> list[str]:
+    """Takes all tasks that the run trains or evaluates in, and whether it has a stage before it."""
+    marks = {}
+    if learner.kind == "ppo":  # Both of these loops came to round differently.
+        in_python = any(task.traits.python_callback for task in tasks)
+        marks = {"python loop": in_python, "few kernels": learner.algorithm.vmapped}
+    elif learner.kind == "sb3":
+        bounds = {np.array(task.traits.action_bounds or ()).tobytes() for task in tasks}
+        firsts = any(task.traits.interface.get("first_action") for task in tasks)
+        marks = {
+            "target clock": carried and learner.has_target_clock,
+            "clipped observations": learner.settings.normalize,
+            "memory in evaluation": learner.has_memory,
+            "noise in evaluation": learner.draws_noise,
+            "own actions": len(bounds) > 1 or (firsts and not learner.flattens),
+            f"on {learner.device}": learner.device != "cpu",
+        }
+    return [name for name, applies in marks.items() if applies]

@@ -1,0 +1,58 @@
+"""The settings that keys and digests leave out, by the stored name of their class.
+
+Never change a value here. A default that moves away from it then shows in the key, as it must. Give
+a new setting the value at which jaxcur behaves as before, and list it in `_ADDED` too.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pydantic
+
+from jaxcur.storage.names import stored_name
+
+DEFAULTS: Mapping[str, Mapping[str, Any]] = {
+    "SarsaSettings": {
+        **{"kind": "sarsa", "alpha": 0.1, "gamma": 0.999, "lambda_": 0.9, "epsilon": 0.1},
+        **{"tilings": None, "max_tiles": 32768},
+    },
+    "PpoSettings": {
+        **{"kind": "ppo", "learning_rate": 1e-3, "anneal": False, "envs": 16, "horizon": 64},
+        **{"epochs": 4, "minibatches": 4, "gamma": 0.99, "lambda_": 0.95, "clip": 0.2},
+        **{"entropy": 0.01, "value_weight": 0.5, "max_grad_norm": 0.5, "hidden": (64, 64)},
+        **{"activation": "tanh", "shared": None, "reward_scale": None, "normalize": True},
+        **{"colours": False, "carry": "weights", "deterministic": False, "memory": 0},
+        **{"network": None, "flatten": True},
+    },
+    "Sb3Settings": {
+        **{"kind": "sb3", "algorithm": "PPO", "policy": "MlpPolicy", "envs": 1},
+        **{"normalize": False, "colours": False, "carry": "weights", "deterministic": None},
+        **{"noise_type": None, "noise_std": None},
+    },
+    "MetricSettings": {
+        **{"jumpstart_episodes": 10, "evaluate_every": 10, "evaluate_steps": None},
+        **{"evaluation_episodes": 1, "threshold": None, "regret_target": None},
+        **{"regret_floor": None, "success": None},
+    },
+    "Task": {"easier": None, "make": None, "place": None},
+}
+# These came after their class was first in a key.
+_ADDED = {
+    "PpoSettings": ("deterministic", "memory", "network", "flatten"),
+    "Sb3Settings": ("deterministic", "noise_type", "noise_std"),
+    "MetricSettings": ("success",),
+    "Task": ("easier", "make", "place"),
+}
+
+
+def without_defaults(settings: pydantic.BaseModel) -> dict[str, Any]:
+    if (defaults := DEFAULTS.get(stored_name(type(settings)))) is None:
+        return settings.model_dump(exclude_defaults=True)
+    return {k: v for k, v in settings.model_dump().items() if k not in defaults or v != defaults[k]}
+
+
+def without_additions(kind: type, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out the later fields of our class `kind`, or of its bases, while they are not used."""
+    ours = (stored_name(base) for base in kind.__mro__ if base.__module__.startswith("jaxcur."))
+    unused = {name: DEFAULTS[owner][name] for owner in ours for name in _ADDED.get(owner, ())}
+    return {k: v for k, v in fields.items() if k not in unused or v != unused[k]}

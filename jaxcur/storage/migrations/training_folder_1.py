@@ -1,0 +1,25 @@
+"""Format 1 held only digests, which left out every setting that was at its default."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxcur.storage.migrations.defaults import DEFAULTS
+
+_AGENTS = {"sarsa": "SarsaSettings", "ppo": "PpoSettings", "sb3": "Sb3Settings"}
+_LOOP = {
+    "teacher_steps": 8192,
+    "teacher_episodes": 8,
+    "evaluation_episodes": 20,
+    "updates_between_evaluations": 4,
+    "evaluation_growth": 0.05,
+    "confirming_episodes": 100,
+}
+
+
+def upgraded(old: Mapping[str, Any], asked: Mapping[str, Any], chosen: Sequence[str]) -> Any:
+    """Takes the `chosen` settings from the `asked` ones: the digests refuse any that differ."""
+    agent = DEFAULTS.get(_AGENTS.get(asked["agent.kind"], ""), {})
+    settings = {f"agent.{k.rstrip('_')}": v for k, v in agent.items() if v is not None}
+    settings = {name: list(v) if isinstance(v, tuple) else v for name, v in settings.items()}
+    settings |= {f"loop.{name}": value for name, value in _LOOP.items()}
+    return {**old, "settings": settings | {name: asked[name] for name in chosen}, "chosen": chosen}

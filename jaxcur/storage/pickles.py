@@ -1,0 +1,37 @@
+"""Pickles that know our classes by their stored names."""
+
+import io
+import pickle
+from typing import Any
+
+import cloudpickle
+
+from jaxcur.storage.migrations import stored_agents
+from jaxcur.storage.names import stored_class, stored_name
+
+
+class _NamingPickler(cloudpickle.Pickler):
+    def persistent_id(self, value: object) -> str | None:
+        return stored_name(value) or None if isinstance(value, type) else None
+
+
+class _NamingUnpickler(pickle.Unpickler):
+    can_step = True
+
+    def persistent_load(self, name: str) -> Any:
+        return stored_class(name)
+
+    def find_class(self, module: str, name: str) -> Any:
+        self.can_step &= module not in stored_agents.WITH_OTHER_ENVS
+        return stored_agents.class_at(module, name) or super().find_class(module, name)
+
+
+def pickled(value: object) -> bytes:
+    _NamingPickler(buffer := io.BytesIO()).dump(value)
+    return buffer.getvalue()
+
+
+def unpickled(data: bytes) -> tuple[Any, bool]:
+    """Also returns whether the episodes that were under way in it can go on."""
+    unpickler = _NamingUnpickler(io.BytesIO(data))
+    return unpickler.load(), unpickler.can_step

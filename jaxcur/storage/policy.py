@@ -1,0 +1,36 @@
+"""The file of a trained agent. Format 2 only added optional keys, so format 1 is read as it is."""
+
+import os
+
+import numpy as np
+
+from jaxcur.errors import located, warn
+from jaxcur.files import read_bytes, write_bytes
+from jaxcur.storage.archive import Archive, read_archive
+
+_FORMAT, _KINDS = 2, ("network", "tiles", "sb3")
+# The arrays that say what a network is given of an observation, in either of its two encodings.
+SCALED_FEATURES = tuple(f"features/{n}" for n in ("column", "centre", "scale", "least", "greatest"))
+ONE_HOT_FEATURES = ("features/firsts",)
+
+
+def write_policy(path: str | os.PathLike[str], policy: Archive, *, diverged: bool = False) -> None:
+    header = policy.header | {"format": _FORMAT} | ({"diverged": True} if diverged else {})
+    write_bytes(path, (policy := policy._replace(header=header)).to_bytes())
+    _warn_if_diverged(path, policy)
+
+
+def read_policy(path: str | os.PathLike[str]) -> Archive:
+    with located(path):
+        policy = read_archive(read_bytes(path), "jaxcur policy", _KINDS, _FORMAT)
+    _warn_if_diverged(path, policy)
+    return policy
+
+
+def _warn_if_diverged(path: object, policy: Archive) -> None:
+    weights = (x for name, x in policy.arrays.items() if "weights" in name or name == "log_std")
+    if policy.header.get("diverged") or not all(np.isfinite(array).all() for array in weights):
+        warn(
+            f"{path}: the agent's weights have diverged, so its actions mean nothing; lower the "
+            "step size"
+        )

@@ -1,0 +1,78 @@
+"""The file of a saved teacher, and the arrays that stand for a teacher there and in checkpoints."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcur.files import read_bytes, write_bytes
+from jaxcur.storage.archive import Archive, Arrays, prefixed, read_archive, within
+
+_FORMAT = 2
+_NUMBERS = np.ndarray | np.generic | int | float
+_NONE = "none"
+
+
+def saved_as(unchanged: str = "", **renamed: str) -> Mapping[str, str]:
+    """Maps each name in a file to the attribute that holds its array, setting or further state.
+
+    A class of ours keeps this as `file_names`. `unchanged` are those that are spelled alike.
+    """
+    return {name: name for name in unchanged.split()} | renamed
+
+
+def state_of(owner: object, skipped: type = type) -> dict[str, np.ndarray]:
+    """A user's class has no `file_names`, so all attributes are saved, but `skipped` objects."""
+    if (names := vars(type(owner)).get("file_names")) is None:
+        return _attributes(owner, skipped)
+    state = {}
+    for name, attribute in names.items():
+        value = getattr(owner, attribute)
+        if isinstance(value, _NUMBERS | None):
+            state[name] = np.array(_NONE if value is None else value)
+        else:
+            state |= prefixed(f"{name}.", state_of(value))
+    return state
+
+
+def _attributes(owner: object, skipped: type) -> dict[str, np.ndarray]:
+    state = {}
+    for name, value in vars(owner).items():
+        if isinstance(value, _NUMBERS):
+            state[name] = np.array(value)
+        elif not (isinstance(value, skipped | str | None) or callable(value)):
+            if not hasattr(value, "__dict__"):
+                raise TypeError(
+                    f"its attribute {name!r} is a {type(value).__name__}, and not an array"
+                )
+            state |= prefixed(f"{name}.", _attributes(value, skipped))
+    return state
+
+
+def set_state(owner: object, state: Arrays, *, by_attribute: bool = False) -> None:
+    names = None if by_attribute else vars(type(owner)).get("file_names")
+    for name in {path.partition(".")[0] for path in state}:
+        attribute = names[name] if names else name
+        if name not in state:
+            set_state(getattr(owner, attribute), within(f"{name}.", state), by_attribute=not names)
+            continue
+        value = state[name].copy() if state[name].ndim else state[name].item()
+        vars(owner)[attribute] = None if isinstance(value, str) and value == _NONE else value
+
+
+def write_teacher(
+    path: str | os.PathLike[str], family: Any, method: str, state: Arrays, *, built_in: bool
+) -> None:
+    header = {"format": _FORMAT, "kind": "teacher", "family": family, "method": method}
+    write_bytes(path, Archive(header | {"built_in": built_in}, dict(state)).to_bytes())
+
+
+def read_teacher(path: str | os.PathLike[str]) -> Archive:
+    header, arrays, _ = read_archive(read_bytes(path), "saved teacher", ["teacher"], _FORMAT)
+    if header["format"] == 1:
+        from jaxcur.storage.migrations import teacher_1
+
+        method = header["method"] if header["built_in"] else ""
+        arrays = teacher_1.upgraded(arrays, method, has_levels="level" in header["family"]["axes"])
+    return Archive(header, arrays)

@@ -1,0 +1,40 @@
+"""The file that says what a training folder was made from."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jaxcur.errors import InputError
+from jaxcur.storage.archive import check_format
+
+_FORMAT = 2
+_KEYS = ("total_steps", "experiment", "settings", "chosen")
+
+
+class FolderInfo(NamedTuple):
+    """In the order of `_KEYS`."""
+
+    total_steps: int
+    digests: Mapping[str, str]  # Of each part of the experiment that is no setting.
+    settings: Mapping[str, Any]  # All of them, resolved, by names such as "agent.gamma".
+    chosen: Sequence[str]  # The names of those that were given, and are no defaults.
+
+    def to_text(self) -> str:
+        return json.dumps({"format": _FORMAT, **dict(zip(_KEYS, self, strict=True))}, indent=1)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, asked: "FolderInfo") -> "FolderInfo":
+        """`asked` is what would be written for the experiment that is about to run."""
+        try:
+            fields = json.loads(data)
+            check_format(fields["format"], _FORMAT)
+            if fields["format"] == 1:
+                from jaxcur.storage.migrations import training_folder_1
+
+                fields = training_folder_1.upgraded(fields, asked.settings, asked.chosen)
+            total, digests, settings, chosen = (fields[key] for key in _KEYS)
+            return cls(int(total), dict(digests), dict(settings), list(chosen))
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError):
+            raise InputError("it is damaged") from None

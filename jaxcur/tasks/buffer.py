@@ -1,0 +1,60 @@
+"""A task as a value that `reset` receives, and what passes between a teacher and a learner.
+
+The arrays are NumPy's on the host, and JAX's in compiled code.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+
+class TaskValue(NamedTuple):
+    """One episode's task or, with a leading axis on every array, several."""
+
+    index: Any  # Which of the learner's listed tasks it is, or starts from.
+    level: Any = None  # Which of that task's levels. By default, one at random.
+    parameters: Mapping[str, Any] | None = None  # Numbers in place of that task's own, by name.
+    start: Any = None  # A saved state, in place of a first one. An ended episode omits it.
+
+
+class TaskBuffer(NamedTuple):
+    """What a learner draws each new episode from. Its size is fixed, so it compiles once."""
+
+    tasks: TaskValue  # Fields [size, ...]
+    probs: Any  # [size]
+
+    @classmethod
+    def listing(cls, probs: np.ndarray, levels: int = 0) -> "TaskBuffer":
+        """Has each listed task in turn or, with `levels`, so many of each task's levels."""
+        slots = np.arange(len(probs), dtype=np.int32)
+        return cls(TaskValue(*np.divmod(slots, levels)) if levels else TaskValue(slots), probs)
+
+    def index_probs(self, count: int) -> np.ndarray:
+        """Returns the probability of each listed task, for a learner that takes only indices."""
+        if any(field is not None for field in self.tasks[1:]):
+            raise TypeError("only the built-in PPO takes levels, parameters and saved states")
+        return np.bincount(self.tasks.index, self.probs, count)
+
+
+class Episodes(NamedTuple):
+    """One agent's training episodes, in the order in which they ended. Fields [episodes]"""
+
+    tasks: TaskValue
+    returns: np.ndarray
+    lengths: np.ndarray
+    successes: np.ndarray  # 1 or 0, or NaN where the domain does not define success.
+    terminated: np.ndarray  # 1, or 0 where it was cut off, or NaN where the learner does not say.
+    value_errors: np.ndarray  # The mean absolute advantage, if a teacher needs it, and else NaN.
+
+    @classmethod
+    def from_rows(cls, parts: Sequence[npt.ArrayLike]) -> "Episodes":
+        """A row has the task's index and then the other fields."""
+        rows = np.concatenate([NO_ROWS, *(np.reshape(x, (-1, EPISODE_COLUMNS)) for x in parts)])
+        index, returns, lengths, *ends = rows.T
+        return cls(TaskValue(index.astype(np.int64)), returns, lengths.astype(np.int64), *ends)
+
+
+EPISODE_COLUMNS = len(Episodes._fields)
+NO_ROWS = np.empty((0, EPISODE_COLUMNS))

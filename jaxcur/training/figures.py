@@ -1,0 +1,43 @@
+"""The figures of `jaxcur train`. It needs no JAX, so that a spare process can draw them."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from jaxcur.plotting import line_style, panels, styled, write_figures
+from jaxcur.teachers.history import History
+from jaxcur.teachers.report import history_figures
+from jaxcur.training.record import RunRecord
+
+Records = Mapping[str, Sequence[RunRecord]]
+
+
+def write_training_figures(
+    folder: Path, history: History, teachers: Records, threshold: float
+) -> dict[str, str]:
+    """Also returns each as a URL for the page. `history` is of one run."""
+    curves = evaluation_figure(teachers, threshold)
+    return write_figures(folder, {"curves": curves, **history_figures(history)})
+
+
+@styled
+def evaluation_figure(teachers: Records, threshold: float) -> Figure:
+    """Runs end at different steps, so each has its own line, and there is no mean."""
+    figure, (axes,) = panels(1, 1, (7, 3.2))
+    for index, (name, records) in enumerate(teachers.items()):
+        style = line_style(index)
+        style["alpha"] = 0.6 if records[1:] else 1
+        for trial, record in enumerate(records):
+            axes.plot(*record.curve, label=None if trial else name, linewidth=1.3, **style)
+            for steps, mean, _ in record.confirmations:
+                if steps == record.solved_at:
+                    axes.plot(steps, mean, "o", color=style["color"], markersize=5)
+    if np.isfinite(threshold):
+        axes.axhline(threshold, color="#555555", linestyle=":", linewidth=1, label="threshold")
+    axes.set(xlabel="Learning steps, in all tasks", ylabel="Return in the final task")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.legend(loc="outside lower center", ncols=6, columnspacing=1)
+    return figure

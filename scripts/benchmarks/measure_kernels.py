@@ -1,0 +1,257 @@
+"""Compiles the accelerator's loops for an H100 that is not there, and counts their kernels.
+
+It needs JAX's CUDA plugin, and JAX_PLATFORMS=cpu.
+"""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+import jax
+import numpy as np
+from jax.experimental import topologies
+from jax.stages import Compiled
+
+import jaxcur
+from benchmarks import measure_ppo
+from jaxcur.learners.ppo.learner import ACCELERATOR_WIDTH
+from jaxcur.learners.ppo.rollout import UNROLLED_STEPS
+from jaxcur.learners.ppo.session import CompiledLoop
+from jaxcur.learners.sarsa import batching, resumable
+from jaxcur.tasks.buffer import TaskBuffer
+from jaxcur.text import TextTable
+from jaxcur.xla.arrays import Tree
+from jaxcur.xla.batched import Batched
+
+SARSA_AGENTS = 1024
+_SXM5 = {
+    "core_count": 132,
+    "fpus_per_core": 128,
+    "clock_rate_ghz": 1.98,
+    "device_memory_size": 80 * 10**9,
+    "memory_bandwidth": 3350 * 10**9,
+    "l2_cache_size": 50 * 2**20,
+    "threads_per_warp": 32,
+    "threads_per_block_limit": 1024,
+    "threads_per_core_limit": 2048,
+    "registers_per_block_limit": 2**16,
+    "registers_per_core_limit": 2**16,
+    "shared_memory_per_block": 48 * 1024,
+    "shared_memory_per_block_optin": 227 * 1024,
+    "shared_memory_per_core": 228 * 1024,
+    "block_dim_limit_x": 2**31 - 1,
+    "block_dim_limit_y": 2**16 - 1,
+    "block_dim_limit_z": 2**16 - 1,
+}
+_LAUNCHES = {"fusion", "custom-call", "copy"}
+_INSTRUCTION = re.compile(r" ([a-z-]+)\(")
+
+
+class Loop(NamedTuple):
+    """A computation's launches. Both branches of a condition count, as under `vmap` both run."""
+
+    trips: int | None  # None where they depend on the data.
+    own: list[str]
+    inner: list["Loop"]
+
+    @property
+    def kernels(self) -> int:
+        """For one trip, with one trip of each inner loop whose count is unknown."""
+        return len(self.own) + sum((loop.trips or 1) * loop.kernels for loop in self.inner)
+
+    def all(self) -> Iterator["Loop"]:
+        yield self
+        for loop in self.inner:
+            yield from loop.all()
+
+    def step(self, trips: int) -> "Loop":
+        """Returns the largest loop of so many trips, but not one that has a longer loop inside."""
+        loops = (x for x in self.all() if x.trips == trips)
+        flat = (x for x in loops if all((inner.trips or 0) <= trips for inner in x.all()))
+        return max(flat, key=lambda loop: loop.kernels)
+
+
+class Counts(NamedTuple):
+    step: float
+    copies: float  # Among those.
+    update: int | None
+    compiler_bytes: int
+    estimated_bytes: int | None
+
+
+def parse(text: str) -> Loop:
+    """Takes optimized HLO."""
+    lines: dict[str, list[str]] = {}
+    for block in text.split("\n\n"):
+        head, *body = block.strip().splitlines() or [""]
+        lines["ENTRY" if head.startswith("ENTRY") else head.partition(" ")[0]] = body
+
+    def loop(name: str, trips: int | None) -> Loop:
+        own, inner = [], []
+        for line in lines[name]:
+            kind = found[1] if (found := _INSTRUCTION.search(line)) else ""
+            if kind in _LAUNCHES:
+                own.append(kind)
+            elif kind in ("while", "conditional", "call"):
+                known = re.search(r'"known_trip_count":\{"n":"(\d+)"', line)
+                called = re.search(r"(?:body|to_apply|branch_computations)=(\{.*?\}|\S+)", line)
+                names = re.findall(r"%[\w.-]+", called[1] if called else "")
+                inner += [loop(each, known and int(known[1])) for each in names]
+        return Loop(trips, own, inner)
+
+    return loop("ENTRY", 1)
+
+
+@functools.cache
+def _card() -> jax.sharding.Sharding:
+    jax.devices()  # This loads the plugins.
+    sizes = " ".join(f"{key}: {value}" for key, value in _SXM5.items())
+    config = (
+        'platform_name: "CUDA" device_description_str: "H100" dnn_version_info { major: 9 } '
+        f"gpu_device_info {{ cuda_compute_capability {{ major: 9 }} {sizes} }}"
+    )
+    cards = topologies.get_topology_desc("h100", "cuda", target_config=config, topology="1x1x1")
+    return jax.sharding.SingleDeviceSharding(cards.devices[0])
+
+
+def compiled(function: Callable[..., Tree], *arguments: Tree) -> Compiled:
+    def placed(leaf: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(np.shape(leaf), leaf.dtype, sharding=_card())
+
+    return jax.jit(function).lower(*jax.tree.map(placed, arguments)).compile()
+
+
+def _counts(whole: Loop, step: Loop, steps: int, program: Compiled, estimate: int | None) -> Counts:
+    """Takes the loop that acts, and the steps in each of its trips."""
+    memory = program.memory_analysis()
+    assert memory
+    held = memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
+    copies = sum(loop.own.count("copy") for loop in step.all())
+    update = max(loop.kernels for loop in whole.inner)
+    return Counts(step.kernels / steps, copies / steps, update, held, estimate)
+
+
+def _ppo_counts(program: Compiled, unrolled: int, estimate: int | None) -> Counts:
+    whole = parse(program.as_text() or "")
+    step = whole.step(measure_ppo.SETTINGS.horizon // unrolled)
+    return _counts(whole, step, unrolled, program, estimate)
+
+
+def _stacked(tree: Tree, count: int) -> Tree:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((count, *x.shape), x.dtype), tree)
+
+
+def ppo_program(agent: dict[str, Any], records: bool) -> tuple[Compiled, int]:
+    """Also returns the estimate of its memory."""
+    task = jaxcur.Task("task", jaxcur.MiniGrid.create(measure_ppo.ENV), steps=1024)
+    learner, seed = jaxcur.PPO([task], agent, batch_size=ACCELERATOR_WIDTH), np.uint32([0, 0])
+    algorithm, env = learner.algorithm, learner.env((task,), False)
+    state = jax.eval_shape(algorithm.begin, env, algorithm.new_weights(seed), seed)
+    rows = _stacked(
+        (state, seed, np.int32([0, 1, 1]), TaskBuffer.listing(np.float32([1]))), ACCELERATOR_WIDTH
+    )
+    estimate = sum(learner.memory_needs([task], 1024).values()) + task.traits.memory_bytes
+    return compiled(
+        CompiledLoop(algorithm, ACCELERATOR_WIDTH).batched(algorithm.train, records).compiled,
+        env,
+        rows,
+    ), estimate
+
+
+def ppo(agent: dict[str, Any], records: bool = False) -> Counts:
+    program, estimate = ppo_program(agent, records)
+    return _ppo_counts(program, UNROLLED_STEPS, estimate)
+
+
+def rejax() -> Counts:
+    algorithm = measure_ppo.rejax_ppo()
+    state = _stacked(jax.eval_shape(algorithm.init_state, jax.random.PRNGKey(0)), ACCELERATOR_WIDTH)
+
+    def learn(state: Tree) -> Tree:
+        return jax.lax.fori_loop(0, 2, lambda _, now: algorithm.train_iteration(now), state)
+
+    return _ppo_counts(compiled(jax.vmap(learn), state), 1, None)
+
+
+class _Caught(BaseException):
+    """Carries a compiled function and its arguments out of the training that was to call it."""
+
+
+def _first_call(experiment: jaxcur.Experiment) -> tuple[Any, ...]:
+    real_loop, real_batch = batching._compiled, Batched._side_by_side  # noqa: SLF001
+
+    def catch(*call: Any) -> None:
+        raise _Caught(*call)
+
+    def side_by_side(batched: Batched, common: Tree, rows: Tree) -> Tree:
+        if isinstance(rows[-1], resumable.AdvanceArgs):
+            catch(batched.compiled, common, rows)
+        return real_batch(batched, common, rows)
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(Batched, "_side_by_side", side_by_side))
+        stack.enter_context(
+            mock.patch.object(
+                batching, "_compiled", lambda *k: functools.partial(catch, real_loop(*k))
+            )
+        )
+        try:
+            jaxcur.Evaluator(experiment, workers=1).evaluate([[]])
+        except _Caught as caught:
+            return caught.args
+    raise RuntimeError("nothing was trained")
+
+
+def sarsa_program(engine: str, in_steps: bool) -> tuple[Compiled, int]:
+    """Also returns the estimate of its memory."""
+    # In steps, a single run is padded to four.
+    base = jaxcur.load_experiment("gridworld-12", trials=SARSA_AGENTS // (4 if in_steps else 1))
+    tasks = [task.in_steps(1000) if in_steps else task for task in base.tasks]
+    learner = jaxcur.Sarsa(tasks, base.agent, engine=engine, vmapped=True)
+    learner.job_size = SARSA_AGENTS
+    function, *arguments = _first_call(base.replace(tasks=tasks, learner=learner))
+    if in_steps:
+        each = sum(learner.memory_needs(tasks[-1:], 1000).values())
+    else:
+        common, agents, _ = arguments
+        each = batching.device_bytes_for_an_agent(agents.start, common.groups, common.schedule)
+    return compiled(function, *arguments), SARSA_AGENTS * each
+
+
+def sarsa(engine: str, in_steps: bool) -> Counts:
+    program, estimate = sarsa_program(engine, in_steps)
+    whole = parse(program.as_text() or "")
+    step = whole.step(jaxcur.load_experiment("gridworld-12").tasks[-1].max_steps)
+    return _counts(whole, step, 1, program, estimate)._replace(update=None)
+
+
+def table() -> TextTable:
+    def megabytes(count: int | None) -> str:
+        return f"{count / 1e6:,.0f}" if count else ""
+
+    cases = {
+        "PPO": functools.partial(ppo, {}),
+        "PPO, recording episodes for a teacher": functools.partial(ppo, {}, True),
+        "PPO with separate networks": functools.partial(ppo, {"shared": False}),
+        "PPO with a memory of 64": functools.partial(ppo, {"memory": 64}),
+        "rejax on xminigrid": rejax,
+    }
+    for engine, label in [("auto", "tabulated"), ("direct", "direct")]:
+        for unit in ("episodes", "steps"):
+            cases[f"Sarsa(λ), {label}, in {unit}"] = functools.partial(
+                sarsa, engine, unit == "steps"
+            )
+    rows = []
+    for label, case in cases.items():
+        step, copies, update, *sizes = case()
+        kernels = f"{step:.3g}", f"{copies:.3g}", f"{update:,}" if update else ""
+        rows.append([label, *kernels, *map(megabytes, sizes)])
+    title = (
+        f"Kernels and memory, compiled for an H100 and not run: {ACCELERATOR_WIDTH} agents of "
+        f"PPO on DoorKey-8x8, and {SARSA_AGENTS:,} of Sarsa(λ) on gridworld-12"
+    )
+    header = ["Loop", "Kernels a step", "Of which copies", "Kernels an update"]
+    return TextTable(title, [*header, "The compiler's MB", "Our estimate"], rows)

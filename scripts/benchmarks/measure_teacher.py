@@ -1,0 +1,93 @@
+"""A teacher's own time for an episode, beside Syllabus's. It needs syllabus-rl."""
+
+import itertools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+import jaxcur
+from benchmarks.measure import isolated, rate, use_cores
+from jaxcur.text import TextTable, number
+
+_EPISODES = 4096  # In a timed call, so that it includes the teacher's learning.
+Round = Callable[[int], None]  # Proposes so many tasks, and reports on each.
+
+
+def _ours(method: str, chances: list[float]) -> Round:
+    teacher = jaxcur.Teacher({"task": range(len(chances))}, method)
+
+    def play(batch: int) -> None:
+        tasks = teacher.propose(batch)
+        teacher.update(tasks, [chances[task["task"]] for task in tasks])
+
+    return play
+
+
+def _syllabus(chances: list[float]) -> Round:
+    """It learns from separate evaluations. Here it gets one for free, and needs no other."""
+    from syllabus.curricula import Learnability
+    from syllabus.task_space import DiscreteTaskSpace
+
+    class Rates(np.ndarray):
+        def __ne__(self, other: Any) -> Any:  # Syllabus 0.7 compares with [], which NumPy refuses.
+            return other == [] or super().__ne__(other)
+
+    class Evaluator:
+        def evaluate_agent(self, *_: Any, **__: Any) -> tuple[Any, ...]:
+            return None, np.array(chances).view(Rates), None, None
+
+    curriculum = Learnability(Evaluator(), DiscreteTaskSpace(len(chances)), sampling="dist")
+
+    def play(batch: int) -> None:
+        for task in curriculum.sample(batch):
+            curriculum.update_on_episode(chances[task], 1, task, chances[task])
+
+    return play
+
+
+def microseconds(tasks: int, batch: int) -> list[float]:
+    """For an episode: under auto, under learnability, and in Syllabus."""
+    use_cores(1)
+    sys.stdout = sys.stderr  # Syllabus prints.
+    chances = np.linspace(0.7, 0, tasks).tolist()
+
+    def timed(play: Round, rounds: int) -> float:
+        return 1e6 / rate(lambda: [play(batch) for _ in range(rounds)], rounds * batch)
+
+    ours = [timed(_ours(each, chances), _EPISODES // batch) for each in ("auto", "learnability")]
+    return [*ours, timed(_syllabus(chances), 16)]
+
+
+def cartpole_microseconds() -> float:
+    env = gymnasium.make("CartPole-v1")
+    env.reset(seed=0)
+
+    def play() -> None:
+        for step in range(_EPISODES):
+            if any(env.step(step % 2)[2:4]):
+                env.reset()
+
+    return 1e6 / rate(play, _EPISODES)
+
+
+def table() -> TextTable:
+    rows = []
+    for tasks, batch in itertools.product([100, 100_000], [1, 4096]):
+        times = isolated(microseconds, tasks, batch)
+        rows.append([f"{tasks:,}", f"{batch:,}", *map(number, [*times, times[1] / times[2]])])
+    title = (
+        "Microseconds to propose an episode's task and report its score, where a step of CartPole "
+        f"takes {isolated(cartpole_microseconds):.1f}"
+    )
+    header = [
+        "Tasks",
+        "Batch",
+        "auto",
+        "learnability",
+        "Syllabus's learnability",
+        "Our learnability ÷ theirs",
+    ]
+    return TextTable(title, header, rows)

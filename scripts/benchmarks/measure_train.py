@@ -1,0 +1,99 @@
+"""The cost of `jaxcur train`: as a whole command, and for a step as the family or the run grows."""
+
+import dataclasses
+import functools
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import jaxcur
+from benchmarks import measure_ppo
+from benchmarks.measure import as_newcomer, isolated, peak_megabytes, use_cores
+from jaxcur.learners.ppo.session import PpoSession
+from jaxcur.text import TextTable
+
+LEVEL, STEPS = "BlockedUnlockPickup", 2**19
+_PPO = {"kind": "ppo"}
+
+
+def _plain_speed() -> float:
+    """The final task alone, with no teacher, evaluation, log or checkpoint."""
+    return measure_ppo.learner_speed(_PPO, 32, domain=jaxcur.MiniGrid.create(LEVEL))
+
+
+def taught_speed(more_tasks: int, steps: int, trials: int) -> tuple[int, float, float, float]:
+    """Returns the tasks, the steps a second of a whole call and of plain PPO, and the peak MB."""
+    use_cores(1)
+    final = jaxcur.load_experiment(LEVEL).family.target
+    limits = [final.max_steps + n for n in range(more_tasks - 1, 0, -1)]
+    easier = dict(final.easier or {}) | ({"max_steps": limits} if limits else {})
+    tasks = [dataclasses.replace(final, easier=easier, steps=steps)]
+
+    def train(total: int, trials: int) -> tuple[int, float]:
+        options = {"total_steps": total, "metrics": {"evaluate_steps": total}, "agent": _PPO}
+        experiment, started = jaxcur.Experiment(tasks, final.name, **options), time.perf_counter()
+        jaxcur.train(experiment, trials=trials, keep_going=True, workers=1)
+        return len(experiment.family.tasks), total * trials / (time.perf_counter() - started)
+
+    train(2**14, 1)  # Compiles.
+    before, (count, taught) = _plain_speed(), train(steps, trials)
+    return count, taught, (before + _plain_speed()) / 2, peak_megabytes()
+
+
+def family() -> TextTable:
+    rows = []
+    for more_tasks, steps, trials in [
+        (1, STEPS, 1),
+        (10, STEPS, 1),
+        (1, 10 * STEPS, 1),
+        (1, STEPS, 10),
+    ]:
+        runs = [isolated(taught_speed, more_tasks, steps, trials) for _ in range(3)]
+        tasks, taught, plain, peak = sorted(runs, key=lambda run: run[1] / run[2])[1]
+        counts = (f"{each:,.0f}" for each in (tasks, steps, trials, taught, plain))
+        rows.append([*counts, f"{taught / plain:.0%}", f"{peak:.0f}"])
+    header = ["Tasks", "Steps", "Trials", "Steps/s", "On one task", "Share", "Peak MB"]
+    return TextTable(f"PPO under the default teacher on {LEVEL}, on one core", header, rows)
+
+
+def run_seconds() -> list[float]:
+    """The time in which the command's own run learns, and evaluates, without compiling."""
+    seconds = {"advance": 0.0, "evaluate": 0.0}
+
+    def timed(session: PpoSession, real: Callable[..., Any], *arguments: Any) -> Any:
+        started, result = time.perf_counter(), real(session, *arguments)
+        seconds[real.__name__] += time.perf_counter() - started
+        return result
+
+    jaxcur.train(LEVEL, total_steps=2**14)
+    for name in seconds:
+        setattr(PpoSession, name, functools.partialmethod(timed, getattr(PpoSession, name)))
+    jaxcur.train(LEVEL)
+    return list(seconds.values())
+
+
+def _command_seconds() -> tuple[float, ...]:
+    """With empty caches, with warm ones, until the policy is written there, and `run_seconds`."""
+    seconds = []
+    with as_newcomer() as options:
+        for out in ("cold", "warm"):
+            command = [sys.executable, "-m", "jaxcur", "train", LEVEL, f"--out={out}"]
+            started = time.time()
+            subprocess.run(command, check=True, **options)
+            seconds.append(time.time() - started)
+        policy = Path(options["cwd"], out, "policy.npz").stat().st_mtime - started
+    return *seconds, policy, *isolated(run_seconds)
+
+
+def command() -> TextTable:
+    labels = ["With empty caches", "With warm caches", "Of that, until the policy is written"]
+    medians = np.median([_command_seconds() for _ in range(3)], axis=0)
+    times = dict(zip([*labels, "Learning alone", "Evaluation alone"], medians, strict=True))
+    rows = [[label, f"{x:.1f}", f"{x / times['Learning alone']:.2f}"] for label, x in times.items()]
+    title = f"The command jaxcur train {LEVEL}, on two cores"
+    return TextTable(title, ["Case", "Seconds", "× learning"], rows)
