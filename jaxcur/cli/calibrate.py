@@ -7,7 +7,7 @@ Where that is unknown, the mean must come close to the mean after --max_episodes
 from absl import flags
 
 import jaxcur
-from jaxcur.cli import common
+from jaxcur.cli import common, search_options
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
 
@@ -30,13 +30,13 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.search.studies.held_out import default_trials
     from jaxcur.text import plain, precise
 
-    experiment, found = common.load_for_search(options, arguments[0]), {}
+    experiment, found = search_options.load_for_search(options, arguments[0]), {}
     experiment = experiment.replace(trials=options.trials or default_trials(experiment))
     most = {
         task: options.most_steps or 3 * task.steps if task.steps else options.max_episodes
         for task in experiment.tasks
     }
-    with common.results_only(), common.progress_bar(len(most), "tasks") as bar:
+    with common.results_only(), search_options.progress_bar(len(most), "tasks") as bar:
         for task, length in most.items():
             if not task.steps:
                 found[task] = calibrate(experiment, task, most=length, tolerance=options.tolerance)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 import jaxcur
-from jaxcur.cli import common
+from jaxcur.cli import common, search_options
 from jaxcur.errors import InputError, located, warn
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.learners.kinds import KINDS
     from jaxcur.search.report.caveats import caveats
 
-    experiment = common.load_for_search(options, arguments[0])
+    experiment = search_options.load_for_search(options, arguments[0])
     # Of a family's many variants, the easiest stands for the rest.
     tasks = [task for index, task in enumerate(experiment.tasks) if not (index and task.place)]
     for task in tasks:

@@ -1,14 +1,13 @@
 """Flags and set-up that several commands share."""
 
 import contextlib
-import dataclasses
 import json
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING
 
 from absl import flags
 
@@ -20,9 +19,6 @@ from jaxcur.errors import InputError, import_extra
 if TYPE_CHECKING:
     from distributed import Client
 
-    from jaxcur.progress import Bar
-    from jaxcur.search.experiment import SearchExperiment
-    from jaxcur.search.results.baseline_comparison import BaselineComparison
 
 EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "total_steps", "final")
 BASELINE_NAMES = ("none", "listed", "uniform", "teacher", "auto_teacher")
@@ -65,17 +61,6 @@ _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
     ),
     "json": (flags.DEFINE_boolean, False, "Prints one JSON object and nothing else."),
 }
-TRAINING_FLAGS = (*EXPERIMENT_FLAGS, "store", "agent_megabytes", "workers", "scheduler")
-
-
-class EvaluatorOptions(TypedDict):
-    """An `Evaluator`'s keyword arguments."""
-
-    store: str | None
-    agent_megabytes: int
-    workers: int | None
-    client: "Client | None"
-    progress: Callable[[float], None]
 
 
 def define(options: flags.FlagValues, *names: str) -> None:
@@ -112,14 +97,6 @@ def load(
         return jaxcur.load_experiment(source, **changes)
 
 
-def load_for_search(options: flags.FlagValues, source: str) -> "SearchExperiment":
-    from jaxcur.search.experiment import for_search
-
-    experiment = load(options, source)
-    with results_only():
-        return for_search(experiment)
-
-
 def _cache_compilations() -> None:
     import jax
     import platformdirs
@@ -136,23 +113,6 @@ def results_only() -> contextlib.AbstractContextManager[object]:
     return contextlib.redirect_stdout(sys.stderr)
 
 
-@contextlib.contextmanager
-def training(options: flags.FlagValues, total: int | None) -> Iterator[EvaluatorOptions]:
-    """Connects to the scheduler, if any, and shows a progress bar over `total` curricula."""
-    with (
-        client(options.scheduler) as connected,
-        results_only(),
-        progress_bar(total, "curricula") as update,
-    ):
-        yield {
-            "store": options.store,
-            "agent_megabytes": options.agent_megabytes,
-            "workers": options.workers,
-            "client": connected,
-            "progress": update,
-        }
-
-
 def client(address: str | None) -> contextlib.AbstractContextManager["Client | None"]:
     if address is None:
         return contextlib.nullcontext()
@@ -161,51 +121,6 @@ def client(address: str | None) -> contextlib.AbstractContextManager["Client | N
         return distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"scheduler {address}: {error}") from None
-
-
-@contextlib.contextmanager
-def progress_bar(total: int | None, unit: str) -> Iterator["Bar"]:
-    from jaxcur.progress import Bar
-
-    with contextlib.closing(Bar(total, unit)) as bar:
-        notices.parting_words = lambda: bar.best
-        yield bar
-
-
-def comparison_record(comparison: "BaselineComparison") -> dict[str, object]:
-    """Returns the JSON keys of a comparison at equal total steps."""
-    others = {name: each and dataclasses.asdict(each) for name, each in comparison.others.items()}
-    return {
-        "baselines": {name: each for name, each in others.items() if name in BASELINE_NAMES},
-        "against": [each for name, each in others.items() if name not in BASELINE_NAMES],
-        "equal_steps": {
-            "total_steps": comparison.total_steps,
-            "trials": comparison.trials,
-            "chosen": comparison.chosen and dataclasses.asdict(comparison.chosen),
-            "reasons": comparison.reasons,
-            "verdict": comparison.verdict,
-            "recommended": comparison.recommended,
-        },
-    }
-
-
-def check_csv(folder: str | None, compares: bool) -> None:
-    from jaxcur.files import output_folder
-
-    if folder and not compares:
-        raise InputError("csv: it is for a comparison; add --baselines")
-    if folder:
-        output_folder(folder)
-
-
-def check_save(experiment: "jaxcur.Experiment", path: str) -> None:
-    """Refuses before the training what could not be saved after it."""
-    from jaxcur.files import output_folder
-
-    experiment.base_learner.check_saving()
-    if Path(path).is_dir():
-        raise InputError(f"save: {path} is a folder; name a file such as agent.npz")
-    output_folder(Path(path).parent)
 
 
 def print_json(record: Mapping[str, object]) -> None:

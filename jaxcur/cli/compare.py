@@ -9,7 +9,7 @@ import importlib.util
 from absl import flags
 
 import jaxcur
-from jaxcur.cli import common
+from jaxcur.cli import common, search_options
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.search.algorithms.names import ALGORITHMS, DEFAULT_BUDGET, FIXED_TRIALS
 
@@ -41,7 +41,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     available = [name for name in names if name != "tpe" or importlib.util.find_spec("optuna")]
     which = {"experiment": options.experiment, "max_length": options.max_length}
     tables = [jaxcur.load_table(t, **which) for t in arguments or PAPER_SIZED]
-    with common.progress_bar(100, "percent") as update:
+    with search_options.progress_bar(100, "percent") as update:
         comparison = jaxcur.compare(
             common.comma_list(options.algorithms or "") or available,
             tables=tables,

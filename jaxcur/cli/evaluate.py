@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 import jaxcur
-from jaxcur.cli import common
+from jaxcur.cli import common, search_options
 from jaxcur.errors import InputError
 from jaxcur.search.stage import Curriculum, describe
 
@@ -27,7 +27,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("against", [], text, options)
     flags.DEFINE_integer("trial", 0, "The trial whose agent --save writes.", flag_values=options)
     shared = "baselines", "metric", "held_out_trials", "save", "csv"
-    common.define(options, *shared, *common.TRAINING_FLAGS, "json")
+    common.define(options, *shared, *search_options.TRAINING_FLAGS, "json")
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
@@ -35,19 +35,19 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.search.studies.estimate import announce, trial_steps
     from jaxcur.search.studies.held_out import default_trials
 
-    experiment = common.load_for_search(options, arguments[0])
+    experiment = search_options.load_for_search(options, arguments[0])
     baselines = baseline_names(options.baselines, experiment.has_variants)
     typed = options.curriculum or "", *options.against
     curriculum, *against = (experiment.curriculum(common.comma_list(text)) for text in typed)
-    common.check_csv(options.csv, bool(against or baselines))
+    search_options.check_csv(options.csv, bool(against or baselines))
     if options.save:
-        common.check_save(experiment, options.save)
+        search_options.check_save(experiment, options.save)
         if not 0 <= options.trial < experiment.trials:
             raise InputError(f"trial: should be from 0 to {experiment.trials - 1}")
     if options.draw:
         _draw(experiment, curriculum, Path(options.draw))
     with (
-        common.training(options, 1) as settings,
+        search_options.training(options, 1) as settings,
         jaxcur.Evaluator(experiment, **settings) as evaluator,
     ):
         steps, rivals = trial_steps(experiment, len(curriculum)), len(against) + len(baselines)
@@ -76,7 +76,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
             **{name: getattr(result, name) for name in names.split()},
             "censored_time_to_threshold": result.per_trial["censored_time_to_threshold"].mean(),
             "stages": [stage._asdict() for stage in result.stages],
-            **(common.comparison_record(comparison) if comparison else {}),
+            **(search_options.comparison_record(comparison) if comparison else {}),
         }
     )
 

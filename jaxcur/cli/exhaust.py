@@ -6,14 +6,14 @@ import time
 from absl import flags
 
 import jaxcur
-from jaxcur.cli import common
+from jaxcur.cli import common, search_options
 from jaxcur.search.stage import describe
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
 
 
 def define(options: flags.FlagValues) -> None:
-    common.define(options, *common.TRAINING_FLAGS, "json")
+    common.define(options, *search_options.TRAINING_FLAGS, "json")
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
@@ -21,9 +21,9 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.text import plain, precise
 
     started = time.perf_counter()
-    experiment = common.load_for_search(options, arguments[0])
+    experiment = search_options.load_for_search(options, arguments[0])
     with (
-        common.training(options, None) as settings,
+        search_options.training(options, None) as settings,
         jaxcur.Evaluator(experiment, **settings) as evaluator,
     ):
         table = jaxcur.exhaust(evaluator)

@@ -6,7 +6,7 @@ Without an EXPERIMENT, it takes the four bundled ones of the paper's sizes.
 from absl import flags
 
 import jaxcur
-from jaxcur.cli import common
+from jaxcur.cli import common, search_options
 from jaxcur.experiments.names import PAPER_SIZED
 
 ARGUMENT, COUNT = "EXPERIMENT", "*"
@@ -14,7 +14,7 @@ ARGUMENT, COUNT = "EXPERIMENT", "*"
 
 def define(options: flags.FlagValues) -> None:
     flags.DEFINE_string("out", None, "The folder to write into.", options)
-    shared = [name for name in common.TRAINING_FLAGS if name != "final"]
+    shared = [name for name in search_options.TRAINING_FLAGS if name != "final"]
     common.define(options, "held_out_trials", *shared)
 
 
@@ -24,7 +24,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
 
     out = common.required(options, "out")
     experiments = [common.load(options, source) for source in arguments or PAPER_SIZED]
-    with common.training(options, None) as settings:
+    with search_options.training(options, None) as settings:
         studies = jaxcur.reproduce(
             experiments, out=out, held_out_trials=options.held_out_trials, **settings
         )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 import jaxcur
-from jaxcur.cli import common, notices
+from jaxcur.cli import common, notices, search_options
 from jaxcur.search.algorithms.names import ALGORITHMS, DEFAULT_BUDGET
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def define(options: flags.FlagValues) -> None:
         "baselines",
         "save",
         "csv",
-        *common.TRAINING_FLAGS,
+        *search_options.TRAINING_FLAGS,
         "json",
     )
 
@@ -49,20 +49,20 @@ def define(options: flags.FlagValues) -> None:
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.files import output_folder
 
-    experiment = common.load_for_search(options, arguments[0])
+    experiment = search_options.load_for_search(options, arguments[0])
     names = "metric", "algorithm", "width", "budget", "search_seed", "race", "held_out_trials"
     given = {
         name: getattr(options, name) for name in (*names, "step_budget", "minutes", "batch_size")
     }
     compares = options.report and (options.held_out_trials is None or options.held_out_trials > 1)
     given["baselines"] = options.baselines or ("all" if compares else "")
-    common.check_csv(options.csv, bool(given["baselines"]))
+    search_options.check_csv(options.csv, bool(given["baselines"]))
     if options.save:
-        common.check_save(experiment, options.save)
+        search_options.check_save(experiment, options.save)
     if options.report:
         output_folder(options.report)
     with (
-        common.training(options, None) as settings,
+        search_options.training(options, None) as settings,
         jaxcur.Evaluator(experiment, **settings) as evaluator,
     ):
         found = jaxcur.find_curriculum(evaluator, command=notices.typed, **given)
@@ -92,5 +92,5 @@ def _record(found: "Finding") -> dict[str, object]:
         "tests": {name: held_out_record(each) for name, each in found.tests.items()},
         "history": [step._asdict() for step in found.history],
         "tried": [each._asdict() for each in found.tried],
-        **(common.comparison_record(found.baselines) if found.baselines else {}),
+        **(search_options.comparison_record(found.baselines) if found.baselines else {}),
     }

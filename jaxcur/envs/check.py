@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs.protocol import Domain, State, Variable
-from jaxcur.envs.traits import Traits
+from jaxcur.envs.traits import random_action
 from jaxcur.errors import InputError
 from jaxcur.xla.arrays import Tree
 
@@ -45,12 +45,6 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
         second = jax.tree.map(lambda leaf: leaf[1], pair)
         _require(_close(outputs, second), "a call gives another result under vmap")
         state = start if terminal else after
-
-
-def random_action(domain: Domain, rng: np.random.Generator) -> jax.Array:
-    if bounds := Traits.of(domain).action_bounds:
-        return jnp.float32(rng.uniform(*np.clip(bounds, -1e3, 1e3)))
-    return jnp.int32(rng.integers(len(domain.actions)))
 
 
 def _check_declarations(domain: Domain) -> None:

@@ -6,10 +6,9 @@ import jax
 import numpy as np
 from jax.interpreters import partial_eval
 
-from jaxcur.envs.check import random_action
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.task import Task
-from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.envs.traits import BuiltInDomain, random_action
 
 
 def behave_alike(first: Task, second: Task) -> bool:

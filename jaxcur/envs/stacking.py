@@ -12,11 +12,10 @@ import jax
 import numpy as np
 
 from jaxcur.envs import traits
-from jaxcur.envs.check import random_action
 from jaxcur.envs.protocol import State, Transition
 from jaxcur.envs.task import Task
 from jaxcur.envs.tracing import Alignable, Constant, DomainArgument
-from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.envs.traits import BuiltInDomain, random_action
 from jaxcur.xla.arrays import Array, Index, Tree
 from jaxcur.xla.indexing import get
 

@@ -5,6 +5,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs.protocol import Domain, State
@@ -156,3 +158,9 @@ def with_attributes(domain: Any, values: Mapping[str, Any]) -> Any:
         raise unknown("parameter", name, vars(domain))
     vars(other := copy.copy(domain)).update(values)
     return other
+
+
+def random_action(domain: Domain, rng: np.random.Generator) -> jax.Array:
+    if bounds := Traits.of(domain).action_bounds:
+        return jnp.float32(rng.uniform(*np.clip(bounds, -1e3, 1e3)))
+    return jnp.int32(rng.integers(len(domain.actions)))

@@ -6,14 +6,7 @@ import numpy as np
 
 from jaxcur.learners.curves import Curve, Numbers
 from jaxcur.learners.plan import Evaluation
-
-
-class CurveFault(ValueError):
-    """Its message follows the words "the learner"."""
-
-    def __init__(self, message: str, agent: int = 0) -> None:
-        super().__init__(message)
-        self.agent = agent
+from jaxcur.learners.session import CurveFault
 
 
 def as_curve(given: object) -> Curve:

@@ -116,3 +116,11 @@ class Session(abc.ABC):
         trials = len(self.start.seeds)
         items = [list(agents[first : first + trials]) for first in range(0, len(agents), trials)]
         return [TrainedBatch(range(len(items)), items, Curve(None, None, diverged=diverged))]
+
+
+class CurveFault(ValueError):
+    """Its message follows the words "the learner"."""
+
+    def __init__(self, message: str, agent: int = 0) -> None:
+        super().__init__(message)
+        self.agent = agent

@@ -9,13 +9,14 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
-from jaxcur.learners.curve_checks import CurveFault, checked_curve
+from jaxcur.learners.curve_checks import checked_curve
 from jaxcur.learners.curves import split_curve
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Agents, Learner, Trained
 from jaxcur.learners.session import (
     AdvanceResult,
+    CurveFault,
     Session,
     SessionStart,
     TrainedBatch,

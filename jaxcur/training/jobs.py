@@ -12,8 +12,7 @@ import jax
 
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.curve_checks import CurveFault
-from jaxcur.learners.session import AgentError
+from jaxcur.learners.session import AgentError, CurveFault
 from jaxcur.parallel import jax_settings
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.checkpoint import Checkpoint

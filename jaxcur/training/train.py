@@ -16,7 +16,6 @@ from jaxcur import limits
 from jaxcur.errors import InputError, import_extra, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.files import Source, load_experiment
-from jaxcur.experiments.provenance import environment, settings_of
 from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy import load_policy
@@ -33,7 +32,14 @@ from jaxcur.teachers.names import DEFAULT_METHOD
 from jaxcur.training.comparison import TeacherComparison
 from jaxcur.training.driver import Driver, RunName
 from jaxcur.training.folder import AGENT, POLICY, TrainingFolder, read_checkpoint
-from jaxcur.training.settings import budget_of, check_method, drawn_family, for_training, plan_for
+from jaxcur.training.settings import (
+    LoopSettings,
+    budget_of,
+    check_method,
+    drawn_family,
+    for_training,
+    plan_for,
+)
 from jaxcur.validation import Count, Natural, checked
 
 if TYPE_CHECKING:
@@ -75,6 +81,7 @@ class Training(TeacherComparison):
 
 
 def _write_report(training: Training, folder: Path, spare: SpareProcess | None) -> None:
+    from jaxcur.experiments.provenance import environment, settings_of
     from jaxcur.plotting import write_tables  # These load Matplotlib.
     from jaxcur.teachers.report import write_teacher_page
     from jaxcur.training.animation import animation
@@ -152,7 +159,11 @@ def train(
     with contextlib.ExitStack() as stack:
         path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
         folder = stack.enter_context(TrainingFolder(path))
-        given, settings = folder.claim(given)
+        settings = LoopSettings()
+        if out is not None:
+            from jaxcur.training.folder_settings import claim
+
+            given, settings = claim(folder.path, given)
         learner, tasks = given.base_learner, given.family.tasks
         on_card = learner.uses_accelerator(plan_for(tasks, budget_of(given)))
         pool = start_workers(

@@ -7,10 +7,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from jaxcur.learners.curve_checks import CurveFault
 from jaxcur.learners.custom.session import AgentMap, OneAgentSession
 from jaxcur.learners.seeds import derived_seeds
-from jaxcur.learners.session import AdvanceResult, AgentError, SessionStart
+from jaxcur.learners.session import AdvanceResult, AgentError, CurveFault, SessionStart
 from jaxcur.tasks.buffer import Episodes
 from jaxcur.teachers.scores import Episode
 

@@ -8,12 +8,12 @@ import cloudpickle
 import numpy as np
 
 from jaxcur.envs.task import Task
-from jaxcur.learners.curve_checks import CurveFault, agent_and_episodes, one_number, well_formed
+from jaxcur.learners.curve_checks import agent_and_episodes, one_number, well_formed
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.custom.one_agent import Adapter
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent
-from jaxcur.learners.session import AgentError
+from jaxcur.learners.session import AgentError, CurveFault
 
 
 class _Live(NamedTuple):

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxcur.envs.task import Task
-from jaxcur.learners.curve_checks import CurveFault, checked_curve
+from jaxcur.learners.curve_checks import checked_curve
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Agent
@@ -17,6 +17,7 @@ from jaxcur.learners.seeds import derived_seeds
 from jaxcur.learners.session import (
     AdvanceResult,
     AgentError,
+    CurveFault,
     Session,
     SessionStart,
     TrainedBatch,

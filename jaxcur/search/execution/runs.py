@@ -9,11 +9,10 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import TrainingError
-from jaxcur.learners.curve_checks import CurveFault
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.protocol import Agents
 from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import AgentError, Parent, SessionStart
+from jaxcur.learners.session import AgentError, CurveFault, Parent, SessionStart
 from jaxcur.search.execution.stage_history import StageHistory
 from jaxcur.search.execution.stage_loop import StageLoop
 from jaxcur.search.experiment import SearchExperiment

@@ -1,0 +1,103 @@
+"""Set-up that the searches' commands share."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict
+
+from absl import flags
+
+import jaxcur
+from jaxcur.cli import notices
+from jaxcur.cli.common import BASELINE_NAMES, EXPERIMENT_FLAGS, client, load, results_only
+from jaxcur.errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from jaxcur.progress import Bar
+    from jaxcur.search.experiment import SearchExperiment
+    from jaxcur.search.results.baseline_comparison import BaselineComparison
+
+TRAINING_FLAGS = (*EXPERIMENT_FLAGS, "store", "agent_megabytes", "workers", "scheduler")
+
+
+class EvaluatorOptions(TypedDict):
+    """An `Evaluator`'s keyword arguments."""
+
+    store: str | None
+    agent_megabytes: int
+    workers: int | None
+    client: "Client | None"
+    progress: Callable[[float], None]
+
+
+def load_for_search(options: flags.FlagValues, source: str) -> "SearchExperiment":
+    from jaxcur.search.experiment import for_search
+
+    experiment = load(options, source)
+    with results_only():
+        return for_search(experiment)
+
+
+@contextlib.contextmanager
+def training(options: flags.FlagValues, total: int | None) -> Iterator[EvaluatorOptions]:
+    """Connects to the scheduler, if any, and shows a progress bar over `total` curricula."""
+    with (
+        client(options.scheduler) as connected,
+        results_only(),
+        progress_bar(total, "curricula") as update,
+    ):
+        yield {
+            "store": options.store,
+            "agent_megabytes": options.agent_megabytes,
+            "workers": options.workers,
+            "client": connected,
+            "progress": update,
+        }
+
+
+@contextlib.contextmanager
+def progress_bar(total: int | None, unit: str) -> Iterator["Bar"]:
+    from jaxcur.progress import Bar
+
+    with contextlib.closing(Bar(total, unit)) as bar:
+        notices.parting_words = lambda: bar.best
+        yield bar
+
+
+def comparison_record(comparison: "BaselineComparison") -> dict[str, object]:
+    """Returns the JSON keys of a comparison at equal total steps."""
+    others = {name: each and dataclasses.asdict(each) for name, each in comparison.others.items()}
+    return {
+        "baselines": {name: each for name, each in others.items() if name in BASELINE_NAMES},
+        "against": [each for name, each in others.items() if name not in BASELINE_NAMES],
+        "equal_steps": {
+            "total_steps": comparison.total_steps,
+            "trials": comparison.trials,
+            "chosen": comparison.chosen and dataclasses.asdict(comparison.chosen),
+            "reasons": comparison.reasons,
+            "verdict": comparison.verdict,
+            "recommended": comparison.recommended,
+        },
+    }
+
+
+def check_csv(folder: str | None, compares: bool) -> None:
+    from jaxcur.files import output_folder
+
+    if folder and not compares:
+        raise InputError("csv: it is for a comparison; add --baselines")
+    if folder:
+        output_folder(folder)
+
+
+def check_save(experiment: "jaxcur.Experiment", path: str) -> None:
+    """Refuses before the training what could not be saved after it."""
+    from jaxcur.files import output_folder
+
+    experiment.base_learner.check_saving()
+    if Path(path).is_dir():
+        raise InputError(f"save: {path} is a folder; name a file such as agent.npz")
+    output_folder(Path(path).parent)
