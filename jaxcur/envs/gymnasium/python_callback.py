@@ -34,7 +34,7 @@ def _played(pool: EnvPool, seed: np.ndarray, played: np.ndarray) -> np.ndarray:
     envs, outcome = PythonVectorEnv([pool], 1), np.empty(0)
     if len(played):
         envs.resume(0, 0, seed, played[:-1])
-        outcome = envs.step([0], played[-1:])[:, 0]
+        outcome = envs.step(np.array([0]), played[-1:])[:, 0]
     else:
         envs.reset(0, 0, int(seed))
     seen = envs.observe([0])[0]

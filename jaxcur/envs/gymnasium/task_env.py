@@ -91,7 +91,7 @@ class TaskEnv(gymnasium.Env):
         vector, task = self._vector, int(self._vector.tasks[0])
         bounds = vector.pools[task].bounds
         actions = np.array([np.clip(action, *bounds) if bounds else action])
-        reward, terminal, cut, success = vector.step([0], actions)[:, 0].tolist()
+        reward, terminal, cut, success = vector.step(np.array([0]), actions)[:, 0].tolist()
         self._return, info, length = (
             self._return + reward,
             dict(vector.infos[0]),

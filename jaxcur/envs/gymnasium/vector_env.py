@@ -73,33 +73,37 @@ class PythonVectorEnv:
         self.pools, self._limits = pools, np.array([pool.max_steps for pool in pools])
         self.tasks, self.times = np.zeros((2, slots), np.int32)
         self.successes = np.full(slots, np.nan, np.float32)
+        self._interfaces = [pools[0].interface] * slots
         self.envs: list[Any] = [None] * slots
         self.seen, self.infos = list(self.envs), list(self.envs)
 
     def reset(self, slot: int, task: int, seed: int | None, **options: Any) -> None:
         self.release(slot)
-        self.tasks[slot], self.times[slot], self.envs[slot] = task, 0, self.pools[task].lend()
+        self._enter(slot, task, self.pools[task].lend(), 0)
         self.successes[slot] = np.nan
         self.seen[slot], self.infos[slot] = self.envs[slot].reset(seed=seed, **options)
 
-    def step(self, slots: Sequence[int], actions: np.ndarray) -> np.ndarray:
+    def _enter(self, slot: int, task: int, env: Any, time: int) -> None:
+        self.tasks[slot], self.times[slot] = task, time
+        self.envs[slot], self._interfaces[slot] = env, self.pools[task].interface
+
+    def step(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Returns [4, slots]: the reward, terminal, cut off and not terminal, and success."""
-        outcomes, tasks = [], self.tasks[slots]
-        given = actions if actions.ndim > 1 else actions.tolist()
-        for slot, task, action in zip(slots, tasks.tolist(), given, strict=True):
-            own = original_action(action, self.pools[task].interface)
+        outcomes, given = [], actions if actions.ndim > 1 else actions.tolist()
+        for slot, action in zip(slots.tolist(), given, strict=True):
+            own = original_action(action, self._interfaces[slot])
             self.seen[slot], reward, terminal, cut, info = self.envs[slot].step(own)
             self.infos[slot] = info
             outcomes.append((float(reward), bool(terminal), bool(cut), success_in(info)))
-        self.times[slots] += 1
+        self.times[slots] = times = self.times[slots] + 1
         _, terminal, cut, success = result = np.array(outcomes).T
-        self.successes[slots] = success[:] = np.fmax(self.successes[slots], success)
-        cut[:] = np.maximum(cut, self.times[slots] >= self._limits[tasks]) > terminal
+        self.successes[slots] = np.fmax(self.successes[slots], success, out=success)
+        cut[:] = np.maximum(cut, times >= self._limits[self.tasks[slots]]) > terminal
         return result
 
     def observe(self, slots: Sequence[int]) -> np.ndarray:
         """Returns [slots, variables]."""
-        interfaces = [self.pools[task].interface for task in self.tasks[slots].tolist()]
+        interfaces = [self._interfaces[slot] for slot in slots]
         return flat_observations([self.seen[slot] for slot in slots], interfaces)
 
     def release(self, slot: int, episode: bytes | None = None) -> None:
@@ -114,8 +118,7 @@ class PythonVectorEnv:
     def resume(self, slot: int, task: int, seed: np.ndarray, played: np.ndarray) -> None:
         """Goes on with an episode. If no environment is there, one replays it from its seed."""
         if (env := self.pools[task].lend_paused(seed.tobytes() + played.tobytes())) is not None:
-            self.tasks[slot], self.times[slot], self.envs[slot] = task, len(played), env
-            return
+            return self._enter(slot, task, env, len(played))
         self.reset(slot, task, int(seed))
         for action in played:
-            self.step([slot], action[None])
+            self.step(np.array([slot]), action[None])

@@ -44,8 +44,8 @@ class _LiveEnvs(PythonVectorEnv):
         if self._bounds.size:
             actions = np.clip(actions, *self._bounds[self.tasks[slots]].swapaxes(0, 1))
         self._state.actions[slots, self.times[slots]] = actions
-        outcome = self.step(listed := slots.tolist(), actions).astype(np.float32)
-        self.observations[slots] = self.observe(listed)
+        outcome = self.step(slots, actions).astype(np.float32)
+        self.observations[slots] = self.observe(slots.tolist())
         self.totals[slots] += outcome[0]
         return outcome[:3]
 
