@@ -21,6 +21,15 @@ class TrainingError(RuntimeError):
     """A run could not go on. Whatever had finished is kept."""
 
 
+class NotFinite(TrainingError):
+    """An environment has given a number that no agent can learn from."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} NaN or infinite, which no agent can learn from; check the environment"
+        )
+
+
 class ResultWarning(UserWarning):
     """A run goes on, but its numbers may not mean what they seem to."""
 

@@ -1,6 +1,6 @@
 """Trains an agent for a final task in one run, with a teacher that picks each episode's task.
 
-The same command goes on from the last checkpoint, and a larger --total_steps extends a run.
+The same command goes on from the last checkpoint, and another --total_steps moves a run's end.
 """
 
 import re
@@ -32,6 +32,8 @@ def define(options: flags.FlagValues) -> None:
     text = "Replaces the return at which the final task counts as solved."
     flags.DEFINE_float("threshold", None, text, flag_values=options)
     flags.DEFINE_boolean("tensorboard", False, "Writes the logs for TensorBoard too.", options)
+    text = "Opens a pickled agent in the folder that you have not signed. That runs its code."
+    flags.DEFINE_boolean("trust", False, text, options)
     common.define(options, "seed", "final", "workers", "scheduler", "json")
 
 
@@ -44,7 +46,9 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         experiment = experiment.updated(metrics={"threshold": options.threshold})
     name = re.sub(r"[^\w.-]", "_", experiment.name) + f"-seed{options.seed}" * bool(options.seed)
     out = Path(options.out or Path("runs", name))
-    notices.parting_words = lambda: "the same command goes on from the last checkpoint"
+    notices.parting_words = lambda: (
+        "the folder has the best agent of its last checkpoint, from which the same command goes on"
+    )
     with common.client(options.scheduler) as client, common.results_only():
         training = jaxcur.train(
             experiment,
@@ -55,17 +59,32 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
             workers=options.workers,
             client=client,
             tensorboard=options.tensorboard,
+            trust=options.trust,
             progress=True,
             command=notices.typed,
         )
     if options.json:
-        return common.print_json(_record(training) | {"out": str(out)})
+        return common.print_json(
+            _record(training) | {"out": str(out), "best_run": training.best_run}
+        )
     agent = "policy.npz" if training.experiment.base_learner.saves_policies else "agent.pickle"
-    print(f"{training}\n\nThe agent is {out / agent}, and the report is {out / 'report.html'}")
+    is_only_run = training.best_run == f"{next(iter(training.teachers))}-0" and training.trials == 1
+    whose = "" if is_only_run else f" (the best in the folder, from {training.best_run})"
+    print(
+        f"{training}\n\nThe agent is {out / agent}{whose}, and the report is {out / 'report.html'}"
+    )
 
 
 def _record(training: "Training") -> dict[str, object]:
-    keys = "solved_at", "steps", "evaluation_steps", "final_return", "diverged", "explanation"
+    keys = (
+        "solved_at",
+        "steps",
+        "evaluation_steps",
+        "final_return",
+        "final_interval",
+        "diverged",
+        "explanation",
+    )
     return {
         "final": training.final,
         "threshold": training.goals.threshold,

@@ -20,7 +20,7 @@ from jaxcur.experiments.goals import goals_for
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.progress import counted
-from jaxcur.tasks.family import Family
+from jaxcur.tasks.family import Family, label
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.teachers.sampler import SamplerSettings
 
@@ -81,6 +81,9 @@ class TaskFamily(NamedTuple):
             every=learner.rollout_steps * max(1, round(steps / learner.rollout_steps)),
             success=metrics.success,
             threshold=goals_for(self.target, metrics, None).threshold,
+            own_thresholds=tuple(
+                math.nan if (own := t.traits.solved_at) is None else own for t in self.tasks
+            ),
         )
 
     @property
@@ -128,7 +131,7 @@ def _chosen_limit(final: Task) -> int | None:
 
 def _member(final: Task, family: Family, place: tuple[int, ...], changes: dict[str, Any]) -> Task:
     name, limit = family.describe(place), changes.pop("max_steps")
-    labels = map(family.labels, family.axes)
+    labels = (list(map(label, family.values(axis))) for axis in family.axes)
     if len(name) > _LONGEST_NAME or any(len(set(each)) < len(each) for each in labels):
         name = f"variant {'.'.join(map(str, place))}"
     try:

@@ -11,6 +11,9 @@ from jaxcur.storage.migrations.defaults import without_defaults
 from jaxcur.storage.names import KEY_FIELDS, stored_name
 from jaxcur.validation import Schema
 
+# A MiniGrid task counts by its keys, and not by the levels that a version of the library draws.
+FIELDS_AS_GIVEN = {**KEY_FIELDS, "MiniGrid": ["env", "arguments", "simplifications", "levels"]}
+
 
 class _ByName(Fingerprinter):
     """Code counts by its name alone, and a library not at all."""
@@ -52,5 +55,4 @@ def identity(experiment: Experiment, *, with_lengths: bool = True) -> dict[str, 
 
 
 def digest_by_name(value: object) -> str:
-    fields = {**KEY_FIELDS, "MiniGrid": ["env", "arguments", "simplifications", "levels"]}
-    return _ByName(fields).digest(value).hex()[:16]
+    return _ByName(FIELDS_AS_GIVEN).digest(value).hex()[:16]

@@ -72,6 +72,10 @@ class BaseLearner(abc.ABC):
         """Returns the part of the learner that a run in this task depends on, for the run's key."""
         return self
 
+    def users_code(self) -> object:
+        """Returns what the user has written of it."""
+        return getattr(self, "learner", None) or (type(self), self.own_network)
+
     def agent_layout(self, task: Task) -> object:
         """Returns what else must be equal for a stored agent from this task to be read."""
         return None

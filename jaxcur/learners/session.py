@@ -14,6 +14,7 @@ from jaxcur.envs.task import Task
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent, Agents
+from jaxcur.learners.seeds import derived_seeds
 from jaxcur.storage.archive import Arrays
 from jaxcur.tasks.buffer import Episodes, TaskBuffer
 
@@ -99,17 +100,31 @@ class Session(abc.ABC):
     ) -> np.ndarray:
         """Returns the mean return of the agents at these indices, and leaves them unchanged."""
 
+    @abc.abstractmethod
+    def finish(self) -> list[TrainedBatch]:
+        """Returns every item once."""
+
+    # The rest is for a session of one agent under a teacher.
+
+    def episode_returns(self, task: Task, seed: np.ndarray, episodes: int) -> np.ndarray:
+        """Like `evaluate`, with the return of each episode."""
+        seeds = derived_seeds(np.tile(seed, (episodes, 1)), np.arange(episodes))
+        return np.concatenate([self.evaluate(task, np.array([0]), s[None], 1) for s in seeds])
+
+    def has_diverged(self) -> bool:
+        return False
+
+    def agent_arrays(self) -> dict[str, np.ndarray]:
+        """Like `to_arrays`, but it may leave out what only further learning needs."""
+        return self.to_arrays()
+
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Returns all that changes in a session of one agent under a teacher, for a checkpoint."""
+        """Returns all that changes, for a checkpoint."""
         raise NotImplementedError
 
     def from_arrays(self, arrays: Arrays) -> None:
         """Goes on from `to_arrays` of a session that had the same start."""
         raise NotImplementedError
-
-    @abc.abstractmethod
-    def finish(self) -> list[TrainedBatch]:
-        """Returns every item once."""
 
     def _one_batch(self, agents: Sequence[Agent], diverged: np.ndarray) -> list[TrainedBatch]:
         """`finish` for a learner whose items are lists of agents."""

@@ -1,23 +1,56 @@
 """The file from which a run under a teacher goes on."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxcur.storage.archive import Archive, Arrays, read_archive
+from jaxcur.storage.signatures import is_own, signature
 
 _FORMAT = 2
-_HEADER = ("record", "log_entries", "next_update", "left_out", "is_last")
+_HEADER = (
+    "record",
+    "log_entries",
+    "next_update",
+    "left_out",
+    "is_last",
+    "agent_digest",
+    "signature",
+)
 
 
 class Checkpoint(NamedTuple):
     """All but the arrays are in the order of `_HEADER`."""
 
-    arrays: Arrays  # Named "teacher/..." and "learner/...".
+    arrays: Arrays  # Named "teacher/...", "learner/..." and "best/...".
     record: Mapping[str, Any]  # The evaluations so far, as JSON.
     log_entries: int  # Any later ones in the log are written again.
     next_update: int  # Of the teacher, in steps.
     left_out: Sequence[Sequence[int]]  # Of the family.
-    is_last: bool = False  # Whether the run's policy was saved with it.
+    is_last: bool = False  # Whether the run had ended.
+    agent_digest: str = ""  # Of the file of the best agent.
+    signature: str = ""  # Of its pickles, and of that digest.
+
+    def vouches_for(self, agent_file: bytes) -> bool:
+        return self.agent_digest == digest_of(agent_file)
+
+    def signed(self) -> "Checkpoint":
+        own = signature(pickles) if (pickles := self._pickles()) else None
+        return self._replace(signature=own.hex() if own else "")
+
+    @property
+    def is_safe(self) -> bool:
+        """Whether it has no pickle but this user's own."""
+        pickles = self._pickles()
+        return not pickles or is_own(pickles, bytes.fromhex(self.signature))
+
+    def _pickles(self) -> bytes:
+        own = [
+            f"{name} {digest_of(x.tobytes())}"
+            for name, x in self.arrays.items()
+            if name.endswith("/pickle")
+        ]
+        return "\n".join([*sorted(own), self.agent_digest]).encode() if own else b""
 
     def to_bytes(self) -> bytes:
         header = {
@@ -34,5 +67,9 @@ class Checkpoint(NamedTuple):
         if header["format"] == 1:
             from jaxcur.storage.migrations import checkpoint_1
 
-            arrays = checkpoint_1.upgraded(arrays, teacher, axes)
+            header, arrays = checkpoint_1.upgraded(header, arrays, teacher, axes)
         return cls(arrays, *(header[name] for name in _HEADER))
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

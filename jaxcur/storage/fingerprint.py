@@ -71,6 +71,9 @@ class Fingerprinter:
             self._lenient = lenient
         return self._seen[id(value)][1]
 
+    def version_of(self, module: str | None) -> list[str]:
+        return version(module)
+
     def _parts(self, value: Any) -> list[object]:
         if type(value) in (list, tuple):
             return [type(value).__name__, *value]
@@ -115,7 +118,7 @@ class Fingerprinter:
             return [kind, _uncached(kind, without_additions(kind, own))]
         reduced = value.__reduce_ex__(4)
         if isinstance(reduced, str):
-            return [reduced, version(getattr(value, "__module__", None) or kind.__module__)]
+            return [reduced, self.version_of(getattr(value, "__module__", None) or kind.__module__)]
         parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
         return [kind, *(_uncached(kind, part) if type(part) is dict else part for part in parts)]
 
@@ -123,7 +126,7 @@ class Fingerprinter:
         """Takes its text, for what is looked up by computed names, and the members named."""
         name = module.__name__
         if not is_users(name):
-            return [name, version(name)]
+            return [name, self.version_of(name)]
         file = getattr(module, "__file__", None)
         text = Path(file).read_bytes() if file and os.path.isfile(file) else b""
         return [text, self._members(name, vars(module), names, inside=(module,))]
@@ -153,7 +156,7 @@ class Fingerprinter:
 
     def _class_parts(self, kind: type) -> list[object]:
         if not is_users(kind.__module__):
-            return [stored_name(kind) or kind.__qualname__, version(kind.__module__)]
+            return [stored_name(kind) or kind.__qualname__, self.version_of(kind.__module__)]
         members = {name: member for name, member in vars(kind).items() if _written(name, member)}
         for name, member in members.items():
             self.reached[kind.__module__, f"{kind.__qualname__}.{name}"] = member
@@ -167,7 +170,7 @@ class Fingerprinter:
         closure = [_contents(cell) for cell in function.__closure__ or ()]
         if not is_users(module):
             # An optimizer's rate, or a decorator's argument, is in the closure.
-            return [code.co_qualname, version(module), _Lenient(closure)]
+            return [code.co_qualname, self.version_of(module), _Lenient(closure)]
         names = _names(code)
         if {"environ", "getenv"} & set(names):
             self.environment |= {name: os.environ[name] for name in names if name in os.environ}

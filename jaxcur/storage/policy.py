@@ -14,10 +14,14 @@ SCALED_FEATURES = tuple(f"features/{n}" for n in ("column", "centre", "scale", "
 ONE_HOT_FEATURES = ("features/firsts",)
 
 
-def write_policy(path: str | os.PathLike[str], policy: Archive, *, diverged: bool = False) -> None:
+def policy_bytes(policy: Archive, *, diverged: bool = False) -> bytes:
     header = policy.header | {"format": _FORMAT} | ({"diverged": True} if diverged else {})
-    write_bytes(path, (policy := policy._replace(header=header)).to_bytes())
-    _warn_if_diverged(path, policy)
+    return policy._replace(header=header).to_bytes()
+
+
+def write_policy(path: str | os.PathLike[str], policy: Archive, *, diverged: bool = False) -> None:
+    write_bytes(path, policy_bytes(policy, diverged=diverged))
+    _warn_if_diverged(path, policy._replace(header={"diverged": diverged}))
 
 
 def read_policy(path: str | os.PathLike[str]) -> Archive:

@@ -8,7 +8,7 @@ from jaxcur.errors import InputError
 from jaxcur.storage.archive import check_format
 
 _FORMAT = 2
-_KEYS = ("total_steps", "experiment", "settings", "chosen")
+_KEYS = ("total_steps", "experiment", "settings", "chosen", "code")
 
 
 class FolderInfo(NamedTuple):
@@ -18,6 +18,7 @@ class FolderInfo(NamedTuple):
     digests: Mapping[str, str]  # Of each part of the experiment that is no setting.
     settings: Mapping[str, Any]  # All of them, resolved, by names such as "agent.gamma".
     chosen: Sequence[str]  # The names of those that were given, and are no defaults.
+    code: Mapping[str, Any]  # Digests of the user's own, for each part that may have any.
 
     def to_text(self) -> str:
         return json.dumps({"format": _FORMAT, **dict(zip(_KEYS, self, strict=True))}, indent=1)
@@ -31,9 +32,9 @@ class FolderInfo(NamedTuple):
             if fields["format"] == 1:
                 from jaxcur.storage.migrations import training_folder_1
 
-                fields = training_folder_1.upgraded(fields, asked.settings, asked.chosen)
-            total, digests, settings, chosen = (fields[key] for key in _KEYS)
-            return cls(int(total), dict(digests), dict(settings), list(chosen))
+                fields = training_folder_1.upgraded(fields, asked)
+            total, digests, settings, chosen, code = (fields[key] for key in _KEYS)
+            return cls(int(total), dict(digests), dict(settings), list(chosen), dict(code))
         except InputError:
             raise
         except (ValueError, KeyError, TypeError):

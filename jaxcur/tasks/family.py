@@ -105,10 +105,7 @@ class Family:
 
     def columns(self) -> dict[str, np.ndarray]:
         """Returns each axis's value in every row of `grid`, for a compiled loop to index."""
-        values = (
-            np.array(axis.at(np.arange(len(axis))) if isinstance(axis, Range) else axis)
-            for axis in self.axes.values()
-        )
+        values = (np.array(self.values(name)) for name in self.axes)
         return {name: own[at] for name, own, at in zip(self.axes, values, self.grid.T, strict=True)}
 
     def index(self, places: np.ndarray) -> np.ndarray:
@@ -160,9 +157,18 @@ class Family:
                 return min(max(share, 0), 1) * (axis.points - 1)
         raise InputError(f"unknown task: {name} = {value!r:.40} is not in {axis!r:.80}")
 
-    def labels(self, name: str) -> list[str]:
+    def values(self, name: str) -> Sequence[Any]:
+        """Returns an axis's values, or a range's points."""
         axis = self.axes[name]
-        return list(map(label, axis.at(np.arange(len(axis))) if isinstance(axis, Range) else axis))
+        return axis.at(np.arange(len(axis))) if isinstance(axis, Range) else axis
+
+    def labels(self, name: str) -> list[str]:
+        """Each value has its own: a short one, or where those clash, the whole value."""
+        values = self.values(name)
+        for labels in (map(label, values), map(repr, values)):
+            if len(set(listed := list(labels))) == len(values):
+                return listed
+        return [f"{label(value)} ({position})" for position, value in enumerate(values)]
 
     def describe(self, place: Sequence[float] | np.ndarray) -> str:
         (task,) = self.tasks(np.array([place]))

@@ -59,6 +59,6 @@ class Goals:
         return {metric: name for metric, name in needs if np.isnan(getattr(self, name))}
 
 
-def reaches(evaluations: np.ndarray | float, threshold: float) -> np.ndarray:
+def reaches(evaluations: np.ndarray | float, threshold: np.ndarray | float) -> np.ndarray:
     """Evaluations are float32 sums, so the threshold is lowered by their rounding error."""
-    return np.greater_equal(evaluations, threshold - 1e-5 * abs(threshold))
+    return np.greater_equal(evaluations, threshold - 1e-5 * np.abs(threshold))

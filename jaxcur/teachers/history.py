@@ -1,5 +1,7 @@
 """What a teacher has been told over time, in a fixed amount of memory."""
 
+import itertools
+
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
@@ -35,9 +37,13 @@ class History:
         return slice(self.firsts[axis], self.firsts[axis] + self.sizes[axis])
 
     def axis_labels(self, axis: int) -> list[str]:
-        """A group of values is named after its first."""
+        """A group of values is named after its first and its last."""
         labels, size = self.family.labels(list(self.family.axes)[axis]), self.sizes[axis]
-        return [labels[-(-row * len(labels) // size)] for row in range(size)]
+        edges = [-(-row * len(labels) // size) for row in range(size + 1)]
+        return [
+            " to ".join(dict.fromkeys([labels[a], labels[b - 1]]))
+            for a, b in itertools.pairwise(edges)
+        ]
 
     @property
     def task_rows(self) -> slice:

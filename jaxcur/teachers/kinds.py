@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from jaxcur.errors import InputError, keyword
 from jaxcur.tasks.family import Family
@@ -17,18 +18,19 @@ def method_name(given: str | MakeMethod) -> str:
     return given.strip() if ":" in given else keyword("teacher", given, METHODS)
 
 
-def make_method(given: str | MakeMethod, family: Family) -> TeachingMethod:
+def method_named(given: str | MakeMethod) -> Any:
     """Takes a name, "package.module:Name", or a subclass of `TeachingMethod`."""
-    make = given
-    if isinstance(make, str):
-        name = method_name(make)
-        try:
-            make = pkgutil.resolve_name(
-                f"jaxcur.teachers.{METHODS[name]}" if name in METHODS else name
-            )
-        except Exception as error:  # Importing runs the user's code.
-            raise InputError(f"teacher {name!r} cannot be imported: {error!r}") from None
-    method = make(family) if callable(make) else None
+    if not isinstance(given, str):
+        return given
+    name = method_name(given)
+    try:
+        return pkgutil.resolve_name(f"jaxcur.teachers.{METHODS[name]}" if name in METHODS else name)
+    except Exception as error:  # Importing runs the user's code.
+        raise InputError(f"teacher {name!r} cannot be imported: {error!r}") from None
+
+
+def make_method(given: str | MakeMethod, family: Family) -> TeachingMethod:
+    method = make(family) if callable(make := method_named(given)) else None
     if not isinstance(method, TeachingMethod):
         raise InputError(f"teacher: {given!r:.60} is no name and no jaxcur.TeachingMethod")
     return method

@@ -21,6 +21,7 @@ class SamplerSettings(NamedTuple):
     every: int  # The steps between the teacher's updates.
     success: str | ScoreFunction | None  # As under `[metrics]`.
     threshold: float  # Of the target, or NaN.
+    own_thresholds: tuple[float, ...]  # Of the listed tasks, where they come with one, or NaN.
     levels: int = 0  # If the method chooses single levels too, how many each task has.
 
 
@@ -49,6 +50,10 @@ class TaskSampler:
         """Whether it has no measure of success."""
         return not (self._function or self._default.has_success)
 
+    @property
+    def knows_wins(self) -> bool:
+        return bool(self._function) or self._default.knows_wins
+
     def tell(self, ended: Episodes) -> None:
         index, level, *_ = ended.tasks
         slots = index if level is None else index * self._settings.levels + level
@@ -70,9 +75,10 @@ class TaskSampler:
     def _scores(self, ended: Episodes, places: np.ndarray) -> np.ndarray:
         family = self._settings.family
         if not self._function:
+            index, own = ended.tasks.index, np.array(self._settings.own_thresholds)
             in_target = family.target.holds(places)
             return self._default.scores(
-                ended.tasks.index, in_target, ended.returns, ended.successes
+                index, in_target, ended.returns, ended.successes, own[index]
             )
         episodes = map(Episode, *(column.tolist() for column in ended[1:5]), family.tasks(places))
         return own_scores(self._function, list(episodes))

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcur.errors import InputError, keyword
 from jaxcur.storage.teacher import saved_as
+from jaxcur.tasks.target import reaches
 
 
 class Episode(NamedTuple):
@@ -22,13 +23,15 @@ class Episode(NamedTuple):
 
 
 ScoreFunction = Callable[[Episode], float]
-SUCCESS_KEYS = ("is_success",)  # In the info of a step.
+SUCCESS_KEYS = ("is_success", "success")  # In the info of a step.
 
 
 def success_in(info: Any) -> float:
-    """Returns the `is_success` of a step's info, or NaN where it has none."""
-    given = info.get("is_success") if isinstance(info, dict) else None
-    return np.nan if given is None else float(np.all(given))
+    """Returns whether a step's info reports success, or NaN where it does not say."""
+    for key in SUCCESS_KEYS if isinstance(info, dict) else ():
+        if (given := info.get(key)) is not None:
+            return float(np.all(given))
+    return np.nan
 
 
 def score_function(success: str | ScoreFunction | None) -> ScoreFunction | None:
@@ -68,9 +71,10 @@ def own_scores(function: ScoreFunction, episodes: Sequence[Episode]) -> np.ndarr
 class DefaultScores:
     """Success where the domain defines it. Otherwise the return, on each task's own scale.
 
-    That scale runs from the task's worst return so far to its best. The best may still be a
-    failure, so the top is at least the threshold: in the final task, and in all others once any
-    has reached it and so shown that they pay about as much.
+    A return that reaches the task's threshold is a win. One below it scores less than a half, by
+    its place between the worst so far and that threshold. An easier task without a threshold of its
+    own has the target's, once any task has reached that and so shown that they pay about as much.
+    With no threshold, the scale runs from 0 at the worst return so far to 1 at the best.
     """
 
     file_names = saved_as("worst best has_success threshold_reached", threshold="_threshold")
@@ -79,8 +83,18 @@ class DefaultScores:
         self.worst, self.best = np.full(tasks, np.inf), np.full(tasks, -np.inf)
         self.has_success, self.threshold_reached, self._threshold = False, False, threshold
 
+    @property
+    def knows_wins(self) -> bool:
+        """Whether a high score in the target means that it is won."""
+        return self.has_success or not math.isnan(self._threshold)
+
     def scores(
-        self, tasks: np.ndarray, in_target: np.ndarray, returns: np.ndarray, successes: np.ndarray
+        self,
+        tasks: np.ndarray,
+        in_target: np.ndarray,
+        returns: np.ndarray,
+        successes: np.ndarray,
+        own_thresholds: np.ndarray | float = math.nan,
     ) -> np.ndarray:
         """`tasks` are indices, each with a scale of its own."""
         self.has_success |= not np.isnan(successes).all()
@@ -89,12 +103,11 @@ class DefaultScores:
         returns = np.where(np.isfinite(returns), returns, np.nan)
         np.fmin.at(self.worst, tasks, returns)
         np.fmax.at(self.best, tasks, returns)
-        self.threshold_reached |= bool((returns >= self._threshold).any())
-        applies = self.threshold_reached | in_target
-        worst = self.worst[tasks]
-        top = np.fmax(self.best[tasks], np.where(applies, self._threshold, np.nan))
-        with np.errstate(invalid="ignore"):
-            scaled = np.where(
-                top > worst, (returns - worst) / (top - worst), returns >= self._threshold
-            )
-        return np.nan_to_num(scaled)
+        self.threshold_reached |= bool(reaches(returns, self._threshold).any())
+        applies = self.threshold_reached | ~np.isnan(own_thresholds)
+        easier = np.where(applies, np.fmin(own_thresholds, self._threshold), np.nan)
+        goal, worst = np.where(in_target, self._threshold, easier), self.worst[tasks]
+        top = np.where(np.isnan(goal), self.best[tasks], goal)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            scaled = np.nan_to_num((returns - worst) / (top - worst), posinf=0, neginf=0)
+        return np.where(np.isnan(goal), scaled, np.where(reaches(returns, goal), 1, scaled / 2))

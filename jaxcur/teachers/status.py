@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxcur.teachers.history import History
 
-_ENOUGH_EPISODES, _LOW, _HIGH = 20, 0.05, 0.7
+_ENOUGH_EPISODES, _EPISODES_FOR_A_WIN, _LOW, _HIGH = 20, 10, 0.05, 0.7
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -16,6 +16,7 @@ class Status:
     Attributes:
       final_score: The recent mean score in the final task, or NaN if it has not been tried.
       scores: The recent mean score at each value that has been tried, by axis and value's label.
+      is_won: Whether enough recent episodes show that the final task is mostly won.
       explanation: How far the agent has come, or where it is stuck.
     """
 
@@ -23,16 +24,14 @@ class Status:
     final_score: float
     scores: dict[str, dict[str, float]]
     explanation: str
-
-    @property
-    def is_won(self) -> bool:
-        return self.final_score >= _HIGH
+    is_won: bool
 
     def __repr__(self) -> str:
         return f"After {self.episodes:,} episodes: {self.explanation}"
 
 
-def status_of(history: History) -> Status:
+def status_of(history: History, *, knows_wins: bool = True) -> Status:
+    """Unless it `knows_wins`, a score only compares an episode with the others in its task."""
     recent, scores = history.recent_scores(), {}
     for axis, name in enumerate(history.family.axes):
         pairs = zip(
@@ -40,16 +39,30 @@ def status_of(history: History) -> Status:
         )
         scores[name] = {label: score for label, score in pairs if not np.isnan(score)}
     final = float(recent[history.final_row])
-    return Status(history.episodes, final, scores, _explanation(history, scores, final))
+    count = history.recent[0, history.final_row]
+    # Two standard errors above a half, at the greatest spread that scores can have.
+    is_high = bool(count >= _EPISODES_FOR_A_WIN and final >= max(_HIGH, 0.5 + count**-0.5))
+    explanation = _explanation(history, scores, final, is_high, knows_wins)
+    return Status(history.episodes, final, scores, explanation, is_high and knows_wins)
 
 
-def _explanation(history: History, scores: dict[str, dict[str, float]], final: float) -> str:
+def _explanation(
+    history: History,
+    scores: dict[str, dict[str, float]],
+    final: float,
+    is_high: bool,
+    knows_wins: bool,
+) -> str:
     if history.episodes < _ENOUGH_EPISODES:
         return "It is too early to say how the agent is doing."
     episodes, total, _ = history.sums.sum(axis=1)
     tried = f"has a recent score of {final:.2f}" if episodes[history.final_row] else "is untried"
-    if final >= _HIGH:
+    if is_high and knows_wins:
         return f"The final task is mostly won: it {tried}."
+    if is_high:
+        return "The final task is near its best returns so far. Only a threshold can tell a win."
+    if final >= _HIGH:
+        return f"The final task {tried}, from too few episodes to call it won."
     best = max(score for axis in scores.values() for score in axis.values())
     if best < _LOW and not history.recent_scores()[history.easiest_row] >= _LOW:
         easiest, count = history.family.describe(history.easiest), episodes[history.easiest_row]

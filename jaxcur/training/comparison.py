@@ -83,10 +83,10 @@ class TeacherComparison:
         (steps, returns), goals = record.curve, self.goals
         if metric == TIME:
             return -self.total_steps if record.solved_at is None else -record.solved_at
-        if record.diverged:
-            return math.nan
-        if metric != "regret":
-            return returns.max() if metric == "max_return" else record.final_return
+        if metric == "final_return":
+            return record.final_return
+        if record.diverged or metric == "max_return":
+            return math.nan if record.diverged else returns.max()
         # Evaluations grow further apart, so each counts for the steps around it.
         mean = np.trapezoid(returns, steps) / steps[-1]
         span = goals.regret_target - goals.regret_floor
@@ -180,22 +180,23 @@ class TeacherComparison:
         return f"In {_WORDS[metric]}, {first} {'; it '.join(parts)}."
 
     def _of_one(self, record: RunRecord) -> str:
-        threshold, last = self.goals.threshold, number(record.final_return)
-        if record.diverged:
-            return f"The weights diverged by {record.steps:,} steps; lower the step size."
+        threshold, best = self.goals.threshold, record.best.steps if record.best else record.steps
+        own = with_interval(record.final_return, record.final_interval or (math.nan, math.nan))
+        whose = "Its" if best == record.steps else f"The best agent is from {best:,} steps. Its"
         if math.isnan(threshold):
-            return (
-                f"After {record.steps:,} steps, the return in {self.final} is {last}. It has no "
-                "threshold, so it cannot count as solved; set one under [metrics]."
+            opening = (
+                f"{self.final} was trained for {record.steps:,} steps. It has no threshold, so it "
+                "cannot count as solved; set one under [metrics]."
             )
-        measured = f"return is {last} on new episodes, and the threshold is {number(threshold)}."
-        if record.solved_at is None:
-            return (
-                f"{self.final} is not solved in {record.steps:,} steps: its {measured} "
-                f"{record.explanation}"
-            )
-        later = f"After {record.steps:,}, its" if record.steps > record.solved_at else "Its"
-        return f"Solved {self.final} in {record.solved_at:,} steps. {later} {measured}"
+        elif record.solved_at is None:
+            opening = f"{self.final} is not solved in {record.steps:,} steps."
+        else:
+            opening = f"Solved {self.final} in {record.solved_at:,} steps."
+            whose = f"After {best:,}, its" if best == record.steps > record.solved_at else whose
+        against = "" if math.isnan(threshold) else f", and the threshold is {number(threshold)}"
+        is_stuck = record.diverged or (against and record.solved_at is None)
+        said = f"{opening} {whose} return is {own} on new episodes{against}."
+        return f"{said} {record.explanation}" if is_stuck else said
 
     def __repr__(self) -> str:
         if self.trials == len(self.teachers) == 1:

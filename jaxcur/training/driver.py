@@ -5,19 +5,28 @@ import functools
 import sys
 from collections.abc import Mapping
 from concurrent import futures
+from pathlib import Path
 from typing import NamedTuple
 
 from jaxcur import memory
+from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.files import output_folder, write_bytes
+from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.parallel.channels import QUEUE_LENGTH, Channel
 from jaxcur.parallel.workers import Workers
 from jaxcur.progress import Bar
-from jaxcur.storage.archive import Archive
-from jaxcur.storage.policy import write_policy
+from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.text import number
-from jaxcur.training.folder import AGENT, CHECKPOINT, POLICY, TrainingFolder, read_checkpoint
+from jaxcur.training.folder import (
+    AGENT,
+    CHECKPOINT,
+    ELSEWHERE,
+    LAST,
+    POLICY,
+    TrainingFolder,
+    read_checkpoint,
+)
 from jaxcur.training.jobs import Message, TrainingJob, run_jobs, runs_side_by_side
 from jaxcur.training.log import Log
 from jaxcur.training.record import RunRecord
@@ -44,28 +53,59 @@ class Driver:
         *,
         keep_going: bool,
         tensorboard: bool,
+        trust: bool,
     ) -> None:
         self._experiment, self._folder, self._methods = experiment, folder, methods
         self._settings, self._keep_going, self._tensorboard = settings, keep_going, tensorboard
         self._total, self._logs = budget_of(experiment), dict[RunName, Log]()
-        self.records, self.unfinished = dict[RunName, RunRecord](), list[RunName]()
-        for name in (RunName(teacher, trial) for trial in range(trials) for teacher in methods):
-            checkpoint = read_checkpoint(own := folder.of_run(*name))
-            self.records[name] = record = (
-                RunRecord.from_json(checkpoint.record) if checkpoint else RunRecord()
-            )
-            is_saved = any((own / file).exists() for file in (POLICY, AGENT))
-            if not (
-                checkpoint
-                and checkpoint.is_last
-                and is_saved
-                and record.is_over(self._total, keep_going)
-            ):
-                self.unfinished.append(name)
-            elif tensorboard:
-                Log(own, checkpoint.log_entries, tensorboard=True).close()
+        self.file_name = POLICY if experiment.base_learner.saves_policies else AGENT
+        names = [RunName(teacher, trial) for trial in range(trials) for teacher in methods]
+        own, ended = {folder.of_run(*name): name for name in names}, set()
+        self.records = {name: RunRecord() for name in names}
+        self._ranks: dict[Path, tuple[bool, float]] = {}  # Of every run in the folder.
+        for path, checkpoint in folder.checkpoints():
+            self._ranks[path] = (record := RunRecord.from_json(checkpoint.record)).rank
+            if name := own.get(path):
+                self.records[name] = record
+                self._check(path, checkpoint, record, trust)
+                ended |= {name} if self._has_ended(path, checkpoint, record) else set()
+        self.unfinished = [name for name in names if name not in ended]
+        if self._ranks and own.get(self.best_run) in ended:  # Its copies may have been lost.
+            self._copy_to_the_top(self.best_run)
         self._steps = {name: self.records[name].steps for name in self.unfinished}
         self._returns: dict[RunName, float] = {}
+
+    def _check(self, path: Path, checkpoint: Checkpoint, record: RunRecord, trust: bool) -> None:
+        if not (trust or checkpoint.is_safe):
+            raise InputError(
+                f"{path}: its agent is a pickle without your signature, and opening it runs any "
+                "code in it; if you trust where it is from, add --trust"
+            )
+        if record.steps > self._total:
+            raise InputError(
+                f"{path} has taken {record.steps:,} steps, and a budget cannot be less; raise "
+                f"total_steps, or {ELSEWHERE}"
+            )
+
+    def _has_ended(self, path: Path, checkpoint: Checkpoint, record: RunRecord) -> bool:
+        """A run whose agent's file is lost or damaged has not, and writes that again."""
+        file = path / self.file_name
+        is_saved = checkpoint.is_last and file.exists() and checkpoint.vouches_for(read_bytes(file))
+        if (
+            has_ended := is_saved and record.is_over(self._total, self._keep_going)
+        ) and self._tensorboard:
+            Log(path, checkpoint.log_entries, tensorboard=True).close()
+        return has_ended
+
+    @property
+    def best_run(self) -> Path:
+        """The folder of the run whose agent is at the top. Among equals, the first by name."""
+        return max(sorted(self._ranks), key=self._ranks.__getitem__)
+
+    def _copy_to_the_top(self, run: Path) -> None:
+        for name in (self.file_name, LAST + self.file_name):
+            if (run / name).exists():
+                write_bytes(self._folder.path / name, read_bytes(run / name))
 
     def train(self, workers: Workers, bar: Bar | None) -> None:
         self._bar, learner, fit = bar, self._experiment.base_learner, sys.maxsize
@@ -121,16 +161,17 @@ class Driver:
         """The checkpoint goes last, since it vouches for the other files."""
         own = self._folder.of_run(*(name := RunName(message.teacher, message.trial)))
         self._logs[name].add(message.entries)
-        if message.agent is not None:
-            assert message.checkpoint
-            self.records[name] = record = RunRecord.from_json(message.checkpoint.record)
-            self._logs.pop(name).close()
-            if isinstance(message.agent, Archive):
-                write_policy(own / POLICY, message.agent, diverged=record.diverged)
-            else:
-                write_bytes(own / AGENT, message.agent)
-        if message.checkpoint:
-            write_bytes(own / CHECKPOINT, message.checkpoint.to_bytes())
+        for prefix, file in [("", message.best_agent), (LAST, message.last_agent)]:
+            if file:
+                write_bytes(own / (prefix + self.file_name), file)
+        if checkpoint := message.checkpoint:
+            self.records[name] = RunRecord.from_json(checkpoint.record)
+            self._ranks[own] = self.records[name].rank
+            if own == self.best_run:
+                self._copy_to_the_top(own)
+            write_bytes(own / CHECKPOINT, checkpoint.signed().to_bytes())
+            if checkpoint.is_last:
+                self._logs.pop(name).close()
         if self._bar:
             self._show(self._bar, name, message)
 
@@ -147,5 +188,7 @@ class Driver:
                     f"{max(tasks, key=tasks.get)}"
                 )
         bar(self._steps[name] - before)
-        if message.agent is not None:  # The rest of its budget is not needed.
+        if (
+            message.checkpoint and message.checkpoint.is_last
+        ):  # The rest of its budget is not needed.
             bar.shorten(self._total - self._steps[name])

@@ -1,16 +1,22 @@
-"""When the target is evaluated, and on which episodes."""
+"""When the target is evaluated, and on which episodes. No episode serves two purposes."""
 
+import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.seeds import derived_seeds, trial_seeds
 from jaxcur.learners.session import Session
-from jaxcur.training.record import Measurement
+from jaxcur.stats import Interval, mean_and_interval
+from jaxcur.tasks.target import reaches
+from jaxcur.training.confirmation import decision
+from jaxcur.training.record import Measurement, RunRecord
 from jaxcur.training.settings import LoopSettings, budget_of
 
 _AGENT = np.array([0])  # The session's only one.
+_TEST, _HELD_OUT = 1, 2  # Each has seeds of its own.
 
 
 class TargetEvaluation:
@@ -19,17 +25,15 @@ class TargetEvaluation:
     def __init__(
         self, experiment: Experiment, loop: LoopSettings, trial: int, teacher_steps: int
     ) -> None:
-        learner, metrics, target = (
-            experiment.base_learner,
-            experiment.metrics,
-            experiment.family.target,
-        )
+        learner, metrics = experiment.base_learner, experiment.metrics
+        target = experiment.family.target
         self._target, self._loop, self._total = target, loop, budget_of(experiment)
         self._seeds = trial_seeds(experiment.seed, f"\n{target.name}", [trial])
+        self._threshold = experiment.goals.threshold
+        self._is_exact = learner.evaluation_episodes(target) == 1  # Every episode is the same.
         self._episodes = metrics.evaluation_episodes
         if "evaluation_episodes" not in metrics.model_fields_set:
-            is_random = learner.evaluation_episodes(target) > 1
-            self._episodes = loop.evaluation_episodes if is_random else 1
+            self._episodes = 1 if self._is_exact else loop.evaluation_episodes
         updates = math.ceil(self._episodes * target.max_steps / teacher_steps)
         every = metrics.evaluate_steps or teacher_steps * max(
             updates, loop.updates_between_evaluations
@@ -45,17 +49,54 @@ class TargetEvaluation:
         return min(due, self._total)
 
     def measure(self, session: Session, steps: int) -> Measurement:
-        return self._mean(session, steps, derived_seeds(self._seeds, np.array([steps])))
+        before, seeds = session.evaluation_steps[0], derived_seeds(self._seeds, np.array([steps]))
+        (mean,) = session.evaluate(self._target, _AGENT, seeds, self._episodes).tolist()
+        return Measurement(steps, mean, float(session.evaluation_steps[0] - before), self._episodes)
 
-    def confirm(self, session: Session, steps: int) -> Measurement:
-        """Plays more episodes, and other ones, in rounds of the size that is compiled already."""
-        rounds = np.arange(math.ceil(self._loop.confirming_episodes / self._episodes))
-        first = derived_seeds(self._seeds, np.array([steps]))
-        return self._mean(session, steps, derived_seeds(first.repeat(len(rounds), axis=0), rounds))
-
-    def _mean(self, session: Session, steps: int, seeds: np.ndarray) -> Measurement:
-        before = session.evaluation_steps[0]
-        means = [session.evaluate(self._target, _AGENT, s[None], self._episodes) for s in seeds]
-        return Measurement(
-            steps, float(np.mean(means)), float(session.evaluation_steps[0] - before)
+    def is_worth_a_test(self, record: RunRecord) -> bool:
+        """Whether the last evaluation is promising, and a test can be afforded."""
+        mean = record.evaluations[-1].mean_return
+        if not reaches(mean, self._threshold) or (True, mean) <= record.rank:
+            return False
+        longest = self._target.max_steps
+        spent = sum(
+            m.episodes * longest if math.isnan(m.cost) else m.cost for m in record.confirmations
         )
+        is_last_chance = record.steps >= self._total and not record.is_confirmed
+        return (
+            self._is_exact
+            or is_last_chance
+            or spent <= self._loop.confirmation_share * record.steps
+        )
+
+    def confirm(self, session: Session, record: RunRecord) -> tuple[Measurement, bool]:
+        """Plays new episodes until the sequential test has decided, and says whether it passed."""
+        if self._is_exact:
+            return record.evaluations[-1]._replace(cost=0, episodes=0), True
+        tests = len(record.confirmations)
+        for measured, returns in self._rounds(session, record.steps, _TEST):
+            if (passed := decision(returns, self._threshold, tests)) is not None:
+                return measured, passed
+        raise AssertionError
+
+    def held_out(self, session: Session, steps: int) -> tuple[Measurement, Interval | None]:
+        """Also returns the 95% interval of the mean."""
+        least = 1 if self._is_exact else self._loop.held_out_episodes
+        rounds = self._rounds(session, steps, _HELD_OUT)
+        measured, returns = next(each for each in rounds if len(each[1]) >= least)
+        interval = mean_and_interval(returns)[1]
+        return measured, None if math.isnan(interval[0]) else interval
+
+    def _rounds(
+        self, session: Session, steps: int, purpose: int
+    ) -> Iterator[tuple[Measurement, np.ndarray]]:
+        """Yields all returns so far after each round, whose size is compiled already."""
+        before, returns = session.evaluation_steps[0], np.empty(0)
+        first = derived_seeds(derived_seeds(self._seeds, np.array([steps])), np.array([purpose]))
+        for number in itertools.count():
+            (seed,) = derived_seeds(first, np.array([number]))
+            returns = np.append(
+                returns, session.episode_returns(self._target, seed, self._episodes)
+            )
+            cost = float(session.evaluation_steps[0] - before)
+            yield Measurement(steps, float(returns.mean()), cost, len(returns)), returns

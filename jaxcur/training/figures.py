@@ -32,7 +32,7 @@ def evaluation_figure(teachers: Records, threshold: float) -> Figure:
         style["alpha"] = 0.6 if records[1:] else 1
         for trial, record in enumerate(records):
             axes.plot(*record.curve, label=None if trial else name, linewidth=1.3, **style)
-            for steps, mean, _ in record.confirmations:
+            for steps, mean, *_ in record.confirmations:
                 if steps == record.solved_at:
                     axes.plot(steps, mean, "o", color=style["color"], markersize=5)
     if np.isfinite(threshold):

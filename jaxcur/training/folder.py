@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +13,7 @@ from jaxcur.files import output_folder, read_bytes, writing
 from jaxcur.storage.checkpoint import Checkpoint
 
 ABOUT, CHECKPOINT, POLICY, AGENT = "training.json", "checkpoint.npz", "policy.npz", "agent.pickle"
+LAST = "last-"  # In front of either name, for a run's last agent.
 ELSEWHERE = "choose another folder with --out"
 
 
@@ -35,6 +36,12 @@ class TrainingFolder:
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
+
+    def checkpoints(self) -> Iterator[tuple[Path, Checkpoint]]:
+        """Yields each run's own folder, with its checkpoint."""
+        for path in sorted(self.path.glob(f"*/{CHECKPOINT}")):
+            if checkpoint := read_checkpoint(path.parent):
+                yield path.parent, checkpoint
 
     def of_run(self, teacher: str, trial: int) -> Path:
         return self.path / f"{re.sub(r'[^A-Za-z0-9_.]', '_', teacher)}-{trial}"

@@ -3,47 +3,78 @@
 import dataclasses
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxcur.errors import InputError, located
+from jaxcur.errors import InputError, located, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.identity import digest_by_name, identity
 from jaxcur.files import read_bytes, write_text
 from jaxcur.storage.training_folder import FolderInfo
-from jaxcur.training.folder import ABOUT, AGENT, CHECKPOINT, ELSEWHERE, POLICY
+from jaxcur.teachers.kinds import MakeMethod
+from jaxcur.training.folder import ABOUT, AGENT, CHECKPOINT, ELSEWHERE, LAST, POLICY, TrainingFolder
+from jaxcur.training.folder_code import code_digests, has_changed
 from jaxcur.training.settings import LoopSettings, budget_of
 
 _AMONG_THE_SETTINGS = ("seed", "agent", "metrics", "total_steps")
+_FIGURES = ("curves", "final-score", "axis-shares", "axis-scores", "task-shares")
+_WRITTEN = (
+    *(POLICY, AGENT, LAST + POLICY, LAST + AGENT, "report.html"),
+    *("values.csv", "curves.csv", "tables.tex", *(f"{name}.pdf" for name in _FIGURES)),
+)
 
 
-def claim(path: Path, experiment: Experiment) -> tuple[Experiment, LoopSettings]:
+def claim(
+    folder: TrainingFolder, experiment: Experiment, methods: Mapping[str, str | MakeMethod]
+) -> tuple[Experiment, LoopSettings]:
     """Refuses a folder with anything else in it than the start of this very training.
 
     Returns the experiment and the loop's settings, with the defaults that the folder had.
     """
-    about, loop = path / ABOUT, LoopSettings()
-    info = _info(experiment, loop)
-    with located(path):
-        if any(path.glob(f"*/{CHECKPOINT}")):
-            found = _read(about, info)
+    about, loop = folder.path / ABOUT, LoopSettings()
+    info = _info(experiment, loop, code_digests(experiment, methods))
+    with located(folder.path):
+        if not about.exists():
+            _refuse_others_files(folder, methods)
+        elif (found := _read(about, info)) and any(folder.path.glob(f"*/{CHECKPOINT}")):
             kept = found.settings.keys() & info.settings.keys() - {*found.chosen, *info.chosen}
             changes = {n: found.settings[n] for n in kept if found.settings[n] != info.settings[n]}
-            if changes and found.settings.get("agent.kind") in (
-                None,
-                info.settings["agent.kind"],
-            ):
+            if changes and found.settings.get("agent.kind") in (None, info.settings["agent.kind"]):
                 experiment, loop = with_settings(experiment, loop, changes)
-                info = _info(experiment, loop)._replace(chosen=info.chosen)
+                info = _info(experiment, loop, info.code)._replace(chosen=info.chosen)
             _check(found, info, experiment)
-        elif not about.exists():
-            for name in (POLICY, AGENT, "report.html"):
-                if (path / name).exists():
-                    raise InputError(f"its {name} is from something else; {ELSEWHERE}")
+            idle = {
+                f"the teacher {n}"
+                for n in methods
+                if not (folder.of_run(n, 0) / CHECKPOINT).exists()
+            }
+            _check_code({n: own for n, own in found.code.items() if n not in idle}, info.code)
+            info = info._replace(code={**found.code, **info.code})
     digests = {name: x for name, x in info.digests.items() if name not in _AMONG_THE_SETTINGS}
     write_text(about, info._replace(digests=digests).to_text())
     return experiment, loop
+
+
+def _refuse_others_files(folder: TrainingFolder, methods: Iterable[str]) -> None:
+    runs = (folder.of_run(name, 0).name.removesuffix("0") + "[0-9]*" for name in methods)
+    for pattern in (f"*/{CHECKPOINT}", *_WRITTEN, *runs):
+        for path in folder.path.glob(pattern):
+            name = path.relative_to(folder.path)
+            raise InputError(
+                f"its {name} is from something else, since it has no {ABOUT}; {ELSEWHERE}"
+            )
+
+
+def _check_code(found: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+    for name in sorted(found.keys() & asked.keys()):
+        if changed := has_changed(found[name], asked[name]):
+            raise InputError(
+                f"it is from another experiment: the code of {name} has changed, or a value that "
+                f"this code reads; undo that, or {ELSEWHERE}"
+            )
+        if changed is None:
+            warn(f"after an upgrade of Python or a library, an edit to {name} cannot be seen")
 
 
 def resolved_settings(
@@ -96,9 +127,10 @@ def with_settings(
     return experiment, dataclasses.replace(loop, **own)
 
 
-def _info(experiment: Experiment, loop: LoopSettings) -> FolderInfo:
-    digests = identity(experiment, with_lengths=False)
-    return FolderInfo(budget_of(experiment), digests, *resolved_settings(experiment, loop))
+def _info(experiment: Experiment, loop: LoopSettings, code: Mapping[str, Any]) -> FolderInfo:
+    order = digest_by_name([task.name for task in experiment.family.tasks])
+    digests = identity(experiment, with_lengths=False) | {"the order of the tasks": order}
+    return FolderInfo(budget_of(experiment), digests, *resolved_settings(experiment, loop), code)
 
 
 def _read(about: Path, asked: FolderInfo) -> FolderInfo:
@@ -116,7 +148,8 @@ def _check(found: FolderInfo, asked: FolderInfo, experiment: Experiment) -> None
     if parts := list(dict.fromkeys(parts)):
         shown = ", ".join(parts[:3]) + ", …" * bool(parts[3:])
         raise InputError(f"it is from another experiment, which differs in {shown}; {ELSEWHERE}")
-    budget, grows = found.total_steps, asked.total_steps > found.total_steps
-    if asked.total_steps < budget or (grows and experiment.base_learner.has_schedule):
-        why = "the learner has a schedule that follows it" if grows else "cannot shrink"
-        raise InputError(f"its budget is {budget:,} steps, and {why}; keep that, or {ELSEWHERE}")
+    if asked.total_steps > found.total_steps and experiment.base_learner.has_schedule:
+        raise InputError(
+            f"its budget is {found.total_steps:,} steps, and the learner has a schedule that "
+            f"follows it; keep that, or {ELSEWHERE}"
+        )

@@ -1,5 +1,6 @@
 """What a worker does for `jaxcur train`: takes trials of teachers to their ends."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -10,12 +11,11 @@ from typing import NamedTuple
 
 import jax
 
-from jaxcur.errors import InputError, TrainingError
+from jaxcur.errors import InputError, NotFinite, TrainingError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.session import AgentError, CurveFault
 from jaxcur.parallel import jax_settings
-from jaxcur.storage.archive import Archive
-from jaxcur.storage.checkpoint import Checkpoint
+from jaxcur.storage.checkpoint import Checkpoint, digest_of
 from jaxcur.teachers.kinds import MakeMethod, method_name
 from jaxcur.training.loop import LogEntry, TrainingLoop
 from jaxcur.training.settings import LoopSettings
@@ -30,7 +30,8 @@ class Message(NamedTuple):
     trial: int
     entries: list[LogEntry]  # Since the last message.
     checkpoint: Checkpoint | None = None
-    agent: Archive | bytes | None = None  # At the end. A user's own agent is pickled.
+    best_agent: bytes | None = None  # Its file, with a checkpoint at which it has changed.
+    last_agent: bytes | None = None  # At the end, unless it has diverged.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,8 @@ class TrainingJob:
             raise
         except Exception as error:  # The learner, domain and teacher may be the user's code.
             cause = error.__cause__ if isinstance(error, AgentError) else error
+            if isinstance(cause, NotFinite):
+                raise cause from None
             what = (
                 f"the learner {cause}"
                 if isinstance(cause, CurveFault)
@@ -67,24 +70,36 @@ class TrainingJob:
         if self.checkpoint:
             loop.resume(self.checkpoint)
             logged = self.checkpoint.log_entries
-        message, entries = functools.partial(Message, method_name(self.method), self.trial), []
+        message = functools.partial(Message, method_name(self.method), self.trial)
+        entries, saved, digest = list[LogEntry](), None, ""
+
+        def with_checkpoint() -> Message:
+            nonlocal saved, digest
+            file = None if saved is loop.record.best else loop.agent_file()
+            saved, digest = loop.record.best, digest_of(file) if file else digest
+            return message(entries, loop.checkpoint(logged)._replace(agent_digest=digest), file)
+
         next_message, next_checkpoint = 0.0, time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
-        for entry in loop.run(keep_going=self.keep_going):
-            entries.append({key: _in_json(value) for key, value in entry.items()})
-            logged += 1
-            if (now := time.monotonic()) >= next_checkpoint:
-                self.send(message(entries, loop.checkpoint(logged)))
-                wait = _WORK_FOR_A_CHECKPOINT * (time.monotonic() - now)
-                next_checkpoint = time.monotonic() + max(SECONDS_BETWEEN_CHECKPOINTS, wait)
-            elif now >= next_message:
-                self.send(message(entries))
-            else:
-                continue
-            entries, next_message = [], now + SECONDS_BETWEEN_MESSAGES
-        last = loop.checkpoint(logged)  # Before the session ends.
-        agent, diverged = _final_agent(experiment, loop)
-        loop.record.diverged |= diverged
-        return message(entries, last._replace(record=loop.record.to_json(), is_last=True), agent)
+        with contextlib.closing(loop):
+            for entry in loop.run(keep_going=self.keep_going):
+                entries.append({key: _in_json(value) for key, value in entry.items()})
+                logged += 1
+                # An agent that has just passed its test is saved at once.
+                if (now := time.monotonic()) >= next_checkpoint or (
+                    entry.get("passed") and self.keep_going
+                ):
+                    self.send(with_checkpoint())
+                    wait = _WORK_FOR_A_CHECKPOINT * (time.monotonic() - now)
+                    next_checkpoint = time.monotonic() + max(SECONDS_BETWEEN_CHECKPOINTS, wait)
+                elif now >= next_message:
+                    self.send(message(entries))
+                else:
+                    continue
+                entries, next_message = [], now + SECONDS_BETWEEN_MESSAGES
+            last = with_checkpoint()
+            assert last.checkpoint
+            agent = None if loop.record.diverged else loop.agent_file(last=True)
+        return last._replace(checkpoint=last.checkpoint._replace(is_last=True), last_agent=agent)
 
 
 def _in_json(value: object) -> object:
@@ -108,10 +123,3 @@ def run_jobs(jobs: Sequence[TrainingJob], experiment: Experiment) -> list[Messag
 
     run_together([functools.partial(run, job) for job in jobs])
     return []
-
-
-def _final_agent(experiment: Experiment, loop: TrainingLoop) -> tuple[Archive | bytes, bool]:
-    learner, ((_, (agents,), curve),) = experiment.base_learner, loop.agent.finish()
-    if learner.saves_policies:
-        return learner.policy(agents, experiment.family.target), bool(curve.diverged[0])
-    return learner.pickled(agents[0]), bool(curve.diverged[0])

@@ -1,7 +1,8 @@
 """A run's log, as JSON lines and for TensorBoard."""
 
+import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ class Log:
                 self._writer = import_extra("tensorboard.summary", "tensorboard").Writer(
                     str(folder)
                 )
-            self._to_tensorboard(list(map(json.loads, kept)))
+            self._to_tensorboard(list(_readable(kept)))
 
     def add(self, entries: Sequence[dict[str, Any]]) -> None:
         with writing(self._path), self._path.open("a", encoding="utf-8") as file:
@@ -45,3 +46,10 @@ class Log:
     def close(self) -> None:
         if self._writer:
             self._writer.close()
+
+
+def _readable(lines: Sequence[bytes]) -> Iterator[dict[str, Any]]:
+    """A crash may have zeroed a line. Nothing depends on the log, so the rest is still of use."""
+    for line in lines:
+        with contextlib.suppress(ValueError):
+            yield json.loads(line.decode())

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.errors import InputError
+from jaxcur.errors import InputError, NotFinite
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import NEVER, SessionStart
-from jaxcur.storage.archive import prefixed, within
+from jaxcur.learners.session import NEVER, Session, SessionStart
+from jaxcur.storage.archive import Arrays, prefixed, within
 from jaxcur.storage.checkpoint import Checkpoint
+from jaxcur.storage.policy import policy_bytes
 from jaxcur.tasks.buffer import Episodes
-from jaxcur.tasks.target import reaches
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.teachers.sampler import TaskSampler
+from jaxcur.teachers.status import status_of
 from jaxcur.training.evaluation import TargetEvaluation
-from jaxcur.training.record import RunRecord
+from jaxcur.training.record import Measurement, RunRecord
 from jaxcur.training.settings import LoopSettings, teacher_and_plan
 
 LogEntry = dict[str, Any]
@@ -35,20 +36,17 @@ class TrainingLoop:
         seeds = trial_seeds(experiment.seed, names, [trial])
         self._teacher = TaskSampler(self._teaching, int(seeds[0, 0]))
         lengths, buffers = np.array([experiment.total_steps]), [self._teacher.buffer]
-        start = SessionStart(self._plan, [None], seeds, lengths, buffers=buffers)
-        self.agent = experiment.base_learner.session(start)
+        self._start = SessionStart(self._plan, [None], seeds, lengths, buffers=buffers)
+        self._learner, self._target = experiment.base_learner, experiment.family.target
+        self._agent = self._learner.session(self._start)
         self._evaluation = TargetEvaluation(experiment, settings, trial, self._teaching.every)
         self.record, self._next_update = RunRecord(), self._teaching.every
+        self._best: Arrays = {}  # The agent that `record.best` is of.
 
     def run(self, *, keep_going: bool) -> Iterator[LogEntry]:
         """Trains, and yields the entries of its log. A checkpoint can be made after any of them."""
-        agent, teacher, evaluation, record = (
-            self.agent,
-            self._teacher,
-            self._evaluation,
-            self.record,
-        )
-        threshold = self._teaching.threshold
+        agent, teacher = self._agent, self._teacher
+        evaluation, record = self._evaluation, self.record
 
         while not record.is_over(self._plan.length, keep_going):
             stop = min(evaluation.next_after(record.evaluated_at), self._next_update)
@@ -59,6 +57,7 @@ class TrainingLoop:
                 # Act and learn.
                 steps, _, (ended,) = agent.advance(np.array([stop]), np.array([NEVER]))
                 record.steps = int(steps[0])
+                self._check_numbers(ended.returns)
 
                 # Tell the teacher how each episode went.
                 teacher.tell(ended)
@@ -67,24 +66,62 @@ class TrainingLoop:
                     yield self._training_entry(*teacher.update())
                 continue
 
-            # Evaluate. A mean that reaches the threshold has to hold on more episodes.
+            # Evaluate. A mean that reaches the threshold has to pass a test on new episodes.
             record.evaluations.append(measured := evaluation.measure(agent, record.steps))
-            record.diverged |= math.isnan(measured.mean_return)
+            self._check_numbers(measured.mean_return)
             entry = {"kind": "evaluation", "steps": record.steps, "return": measured.mean_return}
-            if record.solved_at is None and reaches(measured.mean_return, threshold):
-                record.confirmations.append(evaluation.confirm(agent, record.steps))
-                entry["confirmed_return"] = record.final_return
-                record.solved_at = record.steps if reaches(record.final_return, threshold) else None
+            self._keep_if_best(measured, is_confirmed=False)
+            if not record.diverged and evaluation.is_worth_a_test(record):
+                measured, passed = evaluation.confirm(agent, record)
+                record.confirmations.append(measured)
+                entry |= {"confirmed_return": measured.mean_return, "passed": passed}
+                if passed:
+                    self._keep_if_best(measured, is_confirmed=True)
+                    if record.solved_at is None:
+                        record.solved_at = record.steps
             yield entry
 
-        record.explanation = self._explanation()
-        if not (record.confirmations and record.confirmations[-1].steps == record.steps):
-            record.confirmations.append(evaluation.confirm(agent, record.steps))
+        # Score the best agent, on episodes that had no part in choosing it.
+        record.explanation, best = self._explanation(), record.best
+        if best and not (record.held_out and record.held_out[-1].steps == best.steps):
+            scored = self._session_with(self._best)
+            measured, record.final_interval = evaluation.held_out(scored, best.steps)
+            record.held_out.append(measured)
+            scored.finish()
             yield {"kind": "end", "steps": record.steps, "confirmed_return": record.final_return}
 
+    def _check_numbers(self, returns: np.ndarray | float) -> None:
+        self.record.diverged |= self._agent.has_diverged()
+        if not (self.record.diverged or np.isfinite(returns).all()):
+            raise NotFinite("a reward is")
+
+    def _keep_if_best(self, measured: Measurement, *, is_confirmed: bool) -> None:
+        record = self.record
+        is_better = not record.diverged and (is_confirmed, measured.mean_return) >= record.rank
+        if is_better or not record.best:
+            record.best, record.is_confirmed = measured, is_confirmed
+            self._best = self._agent.agent_arrays()
+
+    def _session_with(self, agent: Arrays) -> Session:
+        session = self._learner.session(self._start)
+        session.from_arrays(agent)
+        return session
+
+    def agent_file(self, *, last: bool = False) -> bytes:
+        """Returns the best agent, or the `last`, as a policy. A user's own agent is pickled."""
+        session = self._session_with(self._agent.agent_arrays() if last else self._best)
+        ((_, (agents,), curve),) = session.finish()
+        if not self._learner.saves_policies:
+            return self._learner.pickled(agents[0])
+        return policy_bytes(
+            self._learner.policy(agents, self._target), diverged=bool(curve.diverged[0])
+        )
+
+    def close(self) -> None:
+        self._agent.finish()
+
     def _training_entry(self, episodes: Episodes, scores: np.ndarray) -> LogEntry:
-        (losses,), tasks = self.agent.losses, self._plan.tasks
-        self.record.diverged |= math.isnan(losses.get("value_loss", 0) + losses.get("entropy", 0))
+        (losses,), tasks = self._agent.losses, self._plan.tasks
         counts = np.bincount(episodes.tasks.index, minlength=len(tasks)).tolist()
         return {
             "kind": "training",
@@ -99,19 +136,21 @@ class TrainingLoop:
     def _explanation(self) -> str:
         if self.record.diverged:
             return "The weights diverged; lower the step size."
-        status = self._teacher.teacher.status()
+        status = status_of(self._teacher.teacher.history, knows_wins=self._teacher.knows_wins)
         if self._teacher.scores_returns:
             return (
-                f"{status.explanation} These scores are returns on each task's own scale; for a "
-                "clearer signal, set success under [metrics]."
+                f"{status.explanation} These scores come from returns; for a clearer signal, set "
+                "success under [metrics]."
             )
         slow = status.is_won and self.record.solved_at is None
         return status.explanation + slow * " Its return needs more steps, or a lower threshold."
 
     def checkpoint(self, log_entries: int) -> Checkpoint:
-        teacher, learner = self._teacher.to_arrays(), self.agent.to_arrays()
+        teacher, learner = self._teacher.to_arrays(), self._agent.to_arrays()
         return Checkpoint(
-            arrays=prefixed("teacher/", teacher) | prefixed("learner/", learner),
+            arrays=prefixed("teacher/", teacher)
+            | prefixed("learner/", learner)
+            | prefixed("best/", self._best),
             record=self.record.to_json(),
             log_entries=log_entries,
             next_update=self._next_update,
@@ -119,16 +158,14 @@ class TrainingLoop:
         )
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        """It may be from a run with a smaller budget."""
+        """It may be from a run with another budget."""
         try:
-            self.agent.from_arrays(within("learner/", checkpoint.arrays))
+            self._agent.from_arrays(within("learner/", checkpoint.arrays))
             self._teacher.from_arrays(within("teacher/", checkpoint.arrays))
         except (KeyError, ValueError) as error:
             raise InputError(
                 f"the checkpoint does not fit the agent ({error!r}), so the code of the domain or "
                 "the learner has changed; choose another folder"
             ) from None
-        self.record, self._next_update = (
-            RunRecord.from_json(checkpoint.record),
-            checkpoint.next_update,
-        )
+        self.record = RunRecord.from_json(checkpoint.record)
+        self._best, self._next_update = within("best/", checkpoint.arrays), checkpoint.next_update

@@ -7,16 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcur.stats import Interval
+
 # What a checkpoint calls the fields of `RunRecord`, in their order.
-_KEYS = ("steps", "solved_at", "evaluations", "confirmations", "diverged", "explanation")
+_KEYS = (
+    *("steps", "solved_at", "evaluations", "confirmations", "diverged", "explanation"),
+    *("best", "is_confirmed", "held_out", "final_interval"),
+)
 
 
 class Measurement(NamedTuple):
-    """An evaluation of the final task."""
+    """Some episodes in the final task."""
 
-    steps: int  # Of learning, before it.
+    steps: int  # Of learning, before them.
     mean_return: float
-    cost: float  # Its own steps, or NaN if the learner does not say.
+    cost: float  # Their own steps, or NaN if the learner does not say.
+    episodes: int = 0
 
 
 @dataclasses.dataclass
@@ -24,10 +30,16 @@ class RunRecord:
     steps: int = 0  # Of learning, in all tasks.
     solved_at: int | None = None
     evaluations: list[Measurement] = dataclasses.field(default_factory=list, repr=False)
-    # On 100 episodes or more: after an evaluation that reached the threshold, and at the end.
-    confirmations: list[Measurement] = dataclasses.field(default_factory=list, repr=False)
+    confirmations: list[Measurement] = dataclasses.field(
+        default_factory=list, repr=False
+    )  # One for each sequential test.
     diverged: bool = False
     explanation: str = ""  # How far its teacher had come at the end.
+    best: Measurement | None = None  # The one for which the run's agent was chosen.
+    is_confirmed: bool = False  # Whether that was a test that it passed.
+    # Of the chosen agent whenever the run ended, on episodes that had no part in the choice.
+    held_out: list[Measurement] = dataclasses.field(default_factory=list, repr=False)
+    final_interval: Interval | None = None  # Of the last of those, at 95%.
 
     def to_json(self) -> dict[str, Any]:
         return dict(zip(_KEYS, dataclasses.astuple(self), strict=True))
@@ -35,23 +47,34 @@ class RunRecord:
     @classmethod
     def from_json(cls, given: Mapping[str, Any]) -> "RunRecord":
         record = cls(*(given[key] for key in _KEYS))
-        record.evaluations = list(map(Measurement._make, record.evaluations))
-        record.confirmations = list(map(Measurement._make, record.confirmations))
+        record.evaluations, record.confirmations, record.held_out = (
+            [Measurement(*each) for each in own]
+            for own in (record.evaluations, record.confirmations, record.held_out)
+        )
+        record.best = record.best and Measurement(*record.best)
+        record.final_interval = record.final_interval and (*record.final_interval,)
         return record
 
     @property
+    def rank(self) -> tuple[bool, float]:
+        """Of its chosen agent. Greater is better."""
+        mean = self.best.mean_return if self.best else math.nan
+        return self.is_confirmed, -math.inf if math.isnan(mean) else mean
+
+    @property
     def evaluation_steps(self) -> int | None:
-        total = sum(each.cost for each in (*self.evaluations, *self.confirmations))
+        total = sum(each.cost for each in (*self.evaluations, *self.confirmations, *self.held_out))
         return None if math.isnan(total) else int(total)
 
     @property
     def final_return(self) -> float:
-        return self.confirmations[-1].mean_return if self.confirmations else math.nan
+        """That of the chosen agent."""
+        return self.held_out[-1].mean_return if self.held_out else math.nan
 
     @property
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """The steps and the mean return at each evaluation."""
-        steps, returns, _ = np.reshape(self.evaluations, (-1, 3)).T
+        steps, returns, *_ = np.reshape(self.evaluations, (-1, len(Measurement._fields))).T
         return steps.astype(np.int64), returns
 
     def is_over(self, total_steps: int, keep_going: bool) -> bool:

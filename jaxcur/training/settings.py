@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 
 from jaxcur import limits
 from jaxcur.envs.task import Task
@@ -23,7 +24,8 @@ class LoopSettings:
     evaluation_episodes: int = 20
     updates_between_evaluations: int = 4  # Of the teacher, at the least.
     evaluation_growth: float = 0.05  # Later intervals are this share of the steps so far.
-    confirming_episodes: int = 100
+    held_out_episodes: int = 100
+    confirmation_share: float = 0.25  # A test waits while earlier ones have cost more of the steps.
 
 
 def for_training(experiment: Experiment) -> Experiment:
@@ -81,7 +83,10 @@ def teacher_and_plan(
     tasks, needs_errors = family.tasks, Teacher(family.family, method).needs_value_errors
     if method == "none":  # The learner is spared the other tasks.
         places = tuple(map(tuple, family.family.target.places.tolist()))
-        tasks, sampler = (family.target,), sampler._replace(places=places)
+        tasks, sampler = (
+            (family.target,),
+            sampler._replace(places=places, own_thresholds=(math.nan,)),
+        )
     if needs_errors:
         seeds = (task.traits.level_seeds for task in tasks)
         sampler = sampler._replace(levels=min(len(each[0]) if each else 0 for each in seeds))

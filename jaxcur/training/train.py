@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import os
 import pickle
 import tempfile
@@ -31,7 +32,7 @@ from jaxcur.teachers.kinds import MakeMethod, methods_named
 from jaxcur.teachers.names import DEFAULT_METHOD
 from jaxcur.training.comparison import TeacherComparison
 from jaxcur.training.driver import Driver, RunName
-from jaxcur.training.folder import AGENT, POLICY, TrainingFolder, read_checkpoint
+from jaxcur.training.folder import POLICY, TrainingFolder, read_checkpoint
 from jaxcur.training.settings import (
     LoopSettings,
     budget_of,
@@ -53,6 +54,7 @@ class Training(TeacherComparison):
     experiment: Experiment
     history: History
     agent_file: bytes  # A policy, or a user's own agent as a pickle.
+    best_run: str  # The folder of the run whose agent is at the top of `out`.
     command: str
 
     def policy(self, *, seed: int | None = 0, deterministic: bool | None = None) -> Actor:
@@ -91,7 +93,7 @@ def _write_report(training: Training, folder: Path, spare: SpareProcess | None) 
     drawn = folder, history, training.teachers, training.goals.threshold
     figures: Callable[[], dict[str, str]] = functools.partial(write_training_figures, *drawn)
     figures = spare.start(figures) if spare else figures
-    can_act = experiment.base_learner.saves_policies and not training.first.diverged
+    can_act = experiment.base_learner.saves_policies and math.isfinite(training.first.final_return)
     episodes = animation(family.target, training.policy()) if can_act else {}
     settings = settings_of(experiment) | {"trials": training.trials}
     write_tables(folder, training.grids(), training.trial_data())
@@ -122,6 +124,7 @@ def train(
     workers: Count | None = None,
     client: "Client | None" = None,
     tensorboard: bool = False,
+    trust: bool = False,
     progress: bool = False,
     command: str = "",
 ) -> Training:
@@ -137,6 +140,7 @@ def train(
       workers: How many cores to use. By default all.
       client: A `distributed.Client`, to train on its cluster instead.
       tensorboard: Whether to write the logs for TensorBoard too.
+      trust: Whether to open a pickled agent in `out` that this user has not signed.
       progress: Whether to show a bar.
       command: What the report gives as the way to repeat this. By default, this call.
     """
@@ -163,7 +167,7 @@ def train(
         if out is not None:
             from jaxcur.training.folder_settings import claim
 
-            given, settings = claim(folder.path, given)
+            given, settings = claim(folder, given, methods)
         learner, tasks = given.base_learner, given.family.tasks
         on_card = learner.uses_accelerator(plan_for(tasks, budget_of(given)))
         pool = start_workers(
@@ -171,7 +175,14 @@ def train(
         )
         stack.callback(pool.close)
         runs = Driver(
-            given, settings, folder, methods, trials, keep_going=keep_going, tensorboard=tensorboard
+            given,
+            settings,
+            folder,
+            methods,
+            trials,
+            keep_going=keep_going,
+            tensorboard=tensorboard,
+            trust=trust,
         )
         spare = None
         if runs.unfinished:
@@ -182,7 +193,6 @@ def train(
             with contextlib.closing(Bar()) as bar:
                 runs.train(pool, bar if progress else None)
         first = folder.of_run(next(iter(methods)), 0)
-        file = POLICY if learner.saves_policies else AGENT
         checkpoint = read_checkpoint(first)
         assert checkpoint
         options = f"{list(methods)}, trials={trials}, keep_going={keep_going}"
@@ -194,11 +204,11 @@ def train(
             teachers={n: [runs.records[RunName(n, i)] for i in range(trials)] for n in methods},
             experiment=given,
             history=_history(checkpoint, given.family.family),
-            agent_file=read_bytes(first / file),
+            agent_file=read_bytes(first / runs.file_name),
+            best_run=runs.best_run.name,
             command=command or f"jaxcur.train(<{given.name}>, {options})",
         )
         if out is not None:
-            write_bytes(folder.path / file, training.agent_file)
             _write_report(training, folder.path, spare)
     return training
 

@@ -14,6 +14,7 @@ from jaxcur.envs.gymnasium.wrappers import layers
 from jaxcur.envs.observations import interface_of
 from jaxcur.envs.task import Task
 from jaxcur.envs.tracing import DomainArgument, random_key
+from jaxcur.errors import NotFinite
 from jaxcur.xla.arrays import Tree
 
 Encode = Callable[[np.ndarray], np.ndarray]  # From a domain's variables to a network's features.
@@ -101,6 +102,11 @@ class TaskEnv(gymnasium.Env):
             success = float(reward != 0) if self._tasks[task].traits.minigrid_cells else success
             self.ended.append((task, self._return, length, success, terminal, np.nan))
             info["episode"] = {"r": self._return, "l": length}  # For Stable-Baselines3's log.
+        seen, is_python = vector.observe([0]), self._tasks[task].traits.make_env
+        if (np.isinf(seen).any() or (is_python and np.isnan(seen).any())) and np.isfinite(
+            actions
+        ).all():
+            raise NotFinite("an observation is")
         return self._shown(), reward, bool(terminal), bool(cut), info
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """The one vector of Python environments. PPO, Stable-Baselines3 and callbacks all step it."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ import cachetools
 import numpy as np
 
 from jaxcur.envs.observations import Interface, flat_observations, original_action
+from jaxcur.errors import NotFinite
 from jaxcur.teachers.scores import success_in
 
 _PAUSED_EPISODES = 128
@@ -96,7 +98,10 @@ class PythonVectorEnv:
             self.infos[slot] = info
             outcomes.append((float(reward), bool(terminal), bool(cut), success_in(info)))
         self.times[slots] = times = self.times[slots] + 1
-        _, terminal, cut, success = result = np.array(outcomes).T
+        rewards, terminal, cut, success = result = np.array(outcomes).T
+        # An action that is not finite comes from weights that have diverged.
+        if not math.isfinite(rewards.sum()) and np.isfinite(actions).all():
+            raise NotFinite("a reward is")
         self.successes[slots] = np.fmax(self.successes[slots], success, out=success)
         cut[:] = np.maximum(cut, times >= self._limits[self.tasks[slots]]) > terminal
         return result

@@ -25,6 +25,7 @@ _STEPS_BETWEEN_CHECKS = 32  # Under `vmap`, of whether an evaluation is over.
 _LOGGED_EPISODES = 4096  # A call to `train` returns once it has logged more.
 _UNROLLED_SUMS = 64  # On a GPU, each trip of a loop costs some launches of its own.
 LOSSES = ("policy_loss", "value_loss", "entropy")
+FAULTS = ("", "an observation is", "the weights", "a reward is")  # In the order of a step.
 
 
 class Weights(NamedTuple):
@@ -47,12 +48,13 @@ class EpisodeLog(NamedTuple):
     rows: jax.Array  # [capacity, columns] the other fields of `Episodes`
     size: jax.Array  # [] the rows in use
     losses: jax.Array  # The means of `LOSSES` in the last update.
+    fault: jax.Array  # [] the first thing that was not finite, as an index into `FAULTS`
 
     @classmethod
     def empty(cls, capacity: int, like: TaskValue) -> "EpisodeLog":
         tasks = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), like)
         rows = jnp.zeros((capacity, EPISODE_COLUMNS - 1), jnp.float32)
-        return cls(tasks, rows, jnp.int32(0), jnp.zeros(len(LOSSES), jnp.float32))
+        return cls(tasks, rows, jnp.int32(0), jnp.zeros(len(LOSSES), jnp.float32), jnp.int32(0))
 
     def extended(self, tasks: TaskValue, rows: jax.Array, ended: jax.Array) -> "EpisodeLog":
         """Appends those at which `ended` is true."""
@@ -63,7 +65,7 @@ class EpisodeLog(NamedTuple):
             return lax.dynamic_update_slice_in_dim(old, new[order], self.size, axis=0)
 
         tasks, rows = jax.tree.map(appended, self[:2], (tasks, rows))
-        return EpisodeLog(tasks, rows, self.size + ended.sum(dtype=jnp.int32), self.losses)
+        return self._replace(tasks=tasks, rows=rows, size=self.size + ended.sum(dtype=jnp.int32))
 
 
 def logged_episodes(logs: Sequence[EpisodeLog]) -> Episodes:
@@ -161,8 +163,8 @@ class Algorithm:
 
     def evaluate(
         self, episodes: int, env: VectorEnv, weights: Weights, seed: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """Returns the mean return of whole episodes, and their steps in all."""
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Returns the mean return of whole episodes, their steps in all, and each one's return."""
 
         def play(now: Tree) -> Tree:
             envs, memory, key, totals, steps, live = now
@@ -180,7 +182,7 @@ class Algorithm:
         several = functools.partial(repeat, _STEPS_BETWEEN_CHECKS, lambda _, now: play(now))
         body = several if self.vmapped else play
         *_, totals, steps, _ = lax.while_loop(lambda now: now[-1].any(), body, first)
-        return totals.mean(), steps.sum()
+        return totals.mean(), steps.sum(), totals
 
     def first_evaluated(self, episodes: int, env: VectorEnv, seed: jax.Array) -> Envs:
         return env.start(
@@ -258,7 +260,10 @@ class Algorithm:
                 [*flat.episodes[1:], errors.ravel() / flat.episodes[2]],
             )
             rows = jnp.stack([column.astype(jnp.float32) for column in columns], axis=1)
-            log = log.extended(tasks, rows, flat.ended)._replace(losses=losses.mean(axis=0))
+            fault = jnp.where(log.fault > 0, log.fault, _first_fault(rollout))
+            log = log.extended(tasks, rows, flat.ended)._replace(
+                losses=losses.mean(axis=0), fault=fault
+            )
         return now._replace(weights=weights, opt_state=opt_state, value_errors=sums), log
 
     def _learn(
@@ -306,3 +311,10 @@ class Algorithm:
 def _keys(seed: jax.Array, number: jax.Array) -> jax.Array:
     """An update's keys, for acting and for shuffling."""
     return jax.random.split(jax.random.fold_in(key_for(seed, 3), number))
+
+
+def _first_fault(rollout: Rollout) -> jax.Array:
+    """Each kind of fault soon causes the others, so only the first one tells the cause."""
+    parts = rollout.observations, rollout.outputs, rollout.rewards
+    bad = jnp.stack([~jnp.isfinite(x).reshape(len(x), -1).all(axis=1) for x in parts], axis=1)
+    return jnp.where(bad.any(), 1 + bad.argmax() % len(parts), 0).astype(jnp.int32)

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxcur.envs.gymnasium.python_callback import episode_seed
 from jaxcur.envs.gymnasium.vector_env import PythonVectorEnv
+from jaxcur.errors import NotFinite
 from jaxcur.learners.ppo.algorithm import Algorithm, EpisodeLog, TrainState, Weights
 from jaxcur.learners.ppo.draws import key_for
 from jaxcur.learners.ppo.rollout import Rollout
@@ -47,6 +48,9 @@ class _LiveEnvs(PythonVectorEnv):
         outcome = self.step(slots, actions).astype(np.float32)
         self.observations[slots] = self.observe(slots.tolist())
         self.totals[slots] += outcome[0]
+        # Only a domain of jaxcur's own kind marks an absent variable with NaN.
+        if not np.isfinite(self.observations).all() and np.isfinite(actions).all():
+            raise NotFinite("an observation is")
         return outcome[:3]
 
     def begin(self, slot: int, task: int, seed: np.ndarray) -> None:
@@ -174,9 +178,7 @@ class PythonLoop:
             rollout = rollout._replace(firsts=None)
         return memory, rollout, choose(memory, noise)[1][2]
 
-    def _evaluate(
-        self, episodes: int, env: VectorEnv, weights: Weights, seed: np.ndarray
-    ) -> tuple[Any, Any]:
+    def _evaluate(self, episodes: int, env: VectorEnv, weights: Weights, seed: np.ndarray) -> Tree:
         first, key = self._first_evaluated(episodes, env, seed), key_for(jnp.asarray(seed), 1)
         live = _LiveEnvs(env, first)
         memory = self._algorithm.no_memory(episodes)
@@ -192,4 +194,4 @@ class PythonLoop:
                     live.release(slot)
                 if not (going := going[terminal + cut == 0]).size:
                     break
-        return jnp.mean(live.totals), live.times.sum()
+        return jnp.mean(live.totals), live.times.sum(), live.totals

@@ -8,7 +8,9 @@ import jax
 import numpy as np
 
 from jaxcur.envs.task import Task
+from jaxcur.errors import NotFinite
 from jaxcur.learners.ppo.algorithm import (
+    FAULTS,
     LOSSES,
     Algorithm,
     EpisodeLog,
@@ -124,19 +126,28 @@ class PpoSession(Session):
                 logs[index] += own
                 if own:
                     self.losses[index] = dict(zip(LOSSES, own[-1].losses.tolist(), strict=True))
+        for own in logs:
+            _check_environment(own)
         ended = list(map(logged_episodes, logs)) if records else ()
         return AdvanceResult(steps, np.zeros_like(steps), ended)
 
     def evaluate(
         self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
     ) -> np.ndarray:
+        return np.array([mean for mean, *_ in self._played(task, agents, seeds, episodes)])
+
+    def episode_returns(self, task: Task, seed: np.ndarray, episodes: int) -> np.ndarray:
+        return self._played(task, np.array([0]), seed[None], episodes)[0][2]
+
+    def _played(self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int) -> Tree:
         weights = (self._agents[index].training.weights for index in agents)
         env, rows = self._make_env((task,), True), list(zip(weights, seeds, strict=True))
-        means, steps = zip(
-            *jax.device_get(self._loop.for_env(env).evaluate(episodes, env, rows)), strict=True
-        )
-        self.evaluation_steps[agents] += steps
-        return np.array(means)
+        results = jax.device_get(self._loop.for_env(env).evaluate(episodes, env, rows))
+        self.evaluation_steps[agents] += [steps for _, steps, _ in results]
+        return results
+
+    def has_diverged(self) -> bool:
+        return _has_diverged(self._agents[0])
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return named_leaves(self._agents[0], _in_checkpoint)
@@ -145,9 +156,17 @@ class PpoSession(Session):
         self._agents = [with_leaves(self._agents[0], _in_checkpoint, arrays)]
 
     def finish(self) -> list[TrainedBatch]:
-        leaves = (jax.tree.leaves(agent.training.weights) for agent in self._agents)
-        diverged = [not all(np.isfinite(leaf).all() for leaf in each) for each in leaves]
-        return self._one_batch(self._agents, np.array(diverged))
+        return self._one_batch(self._agents, np.array(list(map(_has_diverged, self._agents))))
+
+
+def _has_diverged(agent: PpoAgent) -> bool:
+    return not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(agent.training.weights))
+
+
+def _check_environment(logs: Sequence[EpisodeLog]) -> None:
+    fault = next(filter(None, (FAULTS[int(log.fault)] for log in logs)), "")
+    if fault not in ("", "the weights"):
+        raise NotFinite(fault)
 
 
 def _in_float32(buffer: TaskBuffer) -> TaskBuffer:

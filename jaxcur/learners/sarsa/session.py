@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxcur.envs.task import Task
+from jaxcur.errors import NotFinite
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.sarsa import resumable
 from jaxcur.learners.sarsa.engine import SarsaAgents, has_diverged
@@ -151,6 +152,13 @@ class SarsaSession(Session):
         returns, steps = (np.concatenate(each)[agents] for each in zip(*results, strict=True))
         self.evaluation_steps[agents] += steps
         return returns
+
+    def has_diverged(self) -> bool:
+        peaks = self._gathered(lambda s: s.peak), self._gathered(lambda s: s.largest_return)
+        # A reward that is not finite ruins the weights too, and is the cause to name.
+        if not np.isfinite(peaks[1]).all():
+            raise NotFinite("a reward is")
+        return bool(has_diverged(*peaks).any())
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return named_leaves(self._states[0], _in_checkpoint)

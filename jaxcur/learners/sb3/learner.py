@@ -104,6 +104,9 @@ class StableBaselines(StepsOnlyLearner):
                 settings[name] = self._left_arguments[name]
         return settings, self.algorithm, self._layout, libraries, np
 
+    def users_code(self) -> object:
+        return self.algorithm, self.arguments
+
     def agent_layout(self, task: Task) -> object:
         return "target clock" if self.has_target_clock else None
 

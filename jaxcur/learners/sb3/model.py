@@ -155,10 +155,10 @@ class Model:
         }
         return pickle.dumps(carried)
 
-    def state(self) -> tuple[Any, ...]:
+    def state(self, carry: str) -> tuple[Any, ...]:
         model, rngs = self.sb3, [env.np_random.bit_generator.state for env in self.envs]
         counters = {name: getattr(model, name) for name in _COUNTERS if hasattr(model, name)}
-        return self._pickled("replay"), counters, self._states, rngs
+        return self._pickled(carry), counters, self._states, rngs
 
     def restore(self, state: tuple[Any, ...]) -> None:
         """An environment cannot be saved, so the episodes that were under way start again."""
@@ -201,15 +201,18 @@ class Model:
         self.diverged |= not all(each.isfinite().all() for each in self.sb3.policy.parameters())
 
     def evaluate(self, task: Task, seed: np.ndarray, episodes: int) -> float:
-        """Returns NaN once it has diverged."""
-        mean = np.nan
+        return float(self.episode_returns(task, seed, episodes).mean())
+
+    def episode_returns(self, task: Task, seed: np.ndarray, episodes: int) -> np.ndarray:
+        """They are NaN once it has diverged."""
+        returns = np.full(episodes, np.nan)
         if not self.diverged:
             with isolated(), self._noting_divergence(), self._evaluation_env(task, episodes) as env:
                 torch.manual_seed(int(seed[0]))
                 env.seed(int(seed[1]) >> 1)
-                mean = self._play(env)
-        self.diverged |= not np.isfinite(mean)
-        return mean
+                returns = self._play(env)
+        self.diverged |= not np.isfinite(returns).all()
+        return returns
 
     @contextlib.contextmanager
     def _evaluation_env(self, task: Task, episodes: int) -> Iterator[VecEnv]:
@@ -230,7 +233,7 @@ class Model:
             else:
                 self._evaluation_envs[task, episodes] = env
 
-    def _play(self, env: VecEnv) -> float:
+    def _play(self, env: VecEnv) -> np.ndarray:
         model, count, normalizer = self.sb3, env.num_envs, self.sb3.get_vec_normalize_env()
         totals, live, memory, time = np.zeros(count), np.ones(count, bool), None, 0
         takes_masks = "action_masks" in inspect.signature(model.predict).parameters
@@ -252,7 +255,7 @@ class Model:
             seen, rewards, ended, _ = env.step(actions)
             self.evaluation_steps += int(live.sum())
             totals, live, time = totals + np.where(live, rewards, 0), live & ~ended, time + 1
-        return float(totals.mean())
+        return totals
 
 
 def is_noise_due(time: int, frequency: int) -> bool:

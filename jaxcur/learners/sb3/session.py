@@ -48,8 +48,22 @@ class Sb3Session(Session):
             self.evaluation_steps[index] = self._models[index].evaluation_steps
         return np.array(returns)
 
+    def episode_returns(self, task: Task, seed: np.ndarray, episodes: int) -> np.ndarray:
+        returns = self._models[0].episode_returns(task, seed, episodes)
+        self.evaluation_steps[0] = self._models[0].evaluation_steps
+        return returns
+
+    def has_diverged(self) -> bool:
+        return self._models[0].diverged
+
+    def agent_arrays(self) -> dict[str, np.ndarray]:
+        return self._pickled("optimizer")
+
     def to_arrays(self) -> dict[str, np.ndarray]:
-        pickled = cloudpickle.dumps([model.state() for model in self._models])
+        return self._pickled("replay")
+
+    def _pickled(self, carry: str) -> dict[str, np.ndarray]:
+        pickled = cloudpickle.dumps([model.state(carry) for model in self._models])
         return {"pickle": np.frombuffer(pickled, np.uint8)}
 
     def from_arrays(self, arrays: Arrays) -> None:

@@ -4,18 +4,9 @@ An agent can be any object, so it is pickled, and unpickling runs code. Each is 
 with a secret of this user's, and one with another signature is never opened.
 """
 
-import contextlib
-import hmac
-import os
-import secrets
-from pathlib import Path
-
-import platformdirs
-
-from jaxcur.errors import warn
 from jaxcur.search.store.database import Database
+from jaxcur.storage.signatures import SIGNATURE_BYTES, is_own, signature
 
-_SIGNATURE_BYTES = 32
 _LARGEST = 500_000_000  # Well within SQLite's limit on a value.
 _WHERE = "WHERE key = ? AND first_trial = ? AND trials = ?"
 
@@ -26,11 +17,13 @@ class AgentStore:
 
     def put(self, key: bytes, trials: range, pickled: bytes, seconds: float) -> None:
         """Makes room by dropping the agents that save the least time for their size."""
-        size = len(pickled) + _SIGNATURE_BYTES
-        if size > min(self.capacity, _LARGEST) or not (secret := _secret(create=True)):
-            return
+        size = len(pickled) + SIGNATURE_BYTES
         place = key, trials.start, len(trials)
-        row = *place, seconds, size, _signature(secret, place, pickled) + pickled
+        if size > min(self.capacity, _LARGEST) or not (
+            own := signature(repr(place).encode() + pickled)
+        ):
+            return
+        row = *place, seconds, size, own + pickled
         with self._database.transaction(write=True) as connection:
             connection.execute("INSERT OR REPLACE INTO agents VALUES (?, ?, ?, ?, ?, ?)", row)
             connection.execute(
@@ -45,30 +38,7 @@ class AgentStore:
         place = key, trials.start, len(trials)
         with self._database.transaction() as connection:
             row = connection.execute(f"SELECT signed FROM agents {_WHERE}", place).fetchone()
-        if not (row and isinstance(row[0], bytes) and (secret := _secret(create=False))):
+        if not (row and isinstance(row[0], bytes)):
             return None
-        signature, pickled = row[0][:_SIGNATURE_BYTES], row[0][_SIGNATURE_BYTES:]
-        genuine = hmac.compare_digest(signature, _signature(secret, place, pickled))
-        return pickled if genuine else None
-
-
-def _signature(secret: bytes, place: tuple[object, ...], pickled: bytes) -> bytes:
-    return hmac.digest(secret, repr(place).encode() + pickled, "sha256")
-
-
-def _secret(*, create: bool) -> bytes | None:
-    path = Path(platformdirs.user_state_dir("jaxcur"), "agents.key")
-    try:
-        if create and not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with (
-                contextlib.suppress(FileExistsError),
-                open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
-            ):
-                file.write(secrets.token_bytes(_SIGNATURE_BYTES))
-        secret = path.read_bytes()
-    except OSError as error:
-        if create:
-            warn(f"the store keeps no agents, because {path} cannot be written: {error.strerror}")
-        return None
-    return secret if len(secret) == _SIGNATURE_BYTES else None
+        given, pickled = row[0][:SIGNATURE_BYTES], row[0][SIGNATURE_BYTES:]
+        return pickled if is_own(repr(place).encode() + pickled, given) else None

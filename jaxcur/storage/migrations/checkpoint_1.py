@@ -1,6 +1,7 @@
-"""Format 1 named a checkpoint's arrays after Python attributes."""
+"""Format 1 named its arrays after Python attributes, and kept only a run's last agent."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,21 @@ _LEARNER = {
 }
 
 
-def upgraded(old: Arrays, method: str, axes: Sequence[str]) -> dict[str, np.ndarray]:
+def upgraded(
+    header: dict[str, Any], old: Arrays, method: str, axes: Sequence[str]
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    record, entries = dict(header["record"]), header["log_entries"]
+    last = max([*record["confirmations"][-1:], *record["evaluations"][-1:]], key=lambda m: m[0])
+    record |= {"best": last, "is_confirmed": False, "held_out": [], "final_interval": None}
+    if record["solved_at"] == record["steps"]:
+        # It was called solved by a test that luck could pass, so that evaluation is made again.
+        record |= {"solved_at": None, "evaluations": record["evaluations"][:-1]}
+        entries -= 1
+    later = {"is_last": False, "agent_digest": "", "signature": ""}
+    return header | later | {"record": record, "log_entries": entries}, _arrays(old, method, axes)
+
+
+def _arrays(old: Arrays, method: str, axes: Sequence[str]) -> dict[str, np.ndarray]:
     teacher, levels = within("teacher/", old), within("teacher/levels/", old)
     teacher = {name: array for name, array in teacher.items() if not name.startswith("levels/")}
     teacher["scores/threshold"] = teacher.pop("scores/_threshold")
@@ -35,7 +50,9 @@ def upgraded(old: Arrays, method: str, axes: Sequence[str]) -> dict[str, np.ndar
     learner = {_renamed(name): array for name, array in within("learner/", old).items()}
     if "envs.return" in learner:  # Only an episode's last step could be a success.
         learner["envs.success"] = np.full_like(learner["envs.return"], np.nan)
-    return prefixed("teacher/", teacher) | prefixed("learner/", learner)
+    return (
+        prefixed("teacher/", teacher) | prefixed("learner/", learner) | prefixed("best/", learner)
+    )
 
 
 def _renamed(name: str) -> str:

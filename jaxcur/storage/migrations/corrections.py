@@ -44,3 +44,12 @@ def of_run(learner: Any, tasks: Sequence[Any], *, carried: bool) -> list[str]:
             f"on {learner.device}": learner.device != "cpu",
         }
     return [name for name, applies in marks.items() if applies]
+
+
+def of_scores(tasks: Sequence[Any], *, has_function: bool) -> list[str]:
+    """For a run under the default teacher. Our own domains have always reported success."""
+    is_ours = all(
+        type(t.domain).__module__.startswith("jaxcur.") and not t.traits.libraries for t in tasks
+    )
+    in_python = any(task.traits.python_callback for task in tasks)
+    return ["scores"] * (in_python or not (is_ours or has_function))

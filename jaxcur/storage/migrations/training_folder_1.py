@@ -1,6 +1,6 @@
 """Format 1 held only digests, which left out every setting that was at its default."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from jaxcur.storage.migrations.defaults import DEFAULTS
@@ -12,14 +12,22 @@ _LOOP = {
     "evaluation_episodes": 20,
     "updates_between_evaluations": 4,
     "evaluation_growth": 0.05,
-    "confirming_episodes": 100,
+    "held_out_episodes": 100,
 }
 
 
-def upgraded(old: Mapping[str, Any], asked: Mapping[str, Any], chosen: Sequence[str]) -> Any:
-    """Takes the `chosen` settings from the `asked` ones: the digests refuse any that differ."""
-    agent = DEFAULTS.get(_AGENTS.get(asked["agent.kind"], ""), {})
+def upgraded(old: Mapping[str, Any], asked: Any) -> Any:
+    """Takes the chosen settings from those `asked` for, since the digests refuse any that differ.
+
+    It knows nothing of code, or of the order of the tasks, so those are taken on trust once.
+    """
+    agent = DEFAULTS.get(_AGENTS.get(asked.settings["agent.kind"], ""), {})
     settings = {f"agent.{k.rstrip('_')}": v for k, v in agent.items() if v is not None}
     settings = {name: list(v) if isinstance(v, tuple) else v for name, v in settings.items()}
     settings |= {f"loop.{name}": value for name, value in _LOOP.items()}
-    return {**old, "settings": settings | {name: asked[name] for name in chosen}, "chosen": chosen}
+    settings |= {name: asked.settings[name] for name in asked.chosen}
+    digests = {
+        "the order of the tasks": asked.digests["the order of the tasks"],
+        **old["experiment"],
+    }
+    return {**old, "experiment": digests, "settings": settings, "chosen": asked.chosen, "code": {}}

@@ -1,0 +1,45 @@
+"""Unpickling runs code, so a pickle is signed with a secret of this user's before it is stored."""
+
+import contextlib
+import hmac
+import os
+import secrets
+from pathlib import Path
+
+import platformdirs
+
+from jaxcur.errors import warn
+
+SIGNATURE_BYTES = 32
+
+
+def signature(data: bytes) -> bytes | None:
+    """Returns None if this user can keep no secret."""
+    secret = _secret(create=True)
+    return secret and hmac.digest(secret, data, "sha256")
+
+
+def is_own(data: bytes, given: bytes) -> bool:
+    secret = _secret(create=False)
+    return bool(secret and hmac.compare_digest(given, hmac.digest(secret, data, "sha256")))
+
+
+def _secret(*, create: bool) -> bytes | None:
+    path = Path(platformdirs.user_state_dir("jaxcur"), "agents.key")
+    try:
+        if create and not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with (
+                contextlib.suppress(FileExistsError),
+                open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
+            ):
+                file.write(secrets.token_bytes(SIGNATURE_BYTES))
+        secret = path.read_bytes()
+    except OSError as error:
+        if create:
+            warn(
+                "pickled agents cannot be signed, and so will not be opened again: "
+                f"{path} cannot be written: {error.strerror}"
+            )
+        return None
+    return secret if len(secret) == SIGNATURE_BYTES else None
