@@ -1,6 +1,7 @@
 from .envs.blockdude import BlockDude as BlockDude
 from .envs.check import check_domain as check_domain
 from .envs.gridworld import GridWorld as GridWorld
+from .envs.gymnasium.curriculum_env import CurriculumEnv as CurriculumEnv
 from .envs.gymnasium.domain import Gymnasium as Gymnasium
 from .envs.gymnax import Gymnax as Gymnax
 from .envs.minigrid.domain import MiniGrid as MiniGrid
@@ -39,7 +40,6 @@ from .search.studies.find import find_curriculum as find_curriculum
 from .search.studies.reproduce import reproduce as reproduce
 from .tasks.family import Family as Family
 from .tasks.family import Range as Range
-from .teachers.curriculum_env import CurriculumEnv as CurriculumEnv
 from .teachers.method import TeachingMethod as TeachingMethod
 from .teachers.scores import Episode as Episode
 from .teachers.teacher import Teacher as Teacher

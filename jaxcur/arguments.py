@@ -44,6 +44,13 @@ def _ignores_others(function: Callable[..., Any]) -> bool:
     return not re.search(f"'({names[0]}|locals)'", read)
 
 
+def _spells(function: Callable[..., Any], key: str) -> bool:
+    """Whether it may take this key out of its `**kwargs`."""
+    return inspect.isfunction(function := inspect.unwrap(function)) and (
+        key in function.__code__.co_consts
+    )
+
+
 def named_parameters(constructor: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     named: dict[str, inspect.Parameter] = {}
     for function in _functions(constructor):
@@ -52,25 +59,29 @@ def named_parameters(constructor: Callable[..., Any]) -> dict[str, inspect.Param
     return named
 
 
+def takes(constructor: Callable[..., Any], key: str) -> bool:
+    return key in named_parameters(constructor) or any(map(_takes_any, _functions(constructor)))
+
+
 def check_names(
     constructor: Callable[..., Any], given: Iterable[str], others: Iterable[str] = ()
 ) -> None:
-    """Refuses a key that it would reject, and warns of one that it would swallow.
+    """Refuses a key that it would reject or ignore, and warns of a likely typo that it passes on.
 
     `others` are further keys that the user may have meant.
     """
     functions, named = list(_functions(constructor)), named_parameters(constructor)
-    owner = getattr(constructor, "__name__", "the function")
+    owner = getattr(getattr(constructor, "__self__", constructor), "__name__", "the function")
     for key in (key for key in given if key not in named):
-        near = difflib.get_close_matches(key, [*named, *others], n=1, cutoff=0.75)
+        near = difflib.get_close_matches(key, {*named, *others} - {key}, n=1, cutoff=0.75)
         hint = f"; did you mean {near[0]!r}?" if near else ""
         if functions and not _takes_any(functions[-1]):
             hint = hint or f"; it takes {', '.join(named) or 'none'}"
             if not any(map(_takes_any, functions)):
                 raise InputError(f"{owner} got an unexpected keyword argument {key!r}{hint}")
-        if any(map(_ignores_others, functions)):
-            warn(f"{key!r} is no named parameter of {owner}, which ignores it{hint}")
-        elif near and near[0] in named and functions and _takes_any(functions[-1]):
+        if any(map(_ignores_others, functions)) and not any(_spells(f, key) for f in functions):
+            raise InputError(f"{key!r} is no named parameter of {owner}, which ignores it{hint}")
+        if near and near[0] in named and functions and _takes_any(functions[-1]):
             warn(f"{key!r} is no named parameter of {owner}, and may have no effect{hint}")
 
 

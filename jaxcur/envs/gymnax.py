@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import json
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,13 @@ from jaxcur.teachers.scores import SUCCESS_KEYS
 from jaxcur.xla.arrays import Tree
 
 _SAMPLED_EPISODES = 32
+# gymnax keeps these as parameters of their own, which would not follow the others.
+_DERIVED = {
+    "CartPole-v1": {
+        "total_mass": (operator.add, "masscart", "masspole"),
+        "polemass_length": (operator.mul, "masspole", "length"),
+    }
+}
 
 
 @functools.cache
@@ -56,6 +64,14 @@ def _like(default: Any, value: Any) -> Any:
     return array.astype(np.float32 if kind == "f" or array.dtype.kind == "f" else np.int32)[()]
 
 
+def _with_values(env: str, params: Any, values: Mapping[str, Any]) -> Any:
+    params = params.replace(**values)
+    for name, (combine, *sources) in _DERIVED.get(env, {}).items():
+        if name not in values and values.keys() & sources:
+            params = params.replace(**{name: combine(*(getattr(params, s) for s in sources))})
+    return params
+
+
 @frozen
 class GymnaxState:
     inner: State
@@ -69,7 +85,7 @@ class Gymnax(BuiltInDomain):
     env: str
     params: Any
     arguments: str = "{}"  # The constructor's, as JSON.
-    always_limited: bool = False  # Whether the user gave `max_steps_in_episode`.
+    limit_is_given: bool = False  # Whether the user gave `max_steps_in_episode`.
 
     @classmethod
     def create(cls, env: str, **params: Any) -> "Gymnax":
@@ -89,11 +105,12 @@ class Gymnax(BuiltInDomain):
             if name in params or isinstance(default, float):
                 with located(name):
                     values[name] = _like(default, params.get(name, default))
+        chosen = {name: values[name] for name in fields if name in params}
         domain = cls(
             env=env,
-            params=defaults.replace(**values),
+            params=_with_values(env, defaults.replace(**values), chosen),
             arguments=arguments,
-            always_limited="max_steps_in_episode" in params,
+            limit_is_given="max_steps_in_episode" in params,
         )
         if not hasattr(domain._action_space, "n") and not domain.action_bounds:
             raise InputError(f"{env}: its actions are neither Discrete nor a Box")
@@ -106,10 +123,13 @@ class Gymnax(BuiltInDomain):
         """Those of its parameters that are not the defaults, which may follow other keys."""
         defaults, given = _make(self.env, self.arguments)[1], json.loads(self.arguments)
         for name, value in vars(self.params).items():
-            is_limit = name == "max_steps_in_episode" and self.always_limited
+            is_limit = name == "max_steps_in_episode" and self.limit_is_given
             default = getattr(defaults, name)
             if is_limit or not np.array_equal(value, _like(default, default)):
                 given[name] = value
+        for name, (combine, *sources) in _DERIVED.get(self.env, {}).items():
+            if getattr(self.params, name) == combine(*(getattr(self.params, s) for s in sources)):
+                given.pop(name, None)
         return {"env": self.env, **given}
 
     def own_value(self, key: str) -> Any:
@@ -178,7 +198,7 @@ class Gymnax(BuiltInDomain):
         return self._state(*self._environment.reset_env(key, self.params))
 
     def with_parameters(self, values: Mapping[str, Any]) -> "Gymnax":
-        return dataclasses.replace(self, params=self.params.replace(**values))
+        return dataclasses.replace(self, params=_with_values(self.env, self.params, values))
 
     def step(self, key: jax.Array, state: GymnaxState, action: jax.Array) -> Transition:
         return self.transition(key, state, action)[:3]

@@ -36,6 +36,7 @@ class MountainCar(BuiltInDomain):
     goal: np.float32
 
     actions = ("left", "coast", "right")
+    time_limit = 200  # As in Gymnasium.
     # The margin keeps float32 values at a bound inside the range.
     variables = (
         Variable("position", _LEFT_WALL - 1e-6, _RIGHT_WALL + 1e-6, 0.125),

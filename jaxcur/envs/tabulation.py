@@ -68,7 +68,9 @@ def tabulate(domain: Domain) -> Transitions | None:
     argument = DomainArgument.of(domain)
     start, expand, observe = map(_quick, (_start, _expand, _observe))
     layout = jax.eval_shape(start, argument, _ANY_KEY)
-    if any(leaf.dtype.kind not in "iub" for leaf in jax.tree.leaves(layout)):
+    if any(
+        getattr(leaf.dtype, "kind", "key") not in tuple("iub") for leaf in jax.tree.leaves(layout)
+    ):
         return None
     if _uses_key(start.trace(argument, _ANY_KEY)):
         return None

@@ -91,8 +91,7 @@ class Task:
             if self.episodes and self.steps:
                 raise InputError("give episodes or steps, not both")
             if not self.max_steps:
-                limit = self.traits.default_max_steps(in_steps=not self.episodes)
-                object.__setattr__(self, "max_steps", limit)
+                object.__setattr__(self, "max_steps", self.traits.default_max_steps)
             elif isinstance(self.domain, BuiltInDomain):
                 object.__setattr__(self, "domain", self.domain.with_time_limit(self.max_steps))
             if isinstance(self.domain, Domain):
@@ -229,11 +228,15 @@ class Task:
         assert self.traits.sample_observations
         return self.traits.sample_observations(min(self.max_steps, 1000))
 
+    def reach(self, column: int) -> float:
+        """Of random play. A power of two is likely to be the same in similar tasks."""
+        greatest = np.nanmax(abs(self._sampled[:, column]))
+        return float(2.0 ** np.ceil(np.log2(max(greatest, 2.0**-10))))
+
     def _widened(self, column: int, variable: Variable) -> tuple[float, float]:
         """A library's bounds can be wrong, so they are widened to what random actions reach."""
         low, high, seen = variable.low, variable.high, self._sampled[:, column]
-        # A power of two is likely to be the same in similar tasks.
-        reach = 2.0 ** np.ceil(np.log2(max(np.nanmax(abs(seen)), 2.0**-10)))
+        reach = self.reach(column)
         guesses, slack = self.traits.guesses_bounds, 1e-5 * reach
         low = -reach if (seen < low - slack).any() or (guesses and np.isinf(low)) else low
         high = reach if (seen > high + slack).any() or (guesses and np.isinf(high)) else high

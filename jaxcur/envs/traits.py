@@ -16,7 +16,7 @@ from jaxcur.xla.arrays import Tree
 DEFAULT_MAX_STEPS = 50
 # The traits that any domain can set, through a member of the same name.
 _OPTIONAL_MEMBERS = (
-    *("action_bounds", "return_range", "solved_at", "time_limit", "always_limited", "interface"),
+    *("action_bounds", "return_range", "solved_at", "time_limit", "interface"),
     *("without_noise", "at_goal", "sample_observations", "guesses_bounds", "compiled_form", "grid"),
     "observation_shape",
 )
@@ -30,8 +30,7 @@ class Traits:
     action_bounds: tuple[np.ndarray, np.ndarray] | None = None
     return_range: tuple[float | None, float | None] = None, None  # The worst and the best.
     solved_at: float | None = None  # The return at which the task counts as solved.
-    time_limit: int | None = None  # The default `max_steps` of a task in steps.
-    always_limited: bool = False  # Whether `time_limit` also holds for a task in episodes.
+    time_limit: int | None = None  # The default `max_steps` of its tasks.
     # How the original environment's observations and actions map to ours: see `observations.py`.
     interface: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     # Returns a deterministic domain with the same reachable states, which can then be listed.
@@ -68,7 +67,7 @@ class Traits:
     multi_discrete: bool = False  # Whether an action is several choices, one for each of `actions`.
     fault: str = ""  # Why it cannot be stepped with any action, as the built-in learners do.
     doubts: tuple[str, ...] = ()  # Warnings about any result in it.
-    threshold_doubt: str = ""  # Why `solved_at` may not hold.
+    idle_key: str = ""  # Which key has no effect, and why. A variant may inherit such a key.
     scale_doubt: str = ""  # Why `return_range` may not hold.
 
     @classmethod
@@ -84,9 +83,10 @@ class Traits:
             **given | (domain.declared_traits() if isinstance(domain, BuiltInDomain) else {})
         )
 
-    def default_max_steps(self, *, in_steps: bool) -> int:
-        own = self.time_limit if in_steps or self.always_limited is True else None
-        return own if isinstance(own, int) else DEFAULT_MAX_STEPS
+    @property
+    def default_max_steps(self) -> int:
+        own = self.time_limit
+        return int(own) if isinstance(own, int | np.integer) else DEFAULT_MAX_STEPS
 
 
 class BuiltInDomain:

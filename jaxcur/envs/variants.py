@@ -24,6 +24,8 @@ def variant(domain: Any, make: Make | None, changes: Mapping[str, Any]) -> Any:
         for key, value in changes.items():
             table, _, name = key.partition(".")
             keys[table] = {**keys.get(table, {}), name: value} if name else value
+        if creator := getattr(domain, "create", None):
+            check_names(creator, (key.partition(".")[0] for key in changes))
         return domain.recreated(**keys)
     keys = _own_keys(domain)
     for key in changes.keys() - keys.keys():

@@ -9,8 +9,8 @@ import numpy as np
 from jaxcur import limits
 from jaxcur.envs.task import Task
 from jaxcur.envs.variants import own_value
-from jaxcur.errors import InputError, located, unknown
-from jaxcur.tasks.family import RANGE_POINTS, Range
+from jaxcur.errors import InputError, located, unknown, warn
+from jaxcur.tasks.family import RANGE_POINTS, Range, is_number
 
 _TABLES = ("options", "attributes")
 _OF_THE_TASK = ("name", "episodes", "steps", "until", "variables", "easier")
@@ -53,10 +53,11 @@ def _flattened(easier: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _listed(task: Task, name: str, given: Any, own: Any) -> TaskAxis:
-    if not isinstance(given, list | tuple | range | np.ndarray) or not len(given):
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if not isinstance(given, list | tuple | range) or not len(given):
         raise InputError(f"should be a list of easier values, or a range, not {given!r:.60}")
     limits.enforce(len(given), limits.TASKS, "values", "use fewer, or a range")
-    values: list[Any] = given.tolist() if isinstance(given, np.ndarray) else list(given)
+    values: list[Any] = list(given)
     if all(isinstance(value, Mapping) for value in values) and own is None and name not in _TABLES:
         changes = [dict(_flattened(value)) for value in values]
         final = {key: own_value(task.domain, task.make, key) for key in changes[-1]}
@@ -65,6 +66,13 @@ def _listed(task: Task, name: str, given: Any, own: Any) -> TaskAxis:
     values = values[:-1] if own is not None and values[-1] == own else values
     if not values or own in values:
         raise InputError(f"the task's own value, {own!r:.40}, ends the axis; list only easier ones")
+    if len(values) > 1 and all(map(is_number, [*values, own])):
+        steps = np.sign(np.diff([*values, own]))
+        if (steps[:-1] == -steps[-1]).all():
+            warn(
+                f"task {task.name!r}: easier: {name} moves away from the task's own {own:g}, as if "
+                "it were listed hardest first"
+            )
     return TaskAxis(name, [*values, own], [*({name: value} for value in values), {}])
 
 

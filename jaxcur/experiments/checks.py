@@ -1,11 +1,10 @@
-"""Warns of tasks and settings whose results would not mean what they seem to."""
+"""Refuses settings without effect, and warns of results that are true but may surprise."""
 
 import math
 from collections.abc import Sequence
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, warn
-from jaxcur.experiments.goals import default_threshold
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.learners.kinds import DEFAULT_KIND
 from jaxcur.tasks.target import reaches
@@ -14,6 +13,8 @@ from jaxcur.validation import Schema
 
 def check_task(task: Task) -> None:
     name = f"task {task.name!r}"
+    if task.traits.idle_key:
+        raise InputError(f"{name}: {task.traits.idle_key}; remove it")
     for doubt in task.traits.doubts:
         warn(f"{name}: {doubt}")
     if task.steps_to_goal == math.inf:
@@ -30,9 +31,9 @@ def check_task(task: Task) -> None:
 
 
 def check_final(task: Task, metrics: MetricSettings) -> None:
-    name, traits, advice = f"task {task.name!r}", task.traits, "set threshold under [metrics]"
+    name, traits = f"task {task.name!r}", task.traits
     if task.until is not None and task.episodes:
-        warn(f"{name}: until has no effect on a final task in episodes; give steps")
+        raise InputError(f"{name}: until has no effect on a final task in episodes; give steps")
     if traits.scale_doubt and metrics.regret_target is None:
         warn(
             f"{name}: the scale of regret may be wrong, since {traits.scale_doubt}; set "
@@ -42,13 +43,6 @@ def check_final(task: Task, metrics: MetricSettings) -> None:
         return
     if metrics.threshold is not None:
         _check_reachable(task, metrics.threshold, "the threshold", "lower it, or raise max_steps")
-    elif traits.solved_at is not None and default_threshold(task) == traits.solved_at != task.until:
-        _check_reachable(task, traits.solved_at, "the default threshold", advice)
-        if traits.threshold_doubt:
-            warn(
-                f"{name}: the default threshold of {traits.solved_at:g} says little, since "
-                f"{traits.threshold_doubt}; {advice}"
-            )
 
 
 def _check_reachable(task: Task, level: float, what: str, advice: str) -> None:
@@ -63,7 +57,7 @@ def _check_reachable(task: Task, level: float, what: str, advice: str) -> None:
 def check_agent(agent: Schema, transfer: str, tasks: Sequence[Task]) -> None:
     settings = dict(agent)
     if transfer != "subset" and settings["kind"] != DEFAULT_KIND:
-        warn(f"transfer has no effect with kind = {settings['kind']!r}; it is Sarsa(λ)'s")
+        raise InputError(f"transfer is Sarsa(λ)'s, and has no effect with {settings['kind']!r}")
     is_built_in = ":" not in settings["kind"]
     if is_built_in and settings.get("colours") and not any(t.traits.minigrid_cells for t in tasks):
-        warn('agent: colours has no effect without domain = "minigrid"')
+        raise InputError('agent: colours has no effect without domain = "minigrid"')

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcur.arguments import named_parameters
 from jaxcur.envs.effects import behave_alike
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.task import Task
@@ -74,16 +75,17 @@ class TaskFamily(NamedTuple):
         """The teacher learns after so many `steps`, or sooner where `episodes` come one by one."""
         if not learner.is_vectorized:
             steps = min(steps, episodes * max(task.max_steps for task in self.tasks))
+        # Training episodes then have another reward than the one that a threshold is for.
+        is_unrelated = self.target.traits.own_reward
+        own = [None if is_unrelated else task.traits.solved_at for task in self.tasks]
         return SamplerSettings(
             family=self.family,
             places=self.places,
             method=method,
             every=learner.rollout_steps * max(1, round(steps / learner.rollout_steps)),
             success=metrics.success,
-            threshold=goals_for(self.target, metrics, None).threshold,
-            own_thresholds=tuple(
-                math.nan if (own := t.traits.solved_at) is None else own for t in self.tasks
-            ),
+            threshold=math.nan if is_unrelated else goals_for(self.target, metrics, None).threshold,
+            own_thresholds=tuple(math.nan if each is None else each for each in own),
         )
 
     @property
@@ -125,12 +127,13 @@ def _chosen_limit(final: Task) -> int | None:
     """A limit that the user has set holds for all variants. Otherwise each has its own."""
     is_built_in = isinstance(final.domain, BuiltInDomain)
     traits = Traits.of(variant(final.domain, None, {})) if is_built_in else final.traits
-    own = traits.default_max_steps(in_steps=not final.episodes)
-    return None if final.max_steps == own else final.max_steps
+    return None if final.max_steps == traits.default_max_steps else final.max_steps
 
 
 def _member(final: Task, family: Family, place: tuple[int, ...], changes: dict[str, Any]) -> Task:
     name, limit = family.describe(place), changes.pop("max_steps")
+    if final.make and "max_steps" in named_parameters(final.make):
+        changes["max_steps"] = limit or final.max_steps
     labels = (list(map(label, family.values(axis))) for axis in family.axes)
     if len(name) > _LONGEST_NAME or any(len(set(each)) < len(each) for each in labels):
         name = f"variant {'.'.join(map(str, place))}"

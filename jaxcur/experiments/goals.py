@@ -4,13 +4,17 @@ import math
 
 from jaxcur.envs.task import Task
 from jaxcur.experiments.settings import MetricSettings
-from jaxcur.tasks.target import Goals
+from jaxcur.tasks.target import Goals, reaches
+
+_SLACK = 0.05
 
 
 def goals_for(task: Task, given: MetricSettings, total_steps: int | None) -> Goals:
     in_steps = bool(task.steps or total_steps)
     floor, target = return_scale(task, given)
-    threshold = _first(given.threshold, default_threshold(task), target)
+    threshold = (
+        _first(default_threshold(task), target) if given.threshold is None else given.threshold
+    )
     if floor > target:
         floor = math.nan  # Regret would change its sign.
     elif in_steps and math.isnan(target - floor):
@@ -21,8 +25,12 @@ def goals_for(task: Task, given: MetricSettings, total_steps: int | None) -> Goa
 
 
 def default_threshold(task: Task) -> float:
-    """Returns the task's own, or NaN."""
-    return _first(task.until if task.steps else None, task.traits.solved_at)
+    """Returns the task's own, or NaN. One that no policy reaches gives way to one near the best."""
+    if task.steps and task.until is not None:
+        return task.until
+    own = _first(task.traits.solved_at)
+    best = None if math.isnan(own) or task.goal_out_of_reach else task.best_possible
+    return own if best is None or reaches(best, own) else float(f"{best - _SLACK * abs(best):.3g}")
 
 
 def return_scale(task: Task, given: MetricSettings) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """What a network is given of an observation. It is computed alike in JAX and in NumPy."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import NamedTuple
 
@@ -10,10 +10,12 @@ import numpy as np
 from jaxcur.envs.minigrid import rules
 from jaxcur.envs.protocol import Variable
 from jaxcur.envs.task import Task
-from jaxcur.errors import InputError, warn
+from jaxcur.errors import InputError
 from jaxcur.xla.arrays import Array, Tree
 
 Layout = tuple[tuple[str, int], ...]  # Each variable's name, and its number of categories.
+Bounds = tuple[float, float]  # These are scaled to -1 and 1.
+_AS_IT_IS, _WIDE, _UNUSED = (-1.0, 1.0), 1000, 100
 
 
 class Scaled(NamedTuple):
@@ -98,30 +100,50 @@ def _used(task: Task) -> list[tuple[int, Variable]]:
     return [(i, v) for i, v in pairs if task.variables is None or v.name in task.variables]
 
 
-def _scaling(task: Task, variable: Variable) -> tuple[float, float]:
-    """Returns the centre and the factor that take a variable to between -1 and 1."""
+def _bounds(task: Task, variable: Variable) -> Bounds:
     chosen = (task.variables or {}).get(variable.name)
     low, high = (chosen and chosen.range) or (variable.low, variable.high)
-    bounded = np.isfinite([low, high]).all() and low != high
-    return ((low + high) / 2, 2 / (high - low)) if bounded else (0, 1)
+    return (low, high) if np.isfinite([low, high]).all() and low != high else _AS_IT_IS
 
 
-def warn_of_differing_scales(tasks: Sequence[Task]) -> None:
-    """On maps, and with a `range` of the user's, that is meant."""
-    seen: dict[str, tuple[Task, tuple[float, float]]] = {}
-    for task in (task for task in tasks if not task.traits.is_map):
-        ranged = {name for name, chosen in (task.variables or {}).items() if chosen.range}
-        for variable in (v for _, v in _used(task) if not (v.categories or v.name in ranged)):
-            first, scaling = seen.setdefault(variable.name, (task, _scaling(task, variable)))
-            if scaling != _scaling(task, variable):
-                return warn(
-                    f"tasks {first.name!r} and {task.name!r} declare different bounds for "
-                    f"{variable.name!r}, so the network sees one state as two; under [agent] set "
-                    "normalize = false, or give them one range under `variables`"
-                )
+def common_bounds(tasks: Sequence[Task]) -> dict[str, Bounds]:
+    """Returns bounds for the variables that their own would not scale well.
+
+    Where tasks declare different ones, a network would see one state as two. Where they are far
+    beyond what random play meets, it would see all states as one. Maps have a scale each.
+    """
+    declared: dict[str, list[tuple[Task, int, Bounds]]] = {}
+    for task in (task for task in tasks if not (task.traits.is_map or task.traits.minigrid_cells)):
+        for column, variable in _used(task):
+            if not (variable.categories or _has_users_range(task, variable)):
+                own = task, column, _bounds(task, variable)
+                declared.setdefault(variable.name, []).append(own)
+    common = {}
+    for name, uses in declared.items():
+        # A variant follows its final task.
+        main = [use for use in uses if not use[0].place]
+        if not main:
+            continue
+        lows, highs = zip(*(bounds for _, _, bounds in main), strict=True)
+        hull = _AS_IT_IS if any(use[2] is _AS_IT_IS for use in main) else (min(lows), max(highs))
+        task, column, _ = main[-1]
+        if hull[1] - hull[0] > _WIDE and task.traits.sample_observations:
+            reach = max(1.0, task.reach(column))
+            hull = (-reach, reach) if _UNUSED * reach < hull[1] - hull[0] else hull
+        if any(bounds != hull for _, _, bounds in uses):
+            common[name] = hull
+    return common
 
 
-def features_of(task: Task, layout: Layout, *, normalize: bool, colours: bool) -> Features:
+def _has_users_range(task: Task, variable: Variable) -> bool:
+    chosen = (task.variables or {}).get(variable.name)
+    return bool(chosen and chosen.range and not task.place)
+
+
+def features_of(
+    task: Task, layout: Layout, common: Mapping[str, Bounds] | None, *, colours: bool
+) -> Features:
+    """Without `common_bounds`, nothing is scaled."""
     if task.traits.minigrid_cells and task.variables is None:
         return _one_hot(len(layout), colours)
     used = task.inputs.items() if task.traits.is_map else _used(task)
@@ -134,7 +156,10 @@ def features_of(task: Task, layout: Layout, *, normalize: bool, colours: bool) -
         if categories:
             rows += [(column, 0, 0, value, value) for value in range(categories)]
             continue
-        rows.append((column, *(_scaling(task, variable) if normalize else (0, 1)), nan, nan))
+        low, high = _AS_IT_IS if common is None else _bounds(task, variable)
+        if common and name in common and not _has_users_range(task, variable):
+            low, high = common[name]
+        rows.append((column, (low + high) / 2, 2 / (high - low), nan, nan))
         rows += [(column, 0, 0, -np.inf, np.inf)] * task.traits.is_map  # Whether it is present.
     columns, *numbers = zip(*rows, strict=True)
     return Scaled(np.array(columns, np.int32), *np.array(numbers, np.float32))

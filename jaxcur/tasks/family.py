@@ -32,8 +32,9 @@ class Range:
     points: int = RANGE_POINTS  # Of the even grid on which teachers keep their statistics.
 
     def __post_init__(self) -> None:
+        vars(self).update({name: _plain(value) for name, value in vars(self).items()})
         ends = self.easiest, self.final
-        if not all(map(_is_number, ends)) or self.easiest == self.final:
+        if not all(map(is_number, ends)) or self.easiest == self.final:
             raise InputError(f"a range needs two different, finite numbers, not {ends}")
         if not (isinstance(self.points, int) and self.points >= 2):
             raise InputError(f"a range needs 2 or more points, not {self.points!r}")
@@ -65,7 +66,7 @@ class Family:
         self.shape = tuple(map(len, self.axes.values()))
         self.size = math.prod(self.shape)
         self.target = Target(self.top[None], self.shape)
-        self.left_out = sorted(map(tuple, left_out))
+        self.left_out = _left_out(left_out, self.shape)
         self.is_range = np.array([isinstance(axis, Range) for axis in self.axes.values()])
         self._positions = {
             name: _positions(name, axis)
@@ -87,7 +88,12 @@ class Family:
 
     @property
     def easiest(self) -> dict[str, Any]:
-        return self.tasks(np.zeros((1, len(self.shape))))[0]
+        return self.tasks(self.easiest_place[None])[0]
+
+    @functools.cached_property
+    def easiest_place(self) -> np.ndarray:
+        """Of the tasks that exist."""
+        return min(self.grid[self.exists], key=sum) if self.left_out else np.zeros(len(self.shape))
 
     @functools.cached_property
     def grid(self) -> np.ndarray:
@@ -147,15 +153,28 @@ class Family:
         return [self._position(name, task[name]) for name in self.axes]
 
     def _position(self, name: str, value: Any) -> float:
+        """A number may have been through float32, or be an array without dimensions."""
         axis = self.axes[name]
         if not isinstance(axis, Range):
             if (position := self._positions[name].get(_key(value))) is not None:
                 return position
-        elif _is_number(value):
-            share = (float(value) - axis.easiest) / (axis.final - axis.easiest)
-            if -1e-6 <= share <= 1 + 1e-6:  # It may have been through float32.
+            if (position := self._rounded_positions[name].get(_key(_rounded(value)))) is not None:
+                return position
+        elif is_number(number := value if type(value) is float else _plain(value)):
+            share = (number - axis.easiest) / (axis.final - axis.easiest)
+            slack = 1e-6 * max(1, abs(number / (axis.final - axis.easiest)) / 8)
+            if -slack <= share <= 1 + slack:
                 return min(max(share, 0), 1) * (axis.points - 1)
         raise InputError(f"unknown task: {name} = {value!r:.40} is not in {axis!r:.80}")
+
+    @functools.cached_property
+    def _rounded_positions(self) -> dict[str, dict[Hashable, int | None]]:
+        """None where float32 cannot tell two values apart."""
+        positions: dict[str, dict[Hashable, int | None]] = {name: {} for name in self._positions}
+        for name, own in positions.items():
+            for position, key in enumerate(_key(_rounded(each)) for each in self.values(name)):
+                own[key] = None if key in own else position
+        return positions
 
     def values(self, name: str) -> Sequence[Any]:
         """Returns an axis's values, or a range's points."""
@@ -205,30 +224,63 @@ def label(value: Any) -> str:
     return "/".join(text.replace(",", ";").split())
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _axis(name: str, given: Any) -> Axis:
     if isinstance(given, Range):
         return given
-    if isinstance(given, str | bytes | Mapping | set) or not isinstance(given, Iterable):
+    is_listing = isinstance(given, Iterable) and getattr(given, "ndim", None) != 0
+    if isinstance(given, str | bytes | Mapping | set) or not is_listing:
         raise InputError(f"axis {name!r}: should be a list or a jaxcur.Range, not {given!r:.60}")
     if isinstance(given, range):
         limits.enforce(len(given), limits.LISTED_FAMILY, f"values of {name!r}", "use a Range")
-    values = [
-        value.tolist() if isinstance(value, np.generic | np.ndarray) else value for value in given
-    ]
+    values = list(map(_plain, given.tolist() if hasattr(given, "tolist") else given))
     if not values:
         raise InputError(f"axis {name!r} has no values")
+    if any(isinstance(value, float) and math.isnan(value) for value in values):
+        raise InputError(f"axis {name!r} has a NaN")
     return values
+
+
+def _left_out(given: Any, shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    try:
+        places = sorted(tuple(map(operator.index, place)) for place in given)
+        for place in places:
+            np.ravel_multi_index(place, shape)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"left_out: should list places, each with a position on every axis, not {given!r:.60}"
+        ) from None
+    if tuple(size - 1 for size in shape) in places:
+        raise InputError("left_out: the final task has to exist")
+    return places
+
+
+def _plain(value: Any) -> Any:
+    """Turns any library's arrays and numbers into Python's, inside lists and tables too."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    if type(value) is dict:
+        return {key: _plain(each) for key, each in value.items()}
+    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value := _plain(value), list | tuple):
+        return list(map(_rounded, value))
+    if isinstance(value, dict):
+        return {key: _rounded(each) for key, each in value.items()}
+    with np.errstate(over="ignore"):
+        return float(np.float32(value)) if is_number(value) else value
 
 
 def _key(value: Any) -> Hashable:
     """A task may have been through JSON or NumPy."""
     if isinstance(value, int | float | str):
         return value
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = _plain(value)
     if isinstance(value, Mapping | list | tuple) or not isinstance(value, Hashable):
         return json.dumps(value, sort_keys=True, default=repr).encode()
     return value
@@ -241,9 +293,16 @@ def _positions(name: str, values: Sequence[Any]) -> dict[Hashable, int]:
     return positions
 
 
+class _InfinityAsNumber(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(math.inf) if node.id == "inf" else node
+
+
 def _literal(name: str, values: Sequence[Any]) -> str:
     try:
-        ast.literal_eval(text := repr(values))
+        if "inf" in (text := repr(values)):
+            text = ast.unparse(_InfinityAsNumber().visit(ast.parse(text, mode="eval")))
+        ast.literal_eval(text)
     except (ValueError, SyntaxError):
         raise InputError(
             f"axis {name!r}: only numbers, text, and lists or tables of those can be saved"

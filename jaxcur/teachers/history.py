@@ -49,13 +49,6 @@ class History:
     def task_rows(self) -> slice:
         return slice(self.final_row + 1, None)
 
-    @property
-    def easiest(self) -> np.ndarray:
-        family = self.family
-        if not family.left_out:
-            return np.zeros(len(family.shape))
-        return min(family.grid[family.exists], key=sum)
-
     def add(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
         family, places = self.family, np.rint(places).astype(int)
         ends = self.steps + np.cumsum(steps)
@@ -64,7 +57,7 @@ class History:
             halved = self.sums[:, 0::2] + self.sums[:, 1::2]
             self.sums, self.period = np.concatenate([halved, 0 * halved], axis=1), 2 * self.period
         columns = [*(self.firsts + places * self.sizes // family.shape).T]
-        columns.append(np.where((places == self.easiest).all(axis=1), self.easiest_row, -1))
+        columns.append(np.where((places == family.easiest_place).all(axis=1), self.easiest_row, -1))
         columns.append(np.where(family.target.holds(places), self.final_row, -1))
         columns += [self.task_rows.start + family.index(places)] if self.tasks else []
         table = np.array(columns)

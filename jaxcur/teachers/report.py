@@ -11,7 +11,6 @@ from matplotlib.ticker import EngFormatter
 from jaxcur.plotting import line_style, panels, styled, write_page
 from jaxcur.tasks.family import label
 from jaxcur.teachers.history import History
-from jaxcur.teachers.status import status_of
 
 _LONGEST_LABEL = 60
 
@@ -35,12 +34,12 @@ def history_figures(history: History) -> dict[str, Figure]:
     return figures | ({"task_shares": each} if (each := task_share_figure(history)) else {})
 
 
-def write_teacher_page(folder: Path, history: History, teacher: str, **about: object) -> None:
+def write_teacher_page(
+    folder: Path, history: History, teacher: str, status: str, **about: object
+) -> None:
     """`history` is of one run under `teacher`. `about` has the template's other names."""
     tasks = history.family.size - len(history.family.left_out)
-    write_page(
-        folder, "training.html", teacher=teacher, status=status_of(history), tasks=tasks, **about
-    )
+    write_page(folder, "training.html", teacher=teacher, status=status, tasks=tasks, **about)
 
 
 @styled

@@ -65,7 +65,10 @@ def _explanation(
         return f"The final task {tried}, from too few episodes to call it won."
     best = max(score for axis in scores.values() for score in axis.values())
     if best < _LOW and not history.recent_scores()[history.easiest_row] >= _LOW:
-        easiest, count = history.family.describe(history.easiest), episodes[history.easiest_row]
+        easiest, count = (
+            history.family.describe(history.family.easiest_place),
+            episodes[history.easiest_row],
+        )
         if not count:
             return (
                 f"Nothing is being won, and the easiest task ({easiest}) has not been tried. "

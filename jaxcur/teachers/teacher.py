@@ -1,5 +1,6 @@
 """The teacher that `jaxcur train` uses, for any training loop."""
 
+import contextlib
 import copy
 import json
 import math
@@ -23,16 +24,20 @@ from jaxcur.teachers.kinds import MakeMethod, make_method, method_name
 from jaxcur.teachers.method import checked_places, probabilities, rounded
 from jaxcur.teachers.names import DEFAULT_METHOD, METHODS
 from jaxcur.teachers.scores import DefaultScores, Episode
-from jaxcur.teachers.sharing import Home
+from jaxcur.teachers.sharing import Home, in_original, is_copied_by_gymnasium
 from jaxcur.teachers.status import Status, status_of
 
 # Results and proposals are handled in batches, since NumPy is slow on single numbers.
 _FEWEST_RESULTS, _MOST_RESULTS, _TASKS_FOR_A_RESULT = 16, 4096, 256
+_CHANGING = ("_method", "_history", "_rng", "_results", "_scales")
+_REDRAWS = 20
 _MANY_RESULTS = 256  # So many at once are a batch by themselves.
 
 
 class Teacher:
     """Proposes tasks of a family, and learns from their scores which to propose.
+
+    Threads and worker processes may share one: all their calls reach the original.
 
     Args:
       family: A `Family`, or the dictionary of its axes.
@@ -64,16 +69,28 @@ class Teacher:
         listed = self.family.size if self.family.size <= limits.LISTED_FAMILY else 0
         self._batch = min(max(_FEWEST_RESULTS, listed // _TASKS_FOR_A_RESULT), _MOST_RESULTS)
 
+    @in_original
     def __repr__(self) -> str:
         episodes = self._history.episodes + len(self._results)
         return f"<Teacher {self.name!r}: {self.family.size:,} tasks, {episodes:,} episodes so far>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lock": None, "home": self.home.for_child()}
+        with self._lock if self.home.is_here else contextlib.nullcontext():
+            changing = {name: vars(self)[name] for name in _CHANGING}
+            copied = copy.deepcopy(changing, {id(self.family): self.family})
+            return vars(self) | copied | {"_proposals": list(self._proposals), "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock(), home=state["home"] or Home(self))
+        vars(self).update(state, _lock=threading.RLock(), home=state["home"].of_copy(self))
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Teacher":
+        return self if is_copied_by_gymnasium() else copy.copy(self)
+
+    def _refuse_as_stray_copy(self) -> None:
+        if self.home.refusal:
+            raise InputError(self.home.refusal)
+
+    @in_original
     def propose(self, count: int = 1) -> list[dict[str, Any]]:
         """Returns `count` tasks, each a dictionary with a value for every axis."""
         if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 0:
@@ -89,12 +106,30 @@ class Teacher:
             tasks, self._proposals[:count] = self._proposals[:count], []
         return tasks
 
+    @in_original
     def task_for_seed(self, seed: int) -> dict[str, Any]:
         """Like `propose`, but a seed gives the same task until the teacher learns more."""
         with self._lock:
-            return self.family.tasks(self._drawn(1, np.random.default_rng([seed, 1])))[0]
+            if len(self._results) >= self._batch:
+                self._learn()
+            rng = np.random.default_rng([seed, 1, self._history.episodes])
+            return self.family.tasks(self._drawn(1, rng))[0]
 
     def _drawn(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws again for the tasks that are left out, and at last takes the nearest others."""
+        self._refuse_as_stray_copy()
+        family, places = self.family, self._of_the_method(count, rng)
+        for _ in range(_REDRAWS if family.left_out else 0):
+            if not (absent := ~family.exists[family.index(places)]).any():
+                return places
+            places = places.astype(float)
+            places[absent] = self._of_the_method(int(absent.sum()), rng)
+        for row in np.flatnonzero(~family.exists[family.index(places)]) if family.left_out else ():
+            others = family.grid[family.exists]
+            places[row] = others[abs(others - places[row]).sum(axis=1).argmin()]
+        return places
+
+    def _of_the_method(self, count: int, rng: np.random.Generator) -> np.ndarray:
         family = self.family
         places = checked_places(self._method.propose(count, rng), count, family)
         if places.dtype.kind == "f":
@@ -134,6 +169,11 @@ class Teacher:
         rows = list(map(self.family.place, given))
         for row, *result in zip(rows, scored, lengths, errors, strict=True):
             row += result
+        self._add_results(rows)
+
+    @in_original
+    def _add_results(self, rows: list[list[float]]) -> None:
+        self._refuse_as_stray_copy()
         with self._lock:
             self._results += rows
             if len(self._results) >= _MOST_RESULTS:
@@ -147,16 +187,18 @@ class Teacher:
         if self.needs_value_errors:
             raise InputError(f"{self.name} needs each episode's value_errors, in Teacher.update")
 
-    def update_episode(self, episode: Episode, threshold: float = math.nan) -> None:
+    @in_original
+    def update_episode(
+        self, episode: Episode, threshold: float = math.nan, own_threshold: float = math.nan
+    ) -> None:
         """Like `update`, with its success as the score, or else its return: see `DefaultScores`."""
         place, size = np.array([self.family.place(episode.task or {})]), self._scale_count
         in_target = self.family.target.holds(place)
         index = self.family.index(place) if size > 2 else in_target * (size - 1)
+        outcome = np.array([[episode.total_reward], [episode.success]])
         with self._lock:
             self._scales = self._scales or DefaultScores(size, threshold)
-            scores = self._scales.scores(
-                index, in_target, np.array([episode.total_reward]), np.array([episode.success])
-            )
+            scores = self._scales.scores(index, in_target, outcome[0], outcome[1], own_threshold)
             self.update([episode.task or {}], scores, steps=episode.length)
 
     @property
@@ -180,6 +222,7 @@ class Teacher:
         means = scores[tasks] / episodes[tasks], steps[tasks] / episodes[tasks]
         self.update_places(self.family.grid[tasks], means[0].clip(0, 1), means[1])
 
+    @in_original
     def update_places(
         self,
         places: np.ndarray,
@@ -188,6 +231,7 @@ class Teacher:
         value_errors: np.ndarray | None = None,
     ) -> None:
         """Like `update`, for tasks that are known to be in the family, given as their places."""
+        self._refuse_as_stray_copy()
         with self._lock:
             self._learn()
             if len(scores):
@@ -203,6 +247,7 @@ class Teacher:
             rows, self._results = np.array(self._results), []
             self.update_places(rows[:, :-3], *rows[:, -3:].T)
 
+    @in_original
     def probabilities(self) -> np.ndarray:
         """Returns the probability of each task, in the order of `family.grid`."""
         with self._lock:
@@ -212,6 +257,10 @@ class Teacher:
     @property
     def history(self) -> History:
         """A copy, with all that has been told. Looking at it changes no later proposal."""
+        return self._history_so_far()
+
+    @in_original
+    def _history_so_far(self) -> History:
         with self._lock:
             history = copy.deepcopy(self._history, {id(self.family): self.family})
             rows = np.array(self._results)
@@ -219,9 +268,10 @@ class Teacher:
             history.add(rows[:, :-3], *rows[:, -3:-1].T)
         return history
 
+    @in_original
     def status(self) -> Status:
         """Returns how far the agent has come, and where it is stuck. Print it."""
-        return status_of(self.history)
+        return status_of(self.history, knows_wins=not self._scales or self._scales.knows_wins)
 
     def report(self, folder: str | os.PathLike[str]) -> Path:
         """Writes report.html, with what was trained on when, and success on each axis."""
@@ -230,10 +280,15 @@ class Teacher:
 
         path, history = output_folder(folder), self.history
         write_teacher_page(
-            path, history, self.name, figures=write_figures(path, history_figures(history))
+            path,
+            history,
+            self.name,
+            str(self.status()),
+            figures=write_figures(path, history_figures(history)),
         )
         return path / "report.html"
 
+    @in_original
     def state(self) -> dict[str, np.ndarray]:
         """Returns all that changes, as arrays."""
         with self._lock:
@@ -252,6 +307,7 @@ class Teacher:
             state["proposed_numbers"] = np.array(ranges)
             return state | {"rng": np.array(json.dumps(self._rng.bit_generator.state))}
 
+    @in_original
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         """Takes the `state` of a teacher with the same family and method."""
         with self._lock:

@@ -101,6 +101,7 @@ def _write_report(training: Training, folder: Path, spare: SpareProcess | None) 
         folder,
         history,
         next(iter(training.teachers)),
+        f"After {history.episodes:,} episodes: {training.first.explanation}",
         comparison=training,
         note=family._replace(family=history.family).note,
         command=training.command,

@@ -37,7 +37,7 @@ class Gymnasium(BuiltInDomain):
     facts: Facts = dataclasses.field(init=False)
     time_limit: int = dataclasses.field(init=False)  # The task's, or else the environment's own.
 
-    always_limited = guesses_bounds = True
+    guesses_bounds = True
 
     @classmethod
     def create(
@@ -71,6 +71,12 @@ class Gymnasium(BuiltInDomain):
             cause = str(error).partition(" was raised from")[0] or repr(error)
             raise InputError(f"{self!r} cannot be made: {cause}") from None
         facts = find_facts(env, recipe.make, is_plain=recipe.is_plain)
+        if facts.probe.wrapper_keeps_state:
+            raise InputError(
+                f"{self!r}: a wrapper keeps state between episodes, as NormalizeObservation does, "
+                "which neither evaluation nor a saved policy would have; remove it, and for "
+                "statistics set normalize under [agent]"
+            )
         vars(self).update(recipe=recipe, facts=facts, time_limit=facts.time_limit)
 
     def __getstate__(self) -> dict[str, object]:
@@ -184,9 +190,15 @@ class Gymnasium(BuiltInDomain):
             "multi_discrete": facts.spaces.multi_discrete,
             "fault": probe.failure and f"{self!r} cannot take a step: {probe.failure}",
             "doubts": tuple(self._doubts()),
-            "threshold_doubt": self._threshold_doubt(),
+            "idle_key": self._idle_key(),
             "scale_doubt": "its class may not follow its table P" if unproven else "",
         }
+
+    def _idle_key(self) -> str:
+        given = self.recipe.arguments.get("max_episode_steps", self.time_limit)
+        if isinstance(self.env, str) and given != self.time_limit:
+            return f"max_episode_steps has no effect beside max_steps = {self.time_limit}"
+        return ""
 
     def _doubts(self) -> Iterator[str]:
         probe = self.facts.probe
@@ -201,32 +213,23 @@ class Gymnasium(BuiltInDomain):
                 "scores are in the environment's own reward; remove it, and under [agent] set "
                 "reward_scale for ppo or normalize for sb3"
             )
-        elif probe.changes_reward and self.wrappers and not self.recipe.score_reward:
-            yield (
-                "its wrappers change the reward, so scores are not in the environment's own; set "
-                'score_reward = "own" for that, or "wrapped" if they are part of the task'
-            )
         if probe.keeps_state and not probe.only_reward_keeps_state:
             yield (
-                "an episode depends on earlier ones, as with a wrapper's running statistics, and "
-                "evaluation does not have that state; keep it out of the environment, and under "
-                "[agent] set normalize for statistics"
+                "an episode depends on earlier ones, which evaluation does not have; keep that "
+                "state out of the environment"
             )
-        given = self.recipe.arguments.get("max_episode_steps", self.time_limit)
-        if isinstance(self.env, str) and given != self.time_limit:
-            yield f"max_episode_steps has no effect beside max_steps = {self.time_limit}"
 
-    def _threshold_doubt(self) -> str:
+    def _is_threshold_void(self, threshold: float) -> bool:
+        """A registered threshold is for the environment's own reward, and its own time limit."""
         facts, each = self.facts, self.facts.probe.constant_reward
-        if facts.solved_at is None:
-            return ""
-        if each and each < 0 and each * self.time_limit >= facts.solved_at:
-            return f"every episode of {self.time_limit} steps or fewer reaches it"
+        if facts.probe.changes_reward and not self._scores_own_reward:
+            return True
+        if each and each < 0 and each * self.time_limit >= threshold:  # Every episode reaches it.
+            return True
         if facts.table and self.arguments and isinstance(self.env, str):
             usual = _registered_table(self.env)
-            if usual and not np.isin(facts.table.reward, usual.reward).all():
-                return "it is registered for other rewards"
-        return ""
+            return bool(usual and not np.isin(facts.table.reward, usual.reward).all())
+        return False
 
     @property
     def actions(self) -> tuple[str, ...]:
@@ -248,7 +251,9 @@ class Gymnasium(BuiltInDomain):
     def solved_at(self) -> float | None:
         """Where each step pays the same, as in CartPole, a lower time limit lowers it too."""
         facts, each = self.facts, self.facts.probe.constant_reward
-        if facts.solved_at and each and 0 < each * self.time_limit < facts.solved_at:
+        if facts.solved_at is None or self._is_threshold_void(facts.solved_at):
+            return None
+        if each and 0 < each * self.time_limit < facts.solved_at:
             return facts.solved_at * min(1, self.time_limit / facts.time_limit)
         return facts.solved_at
 
@@ -278,6 +283,9 @@ class Gymnasium(BuiltInDomain):
 
     def step(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
         return self._form.step(key, state, action)
+
+    def succeeded(self, state: State, reward: Any, terminal: Any) -> Any:
+        return self.facts.table.succeeded(state, reward, terminal) if self.facts.table else np.nan
 
     def observe(self, state: State) -> jax.Array:
         return self._form.observe(state)

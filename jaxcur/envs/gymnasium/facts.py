@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from jaxcur.envs.gymnasium.probe import Probe, probe
+from jaxcur.envs.gymnasium.probe import TIME_LIMIT, Probe, own_length, probe
 from jaxcur.envs.gymnasium.spaces import Spaces, read_spaces
 from jaxcur.envs.gymnasium.transition_table import (
     TransitionTable,
@@ -15,8 +15,6 @@ from jaxcur.envs.gymnasium.transition_table import (
     seems_to_follow_its_table,
 )
 from jaxcur.envs.observations import flat_observation
-
-_TIME_LIMIT = 1000  # For an environment that has none.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,7 +45,7 @@ def find_facts(env: Any, make: Callable[[], Any], *, is_plain: bool) -> Facts:
     return Facts(
         spaces=spaces,
         probe=played,
-        time_limit=in_wrapper or in_attribute or _TIME_LIMIT,
+        time_limit=in_wrapper or in_attribute or (TIME_LIMIT if table else own_length(make)),
         limit_in_wrapper=bool(in_wrapper),
         limit_in_attribute=bool(in_attribute and not in_wrapper),
         solved_at=spec and spec.reward_threshold,

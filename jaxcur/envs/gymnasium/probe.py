@@ -1,6 +1,7 @@
 """Plays an environment twice on the same seeds, to learn what its results depend on."""
 
 import contextlib
+import copy
 import dataclasses
 import hashlib
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from jaxcur.envs.gymnasium.spaces import Spaces
 from jaxcur.envs.observations import flat_observation
 
 _STEPS, _LONGEST_EPISODE, _RESETS = 120, 40, 20
+TIME_LIMIT, _LONGEST_SOUGHT = 1000, 10_000  # The first is for an environment that has none.
+_LIMITS = ("max_episode_steps", "_max_episode_steps", "max_path_length", "horizon")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,6 +24,9 @@ class Probe:
     keeps_state: bool = False  # One environment differs from itself, after other episodes.
     reward_keeps_state: bool = False  # That comes from what a wrapper does to the reward.
     only_reward_keeps_state: bool = False
+    wrapper_keeps_state: bool = (
+        False  # More than the reward differs, and that comes from a wrapper.
+    )
     changes_reward: bool = False  # A wrapper gives another reward than the environment.
     constant_reward: float | None = None  # The environment's own, if every step gave the same.
     digest: bytes = b""  # Of all that happened.
@@ -28,13 +34,15 @@ class Probe:
 
 
 def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
-    from jaxcur.envs.gymnasium.wrappers import OwnReward
+    from jaxcur.envs.gymnasium.wrappers import OwnReward, layers, shapes_reward
 
     try:
         with contextlib.closing(OwnReward(make())) as used:
             first, again = _play(used, spaces), _play(used, spaces)
+            is_shaped = any(map(shapes_reward, layers(used)))  # Random play may earn nothing.
         with contextlib.closing(OwnReward(make())) as new:
             anew, limit = _play(new, spaces), _own_limit(new)
+        in_wrapper = not _same(first[:, 1:], again[:, 1:]) and _wrappers_keep_state(make)
     except Exception as error:  # The environment is the user's code.
         return Probe(failure=repr(error))
     seeded, own = _same(first, anew), first[:, 1][~np.isnan(first[:, 1])]
@@ -45,7 +53,8 @@ def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
         keeps_state=seeded and not _same(first, again),
         reward_keeps_state=in_reward and _same(first[:, 1], again[:, 1]),
         only_reward_keeps_state=in_reward and _same(first[:, 1:], again[:, 1:]),
-        changes_reward=changes_reward,
+        wrapper_keeps_state=seeded and in_wrapper,
+        changes_reward=changes_reward or is_shaped,
         constant_reward=float(own[0]) if len(set(own)) == 1 else None,
         digest=hashlib.blake2b(first.tobytes(), digest_size=16).digest(),
         max_steps=limit,
@@ -75,6 +84,37 @@ def _own_limit(env: Any) -> int:
         env.reset(seed=seed)
         limits.append(env.unwrapped.max_steps)
     return max(limits, default=0)
+
+
+def own_length(make: Callable[[], Any]) -> int:
+    """Returns a time limit that does not cut short an environment that ends its own episodes."""
+    longest = TIME_LIMIT
+    # A step that fails is for `probe` to report.
+    with contextlib.suppress(Exception), contextlib.closing(make()) as env:
+        declared = (getattr(env.unwrapped, name, None) for name in _LIMITS)
+        longest = max([longest, *(each for each in declared if type(each) is int)])
+        env.action_space.seed(0)
+        env.reset(seed=0)
+        for length in range(1, _LONGEST_SOUGHT + 1):
+            if any(env.step(_random_action(env))[2:4]):
+                return max(longest, length)
+    return longest
+
+
+def _wrappers_keep_state(make: Callable[[], Any]) -> bool:
+    """Takes an environment that keeps state, and looks for that in the unwrapped one."""
+    from gymnasium.utils.env_checker import data_equivalence
+
+    def play(env: Any) -> list[Any]:
+        env.action_space.seed(0)
+        seen = [copy.deepcopy(env.reset(seed=0)[0])]
+        while len(seen) < _LONGEST_EPISODE and not (seen[1:] and any(seen[-1][2:])):
+            seen.append(copy.deepcopy(env.step(_random_action(env))[:4]))
+        return seen
+
+    with contextlib.closing(make()) as env:
+        inner = env.unwrapped
+        return inner is not env and data_equivalence(play(inner), play(inner), exact=True)
 
 
 def _random_action(env: Any) -> Any:

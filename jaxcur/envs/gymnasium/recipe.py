@@ -1,18 +1,24 @@
 """How to make a Gymnasium task's environment from the keys that the user gave."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
-from jaxcur.arguments import check_names, converted, named_parameters
+import numpy as np
+
+from jaxcur.arguments import check_names, converted, named_parameters, takes
 from jaxcur.errors import InputError, import_extra, keyword, located, unknown
 
 Wrapper = Callable[[Any], Any]
 _OF_MAKE = ("max_episode_steps", "disable_env_checker")
 _OURS = ("options", "attributes", "score_reward")  # Unless the constructor has such a parameter.
+_pinning = threading.RLock()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,6 +38,10 @@ class Recipe:
         named = named_parameters(constructor) if constructor else {}
         ours = {key: value for key, value in keys.items() if key in _OURS and key not in named}
         arguments = {key: value for key, value in keys.items() if key not in ours}
+        if "max_steps" in keys and constructor and not takes(constructor, "max_steps"):
+            raise InputError(
+                "max_steps: the time limit belongs to the Task, as Task(max_steps=...)"
+            )
         if constructor:
             own = [key for key in arguments if not (isinstance(env, str) and key in _OF_MAKE)]
             check_names(constructor, own, [*_OURS, "wrappers", "max_steps"])
@@ -51,6 +61,14 @@ class Recipe:
         """`max_steps` replaces a registered time limit."""
         from jaxcur.envs.gymnasium.wrappers import ResetOptions
 
+        with _pinned(self._class, self.attributes) if self.attributes else contextlib.nullcontext():
+            env = self._constructed(max_steps)
+        for name, value in self.attributes.items():
+            setattr(env.unwrapped, name, value)
+        env = ResetOptions(env, self.options) if self.options else env
+        return functools.reduce(lambda inner, wrap: wrap(inner), self.wrappers, env)
+
+    def _constructed(self, max_steps: int | None = None) -> Any:
         gymnasium = import_extra("gymnasium", "gymnasium")
         if isinstance(self.env, str):
             limit = {"max_episode_steps": max_steps} if max_steps else {}
@@ -59,14 +77,49 @@ class Recipe:
             env = self.env(**self.arguments)
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"it gave {env!r:.60}, and not a gymnasium.Env")
-        for name, value in self.attributes.items():
-            if not hasattr(env.unwrapped, name):
-                raise unknown("attribute", name, [n for n in vars(env.unwrapped) if n[0] != "_"])
-            if isinstance(value, str) and isinstance(getattr(env.unwrapped, name), int | float):
-                raise InputError(f"attributes.{name}: {value!r} is text; write it without quotes")
-            setattr(env.unwrapped, name, value)
-        env = ResetOptions(env, self.options) if self.options else env
-        return functools.reduce(lambda inner, wrap: wrap(inner), self.wrappers, env)
+        return env
+
+    @functools.cached_property
+    def _class(self) -> type:
+        """Of the unwrapped environment, which has to have the `attributes`."""
+        with contextlib.closing(self._constructed()) as env:
+            inner = env.unwrapped
+            for name, value in self.attributes.items():
+                if not hasattr(inner, name):
+                    raise unknown("attribute", name, [n for n in vars(inner) if n[0] != "_"])
+                if isinstance(value, str) and isinstance(getattr(inner, name), int | float):
+                    raise InputError(
+                        f"attributes.{name}: {value!r} is text; write it without quotes"
+                    )
+        return type(inner)
+
+    def derives_from_attributes(self) -> bool:
+        """Whether the constructor computes other numbers from them."""
+        if not self.attributes:
+            return False
+        with contextlib.closing(self._constructed()) as plain:
+            usual = _numbers(plain.unwrapped, self.attributes)
+        with contextlib.closing(self.make()) as env:
+            return usual != _numbers(env.unwrapped, self.attributes)
+
+
+@contextlib.contextmanager
+def _pinned(kind: type, values: Mapping[str, Any]) -> Iterator[None]:
+    """A constructor then assigns these values in place of its own, and derives others from them."""
+    thread = threading.get_ident()
+    with _pinning:
+        usual: Any = kind.__setattr__
+
+        def assign(env: Any, name: str, value: Any) -> None:
+            usual(env, name, values.get(name, value) if threading.get_ident() == thread else value)
+
+        with mock.patch.object(kind, "__setattr__", assign):
+            yield
+
+
+def _numbers(env: Any, skipped: Container[str]) -> str:
+    kinds = int, float, np.number, np.ndarray, import_extra("gymnasium", "gymnasium").Space
+    return repr({n: v for n, v in vars(env).items() if isinstance(v, kinds) and n not in skipped})
 
 
 def _constructor(env: str | Callable[..., Any]) -> Callable[..., Any] | None:

@@ -5,6 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
+from gymnasium.wrappers import TimeLimit
+
+_KEEP_REWARD = ("gymnasium.", "stable_baselines3.common.monitor")  # But for `shapes_reward`.
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -56,10 +59,27 @@ class OwnReward(_Transparent):
 def set_time_limit(env: Any, max_steps: int, *, in_attribute: bool) -> None:
     """Changes each `TimeLimit`, and the environment's own `max_steps` if that is its limit."""
     for layer in layers(env):
-        if isinstance(layer, gymnasium.wrappers.TimeLimit):
+        if isinstance(layer, TimeLimit):
             vars(layer).update(_max_episode_steps=max_steps, _cached_spec=None)
     if in_attribute:
         with contextlib.suppress(AttributeError):  # A property may have no setter.
             env.unwrapped.max_steps = max_steps
         if hasattr(env.unwrapped, "fixed_max_steps"):  # Or BabyAI sets its own at each reset.
             env.unwrapped.fixed_max_steps = True
+
+
+def shapes_reward(layer: Any) -> bool:
+    return isinstance(layer, gymnasium.RewardWrapper | gymnasium.wrappers.NormalizeReward)
+
+
+def registered_threshold(env: Any) -> float | None:
+    """Returns None if a wrapper may change the reward, or the time limit is another."""
+    *wrappers, inner = layers(env)
+    for layer in wrappers:
+        if shapes_reward(layer) or not type(layer).step.__module__.startswith(_KEEP_REWARD):
+            return None
+    registered = inner.spec and gymnasium.registry.get(inner.spec.id)
+    limits = {vars(each)["_max_episode_steps"] for each in wrappers if isinstance(each, TimeLimit)}
+    if registered and limits - {registered.max_episode_steps}:
+        return None
+    return inner.spec and inner.spec.reward_threshold

@@ -20,13 +20,12 @@ from jaxcur.envs.minigrid.shortest_paths import fewest_steps
 from jaxcur.envs.observations import Interface
 from jaxcur.envs.protocol import Transition, Variable
 from jaxcur.envs.traits import BuiltInDomain
-from jaxcur.errors import warn
+from jaxcur.errors import InputError
 from jaxcur.validation import Count, checked, validated
 
 UNSEEN_SEEDS = range(1_000_000, 1_000_200)
 _SAMPLE_SEEDS = range(8)
 _DRAWN = {"render_mode": "rgb_array", "tile_size": 32}
-_OF_GYMNASIUM = ("max_episode_steps", "disable_env_checker")  # They go to wrappers that we drop.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +41,6 @@ class MiniGrid(BuiltInDomain):
     actions = rules.ACTIONS
     return_range = 0.0, 1.0
     solved_at = 0.8
-    always_limited = True
     task_keys = ("max_steps",)  # The reward for a win depends on the time limit.
 
     @classmethod
@@ -64,8 +62,10 @@ class MiniGrid(BuiltInDomain):
         )
         simplifications = validated(Simplifications, {name: arguments.pop(name) for name in names})
         if "max_episode_steps" in arguments:
-            warn(f"{env}: max_episode_steps has no effect on MiniGrid; its limit is max_steps")
-        own = [name for name in arguments if name not in _OF_GYMNASIUM]
+            raise InputError(
+                f"{env}: max_episode_steps has no effect on MiniGrid; its limit is max_steps"
+            )
+        own = [name for name in arguments if name != "disable_env_checker"]
         check_names(constructor, own, [*Simplifications.model_fields, "levels"])
         made = original.make(env, arguments, simplifications)
         limits.enforce(
@@ -74,18 +74,16 @@ class MiniGrid(BuiltInDomain):
             "cells on a side",
             "use a smaller size",
         )
-        domain = cls(
-            env, arguments, simplifications, levels, original.generate(made, _SAMPLE_SEEDS)
-        )
-        domain.warn_of_idle_simplifications()
-        return domain
+        sample = original.generate(made, _SAMPLE_SEEDS)
+        return cls(env, arguments, simplifications, levels, sample)
 
-    def warn_of_idle_simplifications(self) -> None:
+    def _idle_key(self) -> str:
         pool = self.sample.pool
         if self.simplifications.key_in_hand and (pool.carried == rules.EMPTY).all():
-            warn(f"{self.env}: key_in_hand has no effect, since it has no key")
+            return f"key_in_hand has no effect, since {self.env} has no key"
         if self.simplifications.doors and not (rules.unpack(pool.cells)[0] == rules.DOOR).any():
-            warn(f"{self.env}: doors has no effect, since it has no door")
+            return f"doors has no effect, since {self.env} has no door"
+        return ""
 
     def __repr__(self) -> str:
         given = {**self.arguments, **self.simplifications.model_dump(exclude_defaults=True)}
@@ -148,6 +146,7 @@ class MiniGrid(BuiltInDomain):
             "best_return": self._best_return,
             # There is a second copy in compiled code.
             "memory_bytes": 2 * level_bytes * (self.levels + len(UNSEEN_SEEDS)),
+            "idle_key": self._idle_key(),
             "prepare": lambda: (self.training, self.unseen),
         }
 

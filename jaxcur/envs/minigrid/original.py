@@ -11,8 +11,9 @@ import numpy as np
 from jaxcur import limits
 from jaxcur.arguments import converted, named_parameters
 from jaxcur.envs.minigrid import rules
+from jaxcur.envs.minigrid.needed_key import needed_key
 from jaxcur.envs.minigrid.rules import Level, Levels
-from jaxcur.errors import InputError, NoSuchLevel, import_extra, keyword, warn
+from jaxcur.errors import InputError, NoSuchLevel, import_extra, keyword
 from jaxcur.progress import counted
 from jaxcur.validation import Count, Schema
 
@@ -24,10 +25,6 @@ _PRIZES = {
     "BlockedUnlockPickupEnv": "obj",
     "KeyCorridorEnv": "obj",
     "ObstructedMazeEnv": "obj",
-}
-_FLAWS_OF_V0 = {
-    "ObstructedMaze": "has levels that cannot be solved",
-    "MultiRoom": "has more rooms than its name says",
 }
 
 
@@ -41,17 +38,12 @@ class Simplifications(Schema):
 
 
 def registered_id(name: str) -> str:
-    """Takes an id with or without its prefix and version."""
+    """Takes an id with or without its prefix. Without a version, it means the latest."""
     import_extra("minigrid", "minigrid")
-    registry = import_extra("gymnasium", "minigrid").registry
-    for candidate in (name, f"MiniGrid-{name}", f"{name}-v0", f"MiniGrid-{name}-v0"):
-        if candidate not in registry:
-            continue
-        later = f"{candidate.removesuffix('-v0')}-v1"
-        if not candidate.endswith(name) and later in registry:
-            flaw = _FLAWS_OF_V0.get(candidate.split("-")[1], "is out of date")
-            warn(f"{name} is taken as {candidate}, which {flaw}; name {later}, or that one in full")
-        return candidate
+    registry, spellings = import_extra("gymnasium", "minigrid").registry, (name, f"MiniGrid-{name}")
+    for spelling in spellings:
+        if found := [s for s in registry.values() if spelling in (s.id, s.id.rpartition("-v")[0])]:
+            return max(found, key=lambda spec: spec.version or 0).id
     return keyword("MiniGrid environment", name, [id for id in registry if "MiniGrid" in id])
 
 
@@ -129,18 +121,17 @@ def _simplified(made: Any, reset: Any, simplifications: Simplifications) -> Any:
     def reset_with_simplifications(**options: Any) -> tuple[Any, Any]:
         _, info = reset(**options)
         things = made.grid.grid
-        for place, thing in enumerate(things):
-            if simplifications.doors and thing and thing.type == "door":
-                prize = _prize_of(made) == "door" and thing is made.door
-                thing.is_locked, thing.is_open = (
-                    False,
-                    simplifications.doors == "open" and not prize,
-                )
-            if simplifications.key_in_hand and not made.carrying and thing and thing.type == "key":
-                made.carrying, things[place] = thing, None
-        for place, thing in enumerate(things if simplifications.key_in_hand else ()):
-            if not made.carrying and thing and thing.contains:  # The key is in a box.
-                made.carrying, things[place] = thing.contains, None
+        if simplifications.key_in_hand and not made.carrying:
+            level = level_of(made)
+            if (at := needed_key(np.reshape(level.cells, (level.side, -1)))) is not None:
+                holder = made.grid.get(*at)
+                made.carrying = holder.contains or holder
+                made.grid.set(*at, None)
+        for thing in things if simplifications.doors else ():
+            if thing and thing.type == "door":
+                is_prize = _prize_of(made) == "door" and thing is made.door
+                thing.is_locked = False
+                thing.is_open = simplifications.doors == "open" and not is_prize
         return made.gen_obs(), info
 
     return reset_with_simplifications

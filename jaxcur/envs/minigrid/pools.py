@@ -16,6 +16,7 @@ import numpy as np
 import platformdirs
 
 from jaxcur.envs.minigrid import original, rules
+from jaxcur.envs.minigrid.needed_key import needed_key
 from jaxcur.envs.minigrid.original import Simplifications
 from jaxcur.envs.minigrid.rules import Level, Levels
 from jaxcur.errors import InputError, TrainingError
@@ -104,6 +105,12 @@ def with_simplifications(levels: Levels, simplifications: Simplifications) -> Le
     """Does to a whole pool what `original.make` does to each level, so that one draw serves all."""
     pool = levels.pool
     cells, carried = np.array(pool.cells[0]), np.array(pool.carried[0])
+    for row in np.flatnonzero(carried == rules.EMPTY) if simplifications.key_in_hand else ():
+        level = cells[row].reshape(pool.side, -1)
+        if (at := needed_key(level)) is not None:
+            held = level[at] >> rules.CONTENTS_SHIFT
+            carried[row] = rules.cell(rules.KEY, held - 1) if held else level[at]
+            level[at] = rules.EMPTY
     kinds, colours, _ = rules.unpack(cells)
     if simplifications.doors:
         prize = cells & rules.PRIZE
@@ -112,16 +119,5 @@ def with_simplifications(levels: Levels, simplifications: Simplifications) -> Le
         )
         doors = kinds == rules.DOOR
         cells[doors] = (rules.cell(kinds, colours, states) + prize)[doors]
-    if simplifications.key_in_hand:
-        held = cells >> rules.CONTENTS_SHIFT
-        by_rows = np.arange(pool.side**2).reshape(pool.side, -1).T.ravel()  # As the original looks.
-        for found, keys in [
-            (kinds == rules.KEY, cells),
-            (held > 0, rules.cell(rules.KEY, held - 1)),
-        ]:
-            rows = np.flatnonzero(found.any(axis=1) & (carried == rules.EMPTY))
-            first = by_rows[found[rows][:, by_rows].argmax(axis=1)]
-            carried[rows] = keys[rows, first]
-            cells[rows, first] = rules.EMPTY
     changed = Level(**{**vars(pool), "cells": cells[None], "carried": carried[None]})
     return Levels(pool=changed, view=levels.view)

@@ -14,10 +14,10 @@ from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
 from jaxcur.learners.features import (
     Features,
+    common_bounds,
     common_layout,
     feature_count,
     features_of,
-    warn_of_differing_scales,
 )
 from jaxcur.learners.interface import StepsOnlyLearner
 from jaxcur.learners.own_network import Shapes, named_network, own_shapes, shaped
@@ -80,8 +80,7 @@ class PPO(StepsOnlyLearner):
     def _check_tasks(self) -> None:
         for task in self._tasks:
             task.require_one_choice(self.name)
-        if self.settings.normalize:
-            warn_of_differing_scales(self._tasks)
+        self._bounds = common_bounds(self._tasks) if self.settings.normalize else None
 
     def __getstate__(self) -> dict[str, object]:
         return {k: v for k, v in vars(self).items() if k not in ("algorithm", "env")}
@@ -142,8 +141,9 @@ class PPO(StepsOnlyLearner):
     def dependencies(self, task: Task) -> object:
         own = None if type(self) is PPO else self
         defaults = self.algorithm.reward_scale, self._width, self._layout
+        scaled = [self._bounds] if self._bounds else []
         settings = without_additions(PpoSettings, dict(self.settings))
-        return settings, self._network, defaults, own, jax, jaxlib, optax
+        return settings, self._network, defaults, own, jax, jaxlib, optax, *scaled
 
     @property
     def holds_gil(self) -> bool:
@@ -181,8 +181,7 @@ class PPO(StepsOnlyLearner):
         }
 
     def _features(self, task: Task) -> Features:
-        options = {"normalize": self.settings.normalize, "colours": self.settings.colours}
-        return features_of(task, self._layout, **options)
+        return features_of(task, self._layout, self._bounds, colours=self.settings.colours)
 
     @functools.cached_property
     def algorithm(self) -> Algorithm:

@@ -12,7 +12,7 @@ from stable_baselines3.common import noise
 from stable_baselines3.common.vec_env import VecNormalize
 
 from jaxcur.arguments import check_names, converted, expected_types, named_parameters
-from jaxcur.errors import InputError, import_extra, keyword, located, unknown, warn
+from jaxcur.errors import InputError, import_extra, keyword, located, unknown
 from jaxcur.learners.sb3.settings import Sb3Settings
 
 _ALGORITHMS = ("PPO", "A2C", "DQN", "SAC", "TD3", "DDPG")
@@ -87,7 +87,7 @@ def _check_effects(arguments: Mapping[str, Any]) -> None:
         with located("tensorboard_log"):
             import_extra("tensorboard", "tensorboard")
     if "sde_sample_freq" in arguments and not arguments.get("use_sde"):
-        warn("agent: sde_sample_freq has no effect without use_sde = true")
+        raise InputError("sde_sample_freq has no effect without use_sde = true")
 
 
 def _classes_by_name(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -143,7 +143,7 @@ class StableBaselines(StepsOnlyLearner):
             )
 
     def features(self, task: Task) -> Features:
-        return features_of(task, self._layout, normalize=False, colours=self.settings.colours)
+        return features_of(task, self._layout, None, colours=self.settings.colours)
 
     def encoders(self, tasks: Sequence[Task]) -> list[Any] | None:
         if not self.flattens:

@@ -2,7 +2,6 @@
 
 import math
 
-from jaxcur.envs.traits import DEFAULT_MAX_STEPS
 from jaxcur.experiments.goals import return_scale
 from jaxcur.search.experiment import SearchExperiment
 
@@ -17,13 +16,6 @@ def caveats(experiment: SearchExperiment) -> list[str]:
         said.append(
             "No agent can reach the goal within max_steps, so these values say nothing of that."
         )
-    for task in (experiment.by_name[name] for name in experiment.finals):
-        own = task.traits.time_limit
-        if task.episodes and task.max_steps == DEFAULT_MAX_STEPS < (own or 0):
-            said.append(
-                f"Episodes of {task.name} end after {task.max_steps} steps, and the environment's "
-                f"own limit is {own}. For that, set max_steps."
-            )
     scales = (
         return_scale(experiment.by_name[name], experiment.metrics) for name in experiment.finals
     )

@@ -24,6 +24,8 @@ def of_task(task: Any) -> Iterator[str]:
         yield "state between episodes"
     if "action_dtype" in domain.interface:
         yield "type of actions"
+    if domain.recipe.derives_from_attributes():
+        yield "derived attributes"
 
 
 def of_run(learner: Any, tasks: Sequence[Any], *, carried: bool) -> list[str]:

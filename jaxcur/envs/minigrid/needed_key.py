@@ -1,0 +1,31 @@
+"""Which of a level's keys `key_in_hand` hands over."""
+
+import numpy as np
+
+from jaxcur.envs.minigrid import rules
+
+
+def needed_key(cells: np.ndarray) -> tuple[int, int] | None:
+    """Takes [x, y] cells, and returns the place of a key, or of the box that holds it.
+
+    Of several, it is one that opens the room with the prize or the goal.
+    """
+    kinds, colours, _ = rules.unpack(cells)
+    held = cells >> rules.CONTENTS_SHIFT
+    keys = [(x, y, colours[x, y]) for y, x in np.argwhere((kinds == rules.KEY).T).tolist()]
+    keys += [(x, y, held[x, y] - 1) for y, x in np.argwhere(held.T).tolist()]
+    if keys[1:]:
+        wanted = _locks_around_the_prize(cells)
+        keys.sort(key=lambda key: key[2] not in wanted)
+    return keys[0][:2] if keys else None
+
+
+def _locks_around_the_prize(cells: np.ndarray) -> set[int]:
+    """Returns the colours of the locked doors that are the first on any way from it."""
+    from scipy import ndimage
+
+    kinds, colours, states = rules.unpack(cells)
+    is_locked = (kinds == rules.DOOR) & (states == rules.LOCKED)
+    prize = (cells & rules.PRIZE > 0) | (kinds == rules.GOAL)
+    room = ndimage.binary_propagation(prize, mask=(kinds != rules.WALL) & ~is_locked)
+    return set(colours[is_locked & ndimage.binary_dilation(room)].tolist())
