@@ -1,11 +1,13 @@
 """Keys that go on to someone else's constructor."""
 
 import gymnasium
+import numpy as np
 import pytest
 
 import jaxcur
 from jaxcur.arguments import check_names, converted
 from tests.envs.test_gymnasium import Sign
+from tests.envs.test_time_limits import alone
 from tests.helpers import grid, small
 
 
@@ -35,8 +37,8 @@ class Forwarding(Sign):
         super().__init__(**others)
 
 
-def test_a_key_that_is_swallowed_gets_a_warning_and_one_that_is_passed_on_does_not():
-    with pytest.warns(jaxcur.ResultWarning, match="ignores it; did you mean 'length'"):
+def test_a_key_that_is_swallowed_is_refused_and_one_that_is_passed_on_is_not():
+    with pytest.raises(jaxcur.InputError, match="ignores it; did you mean 'length'"):
         jaxcur.Gymnasium.create(Swallowing, lenght=2)
     assert jaxcur.Gymnasium.create(Forwarding, pay=2).make().pay == 2
     check_names(lambda **others: Sign(**others), ["pay"])
@@ -49,6 +51,7 @@ def test_a_key_that_is_swallowed_gets_a_warning_and_one_that_is_passed_on_does_n
         (jaxcur.Gymnasium.create, "FrozenLake-v1", {"is_slippery": "false"}, "is text"),
         (jaxcur.Gymnasium.create, "CartPole-v1", {"attributes": {"gravty": 1}}, "'gravity'"),
         (jaxcur.Gymnasium.create, Sign, {"wrappers": [{"name": "ClipReward", "max": 1}]}, "'max'"),
+        (jaxcur.Gymnasium.create, "CartPole-v1", {"max_steps": 5}, "belongs to the Task"),
         (jaxcur.MiniGrid.create, "Empty-5x5", {"size": "7"}, "size: '7' is text"),
         (jaxcur.Gymnax.create, "DeepSea-bsuite", {"size": "4"}, "size: '4' is text"),
     ],
@@ -68,14 +71,16 @@ def test_minigrid_takes_lists_and_whole_floats():
     "make",
     [
         lambda: jaxcur.MiniGrid.create("Empty-5x5", max_episode_steps=20),
-        lambda: jaxcur.MiniGrid.create("Empty-5x5", key_in_hand=True),
-        lambda: jaxcur.MiniGrid.create("Empty-5x5", doors="open"),
+        lambda: alone(jaxcur.MiniGrid.create("Empty-5x5", key_in_hand=True)),
+        lambda: alone(jaxcur.MiniGrid.create("Empty-5x5", doors="open")),
+        lambda: alone(jaxcur.Gymnasium.create("CartPole-v1", max_episode_steps=9), max_steps=20),
+        lambda: alone(grid("A.T"), steps=None, episodes=3, until=1),
         lambda: small(agent={"kind": "ppo"}, transfer="layerwise"),
         lambda: small(agent={"kind": "ppo", "colours": True}),
     ],
 )
-def test_a_key_with_no_effect_gets_a_warning(make):
-    with pytest.warns(jaxcur.ResultWarning, match="has no effect"):
+def test_a_key_with_no_effect_is_refused(make):
+    with pytest.raises(jaxcur.InputError, match="has no effect"):
         make()
 
 
@@ -91,15 +96,18 @@ def test_an_environment_that_cannot_step_is_refused_before_training():
         jaxcur.Evaluator(jaxcur.Experiment([jaxcur.Task("t", domain, 1)], "t"))
 
 
-def test_bounds_that_differ_get_a_warning_under_ppo():
+@pytest.mark.parametrize(
+    ("sizes", "feature"), [((2, 4), 0.25), ((2, np.inf), 1), ((1e9, 1e9), 1), ((8, 8), 0.125)]
+)
+def test_ppo_sees_one_state_as_one_and_two_as_two(sizes, feature):
     def bounded(size):
-        env = gymnasium.make("MountainCar-v0")
-        env.unwrapped.observation_space = gymnasium.spaces.Box(-size, size, (2,))
+        env = gymnasium.make("Pendulum-v1", g=0.0, max_episode_steps=2)
+        env = gymnasium.wrappers.TransformObservation(env, lambda seen: seen[:2], None)
+        env.observation_space = gymnasium.spaces.Box(-size, size, (2,))
         return env
 
-    domains = [jaxcur.Gymnasium.create(bounded, size=size) for size in (2, 4)]
+    domains = [jaxcur.Gymnasium.create(bounded, size=size) for size in sizes]
     tasks = [jaxcur.Task(str(n), domain, steps=1024) for n, domain in enumerate(domains)]
-    with pytest.warns(jaxcur.ResultWarning, match="one state as two"):
-        jaxcur.PPO(tasks)
-    jaxcur.PPO(tasks, {"normalize": False})
-    jaxcur.PPO([jaxcur.Task(rows, grid(rows), steps=1) for rows in ("A.T", "A...T")])
+    learner = jaxcur.PPO(tasks)
+    seen = [learner._features(task).dense(np.ones(2), np)[0] for task in tasks]
+    assert seen == [feature] * 2

@@ -30,7 +30,16 @@ def default_threshold(task: Task) -> float:
         return task.until
     own = _first(task.traits.solved_at)
     best = None if math.isnan(own) or task.goal_out_of_reach else task.best_possible
-    return own if best is None or reaches(best, own) else float(f"{best - _SLACK * abs(best):.3g}")
+    if best is None or reaches(best, own):
+        return own
+    if task.traits.minigrid_cells:
+        return share_of_the_best(own, best)
+    return float(f"{best - _SLACK * abs(best):.3g}")
+
+
+def share_of_the_best(share: float, best: float) -> float:
+    """For MiniGrid, whose shortest paths take a view of the whole level."""
+    return math.floor(20 * share * best) / 20
 
 
 def return_scale(task: Task, given: MetricSettings) -> tuple[float, float]:

@@ -1,13 +1,13 @@
 """A MiniGrid id alone as an experiment."""
 
 import dataclasses
-import math
 from typing import Any
 
 from jaxcur.envs.minigrid.domain import MiniGrid
 from jaxcur.envs.minigrid.families import easier_variants, needs_colours
 from jaxcur.envs.task import Task
 from jaxcur.experiments.experiment import Experiment, check_changes
+from jaxcur.experiments.goals import share_of_the_best
 
 TOTAL_STEPS = 10_000_000
 
@@ -25,7 +25,7 @@ def level_experiment(env: str, **changes: Any) -> Experiment:
 def _metrics(task: Task) -> dict[str, float]:
     """Where even the shortest paths lose much of the reward, the threshold is a share of theirs."""
     best, usual = task.best_possible or 1, MiniGrid.solved_at
-    return {} if best >= 0.9 else {"threshold": math.floor(20 * usual * best) / 20}
+    return {} if best >= 0.9 else {"threshold": share_of_the_best(usual, best)}
 
 
 def with_built_in_family(experiment: Experiment) -> Experiment:

@@ -54,6 +54,10 @@ class BaseLearner(abc.ABC):
         """Returns a copy with other values for some of `resolved_settings`."""
         raise NotImplementedError
 
+    bounds: Mapping[str, tuple[float, float]] | None = (
+        None  # Where not the tasks' own scale inputs.
+    )
+
     @property
     def has_schedule(self) -> bool:
         """Whether what it does at a step depends on how many steps are planned."""

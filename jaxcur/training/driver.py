@@ -21,10 +21,10 @@ from jaxcur.text import number
 from jaxcur.training.folder import (
     AGENT,
     CHECKPOINT,
-    ELSEWHERE,
     LAST,
     POLICY,
     TrainingFolder,
+    check_budget,
     read_checkpoint,
 )
 from jaxcur.training.jobs import Message, TrainingJob, run_jobs, runs_side_by_side
@@ -67,7 +67,7 @@ class Driver:
             self._ranks[path] = (record := RunRecord.from_json(checkpoint.record)).rank
             if name := own.get(path):
                 self.records[name] = record
-                self._check(path, checkpoint, record, trust)
+                self._check(path, checkpoint, trust)
                 ended |= {name} if self._has_ended(path, checkpoint, record) else set()
         self.unfinished = [name for name in names if name not in ended]
         if self._ranks and own.get(self.best_run) in ended:  # Its copies may have been lost.
@@ -75,25 +75,20 @@ class Driver:
         self._steps = {name: self.records[name].steps for name in self.unfinished}
         self._returns: dict[RunName, float] = {}
 
-    def _check(self, path: Path, checkpoint: Checkpoint, record: RunRecord, trust: bool) -> None:
+    def _check(self, path: Path, checkpoint: Checkpoint, trust: bool) -> None:
         if not (trust or checkpoint.is_safe):
             raise InputError(
                 f"{path}: its agent is a pickle without your signature, and opening it runs any "
                 "code in it; if you trust where it is from, add --trust"
             )
-        if record.steps > self._total:
-            raise InputError(
-                f"{path} has taken {record.steps:,} steps, and a budget cannot be less; raise "
-                f"total_steps, or {ELSEWHERE}"
-            )
+        check_budget(path, checkpoint, self._total)
 
     def _has_ended(self, path: Path, checkpoint: Checkpoint, record: RunRecord) -> bool:
         """A run whose agent's file is lost or damaged has not, and writes that again."""
         file = path / self.file_name
         is_saved = checkpoint.is_last and file.exists() and checkpoint.vouches_for(read_bytes(file))
-        if (
-            has_ended := is_saved and record.is_over(self._total, self._keep_going)
-        ) and self._tensorboard:
+        has_ended = is_saved and record.is_over(self._total, self._keep_going)
+        if has_ended and self._tensorboard:
             Log(path, checkpoint.log_entries, tensorboard=True).close()
         return has_ended
 
@@ -188,7 +183,5 @@ class Driver:
                     f"{max(tasks, key=tasks.get)}"
                 )
         bar(self._steps[name] - before)
-        if (
-            message.checkpoint and message.checkpoint.is_last
-        ):  # The rest of its budget is not needed.
-            bar.shorten(self._total - self._steps[name])
+        if message.checkpoint and message.checkpoint.is_last:
+            bar.shorten(self._total - self._steps[name])  # The rest of its budget is not needed.

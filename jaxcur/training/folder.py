@@ -55,3 +55,11 @@ def read_checkpoint(folder: Path, axes: Iterable[str] = ()) -> Checkpoint | None
         return Checkpoint.from_bytes(read_bytes(path), folder.name.rpartition("-")[0], list(axes))
     except InputError as error:
         raise InputError(f"{path}: {error}; to start that run again, delete it") from None
+
+
+def check_budget(run: Path, checkpoint: Checkpoint, total_steps: int) -> None:
+    if (steps := checkpoint.record["steps"]) > total_steps:
+        raise InputError(
+            f"the run {run.name} has taken {steps:,} steps, and a budget cannot be less; raise "
+            f"total_steps, or {ELSEWHERE}"
+        )

@@ -13,7 +13,16 @@ from jaxcur.experiments.identity import digest_by_name, identity
 from jaxcur.files import read_bytes, write_text
 from jaxcur.storage.training_folder import FolderInfo
 from jaxcur.teachers.kinds import MakeMethod
-from jaxcur.training.folder import ABOUT, AGENT, CHECKPOINT, ELSEWHERE, LAST, POLICY, TrainingFolder
+from jaxcur.training.folder import (
+    ABOUT,
+    AGENT,
+    CHECKPOINT,
+    ELSEWHERE,
+    LAST,
+    POLICY,
+    TrainingFolder,
+    check_budget,
+)
 from jaxcur.training.folder_code import code_digests, has_changed
 from jaxcur.training.settings import LoopSettings, budget_of
 
@@ -44,6 +53,10 @@ def claim(
                 experiment, loop = with_settings(experiment, loop, changes)
                 info = _info(experiment, loop, info.code)._replace(chosen=info.chosen)
             _check(found, info, experiment)
+            # A schedule could not grow again, so nothing is recorded of a budget that is too small.
+            if info.total_steps < found.total_steps and experiment.base_learner.has_schedule:
+                for run, checkpoint in folder.checkpoints():
+                    check_budget(run, checkpoint, info.total_steps)
             idle = {
                 f"the teacher {n}"
                 for n in methods
@@ -130,6 +143,8 @@ def with_settings(
 def _info(experiment: Experiment, loop: LoopSettings, code: Mapping[str, Any]) -> FolderInfo:
     order = digest_by_name([task.name for task in experiment.family.tasks])
     digests = identity(experiment, with_lengths=False) | {"the order of the tasks": order}
+    if bounds := experiment.base_learner.bounds:
+        digests["the scale of the observations"] = digest_by_name(bounds)
     return FolderInfo(budget_of(experiment), digests, *resolved_settings(experiment, loop), code)
 
 

@@ -27,3 +27,12 @@ def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
 def power_of_four(size: int) -> int:
     """Rounds up, to sizes so far apart that few are ever compiled."""
     return 4 ** -(-(size - 1).bit_length() // 2)
+
+
+def is_key(leaf: Tree) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def plain_leaves(tree: Tree) -> list[Array]:
+    """A random key gives its words."""
+    return [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(tree)]

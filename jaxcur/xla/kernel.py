@@ -13,7 +13,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
 
 from jaxcur.errors import warn
-from jaxcur.xla.arrays import Tree
+from jaxcur.xla.arrays import Tree, plain_leaves
 from jaxcur.xla.device import known_options, single_thread_device
 
 # This XLA compiles each operation and then joins them. It does so for a loop like ours only on a
@@ -74,7 +74,7 @@ class OneKernel:
 
         def body(*arguments: Tree) -> tuple[Tree, Tree]:
             # XLA in JAX 0.11 aborts on a kernel with an unused argument, so this reads them all.
-            firsts = [leaf.ravel()[0] for leaf in jax.tree.leaves(arguments) if leaf.size]
+            firsts = [leaf.ravel()[0] for leaf in plain_leaves(arguments) if leaf.size]
             return function(*arguments), sum(first.astype(jnp.float32) for first in firsts)
 
         self.plain, self._tagged = jax.jit(body), _tagged(body)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 import jax
 import numpy as np
 
-from jaxcur.xla.arrays import Tree
+from jaxcur.xla.arrays import Tree, is_key, plain_leaves
 
 Layout = Callable[[Tree], Tree]  # Arranges a tree's leaves under the names that the file has.
 
 
 def named_leaves(tree: Tree, layout: Layout) -> dict[str, np.ndarray]:
-    leaves = [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(tree)]
+    leaves = plain_leaves(tree)
     return {name: np.asarray(leaves[index]) for name, index in _indices(tree, layout).items()}
 
 
@@ -20,7 +20,7 @@ def with_leaves(template: Tree, layout: Layout, arrays: Mapping[str, np.ndarray]
     leaves, structure = jax.tree.flatten(template)
     for name, index in _indices(template, layout).items():
         array, leaf = arrays[name], leaves[index]
-        if _is_key(leaf):
+        if is_key(leaf):
             words = jax.numpy.asarray(array)
             leaves[index] = jax.random.wrap_key_data(words, impl=jax.random.key_impl(leaf))
         elif array.shape != np.shape(leaf):
@@ -35,7 +35,3 @@ def _indices(tree: Tree, layout: Layout) -> dict[str, int]:
     named = jax.tree.leaves_with_path(layout(structure.unflatten(range(structure.num_leaves))))
     assert len(named) == structure.num_leaves, "the layout leaves something out"
     return {jax.tree_util.keystr(path, simple=True, separator="."): index for path, index in named}
-
-
-def _is_key(leaf: Tree) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

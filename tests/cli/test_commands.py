@@ -242,3 +242,15 @@ def test_the_surrogate_refuses_very_long_curricula(command, tmp_path):
     (tmp_path / "big.toml").write_text(f'domain = "gridworld"\nfinal = "0"\n{tasks}')
     status, _, errors = command("search", tmp_path / "big.toml", "--algorithm=surrogate")
     assert status == 2 and "set max_length" in errors
+
+
+@pytest.mark.slow
+def test_a_compiled_program_that_was_cut_short_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    arguments = "-m", "jaxcur", "evaluate", "gridworld-12", "--trials=1"
+    python(*arguments)
+    for entry in (entries := list(tmp_path.rglob("*-cache"))):
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert "Warning" not in python(*arguments).stderr
+    assert entries and all(entry.stat().st_size > 100 for entry in entries)

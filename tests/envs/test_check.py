@@ -66,3 +66,29 @@ def test_a_finite_domain_is_tabulated_unless_it_uses_its_key():
 
     assert jaxcur.Task("line", Line(), 1).optimal_return == -3
     assert jaxcur.Task("noisy", Noisy(), 1).transitions is None
+
+
+@pytest.mark.parametrize("kind", ["sarsa", pytest.param("ppo", marks=pytest.mark.slow)])
+def test_a_state_may_hold_a_random_key(kind, tmp_path, no_report):
+    class Drift:
+        actions, variables = ("left", "right"), (jaxcur.Variable("x", -5, 5),)
+
+        def reset(self, key):
+            return key, jnp.int32(0)
+
+        def step(self, key, state, action):
+            own, noise = jax.random.split(state[0])
+            x = state[1] + (2 * action - 1) * jax.random.bernoulli(noise, 0.9)
+            return (own, x), jnp.float32(x > 4), jnp.abs(x) > 4
+
+        def observe(self, state):
+            return jnp.float32(state[1])[None]
+
+    jaxcur.check_domain(Drift())
+    tasks = [jaxcur.Task(name, Drift(), steps=8192) for name in "st"]
+    experiment = jaxcur.Experiment(tasks, "t", agent={"kind": kind}, trials=2)
+    for _ in range(2):  # The second time it is read from its checkpoint.
+        assert jaxcur.train(experiment, out=tmp_path / "run", workers=1).first.final_return > 0.9
+        (tmp_path / "run" / "auto-0" / "policy.npz").unlink()
+    with jaxcur.Evaluator(experiment, store=tmp_path / "store", workers=2) as evaluator:
+        assert evaluator.evaluate([["s"]])[0].max_return > 0.9

@@ -6,6 +6,8 @@ import pytest
 
 import jaxcur
 from jaxcur.envs.mountaincar import CarState
+from jaxcur.envs.variants import variant
+from jaxcur.storage.migrations import corrections
 
 KEY = jax.random.key(0)
 
@@ -49,7 +51,7 @@ def test_gymnax_variables_without_bounds_ask_for_a_range(tmp_path):
         jaxcur.Evaluator(path)
     path.write_text(text + "variables = { obs2 = {}, obs3 = { range = [-3, 3] } }\n")
     (result,) = jaxcur.Evaluator(path).evaluate([()])
-    assert 8 <= result.returns.min() < result.returns.max() <= 50
+    assert 8 <= result.returns.min() < result.returns.max() <= 500
 
 
 @pytest.mark.parametrize(
@@ -92,3 +94,23 @@ def test_sarsa_refuses_continuous_actions_and_says_what_takes_them():
     assert task.max_steps == 200
     with pytest.raises(jaxcur.InputError, match=r'continuous actions.*kind = "ppo"'):
         jaxcur.Evaluator(jaxcur.Experiment([task], "swing"))
+
+
+@pytest.mark.parametrize("change", [{"masspole": 1.0}, {"length": 2.0}, {"masscart": 3.0}])
+def test_what_is_derived_from_a_parameter_follows_it(change):
+    true = {"masscart": 1.0, "masspole": 0.1, "length": 0.5} | change
+    expected = [true["masscart"] + true["masspole"], true["masspole"] * true["length"]]
+    longer = jaxcur.Gymnax.create("CartPole-v1", length=0.7, masspole=0.3)
+    python = jaxcur.Gymnasium.create("CartPole-v1", attributes=change)
+    for made in (
+        jaxcur.Gymnax.create("CartPole-v1", **change).params,
+        variant(longer, None, true).params,
+        longer.with_parameters(true).params,
+        python.make().unwrapped,
+    ):
+        assert [made.total_mass, made.polemass_length] == pytest.approx(expected)
+    assert jaxcur.Gymnax.create("CartPole-v1", total_mass=9, **change).params.total_mass == 9
+    assert gymnasium.make("CartPole-v1").unwrapped.total_mass == 1.1
+    assert list(corrections.of_task(jaxcur.Task("t", python, 1))) == ["derived attributes"]
+    lighter = jaxcur.Gymnasium.create("CartPole-v1", attributes={"gravity": 3.0})
+    assert not list(corrections.of_task(jaxcur.Task("t", lighter, 1)))

@@ -43,14 +43,18 @@ class Counting(Sign):
     [
         (Unseeded, [], "differ on the same seed"),
         (Counting, [], "depends on earlier ones"),
-        ("CartPole-v1", ["NormalizeObservation"], "depends on earlier ones"),
         (lambda: gymnasium.wrappers.NormalizeReward(Sign()), [], "environment's own reward"),
-        (Sign, [{"name": "ClipReward", "max_reward": 0.5}], "score_reward"),
     ],
 )
 def test_playing_twice_finds_it(env, wrappers, message):
     with pytest.warns(jaxcur.ResultWarning, match=message):
         two(gym(env, wrappers=wrappers))
+
+
+def test_a_wrapper_with_statistics_of_the_observations_is_refused():
+    with pytest.raises(jaxcur.InputError, match="as NormalizeObservation does"):
+        gym("Pendulum-v1", wrappers=["NormalizeObservation"])
+    gym("Pendulum-v1", wrappers=[{"name": "FrameStackObservation", "stack_size": 2}])
 
 
 @pytest.mark.slow

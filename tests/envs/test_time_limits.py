@@ -6,8 +6,7 @@ import pytest
 
 import jaxcur
 from jaxcur.envs.gymnasium.task_env import TaskEnv
-from jaxcur.search.experiment import SearchExperiment
-from jaxcur.search.report.caveats import caveats
+from jaxcur.envs.minigrid.original import level_of
 from tests.helpers import grid
 
 gym = jaxcur.Gymnasium.create
@@ -48,7 +47,31 @@ def test_a_limit_that_is_set_at_reset_or_as_a_parameter_is_the_default():
     pole = jaxcur.Gymnax.create("CartPole-v1", max_steps_in_episode=300)
     assert jaxcur.Task("t", pole, episodes=1).max_steps == 300
     car = jaxcur.Task("t", jaxcur.Gymnax.create("MountainCar-v0"), episodes=1)
-    assert car.max_steps == 50 and "own limit is 200" in caveats(SearchExperiment([car], "t"))[0]
+    assert car.max_steps == jaxcur.Task("t", jaxcur.MountainCar.create(), steps=1).max_steps == 200
+
+
+class Shift(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, length, **attributes):
+        vars(self).update(attributes, length=length)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock = 0
+        return 0, {}
+
+    def step(self, action):
+        self.clock += 1
+        return 0, 0.0, self.clock == self.length, False, {}
+
+
+@pytest.mark.parametrize(
+    ("keys", "limit"),
+    [({"length": 1200}, 1200), ({"length": -1}, 1000), ({"length": 5, "horizon": 3000}, 3000)],
+)
+def test_an_environment_that_ends_its_own_episodes_is_not_cut_short(keys, limit):
+    assert jaxcur.Task("t", gym(Shift, **keys), steps=1).max_steps == limit
 
 
 def test_minigrids_reward_follows_the_tasks_limit():
@@ -72,10 +95,6 @@ def test_a_threshold_for_staying_alive_follows_a_lower_limit():
 @pytest.mark.parametrize(
     ("domain", "task", "message"),
     [
-        (lambda: jaxcur.MiniGrid.create("MultiRoom-N6", levels=1), {}, "0.8, .* above 0.651"),
-        (lambda: gym("Taxi"), {}, "is 8, .* above 7.93"),
-        (lambda: gym("FrozenLake-v1", reward_schedule=[100, -1, 0]), {}, "for other rewards"),
-        (lambda: gym("MountainCar-v0"), {"max_steps": 100}, "every episode of 100 steps"),
         (lambda: grid("A.T"), {"until": 200}, "until is 200, .* above 199"),
         (lambda: grid("A.T"), {"metrics": {"threshold": 200}}, "threshold is 200"),
         (lambda: gym("FrozenLake-v1", is_slippery=False), {"max_steps": 4}, "6 steps away"),
@@ -86,10 +105,49 @@ def test_what_cannot_be_reached_gets_a_warning(domain, task, message):
         alone(domain(), **task)
 
 
-def test_an_id_without_a_version_says_what_is_wrong_with_v0():
-    with pytest.warns(jaxcur.ResultWarning, match="cannot be solved; name .*Full-v1"):
-        assert jaxcur.MiniGrid.create("ObstructedMaze-Full").env.endswith("v0")
-    jaxcur.MiniGrid.create("ObstructedMaze-Full-v0")
+def test_a_default_threshold_can_be_reached():
+    assert alone(gym("Taxi")).goals.threshold == 7.53  # Registered as 8, and the optimum is 7.93.
+    assert alone(jaxcur.MiniGrid.create("MultiRoom-N6", levels=1)).goals.threshold == 0.5
+
+
+def scaled_pole():
+    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda r: 30 * r)
+
+
+@pytest.mark.parametrize(
+    ("domain", "limit", "threshold"),
+    [
+        (lambda: gym(scaled_pole), None, None),
+        (lambda: gym(scaled_pole, score_reward="own"), None, 475),
+        (
+            lambda: gym("FrozenLake8x8-v1", wrappers=[{"name": "ClipReward", "max_reward": 0.1}]),
+            9,
+            None,
+        ),
+        (lambda: gym("FrozenLake-v1", reward_schedule=[100, -1, 0]), None, None),
+        (lambda: gym("MountainCar-v0"), 100, None),
+        (lambda: gym("MountainCar-v0"), 150, -110),
+    ],
+)
+def test_a_registered_threshold_is_for_the_environments_own_reward(domain, limit, threshold):
+    assert jaxcur.Task("t", domain(), steps=1, max_steps=limit).traits.solved_at == threshold
+
+
+def test_an_id_without_a_version_is_the_latest():
+    assert jaxcur.MiniGrid.create("ObstructedMaze-Full").env.endswith("Full-v1")
+    assert jaxcur.MiniGrid.create("ObstructedMaze-Full-v0").env.endswith("Full-v0")
+
+
+@pytest.mark.parametrize("name", ["2Dl-v0", "2Dlhb-v1", "Full-v1"])
+def test_the_key_in_hand_opens_the_room_with_the_prize(name):
+    domain = jaxcur.MiniGrid.create(f"ObstructedMaze-{name}", levels=12, key_in_hand=True)
+    env, pool = domain.original(), domain.training.pool
+    for seed in range(12):
+        env.reset(seed=seed)
+        doors = env.room_from_pos(*env.obj.cur_pos).doors
+        assert env.carrying.color in [door.color for door in doors if door]
+        level = level_of(env)
+        assert level.carried == pool.carried[0, seed] and (level.cells == pool.cells[0, seed]).all()
 
 
 def test_a_key_in_a_box_can_be_in_hand():

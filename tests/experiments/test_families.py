@@ -173,14 +173,29 @@ def test_a_domain_of_ones_own_from_python_and_from_a_file(load):
         (
             "mountaincar",
             "",
-            f"goal = {list(range(30))}\npower = {list(range(1, 30))}",
+            f"goal = {list(range(30, 0, -1))}\npower = {list(range(30, 1, -1))}",
             "over the limit",
         ),
+        ("mountaincar", "", "Goal = [0.1]", "MountainCar .*did you mean 'goal'"),
     ],
 )
 def test_a_bad_axis_is_refused(load, domain, keys, easier, message):
     with pytest.raises(jaxcur.InputError, match=message):
         load(domain, keys, easier)
+
+
+def test_an_axis_that_seems_to_be_hardest_first_gets_a_warning(load):
+    with pytest.warns(jaxcur.ResultWarning, match="hardest first"):
+        load("mountaincar", "", "goal = [0.3, 0.1, -0.2]")
+
+
+def test_make_may_take_the_time_limit():
+    def make(max_steps):
+        return jaxcur.Gymnax.create("CartPole-v1", max_steps_in_episode=max_steps)
+
+    task = jaxcur.Task("t", make(50), steps=9, easier={"max_steps": [10]}, make=make)
+    tasks = jaxcur.Experiment([task], "t").tasks
+    assert [(each.max_steps, each.domain.time_limit) for each in tasks] == [(10, 10), (50, 50)]
 
 
 def test_maps_may_differ_in_size(load):

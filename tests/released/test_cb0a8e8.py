@@ -15,7 +15,7 @@ from jaxcur.search.execution.keys import Keys, LastingKeys
 from jaxcur.search.execution.runs import train_runs
 from jaxcur.search.experiment import for_search
 from jaxcur.storage.names import CLASSES, stored_class, stored_name
-from tests.helpers import run_of
+from tests.helpers import experiment_key, run_of
 from tests.released import experiments
 
 HERE = Path(__file__).parent
@@ -59,8 +59,14 @@ def test_a_training_folder_opens_whole_and_goes_on(name, tmp_path, no_report):
     (agent,) = {*run.glob("policy.npz"), *run.glob("agent.pickle")}
     saved = agent.read_bytes()
     agent.unlink()  # So the run is restored from its checkpoint, and saved again.
-    record = jaxcur.train(make(), teacher, total_steps=steps, out=folder, workers=1).first
-    assert record.steps == steps and (run / "log.jsonl").read_text() == log
+    options = {"out": folder, "workers": 1}
+    if any(key.endswith("pickle") for key in before):  # Format 1 signed nothing.
+        with pytest.raises(jaxcur.InputError, match="--trust"):
+            jaxcur.train(make(), teacher, total_steps=steps, **options)
+        options["trust"] = True
+    record = jaxcur.train(make(), teacher, total_steps=steps, **options).first
+    *kept, added = (run / "log.jsonl").read_text().splitlines()
+    assert (record.steps, kept, json.loads(added)["kind"]) == (steps, log.splitlines(), "end")
     if agent.suffix == ".npz":
         np.testing.assert_equal(arrays_of(agent), arrays_of(io.BytesIO(saved)))
     after = [array.tobytes() for array in arrays_of(run / "checkpoint.npz").values()]
@@ -76,11 +82,23 @@ def test_a_run_of_format_1_ends_as_it_would_have(tmp_path, no_report):
         unpacked_folder("python-learner", tmp_path),
         experiments.FOLDERS["python-learner"],
     )
-    jaxcur.train(make(), total_steps=3 * steps, out=folder, workers=1)
+    jaxcur.train(make(), total_steps=3 * steps, out=folder, workers=1, trust=True)
     logs = (
         path.read_text().splitlines() for path in (run / "log.jsonl", folder / "later-log.jsonl")
     )
-    ours, theirs = (list(map(json.loads, lines)) for lines in logs)
+    # Only how a result is confirmed has changed.
+    ours, theirs = (
+        [
+            {
+                key: value
+                for key, value in entry.items()
+                if key not in ("confirmed_return", "passed")
+            }
+            for entry in map(json.loads, lines)
+            if entry["kind"] != "end"
+        ]
+        for lines in logs
+    )
     assert [entry.pop("tasks", None) for entry in ours] == [e.pop("tasks", None) for e in theirs]
     assert ours == list(map(pytest.approx, theirs))
 
@@ -141,6 +159,9 @@ def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
     needs_extras(name)
     monkeypatch.setattr("jaxcur.storage.libraries._installed", lambda package: ["1"])
     expected = json.loads((HERE / "keys.json").read_text())[name]
+    if name == "ppo-poles":  # Those had wrong physics, and are found only with the same.
+        assert experiment_key(experiments.SEARCHES[name]()) != expected["experiment"]
+        monkeypatch.setattr("jaxcur.envs.gymnax._DERIVED", {})
     experiment = for_search(experiments.SEARCHES[name]())
     keys, stages = LastingKeys(experiment, {}), run_of(experiment, *expected.pop("stages")).stages
     found = keys.experiment, keys.run(stages).hex(), keys.agents(stages[:1]).hex()

@@ -263,9 +263,9 @@ def test_default_scores_cope_with_tasks_that_pay_on_other_scales():
         return scales.scores(tasks, tasks == 2, np.array(returns, float), unknown)[1::2].tolist()
 
     # The final task's best so far is no success, and a task that pays little can still be won.
-    assert last(DefaultScores(3, 100), [0, 1, 0, 4, 0, 10]) == [1, 1, 0.1]
+    assert last(DefaultScores(3, 100), [0, 1, 0, 4, 0, 10]) == [1, 1, 0.05]
     # Once one has shown that the threshold is within reach, it holds for all.
-    assert last(DefaultScores(3, 100), [0, 500, 0, 4, 0, 10]) == [1, 0.04, 0.1]
+    assert last(DefaultScores(3, 100), [0, 500, 0, 4, 0, 10]) == [1, 0.02, 0.05]
     assert last(DefaultScores(3), [-9, -9, -9, -1, 5, np.nan]) == [0, 1, 0]
     only_wins = np.array([1, np.nan])
     assert DefaultScores(2).scores(
@@ -293,3 +293,69 @@ def test_a_compiled_loop_draws_tasks_and_tallies_episodes():
         with pytest.raises(jaxcur.InputError, match="unknown task, or a score outside"):
             teacher.update_tally(jaxcur.Tally.empty(family).add(task, score))
     assert teacher.status().episodes == 3000
+
+
+def test_a_return_below_the_threshold_is_never_mostly_won():
+    teacher, rng = jaxcur.Teacher({"a": [0, 1]}, "uniform"), np.random.default_rng(0)
+    unbounded = jaxcur.Teacher({"a": [0, 1]}, "uniform")
+    for total in [-2000, *rng.uniform(-210, -200, 99)]:
+        teacher.update_episode(jaxcur.Episode(total, 1, task={"a": 1}), 8)
+        unbounded.update_episode(jaxcur.Episode(total, 1, task={"a": 1}))
+    assert teacher.status().final_score < 0.5
+    assert not (teacher.status().is_won or unbounded.status().is_won)
+
+
+@pytest.mark.parametrize(("wins", "is_won"), [(1, False), (9, False), (12, True)])
+def test_won_needs_evidence(wins, is_won):
+    teacher = jaxcur.Teacher({"a": [0, 1]})
+    teacher.update([{"a": 0}] * 30 + [{"a": 1}] * wins, [1] * (30 + wins))
+    assert teacher.status().is_won == ("mostly won" in str(teacher.status())) == is_won
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [0.99992, 0.99991, 0.9],
+        [{"w": 4, "h": 6}, {"w": 6, "h": 4, "x": 4}, {"w": 4, "h": 6, "x": 6}],
+    ],
+)
+def test_each_value_has_its_own_label(values):
+    teacher = jaxcur.Teacher({"a": values})
+    teacher.update([{"a": value} for value in values], [1, 0.5, 0])
+    assert list(teacher.status().scores["a"].values()) == [1, 0.5, 0]
+
+
+@pytest.mark.parametrize("method", ["auto", "uniform", "adr", "currot", "alp_gmm"])
+def test_a_task_that_is_left_out_is_never_proposed(method):
+    family = jaxcur.Family({"a": [0, 1, 2], "b": [0, 1, 2]}, left_out=[(0, 0), (0, 2)])
+    tasks = jaxcur.Teacher(family, method).propose(900)
+    assert not {(0, 0), (0, 2)} & {tuple(task.values()) for task in tasks}
+
+
+@pytest.mark.parametrize(
+    ("axis", "value", "position"),
+    [
+        ([0.1, 0.2], np.float32(0.2), 1),
+        ([0.1, 0.2], jnp.float32(0.1), 0),
+        ([(0.1, 1), (0.2, 1)], np.float32([0.2, 1]), 1),
+        (jaxcur.Range(0, 1), np.array(0.5), 4),
+        (jaxcur.Range(np.float32(0), jnp.float32(1)), 1, 8),
+        (jaxcur.Range(1000.0, 1000.3), np.float32(1000.3), pytest.approx(8, abs=1e-3)),
+        (jnp.arange(3), 2, 2),
+        ([np.inf, -np.inf, 3.0], -np.inf, 1),
+        ([(np.float64(0), np.inf), ("inf", 1)], ("inf", 1), 1),
+    ],
+)
+def test_ordinary_values_are_taken_and_saved(axis, value, position, tmp_path):
+    teacher = jaxcur.Teacher({"a": axis})
+    teacher.save(tmp_path / "teacher")
+    family = jaxcur.Teacher.load(tmp_path / "teacher").family
+    assert family.axes == teacher.family.axes and family.place({"a": value}) == [position]
+
+
+@pytest.mark.parametrize(
+    ("axis", "left_out"), [([1, np.nan], []), (np.array(3), []), ([1, 2], [0]), ([1, 2], [(1,)])]
+)
+def test_a_bad_family_is_refused_with_the_cause(axis, left_out):
+    with pytest.raises(jaxcur.InputError, match=r"axis 'a'|left_out"):
+        jaxcur.Family({"a": axis}, left_out=left_out)

@@ -102,7 +102,9 @@ def test_a_teacher_solves_what_the_final_task_alone_does_not(agent, steps):
     assert taught.solved_at == taught.steps < steps and taught.final_return >= 0.9
     assert (alone.solved_at, alone.steps, alone.final_return) == (None, steps, 0)
     episodes = 20 if agent else 1  # Sarsa(λ) is greedy, and the street is deterministic.
-    assert alone.evaluation_steps == 30 * (episodes * len(alone.evaluations) + 100)
+    assert alone.evaluation_steps == 30 * (
+        episodes * len(alone.evaluations) + (100 if agent else 1)
+    )
     policy = result.policy(deterministic=True)
     assert [policy(np.float32([left])) for left in range(1, 21)] == [1] * 20
 
@@ -196,8 +198,8 @@ def test_an_interrupted_run_ends_bit_for_bit(agent, steps, tmp_path, monkeypatch
     write, written = driver.write_bytes, []
 
     def failing(path, data):  # Every third checkpoint is lost, after its log has been written.
-        written.append(path)
-        if len(written) % 3 == 0:
+        written.extend([path] * (path.name == "checkpoint.npz"))
+        if path.name == "checkpoint.npz" and len(written) % 3 == 0:
             raise KeyboardInterrupt
         write(path, data)
 
@@ -229,7 +231,7 @@ def test_a_folder_serves_one_experiment_and_one_process(tmp_path, no_report, mon
     for changes, message in [
         ({"seed": 1}, "another experiment, which differs in seed"),
         ({"total_steps": 960}, "a schedule that follows it"),
-        ({"total_steps": 240}, "cannot shrink"),
+        ({"total_steps": 240}, "has taken 480 steps"),
     ]:
         with pytest.raises(jaxcur.InputError, match=message):
             jaxcur.train(setup, out=tmp_path, **changes)
@@ -267,7 +269,7 @@ def test_a_folder_goes_on_with_the_defaults_that_it_was_made_with(made_by, tmp_p
     try:
         with pytest.MonkeyPatch.context() as patch:
             change_default(patch, PpoSettings, "learning_rate", 0.5)
-            patch.setitem(LoopSettings.__init__.__kwdefaults__, "confirming_episodes", 20)
+            patch.setitem(LoopSettings.__init__.__kwdefaults__, "held_out_episodes", 20)
             assert PpoSettings().learning_rate == 0.5
             with pytest.raises(jaxcur.InputError, match="another experiment, which differs in"):
                 trained("b", 24576, learning_rate=0.5)
@@ -321,10 +323,11 @@ def test_stable_baselines_goes_on_from_a_checkpoint(tmp_path, no_report):
 
 
 @pytest.mark.slow
-def test_weights_that_diverge_end_a_run():
-    with pytest.warns(jaxcur.ResultWarning, match="diverged"):
-        result = jaxcur.train(street(PPO | {"reward_scale": 1e38}, 10**6))
+def test_weights_that_diverge_end_a_run_and_replace_no_policy(tmp_path, no_report):
+    result = jaxcur.train(street(PPO | {"reward_scale": 1e38}, 10**6), out=tmp_path)
     assert result.first.steps == 8192 and "The weights diverged" in result.verdict
+    assert all(np.isfinite(leaf).all() for leaf in result.policy()._leaves)
+    assert not list(tmp_path.rglob("last-*"))
 
 
 def test_a_comparison_on_known_records():

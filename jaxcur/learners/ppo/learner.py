@@ -80,7 +80,7 @@ class PPO(StepsOnlyLearner):
     def _check_tasks(self) -> None:
         for task in self._tasks:
             task.require_one_choice(self.name)
-        self._bounds = common_bounds(self._tasks) if self.settings.normalize else None
+        self.bounds = common_bounds(self._tasks) if self.settings.normalize else None
 
     def __getstate__(self) -> dict[str, object]:
         return {k: v for k, v in vars(self).items() if k not in ("algorithm", "env")}
@@ -141,7 +141,7 @@ class PPO(StepsOnlyLearner):
     def dependencies(self, task: Task) -> object:
         own = None if type(self) is PPO else self
         defaults = self.algorithm.reward_scale, self._width, self._layout
-        scaled = [self._bounds] if self._bounds else []
+        scaled = [self.bounds] if self.bounds else []
         settings = without_additions(PpoSettings, dict(self.settings))
         return settings, self._network, defaults, own, jax, jaxlib, optax, *scaled
 
@@ -181,7 +181,7 @@ class PPO(StepsOnlyLearner):
         }
 
     def _features(self, task: Task) -> Features:
-        return features_of(task, self._layout, self._bounds, colours=self.settings.colours)
+        return features_of(task, self._layout, self.bounds, colours=self.settings.colours)
 
     @functools.cached_property
     def algorithm(self) -> Algorithm:
