@@ -65,7 +65,7 @@ class NeuralQ:
 
 def pole(length):
     # gymnax does not derive the second parameter from the first.
-    domain = jaxcur.Gymnax.create("CartPole-v1", length=length, polemass_length=0.1 * length)
+    domain = jaxcur.Gymnax.create("CartPole-v1", length=length)
     return jaxcur.Task(f"pole-{length}", domain, episodes=flags.FLAGS.episodes, max_steps=100)
 
 

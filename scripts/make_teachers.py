@@ -1,6 +1,6 @@
 """Compares all teachers, and writes results/teachers.
 
-It takes about two hours on two cores, and goes on from the rows of trials.csv.
+It takes about an hour on two cores, and goes on from the rows of trials.csv.
 """
 
 from pathlib import Path
@@ -42,7 +42,7 @@ _ROWS = TrialRows(
         "return_in_farama",
     ],
 )
-_SEEDS = range(2_000_000, 2_000_100)  # Neither training nor evaluation has met their levels.
+_FIRST_SEED, _EPISODES = 2_000_000, 500  # Neither training nor evaluation has met their levels.
 _INTRO = f"""# The teachers compared
 
 Written by `scripts/make_teachers.py`. Each cell is
@@ -55,6 +55,10 @@ and [the discrete one](mountaincar.toml). An unsolved trial counts as the whole 
 `auto`, `plr`, `alp_gmm` and `currot` each had four settings [tried on other seeds](tuning.md).
 Where the best was not the default, it has a row here, and its name gives the settings. `auto` still
 has an advantage: the methods that it blends were chosen on the first five families.
+
+Only the final task is scored, and only `auto` and `currot` favour it. The others were published to
+cover a whole family, so these tables do not test their own claims. `currot` starts in the easiest
+task here, and in its authors' maze it starts from tasks all over the family.
 """
 
 
@@ -70,9 +74,10 @@ _TUNED = (
 _TEACHERS = {name: name for name in METHODS} | {method.__name__: method for method in _TUNED}
 
 
-def played(policy_file: Path, env_id: str) -> float:
+def played(policy_file: Path, env_id: str, trial: int) -> float:
+    """Each trial has levels of its own, or one hard sample would count against them all."""
     policy, env, returns = jaxcur.load_policy(policy_file), gymnasium.make(env_id), []
-    for seed in _SEEDS:
+    for seed in range(first := _FIRST_SEED + trial * _EPISODES, first + _EPISODES):
         observation, over = env.reset(seed=seed)[0], []
         while not any(over):
             observation, reward, *over, _ = env.step(policy(observation))
@@ -117,15 +122,23 @@ def original_grid() -> TextTable:
     for level in LEVELS:
         own = _ROWS.where(family=level, teacher="auto")
         ours, theirs = (
-            [float(r[key]) for r in own] for key in ("final_return", "return_in_farama")
+            np.array([float(r[key]) for r in own]) for key in ("final_return", "return_in_farama")
         )
-        rows.append([level, *(f"{x:.2f}" for x in (np.mean(ours), np.mean(theirs), min(theirs)))])
-    title = (
-        f"The policies that auto saved, on {len(_SEEDS)} other seeds of Farama's own environments"
-    )
-    return TextTable(
-        title, ["Level", "Mean final return", "Mean there", "Worst policy there"], rows
-    )
+        means = (f"{x:.2f}" for x in (ours.mean(), theirs.mean(), theirs.min()))
+        rows.append([level, *means, str((theirs < 0.8).sum())])
+    title = f"The policies that auto saved, each on {_EPISODES} new levels in Farama's environments"
+    header = ["Level", "Mean final return", "Mean there", "Worst policy there", "Under 0.8"]
+    return TextTable(title, header, rows)
+
+
+def evaluation_grid() -> TextTable:
+    def share(name: str) -> str:
+        own = _ROWS.where(family=name, teacher="auto")
+        spent = np.array([int(row["evaluation_steps"]) for row in own]) / 1e6
+        return f"{np.median(spent / (spent + steps(own, BUDGET))):.0%}"
+
+    title = "The median share of auto's steps that evaluation took"
+    return TextTable(title, list(FAMILIES), [list(map(share, FAMILIES))])
 
 
 def run(name: str, teacher: str, work: Path) -> None:
@@ -135,7 +148,8 @@ def run(name: str, teacher: str, work: Path) -> None:
     for trial, record in enumerate(found.teachers[teacher]):
         there = None
         if teacher == "auto" and name in LEVELS:
-            there = round(played(out / f"auto-{trial}" / "policy.npz", f"MiniGrid-{name}-v0"), 4)
+            policy = out / f"auto-{trial}" / "policy.npz"
+            there = round(played(policy, f"MiniGrid-{name}-v0", trial), 4)
         values = record.solved_at, record.evaluation_steps, round(record.final_return, 4)
         rows.append([name, teacher, trial, *values, there])
     _ROWS.add(rows, work)
@@ -150,7 +164,7 @@ def main(argv: list[str]) -> None:
                 run(name, teacher, Path(flags.FLAGS.work))
     done = [t for t in _TEACHERS if len(_ROWS.where(teacher=t)) == TRIALS * len(FAMILIES)]
     if "auto" in done:
-        grids = steps_grid(done), verdict_grid(done), original_grid()
+        grids = steps_grid(done), verdict_grid(done), original_grid(), evaluation_grid()
         text = "\n".join([_INTRO, *map(markdown, grids)])
         (FOLDER / "README.md").write_text(text, encoding="utf-8")
 

@@ -84,11 +84,11 @@ def test_a_state_may_hold_a_random_key(kind, tmp_path, no_report):
         def observe(self, state):
             return jnp.float32(state[1])[None]
 
-    jaxcur.check_domain(Drift())
-    tasks = [jaxcur.Task(name, Drift(), steps=8192) for name in "st"]
+    jaxcur.check_domain(drift := Drift())
+    tasks = [jaxcur.Task(name, drift, steps=8192) for name in "st"]
     experiment = jaxcur.Experiment(tasks, "t", agent={"kind": kind}, trials=2)
     for _ in range(2):  # The second time it is read from its checkpoint.
         assert jaxcur.train(experiment, out=tmp_path / "run", workers=1).first.final_return > 0.9
         (tmp_path / "run" / "auto-0" / "policy.npz").unlink()
     with jaxcur.Evaluator(experiment, store=tmp_path / "store", workers=2) as evaluator:
-        assert evaluator.evaluate([["s"]])[0].max_return > 0.9
+        assert evaluator.evaluate([["s"]])[0].metrics["max_return"] > 0.9
