@@ -57,8 +57,8 @@ Where the best was not the default, it has a row here, and its name gives the se
 has an advantage: the methods that it blends were chosen on the first five families.
 
 Only the final task is scored, and only `auto` and `currot` favour it. The others were published to
-cover a whole family, so these tables do not test their own claims. `currot` starts in the easiest
-task here, and in its authors' maze it starts from tasks all over the family.
+cover a whole family, so these tables do not test their own claims. `currot` starts from uniform
+tasks here, and in its authors' maze from the easiest ones.
 """
 
 
