@@ -29,6 +29,9 @@ class NotFinite(TrainingError):
             f"{self.args[0]} NaN or infinite, which no agent can learn from; check the environment"
         )
 
+    def __repr__(self) -> str:
+        return f"NotFinite({str(self)!r})"
+
 
 class ResultWarning(UserWarning):
     """A run goes on, but its numbers may not mean what they seem to."""

@@ -187,7 +187,7 @@ def test_each_task_of_a_mixture_keeps_its_own_bounds():
 def test_a_trial_that_diverges_is_not_ranked_and_its_policy_says_so(tmp_path):
     tasks = [
         jaxcur.Task(name, jaxcur.Gymnasium.create(Game, **BITS | {"pay": pay}), steps=256)
-        for name, pay in [("bad", lambda *_: np.nan), ("z", BITS["pay"])]
+        for name, pay in [("bad", lambda *_: 1e38), ("z", BITS["pay"])]
     ]
     setup = jaxcur.Experiment(tasks, "z", trials=2, agent={"kind": "sb3"} | ON_POLICY)
     trained = jaxcur.Evaluator(setup, workers=1)
@@ -197,6 +197,15 @@ def test_a_trial_that_diverges_is_not_ranked_and_its_policy_says_so(tmp_path):
         trained.save_policy(["bad"], tmp_path / "agent.npz")
     with pytest.warns(jaxcur.ResultWarning, match="diverged"):
         jaxcur.load_policy(tmp_path / "agent.npz")
+
+
+def test_a_reward_that_is_not_finite_is_no_divergence():
+    domain = jaxcur.Gymnasium.create(Game, **BITS | {"pay": lambda *_: np.nan})
+    setup = jaxcur.Experiment(
+        [jaxcur.Task("z", domain, steps=256)], "z", agent={"kind": "sb3"} | ON_POLICY
+    )
+    with pytest.raises(jaxcur.TrainingError, match="a reward is NaN"):
+        jaxcur.Evaluator(setup, workers=1).evaluate([[]])
 
 
 def test_dqns_target_network_keeps_its_clock_between_stages():
