@@ -8,6 +8,11 @@ from .envs.minigrid.domain import MiniGrid as MiniGrid
 from .envs.mountaincar import MountainCar as MountainCar
 from .envs.protocol import Domain as Domain
 from .envs.protocol import Variable as Variable
+from .envs.suites.craftax import Craftax as Craftax
+from .envs.suites.jumanji import Jumanji as Jumanji
+from .envs.suites.physics import Brax as Brax
+from .envs.suites.physics import Playground as Playground
+from .envs.suites.xminigrid import XLand as XLand
 from .envs.task import Task as Task
 from .errors import InputError as InputError
 from .errors import ResultWarning as ResultWarning
@@ -43,6 +48,7 @@ from .tasks.family import Range as Range
 from .teachers.method import TeachingMethod as TeachingMethod
 from .teachers.scores import Episode as Episode
 from .teachers.teacher import Teacher as Teacher
+from .training.playing import play as play
 from .training.train import train as train
 
 __version__: str

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -26,5 +27,10 @@ class TrialRows:
     def add(self, rows: Iterable[Sequence[object]], work: Path) -> None:
         """Processes that share the folder `work` may add at the same time."""
         with filelock.FileLock(work / "lock"):
-            earlier = [list(row.values()) for row in self.where()]
+            earlier = [list(map(_not_as_text, row.values())) for row in self.where()]
             write_csv(self.path, self.columns, [*earlier, *rows])
+
+
+def _not_as_text(cell: str) -> object:
+    """As text, a negative number would be escaped like a formula."""
+    return float(cell) if re.fullmatch(r"-[\d.]+", cell) else cell

@@ -14,13 +14,13 @@ from absl import flags
 import jaxcur
 from jaxcur import limits
 from jaxcur.cli import notices
-from jaxcur.errors import InputError, import_extra
+from jaxcur.errors import InputError, import_extra, located
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
-EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "total_steps", "final")
+EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "total_steps", "final", "set")
 BASELINE_NAMES = ("none", "listed", "uniform", "teacher", "auto_teacher")
 _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
     "seed": (flags.DEFINE_integer, None, "Replaces the experiment's seed."),
@@ -29,6 +29,11 @@ _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
     "max_length": (flags.DEFINE_integer, None, "Replaces the most tasks in a curriculum."),
     "final": (flags.DEFINE_string, None, "Makes this task the final one, or these, with commas."),
     "total_steps": (flags.DEFINE_integer, None, "Gives every curriculum this many steps in all."),
+    "set": (
+        flags.DEFINE_multi_string,
+        [],
+        "KEY=VALUE changes a key of the experiment or of its final task, such as agent.gamma=0.9.",
+    ),
     "baselines": (
         flags.DEFINE_string,
         "",
@@ -82,19 +87,26 @@ def comma_list(text: str) -> list[str]:
 def load(
     options: flags.FlagValues, source: str, names: Sequence[str] = EXPERIMENT_FLAGS
 ) -> "jaxcur.Experiment":
-    _cache_compilations()
-    # A file's own domain may sit beside it, or where the command runs.
-    sys.path += [
-        folder
-        for folder in (str(Path(source).absolute().parent), os.getcwd())
-        if folder not in sys.path
-    ]
-    given = {name: options[name].value for name in names if name in options}
+    prepare(Path(source).parent)
+    given = {name: options[name].value for name in names if name in options and name != "set"}
     changes = {name: value for name, value in given.items() if value is not None}
     if "," in changes.get("final", ""):
         changes["final"] = comma_list(changes["final"])
     with results_only():
-        return jaxcur.load_experiment(source, **changes)
+        return jaxcur.load_experiment(source, overrides=overrides(options), **changes)
+
+
+def overrides(options: flags.FlagValues) -> dict[str, object]:
+    from jaxcur.experiments.overrides import parsed_overrides
+
+    with located("--set"):
+        return parsed_overrides(options.set if "set" in options else ())
+
+
+def prepare(beside: Path) -> None:
+    """A file's own domain may sit beside it, or where the command runs."""
+    _cache_compilations()
+    sys.path += [each for each in (str(beside.absolute()), os.getcwd()) if each not in sys.path]
 
 
 def _cache_compilations() -> None:

@@ -26,6 +26,7 @@ _HELP = ("--help", "-h")
 # its ARGUMENT, and their COUNT: 1, "?" for at most one, or "*" for any number.
 COMMANDS = (
     "train",
+    "play",
     "search",
     "evaluate",
     "exhaust",
@@ -109,7 +110,7 @@ def _overview() -> str:
         [
             "usage: jaxcur COMMAND ...\n\ncommands:",
             *map(_entry, COMMANDS, summaries),
-            f"\nEXPERIMENT is a TOML file, a MiniGrid id or one of {', '.join(BUNDLED)}.",
+            f"\nEXPERIMENT is a TOML file, an environment's id or one of {', '.join(BUNDLED)}.",
             "For a command's flags, run: jaxcur COMMAND --help",
         ]
     )

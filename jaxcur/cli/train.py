@@ -16,7 +16,7 @@ from jaxcur.teachers.names import DEFAULT_METHOD, METHODS
 if TYPE_CHECKING:
     from jaxcur.training.train import Training
 
-ARGUMENT, COUNT = "EXPERIMENT_OR_MINIGRID_ID", 1
+ARGUMENT, COUNT = "EXPERIMENT_OR_ID", 1
 
 
 def define(options: flags.FlagValues) -> None:
@@ -27,14 +27,15 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_boolean("keep_going", False, "Spends the whole budget, even once solved.", options)
     text = "The folder for policy.npz, report.html, logs and checkpoints. By default runs/NAME."
     flags.DEFINE_string("out", None, text, options)
-    text = "The most learning steps of a run. For a MiniGrid id, by default ten million."
+    text = "The most learning steps of a run. For an id, by default a million, or ten on MiniGrid."
     flags.DEFINE_integer("total_steps", None, text, flag_values=options)
     text = "Replaces the return at which the final task counts as solved."
     flags.DEFINE_float("threshold", None, text, flag_values=options)
     flags.DEFINE_boolean("tensorboard", False, "Writes the logs for TensorBoard too.", options)
     text = "Opens a pickled agent in the folder that you have not signed. That runs its code."
     flags.DEFINE_boolean("trust", False, text, options)
-    common.define(options, "seed", "final", "workers", "scheduler", "json")
+    flags.DEFINE_string("init", None, "A saved policy from which each run starts.", options)
+    common.define(options, "set", "seed", "final", "workers", "scheduler", "json")
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
@@ -60,6 +61,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
             client=client,
             tensorboard=options.tensorboard,
             trust=options.trust,
+            init=options.init,
             progress=True,
             command=notices.typed,
         )

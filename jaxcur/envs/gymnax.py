@@ -160,7 +160,8 @@ class Gymnax(BuiltInDomain):
 
     @property
     def interface(self) -> Interface:
-        return {"action_shape": list(self._action_space.shape)} if self.action_bounds else {}
+        actions = {"action_shape": list(self._action_space.shape)} if self.action_bounds else {}
+        return {"rank": len(self.observation_shape() or ()), **actions}
 
     @property
     def time_limit(self) -> int:

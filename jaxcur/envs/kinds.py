@@ -14,6 +14,11 @@ DOMAINS = {
     "gymnax": "gymnax:Gymnax.create",
     "gymnasium": "gymnasium.domain:Gymnasium.create",
     "minigrid": "minigrid.domain:MiniGrid.create",
+    "brax": "suites.physics:Brax.create",
+    "playground": "suites.physics:Playground.create",
+    "jumanji": "suites.jumanji:Jumanji.create",
+    "xminigrid": "suites.xminigrid:XLand.create",
+    "craftax": "suites.craftax:Craftax.create",
 }
 
 

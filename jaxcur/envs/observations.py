@@ -6,18 +6,49 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.envs.minigrid import rules
-from jaxcur.envs.task import Task
+from jaxcur.envs.minigrid import encoding
 from jaxcur.errors import InputError
 
-# JSON that describes an environment: its `size` in variables, and optionally `image`, the `paths`
-# of its arrays, their `offsets`, `grid_columns`,
-# `first_action`, `action_shape` and `action_dtype`.
+# JSON that describes an environment: its `size` in variables, and optionally the keys that
+# docs/reference/formats.md lists for a policy.
 Interface = Mapping[str, Any]
 
 
-def interface_of(task: Task) -> dict[str, Any]:
-    return {"size": len(task.domain.variables), **task.traits.interface}
+def interface_of(task: Any) -> dict[str, Any]:
+    whole = {"action_dtype": "int32"} if task.traits.action_choices else {}
+    return {"size": len(task.domain.variables), "rank": 1, **whole, **task.traits.interface}
+
+
+def split_batch(observation: Any, interface: Interface) -> Sequence[Any] | None:
+    """Returns the single observations if this is a batch of them, as from a vector environment."""
+    path = ["image"] if interface.get("image") else interface.get("paths", [[]])[0]
+    path = [interface["part"]] if "part" in interface else path
+    path = [] if hasattr(observation, "shape") else path
+    if path and isinstance(observation, list) and isinstance(path[0], str):
+        return observation
+    with contextlib.suppress(TypeError, ValueError, LookupError):  # `flat_observation` says why.
+        first, rank = np.asarray(follow(observation, path)), interface.get("rank")
+        if first.ndim > rank if rank is not None else _exceeds_one(observation, interface):
+            return [_row(observation, row) for row in range(len(first))]
+    return None
+
+
+def _exceeds_one(observation: Any, interface: Interface) -> bool:
+    try:
+        flat_observation(observation, interface)
+    except InputError:
+        return True
+    return False
+
+
+def _row(batch: Any, row: int) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _row(part, row) for key, part in batch.items()}
+    if hasattr(batch, "_asdict"):
+        return _row(batch._asdict(), row)
+    if isinstance(batch, tuple) and not isinstance(batch[0], str):
+        return tuple(_row(part, row) for part in batch)
+    return batch[row]
 
 
 def flat_observation(observation: Any, interface: Interface) -> np.ndarray:
@@ -25,10 +56,12 @@ def flat_observation(observation: Any, interface: Interface) -> np.ndarray:
     try:
         if interface.get("image"):
             image = observation["image"] if isinstance(observation, Mapping) else observation
-            observation = rules.cell(*np.moveaxis(np.asarray(image, np.int32), -1, 0))
+            observation = encoding.cell(*np.moveaxis(np.asarray(image, np.int32), -1, 0))
+        if "part" in interface and isinstance(observation, Mapping):
+            observation = observation[interface["part"]]
         if columns := interface.get("grid_columns"):
             observation = divmod(int(observation), columns)
-        parts = [_follow(observation, path) for path in interface.get("paths", [[]])]
+        parts = [follow(observation, path) for path in interface.get("paths", [[]])]
         flat = np.concatenate([np.ravel(np.asarray(part, np.float32)) for part in parts])
         return flat.reshape(interface["size"]) - np.asarray(interface.get("offsets", 0), np.float32)
     except (TypeError, ValueError, LookupError):
@@ -53,8 +86,13 @@ def original_action(action: Any, interface: Interface) -> Any:
         dtype = np.dtype(interface.get("action_dtype", np.float32))
         whole = shaped if dtype.kind == "f" else np.rint(shaped) + interface.get("first_action", 0)
         return whole.astype(dtype)
+    if grid := interface.get("action_grid"):
+        return np.array(np.unravel_index(action, grid), np.int32)
     return int(action) + interface.get("first_action", 0)
 
 
-def _follow(value: Any, path: list[str | int]) -> Any:
-    return _follow(value[path[0]], path[1:]) if path else value
+def follow(value: Any, path: Sequence[str | int]) -> Any:
+    for key in path:
+        is_field = isinstance(key, str) and not isinstance(value, Mapping) and hasattr(value, key)
+        value = getattr(value, str(key)) if is_field else value[key]
+    return value

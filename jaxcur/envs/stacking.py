@@ -85,6 +85,9 @@ class _WithNumbers(BuiltInDomain):
     def observe(self, state: State) -> jax.Array:
         return self._domain.observe(state)
 
+    def action_mask(self, state: State) -> jax.Array:
+        return self._domain.action_mask(state)
+
     def is_truncated(self, state: State) -> Tree:
         return traits.truncated(self._domain, state)
 

@@ -146,10 +146,10 @@ class Task:
             raise InputError(f"task {self.name!r}: {self.traits.fault}")
 
     def require_one_choice(self, learner: str) -> None:
-        if self.traits.multi_discrete:
+        if self.traits.action_choices:
             raise InputError(
                 f"task {self.name!r} has MultiDiscrete or MultiBinary actions, which {learner} "
-                'lacks; under [agent], set kind = "sb3"'
+                'lacks; under [agent], set kind = "ppo"'
             )
 
     def _check_variables(self) -> None:
@@ -163,7 +163,11 @@ class Task:
     @functools.cached_property
     def listing(self) -> Transitions | None:
         """The reachable states, if they can be listed. Noise is taken to add none."""
-        if not isinstance(self.domain, Domain) or self.traits.action_bounds:
+        if (
+            not isinstance(self.domain, Domain)
+            or self.traits.action_bounds
+            or self.traits.action_choices
+        ):
             return None
         return None if self.traits.python_callback else tabulate(self._noiseless)
 

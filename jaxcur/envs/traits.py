@@ -18,7 +18,7 @@ DEFAULT_MAX_STEPS = 50
 _OPTIONAL_MEMBERS = (
     *("action_bounds", "return_range", "solved_at", "time_limit", "interface"),
     *("without_noise", "at_goal", "sample_observations", "guesses_bounds", "compiled_form", "grid"),
-    "observation_shape",
+    *("observation_shape", "action_choices"),
 )
 
 
@@ -28,6 +28,8 @@ class Traits:
 
     # The least and the greatest action, where actions are continuous.
     action_bounds: tuple[np.ndarray, np.ndarray] | None = None
+    # Where an action is several choices, one for each of `actions`, the size of each.
+    action_choices: tuple[int, ...] = ()
     return_range: tuple[float | None, float | None] = None, None  # The worst and the best.
     solved_at: float | None = None  # The return at which the task counts as solved.
     time_limit: int | None = None  # The default `max_steps` of its tasks.
@@ -58,13 +60,17 @@ class Traits:
     picture: Callable[[], np.ndarray] | None = None  # Returns an RGB image of the task.
     # Returns the original environment, if it can be made such that `render` gives an RGB image.
     make_drawn_env: Callable[[], Any] | None = None
+    draw: Callable[[State], np.ndarray] | None = None  # Returns an RGB image of a compiled state.
+    steps_a_second: float | None = None  # In the simulation's own time, for a video.
     best_return: Callable[[], float] | None = None  # No policy's expected return is above it.
     fewest_steps: Callable[[], float] | None = None  # No episode reaches the goal sooner.
     memory_bytes: int = 0  # What its levels will take.
     prepare: Callable[[], object] | None = None  # Does slow work, so that workers need not.
     keeps_state: bool = False  # Whether an environment's episode depends on its earlier ones.
     own_reward: bool = False  # Whether evaluation has another reward than training.
-    multi_discrete: bool = False  # Whether an action is several choices, one for each of `actions`.
+    has_masks: bool = False  # Whether it says which actions are allowed, as by `action_mask`.
+    uses_mujoco: bool = False
+    costly_steps: bool = False  # Whether a step costs more than learning from it does.
     fault: str = ""  # Why it cannot be stepped with any action, as the built-in learners do.
     doubts: tuple[str, ...] = ()  # Warnings about any result in it.
     idle_key: str = ""  # Which key has no effect, and why. A variant may inherit such a key.
@@ -79,6 +85,8 @@ class Traits:
                 np.broadcast_to(bound, len(domain.actions)).astype(np.float32)
                 for bound in given["action_bounds"]
             )
+        given["action_choices"] = tuple(map(int, given.get("action_choices", ())))
+        given["has_masks"] = isinstance(domain, Domain) and hasattr(domain, "action_mask")
         return cls(
             **given | (domain.declared_traits() if isinstance(domain, BuiltInDomain) else {})
         )
@@ -161,6 +169,8 @@ def with_attributes(domain: Any, values: Mapping[str, Any]) -> Any:
 
 
 def random_action(domain: Domain, rng: np.random.Generator) -> jax.Array:
+    if choices := Traits.of(domain).action_choices:
+        return jnp.int32(rng.integers(choices))
     if bounds := Traits.of(domain).action_bounds:
         return jnp.float32(rng.uniform(*np.clip(bounds, -1e3, 1e3)))
     return jnp.int32(rng.integers(len(domain.actions)))

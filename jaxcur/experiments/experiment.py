@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import importlib
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from jaxcur import limits, memory
 from jaxcur.envs.task import Task
@@ -44,6 +44,8 @@ class Experiment:
     test: Sequence[str] = ()
     total_steps: int | None = None
     space: Any = dataclasses.field(default_factory=dict)
+
+    origin: ClassVar[Any] = None  # Of its tasks, if `load_experiment` has made them.
 
     def __post_init__(self) -> None:
         given = {key: getattr(self, key) for key in ExperimentSettings.model_fields}
@@ -159,7 +161,9 @@ class Experiment:
     def replace(self, **changes: Any) -> Self:
         """Returns a copy with other values for some fields. A dictionary replaces a whole table."""
         check_changes(changes, {name: getattr(self, name) for name in TABLES})
-        return dataclasses.replace(self, **changes)
+        other = dataclasses.replace(self, **changes)
+        vars(other).update(origin=None if "tasks" in changes else self.origin)
+        return other
 
     def updated(self, **changes: Any) -> Self:
         """Like `replace`, but `agent`, `metrics` and `space` keep the keys that are not given."""

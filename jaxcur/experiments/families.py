@@ -180,7 +180,7 @@ def _difference_in_spaces(task: Task, final: Task) -> str:
         return [(variable.name, variable.categories) for variable in each.domain.variables]
 
     def actions(each: Task) -> tuple[object, ...]:
-        return len(each.domain.actions), not each.traits.action_bounds, each.traits.multi_discrete
+        return len(each.domain.actions), not each.traits.action_bounds, each.traits.action_choices
 
     if actions(task) != actions(final):
         return "action space"

@@ -1,13 +1,14 @@
 """Reads experiment files."""
 
+import copy
 import functools
 import inspect
 import os
 import pkgutil
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
@@ -18,7 +19,9 @@ from jaxcur.envs.task import StepLimit, Task, TaskSettings
 from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, located, unknown
 from jaxcur.experiments.experiment import Experiment, check_changes
-from jaxcur.experiments.names import BUNDLED, file_or_bundled, names_a_level
+from jaxcur.experiments.ids import document_for_id
+from jaxcur.experiments.names import BUNDLED, file_or_bundled
+from jaxcur.experiments.overrides import overridden
 from jaxcur.experiments.settings import ExperimentSettings
 from jaxcur.learners.kinds import agent_settings
 from jaxcur.validation import validated
@@ -33,26 +36,54 @@ class _File(ExperimentSettings):
     tasks: Annotated[list[dict[str, Any]], Field(min_length=1)]
 
 
-def load_experiment(source: str | os.PathLike[str], **changes: Any) -> Experiment:
-    """Loads a TOML file, or a bundled experiment by name. `changes` override its settings."""
-    if names_a_level(source):
-        from jaxcur.experiments.levels import level_experiment
+class Origin(NamedTuple):
+    """What an experiment was loaded from. It is plain data, which a training folder keeps."""
 
-        return level_experiment(str(source), **changes)
+    name: str
+    document: dict[str, Any]  # As from an experiment file.
+    is_id: bool
+
+
+def load_experiment(
+    source: str | os.PathLike[str], *, overrides: Mapping[str, Any] | None = None, **changes: Any
+) -> Experiment:
+    """Loads a TOML file, a bundled experiment by its name, or an environment by its id.
+
+    Args:
+      overrides: Single keys of the file, by names such as "agent.hidden".
+      changes: These replace whole settings.
+    """
+    if document := document_for_id(source):
+        return from_origin(Origin(document["final"], document, True), overrides, **changes)
     path = file_or_bundled(source, "experiment", BUNDLED, ".toml")
     with located(source):
-        file = validated(_File, _read(path))
-        limits.enforce(len(file.tasks), limits.TASKS, "tasks", "use fewer")
-        factory = _factory(file.domain)
-        total, finals = changes.get("total_steps") or file.total_steps, file.final
-        for row in file.tasks:
-            is_open = row.get("name") in finals and not row.keys() & {"steps", "episodes"}
-            row.update({"steps": total} if total and is_open else {})
-        tasks = [_task(row, i, factory, file.max_steps) for i, row in enumerate(file.tasks, 1)]
-        settings = {key: getattr(file, key) for key in ExperimentSettings.model_fields}
-        replaced = {"agent": agent_settings(file.agent)} if "agent" in changes else {}
-        check_changes(changes, {"metrics": file.metrics, "space": file.space, **replaced})
-        return Experiment(**{"tasks": tasks, "name": path.stem, **settings, **changes})
+        return from_origin(Origin(path.stem, _read(path), False), overrides, **changes)
+
+
+def from_origin(origin: Origin, overrides: Mapping[str, Any] | None, **changes: Any) -> Experiment:
+    document = overridden(origin.document, overrides or {}, _File.model_fields)
+    file = validated(_File, copy.deepcopy(document))
+    limits.enforce(len(file.tasks), limits.TASKS, "tasks", "use fewer")
+    factory = _factory(file.domain)
+    total, finals = changes.get("total_steps") or file.total_steps, file.final
+    for row in file.tasks:
+        is_open = row.get("name") in finals and not row.keys() & {"steps", "episodes"}
+        row.update({"steps": total} if total and is_open else {})
+    tasks = [_task(row, i, factory, file.max_steps) for i, row in enumerate(file.tasks, 1)]
+    settings = {key: getattr(file, key) for key in ExperimentSettings.model_fields}
+    settings |= {"tasks": tasks, "name": origin.name}
+    if origin.is_id and file.domain == "minigrid":
+        from jaxcur.experiments.levels import with_level_defaults
+
+        settings = with_level_defaults(settings)
+    replaced = {"agent": agent_settings(file.agent)} if "agent" in changes else {}
+    tables = {"metrics": file.metrics, "space": file.space, **replaced}
+    check_changes(changes, {} if origin.is_id else tables)
+    experiment = Experiment(**settings | changes)
+    vars(experiment).update(
+        origin=None if "tasks" in changes else origin._replace(document=document)
+    )
+    return experiment
 
 
 def _read(path: Path) -> dict[str, Any]:

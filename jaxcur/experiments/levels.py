@@ -1,4 +1,4 @@
-"""A MiniGrid id alone as an experiment."""
+"""What a MiniGrid level gets by default: its easier variants, colours and a threshold."""
 
 import dataclasses
 from typing import Any
@@ -6,20 +6,19 @@ from typing import Any
 from jaxcur.envs.minigrid.domain import MiniGrid
 from jaxcur.envs.minigrid.families import easier_variants, needs_colours
 from jaxcur.envs.task import Task
-from jaxcur.experiments.experiment import Experiment, check_changes
+from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.goals import share_of_the_best
 
-TOTAL_STEPS = 10_000_000
 
-
-def level_experiment(env: str, **changes: Any) -> Experiment:
-    domain, total = MiniGrid.create(env), changes.get("total_steps") or TOTAL_STEPS
-    name = domain.env.removeprefix("MiniGrid-")
-    task = Task(name, domain, steps=total, easier=easier_variants(domain) or None)
-    agent = {"kind": "ppo", **({"colours": True} if needs_colours(domain) else {})}
-    settings = {"name": name, "total_steps": total, "agent": agent, "metrics": _metrics(task)}
-    check_changes(changes, {})
-    return Experiment(**{"tasks": [task], "final": name, **settings, **changes})
+def with_level_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """Takes the fields of an id's experiment, and fills in what follows from its level."""
+    (task,), agent, metrics = settings["tasks"], settings["agent"], settings["metrics"]
+    if task.easier is None:
+        task = dataclasses.replace(task, easier=easier_variants(task.domain) or None)
+    if needs_colours(task.domain) and agent.get("kind") in ("ppo", "sb3"):
+        agent = {"colours": True} | agent
+    metrics = _metrics(task) | metrics.model_dump(exclude_unset=True)
+    return settings | {"tasks": [task], "agent": agent, "metrics": metrics}
 
 
 def _metrics(task: Task) -> dict[str, float]:

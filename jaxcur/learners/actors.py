@@ -5,15 +5,12 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxcur.envs.observations import flat_observation, original_action
+from jaxcur.envs.observations import flat_observations, original_action, split_batch
 from jaxcur.errors import InputError
-from jaxcur.learners.features import Features, OneHot, Scaled, feature_count
-from jaxcur.learners.own_network import shaped
+from jaxcur.learners.inputs import Features, OneHot, Scaled, feature_count, shaped
 from jaxcur.storage.policy import ONE_HOT_FEATURES, SCALED_FEATURES
-from jaxcur.xla.arrays import Tree
 
 _ACTIVATIONS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
@@ -22,26 +19,39 @@ _ACTIVATIONS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class Actor(abc.ABC):
-    """Call it with one observation of the original environment, for one of its actions."""
+    """Call it with an observation of the original environment, or a batch, for its actions."""
+
+    outputs: int | None = None  # Of its network, where that is known.
 
     def __init__(self, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-        self._header, self._arrays = header, arrays
+        self.header, self._arrays = header, arrays
 
-    def __call__(self, observation: Any) -> Any:
-        return original_action(self._act(flat_observation(observation, self._header)), self._header)
+    def __call__(self, observation: Any, action_masks: Any = None) -> Any:
+        rows = split_batch(observation, self.header)
+        given = [observation] if rows is None else rows
+        if not len(given):
+            raise InputError("the batch has no observations")
+        variables = flat_observations(given, [self.header] * len(given))
+        actions = [original_action(each, self.header) for each in self.act(variables, action_masks)]
+        return actions[0] if rows is None else np.array(actions)
 
     @abc.abstractmethod
-    def _act(self, observation: np.ndarray) -> Any:
-        """From the domain's variables to its action."""
+    def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
+        """From the domain's [batch, variables] to its actions."""
 
-    def reset(self) -> None:  # noqa: B027
-        """Starts a new episode."""
+    def reset(self, where: Any = None) -> None:  # noqa: B027
+        """Starts a new episode, in all rows of a batch or in those `where` it is true."""
 
 
 def features_in(arrays: Mapping[str, np.ndarray]) -> Features:
     if ONE_HOT_FEATURES[0] in arrays:
         return OneHot._make(arrays[name] for name in ONE_HOT_FEATURES)
     return Scaled._make(arrays[name] for name in SCALED_FEATURES)
+
+
+def numbered(arrays: Mapping[str, np.ndarray], name: str) -> list[np.ndarray]:
+    count = sum(key.startswith(f"{name}/") for key in arrays)
+    return [arrays[f"{name}/{index}"] for index in range(count)]
 
 
 class NetworkActor(Actor):
@@ -54,52 +64,77 @@ class NetworkActor(Actor):
     ) -> None:
         super().__init__(header, arrays)
         self._rng, self._features = rng, features_in(arrays)
-        count = sum(name.startswith("weights/") for name in arrays)
-        self._leaves = [arrays[f"weights/{index}"] for index in range(count)]
+        self._leaves, self._cell = numbered(arrays, "weights"), numbered(arrays, "gru_weights")
         self._forward = self._layers if header["activation"] else self._own_network(network)
-        self.reset()
+        self._memory: Any = None
+        self.outputs = len(self._leaves[-1]) if header["activation"] else None
 
-    def reset(self) -> None:
-        self._memory = np.zeros(self._header.get("memory", 0), np.float32)
+    def reset(self, where: Any = None) -> None:
+        if where is None or self._memory is None:
+            self._memory = None
+        else:
+            self._memory[np.asarray(where, bool)] = 0
 
     def _layers(self, x: np.ndarray) -> np.ndarray:
         leaves = self._leaves
         for weights, biases in zip(leaves[:-2:2], leaves[1:-2:2], strict=True):
-            x = _ACTIVATIONS[self._header["activation"]](x @ weights + biases)
-        if self._memory.size:
-            weights, biases, recurrent = (self._arrays[f"gru_weights/{i}"] for i in range(3))
+            x = _ACTIVATIONS[self.header["activation"]](x @ weights + biases)
+        if self._cell:
+            weights, biases, recurrent = self._cell
+            if self._memory is None:
+                self._memory = np.zeros((len(x), len(recurrent)), np.float32)
+            if len(self._memory) != len(x):
+                raise InputError("a policy with memory needs a reset() before another batch size")
             self._memory = gru_step(x @ weights + biases, self._memory, recurrent, np)
-            x = np.concatenate([x, self._memory])
+            x = np.hstack([x, self._memory])
         return x @ leaves[-2] + leaves[-1]
 
     def _own_network(self, network: Any) -> Callable[[np.ndarray], np.ndarray]:
         if network is None:
             raise InputError("this agent has a network of your own: pass it as network=")
-        shapes = self._header.get("shapes")
+        import jax
+
+        shapes = self.header.get("shapes")
         blank = shaped(np.zeros((1, feature_count(self._features)), np.float32), shapes, np)
         layout = jax.eval_shape(network.init, jax.random.key(0), blank)
         if [x.shape for x in jax.tree.leaves(layout)] != [x.shape for x in self._leaves]:
             raise InputError("network: its weights have other shapes than the saved agent's")
         weights = jax.tree.unflatten(jax.tree.structure(layout), self._leaves)
         apply = jax.jit(network.apply)
-        return lambda x: np.asarray(apply(weights, shaped(x[None], shapes, np))[0][0])
+        return lambda x: np.asarray(apply(weights, shaped(x, shapes, np))[0])
 
-    def _act(self, observation: np.ndarray) -> Any:
-        header, arrays, inputs = self._header, self._arrays, self._features.dense(observation, np)
+    def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
+        header, arrays = self.header, self._arrays
+        inputs = np.array([self._features.dense(row, np) for row in variables])
         if clip := header.get("clip_obs"):
             inputs = np.clip((inputs - arrays["obs_mean"]) / arrays["obs_std"], -clip, clip)
         outputs = self._forward(inputs)
         draws = header["choice"] == "draw" and not header.get("deterministic")
         if "low" not in arrays:
-            return np.argmax(outputs + (self._rng.gumbel(size=outputs.shape) if draws else 0))
+            outputs = outputs + (self._rng.gumbel(size=outputs.shape) if draws else 0)
+            outputs = np.where(self._allowed(variables, masks, outputs.shape), outputs, -np.inf)
+            if not (choices := header.get("choices")):
+                return outputs.argmax(axis=1)
+            parts = np.split(outputs, np.cumsum(choices)[:-1], axis=1)
+            return np.column_stack([part.argmax(axis=1) for part in parts])
         low, high = arrays["low"], arrays["high"]
         if header["choice"] == "squash":
             return low + (np.tanh(outputs) + 1) / 2 * (high - low)
-        action = self._rng.normal(outputs, np.exp(arrays["log_std"])) if draws else outputs
-        return np.clip(action, low, high)
+        actions = self._rng.normal(outputs, np.exp(arrays["log_std"])) if draws else outputs
+        return np.clip(actions, low, high)
+
+    def _allowed(self, variables: np.ndarray, masks: Any, shape: tuple[int, ...]) -> Any:
+        if masks is None and self.header.get("masked"):
+            if not (columns := self.header.get("mask_columns")):
+                raise InputError("this agent was trained with masks: pass them as action_masks=")
+            masks = variables[:, slice(*columns)]
+        try:
+            return masks is None or np.reshape(masks, shape).astype(bool)
+        except ValueError:
+            raise InputError(f"action_masks: should be {shape[1]} flags an observation") from None
 
 
-def gru_step(projected: Tree, memory: Tree, recurrent: Tree, xp: ModuleType) -> Tree:
+def gru_step(projected: Any, memory: Any, recurrent: Any, xp: ModuleType) -> Any:
     """Takes the inputs' projection, [..., 3 × units], and the weights, [units, 3 × units]."""
     units, own = len(recurrent), memory @ recurrent
     sums = projected[..., : 2 * units] + own[..., : 2 * units]

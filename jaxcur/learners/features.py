@@ -1,70 +1,20 @@
-"""What a network is given of an observation. It is computed alike in JAX and in NumPy."""
+"""Chooses the features that one network is given in all of its tasks."""
 
 import functools
 from collections.abc import Mapping, Sequence
-from types import ModuleType
-from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.envs.minigrid import rules
+from jaxcur.envs.minigrid import encoding
 from jaxcur.envs.protocol import Variable
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
-from jaxcur.xla.arrays import Array, Tree
+from jaxcur.learners.inputs import KINDS, Features, OneHot, Scaled
 
 Layout = tuple[tuple[str, int], ...]  # Each variable's name, and its number of categories.
 Bounds = tuple[float, float]  # These are scaled to -1 and 1.
 _AS_IT_IS, _WIDE, _UNUSED = (-1.0, 1.0), 1000, 100
-
-
-class Scaled(NamedTuple):
-    """Each feature is one variable scaled, or whether it is in a range. An absent one gives 0."""
-
-    column: Array  # [features] of the observation
-    centre: Array
-    scale: Array
-    least: Array  # Where this is not NaN, the feature is 1 from here to `greatest`.
-    greatest: Array
-
-    def dense(self, observation: Tree, xp: ModuleType) -> Tree:
-        values = observation[self.column]
-        scaled = xp.where(xp.isnan(values), 0, (values - self.centre) * self.scale)
-        within = (values >= self.least) & (values <= self.greatest)
-        return xp.where(xp.isnan(self.least), scaled, within).astype(xp.float32)
-
-
-class OneHot(NamedTuple):
-    """Each of MiniGrid's cells is one of a few kinds, and perhaps of a few colours."""
-
-    firsts: Array  # [1 or 2, cells] the place of each cell's first kind, and first colour
-
-    @property
-    def size(self) -> int:
-        return self.firsts.shape[1] * (KINDS + rules.COLOURS * (len(self.firsts) - 1))
-
-    def active(self, observation: Tree, xp: ModuleType) -> Tree:
-        """Returns the places of the features that are 1."""
-        kind, colour, state = rules.unpack(observation.astype(xp.int32))
-        # A floor acts as an empty cell does, and a door's three states are three kinds.
-        kind = xp.where(kind == rules.FLOOR, rules.EMPTY, kind)
-        kind = kind + xp.where(kind > rules.DOOR, 1, xp.where(kind == rules.DOOR, state - 1, 0))
-        offsets = xp.stack([kind, colour][: len(self.firsts)])
-        return (self.firsts + offsets).ravel().astype(xp.uint32)
-
-    def dense(self, observation: Tree, xp: ModuleType) -> Tree:
-        channels = self.active(observation, xp).reshape(self.firsts.shape).astype(xp.int32)
-        hot = [
-            (row - first)[:, None] == xp.arange(count)[None]
-            for row, first, count in zip(
-                channels, self.firsts, [KINDS, rules.COLOURS], strict=False
-            )
-        ]
-        return xp.concatenate([each.ravel() for each in hot]).astype(xp.float32)
-
-
-KINDS = 11
-Features = Scaled | OneHot
+_FEWEST_PIXELS = 256
 
 
 def common_layout(tasks: Sequence[Task], learner: str) -> Layout:
@@ -91,7 +41,8 @@ def common_layout(tasks: Sequence[Task], learner: str) -> Layout:
 
 def _actions(task: Task) -> str:
     kind = "continuous" if task.traits.action_bounds else "discrete"
-    kind = "simultaneous" if task.traits.multi_discrete else kind
+    kind = f"simultaneous {task.traits.action_choices}" if task.traits.action_choices else kind
+    kind = f"masked {kind}" if task.traits.has_masks else kind
     return f"{len(task.domain.actions)} {kind} actions"
 
 
@@ -168,8 +119,21 @@ def features_of(
 @functools.cache  # Tasks then share the array, which a `Stack` keeps once.
 def _one_hot(count: int, colours: bool) -> OneHot:
     cells = np.arange(count, dtype=np.int32)
-    return OneHot(np.stack([KINDS * cells, KINDS * count + rules.COLOURS * cells][: 1 + colours]))
+    return OneHot(
+        np.stack([KINDS * cells, KINDS * count + encoding.COLOURS * cells][: 1 + colours])
+    )
 
 
-def feature_count(features: Features) -> int:
-    return features.size if isinstance(features, OneHot) else len(features.column)
+def least_deviations(task: Task, features: Features) -> tuple[float, ...]:
+    """For running statistics, the least that each feature's is taken to be, or 0 to leave it be.
+
+    A flag, or a pixel, that is seldom on would otherwise drown all others when it is.
+    """
+    if isinstance(features, OneHot):
+        return (0.0,) * features.size
+    variables = task.domain.variables
+    bounded = np.isfinite(np.array([v.high - v.low for v in variables]))[features.column]
+    of_bounded = 0 if len(variables) >= _FEWEST_PIXELS else 0.01
+    return tuple(
+        np.where(np.isnan(features.least), np.where(bounded, of_bounded, 1e-4), 0).tolist()
+    )

@@ -23,6 +23,7 @@ class BaseLearner(abc.ABC):
     has_value_errors = False  # Whether its episodes can report them.
     is_vectorized = False  # Whether an agent plays many episodes at once.
     rollout_steps = 1  # It learns from this many steps at a time.
+    bounds: Mapping[str, tuple[float, float]] | None = None  # Any that replace the tasks' own.
 
     @abc.abstractmethod
     def session(self, start: SessionStart) -> Session: ...
@@ -54,9 +55,9 @@ class BaseLearner(abc.ABC):
         """Returns a copy with other values for some of `resolved_settings`."""
         raise NotImplementedError
 
-    bounds: Mapping[str, tuple[float, float]] | None = (
-        None  # Where not the tasks' own scale inputs.
-    )
+    def starting_from(self, policy: Archive) -> dict[str, Any]:
+        """Returns the `resolved_settings` that it needs to start from this policy."""
+        raise InputError('only the built-in PPO can start from a policy; set agent.kind = "ppo"')
 
     @property
     def has_schedule(self) -> bool:

@@ -2,20 +2,14 @@
 
 import math
 import pkgutil
-from collections.abc import Mapping, Sequence
-from types import ModuleType
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from jaxcur.arguments import check_names, converted, named_parameters
-from jaxcur.envs.minigrid import rules
+from jaxcur.envs.minigrid import encoding
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
-from jaxcur.learners.features import KINDS, Features, OneHot, feature_count
-from jaxcur.xla.arrays import Tree
-
-Shapes = Sequence[Sequence[int]]  # Of the parts of an observation, which its last axis joins.
+from jaxcur.learners.inputs import KINDS, Features, OneHot, Shapes, feature_count
 
 
 def named_network(given: str | Mapping[str, Any], actions: int) -> Any:
@@ -40,7 +34,7 @@ def own_shapes(task: Task, features: Features) -> Shapes:
     """MiniGrid's is [view, view, channels], with a channel for each kind and perhaps colour."""
     if isinstance(features, OneHot):
         view = math.isqrt(features.firsts.shape[1])
-        return [(view, view, count) for count in (KINDS, rules.COLOURS)[: len(features.firsts)]]
+        return [(view, view, count) for count in (KINDS, encoding.COLOURS)[: len(features.firsts)]]
     shape = task.traits.observation_shape
     shape = shape() if callable(shape) else shape
     if not shape or math.prod(shape) != feature_count(features):
@@ -49,13 +43,3 @@ def own_shapes(task: Task, features: Features) -> Shapes:
             "a known shape; a domain of your own gives that as observation_shape"
         )
     return [tuple(map(int, shape))]
-
-
-def shaped(features: Tree, shapes: Shapes | None, xp: ModuleType) -> Tree:
-    """Takes [batch, features]."""
-    if not shapes:
-        return features
-    parts = xp.split(features, np.cumsum(list(map(math.prod, shapes)))[:-1], axis=1)
-    return xp.concatenate(
-        [p.reshape(len(p), *s) for p, s in zip(parts, shapes, strict=True)], axis=-1
-    )

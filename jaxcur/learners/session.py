@@ -15,7 +15,7 @@ from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent, Agents
 from jaxcur.learners.seeds import derived_seeds
-from jaxcur.storage.archive import Arrays
+from jaxcur.storage.archive import Archive, Arrays
 from jaxcur.tasks.buffer import Episodes, TaskBuffer
 
 NEVER = 2**31 - 1  # A count of steps or episodes that is never reached.
@@ -35,6 +35,7 @@ class SessionStart(NamedTuple):
     lengths: np.ndarray  # [agents] what schedules take as the stage's length, in the plan's unit
     resumed: bool = False  # Whether the parents are from a shorter duration of this very stage.
     buffers: Sequence[TaskBuffer] | None = None  # For each agent. By default all tasks alike.
+    policy: Archive | None = None  # Untrained agents start as this one, after `starting_from`.
 
     @property
     def agent_seeds(self) -> np.ndarray:

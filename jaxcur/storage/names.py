@@ -25,6 +25,7 @@ CLASSES = {
     "PpoAgent": "learners.ppo.session:PpoAgent",
     "TrainState": "learners.ppo.algorithm:TrainState",
     "Weights": "learners.ppo.algorithm:Weights",
+    "Moments": "learners.ppo.normalization:Moments",
     "Envs": "learners.ppo.vector_env:Envs",
     "Sb3Settings": "learners.sb3.settings:Sb3Settings",
     "TaskValue": "tasks.buffer:TaskValue",

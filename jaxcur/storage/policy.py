@@ -1,4 +1,4 @@
-"""The file of a trained agent. Format 2 only added optional keys, so format 1 is read as it is."""
+"""The file of a trained agent. Each format only added optional keys, so all are read alike."""
 
 import os
 
@@ -8,7 +8,7 @@ from jaxcur.errors import located, warn
 from jaxcur.files import read_bytes, write_bytes
 from jaxcur.storage.archive import Archive, read_archive
 
-_FORMAT, _KINDS = 2, ("network", "tiles", "sb3")
+_FORMAT, _KINDS = 3, ("network", "tiles", "sb3")
 # The arrays that say what a network is given of an observation, in either of its two encodings.
 SCALED_FEATURES = tuple(f"features/{n}" for n in ("column", "centre", "scale", "least", "greatest"))
 ONE_HOT_FEATURES = ("features/firsts",)

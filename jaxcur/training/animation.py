@@ -1,19 +1,17 @@
 """A few episodes of a policy, as a GIF."""
 
 import base64
-import contextlib
-import io
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from jaxcur.envs.task import Task
 from jaxcur.learners.actors import Actor
 from jaxcur.text import listed, number
+from jaxcur.training.episodes import environment, frame, steps
+from jaxcur.training.video import gif, small
 
-_EPISODES, _FRAMES_OF_EACH, _SIDE, _MILLISECONDS = 3, 60, 360, 120
+_EPISODES, _FRAMES_OF_EACH, _MILLISECONDS = 3, 60, 120
 
 
 def animation(task: Task, policy: Actor) -> dict[str, str]:
@@ -21,25 +19,17 @@ def animation(task: Task, policy: Actor) -> dict[str, str]:
     if not task.traits.make_drawn_env:
         return {}
     seeds = task.traits.level_seeds[1] if task.traits.level_seeds else range(_EPISODES)
+    if task.traits.uses_mujoco:  # Without a GPU, its frames are slow.
+        return {"no_animation": "For a video of this agent, use jaxcur play."}
     try:
-        if (env := task.traits.make_drawn_env()) is None:
-            return {}
-        with contextlib.closing(env):
-            episodes = [_episode(env, policy, seed, task.max_steps) for seed in seeds[:_EPISODES]]
-    except Exception as error:  # Drawing often needs a package or a display that training does not.
-        return {"no_animation": f"The environment could not draw itself: {error}"}
-    first, *rest = (frame for frames, _ in episodes for frame in frames)
-    first.save(
-        gif := io.BytesIO(),
-        "GIF",
-        save_all=True,
-        append_images=rest,
-        duration=_MILLISECONDS,
-        loop=0,
-    )
+        with environment(task, drawn=True) as env:
+            episodes = [_episode(task, env, policy, seed) for seed in seeds[:_EPISODES]]
+    except Exception as error:  # The environment is the user's code.
+        return {"no_animation": f"There is no animation: {error}"}
+    images = gif((each for frames, _ in episodes for each in frames), _MILLISECONDS)
     returns = listed([number(total) for _, total in episodes])
     return {
-        "animation": f"data:image/gif;base64,{base64.b64encode(gif.getvalue()).decode()}",
+        "animation": f"data:image/gif;base64,{base64.b64encode(images).decode()}",
         "animation_caption": (
             f"The first {_EPISODES} of its episodes in the final task, with returns of {returns}. "
             "Long ones are sped up."
@@ -47,30 +37,12 @@ def animation(task: Task, policy: Actor) -> dict[str, str]:
     }
 
 
-def _episode(env: Any, policy: Actor, seed: int, limit: int) -> tuple[list[Image.Image], float]:
+def _episode(task: Task, env: Any, policy: Actor, seed: int) -> tuple[list[Image.Image], float]:
     frames, stride, total = list[Image.Image](), 1, 0.0
-    for time, reward in enumerate(_rewards(env, policy, seed, limit)):
+    for time, (reward, _) in enumerate(steps(task, env, policy, seed)):
         total += reward
         if time % stride == 0:
-            frames.append(_frame(env))
+            frames.append(small(frame(env)))
         if len(frames) > _FRAMES_OF_EACH:
             frames, stride = frames[::2], 2 * stride
-    return [*frames, *[_frame(env)] * 4], total
-
-
-def _rewards(env: Any, policy: Actor, seed: int, limit: int) -> Iterator[float]:
-    """Yields 0 after the reset, and then each step's."""
-    seen, _ = env.reset(seed=seed)
-    policy.reset()
-    yield 0
-    for _ in range(limit):
-        seen, reward, terminated, truncated, _ = env.step(policy(seen))
-        yield float(reward)
-        if terminated or truncated:
-            return
-
-
-def _frame(env: Any) -> Image.Image:
-    image = Image.fromarray(np.asarray(env.render(), np.uint8))
-    image.thumbnail((_SIDE, _SIDE))
-    return image.quantize(method=Image.Quantize.FASTOCTREE)  # A GIF's own way is slow.
+    return [*frames, *[small(frame(env))] * 4], total

@@ -3,7 +3,7 @@
 import collections
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent import futures
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.parallel.channels import QUEUE_LENGTH, Channel
 from jaxcur.parallel.workers import Workers
 from jaxcur.progress import Bar
+from jaxcur.storage.archive import Archive
 from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.text import number
@@ -29,6 +30,7 @@ from jaxcur.training.folder import (
 )
 from jaxcur.training.jobs import Message, TrainingJob, run_jobs, runs_side_by_side
 from jaxcur.training.log import Log
+from jaxcur.training.loop import LogEntry
 from jaxcur.training.record import RunRecord
 from jaxcur.training.settings import LoopSettings, budget_of
 
@@ -54,7 +56,10 @@ class Driver:
         keep_going: bool,
         tensorboard: bool,
         trust: bool,
+        init: Archive | None,
+        on_log: Callable[[LogEntry], object] | None,
     ) -> None:
+        self._init, self._on_log = init, on_log
         self._experiment, self._folder, self._methods = experiment, folder, methods
         self._settings, self._keep_going, self._tensorboard = settings, keep_going, tensorboard
         self._total, self._logs = budget_of(experiment), dict[RunName, Log]()
@@ -149,6 +154,7 @@ class Driver:
             settings=self._settings,
             keep_going=self._keep_going,
             checkpoint=checkpoint,
+            init=self._init,
             send=channel.send,
         )
 
@@ -167,6 +173,9 @@ class Driver:
             write_bytes(own / CHECKPOINT, checkpoint.signed().to_bytes())
             if checkpoint.is_last:
                 self._logs.pop(name).close()
+        for entry in message.entries:
+            if self._on_log:
+                self._on_log(name._asdict() | entry)
         if self._bar:
             self._show(self._bar, name, message)
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _TEST, _HELD_OUT = 1, 2  # Each has seeds of its own.
 
 
 class TargetEvaluation:
-    """By default, evaluations are far enough apart to cost no more than the learning does."""
+    """By default, evaluations cost no more than the learning, and far less if steps are slow."""
 
     def __init__(
         self, experiment: Experiment, loop: LoopSettings, trial: int, teacher_steps: int
@@ -31,22 +31,31 @@ class TargetEvaluation:
         self._seeds = trial_seeds(experiment.seed, f"\n{target.name}", [trial])
         self._threshold = experiment.goals.threshold
         self._is_exact = learner.evaluation_episodes(target) == 1  # Every episode is the same.
-        self._episodes = metrics.evaluation_episodes
+        self._share = loop.evaluation_share if target.traits.costly_steps else None
+        self._episodes, self._is_spaced = metrics.evaluation_episodes, not metrics.evaluate_steps
         if "evaluation_episodes" not in metrics.model_fields_set:
-            self._episodes = 1 if self._is_exact else loop.evaluation_episodes
-        updates = math.ceil(self._episodes * target.max_steps / teacher_steps)
+            usual = loop.costly_episodes if self._share else loop.evaluation_episodes
+            self._episodes = 1 if self._is_exact else usual
+        updates = 0 if self._share else math.ceil(self._episodes * target.max_steps / teacher_steps)
         every = metrics.evaluate_steps or teacher_steps * max(
             updates, loop.updates_between_evaluations
         )
         self._every = learner.rollout_steps * math.ceil(every / learner.rollout_steps)
         self._growth = 0 if metrics.evaluate_steps else loop.evaluation_growth
 
-    def next_after(self, steps: int) -> int:
+    def next_after(self, record: RunRecord) -> int:
         """Returns the steps of the next evaluation. Only the last depends on the budget."""
-        due = 0
-        while due <= steps:
+        due, earliest = 0, record.evaluated_at + 1.0
+        if self._share and self._is_spaced:
+            earliest = max(earliest, self._cost(record.evaluations) / self._share)
+        while due < earliest:
             due += self._every * max(1, int(self._growth * due / self._every))
         return min(due, self._total)
+
+    def _cost(self, measurements: Sequence[Measurement]) -> float:
+        """Where a learner does not say, each episode is taken to last to its limit."""
+        longest = self._target.max_steps
+        return sum(m.episodes * longest if math.isnan(m.cost) else m.cost for m in measurements)
 
     def measure(self, session: Session, steps: int) -> Measurement:
         before, seeds = session.evaluation_steps[0], derived_seeds(self._seeds, np.array([steps]))
@@ -58,10 +67,7 @@ class TargetEvaluation:
         mean = record.evaluations[-1].mean_return
         if not reaches(mean, self._threshold) or (True, mean) <= record.rank:
             return False
-        longest = self._target.max_steps
-        spent = sum(
-            m.episodes * longest if math.isnan(m.cost) else m.cost for m in record.confirmations
-        )
+        spent = self._cost(record.confirmations)
         is_last_chance = record.steps >= self._total and not record.is_confirmed
         return (
             self._is_exact
@@ -79,11 +85,14 @@ class TargetEvaluation:
                 return measured, passed
         raise AssertionError
 
-    def held_out(self, session: Session, steps: int) -> tuple[Measurement, Interval | None]:
-        """Also returns the 95% interval of the mean."""
-        least = 1 if self._is_exact else self._loop.held_out_episodes
-        rounds = self._rounds(session, steps, _HELD_OUT)
-        measured, returns = next(each for each in rounds if len(each[1]) >= least)
+    def held_out(self, session: Session, record: RunRecord) -> tuple[Measurement, Interval | None]:
+        """Scores the run's best agent. It also returns the 95% interval of the mean."""
+        assert record.best
+        most = 1 if self._is_exact else self._loop.held_out_episodes
+        budget = self._share * record.steps / 2 if self._share else math.inf
+        for measured, returns in self._rounds(session, record.best.steps, _HELD_OUT):
+            if len(returns) >= most or (len(returns) > 1 and self._cost([measured]) >= budget):
+                break
         interval = mean_and_interval(returns)[1]
         return measured, None if math.isnan(interval[0]) else interval
 

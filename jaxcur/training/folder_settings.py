@@ -1,16 +1,15 @@
 """Ties a folder to one experiment, and to the settings that its runs began with."""
 
-import dataclasses
-import json
-import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxcur.errors import InputError, located, warn
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.files import Origin
 from jaxcur.experiments.identity import digest_by_name, identity
 from jaxcur.files import read_bytes, write_text
+from jaxcur.storage.archive import Archive
 from jaxcur.storage.training_folder import FolderInfo
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.training.folder import (
@@ -24,6 +23,7 @@ from jaxcur.training.folder import (
     check_budget,
 )
 from jaxcur.training.folder_code import code_digests, has_changed
+from jaxcur.training.resolved_settings import resolved_settings, with_settings
 from jaxcur.training.settings import LoopSettings, budget_of
 
 _AMONG_THE_SETTINGS = ("seed", "agent", "metrics", "total_steps")
@@ -35,14 +35,18 @@ _WRITTEN = (
 
 
 def claim(
-    folder: TrainingFolder, experiment: Experiment, methods: Mapping[str, str | MakeMethod]
+    folder: TrainingFolder,
+    experiment: Experiment,
+    methods: Mapping[str, str | MakeMethod],
+    origin: Origin | None,
+    init: Archive | None,
 ) -> tuple[Experiment, LoopSettings]:
     """Refuses a folder with anything else in it than the start of this very training.
 
     Returns the experiment and the loop's settings, with the defaults that the folder had.
     """
     about, loop = folder.path / ABOUT, LoopSettings()
-    info = _info(experiment, loop, code_digests(experiment, methods))
+    info = _info(experiment, loop, code_digests(experiment, methods), init)
     with located(folder.path):
         if not about.exists():
             _refuse_others_files(folder, methods)
@@ -51,7 +55,7 @@ def claim(
             changes = {n: found.settings[n] for n in kept if found.settings[n] != info.settings[n]}
             if changes and found.settings.get("agent.kind") in (None, info.settings["agent.kind"]):
                 experiment, loop = with_settings(experiment, loop, changes)
-                info = _info(experiment, loop, info.code)._replace(chosen=info.chosen)
+                info = _info(experiment, loop, info.code, init)._replace(chosen=info.chosen)
             _check(found, info, experiment)
             # A schedule could not grow again, so nothing is recorded of a budget that is too small.
             if info.total_steps < found.total_steps and experiment.base_learner.has_schedule:
@@ -65,7 +69,9 @@ def claim(
             _check_code({n: own for n, own in found.code.items() if n not in idle}, info.code)
             info = info._replace(code={**found.code, **info.code})
     digests = {name: x for name, x in info.digests.items() if name not in _AMONG_THE_SETTINGS}
-    write_text(about, info._replace(digests=digests).to_text())
+    if origin:
+        origin = origin._replace(document=origin.document | {"final": experiment.final})
+    write_text(about, info._replace(digests=digests, origin=origin).to_text())
     return experiment, loop
 
 
@@ -90,59 +96,13 @@ def _check_code(found: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
             warn(f"after an upgrade of Python or a library, an edit to {name} cannot be seen")
 
 
-def resolved_settings(
-    experiment: Experiment, loop: LoopSettings
-) -> tuple[dict[str, Any], list[str]]:
-    """Returns every setting as JSON, by a name such as "agent.gamma", and those that were given."""
-    metrics, threshold = experiment.metrics, experiment.goals.threshold
-    own = experiment.base_learner.resolved_settings()
-    agent: Any = experiment.active_learner.settings if own else experiment.agent
-    if experiment.learner and not own:  # The table has no effect.
-        agent = None
-    tables = {
-        "agent": own or (agent.model_dump(by_alias=True) if agent else {"kind": "own"}),
-        "metrics": {
-            **metrics.model_dump(include={"evaluate_steps", "success"}),
-            "evaluation_episodes": metrics.model_dump(exclude_unset=True).get(
-                "evaluation_episodes"
-            ),
-            "threshold": None if math.isnan(threshold) else threshold,
-        },
-        "loop": dataclasses.asdict(loop),
-    }
-    given = {"agent": agent, "metrics": metrics}
-    chosen = [
-        f"{table}.{key}"
-        for table, each in given.items()
-        for key, value in (
-            each.model_dump(by_alias=True, exclude_unset=True) if each else {}
-        ).items()
-        if key in tables[table] and value is not None
-    ]
-    flat = {f"{table}.{key}": value for table, own in tables.items() for key, value in own.items()}
-    flat |= {"seed": experiment.seed, "transfer": experiment.transfer}
-    return json.loads(json.dumps(flat, default=digest_by_name)), ["seed", "transfer", *chosen]
-
-
-def with_settings(
-    experiment: Experiment, loop: LoopSettings, changes: Mapping[str, Any]
-) -> tuple[Experiment, LoopSettings]:
-    """Takes other values for some of `resolved_settings`."""
-    agent, metrics, own = (
-        {name.partition(".")[2]: v for name, v in changes.items() if name.startswith(table)}
-        for table in ("agent.", "metrics.", "loop.")
-    )
-    if agent and experiment.learner:
-        experiment = experiment.replace(learner=experiment.base_learner.with_settings(agent))
-    elif agent:
-        experiment = experiment.updated(agent=agent)
-    experiment = experiment.updated(metrics=metrics) if metrics else experiment
-    return experiment, dataclasses.replace(loop, **own)
-
-
-def _info(experiment: Experiment, loop: LoopSettings, code: Mapping[str, Any]) -> FolderInfo:
+def _info(
+    experiment: Experiment, loop: LoopSettings, code: Mapping[str, Any], init: Archive | None
+) -> FolderInfo:
     order = digest_by_name([task.name for task in experiment.family.tasks])
     digests = identity(experiment, with_lengths=False) | {"the order of the tasks": order}
+    if init:
+        digests["the policy that it started from"] = digest_by_name(dict(init.arrays))
     if bounds := experiment.base_learner.bounds:
         digests["the scale of the observations"] = digest_by_name(bounds)
     return FolderInfo(budget_of(experiment), digests, *resolved_settings(experiment, loop), code)

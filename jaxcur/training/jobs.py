@@ -15,6 +15,7 @@ from jaxcur.errors import InputError, NotFinite, TrainingError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.session import AgentError, CurveFault
 from jaxcur.parallel import jax_settings
+from jaxcur.storage.archive import Archive
 from jaxcur.storage.checkpoint import Checkpoint, digest_of
 from jaxcur.teachers.kinds import MakeMethod, method_name
 from jaxcur.training.loop import LogEntry, TrainingLoop
@@ -41,6 +42,7 @@ class TrainingJob:
     settings: LoopSettings
     keep_going: bool
     checkpoint: Checkpoint | None
+    init: Archive | None  # The policy that it starts from.
     send: Callable[[Message], None]
 
     def __call__(self, experiment: Experiment) -> Message:
@@ -66,7 +68,10 @@ class TrainingJob:
             raise failure from cause
 
     def _train(self, experiment: Experiment) -> Message:
-        loop, logged = TrainingLoop(experiment, self.settings, self.method, self.trial), 0
+        loop, logged = (
+            TrainingLoop(experiment, self.settings, self.method, self.trial, self.init),
+            0,
+        )
         if self.checkpoint:
             loop.resume(self.checkpoint)
             logged = self.checkpoint.log_entries

@@ -10,7 +10,7 @@ from jaxcur.errors import InputError, NotFinite
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import NEVER, Session, SessionStart
-from jaxcur.storage.archive import Arrays, prefixed, within
+from jaxcur.storage.archive import Archive, Arrays, prefixed, within
 from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.storage.policy import policy_bytes
 from jaxcur.tasks.buffer import Episodes
@@ -28,7 +28,12 @@ class TrainingLoop:
     """One agent under one teacher, until the target is solved or the budget is spent."""
 
     def __init__(
-        self, experiment: Experiment, settings: LoopSettings, method: str | MakeMethod, trial: int
+        self,
+        experiment: Experiment,
+        settings: LoopSettings,
+        method: str | MakeMethod,
+        trial: int,
+        init: Archive | None = None,
     ) -> None:
         self._teaching, self._plan = teacher_and_plan(experiment, method, settings)
         # A trial has the same seed under every teacher.
@@ -36,7 +41,7 @@ class TrainingLoop:
         seeds = trial_seeds(experiment.seed, names, [trial])
         self._teacher = TaskSampler(self._teaching, int(seeds[0, 0]))
         lengths, buffers = np.array([experiment.total_steps]), [self._teacher.buffer]
-        self._start = SessionStart(self._plan, [None], seeds, lengths, buffers=buffers)
+        self._start = SessionStart(self._plan, [None], seeds, lengths, buffers=buffers, policy=init)
         self._learner, self._target = experiment.base_learner, experiment.family.target
         self._agent = self._learner.session(self._start)
         self._evaluation = TargetEvaluation(experiment, settings, trial, self._teaching.every)
@@ -49,7 +54,7 @@ class TrainingLoop:
         evaluation, record = self._evaluation, self.record
 
         while not record.is_over(self._plan.length, keep_going):
-            stop = min(evaluation.next_after(record.evaluated_at), self._next_update)
+            stop = min(evaluation.next_after(record), self._next_update)
             if record.steps < stop:
                 # Propose: each episode that begins from now on takes its task from this buffer.
                 agent.buffers = [teacher.buffer]
@@ -85,7 +90,7 @@ class TrainingLoop:
         record.explanation, best = self._explanation(), record.best
         if best and not (record.held_out and record.held_out[-1].steps == best.steps):
             scored = self._session_with(self._best)
-            measured, record.final_interval = evaluation.held_out(scored, best.steps)
+            measured, record.final_interval = evaluation.held_out(scored, record)
             record.held_out.append(measured)
             scored.finish()
             yield {"kind": "end", "steps": record.steps, "confirmed_return": record.final_return}

@@ -25,6 +25,9 @@ class LoopSettings:
     updates_between_evaluations: int = 4  # Of the teacher, at the least.
     evaluation_growth: float = 0.05  # Later intervals are this share of the steps so far.
     held_out_episodes: int = 100
+    # Where steps are costly, evaluations take at most this share of them, and have fewer episodes.
+    evaluation_share: float | None = 0.1
+    costly_episodes: int = 10
     confirmation_share: float = 0.25  # A test waits while earlier ones have cost more of the steps.
 
 

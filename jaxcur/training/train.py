@@ -126,13 +126,15 @@ def train(
     client: "Client | None" = None,
     tensorboard: bool = False,
     trust: bool = False,
+    init: str | os.PathLike[str] | None = None,
+    on_log: Callable[[dict[str, Any]], object] | None = None,
     progress: bool = False,
     command: str = "",
 ) -> Training:
     """Trains until the final task is solved, or for `total_steps`.
 
     Args:
-      experiment: An `Experiment`, a file's path, a bundled experiment's name or a MiniGrid id.
+      experiment: An `Experiment`, a file's path, a bundled experiment's name or an id.
       teacher: A name, a subclass of `TeachingMethod`, several of those, or "all".
       trials: For each teacher. A trial has the same seed under all of them.
       keep_going: Whether to spend the whole budget, even once the task is solved.
@@ -142,6 +144,8 @@ def train(
       client: A `distributed.Client`, to train on its cluster instead.
       tensorboard: Whether to write the logs for TensorBoard too.
       trust: Whether to open a pickled agent in `out` that this user has not signed.
+      init: A saved policy, or a folder with one, from which each run starts.
+      on_log: It gets each line of each run's log, with the run's `teacher` and `trial`.
       progress: Whether to show a bar.
       command: What the report gives as the way to repeat this. By default, this call.
     """
@@ -149,14 +153,21 @@ def train(
         import_extra("tensorboard", "tensorboard")
         if out is None:
             raise InputError("tensorboard: it needs a folder; give out")
-    given = for_training(_changed(experiment, seed=seed, total_steps=total_steps))
+    if not (on_log is None or callable(on_log)):
+        raise InputError(f"on_log: should be a function of one dictionary, not {on_log!r:.60}")
+    loaded = _changed(experiment, seed=seed, total_steps=total_steps)
+    given, policy = for_training(loaded), None
+    if init is not None:
+        from jaxcur.training.warm_start import starting_from
+
+        given, policy = starting_from(given, init)
     methods = methods_named(teacher, functools.partial(_is_usable, given))
     limits.enforce(
         trials * len(methods), limits.TRAINING_RUNS, "trials times teachers", "use fewer"
     )
     for method in methods.values():
         check_method(given, method)
-    if len(given.family.tasks) == 1 and list(methods) != ["none"]:
+    if len(given.family.tasks) == 1 and methods.keys() - {"none", DEFAULT_METHOD}:
         warn(
             f"{given.final} has no easier tasks, so a teacher has no choice; list some under "
             "`easier`"
@@ -168,7 +179,7 @@ def train(
         if out is not None:
             from jaxcur.training.folder_settings import claim
 
-            given, settings = claim(folder, given, methods)
+            given, settings = claim(folder, given, methods, loaded.origin, policy)
         learner, tasks = given.base_learner, given.family.tasks
         on_card = learner.uses_accelerator(plan_for(tasks, budget_of(given)))
         pool = start_workers(
@@ -184,6 +195,8 @@ def train(
             keep_going=keep_going,
             tensorboard=tensorboard,
             trust=trust,
+            init=policy,
+            on_log=on_log,
         )
         spare = None
         if runs.unfinished:
@@ -230,7 +243,7 @@ def _is_usable(experiment: Experiment, method: str) -> bool:
 
 
 def _changed(source: Source, **given: int | None) -> Experiment:
-    changes = {name: value for name, value in given.items() if value is not None}
+    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if not isinstance(source, Experiment):
         return load_experiment(source, **changes)
     return source.replace(**changes) if changes else source

@@ -12,7 +12,7 @@ import numpy as np
 
 import jaxcur
 from benchmarks.measure import rate, use_cores
-from jaxcur.learners.features import KINDS
+from jaxcur.learners.inputs import KINDS
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import NEVER, SessionStart

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.envs.minigrid import original, rules
+from jaxcur.envs.minigrid import encoding, original, rules
 from jaxcur.envs.minigrid.domain import UNSEEN_SEEDS
 from jaxcur.envs.observations import flat_observation
 from jaxcur.envs.tracing import DomainArgument
@@ -54,7 +54,7 @@ def winning_actions(domain, level):
             if rewards[action] > 0:
                 return (*path, action)
             after = rules.Level(**{name: field[action] for name, field in vars(levels).items()})
-            doors = rules.unpack(after.cells)[0] == rules.DOOR
+            doors = encoding.unpack(after.cells)[0] == encoding.DOOR
             state = after.cells.tobytes(), after.x, after.y, after.direction, after.carried
             if not ends[action] and state not in seen:
                 seen.add(state)

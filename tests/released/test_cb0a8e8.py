@@ -45,6 +45,12 @@ def unpacked_folder(name, tmp_path):
     return tmp_path / name, next((tmp_path / name).glob("*-0"))
 
 
+def as_released(experiment):
+    """PPO had no running statistics, so its results are found for an agent without them."""
+    off = {"normalize_observations": False, "normalize_rewards": False}
+    return experiment.updated(agent=off) if experiment.agent.kind == "ppo" else experiment
+
+
 def arrays_of(file):
     return {name: array for name, array in np.load(file).items() if name != "header"}
 
@@ -160,9 +166,9 @@ def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
     monkeypatch.setattr("jaxcur.storage.libraries._installed", lambda package: ["1"])
     expected = json.loads((HERE / "keys.json").read_text())[name]
     if name == "ppo-poles":  # Those had wrong physics, and are found only with the same.
-        assert experiment_key(experiments.SEARCHES[name]()) != expected["experiment"]
+        assert experiment_key(as_released(experiments.SEARCHES[name]())) != expected["experiment"]
         monkeypatch.setattr("jaxcur.envs.gymnax._DERIVED", {})
-    experiment = for_search(experiments.SEARCHES[name]())
+    experiment = for_search(as_released(experiments.SEARCHES[name]()))
     keys, stages = LastingKeys(experiment, {}), run_of(experiment, *expected.pop("stages")).stages
     found = keys.experiment, keys.run(stages).hex(), keys.agents(stages[:1]).hex()
     assert found == tuple(expected.values())
@@ -172,7 +178,9 @@ def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
 @pytest.mark.parametrize("name", experiments.WITH_AGENTS)
 def test_stored_agents_go_on_in_a_longer_stage_and_in_the_next(name):
     needs_extras(name)
-    experiment = for_search(experiments.WITH_AGENTS[name]().updated(space={"durations": [1, 2]}))
+    experiment = for_search(
+        as_released(experiments.WITH_AGENTS[name]()).updated(space={"durations": [1, 2]})
+    )
     store = mock.Mock(get=mock.Mock(return_value=members("agents-cb0a8e8.zip")[name]))
     stored = AgentCache(store, Keys(), resumes=True).get(run_of(experiment, "a"))
     assert stored.history.steps.tolist() == [256]

@@ -25,6 +25,7 @@ class Facts:
     limit_in_wrapper: bool  # Whether a `TimeLimit` sets it.
     limit_in_attribute: bool  # Whether the environment's own `max_steps` does.
     solved_at: float | None
+    uses_mujoco: bool
     published: TransitionTable | None  # Its `P`.
     table: TransitionTable | None  # The same, if it can stand for the environment.
 
@@ -49,6 +50,7 @@ def find_facts(env: Any, make: Callable[[], Any], *, is_plain: bool) -> Facts:
         limit_in_wrapper=bool(in_wrapper),
         limit_in_attribute=bool(in_attribute and not in_wrapper),
         solved_at=spec and spec.reward_threshold,
+        uses_mujoco=type(getattr(inner, "data", None)).__module__.startswith("mujoco"),
         published=published,
         table=table,
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.envs.gymnasium.spaces import Spaces
+from jaxcur.envs.gymnasium.spaces import Spaces, action_mask
 from jaxcur.envs.observations import flat_observation
 
 _STEPS, _LONGEST_EPISODE, _RESETS = 120, 40, 20
@@ -31,6 +31,7 @@ class Probe:
     constant_reward: float | None = None  # The environment's own, if every step gave the same.
     digest: bytes = b""  # Of all that happened.
     max_steps: int = 0  # The greatest that the environment has set as its attribute.
+    has_masks: bool = False
 
 
 def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
@@ -42,6 +43,7 @@ def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
             is_shaped = any(map(shapes_reward, layers(used)))  # Random play may earn nothing.
         with contextlib.closing(OwnReward(make())) as new:
             anew, limit = _play(new, spaces), _own_limit(new)
+            mask = None if spaces.action_bounds else action_mask(new, new.reset(seed=0)[0])
         in_wrapper = not _same(first[:, 1:], again[:, 1:]) and _wrappers_keep_state(make)
     except Exception as error:  # The environment is the user's code.
         return Probe(failure=repr(error))
@@ -58,6 +60,7 @@ def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
         constant_reward=float(own[0]) if len(set(own)) == 1 else None,
         digest=hashlib.blake2b(first.tobytes(), digest_size=16).digest(),
         max_steps=limit,
+        has_masks=mask is not None and len(mask) == (sum(spaces.choices) or len(spaces.actions)),
     )
 
 
@@ -69,7 +72,7 @@ def _play(env: Any, spaces: Spaces) -> np.ndarray:
         if not time:
             seen, _ = env.reset(seed=len(rows))
             rows.append(np.append([np.nan, np.nan, 0], flat_observation(seen, spaces.interface)))
-        seen, reward, terminal, truncated, _ = env.step(_random_action(env))
+        seen, reward, terminal, truncated, _ = env.step(_random_action(env, seen))
         over = terminal or truncated
         flat = flat_observation(seen, spaces.interface)
         rows.append(np.append([env.wrapped_reward, reward, over], flat))
@@ -94,9 +97,10 @@ def own_length(make: Callable[[], Any]) -> int:
         declared = (getattr(env.unwrapped, name, None) for name in _LIMITS)
         longest = max([longest, *(each for each in declared if type(each) is int)])
         env.action_space.seed(0)
-        env.reset(seed=0)
+        seen = env.reset(seed=0)[0]
         for length in range(1, _LONGEST_SOUGHT + 1):
-            if any(env.step(_random_action(env))[2:4]):
+            seen, _, *over, _ = env.step(_random_action(env, seen))
+            if any(over):
                 return max(longest, length)
     return longest
 
@@ -107,24 +111,24 @@ def _wrappers_keep_state(make: Callable[[], Any]) -> bool:
 
     def play(env: Any) -> list[Any]:
         env.action_space.seed(0)
-        seen = [copy.deepcopy(env.reset(seed=0)[0])]
-        while len(seen) < _LONGEST_EPISODE and not (seen[1:] and any(seen[-1][2:])):
-            seen.append(copy.deepcopy(env.step(_random_action(env))[:4]))
-        return seen
+        steps = [copy.deepcopy(env.reset(seed=0)[:1])]
+        while len(steps) < _LONGEST_EPISODE and not any(steps[-1][2:]):
+            steps.append(copy.deepcopy(env.step(_random_action(env, steps[-1][0]))[:4]))
+        return steps
 
     with contextlib.closing(make()) as env:
         inner = env.unwrapped
         return inner is not env and data_equivalence(play(inner), play(inner), exact=True)
 
 
-def _random_action(env: Any) -> Any:
+def _random_action(env: Any, seen: Any) -> Any:
     space = env.action_space
-    if not hasattr(env, "action_masks") or hasattr(space, "low"):
+    if hasattr(space, "low") or (allowed := action_mask(env, seen)) is None:
         return space.sample()
-    mask = np.ravel(env.action_masks()).astype(np.int8)
+    mask = allowed.astype(np.int8)
     if hasattr(space, "nvec") and len(mask) == space.nvec.sum():
         return space.sample(tuple(np.split(mask, np.cumsum(space.nvec)[:-1])))
-    return space.sample(mask if not space.shape else None)
+    return space.sample(mask if not space.shape and len(mask) == space.n else None)
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:

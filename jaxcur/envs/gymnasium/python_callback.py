@@ -5,6 +5,7 @@ point of that episode. If none is, another one replays the episode from its seed
 """
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import jax
@@ -78,8 +79,8 @@ class PythonCallback(BuiltInDomain, Alignable):
 
     def reset(self, key: jax.Array) -> EpisodeState:
         seed, no = episode_seed(key), jnp.bool_(False)
-        bounds, longest = self.pools[0].bounds, max(pool.max_steps for pool in self.pools)
-        shape = bounds[0].shape if bounds else ()
+        own, longest = self.pools[0].interface, max(pool.max_steps for pool in self.pools)
+        shape = (math.prod(own["action_shape"]),) if "action_shape" in own else ()
         return EpisodeState(
             seed=seed,
             actions=jnp.zeros((longest, *shape), jnp.float32),

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import io
 import pkgutil
 import threading
 from collections.abc import Callable, Container, Iterator, Mapping
@@ -18,6 +19,23 @@ from jaxcur.errors import InputError, import_extra, keyword, located, unknown
 Wrapper = Callable[[Any], Any]
 _OF_MAKE = ("max_episode_steps", "disable_env_checker")
 _OURS = ("options", "attributes", "score_reward")  # Unless the constructor has such a parameter.
+# The packages that register the ids with these starts, and the extras that install them.
+PLUGINS = (
+    (("MiniGrid-", "BabyAI-"), "minigrid", "minigrid"),
+    (
+        (
+            "Fetch",
+            "PointMaze_",
+            "AntMaze_",
+            "HandReach",
+            "HandManipulate",
+            "AdroitHand",
+            "FrankaKitchen",
+        ),
+        "gymnasium_robotics",
+        "robotics",
+    ),
+)
 _pinning = threading.RLock()
 
 
@@ -136,8 +154,11 @@ def _constructor(env: str | Callable[..., Any]) -> Callable[..., Any] | None:
 def registered_id(typed: str) -> str:
     """Imports the module that registers an id. Workers are then given the registration."""
     module, _, name = typed.strip().rpartition(":")
-    if not module and name.startswith(("MiniGrid-", "BabyAI-")):
-        import_extra("minigrid", "minigrid")
+    for starts, package, extra in PLUGINS:
+        is_known = name in import_extra("gymnasium", "gymnasium").registry
+        if name.startswith(starts) and module in ("", package) and not is_known:
+            with contextlib.redirect_stderr(io.StringIO()):  # One prints its release notes.
+                import_extra(package, extra)
     try:
         importlib.import_module(module or "gymnasium")
     except Exception as error:  # Importing runs the user's code.

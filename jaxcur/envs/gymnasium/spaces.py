@@ -8,13 +8,15 @@ import numpy as np
 from jaxcur.envs.protocol import Variable
 from jaxcur.errors import InputError, import_extra
 
+MASK_KEY = "action_mask"
+
 
 class Spaces(NamedTuple):
     variables: list[Variable]
     actions: tuple[str, ...]
     action_bounds: tuple[np.ndarray, np.ndarray] | None
     interface: dict[str, Any]
-    multi_discrete: bool = False
+    choices: tuple[int, ...] = ()  # The sizes of the parts of a MultiDiscrete action.
 
 
 def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
@@ -32,7 +34,9 @@ def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
             Variable.categorical(*each) for each in zip(("row", "column"), grid, strict=True)
         ]
         interface = {"grid_columns": grid[1]}
-    interface["size"] = len(variables)
+    interface |= {"size": len(variables), "rank": len(leaves[0][1].shape)}
+    masks = [i for i, variable in enumerate(variables) if variable.name.startswith(f"{MASK_KEY}.")]
+    interface |= {"mask_columns": [masks[0], masks[-1] + 1]} if masks else {}
     if isinstance(action, kinds.Discrete):
         names = tuple(map(str, range(action.n)))
         return Spaces(variables, names, None, interface | {"first_action": int(action.start)})
@@ -46,7 +50,8 @@ def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
     if not isinstance(action, kinds.Box):
         interface["first_action"] = np.asarray(getattr(action, "start", 0)).tolist()
         names = tuple(map(str, range(np.prod(action.shape))))
-        return Spaces(variables, names, None, interface, multi_discrete=True)
+        sizes = np.broadcast_to(getattr(action, "nvec", 2), action.shape)
+        return Spaces(variables, names, None, interface, tuple(sizes.ravel().tolist()))
     names = tuple(map(str, range(action.low.size)))
     bounds = action.low.ravel(), action.high.ravel()
     return Spaces(variables, names, bounds, interface)
@@ -95,3 +100,15 @@ def numeric_observation(observation: Any, space: Any) -> Any:
         parts = ((key, part) for key, part in space.items() if any(_leaves(part, [])))
         return {key: numeric_observation(observation[key], part) for key, part in parts}
     return observation - space.start if hasattr(space, "start") else observation
+
+
+def action_mask(env: Any, seen: Any) -> np.ndarray | None:
+    """Returns the actions that are allowed now, if the environment says. Choices are joined."""
+    if isinstance(seen, Mapping) and MASK_KEY in seen:
+        given = seen[MASK_KEY]
+    elif env.has_wrapper_attr("action_masks"):
+        given = env.get_wrapper_attr("action_masks")()
+    else:
+        return None
+    parts = [given] if isinstance(given, np.ndarray) else given
+    return np.concatenate([np.ravel(part) for part in parts]).astype(bool)

@@ -4,18 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
-import jax
 import numpy as np
 
-from jaxcur.envs import traits
 from jaxcur.envs.gymnasium.spaces import numeric_observation, numeric_space
 from jaxcur.envs.gymnasium.vector_env import Bounds, EnvPool, PythonVectorEnv
 from jaxcur.envs.gymnasium.wrappers import layers
 from jaxcur.envs.observations import interface_of
+from jaxcur.envs.stepping import SteppedDomain
 from jaxcur.envs.task import Task
-from jaxcur.envs.tracing import DomainArgument, random_key
 from jaxcur.errors import NotFinite
-from jaxcur.xla.arrays import Tree
 
 Encode = Callable[[np.ndarray], np.ndarray]  # From a domain's variables to a network's features.
 
@@ -61,8 +58,10 @@ class TaskEnv(gymnasium.Env):
     def _common_actions(self) -> gymnasium.Space:
         """Choices count from 0. A Box spans the bounds of all tasks, and each clips to its own."""
         task, own = self._tasks[0], getattr(self._first, "action_space", None)
-        if task.traits.multi_discrete:
-            return numeric_space(own)
+        if task.traits.action_choices:
+            return numeric_space(
+                own or gymnasium.spaces.MultiDiscrete(list(task.traits.action_choices))
+            )
         if not task.traits.action_bounds:
             return gymnasium.spaces.Discrete(len(task.domain.actions))
         lows, highs = zip(*filter(None, (pool.bounds for pool in self._vector.pools)), strict=True)
@@ -123,9 +122,12 @@ class TaskEnv(gymnasium.Env):
 
 def _pool(task: Task, evaluation: bool) -> EnvPool:
     def make() -> Any:
-        return task.traits.make_env(evaluation) if task.traits.make_env else _JaxEnv(task)
+        return task.traits.make_env(evaluation) if task.traits.make_env else SteppedDomain(task)
 
-    return EnvPool(make, interface_of(task), task.traits.action_bounds, task.max_steps)
+    # A compiled domain takes the index that `action_grid` would turn into the original's action.
+    interface = interface_of(task) | {"action_grid": None}
+    interface |= {} if task.traits.make_env else {"paths": [[]]}
+    return EnvPool(make, interface, task.traits.action_bounds, task.max_steps)
 
 
 def _spare(pool: EnvPool) -> Any:
@@ -140,39 +142,3 @@ def _inner_bounds(bounds: tuple[np.ndarray, np.ndarray], env: Any) -> Bounds:
         if is_box and space and space.is_bounded():
             return space.low.ravel().astype(np.float32), space.high.ravel().astype(np.float32)
     return bounds
-
-
-class _JaxEnv(gymnasium.Env):
-    def __init__(self, task: Task) -> None:
-        self._domain, self._state = jax.device_put(DomainArgument.of(task.domain)), None
-        self._words = lambda: self.np_random.integers(2**32, size=2, dtype=np.uint32)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
-        self._state, seen = _reset(self._domain, self._words())
-        return seen, {}
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        action = np.ravel(action) if np.ndim(action) else np.int32(action)
-        self._state, *outcome = _step(self._domain, self._words(), self._state, action)
-        seen, reward, terminal, truncated, success = jax.device_get(outcome)
-        return (
-            seen,
-            reward,
-            terminal,
-            truncated,
-            {} if np.isnan(success) else {"is_success": success},
-        )
-
-
-@jax.jit
-def _reset(argument: DomainArgument, words: jax.Array) -> Tree:
-    state = argument.domain.reset(random_key(words))
-    return state, argument.domain.observe(state)
-
-
-@jax.jit
-def _step(argument: DomainArgument, words: jax.Array, state: Tree, action: jax.Array) -> Tree:
-    domain = argument.domain
-    after, reward, terminal, success = traits.transition(domain, random_key(words), state, action)
-    return after, domain.observe(after), reward, terminal, traits.truncated(domain, after), success

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from jaxcur import limits
 from jaxcur.arguments import check_names
-from jaxcur.envs.minigrid import original, rules
+from jaxcur.envs.minigrid import encoding, original, rules
 from jaxcur.envs.minigrid.original import Simplifications
 from jaxcur.envs.minigrid.pools import Pool, with_simplifications
 from jaxcur.envs.minigrid.rules import Level, Levels
@@ -79,9 +79,12 @@ class MiniGrid(BuiltInDomain):
 
     def _idle_key(self) -> str:
         pool = self.sample.pool
-        if self.simplifications.key_in_hand and (pool.carried == rules.EMPTY).all():
+        if self.simplifications.key_in_hand and (pool.carried == encoding.EMPTY).all():
             return f"key_in_hand has no effect, since {self.env} has no key"
-        if self.simplifications.doors and not (rules.unpack(pool.cells)[0] == rules.DOOR).any():
+        if (
+            self.simplifications.doors
+            and not (encoding.unpack(pool.cells)[0] == encoding.DOOR).any()
+        ):
             return f"doors has no effect, since {self.env} has no door"
         return ""
 
@@ -164,7 +167,7 @@ class MiniGrid(BuiltInDomain):
 
     @property
     def interface(self) -> Interface:
-        return {"image": True}
+        return {"image": True, "rank": 3}
 
     @property
     def time_limit(self) -> int:

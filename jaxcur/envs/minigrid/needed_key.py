@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxcur.envs.minigrid import rules
+from jaxcur.envs.minigrid import encoding
 
 
 def needed_key(cells: np.ndarray) -> tuple[int, int] | None:
@@ -10,9 +10,9 @@ def needed_key(cells: np.ndarray) -> tuple[int, int] | None:
 
     Of several, it is one that opens the room with the prize or the goal.
     """
-    kinds, colours, _ = rules.unpack(cells)
-    held = cells >> rules.CONTENTS_SHIFT
-    keys = [(x, y, colours[x, y]) for y, x in np.argwhere((kinds == rules.KEY).T).tolist()]
+    kinds, colours, _ = encoding.unpack(cells)
+    held = cells >> encoding.CONTENTS_SHIFT
+    keys = [(x, y, colours[x, y]) for y, x in np.argwhere((kinds == encoding.KEY).T).tolist()]
     keys += [(x, y, held[x, y] - 1) for y, x in np.argwhere(held.T).tolist()]
     if keys[1:]:
         wanted = _locks_around_the_prize(cells)
@@ -24,8 +24,8 @@ def _locks_around_the_prize(cells: np.ndarray) -> set[int]:
     """Returns the colours of the locked doors that are the first on any way from it."""
     from scipy import ndimage
 
-    kinds, colours, states = rules.unpack(cells)
-    is_locked = (kinds == rules.DOOR) & (states == rules.LOCKED)
-    prize = (cells & rules.PRIZE > 0) | (kinds == rules.GOAL)
-    room = ndimage.binary_propagation(prize, mask=(kinds != rules.WALL) & ~is_locked)
+    kinds, colours, states = encoding.unpack(cells)
+    is_locked = (kinds == encoding.DOOR) & (states == encoding.LOCKED)
+    prize = (cells & encoding.PRIZE > 0) | (kinds == encoding.GOAL)
+    room = ndimage.binary_propagation(prize, mask=(kinds != encoding.WALL) & ~is_locked)
     return set(colours[is_locked & ndimage.binary_dilation(room)].tolist())

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcur import limits
 from jaxcur.arguments import converted, named_parameters
-from jaxcur.envs.minigrid import rules
+from jaxcur.envs.minigrid import encoding
 from jaxcur.envs.minigrid.needed_key import needed_key
 from jaxcur.envs.minigrid.rules import Level, Levels
 from jaxcur.errors import InputError, NoSuchLevel, import_extra, keyword
@@ -144,17 +144,17 @@ def level_of(made: Any) -> Level:
 
     def number(thing: Any) -> int:
         if thing is None:
-            return rules.EMPTY
+            return encoding.EMPTY
         held = thing.contains
         if held is not None and held.type != "key":
             raise InputError(f"a box holds a {held.type}, and jaxcur's boxes hold only keys")
         contents = 0 if held is None else held.encode()[1] + 1
-        marks = rules.PRIZE * (thing is prize) + (contents << rules.CONTENTS_SHIFT)
-        return rules.cell(*thing.encode()) + marks
+        marks = encoding.PRIZE * (thing is prize) + (contents << encoding.CONTENTS_SHIFT)
+        return encoding.cell(*thing.encode()) + marks
 
     width, height = made.grid.width, made.grid.height
     side = max(8, 1 << (max(width, height) - 1).bit_length())  # Few shapes, few compilations.
-    cells = np.full((side, side), rules.cell(rules.WALL, rules.GREY), np.int16)
+    cells = np.full((side, side), encoding.cell(encoding.WALL, encoding.GREY), np.int16)
     cells[:width, :height] = np.reshape(list(map(number, made.grid.grid)), (height, width)).T
     return Level(
         cells=cells.ravel(),

@@ -15,7 +15,7 @@ import loky
 import numpy as np
 import platformdirs
 
-from jaxcur.envs.minigrid import original, rules
+from jaxcur.envs.minigrid import encoding, original
 from jaxcur.envs.minigrid.needed_key import needed_key
 from jaxcur.envs.minigrid.original import Simplifications
 from jaxcur.envs.minigrid.rules import Level, Levels
@@ -105,19 +105,19 @@ def with_simplifications(levels: Levels, simplifications: Simplifications) -> Le
     """Does to a whole pool what `original.make` does to each level, so that one draw serves all."""
     pool = levels.pool
     cells, carried = np.array(pool.cells[0]), np.array(pool.carried[0])
-    for row in np.flatnonzero(carried == rules.EMPTY) if simplifications.key_in_hand else ():
+    for row in np.flatnonzero(carried == encoding.EMPTY) if simplifications.key_in_hand else ():
         level = cells[row].reshape(pool.side, -1)
         if (at := needed_key(level)) is not None:
-            held = level[at] >> rules.CONTENTS_SHIFT
-            carried[row] = rules.cell(rules.KEY, held - 1) if held else level[at]
-            level[at] = rules.EMPTY
-    kinds, colours, _ = rules.unpack(cells)
+            held = level[at] >> encoding.CONTENTS_SHIFT
+            carried[row] = encoding.cell(encoding.KEY, held - 1) if held else level[at]
+            level[at] = encoding.EMPTY
+    kinds, colours, _ = encoding.unpack(cells)
     if simplifications.doors:
-        prize = cells & rules.PRIZE
+        prize = cells & encoding.PRIZE
         states = np.where(
-            (simplifications.doors == "open") & (prize == 0), rules.OPEN, rules.CLOSED
+            (simplifications.doors == "open") & (prize == 0), encoding.OPEN, encoding.CLOSED
         )
-        doors = kinds == rules.DOOR
-        cells[doors] = (rules.cell(kinds, colours, states) + prize)[doors]
+        doors = kinds == encoding.DOOR
+        cells[doors] = (encoding.cell(kinds, colours, states) + prize)[doors]
     changed = Level(**{**vars(pool), "cells": cells[None], "carried": carried[None]})
     return Levels(pool=changed, view=levels.view)

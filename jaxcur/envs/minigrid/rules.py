@@ -1,4 +1,4 @@
-"""MiniGrid's rules. A cell is one number: see `cell`."""
+"""MiniGrid's rules. A cell is one number: see `encoding.py`."""
 
 import functools
 from collections.abc import Sequence
@@ -7,30 +7,34 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.envs.minigrid.encoding import (
+    APPEARANCES,
+    BOX,
+    CONTENTS_SHIFT,
+    DOOR,
+    EMPTY,
+    FLOOR,
+    GOAL,
+    GREY,
+    KEY,
+    LAVA,
+    LOCKED,
+    OPEN,
+    PRIZE,
+    UNSEEN,
+    WALL,
+    cell,
+    unpack,
+)
 from jaxcur.envs.protocol import Variable, frozen
 from jaxcur.envs.tracing import Alignable
 from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.xla.arrays import Array, Tree
 
-# The numbers of `minigrid.core.constants` and `minigrid.core.actions`.
-KINDS = UNSEEN, EMPTY, WALL, FLOOR, DOOR, KEY, BALL, BOX, GOAL, LAVA = range(10)
-OPEN, CLOSED, LOCKED = range(3)
-GREY, COLOURS = 5, 6
+# The numbers of `minigrid.core.actions`.
 ACTIONS = ("left", "right", "forward", "pickup", "drop", "toggle", "done")
 LEFT, RIGHT, FORWARD, PICKUP, DROP, TOGGLE, _ = range(len(ACTIONS))
-
-APPEARANCES = 384  # All that an agent sees of a cell is in its lowest nine bits, and below this.
-_VISIBLE = 511
-PRIZE = 1 << 9  # On the object to fetch, or the door to open.
-CONTENTS_SHIFT = 10  # A box holds a key of colour n as n + 1.
-
-
-def cell(kind: Tree, colour: Tree = 0, state: Tree = 0) -> Tree:
-    return kind + 16 * colour + 128 * state
-
-
-def unpack(cells: Tree) -> tuple[Tree, Tree, Tree]:
-    return cells & 15, (cells >> 4) & 7, (cells >> 7) & 3
+_VISIBLE = 511  # The bits of a cell that an agent sees.
 
 
 @frozen

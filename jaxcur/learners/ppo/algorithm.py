@@ -13,7 +13,15 @@ from jax import lax
 
 from jaxcur.learners.ppo.draws import drawn_tasks, key_for, many_keys, shuffled, uniform
 from jaxcur.learners.ppo.network import Network, Perceptron
-from jaxcur.learners.ppo.objective import Distribution, advantages, clipped_objective, episode_sums
+from jaxcur.learners.ppo.normalization import Moments, scaled_rewards, standardized
+from jaxcur.learners.ppo.objective import (
+    RULED_OUT,
+    Distribution,
+    advantages,
+    by_choice,
+    clipped_objective,
+    episode_sums,
+)
 from jaxcur.learners.ppo.rollout import Draws, Rollout, collect, collect_in_few_kernels
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
@@ -31,6 +39,13 @@ FAULTS = ("", "an observation is", "the weights", "a reward is")  # In the order
 class Weights(NamedTuple):
     network: Tree
     log_std: Tree  # [actions], or None where they are discrete
+    # Weights mean nothing without these, so they travel together. None where they are not kept.
+    input_moments: Moments | None = None
+    return_moments: Moments | None = None
+
+    @property
+    def trainable(self) -> "Weights":
+        return Weights(self.network, self.log_std)
 
 
 class TrainState(NamedTuple):
@@ -41,6 +56,7 @@ class TrainState(NamedTuple):
     envs: Envs
     memory: Tree = None  # [envs, bodies, units] of a recurrent network
     value_errors: Tree = None  # [envs] each episode's sum so far, if a teacher needs them
+    discounted: Tree = None  # [envs] likewise of its rewards, for `return_moments`
 
 
 class EpisodeLog(NamedTuple):
@@ -95,9 +111,13 @@ class Algorithm:
     settings: PpoSettings
     network: Network | Perceptron
     inputs: int
-    actions: int
+    actions: int  # The network's outputs.
     continuous: bool
     reward_scale: float
+    choices: tuple[int, ...] = ()  # The size of each part of a MultiDiscrete action.
+    masked: bool = False  # If so, an observation ends with a flag for each action.
+    least_deviations: tuple[float, ...] = ()  # Of the inputs, if they are standardized.
+    scales_rewards: bool = False
     vmapped: bool = False  # Whether agents run side by side under `vmap`.
 
     @property
@@ -106,11 +126,19 @@ class Algorithm:
         return optax.chain(clipping, optax.scale_by_adam(eps=1e-5))
 
     def new_weights(self, seed: np.ndarray) -> Weights:
-        log_std = np.zeros(self.actions, np.float32) if self.continuous else None
         if isinstance(self.network, Perceptron):
-            return Weights(self.network.new_weights(np.random.default_rng(seed)), log_std)
-        blank = jnp.zeros((1, self.inputs), np.float32)
-        return Weights(self.network.init(key_for(jnp.asarray(seed), 0), blank), log_std)
+            network = self.network.new_weights(np.random.default_rng(seed))
+        else:
+            blank = jnp.zeros((1, self.inputs), np.float32)
+            network = self.network.init(key_for(jnp.asarray(seed), 0), blank)
+        return Weights(
+            network,
+            np.full(self.actions, np.log(self.settings.initial_std), np.float32)
+            if self.continuous
+            else None,
+            Moments.empty(self.inputs) if self.least_deviations else None,
+            Moments.empty() if self.scales_rewards else None,
+        )
 
     def begin(
         self, env: VectorEnv, weights: Weights, seed: jax.Array, buffer: TaskBuffer | None = None
@@ -121,7 +149,9 @@ class Algorithm:
         else:
             tasks = TaskValue(jax.random.randint(key, (envs,), 0, len(env.limits), jnp.int32))
         started = env.start(jax.random.split(key_for(seed, 2), envs), tasks)
-        return TrainState(weights, self._optimizer.init(weights), started, self.no_memory(envs))
+        sums = jnp.zeros(envs, jnp.float32) if self.scales_rewards else None
+        opt_state = self._optimizer.init(weights.trainable)
+        return TrainState(weights, opt_state, started, self.no_memory(envs), discounted=sums)
 
     def no_memory(self, envs: int) -> Tree:
         if not (isinstance(self.network, Perceptron) and self.network.memory):
@@ -193,19 +223,26 @@ class Algorithm:
         self, weights: Weights, observations: jax.Array, memory: Tree = None, firsts: Tree = None
     ) -> tuple[Distribution, jax.Array, Tree]:
         """With a `memory`, the observations are one or more steps of each of its environments."""
+        observations, allowed = observations[:, : self.inputs], observations[:, self.inputs :]
+        if weights.input_moments:
+            observations = standardized(observations, weights.input_moments, self.least_deviations)
         if memory is None:
             outputs, values = self.network.apply(weights.network, observations)
         else:
             assert isinstance(self.network, Perceptron)
             steps = observations, memory, firsts.reshape(-1, len(memory))
             outputs, values, memory = self.network.unroll(weights.network, *steps)
-        policy = Distribution(outputs.astype(jnp.float32), weights.log_std)
+        outputs = outputs.astype(jnp.float32)
+        outputs = jnp.where(allowed > 0, outputs, RULED_OUT) if self.masked else outputs
+        policy = Distribution(by_choice(outputs, self.choices), weights.log_std)
         return policy, values.reshape(len(observations)).astype(jnp.float32), memory
 
     def noise(self, key: jax.Array, *shape: int) -> jax.Array:
         if self.continuous:
             return jax.random.normal(key, (*shape, self.actions), jnp.float32)
-        return uniform(key, *shape)
+        drawn = uniform(key, *shape, *[len(self.choices)] * bool(self.choices))
+        # Rounding must not carry a draw past the last action that is allowed.
+        return 0.99999 * drawn if self.masked or self.choices else drawn
 
     def draws(self, seed: jax.Array, number: jax.Array, buffer: TaskBuffer) -> Draws:
         shape = self.settings.horizon, self.settings.envs
@@ -228,9 +265,9 @@ class Algorithm:
         log: EpisodeLog | None,
     ) -> tuple[TrainState, EpisodeLog | None]:
         """Learns from a rollout that began at `now`, in update `number` of the stage's `total`."""
-        settings = self.settings
+        settings, (now, rewards) = self.settings, self._with_statistics(now, rollout)
         estimates = advantages(
-            rollout.rewards * self.reward_scale,
+            rewards * self.reward_scale,
             jnp.concatenate([rollout.values, last_values[None]]),
             rollout.ended,
             rollout.cut_values,
@@ -266,17 +303,38 @@ class Algorithm:
             )
         return now._replace(weights=weights, opt_state=opt_state, value_errors=sums), log
 
+    def _with_statistics(self, now: TrainState, rollout: Rollout) -> tuple[TrainState, jax.Array]:
+        """They change before the weights do, so a new task's values are never far out of scale."""
+        (*trainable, inputs, returns), rewards, sums = now.weights, rollout.rewards, now.discounted
+        if inputs:
+            inputs = inputs.with_batch(
+                rollout.observations[..., : self.inputs].reshape(-1, self.inputs)
+            )
+        if returns:
+            given = rewards, rollout.ended, sums, returns, self.settings.gamma
+            rewards, sums, returns = scaled_rewards(*given)
+        return now._replace(
+            weights=Weights._make([*trainable, inputs, returns]), discounted=sums
+        ), rewards
+
     def _learn(
         self, now: TrainState, samples: _Samples, key: jax.Array, rate: jax.Array, records: bool
     ) -> tuple[tuple[Weights, optax.OptState], Tree]:
         """If it `records`, it also returns `LOSSES` for each minibatch."""
+
+        def with_moments(trainable: Weights) -> Weights:
+            return now.weights._replace(network=trainable.network, log_std=trainable.log_std)
 
         def descend(state: tuple[Weights, optax.OptState], rows: jax.Array) -> tuple[Tree, Tree]:
             minibatch = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), samples)
             memory = (
                 None if now.memory is None else now.memory[rows[: len(rows) // settings.horizon]]
             )
-            gradient, losses = jax.grad(self._loss, has_aux=True)(state[0], minibatch, memory)
+
+            def loss(trainable: Weights) -> Tree:
+                return self._loss(with_moments(trainable), minibatch, memory)
+
+            gradient, losses = jax.grad(loss, has_aux=True)(state[0])
             changes, opt_state = self._optimizer.update(gradient, state[1])
             weights = jax.tree.map(lambda w, change: w - rate * change, state[0], changes)
             return (weights, opt_state), jnp.stack(losses) if records else None
@@ -292,7 +350,10 @@ class Algorithm:
             minibatches = (offsets[None, :, None] + minibatches[:, None]).reshape(
                 len(minibatches), -1
             )
-        return lax.scan(descend, (now.weights, now.opt_state), minibatches)
+        (trained, opt_state), losses = lax.scan(
+            descend, (now.weights.trainable, now.opt_state), minibatches
+        )
+        return (with_moments(trained), opt_state), losses
 
     def _loss(
         self, weights: Weights, samples: _Samples, memory: Tree = None

@@ -12,19 +12,14 @@ import optax
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
-from jaxcur.learners.features import (
-    Features,
-    common_bounds,
-    common_layout,
-    feature_count,
-    features_of,
-)
+from jaxcur.learners.features import common_bounds, common_layout, features_of, least_deviations
+from jaxcur.learners.inputs import Features, Shapes, feature_count, shaped
 from jaxcur.learners.interface import StepsOnlyLearner
-from jaxcur.learners.own_network import Shapes, named_network, own_shapes, shaped
+from jaxcur.learners.own_network import named_network, own_shapes
 from jaxcur.learners.plan import Plan
-from jaxcur.learners.policy import network_policy
-from jaxcur.learners.ppo.algorithm import Algorithm
+from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.network import Network, Perceptron
+from jaxcur.learners.ppo.saving import policy_of, settings_for, weights_from
 from jaxcur.learners.ppo.session import PpoSession, compiled_loop
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import VectorEnv
@@ -71,19 +66,24 @@ class PPO(StepsOnlyLearner):
         self._check_tasks()
         if network is None and self.settings.network is not None:
             with located("agent"):
-                self._network = named_network(self.settings.network, len(tasks[0].domain.actions))
+                self._network = named_network(self.settings.network, self._outputs)
         if self._network is not None:
             self._check_network()
         elif not self.settings.flatten:
             raise InputError("agent: flatten = false needs a network of your own")
 
     def _check_tasks(self) -> None:
-        for task in self._tasks:
-            task.require_one_choice(self.name)
+        sizes = {len(task.domain.variables) for task in self._tasks}
+        if self._tasks[0].traits.has_masks and self.holds_gil and len(sizes) > 1:
+            raise InputError("with action masks, Python environments need the same observations")
         self.bounds = common_bounds(self._tasks) if self.settings.normalize else None
 
     def __getstate__(self) -> dict[str, object]:
         return {k: v for k, v in vars(self).items() if k not in ("algorithm", "env")}
+
+    @property
+    def _outputs(self) -> int:
+        return sum(self._tasks[0].traits.action_choices) or len(self._tasks[0].domain.actions)
 
     @property
     def _shapes(self) -> Shapes | None:
@@ -126,14 +126,28 @@ class PPO(StepsOnlyLearner):
 
     def resolved_settings(self) -> dict[str, Any]:
         traits, given = self._tasks[0].traits, self.settings
-        return given.model_dump(by_alias=True) | {
+        is_grid = traits.minigrid_cells or traits.is_map  # There the scales are known.
+        defaults = {
             # Large returns would swamp the policy's part in a shared body.
-            "shared": traits.minigrid_cells if given.shared is None else given.shared,
-            "reward_scale": given.reward_scale or traits.reward_scale,
+            "shared": traits.minigrid_cells,
+            "reward_scale": 1 if given.normalize_rewards else traits.reward_scale,
+            "normalize_rewards": not (is_grid or given.reward_scale),
+            "normalize_observations": given.normalize and not is_grid,
         }
+        settings = given.model_dump(by_alias=True)
+        settings |= {name: value for name, value in defaults.items() if settings[name] is None}
+        settings["normalize_observations"] &= any(self._least_deviations)
+        return settings
+
+    @property
+    def _least_deviations(self) -> tuple[float, ...]:
+        return least_deviations(self._tasks[-1], self._features(self._tasks[-1]))
+
+    def starting_from(self, policy: Archive) -> dict[str, Any]:
+        return settings_for(policy)
 
     def with_settings(self, changes: Mapping[str, Any]) -> "PPO":
-        other = copy.copy(self)
+        other = copy.copy(self)  # Without what is cached.
         other.settings = settings = self.settings.updated(changes)
         other.resumes, other.rollout_steps = not settings.anneal, settings.rollout_steps
         return other
@@ -141,9 +155,12 @@ class PPO(StepsOnlyLearner):
     def dependencies(self, task: Task) -> object:
         own = None if type(self) is PPO else self
         defaults = self.algorithm.reward_scale, self._width, self._layout
-        scaled = [self.bounds] if self.bounds else []
-        settings = without_additions(PpoSettings, dict(self.settings))
-        return settings, self._network, defaults, own, jax, jaxlib, optax, *scaled
+        others: list[object] = [self.bounds] if self.bounds else []
+        resolved = self.resolved_settings()
+        running = {n: resolved[n] or None for n in ("normalize_observations", "normalize_rewards")}
+        settings = without_additions(PpoSettings, dict(self.settings) | running)
+        others += ["masks"] * self.algorithm.masked
+        return settings, self._network, defaults, own, jax, jaxlib, optax, *others
 
     @property
     def holds_gil(self) -> bool:
@@ -185,12 +202,12 @@ class PPO(StepsOnlyLearner):
 
     @functools.cached_property
     def algorithm(self) -> Algorithm:
-        settings, domain, traits = self.settings, self._tasks[0].domain, self._tasks[0].traits
-        inputs, resolved = feature_count(self._features(self._tasks[0])), self.resolved_settings()
+        settings, traits, resolved = self.settings, self._tasks[0].traits, self.resolved_settings()
+        inputs = feature_count(self._features(self._tasks[0]))
         built_in = Perceptron(
             inputs=inputs,
             hidden=settings.hidden,
-            outputs=len(domain.actions),
+            outputs=self._outputs,
             activation=settings.activation,
             shared=resolved["shared"],
             memory=settings.memory,
@@ -201,9 +218,13 @@ class PPO(StepsOnlyLearner):
             if self._network is None
             else _HashableNetwork(self._network, self._shapes),
             inputs=inputs,
-            actions=len(domain.actions),
+            actions=self._outputs,
             continuous=traits.action_bounds is not None,
             reward_scale=resolved["reward_scale"],
+            choices=traits.action_choices,
+            masked=traits.has_masks,
+            least_deviations=self._least_deviations if resolved["normalize_observations"] else (),
+            scales_rewards=resolved["normalize_rewards"],
             vmapped=bool(self._width),
         )
 
@@ -221,21 +242,19 @@ class PPO(StepsOnlyLearner):
         return functools.lru_cache(256)(make)
 
     def session(self, start: SessionStart) -> Session:
-        return PpoSession(start, compiled_loop(self.algorithm, self._width), self.env)
+        def first_weights(seed: np.ndarray) -> Weights:
+            new, features = self.algorithm.new_weights(seed), self._features(start.plan.tasks[-1])
+            return (
+                weights_from(start.policy, new, self.algorithm, features) if start.policy else new
+            )
+
+        loop = compiled_loop(self.algorithm, self._width)
+        return PpoSession(start, loop, self.env, first_weights)
 
     def policy(self, agents: Agents, task: Task) -> Archive:
-        weights, log_std = jax.device_get(agents[0].training.weights)
-        own = self._network is not None
-        layers = weights if own else [*weights["bodies"][0], weights["heads"][0]]
-        activation = None if own else self.settings.activation
-        options = {"log_std": log_std, "deterministic": self.settings.deterministic}
-        policy = network_policy(task, self._features(task), layers, activation, **options)
+        weights = jax.device_get(agents[0].training.weights)
+        policy = policy_of(weights, self.algorithm, task, self._features(task))
         policy.header.update({"shapes": self._shapes} if self._shapes else {})
-        if self.settings.memory:
-            policy.header["memory"] = self.settings.memory
-            policy.arrays.update(
-                {f"gru_weights/{i}": x for i, x in enumerate(jax.tree.leaves(weights["cells"][0]))}
-            )
         return policy
 
 

@@ -6,16 +6,21 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+RULED_OUT = -1e9  # The logit of an action that is not allowed.
 
 
 class Distribution(NamedTuple):
     """A policy's choice in each of B states: among logits, or with `log_std` about means."""
 
-    outputs: jax.Array  # [B, actions]
+    outputs: jax.Array  # [B, actions], or [B, choices, actions] where an action is several
     log_std: jax.Array | None  # [actions]
 
     def act(self, noise: jax.Array) -> jax.Array:
-        """`noise` is uniform, [B], or standard normal, [B, actions]."""
+        """`noise` is uniform, [B] or [B, choices], or standard normal, [B, actions]."""
+        if self.outputs.ndim == 3:
+            return jax.vmap(Distribution.act, 1, 1)(self, noise)
         if self.log_std is not None:
             return self.outputs + jnp.exp(self.log_std)[None] * noise
         count = self.outputs.shape[1]
@@ -25,10 +30,12 @@ class Distribution(NamedTuple):
 
     def most_likely(self) -> jax.Array:
         return (
-            self.outputs.argmax(axis=1).astype(jnp.int32) if self.log_std is None else self.outputs
+            self.outputs.argmax(axis=-1).astype(jnp.int32) if self.log_std is None else self.outputs
         )
 
     def log_prob(self, actions: jax.Array) -> jax.Array:
+        if self.outputs.ndim == 3:
+            return jax.vmap(Distribution.log_prob, 1)(self, actions).sum(axis=0)
         if self.log_std is None:
             taken = actions[:, None] == jnp.arange(self.outputs.shape[1])[None]
             return jnp.where(taken, jax.nn.log_softmax(self.outputs), 0).sum(axis=1)
@@ -37,10 +44,21 @@ class Distribution(NamedTuple):
 
     def entropy(self) -> jax.Array:
         """The mean over the states."""
+        if self.outputs.ndim == 3:
+            return jax.vmap(Distribution.entropy, 1)(self).sum()
         if self.log_std is not None:
             return (self.log_std + math.log(math.tau * math.e) / 2).sum()
         log_probs = jax.nn.log_softmax(self.outputs)
         return -(jnp.exp(log_probs) * log_probs).sum(axis=1).mean()
+
+
+def by_choice(logits: jax.Array, choices: tuple[int, ...]) -> jax.Array:
+    """Gives each of any `choices` a row of its own, padded to the longest."""
+    if not choices:
+        return logits
+    sizes, places = np.array(choices)[:, None], np.arange(max(choices))[None]
+    columns = np.cumsum(sizes)[:, None] - sizes + np.minimum(places, sizes - 1)
+    return jnp.where((places < sizes)[None], logits[:, columns], RULED_OUT)
 
 
 def advantages(

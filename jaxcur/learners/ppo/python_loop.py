@@ -5,6 +5,7 @@ A callback from compiled code costs more than ten steps of CartPole. This takes 
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs.gymnasium.python_callback import episode_seed
+from jaxcur.envs.gymnasium.spaces import action_mask
 from jaxcur.envs.gymnasium.vector_env import PythonVectorEnv
 from jaxcur.errors import NotFinite
 from jaxcur.learners.ppo.algorithm import Algorithm, EpisodeLog, TrainState, Weights
@@ -52,6 +54,12 @@ class _LiveEnvs(PythonVectorEnv):
         if not np.isfinite(self.observations).all() and np.isfinite(actions).all():
             raise NotFinite("an observation is")
         return outcome[:3]
+
+    def masks(self, size: int) -> np.ndarray:
+        """Returns [slots, actions]. A slot that has been released allows all."""
+        if columns := self.pools[0].interface.get("mask_columns"):
+            return self.observations[:, slice(*columns)]
+        return np.array([np.ones(size) if e is None else action_mask(e, None) for e in self.envs])
 
     def begin(self, slot: int, task: int, seed: np.ndarray) -> None:
         self._state.actions[slot, : self.times[slot]] = 0
@@ -98,15 +106,25 @@ class PythonLoop:
         given: Tree,
     ) -> Tree:
         """Each array that comes from or goes to NumPy costs time, so each way there is one."""
-        seen, noise = given[:, :size], given[:, size + 2 :]
-        tasks, times = given[:, size], given[:, size + 1]
+        algorithm, seen, tasks, times = (
+            self._algorithm,
+            given[:, :size],
+            given[:, size],
+            given[:, size + 1],
+        )
+        mask, noise = jnp.split(
+            given[:, size + 2 :], [algorithm.masked * algorithm.actions], axis=1
+        )
         inputs = jax.vmap(lambda row, own: features.at(row).dense(own, jnp))(
             tasks.astype(int), seen
         )
-        policy, values, memory = self._algorithm.forward(weights, inputs, memory, times == 0)
-        noise = noise if self._algorithm.continuous else noise[:, 0]
+        inputs = jnp.hstack([inputs, mask])
+        policy, values, memory = algorithm.forward(weights, inputs, memory, times == 0)
+        noise = noise if algorithm.continuous or algorithm.choices else noise[:, 0]
         actions = policy.most_likely() if most_likely else policy.act(noise)
-        return memory, jnp.column_stack([inputs, policy.outputs, values, actions])
+        return memory, jnp.column_stack(
+            [inputs, policy.outputs.reshape(len(seen), -1), values, actions]
+        )
 
     def _choose(
         self,
@@ -119,13 +137,22 @@ class PythonLoop:
     ) -> tuple[Tree, Sequence[np.ndarray]]:
         """Returns the next memory, and the network's inputs, outputs, values and actions."""
         algorithm, size = self._algorithm, live.observations.shape[1]
-        given = np.column_stack([live.observations, live.tasks, live.times, noise])
+        masks = [live.masks(algorithm.actions)] if algorithm.masked else []
+        given = np.column_stack([live.observations, live.tasks, live.times, *masks, noise])
         features = env.groups[0].features
         memory, packed = self._act(size, most_likely, features, weights, memory, np.float32(given))
         rows = np.asarray(packed)
-        first, last = algorithm.inputs, algorithm.inputs + algorithm.actions
-        actions = rows[:, last + 1 :] if algorithm.continuous else rows[:, -1].astype(np.int32)
-        return memory, (rows[:, :first], rows[:, first:last], rows[:, last], actions)
+        first, choices = algorithm.inputs + algorithm.masked * algorithm.actions, algorithm.choices
+        shape = (len(choices), max(choices)) if choices else (algorithm.actions,)
+        last = first + math.prod(shape)
+        actions = rows[:, last + 1 :] if algorithm.continuous or choices else rows[:, -1]
+        actions = actions if algorithm.continuous else actions.astype(np.int32)
+        return memory, (
+            rows[:, :first],
+            rows[:, first:last].reshape(-1, *shape),
+            rows[:, last],
+            actions,
+        )
 
     def train(self, records: bool, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
         return [self._train(records, env, *row) for row in rows]

@@ -18,6 +18,7 @@ from jaxcur.learners.ppo.algorithm import (
     Weights,
     logged_episodes,
 )
+from jaxcur.learners.ppo.normalization import Moments
 from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.session import AdvanceResult, Session, SessionStart, TrainedBatch
 from jaxcur.tasks.buffer import TaskBuffer
@@ -67,6 +68,7 @@ class PpoSession(Session):
     """Steps are taken in whole rollouts, so a stop inside one is rounded down.
 
     `make_env` is from tasks, and whether they are to be evaluated, to their environment.
+    `first_weights` is from a seed to those of an untrained agent.
     """
 
     def __init__(
@@ -74,8 +76,10 @@ class PpoSession(Session):
         start: SessionStart,
         loop: CompiledLoop,
         make_env: Callable[[tuple[Task, ...], bool], VectorEnv],
+        first_weights: Callable[[np.ndarray], Weights],
     ) -> None:
         super().__init__(start)
+        self._first_weights = first_weights
         self._algorithm, self._loop, self._make_env = loop.algorithm, loop, make_env
         self._env, self._seeds = make_env(start.plan.tasks, False), start.agent_seeds
         untrained = [None] * len(start.seeds)
@@ -91,15 +95,18 @@ class PpoSession(Session):
             if agent and carry != "body":
                 weights = agent.training.weights
             else:
-                weights = self._algorithm.new_weights(seed)
+                weights = self._first_weights(seed)
             if agent and carry == "body":
                 heads = {"heads": weights.network["heads"]}
-                weights = weights._replace(network=agent.training.weights.network | heads)
+                old = agent.training.weights
+                weights = weights._replace(
+                    network=old.network | heads, input_moments=old.input_moments
+                )
             rows.append((weights, seed, buffer))
         agents = []
-        for old, new in zip(past, self._loop.begin(self._env, rows), strict=True):
-            if old and carry == "optimizer":
-                new = new._replace(opt_state=old.training.opt_state)
+        for agent, new in zip(past, self._loop.begin(self._env, rows), strict=True):
+            if agent and carry == "optimizer":
+                new = new._replace(opt_state=agent.training.opt_state)
             if self.start.plan.value_errors:
                 new = new._replace(value_errors=np.zeros(self._algorithm.settings.envs, np.float32))
             agents.append(PpoAgent(new, 0))
@@ -177,23 +184,18 @@ def _in_checkpoint(agent: PpoAgent) -> Tree:
     def named(weights: Weights) -> Tree:
         return {"network": weights.network, "log_std": weights.log_std}
 
-    (weights, opt_state, envs, memory, value_errors), updates = agent
+    def moments(own: Moments | None) -> Tree:
+        return own and {"count": own.samples, "mean": own.mean, "variance": own.variance}
+
+    (weights, opt_state, envs, memory, value_errors, discounted), updates = agent
     count, mean, variance = opt_state[1]
+    episodes = {"states": envs.states, "time": envs.time, "return": envs.total}
+    episodes |= {"success": envs.success, "discounted": discounted, "task": envs.task.index}
     return {
         "weights": named(weights),
+        "inputs": moments(weights.input_moments),
+        "returns": moments(weights.return_moments),
         "adam": {"count": count, "mean": named(mean), "variance": named(variance)},
-        "envs": {
-            **{
-                "states": envs.states,
-                "time": envs.time,
-                "return": envs.total,
-                "success": envs.success,
-            },
-            **{
-                "task": envs.task.index,
-                "level": envs.task.level,
-                "parameters": envs.task.parameters,
-            },
-        },
+        "envs": episodes | {"level": envs.task.level, "parameters": envs.task.parameters},
         **{"memory": memory, "value_errors": value_errors, "updates": updates},
     }

@@ -35,10 +35,12 @@ class PpoSettings(Schema):
     deterministic: bool = False
 
     memory: Annotated[Natural, Field(le=4096)] = 0
-    network: str | dict[str, Any] | None = (
-        None  # "module:Name", or that as `name` and its arguments.
-    )
+    # "module:Name", or a table of that as `name` and its arguments.
+    network: str | dict[str, Any] | None = None
     flatten: bool = True
+    normalize_observations: bool | None = None
+    normalize_rewards: bool | None = None
+    initial_std: _Positive = 1.0
 
     @property
     def rollout_steps(self) -> int:

@@ -14,7 +14,7 @@ from jaxcur.envs import traits
 from jaxcur.envs.protocol import State
 from jaxcur.envs.stacking import Stack, compiled_forms, groups_by_shape
 from jaxcur.envs.task import Task
-from jaxcur.learners.features import Features, OneHot
+from jaxcur.learners.inputs import Features, OneHot
 from jaxcur.tasks.buffer import TaskValue
 from jaxcur.xla.arrays import Array, Tree
 from jaxcur.xla.indexing import get
@@ -57,6 +57,8 @@ class VectorEnv:
     # Whether a one-hot observation is given as the indices of its ones.
     sparse: bool = dataclasses.field(metadata={"static": True})
     python_callback: bool = dataclasses.field(metadata={"static": True})
+    masked: bool = dataclasses.field(metadata={"static": True})
+    costly: bool = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def of(
@@ -77,6 +79,8 @@ class VectorEnv:
             limits=np.array([task.max_steps for task in tasks], np.int32),
             sparse=sparse and isinstance(features[0], OneHot),
             python_callback=any(task.traits.python_callback for task in tasks),
+            masked=tasks[0].traits.has_masks,
+            costly=any(task.traits.costly_steps for task in tasks),
         )
 
     @property
@@ -112,7 +116,11 @@ class VectorEnv:
         def one(env: Envs, ended: jax.Array, key: jax.Array, task: TaskValue) -> Envs:
             return lax.cond(ended, lambda: self._reset(key, task), lambda: env)
 
-        return self._each(one, envs, ended, keys, tasks)
+        def reset() -> Envs:
+            return self._each(one, envs, ended, keys, tasks)
+
+        # Under `vmap` every environment is reset, and most of that is thrown away.
+        return lax.cond(ended.any(), reset, lambda: envs) if self.costly else reset()
 
     def step(self, envs: Envs, keys: jax.Array, actions: jax.Array) -> tuple[Envs, StepResult]:
         def one(index: int, env: Envs, key: jax.Array, action: jax.Array) -> Tree:
@@ -135,15 +143,17 @@ class VectorEnv:
         return envs, result._replace(truncated=~result.terminal & (result.truncated | out_of_time))
 
     def observe(self, envs: Envs) -> jax.Array:
+        """Returns the features, and after them any mask of the actions."""
+
         def one(index: int, env: Envs) -> jax.Array:
             group = self.groups[index]
-            seen = jnp.asarray(
-                self._domain(group, env.task).observe(env.states[index]), jnp.float32
-            )
+            domain, state = self._domain(group, env.task), env.states[index]
+            seen = jnp.asarray(domain.observe(state), jnp.float32)
             features = group.features.at(self._row(env.task))
             if self.sparse and isinstance(features, OneHot):
                 return features.active(seen, jnp)
-            return features.dense(seen, jnp)
+            mask = [jnp.ravel(domain.action_mask(state))] if self.masked else []
+            return jnp.concatenate([features.dense(seen, jnp), *mask], dtype=jnp.float32)
 
         return jax.vmap(self._in_its_group(one))(envs)
 

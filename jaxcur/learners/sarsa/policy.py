@@ -43,8 +43,11 @@ class TileActor(Actor):
             places = hashed_places(sums.astype(np.uint32), size) if hashed else sums
         return weights[(np.arange(tilings) * size + places.astype(int))[known]].sum(axis=0)
 
+    def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
+        return np.array(list(map(self._act, variables)))
+
     def _act(self, observation: np.ndarray) -> Any:
-        arrays, layers = self._arrays, range(self._header["layers"])
+        arrays, layers = self._arrays, range(self.header["layers"])
         raw = np.clip(observation[arrays["columns"]], *arrays["clipping"])
         normalized = normalize(raw, arrays["low"], arrays["high"])
         return np.argmax(sum(self._values(layer, normalized) for layer in layers))

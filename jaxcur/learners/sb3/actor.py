@@ -13,7 +13,7 @@ import torch
 from gymnasium import spaces
 
 from jaxcur.envs.gymnasium.spaces import numeric_observation
-from jaxcur.envs.observations import flat_observation, original_action
+from jaxcur.envs.observations import original_action, split_batch
 from jaxcur.errors import InputError
 from jaxcur.learners.actors import Actor, features_in
 from jaxcur.learners.sb3.generators import generator_states, isolated
@@ -97,25 +97,38 @@ class Sb3Actor(Actor):
         self._draws_noise = arguments.get("use_sde") and not header["deterministic"]
         self.reset()
 
-    def reset(self) -> None:
+    def reset(self, where: Any = None) -> None:
         self._memory, self._time = None, 0
 
     def __call__(self, observation: Any, action_masks: Any = None) -> Any:
         if self._original_space is None:
-            seen = features_in(self._arrays).dense(flat_observation(observation, self._header), np)
-        else:
-            seen = numeric_observation(observation, self._original_space)
-        masks = {} if action_masks is None else {"action_masks": np.asarray(action_masks)}
-        return original_action(self._act(seen, **masks), self._header)
+            return super().__call__(observation, action_masks)
+        rows = split_batch(observation, self.header)
+        given = [observation] if rows is None else rows
+        seen = [numeric_observation(each, self._original_space) for each in given]
+        actions = [original_action(each, self.header) for each in self._each(seen, action_masks)]
+        return actions[0] if rows is None else np.array(actions)
+
+    def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
+        features = features_in(self._arrays)
+        return np.array(self._each([features.dense(row, np) for row in variables], masks))
+
+    def _each(self, seen: list[Any], masks: Any) -> list[Any]:
+        if seen[1:] and (self._draws_noise or hasattr(self._policy, "lstm_actor")):
+            raise InputError("this policy keeps the state of one episode, so it takes no batch")
+        if masks is None:
+            return list(map(self._act, seen))
+        rows = zip(seen, np.reshape(masks, (len(seen), -1)), strict=True)
+        return [self._act(each, action_masks=mask) for each, mask in rows]
 
     def _act(self, observation: Any, **masks: np.ndarray) -> Any:
         seen, first = self._normalized(observation), np.array([self._time == 0])
         with isolated(self._states):
             if self._draws_noise and is_noise_due(
-                self._time, self._header["sb3"]["sde_sample_freq"]
+                self._time, self.header["sb3"]["sde_sample_freq"]
             ):
                 self._policy.reset_noise()
-            deterministic = self._header["deterministic"]
+            deterministic = self.header["deterministic"]
             action, self._memory = self._policy.predict(
                 seen, self._memory, first, deterministic, **masks
             )
@@ -128,6 +141,4 @@ class Sb3Actor(Actor):
         if f"obs_mean{key}" not in self._arrays:
             return seen
         scaled = (seen - self._arrays[f"obs_mean{key}"]) / self._arrays[f"obs_std{key}"]
-        return np.clip(scaled, -self._header["clip_obs"], self._header["clip_obs"]).astype(
-            np.float32
-        )
+        return np.clip(scaled, -self.header["clip_obs"], self.header["clip_obs"]).astype(np.float32)

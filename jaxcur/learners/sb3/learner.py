@@ -13,7 +13,8 @@ from jaxcur import memory
 from jaxcur.arguments import named_parameters
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, import_extra, located
-from jaxcur.learners.features import Features, common_layout, feature_count, features_of
+from jaxcur.learners.features import common_layout, features_of
+from jaxcur.learners.inputs import Features, feature_count
 from jaxcur.learners.interface import StepsOnlyLearner
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agents

@@ -12,8 +12,8 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from jaxcur.envs.observations import interface_of
 from jaxcur.envs.task import Task
-from jaxcur.learners.features import Features
-from jaxcur.learners.policy import feature_arrays, network_policy
+from jaxcur.learners.inputs import Features
+from jaxcur.learners.policy_arrays import feature_arrays, network_policy
 from jaxcur.learners.sb3.actor import described
 from jaxcur.learners.sb3.model import Model
 from jaxcur.storage.archive import Archive

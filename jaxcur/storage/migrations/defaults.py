@@ -22,7 +22,8 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
         **{"entropy": 0.01, "value_weight": 0.5, "max_grad_norm": 0.5, "hidden": (64, 64)},
         **{"activation": "tanh", "shared": None, "reward_scale": None, "normalize": True},
         **{"colours": False, "carry": "weights", "deterministic": False, "memory": 0},
-        **{"network": None, "flatten": True},
+        **{"network": None, "flatten": True, "initial_std": 1.0},
+        **{"normalize_observations": None, "normalize_rewards": None},
     },
     "Sb3Settings": {
         **{"kind": "sb3", "algorithm": "PPO", "policy": "MlpPolicy", "envs": 1},
@@ -38,7 +39,10 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
 }
 # These came after their class was first in a key.
 _ADDED = {
-    "PpoSettings": ("deterministic", "memory", "network", "flatten"),
+    "PpoSettings": (
+        *("deterministic", "memory", "network", "flatten", "initial_std"),
+        *("normalize_observations", "normalize_rewards"),
+    ),
     "Sb3Settings": ("deterministic", "noise_type", "noise_std"),
     "MetricSettings": ("success",),
     "Task": ("easier", "make", "place"),

@@ -13,6 +13,7 @@ _LOOP = {
     "updates_between_evaluations": 4,
     "evaluation_growth": 0.05,
     "held_out_episodes": 100,
+    "evaluation_share": None,
 }
 
 
@@ -24,6 +25,8 @@ def upgraded(old: Mapping[str, Any], asked: Any) -> Any:
     agent = DEFAULTS.get(_AGENTS.get(asked.settings["agent.kind"], ""), {})
     settings = {f"agent.{k.rstrip('_')}": v for k, v in agent.items() if v is not None}
     settings = {name: list(v) if isinstance(v, tuple) else v for name, v in settings.items()}
+    if asked.settings["agent.kind"] == "ppo":
+        settings |= {"agent.normalize_observations": False, "agent.normalize_rewards": False}
     settings |= {f"loop.{name}": value for name, value in _LOOP.items()}
     settings |= {name: asked.settings[name] for name in asked.chosen}
     digests = {

@@ -1,0 +1,137 @@
+"""Jumanji's environments. Where one has several agents, a single policy acts for them all."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.arguments import converted, named_parameters
+from jaxcur.envs.observations import Interface, follow
+from jaxcur.envs.protocol import State, Transition, Variable
+from jaxcur.envs.suites.suite import Suite, flat, numbered_actions
+from jaxcur.errors import import_extra
+
+_MASK, _NO_LIMIT = "action_mask", 10_000  # Those without a limit end by themselves.
+
+
+class Jumanji(Suite):
+    """Its keys are the constructor's. A state is Jumanji's, the observation, and a truncation."""
+
+    library, limit_key = "jumanji", "time_limit"
+
+    @staticmethod
+    def ids() -> Collection[str]:
+        return import_extra("jumanji", "jumanji").registered_environments()
+
+    @staticmethod
+    def construct(env: str, settings: Mapping[str, Any]) -> Any:
+        make = import_extra("jumanji", "jumanji").make
+        made = make(env, **converted(type(make(env)), settings) if settings else {})
+        _ = made.observation_spec, made.action_spec  # They are cached, and so must not be traced.
+        return made
+
+    def default_settings(self) -> Mapping[str, Any]:
+        named = named_parameters(type(self.original)).items()
+        return {name: getattr(self.original, name, each.default) for name, each in named}
+
+    @property
+    def time_limit(self) -> int:
+        return int(getattr(self.original, "time_limit", _NO_LIMIT))
+
+    @property
+    def _parts(self) -> dict[tuple[str, ...], Any]:
+        return dict(_leaves(self.original.observation_spec, ()))
+
+    def declared_variables(self) -> list[Variable]:
+        variables = []
+        for path, spec in self._parts.items():
+            ends = (0, 1) if spec.dtype == bool else (-np.inf, np.inf)
+            given = getattr(spec, "minimum", ends[0]), getattr(spec, "maximum", ends[1])
+            bounds = zip(
+                *(np.broadcast_to(x, spec.shape).ravel().tolist() for x in given), strict=True
+            )
+            stem = ".".join(path)
+            variables += [
+                Variable(f"{stem}.{i}", float(a), float(b)) for i, (a, b) in enumerate(bounds)
+            ]
+        return variables
+
+    @property
+    def _sizes(self) -> np.ndarray:
+        """Of the action's parts, in its own shape."""
+        spec = self.original.action_spec
+        return np.broadcast_to(np.asarray(spec.maximum) - np.asarray(spec.minimum) + 1, spec.shape)
+
+    @property
+    def _mask_shape(self) -> tuple[int, ...]:
+        return tuple(getattr(self._parts.get((_MASK,)), "shape", ()))
+
+    @property
+    def _is_joint(self) -> bool:
+        """Whether a mask rules out combinations, which then have to be single actions."""
+        return self._sizes.shape == (len(self._mask_shape),) and (*self._sizes,) == self._mask_shape
+
+    @property
+    def action_bounds(self) -> tuple[Any, Any] | None:
+        spec = self.original.action_spec
+        if not np.issubdtype(spec.dtype, np.floating):
+            return None
+        low, high = (np.broadcast_to(x, spec.shape).ravel() for x in (spec.minimum, spec.maximum))
+        return low, high
+
+    @property
+    def action_choices(self) -> tuple[int, ...]:
+        is_single = self.action_bounds or self._is_joint or not self._sizes.shape
+        return () if is_single else tuple(self._sizes.ravel().tolist())
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        has_parts = self.action_bounds or self.action_choices
+        return numbered_actions(self._sizes.size if has_parts else int(self._sizes.prod()))
+
+    def declared_traits(self) -> dict[str, Any]:
+        outputs = sum(self.action_choices) or len(self.actions)
+        fits = bool(self._mask_shape) and math.prod(self._mask_shape) == outputs
+        return super().declared_traits() | {"has_masks": fits and not self.action_bounds}
+
+    @property
+    def interface(self) -> Interface:
+        (first, *_), spec = self._parts.values(), self.original.action_spec
+        interface = {"paths": list(map(list, self._parts)), "rank": len(first.shape)}
+        masks = [i for i, each in enumerate(self.variables) if each.name.startswith(f"{_MASK}.")]
+        interface |= {"mask_columns": [masks[0], masks[-1] + 1]} if masks else {}
+        if self._is_joint:
+            return interface | {"action_grid": list(self._mask_shape)}
+        return interface | {"action_shape": list(spec.shape)} if spec.shape else interface
+
+    def reset(self, key: jax.Array) -> State:
+        inner, step = self.original.reset(jax.random.key_data(key))
+        return inner, step.observation, jnp.bool_(False)
+
+    def advance(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
+        spec = self.original.action_spec
+        if self._is_joint:
+            action = jnp.stack(jnp.unravel_index(action, self._mask_shape))
+        inner, step = self.original.step(state[0], action.reshape(spec.shape).astype(spec.dtype))
+        is_terminal = step.last() & jnp.all(step.discount == 0)
+        return (inner, step.observation, step.last() & ~is_terminal), step.reward, is_terminal
+
+    def observe(self, state: State) -> jax.Array:
+        return jnp.concatenate([flat(follow(state[1], path)) for path in self._parts])
+
+    def is_truncated(self, state: State) -> jax.Array:
+        return state[2]
+
+    def action_mask(self, state: State) -> jax.Array:
+        return jnp.ravel(state[1].action_mask)
+
+
+def _leaves(spec: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if hasattr(spec, "shape"):
+        yield path, spec
+        return
+    for name, part in vars(spec)["_specs"].items():
+        yield from _leaves(part, (*path, name))

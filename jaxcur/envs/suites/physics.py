@@ -1,0 +1,208 @@
+"""Brax and MuJoCo Playground, whose environments have the same calls and the same physics."""
+
+import abc
+import atexit
+import contextlib
+import copy
+import functools
+import importlib
+import io
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.arguments import converted, named_parameters
+from jaxcur.envs.observations import Interface, follow
+from jaxcur.envs.protocol import State, Transition, Variable
+from jaxcur.envs.suites.suite import Suite, flat, numbered_actions, numbered_variables
+from jaxcur.errors import InputError, import_extra
+from jaxcur.teachers.scores import SUCCESS_KEYS
+
+# What each factor multiplies in a model: MJX's fields, and then those of Brax's other backends.
+_SCALED = {
+    "mass_scale": (
+        "body_mass",
+        "body_inertia",
+        "body_subtreemass",
+        "link.inertia.mass",
+        "link.inertia.i",
+    ),
+    "friction_scale": ("geom_friction", "pair_friction"),
+    "motor_scale": ("actuator_gear", "actuator.gear"),
+}
+
+
+class _Simulation(Suite):
+    """A model's `gravity`, and factors on its masses, friction and motors, are numbers."""
+
+    model_attribute = ""
+
+    @property
+    def _env(self) -> Any:
+        env, numbers = copy.copy(self.original), self.numbers
+        model, changes = getattr(env, self.model_attribute), {}
+        if "gravity" in numbers:
+            down = numbers["gravity"] * jnp.array([0.0, 0, -1])
+            changes = {path: down for path in ("opt.gravity", "gravity") if _has(model, path)}
+        for name in numbers.keys() & _SCALED.keys():
+            paths = (path for path in _SCALED[name] if _has(model, path))
+            changes |= {path: numbers[name] * follow(model, path.split(".")) for path in paths}
+        setattr(env, self.model_attribute, model.tree_replace(changes))
+        for name in numbers.keys() - {"gravity", *_SCALED}:
+            setattr(env, f"_{name}", numbers[name])
+        return env
+
+    def default_numbers(self) -> Mapping[str, float]:
+        gravity = np.asarray(getattr(self.original, self.model_attribute).opt.gravity)
+        return {"gravity": float(str(-gravity[2])), **dict.fromkeys(_SCALED, 1.0)}
+
+    def declared_traits(self) -> dict[str, Any]:
+        rate = 1 / (float(self.original.dt) * self.own_value("action_repeat"))
+        own = {"draw": self._draw, "uses_mujoco": True, "steps_a_second": rate}
+        return super().declared_traits() | own
+
+    @abc.abstractmethod
+    def _draw(self, state: State) -> np.ndarray: ...
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        return numbered_actions(self.original.action_size)
+
+    action_bounds = -1.0, 1.0
+
+    def declared_variables(self) -> list[Variable]:
+        seen = jax.eval_shape(lambda key: self.observe(self.reset(key)), jax.random.key(0))
+        return numbered_variables(seen.size)
+
+    def reset(self, key: jax.Array) -> State:
+        return self._env.reset(jax.random.key_data(key))
+
+    def observe(self, state: State) -> jax.Array:
+        """Of several observations, "state" is the one that a real robot would have."""
+        if isinstance(state.obs, Mapping) and "state" not in state.obs:
+            raise InputError(f"{self.env} has no observation 'state', only {', '.join(state.obs)}")
+        return flat(state.obs["state"] if isinstance(state.obs, Mapping) else state.obs)
+
+    def advance(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
+        env, reward = self._env, 0
+        for _ in range(self.own_value("action_repeat")):
+            state = env.step(state, action)
+            reward += state.reward
+        said = [
+            each[name]
+            for each in (state.info, state.metrics)
+            for name in SUCCESS_KEYS
+            if name in each
+        ]
+        return state, reward, state.done > 0, *(each > 0 for each in said[:1])
+
+    @property
+    def time_limit(self) -> int:
+        return -(-self.own_value("episode_length") // self.own_value("action_repeat"))
+
+    @property
+    def interface(self) -> Interface:
+        return {"part": "state"}
+
+
+def _has(model: Any, path: str) -> bool:
+    name, _, rest = path.partition(".")
+    part = getattr(model, name, None)
+    return part is not None and (not rest or _has(part, rest))
+
+
+def _quietly(module: str, extra: str) -> Any:
+    with contextlib.redirect_stdout(io.StringIO()):  # MJX prints which backends it lacks.
+        return import_extra(module, extra)
+
+
+class Brax(_Simulation):
+    """Its keys are the constructor's, and the `episode_length` and `action_repeat` of `create`."""
+
+    library, model_attribute = "brax", "sys"
+
+    @staticmethod
+    def ids() -> Collection[str]:
+        return vars(_quietly("brax.envs", "brax"))["_envs"].keys() - {
+            "fast"
+        }  # That has no physics.
+
+    @staticmethod
+    def construct(env: str, settings: Mapping[str, Any]) -> Any:
+        kind = vars(_quietly("brax.envs", "brax"))["_envs"][env]
+        own = {name: value for name, value in settings.items() if name in named_parameters(kind)}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Brax System")  # At each task, on its maintenance.
+            return kind(**converted(kind, own))
+
+    def default_settings(self) -> Mapping[str, Any]:
+        named = named_parameters(type(self.original)).items()
+        own = {name: each.default for name, each in named if each.default is not each.empty}
+        return own | {"episode_length": 1000, "action_repeat": 1}
+
+    def default_numbers(self) -> Mapping[str, float]:
+        """The constructor's weights and scales are kept as they are, under a private name."""
+        kept, given = vars(self.original), self.default_settings().items()
+        own = {name: x for name, x in given if type(x) is float and kept.get(f"_{name}") == x}
+        return {**super().default_numbers(), **own}
+
+    def _draw(self, state: State) -> np.ndarray:
+        return _picture(self.original.sys.mj_model, state.pipeline_state.q)
+
+
+class Playground(_Simulation):
+    """Its keys are those of the environment's configuration. MJX runs it in JAX by default."""
+
+    library, model_attribute = "mujoco_playground", "_mjx_model"
+
+    @staticmethod
+    def ids() -> Collection[str]:
+        return _quietly("mujoco_playground", "playground").registry.ALL_ENVS
+
+    @staticmethod
+    def construct(env: str, settings: Mapping[str, Any]) -> Any:
+        registry = _quietly("mujoco_playground", "playground").registry
+        given = {name: list(x) if isinstance(x, tuple) else x for name, x in settings.items()}
+        in_jax = {"impl": "jax"} if "impl" in registry.get_default_config(env) else {}
+        return registry.load(env, config_overrides=in_jax | given)
+
+    def default_settings(self) -> Mapping[str, Any]:
+        return {"action_repeat": 1} | _with_dotted_names(vars(self.original)["_config"].to_dict())
+
+    def _draw(self, state: State) -> np.ndarray:
+        data = state.data
+        return _picture(
+            self.original.mj_model, data.qpos, mocap_pos=data.mocap_pos, mocap_quat=data.mocap_quat
+        )
+
+
+def _with_dotted_names(table: Mapping[str, Any]) -> dict[str, Any]:
+    inner = (
+        (f"{name}.{key}", value)
+        for name, own in table.items()
+        if isinstance(own, Mapping)
+        for key, value in _with_dotted_names(own).items()
+    )
+    return {**table, **dict(inner)}
+
+
+def _picture(model: Any, positions: Any, **others: Any) -> np.ndarray:
+    mujoco = importlib.import_module("mujoco")
+    data = mujoco.MjData(model)
+    for name, value in {"qpos": positions, **others}.items():
+        setattr(data, name, value)
+    mujoco.mj_forward(model, data)
+    renderer = _renderer(model)
+    renderer.update_scene(data, camera=0 if model.ncam else -1)
+    return renderer.render()
+
+
+@functools.lru_cache(maxsize=1)
+def _renderer(model: Any) -> Any:
+    renderer = importlib.import_module("mujoco").Renderer(model, 240, 320)
+    atexit.register(renderer.close)  # Later its context is gone.
+    return renderer

@@ -1,0 +1,186 @@
+"""What the adapters share: keys that are traced or compiled in, and one original for many tasks."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.envs.protocol import State, Transition, Variable
+from jaxcur.envs.tracing import Alignable
+from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.errors import InputError, keyword, unknown
+from jaxcur.tasks.family import is_number
+from jaxcur.xla.arrays import Tree, is_key
+
+Settings = tuple[tuple[str, Hashable], ...]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Suite(BuiltInDomain, Alignable):
+    """One environment of a suite. Build one with `create`.
+
+    Attributes:
+      settings: Keys that are compiled in. Each of their values costs a compilation.
+      numbers: Keys that are traced, so that a family's tasks share one program.
+    """
+
+    env: str
+    settings: Settings
+    numbers: dict[str, Any]
+
+    library: ClassVar[str]
+    limit_key: ClassVar[str] = ""  # The setting that a task's `max_steps` has to reach.
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(cls, ["numbers"], ["env", "settings"])
+
+    @staticmethod
+    @abc.abstractmethod
+    def ids() -> Collection[str]: ...
+
+    @staticmethod
+    @abc.abstractmethod
+    def construct(env: str, settings: Mapping[str, Any]) -> Any:
+        """Returns the suite's own objects for an environment, with no automatic reset."""
+
+    @abc.abstractmethod
+    def default_settings(self) -> Mapping[str, Any]: ...
+
+    def default_numbers(self) -> Mapping[str, float]:
+        return {}
+
+    @abc.abstractmethod
+    def declared_variables(self) -> list[Variable]: ...
+
+    @abc.abstractmethod
+    def advance(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
+        """Returns the next state, the reward, whether that state is terminal, and any success."""
+
+    @classmethod
+    def create(cls, env: str, **keys: Any) -> Self:
+        """Takes an id, and the environment's parameters."""
+        plain = cls(keyword(f"{cls.__name__} environment", env, cls.ids()), (), {})
+        traced, defaults = plain.default_numbers(), plain.default_settings()
+        for name, value in keys.items():
+            if name not in traced and name not in defaults:
+                raise unknown(f"{plain.env} parameter", name, [*traced, *defaults])
+            is_text = isinstance(value, str) and isinstance(defaults.get(name), int | float)
+            if is_text or (name in traced and not is_number(value)):
+                raise InputError(f"{name}: {value!r:.40} should be a number, or true or false")
+        numbers = {name: np.float32(keys.pop(name)) for name in traced if name in keys}
+        domain = cls(plain.env, _hashable(keys), numbers)
+        _ = domain.variables  # This makes the environment, which may refuse.
+        return domain
+
+    def __repr__(self) -> str:
+        given = ", ".join(f"{name}={value!r:.40}" for name, value in self.own_keys().items())
+        return f"{type(self).__name__}({given})"
+
+    @property
+    def original(self) -> Any:
+        """Without the `numbers`."""
+        return _constructed(type(self), self.env, self.settings)
+
+    @property
+    def variables(self) -> list[Variable]:
+        return _variables(type(self), self.env, self.settings)
+
+    def declared_traits(self) -> dict[str, Any]:
+        return {"libraries": ("jax", self.library), "costly_steps": True}
+
+    def own_keys(self) -> dict[str, Any]:
+        numbers = {name: float(str(value)) for name, value in self.numbers.items()}
+        return {"env": self.env, **dict(self.settings), **numbers}
+
+    def own_value(self, key: str) -> Any:
+        value = {**self.default_settings(), **self.default_numbers(), **self.own_keys()}.get(key)
+        return list(value) if isinstance(value, tuple) else value
+
+    def with_time_limit(self, max_steps: int) -> Self:
+        if self.limit_key not in self.default_settings() or max_steps == self.time_limit:
+            return self
+        return self.recreated(**self.own_keys() | {self.limit_key: max_steps})
+
+    @property
+    @abc.abstractmethod
+    def time_limit(self) -> int: ...
+
+    def with_parameters(self, values: Mapping[str, Any]) -> Self:
+        return dataclasses.replace(self, numbers=self.numbers | dict(values))
+
+    def behaves_like(self, other: "Suite") -> bool:
+        """To compare programs would take as long as to compile them."""
+        return False
+
+    @classmethod
+    def aligned(cls, domains: Sequence[Self]) -> list[Self]:
+        names = {name for domain in domains for name in domain.numbers}
+        return [
+            each.with_parameters({name: np.float32(each.own_value(name)) for name in names})
+            for each in domains
+        ]
+
+    def transition(self, key: Tree, state: State, action: Tree) -> tuple[State, Tree, Tree, Tree]:
+        def like(new: Tree, old: Tree) -> Tree:
+            return new if is_key(old) else jnp.asarray(new, jnp.asarray(old).dtype)
+
+        # Some write into the dictionaries of the state that they are given.
+        after, reward, terminal, *own = self.advance(key, jax.tree.map(lambda x: x, state), action)
+        outcome = jnp.sum(reward, dtype=jnp.float32), jnp.all(terminal), own[0] if own else np.nan
+        return jax.tree.map(like, after, state), *outcome
+
+    def step(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
+        return self.transition(key, state, action)[:3]
+
+
+def numbered_variables(count: int, low: float = -np.inf, high: float = np.inf) -> list[Variable]:
+    return [Variable(f"obs{index}", low, high) for index in range(count)]
+
+
+def numbered_actions(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+def flat(observation: Tree) -> jax.Array:
+    return jnp.ravel(observation).astype(jnp.float32)
+
+
+def _hashable(keys: Mapping[str, Any]) -> Settings:
+    """A table's entries get names with dots."""
+    settings: dict[str, Any] = {}
+    for name, value in keys.items():
+        if isinstance(value, Mapping):
+            settings |= {f"{name}.{inner}": each for inner, each in _hashable(value)}
+        else:
+            settings[name] = tuple(value) if isinstance(value, list) else value
+    try:
+        hash(ordered := tuple(sorted(settings.items())))
+    except TypeError as error:
+        raise InputError(
+            f"a setting has to be a plain value, or a list of those: {error}"
+        ) from None
+    return ordered
+
+
+@functools.cache
+def _constructed(suite: type[Suite], env: str, settings: Settings) -> Any:
+    # In a worker the first call comes while tracing, and the instance must not hold tracers.
+    with jax.ensure_compile_time_eval():
+        try:
+            return suite.construct(env, dict(settings))
+        except InputError:
+            raise
+        except Exception as error:  # Constructors assert, and some download their data.
+            raise InputError(
+                f"{env} cannot be made with {dict(settings)}: {error!r:.300}"
+            ) from None
+
+
+@functools.cache
+def _variables(suite: type[Suite], env: str, settings: Settings) -> list[Variable]:
+    return suite(env, settings, {}).declared_variables()

@@ -1,0 +1,179 @@
+"""A saved network as an ONNX model that takes the most likely action."""
+
+import itertools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxcur.envs.minigrid import encoding
+from jaxcur.errors import InputError, import_extra
+from jaxcur.files import write_bytes
+from jaxcur.learners.actors import features_in, numbered
+from jaxcur.learners.inputs import KINDS, OneHot, Scaled
+from jaxcur.storage.policy import read_policy
+
+_OPSET, _IR_VERSION = 17, 8  # Old enough for the runtimes on most robots.
+
+
+class _Graph:
+    """Calling it adds a node. An argument is another node's name, or a constant."""
+
+    def __init__(self) -> None:
+        self._onnx = import_extra("onnx", "onnx")
+        self._nodes, self._constants = list[Any](), list[Any]()
+        self._ports: tuple[list[Any], list[Any]] = [], []
+
+    def __call__(self, operator: str, *arguments: Any, **attributes: Any) -> str:
+        names = [each if isinstance(each, str) else self._constant(each) for each in arguments]
+        name = attributes.pop("name", f"node{len(self._nodes)}")
+        self._nodes.append(self._onnx.helper.make_node(operator, names, [name], **attributes))
+        return name
+
+    def _constant(self, value: Any) -> str:
+        array, name = np.asarray(value), f"constant{len(self._constants)}"
+        array = array.astype({"f": np.float32, "b": bool}.get(array.dtype.kind, np.int64))
+        self._constants.append(self._onnx.numpy_helper.from_array(array, name))
+        return name
+
+    def cast(self, node: str, dtype: Any) -> str:
+        return self("Cast", node, to=self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def columns(self, node: str, first: int, stop: int) -> str:
+        return self("Slice", node, [first], [stop], [1])
+
+    def dense(self, node: str, weights: np.ndarray, biases: np.ndarray) -> str:
+        return self("Gemm", node, weights, biases)
+
+    def port(self, name: str, shape: Any, dtype: Any = np.float32, node: str = "") -> str:
+        """Declares an input or, with its `node`, an output. Each has a batch as its first axis."""
+        kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        port = self._onnx.helper.make_tensor_value_info(name, kind, ["batch", *map(int, shape)])
+        self._ports[bool(node)].insert(0 if name == "action" else len(self._nodes), port)
+        return self("Identity", self.cast(node, dtype), name=name) if node else name
+
+    def to_bytes(self) -> bytes:
+        helper = self._onnx.helper
+        graph = helper.make_graph(self._nodes, "policy", *self._ports, self._constants)
+        opsets = [helper.make_opsetid("", _OPSET)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+        self._onnx.checker.check_model(model, full_check=True)
+        return model.SerializeToString()
+
+
+def export_onnx(policy: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
+    header, arrays, _ = read_policy(policy)
+    if header["kind"] != "network" or not header["activation"]:
+        raise InputError(
+            f"{policy}: only dense layers can be exported, and this is Sarsa(λ)'s tiles, a network "
+            "of your own, or in Stable-Baselines3's own format"
+        )
+    graph, features, layers = _Graph(), features_in(arrays), numbered(arrays, "weights")
+    variables = _variables(graph, header)
+    x = (
+        _one_hot(graph, variables, features)
+        if isinstance(features, OneHot)
+        else _scaled(graph, variables, features)
+    )
+    if clip := header.get("clip_obs"):
+        x = graph("Div", graph("Sub", x, arrays["obs_mean"]), arrays["obs_std"])
+        x = graph("Clip", x, -float(clip), float(clip))
+    for weights, biases in zip(layers[:-2:2], layers[1:-2:2], strict=True):
+        x = graph(header["activation"].capitalize(), graph.dense(x, weights, biases))
+    if cell := numbered(arrays, "gru_weights"):
+        x = graph("Concat", x, _remembered(graph, x, *cell), axis=1)
+    outputs, size = graph.dense(x, *layers[-2:]), len(layers[-1])
+    if header.get("masked"):
+        own = header.get("mask_columns")
+        mask = graph.columns(variables, *own) if own else graph.port("action_masks", [size], bool)
+        outputs = graph("Where", graph.cast(mask, bool), outputs, -1e9)
+    _add_action(graph, outputs, header, arrays)
+    graph.port("outputs", [size], node=outputs)
+    write_bytes(out, graph.to_bytes())
+
+
+def _variables(graph: _Graph, header: Mapping[str, Any]) -> str:
+    """As `flat_observation` does. It takes an image or a cell's number as it is."""
+    if header.get("image"):
+        view = round(header["size"] ** 0.5)
+        image = graph.cast(graph.port("observation", [view, view, 3], np.uint8), np.float32)
+        codes = graph("MatMul", image, encoding.cell(*np.eye(3))[:, None])
+        return graph("Flatten", codes)
+    if columns := header.get("grid_columns"):
+        cells = graph("Unsqueeze", graph.port("observation", [], np.int64), [1])
+        parts = graph("Div", cells, columns), graph("Mod", cells, columns)
+        return graph.cast(graph("Concat", *parts, axis=1), np.float32)
+    offsets = np.asarray(header.get("offsets", 0), float)
+    return graph("Sub", graph.port("observation", [header["size"]]), offsets)
+
+
+def _scaled(graph: _Graph, variables: str, features: Scaled) -> str:
+    values = graph("Gather", variables, features.column, axis=1)
+    scaled = graph("Mul", graph("Sub", values, features.centre), features.scale)
+    is_flag = ~np.isnan(features.least)
+    above = graph("GreaterOrEqual", values, np.where(is_flag, features.least, 0))
+    within = graph(
+        "And", above, graph("LessOrEqual", values, np.where(is_flag, features.greatest, 0))
+    )
+    dense = graph("Where", is_flag, graph.cast(within, np.float32), scaled)
+    return graph("Where", graph("IsNaN", values), 0.0, dense)
+
+
+def _one_hot(graph: _Graph, variables: str, features: OneHot) -> str:
+    """Looks each cell up in a table of what every appearance would be encoded as."""
+    codes, appearances = graph.cast(variables, np.int64), np.arange(encoding.APPEARANCES)
+    offsets = OneHot(np.zeros((len(features.firsts), 1), np.int32)).active(appearances, np)
+    rows = zip(offsets.reshape(-1, len(appearances)), (KINDS, encoding.COLOURS), strict=False)
+    tables = [(own[:, None] == np.arange(count)).astype(float) for own, count in rows]
+    return graph("Concat", *(graph("Flatten", graph("Gather", t, codes)) for t in tables), axis=1)
+
+
+def _remembered(graph: _Graph, x: str, weights: Any, biases: Any, recurrent: np.ndarray) -> str:
+    """As `gru_step` does."""
+    units = len(recurrent)
+    memory = graph.port("memory", [units])
+    both = graph.dense(x, weights, biases), graph("MatMul", memory, recurrent)
+    reset, update, new = (
+        [graph.columns(each, i * units, (i + 1) * units) for each in both] for i in range(3)
+    )
+    kept = graph("Mul", graph("Sigmoid", graph("Add", *reset)), new[1])
+    candidate = graph("Tanh", graph("Add", new[0], kept))
+    change = graph("Mul", graph("Sigmoid", graph("Add", *update)), graph("Sub", memory, candidate))
+    return graph.port("next_memory", [units], node=graph("Add", candidate, change))
+
+
+def _add_action(graph: _Graph, outputs: str, header: Mapping[str, Any], arrays: Any) -> None:
+    first = np.ravel(header.get("first_action", 0))
+    if "low" in arrays:
+        low, high = arrays["low"], arrays["high"]
+        if header["choice"] == "squash":
+            outputs = graph(
+                "Add", graph("Mul", graph("Tanh", outputs), (high - low) / 2), (high + low) / 2
+            )
+        action, shape, dtype = graph("Min", graph("Max", outputs, low), high), [len(low)], "float32"
+        action = (
+            graph("Round", action)
+            if np.dtype(header.get("action_dtype", dtype)).kind != "f"
+            else action
+        )
+    elif choices := header.get("choices"):
+        edges = itertools.pairwise(np.cumsum([0, *choices]))
+        parts = (graph("ArgMax", graph.columns(outputs, *own), axis=1) for own in edges)
+        action, shape, dtype = (
+            graph("Add", graph("Concat", *parts, axis=1), first),
+            [len(choices)],
+            "int64",
+        )
+    elif grid := header.get("action_grid"):
+        table = np.indices(grid).reshape(len(grid), -1).T
+        action = graph("Gather", table, graph("ArgMax", outputs, axis=1, keepdims=0))
+        shape, dtype = [len(grid)], "int64"
+    else:
+        action, shape, dtype = (
+            graph("Add", graph("ArgMax", outputs, axis=1, keepdims=0), first),
+            [],
+            "int64",
+        )
+    shape = header.get("action_shape", shape)
+    graph.port("action", shape, dtype, graph("Reshape", action, [-1, *shape]))

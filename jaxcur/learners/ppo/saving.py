@@ -1,0 +1,132 @@
+"""PPO's weights as a policy file, and such a file as the weights to start from."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcur.envs.task import Task
+from jaxcur.errors import InputError
+from jaxcur.learners.actors import features_in, numbered
+from jaxcur.learners.inputs import Features, OneHot, Scaled, feature_count
+from jaxcur.learners.policy_arrays import network_policy
+from jaxcur.learners.ppo.algorithm import Algorithm, Weights
+from jaxcur.learners.ppo.network import Perceptron
+from jaxcur.learners.ppo.normalization import CLIP, Moments
+from jaxcur.storage.archive import Archive
+from jaxcur.xla.arrays import Tree
+
+_ASSUMED_SAMPLES = 100_000  # Behind the statistics of a file that does not say.
+
+
+def _parts(network: Tree, *, is_own: bool) -> dict[str, Tree]:
+    """Returns the parts of a network by the names of their arrays in a file."""
+    if is_own:
+        return {"weights": network}
+    bodies, cells, heads = network["bodies"], network.get("cells", []), network["heads"]
+    return {
+        "weights": [bodies[0], heads[0]],
+        "gru_weights": cells[:1],
+        "critic": [bodies[1:], cells[1:], heads[1]],
+    }
+
+
+def policy_of(weights: Weights, algorithm: Algorithm, task: Task, features: Features) -> Archive:
+    settings, is_own = algorithm.settings, not isinstance(algorithm.network, Perceptron)
+    parts, activation = _parts(weights.network, is_own=is_own), settings.activation
+    options = {"log_std": weights.log_std, "deterministic": settings.deterministic}
+    policy = network_policy(task, features, [], None if is_own else activation, **options)
+    for name, part in parts.items():
+        policy.arrays.update({f"{name}/{i}": x for i, x in enumerate(jax.tree.leaves(part))})
+    optional = {"memory": settings.memory, "choices": algorithm.choices, "masked": algorithm.masked}
+    policy.header.update({key: value for key, value in optional.items() if value})
+    if inputs := weights.input_moments:
+        mean, std = jax.device_get(inputs.centre_and_deviation(algorithm.least_deviations))
+        policy.arrays.update(obs_mean=mean, obs_std=std, obs_count=inputs.samples)
+        policy.header["clip_obs"] = CLIP
+    if returns := weights.return_moments:
+        policy.arrays["return_moments"] = np.array(returns)
+    return policy
+
+
+def settings_for(policy: Archive) -> dict[str, Any]:
+    """Returns the keys of `[agent]` that follow from the file."""
+    header, arrays, _ = policy
+    if header["kind"] != "network" or header["choice"] != "draw":
+        raise InputError("PPO can start only from a network that draws its actions, as PPO's does")
+    settings: dict[str, Any] = {"normalize_observations": "obs_mean" in arrays}
+    if isinstance(features := features_in(arrays), OneHot):
+        settings["colours"] = len(features.firsts) > 1
+    if header["activation"]:
+        settings["hidden"] = [len(biases) for biases in numbered(arrays, "weights")[1:-2:2]]
+        settings |= {"activation": header["activation"], "memory": header.get("memory", 0)}
+    if critic := numbered(arrays, "critic"):
+        settings |= {"shared": len(critic) == 2, "normalize_rewards": "return_moments" in arrays}
+    return settings
+
+
+def weights_from(
+    policy: Archive, new: Weights, algorithm: Algorithm, features: Features
+) -> Weights:
+    """What the file lacks, such as a critic, stays as in the `new` weights."""
+    header, arrays, _ = policy
+    is_own, saved = not isinstance(algorithm.network, Perceptron), features_in(arrays)
+    if is_own == bool(header["activation"]):
+        raise InputError("one of the policy and the agent has a network of your own, and one not")
+    actions = tuple(header.get("choices", ())), "log_std" in arrays
+    is_alike = type(saved) is type(features) and feature_count(saved) == feature_count(features)
+    if not is_alike or actions != (algorithm.choices, algorithm.continuous):
+        raise InputError("the policy is for other observations or actions than the task's")
+    leaves, structure = jax.tree.flatten(new.network)
+    for name, part in _parts(
+        jax.tree.unflatten(structure, range(len(leaves))), is_own=is_own
+    ).items():
+        own, places = numbered(arrays, name), jax.tree.leaves(part)
+        if own and [x.shape for x in own] != [leaves[place].shape for place in places]:
+            raise InputError(
+                "the policy is for other actions, or another network, than the agent's"
+            )
+        for place, array in zip(places, own, strict=False):
+            leaves[place] = array
+    weights = new._replace(
+        network=jax.tree.unflatten(structure, leaves), log_std=arrays.get("log_std")
+    )
+    if "return_moments" in arrays:
+        weights = weights._replace(return_moments=Moments._make(arrays["return_moments"]))
+    return _with_inputs(weights, policy, algorithm, *_conversion(saved, features))
+
+
+def _conversion(saved: Features, features: Features) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the factors and the shifts that turn this task's features into the policy's."""
+    size = feature_count(features)
+    if not (isinstance(saved, Scaled) and isinstance(features, Scaled)):
+        return np.ones(size, np.float32), np.zeros(size, np.float32)
+    factors = np.divide(
+        saved.scale, features.scale, np.ones(size, np.float32), where=features.scale != 0
+    )
+    return factors, (features.centre - saved.centre) * saved.scale
+
+
+def _with_inputs(
+    weights: Weights, policy: Archive, algorithm: Algorithm, factors: Tree, shifts: Tree
+) -> Weights:
+    """Makes the network act on this task's features as it did on its own."""
+    arrays = policy.arrays
+    if weights.input_moments:
+        samples = np.float32(arrays.get("obs_count", _ASSUMED_SAMPLES))
+        mean, std = (arrays[name].astype(np.float32) for name in ("obs_mean", "obs_std"))
+        moments = Moments(samples, (mean - shifts) / factors, (std / factors) ** 2)
+        weights = weights._replace(input_moments=moments)
+        # The first layer still has to follow for the features that are not standardized.
+        is_raw = np.equal(algorithm.least_deviations, 0)
+        factors = np.where(is_raw, factors / std, np.float32(1))
+        shifts = np.where(is_raw, (shifts - mean) / std, np.float32(0))
+    if (factors == 1).all() and not shifts.any():
+        return weights
+    if not isinstance(algorithm.network, Perceptron):
+        raise InputError("the policy is for observations with other bounds than the task's")
+    bodies = [
+        [(factors[:, None] * first, biases + shifts @ first), *rest]
+        for (first, biases), *rest in weights.network["bodies"]
+    ]
+    return weights._replace(network=weights.network | {"bodies": bodies})

@@ -1,0 +1,58 @@
+"""A saved policy's episodes, one step at a time."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxcur.envs import display
+from jaxcur.envs.stepping import SteppedDomain
+from jaxcur.envs.task import Task
+from jaxcur.errors import InputError
+from jaxcur.learners.actors import Actor
+from jaxcur.teachers.scores import success_in
+
+
+@contextlib.contextmanager
+def environment(task: Task, *, drawn: bool) -> Iterator[Any]:
+    """Gives the original environment where that is in Python. If `drawn`, it can `render`."""
+    traits = task.traits
+    if drawn and traits.uses_mujoco and not display.choose_backend():
+        raise InputError(display.ADVICE)
+    if not traits.make_env:
+        env = SteppedDomain(task) if traits.draw or not drawn else None
+    else:
+        env = traits.make_drawn_env() if drawn and traits.make_drawn_env else traits.make_env(True)
+    if env is None:
+        raise InputError(f"{task.name} cannot draw itself")
+    with contextlib.closing(env):
+        yield env
+
+
+def steps(task: Task, env: Any, policy: Actor, seed: int) -> Iterator[tuple[float, float]]:
+    """Yields each step's reward, and its success or NaN. The reset counts as one without either."""
+    seen, _ = env.reset(seed=seed)
+    policy.reset()
+    yield 0, np.nan
+    has_masks = (
+        policy.header.get("masked")
+        or policy.header.get("sb3", {}).get("algorithm") == "MaskablePPO"
+    )
+    asks = has_masks and "mask_columns" not in policy.header
+    for _ in range(task.max_steps):
+        masks = env.get_wrapper_attr("action_masks")() if asks else None
+        action = policy(seen, masks) if task.traits.make_env else policy.act(seen[None], masks)[0]
+        seen, reward, terminated, truncated, info = env.step(action)
+        yield float(reward), float(reward != 0) if task.traits.minigrid_cells else success_in(info)
+        if terminated or truncated:
+            return
+
+
+def frame(env: Any) -> np.ndarray:
+    try:
+        return np.asarray(env.render(), np.uint8)
+    except Exception as error:  # Drawing often needs a package or a display that training does not.
+        advice = f"; {display.ADVICE}" if "mujoco" in sys.modules else ""
+        raise InputError(f"the environment could not draw itself: {error!r}{advice}") from None

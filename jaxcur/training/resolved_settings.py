@@ -1,0 +1,61 @@
+"""Every setting of a run by one flat name, with its default filled in."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.identity import digest_by_name
+from jaxcur.training.settings import LoopSettings
+
+
+def resolved_settings(
+    experiment: Experiment, loop: LoopSettings
+) -> tuple[dict[str, Any], list[str]]:
+    """Returns every setting as JSON, by a name such as "agent.gamma", and those that were given."""
+    metrics, threshold = experiment.metrics, experiment.goals.threshold
+    own = experiment.base_learner.resolved_settings()
+    agent: Any = experiment.active_learner.settings if own else experiment.agent
+    if experiment.learner and not own:  # The table has no effect.
+        agent = None
+    tables = {
+        "agent": own or (agent.model_dump(by_alias=True) if agent else {"kind": "own"}),
+        "metrics": {
+            **metrics.model_dump(include={"evaluate_steps", "success"}),
+            "evaluation_episodes": metrics.model_dump(exclude_unset=True).get(
+                "evaluation_episodes"
+            ),
+            "threshold": None if math.isnan(threshold) else threshold,
+        },
+        "loop": dataclasses.asdict(loop),
+    }
+    given = {"agent": agent, "metrics": metrics}
+    chosen = [
+        f"{table}.{key}"
+        for table, each in given.items()
+        for key, value in (
+            each.model_dump(by_alias=True, exclude_unset=True) if each else {}
+        ).items()
+        if key in tables[table] and value is not None
+    ]
+    flat = {f"{table}.{key}": value for table, own in tables.items() for key, value in own.items()}
+    flat |= {"seed": experiment.seed, "transfer": experiment.transfer}
+    return json.loads(json.dumps(flat, default=digest_by_name)), ["seed", "transfer", *chosen]
+
+
+def with_settings(
+    experiment: Experiment, loop: LoopSettings, changes: Mapping[str, Any]
+) -> tuple[Experiment, LoopSettings]:
+    """Takes other values for some of `resolved_settings`."""
+    agent, metrics, own = (
+        {name.partition(".")[2]: v for name, v in changes.items() if name.startswith(table)}
+        for table in ("agent.", "metrics.", "loop.")
+    )
+    if agent and experiment.learner:
+        experiment = experiment.replace(learner=experiment.base_learner.with_settings(agent))
+    elif agent:
+        experiment = experiment.updated(agent=agent)
+    experiment = experiment.updated(metrics=metrics) if metrics else experiment
+    return experiment, dataclasses.replace(loop, **own)
