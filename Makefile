@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all lint
+.PHONY: run test test-all test-suites lint
 
 run: .venv/installed
 	$(BIN)/jaxcur train BlockedUnlockPickup --out=out/agent
@@ -12,6 +12,13 @@ test: .venv/installed-dev
 
 test-all: test
 	$(BIN)/pytest -q -n 2 -m slow
+
+# The suites are large, and hold other packages back, so they have an environment of their own.
+test-suites:
+	$(PYTHON) -m venv .venv-suites
+	.venv-suites/bin/pip install -q pytest pytest-xdist hypothesis \
+		-e '.[brax,playground,jumanji,xminigrid,craftax,mujoco,robotics]'
+	.venv-suites/bin/pytest -q -n 2 tests/suites
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Compares the built-in PPO's defaults with Stable-Baselines3, and writes results/control.
 
-It takes about an hour on two cores, and goes on from the rows of trials.csv. It needs the extras
+It takes about two hours on two cores, and goes on from the rows of trials.csv. It needs the extras
 `mujoco` and `sb3`, and `gymnasium[box2d]`. Arguments choose some of the learners.
 """
 
@@ -39,7 +39,7 @@ last column divides the last agent's gain over a random policy by Stable-Baselin
 
 Three seeds tell only large differences, as the ranges show. The
 [defaults for continuous control](../../docs/reference/ppo.md#defaults-by-the-kind-of-task) were
-chosen among four sets, by short runs on HalfCheetah and Hopper with another seed. RL Baselines3 Zoo
+chosen among five sets, by short runs on HalfCheetah and Hopper with another seed. RL Baselines3 Zoo
 tunes PPO for each task, and reports 2,410 on Hopper-v3 and 3,479 on Walker2d-v3.
 """
 Policy = Callable[[Any], Any]

@@ -63,5 +63,5 @@ def omitted(table: Schema, given: Mapping[str, object]) -> dict[str, object]:
         return {}  # Another learner has other keys.
     aliases = {name: field.alias or name for name, field in type(table).model_fields.items()}
     named = {aliases.get(key, key) for key in given} | ({"kind"} if kind == DEFAULT_KIND else set())
-    chosen = table.model_dump(by_alias=True, exclude_unset=True)
+    chosen = table.model_dump(by_alias=True, exclude_unset=True) | {"kind": kind}
     return {key: value for key, value in chosen.items() if key not in named}

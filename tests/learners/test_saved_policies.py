@@ -1,5 +1,7 @@
 """A saved network in batches, with NumPy alone, as ONNX, and as a run's start."""
 
+import sys
+
 import jax
 import numpy as np
 import onnxruntime
@@ -15,7 +17,7 @@ from tests.learners.ppo.test_normalization import faint
 gym = jaxcur.Gymnasium.create
 CASES = {
     "box": (lambda: gym("Pendulum-v1"), {}),
-    "memory": (lambda: gym("CartPole-v1"), {"memory": 4, "activation": "relu"}),
+    "memory": (lambda: gym("Pendulum-v1"), {"memory": 4, "activation": "relu"}),
     "categories": (lambda: gym("Blackjack-v1"), {}),
     "grid": (lambda: gym("FrozenLake-v1"), {}),
     "minigrid": (lambda: jaxcur.MiniGrid.create("DoorKey-5x5", levels=1), {"colours": True}),
@@ -68,11 +70,11 @@ def test_a_batch_and_onnx_act_as_single_calls_do(name, tmp_path, command):
 def test_memory_is_reset_row_by_row(tmp_path):
     random_policy("memory", tmp_path / "p")
     policy = jaxcur.load_policy(tmp_path / "p")
-    policy(np.ones((2, 4)))
+    policy(np.ones((2, 3)))
     policy.reset([True, False])
     assert policy._memory.any(axis=1).tolist() == [False, True]
     with pytest.raises(jaxcur.InputError, match="reset"):
-        policy(np.ones(4))
+        policy(np.ones(3))
 
 
 def test_the_built_in_network_needs_only_numpy(tmp_path):
@@ -80,9 +82,9 @@ def test_the_built_in_network_needs_only_numpy(tmp_path):
     code = (
         "import sys, numpy; before = set(sys.modules); import jaxcur\n"
         f"jaxcur.load_policy({str(tmp_path / 'p')!r})(numpy.ones((2, 7, 7, 3)))\n"
-        "print(*sorted({n.partition('.')[0] for n in set(sys.modules) - before} - sys.stdlib_module_names))"
+        "print(*{name.partition('.')[0] for name in set(sys.modules) - before})"
     )
-    loaded = set(python("-c", code).stdout.split())
+    loaded = set(python("-c", code).stdout.split()) - sys.stdlib_module_names
     assert {name for name in loaded if "cython" not in name} - {"numpy"} == {
         "jaxcur",
         "lazy_loader",

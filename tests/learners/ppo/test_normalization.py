@@ -22,7 +22,7 @@ def test_moments_are_those_of_all_batches():
 def test_rewards_are_divided_by_the_deviation_of_their_discounted_sums():
     rewards, ended = jnp.float32([[2], [4], [6]]), jnp.array([[False], [True], [False]])
     scaled, sums, _ = scaled_rewards(rewards, ended, jnp.float32([8]), Moments.empty(), 0.5)
-    np.testing.assert_allclose(scaled, rewards / np.std([6, 7, 6]), rtol=1e-5)
+    np.testing.assert_allclose(scaled, np.minimum(rewards / np.std([6, 7, 6]), 10), rtol=1e-5)
     assert sums.tolist() == [6]
 
 
@@ -76,12 +76,20 @@ def test_the_defaults_follow_the_kind_of_task(domain, agent, expected):
     assert (settings["normalize_observations"], settings["normalize_rewards"]) == expected
 
 
+def test_a_robot_has_a_larger_network_unless_one_is_given():
+    tasks = [jaxcur.Task("t", jaxcur.Gymnax.create("Reacher-misc"), steps=1)]
+    assert jaxcur.PPO(tasks).algorithm.network.hidden == (128, 128)
+    algorithm = jaxcur.PPO(tasks, {"hidden": [64, 64]}).algorithm
+    assert (algorithm.network.hidden, algorithm.settings.epochs) == ((64, 64), 8)
+
+
 @pytest.mark.slow
 def test_statistics_follow_a_change_of_task():
     tasks = [
         jaxcur.Task(str(x), Faint(x, pay), steps=16384, max_steps=1)
         for x, pay in [(0.0, 1e4), (0.03, 1e5)]
     ]
-    setup = jaxcur.Experiment(tasks, "0.03", agent={"kind": "ppo", "hidden": [8]}, trials=2)
+    agent = {"kind": "ppo", "hidden": [8], "deterministic": True}
+    setup = jaxcur.Experiment(tasks, "0.03", agent=agent, trials=2)
     (result,) = jaxcur.Evaluator(setup, workers=1).evaluate([["0.0"]])
-    assert result.metrics["max_return"] > 9e4
+    assert result.metrics["max_return"] == 1e5
