@@ -61,7 +61,7 @@ class _Simulation(Suite):
         return {"gravity": float(str(-gravity[2])), **dict.fromkeys(_SCALED, 1.0)}
 
     def declared_traits(self) -> dict[str, Any]:
-        rate = 1 / (float(self.original.dt) * self.own_value("action_repeat"))
+        rate = 1 / (float(self.original.dt) * self.setting("action_repeat"))
         own = {"draw": self._draw, "uses_mujoco": True, "steps_a_second": rate}
         return super().declared_traits() | own
 
@@ -89,7 +89,7 @@ class _Simulation(Suite):
 
     def advance(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
         env, reward = self._env, 0
-        for _ in range(self.own_value("action_repeat")):
+        for _ in range(self.setting("action_repeat")):
             state = env.step(state, action)
             reward += state.reward
         said = [
@@ -102,7 +102,7 @@ class _Simulation(Suite):
 
     @property
     def time_limit(self) -> int:
-        return -(-self.own_value("episode_length") // self.own_value("action_repeat"))
+        return -(-self.setting("episode_length") // self.setting("action_repeat"))
 
     @property
     def interface(self) -> Interface:

@@ -97,6 +97,9 @@ class Suite(BuiltInDomain, Alignable):
         numbers = {name: float(str(value)) for name, value in self.numbers.items()}
         return {"env": self.env, **dict(self.settings), **numbers}
 
+    def setting(self, key: str) -> Any:
+        return dict(self.settings).get(key, self.default_settings()[key])
+
     def own_value(self, key: str) -> Any:
         value = {**self.default_settings(), **self.default_numbers(), **self.own_keys()}.get(key)
         return list(value) if isinstance(value, tuple) else value
