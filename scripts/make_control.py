@@ -27,7 +27,7 @@ SEEDS, EPISODES = range(3), 20
 _ROWS = TrialRows(FOLDER / "trials.csv", ["env", "learner", "seed", "return"])
 _INTRO = f"""# PPO's defaults on control tasks
 
-Written by `scripts/make_control.py`. A cell is the mean over {len(SEEDS)} seeds, with the least and
+Written by `scripts/make_control.py`. A cell is the mean over the seeds, with the least and
 the greatest. Each agent plays {EPISODES} new episodes in Gymnasium's own environment, and draws its
 actions. [`trials.csv`](trials.csv) has every trial.
 
@@ -37,7 +37,7 @@ is like for like. "Best" is the `policy.npz` that a user gets. Stable-Baselines3
 0.001 and an entropy weight of 0.01. Those are not its own defaults, or tuned for these tasks. The
 last column divides the last agent's gain over a random policy by Stable-Baselines3's.
 
-Three seeds tell only large differences, as the ranges show. The
+So few seeds tell only large differences. The
 [defaults for continuous control](../../docs/reference/ppo.md#defaults-by-the-kind-of-task) were
 chosen among five sets, by short runs on HalfCheetah and Hopper with another seed. RL Baselines3 Zoo
 tunes PPO for each task, and reports 2,410 on Hopper-v3 and 3,479 on Walker2d-v3.
@@ -84,31 +84,40 @@ def mean_return(name: str, policy: Policy) -> float:
     return total / EPISODES
 
 
-def table() -> TextTable:
+def table(seeds: list[str]) -> TextTable:
     learners, rows, shares = [*_LEARNERS, "jaxcur, best"], [], []
     for name, steps in STEPS.items():
-        own = [[float(r["return"]) for r in _ROWS.where(env=name, learner=x)] for x in learners]
+        own = [
+            [float(r["return"]) for r in _ROWS.where(env=name, learner=x) if r["seed"] in seeds]
+            for x in learners
+        ]
         floor, rival, last, _ = map(np.mean, own)
         shares.append((last - floor) / (rival - floor))
-        cells = [f"{np.mean(x):,.0f} ({min(x):,.0f} to {max(x):,.0f})" for x in own]
+        cells = [
+            f"{np.mean(x):,.0f}" + f" ({min(x):,.0f} to {max(x):,.0f})" * bool(x[1:]) for x in own
+        ]
         rows.append([name, f"{steps:,}", f"{floor:,.0f}", *cells[1:], f"{shares[-1]:.2f}"])
     rows.append(["Mean", *[""] * 5, f"{np.mean(shares):.2f}"])
-    return TextTable("Mean return", ["Task", "Steps", *learners, "Ratio of gains"], rows)
+    return TextTable(
+        f"Mean return, on {len(seeds)} of the {len(SEEDS)} seeds",
+        ["Task", "Steps", *learners, "Ratio of gains"],
+        rows,
+    )
 
 
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     FOLDER.mkdir(exist_ok=True)
     (work := Path("runs", "control")).mkdir(parents=True, exist_ok=True)
-    for learner in argv[1:] or _LEARNERS:
-        for seed in SEEDS:
+    for seed in SEEDS:
+        for learner in argv[1:] or _LEARNERS:
             for name in STEPS:
                 if not _ROWS.where(env=name, learner=learner, seed=str(seed)):
                     policies = _LEARNERS[learner](name, seed, work).items()
                     rows = [[name, x, seed, round(mean_return(name, p), 1)] for x, p in policies]
                     _ROWS.add(rows, work)
-    if len(_ROWS.where()) == 4 * len(SEEDS) * len(STEPS):
-        (FOLDER / "README.md").write_text(f"{_INTRO}\n{markdown(table())}", encoding="utf-8")
+    if done := [s for s in map(str, SEEDS) if len(_ROWS.where(seed=s)) == 4 * len(STEPS)]:
+        (FOLDER / "README.md").write_text(f"{_INTRO}\n{markdown(table(done))}", encoding="utf-8")
 
 
 if __name__ == "__main__":

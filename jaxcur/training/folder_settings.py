@@ -10,6 +10,7 @@ from jaxcur.experiments.files import Origin
 from jaxcur.experiments.identity import digest_by_name, identity
 from jaxcur.files import read_bytes, write_text
 from jaxcur.storage.archive import Archive
+from jaxcur.storage.migrations.defaults import WITHOUT_STATISTICS
 from jaxcur.storage.training_folder import FolderInfo
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.training.folder import (
@@ -54,8 +55,11 @@ def claim(
             kept = found.settings.keys() & info.settings.keys() - {*found.chosen, *info.chosen}
             changes = {n: found.settings[n] for n in kept if found.settings[n] != info.settings[n]}
             if changes and found.settings.get("agent.kind") in (None, info.settings["agent.kind"]):
+                digested = {n: x for n, x in changes.items() if n not in WITHOUT_STATISTICS}
+                before = _info(*with_settings(experiment, loop, digested), info.code, init)
                 experiment, loop = with_settings(experiment, loop, changes)
-                info = _info(experiment, loop, info.code, init)._replace(chosen=info.chosen)
+                settings = resolved_settings(experiment, loop)[0]
+                info = info._replace(digests=before.digests, settings=settings)
             _check(found, info, experiment)
             # A schedule could not grow again, so nothing is recorded of a budget that is too small.
             if info.total_steps < found.total_steps and experiment.base_learner.has_schedule:

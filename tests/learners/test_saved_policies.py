@@ -139,11 +139,11 @@ def test_a_start_acts_as_it_did_where_the_bounds_are_others(running, tmp_path):
 
 def test_a_run_starts_from_a_policy(tmp_path, no_report):
     jaxcur.train(faint(), out=tmp_path / "first")
-    setup = faint().replace(agent=jaxcur.PPO(faint().tasks).settings)
+    setup = faint().replace(agent=jaxcur.PPO(faint().tasks, {"deterministic": True}).settings)
     options = {"out": tmp_path / "second", "total_steps": 1024}
     for _ in range(2):
         record = jaxcur.train(setup, init=tmp_path / "first", **options).first
-        assert record.evaluations[0].mean_return > 9000
+        assert record.evaluations[0].mean_return == 1e4
     for given, init, message in [
         (setup, None, "another experiment"),
         (faint(hidden=[4]), tmp_path / "first", r"has agent.hidden = \[8\]"),

@@ -74,7 +74,8 @@ def test_a_training_folder_opens_whole_and_goes_on(name, tmp_path, no_report):
     *kept, added = (run / "log.jsonl").read_text().splitlines()
     assert (record.steps, kept, json.loads(added)["kind"]) == (steps, log.splitlines(), "end")
     if agent.suffix == ".npz":
-        np.testing.assert_equal(arrays_of(agent), arrays_of(io.BytesIO(saved)))
+        now = {key: x for key, x in arrays_of(agent).items() if not key.startswith("critic/")}
+        np.testing.assert_equal(now, arrays_of(io.BytesIO(saved)))
     after = [array.tobytes() for array in arrays_of(run / "checkpoint.npz").values()]
     data = (key for key in before if not key.endswith((*DERIVED, "pickle")))
     assert [key for key in data if before[key].tobytes() not in after] == []

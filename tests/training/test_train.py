@@ -97,6 +97,8 @@ def test_the_teachers_choice_reaches_each_learner_from_the_first_episode(
 
 @pytest.mark.parametrize(("agent", "steps"), [(PPO, 131072), ({}, 48000)], ids=["ppo", "sarsa"])
 def test_a_teacher_solves_what_the_final_task_alone_does_not(agent, steps):
+    # With standardized inputs, PPO's untrained critic can lead it down this street by chance.
+    agent = agent and agent | {"normalize_observations": False, "normalize_rewards": False}
     result = jaxcur.train(street(agent, steps), "auto,none")
     (taught,), (alone,) = result.teachers.values()
     assert taught.solved_at == taught.steps < steps and taught.final_return >= 0.9

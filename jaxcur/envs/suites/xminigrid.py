@@ -66,7 +66,7 @@ class XLand(Suite):
         ]
 
     def declared_traits(self) -> dict[str, Any]:
-        own = {"draw": self._draw, "return_range": (0.0, 1.0), "costly_steps": False}
+        own = {"draw": self._draw, "costly_steps": False}
         return super().declared_traits() | own
 
     def _draw(self, state: State) -> np.ndarray:

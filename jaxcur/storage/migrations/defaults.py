@@ -47,6 +47,8 @@ _ADDED = {
     "MetricSettings": ("success",),
     "Task": ("easier", "make", "place"),
 }
+# What a training folder from before these settings goes on with. Its digests know nothing of them.
+WITHOUT_STATISTICS = {"agent.normalize_observations": False, "agent.normalize_rewards": False}
 
 
 def without_defaults(settings: pydantic.BaseModel) -> dict[str, Any]:
