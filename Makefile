@@ -16,9 +16,9 @@ test-all: test
 # The suites are large, and hold other packages back, so they have an environment of their own.
 test-suites:
 	$(PYTHON) -m venv .venv-suites
-	.venv-suites/bin/pip install -q pytest pytest-xdist hypothesis \
+	.venv-suites/bin/pip install -q pytest pytest-xdist hypothesis wandb \
 		-e '.[brax,playground,jumanji,xminigrid,craftax,mujoco,robotics]'
-	.venv-suites/bin/pytest -q -n 2 tests/suites
+	.venv-suites/bin/pytest -q -n 2 tests/suites tests/test_examples.py::test_a_run_is_tracked_offline
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -8,7 +8,8 @@ from tests.helpers import ROOT, python
 pytestmark = pytest.mark.slow
 
 TAUGHT = sorted((ROOT / "examples").glob("teach_*.py"))
-EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - set(TAUGHT))
+TRACKED = ROOT / "examples" / "track_wandb.py"
+EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {*TAUGHT, TRACKED})
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
@@ -43,3 +44,10 @@ def test_a_teacher_gets_an_example_to_its_final_task(path):
     assert re.match(r"Solved after \d+ \w+\. After [1-9]", result.stdout), (
         result.stdout + result.stderr
     )
+
+
+def test_a_run_is_tracked_offline(tmp_path, monkeypatch):
+    pytest.importorskip("wandb")
+    monkeypatch.chdir(tmp_path)
+    result = python(TRACKED)
+    assert "Solved CartPole-v1" in result.stdout and "evaluation/return" in result.stderr

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -68,7 +69,10 @@ class Gymnasium(BuiltInDomain):
         try:
             env = recipe.make()
         except Exception as error:  # The environment is the user's code.
-            cause = str(error).partition(" was raised from")[0] or repr(error)
+            cause = str(error).partition(" was raised from")[0]
+            cause = (
+                cause or f"{error!r} in {traceback.extract_tb(error.__traceback__)[-1].filename}"
+            )
             raise InputError(f"{self!r} cannot be made: {cause}") from None
         facts = find_facts(env, recipe.make, is_plain=recipe.is_plain)
         if facts.probe.wrapper_keeps_state:
