@@ -44,7 +44,7 @@ def answer(policy, bit):
 @pytest.mark.slow
 def test_memory_wins_a_task_that_needs_it_also_after_loading(tmp_path):
     assert jaxcur.train(cue(), "none").first.final_return < 0.65
-    result = jaxcur.train(cue(memory=8), "none")
+    result = jaxcur.train(cue(memory=8), "none", keep_going=True)
     assert result.first.final_return > 0.95
     result.save_policy(tmp_path / "policy.npz")
     policy = jaxcur.load_policy(tmp_path / "policy.npz", deterministic=True)
