@@ -43,8 +43,11 @@ from .search.studies.compare import compare as compare
 from .search.studies.exhaust import exhaust as exhaust
 from .search.studies.find import find_curriculum as find_curriculum
 from .search.studies.reproduce import reproduce as reproduce
+from .tasks.axes import Choice as Choice
+from .tasks.axes import Items as Items
+from .tasks.axes import Range as Range
+from .tasks.axes import Spread as Spread
 from .tasks.family import Family as Family
-from .tasks.family import Range as Range
 from .teachers.method import TeachingMethod as TeachingMethod
 from .teachers.scores import Episode as Episode
 from .teachers.teacher import Teacher as Teacher

@@ -124,3 +124,14 @@ def _is_number(text: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def with_entries(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A change such as "options.x" is to one entry of a table."""
+    changed = dict(keys)
+    for key, value in changes.items():
+        table, _, name = key.partition(".")
+        if name and not isinstance(changed.get(table, {}), Mapping):
+            raise InputError(f"{key}: {table} is no table, so it has no entry {name!r}")
+        changed[table] = {**changed.get(table, {}), name: value} if name else value
+    return changed

@@ -4,7 +4,9 @@ from jaxcur.errors import InputError
 
 FILE_BYTES = 10_000_000
 TASKS = 500
-FAMILY_AXES = 32
+FAMILY_AXES = 32  # In one task.
+NESTED_AXES = 512
+ITEMS = 16_000_000  # Float32 holds each index.
 LISTED_FAMILY = 1_000_000  # For a teacher that keeps numbers for each task.
 PROPOSALS = 10_000_000
 TRAINING_RUNS = 10_000

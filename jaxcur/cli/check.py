@@ -69,11 +69,22 @@ def _why_no_search(experiment: "SearchExperiment") -> str:
 
 
 def _show_family(experiment: "SearchExperiment") -> None:
-    family, tasks = experiment.family
-    lines = [f"Its family has {len(tasks):,} tasks. From the easiest value to its own:"]
-    lines += [f"{name}: {', '.join(family.labels(name))}" for name in family.axes]
+    import numpy as np
+
+    from jaxcur.tasks.axes import Listed
+
+    (family, _, parameters), tasks, _ = experiment.family
+    passed = {each.axis for each in parameters}
+    size = family.summary if passed else f"{len(tasks):,} tasks"
+    lines = [f"Its family has {size}. From the easiest value to its own:"]
+    for index, (name, axis) in enumerate(family.axes.items()):
+        if index in passed and not isinstance(axis, Listed):
+            values = " to ".join(axis.labels(np.array([0.0, len(axis) - 1])))
+        else:
+            values = ", ".join(family.labels(name))
+        lines.append(f"{name}: {values}" + ", all of them in the target" * (not axis.is_ordered))
     lines += filter(None, [experiment.family.note])
-    if not family.is_range.any():
+    if experiment.family.is_listed and not family.is_range.any():
         lines.append(
             f"In a search, each variant is a source task of {tasks[0].length:,} {tasks[0].unit}."
         )

@@ -198,6 +198,9 @@ class Gymnax(BuiltInDomain):
     def reset(self, key: jax.Array) -> GymnaxState:
         return self._state(*self._environment.reset_env(key, self.params))
 
+    def takes_parameter(self, key: str) -> bool:
+        return np.asarray(getattr(self.params, key, None)).dtype.kind == "f"
+
     def with_parameters(self, values: Mapping[str, Any]) -> "Gymnax":
         return dataclasses.replace(self, params=_with_values(self.env, self.params, values))
 

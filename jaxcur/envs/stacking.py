@@ -103,22 +103,22 @@ def with_traced_numbers(domains: Sequence[Any]) -> list[Any]:
         arrays = {
             name: jax.device_get(jax.numpy.asarray(np.array(column)))
             for name, column in columns.items()
-            if name != "variables" and not all(_same(value, column[-1]) for value in column)
+            if name != "variables" and not all(is_same(value, column[-1]) for value in column)
         }
         template = Constant(last)
         traced = [
             _WithNumbers(template, {name: np.asarray(array[row]) for name, array in arrays.items()})
             for row in range(len(domains))
         ]
-        jax.eval_shape(_play, traced[-1], random_action(last, np.random.default_rng(0)))
+        jax.eval_shape(play, traced[-1], random_action(last, np.random.default_rng(0)))
         return traced
     return list(domains)
 
 
-def _same(first: Any, second: Any) -> bool:
+def is_same(first: Any, second: Any) -> bool:
     return first is second or (not callable(first) and np.array_equal(first, second))
 
 
-def _play(domain: _WithNumbers, action: jax.Array) -> Tree:
+def play(domain: Any, action: jax.Array) -> Tree:
     key = jax.random.key(0)
     return domain.observe(domain.step(key, domain.reset(key), action)[0])

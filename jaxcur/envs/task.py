@@ -52,6 +52,7 @@ class TaskSettings(Schema):
     max_steps: StepLimit | None = None
     variables: Annotated[dict[str, VariableSettings], Field(min_length=1)] | None = None
     easier: dict[str, Any] | None = None
+    vary: dict[str, Any] | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -65,8 +66,10 @@ class Task:
       max_steps: Where an episode is cut off. By default the environment's own limit, or 50.
       variables: If given, exactly the variables to use, each with an optional "range" and "width".
       easier: For a final task, the easier values of some of its domain's keys, easiest first.
+      vary: For a final task, the keys that vary in its target, as `Choice`, `Spread` or `Items`.
       make: Returns a domain from values for those keys, where jaxcur cannot tell how.
       place: For one of those easier variants, its position on each axis.
+      lists_ranges: Whether its ranges become listed variants, even for a learner that needs none.
     """
 
     name: str
@@ -78,15 +81,17 @@ class Task:
     steps: int | None = None
     until: float | None = None
     easier: Mapping[str, Any] | None = None
+    vary: Mapping[str, Any] | None = None
     make: Callable[..., Any] | None = None
     place: tuple[int, ...] | None = None
+    lists_ranges: bool = False
 
     def __post_init__(self) -> None:
         with located(f"task {self.name!r}"):
             given = {key: getattr(self, key) for key in TaskSettings.model_fields}
             for key, value in validated(TaskSettings, given):
                 object.__setattr__(self, key, value)
-            if not (self.episodes or self.steps or self.easier):
+            if not (self.episodes or self.steps or self.has_axes):
                 raise InputError("the key 'episodes' is missing; or give 'steps'")
             if self.episodes and self.steps:
                 raise InputError("give episodes or steps, not both")
@@ -101,6 +106,10 @@ class Task:
         until = "" if self.until is None else f" until {self.until:g}"
         kind = type(self.domain).__name__
         return f"<Task {self.name!r}: {kind}, {self.length or 0:,} {self.unit}{until}>"
+
+    @property
+    def has_axes(self) -> bool:
+        return bool(self.easier or self.vary)
 
     @functools.cached_property
     def traits(self) -> Traits:

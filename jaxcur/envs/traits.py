@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.arguments import check_names, with_entries
 from jaxcur.envs.protocol import Domain, State
 from jaxcur.errors import unknown
 from jaxcur.xla.arrays import Tree
@@ -115,6 +116,17 @@ class BuiltInDomain:
 
     def recreated(self, **keys: Any) -> Any:
         return type(self).create(**keys)  # type: ignore[attr-defined]
+
+    def changed(self, changes: Mapping[str, Any]) -> Any:
+        """Returns a variant. A key such as "options.x" changes one entry of a table."""
+        keys = with_entries(self.own_keys(), changes)
+        if creator := getattr(self, "create", None):
+            check_names(creator, (key.partition(".")[0] for key in changes))
+        return self.recreated(**keys)
+
+    def takes_parameter(self, key: str) -> bool | None:
+        """Whether `with_parameters` can set this key. None leaves that to a test."""
+        return None
 
     def own_value(self, key: str) -> Any:
         """Returns its value for a key, be that given or a default. None if it is unknown."""

@@ -1,32 +1,29 @@
 """Makes a domain again with other values for some of its keys."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxcur.arguments import check_names, named_parameters
-from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.envs.protocol import Domain
+from jaxcur.envs.stacking import is_same, play
+from jaxcur.envs.traits import BuiltInDomain, Traits, random_action, with_parameters
 from jaxcur.errors import InputError, unknown
 
 Make = Callable[..., Any]
 
 
 def variant(domain: Any, make: Make | None, changes: Mapping[str, Any]) -> Any:
-    """`make` takes the changes alone. A key such as "options.x" changes one entry of a table."""
+    """`make` takes the changes alone."""
     if make:
         check_names(make, changes)
         return make(**changes)
     if isinstance(domain, BuiltInDomain):
-        keys = domain.own_keys()
-        for key, value in changes.items():
-            table, _, name = key.partition(".")
-            keys[table] = {**keys.get(table, {}), name: value} if name else value
-        if creator := getattr(domain, "create", None):
-            check_names(creator, (key.partition(".")[0] for key in changes))
-        return domain.recreated(**keys)
+        return domain.changed(changes)
     keys = _own_keys(domain)
     for key in changes.keys() - keys.keys():
         raise unknown("key", key, keys)
@@ -47,6 +44,29 @@ def own_value(domain: Any, make: Make | None, key: str) -> Any:
     if isinstance(value, np.floating):
         return float(str(value))
     return value.tolist() if isinstance(value, np.generic | np.ndarray | jax.Array) else value
+
+
+def takes_parameter(domain: Any, key: str, variants: Sequence[tuple[Any, Any]]) -> bool:
+    """Whether `reset` can receive this key as a number, and then gives exactly the variants.
+
+    Each of those comes with its value for the key.
+    """
+    if isinstance(domain, BuiltInDomain) and (own := domain.takes_parameter(key)) is not None:
+        return own
+    if not isinstance(domain, Domain) or Traits.of(domain).compiled_form:
+        return False
+    # The constructor may derive other attributes from it, and it may set a shape or decide an `if`.
+    with contextlib.suppress(Exception):
+        others = vars(domain).keys() - {key, "variables"}
+        is_kept = all(np.allclose(vars(each)[key], value) for value, each in variants)
+        if is_kept and all(
+            is_same(vars(x)[n], vars(domain)[n]) for _, x in variants for n in others
+        ):
+            action = random_action(domain, np.random.default_rng(0))
+            value = jax.numpy.asarray(vars(domain)[key])
+            jax.eval_shape(lambda x: play(with_parameters(domain, {key: x}), action), value)
+            return True
+    return False
 
 
 def _own_keys(domain: Any) -> dict[str, Any]:

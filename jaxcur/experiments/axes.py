@@ -1,8 +1,9 @@
-"""Reads a final task's `easier` table as the axes of a family."""
+"""Reads a final task's `easier` and `vary` tables as the axes of a family."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,59 +11,108 @@ from jaxcur import limits
 from jaxcur.envs.task import Task
 from jaxcur.envs.variants import own_value
 from jaxcur.errors import InputError, located, unknown, warn
-from jaxcur.tasks.family import RANGE_POINTS, Range, is_number
+from jaxcur.tasks.axes import Axis, Choice, Items, Ladder, Range, Spread
+from jaxcur.tasks.values import is_number
 
 _TABLES = ("options", "attributes")
-_OF_THE_TASK = ("name", "episodes", "steps", "until", "variables", "easier")
+_OF_THE_TASK = ("name", "episodes", "steps", "until", "variables", "easier", "vary")
+_OF_A_SPREAD = ("low", "high", "start", "log", "scale")
+_OF_AN_AXIS = {"from", "to", "values", "weights", "items", "features", *_OF_A_SPREAD}
 
 
-class TaskAxis(NamedTuple):
-    name: str
-    values: Range | list[Any]  # With the final task's last.
-    changes: list[dict[str, Any]]  # To the task's keys, for each value. The last has none.
+@dataclasses.dataclass(frozen=True)
+class TaskAxis:
+    key: str
+    axis: Axis
+    own: Any = None  # The task's own value, which needs no change.
+    factor: Any = None  # If so, its values multiply this.
+    of_tables: bool = False  # Whether each value has several keys, which move together.
+    is_whole: bool = False  # For a range, whether it stands for a list of whole numbers.
+
+    @property
+    def table(self) -> str:
+        return "easier" if self.axis.is_ordered else "vary"
+
+    def changes(self, value: Any) -> dict[str, Any]:
+        """To the task's keys."""
+        if type(value) is type(self.own) and value == self.own:
+            return {}
+        if self.factor is not None:
+            value = np.multiply(value, self.factor).tolist()
+        return dict(_entries(value)) if self.of_tables else {self.key: value}
+
+    def on_points(self, points: int) -> "TaskAxis":
+        """For a range that has to be listed."""
+        assert isinstance(self.axis, Range)
+        span = dataclasses.replace(self.axis, points=points)
+        if not self.is_whole:
+            return dataclasses.replace(self, axis=span)
+        values = dict.fromkeys(map(round, span.at(np.arange(points))))
+        return TaskAxis(self.key, Ladder(values.keys()), span.final)
 
 
 def read_axes(task: Task) -> list[TaskAxis]:
-    given = dict(_flattened(task.easier or {}))
-    ranges = [name for name, values in given.items() if isinstance(values, Mapping | Range)]
-    axes = {}
-    for name in sorted(given, key=ranges.__contains__):
-        with located(name):
-            if name in _OF_THE_TASK:
-                raise InputError("an axis is a key of the domain, or max_steps")
-            own = task.max_steps if name == "max_steps" else own_value(task.domain, task.make, name)
-            if name not in ranges:
-                axes[name] = _listed(task, name, given[name], own)
-                continue
-            # Ranges share what the lists leave of the limit on tasks.
-            room = limits.TASKS / math.prod(len(axis.changes) for axis in axes.values())
-            points = int(np.clip(room ** (1 / (len(given) - len(axes))), 2, RANGE_POINTS))
-            axes[name] = _ranged(task, name, given[name], own, points)
-    size = math.prod(len(axis.changes) for axis in axes.values())
-    limits.enforce(size, limits.TASKS, "tasks in a family", "use fewer values, or jaxcur.Teacher")
-    return [axes[name] for name in given]
+    axes: dict[str, TaskAxis] = {}
+    for table, read in [("easier", _easier), ("vary", _varied)]:
+        for key, given in _flattened(getattr(task, table) or {}):
+            with located(f"{table}: {key}"):
+                if key in _OF_THE_TASK:
+                    raise InputError("an axis is a key of the domain, or max_steps")
+                if key in axes:
+                    raise InputError("it is an axis already")
+                own = (
+                    task.max_steps if key == "max_steps" else own_value(task.domain, task.make, key)
+                )
+                axes[key] = read(task, key, given, own)
+    limits.enforce(len(axes), limits.FAMILY_AXES, "axes", "move some together, as tables")
+    return list(axes.values())
 
 
-def _flattened(easier: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """TOML reads `options.x = [...]` as a table."""
-    for name, values in easier.items():
-        if name in _TABLES and isinstance(values, Mapping):
-            yield from ((f"{name}.{key}", each) for key, each in values.items())
+def _flattened(axes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads `attributes.model.x = [...]` as tables within tables."""
+    for name, given in axes.items():
+        is_outer = not prefix and name in (*_TABLES, "wrappers")
+        is_path = is_outer or (prefix + name).startswith(("attributes.", "wrappers."))
+        if is_path and isinstance(given, Mapping) and (is_outer or not given.keys() & _OF_AN_AXIS):
+            yield from _flattened(given, f"{prefix}{name}.")
         else:
-            yield name, values
+            yield prefix + name, given
 
 
-def _listed(task: Task, name: str, given: Any, own: Any) -> TaskAxis:
+def _entries(keys: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in keys.items():
+        if name in _TABLES and isinstance(value, Mapping):
+            yield from ((f"{name}.{key}", each) for key, each in value.items())
+        else:
+            yield name, value
+
+
+def _values(given: Any, expected: str) -> list[Any]:
     given = given.tolist() if hasattr(given, "tolist") else given
     if not isinstance(given, list | tuple | range) or not len(given):
-        raise InputError(f"should be a list of easier values, or a range, not {given!r:.60}")
+        raise InputError(f"should be {expected}, not {given!r:.60}")
     limits.enforce(len(given), limits.TASKS, "values", "use fewer, or a range")
-    values: list[Any] = list(given)
-    if all(isinstance(value, Mapping) for value in values) and own is None and name not in _TABLES:
-        changes = [dict(_flattened(value)) for value in values]
-        final = {key: own_value(task.domain, task.make, key) for key in changes[-1]}
-        values, changes = [v for v in values if v != final], [c for c in changes if c != final]
-        return TaskAxis(name, [*values, final], [*changes, {}])
+    return list(given)
+
+
+def _are_tables(key: str, values: list[Any], own: Any) -> bool:
+    return (
+        all(isinstance(value, Mapping) for value in values) and own is None and key not in _TABLES
+    )
+
+
+def _easier(task: Task, key: str, given: Any, own: Any) -> TaskAxis:
+    if isinstance(given, Choice | Spread | Items) or (
+        isinstance(given, Mapping) and "low" in given
+    ):
+        raise InputError("an axis that has no one final value belongs under `vary`")
+    if isinstance(given, Mapping | Range):
+        return _ranged(key, given, own)
+    values = _values(given, "a list of easier values, or a range")
+    if _are_tables(key, values, own):
+        final = {name: own_value(task.domain, task.make, name) for name, _ in _entries(values[-1])}
+        easier = [value for value in values if dict(_entries(value)) != final]
+        return TaskAxis(key, Ladder([*easier, final]), final, of_tables=True)
     values = values[:-1] if own is not None and values[-1] == own else values
     if not values or own in values:
         raise InputError(f"the task's own value, {own!r:.40}, ends the axis; list only easier ones")
@@ -70,24 +120,73 @@ def _listed(task: Task, name: str, given: Any, own: Any) -> TaskAxis:
         steps = np.sign(np.diff([*values, own]))
         if (steps[:-1] == -steps[-1]).all():
             warn(
-                f"task {task.name!r}: easier: {name} moves away from the task's own {own:g}, as if "
+                f"task {task.name!r}: easier: {key} moves away from the task's own {own:g}, as if "
                 "it were listed hardest first"
             )
-    return TaskAxis(name, [*values, own], [*({name: value} for value in values), {}])
+    return TaskAxis(key, ladder := Ladder([*values, own]), ladder[-1])
 
 
-def _ranged(task: Task, name: str, given: Any, own: Any, points: int) -> TaskAxis:
+def _ranged(key: str, given: Any, own: Any) -> TaskAxis:
     if isinstance(given, Range):
         given = {"from": given.easiest, "to": given.final}
-    for key in given.keys() - {"from", "to"}:
-        raise unknown("key", key, ["from", "to"])
-    first, last = given.get("from"), given.get("to", own)
-    span = Range(first, last, points)
-    if isinstance(own, int | float) and not math.isclose(own, last, rel_tol=1e-6):
+    _check_keys(given, "from", "to")
+    span = Range(given.get("from"), given.get("to", own))
+    if isinstance(own, int | float) and not math.isclose(own, span.final, rel_tol=1e-6):
         raise InputError(
-            f"a range ends at the final task's value, which is {own:g} and not {last:g}"
+            f"a range ends at the final task's value, which is {own:g} and not {span.final:g}"
         )
-    values = span.at(np.arange(points))
-    if all(isinstance(x, int) for x in (first, last)) and not isinstance(own, float):
-        return _listed(task, name, list(dict.fromkeys(map(round, values))), last)
-    return TaskAxis(name, span, [*({name: value} for value in values[:-1]), {}])
+    return TaskAxis(key, span, float(span.final), is_whole=_is_whole(span.ends, own))
+
+
+def _is_whole(ends: tuple[float, float], own: Any) -> bool:
+    return all(isinstance(end, int) for end in ends) and not isinstance(own, float | list)
+
+
+def _varied(task: Task, key: str, given: Any, own: Any) -> TaskAxis:
+    if isinstance(given, Range) or (isinstance(given, Mapping) and given.keys() & {"from", "to"}):
+        raise InputError("a range belongs under `easier`; here, give low and high")
+    if isinstance(given, Mapping) and given.keys() & _OF_A_SPREAD:
+        return _spread(key, given, own)
+    if isinstance(given, Mapping) and given.keys() & {"items", "features"}:
+        _check_keys(given, "items", "features")
+        given = Items(given.get("items", 0), _features(given.get("features")))
+    elif isinstance(given, Mapping) and given.keys() & {"values", "weights"}:
+        _check_keys(given, "values", "weights")
+        given = Choice(given.get("values", ()), given.get("weights"))
+    elif isinstance(given, Mapping):
+        given = Choice(given)
+    elif not isinstance(given, Axis):
+        given = Choice(_values(given, "a list of values, or a table with low and high"))
+    if not isinstance(given, Choice):
+        return TaskAxis(key, given, own)
+    listed = next((value for value in given.values if value == own), math.nan)
+    return TaskAxis(key, given, listed, of_tables=_are_tables(key, given.values, own))
+
+
+def _spread(key: str, given: Mapping[str, Any], own: Any) -> TaskAxis:
+    _check_keys(given, *_OF_A_SPREAD)
+    ends: Any = given.get("low"), given.get("high")
+    spread, factor = Spread(ends[0], ends[1], given.get("start"), given.get("log", False)), None
+    if not isinstance(scales := given.get("scale", False), bool):
+        raise InputError(f"scale should be true or false, not {scales!r:.40}")
+    if scales:
+        if (factor := np.asarray(own)).dtype.kind not in "iuf" or not factor.any():
+            raise InputError(f"scale multiplies the task's own value, and that is {own!r:.40}")
+        own, factor = 1.0, factor.astype(float)
+    elif _is_whole(ends, own) and isinstance(own, int) and not spread.log:
+        return TaskAxis(key, Choice(_values(range(ends[0], ends[1] + 1), "")), own)
+    if "start" not in given and is_number(own):
+        spread = dataclasses.replace(spread, start=min(max(own, spread.low), spread.high))
+    return TaskAxis(key, spread, own, factor)
+
+
+def _features(given: Any) -> Any:
+    try:
+        return np.load(given) if isinstance(given, str) else given
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"features: {given} is no array from numpy.save: {error}") from None
+
+
+def _check_keys(given: Mapping[str, Any], *known: str) -> None:
+    for key in given.keys() - set(known):
+        raise unknown("key", key, known)

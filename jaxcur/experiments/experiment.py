@@ -11,9 +11,10 @@ from jaxcur import limits, memory
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located, unknown, warn
 from jaxcur.experiments.checks import check_agent, check_final, check_task
-from jaxcur.experiments.families import MAX_LENGTH, TaskFamily, expanded, in_order
+from jaxcur.experiments.families import MAX_LENGTH, TaskFamily, in_order
 from jaxcur.experiments.goals import goals_for, return_scale
 from jaxcur.experiments.settings import TABLES, ExperimentSettings, omitted
+from jaxcur.experiments.variants import expanded
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings, build_learner
 from jaxcur.learners.protocol import Learner
@@ -79,13 +80,13 @@ class Experiment:
         given = [
             task if task.length else task.in_steps(self.total_steps or 0) for task in self.tasks
         ]
-        heads = [task for task in given if task.easier and task.name in self.finals]
+        heads = [task for task in given if task.has_axes and task.name in self.finals]
         if not heads:
             for task in given:
-                if task.easier and not any(each.place for each in given):
+                if task.has_axes and not any(each.place for each in given):
                     raise InputError(
-                        f"task {task.name!r}: only the final task can have `easier`, and final "
-                        f"is {self.final!r}"
+                        f"task {task.name!r}: only the final task can have "
+                        f"`{'easier' if task.easier else 'vary'}`, and final is {self.final!r}"
                     )
             return vars(self).update(tasks=tuple(given))
         others = [task for task in given if not task.place and task is not heads[0]]
@@ -94,8 +95,16 @@ class Experiment:
                 f"task {heads[0].name!r}: its easier variants are the source tasks, so the "
                 "experiment can have no other tasks but test ones"
             )
-        family = expanded(heads[0])
-        vars(self).update(tasks=(*family.tasks, *others), family=family)
+        (final,) = heads
+        is_ppo = (getattr(self.learner, "kind", "") if self.learner else self.agent.kind) == "ppo"
+        if final.vary and not is_ppo:
+            raise InputError(
+                f"task {final.name!r}: vary needs the built-in PPO, which can evaluate on a "
+                'distribution; under [agent], set kind = "ppo", or use jaxcur.CurriculumEnv'
+            )
+        family = expanded(final, takes_numbers=is_ppo)
+        variants = (task for task in family.tasks if task is not final)
+        vars(self).update(tasks=(*variants, final, *others), family=family)
 
     @functools.cached_property
     def family(self) -> TaskFamily:
@@ -104,7 +113,7 @@ class Experiment:
 
     @property
     def has_variants(self) -> bool:
-        return bool(self.by_name[self.finals[0]].easier)
+        return self.by_name[self.finals[0]].has_axes
 
     def _check_names(self) -> None:
         limits.enforce(len(self.tasks), limits.TASKS, "tasks", "use fewer")

@@ -138,6 +138,6 @@ def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int | N
         except (TypeError, ValueError) as error:
             raise InputError(str(error)) from None
     # A built-in domain can make its own variants.
-    remakes = settings.easier and not isinstance(domain, BuiltInDomain)
+    remakes = (settings.easier or settings.vary) and not isinstance(domain, BuiltInDomain)
     make = functools.partial(factory, **parameters) if remakes else None
     return Task(domain=domain, make=make, **dict(settings))

@@ -13,7 +13,7 @@ from jaxcur.experiments.goals import share_of_the_best
 def with_level_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """Takes the fields of an id's experiment, and fills in what follows from its level."""
     (task,), agent, metrics = settings["tasks"], settings["agent"], settings["metrics"]
-    if task.easier is None:
+    if task.easier is None and not task.vary:
         task = dataclasses.replace(task, easier=easier_variants(task.domain) or None)
     if needs_colours(task.domain) and agent.get("kind") in ("ppo", "sb3"):
         agent = {"colours": True} | agent
@@ -30,7 +30,8 @@ def _metrics(task: Task) -> dict[str, float]:
 def with_built_in_family(experiment: Experiment) -> Experiment:
     """A MiniGrid task that is alone gets the variants of its class."""
     final = experiment.by_name[experiment.finals[0]]
-    if experiment.sources or not isinstance(final.domain, MiniGrid) or final.easier is not None:
+    has_own = experiment.sources or final.vary or final.easier is not None
+    if has_own or not isinstance(final.domain, MiniGrid):
         return experiment
     taught = dataclasses.replace(final, easier=easier_variants(final.domain))
     return experiment.replace(

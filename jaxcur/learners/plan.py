@@ -1,9 +1,13 @@
 """What a run asks of a learner: what to train on, for how long, and what to report."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxcur.envs.task import Task
+from jaxcur.tasks.buffer import TaskValue
 
 
 class Evaluation(NamedTuple):
@@ -24,6 +28,8 @@ class Plan:
     evaluation: Evaluation | None = None
     reports_episodes: bool = False  # To a teacher, which chooses their tasks.
     value_errors: bool = False  # Whether that teacher needs them.
+    # Where the target has many tasks, evaluation is on those. This is from a seed and a count.
+    draw_target: Callable[[np.ndarray, int], TaskValue] | None = None
     keep_agents: bool = True  # If not, a learner may save the work of handing them back.
     # Whether there is so little to train that compile time counts for more than a fast loop.
     compile_quickly: bool = dataclasses.field(default=False, compare=False)

@@ -61,8 +61,8 @@ class Checkpoint(NamedTuple):
         return Archive(header, dict(self.arrays)).to_bytes(compress=False)
 
     @classmethod
-    def from_bytes(cls, data: bytes, teacher: str, axes: Sequence[str]) -> "Checkpoint":
-        """Takes the names of the run's teacher and of its family's axes."""
+    def from_bytes(cls, data: bytes, teacher: str, axes: Mapping[str, int]) -> "Checkpoint":
+        """Takes the name of the run's teacher, and the size of each of its family's axes."""
         header, arrays, _ = read_archive(data, "saved checkpoint", ["checkpoint"], _FORMAT)
         if header["format"] == 1:
             from jaxcur.storage.migrations import checkpoint_1

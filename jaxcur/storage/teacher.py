@@ -74,5 +74,5 @@ def read_teacher(path: str | os.PathLike[str]) -> Archive:
         from jaxcur.storage.migrations import teacher_1
 
         method = header["method"] if header["built_in"] else ""
-        arrays = teacher_1.upgraded(arrays, method, has_levels="level" in header["family"]["axes"])
+        arrays = teacher_1.upgraded(arrays, method, teacher_1.sizes_of(header["family"]["axes"]))
     return Archive(header, arrays)

@@ -17,6 +17,7 @@ class TaskValue(NamedTuple):
     level: Any = None  # Which of that task's levels. By default, one at random.
     parameters: Mapping[str, Any] | None = None  # Numbers in place of that task's own, by name.
     start: Any = None  # A saved state, in place of a first one. An ended episode omits it.
+    place: Any = None  # [axes] in its family, where the index alone does not tell.
 
 
 class TaskBuffer(NamedTuple):

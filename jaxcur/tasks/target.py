@@ -2,32 +2,35 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from jaxcur.tasks.axes import Axis
+
 
 class Target:
-    """The tasks of a family that count: those that are evaluated, and that `none` trains on.
+    """The distribution of tasks that count: it is evaluated, and `none` trains on it.
 
     Attributes:
-      places: [tasks, axes] each of which counts alike.
+      is_one_task: Whether all axes are ordered, so that it is the final task alone.
     """
 
-    def __init__(self, places: np.ndarray, shape: tuple[int, ...]) -> None:
-        self.places, self._shape = places, shape
-
-    @property
-    def rows(self) -> np.ndarray:
-        """Of the family's grid."""
-        return np.ravel_multi_index(tuple(self.places.T), self._shape)
+    def __init__(
+        self, axes: Sequence[Axis], without_absent: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        self._axes, self._without_absent = axes, without_absent
+        self._ordered = [index for index, axis in enumerate(axes) if axis.is_ordered]
+        self._ends = [len(axes[index]) - 1 for index in self._ordered]
+        self.is_one_task = len(self._ordered) == len(axes)
 
     def holds(self, places: np.ndarray) -> np.ndarray:
         """Returns whether each of [count, axes] places is in the target."""
-        return (places[:, None] == self.places).all(axis=2).any(axis=1)
+        return (places[:, self._ordered] == self._ends).all(axis=1)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return self.places[rng.integers(len(self.places), size=count)]
+        drawn = np.array([axis.draw_target(count, rng) for axis in self._axes], float)
+        return self._without_absent(drawn.T)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,6 +5,7 @@ All particles have that one target, so the optimal transport between them needs 
 
 import numpy as np
 
+from jaxcur.errors import InputError
 from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
@@ -26,8 +27,10 @@ class Currot(TeachingMethod):
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
+        if not family.target.is_one_task:
+            raise InputError("currot moves to one final task, and this family's target has many")
         self._unit, axes = np.maximum(1, family.top / _MOST_UNITS), len(family.shape)
-        self._target, self.since_move, self.moves = family.target.places[0] / self._unit, 0, 0
+        self._target, self.since_move, self.moves = family.top / self._unit, 0, 0
         self.particles = np.empty((0, axes))  # Without any, tasks are uniform.
         # Rows of a point and its score: the best or nearest so far, and the latest of the others.
         self.kept, self.recent = np.empty((2, 0, axes + 1))

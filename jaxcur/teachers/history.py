@@ -5,9 +5,10 @@ import itertools
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
+from jaxcur.tasks.axes import Choice
 from jaxcur.tasks.family import Family
 
-_PERIODS, _MOST_ROWS, _MOST_TASKS = 64, 24, 64
+_PERIODS, _MOST_ROWS, _MOST_CHOICES, _MOST_TASKS = 64, 24, 256, 64
 _MEMORY = 40  # The episodes of a row that its recent score stands for.
 
 
@@ -15,61 +16,107 @@ class History:
     """Sums over equal periods of steps, whose length doubles whenever they are all used.
 
     There is a row for each value of each axis, or for each group of values on a long one. After
-    those come the easiest task, the final task, and in a small family each task.
+    those come the easiest task, the target, and in a small family each task.
 
     Attributes:
       sums: [3, periods, rows] of episodes, scores and steps.
       recent: [2, rows] of episodes and scores, with older ones fading.
+      in_target: Likewise, of the episodes in a target that has many tasks.
     """
 
-    file_names = saved_as("period steps episodes sums recent")
+    file_names = saved_as("period steps episodes sums recent in_target")
 
     def __init__(self, family: Family) -> None:
         self.family, self.period, self.steps, self.episodes = family, 1, 0, 0
-        self.sizes = np.minimum(family.shape, _MOST_ROWS)
+        most = np.where(family.is_kind(Choice), _MOST_CHOICES, _MOST_ROWS)
+        self.sizes = np.minimum(family.shape, most)
         self.firsts = np.cumsum(self.sizes) - self.sizes
         self.easiest_row, self.final_row = int(self.sizes.sum()), int(self.sizes.sum()) + 1
+        starts = [axis.easiest_position for axis in family.axes.values()]
+        self._easiest = np.rint(family.easiest_place if family.left_out else starts).astype(int)
         self.tasks = family.size if family.size <= _MOST_TASKS else 0
         self.sums = np.zeros((3, _PERIODS, self.final_row + 1 + self.tasks))
-        self.recent = np.zeros((2, self.sums.shape[2]))
+        self.recent, self.in_target = np.zeros((2, 2, self.sums.shape[2]))
 
     def axis_rows(self, axis: int) -> slice:
         return slice(self.firsts[axis], self.firsts[axis] + self.sizes[axis])
 
     def axis_labels(self, axis: int) -> list[str]:
         """A group of values is named after its first and its last."""
-        labels, size = self.family.labels(list(self.family.axes)[axis]), self.sizes[axis]
-        edges = [-(-row * len(labels) // size) for row in range(size + 1)]
+        own, size = list(self.family.axes.values())[axis], self.sizes[axis]
+        edges = -(-np.arange(size + 1) * len(own) // size)
+        ends = np.union1d(edges[:-1], edges[1:] - 1)
+        labels = dict(zip(ends, own.labels(ends), strict=True))
         return [
             " to ".join(dict.fromkeys([labels[a], labels[b - 1]]))
             for a, b in itertools.pairwise(edges)
         ]
+
+    def target_shares(self, axis: int) -> np.ndarray:
+        """For each of the axis's rows."""
+        own, size = list(self.family.axes.values())[axis], self.sizes[axis]
+        return np.add.reduceat(own.target_shares(), -(-np.arange(size) * len(own) // size))
 
     @property
     def task_rows(self) -> slice:
         return slice(self.final_row + 1, None)
 
     def add(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
-        family, places = self.family, np.rint(places).astype(int)
         ends = self.steps + np.cumsum(steps)
         self.steps, self.episodes = int(ends[-1]), self.episodes + len(scores)
         while self.steps > self.period * _PERIODS:
             halved = self.sums[:, 0::2] + self.sums[:, 1::2]
             self.sums, self.period = np.concatenate([halved, 0 * halved], axis=1), 2 * self.period
-        columns = [*(self.firsts + places * self.sizes // family.shape).T]
-        columns.append(np.where((places == family.easiest_place).all(axis=1), self.easiest_row, -1))
-        columns.append(np.where(family.target.holds(places), self.final_row, -1))
-        columns += [self.task_rows.start + family.index(places)] if self.tasks else []
-        table = np.array(columns)
-        (_, episodes), rows, width = np.nonzero(table >= 0), table[table >= 0], self.sums.shape[2]
-        cells = (np.maximum(ends - 1, 0) // self.period).astype(int)[episodes] * width + rows
-        added = np.ones(len(rows)), scores[episodes], steps[episodes]
-        for sums, values in zip(self.sums, added, strict=True):
-            np.add.at(sums.reshape(-1), cells, values)
-        new = np.array([np.bincount(rows, each, width) for each in (None, scores[episodes])])
-        self.recent = self.recent * (1 - 1 / _MEMORY) ** new[0] + new
+        periods = (np.maximum(ends - 1, 0) / self.period).astype(np.intp)
+        held, rows = self._rows(places)
+        first, span, width = periods[0], periods[-1] + 1 - periods[0], self.sums.shape[2] + 1
+        cells = (rows + (periods - first) * width).ravel()
+        added = np.array(
+            [
+                np.bincount(cells, each if each is None else np.tile(each, len(rows)), span * width)
+                for each in (None, scores, steps)
+            ]
+        ).reshape(3, span, width)[..., :-1]
+        self.sums[:, first : first + span] += added
+        new = added[:2].sum(axis=1)
+        self.recent = _faded(self.recent, new)
+        if not (held.all() or self.family.target.is_one_task):
+            own = rows[:, held].ravel()
+            weights = None, np.tile(scores[held], len(rows))
+            new = np.array([np.bincount(own, each, width)[:-1] for each in weights])
+        if not self.family.target.is_one_task:
+            self.in_target = _faded(self.in_target, new)
 
-    def recent_scores(self) -> np.ndarray:
+    def _rows(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns which are in the target, and [any, count] rows. One past the last is no row."""
+        family, axes, nowhere = self.family, len(self.sizes), self.sums.shape[2]
+        rows = np.empty((axes + 2 + bool(self.tasks), len(places)), np.intp)
+        np.add(places.T, 0.5, out=rows[:axes], casting="unsafe")
+        # On an axis without an easy end, any value belongs to the easiest task.
+        has_end = family.is_ordered | family.is_range
+        is_easiest = np.ones(len(places), bool)
+        present = family.present(places).T if family.is_nested else None
+        for axis in np.flatnonzero(has_end):
+            is_start = rows[axis] == self._easiest[axis]
+            is_easiest &= is_start if present is None else is_start | ~present[axis]
+        for axis in np.flatnonzero(self.sizes < family.shape):
+            rows[axis] = rows[axis] * self.sizes[axis] // family.shape[axis]
+        rows[:axes] += self.firsts[:, None]
+        if present is not None:
+            rows[:axes][~present] = nowhere
+        held = family.target.holds(places)
+        rows[axes] = np.where(is_easiest, self.easiest_row, nowhere)
+        rows[axes + 1] = np.where(held, self.final_row, nowhere)
+        if self.tasks:
+            rows[-1] = self.task_rows.start + family.index(places)
+        return held, rows
+
+    def recent_scores(self, *, in_target: bool = False) -> np.ndarray:
         """For each row, or NaN where nothing has been tried."""
+        episodes, scores = self.in_target if in_target else self.recent
         with np.errstate(invalid="ignore"):
-            return self.recent[1] / self.recent[0]
+            return scores / episodes
+
+
+def _faded(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return old * (1 - 1 / _MEMORY) ** new[0] + new

@@ -1,7 +1,8 @@
 """Prefers the tasks that are won about half the time (Rutherford and others, 2024).
 
 The weight is p(1 - p) for a task's recent mean score p. The original measures p in separate
-rollouts. This takes it from the training episodes, so it spends no steps of its own.
+rollouts. This takes it from the training episodes, so it spends no steps of its own. An untried
+task counts as won half the time.
 """
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxcur.teachers.running_means import RunningMeans
 
 class Learnability(TeachingMethod):
     floor = 0.01  # Keeps trying the tasks that are always won or always lost.
+    seeks_spread = True
     file_names = saved_as("scores floor")
 
     def __init__(self, family: Family) -> None:
@@ -24,4 +26,5 @@ class Learnability(TeachingMethod):
         self.scores.update(self.family.index(places), scores)
 
     def weights(self) -> np.ndarray:
-        return self.scores.means * (1 - self.scores.means) + self.floor
+        means, is_untried = self.scores.means, self.scores.weights == 1
+        return np.where(is_untried, 0.25, means * (1 - means)) + self.floor

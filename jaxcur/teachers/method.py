@@ -5,7 +5,6 @@ import numpy as np
 from jaxcur.tasks.family import Family
 
 LEVEL = "level"  # The axis that `jaxcur train` adds on MiniGrid.
-_DRAWS = 4096  # From which a method without `weights` gets its probabilities.
 
 
 class TeachingMethod:
@@ -16,6 +15,9 @@ class TeachingMethod:
     """
 
     needs_value_errors = False  # If so, `update` gets them in place of the scores.
+    # If so, a group of rollouts counts as the success rate that has the same variance.
+    seeks_spread = False
+    lists_tasks = True  # Whether its work on each batch grows with the family.
 
     def __init__(self, family: Family) -> None:
         self.family = family
@@ -32,41 +34,13 @@ class TeachingMethod:
         weights = self.weights()
         if weights is None:
             raise NotImplementedError(f"{type(self).__name__} needs `weights` or `propose`")
-        totals = np.cumsum(_checked(weights, self.family))
+        totals = np.cumsum(checked_weights(weights, self.family))
         return self.family.grid[totals.searchsorted(rng.random(count) * totals[-1], "right")]
 
 
-def probabilities(method: TeachingMethod, rng: np.random.Generator) -> np.ndarray:
-    """Returns the probability of each row of the family's grid."""
-    family, weights = method.family, method.weights()
-    if weights is None:
-        drawn = family.index(
-            rounded(checked_places(method.propose(_DRAWS, rng), _DRAWS, family), rng)
-        )
-        weights = np.bincount(drawn, minlength=len(family.grid))
-    weights = _checked(weights, family)
-    return weights / weights.sum()
-
-
-def rounded(places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Rounds each up with the probability of its fraction."""
-    whole = np.floor(places)
-    return whole + (rng.random(places.shape) < places - whole)
-
-
-def _checked(given: np.ndarray, family: Family) -> np.ndarray:
+def checked_weights(given: np.ndarray, family: Family) -> np.ndarray:
     weights = np.asarray(given, float)
     if weights.shape != (family.size,) or not (np.isfinite(weights.sum()) and weights.min() >= 0):
         raise ValueError(f"a teacher's weights should be {family.size} numbers, 0 or more")
-    weights = weights * family.exists if family.left_out else weights
+    weights = weights * family.exists if family.left_out or family.is_nested else weights
     return weights if weights.any() else family.exists.astype(float)
-
-
-def checked_places(given: np.ndarray, count: int, family: Family) -> np.ndarray:
-    places = np.asarray(given)
-    if (
-        places.shape != (count, len(family.shape))
-        or not ((places >= 0) & (places <= family.top)).all()
-    ):
-        raise ValueError(f"a teacher should propose [{count}, axes] places, from 0 to {family.top}")
-    return places

@@ -2,15 +2,18 @@
 
 DEFAULT_METHOD = "auto"
 # Raise this with any change to the default that can alter a result: it is in the keys of a store.
-VERSION = 1
+VERSION = 2
 METHODS = {
-    "auto": "auto:auto_method",
+    "auto": "auto:Auto",
     "learnability": "learnability:Learnability",
     "progress": "progress:LearningProgress",
     "adr": "adr:Adr",
     "plr": "plr:Plr",
     "alp_gmm": "alp_gmm:AlpGmm",
     "currot": "currot:Currot",
+    "promote": "promote:Promote",
+    "doraemon": "doraemon:Doraemon",
+    "bandit": "bandit:BetaBandit",
     "uniform": "uniform:Uniform",
-    "none": "uniform:FinalOnly",
+    "none": "uniform:TargetOnly",
 }

@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from jaxcur import limits
 from jaxcur.plotting import line_style, panels, styled, write_page
-from jaxcur.tasks.family import label
+from jaxcur.tasks.values import label
 from jaxcur.teachers.history import History
 
 _LONGEST_LABEL = 60
@@ -38,15 +39,16 @@ def write_teacher_page(
     folder: Path, history: History, teacher: str, status: str, **about: object
 ) -> None:
     """`history` is of one run under `teacher`. `about` has the template's other names."""
-    tasks = history.family.size - len(history.family.left_out)
-    write_page(folder, "training.html", teacher=teacher, status=status, tasks=tasks, **about)
+    family = history.family
+    write_page(folder, "training.html", teacher=teacher, status=status, family=family, **about)
 
 
 @styled
 def final_score_figure(history: History) -> Figure:
     figure, (axes,) = panels(1, 1, (7, 2.6))
     edges, (episodes, scores, _) = _edges(history), _sums(history)
-    named = {"final task": history.final_row, "easiest task": history.easiest_row}
+    target = "final task" if history.family.target.is_one_task else "target"
+    named = {target: history.final_row, "easiest task": history.easiest_row}
     for index, (name, row) in enumerate(named.items()):
         tried = episodes[:, row] > 0
         means = scores[tried, row] / episodes[tried, row]
@@ -76,13 +78,16 @@ def task_share_figure(history: History) -> Figure | None:
     labels = [", ".join(map(label, task.values())) for task in family.tasks(family.grid[order])]
     rows, shares = history.task_rows.start + np.array(order), _shares(history)
     top = np.nanmax(shares[:, rows])
-    group = _Rows(", ".join(family.axes), rows, labels)
+    group = _Rows(", ".join(dict.fromkeys(family.keys)), rows, labels)
     return _heat_maps(history, [group], shares, "Share of training", "Blues", top)
 
 
 def _axes(history: History) -> list[_Rows]:
-    names = enumerate(history.family.axes)
-    return [_Rows(name, history.axis_rows(i), history.axis_labels(i)) for i, name in names]
+    """A nested family may have hundreds, of which those with the most episodes are shown."""
+    names, episodes = list(history.family.axes), history.sums[0].sum(axis=0)
+    counts = np.add.reduceat(episodes[: history.easiest_row], history.firsts)
+    shown = sorted(np.argsort(-counts, kind="stable")[: limits.FAMILY_AXES])
+    return [_Rows(names[i], history.axis_rows(i), history.axis_labels(i)) for i in shown]
 
 
 def _edges(history: History) -> np.ndarray:

@@ -6,17 +6,19 @@ import numpy as np
 
 from jaxcur.storage.archive import Arrays, prefixed, within
 from jaxcur.storage.teacher import set_state, state_of
-from jaxcur.tasks.buffer import NO_ROWS, Episodes, TaskBuffer
-from jaxcur.tasks.family import Family
+from jaxcur.tasks.buffer import EPISODE_COLUMNS, Episodes, TaskBuffer, TaskValue
+from jaxcur.tasks.listing import Listing
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.teachers.method import LEVEL
 from jaxcur.teachers.scores import DefaultScores, Episode, ScoreFunction, own_scores, score_function
 from jaxcur.teachers.teacher import Teacher
 
+_BUFFER = 512  # The tasks that are drawn for one interval, where they are not all listed.
+_MOST_SCALES = 1024
+
 
 class SamplerSettings(NamedTuple):
-    family: Family
-    places: tuple[tuple[int, ...], ...]  # Of the learner's listed tasks.
+    listing: Listing
     method: str | MakeMethod
     every: int  # The steps between the teacher's updates.
     success: str | ScoreFunction | None  # As under `[metrics]`.
@@ -29,21 +31,37 @@ class TaskSampler:
     """Its `buffer` changes only in `update`, so it does not depend on when episodes are told."""
 
     def __init__(self, settings: SamplerSettings, seed: int) -> None:
-        self._settings, self._places = settings, np.array(settings.places)
+        self._settings, self._listing = settings, settings.listing
+        family, self._places = self._listing.family, np.array(self._listing.places)
         self._by_level, method = None, settings.method
         if settings.levels:  # Another teacher then chooses, and this one only keeps the history.
             axes = {"task": range(len(self._places)), LEVEL: range(settings.levels)}
             self._by_level, method = Teacher(axes, method, seed=seed), "none"
-        self.teacher = Teacher(settings.family, method, seed=seed)
-        self._default = DefaultScores(len(self._places), settings.threshold)
-        self._function, self._waiting = score_function(settings.success), NO_ROWS
+        self.teacher = Teacher(family, method, seed=seed)
+        # Ranges may change what a task pays, so their points have scales of their own.
+        is_gridded = family.target.is_one_task and family.size <= _MOST_SCALES
+        self._scales_by_point = bool(self._listing.parameters) and is_gridded
+        scales = family.size if self._scales_by_point else len(self._places)
+        self._default = DefaultScores(scales, settings.threshold)
+        self._function = score_function(settings.success)
+        # A row of `Episodes` for each, and after that any place.
+        self._drawn = np.empty((0, len(family.shape) if self._listing.parameters else 0))
+        self._waiting = np.empty((0, EPISODE_COLUMNS + self._drawn.shape[1]))
         self.buffer = self._proposed()
 
     def _proposed(self) -> TaskBuffer:
         if self._by_level:
             return TaskBuffer.listing(self._by_level.probabilities(), self._settings.levels)
-        probs = self.teacher.probabilities()[self._settings.family.index(self._places)]
+        if self._listing.parameters:
+            return self._holding(self.teacher.propose_places(_BUFFER))
+        if len(self._places) == 1:  # Its family may be too large to list.
+            return TaskBuffer.listing(np.ones(1))
+        probs = self.teacher.probabilities()[self._listing.family.index(self._places)]
         return TaskBuffer.listing(probs / probs.sum())
+
+    def _holding(self, places: np.ndarray) -> TaskBuffer:
+        self._drawn = places
+        return TaskBuffer(self._listing.task_values(places), np.full(len(places), 1 / len(places)))
 
     @property
     def scores_returns(self) -> bool:
@@ -55,16 +73,19 @@ class TaskSampler:
         return bool(self._function) or self._default.knows_wins
 
     def tell(self, ended: Episodes) -> None:
-        index, level, *_ = ended.tasks
+        index, level, place = ended.tasks.index, ended.tasks.level, ended.tasks.place
         slots = index if level is None else index * self._settings.levels + level
-        self._waiting = np.concatenate([self._waiting, np.column_stack([slots, *ended[1:]])])
+        rows = np.column_stack([slots, *ended[1:], *[place] * (place is not None)])
+        self._waiting = np.concatenate([self._waiting, rows]) if len(rows) else self._waiting
 
     def update(self) -> tuple[Episodes, np.ndarray]:
         """Learns from the episodes since the last update, and returns them with their scores."""
-        ended, self._waiting = Episodes.from_rows([self._waiting]), NO_ROWS
+        rows, places = np.hsplit(self._waiting, [EPISODE_COLUMNS])
+        ended, self._waiting = Episodes.from_rows([rows]), self._waiting[:0]
         slots, errors = ended.tasks.index, np.nan_to_num(ended.value_errors)
-        ended = ended._replace(tasks=ended.tasks._replace(index=self.buffer.tasks.index[slots]))
-        places = self._places[ended.tasks.index]
+        if not self._listing.parameters:
+            index = self.buffer.tasks.index[slots]
+            ended, places = ended._replace(tasks=TaskValue(index)), self._places[index]
         scores = self._scores(ended, places)
         self.teacher.update_places(places, scores, ended.lengths, errors)
         if by_level := self._by_level:
@@ -73,12 +94,13 @@ class TaskSampler:
         return ended, scores
 
     def _scores(self, ended: Episodes, places: np.ndarray) -> np.ndarray:
-        family = self._settings.family
+        family = self._listing.family
         if not self._function:
             index, own = ended.tasks.index, np.array(self._settings.own_thresholds)
             in_target = family.target.holds(places)
+            scales = family.index(places) if self._scales_by_point else index
             return self._default.scores(
-                index, in_target, ended.returns, ended.successes, own[index]
+                scales, in_target, ended.returns, ended.successes, own[index]
             )
         episodes = map(Episode, *(column.tolist() for column in ended[1:5]), family.tasks(places))
         return own_scores(self._function, list(episodes))
@@ -90,6 +112,7 @@ class TaskSampler:
             **prefixed("scores/", state_of(self._default)),
             "waiting": self._waiting,
             "task_probs": self.buffer.probs,
+            **({"task_places": self._drawn} if self._listing.parameters else {}),
         }
 
     def from_arrays(self, arrays: Arrays) -> None:
@@ -97,7 +120,8 @@ class TaskSampler:
         if self._by_level:
             self._by_level.restore(within("levels/", arrays))
         set_state(self._default, within("scores/", arrays))
-        self._waiting, self.buffer = (
-            arrays["waiting"],
-            self.buffer._replace(probs=arrays["task_probs"]),
-        )
+        self._waiting = arrays["waiting"]
+        if self._listing.parameters:
+            self.buffer = self._holding(arrays["task_places"])
+        else:
+            self.buffer = self.buffer._replace(probs=arrays["task_probs"])

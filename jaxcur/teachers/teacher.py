@@ -18,11 +18,13 @@ from jaxcur.errors import InputError, located
 from jaxcur.files import output_folder
 from jaxcur.storage.archive import prefixed, within
 from jaxcur.storage.teacher import read_teacher, set_state, state_of, write_teacher
+from jaxcur.tasks.axes import Items, Spread, axes_from_json
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, make_method, method_name
-from jaxcur.teachers.method import checked_places, probabilities, rounded
 from jaxcur.teachers.names import DEFAULT_METHOD, METHODS
+from jaxcur.teachers.proposals import drawn_places, probabilities
+from jaxcur.teachers.results import numbers_of, places_of, rates_with_the_same_spread
 from jaxcur.teachers.scores import DefaultScores, Episode
 from jaxcur.teachers.sharing import Home, in_original, is_copied_by_gymnasium
 from jaxcur.teachers.status import Status, status_of
@@ -30,7 +32,6 @@ from jaxcur.teachers.status import Status, status_of
 # Results and proposals are handled in batches, since NumPy is slow on single numbers.
 _FEWEST_RESULTS, _MOST_RESULTS, _TASKS_FOR_A_RESULT = 16, 4096, 256
 _CHANGING = ("_method", "_history", "_rng", "_results", "_scales")
-_REDRAWS = 20
 _MANY_RESULTS = 256  # So many at once are a batch by themselves.
 
 
@@ -60,19 +61,25 @@ class Teacher:
         except (TypeError, ValueError):
             raise InputError(f"seed: should be a whole number, 0 or more, not {seed!r}") from None
         self._history, self._lock = History(self.family), threading.RLock()
-        # Not yet given to the method: a place, a score, steps and a value error in each row.
+        # Not yet given to the method: a place, a score, steps and the method's score in each row.
         self._results: list[list[float]] = []
-        self._proposals: list[dict[str, Any]] = []  # Drawn, and not yet handed out.
+        # Drawn, and not yet handed out: each task, with its place.
+        self._proposals: list[tuple[dict[str, Any], np.ndarray]] = []
+        self._items = np.flatnonzero(self.family.is_kind(Items)).tolist()
         self._scales: DefaultScores | None = None  # For `update_episode`.
         self.home = Home(self)
         # A method's work on each batch grows with the family, so a large one has larger batches.
-        listed = self.family.size if self.family.size <= limits.LISTED_FAMILY else 0
+        listed = (
+            self.family.size
+            if self._method.lists_tasks and self.family.size <= limits.LISTED_FAMILY
+            else 0
+        )
         self._batch = min(max(_FEWEST_RESULTS, listed // _TASKS_FOR_A_RESULT), _MOST_RESULTS)
 
     @in_original
     def __repr__(self) -> str:
         episodes = self._history.episodes + len(self._results)
-        return f"<Teacher {self.name!r}: {self.family.size:,} tasks, {episodes:,} episodes so far>"
+        return f"<Teacher {self.name!r}: {self.family.summary}, {episodes:,} episodes so far>"
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock if self.home.is_here else contextlib.nullcontext():
@@ -92,53 +99,47 @@ class Teacher:
 
     @in_original
     def propose(self, count: int = 1) -> list[dict[str, Any]]:
-        """Returns `count` tasks, each a dictionary with a value for every axis."""
-        if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 0:
-            raise InputError(f"count: should be a whole number, 0 or more, not {count!r:.40}")
-        limits.enforce(count, limits.PROPOSALS, "tasks at once", "ask for fewer")
+        """Returns `count` tasks, each a dictionary with a value for every axis that it has."""
+        _check_count(count)
         with self._lock:
-            if len(self._results) >= self._batch:
-                self._learn()
+            self._learn_if_due()
+            if self._items and count > len(self._proposals):
+                self._proposals.clear()  # New ones might repeat their items.
             if (lacking := count - len(self._proposals)) > 0:
-                self._proposals += self.family.tasks(
-                    self._drawn(max(lacking, self._batch), self._rng)
-                )
-            tasks, self._proposals[:count] = self._proposals[:count], []
-        return tasks
+                ahead = min([self._batch, *(self.family.shape[axis] for axis in self._items)])
+                self._keep(self._drawn(max(lacking, ahead), self._rng))
+            handed, self._proposals[:count] = self._proposals[:count], []
+        return [task for task, _ in handed]
+
+    def _keep(self, places: np.ndarray) -> None:
+        self._proposals += zip(self.family.tasks(places), places, strict=True)
+
+    def propose_arrays(self, count: int) -> dict[str, np.ndarray]:
+        """Like `propose`, with an array for each axis, and far faster for many tasks."""
+        return self.family.arrays(self.propose_places(count))
+
+    @in_original
+    def propose_places(self, count: int) -> np.ndarray:
+        _check_count(count)
+        with self._lock:
+            self._learn_if_due()
+            return self._drawn(count, self._rng) if count else np.empty((0, len(self.family.axes)))
+
+    def _learn_if_due(self) -> None:
+        if len(self._results) >= self._batch:
+            self._learn()
 
     @in_original
     def task_for_seed(self, seed: int) -> dict[str, Any]:
         """Like `propose`, but a seed gives the same task until the teacher learns more."""
         with self._lock:
-            if len(self._results) >= self._batch:
-                self._learn()
+            self._learn_if_due()
             rng = np.random.default_rng([seed, 1, self._history.episodes])
             return self.family.tasks(self._drawn(1, rng))[0]
 
     def _drawn(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Draws again for the tasks that are left out, and at last takes the nearest others."""
         self._refuse_as_stray_copy()
-        family, places = self.family, self._of_the_method(count, rng)
-        for _ in range(_REDRAWS if family.left_out else 0):
-            if not (absent := ~family.exists[family.index(places)]).any():
-                return places
-            places = places.astype(float)
-            places[absent] = self._of_the_method(int(absent.sum()), rng)
-        for row in np.flatnonzero(~family.exists[family.index(places)]) if family.left_out else ():
-            others = family.grid[family.exists]
-            places[row] = others[abs(others - places[row]).sum(axis=1).argmin()]
-        return places
-
-    def _of_the_method(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        family = self.family
-        places = checked_places(self._method.propose(count, rng), count, family)
-        if places.dtype.kind == "f":
-            return np.where(family.is_range, places, rounded(places, rng))
-        if not family.is_range.any():
-            return places
-        # A point of a range stands for the numbers around it. Its two ends stand for themselves.
-        inner = family.is_range & (places > 0) & (places < family.top)
-        return places + inner * rng.uniform(-0.499, 0.499, places.shape)
+        return drawn_places(self._method, count, rng)
 
     def update(
         self,
@@ -150,26 +151,35 @@ class Teacher:
     ) -> None:
         """Takes episodes' tasks and their scores from 0 to 1, at any time and in any order.
 
-        With `steps`, their lengths, time is counted in steps and not in episodes. "plr" needs
-        `value_errors`: each one's mean absolute advantage. If any is refused, none is taken.
+        `tasks` is one task, a list, or a dictionary of arrays. `scores` is [tasks], or [tasks,
+        rollouts] for groups. With `steps`, their lengths, time is counted in steps and not in
+        episodes. "plr" needs `value_errors`: each one's mean absolute advantage. If any is
+        refused, none is taken.
         """
-        is_one = isinstance(tasks, Mapping | str) or not isinstance(tasks, Iterable)
-        given: list[Any] = [tasks] if is_one else list(tasks)
-        count = len(given)
-        scored = _numbers("scores", scores, count, 1)
-        lengths = [1.0] * count if steps is None else _numbers("steps", steps, count, 2**40)
-        if value_errors is None:
-            self._refuse_without_value_errors()
-            errors = scored
+        places = places_of(self.family, tasks)
+        columns: dict[str, Any] = {
+            "scores": (scored := numbers_of("scores", scores, len(places), 1))
+        }
+        columns["steps"] = (
+            numbers_of("steps", steps, len(places), 2**40) if steps is not None else 1
+        )
+        if value_errors is not None:
+            columns["value_errors"] = numbers_of("value_errors", value_errors, len(places), 1e300)
         else:
-            errors = _numbers("value_errors", value_errors, count, 1e300)
-        if count >= max(self._batch, _MANY_RESULTS):
-            self.update_places(self.family.places(given), *map(np.array, (scored, lengths, errors)))
-            return
-        rows = list(map(self.family.place, given))
-        for row, *result in zip(rows, scored, lengths, errors, strict=True):
-            row += result
-        self._add_results(rows)
+            self._refuse_without_value_errors()
+        for name, own in columns.items():
+            if np.shape(own)[1:] not in ((), (1,), scored.shape[1:]):
+                raise InputError(f"{name}: their shape is not that of the scores, {scored.shape}")
+        told = columns["value_errors"] if self.needs_value_errors else scored
+        if (rollouts := scored.shape[1]) > 1:
+            places = places.repeat(rollouts, axis=0)
+            told = rates_with_the_same_spread(told)[:, None] if self._method.seeks_spread else told
+        results = np.empty((3, *scored.shape))
+        results[0], results[1], results[2] = scored, columns["steps"], told
+        if len(places) >= max(self._batch, _MANY_RESULTS):
+            self._add_batch(places, *results.reshape(3, -1))
+        else:
+            self._add_results(np.hstack([places, results.reshape(3, -1).T]).tolist())
 
     @in_original
     def _add_results(self, rows: list[list[float]]) -> None:
@@ -203,8 +213,9 @@ class Teacher:
 
     @property
     def _scale_count(self) -> int:
-        """In a family that is too large to list, all easier tasks share a scale."""
-        return self.family.size if self.family.size <= limits.LISTED_FAMILY else 2
+        """The target's tasks share a scale, as do the others, where few would be met twice."""
+        is_listed = self.family.size <= limits.LISTED_FAMILY and not self._items
+        return self.family.size if is_listed and not self.family.is_kind(Spread).any() else 2
 
     def update_tally(self, tally: Any) -> None:
         """Takes a compiled loop's `Tally`. Any leading axes, as from `vmap`, are summed."""
@@ -222,7 +233,6 @@ class Teacher:
         means = scores[tasks] / episodes[tasks], steps[tasks] / episodes[tasks]
         self.update_places(self.family.grid[tasks], means[0].clip(0, 1), means[1])
 
-    @in_original
     def update_places(
         self,
         places: np.ndarray,
@@ -231,25 +241,30 @@ class Teacher:
         value_errors: np.ndarray | None = None,
     ) -> None:
         """Like `update`, for tasks that are known to be in the family, given as their places."""
+        uses_errors = self.needs_value_errors and value_errors is not None
+        self._add_batch(places, scores, steps, np.asarray(value_errors if uses_errors else scores))
+
+    @in_original
+    def _add_batch(
+        self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray, told: np.ndarray
+    ) -> None:
         self._refuse_as_stray_copy()
         with self._lock:
             self._learn()
             if len(scores):
-                uses_errors = self.needs_value_errors and value_errors is not None
-                self._method.update(
-                    places, np.asarray(value_errors if uses_errors else scores), steps
-                )
+                self._method.update(places, told, steps)
                 self._history.add(places, scores, steps)
                 self._proposals.clear()
 
     def _learn(self) -> None:
         if self._results:
             rows, self._results = np.array(self._results), []
-            self.update_places(rows[:, :-3], *rows[:, -3:].T)
+            self._add_batch(rows[:, :-3], *rows[:, -3:].T)
 
     @in_original
     def probabilities(self) -> np.ndarray:
         """Returns the probability of each task, in the order of `family.grid`."""
+        self.family.check_listable("take a compiled loop's tasks from propose_arrays")
         with self._lock:
             self._learn()
             return probabilities(self._method, self._rng)
@@ -299,12 +314,7 @@ class Teacher:
             state |= prefixed("history/", state_of(self._history))
             state |= prefixed("scales/", state_of(self._scales) if self._scales else {})
             state["results"] = np.array(self._results)
-            state["proposals"] = np.array(list(map(self.family.place, self._proposals)))
-            ranges = [
-                [t[n] for n, is_range in zip(t, self.family.is_range, strict=True) if is_range]
-                for t in self._proposals
-            ]
-            state["proposed_numbers"] = np.array(ranges)
+            state["proposals"] = np.array([place for _, place in self._proposals])
             return state | {"rng": np.array(json.dumps(self._rng.bit_generator.state))}
 
     @in_original
@@ -318,21 +328,18 @@ class Teacher:
                 self._scales = own
             self._rng.bit_generator.state = json.loads(str(state["rng"]))
             self._results = state["results"].tolist()
-            self._proposals = (
-                self.family.tasks(state["proposals"]) if state["proposals"].size else []
-            )
-            # A number would not come back from its place to the last bit.
-            names = np.array(list(self.family.axes))[self.family.is_range].tolist()
-            for task, numbers in zip(
-                self._proposals, state["proposed_numbers"].tolist(), strict=True
-            ):
-                task.update(zip(names, numbers, strict=True))
+            self._proposals = []
+            if state["proposals"].size:
+                self._keep(state["proposals"])
+            if len(
+                state.get("replay", ())
+            ):  # What a migration has kept of an earlier method's knowledge.
+                self._method.update(state["replay"][:, :-2], *state["replay"][:, -2:].T)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a NumPy archive of data alone, whole or not at all."""
-        write_teacher(
-            path, self.family.to_json(), self.name, self.state(), built_in=self._is_built_in
-        )
+        arrays = self.state() | prefixed("features/", self.family.features())
+        write_teacher(path, self.family.to_json(), self.name, arrays, built_in=self._is_built_in)
 
     @classmethod
     def load(
@@ -347,32 +354,21 @@ class Teacher:
             name, is_built_in = header["method"], header["built_in"] and header["method"] in METHODS
             if not (is_built_in or method):
                 raise InputError(f"its method {name} is your own; pass it as method=")
-            teacher = cls(Family.from_json(header["family"]), name if is_built_in else method or "")
+            axes = axes_from_json(header["family"]["axes"], within("features/", arrays))
+            family = Family(axes, left_out=header["family"]["left_out"])
+            teacher = cls(family, name if is_built_in else method or "")
             settings = dir(type(teacher._method))  # Those of a subclass need not be in the file.
-            if within("method/", teacher.state()).keys() - {*within("method/", arrays), *settings}:
+            lacks = within("method/", teacher.state()).keys() - {
+                *within("method/", arrays),
+                *settings,
+            }
+            if lacks and "replay" not in arrays:
                 raise InputError(f"it was saved with the method {name}, and not {teacher.name}")
             teacher.restore(arrays)
         return teacher
 
 
-def _numbers(name: str, given: Any, count: int, most: float) -> list[float]:
-    """Takes a number, or a list or any library's array of them."""
-    values = given.tolist() if hasattr(given, "tolist") else given
-    values = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    try:
-        numbers = [value if type(value) is float else _number(value) for value in values]
-    except (TypeError, ValueError):
-        raise InputError(f"{name}: should be numbers, not {given!r:.60}") from None
-    if len(numbers) != count:
-        raise InputError(f"{name}: there are {len(numbers)} for {count} tasks")
-    for number in numbers:
-        if not 0 <= number <= most:
-            limit = "from 0 to 1" if most == 1 else "0 or more, and finite"
-            raise InputError(f"{name}: each should be {limit}, not {number}")
-    return numbers
-
-
-def _number(value: Any) -> float:
-    if isinstance(value, str | bytes):
-        raise TypeError
-    return float(value)
+def _check_count(count: Any) -> None:
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 0:
+        raise InputError(f"count: should be a whole number, 0 or more, not {count!r:.40}")
+    limits.enforce(int(count), limits.PROPOSALS, "tasks at once", "ask for fewer")

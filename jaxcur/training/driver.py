@@ -145,7 +145,7 @@ class Driver:
 
     def _job(self, name: RunName, channel: Channel) -> TrainingJob:
         own = output_folder(self._folder.of_run(*name))
-        checkpoint = read_checkpoint(own, self._experiment.family.family.axes)
+        checkpoint = read_checkpoint(own, self._experiment.family.family)
         entries = checkpoint.log_entries if checkpoint else 0
         self._logs[name] = Log(own, entries, tensorboard=self._tensorboard)
         return TrainingJob(

@@ -26,7 +26,7 @@ class TargetEvaluation:
         self, experiment: Experiment, loop: LoopSettings, trial: int, teacher_steps: int
     ) -> None:
         learner, metrics = experiment.base_learner, experiment.metrics
-        target = experiment.family.target
+        target = experiment.family.final
         self._target, self._loop, self._total = target, loop, budget_of(experiment)
         self._seeds = trial_seeds(experiment.seed, f"\n{target.name}", [trial])
         self._threshold = experiment.goals.threshold

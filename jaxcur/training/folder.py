@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +11,7 @@ import filelock
 from jaxcur.errors import InputError
 from jaxcur.files import output_folder, read_bytes, writing
 from jaxcur.storage.checkpoint import Checkpoint
+from jaxcur.tasks.family import Family
 
 ABOUT, CHECKPOINT, POLICY, AGENT = "training.json", "checkpoint.npz", "policy.npz", "agent.pickle"
 LAST = "last-"  # In front of either name, for a run's last agent.
@@ -47,12 +48,13 @@ class TrainingFolder:
         return self.path / f"{re.sub(r'[^A-Za-z0-9_.]', '_', teacher)}-{trial}"
 
 
-def read_checkpoint(folder: Path, axes: Iterable[str] = ()) -> Checkpoint | None:
-    """Takes a run's own folder, and the names of its family's axes."""
+def read_checkpoint(folder: Path, family: Family | None = None) -> Checkpoint | None:
+    """Takes a run's own folder, and its family if the run is to go on."""
+    axes = {name: len(axis) for name, axis in family.axes.items()} if family else {}
     if not (path := folder / CHECKPOINT).exists():
         return None
     try:
-        return Checkpoint.from_bytes(read_bytes(path), folder.name.rpartition("-")[0], list(axes))
+        return Checkpoint.from_bytes(read_bytes(path), folder.name.rpartition("-")[0], axes)
     except InputError as error:
         raise InputError(f"{path}: {error}; to start that run again, delete it") from None
 

@@ -1,5 +1,6 @@
 """Ties a folder to one experiment, and to the settings that its runs began with."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from jaxcur.files import read_bytes, write_text
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.migrations.defaults import WITHOUT_STATISTICS
 from jaxcur.storage.training_folder import FolderInfo
+from jaxcur.tasks.axes import Axis, Listed
+from jaxcur.tasks.listing import Listing
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.training.folder import (
     ABOUT,
@@ -52,6 +55,8 @@ def claim(
         if not about.exists():
             _refuse_others_files(folder, methods)
         elif (found := _read(about, info)) and any(folder.path.glob(f"*/{CHECKPOINT}")):
+            if (with_grid := _with_its_ranges(experiment, found)) is not experiment:
+                return claim(folder, with_grid, methods, origin, init)
             kept = found.settings.keys() & info.settings.keys() - {*found.chosen, *info.chosen}
             changes = {n: found.settings[n] for n in kept if found.settings[n] != info.settings[n]}
             if changes and found.settings.get("agent.kind") in (None, info.settings["agent.kind"]):
@@ -105,11 +110,34 @@ def _info(
 ) -> FolderInfo:
     order = digest_by_name([task.name for task in experiment.family.tasks])
     digests = identity(experiment, with_lengths=False) | {"the order of the tasks": order}
+    if not experiment.family.is_listed:
+        digests["the axes"] = digest_by_name(_axes(experiment.family.listing))
     if init:
         digests["the policy that it started from"] = digest_by_name(dict(init.arrays))
     if bounds := experiment.base_learner.bounds:
         digests["the scale of the observations"] = digest_by_name(bounds)
     return FolderInfo(budget_of(experiment), digests, *resolved_settings(experiment, loop), code)
+
+
+def _axes(listing: Listing) -> object:
+    def described(axis: Axis) -> object:
+        if isinstance(axis, Listed):  # Its values may be objects, which JSON cannot hold.
+            return axis.is_ordered, axis.values, axis.target_shares()
+        return axis.to_json()
+
+    axes = [(name, described(axis)) for name, axis in listing.family.axes.items()]
+    return axes, listing.family.features(), [each.factor for each in listing.parameters]
+
+
+def _with_its_ranges(experiment: Experiment, found: FolderInfo) -> Experiment:
+    """A folder whose ranges were trained on as a grid of tasks goes on with that grid."""
+    final = experiment.family.final
+    if experiment.family.is_listed or final.vary or "the axes" in found.digests:
+        return experiment
+    listed = dataclasses.replace(final, lists_ranges=True)
+    other = experiment.replace(tasks=[listed if t is final else t for t in experiment.tasks])
+    vars(other).update(origin=experiment.origin)
+    return other
 
 
 def _read(about: Path, asked: FolderInfo) -> FolderInfo:

@@ -42,7 +42,7 @@ class TrainingLoop:
         self._teacher = TaskSampler(self._teaching, int(seeds[0, 0]))
         lengths, buffers = np.array([experiment.total_steps]), [self._teacher.buffer]
         self._start = SessionStart(self._plan, [None], seeds, lengths, buffers=buffers, policy=init)
-        self._learner, self._target = experiment.base_learner, experiment.family.target
+        self._learner, self._target = experiment.base_learner, experiment.family.final
         self._agent = self._learner.session(self._start)
         self._evaluation = TargetEvaluation(experiment, settings, trial, self._teaching.every)
         self.record, self._next_update = RunRecord(), self._teaching.every
@@ -159,7 +159,7 @@ class TrainingLoop:
             record=self.record.to_json(),
             log_entries=log_entries,
             next_update=self._next_update,
-            left_out=self._teaching.family.left_out,
+            left_out=self._teaching.listing.family.left_out,
         )
 
     def resume(self, checkpoint: Checkpoint) -> None:

@@ -1,5 +1,6 @@
 """Runs a saved agent: on its final task, on other settings, along an axis, or for a video."""
 
+import contextlib
 import dataclasses
 import os
 import warnings
@@ -9,19 +10,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcur import limits
 from jaxcur.envs import display
 from jaxcur.envs.observations import interface_of
 from jaxcur.envs.task import Task
 from jaxcur.envs.variants import own_value
-from jaxcur.errors import InputError, ResultWarning, located, unknown
+from jaxcur.errors import InputError, NoSuchLevel, ResultWarning, located, unknown
+from jaxcur.experiments.axes import TaskAxis, read_axes
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.families import expanded
 from jaxcur.experiments.files import Origin, Source, from_origin, load_experiment
+from jaxcur.experiments.variants import Variants
 from jaxcur.files import read_bytes, write_csv
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy import load_policy
 from jaxcur.stats import Interval, mean_and_interval
 from jaxcur.storage.training_folder import origin_in
+from jaxcur.tasks.axes import RANGE_POINTS, Ladder
 from jaxcur.text import number, plain, with_interval
 from jaxcur.training.episodes import environment, frame, steps
 from jaxcur.training.folder import ABOUT, AGENT, POLICY
@@ -132,7 +136,7 @@ def _experiment(
             raise InputError("overrides: change the Experiment itself, or give its file")
         return given
     # The variants are not made unless they are played.
-    overrides = {**overrides, **({} if needs_axes else {"task.easier": {}})}
+    overrides = {**overrides, **({} if needs_axes else {"task.easier": {}, "task.vary": {}})}
     if given is not None:
         return load_experiment(given, overrides=overrides)
     read_bytes(file)  # If that is missing too, it is the better message.
@@ -147,23 +151,22 @@ def _experiment(
 
 
 def _along(final: Task, axis: str, values: Sequence[Any] | None) -> dict[str, Task]:
-    if not values:
-        whole = expanded(final).family.axes if final.easier else {}
-        if axis not in whole:
-            hint = unknown("axis", axis, whole) if whole else f"{final.name} has no axes"
-            raise InputError(f"{hint}; or give its values, as in --axis={axis}=[1,2]")
-        family = expanded(final)
-        others = [at for at, name in enumerate(whole) if name != axis]
-        return {
-            f"{axis}={family.family.labels(axis)[place[list(whole).index(axis)]]}": task
-            for place, task in zip(family.places, family.tasks, strict=True)
-            if np.array_equal(np.take(place, others), family.family.top[others])
-        }
-    own = final.max_steps if axis == "max_steps" else own_value(final.domain, final.make, axis)
-    tasks = {}
-    for value in values:
-        changed = dataclasses.replace(final, easier={axis: [value]})
-        tasks[f"{axis}={value}"] = final if value == own else expanded(changed).tasks[0]
+    """The other keys keep the task's own values."""
+    axes = read_axes(final)
+    if values:
+        own = final.max_steps if axis == "max_steps" else own_value(final.domain, final.make, axis)
+        chosen, labels = TaskAxis(axis, Ladder(values), own), list(map(str, values))
+    elif axis not in (by_key := {each.key: each for each in axes}):
+        hint = unknown("axis", axis, by_key) if axes else f"{final.name} has no axes"
+        raise InputError(f"{hint}; or give its values, as in --axis={axis}=[1,2]")
+    else:
+        chosen = by_key[axis].on_points(RANGE_POINTS) if by_key[axis].is_whole else by_key[axis]
+        limits.enforce(len(chosen.axis), limits.TASKS, f"values of {axis}", "give some of them")
+        labels = chosen.axis.labels(np.arange(len(chosen.axis)))
+    variants, tasks = Variants(final, axes), {}
+    for name, value in zip(labels, chosen.axis.at(np.arange(len(labels))), strict=True):
+        with contextlib.suppress(*[] if values else [NoSuchLevel]):
+            tasks[f"{axis}={name}"] = variants.at(chosen, value)
     return tasks
 
 

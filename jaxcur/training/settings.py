@@ -10,6 +10,7 @@ from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.families import TEACHER_EPISODES, TEACHER_STEPS, TaskFamily
 from jaxcur.learners.plan import Plan
+from jaxcur.tasks.listing import Listing
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.teachers.sampler import SamplerSettings
 from jaxcur.teachers.teacher import Teacher
@@ -35,13 +36,13 @@ def for_training(experiment: Experiment) -> Experiment:
     """Returns it with a family and `total_steps`, and refuses one that no teacher can train."""
     if experiment.finals[1:]:
         raise InputError("train takes one final task; choose it with --final")
-    if experiment.family.target.traits.minigrid_cells:
+    if experiment.family.final.traits.minigrid_cells:
         from jaxcur.experiments.levels import with_built_in_family
 
         experiment = with_built_in_family(experiment)
     family = experiment.family
     if not (total := experiment.total_steps):
-        tasks = [family.target] if experiment.has_variants else family.tasks
+        tasks = [family.final] if experiment.has_variants else family.tasks
         total = sum(task.steps or task.episodes * task.max_steps for task in tasks)
         experiment = experiment.replace(total_steps=total)
     phases = total // (experiment.metrics.evaluate_steps or total)
@@ -84,13 +85,15 @@ def teacher_and_plan(
         method, experiment.base_learner, experiment.metrics, *intervals
     )
     tasks, needs_errors = family.tasks, Teacher(family.family, method).needs_value_errors
-    if method == "none":  # The learner is spared the other tasks.
-        places = tuple(map(tuple, family.family.target.places.tolist()))
-        tasks, sampler = (
-            (family.target,),
-            sampler._replace(places=places, own_thresholds=(math.nan,)),
-        )
+    is_one = family.family.target.is_one_task
+    if method == "none" and is_one:  # The learner is spared the other tasks.
+        listing = Listing(family.family, (tuple(family.family.top.tolist()),))
+        tasks = (family.final,)
+        sampler = sampler._replace(listing=listing, own_thresholds=(math.nan,))
     if needs_errors:
         seeds = (task.traits.level_seeds for task in tasks)
         sampler = sampler._replace(levels=min(len(each[0]) if each else 0 for each in seeds))
-    return sampler, plan_for(tasks, budget_of(experiment), value_errors=needs_errors)
+    plan = plan_for(tasks, budget_of(experiment), value_errors=needs_errors)
+    return sampler, plan if is_one else dataclasses.replace(
+        plan, draw_target=family.listing.target_values
+    )

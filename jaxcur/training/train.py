@@ -94,7 +94,7 @@ def _write_report(training: Training, folder: Path, spare: SpareProcess | None) 
     figures: Callable[[], dict[str, str]] = functools.partial(write_training_figures, *drawn)
     figures = spare.start(figures) if spare else figures
     can_act = experiment.base_learner.saves_policies and math.isfinite(training.first.final_return)
-    episodes = animation(family.target, training.policy()) if can_act else {}
+    episodes = animation(family.final, training.policy()) if can_act else {}
     settings = settings_of(experiment) | {"trials": training.trials}
     write_tables(folder, training.grids(), training.trial_data())
     write_teacher_page(
@@ -103,7 +103,7 @@ def _write_report(training: Training, folder: Path, spare: SpareProcess | None) 
         next(iter(training.teachers)),
         f"After {history.episodes:,} episodes: {training.first.explanation}",
         comparison=training,
-        note=family._replace(family=history.family).note,
+        note=family.without(history.family.left_out).note,
         command=training.command,
         experiment={k: v for k, v in settings.items() if k not in ("max_length", "transfer")},
         environment=environment(),
@@ -167,7 +167,7 @@ def train(
     )
     for method in methods.values():
         check_method(given, method)
-    if len(given.family.tasks) == 1 and methods.keys() - {"none", DEFAULT_METHOD}:
+    if given.family.family.size == 1 and methods.keys() - {"none", DEFAULT_METHOD}:
         warn(
             f"{given.final} has no easier tasks, so a teacher has no choice; list some under "
             "`easier`"
@@ -228,7 +228,7 @@ def train(
 
 
 def _history(checkpoint: Checkpoint, family: Family) -> History:
-    history = History(Family(family.axes, left_out=checkpoint.left_out))
+    history = History(family.without(checkpoint.left_out))
     set_state(history, within("teacher/history/", checkpoint.arrays))
     return history
 

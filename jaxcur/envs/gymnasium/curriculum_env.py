@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxcur.errors import InputError, import_extra
-from jaxcur.tasks.family import is_number
+from jaxcur.tasks.values import is_number
 from jaxcur.teachers.scores import Episode, ScoreFunction, own_scores, score_function, success_in
 from jaxcur.teachers.sharing import in_vector_worker
 from jaxcur.teachers.teacher import Teacher

@@ -14,9 +14,17 @@ import numpy as np
 
 from jaxcur.arguments import named_parameters
 from jaxcur.envs import traits
+from jaxcur.envs.gymnasium.attributes import read
 from jaxcur.envs.gymnasium.facts import Facts, find_facts
 from jaxcur.envs.gymnasium.python_callback import PythonCallback
-from jaxcur.envs.gymnasium.recipe import Recipe, Wrapper, registered_id, wrapper_from
+from jaxcur.envs.gymnasium.recipe import (
+    Recipe,
+    Wrapper,
+    changed_keys,
+    registered_id,
+    wrapper_argument,
+    wrapper_from,
+)
 from jaxcur.envs.gymnasium.transition_table import TransitionTable
 from jaxcur.envs.gymnasium.vector_env import EnvPool
 from jaxcur.envs.observations import Interface, flat_observation
@@ -67,6 +75,7 @@ class Gymnasium(BuiltInDomain):
     def __post_init__(self) -> None:
         recipe = Recipe.of(self.env, self.arguments, self.wrappers)
         try:
+            recipe = recipe.checked()
             env = recipe.make()
         except Exception as error:  # The environment is the user's code.
             cause = str(error).partition(" was raised from")[0]
@@ -100,13 +109,27 @@ class Gymnasium(BuiltInDomain):
     def own_keys(self) -> dict[str, Any]:
         return {"env": self.env, "wrappers": self.wrappers, **self.arguments}
 
+    def changed(self, changes: Mapping[str, Any]) -> "Gymnasium":
+        return self.recreated(**changed_keys(self.own_keys(), changes))
+
+    def takes_parameter(self, key: str) -> bool:
+        return self.python_callback
+
     def own_value(self, key: str) -> Any:
         table, _, name = key.partition(".")
         if table == "options" and name:
             return self.recipe.options.get(name)
+        if table == "wrappers" and name:
+            index, argument = wrapper_argument(self.wrappers, key)
+            parameter = named_parameters(self.wrappers[index]).get(argument)
+            return (
+                parameter.default
+                if parameter and parameter.default is not parameter.empty
+                else None
+            )
         with contextlib.closing(self.recipe.make()) as env:
             if table == "attributes" and name:
-                return getattr(env.unwrapped, name, None)
+                return read(env.unwrapped, name)
             registered = env.spec.kwargs if env.spec else {}
             named = named_parameters(type(env.unwrapped)) | (
                 named_parameters(self.env) if callable(self.env) else {}
@@ -118,8 +141,13 @@ class Gymnasium(BuiltInDomain):
         if not self.python_callback:
             return None
         digest = self.facts.probe.digest
+        is_wrapped_alike = self.wrappers == other.wrappers
+        # Random play may never meet the effect of a nested attribute, such as a limit on a joint.
+        is_nested_alike = repr(self.recipe.split_attributes()[1]) == repr(
+            other.recipe.split_attributes()[1]
+        )
         play_alike = (
-            digest and digest == other.facts.probe.digest and self.wrappers == other.wrappers
+            digest and digest == other.facts.probe.digest and is_wrapped_alike and is_nested_alike
         )
         return bool(play_alike) and not _read_attributes_differ(self, other)
 
@@ -137,12 +165,18 @@ class Gymnasium(BuiltInDomain):
         env.unwrapped.render_mode = "rgb_array"
         return env
 
-    def make(self, max_steps: int | None = None, *, evaluation: bool = False) -> Any:
+    def make(
+        self,
+        max_steps: int | None = None,
+        *,
+        evaluation: bool = False,
+        recipe: Recipe | None = None,
+    ) -> Any:
         """Returns a new environment. For `evaluation`, it gives the reward that is scored."""
         from jaxcur.envs.gymnasium.wrappers import OwnReward, set_time_limit
 
         max_steps = max_steps or self.time_limit
-        env = self.recipe.make(max_steps)
+        env = (recipe or self.recipe).make(max_steps)
         if max_steps != self.facts.time_limit:
             set_time_limit(env, max_steps, in_attribute=self.facts.limit_in_attribute)
         return OwnReward(env) if evaluation and self._scores_own_reward else env
@@ -157,9 +191,8 @@ class Gymnasium(BuiltInDomain):
         def callback(max_steps: int, own_reward: bool) -> PythonCallback:
             make = functools.partial(self.make, max_steps, evaluation=own_reward)
             reuses = not self.facts.probe.keeps_state or self.facts.probe.only_reward_keeps_state
-            return PythonCallback(
-                (EnvPool(make, self.interface, self.action_bounds, max_steps, reuses=reuses),)
-            )
+            given = make, self.interface, self.action_bounds, max_steps
+            return PythonCallback((EnvPool(*given, reuses=reuses, recipe=self.recipe),))
 
         return functools.cache(callback)
 

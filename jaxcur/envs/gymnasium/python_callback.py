@@ -6,13 +6,14 @@ point of that episode. If none is, another one replays the episode from its seed
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.envs.gymnasium.vector_env import EnvPool, PythonVectorEnv
+from jaxcur.envs.gymnasium.vector_env import EnvPool, Parameters, PythonVectorEnv
 from jaxcur.envs.protocol import Transition, frozen
 from jaxcur.envs.tracing import Alignable
 from jaxcur.envs.traits import BuiltInDomain
@@ -30,14 +31,16 @@ class EpisodeState:
     success: jax.Array  # [] the last step's `is_success`, or NaN
 
 
-def _played(pool: EnvPool, seed: np.ndarray, played: np.ndarray) -> np.ndarray:
+def _played(
+    pool: EnvPool, seed: np.ndarray, played: np.ndarray, parameters: Parameters
+) -> np.ndarray:
     """Returns the outcome of the last of these actions, if there are any, and the observation."""
     envs, outcome = PythonVectorEnv([pool], 1), np.empty(0)
     if len(played):
-        envs.resume(0, 0, seed, played[:-1])
+        envs.resume(0, 0, seed, played[:-1], parameters)
         outcome = envs.step(np.array([0]), played[-1:])[:, 0]
     else:
-        envs.reset(0, 0, int(seed))
+        envs.reset(0, 0, int(seed), parameters)
     seen = envs.observe([0])[0]
     envs.release(0) if outcome[1:3].any() else envs.pause(0, seed, played)
     return np.concatenate([outcome, seen], dtype=np.float32)
@@ -54,6 +57,10 @@ class PythonCallback(BuiltInDomain, Alignable):
 
     pools: tuple[EnvPool, ...] = dataclasses.field(metadata={"static": True})
     task: Array = dataclasses.field(default_factory=lambda: np.zeros((), np.int32))
+    parameters: Tree = None
+
+    def with_parameters(self, values: Mapping[str, Any]) -> "PythonCallback":
+        return dataclasses.replace(self, parameters=values)
 
     @classmethod
     def aligned(cls, domains: Sequence["PythonCallback"]) -> list["PythonCallback"]:
@@ -67,15 +74,16 @@ class PythonCallback(BuiltInDomain, Alignable):
         pools = self.pools
         shape = jax.ShapeDtypeStruct((extra + pools[0].interface["size"],), np.float32)
 
-        def in_python(numbers: Array, *played: Array) -> np.ndarray:
+        def in_python(numbers: Array, parameters: Tree, *played: Array) -> np.ndarray:
             task, seed, time = np.asarray(numbers)
-            return _played(
-                pools[task], seed, np.asarray(played[0])[:time] if played else np.empty(0)
-            )
+            actions = np.asarray(played[0])[:time] if played else np.empty(0)
+            return _played(pools[task], seed, actions, jax.tree.map(np.array, parameters))
 
         # Each argument of a callback costs as much as a step, so these travel together.
         numbers = jnp.stack([jnp.uint32(number) for number in (self.task, seed, time)])
-        return jax.pure_callback(in_python, shape, numbers, *actions, vmap_method="sequential")
+        return jax.pure_callback(
+            in_python, shape, numbers, self.parameters, *actions, vmap_method="sequential"
+        )
 
     def reset(self, key: jax.Array) -> EpisodeState:
         seed, no = episode_seed(key), jnp.bool_(False)

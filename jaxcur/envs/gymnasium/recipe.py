@@ -7,13 +7,14 @@ import importlib
 import io
 import pkgutil
 import threading
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
 
 import numpy as np
 
-from jaxcur.arguments import check_names, converted, named_parameters, takes
+from jaxcur.arguments import check_names, converted, named_parameters, takes, with_entries
+from jaxcur.envs.gymnasium.attributes import is_nested, read, with_paths, write_nested
 from jaxcur.errors import InputError, import_extra, keyword, located, unknown
 
 Wrapper = Callable[[Any], Any]
@@ -79,10 +80,12 @@ class Recipe:
         """`max_steps` replaces a registered time limit."""
         from jaxcur.envs.gymnasium.wrappers import ResetOptions
 
-        with _pinned(self._class, self.attributes) if self.attributes else contextlib.nullcontext():
+        plain, nested = self.split_attributes()
+        with _pinned(self._class, plain) if plain else contextlib.nullcontext():
             env = self._constructed(max_steps)
-        for name, value in self.attributes.items():
+        for name, value in plain.items():
             setattr(env.unwrapped, name, value)
+        write_nested(env.unwrapped, nested)
         env = ResetOptions(env, self.options) if self.options else env
         return functools.reduce(lambda inner, wrap: wrap(inner), self.wrappers, env)
 
@@ -97,19 +100,68 @@ class Recipe:
             raise TypeError(f"it gave {env!r:.60}, and not a gymnasium.Env")
         return env
 
+    def changed(self, changes: Mapping[str, Any]) -> "Recipe":
+        """Takes keys as an axis names them. Their names have been checked before."""
+        own = {"options": self.options, "attributes": self.attributes}
+        keys = changed_keys({"wrappers": self.wrappers} | own | dict(self.arguments), changes)
+        ours = {key: keys.pop(key) for key in (*own, "wrappers") if key not in self.arguments}
+        other = dataclasses.replace(self, arguments=keys, **ours)
+        vars(other).update(_class=self._class)
+        return other
+
     @functools.cached_property
     def _class(self) -> type:
-        """Of the unwrapped environment, which has to have the `attributes`."""
+        """Of the unwrapped environment."""
         with contextlib.closing(self._constructed()) as env:
-            inner = env.unwrapped
-            for name, value in self.attributes.items():
-                if not hasattr(inner, name):
-                    raise unknown("attribute", name, [n for n in vars(inner) if n[0] != "_"])
-                if isinstance(value, str) and isinstance(getattr(inner, name), int | float):
+            return type(env.unwrapped)
+
+    def checked(self) -> "Recipe":
+        """Returns it with each attribute under its whole path, and refuses those that it lacks."""
+        if not self.attributes:
+            return self
+        with contextlib.closing(self._constructed()) as env:
+            attributes = dict(with_paths(env.unwrapped, self.attributes))
+            for name, value in attributes.items():
+                if isinstance(value, str) and isinstance(read(env.unwrapped, name), int | float):
                     raise InputError(
                         f"attributes.{name}: {value!r} is text; write it without quotes"
                     )
-        return type(inner)
+        recipe = dataclasses.replace(self, attributes=attributes)
+        vars(recipe).update(_class=type(env.unwrapped))
+        if nested := recipe.split_attributes()[1]:
+            with contextlib.closing(recipe.make()) as env:
+                before = {path: repr(read(env.unwrapped, path)) for path in nested}
+                env.reset(seed=0)
+                for path in (p for p in nested if repr(read(env.unwrapped, p)) != before[p]):
+                    raise InputError(
+                        f"attributes.{path}: `reset` sets it again, so it would have no effect; "
+                        "vary what that is made from"
+                    )
+        return recipe
+
+    def split_attributes(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns the plain ones, which the constructor may derive others from, and the nested."""
+        nested = {path: x for path, x in self.attributes.items() if is_nested(path)}
+        return {name: x for name, x in self.attributes.items() if name not in nested}, nested
+
+    def can_retune(self, keys: Iterable[str]) -> bool:
+        """Whether a live environment can take other values for all of these."""
+        pairs = [key.split(".", 1) for key in keys]
+        return all(
+            rest
+            and table not in self.arguments
+            and (table == "options" or (table == "attributes" and is_nested(rest[0])))
+            for table, *rest in pairs
+        )
+
+    def retune(self, env: Any) -> None:
+        """Gives these `options` and nested attributes to an environment that had others."""
+        from jaxcur.envs.gymnasium.wrappers import ResetOptions, layers
+
+        write_nested(env.unwrapped, self.split_attributes()[1])
+        for layer in layers(env):
+            if isinstance(layer, ResetOptions):
+                layer.reset_options = self.options
 
     def derives_from_attributes(self) -> bool:
         """Whether the constructor computes other numbers from them."""
@@ -182,3 +234,29 @@ def wrapper_from(given: str | Mapping[str, Any] | Wrapper) -> Wrapper:
     with located("wrappers"):
         check_names(found, options)
         return functools.partial(found, **converted(found, options))
+
+
+def changed_keys(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Like `with_entries`. A change "wrappers.Name.argument" is to that wrapper."""
+    of_wrappers = {key: value for key, value in changes.items() if key.startswith("wrappers.")}
+    changed = with_entries(keys, {k: v for k, v in changes.items() if k not in of_wrappers})
+    for key, value in of_wrappers.items():
+        wrappers = list(map(wrapper_from, changed["wrappers"]))
+        index, argument = wrapper_argument(wrappers, key)
+        wrappers[index] = functools.partial(wrappers[index], **{argument: value})
+        changed["wrappers"] = tuple(wrappers)
+    return changed
+
+
+def wrapper_argument(wrappers: Sequence[Wrapper], key: str) -> tuple[int, str]:
+    """Takes "wrappers.Name.argument", and returns that wrapper's index and the argument."""
+    name, _, argument = key.removeprefix("wrappers.").rpartition(".")
+    if not (name and wrappers):
+        raise InputError("write wrappers.NAME.ARGUMENT, for one that the task has under `wrappers`")
+    names = [getattr(getattr(each, "func", each), "__name__", "") for each in wrappers]
+    if name not in names:
+        raise unknown("wrapper", name, names)
+    if names.count(name) > 1:
+        raise InputError(f"the task has the wrapper {name} twice, so it is unclear which is meant")
+    check_names(wrappers[names.index(name)], [argument])
+    return names.index(name), argument

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cachetools
@@ -13,6 +13,7 @@ from jaxcur.errors import NotFinite
 from jaxcur.teachers.scores import success_in
 
 _PAUSED_EPISODES = 128
+Parameters = Mapping[str, np.ndarray] | None
 Bounds = tuple[np.ndarray, np.ndarray] | None
 
 
@@ -21,29 +22,48 @@ class EnvPool:
 
     def __init__(
         self,
-        make: Callable[[], Any],
+        make: Callable[..., Any],
         interface: Interface,
         bounds: Bounds,
         max_steps: int,
         *,
         reuses: bool = True,
+        recipe: Any = None,
     ) -> None:
-        """Unless it `reuses` them, each episode has a new environment."""
+        """Unless it `reuses` them, each episode has a new environment.
+
+        An episode can have parameters if there is a `Recipe`. `make` then takes a changed one.
+        """
+        self._recipe, self._varying = recipe, dict[tuple[str, ...], EnvPool]()
         self.interface, self.bounds, self.max_steps = interface, bounds, max_steps
         self._make, self._reuses, self._spare = make, reuses, list[Any]()
         self._paused: cachetools.LRUCache[bytes, Any] = cachetools.LRUCache(_PAUSED_EPISODES)
         self._lock = threading.Lock()
 
-    def lend(self) -> Any:
+    def varying(self, keys: tuple[str, ...]) -> "EnvPool":
+        """Returns the pool for episodes with these parameters, which must not reach any others."""
+        if keys and keys not in self._varying:
+            given = self._make, self.interface, self.bounds, self.max_steps
+            reuses = self._reuses and self._recipe.can_retune(keys)
+            self._varying.setdefault(keys, EnvPool(*given, reuses=reuses, recipe=self._recipe))
+        return self._varying[keys] if keys else self
+
+    def lend(self, parameters: Parameters = None) -> Any:
         """Returns one that has to be reset."""
+        changes = {key: _as_typed(value) for key, value in (parameters or {}).items()}
+        recipe = self._recipe.changed(changes) if changes else None
         with self._lock:
             while self._spare and not self._reuses:
                 self._spare.pop().close()
             if self._spare:
-                return self._spare.pop()
-            # Most of those episodes have been abandoned.
-            is_full = self._reuses and len(self._paused) == _PAUSED_EPISODES
-            return self._paused.popitem()[1] if is_full else self._make()
+                env = self._spare.pop()
+            elif self._reuses and len(self._paused) == _PAUSED_EPISODES:
+                env = self._paused.popitem()[1]  # Most of those episodes have been abandoned.
+            else:
+                return self._make(recipe=recipe) if recipe else self._make()
+        if recipe:
+            recipe.retune(env)
+        return env
 
     def lend_paused(self, episode: bytes) -> Any:
         with self._lock:
@@ -62,6 +82,11 @@ class EnvPool:
             self._spare.pop().close()
 
 
+def _as_typed(value: np.ndarray) -> Any:
+    """A listed 0.1 is 0.1 again, after float32."""
+    return float(str(value)) if value.dtype.kind == "f" and not value.ndim else value.tolist()
+
+
 class PythonVectorEnv:
     """Each slot plays an episode of any task, in an environment from that task's pool.
 
@@ -78,15 +103,21 @@ class PythonVectorEnv:
         self._interfaces = [pools[0].interface] * slots
         self.envs: list[Any] = [None] * slots
         self.seen, self.infos = list(self.envs), list(self.envs)
+        self._parameters: list[Parameters] = [None] * slots
 
-    def reset(self, slot: int, task: int, seed: int | None, **options: Any) -> None:
+    def _pool(self, task: int, parameters: Parameters) -> EnvPool:
+        return self.pools[task].varying(tuple(parameters or ()))
+
+    def reset(
+        self, slot: int, task: int, seed: int | None, parameters: Parameters = None, **options: Any
+    ) -> None:
         self.release(slot)
-        self._enter(slot, task, self.pools[task].lend(), 0)
+        self._enter(slot, task, parameters, self._pool(task, parameters).lend(parameters), 0)
         self.successes[slot] = np.nan
         self.seen[slot], self.infos[slot] = self.envs[slot].reset(seed=seed, **options)
 
-    def _enter(self, slot: int, task: int, env: Any, time: int) -> None:
-        self.tasks[slot], self.times[slot] = task, time
+    def _enter(self, slot: int, task: int, parameters: Parameters, env: Any, time: int) -> None:
+        self.tasks[slot], self.times[slot], self._parameters[slot] = task, time, parameters
         self.envs[slot], self._interfaces[slot] = env, self.pools[task].interface
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -113,17 +144,24 @@ class PythonVectorEnv:
 
     def release(self, slot: int, episode: bytes | None = None) -> None:
         if self.envs[slot] is not None:
-            self.pools[self.tasks[slot]].take_back(self.envs[slot], episode)
+            self._pool(self.tasks[slot], self._parameters[slot]).take_back(self.envs[slot], episode)
             self.envs[slot] = None
 
     def pause(self, slot: int, seed: np.ndarray, played: np.ndarray) -> None:
         """Leaves the episode in its pool, so that an agent between two calls is only data."""
-        self.release(slot, seed.tobytes() + played.tobytes())
+        self.release(slot, _episode(seed, played, self._parameters[slot]))
 
-    def resume(self, slot: int, task: int, seed: np.ndarray, played: np.ndarray) -> None:
+    def resume(
+        self, slot: int, task: int, seed: np.ndarray, played: np.ndarray, parameters: Parameters
+    ) -> None:
         """Goes on with an episode. If no environment is there, one replays it from its seed."""
-        if (env := self.pools[task].lend_paused(seed.tobytes() + played.tobytes())) is not None:
-            return self._enter(slot, task, env, len(played))
-        self.reset(slot, task, int(seed))
+        env = self._pool(task, parameters).lend_paused(_episode(seed, played, parameters))
+        if env is not None:
+            return self._enter(slot, task, parameters, env, len(played))
+        self.reset(slot, task, int(seed), parameters)
         for action in played:
             self.step(np.array([slot]), action[None])
+
+
+def _episode(seed: np.ndarray, played: np.ndarray, parameters: Parameters) -> bytes:
+    return b"".join(part.tobytes() for part in (seed, played, *(parameters or {}).values()))

@@ -29,10 +29,10 @@ class _Transparent(gymnasium.Wrapper):
 class ResetOptions(_Transparent):
     def __init__(self, env: Any, options: Mapping[str, Any]) -> None:
         super().__init__(env)
-        self._options = options
+        self.reset_options = options
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        return self.env.reset(seed=seed, options={**self._options, **(options or {})})
+        return self.env.reset(seed=seed, options={**self.reset_options, **(options or {})})
 
 
 class OwnReward(_Transparent):

@@ -14,7 +14,7 @@ from jaxcur.envs.protocol import State, Transition, Variable
 from jaxcur.envs.tracing import Alignable
 from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, keyword, unknown
-from jaxcur.tasks.family import is_number
+from jaxcur.tasks.values import is_number
 from jaxcur.xla.arrays import Tree, is_key
 
 Settings = tuple[tuple[str, Hashable], ...]
@@ -112,6 +112,9 @@ class Suite(BuiltInDomain, Alignable):
     @property
     @abc.abstractmethod
     def time_limit(self) -> int: ...
+
+    def takes_parameter(self, key: str) -> bool:
+        return key in self.default_numbers()
 
     def with_parameters(self, values: Mapping[str, Any]) -> Self:
         return dataclasses.replace(self, numbers=self.numbers | dict(values))

@@ -192,7 +192,12 @@ class Algorithm:
         return lax.while_loop(going, update, (updates[0], now, log))
 
     def evaluate(
-        self, episodes: int, env: VectorEnv, weights: Weights, seed: jax.Array
+        self,
+        episodes: int,
+        env: VectorEnv,
+        weights: Weights,
+        seed: jax.Array,
+        tasks: TaskValue | None = None,
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Returns the mean return of whole episodes, their steps in all, and each one's return."""
 
@@ -206,7 +211,7 @@ class Algorithm:
             totals += jnp.where(live, rewards, 0)
             return envs, memory, key, totals, steps + live, live & ~terminal & ~cut
 
-        envs = self.first_evaluated(episodes, env, seed)
+        envs = self.first_evaluated(episodes, env, seed, tasks)
         zeros = jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32)
         first = envs, self.no_memory(episodes), key_for(seed, 1), *zeros, jnp.ones(episodes, bool)
         several = functools.partial(repeat, _STEPS_BETWEEN_CHECKS, lambda _, now: play(now))
@@ -214,10 +219,12 @@ class Algorithm:
         *_, totals, steps, _ = lax.while_loop(lambda now: now[-1].any(), body, first)
         return totals.mean(), steps.sum(), totals
 
-    def first_evaluated(self, episodes: int, env: VectorEnv, seed: jax.Array) -> Envs:
-        return env.start(
-            jax.random.split(key_for(seed, 0), episodes), TaskValue(jnp.zeros(episodes, jnp.int32))
-        )
+    def first_evaluated(
+        self, episodes: int, env: VectorEnv, seed: jax.Array, tasks: TaskValue | None
+    ) -> Envs:
+        """Without `tasks`, all are in the environment's first."""
+        keys = jax.random.split(key_for(seed, 0), episodes)
+        return env.start(keys, tasks or TaskValue(jnp.zeros(episodes, jnp.int32)))
 
     def forward(
         self, weights: Weights, observations: jax.Array, memory: Tree = None, firsts: Tree = None

@@ -33,10 +33,11 @@ class _LiveEnvs(PythonVectorEnv):
     def __init__(self, env: VectorEnv, envs: Envs) -> None:
         super().__init__(env.pools, len(envs.time))
         self._bounds = np.array([pool.bounds or () for pool in env.pools], np.float32)
-        (self._state,), task, _, self.totals, successes = jax.tree.map(np.array, envs)
+        (self._state,), self._values, _, self.totals, successes = jax.tree.map(np.array, envs)
         self.observations = self._state.observation
-        for slot, index in enumerate(task.index.tolist()):
-            self.resume(slot, index, *self._episode(slot, self._state.time[slot]))
+        for slot, index in enumerate(self._values.index.tolist()):
+            episode = self._episode(slot, self._state.time[slot])
+            self.resume(slot, index, *episode, _row(self._values, slot).parameters)
         self.successes = successes
 
     def _episode(self, slot: int, time: int) -> tuple[np.ndarray, np.ndarray]:
@@ -61,9 +62,11 @@ class _LiveEnvs(PythonVectorEnv):
             return self.observations[:, slice(*columns)]
         return np.array([np.ones(size) if e is None else action_mask(e, None) for e in self.envs])
 
-    def begin(self, slot: int, task: int, seed: np.ndarray) -> None:
+    def begin(self, slot: int, task: TaskValue, seed: np.ndarray) -> None:
         self._state.actions[slot, : self.times[slot]] = 0
-        self.reset(slot, task, int(seed))
+        self.reset(slot, task.index, int(seed), task.parameters)
+        for own, value in zip(*map(jax.tree.leaves, (self._values, task)), strict=True):
+            own[slot] = value
         self._state.seed[slot], self.observations[slot] = seed, self.observe([slot])[0]
         self.totals[slot] = 0
 
@@ -72,7 +75,14 @@ class _LiveEnvs(PythonVectorEnv):
         for slot, time in enumerate(self.times):
             self.pause(slot, *self._episode(slot, time))
         fields: Any = self.times, self.totals, self.successes
-        return Envs((self._state,), TaskValue(self.tasks), *fields)
+        return Envs((self._state,), self._values, *fields)
+
+    def task_values(self) -> TaskValue:
+        return jax.tree.map(np.copy, self._values)
+
+
+def _row(tasks: TaskValue, index: Any) -> TaskValue:
+    return jax.tree.map(lambda field: field[index].copy(), tasks)
 
 
 class PythonLoop:
@@ -85,7 +95,7 @@ class PythonLoop:
     @functools.partial(jax.jit, static_argnums=0)
     def _draws(self, seed: jax.Array, number: jax.Array, buffer: TaskBuffer) -> Tree:
         draws = self._algorithm.draws(seed, number, buffer)
-        return draws.noise, jax.vmap(jax.vmap(episode_seed))(draws.reset_keys), draws.tasks.index
+        return draws.noise, jax.vmap(jax.vmap(episode_seed))(draws.reset_keys), draws.tasks
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def _evaluation_noise(self, episodes: int, key: jax.Array) -> Tree:
@@ -185,29 +195,36 @@ class PythonLoop:
     ) -> tuple[Tree, Rollout, np.ndarray]:
         choose, memory = functools.partial(self._choose, env, live, now.weights), now.memory
         steps, every = [], np.arange(len(live.times))
-        for noise, seeds, tasks in zip(*draws, strict=True):
+        (noises, every_seed, drawn), tasks = draws, [live.task_values()]
+        for time, (noise, seeds) in enumerate(zip(noises, every_seed, strict=True)):
             firsts = live.times == 0
             memory, (inputs, outputs, values, actions) = choose(memory, noise)
             rewards, terminal, cut = live.play(every, actions)
             cut_values = np.where(cut, choose(memory, noise)[1][2], 0) if cut.any() else cut
             ended = terminal + cut > 0
-            episodes = (
-                *map(np.copy, (live.tasks, live.totals, live.times, live.successes)),
-                terminal,
-            )
+            episodes = *map(np.copy, (live.totals, live.times, live.successes)), terminal
             seen = inputs, firsts, actions, outputs, values, rewards, ended, cut_values
             steps.append(seen + episodes)
             for index in np.flatnonzero(ended).tolist():
-                live.begin(index, tasks[index], seeds[index])
+                live.begin(index, _row(drawn, (time, index)), seeds[index])
+            tasks.append(live.task_values() if ended.any() else tasks[-1])
         (*columns,) = map(np.array, zip(*steps, strict=True))
-        rollout = Rollout._make([*columns[:8], (TaskValue(columns[8]), *columns[9:])])
+        played = jax.tree.map(lambda *fields: np.array(fields), *tasks[:-1])
+        rollout = Rollout._make([*columns[:8], (played, *columns[8:])])
         if memory is None:
             rollout = rollout._replace(firsts=None)
         return memory, rollout, choose(memory, noise)[1][2]
 
-    def _evaluate(self, episodes: int, env: VectorEnv, weights: Weights, seed: np.ndarray) -> Tree:
-        first, key = self._first_evaluated(episodes, env, seed), key_for(jnp.asarray(seed), 1)
-        live = _LiveEnvs(env, first)
+    def _evaluate(
+        self,
+        episodes: int,
+        env: VectorEnv,
+        weights: Weights,
+        seed: np.ndarray,
+        tasks: TaskValue | None,
+    ) -> Tree:
+        live = _LiveEnvs(env, self._first_evaluated(episodes, env, seed, tasks))
+        key = key_for(jnp.asarray(seed), 1)
         memory = self._algorithm.no_memory(episodes)
         going = np.arange(episodes)
         while going.size:

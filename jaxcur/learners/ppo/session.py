@@ -148,7 +148,10 @@ class PpoSession(Session):
 
     def _played(self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int) -> Tree:
         weights = (self._agents[index].training.weights for index in agents)
-        env, rows = self._make_env((task,), True), list(zip(weights, seeds, strict=True))
+        draw = self.start.plan.draw_target
+        env = self._make_env(self.start.plan.tasks if draw else (task,), True)
+        drawn = (draw(seed, episodes) if draw else None for seed in seeds)
+        rows = list(zip(weights, seeds, drawn, strict=True))
         results = jax.device_get(self._loop.for_env(env).evaluate(episodes, env, rows))
         self.evaluation_steps[agents] += [steps for _, steps, _ in results]
         return results
@@ -196,6 +199,6 @@ def _in_checkpoint(agent: PpoAgent) -> Tree:
         "inputs": moments(weights.input_moments),
         "returns": moments(weights.return_moments),
         "adam": {"count": count, "mean": named(mean), "variance": named(variance)},
-        "envs": episodes | {"level": envs.task.level, "parameters": envs.task.parameters},
+        "envs": episodes | {n: getattr(envs.task, n) for n in ("level", "parameters", "place")},
         **{"memory": memory, "value_errors": value_errors, "updates": updates},
     }

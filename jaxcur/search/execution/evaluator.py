@@ -284,11 +284,14 @@ def _new_scheduler(
     experiment: SearchExperiment, resources: _Resources, *, listed: bool
 ) -> Scheduler:
     family = experiment.family.family
+    if not family.target.is_one_task:
+        raise InputError("a search needs one final task, and `vary` makes many; use `jaxcur train`")
     for name in itertools.compress(family.axes, family.is_range):
         raise InputError(
             f"a search needs lists of easier values, and {name} is a range; list some of its "
             "values, or use `jaxcur train`"
         )
+    limits.enforce(family.size, limits.TASKS, "tasks in a family", "use fewer, or `jaxcur train`")
     for stage in (*experiment.curricula.names, *experiment.finals):
         experiment.plan(stage)  # The learner may refuse it.
     for name in () if resources.client else (*experiment.sources, *experiment.finals):

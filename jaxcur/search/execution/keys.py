@@ -71,7 +71,7 @@ class LastingKeys(Keys):
                 tasks += final.tasks
         if sampler := plan.sampler:
             success = Fingerprinter().digest(score_function(sampler.success))
-            parts += [VERSION, sampler.places, sampler.every, sampler.threshold, success]
+            parts += [VERSION, sampler.listing.places, sampler.every, sampler.threshold, success]
             parts += corrections.of_scores(plan.tasks, has_function=sampler.success is not None)
         learner = self._planner.learner
         parts += corrections.of_run(learner, tasks, carried=carried)

@@ -98,6 +98,6 @@ def alone(experiment: SearchExperiment, task: Task) -> SearchExperiment:
     pace = {"evaluation_episodes", "evaluate_steps" if task.steps else "evaluate_every"}
     metrics = MetricSettings(**experiment.metrics.model_dump(include=pace, exclude_unset=True))
     task = task if task.steps or task.until is None else dataclasses.replace(task, until=None)
-    task = dataclasses.replace(task, easier=None) if task.easier else task
+    task = dataclasses.replace(task, easier=None, vary=None) if task.has_axes else task
     cleared = {"test": (), "total_steps": None, "max_length": 0, "metrics": metrics}
     return experiment.replace(tasks=[task], final=task.name, **cleared)

@@ -1,6 +1,6 @@
 """Format 1 named its arrays after Python attributes, and kept only a run's last agent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ _LEARNER = {
 
 
 def upgraded(
-    header: dict[str, Any], old: Arrays, method: str, axes: Sequence[str]
+    header: dict[str, Any], old: Arrays, method: str, axes: Mapping[str, int]
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     record, entries = dict(header["record"]), header["log_entries"]
     last = max([*record["confirmations"][-1:], *record["evaluations"][-1:]], key=lambda m: m[0])
@@ -40,13 +40,13 @@ def upgraded(
     return header | later | {"record": record, "log_entries": entries}, _arrays(old, method, axes)
 
 
-def _arrays(old: Arrays, method: str, axes: Sequence[str]) -> dict[str, np.ndarray]:
+def _arrays(old: Arrays, method: str, axes: Mapping[str, int]) -> dict[str, np.ndarray]:
     teacher, levels = within("teacher/", old), within("teacher/levels/", old)
     teacher = {name: array for name, array in teacher.items() if not name.startswith("levels/")}
     teacher["scores/threshold"] = teacher.pop("scores/_threshold")
-    teacher = teacher_1.upgraded(teacher, "none" if levels else method, has_levels="level" in axes)
+    teacher = teacher_1.upgraded(teacher, "none" if levels else method, axes)
     if levels:
-        teacher |= prefixed("levels/", teacher_1.upgraded(levels, method, has_levels=True))
+        teacher |= prefixed("levels/", teacher_1.upgraded(levels, method, {"level": 0}))
     learner = {_renamed(name): array for name, array in within("learner/", old).items()}
     if "envs.return" in learner:  # Only an episode's last step could be a success.
         learner["envs.success"] = np.full_like(learner["envs.return"], np.nan)

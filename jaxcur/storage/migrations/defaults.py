@@ -35,7 +35,7 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
         **{"evaluation_episodes": 1, "threshold": None, "regret_target": None},
         **{"regret_floor": None, "success": None},
     },
-    "Task": {"easier": None, "make": None, "place": None},
+    "Task": {"easier": None, "make": None, "place": None, "vary": None, "lists_ranges": False},
 }
 # These came after their class was first in a key.
 _ADDED = {
@@ -45,7 +45,7 @@ _ADDED = {
     ),
     "Sb3Settings": ("deterministic", "noise_type", "noise_std"),
     "MetricSettings": ("success",),
-    "Task": ("easier", "make", "place"),
+    "Task": ("easier", "make", "place", "vary", "lists_ranges"),
 }
 # What a training folder from before these settings goes on with. Its digests know nothing of them.
 WITHOUT_STATISTICS = {"agent.normalize_observations": False, "agent.normalize_rewards": False}

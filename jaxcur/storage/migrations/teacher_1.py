@@ -1,5 +1,7 @@
 """Format 1 named a teacher's arrays after Python attributes, and held none of its settings."""
 
+import ast
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,6 @@ from jaxcur.storage.archive import Arrays, prefixed
 
 _ADR = {"queue": 16, "high": 0.75, "low": 0.1}
 _SETTINGS: dict[str, dict[str, Any]] = {
-    "auto": {
-        **{"final_share": 0.8, "length_power": 0.5},
-        **{"learnability.floor": 0.01, "progress.exploration": 0.2},
-        **{f"adr.{name}": value for name, value in _ADR.items()},
-    },
     "adr": _ADR,
     "learnability": {"floor": 0.01},
     "progress": {"exploration": 0.2},
@@ -27,20 +24,47 @@ _OF_HISTORY = tuple(
 )
 
 
-def upgraded(old: Arrays, method: str, *, has_levels: bool) -> dict[str, np.ndarray]:
-    """A `method` that is the user's own is still saved by its attributes."""
+def upgraded(old: Arrays, method: str, axes: Mapping[str, int]) -> dict[str, np.ndarray]:
+    """A `method` that is the user's own is still saved by its attributes. `axes` has sizes."""
     arrays = {
         name.replace("scales/_threshold", "scales/threshold"): array
         for name, array in old.items()
-        if name not in _OF_HISTORY
+        if name not in (*_OF_HISTORY, "proposed_numbers")
     }
+    arrays["history/in_target"] = np.zeros_like(old["history/recent"])
+    if method == "auto" or "method/learnability.scores.means" in old:  # Or a subclass of it.
+        kept = {name: array for name, array in arrays.items() if not name.startswith("method/")}
+        return kept | ({"replay": _known_to_auto(old, list(axes.values()))} if axes else {})
+    if "method/edges" in old and "method/totals" in old:
+        arrays |= {f"method/{n}": np.empty((2, 0)) for n in ("sides", "side_counts", "side_totals")}
     if method not in _SETTINGS:
         return arrays
-    method = "adr" if "method/edges" in old else method  # As `auto` is, on a very large family.
     settings = {name: np.array(value) for name, value in _SETTINGS[method].items()}
-    if method == "plr" and has_levels:
+    if method == "plr" and "level" in axes:
         settings["staleness"] = np.array(0.3)
     kept = {
         n.replace("._decay", ".decay"): x for n, x in arrays.items() if not n.endswith(_OF_METHODS)
     }
     return kept | prefixed("method/", settings)
+
+
+def _known_to_auto(old: Arrays, shape: list[int]) -> np.ndarray:
+    """Returns episodes that tell today's `auto` as much: rows of a place, a score and steps."""
+    if "method/edges" in old:  # On a very large family it was ADR, whose box is what was won.
+        edges = old["method/edges"]
+        places = np.random.default_rng(0).integers(edges + 1, size=(256, len(edges)))
+        return np.column_stack([places, np.full(256, _ADR["high"]), np.ones(256)])[
+            : 256 * edges.any()
+        ]
+    lengths, counts = old["method/lengths.means"], old["method/lengths.weights"]
+    rows = np.repeat(np.arange(len(counts)), np.ceil(counts).clip(0, 10).astype(int))
+    scores = old["method/learnability.scores.means"][rows]
+    return np.column_stack([*np.unravel_index(rows, shape), scores, lengths[rows]])
+
+
+def sizes_of(axes: Mapping[str, Any]) -> dict[str, int]:
+    """Takes a saved family's axes."""
+    return {
+        name: len(ast.literal_eval(axis)) if isinstance(axis, str) else axis["range"][2]
+        for name, axis in axes.items()
+    }

@@ -1,0 +1,426 @@
+"""The kinds of axis. Each maps positions, from 0 to its length less one, to values and back."""
+
+import abc
+import ast
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+import numpy.typing as npt
+
+from jaxcur import limits
+from jaxcur.errors import InputError, located
+from jaxcur.tasks.values import in_float32, is_number, label, literal, lookup_key, plain
+
+RANGE_POINTS = 9
+
+
+class Axis(abc.ABC):
+    is_ordered = False  # If so, the target holds its last value alone.
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    def easiest_position(self) -> float:
+        return 0
+
+    @abc.abstractmethod
+    def array(self, positions: np.ndarray) -> np.ndarray:
+        """Returns the values there."""
+
+    def at(self, positions: np.ndarray) -> list[Any]:
+        return self.array(positions).tolist()
+
+    @abc.abstractmethod
+    def position(self, value: Any) -> float:
+        """Returns NaN for a value that it lacks. A number may have been through float32."""
+
+    def positions(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
+        return np.fromiter(map(self.position, values), float, len(values))
+
+    def labels(self, positions: np.ndarray) -> list[str]:
+        """Each value has its own: a short one, or where those clash, the whole value."""
+        values = self.at(positions)
+        for labels in (map(label, values), map(repr, values)):
+            if len(set(listed := list(labels))) == len(values):
+                return listed
+        return [f"{label(value)} ({at})" for at, value in zip(positions, values, strict=True)]
+
+    def target_shares(self) -> np.ndarray:
+        """Returns the target's probability of being nearest to each position."""
+        return np.eye(1, len(self), len(self) - 1)[0]
+
+    def draw_target(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return np.full(count, len(self) - 1)
+
+    @abc.abstractmethod
+    def to_json(self) -> Any: ...
+
+
+class Listed(Axis):
+    """Values that are given one by one."""
+
+    def __init__(self, values: Any) -> None:
+        if isinstance(values, range):
+            limits.enforce(len(values), limits.LISTED_FAMILY, "values", "use a Range, or Items")
+        self.values = list(map(plain, values.tolist() if hasattr(values, "tolist") else values))
+        if not self.values:
+            raise InputError("it has no values")
+        if any(isinstance(value, float) and math.isnan(value) for value in self.values):
+            raise InputError("it has a NaN")
+        self._positions = {lookup_key(value): at for at, value in enumerate(self.values)}
+        if len(self._positions) < len(self.values):
+            raise InputError("it has a value twice")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @functools.cached_property
+    def _array(self) -> np.ndarray:
+        kinds = set(map(type, self.values))
+        is_simple = kinds <= {int, float} or kinds in ({bool}, {str})
+        if is_simple or kinds <= {list, tuple}:
+            with contextlib.suppress(ValueError):  # Lists may differ in length.
+                if (array := np.array(self.values)).dtype.kind in "biuf" or is_simple:
+                    return array
+        return np.fromiter(self.values, object, len(self))
+
+    def array(self, positions: np.ndarray) -> np.ndarray:
+        return self._array[np.rint(positions).astype(np.intp)]
+
+    def at(self, positions: np.ndarray) -> list[Any]:
+        return list(map(self.values.__getitem__, np.rint(positions).astype(int).tolist()))
+
+    def position(self, value: Any) -> float:
+        if (position := self._positions.get(lookup_key(value))) is not None:
+            return position
+        return self._rounded_positions.get(lookup_key(in_float32(value)), math.nan)
+
+    def positions(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
+        own = self._array
+        if isinstance(values, np.ndarray) and values.ndim == own.ndim == 1 and own.dtype != object:
+            if values.dtype != object and (values.dtype.kind == "U") == (own.dtype.kind == "U"):
+                found = self._order[own.searchsorted(values, sorter=self._order) % len(own)]
+                if (own[found] == values).all():
+                    return found
+            values = values.tolist()
+        with contextlib.suppress(KeyError, TypeError):  # Those need a conversion.
+            return np.fromiter(map(self._positions.__getitem__, values), float, len(values))
+        return super().positions(values)
+
+    @functools.cached_property
+    def _order(self) -> np.ndarray:
+        return self._array.argsort()
+
+    @functools.cached_property
+    def _rounded_positions(self) -> dict[Hashable, float]:
+        """NaN where float32 cannot tell two values apart."""
+        positions: dict[Hashable, float] = {}
+        for position, key in enumerate(lookup_key(in_float32(each)) for each in self.values):
+            positions[key] = math.nan if key in positions else position
+        return positions
+
+
+class Ladder(Listed, Sequence[Any]):
+    """A user's plain list, from the easiest value to the final task's. It acts as that list."""
+
+    is_ordered = True
+
+    def __repr__(self) -> str:
+        return repr(self.values)
+
+    def __eq__(self, other: object) -> bool:
+        return self.values == (other.values if isinstance(other, Ladder) else other)
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Any]: ...
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self.values[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.values)
+
+    def to_json(self) -> Any:
+        return literal(self.values)
+
+
+class Choice(Listed):
+    """Values in no order. The target holds each, by its weight.
+
+    Args:
+      values: A list, or a dictionary from each name to the axes that it brings.
+    """
+
+    def __init__(
+        self,
+        values: Iterable[Any] | Mapping[str, Mapping[str, Any]],
+        weights: npt.ArrayLike | None = None,
+    ) -> None:
+        with located("Choice"):
+            if not (isinstance(values, Mapping) or _is_listing(values)):
+                raise InputError(f"it needs a list or a dictionary, not {values!r:.60}")
+            super().__init__(values)
+            self.branches: dict[str, dict[str, Axis]] = {}
+            for name, axes in values.items() if isinstance(values, Mapping) else ():
+                with located(name):
+                    self.branches[name] = {} if axes == {} else axes_of(axes)
+            given = [1] * len(self) if weights is None else plain(weights)
+            is_sound = isinstance(given, list | tuple) and all(
+                is_number(x) and x > 0 for x in given
+            )
+            if not is_sound or len(given) != len(self):
+                raise InputError(f"it needs {len(self)} weights above 0, not {weights!r:.60}")
+        self.weights = np.array(given, float)
+
+    def __repr__(self) -> str:
+        return f"Choice({self.branches or self.values})"
+
+    def target_shares(self) -> np.ndarray:
+        return self.weights / self.weights.sum()
+
+    def draw_target(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return np.cumsum(self.target_shares())[:-1].searchsorted(rng.random(count), "right")
+
+    def to_json(self) -> Any:
+        own = {"choice": literal(self.values), "weights": self.weights.tolist()}
+        return own | {"branches": list(map(axes_to_json, self.branches.values()))}
+
+
+class Interval(Axis):
+    """All numbers between two ends. Its positions are an even grid, and the fractions between."""
+
+    points: int
+    log = False
+
+    @property
+    @abc.abstractmethod
+    def ends(self) -> tuple[float, float]: ...
+
+    def _check(self, name: str) -> None:
+        vars(self).update({field: plain(value) for field, value in vars(self).items()})
+        if not all(map(is_number, self.ends)) or self.ends[0] == self.ends[1]:
+            raise InputError(f"a {name} needs two different, finite numbers, not {self.ends}")
+        if not (isinstance(self.points, int) and self.points >= 2):
+            raise InputError(f"a {name} needs 2 or more points, not {self.points!r}")
+
+    def __len__(self) -> int:
+        return self.points
+
+    def array(self, positions: np.ndarray) -> np.ndarray:
+        (first, last), top = self.ends, self.points - 1
+        if self.log:
+            values = first * np.exp(positions * (math.log(last / first) / top))
+        else:
+            values = first + positions * ((last - first) / top)
+        values[positions == top] = last  # Rounding could miss it.
+        return values
+
+    def _unchecked(self, numbers: Any) -> Any:
+        (first, last), top = self.ends, self.points - 1
+        if self.log:
+            return np.log(np.maximum(numbers / first, 1e-300)) * (top / math.log(last / first))
+        return (numbers - first) * (top / (last - first))
+
+    @functools.cached_property
+    def _slack(self) -> float:
+        """How far float32 may have moved an end, in positions."""
+        moved = (abs(self._unchecked(x * (1 + 2e-7)) - self._unchecked(x)) for x in self.ends)
+        return float(max(1e-6 * (self.points - 1), *moved))
+
+    def position(self, value: Any) -> float:
+        if not is_number(number := value if type(value) is float else plain(value)):
+            return math.nan
+        at, top = self._unchecked(number), self.points - 1
+        if -self._slack <= at < top - self._slack:
+            return max(at, 0)
+        return top if abs(at - top) <= self._slack else math.nan
+
+    def positions(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
+        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "fiu":
+            at, top = self._unchecked(values.astype(float, copy=False)), self.points - 1
+            low, high = at.min(initial=0), at.max(initial=0)
+            if low >= -self._slack and high <= top + self._slack:
+                if high >= top - self._slack:
+                    at[at >= top - self._slack] = top
+                return at if low >= 0 else np.maximum(at, 0)
+        return super().positions(values)
+
+
+@dataclasses.dataclass(frozen=True)
+class Range(Interval):
+    """All numbers from the easiest to the final task's. For whole numbers, use a list."""
+
+    easiest: float
+    final: float
+    points: int = RANGE_POINTS  # Of the even grid on which teachers keep their statistics.
+
+    is_ordered = True
+
+    def __post_init__(self) -> None:
+        self._check("range")
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.easiest, self.final
+
+    def to_json(self) -> Any:
+        return {"range": [*map(float, self.ends), self.points]}
+
+
+@dataclasses.dataclass(frozen=True)
+class Spread(Interval):
+    """All numbers from low to high, which the target holds alike, or alike in their logarithm.
+
+    Attributes:
+      start: Near which it is easiest. By default the middle.
+    """
+
+    low: float
+    high: float
+    start: float | None = None
+    log: bool = False
+
+    points = RANGE_POINTS
+
+    def __post_init__(self) -> None:
+        self._check("Spread")
+        if not isinstance(self.log, bool):
+            raise InputError(f"a Spread's log should be true or false, not {self.log!r:.40}")
+        if self.low > self.high or (self.log and self.low <= 0):
+            raise InputError(f"a Spread needs {'0 < ' * self.log}low < high, not {self.ends}")
+        if math.isnan(self.easiest_position):
+            raise InputError(f"a Spread's start, {self.start!r:.40}, should be within {self.ends}")
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    @property
+    def easiest_position(self) -> float:
+        return (self.points - 1) / 2 if self.start is None else self.position(self.start)
+
+    def target_shares(self) -> np.ndarray:
+        return np.array([0.5, *[1] * (self.points - 2), 0.5]) / (self.points - 1)
+
+    def draw_target(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.uniform(0, self.points - 1, count)
+
+    def to_json(self) -> Any:
+        return {"spread": [*self.ends, self.start, self.log]}
+
+
+class Items(Axis):
+    """An index into a data set. The target holds every item.
+
+    Args:
+      features: [count, any] numbers that describe each item, such as embeddings. It is not copied.
+    """
+
+    def __init__(self, count: int, features: npt.ArrayLike | None = None) -> None:
+        if type(count := plain(count)) is not int or count < 1:
+            raise InputError(f"Items: count should be a whole number, 1 or more, not {count!r:.40}")
+        limits.enforce(count, limits.ITEMS, "items", "teach on a part of them")
+        self.count, self.features = count, None
+        if features is None:
+            return
+        try:
+            array = np.asarray(features)
+        except (TypeError, ValueError, RuntimeError) as error:  # A tensor may be on a GPU.
+            raise InputError(f"Items: features should be an array: {error}") from None
+        array = array[:, None] if array.ndim == 1 else array
+        if (
+            array.ndim != 2
+            or len(array) != count
+            or array.dtype.kind not in "biuf"
+            or not array.size
+        ):
+            raise InputError(
+                f"Items: features should be [{count}, any] numbers, not {array.shape} {array.dtype}"
+            )
+        if not np.isfinite(array.sum(dtype=float)):
+            raise InputError("Items: a feature is NaN or infinite")
+        self.features = array
+
+    def __repr__(self) -> str:
+        return f"Items({self.count})"
+
+    def __len__(self) -> int:
+        return self.count
+
+    def array(self, positions: np.ndarray) -> np.ndarray:
+        return np.rint(positions).astype(np.int64)
+
+    def position(self, value: Any) -> float:
+        is_index = is_number(value := plain(value)) and value == int(value)
+        return value if is_index and 0 <= value < self.count else math.nan
+
+    def positions(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
+        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iu":
+            return np.where((values >= 0) & (values < self.count), values, np.nan)
+        return super().positions(values)
+
+    def target_shares(self) -> np.ndarray:
+        return np.broadcast_to(1 / self.count, self.count)
+
+    def draw_target(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.integers(self.count, size=count)
+
+    def to_json(self) -> Any:
+        return {"items": self.count}
+
+
+def _is_listing(given: Any) -> bool:
+    is_iterable = isinstance(given, Iterable) and getattr(given, "ndim", None) != 0
+    return is_iterable and not isinstance(given, str | bytes | Mapping | set)
+
+
+def axes_of(given: Any) -> dict[str, Axis]:
+    """Takes the user's dictionary, in which a list stands for a `Ladder`."""
+    if not (isinstance(given, Mapping) and given and all(isinstance(n, str) for n in given)):
+        raise InputError(f"a family needs a dictionary of one or more axes, not {given!r:.60}")
+    axes = {}
+    for name, own in given.items():
+        with located(f"axis {name!r}"):
+            if not (isinstance(own, Axis) or _is_listing(own)):
+                raise InputError(
+                    f"should be a list or a jaxcur.Range, Choice, Spread or Items, not {own!r:.60}"
+                )
+            axes[name] = own if isinstance(own, Axis) else Ladder(own)
+    return axes
+
+
+def axes_to_json(axes: Mapping[str, Axis]) -> dict[str, Any]:
+    written = {}
+    for name, axis in axes.items():
+        with located(f"axis {name!r}"):
+            written[name] = axis.to_json()
+    return written
+
+
+def axes_from_json(
+    written: Mapping[str, Any], features: Mapping[str, np.ndarray], prefix: str = ""
+) -> dict[str, Axis]:
+    """`features` are by the names of a family's axes."""
+
+    def axis(name: str, own: Any) -> Axis:
+        if isinstance(own, str):
+            return Ladder(ast.literal_eval(own))
+        if "choice" in own:
+            values = ast.literal_eval(own["choice"])
+            pairs = zip(values, own["branches"], strict=False)
+            nested = {value: axes_from_json(x, features, f"{prefix}{value}.") for value, x in pairs}
+            return Choice(nested or values, own["weights"])
+        if "items" in own:
+            return Items(own["items"], features.get(prefix + name))
+        return Range(*own["range"]) if "range" in own else Spread(*own["spread"])
+
+    return {name: axis(name, own) for name, own in written.items()}

@@ -1,0 +1,44 @@
+"""How a learner gets a family's tasks: some are listed, and other axes are numbers at `reset`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcur.tasks.buffer import TaskValue
+from jaxcur.tasks.family import Family
+
+
+class Parameter(NamedTuple):
+    """An axis whose value `reset` receives, so that it needs no listed task."""
+
+    axis: int
+    factor: np.ndarray | float | None = None  # What its value multiplies, if anything.
+
+
+class Listing(NamedTuple):
+    family: Family
+    places: tuple[tuple[int, ...], ...]  # Of the listed tasks, with 0 on a parameter's axis.
+    parameters: tuple[Parameter, ...] = ()
+
+    def task_values(self, places: np.ndarray) -> TaskValue:
+        listed = np.rint(places).astype(int)
+        listed[:, [each.axis for each in self.parameters]] = 0
+        rows = {place: row for row, place in enumerate(self.places)}
+        index = np.array([rows[tuple(place)] for place in listed.tolist()], np.int32)
+        if not self.parameters:
+            return TaskValue(index)
+        axes = list(self.family.axes.values())
+        numbers = {
+            self.family.keys[axis]: _compact(axes[axis].array(places[:, axis]), factor)
+            for axis, factor in self.parameters
+        }
+        return TaskValue(index, parameters=numbers, place=places.astype(np.float32))
+
+    def target_values(self, seed: np.ndarray, count: int) -> TaskValue:
+        return self.task_values(self.family.target.draw(count, np.random.default_rng(seed)))
+
+
+def _compact(values: np.ndarray, factor: np.ndarray | float | None) -> np.ndarray:
+    """Returns them in JAX's types."""
+    values = values if factor is None else np.multiply.outer(values, factor)
+    return values.astype({"f": np.float32, "i": np.int32}.get(values.dtype.kind, values.dtype))

@@ -1,0 +1,162 @@
+"""Predicts the agent's chance of a win in any task, and follows it as the agent learns.
+
+The logit is a sum: a weight for each axis's value, a linear function of an item's features, and an
+offset of the task's own. All are Gaussian, drift at random, and are tracked by an extended Kalman
+filter. An axis's order sets only the prior: values further from the easy end start lower, and
+neighbours move together.
+"""
+
+import numpy as np
+
+from jaxcur.storage.teacher import saved_as
+from jaxcur.tasks.axes import Choice, Items
+from jaxcur.tasks.family import Family
+from jaxcur.teachers.item_features import ItemFeatures
+
+_MOST_BINS, _MOST_CHOICES = 16, 256  # Past these, values share a weight.
+_MOST_OFFSETS = 4096  # In a larger family few tasks are met twice, unless they are items.
+_MOST_EPISODES = 1024  # Of a larger batch, an even sample tells as much.
+# The prior, in logits.
+_SLOPE = 3.0  # From the easy end of an axis to the hard one.
+_BIAS_VARIANCE, _CHOICE_VARIANCE, _FEATURE_VARIANCE = 4.0, 2.0, 4.0
+_AXIS_VARIANCE, _SHARED_VARIANCE, _VALUE_VARIANCE = 2.0, 2.0, 0.05
+_TASK_VARIANCE, _ITEM_VARIANCE = 1.0, 6.0
+_REVERSION = 4
+_DRIFT_EPISODES = (
+    2000  # After so many without news of a weight, it is about as unknown as at first.
+)
+_OFFSET_DRIFT = 0.05  # Likewise, as a share for each batch that has the task.
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(logits / 2)
+
+
+class SuccessModel:
+    """Attributes:
+    bins: [axes] the weights that each axis has. Items have none.
+    offsets: [3, tasks or items] each one's mean, its variance, and the task's log length or NaN.
+    """
+
+    file_names = saved_as("weights covariance offsets")
+
+    def __init__(self, family: Family) -> None:
+        self.family, shape = family, np.array(family.shape)
+        self.is_choice, is_item = family.is_kind(Choice), family.is_kind(Items)
+        most = np.where(self.is_choice, _MOST_CHOICES, _MOST_BINS)
+        self.bins = np.where(is_item, 0, np.minimum(shape, most))
+        self.firsts = 1 + np.cumsum(self.bins) - self.bins  # The bias comes first.
+        self.items = np.flatnonzero(is_item)
+        self._features = {
+            axis: ItemFeatures(given)
+            for axis, name in enumerate(family.axes)
+            if (given := family.features().get(name)) is not None
+        }
+        self.weights, self._prior = self._made_prior()
+        self._hint, self.covariance = self.weights.copy(), self._prior.copy()
+        self._variance = _ITEM_VARIANCE if self.items.size else _TASK_VARIANCE
+        own = shape[self.items].sum() or family.size * (family.size <= _MOST_OFFSETS)
+        # The last is for a task that has none.
+        self.offsets = np.tile(np.array([[0], [self._variance], [np.nan]], np.float32), own + 1)
+        self.offsets[1, -1] = 0
+
+    def _made_prior(self) -> tuple[np.ndarray, np.ndarray]:
+        axis = np.repeat(np.arange(len(self.bins)), self.bins)
+        tops, is_choice = np.maximum(self.bins - 1, 1)[axis], self.is_choice[axis]
+        starts = np.array(
+            [x.easiest_position / max(len(x) - 1, 1) for x in self.family.axes.values()]
+        )
+        away = (1 + np.arange(len(axis)) - self.firsts[axis]) / tops - starts[axis]
+        away *= ~is_choice / np.maximum(starts, 1 - starts)[axis]
+        # A random walk from the easy end, of which a part is common to all axes.
+        walk = np.minimum.outer(abs(away), abs(away))
+        same_side = np.equal.outer(axis, axis) & (np.outer(away, away) > 0)
+        sizes = [each.size for each in self._features.values()]
+        prior = np.diag(
+            [
+                _BIAS_VARIANCE,
+                *np.where(is_choice, _CHOICE_VARIANCE, _VALUE_VARIANCE),
+                *(_FEATURE_VARIANCE / size for size in sizes for _ in range(size)),
+            ]
+        )
+        values = slice(1, 1 + len(axis))
+        prior[values, values] += walk * (_SHARED_VARIANCE + _AXIS_VARIANCE * same_side)
+        return np.concatenate([[1], -_SLOPE * abs(away), np.zeros(sum(sizes))]), prior
+
+    def _cells(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns [count, axes] indices of weights, and whether each applies."""
+        scales = np.where(self.is_choice, 1, (self.bins - 1) / np.maximum(self.family.top, 1))
+        bins = (places * scales + 0.5).astype(np.intp)
+        if self.items.size or self.bins.max() == _MOST_CHOICES:
+            bins %= np.maximum(self.bins, 1)
+        applies = self.family.present(places) & (self.bins > 0)
+        return np.where(applies, self.firsts + bins, 0), applies
+
+    def _item_columns(self, places: np.ndarray) -> np.ndarray:
+        present, columns = self.family.present(places), [np.empty((len(places), 0))]
+        for axis, features in self._features.items():
+            columns.append(present[:, axis, None] * features.of(places[:, axis].astype(np.intp)))
+        return np.hstack(columns)
+
+    def offset_index(self, places: np.ndarray) -> np.ndarray:
+        index, first = np.full(len(places), self.offsets.shape[1] - 1), 0
+        if not self.items.size:
+            return self.family.index(places) if self.offsets.shape[1] > 1 else index
+        for axis, present in zip(
+            self.items, self.family.present(places).T[self.items], strict=True
+        ):
+            index[present] = first + places[present, axis]
+            first += self.family.shape[axis]
+        return index
+
+    def logits(self, places: np.ndarray, axes: np.ndarray | bool = True) -> np.ndarray:
+        """Returns the mean for each task. Of the axes' weights it takes only those marked."""
+        cells, applies = self._cells(places)
+        logits = self.weights[0] + (self.weights[cells] * (applies & axes)).sum(axis=1)
+        if self._features:
+            logits += self._item_columns(places) @ self.weights[1 + self.bins.sum() :]
+        return logits
+
+    def predicted(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each task's chance p, and the expectation of p(1 - p), by MacKay's formula."""
+        offsets, variances, _ = self.offsets[:, self.offset_index(places)]
+        factors = (1 + np.pi / 8 * variances) ** -0.5
+        chances = sigmoid(factors * (self.logits(places) + offsets))
+        return chances, factors * chances * (1 - chances)
+
+    def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
+        index, chances, slopes = self.offset_index(places), *self.predicted(places)
+        own, inverse = np.unique(index, return_inverse=True)
+        offsets, variances, lengths = self.offsets[:, own].astype(float)
+        has_offset = own < self.offsets.shape[1] - 1
+        variances += _OFFSET_DRIFT * (has_offset * self._variance - variances)
+        # After a surprise the slope at the old mean is too flat, and a full step would overshoot.
+        errors = scores - chances
+        slopes = np.maximum(np.maximum(slopes, 0.02), 0.3 * abs(errors))
+        # The episodes of one task share its offset, so together they say less of the weights.
+        shrinking = 1 / (1 + variances * np.bincount(inverse, slopes))
+        rows = slice(None, None, -(-len(places) // _MOST_EPISODES))
+        design, shares = self._design(places[rows]), shrinking[inverse[rows]]
+        drift = -np.expm1(-len(design) / _DRIFT_EPISODES)
+        spread = self.covariance + drift * (self._prior - self.covariance)
+        information = (design.T * np.float32(shares * slopes[rows])) @ design
+        self.covariance = np.linalg.solve(np.eye(len(spread)) + spread @ information, spread)
+        before = self.logits(places) if has_offset.any() else 0
+        self.weights = self.weights + self.covariance @ (np.float32(shares * errors[rows]) @ design)
+        # What has not been confirmed lately falls back to the order, and what has stays.
+        pull = np.linalg.solve(self._prior, self._hint - self.weights)
+        self.weights += _REVERSION * drift * self.covariance @ pull
+        if has_offset.any():
+            left = errors - slopes * (self.logits(places) - before)
+            offsets += variances * shrinking * np.bincount(inverse, left)
+            counts = np.bincount(inverse)
+            means = np.log(np.bincount(inverse, np.maximum(steps, 1)) / counts)
+            lengths = np.where(np.isnan(lengths), means, means + 0.9**counts * (lengths - means))
+            lengths[~has_offset] = np.nan
+            self.offsets[:, own] = offsets, variances * shrinking, lengths
+
+    def _design(self, places: np.ndarray) -> np.ndarray:
+        design = np.zeros((len(places), len(self.weights)), np.float32)
+        design[np.arange(len(places))[:, None], self._cells(places)[0]] = design[:, :1] = 1
+        design[:, 1 + self.bins.sum() :] = self._item_columns(places)
+        return design
