@@ -124,3 +124,22 @@ def test_a_lucky_evaluation_gets_a_warning():
         assert jaxcur.Evaluator(lake).evaluate([[]])[0].reached_threshold
     with pytest.warns(jaxcur.ResultWarning, match="each evaluation is one episode"):
         jaxcur.find_curriculum(lake, "success_rate", held_out_trials=0)
+
+
+class Drifting(Sign):
+    """Like a Box2D world, it differs from itself only after several episodes."""
+
+    episodes = 0
+
+    def reset(self, **options):
+        self.episodes += 1
+        return super().reset(**options)
+
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        return seen, reward + (self.episodes > 3), *rest
+
+
+def test_state_that_shows_late_is_not_blamed_on_a_wrapper():
+    probe = gym(lambda: gymnasium.wrappers.OrderEnforcing(Drifting())).facts.probe
+    assert probe.keeps_state and not probe.wrapper_keeps_state

@@ -110,10 +110,14 @@ def _wrappers_keep_state(make: Callable[[], Any]) -> bool:
     from gymnasium.utils.env_checker import data_equivalence
 
     def play(env: Any) -> list[Any]:
+        """Has as many episodes as `_play`: in Box2D, only some differ."""
         env.action_space.seed(0)
-        steps = [copy.deepcopy(env.reset(seed=0)[:1])]
-        while len(steps) < _LONGEST_EPISODE and not any(steps[-1][2:]):
+        steps, time = list[Any](), 0
+        while len(steps) < _STEPS:
+            if not time:
+                steps.append(copy.deepcopy(env.reset(seed=len(steps))[:1]))
             steps.append(copy.deepcopy(env.step(_random_action(env, steps[-1][0]))[:4]))
+            time = 0 if any(steps[-1][2:]) else (time + 1) % _LONGEST_EPISODE
         return steps
 
     with contextlib.closing(make()) as env:
