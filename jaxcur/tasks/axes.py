@@ -217,10 +217,10 @@ class Interval(Axis):
 
     def array(self, positions: np.ndarray) -> np.ndarray:
         (first, last), top = self.ends, self.points - 1
-        if self.log:
-            values = first * np.exp(positions * (math.log(last / first) / top))
-        else:
-            values = first + positions * ((last - first) / top)
+        values = np.multiply(
+            positions, (math.log(last / first) if self.log else last - first) / top, dtype=float
+        )
+        values = first * np.exp(values) if self.log else np.add(values, first, out=values)
         values[positions == top] = last  # Rounding could miss it.
         return values
 

@@ -111,9 +111,14 @@ class Family:
         """A point of an interval stands for the numbers around it, but a range's end for itself."""
         if not self.is_range.any():
             return points
-        moves = self.is_kind(Spread) | (self.is_range & (points > 0) & (points < self.top))
-        places = abs(points + moves * rng.uniform(-0.499, 0.499, points.shape))
-        return np.minimum(places, 2 * self.top - places)
+        tops, noise = self.top[:, None].astype(np.float32), rng.random(points.T.shape, np.float32)
+        places = points.T.astype(np.float32)  # It holds every whole position exactly.
+        noise *= np.float32(0.998)
+        noise -= np.float32(0.499)
+        if not (is_spread := self.is_kind(Spread)).all():
+            noise *= is_spread[:, None] | (self.is_range[:, None] & (places > 0) & (places < tops))
+        np.abs(np.add(places, noise, out=places), out=places)
+        return np.minimum(places, np.subtract(2 * tops, places, out=noise), out=places).T
 
     def check_listable(self, advice: str) -> None:
         limits.enforce(self.size, limits.LISTED_FAMILY, "tasks in a family that is listed", advice)

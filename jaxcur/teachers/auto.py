@@ -1,29 +1,26 @@
 """The default: tasks that the agent is predicted to win about half the time, and the target.
 
-It never lists a large family. Candidates come from the uniform distribution, tilted on each axis
-towards the values that are won, just as far as it takes to reach an even chance. They are then drawn
-by their learnability, p(1 - p), and less often where their episodes are long.
+`SuccessModel` predicts, and `Tilting` finds candidates. Those are drawn by their learnability,
+p(1 - p), and less often where their episodes are long. The target gets a share of its own, which
+grows with its score. In a small family all tasks are candidates, with the probabilities that they
+would be drawn with.
 """
 
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
-from jaxcur.tasks.axes import Spread
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 from jaxcur.teachers.success_model import SuccessModel
-from jaxcur.teachers.uniform import target_weights
+from jaxcur.teachers.tilting import Tilting
 
-_TILTS = np.array([0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1, 1.3, 1.7, 2.2, 3, 4, 6])
-_CANDIDATES, _CANDIDATES_FOR_AN_ITEM = 1024, 16
-_STRAYS = 0.3  # On so many of its axes, on average, a candidate has any value.
+_CANDIDATES, _CANDIDATES_FOR_AN_ITEM, _IN_TARGET_EVERY = 1024, 16, 16
 _UNWEIGHTED = 0.1  # This share of the tasks are candidates as they come.
 _LEAST_TARGET_SHARE = 0.02
-_POWER = 2
-_ITEM_POWER = 6
-_AIM = 0.0
-_REVISITED = 1024  # Of the items that were tried, so many stay candidates.
-_REPEAT = 0.9  # What an item is worth after each use.
+# Of the learnability. No item comes twice in a call, so there a sharp choice keeps its variety.
+_POWER, _ITEM_POWER = 2, 6
+_PROMISING = 1024  # Of the items that were tried, so many stay candidates.
+_REPEAT = 0.9  # What an item is still worth after each use.
 
 
 class Auto(TeachingMethod):
@@ -34,75 +31,42 @@ class Auto(TeachingMethod):
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
-        self.model = model = SuccessModel(family)
-        self.target_sums = np.array([1.0, 0])  # Its recent episodes and their scores.
-        self.uses = np.zeros(model.offsets.shape[1] if model.items.size else 0, np.float32)
-        self.promising = np.empty((0, len(family.shape)))
-        self._is_tilted = family.is_ordered | family.is_range
-        self._bins = model.bins[self._is_tilted]
-        columns = np.arange(self._bins.max(initial=1))
-        is_bin = columns < self._bins[:, None]
-        self._cells = np.where(is_bin, model.firsts[self._is_tilted, None] + columns, 0)
-        is_end = (columns == 0) | (columns == self._bins[:, None] - 1)
-        widths = is_bin * np.where(family.is_kind(Spread)[self._is_tilted, None] & is_end, 0.5, 1)
-        self._even = widths / widths.sum(axis=1, keepdims=True)
-        self._is_small = family.size <= _CANDIDATES and not model.items.size
-        self._is_small &= bool((self._bins == np.array(family.shape)[self._is_tilted]).all())
+        self.model = SuccessModel(family)
+        self._tilting, self._has_items = Tilting(self.model), bool(self.model.items.size)
+        self.target_sums = np.array([1.0, 0])  # Its recent episodes, and their scores.
+        self.uses = np.zeros(self.model.offsets.shape[1] * self._has_items, np.float32)
+        self.promising = np.empty((0, len(family.shape)), np.int32)
+        is_small = family.size <= _CANDIDATES and not self._has_items
+        self._lists_all = is_small and self._tilting.has_bin_for_each_value
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
         self.model.update(places, scores, steps)
         held = scores[self.family.target.holds(places)]
         self.target_sums = self.target_sums * 0.9 ** min(len(held), 20) + [len(held), held.sum()]
-        if self.uses.size:
+        if self._has_items:
             self.uses[self.model.offset_index(places)] += 1
-            tried = np.concatenate([places, self.promising])
+            tried = np.concatenate([np.rint(places).astype(np.int32), self.promising])
             tried = tried[np.unique(self.model.offset_index(tried), return_index=True)[1]]
-            self.promising = tried[np.argsort(-self._worth(tried)[1])[:_REVISITED]]
+            self.promising = tried[np.argsort(-self._worth(tried)[1], kind="stable")[:_PROMISING]]
 
     def _worth(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each task's chance first."""
         chances, learnability = self.model.predicted(places)
-        if not self.uses.size:
+        if not self._has_items:
             return chances, learnability**_POWER + 1e-300
-        uses = self.uses[self.model.offset_index(places)]
-        return chances, (learnability * _REPEAT ** (uses - uses.min())) ** _ITEM_POWER + 1e-300
+        uses = self.uses[index := self.model.offset_index(places)].astype(float)
+        repeats = np.where(index < len(self.uses) - 1, uses - uses.min(), 0)
+        return chances, (learnability * _REPEAT**repeats) ** _ITEM_POWER + 1e-300
 
-    def _tilted(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns [tilts, axes, bins] probabilities, and the tilt for each task's other values."""
-        weights = self.model.weights[self._cells]
-        best = np.where(self._even > 0, weights, -np.inf).max(axis=1, keepdims=True)
-        tilted = self._even * np.exp(_TILTS[:, None, None] * np.minimum(weights - best, 0))
-        tilted /= tilted.sum(axis=2, keepdims=True)
-        present = self.family.present(places)[:, self._is_tilted]
-        means = present @ (tilted * weights).sum(axis=2).T
-        means += self.model.logits(places, ~self._is_tilted)[:, None]
-        strays = min(_STRAYS / max(present.sum(axis=1).max(), 1), 0.15)
-        tilts = (means[:, :-1] < _AIM).sum(axis=1)
-        return (1 - strays) * tilted + strays * self._even, tilts
-
-    def _candidates(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        places = self.family.target.draw(count, rng)
-        tilted, tilts = self._tilted(places)
-        totals = tilted.cumsum(axis=2, dtype=np.float32)[..., :-1].transpose(2, 0, 1)
-        drawn = rng.random((count, len(self._bins)), np.float32)
-        bins = np.minimum((totals[:, tilts] <= drawn).sum(axis=0), self._bins - 1)
-        tops = self.family.top[self._is_tilted]
-        if (is_long := self._bins <= tops).any():  # A bin has several values.
-            within = is_long * rng.uniform(-0.5, 0.5, bins.shape)
-            bins = np.rint(((bins + within) * tops / np.maximum(self._bins - 1, 1)).clip(0, tops))
-        # Some keep the target's values on the ordered axes.
-        keeps = self.family.is_ordered & (np.arange(count) % 16 == 0)[:, None]
-        places[:, self._is_tilted] = np.where(keeps[:, self._is_tilted], tops, bins)
-        return self.family.without_absent(places)
-
-    def _weighted(self, places: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        """Returns the probabilities of candidates, each of which stands for this `prior`."""
+    def _probabilities(self, places: np.ndarray, tilted: np.ndarray) -> np.ndarray:
+        """Takes candidates, and the weights that they have in the tilted distribution."""
         chances, worth = self._worth(places)
-        blend = (1 - _UNWEIGHTED) * _normalized(prior * worth) + _UNWEIGHTED * _normalized(prior)
+        blend = (1 - _UNWEIGHTED) * _normalized(tilted * worth) + _UNWEIGHTED * _normalized(tilted)
         if not (held := self.family.target.holds(places)).all():
             score = self.target_sums[1] / self.target_sums[0]
-            # While any part of the target is still hard, that part needs easier tasks.
-            score *= np.quantile(chances[held], 0.1) / max(chances[held].mean(), 1e-12)
-            share = max(self.final_share * min(score, 1), _LEAST_TARGET_SHARE)
+            if not self.family.target.is_one_task:  # A part that is still hard needs easier tasks.
+                score *= min(np.quantile(chances[held], 0.1) / max(chances[held].mean(), 1e-12), 1)
+            share = max(self.final_share * score, _LEAST_TARGET_SHARE)
             blend *= 1 - share
             blend[held] += share * _normalized(np.sqrt(worth[held]))
         lengths = self.model.offsets[2, self.model.offset_index(places)]
@@ -111,39 +75,31 @@ class Auto(TeachingMethod):
         return _normalized(blend)
 
     def weights(self) -> np.ndarray | None:
-        if not self._is_small:
+        if not self._lists_all:
             return None
-        grid, exists = self.family.grid, self.family.exists
-        tilted, tilts = self._tilted(places := grid[exists])
-        ratios = (tilted / np.maximum(self._even, 1e-300))[
-            tilts[:, None], np.arange(len(self._bins)), places[:, self._is_tilted]
-        ]
-        ratios[~self.family.present(places)[:, self._is_tilted]] = 1
-        weights = target_weights(self.family, any_order=True)
-        weights[exists] = self._weighted(places, weights[exists] * ratios.prod(axis=1))
+        weights, exists = self._tilting.weights(), self.family.exists
+        weights[exists] = self._probabilities(self.family.grid[exists], weights[exists])
         return weights
 
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        if self._is_small:
+        if self._lists_all:
             return super().propose(count, rng)
-        size = max(_CANDIDATES, _CANDIDATES_FOR_AN_ITEM * count * bool(self.uses.size))
-        places, prior = self._candidates(size, rng), np.ones(size)
-        if self.family.is_ordered.any():
-            prior[::16] = 1e-9  # The target has a share of its own.
-        if not self.uses.size:
-            rows = rng.permutation(
-                np.repeat(np.arange(size), rng.multinomial(count, self._weighted(places, prior)))
-            )
-            return places.astype(np.int32)[rows]
-        places, prior = (
-            np.concatenate([self.promising, places]),
-            np.r_[np.ones(len(self.promising)), prior],
+        family, size = (
+            self.family,
+            max(_CANDIDATES, _CANDIDATES_FOR_AN_ITEM * count * self._has_items),
         )
-        # Without replacement, by exponential races.
-        times = rng.exponential(size=len(places)) / np.maximum(
-            self._weighted(places, prior), 1e-300
-        )
-        return places[rng.permutation(times.argsort()[:count])].astype(np.int32)
+        places, tilted = self._tilting.draw(size, rng), np.ones(size + len(self.promising))
+        if family.is_ordered.any():  # These are for the target's own share.
+            places[::_IN_TARGET_EVERY, family.is_ordered] = family.top[family.is_ordered]
+            tilted[:size:_IN_TARGET_EVERY] = 1e-9
+        places = np.concatenate([family.without_absent(places), self.promising])
+        probabilities = self._probabilities(places, tilted)
+        if self._has_items:  # The first to arrive are a draw without replacement.
+            times = rng.exponential(size=len(places)) / np.maximum(probabilities, 1e-300)
+            rows = times.argsort()[:count]
+        else:
+            rows = np.repeat(np.arange(size), rng.multinomial(count, probabilities))
+        return places.T.take(rng.permutation(rows), axis=1).T
 
 
 def _normalized(weights: np.ndarray) -> np.ndarray:

@@ -70,13 +70,15 @@ class History:
         periods = (np.maximum(ends - 1, 0) / self.period).astype(np.intp)
         held, rows = self._rows(places)
         first, span, width = periods[0], periods[-1] + 1 - periods[0], self.sums.shape[2] + 1
-        cells = (rows + (periods - first) * width).ravel()
-        added = np.array(
-            [
-                np.bincount(cells, each if each is None else np.tile(each, len(rows)), span * width)
-                for each in (None, scores, steps)
-            ]
-        ).reshape(3, span, width)[..., :-1]
+        cells = (rows + (periods - first) * width if span > 1 else rows).ravel()
+        counts = np.bincount(cells, minlength=span * width)
+        totals = np.bincount(cells, np.tile(scores, len(rows)), span * width)
+        spent = (
+            counts
+            if (steps == 1).all()
+            else np.bincount(cells, np.tile(steps, len(rows)), span * width)
+        )
+        added = np.array([counts, totals, spent]).reshape(3, span, width)[..., :-1]
         self.sums[:, first : first + span] += added
         new = added[:2].sum(axis=1)
         self.recent = _faded(self.recent, new)
@@ -92,13 +94,11 @@ class History:
         family, axes, nowhere = self.family, len(self.sizes), self.sums.shape[2]
         rows = np.empty((axes + 2 + bool(self.tasks), len(places)), np.intp)
         np.add(places.T, 0.5, out=rows[:axes], casting="unsafe")
-        # On an axis without an easy end, any value belongs to the easiest task.
-        has_end = family.is_ordered | family.is_range
-        is_easiest = np.ones(len(places), bool)
         present = family.present(places).T if family.is_nested else None
-        for axis in np.flatnonzero(has_end):
-            is_start = rows[axis] == self._easiest[axis]
-            is_easiest &= is_start if present is None else is_start | ~present[axis]
+        # On an axis without an easy end, any value belongs to the easiest task.
+        is_start = rows[:axes] == self._easiest[:, None]
+        is_start = is_start if present is None else is_start | ~present
+        is_easiest = is_start[family.is_ordered | family.is_range].all(axis=0)
         for axis in np.flatnonzero(self.sizes < family.shape):
             rows[axis] = rows[axis] * self.sizes[axis] // family.shape[axis]
         rows[:axes] += self.firsts[:, None]

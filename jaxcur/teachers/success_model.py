@@ -15,16 +15,14 @@ from jaxcur.teachers.item_features import ItemFeatures
 
 _MOST_BINS, _MOST_CHOICES = 16, 256  # Past these, values share a weight.
 _MOST_OFFSETS = 4096  # In a larger family few tasks are met twice, unless they are items.
-_MOST_EPISODES = 1024  # Of a larger batch, an even sample tells as much.
+_MOST_EPISODES = 512  # Of a larger batch, the weights learn from an even sample.
 # The prior, in logits.
 _SLOPE = 3.0  # From the easy end of an axis to the hard one.
 _BIAS_VARIANCE, _CHOICE_VARIANCE, _FEATURE_VARIANCE = 4.0, 2.0, 4.0
-_AXIS_VARIANCE, _SHARED_VARIANCE, _VALUE_VARIANCE = 2.0, 2.0, 0.05
+_AXIS_VARIANCE, _SHARED_VARIANCE, _VALUE_VARIANCE = 1.0, 6.0, 0.05
 _TASK_VARIANCE, _ITEM_VARIANCE = 1.0, 6.0
-_REVERSION = 4
-_DRIFT_EPISODES = (
-    2000  # After so many without news of a weight, it is about as unknown as at first.
-)
+_DRIFT_EPISODES = 2000  # After so many without news of a weight, it is nearly unknown again.
+_REVERSION = 4.0  # How hard the prior then pulls it back.
 _OFFSET_DRIFT = 0.05  # Likewise, as a share for each batch that has the task.
 
 
@@ -33,9 +31,11 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 
 
 class SuccessModel:
-    """Attributes:
-    bins: [axes] the weights that each axis has. Items have none.
-    offsets: [3, tasks or items] each one's mean, its variance, and the task's log length or NaN.
+    """A logistic model of a family's tasks.
+
+    Attributes:
+      bins: [axes] the weights that each axis has. Items have none.
+      offsets: [3, tasks or items] each one's mean, its variance, and the task's log length or NaN.
     """
 
     file_names = saved_as("weights covariance offsets")
@@ -54,6 +54,8 @@ class SuccessModel:
         }
         self.weights, self._prior = self._made_prior()
         self._hint, self.covariance = self.weights.copy(), self._prior.copy()
+        self._prior_precision = np.linalg.inv(self._prior)
+        self._scales = np.where(self.is_choice, 1, (self.bins - 1) / np.maximum(family.top, 1))
         self._variance = _ITEM_VARIANCE if self.items.size else _TASK_VARIANCE
         own = shape[self.items].sum() or family.size * (family.size <= _MOST_OFFSETS)
         # The last is for a task that has none.
@@ -83,14 +85,13 @@ class SuccessModel:
         prior[values, values] += walk * (_SHARED_VARIANCE + _AXIS_VARIANCE * same_side)
         return np.concatenate([[1], -_SLOPE * abs(away), np.zeros(sum(sizes))]), prior
 
-    def _cells(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns [count, axes] indices of weights, and whether each applies."""
-        scales = np.where(self.is_choice, 1, (self.bins - 1) / np.maximum(self.family.top, 1))
-        bins = (places * scales + 0.5).astype(np.intp)
-        if self.items.size or self.bins.max() == _MOST_CHOICES:
-            bins %= np.maximum(self.bins, 1)
+    def _cells(self, places: np.ndarray) -> np.ndarray:
+        """Returns [count, axes] indices of weights. 0 stands for none."""
+        bins = (places * self._scales + 0.5).astype(np.intp)
+        if not (self.items.size or self.family.is_nested or self.bins.max() == _MOST_CHOICES):
+            return self.firsts + bins
         applies = self.family.present(places) & (self.bins > 0)
-        return np.where(applies, self.firsts + bins, 0), applies
+        return applies * (self.firsts + bins % np.maximum(self.bins, 1))
 
     def _item_columns(self, places: np.ndarray) -> np.ndarray:
         present, columns = self.family.present(places), [np.empty((len(places), 0))]
@@ -109,10 +110,11 @@ class SuccessModel:
             first += self.family.shape[axis]
         return index
 
-    def logits(self, places: np.ndarray, axes: np.ndarray | bool = True) -> np.ndarray:
-        """Returns the mean for each task. Of the axes' weights it takes only those marked."""
-        cells, applies = self._cells(places)
-        logits = self.weights[0] + (self.weights[cells] * (applies & axes)).sum(axis=1)
+    def logits(self, places: np.ndarray, axes: np.ndarray | None = None) -> np.ndarray:
+        """Returns each task's mean without its offset. Of the axes' weights it takes only these."""
+        cells = self._cells(places)
+        of_values = np.append(0, self.weights[1:])[cells if axes is None else cells[:, axes]]
+        logits = self.weights[0] + of_values @ np.ones(of_values.shape[1])
         if self._features:
             logits += self._item_columns(places) @ self.weights[1 + self.bins.sum() :]
         return logits
@@ -125,38 +127,47 @@ class SuccessModel:
         return chances, factors * chances * (1 - chances)
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
-        index, chances, slopes = self.offset_index(places), *self.predicted(places)
-        own, inverse = np.unique(index, return_inverse=True)
+        sample = slice(None, None, -(-len(places) // _MOST_EPISODES))
+        if self.offsets.shape[1] == 1:
+            self._update_weights(places[sample], *self._errors(places[sample], scores[sample]))
+            return
+        errors, slopes = self._errors(places, scores)
+        own, inverse, counts = np.unique(self.offset_index(places), False, True, True)
         offsets, variances, lengths = self.offsets[:, own].astype(float)
         has_offset = own < self.offsets.shape[1] - 1
         variances += _OFFSET_DRIFT * (has_offset * self._variance - variances)
+        # The episodes of one task share its offset, so together they say less of the weights.
+        shrinking, before = 1 / (1 + variances * np.bincount(inverse, slopes)), self.logits(places)
+        shares = shrinking[inverse[sample]] * sample.step
+        self._update_weights(places[sample], shares * errors[sample], shares * slopes[sample])
+        left = errors - slopes * (self.logits(places) - before)
+        offsets += variances * shrinking * np.bincount(inverse, left)
+        means = np.log(np.bincount(inverse, np.maximum(steps, 1)) / counts)
+        lengths = np.where(np.isnan(lengths), means, means + 0.9**counts * (lengths - means))
+        self.offsets[:, own] = offsets, variances * shrinking, np.where(has_offset, lengths, np.nan)
+
+    def _errors(self, places: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Also returns the slopes of the predictions."""
+        chances, slopes = self.predicted(places)
         # After a surprise the slope at the old mean is too flat, and a full step would overshoot.
         errors = scores - chances
-        slopes = np.maximum(np.maximum(slopes, 0.02), 0.3 * abs(errors))
-        # The episodes of one task share its offset, so together they say less of the weights.
-        shrinking = 1 / (1 + variances * np.bincount(inverse, slopes))
-        rows = slice(None, None, -(-len(places) // _MOST_EPISODES))
-        design, shares = self._design(places[rows]), shrinking[inverse[rows]]
-        drift = -np.expm1(-len(design) / _DRIFT_EPISODES)
-        spread = self.covariance + drift * (self._prior - self.covariance)
-        information = (design.T * np.float32(shares * slopes[rows])) @ design
-        self.covariance = np.linalg.solve(np.eye(len(spread)) + spread @ information, spread)
-        before = self.logits(places) if has_offset.any() else 0
-        self.weights = self.weights + self.covariance @ (np.float32(shares * errors[rows]) @ design)
-        # What has not been confirmed lately falls back to the order, and what has stays.
-        pull = np.linalg.solve(self._prior, self._hint - self.weights)
-        self.weights += _REVERSION * drift * self.covariance @ pull
-        if has_offset.any():
-            left = errors - slopes * (self.logits(places) - before)
-            offsets += variances * shrinking * np.bincount(inverse, left)
-            counts = np.bincount(inverse)
-            means = np.log(np.bincount(inverse, np.maximum(steps, 1)) / counts)
-            lengths = np.where(np.isnan(lengths), means, means + 0.9**counts * (lengths - means))
-            lengths[~has_offset] = np.nan
-            self.offsets[:, own] = offsets, variances * shrinking, lengths
+        return errors, np.maximum(np.maximum(slopes, 0.02), 0.3 * abs(errors))
 
-    def _design(self, places: np.ndarray) -> np.ndarray:
+    def _update_weights(self, places: np.ndarray, errors: np.ndarray, slopes: np.ndarray) -> None:
         design = np.zeros((len(places), len(self.weights)), np.float32)
-        design[np.arange(len(places))[:, None], self._cells(places)[0]] = design[:, :1] = 1
-        design[:, 1 + self.bins.sum() :] = self._item_columns(places)
-        return design
+        design[np.arange(len(places))[:, None], self._cells(places)] = design[:, :1] = 1
+        if self._features:
+            design[:, 1 + self.bins.sum() :] = self._item_columns(places)
+        gradient, drift = (
+            errors.astype(np.float32) @ design,
+            -np.expm1(-len(places) / _DRIFT_EPISODES),
+        )
+        design *= np.sqrt(slopes, dtype=np.float32)[:, None]
+        spread = self.covariance + drift * (self._prior - self.covariance)
+        self.covariance = np.linalg.solve(
+            np.eye(len(spread)) + spread @ (design.T @ design), spread
+        )
+        weights = self.weights + self.covariance @ gradient
+        # What has not been confirmed lately falls back to the order, and what has stays.
+        pull = self.covariance @ (self._prior_precision @ (self._hint - weights))
+        self.weights = weights + _REVERSION * drift * pull
