@@ -51,6 +51,7 @@ from .tasks.family import Family as Family
 from .teachers.method import TeachingMethod as TeachingMethod
 from .teachers.scores import Episode as Episode
 from .teachers.teacher import Teacher as Teacher
+from .teachers.trl import teach_grpo as teach_grpo
 from .training.playing import play as play
 from .training.train import train as train
 

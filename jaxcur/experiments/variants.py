@@ -73,7 +73,9 @@ class Variants:
         return task
 
     def at(self, each: TaskAxis, value: Any, others: Mapping[str, Any] | None = None) -> Task:
-        return self.made(f"{each.key}={label(value)}", {**(others or {}), **each.changes(value)})
+        return self.made(
+            f"{label(each.key)}={label(value)}", {**(others or {}), **each.changes(value)}
+        )
 
 
 @functools.lru_cache(maxsize=2)  # A changed copy of an experiment keeps the levels that are drawn.
@@ -209,7 +211,9 @@ def _listed_tasks(
     is_clear = all(len(set(each)) == len(each) for each in labels)
     for place in counted(list(changes), "Making the variants"):
         (values,) = family.tasks(np.array([place]))
-        name = " ".join(f"{key}={label(x)}" for key, x in values.items() if key not in passed)
+        name = " ".join(
+            f"{label(key)}={label(x)}" for key, x in values.items() if key not in passed
+        )
         if len(name) > _LONGEST_NAME or not is_clear:
             name = f"variant {'.'.join(map(str, place))}"
         try:

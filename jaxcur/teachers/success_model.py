@@ -22,6 +22,7 @@ _BIAS_VARIANCE, _CHOICE_VARIANCE, _FEATURE_VARIANCE = 4.0, 2.0, 4.0
 _AXIS_VARIANCE, _SHARED_VARIANCE, _VALUE_VARIANCE = 1.0, 6.0, 0.05
 _TASK_VARIANCE, _ITEM_VARIANCE = 1.0, 6.0
 _DRIFT_EPISODES = 2000  # After so many without news of a weight, it is nearly unknown again.
+_STEPS_FOR_AN_EPISODE = 32  # Long episodes count by their steps, in which the agent learns.
 _REVERSION = 4.0  # How hard the prior then pulls it back.
 _OFFSET_DRIFT = 0.05  # Likewise, as a share for each batch that has the task.
 
@@ -128,8 +129,12 @@ class SuccessModel:
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
         sample = slice(None, None, -(-len(places) // _MOST_EPISODES))
+        elapsed = min(max(len(places), steps.sum() / _STEPS_FOR_AN_EPISODE), _MOST_EPISODES)
+        drift = -np.expm1(-elapsed / _DRIFT_EPISODES)
         if self.offsets.shape[1] == 1:
-            self._update_weights(places[sample], *self._errors(places[sample], scores[sample]))
+            self._update_weights(
+                places[sample], *self._errors(places[sample], scores[sample]), drift
+            )
             return
         errors, slopes = self._errors(places, scores)
         own, inverse, counts = np.unique(self.offset_index(places), False, True, True)
@@ -139,7 +144,9 @@ class SuccessModel:
         # The episodes of one task share its offset, so together they say less of the weights.
         shrinking, before = 1 / (1 + variances * np.bincount(inverse, slopes)), self.logits(places)
         shares = shrinking[inverse[sample]] * sample.step
-        self._update_weights(places[sample], shares * errors[sample], shares * slopes[sample])
+        self._update_weights(
+            places[sample], shares * errors[sample], shares * slopes[sample], drift
+        )
         left = errors - slopes * (self.logits(places) - before)
         offsets += variances * shrinking * np.bincount(inverse, left)
         means = np.log(np.bincount(inverse, np.maximum(steps, 1)) / counts)
@@ -153,15 +160,14 @@ class SuccessModel:
         errors = scores - chances
         return errors, np.maximum(np.maximum(slopes, 0.02), 0.3 * abs(errors))
 
-    def _update_weights(self, places: np.ndarray, errors: np.ndarray, slopes: np.ndarray) -> None:
+    def _update_weights(
+        self, places: np.ndarray, errors: np.ndarray, slopes: np.ndarray, drift: float
+    ) -> None:
         design = np.zeros((len(places), len(self.weights)), np.float32)
         design[np.arange(len(places))[:, None], self._cells(places)] = design[:, :1] = 1
         if self._features:
             design[:, 1 + self.bins.sum() :] = self._item_columns(places)
-        gradient, drift = (
-            errors.astype(np.float32) @ design,
-            -np.expm1(-len(places) / _DRIFT_EPISODES),
-        )
+        gradient = errors.astype(np.float32) @ design
         design *= np.sqrt(slopes, dtype=np.float32)[:, None]
         spread = self.covariance + drift * (self._prior - self.covariance)
         self.covariance = np.linalg.solve(

@@ -76,10 +76,17 @@ class Teacher:
         )
         self._batch = min(max(_FEWEST_RESULTS, listed // _TASKS_FOR_A_RESULT), _MOST_RESULTS)
 
+    @property
+    def episodes(self) -> int:
+        """How many it has been told of."""
+        return self._episode_count()
+
     @in_original
+    def _episode_count(self) -> int:
+        return self._history.episodes + len(self._results)
+
     def __repr__(self) -> str:
-        episodes = self._history.episodes + len(self._results)
-        return f"<Teacher {self.name!r}: {self.family.summary}, {episodes:,} episodes so far>"
+        return f"<Teacher {self.name!r}: {self.family.summary}, {self.episodes:,} episodes so far>"
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock if self.home.is_here else contextlib.nullcontext():
