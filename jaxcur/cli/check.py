@@ -76,7 +76,7 @@ def _show_family(experiment: "SearchExperiment") -> None:
     (family, _, parameters), tasks, _ = experiment.family
     passed = {each.axis for each in parameters}
     size = family.summary if passed else f"{len(tasks):,} tasks"
-    order = ". From the easiest value to its own" * family.is_ordered.any()
+    order = ". From the easiest value to its own" * bool(family.is_ordered.any())
     lines = [f"Its family has {size}{order}:"]
     for index, (name, axis) in enumerate(family.axes.items()):
         if index in passed and not isinstance(axis, Listed):

@@ -18,11 +18,12 @@ _MOST_OFFSETS = 4096  # In a larger family few tasks are met twice, unless they 
 _MOST_EPISODES = 512  # Of a larger batch, the weights learn from an even sample.
 # The prior, in logits.
 _SLOPE = 3.0  # From the easy end of an axis to the hard one.
-_BIAS_VARIANCE, _CHOICE_VARIANCE, _FEATURE_VARIANCE = 4.0, 2.0, 4.0
-_AXIS_VARIANCE, _SHARED_VARIANCE, _VALUE_VARIANCE = 1.0, 6.0, 0.05
+_BIAS_VARIANCE, _CHOICE_VARIANCE, _FEATURE_VARIANCE = 4.0, 4.0, 4.0
+_AXIS_VARIANCE, _VALUE_VARIANCE = 1.5, 0.05
+_SHARED_VARIANCE = 0.6  # For each axis: the more there are, the less is known of any one.
+_MOST_POOLED = 12
 _TASK_VARIANCE, _ITEM_VARIANCE = 1.0, 6.0
 _DRIFT_EPISODES = 2000  # After so many without news of a weight, it is nearly unknown again.
-_STEPS_FOR_AN_EPISODE = 32  # Long episodes count by their steps, in which the agent learns.
 _REVERSION = 4.0  # How hard the prior then pulls it back.
 _OFFSET_DRIFT = 0.05  # Likewise, as a share for each batch that has the task.
 
@@ -83,7 +84,8 @@ class SuccessModel:
             ]
         )
         values = slice(1, 1 + len(axis))
-        prior[values, values] += walk * (_SHARED_VARIANCE + _AXIS_VARIANCE * same_side)
+        shared = _SHARED_VARIANCE * min(len(set(axis[away != 0])), _MOST_POOLED)
+        prior[values, values] += walk * (shared + _AXIS_VARIANCE * same_side)
         return np.concatenate([[1], -_SLOPE * abs(away), np.zeros(sum(sizes))]), prior
 
     def _cells(self, places: np.ndarray) -> np.ndarray:
@@ -129,8 +131,7 @@ class SuccessModel:
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
         sample = slice(None, None, -(-len(places) // _MOST_EPISODES))
-        elapsed = min(max(len(places), steps.sum() / _STEPS_FOR_AN_EPISODE), _MOST_EPISODES)
-        drift = -np.expm1(-elapsed / _DRIFT_EPISODES)
+        drift = -np.expm1(-len(places[sample]) / _DRIFT_EPISODES)
         if self.offsets.shape[1] == 1:
             self._update_weights(
                 places[sample], *self._errors(places[sample], scores[sample]), drift

@@ -57,7 +57,8 @@ class Teacher:
         self.name, self._method = method_name(method), make_method(method, self.family)
         self._is_built_in = isinstance(method, str) and self.name in METHODS
         try:
-            self._rng = np.random.default_rng(seed)
+            # The user's loop may well have the same seed, and must not draw the same numbers.
+            self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[1]))
         except (TypeError, ValueError):
             raise InputError(f"seed: should be a whole number, 0 or more, not {seed!r}") from None
         self._history, self._lock = History(self.family), threading.RLock()

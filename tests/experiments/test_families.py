@@ -33,7 +33,7 @@ def groups(experiment):
 def test_minigrid_with_the_contracts_example(load):
     easier = 'num_rows = [1, 2]\ndoors = ["open", "unlocked"]\nkey_in_hand = [true]'
     experiment = load("minigrid", 'env = "KeyCorridorS3R3"\nlevels = 10', easier)
-    family, tasks = experiment.family
+    family, tasks = experiment.family.family, experiment.family.tasks
     assert (family.shape, len(tasks), groups(experiment)) == ((3, 3, 2), 18, 1)
     assert family.final == {"num_rows": 3, "doors": None, "key_in_hand": False}
     assert tasks[0].name == "num_rows=1 doors=open key_in_hand=true"

@@ -184,7 +184,11 @@ def test_physical_axes_reach_the_simulation_and_share_one_program(module, domain
         return env.observe(envs)
 
     seen = dict(
-        zip(experiment.family.places, pushed(jnp.stack([jax.random.key(0)] * 8)), strict=True)
+        zip(
+            experiment.family.listing.places,
+            pushed(jnp.stack([jax.random.key(0)] * 8)),
+            strict=True,
+        )
     )
     assert len(env.groups) == 1 and len(tasks) == 8
     for place in [(0, 1, 1), (1, 0, 1), (1, 1, 0)]:

@@ -89,7 +89,7 @@ def test_a_huge_family_is_listed_only_by_a_teacher_that_needs_it():
 
 def test_learnability_prefers_what_is_won_half_the_time():
     probs = told("learnability", {0: [1] * 400, 1: [0, 1] * 200, 2: [0] * 400}).probabilities()
-    np.testing.assert_allclose(probs, np.array([1, 26, 1, 1, 1]) / 30, atol=0.002)
+    np.testing.assert_allclose(probs, np.array([1, 26, 1, 26, 26]) / 80, atol=0.002)
 
 
 def test_progress_prefers_a_change_up_or_down():
