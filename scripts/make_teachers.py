@@ -52,9 +52,10 @@ PPO's defaults. The levels are named by their ids alone, and their threshold is 
 and [the discrete one](mountaincar.toml). An unsolved trial counts as the whole budget.
 [`trials.csv`](trials.csv) has every trial.
 
-`auto`, `plr`, `alp_gmm` and `currot` each had four settings [tried on other seeds](tuning.md).
-Where the best was not the default, it has a row here, and its name gives the settings. `auto` still
-has an advantage: the methods that it blends were chosen on the first five families.
+`plr`, `alp_gmm` and `currot` each had four settings [tried on other seeds](tuning.md). Where the
+best was not the default, it has a row here, and its name gives the settings. `auto` has an
+advantage: about ten versions of it were tried on the first five families, with other seeds.
+`promote`, `doraemon` and `bandit` are for [other kinds of family](../spaces/README.md).
 
 Only the final task is scored, and only `auto` and `currot` favour it. The others were published to
 cover a whole family, so these tables do not test their own claims. `currot` starts from uniform
@@ -71,7 +72,9 @@ _TUNED = (
     variation("plr", Plr, {"replay": 0.8, "temperature": 1}),
     variation("currot", Currot, {"level": 0.5}),
 )
-_TEACHERS = {name: name for name in METHODS} | {method.__name__: method for method in _TUNED}
+_FOR_OTHER_SPACES = ("promote", "doraemon", "bandit")
+_TEACHERS = {name: name for name in METHODS if name not in _FOR_OTHER_SPACES}
+_TEACHERS |= {method.__name__: method for method in _TUNED}
 
 
 def played(policy_file: Path, env_id: str, trial: int) -> float:

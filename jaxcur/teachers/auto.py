@@ -25,7 +25,7 @@ _REPEAT = 0.9  # What an item is still worth after each use.
 
 class Auto(TeachingMethod):
     final_share = 0.8  # The target's, at a score of 1. The rest keeps the agent from forgetting.
-    length_power = 0.5  # At 1, the weights would be shares of the steps.
+    length_power = 0.75  # At 1, the weights would be shares of the steps.
     seeks_spread, lists_tasks = True, False
     file_names = saved_as("model target_sums uses promising final_share length_power")
 

@@ -17,14 +17,14 @@ _MOST_BINS, _MOST_CHOICES = 16, 256  # Past these, values share a weight.
 _MOST_OFFSETS = 4096  # In a larger family few tasks are met twice, unless they are items.
 _MOST_EPISODES = 512  # Of a larger batch, the weights learn from an even sample.
 # The prior, in logits.
-_SLOPE = 3.0  # From the easy end of an axis to the hard one.
+_SLOPE = 6.0  # From the easy end of an axis to the hard one.
 _BIAS_VARIANCE, _CHOICE_VARIANCE, _FEATURE_VARIANCE = 4.0, 4.0, 4.0
-_AXIS_VARIANCE, _VALUE_VARIANCE = 1.5, 0.05
+_AXIS_VARIANCE, _VALUE_VARIANCE = 3.0, 0.05
 _SHARED_VARIANCE = 0.6  # For each axis: the more there are, the less is known of any one.
 _MOST_POOLED = 12
-_TASK_VARIANCE, _ITEM_VARIANCE = 1.0, 6.0
+_TASK_VARIANCE, _ITEM_VARIANCE = 0.3, 6.0
 _DRIFT_EPISODES = 2000  # After so many without news of a weight, it is nearly unknown again.
-_REVERSION = 4.0  # How hard the prior then pulls it back.
+_REVERSION = 2.0  # How hard the prior then pulls it back.
 _OFFSET_DRIFT = 0.05  # Likewise, as a share for each batch that has the task.
 
 
