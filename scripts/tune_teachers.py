@@ -14,16 +14,13 @@ from trial_rows import TrialRows
 
 import jaxcur
 from jaxcur.teachers.alp_gmm import AlpGmm
-from jaxcur.teachers.auto import Auto
 from jaxcur.teachers.currot import Currot
-from jaxcur.teachers.method import probabilities
 from jaxcur.teachers.plr import Plr
 from jaxcur.text import TextTable, markdown
 
 SEED, TRIALS, BUDGET = 1, 4, 1_500_000
 FAMILIES = ("KeyCorridorS3R3", "DoorKey-16x16", "MountainCarContinuous")
 VARIATIONS: dict[str, tuple[type, list[dict[str, Any]]]] = {
-    "auto": (Auto, [{}, {"final_share": 0}, {"length_power": 0}, {"length_power": 1}]),
     "plr": (
         Plr,
         [
@@ -53,25 +50,7 @@ _INTRO = f"""# Tuning the teachers
 Written by `scripts/tune_teachers.py`, on seed {SEED}, which [the comparison](README.md) does not
 use. A cell is the median of {TRIALS} trials, where an unsolved one counts as the budget of
 {BUDGET:,} steps.
-
-`currot` is quick on the cars, so the last row asks whether `auto` should blend it in too.
 """
-
-
-class AutoWithCurrot(Auto):
-    """CURROT at its best setting draws a quarter of the tasks."""
-
-    def __init__(self, family: jaxcur.Family) -> None:
-        super().__init__(family)
-        self.currot = variation("currot", Currot, {"level": 0.5})(family)
-
-    def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
-        super().update(places, scores, steps)
-        self.currot.update(places, scores, steps)
-
-    def weights(self) -> np.ndarray:
-        own, rng = super().weights(), np.random.default_rng(self.currot.moves)
-        return 0.75 * own / own.sum() + 0.25 * probabilities(self.currot, rng)
 
 
 def median(name: str, method: type) -> float:
@@ -94,7 +73,7 @@ def main(argv: list[str]) -> None:
         for each in tried
     ]
     rows = []
-    for method in [*methods, AutoWithCurrot]:
+    for method in methods:
         medians = [median(name, method) for name in FAMILIES]
         rows.append([method.__name__, *(f"{x:.2f}" for x in (*medians, stats.gmean(medians)))])
     grid = TextTable(

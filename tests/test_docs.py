@@ -20,6 +20,8 @@ LIMIT_ROWS = {
     "FILE_BYTES": "Bytes in an experiment file",
     "TASKS": "Tasks in a file",
     "FAMILY_AXES": "Axes of a family",
+    "NESTED_AXES": "Axes in all branches",
+    "ITEMS": "`Items`",
     "LISTED_FAMILY": "Tasks in a `Teacher`'s family",
     "PROPOSALS": "Tasks in one call to `propose`",
     "TRAINING_RUNS": "Trials times teachers",

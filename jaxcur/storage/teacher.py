@@ -38,7 +38,9 @@ def state_of(owner: object, skipped: type = type) -> dict[str, np.ndarray]:
 
 def _attributes(owner: object, skipped: type) -> dict[str, np.ndarray]:
     state = {}
-    for name, value in vars(owner).items():
+    ours = vars(type(owner)).get("file_names")  # A part that is ours has constants too.
+    for name in vars(owner) if ours is None else ours.values():
+        value = getattr(owner, name)
         if isinstance(value, _NUMBERS):
             state[name] = np.array(value)
         elif not (isinstance(value, skipped | str | None) or callable(value)):

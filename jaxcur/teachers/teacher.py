@@ -370,7 +370,7 @@ class Teacher:
                 *within("method/", arrays),
                 *settings,
             }
-            if lacks and "replay" not in arrays:
+            if any(not name.startswith("_") for name in lacks) and "replay" not in arrays:
                 raise InputError(f"it was saved with the method {name}, and not {teacher.name}")
             teacher.restore(arrays)
         return teacher

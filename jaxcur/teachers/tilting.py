@@ -6,6 +6,7 @@ independent. Choices and items are drawn as in the target, and each gets the bet
 
 import numpy as np
 
+from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.axes import Spread
 from jaxcur.teachers.success_model import SuccessModel
 from jaxcur.teachers.uniform import target_weights
@@ -16,7 +17,7 @@ _MOST_STRAYS = 0.15  # On one axis.
 
 
 class Tilting:
-    """Attributes are constants, so the model has all the state."""
+    file_names = saved_as()  # The model has all the state.
 
     def __init__(self, model: SuccessModel) -> None:
         self._model, self._family = model, model.family

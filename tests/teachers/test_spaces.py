@@ -2,6 +2,7 @@
 
 import math
 import tracemalloc
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import pytest
 
 import jaxcur
 from jaxcur import Choice, Items, Spread
+from jaxcur.teachers.auto import Auto
 from jaxcur.teachers.results import rates_with_the_same_spread
 from tests.helpers import python
 
@@ -271,16 +273,14 @@ def test_bad_input_is_named(make, message):
         make()
 
 
-def test_a_teacher_needs_only_numpy(tmp_path):
-    code = f"""
-import sys
-before = set(sys.modules)
-import jaxcur
-teacher = jaxcur.Teacher({{"a": jaxcur.Spread(0, 1), "b": jaxcur.Items(9)}})
-teacher.update(teacher.propose_arrays(30), [1] * 30)
-teacher.save({str(tmp_path / "teacher")!r})
-jaxcur.Teacher.load({str(tmp_path / "teacher")!r}).status()
-new = {{name.partition(".")[0] for name in set(sys.modules) - before}} - sys.stdlib_module_names
-print(*sorted(name for name in new if not name.startswith(("_", "cython"))))
-"""
-    assert python("-c", code).stdout.split() == ["jaxcur", "lazy_loader", "numpy"]
+def test_a_teacher_needs_only_numpy():
+    assert python(Path(__file__).with_name("numpy_alone.py")).stderr == ""
+
+
+def test_a_subclass_of_auto_with_other_settings_is_saved(tmp_path):
+    class Patient(Auto):
+        final_share = 0.1
+
+    rounds(teacher := jaxcur.Teacher(ROBOT | PROMPTS, Patient), 2, lambda tasks: 0.5)
+    teacher.save(tmp_path / "teacher")
+    assert jaxcur.Teacher.load(tmp_path / "teacher", Patient).propose(30) == teacher.propose(30)

@@ -155,6 +155,7 @@ def test_a_saved_or_copied_teacher_goes_on_exactly(method, tmp_path):
 
 
 def test_a_teacher_of_format_1_goes_on():
+    """Under today's auto, with what the old one knew."""
     teacher = jaxcur.Teacher.load(Path(__file__).with_name("teacher-format-1.npz"))
     assert (teacher.name, teacher.status().episodes, teacher.family.shape) == ("auto", 217, (4, 9))
     assert teacher.propose(2) == json.loads(
