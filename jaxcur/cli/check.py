@@ -71,7 +71,7 @@ def _why_no_search(experiment: "SearchExperiment") -> str:
 def _show_family(experiment: "SearchExperiment") -> None:
     import numpy as np
 
-    from jaxcur.tasks.axes import Listed
+    from jaxcur.tasks.axes import Discrete
 
     (family, _, parameters), tasks, _ = experiment.family
     passed = {each.axis for each in parameters}
@@ -79,7 +79,7 @@ def _show_family(experiment: "SearchExperiment") -> None:
     order = ". From the easiest value to its own" * bool(family.is_ordered.any())
     lines = [f"Its family has {size}{order}:"]
     for index, (name, axis) in enumerate(family.axes.items()):
-        if index in passed and not isinstance(axis, Listed):
+        if index in passed and not isinstance(axis, Discrete):
             values = " to ".join(axis.labels(np.array([0.0, len(axis) - 1])))
         else:
             values = ", ".join(family.labels(name))

@@ -20,7 +20,7 @@ from jaxcur.errors import InputError, NoSuchLevel, ResultWarning, located, warn
 from jaxcur.experiments.axes import TaskAxis, read_axes
 from jaxcur.experiments.families import TaskFamily
 from jaxcur.progress import counted
-from jaxcur.tasks.axes import RANGE_POINTS, Choice, Items, Listed, Range, Spread
+from jaxcur.tasks.axes import RANGE_POINTS, Choice, Discrete, Items, Range, Spread
 from jaxcur.tasks.family import Family
 from jaxcur.tasks.listing import Listing, Parameter
 from jaxcur.tasks.values import label
@@ -138,7 +138,7 @@ def _arranged(
         return math.prod(len(each.axis) for each in some if each.key not in passed)
 
     for each in axes:
-        if not (isinstance(each.axis, Listed) or each.is_whole):
+        if not (isinstance(each.axis, Discrete) or each.is_whole):
             try_to_pass(each)
         if isinstance(each.axis, Spread | Items) and each.key not in passed:
             raise InputError(
@@ -154,7 +154,7 @@ def _arranged(
         arranged[each.key] = each.on_points(points)
     axes = [arranged[each.key] for each in axes]
     for each in axes if listed_size(axes) > limits.TASKS else ():
-        if isinstance(each.axis, Listed):
+        if isinstance(each.axis, Discrete):
             try_to_pass(each)
     return list(axes), passed
 
@@ -162,7 +162,7 @@ def _arranged(
 def _ends_as_parameter(variants: Variants, each: TaskAxis) -> list[Task]:
     """Returns its variants at both ends, or none if it cannot be a parameter."""
     axis, final = each.axis, variants.final
-    values = axis.values if isinstance(axis, Listed) else axis.at(np.array([0.0, len(axis) - 1]))
+    values = axis.values if isinstance(axis, Discrete) else axis.at(np.array([0.0, len(axis) - 1]))
     is_numeric = all(isinstance(value, int | float) for value in values)
     if each.key == "max_steps" or not is_numeric or (isinstance(axis, Choice) and axis.branches):
         return []
@@ -182,7 +182,7 @@ def _listed_changes(
     family: Family, columns: Sequence[TaskAxis], is_passed: Sequence[bool]
 ) -> Iterator[tuple[Place, dict[str, Any]]]:
     for each, parent in zip(columns, family.parents, strict=True):
-        if parent and not isinstance(each.axis, Listed):
+        if parent and not isinstance(each.axis, Discrete):
             raise InputError(f"{each.key}: here, an axis that a choice brings has to be a list")
     shape, advice = (
         np.where(is_passed, 1, family.shape).tolist(),

@@ -62,7 +62,7 @@ class Axis(abc.ABC):
     def to_json(self) -> Any: ...
 
 
-class Listed(Axis):
+class Discrete(Axis):
     """Values that are given one by one."""
 
     def __init__(self, values: Any) -> None:
@@ -126,7 +126,7 @@ class Listed(Axis):
         return positions
 
 
-class Ladder(Listed, Sequence[Any]):
+class Ladder(Discrete, Sequence[Any]):
     """A user's plain list, from the easiest value to the final task's. It acts as that list."""
 
     is_ordered = True
@@ -153,7 +153,7 @@ class Ladder(Listed, Sequence[Any]):
         return literal(self.values)
 
 
-class Choice(Listed):
+class Choice(Discrete):
     """Values in no order. The target holds each, by its weight.
 
     Args:

@@ -111,14 +111,11 @@ class Family:
         """A point of an interval stands for the numbers around it, but a range's end for itself."""
         if not self.is_range.any():
             return points
-        tops, noise = self.top[:, None].astype(np.float32), rng.random(points.T.shape, np.float32)
-        places = points.T.astype(np.float32)  # It holds every whole position exactly.
-        noise *= np.float32(0.998)
-        noise -= np.float32(0.499)
+        places = np.asfortranarray(rng.uniform(-0.499, 0.499, points.shape))
         if not (is_spread := self.is_kind(Spread)).all():
-            noise *= is_spread[:, None] | (self.is_range[:, None] & (places > 0) & (places < tops))
-        np.abs(np.add(places, noise, out=places), out=places)
-        return np.minimum(places, np.subtract(2 * tops, places, out=noise), out=places).T
+            places *= is_spread | (self.is_range & (points > 0) & (points < self.top))
+        np.abs(np.add(places, points, out=places), out=places)
+        return np.minimum(places, 2.0 * self.top - places, out=places)
 
     def check_listable(self, advice: str) -> None:
         limits.enforce(self.size, limits.LISTED_FAMILY, "tasks in a family that is listed", advice)

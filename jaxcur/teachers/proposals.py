@@ -44,9 +44,8 @@ def _of_the_method(method: TeachingMethod, count: int, rng: np.random.Generator)
     family, places = method.family, _checked(method, count, rng)
     if places.dtype.kind != "f":
         places = family.jittered(places, rng)
-    elif not family.is_range.all():
-        places = places.copy(order="K")
-        places[:, ~family.is_range] = _rounded(places[:, ~family.is_range], rng)
+    else:
+        places = np.where(family.is_range, places, _rounded(places, rng))
     return family.without_absent(places)
 
 
@@ -64,8 +63,7 @@ def probabilities(method: TeachingMethod, rng: np.random.Generator) -> np.ndarra
 
 def _rounded(places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Rounds each up with the probability of its fraction."""
-    if ((whole := np.floor(places)) == places).all():
-        return whole
+    whole = np.floor(places)
     return whole + (rng.random(places.shape) < places - whole)
 
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from jaxcur.errors import InputError
-from jaxcur.tasks.axes import Listed
+from jaxcur.tasks.axes import Discrete
 from jaxcur.tasks.family import Family
 
 
@@ -17,7 +17,7 @@ def places_of(family: Family, tasks: Any) -> np.ndarray:
         return family.places(list(tasks))
     if not (isinstance(tasks, Mapping) and tasks and all(map(_has_rows, tasks.values()))):
         return family.places([cast(Any, tasks)])
-    listed = (axis for axis in family.axes.values() if isinstance(axis, Listed))
+    listed = (axis for axis in family.axes.values() if isinstance(axis, Discrete))
     if any(_has_rows(axis.values[0]) or _has_rows(axis.values[-1]) for axis in listed):
         with contextlib.suppress(InputError):  # It may be one task, whose values are lists.
             return np.array([family.place(tasks)], float)

@@ -62,7 +62,7 @@ class Teacher:
         except (TypeError, ValueError):
             raise InputError(f"seed: should be a whole number, 0 or more, not {seed!r}") from None
         self._history, self._lock = History(self.family), threading.RLock()
-        # Not yet given to the method: a place, a score, steps and the method's score in each row.
+        # Not yet given to the method: a place, a score, steps, and a value error or a group's rate.
         self._results: list[list[float]] = []
         # Drawn, and not yet handed out: each task, with its place.
         self._proposals: list[tuple[dict[str, Any], np.ndarray]] = []
@@ -267,7 +267,8 @@ class Teacher:
     def _learn(self) -> None:
         if self._results:
             rows, self._results = np.array(self._results), []
-            self._add_batch(rows[:, :-3], *rows[:, -3:].T)
+            has_own = self.needs_value_errors or self._method.seeks_spread
+            self._add_batch(rows[:, :-3], *rows[:, -3:-1].T, rows[:, -1 if has_own else -3])
 
     @in_original
     def probabilities(self) -> np.ndarray:
@@ -339,10 +340,10 @@ class Teacher:
             self._proposals = []
             if state["proposals"].size:
                 self._keep(state["proposals"])
-            if len(
-                state.get("replay", ())
-            ):  # What a migration has kept of an earlier method's knowledge.
-                self._method.update(state["replay"][:, :-2], *state["replay"][:, -2:].T)
+            # A migration may have kept an earlier method's knowledge, as episodes.
+            for first in range(0, len(state.get("replay", ())), _FEWEST_RESULTS):
+                rows = state["replay"][first : first + _FEWEST_RESULTS]
+                self._method.update(rows[:, :-2], *rows[:, -2:].T)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a NumPy archive of data alone, whole or not at all."""

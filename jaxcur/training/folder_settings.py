@@ -13,7 +13,7 @@ from jaxcur.files import read_bytes, write_text
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.migrations.defaults import WITHOUT_STATISTICS
 from jaxcur.storage.training_folder import FolderInfo
-from jaxcur.tasks.axes import Axis, Listed
+from jaxcur.tasks.axes import Axis, Discrete
 from jaxcur.tasks.listing import Listing
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.training.folder import (
@@ -121,7 +121,7 @@ def _info(
 
 def _axes(listing: Listing) -> object:
     def described(axis: Axis) -> object:
-        if isinstance(axis, Listed):  # Its values may be objects, which JSON cannot hold.
+        if isinstance(axis, Discrete):  # Its values may be objects, which JSON cannot hold.
             return axis.is_ordered, axis.values, axis.target_shares()
         return axis.to_json()
 

@@ -99,7 +99,8 @@ def test_levels_are_drawn_once_and_again_if_their_file_is_damaged(monkeypatch, t
 
 def test_gymnax_with_a_range(load):
     experiment = load("gymnax", 'env = "Pendulum-v1"', "g = { from = 2.0, to = 10.0 }")
-    assert [float(task.domain.params.g) for task in experiment.family.tasks] == list(range(2, 11))
+    values = experiment.family.listing.task_values(np.array([[0], [0.5], [8]]))
+    assert values.parameters["g"].tolist() == [2, 2.5, 10] and len(experiment.tasks) == 1
     assert groups(experiment) == 1
     with pytest.raises(jaxcur.InputError, match="a search needs lists"):
         jaxcur.Evaluator(experiment)
@@ -173,7 +174,9 @@ def test_a_domain_of_ones_own_from_python_and_from_a_file(load):
         (
             "mountaincar",
             "",
-            f"goal = {list(range(30, 0, -1))}\npower = {list(range(30, 1, -1))}",
+            f"max_steps = {list(range(1, 31))}\nboth = {[{'power': n} for n in range(30)]}".replace(
+                "':", "' ="
+            ),
             "over the limit",
         ),
         ("mountaincar", "", "Goal = [0.1]", "MountainCar .*did you mean 'goal'"),
@@ -222,9 +225,7 @@ def test_init_and_check_know_families(command, tmp_path):
     path.write_text(path.read_text().replace("[0.003, 0.002]", "{ from = 0.003, to = 0.001 }"))
     status, output, _ = command("check", path)
     assert (
-        status == 0
-        and "Its family has 36 tasks" in output
-        and "goal: -0.2, 0.1, 0.3, 0.5" in output
+        status == 0 and "power: 0.003 to 0.001" in output and "goal: -0.2, 0.1, 0.3, 0.5" in output
     )
     assert "for `jaxcur train` alone" in output
 

@@ -88,6 +88,13 @@ def _own(wrap):
 
 
 # Each folder's experiment, teacher and steps. None ends at an update of its teacher.
+def with_a_range():
+    domain = jaxcur.MountainCar.create()
+    return _family(
+        domain, {"power": {"from": 0.003, "to": 0.001}}, agent=PPO, metrics={"threshold": 0}
+    )
+
+
 FOLDERS = {
     "ppo": (lambda: corridor(PPO), "auto", 9216),
     "ppo-memory": (lambda: corridor(PPO | {"memory": 2}), "adr", 9216),

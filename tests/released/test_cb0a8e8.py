@@ -77,37 +77,25 @@ def test_a_training_folder_opens_whole_and_goes_on(name, tmp_path, no_report):
         now = {key: x for key, x in arrays_of(agent).items() if not key.startswith("critic/")}
         np.testing.assert_equal(now, arrays_of(io.BytesIO(saved)))
     after = [array.tobytes() for array in arrays_of(run / "checkpoint.npz").values()]
-    data = (key for key in before if not key.endswith((*DERIVED, "pickle")))
+    data = [key for key in before if not key.endswith((*DERIVED, "pickle"))]
+    # The state of the old auto becomes episodes for today's, of which its history knows nothing.
+    data = [key for key in data if not (teacher == "auto" and key.startswith("teacher/method/"))]
     assert [key for key in data if before[key].tobytes() not in after] == []
     if name != "sarsa":  # Its schedule rules out another budget.
         more = jaxcur.train(make(), teacher, total_steps=3 * steps, out=folder, workers=1).first
         assert more.steps == 3 * steps and more.evaluations[:2] == record.evaluations[:2]
 
 
-def test_a_run_of_format_1_ends_as_it_would_have(tmp_path, no_report):
-    (folder, run), (make, _, steps) = (
-        unpacked_folder("python-learner", tmp_path),
-        experiments.FOLDERS["python-learner"],
-    )
-    jaxcur.train(make(), total_steps=3 * steps, out=folder, workers=1, trust=True)
-    logs = (
-        path.read_text().splitlines() for path in (run / "log.jsonl", folder / "later-log.jsonl")
-    )
-    # Only how a result is confirmed has changed.
-    ours, theirs = (
-        [
-            {
-                key: value
-                for key, value in entry.items()
-                if key not in ("confirmed_return", "passed")
-            }
-            for entry in map(json.loads, lines)
-            if entry["kind"] != "end"
-        ]
-        for lines in logs
-    )
-    assert [entry.pop("tasks", None) for entry in ours] == [e.pop("tasks", None) for e in theirs]
-    assert ours == list(map(pytest.approx, theirs))
+def test_a_folder_with_a_range_goes_on_with_its_grid(tmp_path, no_report):
+    with zipfile.ZipFile(HERE / "training-range-1.zip") as archive:
+        archive.extractall(tmp_path)
+    assert len(experiments.with_a_range().family.tasks) == 1
+    for steps in (16_384, 24_576):
+        training = jaxcur.train(
+            experiments.with_a_range(), total_steps=steps, out=tmp_path, workers=1
+        )
+        assert len(training.experiment.family.tasks) == 9
+        assert steps - 500 < training.history.steps <= training.first.steps == steps
 
 
 @pytest.mark.parametrize("name", CLASSES)
@@ -117,14 +105,35 @@ def test_each_stored_name_has_its_class(name):
 
 def test_a_saved_teacher_keeps_the_settings_that_it_had(tmp_path, monkeypatch):
     files = members("teachers-1.zip")
-    (tmp_path / "old").write_bytes(files["auto.npz"])
+    (tmp_path / "old").write_bytes(files["progress.npz"])
     jaxcur.Teacher.load(tmp_path / "old").save(tmp_path / "new")
-    monkeypatch.setattr("jaxcur.teachers.auto.Auto.final_share", 0.1)
-    monkeypatch.setattr("jaxcur.teachers.learnability.Learnability.floor", 5)
-    expected = json.loads(files["answers.json"])["auto"]["next"]
+    monkeypatch.setattr("jaxcur.teachers.progress.LearningProgress.exploration", 1)
+    expected = json.loads(files["answers.json"])["progress"]["next"]
     for file in ("old", "new"):
         proposed = experiments.teach(jaxcur.Teacher.load(tmp_path / file), 6)
         assert proposed == list(map(pytest.approx, expected))
+
+
+def test_a_saved_auto_tells_the_new_one_what_it_knew(tmp_path):
+    (tmp_path / "old").write_bytes(members("teachers-1.zip")["auto.npz"])
+    teacher, old = jaxcur.Teacher.load(tmp_path / "old"), arrays_of(tmp_path / "old")
+    np.testing.assert_array_equal(teacher.state()["history/sums"], old["history/sums"])
+    known, tried = old["method/learnability.scores.means"], old["method/lengths.weights"] > 3
+
+    def error(each):
+        return abs(each._method.model.predicted(each.family.grid)[0] - known)[tried].mean()
+
+    assert error(teacher) < error(jaxcur.Teacher(teacher.family)) / 2
+
+
+def test_an_auto_that_was_adr_on_a_large_family_goes_on_past_its_box():
+    teacher = jaxcur.Teacher.load(HERE / "large-auto-1.npz")
+    assert (teacher.name, teacher.episodes) == ("auto", 1024)
+    ours, new = (
+        np.mean(list(x.propose_arrays(99).values()))
+        for x in (teacher, jaxcur.Teacher(teacher.family))
+    )
+    assert ours > new + 1
 
 
 @pytest.mark.parametrize("name", experiments.TEACHERS)
@@ -137,7 +146,9 @@ def test_a_saved_teacher_goes_on_as_it_would_have(name, tmp_path):
     for file in ("old", "new"):
         teacher = jaxcur.Teacher.load(tmp_path / file, own)
         assert teacher.status().episodes == 280
-        assert experiments.teach(teacher, 6) == list(map(pytest.approx, expected["next"]))
+        proposed = experiments.teach(teacher, 6)
+        if name not in ("auto", "learnability"):  # Those have changed.
+            assert proposed == list(map(pytest.approx, expected["next"]))
 
 
 @pytest.mark.parametrize("name", ["memory", "deterministic", "sb3-normalized", "sb3-zip"])
@@ -165,6 +176,7 @@ def test_an_ask_and_tell_state_knows_its_experiment(name, tmp_path):
 def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
     needs_extras(name)
     monkeypatch.setattr("jaxcur.storage.libraries._installed", lambda package: ["1"])
+    monkeypatch.setattr("jaxcur.search.execution.keys.VERSION", 1)  # Of auto, as a baseline.
     expected = json.loads((HERE / "keys.json").read_text())[name]
     if name == "ppo-poles":  # Those had wrong physics, and are found only with the same.
         assert experiment_key(as_released(experiments.SEARCHES[name]())) != expected["experiment"]

@@ -110,14 +110,16 @@ def test_adr_moves_each_edge_out_and_in_by_its_own_scores():
     assert not places[:, 1].any()
 
 
-def test_auto_draws_a_task_with_episodes_four_times_as_long_half_as_often():
+def test_auto_draws_a_task_with_episodes_16_times_as_long_an_eighth_as_often():
     def probabilities(steps):
         teacher = jaxcur.Teacher(LINE)
         teacher.update([{"n": n} for n in range(4)], [0.5] * 4, steps=steps)
         return teacher.probabilities()
 
-    ratios = probabilities([10, 40, 10, 10]) / probabilities([10] * 4)
-    np.testing.assert_allclose(ratios / ratios[0], [1, 0.5, 1, 1, 0.5])  # The last is untried.
+    ratios = probabilities([10, 160, 10, 10]) / probabilities([10] * 4)
+    np.testing.assert_allclose(
+        ratios / ratios[0], np.array([8, 1, 8, 8, 1]) / 8, 1e-6
+    )  # The last is untried.
 
 
 def test_auto_climbs_a_ladder_sooner_than_uniform():
@@ -155,7 +157,6 @@ def test_a_saved_or_copied_teacher_goes_on_exactly(method, tmp_path):
 
 
 def test_a_teacher_of_format_1_goes_on():
-    """Under today's auto, with what the old one knew."""
     teacher = jaxcur.Teacher.load(Path(__file__).with_name("teacher-format-1.npz"))
     assert (teacher.name, teacher.status().episodes, teacher.family.shape) == ("auto", 217, (4, 9))
     assert teacher.propose(2) == json.loads(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jaxcur.files import write_csv, write_text
-from jaxcur.search.report.study import COLUMNS, METRIC_LABELS, Choice, Study
+from jaxcur.search.report.study import COLUMNS, METRIC_LABELS, ChosenCurriculum, Study
 from jaxcur.search.stage import describe
 from jaxcur.text import TextTable, latex, markdown, precise, with_interval
 
@@ -19,7 +19,7 @@ LEGEND = (
 )
 
 
-def cell(choice: Choice) -> str:
+def cell(choice: ChosenCurriculum) -> str:
     if not choice.rank:
         return precise(choice.value)
     tied = f" (+{choice.rank.tied})" if choice.rank.tied else ""
@@ -65,7 +65,9 @@ def held_out_table(study: Study) -> TextTable:
             rows.append([METRIC_LABELS[metric], column, names, precise(choice.value), value, gain])
     title = f"{study.experiment.name} on {held_out.trials} held-out trials"
     return TextTable(
-        title, ["Metric", "Choice", "Curriculum", "As chosen", "Held-out", "Held-out gain"], rows
+        title,
+        ["Metric", "ChosenCurriculum", "Curriculum", "As chosen", "Held-out", "Held-out gain"],
+        rows,
     )
 
 

@@ -21,7 +21,7 @@ COLUMNS = ("Opt", "Greedy", "Depth", "Parallel", "C0")
 WIDTHS = range(1, 101)
 
 
-class Choice(NamedTuple):
+class ChosenCurriculum(NamedTuple):
     curriculum: Curriculum
     value: float
     rank: Rank | None
@@ -33,7 +33,7 @@ class Choice(NamedTuple):
 class Study:
     experiment: SearchExperiment
     table: Table
-    choices: dict[str, dict[str, Choice]]  # By metric, and then by one of COLUMNS.
+    choices: dict[str, dict[str, ChosenCurriculum]]  # By metric, and then by one of COLUMNS.
     random: dict[str, float]  # Each metric's mean over all curricula that have a value.
     width_ranks: dict[str, list[float]]  # The parallel search's rank at each of WIDTHS.
     steps: int

@@ -22,7 +22,7 @@ from jaxcur.search.algorithms.problem import Evaluate
 from jaxcur.search.execution.evaluator import Evaluator, OnProgress
 from jaxcur.search.experiment import for_search
 from jaxcur.search.report.reproduction import write_reproduction
-from jaxcur.search.report.study import COLUMNS, METRIC_LABELS, WIDTHS, Choice, Study
+from jaxcur.search.report.study import COLUMNS, METRIC_LABELS, WIDTHS, ChosenCurriculum, Study
 from jaxcur.search.results.table import Table
 from jaxcur.search.stage import Curriculum
 from jaxcur.search.studies.exhaust import check_size, exhaust
@@ -94,14 +94,16 @@ def run_study(evaluator: Evaluator, held_out_trials: int) -> Study:
     )
 
 
-def _choices(evaluator: Evaluator, table: Table, metric: str, trials: int) -> dict[str, Choice]:
+def _choices(
+    evaluator: Evaluator, table: Table, metric: str, trials: int
+) -> dict[str, ChosenCurriculum]:
     evaluate, space = _lookup(table, metric), table.info.space
     searches: list[Callable[..., Curriculum]] = list(PAPER.values())
     found = [search(evaluate, space, space.max_length) for search in searches]
     picks = [table.best(metric)[0], *found, ()]
     results = on_held_out_trials(evaluator, trials).evaluate(picks)
     return {
-        column: Choice(
+        column: ChosenCurriculum(
             curriculum=result.curriculum,
             value=value,
             rank=table.rank(value, metric),

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcur.storage.archive import Arrays, prefixed
 
+_MOST_REPLAYED = 4096
 _ADR = {"queue": 16, "high": 0.75, "low": 0.1}
 _SETTINGS: dict[str, dict[str, Any]] = {
     "adr": _ADR,
@@ -32,7 +33,11 @@ def upgraded(old: Arrays, method: str, axes: Mapping[str, int]) -> dict[str, np.
         if name not in (*_OF_HISTORY, "proposed_numbers")
     }
     arrays["history/in_target"] = np.zeros_like(old["history/recent"])
-    if method == "auto" or "method/learnability.scores.means" in old:  # Or a subclass of it.
+    is_auto = method == "auto" or "method/learnability.scores.means" in old  # Or a subclass.
+    if (is_auto or "method/scores.means" in old) and old["results"].size:
+        # Their last column was a value error, and is now what learnability is found from.
+        arrays["results"] = np.column_stack([old["results"][:, :-1], old["results"][:, -3]])
+    if is_auto:
         kept = {name: array for name, array in arrays.items() if not name.startswith("method/")}
         return kept | ({"replay": _known_to_auto(old, list(axes.values()))} if axes else {})
     if "method/edges" in old and "method/totals" in old:
@@ -58,6 +63,7 @@ def _known_to_auto(old: Arrays, shape: list[int]) -> np.ndarray:
         ]
     lengths, counts = old["method/lengths.means"], old["method/lengths.weights"]
     rows = np.repeat(np.arange(len(counts)), np.ceil(counts).clip(0, 10).astype(int))
+    rows = np.random.default_rng(0).permutation(rows)[:_MOST_REPLAYED]
     scores = old["method/learnability.scores.means"][rows]
     return np.column_stack([*np.unravel_index(rows, shape), scores, lengths[rows]])
 
