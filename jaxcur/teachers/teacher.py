@@ -268,7 +268,8 @@ class Teacher:
         if self._results:
             rows, self._results = np.array(self._results), []
             has_own = self.needs_value_errors or self._method.seeks_spread
-            self._add_batch(rows[:, :-3], *rows[:, -3:-1].T, rows[:, -1 if has_own else -3])
+            scores, steps, own = rows[:, -3:].T
+            self._add_batch(rows[:, :-3], scores, steps, own if has_own else scores)
 
     @in_original
     def probabilities(self) -> np.ndarray:

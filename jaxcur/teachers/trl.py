@@ -48,7 +48,7 @@ def teach_grpo(
     if not (is_number(low) and is_number(high) and low < high):
         raise InputError(f"reward_range: should be (least, greatest), not {(low, high)}")
     hooks = _Hooks(trainer, teacher, example or _row_of(trainer.train_dataset, teacher), low, high)
-    own = hooks.generate, hooks.reward, hooks.train
+    own: tuple[Callable[..., Any], ...] = hooks.generate, hooks.reward, hooks.train
     for name, hook in zip((*_WRAPPED, "train"), own, strict=True):
         setattr(trainer, name, functools.partial(hook, getattr(trainer, name)))
 

@@ -66,7 +66,7 @@ def held_out_table(study: Study) -> TextTable:
     title = f"{study.experiment.name} on {held_out.trials} held-out trials"
     return TextTable(
         title,
-        ["Metric", "ChosenCurriculum", "Curriculum", "As chosen", "Held-out", "Held-out gain"],
+        ["Metric", "Choice", "Curriculum", "As chosen", "Held-out", "Held-out gain"],
         rows,
     )
 
