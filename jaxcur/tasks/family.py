@@ -192,7 +192,8 @@ class Family:
     def places(self, tasks: Sequence[Mapping[str, Any]]) -> np.ndarray:
         """Returns each task's `place`, an axis at a time, which is faster for many."""
         keys = set(self.keys)
-        if not self.is_nested and all(type(t) is dict and t.keys() == keys for t in tasks):
+        is_many = len(tasks) >= 16 and not self.is_nested
+        if is_many and all(type(t) is dict and t.keys() == keys for t in tasks):
             return self.places_of_arrays({key: [task[key] for task in tasks] for key in keys})
         return np.array(list(map(self.place, tasks)), float).reshape(-1, len(self.shape))
 

@@ -15,6 +15,7 @@ from jaxcur.teachers.success_model import SuccessModel
 from jaxcur.teachers.tilting import Tilting
 
 _CANDIDATES, _CANDIDATES_FOR_AN_ITEM, _IN_TARGET_EVERY = 1024, 16, 16
+_MOST_CANDIDATES = 2**18
 _UNWEIGHTED = 0.1  # This share of the tasks are candidates as they come.
 _LEAST_TARGET_SHARE = 0.02
 # Of the learnability. No item comes twice in a call, so there a sharp choice keeps its variety.
@@ -84,10 +85,9 @@ class Auto(TeachingMethod):
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if self._lists_all:
             return super().propose(count, rng)
-        family, size = (
-            self.family,
-            max(_CANDIDATES, _CANDIDATES_FOR_AN_ITEM * count * self._has_items),
-        )
+        family, size = self.family, _CANDIDATES
+        if self._has_items:
+            size = max(size, count, min(_CANDIDATES_FOR_AN_ITEM * count, _MOST_CANDIDATES))
         places, tilted = self._tilting.draw(size, rng), np.ones(size + len(self.promising))
         if family.is_ordered.any():  # These are for the target's own share.
             places[::_IN_TARGET_EVERY, family.is_ordered] = family.top[family.is_ordered]

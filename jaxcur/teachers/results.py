@@ -9,10 +9,15 @@ import numpy as np
 from jaxcur.errors import InputError
 from jaxcur.tasks.axes import Discrete
 from jaxcur.tasks.family import Family
+from jaxcur.teachers.method import TeachingMethod
+
+_PLAIN = (float, int, bool)
 
 
 def places_of(family: Family, tasks: Any) -> np.ndarray:
     """Takes a task, a list of them, or a dictionary with an array for each key."""
+    if type(tasks) is list:
+        return family.places(tasks)
     if not isinstance(tasks, Mapping | str) and isinstance(tasks, Iterable):
         return family.places(list(tasks))
     if not (isinstance(tasks, Mapping) and tasks and all(map(_has_rows, tasks.values()))):
@@ -42,8 +47,31 @@ def _array(name: str, given: Any) -> np.ndarray:
         return np.asarray(given.tolist())
 
 
-def numbers_of(name: str, given: Any, count: int, most: float) -> np.ndarray:
+def results_of(
+    method: TeachingMethod, count: int, scores: Any, steps: Any, value_errors: Any
+) -> np.ndarray:
+    """Returns [3, count, rollouts]: the scores, the steps, and what the method learns from."""
+    scored = _numbers("scores", scores, count, 1)
+    results = np.ones((3, *scored.shape))
+    results[::2] = scored
+    for name, given, most in [("steps", steps, 2**40), ("value_errors", value_errors, 1e300)]:
+        if given is None:
+            continue
+        if (own := _numbers(name, given, count, most)).shape[1] not in (1, scored.shape[1]):
+            raise InputError(f"{name}: their shape is not that of the scores, {scored.shape}")
+        if name == "steps" or method.needs_value_errors:
+            results[1 if name == "steps" else 2] = own
+    if method.seeks_spread and scored.shape[1] > 1:
+        results[2] = rates_with_the_same_spread(scored)[:, None]
+    return results
+
+
+def _numbers(name: str, given: Any, count: int, most: float) -> np.ndarray:
     """Returns [count, rollouts]. It takes a number, or a list or any library's array of them."""
+    if count == 1 and type(given) is list and len(given) == 1:
+        given = given[0] if type(given[0]) in _PLAIN else given
+    if count == 1 and type(given) in _PLAIN and 0 <= given <= most:  # Most calls are these.
+        return np.array([[given]], float)
     is_lazy = isinstance(given, Iterable) and not (hasattr(given, "ndim") or isinstance(given, str))
     values = _array(name, list(given) if is_lazy else given)
     if values.dtype.kind == "O" and not any(isinstance(x, str | None) for x in values.flat):

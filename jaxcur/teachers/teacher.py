@@ -24,7 +24,7 @@ from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, make_method, method_name
 from jaxcur.teachers.names import DEFAULT_METHOD, METHODS
 from jaxcur.teachers.proposals import drawn_places, probabilities
-from jaxcur.teachers.results import numbers_of, places_of, rates_with_the_same_spread
+from jaxcur.teachers.results import places_of, results_of
 from jaxcur.teachers.scores import DefaultScores, Episode
 from jaxcur.teachers.sharing import Home, in_original, is_copied_by_gymnasium
 from jaxcur.teachers.status import Status, status_of
@@ -70,11 +70,8 @@ class Teacher:
         self._scales: DefaultScores | None = None  # For `update_episode`.
         self.home = Home(self)
         # A method's work on each batch grows with the family, so a large one has larger batches.
-        listed = (
-            self.family.size
-            if self._method.lists_tasks and self.family.size <= limits.LISTED_FAMILY
-            else 0
-        )
+        is_listed = self._method.lists_tasks and self.family.size <= limits.LISTED_FAMILY
+        listed = is_listed * self.family.size
         self._batch = min(max(_FEWEST_RESULTS, listed // _TASKS_FOR_A_RESULT), _MOST_RESULTS)
 
     @property
@@ -165,29 +162,14 @@ class Teacher:
         refused, none is taken.
         """
         places = places_of(self.family, tasks)
-        columns: dict[str, Any] = {
-            "scores": (scored := numbers_of("scores", scores, len(places), 1))
-        }
-        columns["steps"] = (
-            numbers_of("steps", steps, len(places), 2**40) if steps is not None else 1
-        )
-        if value_errors is not None:
-            columns["value_errors"] = numbers_of("value_errors", value_errors, len(places), 1e300)
-        else:
+        if value_errors is None:
             self._refuse_without_value_errors()
-        for name, own in columns.items():
-            if np.shape(own)[1:] not in ((), (1,), scored.shape[1:]):
-                raise InputError(f"{name}: their shape is not that of the scores, {scored.shape}")
-        told = columns["value_errors"] if self.needs_value_errors else scored
-        if (rollouts := scored.shape[1]) > 1:
-            places = places.repeat(rollouts, axis=0)
-            told = rates_with_the_same_spread(told)[:, None] if self._method.seeks_spread else told
-        results = np.empty((3, *scored.shape))
-        results[0], results[1], results[2] = scored, columns["steps"], told
+        results = results_of(self._method, len(places), scores, steps, value_errors)
+        places = places.repeat(results.shape[2], axis=0) if results.shape[2] > 1 else places
         if len(places) >= max(self._batch, _MANY_RESULTS):
             self._add_batch(places, *results.reshape(3, -1))
         else:
-            self._add_results(np.hstack([places, results.reshape(3, -1).T]).tolist())
+            self._add_results(np.concatenate([places, results.reshape(3, -1).T], axis=1).tolist())
 
     @in_original
     def _add_results(self, rows: list[list[float]]) -> None:
@@ -217,7 +199,7 @@ class Teacher:
         with self._lock:
             self._scales = self._scales or DefaultScores(size, threshold)
             scores = self._scales.scores(index, in_target, outcome[0], outcome[1], own_threshold)
-            self.update([episode.task or {}], scores, steps=episode.length)
+            self.update([episode.task or {}], scores.item(), steps=episode.length)
 
     @property
     def _scale_count(self) -> int:
