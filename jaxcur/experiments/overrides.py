@@ -43,7 +43,8 @@ def overridden(
     result = copy.deepcopy(dict(document))
     for name, value in sorted(overrides.items(), key=lambda pair: pair[0] != "final"):
         with located(name):
-            table, (*path, last) = _owner(result, name.split("."), top_keys)
+            parts = [part.strip("\"'") for part in name.split(".")]  # As a file has to quote some.
+            table, (*path, last) = _owner(result, parts, top_keys)
             for key in path:
                 if not isinstance(table := table.setdefault(key, {}), dict):
                     raise InputError(f"{key} is no table")

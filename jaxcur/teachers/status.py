@@ -81,7 +81,8 @@ def _worst_values(history: History, worst: dict[str, tuple[str, float]]) -> str:
     shown.sort(key=lambda name: worst[name][1])
     parts = [f"{name}={worst[name][0]} ({worst[name][1]:.2f})" for name in shown[:_MOST_NAMED]]
     more = ", …" * bool(shown[_MOST_NAMED:])
-    return f" The worst values are {', '.join(parts)}{more}." if parts else ""
+    subject = "values are" if parts[1:] else "value is"
+    return f" The worst {subject} {', '.join(parts)}{more}." if parts else ""
 
 
 def _explanation(

@@ -254,3 +254,9 @@ def test_the_command_checks_trains_and_plays_a_spread(command, tmp_path):
     assert (
         command("play", out, "--axis=attributes.gravity", "--episodes=2")[1].count("gravity=") == 9
     )
+
+
+@pytest.mark.parametrize("key", ["vary.attributes.m", 'vary."attributes.m"'])
+def test_an_id_takes_an_axis_as_an_override(key):
+    setup = jaxcur.load_experiment("Pendulum-v1", overrides={key: {"low": 0.5, "high": 2}})
+    assert setup.family.family.axes == {"attributes.m": jaxcur.Spread(0.5, 2, start=1.0)}
