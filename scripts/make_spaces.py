@@ -26,7 +26,7 @@ _TEACHERS = {
 _INTRO = f"""# Teachers on physics and on prompts
 
 Written by `scripts/make_spaces.py`. Each row has {TRIALS} trials, with the same seeds in all rows.
-Brackets are 95% intervals, and a gain's is paired. No method was tuned for either task.
+Brackets are 95% intervals, and a gain's is paired. No setting was tuned for either task.
 [`trials.csv`](trials.csv) has every trial.
 """
 _PHYSICS = """## A double pendulum with twelve Spreads

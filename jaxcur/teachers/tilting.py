@@ -13,6 +13,9 @@ from jaxcur.teachers.uniform import target_weights
 
 _BETAS = np.array([0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1, 1.3, 1.7, 2.2, 3, 4, 6])
 _STRAYS = 0.3  # On so many of its axes, on average, a task has any value at all.
+# In logits. All of a spread is in the target, so it is not narrowed for the last of a gain, which
+# would be noise where all tasks score alike.
+_LEAST_GAIN = 1.5
 _MOST_STRAYS = 0.15  # On one axis.
 
 
@@ -30,6 +33,7 @@ class Tilting:
         is_half = is_end & self._family.is_kind(Spread)[self._is_tilted, None]
         widths = is_bin * np.where(is_half, 0.5, 1)
         self._uniform = widths / widths.sum(axis=1, keepdims=True)
+        self._has_spreads = self._family.is_kind(Spread).any()
         self.has_bin_for_each_value = bool((self._bins > self._tops).all())
 
     def _tilted(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -42,8 +46,9 @@ class Tilting:
         present = self._family.present(places)[:, self._is_tilted]
         means = present @ (tilted * weights).sum(axis=2).T
         means += self._model.logits(places, ~self._is_tilted)[:, None]
+        aim = np.minimum(means[:, -1:] - _LEAST_GAIN, 0) if self._has_spreads else 0
         strays = min(_STRAYS / max(present.sum(axis=1).max(), 1), _MOST_STRAYS)
-        return (1 - strays) * tilted + strays * self._uniform, (means[:, :-1] < 0).sum(axis=1)
+        return (1 - strays) * tilted + strays * self._uniform, (means[:, :-1] < aim).sum(axis=1)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Returns whole positions, also on the axes that a task lacks."""

@@ -284,3 +284,10 @@ def test_a_subclass_of_auto_with_other_settings_is_saved(tmp_path):
     rounds(teacher := jaxcur.Teacher(ROBOT | PROMPTS, Patient), 2, lambda tasks: 0.5)
     teacher.save(tmp_path / "teacher")
     assert jaxcur.Teacher.load(tmp_path / "teacher", Patient).propose(30) == teacher.propose(30)
+
+
+def test_auto_keeps_spreads_wide_where_all_tasks_score_alike():
+    teacher = jaxcur.Teacher({f"p{index}": Spread(-1.0, 1.0) for index in range(12)})
+    tasks = rounds(teacher, 30, lambda tasks: 0.2, 256)
+    # Of 9 points. Tilted as far as it can be, it would reach about 6 in so many tasks.
+    assert np.mean([len(set(np.rint(4 * own[:30]))) for own in tasks.values()]) > 7
