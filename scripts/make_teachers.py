@@ -1,4 +1,4 @@
-"""Compares all teachers, and writes results/teachers.
+"""Compares the teachers of ordered families, and writes results/teachers.
 
 It takes about an hour on two cores, and goes on from the rows of trials.csv.
 """

@@ -7,7 +7,10 @@ from tests.helpers import ROOT, python
 
 pytestmark = pytest.mark.slow
 
-TAUGHT = sorted((ROOT / "examples").glob("teach_*.py"))
+# The example on reasoning-gym downloads a model, and has no final task.
+TAUGHT = [
+    path for path in sorted((ROOT / "examples").glob("teach_*.py")) if "reasoning" not in path.name
+]
 TRACKED = ROOT / "examples" / "track_wandb.py"
 EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {*TAUGHT, TRACKED})
 

@@ -49,7 +49,9 @@ def test_memory_wins_a_task_that_needs_it_also_after_loading(tmp_path):
     result.save_policy(tmp_path / "policy.npz")
     policy = jaxcur.load_policy(tmp_path / "policy.npz", deterministic=True)
     assert [answer(policy, bit) for bit in (0, 1, 1, 0)] == [0, 1, 1, 0]
-    assert policy._memory.any() and (policy.reset() or not policy._memory.any())
+    assert policy._memory.any()
+    policy.reset()
+    assert policy._memory is None
 
 
 @pytest.mark.slow
