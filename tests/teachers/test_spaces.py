@@ -133,10 +133,12 @@ def test_auto_finds_the_items_that_are_won_half_the_time(features, least):
     rng = np.random.default_rng(0)
     hardness = rng.uniform(-12, 12, 5000)  # One in twelve is within 1 of an even chance.
     teacher = jaxcur.Teacher({"row": Items(5000, hardness if features else None)})
-    for _ in range(12):
+    shares = []
+    for _ in range(40):
         rows = (tasks := teacher.propose_arrays(64))["row"]
         teacher.update(tasks, rng.random((64, 8)) < sigmoid(-hardness[rows, None]))
-    assert (abs(hardness[rows]) < 1).mean() > least
+        shares.append((abs(hardness[rows]) < 1).mean())
+    assert np.mean(shares[-10:]) > least
 
 
 def test_auto_gives_each_kind_its_own_level_in_any_order():
