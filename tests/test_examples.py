@@ -7,12 +7,11 @@ from tests.helpers import ROOT, python
 
 pytestmark = pytest.mark.slow
 
+_WITH_TEACHERS = sorted((ROOT / "examples").glob("teach_*.py"))
 # The example on reasoning-gym downloads a model, and has no final task.
-TAUGHT = [
-    path for path in sorted((ROOT / "examples").glob("teach_*.py")) if "reasoning" not in path.name
-]
+TAUGHT = [path for path in _WITH_TEACHERS if "reasoning" not in path.name]
 TRACKED = ROOT / "examples" / "track_wandb.py"
-EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {*TAUGHT, TRACKED})
+EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {*_WITH_TEACHERS, TRACKED})
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
