@@ -29,6 +29,7 @@ class Family:
         In a place, it is at its last position where the task does not have it.
       keys: Each axis's name in a task.
       shape: The number of values, or of an interval's points, on each axis.
+      starts: The easiest position on each axis.
       target: The tasks that the agent is trained for.
       left_out: The places of tasks that do not exist.
     """
@@ -46,7 +47,8 @@ class Family:
             raise InputError(f"two axes are named {twice!r}; rename a value of a Choice")
         self.shape = tuple(map(len, every))
         self.size, self.top = math.prod(self.shape), np.array(self.shape) - 1
-        self.is_range = self.is_kind(Interval)
+        self.starts = np.array([axis.easiest_position for axis in every], float)
+        self.is_range, self.is_spread = self.is_kind(Interval), self.is_kind(Spread)
         self.is_ordered = np.array([axis.is_ordered for axis in every])
         self.is_nested = any(self.parents)
         self.target = Target(every, self.without_absent)
@@ -84,16 +86,14 @@ class Family:
 
     @property
     def final_place(self) -> np.ndarray:
-        own = [axis.easiest_position for axis in self.axes.values()]
-        return self.without_absent(np.where(self.is_ordered, self.top, [own]))[0]
+        return self.without_absent(np.where(self.is_ordered, self.top, self.starts)[None])[0]
 
     @functools.cached_property
     def easiest_place(self) -> np.ndarray:
         """Of the tasks that exist."""
-        own = np.array([[axis.easiest_position for axis in self.axes.values()]], float)
         if self.left_out:
-            return min(self.grid[self.exists], key=lambda place: abs(place - own).sum())
-        return self.without_absent(own)[0]
+            return min(self.grid[self.exists], key=lambda place: abs(place - self.starts).sum())
+        return self.without_absent(self.starts[None])[0]
 
     def present(self, places: np.ndarray) -> np.ndarray:
         """Returns [count, axes]: whether each task has each axis."""
@@ -112,8 +112,8 @@ class Family:
         if not self.is_range.any():
             return points
         places = np.asfortranarray(rng.uniform(-0.499, 0.499, points.shape))
-        if not (is_spread := self.is_kind(Spread)).all():
-            places *= is_spread | (self.is_range & (points > 0) & (points < self.top))
+        if not self.is_spread.all():
+            places *= self.is_spread | (self.is_range & (points > 0) & (points < self.top))
         np.abs(np.add(places, points, out=places), out=places)
         return np.minimum(places, 2.0 * self.top - places, out=places)
 

@@ -8,7 +8,6 @@ it is. On a `Spread` both sides move, from its start.
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
-from jaxcur.tasks.axes import Spread
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 from jaxcur.teachers.uniform import with_target_values
@@ -26,8 +25,8 @@ class Adr(TeachingMethod):
         self.edges = np.where(family.is_ordered, 0, family.top)
         self.counts, self.totals = np.zeros((2, len(family.shape)))
         self._strides = np.maximum(1, family.top // _MOST_MOVES)
-        self._spreads = np.flatnonzero(family.is_kind(Spread))
-        self._starts = np.array([a.easiest_position for a in family.axes.values()])[self._spreads]
+        self._spreads = np.flatnonzero(family.is_spread)
+        self._starts = family.starts[self._spreads]
         self.sides = np.array([self._starts] * 2, float)  # The low and the high one of each Spread.
         self.side_counts, self.side_totals = np.zeros((2, *self.sides.shape))
         self.lists_tasks = bool(family.left_out)
@@ -92,7 +91,7 @@ class Adr(TeachingMethod):
             self.sides[0], self.sides[1], (count, len(self._spreads))
         )
         # Each task pins one of the axes that it has.
-        movable = family.present(places) & (family.is_ordered | family.is_kind(Spread))
+        movable = family.present(places) & (family.is_ordered | family.is_spread)
         pinned = (rng.random(places.shape) * movable).argmax(axis=1)[:, None] == np.arange(axes)
         edges = np.tile(self.edges.astype(float), (count, 1))
         edges[:, self._spreads] = self.sides[rng.integers(2, size=count)]

@@ -12,7 +12,6 @@ from scipy import optimize, special
 
 from jaxcur.errors import InputError
 from jaxcur.storage.teacher import saved_as
-from jaxcur.tasks.axes import Spread
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 from jaxcur.teachers.uniform import with_target_values
@@ -31,7 +30,7 @@ class Doraemon(TeachingMethod):
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
-        self._axes = np.flatnonzero((family.is_ordered | family.is_kind(Spread)) & (family.top > 0))
+        self._axes = np.flatnonzero((family.is_ordered | family.is_spread) & (family.top > 0))
         if not self._axes.size or family.is_nested:
             raise InputError("doraemon needs Spreads or ordered axes, which all tasks have")
         self._tops = family.top[self._axes]

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
-from jaxcur.tasks.axes import Choice
+from jaxcur.tasks.axes import Axis, Choice
 from jaxcur.tasks.family import Family
 
 _PERIODS, _MOST_ROWS, _MOST_CHOICES, _MOST_TASKS = 64, 24, 256, 64
@@ -32,8 +32,8 @@ class History:
         self.sizes = np.minimum(family.shape, most)
         self.firsts = np.cumsum(self.sizes) - self.sizes
         self.easiest_row, self.final_row = int(self.sizes.sum()), int(self.sizes.sum()) + 1
-        starts = [axis.easiest_position for axis in family.axes.values()]
-        self._easiest = np.rint(family.easiest_place if family.left_out else starts).astype(int)
+        easiest = family.easiest_place if family.left_out else family.starts
+        self._easiest = np.rint(easiest).astype(int)
         self.tasks = family.size if family.size <= _MOST_TASKS else 0
         self.sums = np.zeros((3, _PERIODS, self.final_row + 1 + self.tasks))
         self.recent, self.in_target = np.zeros((2, 2, self.sums.shape[2]))
@@ -43,8 +43,7 @@ class History:
 
     def axis_labels(self, axis: int) -> list[str]:
         """A group of values is named after its first and its last."""
-        own, size = list(self.family.axes.values())[axis], self.sizes[axis]
-        edges = -(-np.arange(size + 1) * len(own) // size)
+        own, edges = self._grouped(axis)
         ends = np.union1d(edges[:-1], edges[1:] - 1)
         labels = dict(zip(ends, own.labels(ends), strict=True))
         return [
@@ -54,8 +53,13 @@ class History:
 
     def target_shares(self, axis: int) -> np.ndarray:
         """For each of the axis's rows."""
+        own, edges = self._grouped(axis)
+        return np.add.reduceat(own.target_shares(), edges[:-1])
+
+    def _grouped(self, axis: int) -> tuple[Axis, np.ndarray]:
+        """Returns the axis, and the position at which each of its rows starts, and then its end."""
         own, size = list(self.family.axes.values())[axis], self.sizes[axis]
-        return np.add.reduceat(own.target_shares(), -(-np.arange(size) * len(own) // size))
+        return own, -(-np.arange(size + 1) * len(own) // size)
 
     @property
     def task_rows(self) -> slice:
@@ -82,12 +86,13 @@ class History:
         self.sums[:, first : first + span] += added
         new = added[:2].sum(axis=1)
         self.recent = _faded(self.recent, new)
-        if not (held.all() or self.family.target.is_one_task):
+        if self.family.target.is_one_task:
+            return
+        if not held.all():
             own = rows[:, held].ravel()
             weights = None, np.tile(scores[held], len(rows))
             new = np.array([np.bincount(own, each, width)[:-1] for each in weights])
-        if not self.family.target.is_one_task:
-            self.in_target = _faded(self.in_target, new)
+        self.in_target = _faded(self.in_target, new)
 
     def _rows(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns which are in the target, and [any, count] rows. One past the last is no row."""

@@ -54,7 +54,7 @@ def probabilities(method: TeachingMethod, rng: np.random.Generator) -> np.ndarra
     family, weights = method.family, method.weights()
     if weights is None:
         places = _checked(method, _DRAWS, rng)
-        places = np.where(family.is_range & ~family.is_ordered, np.rint(places), places)
+        places = np.where(family.is_spread, np.rint(places), places)
         drawn = family.index(family.without_absent(_rounded(places, rng)))
         weights = np.bincount(drawn, minlength=family.size)
     weights = checked_weights(weights, family)

@@ -67,9 +67,7 @@ class SuccessModel:
     def _made_prior(self) -> tuple[np.ndarray, np.ndarray]:
         axis = np.repeat(np.arange(len(self.bins)), self.bins)
         tops, is_choice = np.maximum(self.bins - 1, 1)[axis], self.is_choice[axis]
-        starts = np.array(
-            [x.easiest_position / max(len(x) - 1, 1) for x in self.family.axes.values()]
-        )
+        starts = self.family.starts / np.maximum(self.family.top, 1)
         away = (1 + np.arange(len(axis)) - self.firsts[axis]) / tops - starts[axis]
         away *= ~is_choice / np.maximum(starts, 1 - starts)[axis]
         # A random walk from the easy end, of which a part is common to all axes.

@@ -18,7 +18,7 @@ from jaxcur.errors import InputError, located
 from jaxcur.files import output_folder
 from jaxcur.storage.archive import prefixed, within
 from jaxcur.storage.teacher import read_teacher, set_state, state_of, write_teacher
-from jaxcur.tasks.axes import Items, Spread, axes_from_json
+from jaxcur.tasks.axes import Items, axes_from_json
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, make_method, method_name
@@ -205,7 +205,7 @@ class Teacher:
     def _scale_count(self) -> int:
         """The target's tasks share a scale, as do the others, where few would be met twice."""
         is_listed = self.family.size <= limits.LISTED_FAMILY and not self._items
-        return self.family.size if is_listed and not self.family.is_kind(Spread).any() else 2
+        return self.family.size if is_listed and not self.family.is_spread.any() else 2
 
     def update_tally(self, tally: Any) -> None:
         """Takes a compiled loop's `Tally`. Any leading axes, as from `vmap`, are summed."""

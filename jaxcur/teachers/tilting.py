@@ -7,7 +7,6 @@ independent. Choices and items are drawn as in the target, and each gets the bet
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
-from jaxcur.tasks.axes import Spread
 from jaxcur.teachers.success_model import SuccessModel
 from jaxcur.teachers.uniform import target_weights
 
@@ -30,10 +29,10 @@ class Tilting:
         is_bin = columns < self._bins[:, None]
         self._cells = np.where(is_bin, model.firsts[self._is_tilted, None] + columns, 0)
         is_end = (columns == 0) | (columns == self._bins[:, None] - 1)
-        is_half = is_end & self._family.is_kind(Spread)[self._is_tilted, None]
+        is_half = is_end & self._family.is_spread[self._is_tilted, None]
         widths = is_bin * np.where(is_half, 0.5, 1)
         self._uniform = widths / widths.sum(axis=1, keepdims=True)
-        self._has_spreads = self._family.is_kind(Spread).any()
+        self._has_spreads = self._family.is_spread.any()
         self.has_bin_for_each_value = bool((self._bins > self._tops).all())
 
     def _tilted(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
