@@ -3,6 +3,7 @@
 from jaxcur.errors import InputError
 
 FILE_BYTES = 10_000_000
+DEMO_BYTES = 200_000_000
 TASKS = 500
 FAMILY_AXES = 32  # In one task.
 NESTED_AXES = 512

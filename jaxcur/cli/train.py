@@ -11,7 +11,7 @@ from absl import flags
 
 import jaxcur
 from jaxcur.cli import common, notices
-from jaxcur.teachers.names import DEFAULT_METHOD, METHODS
+from jaxcur.teachers.names import DEFAULT_METHOD, TEACHERS
 
 if TYPE_CHECKING:
     from jaxcur.training.train import Training
@@ -20,7 +20,7 @@ ARGUMENT, COUNT = "EXPERIMENT_OR_ID", 1
 
 
 def define(options: flags.FlagValues) -> None:
-    text = f"Any of {', '.join(METHODS)} and package.module:Name, with commas, or all."
+    text = f"Any of {', '.join(TEACHERS)} and package.module:Name, with commas, or all."
     flags.DEFINE_string("teacher", DEFAULT_METHOD, text, options)
     text = "The runs for each teacher. A trial has the same seed under all of them."
     flags.DEFINE_integer("trials", 1, text, flag_values=options)
@@ -35,6 +35,8 @@ def define(options: flags.FlagValues) -> None:
     text = "Opens a pickled agent in the folder that you have not signed. That runs its code."
     flags.DEFINE_boolean("trust", False, text, options)
     flags.DEFINE_string("init", None, "A saved policy from which each run starts.", options)
+    text = "Solutions to imitate: a Minari data set, or a JSON file of seeds and actions."
+    flags.DEFINE_string("demos", None, text, options)
     common.define(options, "set", "seed", "final", "workers", "scheduler", "json")
 
 
@@ -62,6 +64,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
             tensorboard=options.tensorboard,
             trust=options.trust,
             init=options.init,
+            demos=options.demos,
             progress=True,
             command=notices.typed,
         )
@@ -81,6 +84,7 @@ def _record(training: "Training") -> dict[str, object]:
     keys = (
         "solved_at",
         "steps",
+        "exploration_steps",
         "evaluation_steps",
         "final_return",
         "final_interval",

@@ -12,9 +12,13 @@ from jaxcur.xla.arrays import Tree
 
 
 class SteppedDomain:
-    """Its observations are the domain's variables, and it has no time limit."""
+    """Its observations are the domain's variables, and it has no time limit.
 
-    def __init__(self, task: Task) -> None:
+    If `seeds_are_keys`, an episode begins as `reset(jax.random.key(seed))` does.
+    """
+
+    def __init__(self, task: Task, *, seeds_are_keys: bool = False) -> None:
+        self._seeds_are_keys = seeds_are_keys
         self._domain, self._draw = jax.device_put(DomainArgument.of(task.domain)), task.traits.draw
         self._rng, self._state = np.random.default_rng(), None
         if task.traits.has_masks:
@@ -25,7 +29,8 @@ class SteppedDomain:
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._rng = self._rng if seed is None else np.random.default_rng(seed)
-        self._state, seen = _reset(self._domain, self._words())
+        words = np.uint32([0, seed]) if self._seeds_are_keys and seed is not None else self._words()
+        self._state, seen = _reset(self._domain, words)
         return np.asarray(seen), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

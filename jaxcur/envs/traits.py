@@ -68,6 +68,7 @@ class Traits:
     memory_bytes: int = 0  # What its levels will take.
     prepare: Callable[[], object] | None = None  # Does slow work, so that workers need not.
     keeps_state: bool = False  # Whether an environment's episode depends on its earlier ones.
+    ignores_seed: bool = False  # Whether two environments differ on the same seed.
     own_reward: bool = False  # Whether evaluation has another reward than training.
     has_masks: bool = False  # Whether it says which actions are allowed, as by `action_mask`.
     uses_mujoco: bool = False

@@ -133,7 +133,7 @@ def least_deviations(task: Task, features: Features) -> tuple[float, ...]:
         return (0.0,) * features.size
     variables = task.domain.variables
     bounded = np.isfinite(np.array([v.high - v.low for v in variables]))[features.column]
-    of_bounded = 0 if len(variables) >= _FEWEST_PIXELS else 0.01
+    of_bounded = 1 if len(variables) >= _FEWEST_PIXELS else 0.01
     return tuple(
         np.where(np.isnan(features.least), np.where(bounded, of_bounded, 1e-4), 0).tolist()
     )

@@ -7,7 +7,7 @@ from typing import Any
 from jaxcur.errors import InputError, keyword
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
-from jaxcur.teachers.names import METHODS
+from jaxcur.teachers.names import EXPLORE, METHODS, TEACHERS
 
 MakeMethod = Callable[[Family], TeachingMethod]
 
@@ -15,14 +15,18 @@ MakeMethod = Callable[[Family], TeachingMethod]
 def method_name(given: str | MakeMethod) -> str:
     if not isinstance(given, str):
         return getattr(given, "__name__", type(given).__name__)
-    return given.strip() if ":" in given else keyword("teacher", given, METHODS)
+    return given.strip() if ":" in given else keyword("teacher", given, TEACHERS)
 
 
 def method_named(given: str | MakeMethod) -> Any:
     """Takes a name, "package.module:Name", or a subclass of `TeachingMethod`."""
     if not isinstance(given, str):
         return given
-    name = method_name(given)
+    if (name := method_name(given)) == EXPLORE:
+        raise InputError(
+            "the teacher explore steps the simulator and trains the network itself, so only "
+            "jaxcur.train has it"
+        )
     try:
         return pkgutil.resolve_name(f"jaxcur.teachers.{METHODS[name]}" if name in METHODS else name)
     except Exception as error:  # Importing runs the user's code.
@@ -50,12 +54,12 @@ def methods_named(
     methods: dict[str, str | MakeMethod] = {}
     for each in several:
         if not isinstance(each, str):
-            if methods.setdefault(name := method_name(each), each) is not each or name in METHODS:
+            if methods.setdefault(name := method_name(each), each) is not each or name in TEACHERS:
                 raise InputError(f"teacher: two are named {name}; rename one")
         elif each.strip().lower() == "all":
-            methods |= {name: name for name in filter(is_usable, METHODS)}
+            methods |= {name: name for name in filter(is_usable, TEACHERS)}
         elif each.strip():
             methods[method_name(each)] = method_name(each)
     if not methods:
-        raise InputError(f"teacher: name one or more of {', '.join(METHODS)}")
+        raise InputError(f"teacher: name one or more of {', '.join(TEACHERS)}")
     return methods

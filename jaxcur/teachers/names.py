@@ -1,6 +1,7 @@
 """The built-in teaching methods, and where each is. `jaxcur --help` reads this without NumPy."""
 
 DEFAULT_METHOD = "auto"
+EXPLORE = "explore"  # A teacher of `train` alone. It chooses tasks as `none` does.
 # Raise this with any change to the default that can alter a result: it is in the keys of a store.
 VERSION = 2
 METHODS = {
@@ -17,3 +18,6 @@ METHODS = {
     "uniform": "uniform:Uniform",
     "none": "uniform:TargetOnly",
 }
+
+
+TEACHERS = (*METHODS, EXPLORE)

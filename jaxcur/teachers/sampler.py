@@ -8,6 +8,7 @@ from jaxcur.storage.archive import Arrays, prefixed, within
 from jaxcur.storage.teacher import set_state, state_of
 from jaxcur.tasks.buffer import EPISODE_COLUMNS, Episodes, TaskBuffer, TaskValue
 from jaxcur.tasks.listing import Listing
+from jaxcur.tasks.target import reaches
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.teachers.method import LEVEL
 from jaxcur.teachers.scores import DefaultScores, Episode, ScoreFunction, own_scores, score_function
@@ -71,6 +72,32 @@ class TaskSampler:
     @property
     def knows_wins(self) -> bool:
         return bool(self._function) or self._default.knows_wins
+
+    def _places_of(self, tasks: TaskValue) -> np.ndarray:
+        return self._places[tasks.index] if tasks.place is None else tasks.place
+
+    def in_target(self, tasks: TaskValue) -> np.ndarray:
+        return self._listing.family.target.holds(self._places_of(tasks))
+
+    def draw_task(self, rng: np.random.Generator, *, of_target: bool) -> TaskValue:
+        """Returns one from the target, or else as training would draw it."""
+        if of_target:
+            tasks, slot = self._listing.task_values(self._listing.family.target.draw(1, rng)), 0
+        else:
+            tasks, probs = self.buffer
+            slot = rng.choice(len(probs), p=probs / probs.sum())
+        numbers = tasks.parameters and {key: x[slot] for key, x in tasks.parameters.items()}
+        place = None if tasks.place is None else tasks.place[slot]
+        return TaskValue(tasks.index[slot], parameters=numbers, place=place)
+
+    def wins(self, ended: Episodes) -> np.ndarray:
+        """Says which episodes have met their goal, and learns nothing from them."""
+        if self._function:
+            return self._scores(ended, self._places_of(ended.tasks)) >= 1
+        if self._default.has_success or not np.isnan(ended.successes).all():
+            return ended.successes > 0
+        own = np.array(self._settings.own_thresholds)[ended.tasks.index]
+        return np.asarray(reaches(ended.returns, np.fmin(own, self._settings.threshold)))
 
     def tell(self, ended: Episodes) -> None:
         index, level, place = ended.tasks.index, ended.tasks.level, ended.tasks.place

@@ -1,17 +1,22 @@
-"""A few episodes of a policy, as a GIF."""
+"""A few episodes of a policy, or a solution, as a GIF."""
 
 import base64
+import contextlib
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
+from jaxcur.envs.observations import interface_of, original_action
 from jaxcur.envs.task import Task
 from jaxcur.learners.actors import Actor
 from jaxcur.text import listed, number
-from jaxcur.training.episodes import environment, frame, steps
+from jaxcur.training.episodes import environment, frame, replayed, steps
 from jaxcur.training.video import gif, small
 
-_EPISODES, _FRAMES_OF_EACH, _MILLISECONDS = 3, 60, 120
+_EPISODES, _FRAMES_OF_EACH, _MILLISECONDS, _ACTIONS = 3, 60, 120, 200
 
 
 def animation(task: Task, policy: Actor) -> dict[str, str]:
@@ -23,13 +28,12 @@ def animation(task: Task, policy: Actor) -> dict[str, str]:
         return {"no_animation": "For a video of this agent, use jaxcur play."}
     try:
         with environment(task, drawn=True) as env:
-            episodes = [_episode(task, env, policy, seed) for seed in seeds[:_EPISODES]]
+            episodes = [_episode(env, steps(task, env, policy, seed)) for seed in seeds[:_EPISODES]]
     except Exception as error:  # The environment is the user's code.
         return {"no_animation": f"There is no animation: {error}"}
-    images = gif((each for frames, _ in episodes for each in frames), _MILLISECONDS)
     returns = listed([number(total) for _, total in episodes])
     return {
-        "animation": f"data:image/gif;base64,{base64.b64encode(images).decode()}",
+        "animation": _url(each for frames, _ in episodes for each in frames),
         "animation_caption": (
             f"The first {_EPISODES} of its episodes in the final task, with returns of {returns}. "
             "Long ones are sped up."
@@ -37,9 +41,28 @@ def animation(task: Task, policy: Actor) -> dict[str, str]:
     }
 
 
-def _episode(task: Task, env: Any, policy: Actor, seed: int) -> tuple[list[Image.Image], float]:
+def solution_shown(task: Task, solution: Mapping[str, Any]) -> dict[str, str]:
+    """Returns what the template needs of a solution, as `ExplorationRecord` has it."""
+    names, actions = task.domain.actions, solution["actions"]
+    words = [names[x] if isinstance(x, int) else str(np.round(x, 2).tolist()) for x in actions]
+    shown = {"solution_actions": " ".join(words[:_ACTIONS]) + " …" * bool(words[_ACTIONS:])}
+    if task.traits.make_drawn_env and not task.traits.uses_mujoco:
+        given = (original_action(action, interface_of(task)) for action in actions)
+        with contextlib.suppress(Exception), environment(task, drawn=True) as env:  # User's code.
+            frames, total = _episode(env, replayed(task, env, solution["seed"], given))
+            # Chance, or a level's own parameters, would make it another episode.
+            if math.isclose(total, solution["return"], rel_tol=1e-3):
+                shown["solution_animation"] = _url(frames)
+    return shown
+
+
+def _url(frames: Iterable[Image.Image]) -> str:
+    return f"data:image/gif;base64,{base64.b64encode(gif(frames, _MILLISECONDS)).decode()}"
+
+
+def _episode(env: Any, played: Iterable[tuple[Any, ...]]) -> tuple[list[Image.Image], float]:
     frames, stride, total = list[Image.Image](), 1, 0.0
-    for time, (reward, _) in enumerate(steps(task, env, policy, seed)):
+    for time, (reward, *_) in enumerate(played):
         total += reward
         if time % stride == 0:
             frames.append(small(frame(env)))

@@ -63,7 +63,10 @@ class TeacherComparison:
         }
 
     def trial_data(self) -> TrialData:
-        """A curve is NaN after its run has ended, so for whole ones, train with `keep_going`."""
+        """A curve is NaN after its run has ended, so for whole ones, train with `keep_going`.
+
+        Where runs were evaluated at different steps, each is interpolated at those of the others.
+        """
         values = {
             metric: {
                 name: own[:, None].astype(float) for name, own in self.per_trial(metric).items()
@@ -76,7 +79,7 @@ class TeacherComparison:
         curves = {name: np.full((self.trials, 1, len(steps)), np.nan) for name in self.teachers}
         for name, records in self.teachers.items():
             for trial, (own, returns) in enumerate(record.curve for record in records):
-                curves[name][trial, 0, steps.searchsorted(own)] = returns
+                curves[name][trial, 0] = np.interp(steps, own, returns, right=np.nan)
         return TrialData(values, steps, curves)
 
     def _value(self, record: RunRecord, metric: str) -> float:
@@ -192,6 +195,9 @@ class TeacherComparison:
             opening = f"{self.final} is not solved in {record.steps:,} steps."
         else:
             opening = f"Solved {self.final} in {record.solved_at:,} steps."
+            explored = f", of which {record.exploration_steps:,} were exploration."
+            if record.exploration_steps and record.solved_at == record.steps:
+                opening = opening[:-1] + explored
             whose = f"After {best:,}, its" if best == record.steps > record.solved_at else whose
         against = "" if math.isnan(threshold) else f", and the threshold is {number(threshold)}"
         is_stuck = record.diverged or (against and record.solved_at is None)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from jaxcur import memory
 from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.exploration.solutions import Demos
 from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.parallel.channels import QUEUE_LENGTH, Channel
 from jaxcur.parallel.workers import Workers
@@ -32,7 +33,7 @@ from jaxcur.training.jobs import Message, TrainingJob, run_jobs, runs_side_by_si
 from jaxcur.training.log import Log
 from jaxcur.training.loop import LogEntry
 from jaxcur.training.record import RunRecord
-from jaxcur.training.settings import LoopSettings, budget_of
+from jaxcur.training.settings import LoopSettings, budget_of, last_start
 
 _SECONDS_TO_WAIT = 0.02
 
@@ -57,9 +58,10 @@ class Driver:
         tensorboard: bool,
         trust: bool,
         init: Archive | None,
+        demos: Demos | None,
         on_log: Callable[[LogEntry], object] | None,
     ) -> None:
-        self._init, self._on_log = init, on_log
+        self._init, self._demos, self._on_log = init, demos, on_log
         self._experiment, self._folder, self._methods = experiment, folder, methods
         self._settings, self._keep_going, self._tensorboard = settings, keep_going, tensorboard
         self._total, self._logs = budget_of(experiment), dict[RunName, Log]()
@@ -92,7 +94,7 @@ class Driver:
         """A run whose agent's file is lost or damaged has not, and writes that again."""
         file = path / self.file_name
         is_saved = checkpoint.is_last and file.exists() and checkpoint.vouches_for(read_bytes(file))
-        has_ended = is_saved and record.is_over(self._total, self._keep_going)
+        has_ended = is_saved and record.is_over(last_start(self._experiment), self._keep_going)
         if has_ended and self._tensorboard:
             Log(path, checkpoint.log_entries, tensorboard=True).close()
         return has_ended
@@ -155,6 +157,7 @@ class Driver:
             keep_going=self._keep_going,
             checkpoint=checkpoint,
             init=self._init,
+            demos=self._demos,
             send=channel.send,
         )
 

@@ -1,8 +1,9 @@
-"""A saved policy's episodes, one step at a time."""
+"""Episodes of a saved policy, or of given actions, one step at a time."""
 
 import contextlib
+import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def environment(task: Task, *, drawn: bool) -> Iterator[Any]:
     if drawn and traits.uses_mujoco and not display.choose_backend():
         raise InputError(display.ADVICE)
     if not traits.make_env:
-        env = SteppedDomain(task) if traits.draw or not drawn else None
+        env = SteppedDomain(task, seeds_are_keys=True) if traits.draw or not drawn else None
     else:
         env = traits.make_drawn_env() if drawn and traits.make_drawn_env else traits.make_env(True)
     if env is None:
@@ -45,9 +46,25 @@ def steps(task: Task, env: Any, policy: Actor, seed: int) -> Iterator[tuple[floa
         masks = env.get_wrapper_attr("action_masks")() if asks else None
         action = policy(seen, masks) if task.traits.make_env else policy.act(seen[None], masks)[0]
         seen, reward, terminated, truncated, info = env.step(action)
-        yield float(reward), float(reward != 0) if task.traits.minigrid_cells else success_in(info)
+        yield float(reward), _success(task, reward, info)
         if terminated or truncated:
             return
+
+
+def replayed(
+    task: Task, env: Any, seed: int, actions: Iterable[Any]
+) -> Iterator[tuple[float, float, Any]]:
+    """Like `steps`, for given actions of the original environment, and with each observation."""
+    yield 0, np.nan, env.reset(seed=seed)[0]
+    for action in itertools.islice(actions, task.max_steps):
+        seen, reward, terminated, truncated, info = env.step(action)
+        yield float(reward), _success(task, reward, info), seen
+        if terminated or truncated:
+            return
+
+
+def _success(task: Task, reward: float, info: Any) -> float:
+    return float(reward != 0) if task.traits.minigrid_cells else success_in(info)
 
 
 def frame(env: Any) -> np.ndarray:

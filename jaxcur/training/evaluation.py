@@ -13,7 +13,7 @@ from jaxcur.stats import Interval, mean_and_interval
 from jaxcur.tasks.target import reaches
 from jaxcur.training.confirmation import decision
 from jaxcur.training.record import Measurement, RunRecord
-from jaxcur.training.settings import LoopSettings, budget_of
+from jaxcur.training.settings import LoopSettings, budget_of, last_start
 
 _AGENT = np.array([0])  # The session's only one.
 _TEST, _HELD_OUT = 1, 2  # Each has seeds of its own.
@@ -29,7 +29,7 @@ class TargetEvaluation:
         target = experiment.family.final
         self._target, self._loop, self._total = target, loop, budget_of(experiment)
         self._seeds = trial_seeds(experiment.seed, f"\n{target.name}", [trial])
-        self._threshold = experiment.goals.threshold
+        self._threshold, self._last_start = experiment.goals.threshold, last_start(experiment)
         self._is_exact = learner.evaluation_episodes(target) == 1  # Every episode is the same.
         self._share = loop.evaluation_share if target.traits.costly_steps else None
         self._episodes, self._is_spaced = metrics.evaluation_episodes, not metrics.evaluate_steps
@@ -68,7 +68,7 @@ class TargetEvaluation:
         if not reaches(mean, self._threshold) or (True, mean) <= record.rank:
             return False
         spent = self._cost(record.confirmations)
-        is_last_chance = record.steps >= self._total and not record.is_confirmed
+        is_last_chance = record.steps > self._last_start and not record.is_confirmed
         return (
             self._is_exact
             or is_last_chance

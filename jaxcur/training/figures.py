@@ -13,14 +13,17 @@ from jaxcur.teachers.report import history_figures
 from jaxcur.training.record import RunRecord
 
 Records = Mapping[str, Sequence[RunRecord]]
+_STEPS = "Steps of learning and exploration"
 
 
 def write_training_figures(
     folder: Path, history: History, teachers: Records, threshold: float
 ) -> dict[str, str]:
     """Also returns each as a URL for the page. `history` is of one run."""
-    curves = evaluation_figure(teachers, threshold)
-    return write_figures(folder, {"curves": curves, **history_figures(history)})
+    figures = {"curves": evaluation_figure(teachers, threshold), **history_figures(history)}
+    if any(record.exploration.costs for records in teachers.values() for record in records):
+        figures["solution_cost"] = solution_cost_figure(teachers)
+    return write_figures(folder, figures)
 
 
 @styled
@@ -37,7 +40,21 @@ def evaluation_figure(teachers: Records, threshold: float) -> Figure:
                     axes.plot(steps, mean, "o", color=style["color"], markersize=5)
     if np.isfinite(threshold):
         axes.axhline(threshold, color="#555555", linestyle=":", linewidth=1, label="threshold")
-    axes.set(xlabel="Learning steps, in all tasks", ylabel="Return in the final task")
+    axes.set(xlabel=_STEPS, ylabel="Return in the final task")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.legend(loc="outside lower center", ncols=6, columnspacing=1)
+    return figure
+
+
+@styled
+def solution_cost_figure(teachers: Records) -> Figure:
+    figure, (axes,) = panels(1, 1, (7, 2.8))
+    for index, (name, records) in enumerate(teachers.items()):
+        for trial, costs in enumerate(filter(None, (r.exploration.costs for r in records))):
+            axes.plot(
+                *np.transpose(costs), marker=".", label=None if trial else name, **line_style(index)
+            )
+    axes.set(xlabel=_STEPS, ylabel="Steps for one solution", yscale="log", xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.legend(loc="outside lower center", ncols=6, columnspacing=1)
     return figure

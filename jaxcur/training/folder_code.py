@@ -10,7 +10,7 @@ from jaxcur.experiments.identity import FIELDS_AS_GIVEN
 from jaxcur.storage.fingerprint import Fingerprinter
 from jaxcur.storage.libraries import version
 from jaxcur.teachers.kinds import MakeMethod, method_named
-from jaxcur.teachers.names import METHODS
+from jaxcur.teachers.names import TEACHERS
 from jaxcur.teachers.scores import score_function
 
 CodeDigests = Mapping[str, Any]
@@ -46,7 +46,7 @@ def code_digests(
         "the score": score_function(experiment.metrics.success),
     }
     for name, method in methods.items():
-        if name not in METHODS:
+        if name not in TEACHERS:
             parts[f"the teacher {name}"] = method_named(method)
     return {name: _digests(part) for name, part in parts.items()}
 

@@ -10,7 +10,6 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.files import Origin
 from jaxcur.experiments.identity import digest_by_name, identity
 from jaxcur.files import read_bytes, write_text
-from jaxcur.storage.archive import Archive
 from jaxcur.storage.migrations.defaults import WITHOUT_STATISTICS
 from jaxcur.storage.training_folder import FolderInfo
 from jaxcur.tasks.axes import Axis, Discrete
@@ -31,7 +30,7 @@ from jaxcur.training.resolved_settings import resolved_settings, with_settings
 from jaxcur.training.settings import LoopSettings, budget_of
 
 _AMONG_THE_SETTINGS = ("seed", "agent", "metrics", "total_steps")
-_FIGURES = ("curves", "final-score", "axis-shares", "axis-scores", "task-shares")
+_FIGURES = ("curves", "final-score", "axis-shares", "axis-scores", "task-shares", "solution-cost")
 _WRITTEN = (
     *(POLICY, AGENT, LAST + POLICY, LAST + AGENT, "report.html"),
     *("values.csv", "curves.csv", "tables.tex", *(f"{name}.pdf" for name in _FIGURES)),
@@ -43,25 +42,25 @@ def claim(
     experiment: Experiment,
     methods: Mapping[str, str | MakeMethod],
     origin: Origin | None,
-    init: Archive | None,
+    starts: Mapping[str, object],
 ) -> tuple[Experiment, LoopSettings]:
     """Refuses a folder with anything else in it than the start of this very training.
 
     Returns the experiment and the loop's settings, with the defaults that the folder had.
     """
     about, loop = folder.path / ABOUT, LoopSettings()
-    info = _info(experiment, loop, code_digests(experiment, methods), init)
+    info = _info(experiment, loop, code_digests(experiment, methods), starts)
     with located(folder.path):
         if not about.exists():
             _refuse_others_files(folder, methods)
         elif (found := _read(about, info)) and any(folder.path.glob(f"*/{CHECKPOINT}")):
             if (with_grid := _with_its_ranges(experiment, found)) is not experiment:
-                return claim(folder, with_grid, methods, origin, init)
+                return claim(folder, with_grid, methods, origin, starts)
             kept = found.settings.keys() & info.settings.keys() - {*found.chosen, *info.chosen}
             changes = {n: found.settings[n] for n in kept if found.settings[n] != info.settings[n]}
             if changes and found.settings.get("agent.kind") in (None, info.settings["agent.kind"]):
                 digested = {n: x for n, x in changes.items() if n not in WITHOUT_STATISTICS}
-                before = _info(*with_settings(experiment, loop, digested), info.code, init)
+                before = _info(*with_settings(experiment, loop, digested), info.code, starts)
                 experiment, loop = with_settings(experiment, loop, changes)
                 settings = resolved_settings(experiment, loop)[0]
                 info = info._replace(digests=before.digests, settings=settings)
@@ -106,14 +105,16 @@ def _check_code(found: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
 
 
 def _info(
-    experiment: Experiment, loop: LoopSettings, code: Mapping[str, Any], init: Archive | None
+    experiment: Experiment,
+    loop: LoopSettings,
+    code: Mapping[str, Any],
+    starts: Mapping[str, object],
 ) -> FolderInfo:
     order = digest_by_name([task.name for task in experiment.family.tasks])
     digests = identity(experiment, with_lengths=False) | {"the order of the tasks": order}
     if not experiment.family.is_listed:
         digests["the axes"] = digest_by_name(_axes(experiment.family.listing))
-    if init:
-        digests["the policy that it started from"] = digest_by_name(dict(init.arrays))
+    digests |= {name: digest_by_name(each) for name, each in starts.items()}
     if bounds := experiment.base_learner.bounds:
         digests["the scale of the observations"] = digest_by_name(bounds)
     return FolderInfo(budget_of(experiment), digests, *resolved_settings(experiment, loop), code)

@@ -13,6 +13,7 @@ import jax
 
 from jaxcur.errors import InputError, NotFinite, TrainingError
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.exploration.solutions import Demos
 from jaxcur.learners.session import AgentError, CurveFault
 from jaxcur.parallel import jax_settings
 from jaxcur.storage.archive import Archive
@@ -43,6 +44,7 @@ class TrainingJob:
     keep_going: bool
     checkpoint: Checkpoint | None
     init: Archive | None  # The policy that it starts from.
+    demos: Demos | None
     send: Callable[[Message], None]
 
     def __call__(self, experiment: Experiment) -> Message:
@@ -68,10 +70,8 @@ class TrainingJob:
             raise failure from cause
 
     def _train(self, experiment: Experiment) -> Message:
-        loop, logged = (
-            TrainingLoop(experiment, self.settings, self.method, self.trial, self.init),
-            0,
-        )
+        given = self.settings, self.method, self.trial, self.init, self.demos
+        loop, logged = TrainingLoop(experiment, *given), 0
         if self.checkpoint:
             loop.resume(self.checkpoint)
             logged = self.checkpoint.log_entries

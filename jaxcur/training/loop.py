@@ -1,13 +1,14 @@
-"""The training loop: propose tasks, act and learn, tell the teacher, and evaluate."""
+"""The training loop: propose tasks, act and learn, tell the teacher, explore, and evaluate."""
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from jaxcur.errors import InputError, NotFinite
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.exploration.solutions import Demos
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import NEVER, Session, SessionStart
 from jaxcur.storage.archive import Archive, Arrays, prefixed, within
@@ -19,7 +20,16 @@ from jaxcur.teachers.sampler import TaskSampler
 from jaxcur.teachers.status import status_of
 from jaxcur.training.evaluation import TargetEvaluation
 from jaxcur.training.record import Measurement, RunRecord
-from jaxcur.training.settings import LoopSettings, teacher_and_plan
+from jaxcur.training.settings import (
+    LoopSettings,
+    last_start,
+    schedule_for,
+    teacher_and_plan,
+)
+
+if TYPE_CHECKING:
+    from jaxcur.exploration.exploration import Exploration
+    from jaxcur.learners.ppo.session import PpoSession
 
 LogEntry = dict[str, Any]
 
@@ -34,6 +44,7 @@ class TrainingLoop:
         method: str | MakeMethod,
         trial: int,
         init: Archive | None = None,
+        demos: Demos | None = None,
     ) -> None:
         self._teaching, self._plan = teacher_and_plan(experiment, method, settings)
         # A trial has the same seed under every teacher.
@@ -47,28 +58,45 @@ class TrainingLoop:
         self._evaluation = TargetEvaluation(experiment, settings, trial, self._teaching.every)
         self.record, self._next_update = RunRecord(), self._teaching.every
         self._best: Arrays = {}  # The agent that `record.best` is of.
+        self._last_start, self._exploration = last_start(experiment), None
+        if schedule := schedule_for(experiment, method, settings):
+            from jaxcur.exploration.exploration import Exploration
+
+            given: Any = self._learner, self._plan.tasks, self._teacher, schedule, [*seeds[0], 1]
+            self._exploration = Exploration(*given)
+            if demos:
+                self._exploration.start_from(demos, self._target)
+                self.record.steps = self.record.exploration_steps = demos.steps
 
     def run(self, *, keep_going: bool) -> Iterator[LogEntry]:
         """Trains, and yields the entries of its log. A checkpoint can be made after any of them."""
-        agent, teacher = self._agent, self._teacher
+        agent, teacher, exploration = self._agent, self._teacher, self._exploration
         evaluation, record = self._evaluation, self.record
 
-        while not record.is_over(self._plan.length, keep_going):
-            stop = min(evaluation.next_after(record), self._next_update)
-            if record.steps < stop:
+        while not record.is_over(self._last_start, keep_going):
+            due, learned = evaluation.next_after(record), record.steps - record.exploration_steps
+            if record.steps < due and record.steps <= self._last_start:
                 # Propose: each episode that begins from now on takes its task from this buffer.
                 agent.buffers = [teacher.buffer]
 
                 # Act and learn.
-                steps, _, (ended,) = agent.advance(np.array([stop]), np.array([NEVER]))
-                record.steps = int(steps[0])
+                stop = np.array([min(learned + self._whole_rollouts(due), self._next_update)])
+                steps, _, (ended,) = agent.advance(stop, np.array([NEVER]))
+                record.steps += (taken := int(steps[0]) - learned)
                 self._check_numbers(ended.returns)
 
                 # Tell the teacher how each episode went.
                 teacher.tell(ended)
-                if record.steps >= self._next_update:
+                if exploration:
+                    exploration.tell(ended)
+                if learned + taken >= self._next_update:
                     self._next_update += self._teaching.every
-                    yield self._training_entry(*teacher.update())
+                    entry = self._training_entry(*teacher.update())
+
+                    # Explore, and imitate the solutions.
+                    if exploration and not record.diverged:
+                        entry |= self._explore(exploration)
+                    yield entry
                 continue
 
             # Evaluate. A mean that reaches the threshold has to pass a test on new episodes.
@@ -94,6 +122,23 @@ class TrainingLoop:
             record.held_out.append(measured)
             scored.finish()
             yield {"kind": "end", "steps": record.steps, "confirmed_return": record.final_return}
+
+    def _whole_rollouts(self, due: int) -> int:
+        """Returns the steps of learning from now until those `due`, within the budget."""
+        size, steps = self._learner.rollout_steps, self.record.steps
+        return size * min(math.ceil((due - steps) / size), (self._plan.length - steps) // size)
+
+    def _explore(self, exploration: "Exploration") -> LogEntry:
+        record, agent = self.record, cast("PpoSession", self._agent)
+        learned, left = record.steps - record.exploration_steps, self._plan.length - record.steps
+        steps, found = exploration.explore(agent, learned, self._teaching.every, left)
+        exploration.imitate(agent)
+        if not steps:
+            return {}
+        record.steps += steps
+        record.exploration_steps += steps
+        exploration.write_down(record.exploration, record.steps, found)
+        return {"steps": record.steps, "exploration_steps": steps, "solutions": len(found)}
 
     def _check_numbers(self, returns: np.ndarray | float) -> None:
         self.record.diverged |= self._agent.has_diverged()
@@ -141,6 +186,10 @@ class TrainingLoop:
     def _explanation(self) -> str:
         if self.record.diverged:
             return "The weights diverged; lower the step size."
+        record, exploration = self.record, self._exploration
+        said = exploration and exploration.explanation(record.exploration, record.exploration_steps)
+        if said and record.solved_at is None:
+            return said
         status = status_of(self._teacher.teacher.history, knows_wins=self._teacher.knows_wins)
         if self._teacher.scores_returns:
             return (
@@ -155,7 +204,8 @@ class TrainingLoop:
         return Checkpoint(
             arrays=prefixed("teacher/", teacher)
             | prefixed("learner/", learner)
-            | prefixed("best/", self._best),
+            | prefixed("best/", self._best)
+            | prefixed("exploration/", self._exploration.to_arrays() if self._exploration else {}),
             record=self.record.to_json(),
             log_entries=log_entries,
             next_update=self._next_update,
@@ -167,6 +217,8 @@ class TrainingLoop:
         try:
             self._agent.from_arrays(within("learner/", checkpoint.arrays))
             self._teacher.from_arrays(within("teacher/", checkpoint.arrays))
+            if self._exploration:
+                self._exploration.from_arrays(within("exploration/", checkpoint.arrays))
         except (KeyError, ValueError) as error:
             raise InputError(
                 f"the checkpoint does not fit the agent ({error!r}), so the code of the domain or "

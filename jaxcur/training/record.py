@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcur.exploration.record import ExplorationRecord
 from jaxcur.stats import Interval
 
 # What a checkpoint calls the fields of `RunRecord`, in their order.
 _KEYS = (
     *("steps", "solved_at", "evaluations", "confirmations", "diverged", "explanation"),
     *("best", "is_confirmed", "held_out", "final_interval"),
+    *("exploration_steps", "exploration"),
 )
 
 
@@ -27,7 +29,7 @@ class Measurement(NamedTuple):
 
 @dataclasses.dataclass
 class RunRecord:
-    steps: int = 0  # Of learning, in all tasks.
+    steps: int = 0  # Of learning in all tasks, and of exploration.
     solved_at: int | None = None
     evaluations: list[Measurement] = dataclasses.field(default_factory=list, repr=False)
     confirmations: list[Measurement] = dataclasses.field(
@@ -40,9 +42,11 @@ class RunRecord:
     # Of the chosen agent whenever the run ended, on episodes that had no part in the choice.
     held_out: list[Measurement] = dataclasses.field(default_factory=list, repr=False)
     final_interval: Interval | None = None  # Of the last of those, at 95%.
+    exploration_steps: int = 0  # With every replay.
+    exploration: ExplorationRecord = dataclasses.field(default_factory=ExplorationRecord)
 
     def to_json(self) -> dict[str, Any]:
-        return dict(zip(_KEYS, dataclasses.astuple(self), strict=True))
+        return dict(zip(_KEYS, dataclasses.asdict(self).values(), strict=True))
 
     @classmethod
     def from_json(cls, given: Mapping[str, Any]) -> "RunRecord":
@@ -51,6 +55,7 @@ class RunRecord:
             [Measurement(*each) for each in own]
             for own in (record.evaluations, record.confirmations, record.held_out)
         )
+        record.exploration = ExplorationRecord(**given["exploration"])
         record.best = record.best and Measurement(*record.best)
         record.final_interval = record.final_interval and (*record.final_interval,)
         return record
@@ -77,9 +82,10 @@ class RunRecord:
         steps, returns, *_ = np.reshape(self.evaluations, (-1, len(Measurement._fields))).T
         return steps.astype(np.int64), returns
 
-    def is_over(self, total_steps: int, keep_going: bool) -> bool:
+    def is_over(self, last_start: int, keep_going: bool) -> bool:
+        """Takes the most steps after which the budget has room for another rollout."""
         is_solved = self.solved_at is not None and not keep_going
-        return is_solved or self.diverged or self.evaluated_at >= total_steps
+        return is_solved or self.diverged or self.evaluated_at > last_start
 
     @property
     def evaluated_at(self) -> int:

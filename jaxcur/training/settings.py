@@ -9,9 +9,11 @@ from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.families import TEACHER_EPISODES, TEACHER_STEPS, TaskFamily
+from jaxcur.exploration.schedule import Schedule
 from jaxcur.learners.plan import Plan
 from jaxcur.tasks.listing import Listing
 from jaxcur.teachers.kinds import MakeMethod
+from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE
 from jaxcur.teachers.sampler import SamplerSettings
 from jaxcur.teachers.teacher import Teacher
 
@@ -30,6 +32,7 @@ class LoopSettings:
     evaluation_share: float | None = 0.1
     costly_episodes: int = 10
     confirmation_share: float = 0.25  # A test waits while earlier ones have cost more of the steps.
+    auto_explores: bool = True  # Where training gets no signal.
 
 
 def for_training(experiment: Experiment) -> Experiment:
@@ -58,6 +61,10 @@ def plan_for(tasks: tuple[Task, ...], steps: int, *, value_errors: bool = False)
 
 
 def check_method(experiment: Experiment, method: str | MakeMethod) -> None:
+    if method == EXPLORE:
+        if obstacle := obstacle_to_exploring(experiment):
+            raise InputError(f"the teacher explore {obstacle}")
+        return
     teacher = Teacher(experiment.family.family, method)
     teacher.state()  # It has to fit in a checkpoint.
     if teacher.needs_value_errors and not experiment.base_learner.has_value_errors:
@@ -66,10 +73,42 @@ def check_method(experiment: Experiment, method: str | MakeMethod) -> None:
         )
 
 
+def obstacle_to_exploring(experiment: Experiment) -> str:
+    """Returns why a teacher cannot explore, or an empty string."""
+    if experiment.base_learner.kind != "ppo":
+        return 'needs a learner that can imitate its solutions, which only kind = "ppo" does'
+    tasks = experiment.family.tasks
+    if any(task.traits.ignores_seed for task in tasks):
+        return (
+            "has no sound way back to a state, since two environments differ on the same seed; "
+            "take all randomness from `self.np_random`, after `super().reset(seed=seed)`"
+        )
+    kinds = {(task.traits.python_callback, len(task.domain.variables)) for task in tasks}
+    if len(kinds) > 1 and experiment.base_learner.holds_gil:
+        return "needs tasks that are all Python environments with the same observations, or none"
+    return ""
+
+
+def schedule_for(
+    experiment: Experiment, method: str | MakeMethod, loop: LoopSettings
+) -> Schedule | None:
+    """Returns None for a teacher that neither explores nor imitates."""
+    if method == EXPLORE:
+        return Schedule(waits=False)
+    if method != DEFAULT_METHOD or obstacle_to_exploring(experiment) or not loop.auto_explores:
+        return None
+    return Schedule(waits=True)
+
+
 def budget_of(experiment: Experiment) -> int:
     """A learner takes its steps in whole rollouts."""
     total = experiment.total_steps or 0
     return total - total % experiment.base_learner.rollout_steps
+
+
+def last_start(experiment: Experiment) -> int:
+    """Returns the most steps after which the budget has room for another rollout."""
+    return budget_of(experiment) - experiment.base_learner.rollout_steps
 
 
 @functools.lru_cache(maxsize=1)
@@ -80,6 +119,7 @@ def drawn_family(experiment: Experiment) -> TaskFamily:
 def teacher_and_plan(
     experiment: Experiment, method: str | MakeMethod, loop: LoopSettings
 ) -> tuple[SamplerSettings, Plan]:
+    method = "none" if method == EXPLORE else method
     family, intervals = drawn_family(experiment), (loop.teacher_steps, loop.teacher_episodes)
     sampler = family.sampler_settings(
         method, experiment.base_learner, experiment.metrics, *intervals

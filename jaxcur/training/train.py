@@ -17,19 +17,20 @@ from jaxcur import limits
 from jaxcur.errors import InputError, import_extra, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.files import Source, load_experiment
+from jaxcur.exploration.solutions import Demos
 from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy import load_policy
 from jaxcur.parallel.processes import SpareProcess
 from jaxcur.parallel.workers import start_workers
 from jaxcur.progress import Bar
-from jaxcur.storage.archive import within
+from jaxcur.storage.archive import Archive, within
 from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.storage.teacher import set_state
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, methods_named
-from jaxcur.teachers.names import DEFAULT_METHOD
+from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE
 from jaxcur.training.comparison import TeacherComparison
 from jaxcur.training.driver import Driver, RunName
 from jaxcur.training.folder import POLICY, TrainingFolder, read_checkpoint
@@ -86,7 +87,7 @@ def _write_report(training: Training, folder: Path, spare: SpareProcess | None) 
     from jaxcur.experiments.provenance import environment, settings_of
     from jaxcur.plotting import write_tables  # These load Matplotlib.
     from jaxcur.teachers.report import write_teacher_page
-    from jaxcur.training.animation import animation
+    from jaxcur.training.animation import animation, solution_shown
     from jaxcur.training.figures import write_training_figures
 
     experiment, history, family = training.experiment, training.history, training.experiment.family
@@ -95,6 +96,8 @@ def _write_report(training: Training, folder: Path, spare: SpareProcess | None) 
     figures = spare.start(figures) if spare else figures
     can_act = experiment.base_learner.saves_policies and math.isfinite(training.first.final_return)
     episodes = animation(family.final, training.policy()) if can_act else {}
+    if solution := training.first.exploration.latest:
+        episodes |= solution_shown({t.name: t for t in family.tasks}[solution["task"]], solution)
     settings = settings_of(experiment) | {"trials": training.trials}
     write_tables(folder, training.grids(), training.trial_data())
     write_teacher_page(
@@ -127,6 +130,7 @@ def train(
     tensorboard: bool = False,
     trust: bool = False,
     init: str | os.PathLike[str] | None = None,
+    demos: str | os.PathLike[str] | None = None,
     on_log: Callable[[dict[str, Any]], object] | None = None,
     progress: bool = False,
     command: str = "",
@@ -145,6 +149,7 @@ def train(
       tensorboard: Whether to write the logs for TensorBoard too.
       trust: Whether to open a pickled agent in `out` that this user has not signed.
       init: A saved policy, or a folder with one, from which each run starts.
+      demos: Solutions for `auto` and `explore` to imitate: a Minari data set, or a JSON file.
       on_log: It gets each line of each run's log, with the run's `teacher` and `trial`.
       progress: Whether to show a bar.
       command: What the report gives as the way to repeat this. By default, this call.
@@ -167,11 +172,16 @@ def train(
     )
     for method in methods.values():
         check_method(given, method)
-    if given.family.family.size == 1 and methods.keys() - {"none", DEFAULT_METHOD}:
+    if given.family.family.size == 1 and methods.keys() - {"none", DEFAULT_METHOD, EXPLORE}:
         warn(
             f"{given.final} has no easier tasks, so a teacher has no choice; list some under "
             "`easier`"
         )
+    shown = None
+    if demos is not None:
+        from jaxcur.training.demos import read_demos
+
+        shown = read_demos(demos, given, methods)
     with contextlib.ExitStack() as stack:
         path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
         folder = stack.enter_context(TrainingFolder(path))
@@ -179,7 +189,7 @@ def train(
         if out is not None:
             from jaxcur.training.folder_settings import claim
 
-            given, settings = claim(folder, given, methods, loaded.origin, policy)
+            given, settings = claim(folder, given, methods, loaded.origin, _starts(policy, shown))
         learner, tasks = given.base_learner, given.family.tasks
         on_card = learner.uses_accelerator(plan_for(tasks, budget_of(given)))
         pool = start_workers(
@@ -196,6 +206,7 @@ def train(
             tensorboard=tensorboard,
             trust=trust,
             init=policy,
+            demos=shown,
             on_log=on_log,
         )
         spare = None
@@ -225,6 +236,12 @@ def train(
         if out is not None:
             _write_report(training, folder.path, spare)
     return training
+
+
+def _starts(policy: Archive | None, demos: Demos | None) -> dict[str, object]:
+    """What the runs begin with, by the names under which a folder records it."""
+    starts: dict[str, object] = {"the demonstrations": demos.episodes} if demos else {}
+    return starts | ({"the policy that it started from": dict(policy.arrays)} if policy else {})
 
 
 def _history(checkpoint: Checkpoint, family: Family) -> History:

@@ -223,6 +223,7 @@ class Gymnasium(BuiltInDomain):
             "make_drawn_env": self._drawn_env,
             "fewest_steps": facts.table.fewest_steps if facts.table else None,
             "keeps_state": probe.keeps_state,
+            "ignores_seed": probe.ignores_seed,
             "own_reward": self._scores_own_reward and not probe.reward_keeps_state,
             "action_choices": facts.spaces.choices,
             "uses_mujoco": facts.uses_mujoco,

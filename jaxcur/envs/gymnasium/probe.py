@@ -72,7 +72,7 @@ def _play(env: Any, spaces: Spaces) -> np.ndarray:
         if not time:
             seen, _ = env.reset(seed=len(rows))
             rows.append(np.append([np.nan, np.nan, 0], flat_observation(seen, spaces.interface)))
-        seen, reward, terminal, truncated, _ = env.step(_random_action(env, seen))
+        seen, reward, terminal, truncated, _ = env.step(random_action(env, seen))
         over = terminal or truncated
         flat = flat_observation(seen, spaces.interface)
         rows.append(np.append([env.wrapped_reward, reward, over], flat))
@@ -99,7 +99,7 @@ def own_length(make: Callable[[], Any]) -> int:
         env.action_space.seed(0)
         seen = env.reset(seed=0)[0]
         for length in range(1, _LONGEST_SOUGHT + 1):
-            seen, _, *over, _ = env.step(_random_action(env, seen))
+            seen, _, *over, _ = env.step(random_action(env, seen))
             if any(over):
                 return max(longest, length)
     return longest
@@ -116,7 +116,7 @@ def _wrappers_keep_state(make: Callable[[], Any]) -> bool:
         while len(steps) < _STEPS:
             if not time:
                 steps.append(copy.deepcopy(env.reset(seed=len(steps))[:1]))
-            steps.append(copy.deepcopy(env.step(_random_action(env, steps[-1][0]))[:4]))
+            steps.append(copy.deepcopy(env.step(random_action(env, steps[-1][0]))[:4]))
             time = 0 if any(steps[-1][2:]) else (time + 1) % _LONGEST_EPISODE
         return steps
 
@@ -125,7 +125,7 @@ def _wrappers_keep_state(make: Callable[[], Any]) -> bool:
         return inner is not env and data_equivalence(play(inner), play(inner), exact=True)
 
 
-def _random_action(env: Any, seen: Any) -> Any:
+def random_action(env: Any, seen: Any) -> Any:
     space = env.action_space
     if hasattr(space, "low") or (allowed := action_mask(env, seen)) is None:
         return space.sample()

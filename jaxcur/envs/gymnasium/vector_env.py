@@ -48,6 +48,11 @@ class EnvPool:
             self._varying.setdefault(keys, EnvPool(*given, reuses=reuses, recipe=self._recipe))
         return self._varying[keys] if keys else self
 
+    def separate(self) -> "EnvPool":
+        """Returns a pool of the same task that shares no environment with this one."""
+        given = self._make, self.interface, self.bounds, self.max_steps
+        return EnvPool(*given, reuses=self._reuses, recipe=self._recipe)
+
     def lend(self, parameters: Parameters = None) -> Any:
         """Returns one that has to be reset."""
         changes = {key: _as_typed(value) for key, value in (parameters or {}).items()}
@@ -146,6 +151,13 @@ class PythonVectorEnv:
         if self.envs[slot] is not None:
             self._pool(self.tasks[slot], self._parameters[slot]).take_back(self.envs[slot], episode)
             self.envs[slot] = None
+
+    def close(self) -> None:
+        """Gives up the environments of its slots. They do not go back to their pools."""
+        for slot, env in enumerate(self.envs):
+            if env is not None:
+                env.close()
+                self.envs[slot] = None
 
     def pause(self, slot: int, seed: np.ndarray, played: np.ndarray) -> None:
         """Leaves the episode in its pool, so that an agent between two calls is only data."""

@@ -342,9 +342,7 @@ class Algorithm:
                 return self._loss(with_moments(trainable), minibatch, memory)
 
             gradient, losses = jax.grad(loss, has_aux=True)(state[0])
-            changes, opt_state = self._optimizer.update(gradient, state[1])
-            weights = jax.tree.map(lambda w, change: w - rate * change, state[0], changes)
-            return (weights, opt_state), jnp.stack(losses) if records else None
+            return self.descended(*state, gradient, rate), jnp.stack(losses) if records else None
 
         settings = self.settings
         count = settings.rollout_steps if now.memory is None else settings.envs
@@ -361,6 +359,12 @@ class Algorithm:
             descend, (now.weights.trainable, now.opt_state), minibatches
         )
         return (with_moments(trained), opt_state), losses
+
+    def descended(
+        self, trainable: Weights, opt_state: optax.OptState, gradient: Weights, rate: Tree
+    ) -> tuple[Weights, optax.OptState]:
+        changes, opt_state = self._optimizer.update(gradient, opt_state)
+        return jax.tree.map(lambda w, change: w - rate * change, trainable, changes), opt_state
 
     def _loss(
         self, weights: Weights, samples: _Samples, memory: Tree = None

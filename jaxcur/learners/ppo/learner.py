@@ -13,7 +13,7 @@ import optax
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
 from jaxcur.learners.features import common_bounds, common_layout, features_of, least_deviations
-from jaxcur.learners.inputs import Features, Shapes, feature_count, shaped
+from jaxcur.learners.inputs import Features, OneHot, Shapes, feature_count, shaped
 from jaxcur.learners.interface import StepsOnlyLearner
 from jaxcur.learners.own_network import named_network, own_shapes
 from jaxcur.learners.plan import Plan
@@ -206,6 +206,17 @@ class PPO(StepsOnlyLearner):
     def _features(self, task: Task) -> Features:
         return features_of(task, self._layout, self.bounds, colours=self.settings.colours)
 
+    def inputs(self, task: Task, variables: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """Returns what `VectorEnv.observe` would for these [steps, ...]."""
+        features = self._features(task)
+        if isinstance(features, OneHot) and self._is_sparse:
+            return np.array([features.active(row, np) for row in variables])
+        return np.hstack([[features.dense(row, np) for row in variables], masks], dtype=np.float32)
+
+    @property
+    def _is_sparse(self) -> bool:
+        return self._network is None and not self._width
+
     @functools.cached_property
     def algorithm(self) -> Algorithm:
         settings, traits, resolved = (
@@ -241,12 +252,11 @@ class PPO(StepsOnlyLearner):
     @functools.cached_property
     def env(self) -> Any:
         """Returns a function of the tasks and whether they are to be evaluated."""
-        sparse = self._network is None and not self._width
 
         def make(tasks: tuple[Task, ...], evaluation: bool) -> VectorEnv:
             features = list(map(self._features, tasks))
             return jax.device_put(
-                VectorEnv.of(tasks, features, sparse=sparse, evaluation=evaluation)
+                VectorEnv.of(tasks, features, sparse=self._is_sparse, evaluation=evaluation)
             )
 
         return functools.lru_cache(256)(make)

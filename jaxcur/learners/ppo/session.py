@@ -18,6 +18,7 @@ from jaxcur.learners.ppo.algorithm import (
     Weights,
     logged_episodes,
 )
+from jaxcur.learners.ppo.imitation import Examples, imitate
 from jaxcur.learners.ppo.normalization import Moments
 from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.session import AdvanceResult, Session, SessionStart, TrainedBatch
@@ -155,6 +156,16 @@ class PpoSession(Session):
         results = jax.device_get(self._loop.for_env(env).evaluate(episodes, env, rows))
         self.evaluation_steps[agents] += [steps for _, steps, _ in results]
         return results
+
+    @property
+    def weights(self) -> Weights:
+        return self._agents[0].training.weights
+
+    def imitate(self, batch: Examples, minibatches: int) -> None:
+        ((now, updates),) = self._agents
+        given = now.weights, now.opt_state, batch, np.int32(minibatches)
+        weights, opt_state = imitate(self._algorithm, *given)
+        self._agents = [PpoAgent(now._replace(weights=weights, opt_state=opt_state), updates)]
 
     def has_diverged(self) -> bool:
         return _has_diverged(self._agents[0])

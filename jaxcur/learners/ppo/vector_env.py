@@ -157,6 +157,19 @@ class VectorEnv:
 
         return jax.vmap(self._in_its_group(one))(envs)
 
+    def variables(self, envs: Envs) -> jax.Array:
+        """Returns what the domains observe, with zeros after that of any smaller group."""
+        parts = [
+            jax.vmap(lambda task, state, g=group: self._domain(g, task).observe(state))(
+                envs.task, own
+            )
+            for group, own in zip(self.groups, envs.states, strict=True)
+        ]
+        size = max(part.shape[1] for part in parts)
+        padded = jnp.stack([jnp.pad(x, [(0, 0), (0, size - x.shape[1])]) for x in parts])
+        groups = jnp.asarray(self.places)[envs.task.index, 0] if self.groups[1:] else 0
+        return padded[groups, jnp.arange(len(envs.time))].astype(jnp.float32)
+
     def _row(self, task: TaskValue) -> jax.Array:
         return get(self.places, task.index, 1) if self.groups[1:] else task.index
 

@@ -32,6 +32,7 @@ def upgraded(
     record, entries = dict(header["record"]), header["log_entries"]
     last = max([*record["confirmations"][-1:], *record["evaluations"][-1:]], key=lambda m: m[0])
     record |= {"best": last, "is_confirmed": False, "held_out": [], "final_interval": None}
+    record |= {"exploration_steps": 0, "exploration": {}}
     if record["solved_at"] == record["steps"]:
         # It was called solved by a test that luck could pass, so that evaluation is made again.
         record |= {"solved_at": None, "evaluations": record["evaluations"][:-1]}

@@ -14,6 +14,7 @@ _LOOP = {
     "evaluation_growth": 0.05,
     "held_out_episodes": 100,
     "evaluation_share": None,
+    "auto_explores": False,
 }
 
 

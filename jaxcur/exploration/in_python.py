@@ -1,0 +1,164 @@
+"""Explores a Gymnasium environment, through snapshots or by playing it again from its seed."""
+
+import functools
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.envs.gymnasium.snapshots import Snapshots
+from jaxcur.envs.gymnasium.spaces import action_mask
+from jaxcur.envs.gymnasium.vector_env import PythonVectorEnv
+from jaxcur.exploration.simulator import (
+    Level,
+    Path,
+    Progress,
+    Replay,
+    Save,
+    Simulator,
+    Start,
+    State,
+    Steps,
+    choose,
+)
+from jaxcur.learners.ppo.algorithm import Algorithm, Weights
+from jaxcur.learners.ppo.vector_env import VectorEnv
+from jaxcur.xla.arrays import Tree
+
+_HORIZON, _HORIZON_AFTER_A_REPLAY = 16, 64
+
+
+class PythonSimulator(Simulator):
+    """Its environments are its own, so that a snapshot can never reach one that is trained on."""
+
+    levels, envs = 4, 4
+
+    def __init__(
+        self, algorithm: Algorithm, env: VectorEnv, bounds: Tree, snapshots: Snapshots | None
+    ) -> None:
+        super().__init__(algorithm, bounds)
+        self._features, self._count = env.groups[0].features, self.levels * self.envs
+        self._envs = PythonVectorEnv([pool.separate() for pool in env.pools], self._count + 1)
+        self._totals = np.zeros(self._count + 1)  # The last slot is for replays.
+        self._use(snapshots)
+
+    def _use(self, snapshots: Snapshots | None) -> None:
+        self._snapshots = snapshots
+        self.horizon = _HORIZON if snapshots else _HORIZON_AFTER_A_REPLAY
+        self.way_back = snapshots.description if snapshots else "replays from the seed"
+
+    def distrust(self) -> None:
+        self._envs.close()
+        self._use(None)
+
+    def first_state(self, level: Level) -> State:
+        return None
+
+    def cost(self, starts: Sequence[Start]) -> int:
+        return super().cost([s if self._snapshots else s._replace(state=None) for s in starts])
+
+    def _reset(self, slot: int, level: Level) -> None:
+        self._envs.reset(slot, level.task.index, level.seed, level.task.parameters)
+        self._totals[slot] = 0
+
+    def _step(self, slots: np.ndarray, actions: np.ndarray) -> Progress:
+        envs = self._envs
+        if self._bounds:
+            bounds = np.array([envs.pools[task].bounds for task in envs.tasks[slots]])
+            actions = np.clip(actions, bounds[:, 0], bounds[:, 1])
+        rewards, terminal, cut, success = envs.step(slots, actions)
+        self._totals[slots] += rewards
+        self.steps += len(slots)
+        return Progress(
+            self._totals[slots], envs.times[slots], success, terminal, terminal + cut > 0
+        )
+
+    def _go_back(self, slot: int, start: Start) -> tuple[np.ndarray, Any]:
+        """Returns the variables, and the network's memory or 0."""
+        envs = self._envs
+        if self._snapshots and start.state is not None:
+            # The environment has been reset in this level, since a level's first pick is that.
+            seen, memory, self._totals[slot] = self._snapshots.restore(envs.envs[slot], start.state)
+            envs.times[slot], envs.successes[slot] = start.time, np.nan
+            return seen, memory
+        self._reset(slot, start.level)
+        for action in start.path().actions if start.time else ():
+            self._step(np.array([slot]), action[None])
+        return envs.observe([slot])[0], 0
+
+    def _masks(self, slots: Sequence[int], variables: np.ndarray) -> np.ndarray:
+        if not self._algorithm.masked:
+            return variables[:, :0]
+        if columns := self._envs.pools[0].interface.get("mask_columns"):
+            return variables[:, slice(*columns)]
+        return np.array([action_mask(self._envs.envs[slot], None) for slot in slots], np.float32)
+
+    def explore(
+        self, weights: Weights, starts: Sequence[Start], rng: np.random.Generator
+    ) -> Iterator[tuple[Steps, Save]]:
+        envs, count = self._envs, self._count
+        firsts, memories = zip(*map(self._go_back, range(count), starts), strict=True)
+        seen, live = np.array(firsts), np.arange(count)
+        if (memory := self._algorithm.no_memory(count)) is not None:
+            memory = np.array([np.broadcast_to(m, memory.shape[1:]) for m in memories], np.float32)
+        keys = np.zeros((1, count, 2), np.uint32)
+        for draws in zip(*self._draws(rng), strict=True):
+            given = envs.tasks[:count], seen, self._masks(range(count), seen), memory, *draws
+            actions, memory = jax.device_get(
+                _choose(self._algorithm, self._features, weights, *given)
+            )
+            progress = Progress._make(np.zeros((5, 1, count)))
+            for field, values in zip(progress, self._step(live, actions[live]), strict=True):
+                field[0, live] = values
+            before, seen = seen, seen.copy()
+            seen[live] = envs.observe(live.tolist())
+            kept = np.isin(np.arange(count), live)[None]
+            hashes = np.array([list(map(zlib.crc32, seen))], np.uint32)
+            progress = progress._replace(ended=progress.ended > 0)
+            steps = Steps(np.stack([before, seen]), kept, actions[None], keys, hashes, progress)
+            yield steps, functools.partial(self._saved, seen, memory)
+            if not (live := live[~progress.ended[0, live]]).size:
+                break
+
+    def _saved(self, seen: np.ndarray, memory: Tree, _: Any, slots: np.ndarray) -> list[State]:
+        memory = np.zeros(len(seen)) if memory is None else memory
+        if snapshots := self._snapshots:
+            try:
+                return [
+                    snapshots.take(self._envs.envs[i], (seen[i], memory[i], self._totals[i]))
+                    for i in slots.tolist()
+                ]
+            except Exception:  # An attribute has come to hold something that refuses.
+                self._use(None)
+        return [None] * len(slots)
+
+    def replay(self, paths: Sequence[Path]) -> list[Replay]:
+        return list(map(self._replay, paths))
+
+    def _replay(self, path: Path) -> Replay:
+        slot, inputs = [self._count], []
+        features = jax.tree.map(np.asarray, self._features.at(path.level.task.index))
+        self._reset(slot[0], path.level)
+        for action in path.actions:
+            seen = self._envs.observe(slot)
+            inputs.append(np.append(features.dense(seen[0], np), self._masks(slot, seen)))
+            if (progress := self._step(np.array(slot), action[None])).ended:
+                break
+        return Replay(np.array(inputs, np.float32), Progress._make(x[0] for x in progress))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _choose(
+    algorithm: Algorithm,
+    features: Tree,
+    weights: Weights,
+    tasks: jax.Array,
+    variables: jax.Array,
+    masks: jax.Array,
+    *others: Tree,
+) -> Tree:
+    inputs = jax.vmap(lambda row, own: features.at(row).dense(own, jnp))(tasks, variables)
+    return choose(algorithm, weights, jnp.hstack([inputs, masks]), *others)
