@@ -22,7 +22,7 @@ _ROWS = TrialRows(
     FOLDER / "trials.csv",
     ["level", "tasks", "threshold", "teacher", "trial", "solved_at", "final_return"],
 )
-_NO_SAVED_STATES = ", without saved states"
+_NO_SAVED_STATES = "; it does not go back to saved states, and we do"
 _PUBLISHED = {
     "KeyCorridorS3R3-v0": "RAPID: 0.9 at 4",
     "KeyCorridorS4R3-v0": "RAPID: 0.35 at 20",
@@ -30,6 +30,21 @@ _PUBLISHED = {
     "ObstructedMaze-2Dlh-v0": "RL Baselines3 Zoo's PPO: 0 at 10",
 }
 _INTRO = """# MiniGrid's levels, from their names alone
+
+Written by `scripts/make_ladder.py`. Each trial is `jaxcur train ID --teacher=TEACHER --seed=N`,
+until [solved](../../docs/training/teachers.md#when-a-run-is-solved) or for ten million steps.
+`auto` has three, or two if both fail. A cell gives the millions of steps, with all exploration, or
+in brackets the final return of a trial that was not solved. Playground gives no reward, so nothing
+solves it. Families, colours and thresholds come from
+[rules for each class](../../docs/training/teachers.md#minigrid-ids). `explore` and `none` do not
+use the families.
+
+PPO's rounding depends on the processor, so yours may give other steps for the same seed.
+
+**The published figures are not like for like.** `auto` and `explore`
+[go back to saved states](../../docs/training/exploring.md), and `auto` also trains on easier
+variants. The published methods do neither, except as noted. They give a return at so many million
+steps, read from the papers' plots and the Zoo's table.
 """
 
 

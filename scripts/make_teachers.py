@@ -14,6 +14,7 @@ from trial_rows import Row, TrialRows
 
 import jaxcur
 from jaxcur.stats import paired_gain, verdict
+from jaxcur.teachers.auto import Auto
 from jaxcur.teachers.currot import Currot
 from jaxcur.teachers.names import METHODS
 from jaxcur.teachers.plr import Plr
@@ -57,6 +58,9 @@ best was not the default, it has a row here, and its name gives the settings. `a
 advantage: about ten versions of it were tried on the first five families, with other seeds.
 `promote`, `doraemon` and `bandit` are for [other kinds of family](../spaces/README.md).
 
+**`auto` also [explores](../../docs/training/exploring.md) from saved states, and its rivals do
+not.** Those steps count. For a comparison of the choice of tasks alone, see "auto without exploring".
+
 Only the final task is scored, and only `auto` and `currot` favour it. The others were published to
 cover a whole family, so these tables do not test their own claims. `currot` starts from uniform
 tasks here, and in its authors' maze from the easiest ones.
@@ -74,7 +78,8 @@ _TUNED = (
 )
 _FOR_OTHER_SPACES = ("promote", "doraemon", "bandit")
 _TEACHERS = {name: name for name in METHODS if name not in _FOR_OTHER_SPACES}
-_TEACHERS |= {method.__name__: method for method in _TUNED}
+_WITHOUT_EXPLORING = type("auto without exploring", (Auto,), {})
+_TEACHERS |= {method.__name__: method for method in (_WITHOUT_EXPLORING, *_TUNED)}
 
 
 def played(policy_file: Path, env_id: str, trial: int) -> float:

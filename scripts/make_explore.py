@@ -1,0 +1,133 @@
+"""Trains tasks that have no easier variants, and writes results/explore.
+
+It takes about an hour on one core, and goes on from the rows of trials.csv. It needs the extras
+`minigrid`, `gymnax`, `robotics` and `craftax`. Name some tasks to run only those.
+"""
+
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from absl import app, logging
+from trial_rows import Row, TrialRows
+
+import jaxcur
+from jaxcur.stats import paired_gain
+from jaxcur.text import TextTable, markdown, number, with_interval
+
+FOLDER = Path(__file__).parent.parent / "results" / "explore"
+_ROWS = TrialRows(
+    FOLDER / "trials.csv",
+    ["task", "teacher", "trial", "solved_at", "steps", "exploration_steps", "final_return"],
+)
+
+
+class Case(NamedTuple):
+    id: str
+    total_steps: int
+    overrides: dict[str, Any] = {}  # noqa: RUF012
+    teachers: tuple[str, ...] = ("explore",)
+    trials: int = 5
+
+
+_HARD = {
+    "KeyCorridorS3R3": Case("KeyCorridorS3R3", 5_000_000),
+    "BlockedUnlockPickup": Case("BlockedUnlockPickup", 5_000_000),
+    "DoorKey-16x16": Case("DoorKey-16x16", 5_000_000),
+    "KeyCorridorS4R3": Case("KeyCorridorS4R3", 5_000_000),
+    "ObstructedMaze-1Dlhb": Case("ObstructedMaze-1Dlhb", 5_000_000),
+    "MultiRoom-N6": Case("MultiRoom-N6", 5_000_000),
+    "DeepSea": Case("DeepSea-bsuite", 1_000_000, {"size": 32, "metrics.threshold": 0.9}),
+    "MountainCarContinuous": Case("MountainCarContinuous-v0", 600_000, {"metrics.threshold": 85}),
+    "PointMaze_Medium": Case(
+        "PointMaze_Medium-v3",
+        3_000_000,
+        {"continuing_task": False, "metrics.threshold": 0.8},
+        trials=3,
+    ),
+}
+_EASY = {
+    "CartPole": Case("CartPole-v1", 300_000, {}, ("auto", "none")),
+    "Acrobot": Case("Acrobot-v1", 300_000, {}, ("auto", "none")),
+    "Hopper": Case("Hopper-v5", 400_000, {}, ("auto", "none"), 3),
+    "FrozenLake8x8": Case(
+        "FrozenLake8x8-v1", 1_000_000, {"metrics.threshold": 0.7}, ("auto", "none", "explore")
+    ),
+}
+_OTHER = {
+    "FetchPush": Case("FetchPush-v4", 300_000, {}, ("explore", "none"), 1),
+    "Craftax-Classic": Case("Craftax-Classic-Symbolic-v1", 500_000, {}, ("explore", "none"), 2),
+}
+_INTRO = """# Teaching with no easier variants
+
+Written by `scripts/make_explore.py`, with [the defaults](../../docs/training/exploring.md) throughout. Trial *n* has the seed *n*,
+and [`trials.csv`](trials.csv) has them all. Steps count every step of the simulator but evaluation. The defaults were chosen on
+most of the first table's tasks and on FrozenLake, with other seeds.
+
+[Solved](../../docs/training/teachers.md#when-a-run-is-solved) is a return of 0.8, but 0.5 in MultiRoom, 0.9 in gymnax's DeepSea
+of size 32, 85 in Gymnasium's MountainCarContinuous, 0.7 in the slippery FrozenLake, and the registered threshold elsewhere.
+PointMaze has `continuing_task = false`.
+
+**These are not like for like with published results**, such as [the ladder's](../ladder/README.md). `explore` goes back to saved
+states, and those methods do not.
+"""
+
+
+def train(name: str, case: Case) -> None:
+    experiment = jaxcur.load_experiment(case.id, overrides=case.overrides)
+    for trial in range(case.trials):
+        for teacher in case.teachers:
+            if not _ROWS.where(task=name, teacher=teacher, trial=str(trial)):
+                found = jaxcur.train(experiment, teacher, seed=trial, total_steps=case.total_steps)
+                run = found.first
+                counts = run.solved_at, run.steps, run.exploration_steps
+                row = [name, teacher, trial, *counts, round(run.final_return, 3)]
+                _ROWS.add([row], Path(tempfile.gettempdir()))
+                print(teacher, found.verdict, flush=True)
+
+
+def _column(rows: list[Row], name: str) -> np.ndarray:
+    return np.array([float(row[name] or "inf") for row in rows])
+
+
+def _millions(steps: float) -> str:
+    return f"{steps / 1e6:.2f}" if np.isfinite(steps) else "no"
+
+
+def table(title: str, cases: dict[str, Case]) -> TextTable:
+    header = ["Task", "Budget", "Teacher", "Median", "Each trial", "Exploration", "Final return"]
+    lines, compares = [], any(case.teachers[1:] for case in cases.values())
+    for name, case in cases.items():
+        plain = _column(_ROWS.where(task=name, teacher="none"), "final_return")
+        for teacher in case.teachers:
+            if len(rows := _ROWS.where(task=name, teacher=teacher)) < case.trials:
+                continue
+            steps, returns = _column(rows, "solved_at"), _column(rows, "final_return")
+            share = _column(rows, "exploration_steps").sum() / _column(rows, "steps").sum()
+            is_paired = teacher != "none" and len(plain) == len(returns)
+            gain = with_interval(*paired_gain(returns, plain)) if is_paired else ""
+            solved = _millions(np.median(steps)), ", ".join(map(_millions, steps))
+            line = [name, _millions(case.total_steps), teacher, *solved, f"{share:.0%}"]
+            lines.append([*line, number(returns.mean()), *[gain] * compares])
+    return TextTable(title, header + ["Over none"] * compares, lines)
+
+
+def main(argv: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
+    warnings.simplefilter("ignore", jaxcur.ResultWarning)
+    FOLDER.mkdir(exist_ok=True)
+    cases = _HARD | _EASY | _OTHER
+    for name in argv[1:] or cases:
+        train(name, cases[name])
+    tables = [
+        table("Millions of steps until solved, where rewards are sparse", _HARD),
+        table("The same where plain training learns", _EASY),
+        table("Manipulation and an open world, which have no threshold", _OTHER),
+    ]
+    (FOLDER / "README.md").write_text("\n".join([_INTRO, *map(markdown, tables)]), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    app.run(main)
