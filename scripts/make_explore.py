@@ -62,16 +62,18 @@ _OTHER = {
 }
 _INTRO = """# Teaching with no easier variants
 
-Written by `scripts/make_explore.py`, with [the defaults](../../docs/training/exploring.md) throughout. Trial *n* has the seed *n*,
-and [`trials.csv`](trials.csv) has them all. Steps count every step of the simulator but evaluation. The defaults were chosen on
-most of the first table's tasks and on FrozenLake, with other seeds.
+Written by `scripts/make_explore.py`, with [the defaults](../../docs/training/exploring.md)
+throughout. Trial *n* has the seed *n*, and [`trials.csv`](trials.csv) has them all. Steps count
+every step of the simulator but evaluation. The defaults were chosen on most of the first table's
+tasks and on FrozenLake, with other seeds.
 
-[Solved](../../docs/training/teachers.md#when-a-run-is-solved) is a return of 0.8, but 0.5 in MultiRoom, 0.9 in gymnax's DeepSea
-of size 32, 85 in Gymnasium's MountainCarContinuous, 0.7 in the slippery FrozenLake, and the registered threshold elsewhere.
-PointMaze has `continuing_task = false`.
+[Solved](../../docs/training/teachers.md#when-a-run-is-solved) is a return of 0.8, but 0.5 in
+MultiRoom, 0.9 in gymnax's DeepSea of size 32, 85 in Gymnasium's MountainCarContinuous, 0.7 in the
+slippery FrozenLake, and the registered threshold elsewhere. PointMaze has `continuing_task =
+false`.
 
-**These are not like for like with published results**, such as [the ladder's](../ladder/README.md). `explore` goes back to saved
-states, and those methods do not.
+**These are not like for like with published results**, such as [the ladder's](../ladder/README.md).
+`explore` goes back to saved states, and those methods do not.
 """
 
 

@@ -59,7 +59,8 @@ advantage: about ten versions of it were tried on the first five families, with 
 `promote`, `doraemon` and `bandit` are for [other kinds of family](../spaces/README.md).
 
 **`auto` also [explores](../../docs/training/exploring.md) from saved states, and its rivals do
-not.** Those steps count. For a comparison of the choice of tasks alone, see "auto without exploring".
+not.** Those steps count. For a comparison of the choice of tasks alone, see "auto without
+exploring".
 
 Only the final task is scored, and only `auto` and `currot` favour it. The others were published to
 cover a whole family, so these tables do not test their own claims. `currot` starts from uniform

@@ -18,6 +18,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*/*.
 # How the row of each limit starts in limits.md.
 LIMIT_ROWS = {
     "FILE_BYTES": "Bytes in an experiment file",
+    "DEMO_BYTES": "Bytes in a file of demonstrations",
     "TASKS": "Tasks in a file",
     "FAMILY_AXES": "Axes of a family",
     "NESTED_AXES": "Axes in all branches",

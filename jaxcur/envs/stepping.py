@@ -29,7 +29,11 @@ class SteppedDomain:
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._rng = self._rng if seed is None else np.random.default_rng(seed)
-        words = np.uint32([0, seed]) if self._seeds_are_keys and seed is not None else self._words()
+        words = (
+            np.array([0, seed], np.uint32)
+            if self._seeds_are_keys and seed is not None
+            else self._words()
+        )
         self._state, seen = _reset(self._domain, words)
         return np.asarray(seen), {}
 

@@ -136,7 +136,7 @@ class Archive:
     @classmethod
     def from_arrays(cls, arrays: Arrays, like: TaskValue, simulator: Simulator) -> "Archive":
         seed, steps, value, total, node = arrays["counts"].tolist()
-        structure = jax.tree.structure(like)
+        structure: Any = jax.tree.structure(like)
         task = structure.unflatten(arrays[f"task.{i}"][()] for i in range(structure.num_leaves))
         archive = cls(Level(task, int(seed)), simulator)
         archive.steps, archive.best = int(steps), (value, total, int(node))

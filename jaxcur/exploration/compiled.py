@@ -41,7 +41,9 @@ class CompiledSimulator(Simulator):
 
     def first_state(self, level: Level) -> State:
         task = jax.tree.map(lambda x: np.asarray(x)[None], level.task)
-        self._like = _start(self._algorithm, self._env, np.uint32([[0, level.seed]]), task)
+        self._like = _start(
+            self._algorithm, self._env, np.array([[0, level.seed]], np.uint32), task
+        )
         return _packed(jax.device_get(plain_leaves(self._like)))[0]
 
     @functools.cached_property
@@ -50,11 +52,14 @@ class CompiledSimulator(Simulator):
 
     def _unpacked(self, states: Sequence[State]) -> Tree:
         records = np.frombuffer(b"".join(states), self._record)
-        fields = (np.ascontiguousarray(records[name]) for name in self._record.names or ())
+        fields: Tree = (np.ascontiguousarray(records[name]) for name in self._record.names or ())
         likes, structure = jax.tree.flatten(self._like)
-        return structure.unflatten(
-            jax.random.wrap_key_data(x, impl=jax.random.key_impl(like)) if is_key(like) else x
-            for x, like in zip(fields, likes, strict=True)
+        return jax.tree.unflatten(
+            structure,
+            [
+                jax.random.wrap_key_data(x, impl=jax.random.key_impl(like)) if is_key(like) else x
+                for x, like in zip(fields, likes, strict=True)
+            ],
         )
 
     def explore(
@@ -69,7 +74,7 @@ class CompiledSimulator(Simulator):
 
     def replay(self, paths: Sequence[Path]) -> list[Replay]:
         order, size = sorted(range(len(paths)), key=lambda i: len(paths[i].actions)), _REPLAYED[1]
-        replays = {}
+        replays = dict[int, Replay]()
         for first in range(0, len(order), size):
             some = order[first : first + size]
             replays.update(zip(some, self._replay([paths[i] for i in some]), strict=True))

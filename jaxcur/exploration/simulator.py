@@ -62,11 +62,11 @@ class Progress(NamedTuple):
 class Steps(NamedTuple):
     """Fields [steps, envs, ...]"""
 
-    variables: np.ndarray  # With one more row, for the states before the first step.
-    kept: np.ndarray  # False for a step that was taken back, or after the episode's end.
-    actions: np.ndarray
-    keys: np.ndarray
-    hashes: np.ndarray
+    variables: Tree  # With one more row, for the states before the first step.
+    kept: Tree  # False for a step that was taken back, or after the episode's end.
+    actions: Tree
+    keys: Tree
+    hashes: Tree
     progress: Progress
 
 

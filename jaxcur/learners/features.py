@@ -127,7 +127,8 @@ def _one_hot(count: int, colours: bool) -> OneHot:
 def least_deviations(task: Task, features: Features) -> tuple[float, ...]:
     """For running statistics, the least that each feature's is taken to be, or 0 to leave it be.
 
-    A flag, or a pixel, that is seldom on would otherwise drown all others when it is.
+    A flag, or a pixel, that is seldom on would otherwise drown all others when it is. So many of
+    those are only centred, which they need: a thousand inputs of -1 hide the one that is 1.
     """
     if isinstance(features, OneHot):
         return (0.0,) * features.size

@@ -85,7 +85,7 @@ def _replayed(task: Task, env: Any, episode: _Episode) -> _Scored:
         raise InputError(f"its seed {episode.seed} is that of a level held out for evaluation")
     actions, interface = _own_actions(task, episode.actions), interface_of(task)
     given = [original_action(x, interface) for x in actions] if task.traits.make_env else actions
-    outcomes, seen, masks = [], [], []
+    outcomes, seen, masks = [], [], list[Any]()
     for *outcome, observation in replayed(task, env, episode.seed, given):
         outcomes.append(outcome)
         is_original = task.traits.make_env

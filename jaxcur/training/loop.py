@@ -16,6 +16,7 @@ from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.storage.policy import policy_bytes
 from jaxcur.tasks.buffer import Episodes
 from jaxcur.teachers.kinds import MakeMethod
+from jaxcur.teachers.names import DEFAULT_METHOD
 from jaxcur.teachers.sampler import TaskSampler
 from jaxcur.teachers.status import status_of
 from jaxcur.training.evaluation import TargetEvaluation
@@ -23,6 +24,7 @@ from jaxcur.training.record import Measurement, RunRecord
 from jaxcur.training.settings import (
     LoopSettings,
     last_start,
+    obstacle_to_exploring,
     schedule_for,
     teacher_and_plan,
 )
@@ -59,6 +61,9 @@ class TrainingLoop:
         self.record, self._next_update = RunRecord(), self._teaching.every
         self._best: Arrays = {}  # The agent that `record.best` is of.
         self._last_start, self._exploration = last_start(experiment), None
+        is_barred = method == DEFAULT_METHOD and self._learner.kind == "ppo"
+        obstacle = is_barred and obstacle_to_exploring(experiment)
+        self._unexplored = f" It did not explore, because that {obstacle}." if obstacle else ""
         if schedule := schedule_for(experiment, method, settings):
             from jaxcur.exploration.exploration import Exploration
 
@@ -190,6 +195,9 @@ class TrainingLoop:
         said = exploration and exploration.explanation(record.exploration, record.exploration_steps)
         if said and record.solved_at is None:
             return said
+        return self._teachers_explanation() + self._unexplored * (record.solved_at is None)
+
+    def _teachers_explanation(self) -> str:
         status = status_of(self._teacher.teacher.history, knows_wins=self._teacher.knows_wins)
         if self._teacher.scores_returns:
             return (

@@ -13,9 +13,9 @@ from jaxcur.xla.arrays import Array, Tree
 class Examples(NamedTuple):
     """Fields [minibatches, steps, rows, ...]. A row goes on from one minibatch to the next."""
 
-    inputs: Array
-    actions: Array
-    firsts: Array  # Whether each begins an episode.
+    inputs: Tree
+    actions: Tree
+    firsts: Tree  # Whether each begins an episode.
 
 
 @functools.partial(jax.jit, static_argnums=0)
