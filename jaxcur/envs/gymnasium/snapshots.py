@@ -83,7 +83,7 @@ class Snapshots:
     def restore(self, env: Any, snapshot: bytes) -> Any:
         """Returns what was `attached`."""
         holders, unpickler = _holders(env), pickle.Unpickler(io.BytesIO(snapshot))
-        unpickler.persistent_load = holders.__getitem__  # type: ignore[method-assign, assignment]
+        unpickler.persistent_load = holders.__getitem__  # type: ignore[method-assign]
         values, physics, own, attached = unpickler.load()
         if self._own_methods:
             env.unwrapped.set_state(own)
