@@ -8,7 +8,7 @@ from jaxcur.storage.teacher import saved_as
 from jaxcur.xla.hashing import mix
 
 _STEPS_IN_A_BIN = 4  # So noise, and all else that changes fast, has few bins.
-_BINS, _CONTINUOUS_VARIABLES = (8, 16, 32), (2, 3, 4, 6)  # Each level draws one of each.
+_BINS, _CONTINUOUS_VARIABLES = (16, 32), (4, 6)  # Each level draws one of each.
 _SAMPLES, _ABSENT, _MOST_VALUES = 64, 2**30, 64
 
 

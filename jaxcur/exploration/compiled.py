@@ -33,7 +33,7 @@ _REPLAYED = 32, 8  # The steps and the paths of one call.
 class CompiledSimulator(Simulator):
     """A saved state is the bytes of an `Envs` and of the network's memory."""
 
-    levels, envs, horizon, way_back = 8, 8, 16, "saved states"
+    levels, envs, way_back = 8, 8, "saved states"
 
     def __init__(self, algorithm: Algorithm, env: VectorEnv, bounds: Tree) -> None:
         super().__init__(algorithm, bounds)
@@ -72,7 +72,8 @@ class CompiledSimulator(Simulator):
         self.steps += int(taken)
         yield steps, lambda *index: _packed([leaf[index] for leaf in after])
 
-    def replay(self, paths: Sequence[Path]) -> list[Replay]:
+    def replay(self, paths: Sequence[Path], *, anew: bool = False) -> list[Replay]:
+        paths = [path._replace(keys=~path.keys) for path in paths] if anew else paths
         order, size = sorted(range(len(paths)), key=lambda i: len(paths[i].actions)), _REPLAYED[1]
         replays = dict[int, Replay]()
         for first in range(0, len(order), size):

@@ -77,6 +77,8 @@ class Exploration:
         )
         before, given = self._explorer.simulator.steps, (round(share * interval), most)
         found = self._explorer.explore(agent.weights, self._new_level, aim, *given)
+        if found and not schedule.has_chance:
+            schedule.has_chance = self._explorer.depends_on_chance(found[0])
         steps = self._explorer.simulator.steps - before
         schedule.explored(steps, len(found))
         for each in found:

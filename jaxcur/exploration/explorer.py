@@ -138,6 +138,13 @@ class Explorer:
             found.append(Found(path, replay, is_win) if holds else None)
         return found
 
+    def depends_on_chance(self, found: Found) -> bool:
+        """Plays it again with other chance, if the budget of the last `explore` has room."""
+        if self.simulator.steps + len(found.path.actions) > self._end:
+            return False
+        (replay,) = self.simulator.replay([found.path], anew=True)
+        return not np.array_equal(replay.inputs, found.replay.inputs)
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {"patience": np.array(self._patience), **prefixed("cells/", state_of(self._cells))}
         for slot, archive in enumerate(self._archives):

@@ -28,7 +28,7 @@ from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.xla.arrays import Tree
 
-_HORIZON, _HORIZON_AFTER_A_REPLAY = 16, 64
+_HORIZON_AFTER_A_REPLAY = 64
 
 
 class PythonSimulator(Simulator):
@@ -47,7 +47,7 @@ class PythonSimulator(Simulator):
 
     def _use(self, snapshots: Snapshots | None) -> None:
         self._snapshots = snapshots
-        self.horizon = _HORIZON if snapshots else _HORIZON_AFTER_A_REPLAY
+        self.horizon = self.horizon if snapshots else _HORIZON_AFTER_A_REPLAY
         self.way_back = snapshots.description if snapshots else "replays from the seed"
 
     def distrust(self) -> None:
@@ -135,13 +135,17 @@ class PythonSimulator(Simulator):
                 self._use(None)
         return [None] * len(slots)
 
-    def replay(self, paths: Sequence[Path]) -> list[Replay]:
-        return list(map(self._replay, paths))
+    def replay(self, paths: Sequence[Path], *, anew: bool = False) -> list[Replay]:
+        return [self._replay(path, anew) for path in paths]
 
-    def _replay(self, path: Path) -> Replay:
+    def _replay(self, path: Path, anew: bool) -> Replay:
         slot, inputs = [self._count], []
         features = jax.tree.map(np.asarray, self._features.at(path.level.task.index))
         self._reset(slot[0], path.level)
+        if anew:
+            self._envs.envs[slot[0]].unwrapped.np_random = np.random.default_rng(
+                [path.level.seed, 1]
+            )
         for action in path.actions:
             seen = self._envs.observe(slot)
             inputs.append(np.append(features.dense(seen[0], np), self._masks(slot, seen)))

@@ -9,7 +9,8 @@ _EPISODES = 128  # The latest, whose returns a solution has to beat.
 _FIRST_CHECK, _FIRST_STALL = 32_768, 131_072  # Steps of learning. Checks come at each doubling.
 # Steps of exploration for each of learning, before any solution: if returns are flat, and if not.
 _SEARCHING, _TRYING = 3.0, 0.1
-# Training needs no solutions once it wins this share of its episodes, or once in so many steps.
+# Training needs no solutions once it wins this share of its episodes. With chance they are lucky
+# ones, which mislead, so one win of its own in so many steps is enough.
 _ENOUGH_WINS, _STEPS_FOR_A_WIN = 0.9, 512
 _RARE_WINS = 0.02
 
@@ -20,14 +21,16 @@ class Schedule:
     Attributes:
       is_active: Whether it explores, as far as that pays.
       is_flat: Whether nearly all episodes were lost with the same return, at the last check.
+      has_chance: Whether a solution has been seen to depend on chance.
     """
 
     file_names = saved_as(
-        "is_active is_flat latest training exploring period earlier first_mean next_check"
+        "is_active is_flat has_chance latest training exploring period earlier first_mean next_check"
     )
 
     def __init__(self, *, waits: bool) -> None:
         self._waits, self.is_active, self.is_flat = waits, not waits, not waits
+        self.has_chance = False
         self.latest = np.empty((0, 3))  # Each episode's return, length and win.
         self.training = np.zeros(3)  # Recent sums of steps, episodes and wins.
         self.exploring = np.zeros(2)  # Recent sums of steps and solutions.
@@ -65,7 +68,9 @@ class Schedule:
         has_stalled = gain <= max(2 * error, 0.2 * (means[1] - self.first_mean))
         # Where episodes end at different times, as with a robot that falls, that is a signal too.
         is_sparse = self.is_flat or knows_success or not np.ptp(lengths)
-        is_stuck = learned >= _FIRST_STALL and has_stalled and is_sparse and wins.mean() < 0.5
+        is_stuck = (
+            learned >= _FIRST_STALL and has_stalled and is_sparse and wins.mean() < _ENOUGH_WINS
+        )
         has_no_signal = self.is_flat and not self.training[2]  # A few wins are often enough.
         self.is_active = bool(has_no_signal or is_stuck or self.exploring[1])
 
@@ -82,7 +87,7 @@ class Schedule:
     def need(self) -> float:
         """From 1 while training never wins, to 0 once its own wins teach it as much."""
         steps, _, wins = self.training
-        often = wins / max(steps, 1) * _STEPS_FOR_A_WIN
+        often = self.has_chance * wins / max(steps, 1) * _STEPS_FOR_A_WIN
         return float(np.clip(1 - max(self.win_share / _ENOUGH_WINS, often), 0, 1))
 
     def exploration_share(self, *, has_solutions: bool) -> float:

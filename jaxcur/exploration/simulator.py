@@ -14,6 +14,7 @@ from jaxcur.tasks.buffer import TaskValue
 from jaxcur.xla.arrays import Tree
 
 State = Any  # Only the simulator that saved it can read it. None stands for one that is not saved.
+_HORIZON, _HORIZON_IF_CONTINUOUS = 16, 48  # A force needs many steps to move anything.
 _FOLLOWS = 0.9  # The share of the policy's actions, in an environment that follows it.
 _REPEATS, _REPEATS_IF_CONTINUOUS = 0.2, 0.9  # The chance that a random action is the last one.
 
@@ -90,11 +91,11 @@ class Simulator(abc.ABC):
 
     levels: int
     envs: int
-    horizon: int
     way_back: str
 
     def __init__(self, algorithm: Algorithm, bounds: tuple[np.ndarray, np.ndarray] | None) -> None:
         self.steps, self._algorithm, self._bounds = 0, algorithm, bounds
+        self.horizon = _HORIZON_IF_CONTINUOUS if algorithm.continuous else _HORIZON
         parts = algorithm.actions if algorithm.continuous else len(algorithm.choices)
         kind = np.float32 if algorithm.continuous else np.int32
         self.action = np.dtype((kind, (parts,) if parts else ()))
@@ -109,8 +110,8 @@ class Simulator(abc.ABC):
         """Yields the steps in one part or several. A part can be saved until the next is asked."""
 
     @abc.abstractmethod
-    def replay(self, paths: Sequence[Path]) -> list[Replay]:
-        """Plays each from its level's reset, to its end or the episode's."""
+    def replay(self, paths: Sequence[Path], *, anew: bool = False) -> list[Replay]:
+        """Plays each from its level's reset, until the episode ends. `anew` has other chance."""
 
     def cost(self, starts: Sequence[Start]) -> int:
         """Returns the most steps that `explore` can take."""

@@ -36,8 +36,9 @@ def test_explore_and_auto_solve_what_plain_training_cannot(tmp_path):
 
 
 def test_a_simulator_with_chance_is_solved():
-    record = jaxcur.train(experiment(Lock(sticks=0.2), 300_000), "explore").first
-    assert record.solved_at and record.exploration.solutions
+    loop = loop_of(experiment(Lock(sticks=0.2), 300_000))
+    list(loop.run(keep_going=False))
+    assert loop.record.solved_at and loop._exploration._schedule.has_chance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -223,7 +224,10 @@ def test_auto_tries_exploring_only_where_sparse_returns_have_stalled():
 
 def test_exploring_stops_once_training_wins_often():
     schedule = Schedule(waits=False)
+    schedule.has_chance = True
     schedule.tell(np.zeros(100), np.full(100, 100), np.arange(100) < 10)
     assert schedule.exploration_share(has_solutions=True) == pytest.approx(1 - 512 / 1000)
     schedule.tell(np.zeros(100), np.full(100, 100), np.arange(100) < 50)
     assert schedule.exploration_share(has_solutions=True) == schedule.need == 0
+    schedule.has_chance = False
+    assert schedule.need == pytest.approx(1 - 0.3 / 0.9)
