@@ -32,9 +32,10 @@ def default_threshold(task: Task) -> float:
     best = None if math.isnan(own) or task.goal_out_of_reach else task.best_possible
     if best is None or reaches(best, own):
         return own
-    if task.traits.minigrid_cells:
-        return share_of_the_best(own, best)
-    return float(f"{best - _SLACK * abs(best):.3g}")
+    near = float(f"{best - _SLACK * abs(best):.3g}")
+    near = share_of_the_best(own, best) if task.traits.minigrid_cells else near
+    # Where no reward is within reach, doing nothing must not count as solving it.
+    return own if near <= return_scale(task, MetricSettings())[0] else near
 
 
 def share_of_the_best(share: float, best: float) -> float:

@@ -153,3 +153,7 @@ def test_the_key_in_hand_opens_the_room_with_the_prize(name):
 def test_a_key_in_a_box_can_be_in_hand():
     domain = jaxcur.MiniGrid.create("ObstructedMaze-1Dlh", levels=20, key_in_hand=True)
     assert set(np.ravel(domain.training.pool.carried) & 15) == {5}
+
+
+def test_a_level_without_reward_keeps_its_threshold():
+    assert jaxcur.load_experiment("Playground").goals.threshold == 0.8
