@@ -5,19 +5,16 @@ notebook's state stays as it is.
 import base64
 import io
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import jinja2
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from jaxcur.files import replacing, write_text, writing
-from jaxcur.stats import TrialData
-from jaxcur.text import TextTable, latex
+from jaxcur.files import replacing, writing
 
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#000000", "#CC79A7", "#56B4E9", "#8C8C8C")
@@ -80,11 +77,6 @@ def data_url(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def write_page(folder: Path, template: str, **content: object) -> None:
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("jaxcur"), autoescape=True)
-    write_text(folder / "report.html", environment.get_template(template).render(content))
-
-
 def write_figures(folder: Path, figures: Mapping[str, Figure]) -> dict[str, str]:
     """Also returns each as a URL for the page."""
     urls = {}
@@ -93,11 +85,3 @@ def write_figures(folder: Path, figures: Mapping[str, Figure]) -> dict[str, str]
         figure.set_layout_engine("none")  # It is laid out now, which takes most of the time.
         save_as(figure, folder / f"{name.replace('_', '-')}.pdf")
     return urls
-
-
-def write_tables(folder: Path, tables: Iterable[TextTable | None], data: TrialData | None) -> None:
-    write_text(
-        folder / "tables.tex", "\n".join(latex(table) for table in tables if table and table.rows)
-    )
-    if data:
-        data.to_csv(folder)

@@ -62,5 +62,5 @@ def command(capsys):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr("jaxcur.training.train._write_report", lambda *_: None)
-    monkeypatch.setattr("jaxcur.training.train.SpareProcess", mock.Mock())
+    monkeypatch.setattr("jaxcur.training.train.write_report", lambda *_: None)
+    monkeypatch.setattr("jaxcur.training.train.SpareProcesses", mock.Mock())

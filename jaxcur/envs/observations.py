@@ -91,6 +91,17 @@ def original_action(action: Any, interface: Interface) -> Any:
     return int(action) + interface.get("first_action", 0)
 
 
+def original_actions(actions: np.ndarray, interfaces: Sequence[Interface]) -> Sequence[Any]:
+    """Like `original_action` for each. The vectors of one task are converted in one call."""
+    if actions.ndim > 1 and len(set(map(id, interfaces))) == 1:
+        shape = interfaces[0].get("action_shape", [-1])
+        if len(shape):  # A row of scalars would be no array.
+            return list(
+                original_action(actions, {**interfaces[0], "action_shape": (len(actions), *shape)})
+            )
+    return list(map(original_action, actions if actions.ndim > 1 else actions.tolist(), interfaces))
+
+
 def follow(value: Any, path: Sequence[str | int]) -> Any:
     for key in path:
         is_field = isinstance(key, str) and not isinstance(value, Mapping) and hasattr(value, key)

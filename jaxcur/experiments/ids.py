@@ -10,8 +10,9 @@ from typing import Any
 from jaxcur.envs.kinds import domain_named
 from jaxcur.errors import InputError, import_extra, unknown
 from jaxcur.experiments.names import BUNDLED
+from jaxcur.xla.device import is_accelerator
 
-_STEPS, _STEPS_ON_MINIGRID = 1_024_000, 10_000_000
+_STEPS, _STEPS_ON_MINIGRID, _STEPS_OF_A_ROBOT_ON_A_CARD = 1_024_000, 10_000_000, 50_000_000
 # The package of each domain that has ids, in the order in which they are searched.
 _PACKAGES = {
     **{name: name for name in ("minigrid", "gymnasium", "gymnax", "brax", "jumanji", "craftax")},
@@ -39,6 +40,8 @@ def document_for_id(source: str | os.PathLike[str]) -> dict[str, Any] | None:
         from jaxcur.envs.minigrid.original import registered_id
 
         steps, name = _STEPS_ON_MINIGRID, registered_id(env).removeprefix("MiniGrid-")
+    if domain in ("brax", "playground") and is_accelerator():
+        steps = _STEPS_OF_A_ROBOT_ON_A_CARD
     tables = {"agent": {"kind": "ppo"}, "tasks": [{"name": name, "env": env}]}
     return {"domain": domain, "final": name, "total_steps": steps, **tables}
 

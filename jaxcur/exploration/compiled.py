@@ -10,11 +10,11 @@ from jax import lax
 
 from jaxcur.envs.tracing import random_key
 from jaxcur.exploration.simulator import (
-    Level,
+    EpisodeProgress,
     Path,
-    Progress,
     Replay,
     Save,
+    SeededTask,
     Simulator,
     Start,
     State,
@@ -39,7 +39,7 @@ class CompiledSimulator(Simulator):
         super().__init__(algorithm, bounds)
         self._env = env
 
-    def first_state(self, level: Level) -> State:
+    def first_state(self, level: SeededTask) -> State:
         task = jax.tree.map(lambda x: np.asarray(x)[None], level.task)
         self._like = _start(
             self._algorithm, self._env, np.array([[0, level.seed]], np.uint32), task
@@ -100,7 +100,7 @@ class CompiledSimulator(Simulator):
         for row, count in enumerate(lengths[: len(paths)].tolist()):
             last = min([count - 1, *np.flatnonzero(progress.ended[:, row])[:1]])
             self.steps += int(last) + 1
-            end = Progress._make(field[last, row] for field in progress)
+            end = EpisodeProgress._make(field[last, row] for field in progress)
             replays.append(Replay(inputs[: last + 1, row].copy(), end))
         return replays
 
@@ -119,9 +119,9 @@ def _start(algorithm: Algorithm, env: VectorEnv, words: jax.Array, tasks: TaskVa
     return env.start(random_key(words), tasks), algorithm.no_memory(len(words))
 
 
-def _progress(envs: Envs, result: StepResult) -> Progress:
+def _progress(envs: Envs, result: StepResult) -> EpisodeProgress:
     ended = result.terminal | result.truncated
-    return Progress(envs.total, envs.time, envs.success, result.terminal, ended)
+    return EpisodeProgress(envs.total, envs.time, envs.success, result.terminal, ended)
 
 
 def _hashes(envs: Envs, variables: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """Exploration and imitation, as a training loop sees them."""
 
+import copy
 import functools
 import json
 from collections.abc import Sequence
@@ -11,8 +12,8 @@ from jaxcur.envs.task import Task
 from jaxcur.exploration.compiled import CompiledSimulator
 from jaxcur.exploration.explorer import Aim, Explorer, Found
 from jaxcur.exploration.record import ExplorationRecord
-from jaxcur.exploration.schedule import Schedule
-from jaxcur.exploration.simulator import Level, Progress
+from jaxcur.exploration.schedule import ExplorationSchedule
+from jaxcur.exploration.simulator import EpisodeProgress, SeededTask
 from jaxcur.exploration.solutions import Demos, Solution, Solutions, examples
 from jaxcur.learners.ppo.learner import PPO
 from jaxcur.learners.ppo.session import PpoSession
@@ -34,7 +35,7 @@ class Exploration:
         learner: PPO,
         tasks: tuple[Task, ...],
         teacher: TaskSampler,
-        schedule: Schedule,
+        schedule: ExplorationSchedule,
         seed: Sequence[int],
     ) -> None:
         self._learner, self._tasks, self._teacher = learner, tasks, teacher
@@ -50,7 +51,7 @@ class Exploration:
             from jaxcur.envs.gymnasium.snapshots import sound_snapshots
             from jaxcur.exploration.in_python import PythonSimulator
 
-            snapshots = sound_snapshots(env.pools[-1].separate().lend)
+            snapshots = sound_snapshots(copy.copy(env.pools[-1]).lend)
             return Explorer(PythonSimulator(algorithm, env, bounds, snapshots), self._rng)
         return Explorer(CompiledSimulator(algorithm, env, bounds), self._rng)
 
@@ -105,14 +106,14 @@ class Exploration:
         best = max((each.total for each in better), default=own)
         return [each for each in better if each.total >= min(best, (own + best) / 2)]
 
-    def _new_level(self) -> Level:
+    def _new_level(self) -> SeededTask:
         task = self._teacher.draw_task(self._rng, of_target=self._rng.random() < _TARGET_SHARE)
         if seeds := self._tasks[task.index].traits.level_seeds:
             level = self._rng.integers(len(seeds[0]), dtype=np.int32)
-            return Level(task._replace(level=level), seeds[0][level])
-        return Level(task, int(self._rng.integers(2**31)))
+            return SeededTask(task._replace(level=level), seeds[0][level])
+        return SeededTask(task, int(self._rng.integers(2**31)))
 
-    def _wins(self, task: TaskValue, progress: Progress) -> np.ndarray:
+    def _wins(self, task: TaskValue, progress: EpisodeProgress) -> np.ndarray:
         tasks = jax.tree.map(lambda x: np.broadcast_to(x, (len(progress.time), *np.shape(x))), task)
         return self._teacher.wins(Episodes(tasks, *progress[:4], np.zeros(len(progress.time))))
 

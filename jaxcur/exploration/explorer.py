@@ -5,9 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.exploration.archive import ROOT, Archive
+from jaxcur.exploration.cell_archive import ROOT, CellArchive
 from jaxcur.exploration.cells import Cells, binned, cell_keys
-from jaxcur.exploration.simulator import Level, Path, Progress, Replay, Save, Simulator, Steps
+from jaxcur.exploration.simulator import (
+    EpisodeProgress,
+    Path,
+    Replay,
+    Save,
+    SeededTask,
+    Simulator,
+    Steps,
+)
 from jaxcur.learners.ppo.algorithm import Weights
 from jaxcur.storage.archive import Arrays, prefixed, within
 from jaxcur.storage.teacher import set_state, state_of
@@ -21,13 +29,13 @@ _LEAST_PATIENCE, _FIRST_PATIENCE, MOST_PATIENCE = 4000.0, 12_000.0, 500_000.0
 class Aim(NamedTuple):
     """What counts as a solution: a win or, where the task reports none, a return above `bar`."""
 
-    wins: Callable[[TaskValue, Progress], np.ndarray]  # Of one task's episodes.
+    wins: Callable[[TaskValue, EpisodeProgress], np.ndarray]  # Of one task's episodes.
     bar: float
     # Each step that an episode has left is taken to cost this much. It is 0 or less.
     step_reward: float
     limits: np.ndarray  # [tasks]
 
-    def value(self, task: TaskValue, progress: Progress) -> np.ndarray:
+    def value(self, task: TaskValue, progress: EpisodeProgress) -> np.ndarray:
         left = np.where(progress.ended, 0, self.limits[task.index] - progress.time)
         return progress.total + self.step_reward * left
 
@@ -43,17 +51,17 @@ class Found(NamedTuple):
 class Explorer:
     def __init__(self, simulator: Simulator, rng: np.random.Generator) -> None:
         self.simulator, self._rng, self._cells = simulator, rng, Cells()
-        self._archives, self._patience = list[Archive](), _FIRST_PATIENCE
+        self._archives, self._patience = list[CellArchive](), _FIRST_PATIENCE
 
     def explore(
-        self, weights: Weights, new_level: Callable[[], Level], aim: Aim, steps: int, most: int
+        self, weights: Weights, new_level: Callable[[], SeededTask], aim: Aim, steps: int, most: int
     ) -> list[Found]:
         """Takes about so many `steps`, and never more than `most`."""
         simulator, paths = self.simulator, list[tuple[Path, float | None]]()
         stop, self._end = simulator.steps + steps, simulator.steps + most
         while simulator.steps < stop:
             while len(self._archives) < simulator.levels:
-                self._archives.append(Archive(new_level(), simulator))
+                self._archives.append(CellArchive(new_level(), simulator))
             starts = [start for archive in self._archives for start in archive.pick(self._rng)]
             if simulator.steps + simulator.cost(starts) > self._end:
                 break
@@ -65,7 +73,7 @@ class Explorer:
                 archive.steps += (simulator.steps - before) // simulator.levels + 1
                 if archive.winner or archive.steps > self._patience:
                     paths += self._outcome(archive, aim)
-                    self._archives[slot] = Archive(new_level(), simulator)
+                    self._archives[slot] = CellArchive(new_level(), simulator)
         return self._verified(paths, aim)
 
     def _add(self, steps: Steps, save: Save, scales: np.ndarray, aim: Aim) -> None:
@@ -75,7 +83,7 @@ class Explorer:
         self._cells.observe(steps.variables, times, envs)
         slots, own_envs = np.divmod(envs, self.simulator.envs)
         bins = binned(steps.variables[times + 1, envs], scales[slots])
-        progress = Progress._make(field[times, envs] for field in steps.progress)
+        progress = EpisodeProgress._make(field[times, envs] for field in steps.progress)
         moves = np.empty(len(times), self._archives[0].move)
         moves["action"], moves["key"], moves["hash"] = (x[times, envs] for x in steps[2:5])
         columns = (
@@ -94,17 +102,17 @@ class Explorer:
             rows += [first + index for index, _ in improved]
             cells += [cell for _, cell in improved]
             if last > first and aim.bar < np.inf:
-                values = aim.value(task, Progress._make(x[own] for x in progress))
+                values = aim.value(task, EpisodeProgress._make(x[own] for x in progress))
                 at = int(values.argmax())
                 archive.best = max(archive.best, (values[at], lists[3][first + at], node + at))
             if (ends := np.flatnonzero(may_win[own])).size:
-                wins = ends[aim.wins(task, Progress._make(x[own][ends] for x in progress))]
+                wins = ends[aim.wins(task, EpisodeProgress._make(x[own][ends] for x in progress))]
                 found = [(lists[2][first + index], node + index) for index in wins.tolist()]
                 archive.winner = min([*found, *filter(None, [archive.winner])], default=None)
         for cell, state in zip(cells, save(times[rows], envs[rows]) if rows else (), strict=True):
             cell.state = state
 
-    def _outcome(self, archive: Archive, aim: Aim) -> list[tuple[Path, float | None]]:
+    def _outcome(self, archive: CellArchive, aim: Aim) -> list[tuple[Path, float | None]]:
         """Returns any path that may be a solution, with the return that it has unless it wins."""
         value, total, node = archive.best
         is_solved = archive.winner or (value > aim.bar and node != ROOT)
@@ -132,7 +140,10 @@ class Explorer:
         found: list[Found | None] = []
         replays = self.simulator.replay([path for path, _ in paths])
         for (path, total), replay in zip(paths, replays, strict=True):
-            task, end = path.level.task, Progress._make(np.array([x]) for x in replay.progress)
+            task, end = (
+                path.level.task,
+                EpisodeProgress._make(np.array([x]) for x in replay.progress),
+            )
             is_win = bool((end.ended | (end.success > 0)) and aim.wins(task, end))
             holds = is_win or (total is not None and reaches(replay.progress.total, total))
             found.append(Found(path, replay, is_win) if holds else None)
@@ -155,4 +166,4 @@ class Explorer:
         self._patience = float(arrays["patience"])
         set_state(self._cells, within("cells/", arrays))
         levels = (within(f"level{slot}/", arrays) for slot in range(self.simulator.levels))
-        self._archives = [Archive.from_arrays(x, like, self.simulator) for x in levels if x]
+        self._archives = [CellArchive.from_arrays(x, like, self.simulator) for x in levels if x]

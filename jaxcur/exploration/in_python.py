@@ -1,5 +1,6 @@
 """Explores a Gymnasium environment, through snapshots or by playing it again from its seed."""
 
+import copy
 import functools
 import zlib
 from collections.abc import Iterator, Sequence
@@ -13,11 +14,11 @@ from jaxcur.envs.gymnasium.snapshots import Snapshots
 from jaxcur.envs.gymnasium.spaces import action_mask
 from jaxcur.envs.gymnasium.vector_env import PythonVectorEnv
 from jaxcur.exploration.simulator import (
-    Level,
+    EpisodeProgress,
     Path,
-    Progress,
     Replay,
     Save,
+    SeededTask,
     Simulator,
     Start,
     State,
@@ -41,7 +42,7 @@ class PythonSimulator(Simulator):
     ) -> None:
         super().__init__(algorithm, bounds)
         self._features, self._count = env.groups[0].features, self.levels * self.envs
-        self._envs = PythonVectorEnv([pool.separate() for pool in env.pools], self._count + 1)
+        self._envs = PythonVectorEnv(list(map(copy.copy, env.pools)), self._count + 1)
         self._totals = np.zeros(self._count + 1)  # The last slot is for replays.
         self._use(snapshots)
 
@@ -54,17 +55,17 @@ class PythonSimulator(Simulator):
         self._envs.close()
         self._use(None)
 
-    def first_state(self, level: Level) -> State:
+    def first_state(self, level: SeededTask) -> State:
         return None
 
     def cost(self, starts: Sequence[Start]) -> int:
         return super().cost([s if self._snapshots else s._replace(state=None) for s in starts])
 
-    def _reset(self, slot: int, level: Level) -> None:
+    def _reset(self, slot: int, level: SeededTask) -> None:
         self._envs.reset(slot, level.task.index, level.seed, level.task.parameters)
         self._totals[slot] = 0
 
-    def _step(self, slots: np.ndarray, actions: np.ndarray) -> Progress:
+    def _step(self, slots: np.ndarray, actions: np.ndarray) -> EpisodeProgress:
         envs = self._envs
         if self._bounds:
             bounds = np.array([envs.pools[task].bounds for task in envs.tasks[slots]])
@@ -72,7 +73,7 @@ class PythonSimulator(Simulator):
         rewards, terminal, cut, success = envs.step(slots, actions)
         self._totals[slots] += rewards
         self.steps += len(slots)
-        return Progress(
+        return EpisodeProgress(
             self._totals[slots], envs.times[slots], success, terminal, terminal + cut > 0
         )
 
@@ -110,7 +111,7 @@ class PythonSimulator(Simulator):
             actions, memory = jax.device_get(
                 _choose(self._algorithm, self._features, weights, *given)
             )
-            progress = Progress._make(np.zeros((5, 1, count)))
+            progress = EpisodeProgress._make(np.zeros((5, 1, count)))
             for field, values in zip(progress, self._step(live, actions[live]), strict=True):
                 field[0, live] = values
             before, seen = seen, seen.copy()
@@ -151,7 +152,7 @@ class PythonSimulator(Simulator):
             inputs.append(np.append(features.dense(seen[0], np), self._masks(slot, seen)))
             if (progress := self._step(np.array(slot), action[None])).ended:
                 break
-        return Replay(np.array(inputs, np.float32), Progress._make(x[0] for x in progress))
+        return Replay(np.array(inputs, np.float32), EpisodeProgress._make(x[0] for x in progress))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -15,7 +15,7 @@ _ENOUGH_WINS, _STEPS_FOR_A_WIN = 0.9, 512
 _RARE_WINS = 0.02
 
 
-class Schedule:
+class ExplorationSchedule:
     """If it `waits`, it begins only once training has no signal. It ends as training wins.
 
     Attributes:
@@ -25,7 +25,8 @@ class Schedule:
     """
 
     file_names = saved_as(
-        "is_active is_flat has_chance latest training exploring period earlier first_mean next_check"
+        "is_active is_flat has_chance latest training exploring period earlier first_mean "
+        "next_check"
     )
 
     def __init__(self, *, waits: bool) -> None:

@@ -19,7 +19,7 @@ _FOLLOWS = 0.9  # The share of the policy's actions, in an environment that foll
 _REPEATS, _REPEATS_IF_CONTINUOUS = 0.2, 0.9  # The chance that a random action is the last one.
 
 
-class Level(NamedTuple):
+class SeededTask(NamedTuple):
     """One way in which an episode can begin."""
 
     task: TaskValue
@@ -29,7 +29,7 @@ class Level(NamedTuple):
 class Path(NamedTuple):
     """The steps from a level's first state. Fields [steps, ...]"""
 
-    level: Level
+    level: SeededTask
     actions: np.ndarray
     keys: np.ndarray  # For the chance in a compiled step.
     hashes: np.ndarray  # Of the state after each.
@@ -44,13 +44,13 @@ class Path(NamedTuple):
 
 
 class Start(NamedTuple):
-    level: Level
+    level: SeededTask
     state: State
     time: int
     path: Callable[[], Path]  # The way to a state that is not saved.
 
 
-class Progress(NamedTuple):
+class EpisodeProgress(NamedTuple):
     """An episode so far."""
 
     total: Any
@@ -68,12 +68,12 @@ class Steps(NamedTuple):
     actions: Tree
     keys: Tree
     hashes: Tree
-    progress: Progress
+    progress: EpisodeProgress
 
 
 class Replay(NamedTuple):
     inputs: np.ndarray  # [steps, ...] the network's, before each step
-    progress: Progress  # At the end.
+    progress: EpisodeProgress  # At the end.
 
 
 Save = Callable[[np.ndarray, np.ndarray], Sequence[State]]  # Takes indices of steps and of envs.
@@ -101,7 +101,7 @@ class Simulator(abc.ABC):
         self.action = np.dtype((kind, (parts,) if parts else ()))
 
     @abc.abstractmethod
-    def first_state(self, level: Level) -> State: ...
+    def first_state(self, level: SeededTask) -> State: ...
 
     @abc.abstractmethod
     def explore(

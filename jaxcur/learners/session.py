@@ -6,7 +6,7 @@ hold the first item's trials, then the second's, and so on.
 
 import abc
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,7 @@ class SessionStart(NamedTuple):
     resumed: bool = False  # Whether the parents are from a shorter duration of this very stage.
     buffers: Sequence[TaskBuffer] | None = None  # For each agent. By default all tasks alike.
     policy: Archive | None = None  # Untrained agents start as this one, after `starting_from`.
+    env_workers: Any = None  # `EnvWorkers`, which a learner may have step its Python environments.
 
     @property
     def agent_seeds(self) -> np.ndarray:

@@ -1,14 +1,15 @@
 """Worker processes, for Python code that threads cannot spread over the cores."""
 
-import importlib
+import functools
 import os
+import pkgutil
 import signal
 import site
 import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from multiprocessing.managers import SyncManager
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 # Each process has one core, so a numerical library's own threads would only compete for it.
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-_Result = TypeVar("_Result")
 
 
 def process_pool(
@@ -37,29 +37,54 @@ def process_pool(
     return loky.get_reusable_executor(count, env=environment | _ONE_THREAD, **start)
 
 
-class SpareProcess:
-    """Imports a module on an idle core, so that a later call can run beside this process."""
+class SpareProcesses:
+    """Get ready on an idle core, so that later calls can run beside this process.
 
-    def __init__(self, module: str) -> None:
+    Functions are named as "module:name", so that this process need not import them.
+    """
+
+    def __init__(self) -> None:
+        self._pool: Any = None
+
+    def prepare(self, count: int, warm_up: str) -> None:
         import loky
 
         start = {"initializer": _start_worker, "initargs": (os.getpid(), None)}
-        self._pool = loky.ProcessPoolExecutor(1, env=_ONE_THREAD, **start)
-        self._imported = self._pool.submit(_import, module)
+        self._pool = loky.ProcessPoolExecutor(count, env=_ONE_THREAD, **start)
+        self._ready = [self._pool.submit(_call, warm_up) for _ in range(count)]
 
-    def start(self, call: Callable[[], _Result]) -> Callable[[], _Result]:
-        """Returns a function that waits for the result, or makes the call if the process cannot."""
-        if not self._imported.done() or self._imported.exception():
-            return call
-        future = self._pool.submit(call)
-        return lambda: call() if future.exception() else future.result()
+    def start(self, function: str, *arguments: object) -> Callable[[], Any]:
+        """Returns a function that waits for the result, or makes the call if no process can."""
+        here = functools.partial(_call, function, *arguments)
+        if not (self._pool and all(each.done() and not each.exception() for each in self._ready)):
+            return here
+        future = self._pool.submit(here)
+        return lambda: here() if future.exception() else future.result()
 
     def close(self) -> None:
-        self._pool.shutdown(kill_workers=True)
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
 
 
-def _import(module: str) -> None:
-    importlib.import_module(module)
+def _call(function: str, *arguments: object) -> Any:
+    return pkgutil.resolve_name(function)(*arguments)
+
+
+def piped_process(serve: Callable[[Any], None]) -> tuple[Any, Any]:
+    """Starts `serve` with one end of a pipe, off any GPU. Returns its process and the other end."""
+    from loky.backend import get_context
+
+    context = get_context()
+    (ours, theirs), environment = context.Pipe(), _ONE_THREAD | {"JAX_PLATFORMS": "cpu"}
+    process = context.Process(target=_piped, args=(serve, theirs, os.getpid()), env=environment)
+    process.start()
+    theirs.close()
+    return process, ours
+
+
+def _piped(serve: Callable[[Any], None], pipe: Any, parent: int) -> None:
+    _start_worker(parent, None)
+    serve(pipe)
 
 
 def process_manager() -> "SyncManager":

@@ -282,17 +282,14 @@ class Teacher:
 
     def report(self, folder: str | os.PathLike[str]) -> Path:
         """Writes report.html, with what was trained on when, and success on each axis."""
+        from jaxcur.pages import write_page
         from jaxcur.plotting import write_figures  # These load Matplotlib.
-        from jaxcur.teachers.report import history_figures, write_teacher_page
+        from jaxcur.teachers.history_figures import history_figures
 
         path, history = output_folder(folder), self.history
-        write_teacher_page(
-            path,
-            history,
-            self.name,
-            str(self.status()),
-            figures=write_figures(path, history_figures(history)),
-        )
+        about = {"teacher": self.name, "status": str(self.status()), "family": self.family}
+        figures = write_figures(path, history_figures(history))
+        write_page(path, "training.html", figures=figures, **about)
         return path / "report.html"
 
     @in_original

@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def animation(task: Task, policy: Actor) -> dict[str, str]:
     if task.traits.uses_mujoco:  # Without a GPU, its frames are slow.
         return {"no_animation": "For a video of this agent, use jaxcur play."}
     try:
-        with environment(task, drawn=True) as env:
+        with _drawn(task) as env:
             episodes = [_episode(env, steps(task, env, policy, seed)) for seed in seeds[:_EPISODES]]
     except Exception as error:  # The environment is the user's code.
         return {"no_animation": f"There is no animation: {error}"}
@@ -48,12 +48,20 @@ def solution_shown(task: Task, solution: Mapping[str, Any]) -> dict[str, str]:
     shown = {"solution_actions": " ".join(words[:_ACTIONS]) + " …" * bool(words[_ACTIONS:])}
     if task.traits.make_drawn_env and not task.traits.uses_mujoco:
         given = (original_action(action, interface_of(task)) for action in actions)
-        with contextlib.suppress(Exception), environment(task, drawn=True) as env:  # User's code.
+        with contextlib.suppress(Exception), _drawn(task) as env:  # User's code.
             frames, total = _episode(env, replayed(task, env, solution["seed"], given))
             # Chance, or a level's own parameters, would make it another episode.
             if math.isclose(total, solution["return"], rel_tol=1e-3):
                 shown["solution_animation"] = _url(frames)
     return shown
+
+
+@contextlib.contextmanager
+def _drawn(task: Task) -> Iterator[Any]:
+    with environment(task, drawn=True) as env:
+        if task.traits.minigrid_cells:
+            env.tile_size = 16  # MiniGrid draws each pixel of a tile in Python.
+        yield env
 
 
 def _url(frames: Iterable[Image.Image]) -> str:

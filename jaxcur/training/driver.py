@@ -109,7 +109,9 @@ class Driver:
             if (run / name).exists():
                 write_bytes(self._folder.path / name, read_bytes(run / name))
 
-    def train(self, workers: Workers, bar: Bar | None) -> None:
+    def train(self, workers: Workers, cores: int, bar: Bar | None) -> None:
+        """The runs that train at the same time share the `cores`."""
+        self._cores = max(1, cores // min(workers.count(), len(self.unfinished)))
         self._bar, learner, fit = bar, self._experiment.base_learner, sys.maxsize
         if workers.shares_memory:
             needs = learner.memory_needs(self._experiment.family.tasks, self._total)
@@ -158,6 +160,7 @@ class Driver:
             checkpoint=checkpoint,
             init=self._init,
             demos=self._demos,
+            cores=self._cores,
             send=channel.send,
         )
 

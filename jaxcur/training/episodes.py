@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.envs import display
+from jaxcur.envs import mujoco_setup
 from jaxcur.envs.stepping import SteppedDomain
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
@@ -20,8 +20,8 @@ from jaxcur.teachers.scores import success_in
 def environment(task: Task, *, drawn: bool) -> Iterator[Any]:
     """Gives the original environment where that is in Python. If `drawn`, it can `render`."""
     traits = task.traits
-    if drawn and traits.uses_mujoco and not display.choose_backend():
-        raise InputError(display.ADVICE)
+    if drawn and traits.uses_mujoco and not mujoco_setup.choose_backend():
+        raise InputError(mujoco_setup.ADVICE)
     if not traits.make_env:
         env = SteppedDomain(task, seeds_are_keys=True) if traits.draw or not drawn else None
     else:
@@ -71,5 +71,5 @@ def frame(env: Any) -> np.ndarray:
     try:
         return np.asarray(env.render(), np.uint8)
     except Exception as error:  # Drawing often needs a package or a display that training does not.
-        advice = f"; {display.ADVICE}" if "mujoco" in sys.modules else ""
+        advice = f"; {mujoco_setup.ADVICE}" if "mujoco" in sys.modules else ""
         raise InputError(f"the environment could not draw itself: {error!r}{advice}") from None

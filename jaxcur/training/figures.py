@@ -1,5 +1,6 @@
-"""The figures of `jaxcur train`. It needs no JAX, so that a spare process can draw them."""
+"""The figures of `jaxcur train`. It needs no JAX, so that spare processes can draw them."""
 
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,21 +10,30 @@ from matplotlib.ticker import EngFormatter
 
 from jaxcur.plotting import line_style, panels, styled, write_figures
 from jaxcur.teachers.history import History
-from jaxcur.teachers.report import history_figures
+from jaxcur.teachers.history_figures import history_figures
 from jaxcur.training.record import RunRecord
 
 Records = Mapping[str, Sequence[RunRecord]]
 _STEPS = "Steps of learning and exploration"
 
 
-def write_training_figures(
-    folder: Path, history: History, teachers: Records, threshold: float
+def write_figure(
+    name: str, folder: Path, history: History, teachers: Records, threshold: float
 ) -> dict[str, str]:
-    """Also returns each as a URL for the page. `history` is of one run."""
-    figures = {"curves": evaluation_figure(teachers, threshold), **history_figures(history)}
-    if any(record.exploration.costs for records in teachers.values() for record in records):
-        figures["solution_cost"] = solution_cost_figure(teachers)
+    """Also returns it as a URL for the page, unless it has nothing to show."""
+    figures = history_figures(history, name)
+    if name == "curves":
+        figures[name] = evaluation_figure(teachers, threshold)
+    has_costs = any(record.exploration.costs for each in teachers.values() for record in each)
+    if name == "solution_cost" and has_costs:
+        figures[name] = solution_cost_figure(teachers)
     return write_figures(folder, figures)
+
+
+def warm_up() -> None:
+    """The first figure of a process has to load the fonts and the backends."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_figures(Path(folder), {"blank": panels(1, 1, (1, 1))[0]})
 
 
 @styled

@@ -13,6 +13,8 @@ from jaxcur.files import output_folder, read_bytes, writing
 from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.tasks.family import Family
 
+# The slowest to draw come first.
+FIGURES = ("task_shares", "axis_shares", "axis_scores", "solution_cost", "curves", "final_score")
 ABOUT, CHECKPOINT, POLICY, AGENT = "training.json", "checkpoint.npz", "policy.npz", "agent.pickle"
 LAST = "last-"  # In front of either name, for a run's last agent.
 ELSEWHERE = "choose another folder with --out"

@@ -1,7 +1,7 @@
 """Ties a folder to one experiment, and to the settings that its runs began with."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from jaxcur.training.folder import (
     AGENT,
     CHECKPOINT,
     ELSEWHERE,
+    FIGURES,
     LAST,
     POLICY,
     TrainingFolder,
@@ -30,16 +31,17 @@ from jaxcur.training.resolved_settings import resolved_settings, with_settings
 from jaxcur.training.settings import LoopSettings, budget_of
 
 _AMONG_THE_SETTINGS = ("seed", "agent", "metrics", "total_steps")
-_FIGURES = ("curves", "final-score", "axis-shares", "axis-scores", "task-shares", "solution-cost")
 _WRITTEN = (
     *(POLICY, AGENT, LAST + POLICY, LAST + AGENT, "report.html"),
-    *("values.csv", "curves.csv", "tables.tex", *(f"{name}.pdf" for name in _FIGURES)),
+    *("values.csv", "curves.csv", "tables.tex", *(f"{n.replace('_', '-')}.pdf" for n in FIGURES)),
 )
 
 
 def claim(
     folder: TrainingFolder,
     experiment: Experiment,
+    loop: LoopSettings,
+    defaults: Collection[str],
     methods: Mapping[str, str | MakeMethod],
     origin: Origin | None,
     starts: Mapping[str, object],
@@ -47,15 +49,17 @@ def claim(
     """Refuses a folder with anything else in it than the start of this very training.
 
     Returns the experiment and the loop's settings, with the defaults that the folder had.
+    `defaults` names the experiment's settings that the user did not choose.
     """
-    about, loop = folder.path / ABOUT, LoopSettings()
+    about = folder.path / ABOUT
     info = _info(experiment, loop, code_digests(experiment, methods), starts)
+    info = info._replace(chosen=[name for name in info.chosen if name not in defaults])
     with located(folder.path):
         if not about.exists():
             _refuse_others_files(folder, methods)
         elif (found := _read(about, info)) and any(folder.path.glob(f"*/{CHECKPOINT}")):
             if (with_grid := _with_its_ranges(experiment, found)) is not experiment:
-                return claim(folder, with_grid, methods, origin, starts)
+                return claim(folder, with_grid, loop, defaults, methods, origin, starts)
             kept = found.settings.keys() & info.settings.keys() - {*found.chosen, *info.chosen}
             changes = {n: found.settings[n] for n in kept if found.settings[n] != info.settings[n]}
             if changes and found.settings.get("agent.kind") in (None, info.settings["agent.kind"]):

@@ -15,7 +15,8 @@ from jaxcur.errors import InputError, NotFinite, TrainingError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.solutions import Demos
 from jaxcur.learners.session import AgentError, CurveFault
-from jaxcur.parallel import jax_settings
+from jaxcur.parallel import jax_settings, worker_context
+from jaxcur.parallel.env_workers import EnvWorkers
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.checkpoint import Checkpoint, digest_of
 from jaxcur.teachers.kinds import MakeMethod, method_name
@@ -45,12 +46,15 @@ class TrainingJob:
     checkpoint: Checkpoint | None
     init: Archive | None  # The policy that it starts from.
     demos: Demos | None
+    cores: int  # That it may keep busy.
     send: Callable[[Message], None]
 
     def __call__(self, experiment: Experiment) -> Message:
         """Returns the last message."""
+        context = functools.partial(worker_context.pack, experiment, jax_settings.current())
         try:
-            return self._train(experiment)
+            with contextlib.closing(EnvWorkers(context, self.cores - 1)) as env_workers:
+                return self._train(experiment, env_workers)
         except (InputError, TrainingError, Warning):
             raise
         except Exception as error:  # The learner, domain and teacher may be the user's code.
@@ -69,8 +73,8 @@ class TrainingJob:
                 failure.add_note("".join(traceback.format_exception(cause)))
             raise failure from cause
 
-    def _train(self, experiment: Experiment) -> Message:
-        given = self.settings, self.method, self.trial, self.init, self.demos
+    def _train(self, experiment: Experiment, env_workers: EnvWorkers) -> Message:
+        given = self.settings, self.method, self.trial, self.init, self.demos, env_workers
         loop, logged = TrainingLoop(experiment, *given), 0
         if self.checkpoint:
             loop.resume(self.checkpoint)

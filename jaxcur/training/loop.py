@@ -32,6 +32,7 @@ from jaxcur.training.settings import (
 if TYPE_CHECKING:
     from jaxcur.exploration.exploration import Exploration
     from jaxcur.learners.ppo.session import PpoSession
+    from jaxcur.parallel.env_workers import EnvWorkers
 
 LogEntry = dict[str, Any]
 
@@ -47,6 +48,7 @@ class TrainingLoop:
         trial: int,
         init: Archive | None = None,
         demos: Demos | None = None,
+        env_workers: "EnvWorkers | None" = None,
     ) -> None:
         self._teaching, self._plan = teacher_and_plan(experiment, method, settings)
         # A trial has the same seed under every teacher.
@@ -54,7 +56,15 @@ class TrainingLoop:
         seeds = trial_seeds(experiment.seed, names, [trial])
         self._teacher = TaskSampler(self._teaching, int(seeds[0, 0]))
         lengths, buffers = np.array([experiment.total_steps]), [self._teacher.buffer]
-        self._start = SessionStart(self._plan, [None], seeds, lengths, buffers=buffers, policy=init)
+        self._start = SessionStart(
+            self._plan,
+            [None],
+            seeds,
+            lengths,
+            buffers=buffers,
+            policy=init,
+            env_workers=env_workers,
+        )
         self._learner, self._target = experiment.base_learner, experiment.family.final
         self._agent = self._learner.session(self._start)
         self._evaluation = TargetEvaluation(experiment, settings, trial, self._teaching.every)

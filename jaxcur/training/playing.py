@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcur import limits
-from jaxcur.envs import display
+from jaxcur.envs import mujoco_setup
 from jaxcur.envs.observations import interface_of
 from jaxcur.envs.task import Task
 from jaxcur.envs.variants import own_value
@@ -94,7 +94,7 @@ def play(
     """
     if video is not None:
         check_video(video)
-        display.choose_backend()
+        mujoco_setup.choose_backend()
     file = _policy_file(Path(folder))
     with warnings.catch_warnings(action="ignore", category=ResultWarning):  # They are on training.
         given = _experiment(file, experiment, overrides or {}, needs_axes=bool(axis) and not values)

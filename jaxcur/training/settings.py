@@ -9,7 +9,7 @@ from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.families import TEACHER_EPISODES, TEACHER_STEPS, TaskFamily
-from jaxcur.exploration.schedule import Schedule
+from jaxcur.exploration.schedule import ExplorationSchedule
 from jaxcur.learners.plan import Plan
 from jaxcur.tasks.listing import Listing
 from jaxcur.teachers.kinds import MakeMethod
@@ -91,13 +91,13 @@ def obstacle_to_exploring(experiment: Experiment) -> str:
 
 def schedule_for(
     experiment: Experiment, method: str | MakeMethod, loop: LoopSettings
-) -> Schedule | None:
+) -> ExplorationSchedule | None:
     """Returns None for a teacher that neither explores nor imitates."""
     if method == EXPLORE:
-        return Schedule(waits=False)
+        return ExplorationSchedule(waits=False)
     if method != DEFAULT_METHOD or obstacle_to_exploring(experiment) or not loop.auto_explores:
         return None
-    return Schedule(waits=True)
+    return ExplorationSchedule(waits=True)
 
 
 def budget_of(experiment: Experiment) -> int:

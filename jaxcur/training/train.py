@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 import os
 import pickle
 import tempfile
@@ -21,7 +20,7 @@ from jaxcur.exploration.solutions import Demos
 from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy import load_policy
-from jaxcur.parallel.processes import SpareProcess
+from jaxcur.parallel.processes import SpareProcesses
 from jaxcur.parallel.workers import start_workers
 from jaxcur.progress import Bar
 from jaxcur.storage.archive import Archive, within
@@ -31,9 +30,12 @@ from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, methods_named
 from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE
+from jaxcur.training.card_sizes import card_sizes
 from jaxcur.training.comparison import TeacherComparison
 from jaxcur.training.driver import Driver, RunName
 from jaxcur.training.folder import POLICY, TrainingFolder, read_checkpoint
+from jaxcur.training.report import write_report
+from jaxcur.training.resolved_settings import with_settings
 from jaxcur.training.settings import (
     LoopSettings,
     budget_of,
@@ -80,39 +82,7 @@ class Training(TeacherComparison):
 
     def report(self, folder: str | os.PathLike[str]) -> None:
         """Writes report.html."""
-        _write_report(self, output_folder(folder), None)
-
-
-def _write_report(training: Training, folder: Path, spare: SpareProcess | None) -> None:
-    from jaxcur.experiments.provenance import environment, settings_of
-    from jaxcur.plotting import write_tables  # These load Matplotlib.
-    from jaxcur.teachers.report import write_teacher_page
-    from jaxcur.training.animation import animation, solution_shown
-    from jaxcur.training.figures import write_training_figures
-
-    experiment, history, family = training.experiment, training.history, training.experiment.family
-    drawn = folder, history, training.teachers, training.goals.threshold
-    figures: Callable[[], dict[str, str]] = functools.partial(write_training_figures, *drawn)
-    figures = spare.start(figures) if spare else figures
-    can_act = experiment.base_learner.saves_policies and math.isfinite(training.first.final_return)
-    episodes = animation(family.final, training.policy()) if can_act else {}
-    if solution := training.first.exploration.latest:
-        episodes |= solution_shown({t.name: t for t in family.tasks}[solution["task"]], solution)
-    settings = settings_of(experiment) | {"trials": training.trials}
-    write_tables(folder, training.grids(), training.trial_data())
-    write_teacher_page(
-        folder,
-        history,
-        next(iter(training.teachers)),
-        f"After {history.episodes:,} episodes: {training.first.explanation}",
-        comparison=training,
-        note=family.without(history.family.left_out).note,
-        command=training.command,
-        experiment={k: v for k, v in settings.items() if k not in ("max_length", "transfer")},
-        environment=environment(),
-        figures=figures(),
-        **episodes,
-    )
+        write_report(self, output_folder(folder), SpareProcesses())
 
 
 @checked
@@ -185,11 +155,13 @@ def train(
     with contextlib.ExitStack() as stack:
         path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
         folder = stack.enter_context(TrainingFolder(path))
-        settings = LoopSettings()
+        sizes = card_sizes(given)
+        given, settings = with_settings(given, LoopSettings(), sizes)
         if out is not None:
             from jaxcur.training.folder_settings import claim
 
-            given, settings = claim(folder, given, methods, loaded.origin, _starts(policy, shown))
+            starts = _starts(policy, shown)
+            given, settings = claim(folder, given, settings, sizes, methods, loaded.origin, starts)
         learner, tasks = given.base_learner, given.family.tasks
         on_card = learner.uses_accelerator(plan_for(tasks, budget_of(given)))
         pool = start_workers(
@@ -209,14 +181,14 @@ def train(
             demos=shown,
             on_log=on_log,
         )
-        spare = None
+        cores = workers or loky.cpu_count()
+        spare = stack.enter_context(contextlib.closing(SpareProcesses()))
         if runs.unfinished:
             drawn_family(given)
-            if out is not None and len(runs.unfinished) < (workers or loky.cpu_count()):
-                spare = SpareProcess("jaxcur.training.figures")
-                stack.callback(spare.close)
+            if out is not None and len(runs.unfinished) < cores:
+                spare.prepare(min(cores, 3), "jaxcur.training.figures:warm_up")
             with contextlib.closing(Bar()) as bar:
-                runs.train(pool, bar if progress else None)
+                runs.train(pool, 1 if client else cores, bar if progress else None)
         first = folder.of_run(next(iter(methods)), 0)
         checkpoint = read_checkpoint(first)
         assert checkpoint
@@ -234,7 +206,7 @@ def train(
             command=command or f"jaxcur.train(<{given.name}>, {options})",
         )
         if out is not None:
-            _write_report(training, folder.path, spare)
+            write_report(training, folder.path, spare)
     return training
 
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import jaxcur
-from jaxcur.envs import display
+from jaxcur.envs import mujoco_setup
 from jaxcur.experiments.ids import document_for_id
 from jaxcur.experiments.overrides import parsed_overrides
 from jaxcur.training.evaluation import TargetEvaluation
@@ -141,4 +141,4 @@ def test_without_a_display_mujoco_draws_off_screen(found, backend, monkeypatch):
     monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr("os.environ", variables := {})
     monkeypatch.setattr("ctypes.util.find_library", lambda name: name == found)
-    assert (display.choose_backend(), variables.get("MUJOCO_GL")) == (bool(backend), backend)
+    assert (mujoco_setup.choose_backend(), variables.get("MUJOCO_GL")) == (bool(backend), backend)

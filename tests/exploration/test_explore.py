@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.exploration import archive, solutions
+from jaxcur.exploration import cell_archive, solutions
 from jaxcur.exploration.cells import Cells, binned, cell_keys
-from jaxcur.exploration.schedule import Schedule
+from jaxcur.exploration.schedule import ExplorationSchedule
 from jaxcur.exploration.simulator import Path
 from jaxcur.storage.archive import within
 from jaxcur.training import jobs
@@ -118,11 +118,13 @@ def loop_of(given):
 
 
 def test_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(archive, "MOST_CELLS", 4)
+    monkeypatch.setattr(cell_archive, "MOST_CELLS", 4)
     monkeypatch.setattr(solutions, "MOST_SOLUTIONS", 3)
-    kept, pick = [], archive.Archive.pick
+    kept, pick = [], cell_archive.CellArchive.pick
     monkeypatch.setattr(
-        archive.Archive, "pick", lambda own, rng: (pick(own, rng), kept.append(len(own.cells)))[0]
+        cell_archive.CellArchive,
+        "pick",
+        lambda own, rng: (pick(own, rng), kept.append(len(own.cells)))[0],
     )
     loop = loop_of(experiment(Lock(8), 50_000))
     list(loop.run(keep_going=True))
@@ -201,7 +203,8 @@ def test_cells_follow_slow_and_whole_variables_and_not_noise_or_clocks():
     columns = walk, rng.integers(2, size=walk.shape), rng.normal(size=(4001, 20)), np.c_[:4001]
     lattice = 0.1 * rng.integers(5, size=walk.shape)
     variables = np.hstack([*columns, lattice])[:, None]
-    cells.observe(variables, np.arange(4000), np.zeros(4000, int))
+    for times in np.arange(4000).reshape(10, -1):
+        cells.observe(variables, times, 0 * times)
     (scales,) = cells.scales([0])
     assert np.flatnonzero(scales).tolist() == [0, 1, 23]
     assert 40 <= len(set(cell_keys(binned(variables[:, 0], scales)))) <= 500
@@ -217,13 +220,13 @@ def checked_after(schedule, means, lengths=(100, 100), knows_success=False):
 
 
 def test_auto_tries_exploring_only_where_sparse_returns_have_stalled():
-    assert checked_after(Schedule(waits=True), [-30, -3, -1]) == 0.1
-    assert checked_after(Schedule(waits=True), [0, 100, 300]) == 0
-    assert checked_after(Schedule(waits=True), [-30, -3, -1], lengths=(50, 100)) == 0
+    assert checked_after(ExplorationSchedule(waits=True), [-30, -3, -1]) == 0.1
+    assert checked_after(ExplorationSchedule(waits=True), [0, 100, 300]) == 0
+    assert checked_after(ExplorationSchedule(waits=True), [-30, -3, -1], lengths=(50, 100)) == 0
 
 
 def test_exploring_stops_once_training_wins_often():
-    schedule = Schedule(waits=False)
+    schedule = ExplorationSchedule(waits=False)
     schedule.has_chance = True
     schedule.tell(np.zeros(100), np.full(100, 100), np.arange(100) < 10)
     assert schedule.exploration_share(has_solutions=True) == pytest.approx(1 - 512 / 1000)

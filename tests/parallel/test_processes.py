@@ -2,14 +2,18 @@ import contextlib
 import os
 import threading
 
-from jaxcur.parallel.processes import SpareProcess
+from jaxcur.parallel.processes import SpareProcesses
 
 
 def test_a_spare_process_takes_a_call_only_if_it_can():
     lock = threading.Lock()
-    with contextlib.closing(SpareProcess("json")) as spare:
-        spare._imported.result()
-        assert spare.start(os.getpid)() != os.getpid()
-        assert spare.start(lambda: lock and os.getpid())() == os.getpid()  # It cannot be sent.
-    with contextlib.closing(SpareProcess("no_such_module")) as spare:
-        assert spare.start(os.getpid)() == os.getpid()
+    with contextlib.closing(SpareProcesses()) as spare:
+        assert spare.start("os:getpid")() == os.getpid()
+        spare.prepare(1, "os:getpid")
+        spare._ready[0].result()
+        assert spare.start("os:getpid")() != os.getpid()
+        assert spare.start("builtins:id", lock)() == id(lock)  # It cannot be sent.
+    with contextlib.closing(SpareProcesses()) as spare:
+        spare.prepare(1, "no_such_module:f")
+        assert spare._ready[0].exception()
+        assert spare.start("os:getpid")() == os.getpid()

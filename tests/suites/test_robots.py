@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import jaxcur
-from jaxcur.envs import display
+from jaxcur.envs import mujoco_setup
 
 pytestmark = pytest.mark.slow
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 def test_a_robot_is_trained_and_drawn(name, module, variables, command, tmp_path, no_report):
     if not importlib.util.find_spec(module):
         pytest.skip(f"{module} is not installed")
-    can_draw = display.choose_backend()
+    can_draw = mujoco_setup.choose_backend()
     assert command("train", name, "--total_steps=1024", f"--out={tmp_path}")[0] == 0
     assert jaxcur.load_policy(tmp_path / "policy.npz").header["size"] == variables
     flags = "--episodes=1", "--set=max_steps=6", f"--video={tmp_path / 'robot.gif'}"

@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxcur.arguments import check_names, converted, named_parameters, takes, with_entries
 from jaxcur.envs.gymnasium.attributes import is_nested, read, with_paths, write_nested
+from jaxcur.envs.mujoco_setup import warn_once_in_mujoco
 from jaxcur.errors import InputError, import_extra, keyword, located, unknown
 
 Wrapper = Callable[[Any], Any]
@@ -96,6 +97,7 @@ class Recipe:
             env = gymnasium.make(self.env, **{**self.arguments, **limit})
         else:
             env = self.env(**self.arguments)
+        warn_once_in_mujoco()
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"it gave {env!r:.60}, and not a gymnasium.Env")
         return env

@@ -36,7 +36,7 @@ def _is_mujoco(value: object, kind: str) -> bool:
     return "mujoco" in sys.modules and isinstance(value, getattr(sys.modules["mujoco"], kind))
 
 
-class _Pickler(pickle.Pickler):
+class _SnapshotPickler(pickle.Pickler):
     """A reference to one of the `holders` is then to its like in the environment that loads it."""
 
     def __init__(self, file: io.BytesIO, holders: list[Any]) -> None:
@@ -77,7 +77,7 @@ class Snapshots:
             else:
                 values.append((place, name, value))
         own = env.unwrapped.get_state() if self._own_methods else None
-        _Pickler(file := io.BytesIO(), holders).dump((values, physics, own, attached))
+        _SnapshotPickler(file := io.BytesIO(), holders).dump((values, physics, own, attached))
         return file.getvalue()
 
     def restore(self, env: Any, snapshot: bytes) -> Any:
@@ -100,7 +100,7 @@ def _can_be_saved(value: object, holders: list[Any]) -> bool:
     if isinstance(value, (*_CONSTANT, gymnasium.Env)) or _is_mujoco(value, "MjModel"):
         return False
     try:
-        _Pickler(file := io.BytesIO(), holders).dump(value)
+        _SnapshotPickler(file := io.BytesIO(), holders).dump(value)
     except Exception:  # Any object may refuse in its own way.
         return False
     return b"mujoco._structs" not in file.getvalue()  # Such as a renderer, with a whole model.

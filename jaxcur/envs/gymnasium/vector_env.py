@@ -1,5 +1,6 @@
 """The one vector of Python environments. PPO, Stable-Baselines3 and callbacks all step it."""
 
+import functools
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 import cachetools
 import numpy as np
 
-from jaxcur.envs.observations import Interface, flat_observations, original_action
+from jaxcur.envs.observations import Interface, flat_observations, original_actions
 from jaxcur.errors import NotFinite
 from jaxcur.teachers.scores import success_in
 
@@ -48,10 +49,10 @@ class EnvPool:
             self._varying.setdefault(keys, EnvPool(*given, reuses=reuses, recipe=self._recipe))
         return self._varying[keys] if keys else self
 
-    def separate(self) -> "EnvPool":
-        """Returns a pool of the same task that shares no environment with this one."""
-        given = self._make, self.interface, self.bounds, self.max_steps
-        return EnvPool(*given, reuses=self._reuses, recipe=self._recipe)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a pool of the same task, which shares no environment with this one."""
+        make = functools.partial(EnvPool, reuses=self._reuses, recipe=self._recipe)
+        return make, (self._make, self.interface, self.bounds, self.max_steps)
 
     def lend(self, parameters: Parameters = None) -> Any:
         """Returns one that has to be reset."""
@@ -127,10 +128,9 @@ class PythonVectorEnv:
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Returns [4, slots]: the reward, terminal, cut off and not terminal, and success."""
-        outcomes, given = [], actions if actions.ndim > 1 else actions.tolist()
-        for slot, action in zip(slots.tolist(), given, strict=True):
-            own = original_action(action, self._interfaces[slot])
-            self.seen[slot], reward, terminal, cut, info = self.envs[slot].step(own)
+        outcomes, interfaces = [], [self._interfaces[slot] for slot in slots.tolist()]
+        for slot, action in zip(slots.tolist(), original_actions(actions, interfaces), strict=True):
+            self.seen[slot], reward, terminal, cut, info = self.envs[slot].step(action)
             self.infos[slot] = info
             outcomes.append((float(reward), bool(terminal), bool(cut), success_in(info)))
         self.times[slots] = times = self.times[slots] + 1

@@ -101,13 +101,18 @@ def _draw(pool: Pool) -> None:
         pool.levels()
 
 
+@functools.lru_cache(maxsize=4096)  # Variants that differ only in their doors share their levels.
+def _needed_key(cells: bytes, side: int) -> tuple[int, int] | None:
+    return needed_key(np.frombuffer(cells, np.int16).reshape(side, side))
+
+
 def with_simplifications(levels: Levels, simplifications: Simplifications) -> Levels:
     """Does to a whole pool what `original.make` does to each level, so that one draw serves all."""
-    pool = levels.pool
+    pool, side = levels.pool, levels.pool.side
     cells, carried = np.array(pool.cells[0]), np.array(pool.carried[0])
     for row in np.flatnonzero(carried == encoding.EMPTY) if simplifications.key_in_hand else ():
-        level = cells[row].reshape(pool.side, -1)
-        if (at := needed_key(level)) is not None:
+        level = cells[row].reshape(side, -1)
+        if (at := _needed_key(level.tobytes(), side)) is not None:
             held = level[at] >> encoding.CONTENTS_SHIFT
             carried[row] = encoding.cell(encoding.KEY, held - 1) if held else level[at]
             level[at] = encoding.EMPTY

@@ -11,7 +11,14 @@ import numpy as np
 import optax
 from jax import lax
 
-from jaxcur.learners.ppo.draws import drawn_tasks, key_for, many_keys, shuffled, uniform
+from jaxcur.learners.ppo.draws import (
+    drawn_tasks,
+    evaluation_keys,
+    key_for,
+    many_keys,
+    shuffled,
+    uniform,
+)
 from jaxcur.learners.ppo.network import Network, Perceptron
 from jaxcur.learners.ppo.normalization import Moments, scaled_rewards, standardized
 from jaxcur.learners.ppo.objective import (
@@ -211,20 +218,14 @@ class Algorithm:
             totals += jnp.where(live, rewards, 0)
             return envs, memory, key, totals, steps + live, live & ~terminal & ~cut
 
-        envs = self.first_evaluated(episodes, env, seed, tasks)
+        tasks = tasks or TaskValue(jnp.zeros(episodes, jnp.int32))
+        envs = env.start(evaluation_keys(seed, episodes), tasks)
         zeros = jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32)
         first = envs, self.no_memory(episodes), key_for(seed, 1), *zeros, jnp.ones(episodes, bool)
         several = functools.partial(repeat, _STEPS_BETWEEN_CHECKS, lambda _, now: play(now))
         body = several if self.vmapped else play
         *_, totals, steps, _ = lax.while_loop(lambda now: now[-1].any(), body, first)
         return totals.mean(), steps.sum(), totals
-
-    def first_evaluated(
-        self, episodes: int, env: VectorEnv, seed: jax.Array, tasks: TaskValue | None
-    ) -> Envs:
-        """Without `tasks`, all are in the environment's first."""
-        keys = jax.random.split(key_for(seed, 0), episodes)
-        return env.start(keys, tasks or TaskValue(jnp.zeros(episodes, jnp.int32)))
 
     def forward(
         self, weights: Weights, observations: jax.Array, memory: Tree = None, firsts: Tree = None

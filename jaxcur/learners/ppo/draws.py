@@ -34,6 +34,11 @@ def key_for(seed: jax.Array, purpose: int) -> jax.Array:
     return jax.random.fold_in(random_key(seed), purpose)
 
 
+def evaluation_keys(seed: jax.Array, episodes: int) -> jax.Array:
+    """For the episodes' resets."""
+    return jax.random.split(key_for(seed, 0), episodes)
+
+
 def _words(key: jax.Array, *shape: int) -> jax.Array:
     """Hashes a counter, which on a CPU costs far less than JAX's generator."""
     first, second = jax.random.key_data(key)

@@ -31,7 +31,7 @@ from jaxcur.storage.migrations.defaults import without_additions
 from jaxcur.validation import Count, checked, validated
 from jaxcur.xla.device import is_accelerator
 
-ACCELERATOR_WIDTH = 64
+ACCELERATOR_WIDTH, _ENVS_TO_FILL_A_CARD = 64, 1024
 _WEIGHT_COPIES = 8  # With gradients and Adam's moments, before and after a call.
 
 
@@ -42,8 +42,8 @@ class PPO(StepsOnlyLearner):
       tasks: All tasks that an agent may meet.
       settings: The keys of an experiment file's `[agent]` table.
       network: Your own, with the `init` and `apply` of a Flax module.
-      batch_size: How many agents train side by side under `vmap`. By default 64 on an accelerator.
-        On a CPU they are faster one after another.
+      batch_size: How many agents train side by side under `vmap`. By default 64 on an accelerator,
+        or one with 1,024 `envs` or more. On a CPU they are faster one after another.
     """
 
     kind, name = "ppo", "PPO"
@@ -174,7 +174,8 @@ class PPO(StepsOnlyLearner):
 
     @property
     def _width(self) -> int | None:
-        by_default = ACCELERATOR_WIDTH if is_accelerator() else None
+        on_card = 1 if self.settings.envs >= _ENVS_TO_FILL_A_CARD else ACCELERATOR_WIDTH
+        by_default = on_card if is_accelerator() else None
         return None if self.holds_gil else self._batch_size or by_default
 
     @property

@@ -45,11 +45,15 @@ class CompiledLoop:
     def begin(self, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
         return self.batched(self.algorithm.begin)(env, rows)
 
-    def train(self, records: bool, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
+    def train(
+        self, records: bool, env: VectorEnv, rows: Sequence[Tree], _: object = None
+    ) -> list[Tree]:
         trained = self.batched(self.algorithm.train, records)(env, rows)
         return [(updates, training, [log] if log else []) for updates, training, log in trained]
 
-    def evaluate(self, episodes: int, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
+    def evaluate(
+        self, episodes: int, env: VectorEnv, rows: Sequence[Tree], _: object = None
+    ) -> list[Tree]:
         return self.batched(self.algorithm.evaluate, episodes)(env, rows)
 
     @functools.cached_property
@@ -128,7 +132,7 @@ class PpoSession(Session):
             for index, agent in enumerate(self._agents)
             if agent.updates < stops[index]
         }:
-            trained = loop.train(records, self._env, list(rows.values()))
+            trained = loop.train(records, self._env, list(rows.values()), self.start.env_workers)
             for index, (updates, training, own) in zip(rows, trained, strict=True):
                 self._agents[index] = PpoAgent(training, int(updates))
                 logs[index] += own
@@ -153,7 +157,9 @@ class PpoSession(Session):
         env = self._make_env(self.start.plan.tasks if draw else (task,), True)
         drawn = (draw(seed, episodes) if draw else None for seed in seeds)
         rows = list(zip(weights, seeds, drawn, strict=True))
-        results = jax.device_get(self._loop.for_env(env).evaluate(episodes, env, rows))
+        results = jax.device_get(
+            self._loop.for_env(env).evaluate(episodes, env, rows, self.start.env_workers)
+        )
         self.evaluation_steps[agents] += [steps for _, steps, _ in results]
         return results
 

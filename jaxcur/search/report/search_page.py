@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from jaxcur.experiments.provenance import environment, settings_of
-from jaxcur.plotting import line_style, panels, styled, write_figures, write_page, write_tables
+from jaxcur.pages import write_page, write_tables
+from jaxcur.plotting import line_style, panels, styled, write_figures
 from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.report.maps import task_pictures
 from jaxcur.search.report.stages import stage_grid

@@ -68,7 +68,7 @@ def test_a_faint_signal_is_learned_and_reported_in_raw_rewards(tmp_path, no_repo
         (lambda: grid("A.T"), {}, (False, False)),
         (lambda: jaxcur.MiniGrid.create("Empty-5x5", levels=1), {}, (False, False)),
         (lambda: jaxcur.Gymnasium.create("Taxi"), {}, (False, True)),
-        (lambda: jaxcur.Gymnax.create("Breakout-MinAtar"), {}, (False, True)),
+        (lambda: jaxcur.Gymnax.create("Breakout-MinAtar"), {}, (True, True)),
     ],
 )
 def test_the_defaults_follow_the_kind_of_task(domain, agent, expected):

@@ -1,7 +1,6 @@
-"""The report of training under a teacher, in our loop or the user's. It needs no JAX."""
+"""The figures of training under a teacher, in our loop or the user's. It needs no JAX."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from jaxcur import limits
-from jaxcur.plotting import line_style, panels, styled, write_page
+from jaxcur.plotting import line_style, panels, styled
 from jaxcur.tasks.values import label
 from jaxcur.teachers.history import History
 
@@ -24,23 +23,16 @@ class _Rows(NamedTuple):
     labels: Sequence[str]
 
 
-def history_figures(history: History) -> dict[str, Figure]:
-    if not history.episodes:
-        return {}
-    figures = {
-        "final_score": final_score_figure(history),
-        "axis_shares": axis_share_figure(history),
-        "axis_scores": axis_score_figure(history),
+def history_figures(history: History, only: str = "") -> dict[str, Figure]:
+    """Leaves out any that has nothing to show."""
+    drawers = {
+        "final_score": final_score_figure,
+        "axis_shares": axis_share_figure,
+        "axis_scores": axis_score_figure,
+        "task_shares": task_share_figure,
     }
-    return figures | ({"task_shares": each} if (each := task_share_figure(history)) else {})
-
-
-def write_teacher_page(
-    folder: Path, history: History, teacher: str, status: str, **about: object
-) -> None:
-    """`history` is of one run under `teacher`. `about` has the template's other names."""
-    family = history.family
-    write_page(folder, "training.html", teacher=teacher, status=status, family=family, **about)
+    names = (name for name in drawers if history.episodes and only in (name, ""))
+    return {name: figure for name in names if (figure := drawers[name](history))}
 
 
 @styled

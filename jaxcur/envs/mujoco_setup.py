@@ -1,6 +1,7 @@
-"""Lets MuJoCo draw where there is no display."""
+"""MuJoCo's settings for a whole process: how it draws with no display, and how it warns."""
 
 import ctypes.util
+import functools
 import os
 import sys
 
@@ -20,3 +21,14 @@ def choose_backend() -> bool:
             return False
         os.environ["MUJOCO_GL"] = name
     return True
+
+
+def warn_once_in_mujoco() -> None:
+    """It would repeat a warning about a model for each of a run's many environments."""
+    if (mujoco := sys.modules.get("mujoco")) and not mujoco.get_mju_user_warning():
+        mujoco.set_mju_user_warning(_print_once)
+
+
+@functools.lru_cache(maxsize=256)
+def _print_once(warning: str) -> None:
+    print(f"MuJoCo: {warning}", file=sys.stderr)

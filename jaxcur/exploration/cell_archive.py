@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxcur.exploration.cells import value_hashes
-from jaxcur.exploration.simulator import Level, Path, Simulator, Start, State
+from jaxcur.exploration.simulator import Path, SeededTask, Simulator, Start, State
 from jaxcur.storage.archive import Arrays
 from jaxcur.tasks.buffer import TaskValue
 
@@ -32,7 +32,7 @@ class Cell:
     state: State = None
 
 
-class Archive:
+class CellArchive:
     """Each step that has been kept is a node of a tree.
 
     Attributes:
@@ -41,7 +41,7 @@ class Archive:
       winner: The time and the node of the earliest win, if there is one.
     """
 
-    def __init__(self, level: Level, simulator: Simulator) -> None:
+    def __init__(self, level: SeededTask, simulator: Simulator) -> None:
         self.level, self._simulator, self.steps = level, simulator, 0
         self.best: tuple[float, float, int] = -math.inf, 0, ROOT
         self.winner: tuple[int, int] | None = None
@@ -134,11 +134,11 @@ class Archive:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, like: TaskValue, simulator: Simulator) -> "Archive":
+    def from_arrays(cls, arrays: Arrays, like: TaskValue, simulator: Simulator) -> "CellArchive":
         seed, steps, value, total, node = arrays["counts"].tolist()
         structure: Any = jax.tree.structure(like)
         task = structure.unflatten(arrays[f"task.{i}"][()] for i in range(structure.num_leaves))
-        archive = cls(Level(task, int(seed)), simulator)
+        archive = cls(SeededTask(task, int(seed)), simulator)
         archive.steps, archive.best = int(steps), (value, total, int(node))
         archive._parents.extend(arrays["parents"].tolist())
         archive._value_counts = arrays["value_counts"].copy()

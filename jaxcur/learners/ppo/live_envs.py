@@ -1,0 +1,99 @@
+"""Python environments in the middle of the episodes that compiled `Envs` describe."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcur.envs.gymnasium.spaces import action_mask
+from jaxcur.envs.gymnasium.vector_env import EnvPool, PythonVectorEnv
+from jaxcur.errors import NotFinite
+from jaxcur.learners.ppo.vector_env import Envs
+from jaxcur.tasks.buffer import TaskValue
+
+
+class LiveEnvs(PythonVectorEnv):
+    """Keeps each slot's last observation and its return so far, and the `seconds` of all steps."""
+
+    def __init__(self, pools: Sequence[EnvPool], slots: int) -> None:
+        super().__init__(pools, slots)
+        self._bounds = np.array([pool.bounds or () for pool in pools], np.float32)
+        self.observations = np.zeros((slots, pools[0].interface["size"]), np.float32)
+        self.totals, self.seconds = np.zeros(slots, np.float32), 0.0
+
+    def begin(self, slot: int, task: TaskValue, seed: np.ndarray) -> None:
+        self.reset(slot, int(task.index), int(seed), task.parameters)
+        self.observations[slot], self.totals[slot] = self.observe([slot])[0], 0
+
+    def clipped(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        if not self._bounds.size:
+            return actions
+        bounds = self._bounds[self.tasks[slots]]
+        return np.minimum(np.maximum(actions, bounds[:, 0]), bounds[:, 1])
+
+    def play(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Returns [3, slots]: the reward, terminal, and cut off and not terminal."""
+        started = time.perf_counter()
+        outcome = self.step(slots, actions).astype(np.float32)
+        self.seconds += time.perf_counter() - started
+        self.observations[slots] = self.observe(slots.tolist())
+        self.totals[slots] += outcome[0]
+        # Only a domain of jaxcur's own kind marks an absent variable with NaN.
+        if not np.isfinite(self.observations).all() and np.isfinite(actions).all():
+            raise NotFinite("an observation is")
+        return outcome[:3]
+
+    def masks(self, size: int) -> np.ndarray:
+        """Returns [slots, actions]. A slot that has been released allows all."""
+        if columns := self.pools[0].interface.get("mask_columns"):
+            return self.observations[:, slice(*columns)]
+        return np.array([np.ones(size) if e is None else action_mask(e, None) for e in self.envs])
+
+
+class TrainingEnvs(LiveEnvs):
+    """It also keeps what `paused` needs to make `Envs` again.
+
+    Attributes:
+      values: Each slot's task. A reset replaces the arrays, so a rollout can keep the old ones.
+      is_exact: Whether all episodes that had to be replayed have come to where they were.
+    """
+
+    def __init__(self, pools: Sequence[EnvPool], envs: Envs) -> None:
+        super().__init__(pools, len(envs.time))
+        (self._state,), self.values, _, self.totals, successes = jax.tree.map(np.array, envs)
+        self.observations[:] = self._state.observation
+        for slot, index in enumerate(self.values.index.tolist()):
+            episode = self._episode(slot, self._state.time[slot])
+            self.resume(slot, index, *episode, task_at(self.values, slot).parameters)
+            if self.seen[slot] is not None:
+                self.observations[slot] = self.observe([slot])[0]
+        self.is_exact = np.array_equal(self.observations, self._state.observation)
+        self.successes = successes
+
+    def _episode(self, slot: int, time: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._state.seed[slot], self._state.actions[slot, :time]
+
+    def begin(self, slot: int, task: TaskValue, seed: np.ndarray) -> None:
+        self._state.actions[slot, : self.times[slot]], self._state.seed[slot] = 0, seed
+        super().begin(slot, task, seed)
+        self.values = jax.tree.map(np.copy, self.values)
+        for own, value in zip(*map(jax.tree.leaves, (self.values, task)), strict=True):
+            own[slot] = value
+
+    def play(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        self._state.actions[slots, self.times[slots]] = actions
+        return super().play(slots, actions)
+
+    def paused(self) -> Envs:
+        self._state.time[:], self._state.success[:] = self.times, self.successes
+        self._state.observation[:] = self.observations
+        for slot, length in enumerate(self.times):
+            self.pause(slot, *self._episode(slot, length))
+        fields: Any = self.times, self.totals, self.successes
+        return Envs((self._state,), self.values, *fields)
+
+
+def task_at(tasks: TaskValue, index: Any) -> TaskValue:
+    return jax.tree.map(lambda field: field[index].copy(), tasks)

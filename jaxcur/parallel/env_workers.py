@@ -1,0 +1,144 @@
+"""Processes that step some of one run's environments, once that is seen to pay."""
+
+import contextlib
+import multiprocessing
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cloudpickle
+
+from jaxcur.errors import InputError, TrainingError
+from jaxcur.parallel import worker_context
+from jaxcur.parallel.processes import piped_process
+
+# A process must have this much to do in each step of the vector, since each also runs the network.
+_LEAST_SECONDS = 150e-6
+_SECONDS_BEFORE_STARTING = 0.5  # Of steps, so that a short run is spared the processes.
+
+
+class EnvWorker:
+    """Holds one object, and calls its methods. Each `send` needs one `receive`."""
+
+    def __init__(self, context: bytes) -> None:
+        self._process, self._pipe = piped_process(_serve)
+        self._context, self._sent = context, dict[int, object]()
+        self._stage = 0  # Of its start: 1 once it has the context, and 2 once it has taken that.
+
+    def is_ready(self) -> bool:
+        """Never waits."""
+        while self._stage < 2 and self._pipe.poll():
+            self.receive()
+            if not self._stage:
+                self._pipe.send((self._context, sys.stdout is sys.stderr))
+            self._stage += 1
+        return self._stage == 2
+
+    def hold(
+        self, kind: Callable[..., object], others: Sequence[Any], parts: Sequence[Any]
+    ) -> None:
+        """Has it make `kind(*others, *parts)`. It keeps its copy of each part for later calls."""
+        new = {id(part): part for part in parts if id(part) not in self._sent}
+        self.send("", cloudpickle.dumps((kind, new)), list(map(id, parts)), others)
+        self._sent |= new
+        self.receive()
+
+    def send(self, method: str, *arguments: object) -> None:
+        with contextlib.suppress(OSError):  # `receive` then says so.
+            self._pipe.send((method, arguments))
+
+    def receive(self) -> Any:
+        try:
+            error, result = self._pipe.recv()
+        except (EOFError, OSError):
+            raise TrainingError("a process that steps the environment has died") from None
+        if error:
+            raise error
+        return result
+
+    def close(self) -> None:
+        self._pipe.close()
+        self._process.join(2 * (self._stage == 2))  # So that it can close its environments.
+        self._process.terminate()
+        self._process.join()
+
+
+def _serve(pipe: Any) -> None:
+    held: Any = None
+    parts: dict[int, Any] = {}
+
+    def call(method: str, arguments: Any) -> object:
+        nonlocal held
+        if method:
+            return getattr(held, method)(*arguments)
+        kind, new = pickle.loads(arguments[0])
+        parts.update(new)
+        held = kind(*arguments[2], *(parts[key] for key in arguments[1]))
+        return None
+
+    def answer(function: Callable[..., object], *arguments: object) -> None:
+        try:
+            pipe.send((None, function(*arguments)))
+        except Exception as error:  # The environment is the user's code.
+            pipe.send((_portable(error), None))
+
+    with contextlib.suppress(EOFError, OSError):
+        answer(bool)
+        context, is_redirected = pipe.recv()
+        sys.stdout = sys.stderr if is_redirected else sys.stdout
+        answer(lambda: bool(worker_context.receive(context)))
+        while True:
+            answer(call, *pipe.recv())
+    for part in parts.values():
+        getattr(part, "close", bool)()
+
+
+def _portable(error: Exception) -> Exception:
+    where = "".join(traceback.format_exception(error))
+    try:
+        error = pickle.loads(pickle.dumps(error))
+    except Exception:  # A user's class may not survive that.
+        error = RuntimeError(repr(error))
+    if not isinstance(error, InputError | TrainingError):
+        error.add_note(where)
+    return error
+
+
+class EnvWorkers:
+    """Starts up to `most` in the background. No result depends on how many there are.
+
+    `context` returns what `worker_context.pack` does.
+    """
+
+    def __init__(self, context: Callable[[], bytes], most: int) -> None:
+        self._context, self._workers = context, list[EnvWorker]()
+        # A daemon, as a Dask worker is, cannot have children.
+        self._most = 0 if multiprocessing.current_process().daemon else most
+        self._seconds, self._steps = 0.0, 0
+
+    def note(self, seconds: float, steps: int, envs: int) -> None:
+        """Takes the time for so many steps in each of so many environments."""
+        self._seconds, self._steps = self._seconds + seconds, self._steps + steps
+        if self._most and self._seconds > _SECONDS_BEFORE_STARTING:
+            shares = int(min(envs, self._seconds / self._steps / _LEAST_SECONDS))
+            count, self._most = min(self._most, shares - 1), 0
+            if count > 0:
+                with contextlib.suppress(InputError):  # It cannot be pickled.
+                    context = self._context()
+                    self._workers = [EnvWorker(context) for _ in range(count)]
+
+    def ready(self) -> list[EnvWorker]:
+        """Returns all or none, so that an episode changes its process only once."""
+        try:
+            # A list, so that each goes on with its start.
+            return self._workers * all([each.is_ready() for each in self._workers])  # noqa: C419
+        except Exception:  # Whatever keeps them from starting, this process can do their work.
+            self.close()
+            return []
+
+    def close(self) -> None:
+        self._most = 0
+        while self._workers:
+            self._workers.pop().close()

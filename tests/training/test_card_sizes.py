@@ -1,0 +1,38 @@
+"""A robot gets thousands of environments on a card, and its folder keeps them anywhere."""
+
+import json
+
+import pytest
+
+import jaxcur
+from jaxcur.training import card_sizes
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+class Robot(jaxcur.Gymnax):
+    def declared_traits(self):
+        return super().declared_traits() | {"costly_steps": True}
+
+
+def robot(steps, kind=Robot, **agent):
+    task = jaxcur.Task("robot", kind.create("Pendulum-v1"), steps=steps, max_steps=5)
+    return jaxcur.Experiment([task], "robot", agent={"kind": "ppo"} | agent, total_steps=steps)
+
+
+def test_only_a_robot_with_a_large_budget_and_no_sizes_of_its_own_gets_them(monkeypatch):
+    assert not card_sizes.card_sizes(robot(10**7))
+    monkeypatch.setattr(card_sizes, "is_accelerator", lambda: True)
+    assert card_sizes.card_sizes(robot(10**7))["agent.envs"] == 2048
+    for other in robot(10**6), robot(10**7, jaxcur.Gymnax), robot(10**7, horizon=32):
+        assert not card_sizes.card_sizes(other)
+
+
+@pytest.mark.slow
+def test_a_run_from_a_card_goes_on_without_one(monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        patch.setattr(card_sizes, "is_accelerator", lambda: True)
+        patch.setattr(card_sizes, "_FEWEST_UPDATES", 1)
+        assert jaxcur.train(robot(40_000), "none", out=tmp_path).first.steps == 32_768
+    assert jaxcur.train(robot(70_000), "none", out=tmp_path).first.steps == 65_536
+    assert '"agent.envs": 2048' in json.dumps(json.loads((tmp_path / "training.json").read_text()))
