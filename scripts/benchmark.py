@@ -18,6 +18,7 @@ from benchmarks import (
     measure_gpu,
     measure_kernels,
     measure_ppo,
+    measure_robots,
     measure_serial,
     measure_teacher,
     measure_train,
@@ -316,6 +317,8 @@ def main(argv: list[str]) -> None:
     parts |= {"scheduler": scheduler, "start": start, "ppo": ppo, "curves": curves}
     parts |= {"train": measure_train.command, "family": measure_train.family}
     parts |= {"gymnasium": gymnasium, "teacher": measure_teacher.table}
+    parts |= {"mujoco": measure_robots.mujoco, "brax": measure_robots.brax}
+    parts |= {"spreads": measure_train.spreads, "explore": measure_train.exploring}
     # An installed package has its bytecode, whatever PYTHONDONTWRITEBYTECODE says.
     for checkout in filter(None, [BUNDLED_FOLDER.parents[2], flags.FLAGS.earlier]):
         compileall.compile_dir(Path(checkout, "jaxcur"), quiet=2)

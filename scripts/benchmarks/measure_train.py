@@ -16,9 +16,12 @@ from benchmarks import measure_ppo
 from benchmarks.measure import as_newcomer, isolated, peak_megabytes, use_cores
 from jaxcur.learners.ppo.session import PpoSession
 from jaxcur.text import TextTable
+from jaxcur.training.loop import TrainingLoop
+from jaxcur.training.settings import LoopSettings, for_training
 
 LEVEL, STEPS = "BlockedUnlockPickup", 2**19
 _PPO = {"kind": "ppo"}
+_PENDULUM = Path(__file__).parents[2] / "results" / "spaces" / "pendulum.toml"
 
 
 def _plain_speed() -> float:
@@ -97,3 +100,68 @@ def command() -> TextTable:
     rows = [[label, f"{x:.1f}", f"{x / times['Learning alone']:.2f}"] for label, x in times.items()]
     title = f"The command jaxcur train {LEVEL}, on two cores"
     return TextTable(title, ["Case", "Seconds", "× learning"], rows)
+
+
+def _step_seconds(cases: list[tuple[str, str, dict[str, Any]]], steps: int) -> np.ndarray:
+    """For each source, teacher and overrides, in turn, on one core. No run ends or evaluates."""
+    use_cores(1)
+    metrics = {"evaluate_steps": steps, "evaluation_episodes": 2, "threshold": 1e9}
+
+    def train(source: str, teacher: str, overrides: dict[str, Any]) -> Callable[[], float]:
+        experiment = jaxcur.load_experiment(source, overrides=overrides, total_steps=steps)
+        loop_arguments = for_training(experiment.updated(metrics=metrics)), LoopSettings(), teacher
+
+        def timed() -> float:
+            entries = TrainingLoop(*loop_arguments, 0).run(keep_going=True)
+            marks = [(time.perf_counter(), e["steps"]) for e in entries if e["kind"] == "training"]
+            seconds, taken = np.subtract(marks[-1], marks[0])
+            return seconds / taken
+
+        return timed
+
+    runs = [train(*case) for case in cases]
+    rounds = [[run() for run in runs] for _ in range(4)]
+    return np.median(rounds[1:], axis=0)  # The first compiles.
+
+
+def _compared(title: str, cases: dict[str, tuple[list[Any], int]], header: list[str]) -> TextTable:
+    rows = []
+    for label, case in cases.items():
+        plain, other = isolated(_step_seconds, *case)
+        ratios = f"{other / plain:.2f}", f"{plain / other:.0%}"
+        rows.append([label, f"{1e6 * plain:.1f}", f"{1e6 * other:.1f}", *ratios])
+    return TextTable(title, ["Task", *header, "Cost", "Speed"], rows)
+
+
+def spreads() -> TextTable:
+    links = [f"link_{name}_{n}" for name in ("length", "mass", "com_pos") for n in (1, 2)]
+    scaled = {"low": 0.8, "high": 1.25, "scale": True}
+    vary = dict.fromkeys([*links, "link_moi", "max_vel_1", "max_vel_2", "dt"], scaled)
+    vary["torque_noise_max"] = {"low": 0.0, "high": 0.2}
+    acrobot, pendulum = "gymnax/Acrobot-v1", ("InvertedDoublePendulum-v5", {"max_steps": 200})
+    cases = {
+        "gymnax's Acrobot, with all its 11 numbers": (
+            [(acrobot, "none", {}), (acrobot, "auto", {"vary": vary})],
+            2**17,
+        ),
+        "Gymnasium's double pendulum, with 12": (
+            [(pendulum[0], "none", pendulum[1]), (str(_PENDULUM), "auto", {})],
+            2**15,
+        ),
+    }
+    title = "Microseconds a step under auto with a space of Spreads, on one core"
+    return _compared(title, cases, ["One task", "With Spreads"])
+
+
+def exploring() -> TextTable:
+    tasks = {
+        "KeyCorridorS4R3": ({}, 2**18),
+        "DeepSea-bsuite": ({"size": 32}, 2**17),
+        "MountainCarContinuous-v0": ({}, 2**16),
+    }
+    cases = {
+        name: ([(name, teacher, overrides) for teacher in ("none", "explore")], steps)
+        for name, (overrides, steps) in tasks.items()
+    }
+    title = "Microseconds a step, of learning or of exploration, on one core"
+    return _compared(title, cases, ["none", "explore"])

@@ -1,0 +1,163 @@
+"""Training robots by the clock, beside other libraries: in Gymnasium's MuJoCo, and in Brax."""
+
+import functools
+import json
+import subprocess
+import sys
+import time
+from concurrent import futures
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+import jaxcur
+from benchmarks.measure import as_newcomer, isolated
+from jaxcur.learners.ppo.settings import CONTROL_DEFAULTS, PpoSettings
+from jaxcur.text import TextTable
+from jaxcur.training import card_sizes
+
+ROBOTS, STEPS, RETURN = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"), 1_024_000, 1000
+_EPISODES = 32  # The return in training is the mean of so many.
+_PEER = Path(__file__).with_name("train_peer.py")
+BRAX_TASK, BRAX_BACKEND, BRAX_STEPS = "hopper", "spring", 128 * 32_768
+
+
+class Timing(NamedTuple):
+    seconds: float
+    seconds_to_return: float | None
+    last_return: float
+
+
+def _timed(command: list[str], log: str = "printed") -> Timing:
+    """Runs it with empty caches, and watches the training episodes in its `log`."""
+    with as_newcomer() as options, Path(options["cwd"], "printed").open("w") as printed:
+        where = {"cwd": options["cwd"], "env": options["env"], "stderr": subprocess.DEVNULL}
+        started, path = time.time(), Path(options["cwd"], log)
+        process, sizes = subprocess.Popen([sys.executable, *command], stdout=printed, **where), []
+        while process.poll() is None:
+            time.sleep(0.2)
+            sizes.append((time.time() - started, path.stat().st_size if path.exists() else 0))
+        assert not process.returncode, command
+        written = max(each.stat().st_mtime for each in Path(options["cwd"]).rglob("*policy.*"))
+        returns, size, reached = list[float](), 0, None
+        for line in path.read_bytes().splitlines(keepends=True):
+            entry, size = json.loads(line), size + len(line)
+            returns += [entry.get("return")] * entry.get("episodes", 0)
+            if not reached and returns[_EPISODES:] and np.mean(returns[-_EPISODES:]) >= RETURN:
+                reached = next(seconds for seconds, seen in sizes if seen >= size)
+    return Timing(written - started, reached, np.mean(returns[-_EPISODES:] or [np.nan]))
+
+
+def _ours(name: str) -> Timing:
+    flags = [f"--total_steps={STEPS}", "--keep_going", "--out=run"]
+    return _timed(["-m", "jaxcur", "train", name, *flags], "run/auto-0/log.jsonl")
+
+
+def _peer(library: str, vector: str, name: str, steps: int = STEPS) -> Timing:
+    return _timed([str(_PEER), library, vector, name, str(steps)])
+
+
+def _better_vector_env(name: str) -> str:
+    """By the seconds for more steps, since processes take long to start."""
+
+    def seconds(vector: str) -> float:
+        short, long = (_peer("stable_baselines3", vector, name, n).seconds for n in (1024, 41_984))
+        return short + (long - short) * (STEPS - 1024) / 40_960
+
+    estimates = {vector: seconds(vector) for vector in ("DummyVecEnv", "SubprocVecEnv")}
+    print(name, estimates, file=sys.stderr)
+    return min(estimates, key=estimates.__getitem__)
+
+
+def _simulator_seconds(name: str, steps: int = 2**15) -> float:
+    """For all `STEPS`, from some with random actions."""
+    import gymnasium
+
+    env = gymnasium.make(name)
+    env.reset(seed=0)
+    actions, started = [env.action_space.sample() for _ in range(1024)], time.perf_counter()
+    for step in range(steps):
+        if any(env.step(actions[step % 1024])[2:4]):
+            env.reset()
+    return (time.perf_counter() - started) * STEPS / steps
+
+
+def mujoco() -> TextTable:
+    rows, vector = [], _better_vector_env(ROBOTS[0])
+    for name in ROBOTS:
+        with futures.ThreadPoolExecutor(2) as pool:
+            alone = np.mean(list(pool.map(isolated, [_simulator_seconds] * 2, [name] * 2))) / 2
+        theirs = _peer("stable_baselines3", vector, name)
+        runs = {"jaxcur train": _ours(name), f"Stable-Baselines3, {vector}": theirs}
+        if name == ROBOTS[0]:
+            runs[f"SBX, {vector}"] = _peer("sbx", vector, name)
+        for label, (seconds, reached, last) in runs.items():
+            ratios = f"{theirs.seconds / seconds:.2f}", f"{alone / seconds:.0%}"
+            to_return = f"{reached:.0f}" if reached else "never"
+            rows.append([name, label, f"{seconds:.0f}", *ratios, to_return, f"{last:,.0f}"])
+            print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)  # Kept if a later one fails.
+    header = ["Environment", "Learner", "Seconds", "× Stable-Baselines3", "Of the simulator alone"]
+    title = f"{STEPS:,} steps on two cores, from the command to the policy, with one seed"
+    return TextTable(title, [*header, f"Seconds to {RETURN:,}", "Last return"], rows)
+
+
+def _ours_on_brax(seed: int) -> tuple[float, float]:
+    """With the sizes that it would pick on a card."""
+    overrides = {"backend": BRAX_BACKEND}
+    with mock.patch.object(card_sizes, "is_accelerator", return_value=True):
+        started = time.perf_counter()
+        experiment = jaxcur.load_experiment(f"brax/{BRAX_TASK}", overrides=overrides)
+        run = jaxcur.train(experiment, "none", seed=seed, total_steps=BRAX_STEPS).first
+    return time.perf_counter() - started, run.evaluations[-1].mean_return
+
+
+def _brax_own(seed: int) -> tuple[float, float]:
+    import jax
+    from brax import envs
+    from brax.training.agents.ppo import networks, train
+
+    # Brax 0.14 calls this, which JAX 0.10 has dropped.
+    jax.device_put_replicated = lambda tree, _: jax.tree.map(lambda x: jax.numpy.stack([x]), tree)
+    sizes = {key.removeprefix("agent."): size for key, size in card_sizes.ROLLOUT.items()}
+    ours, started = PpoSettings(**CONTROL_DEFAULTS | sizes), time.perf_counter()
+    *_, metrics = train.train(
+        envs.get_environment(BRAX_TASK, backend=BRAX_BACKEND),
+        num_timesteps=BRAX_STEPS,
+        episode_length=1000,
+        num_envs=ours.envs,
+        unroll_length=ours.horizon,
+        num_minibatches=ours.minibatches,
+        batch_size=ours.envs // ours.minibatches,
+        num_updates_per_batch=ours.epochs,
+        learning_rate=ours.learning_rate,
+        entropy_cost=ours.entropy,
+        discounting=ours.gamma,
+        gae_lambda=ours.lambda_,
+        clipping_epsilon=ours.clip,
+        max_grad_norm=ours.max_grad_norm,
+        normalize_observations=True,
+        network_factory=functools.partial(
+            networks.make_ppo_networks,
+            policy_hidden_layer_sizes=ours.hidden,
+            value_hidden_layer_sizes=ours.hidden,
+            activation=jax.nn.relu,
+        ),
+        num_evals=3,
+        seed=seed,
+    )
+    return time.perf_counter() - started, float(metrics["eval/episode_reward"])
+
+
+def brax() -> TextTable:
+    rows = []
+    for label, train in [("jaxcur", _ours_on_brax), ("Brax's PPO", _brax_own)]:
+        seconds, last = isolated(train, 0)
+        rows.append([label, f"{seconds:.0f}", f"{BRAX_STEPS / seconds:,.0f}", f"{last:,.0f}"])
+        print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
+    title = (
+        f"{BRAX_STEPS:,} steps of Brax's {BRAX_TASK} ({BRAX_BACKEND}) in 2,048 environments, on "
+        "two cores, with compiling and one seed"
+    )
+    return TextTable(title, ["Learner", "Seconds", "Steps/s", "Last return"], rows)
