@@ -18,7 +18,7 @@ from .errors import InputError as InputError
 from .errors import ResultWarning as ResultWarning
 from .errors import TrainingError as TrainingError
 from .experiments.experiment import Experiment as Experiment
-from .experiments.files import load_experiment as load_experiment
+from .experiments.loading import load_experiment as load_experiment
 from .learners.curves import Curve as Curve
 from .learners.custom.jax_learner import JaxLearner as JaxLearner
 from .learners.custom.python_learner import PythonLearner as PythonLearner

@@ -26,7 +26,7 @@ from benchmarks import (
 from benchmarks.measure import isolated
 from scipy import stats
 
-from jaxcur.experiments.files import load_experiment
+from jaxcur.experiments.loading import load_experiment
 from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
 from jaxcur.experiments.provenance import environment
 from jaxcur.parallel.processes import SHARED_GPU

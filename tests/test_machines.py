@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur import memory, progress
+from jaxcur import memory, progress_bars
 from jaxcur.search.execution.keys import LastingKeys
 from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.studies import estimate
@@ -60,10 +60,10 @@ def test_out_of_memory_may_be_a_value_error():
 
 
 def test_only_the_command_says_what_a_wait_is_for(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_SECONDS_WORTH_A_BAR", 0)
+    monkeypatch.setattr(progress_bars, "_SECONDS_WORTH_A_BAR", 0)
     for is_verbose in (False, True):
-        monkeypatch.setattr(progress, "is_verbose", is_verbose)
-        assert list(progress.counted(range(3), "Drawing")) == [0, 1, 2]
+        monkeypatch.setattr(progress_bars, "is_verbose", is_verbose)
+        assert list(progress_bars.counted(range(3), "Drawing")) == [0, 1, 2]
         assert ("Drawing" in capsys.readouterr().err) == is_verbose
 
 

@@ -18,7 +18,7 @@ _DAMAGED_ENTRY = re.compile(r"Error reading persistent compilation cache entry f
 
 @contextlib.contextmanager
 def as_lines() -> Iterator[None]:
-    from jaxcur import progress  # It loads tqdm, which help does without.
+    from jaxcur import progress_bars  # It loads tqdm, which help does without.
 
     usual = warnings.showwarning
 
@@ -29,15 +29,15 @@ def as_lines() -> Iterator[None]:
             usual(message, category, *rest, **named)
         elif str(message) not in shown:
             shown.append(str(message))
-            progress.say(f"warning: {message}")
+            progress_bars.say(f"warning: {message}")
 
     shown.clear()
     with warnings.catch_warnings(action="always", category=ResultWarning):
-        warnings.showwarning, progress.is_verbose = show, True
+        warnings.showwarning, progress_bars.is_verbose = show, True
         try:
             yield
         finally:
-            progress.is_verbose = False
+            progress_bars.is_verbose = False
 
 
 def _forget_compilations(name: str) -> None:

@@ -16,7 +16,7 @@ from jaxcur.errors import InputError
 if TYPE_CHECKING:
     from distributed import Client
 
-    from jaxcur.progress import Bar
+    from jaxcur.progress_bars import Bar
     from jaxcur.search.experiment import SearchExperiment
     from jaxcur.search.results.baseline_comparison import BaselineComparison
 
@@ -60,7 +60,7 @@ def training(options: flags.FlagValues, total: int | None) -> Iterator[Evaluator
 
 @contextlib.contextmanager
 def progress_bar(total: int | None, unit: str) -> Iterator["Bar"]:
-    from jaxcur.progress import Bar
+    from jaxcur.progress_bars import Bar
 
     with contextlib.closing(Bar(total, unit)) as bar:
         notices.parting_words = lambda: bar.best

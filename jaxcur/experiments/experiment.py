@@ -11,10 +11,10 @@ from jaxcur import limits, memory
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located, unknown, warn
 from jaxcur.experiments.checks import check_agent, check_final, check_task
-from jaxcur.experiments.families import MAX_LENGTH, TaskFamily, in_order
+from jaxcur.experiments.family_builder import expanded
 from jaxcur.experiments.goals import goals_for, return_scale
 from jaxcur.experiments.settings import TABLES, ExperimentSettings, omitted
-from jaxcur.experiments.variants import expanded
+from jaxcur.experiments.task_family import MAX_LENGTH, TaskFamily, in_order
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings, build_learner
 from jaxcur.learners.protocol import Learner

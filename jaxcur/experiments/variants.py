@@ -1,38 +1,26 @@
-"""Turns a final task's axes into the variants that are listed, and the numbers that are not."""
+"""Makes a final task's variants, and refuses any that one agent could not also play."""
 
-import functools
-import itertools
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxcur import limits
 from jaxcur.arguments import named_parameters
-from jaxcur.envs.effects import behave_alike
+from jaxcur.envs.domain_keys import own_value, variant
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.task import Task
 from jaxcur.envs.traits import BuiltInDomain, Traits
-from jaxcur.envs.variants import own_value, takes_parameter, variant
-from jaxcur.errors import InputError, NoSuchLevel, ResultWarning, located, warn
-from jaxcur.experiments.axes import TaskAxis, read_axes
-from jaxcur.experiments.families import TaskFamily
-from jaxcur.progress import counted
-from jaxcur.tasks.axes import RANGE_POINTS, Choice, Discrete, Items, Range, Spread
-from jaxcur.tasks.family import Family
-from jaxcur.tasks.listing import Listing, Parameter
+from jaxcur.errors import InputError, NoSuchLevel, ResultWarning
+from jaxcur.experiments.axis_tables import TaskAxis
 from jaxcur.tasks.values import label
 
-_LONGEST_NAME = 80
 STAGES_IN_A_RUN = 5  # In a search, a variant is trained for this part of the final task's length.
 Place = tuple[int, ...]
 
 
 class Variants:
-    """Makes a final task's variants from changes to its keys."""
-
     def __init__(self, final: Task, axes: Sequence[TaskAxis]) -> None:
         self.final, self._limit = final, _chosen_limit(final)
         # A user's `make` gets a value for every axis, since it may have no defaults.
@@ -76,176 +64,6 @@ class Variants:
         return self.made(
             f"{label(each.key)}={label(value)}", {**(others or {}), **each.changes(value)}
         )
-
-
-@functools.lru_cache(maxsize=2)  # A changed copy of an experiment keeps the levels that are drawn.
-def expanded(final: Task, *, takes_numbers: bool = False) -> TaskFamily:
-    """A learner that `takes_numbers` gets an axis's value at each `reset`, where the domain can."""
-    with located(f"task {final.name!r}"):
-        axes = read_axes(final)
-        variants = Variants(final, axes)
-        axes, passed = _arranged(variants, axes, takes_numbers and not final.lists_ranges)
-        family = Family({each.key: each.axis for each in axes})
-        given = {each.key: each for each in axes}
-        # An axis that a choice brings has no own value to leave unchanged.
-        columns = [
-            TaskAxis(key, axis, math.nan) if parent else given[key]
-            for key, axis, parent in zip(
-                family.keys, family.axes.values(), family.parents, strict=True
-            )
-        ]
-        is_passed = [each.key in passed for each in columns]
-        with located("vary" if final.vary else "easier"):
-            changes = dict(_listed_changes(family, columns, is_passed))
-            made, failures = _listed_tasks(variants, family, changes, is_passed)
-            for failure in failures.values() if passed else ():
-                raise failure
-        for index, each in enumerate(columns):
-            with located(each.table):
-                if is_passed[index]:
-                    pairs = _pairs_of_ends(variants, each, passed[each.key], list(changes.values()))
-                else:
-                    pairs = _pairs_along(index, each, made, failures)
-                alike = (behave_alike(*pair) for pair in pairs)
-                if next(alike, False) and all(alike):
-                    warn(
-                        f"task {final.name!r}: {each.table}: {each.key} has no effect on the "
-                        "environment; remove it"
-                    )
-    parameters = (Parameter(i, _factor(each)) for i, each in enumerate(columns) if is_passed[i])
-    listing = Listing(family.without(failures), tuple(made), tuple(parameters))
-    return TaskFamily(listing, tuple(made.values()), final)
-
-
-def _factor(each: TaskAxis) -> Any:
-    """Whole values for a real number have to reach compiled code as real ones."""
-    is_real = isinstance(each.own, float) and not math.isnan(each.own)
-    return 1.0 if each.factor is None and is_real else each.factor
-
-
-def _arranged(
-    variants: Variants, axes: Sequence[TaskAxis], takes_numbers: bool
-) -> tuple[list[TaskAxis], dict[str, list[Task]]]:
-    """Returns the axes as they are trained on, and for each parameter the variants at its ends."""
-    passed: dict[str, list[Task]] = {}
-
-    def try_to_pass(each: TaskAxis) -> None:
-        with located(each.table):
-            if takes_numbers and (ends := _ends_as_parameter(variants, each)):
-                passed[each.key] = ends
-
-    def listed_size(some: Sequence[TaskAxis]) -> int:
-        return math.prod(len(each.axis) for each in some if each.key not in passed)
-
-    for each in axes:
-        if not (isinstance(each.axis, Discrete) or each.is_whole):
-            try_to_pass(each)
-        if isinstance(each.axis, Spread | Items) and each.key not in passed:
-            raise InputError(
-                f"vary: {each.key} cannot be a number that each episode receives, as when it sets "
-                "a shape, a time limit or the actions' bounds, or other values are made from it; "
-                "list some values"
-            )
-    ranges = [x for x in axes if isinstance(x.axis, Range) and x.key not in passed]
-    arranged = {each.key: each for each in axes if each not in ranges}
-    for index, each in enumerate(ranges):  # They share what the lists leave of the limit on tasks.
-        room = limits.TASKS / listed_size(list(arranged.values()))
-        points = int(np.clip(room ** (1 / (len(ranges) - index)), 2, RANGE_POINTS))
-        arranged[each.key] = each.on_points(points)
-    axes = [arranged[each.key] for each in axes]
-    for each in axes if listed_size(axes) > limits.TASKS else ():
-        if isinstance(each.axis, Discrete):
-            try_to_pass(each)
-    return list(axes), passed
-
-
-def _ends_as_parameter(variants: Variants, each: TaskAxis) -> list[Task]:
-    """Returns its variants at both ends, or none if it cannot be a parameter."""
-    axis, final = each.axis, variants.final
-    values = axis.values if isinstance(axis, Discrete) else axis.at(np.array([0.0, len(axis) - 1]))
-    is_numeric = all(isinstance(value, int | float) for value in values)
-    if each.key == "max_steps" or not is_numeric or (isinstance(axis, Choice) and axis.branches):
-        return []
-    values = [min(values), max(values)]
-    try:
-        ends = [variants.at(each, value) for value in values]
-    except NoSuchLevel:
-        return []
-    if len({repr((task.traits.action_bounds, task.max_steps)) for task in (final, *ends)}) > 1:
-        return []
-    pairs = zip(values, ends, strict=True)
-    changed = [(each.changes(x)[each.key], task.domain) for x, task in pairs if task is not final]
-    return ends if takes_parameter(final.domain, each.key, changed) else []
-
-
-def _listed_changes(
-    family: Family, columns: Sequence[TaskAxis], is_passed: Sequence[bool]
-) -> Iterator[tuple[Place, dict[str, Any]]]:
-    for each, parent in zip(columns, family.parents, strict=True):
-        if parent and not isinstance(each.axis, Discrete):
-            raise InputError(f"{each.key}: here, an axis that a choice brings has to be a list")
-    shape, advice = (
-        np.where(is_passed, 1, family.shape).tolist(),
-        "use fewer values, or jaxcur.Teacher",
-    )
-    most = limits.LISTED_FAMILY if family.is_nested else limits.TASKS
-    limits.enforce(math.prod(shape), most, "tasks in a family", advice)
-    places = np.unique(family.without_absent(np.indices(shape).reshape(len(shape), -1).T), axis=0)
-    limits.enforce(len(places), limits.TASKS, "tasks in a family", advice)
-    for place, task, present in zip(
-        places, family.tasks(places), family.present(places), strict=True
-    ):
-        own = itertools.compress(columns, present & np.logical_not(is_passed))
-        yield tuple(place.tolist()), {k: v for x in own for k, v in x.changes(task[x.key]).items()}
-
-
-def _listed_tasks(
-    variants: Variants,
-    family: Family,
-    changes: Mapping[Place, Mapping[str, Any]],
-    is_passed: Sequence[bool],
-) -> tuple[dict[Place, Task], dict[Place, NoSuchLevel]]:
-    made, failures = {}, {}
-    passed = set(itertools.compress(family.axes, is_passed))
-    labels = (list(map(label, family.values(axis))) for axis in family.axes.keys() - passed)
-    is_clear = all(len(set(each)) == len(each) for each in labels)
-    for place in counted(list(changes), "Making the variants"):
-        (values,) = family.tasks(np.array([place]))
-        name = " ".join(
-            f"{label(key)}={label(x)}" for key, x in values.items() if key not in passed
-        )
-        if len(name) > _LONGEST_NAME or not is_clear:
-            name = f"variant {'.'.join(map(str, place))}"
-        try:
-            made[place] = variants.made(name, changes[place], place)
-        except NoSuchLevel as error:
-            failures[place] = error
-    return made, failures
-
-
-def _pairs_along(
-    index: int, each: TaskAxis, made: Mapping[Place, Task], failures: Mapping[Place, NoSuchLevel]
-) -> Iterator[tuple[Task, Task]]:
-    """An axis may matter only in the easier variants, so both ends of the others are tried."""
-    top = len(each.axis) - 1
-    if top and not any(place[index] < top for place in made):
-        first = next(error for place, error in failures.items() if place[index] < top)
-        raise InputError(f"{each.key}: {first}")
-    for others, position in itertools.product([max(made), min(made)], range(top)):
-        easier, own = ((*others[:index], at, *others[index + 1 :]) for at in (position, top))
-        if {easier, own} <= made.keys():
-            yield made[easier], made[own]
-
-
-def _pairs_of_ends(
-    variants: Variants, each: TaskAxis, ends: Sequence[Task], listed: Sequence[Mapping[str, Any]]
-) -> Iterator[tuple[Task, Task]]:
-    if isinstance(each.axis, Items):  # Two of them may well be alike.
-        return
-    yield ends[0], ends[1]
-    low, high = each.axis.at(np.array([0.0, len(each.axis) - 1]))
-    for others in filter(None, (listed[0], listed[-1])):
-        yield variants.at(each, low, others), variants.at(each, high, others)
 
 
 def _chosen_limit(final: Task) -> int | None:

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.envs.gymnasium.python_vector_env import PythonVectorEnv
 from jaxcur.envs.gymnasium.snapshots import Snapshots
 from jaxcur.envs.gymnasium.spaces import action_mask
-from jaxcur.envs.gymnasium.vector_env import PythonVectorEnv
 from jaxcur.exploration.simulator import (
     EpisodeProgress,
     Path,

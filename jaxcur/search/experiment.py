@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable
 
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.files import Source, load_experiment
+from jaxcur.experiments.loading import Source, load_experiment
 from jaxcur.learners.plan import Evaluation
 from jaxcur.learners.sarsa.settings import before_epsilon_falls
 from jaxcur.search.planning import Planner, StagePlan

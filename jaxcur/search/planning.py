@@ -8,8 +8,8 @@ import numpy as np
 from jaxcur import limits
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
-from jaxcur.experiments.families import TaskFamily
 from jaxcur.experiments.settings import MetricSettings
+from jaxcur.experiments.task_family import TaskFamily
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.search.space import Space

@@ -13,7 +13,7 @@ from jaxcur.envs.observations import interface_of, original_action
 from jaxcur.envs.task import Task
 from jaxcur.learners.actors import Actor
 from jaxcur.text import listed, number
-from jaxcur.training.episodes import environment, frame, replayed, steps
+from jaxcur.training.stepwise_play import environment, frame, replayed, steps
 from jaxcur.training.video import gif, small
 
 _EPISODES, _FRAMES_OF_EACH, _MILLISECONDS, _ACTIONS = 3, 60, 120, 200

@@ -20,8 +20,8 @@ from jaxcur.exploration.solutions import MOST_SOLUTIONS, Demo, Demos
 from jaxcur.files import read_bytes
 from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE
 from jaxcur.teachers.scores import SUCCESS_KEYS
-from jaxcur.training.episodes import environment, replayed
 from jaxcur.training.settings import last_start, obstacle_to_exploring
+from jaxcur.training.stepwise_play import environment, replayed
 from jaxcur.validation import Natural, Schema, validated
 
 _Scored = tuple[float, float, Demo]  # With its success or NaN, and its return.

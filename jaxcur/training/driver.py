@@ -15,7 +15,7 @@ from jaxcur.exploration.solutions import Demos
 from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.parallel.channels import QUEUE_LENGTH, Channel
 from jaxcur.parallel.workers import Workers
-from jaxcur.progress import Bar
+from jaxcur.progress_bars import Bar
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.teachers.kinds import MakeMethod
@@ -29,11 +29,11 @@ from jaxcur.training.folder import (
     check_budget,
     read_checkpoint,
 )
-from jaxcur.training.jobs import Message, TrainingJob, run_jobs, runs_side_by_side
 from jaxcur.training.log import Log
 from jaxcur.training.loop import LogEntry
 from jaxcur.training.record import RunRecord
 from jaxcur.training.settings import LoopSettings, budget_of, last_start
+from jaxcur.training.worker_job import Message, TrainingJob, run_jobs, runs_side_by_side
 
 _SECONDS_TO_WAIT = 0.02
 

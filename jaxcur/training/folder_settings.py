@@ -7,8 +7,8 @@ from typing import Any
 
 from jaxcur.errors import InputError, located, warn
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.files import Origin
 from jaxcur.experiments.identity import digest_by_name, identity
+from jaxcur.experiments.loading import Origin
 from jaxcur.files import read_bytes, write_text
 from jaxcur.storage.migrations.defaults import WITHOUT_STATISTICS
 from jaxcur.storage.training_folder import FolderInfo

@@ -12,13 +12,13 @@ import numpy as np
 
 from jaxcur import limits
 from jaxcur.envs import mujoco_setup
+from jaxcur.envs.domain_keys import own_value
 from jaxcur.envs.observations import interface_of
 from jaxcur.envs.task import Task
-from jaxcur.envs.variants import own_value
 from jaxcur.errors import InputError, NoSuchLevel, ResultWarning, located, unknown
-from jaxcur.experiments.axes import TaskAxis, read_axes
+from jaxcur.experiments.axis_tables import TaskAxis, read_axes
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.files import Origin, Source, from_origin, load_experiment
+from jaxcur.experiments.loading import Origin, Source, from_origin, load_experiment
 from jaxcur.experiments.variants import Variants
 from jaxcur.files import read_bytes, write_csv
 from jaxcur.learners.actors import Actor
@@ -27,8 +27,8 @@ from jaxcur.stats import Interval, mean_and_interval
 from jaxcur.storage.training_folder import origin_in
 from jaxcur.tasks.axes import RANGE_POINTS, Ladder
 from jaxcur.text import number, plain, with_interval
-from jaxcur.training.episodes import environment, frame, steps
 from jaxcur.training.folder import ABOUT, AGENT, POLICY
+from jaxcur.training.stepwise_play import environment, frame, steps
 from jaxcur.training.video import check_video, stride_for, write_video
 from jaxcur.validation import Count, Natural, checked
 

@@ -8,7 +8,7 @@ from jaxcur import limits
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.families import TEACHER_EPISODES, TEACHER_STEPS, TaskFamily
+from jaxcur.experiments.task_family import TEACHER_EPISODES, TEACHER_STEPS, TaskFamily
 from jaxcur.exploration.schedule import ExplorationSchedule
 from jaxcur.learners.plan import Plan
 from jaxcur.tasks.listing import Listing
@@ -40,7 +40,7 @@ def for_training(experiment: Experiment) -> Experiment:
     if experiment.finals[1:]:
         raise InputError("train takes one final task; choose it with --final")
     if experiment.family.final.traits.minigrid_cells:
-        from jaxcur.experiments.levels import with_built_in_family
+        from jaxcur.experiments.minigrid_defaults import with_built_in_family
 
         experiment = with_built_in_family(experiment)
     family = experiment.family

@@ -15,14 +15,14 @@ import loky
 from jaxcur import limits
 from jaxcur.errors import InputError, import_extra, warn
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.files import Source, load_experiment
+from jaxcur.experiments.loading import Source, load_experiment
 from jaxcur.exploration.solutions import Demos
 from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy import load_policy
 from jaxcur.parallel.processes import SpareProcesses
 from jaxcur.parallel.workers import start_workers
-from jaxcur.progress import Bar
+from jaxcur.progress_bars import Bar
 from jaxcur.storage.archive import Archive, within
 from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.storage.teacher import set_state
@@ -186,7 +186,7 @@ def train(
         if runs.unfinished:
             drawn_family(given)
             if out is not None and len(runs.unfinished) < cores:
-                spare.prepare(min(cores, 3), "jaxcur.training.figures:warm_up")
+                spare.prepare(min(cores, 3), "jaxcur.training.run_figures:warm_up")
             with contextlib.closing(Bar()) as bar:
                 runs.train(pool, 1 if client else cores, bar if progress else None)
         first = folder.of_run(next(iter(methods)), 0)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxcur
+from jaxcur.envs.domain_keys import variant
 from jaxcur.envs.mountaincar import CarState
-from jaxcur.envs.variants import variant
 from jaxcur.storage.migrations import corrections
 
 KEY = jax.random.key(0)

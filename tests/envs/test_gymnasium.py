@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import jaxcur
-from jaxcur.envs.gymnasium import vector_env
+from jaxcur.envs.gymnasium import python_vector_env
 from tests.helpers import ROOT, agents_after, assert_identical, experiment_key
 from tests.learners.ppo.test_ppo import TINY
 
@@ -71,7 +71,7 @@ def test_termination_and_truncation_stay_apart(terminates, low, high):
 
 
 def test_a_callback_step_is_pure_even_when_its_environment_is_gone(monkeypatch):
-    monkeypatch.setattr(vector_env, "_PAUSED_EPISODES", 1)
+    monkeypatch.setattr(python_vector_env, "_PAUSED_EPISODES", 1)
     domain = jaxcur.Gymnasium.create("Pendulum", g=2.0)
     theirs = gymnasium.make("Pendulum-v1", g=2.0)
     state, step = domain.reset(KEY), jax.jit(domain.step)

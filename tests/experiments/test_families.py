@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.envs.minigrid import families, original, pools
+from jaxcur.envs.minigrid import original, pools
+from jaxcur.envs.minigrid.easier_variants import easier_variants
 
 
 def family_file(tmp_path, domain, keys, easier, more=""):
@@ -73,13 +74,13 @@ def test_an_id_is_an_experiment_whose_levels_are_the_originals(level):
     ],
 )
 def test_a_large_obstructed_maze_starts_from_the_smaller_ones(level, keys, smaller):
-    easier = families.easier_variants(jaxcur.MiniGrid.create(f"ObstructedMaze-{level}", **keys))
+    easier = easier_variants(jaxcur.MiniGrid.create(f"ObstructedMaze-{level}", **keys))
     assert easier.get("env", []) == [f"MiniGrid-ObstructedMaze-{name}" for name in smaller]
 
 
 def test_an_obstructed_maze_with_a_layout_of_its_own_keeps_it():
     level = jaxcur.MiniGrid.create("ObstructedMaze-2Dl-v0", num_quarters=2)
-    task = jaxcur.Task("end", level, easier=families.easier_variants(level))
+    task = jaxcur.Task("end", level, easier=easier_variants(level))
     tasks = jaxcur.Experiment([task], "end", total_steps=4096, agent={"kind": "ppo"}).family.tasks
     assert {task.domain.env for task in tasks} == {level.env}
     assert {task.domain.own_value("num_quarters") for task in tasks} == {1, 2}

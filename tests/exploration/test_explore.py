@@ -14,7 +14,7 @@ from jaxcur.exploration.cells import Cells, binned, cell_keys
 from jaxcur.exploration.schedule import ExplorationSchedule
 from jaxcur.exploration.simulator import Path
 from jaxcur.storage.archive import within
-from jaxcur.training import jobs
+from jaxcur.training import worker_job
 from jaxcur.training.folder import read_checkpoint
 from jaxcur.training.loop import TrainingLoop
 from jaxcur.training.settings import LoopSettings, for_training
@@ -101,8 +101,8 @@ def test_an_interrupted_run_ends_bit_for_bit(agent, tmp_path, monkeypatch):
         if entry["steps"] > 45_000:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(jobs, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(jobs, "_WORK_FOR_A_CHECKPOINT", 0)
+    monkeypatch.setattr(worker_job, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(worker_job, "_WORK_FOR_A_CHECKPOINT", 0)
     with pytest.raises(KeyboardInterrupt):
         jaxcur.train(given, "explore", out=tmp_path / "parts", keep_going=True, on_log=stop)
     halfway = read_checkpoint(tmp_path / "parts" / "explore-0")

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import jaxcur
-from jaxcur.learners.ppo.saving import policy_of, weights_from
+from jaxcur.learners.ppo.policy_file import policy_of, weights_from
 from jaxcur.storage.policy import read_policy, write_policy
 from tests.helpers import ROOT, python
 from tests.learners.ppo.test_actions import Doors, PythonDials

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.training import jobs
+from jaxcur.training import worker_job
 from jaxcur.training.folder import read_checkpoint
 from tests.training.test_train import PPO, Climber, Second, ladder, log_of, street
 
@@ -56,8 +56,8 @@ def test_an_interrupted_run_leaves_an_agent_and_its_budget_may_shrink(tmp_path, 
                 raise KeyboardInterrupt
             return super().train_episodes(count, tasks, random)
 
-    monkeypatch.setattr(jobs, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(jobs, "_WORK_FOR_A_CHECKPOINT", 0)
+    monkeypatch.setattr(worker_job, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(worker_job, "_WORK_FOR_A_CHECKPOINT", 0)
     setup = ladder(jaxcur.PythonLearner(Interrupted()), total_steps=10**9, threshold=2)
     with pytest.raises(KeyboardInterrupt):
         jaxcur.train(setup, out=tmp_path, workers=1)

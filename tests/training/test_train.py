@@ -17,7 +17,7 @@ import pytest
 import jaxcur
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.tasks.target import Goals
-from jaxcur.training import driver, jobs
+from jaxcur.training import driver, worker_job
 from jaxcur.training.comparison import TeacherComparison
 from jaxcur.training.folder import TrainingFolder, read_checkpoint
 from jaxcur.training.record import Measurement, RunRecord
@@ -195,8 +195,8 @@ def assert_same_run(first, second):
 def test_an_interrupted_run_ends_bit_for_bit(agent, steps, tmp_path, monkeypatch, no_report):
     setup = street(agent, steps, success=None)
     jaxcur.train(setup, keep_going=True, out=tmp_path / "whole")
-    monkeypatch.setattr(jobs, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(jobs, "_WORK_FOR_A_CHECKPOINT", 0)
+    monkeypatch.setattr(worker_job, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(worker_job, "_WORK_FOR_A_CHECKPOINT", 0)
     write, written = driver.write_bytes, []
 
     def failing(path, data):  # Every third checkpoint is lost, after its log has been written.

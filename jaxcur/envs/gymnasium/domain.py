@@ -17,6 +17,7 @@ from jaxcur.envs import traits
 from jaxcur.envs.gymnasium.attributes import read
 from jaxcur.envs.gymnasium.facts import Facts, find_facts
 from jaxcur.envs.gymnasium.python_callback import PythonCallback
+from jaxcur.envs.gymnasium.python_vector_env import EnvPool
 from jaxcur.envs.gymnasium.recipe import (
     Recipe,
     Wrapper,
@@ -26,7 +27,6 @@ from jaxcur.envs.gymnasium.recipe import (
     wrapper_from,
 )
 from jaxcur.envs.gymnasium.transition_table import TransitionTable
-from jaxcur.envs.gymnasium.vector_env import EnvPool
 from jaxcur.envs.observations import Interface, flat_observation
 from jaxcur.envs.protocol import State, Transition, Variable
 from jaxcur.envs.traits import BuiltInDomain

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.envs.gymnasium.vector_env import EnvPool, Parameters, PythonVectorEnv
+from jaxcur.envs.gymnasium.python_vector_env import EnvPool, Parameters, PythonVectorEnv
 from jaxcur.envs.protocol import Transition, frozen
 from jaxcur.envs.tracing import Alignable
 from jaxcur.envs.traits import BuiltInDomain

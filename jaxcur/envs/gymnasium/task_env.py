@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from jaxcur.envs.gymnasium.python_vector_env import Bounds, EnvPool, PythonVectorEnv
 from jaxcur.envs.gymnasium.spaces import numeric_observation, numeric_space
-from jaxcur.envs.gymnasium.vector_env import Bounds, EnvPool, PythonVectorEnv
 from jaxcur.envs.gymnasium.wrappers import layers
 from jaxcur.envs.observations import interface_of
 from jaxcur.envs.stepping import SteppedDomain

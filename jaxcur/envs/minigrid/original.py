@@ -14,7 +14,7 @@ from jaxcur.envs.minigrid import encoding
 from jaxcur.envs.minigrid.needed_key import needed_key
 from jaxcur.envs.minigrid.rules import Level, Levels
 from jaxcur.errors import InputError, NoSuchLevel, import_extra, keyword
-from jaxcur.progress import counted
+from jaxcur.progress_bars import counted
 from jaxcur.validation import Count, Schema
 
 # The classes whose `step` we have, with the attribute that holds what there is to win.

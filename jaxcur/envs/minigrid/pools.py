@@ -22,7 +22,7 @@ from jaxcur.envs.minigrid.rules import Level, Levels
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.files import output_folder, read_bytes, write_bytes
 from jaxcur.parallel.processes import code_stamp, process_pool
-from jaxcur.progress import counted
+from jaxcur.progress_bars import counted
 from jaxcur.storage.archive import Archive, read_archive
 
 _FORMAT = 1  # Raise this with any change to how a level is read from the original.

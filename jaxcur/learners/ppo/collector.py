@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.envs.gymnasium.vector_env import EnvPool
+from jaxcur.envs.gymnasium.python_vector_env import EnvPool
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.draws import key_for
 from jaxcur.learners.ppo.live_envs import LiveEnvs, TrainingEnvs, task_at

@@ -19,7 +19,7 @@ from jaxcur.learners.own_network import named_network, own_shapes
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.network import Network, Perceptron
-from jaxcur.learners.ppo.saving import policy_of, settings_for, weights_from
+from jaxcur.learners.ppo.policy_file import policy_of, settings_for, weights_from
 from jaxcur.learners.ppo.session import PpoSession, compiled_loop
 from jaxcur.learners.ppo.settings import CONTROL_DEFAULTS, PpoSettings
 from jaxcur.learners.ppo.vector_env import VectorEnv

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcur.envs.gymnasium.python_vector_env import EnvPool, PythonVectorEnv
 from jaxcur.envs.gymnasium.spaces import action_mask
-from jaxcur.envs.gymnasium.vector_env import EnvPool, PythonVectorEnv
 from jaxcur.errors import NotFinite
 from jaxcur.learners.ppo.vector_env import Envs
 from jaxcur.tasks.buffer import TaskValue

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from jaxcur.progress import Bar
+from jaxcur.progress_bars import Bar
 
 
 def expect(progress: object, total: int | None, unit: str = "curricula") -> None:

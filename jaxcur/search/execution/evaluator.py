@@ -13,10 +13,10 @@ import numpy as np
 
 from jaxcur import limits, memory
 from jaxcur.errors import InputError
-from jaxcur.experiments.files import Source
+from jaxcur.experiments.loading import Source
 from jaxcur.parallel import jax_settings
 from jaxcur.parallel.workers import start_workers
-from jaxcur.progress import Bar
+from jaxcur.progress_bars import Bar
 from jaxcur.search.algorithms.problem import Costs
 from jaxcur.search.algorithms.trials import Request, RunTrials, TrialResult, TrialSource
 from jaxcur.search.execution.bars import expect

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcur import memory
 from jaxcur.parallel.workers import Workers
-from jaxcur.progress import say
+from jaxcur.progress_bars import say
 from jaxcur.search.execution.jobs import Capacity, Job, JobResult, capacity_here
 from jaxcur.search.execution.result_cache import ResultCache
 from jaxcur.search.execution.run_tree import RunTree, train_tree

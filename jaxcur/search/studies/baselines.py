@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from jaxcur.errors import InputError, keyword
-from jaxcur.experiments.files import Source
+from jaxcur.experiments.loading import Source
 from jaxcur.search.execution.bars import expect, silenced
 from jaxcur.search.execution.evaluator import Evaluator, evaluator_for
 from jaxcur.search.results.baseline_comparison import BASELINES, CHOSEN, BaselineComparison, label

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import NEVER, Session, SessionStart
-from jaxcur.progress import Bar, say
+from jaxcur.progress_bars import Bar, say
 from jaxcur.search.execution.evaluator import Evaluator
 from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.planning import StagePlan

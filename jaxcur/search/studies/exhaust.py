@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from jaxcur import limits
 from jaxcur.errors import warn
-from jaxcur.experiments.files import Source
+from jaxcur.experiments.loading import Source
 from jaxcur.search.execution.bars import expect, shown
 from jaxcur.search.execution.evaluator import Evaluator, evaluator_for
 from jaxcur.search.results.experiment_info import ExperimentInfo

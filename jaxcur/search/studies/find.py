@@ -13,8 +13,8 @@ from pydantic import Field
 
 from jaxcur.errors import InputError, TrainingError, warn
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.files import Source
-from jaxcur.progress import Bar
+from jaxcur.experiments.loading import Source
+from jaxcur.progress_bars import Bar
 from jaxcur.search.algorithms import names as algorithms
 from jaxcur.search.algorithms.problem import Problem
 from jaxcur.search.algorithms.race import FINALISTS, race

@@ -13,7 +13,7 @@ from pydantic import Field
 from jaxcur import limits
 from jaxcur.errors import InputError, located
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.files import Source
+from jaxcur.experiments.loading import Source
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.files import output_folder
 from jaxcur.search.algorithms.names import PAPER

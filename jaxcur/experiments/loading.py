@@ -73,7 +73,7 @@ def from_origin(origin: Origin, overrides: Mapping[str, Any] | None, **changes: 
     settings = {key: getattr(file, key) for key in ExperimentSettings.model_fields}
     settings |= {"tasks": tasks, "name": origin.name}
     if origin.is_id and file.domain == "minigrid":
-        from jaxcur.experiments.levels import with_level_defaults
+        from jaxcur.experiments.minigrid_defaults import with_level_defaults
 
         settings = with_level_defaults(settings)
     replaced = {"agent": agent_settings(file.agent)} if "agent" in changes else {}

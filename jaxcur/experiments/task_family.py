@@ -9,7 +9,7 @@ from jaxcur.errors import NoSuchLevel
 from jaxcur.experiments.goals import goals_for
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.learners.interface import BaseLearner
-from jaxcur.progress import counted
+from jaxcur.progress_bars import counted
 from jaxcur.tasks.family import Family
 from jaxcur.tasks.listing import Listing
 from jaxcur.teachers.kinds import MakeMethod

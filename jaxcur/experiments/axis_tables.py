@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxcur import limits
+from jaxcur.envs.domain_keys import own_value
 from jaxcur.envs.task import Task
-from jaxcur.envs.variants import own_value
 from jaxcur.errors import InputError, located, unknown, warn
 from jaxcur.tasks.axes import Axis, Choice, Items, Ladder, Range, Spread
 from jaxcur.tasks.values import is_number

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from jaxcur.envs.minigrid.domain import MiniGrid
-from jaxcur.envs.minigrid.families import easier_variants, needs_colours
+from jaxcur.envs.minigrid.easier_variants import easier_variants, needs_colours
 from jaxcur.envs.task import Task
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.goals import share_of_the_best
