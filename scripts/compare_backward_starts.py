@@ -1,9 +1,11 @@
 """Compares imitation with backward starts (Salimans and Chen, 2018), given a few demonstrations.
 
 The demonstrations are the first solutions that exploration finds with an untrained policy, and
-nothing is explored after that. It prints the millions of steps until 100 episodes reach the
-threshold, for three seeds.
+only the mode "explore" goes on exploring. It prints the millions of steps until 100 episodes reach
+the threshold, for three seeds. Name some modes to run only those.
 """
+
+import sys
 
 import jax
 import numpy as np
@@ -26,6 +28,7 @@ CASES = [
     ("DeepSea-bsuite", {"size": 20, "metrics.threshold": 0.9}, 1, 200_000),
     ("FrozenLake8x8-v1", {"metrics.threshold": 0.7}, 5, 600_000),
 ]
+MODES = [("imitation", 1, 0, 0), ("backward", 0, 1, 0), ("both", 1, 1, 0), ("explore", 1, 0, 1)]
 INTERVAL, STARTS = 8192, 1024
 _reset = VectorEnv._reset  # noqa: SLF001
 
@@ -38,7 +41,7 @@ def _reset_with_a_clock(env, key, task):
     return envs._replace(time=(task.level > 0) * (env.limits[0] - task.level))
 
 
-def run(experiment, count, budget, seed, imitates, goes_back):
+def run(experiment, count, budget, seed, imitates, goes_back, explores):
     loop = TrainingLoop(experiment, LoopSettings(), "explore", seed)
     exploration, agent, task = loop._exploration, loop._agent, experiment.family.final  # noqa: SLF001
     own, rng, found = vars(exploration), np.random.default_rng(seed), []
@@ -56,6 +59,10 @@ def run(experiment, count, budget, seed, imitates, goes_back):
             states.append(jax.device_get(envs.states[0]))
             envs = step(env, envs, random_key(key[None]), action[None])[0]
         paths.append(jax.tree.map(lambda *x: np.concatenate(x), *states))
+    if explores:  # As `--teacher=explore --demos` does, with its stricter test.
+        next(e for e in loop.run(keep_going=False) if e.get("passed") or e["steps"] >= budget)
+        solved_at, last = loop.record.solved_at, loop.record.evaluations[-1].mean_return
+        return f"{solved_at / 1e6:.2f}" if solved_at else f"({last:.2f})"
     lengths = np.array([len(jax.tree.leaves(path)[0]) for path in paths])
     shown, ends = jax.tree.map(lambda *x: np.concatenate(x), *paths), np.cumsum(lengths)
     now, _ = agent._agents[0]  # noqa: SLF001
@@ -99,6 +106,6 @@ if __name__ == "__main__":
     VectorEnv._reset = _reset_with_a_clock  # noqa: SLF001
     for name, overrides, count, budget in CASES:
         experiment = for_training(jaxcur.load_experiment(name, overrides=overrides))
-        for label, *mode in [("imitation", 1, 0), ("backward starts", 0, 1), ("both", 1, 1)]:
+        for label, *mode in (mode for mode in MODES if mode[0] in sys.argv or not sys.argv[1:]):
             cells = [run(experiment, count, budget, seed, *mode) for seed in range(3)]
             print(name, count, label, *cells, flush=True)

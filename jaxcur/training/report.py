@@ -19,9 +19,7 @@ _WRITE_FIGURE = "jaxcur.training.run_figures:write_figure"
 def write_report(training: "Training", folder: Path, spare: SpareProcesses) -> None:
     experiment, history, family = training.experiment, training.history, training.experiment.family
     shown = folder, history, training.teachers, training.goals.threshold
-    drawn = [
-        spare.start("jaxcur.training.run_figures:write_figure", name, *shown) for name in FIGURES
-    ]
+    drawn = [spare.start(_WRITE_FIGURE, name, *shown) for name in FIGURES]
     can_act = experiment.base_learner.saves_policies and math.isfinite(training.first.final_return)
     episodes = animation(family.final, training.policy()) if can_act else {}
     if solution := training.first.exploration.latest:

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -16,13 +17,20 @@ from jax.experimental import topologies
 from jax.stages import Compiled
 
 import jaxcur
-from benchmarks import measure_ppo
+from benchmarks import measure_ppo, measure_train
+from jaxcur.exploration import compiled as explorer
+from jaxcur.learners.ppo import learner as ppo_learner
+from jaxcur.learners.ppo import session as ppo_session
 from jaxcur.learners.ppo.learner import ACCELERATOR_WIDTH
 from jaxcur.learners.ppo.rollout import UNROLLED_STEPS
 from jaxcur.learners.ppo.session import CompiledLoop
 from jaxcur.learners.sarsa import batching, resumable
 from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.text import TextTable
+from jaxcur.training import card_sizes
+from jaxcur.training.loop import TrainingLoop
+from jaxcur.training.resolved_settings import with_settings
+from jaxcur.training.settings import LoopSettings, for_training
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.batched import Batched
 
@@ -166,6 +174,45 @@ def ppo(agent: dict[str, Any], records: bool = False) -> Counts:
     return _ppo_counts(program, UNROLLED_STEPS, estimate)
 
 
+def _training_loop(source: str, teacher: str, **overrides: Any) -> TrainingLoop:
+    """As `jaxcur train` would make it on a card. Its first state is made on the CPU."""
+    with contextlib.ExitStack() as stack:
+        for module in (card_sizes, ppo_learner):
+            stack.enter_context(mock.patch.object(module, "is_accelerator", return_value=True))
+        experiment = jaxcur.load_experiment(source, overrides=overrides, total_steps=10**8)
+        sizes = card_sizes.card_sizes(experiment := for_training(experiment))
+        return TrainingLoop(*with_settings(experiment, LoopSettings(), sizes), teacher, 0)
+
+
+def training(source: str, width: int, **overrides: Any) -> Counts:
+    session = vars(vars(_training_loop(source, "auto", **overrides))["_agent"])
+    algorithm, (buffer,), (agent,) = session["_algorithm"], session["buffers"], session["_agents"]
+    row = agent.training, np.uint32([0, 0]), np.int32([0, 1, 1]), buffer
+    rows = _stacked(jax.eval_shape(lambda: row), width)
+    function = session["_loop"].batched(algorithm.train, True).compiled
+    whole = parse((program := compiled(function, session["_env"], rows)).as_text() or "")
+    trips = algorithm.settings.horizon // UNROLLED_STEPS
+    step = max((loop for loop in whole.all() if loop.trips == trips), key=lambda x: x.kernels)
+    return _counts(whole, step, UNROLLED_STEPS, program, None)
+
+
+def exploring(module: ModuleType, name: str, steps: int | None) -> Counts:
+    """Takes a function whose first argument is static, and its loop's trips if they are fixed."""
+    real = getattr(module, name)
+    with mock.patch.object(module, name, _catch):
+        loop = _training_loop("Empty-5x5", "explore")
+        exploration, agent = vars(loop)["_exploration"], vars(loop)["_agent"]
+        try:
+            exploration.explore(agent, 0, 8192, 10**6)
+            exploration.imitate(agent)
+        except _Caught as caught:
+            algorithm, *arguments = caught.args
+    program = compiled(functools.partial(real, algorithm), *arguments)
+    whole = parse(program.as_text() or "")
+    step = max((loop for loop in whole.inner if loop.trips == steps), key=lambda x: x.kernels)
+    return _counts(whole, step, 1, program, None)._replace(update=None)
+
+
 def rejax() -> Counts:
     algorithm = measure_ppo.rejax_ppo()
     state = _stacked(jax.eval_shape(algorithm.init_state, jax.random.PRNGKey(0)), ACCELERATOR_WIDTH)
@@ -180,22 +227,23 @@ class _Caught(BaseException):
     """Carries a compiled function and its arguments out of the training that was to call it."""
 
 
+def _catch(*call: Any) -> None:
+    raise _Caught(*call)
+
+
 def _first_call(experiment: jaxcur.Experiment) -> tuple[Any, ...]:
     real_loop, real_batch = batching._compiled, Batched._side_by_side  # noqa: SLF001
 
-    def catch(*call: Any) -> None:
-        raise _Caught(*call)
-
     def side_by_side(batched: Batched, common: Tree, rows: Tree) -> Tree:
         if isinstance(rows[-1], resumable.AdvanceArgs):
-            catch(batched.compiled, common, rows)
+            _catch(batched.compiled, common, rows)
         return real_batch(batched, common, rows)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(Batched, "_side_by_side", side_by_side))
         stack.enter_context(
             mock.patch.object(
-                batching, "_compiled", lambda *k: functools.partial(catch, real_loop(*k))
+                batching, "_compiled", lambda *k: functools.partial(_catch, real_loop(*k))
             )
         )
         try:
@@ -238,6 +286,16 @@ def table() -> TextTable:
         "PPO with separate networks": functools.partial(ppo, {"shared": False}),
         "PPO with a memory of 64": functools.partial(ppo, {"memory": 64}),
         "rejax on xminigrid": rejax,
+        "PPO on gymnax's Acrobot, with 12 Spreads": functools.partial(
+            training, "gymnax/Acrobot-v1", ACCELERATOR_WIDTH, vary=measure_train.ACROBOT_SPREADS
+        ),
+        "One agent on Brax's hopper (spring), in 2,048 environments": functools.partial(
+            training, "brax/hopper", 1, backend="spring"
+        ),
+        "One explorer on Empty-5x5": functools.partial(exploring, explorer, "_explore", 16),
+        "Its imitation, for a minibatch": functools.partial(
+            exploring, ppo_session, "imitate", None
+        ),
     }
     for engine, label in [("auto", "tabulated"), ("direct", "direct")]:
         for unit in ("episodes", "steps"):
@@ -250,8 +308,9 @@ def table() -> TextTable:
         kernels = f"{step:.3g}", f"{copies:.3g}", f"{update:,}" if update else ""
         rows.append([label, *kernels, *map(megabytes, sizes)])
     title = (
-        f"Kernels and memory, compiled for an H100 and not run: {ACCELERATOR_WIDTH} agents of "
-        f"PPO on DoorKey-8x8, and {SARSA_AGENTS:,} of Sarsa(λ) on gridworld-12"
+        "Kernels and memory, compiled for an H100 and not run. Unless a row says otherwise, "
+        f"{ACCELERATOR_WIDTH} agents of PPO on DoorKey-8x8, or {SARSA_AGENTS:,} of Sarsa(λ) on "
+        "gridworld-12"
     )
     header = ["Loop", "Kernels a step", "Of which copies", "Kernels an update"]
     return TextTable(title, [*header, "The compiler's MB", "Our estimate"], rows)

@@ -21,6 +21,12 @@ from jaxcur.training.settings import LoopSettings, for_training
 
 LEVEL, STEPS = "BlockedUnlockPickup", 2**19
 _PPO = {"kind": "ppo"}
+_AUTO = "jaxcur.teachers.auto:Auto"  # Which never explores.
+_LINKS = [f"link_{name}_{n}" for name in ("length", "mass", "com_pos") for n in (1, 2)]
+ACROBOT_SPREADS = {
+    name: {"low": 0.8, "high": 1.25, "scale": True}
+    for name in (*_LINKS, "link_moi", "max_vel_1", "max_vel_2", "dt", "available_torque")
+} | {"torque_noise_max": {"low": 0.0, "high": 0.2}}
 _PENDULUM = Path(__file__).parents[2] / "results" / "spaces" / "pendulum.toml"
 
 
@@ -103,25 +109,22 @@ def command() -> TextTable:
 
 
 def _step_seconds(cases: list[tuple[str, str, dict[str, Any]]], steps: int) -> np.ndarray:
-    """For each source, teacher and overrides, in turn, on one core. No run ends or evaluates."""
+    """For each source, teacher and overrides, in turn, on one core, with no evaluation."""
     use_cores(1)
-    metrics = {"evaluate_steps": steps, "evaluation_episodes": 2, "threshold": 1e9}
+    metrics = {"evaluate_steps": 2 * steps, "evaluation_episodes": 2}
 
-    def train(source: str, teacher: str, overrides: dict[str, Any]) -> Callable[[], float]:
-        experiment = jaxcur.load_experiment(source, overrides=overrides, total_steps=steps)
-        loop_arguments = for_training(experiment.updated(metrics=metrics)), LoopSettings(), teacher
+    def timed(experiment: jaxcur.Experiment, teacher: str, stop: int) -> float:
+        entries = TrainingLoop(experiment, LoopSettings(), teacher, 0).run(keep_going=True)
+        first, started = next(each for each in entries if "episodes" in each), time.perf_counter()
+        last = next(each for each in entries if each["steps"] >= stop)
+        return (time.perf_counter() - started) / (last["steps"] - first["steps"])
 
-        def timed() -> float:
-            entries = TrainingLoop(*loop_arguments, 0).run(keep_going=True)
-            marks = [(time.perf_counter(), e["steps"]) for e in entries if e["kind"] == "training"]
-            seconds, taken = np.subtract(marks[-1], marks[0])
-            return seconds / taken
-
-        return timed
-
-    runs = [train(*case) for case in cases]
-    rounds = [[run() for run in runs] for _ in range(4)]
-    return np.median(rounds[1:], axis=0)  # The first compiles.
+    runs = []
+    for source, teacher, overrides in cases:
+        experiment = jaxcur.load_experiment(source, overrides=overrides, total_steps=2 * steps)
+        runs.append((for_training(experiment.updated(metrics=metrics)), teacher))
+    rounds = [[timed(*run, steps) for run in runs] for _ in range(3)]
+    return np.min(rounds, axis=0)  # The first compiles.
 
 
 def _compared(title: str, cases: dict[str, tuple[list[Any], int]], header: list[str]) -> TextTable:
@@ -134,18 +137,14 @@ def _compared(title: str, cases: dict[str, tuple[list[Any], int]], header: list[
 
 
 def spreads() -> TextTable:
-    links = [f"link_{name}_{n}" for name in ("length", "mass", "com_pos") for n in (1, 2)]
-    scaled = {"low": 0.8, "high": 1.25, "scale": True}
-    vary = dict.fromkeys([*links, "link_moi", "max_vel_1", "max_vel_2", "dt"], scaled)
-    vary["torque_noise_max"] = {"low": 0.0, "high": 0.2}
     acrobot, pendulum = "gymnax/Acrobot-v1", ("InvertedDoublePendulum-v5", {"max_steps": 200})
     cases = {
-        "gymnax's Acrobot, with all its 11 numbers": (
-            [(acrobot, "none", {}), (acrobot, "auto", {"vary": vary})],
+        "gymnax's Acrobot, with 12": (
+            [(acrobot, "none", {}), (acrobot, _AUTO, {"vary": ACROBOT_SPREADS})],
             2**17,
         ),
         "Gymnasium's double pendulum, with 12": (
-            [(pendulum[0], "none", pendulum[1]), (str(_PENDULUM), "auto", {})],
+            [(pendulum[0], "none", pendulum[1]), (str(_PENDULUM), _AUTO, {})],
             2**15,
         ),
     }
@@ -156,8 +155,8 @@ def spreads() -> TextTable:
 def exploring() -> TextTable:
     tasks = {
         "KeyCorridorS4R3": ({}, 2**18),
-        "DeepSea-bsuite": ({"size": 32}, 2**17),
-        "MountainCarContinuous-v0": ({}, 2**16),
+        "DeepSea-bsuite": ({"size": 32, "metrics.threshold": 0.9}, 2**16),
+        "MountainCarContinuous-v0": ({"metrics.threshold": 85}, 2**16),
     }
     cases = {
         name: ([(name, teacher, overrides) for teacher in ("none", "explore")], steps)

@@ -1,5 +1,6 @@
 """Reads and sets attributes by paths such as "model.opt.gravity[2]", and what MuJoCo derives."""
 
+import functools
 import importlib
 import re
 import weakref
@@ -30,6 +31,7 @@ def with_paths(env: Any, values: Mapping[str, Any], prefix: str = "") -> Iterato
             yield prefix + name, value
 
 
+@functools.lru_cache(maxsize=1024)  # A task that varies asks at each reset.
 def _parts(path: str) -> list[Any]:
     """Returns names, and tuples of indices."""
 
