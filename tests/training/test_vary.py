@@ -260,3 +260,9 @@ def test_the_command_checks_trains_and_plays_a_spread(command, tmp_path):
 def test_an_id_takes_an_axis_as_an_override(key):
     setup = jaxcur.load_experiment("Pendulum-v1", overrides={key: {"low": 0.5, "high": 2}})
     assert setup.family.family.axes == {"attributes.m": jaxcur.Spread(0.5, 2, start=1.0)}
+
+
+def test_an_array_that_the_action_indexes_can_vary():
+    vary = {"available_torque": {"low": 0.5, "high": 2.0, "scale": True}}
+    experiment = jaxcur.load_experiment("gymnax/Acrobot-v1", overrides={"vary": vary})
+    assert len(experiment.family.listing.parameters) == 1
