@@ -74,19 +74,20 @@ def train(level: str, teacher: str) -> None:
 
 
 def _cell(rows: list[Row]) -> str:
-    return ", ".join(
+    cells = (
         f"{int(row['solved_at']) / 1e6:.2f}"
         if row["solved_at"]
         else f"({float(row['final_return']):.2f})"
         for row in rows
     )
+    return ", ".join(cells) or "not run"
 
 
 def write(names: list[str]) -> None:
     table, solved, missing = [], dict.fromkeys(TRIALS, 0), []
     for name in names:
         runs = {teacher: _ROWS.where(level=name, teacher=teacher) for teacher in TRIALS}
-        if not all(runs.values()):
+        if not runs["auto"]:
             missing.append(name)
             continue
         first = runs["auto"][0]

@@ -27,7 +27,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_boolean("keep_going", False, "Spends the whole budget, even once solved.", options)
     text = "The folder for policy.npz, report.html, logs and checkpoints. By default runs/NAME."
     flags.DEFINE_string("out", None, text, options)
-    text = "The most learning steps of a run. For an id, by default a million, or ten on MiniGrid."
+    text = "The most learning steps of a run. For an id, by default a million or more."
     flags.DEFINE_integer("total_steps", None, text, flag_values=options)
     text = "Replaces the return at which the final task counts as solved."
     flags.DEFINE_float("threshold", None, text, flag_values=options)

@@ -11,12 +11,14 @@ from typing import Any
 import cloudpickle
 
 from jaxcur.errors import InputError, TrainingError
+from jaxcur.memory import available_bytes
 from jaxcur.parallel import worker_context
 from jaxcur.parallel.processes import piped_process
 
 # A process must have this much to do in each step of the vector, since each also runs the network.
 _LEAST_SECONDS = 150e-6
 _SECONDS_BEFORE_STARTING = 0.5  # Of steps, so that a short run is spared the processes.
+_BYTES = 2**30  # A worker has JAX and its environments, and should leave room for the rest.
 
 
 class EnvWorker:
@@ -123,7 +125,7 @@ class EnvWorkers:
         self._seconds, self._steps = self._seconds + seconds, self._steps + steps
         if self._most and self._seconds > _SECONDS_BEFORE_STARTING:
             shares = int(min(envs, self._seconds / self._steps / _LEAST_SECONDS))
-            count, self._most = min(self._most, shares - 1), 0
+            count, self._most = min(self._most, shares - 1, available_bytes() // _BYTES), 0
             if count > 0:
                 with contextlib.suppress(InputError):  # It cannot be pickled.
                     context = self._context()

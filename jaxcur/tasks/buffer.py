@@ -16,7 +16,6 @@ class TaskValue(NamedTuple):
     index: Any  # Which of the learner's listed tasks it is, or starts from.
     level: Any = None  # Which of that task's levels. By default, one at random.
     parameters: Mapping[str, Any] | None = None  # Numbers in place of that task's own, by name.
-    start: Any = None  # A saved state, in place of a first one. An ended episode omits it.
     place: Any = None  # [axes] in its family, where the index alone does not tell.
 
 
@@ -35,7 +34,7 @@ class TaskBuffer(NamedTuple):
     def index_probs(self, count: int) -> np.ndarray:
         """Returns the probability of each listed task, for a learner that takes only indices."""
         if any(field is not None for field in self.tasks[1:]):
-            raise TypeError("only the built-in PPO takes levels, parameters and saved states")
+            raise TypeError("only the built-in PPO takes levels and parameters")
         return np.bincount(self.tasks.index, self.probs, count)
 
 

@@ -18,7 +18,7 @@ from jaxcur.learners.ppo.settings import CONTROL_DEFAULTS, PpoSettings
 from jaxcur.text import TextTable
 from jaxcur.training import card_sizes
 
-ROBOTS, STEPS, RETURN = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"), 1_024_000, 1000
+ROBOTS, RETURN = {"HalfCheetah-v5": 1_024_000, "Hopper-v5": 512_000, "Walker2d-v5": 512_000}, 1000
 _EPISODES = 32  # The return in training is the mean of so many.
 _PEER = Path(__file__).with_name("train_peer.py")
 BRAX_TASK, BRAX_BACKEND, BRAX_STEPS = "hopper", "spring", 128 * 32_768
@@ -50,13 +50,15 @@ def _timed(command: list[str], log: str = "printed") -> Timing:
     return Timing(written - started, reached, np.mean(returns[-_EPISODES:] or [np.nan]))
 
 
-def _ours(name: str) -> Timing:
-    flags = [f"--total_steps={STEPS}", "--keep_going", "--out=run"]
+def _ours(name: str, *, as_peers: bool = False) -> Timing:
+    flags = [f"--total_steps={ROBOTS[name]}", "--keep_going", "--out=run"]
+    general = PpoSettings().model_dump(include=set(CONTROL_DEFAULTS)).items()
+    flags += [f"--set=agent.{key}={json.dumps(value)}" for key, value in general if as_peers]
     return _timed(["-m", "jaxcur", "train", name, *flags], "run/auto-0/log.jsonl")
 
 
-def _peer(library: str, vector: str, name: str, steps: int = STEPS) -> Timing:
-    return _timed([str(_PEER), library, vector, name, str(steps)])
+def _peer(library: str, vector: str, name: str, steps: int = 0) -> Timing:
+    return _timed([str(_PEER), library, vector, name, str(steps or ROBOTS[name])])
 
 
 def _better_vector_env(name: str) -> str:
@@ -64,7 +66,7 @@ def _better_vector_env(name: str) -> str:
 
     def seconds(vector: str) -> float:
         short, long = (_peer("stable_baselines3", vector, name, n).seconds for n in (1024, 41_984))
-        return short + (long - short) * (STEPS - 1024) / 40_960
+        return short + (long - short) * (ROBOTS[name] - 1024) / 40_960
 
     estimates = {vector: seconds(vector) for vector in ("DummyVecEnv", "SubprocVecEnv")}
     print(name, estimates, file=sys.stderr)
@@ -72,7 +74,7 @@ def _better_vector_env(name: str) -> str:
 
 
 def _simulator_seconds(name: str, steps: int = 2**15) -> float:
-    """For all `STEPS`, from some with random actions."""
+    """For all its steps, from some with random actions."""
     import gymnasium
 
     env = gymnasium.make(name)
@@ -81,25 +83,35 @@ def _simulator_seconds(name: str, steps: int = 2**15) -> float:
     for step in range(steps):
         if any(env.step(actions[step % 1024])[2:4]):
             env.reset()
-    return (time.perf_counter() - started) * STEPS / steps
+    return (time.perf_counter() - started) * ROBOTS[name] / steps
 
 
 def mujoco() -> TextTable:
-    rows, vector = [], _better_vector_env(ROBOTS[0])
+    rows, vector = [], _better_vector_env(first := next(iter(ROBOTS)))
     for name in ROBOTS:
         with futures.ThreadPoolExecutor(2) as pool:
             alone = np.mean(list(pool.map(isolated, [_simulator_seconds] * 2, [name] * 2))) / 2
         theirs = _peer("stable_baselines3", vector, name)
         runs = {"jaxcur train": _ours(name), f"Stable-Baselines3, {vector}": theirs}
-        if name == ROBOTS[0]:
+        if name == first:
+            runs["jaxcur, with their network and epochs"] = _ours(name, as_peers=True)
             runs[f"SBX, {vector}"] = _peer("sbx", vector, name)
         for label, (seconds, reached, last) in runs.items():
             ratios = f"{theirs.seconds / seconds:.2f}", f"{alone / seconds:.0%}"
             to_return = f"{reached:.0f}" if reached else "never"
-            rows.append([name, label, f"{seconds:.0f}", *ratios, to_return, f"{last:,.0f}"])
+            rows.append(
+                [
+                    f"{name}, {ROBOTS[name]:,} steps",
+                    label,
+                    f"{seconds:.0f}",
+                    *ratios,
+                    to_return,
+                    f"{last:,.0f}",
+                ]
+            )
             print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)  # Kept if a later one fails.
     header = ["Environment", "Learner", "Seconds", "× Stable-Baselines3", "Of the simulator alone"]
-    title = f"{STEPS:,} steps on two cores, from the command to the policy, with one seed"
+    title = "From the command to the policy, on two cores, with empty caches and one seed"
     return TextTable(title, [*header, f"Seconds to {RETURN:,}", "Last return"], rows)
 
 

@@ -144,22 +144,13 @@ def test_any_step_can_report_success(domain, kind):
     assert successes.tolist() == (lengths > 2).tolist() and successes.any()
 
 
-@pytest.mark.parametrize(
-    ("values", "returns"),
-    [
-        ({"parameters": {"pay": np.float32([2, 5])}}, {8, 20}),
-        ({"start": np.int32([1, 3])}, {3, 1}),
-    ],
-    ids=["parameters", "saved states"],
-)
-def test_a_task_is_a_value_that_reset_receives(values, returns):
-    experiment = setup([Walk()] * 3, "ppo")
-    buffer = TaskBuffer(TaskValue(np.int32([0, 0]), **values), np.full(2, 0.5))
+def test_a_task_is_a_value_that_reset_receives():
+    experiment, values = setup([Walk()] * 3, "ppo"), {"pay": np.float32([2, 5])}
+    buffer = TaskBuffer(TaskValue(np.int32([0, 0]), parameters=values), np.full(2, 0.5))
     start = loop(experiment, "a", trials=1).session.start._replace(buffers=[buffer])
     (ended,) = advanced(experiment.base_learner.session(start), 320)
-    assert set(ended.returns) == returns and ended.tasks.start is None
-    if ended.tasks.parameters:
-        np.testing.assert_equal(4 * ended.tasks.parameters["pay"], ended.returns)
+    assert set(ended.returns) == {8, 20}
+    np.testing.assert_equal(4 * ended.tasks.parameters["pay"], ended.returns)
     with pytest.raises(TypeError, match="only the built-in PPO"):
         buffer.index_probs(1)
 

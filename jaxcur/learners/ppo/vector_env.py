@@ -94,8 +94,6 @@ class VectorEnv:
 
     def _reset(self, key: jax.Array, task: TaskValue) -> Envs:
         def first_state(domain: Any) -> State:
-            if task.start is not None:
-                return task.start
             return (
                 domain.reset(key)
                 if task.level is None
@@ -104,7 +102,7 @@ class VectorEnv:
 
         states = tuple(first_state(self._domain(group, task)) for group in self.groups)
         counts = jnp.int32(0), jnp.float32(0), jnp.float32(jnp.nan)
-        return Envs(jax.tree.map(_strongly_typed, states), task._replace(start=None), *counts)
+        return Envs(jax.tree.map(_strongly_typed, states), task, *counts)
 
     def _domain(self, group: _Group, task: TaskValue) -> Any:
         domain = group.domains.at(self._row(task)).domain
