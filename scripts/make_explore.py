@@ -65,7 +65,8 @@ _INTRO = """# Teaching with no easier variants
 Written by `scripts/make_explore.py`, with [the defaults](../../docs/training/exploring.md)
 throughout. Trial *n* has the seed *n*, and [`trials.csv`](trials.csv) has them all. Steps count
 every step of the simulator but evaluation. The defaults were chosen on most of the first table's
-tasks and on FrozenLake, with other seeds.
+tasks and on FrozenLake, with other seeds. PointMaze's first trial had stalled under earlier
+defaults, before the last change to them.
 
 [Solved](../../docs/training/teachers.md#when-a-run-is-solved) is a return of 0.8, but 0.5 in
 MultiRoom, 0.9 in gymnax's DeepSea of size 32, 85 in Gymnasium's MountainCarContinuous, 0.7 in the

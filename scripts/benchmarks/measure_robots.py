@@ -99,16 +99,8 @@ def mujoco() -> TextTable:
         for label, (seconds, reached, last) in runs.items():
             ratios = f"{theirs.seconds / seconds:.2f}", f"{alone / seconds:.0%}"
             to_return = f"{reached:.0f}" if reached else "never"
-            rows.append(
-                [
-                    f"{name}, {ROBOTS[name]:,} steps",
-                    label,
-                    f"{seconds:.0f}",
-                    *ratios,
-                    to_return,
-                    f"{last:,.0f}",
-                ]
-            )
+            case = f"{name}, {ROBOTS[name]:,} steps", label
+            rows.append([*case, f"{seconds:.0f}", *ratios, to_return, f"{last:,.0f}"])
             print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)  # Kept if a later one fails.
     header = ["Environment", "Learner", "Seconds", "× Stable-Baselines3", "Of the simulator alone"]
     title = "From the command to the policy, on two cores, with empty caches and one seed"
