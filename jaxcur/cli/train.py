@@ -14,7 +14,7 @@ from jaxcur.cli import common, notices
 from jaxcur.teachers.names import DEFAULT_METHOD, TEACHERS
 
 if TYPE_CHECKING:
-    from jaxcur.training.train import Training
+    from jaxcur.training.result import Training
 
 ARGUMENT, COUNT = "EXPERIMENT_OR_ID", 1
 

@@ -1,13 +1,10 @@
 """Trains an agent for a final task in one run, with a teacher that picks each episode's task."""
 
 import contextlib
-import dataclasses
 import functools
 import os
-import pickle
 import tempfile
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import loky
@@ -17,9 +14,7 @@ from jaxcur.errors import InputError, import_extra, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.loading import Source, load_experiment
 from jaxcur.exploration.solutions import Demos
-from jaxcur.files import output_folder, read_bytes, write_bytes
-from jaxcur.learners.actors import Actor
-from jaxcur.learners.policy import load_policy
+from jaxcur.files import read_bytes
 from jaxcur.parallel.processes import SpareProcesses
 from jaxcur.parallel.workers import start_workers
 from jaxcur.progress_bars import Bar
@@ -31,11 +26,10 @@ from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, methods_named
 from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE
 from jaxcur.training.card_sizes import card_sizes
-from jaxcur.training.comparison import TeacherComparison
 from jaxcur.training.driver import Driver, RunName
-from jaxcur.training.folder import POLICY, TrainingFolder, read_checkpoint
-from jaxcur.training.report import write_report
+from jaxcur.training.folder import TrainingFolder, read_checkpoint
 from jaxcur.training.resolved_settings import with_settings
+from jaxcur.training.result import Training, write_report
 from jaxcur.training.settings import (
     LoopSettings,
     budget_of,
@@ -48,41 +42,6 @@ from jaxcur.validation import Count, Natural, checked
 
 if TYPE_CHECKING:
     from distributed import Client
-
-
-@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
-class Training(TeacherComparison):
-    """What `train` returns. The agent and the history are those of the `first` run."""
-
-    experiment: Experiment
-    history: History
-    agent_file: bytes  # A policy, or a user's own agent as a pickle.
-    best_run: str  # The folder of the run whose agent is at the top of `out`.
-    command: str
-
-    def policy(self, *, seed: int | None = 0, deterministic: bool | None = None) -> Actor:
-        """As from `load_policy`."""
-        learner = self.experiment.base_learner
-        with tempfile.TemporaryDirectory() as folder:
-            self.save_policy(path := Path(folder, POLICY))
-            return load_policy(
-                path, seed=seed, network=learner.own_network, deterministic=deterministic
-            )
-
-    def save_policy(self, path: str | os.PathLike[str]) -> None:
-        self.experiment.base_learner.check_saving()
-        write_bytes(path, self.agent_file)
-
-    @property
-    def agent(self) -> Any:
-        """The agent of a learner of your own."""
-        if self.experiment.base_learner.saves_policies:
-            raise InputError("a built-in learner's agent is its policy()")
-        return pickle.loads(self.agent_file)
-
-    def report(self, folder: str | os.PathLike[str]) -> None:
-        """Writes report.html."""
-        write_report(self, output_folder(folder), SpareProcesses())
 
 
 @checked

@@ -35,18 +35,16 @@ class StableBaselines(StepsOnlyLearner):
         self, tasks: Sequence[Task], settings: Mapping[str, Any] | Sb3Settings | None = None
     ) -> None:
         import_extra("stable_baselines3", "sb3")
-        from jaxcur.learners.sb3 import constructor_arguments
+        from jaxcur.learners.sb3 import constructor_arguments as arguments
         from jaxcur.learners.sb3.model import ModelSpec
 
         self._layout = common_layout(tasks, self.name)
         with located("agent"):
             self.settings = own = validated(Sb3Settings, settings or {})
-            self.algorithm = constructor_arguments.algorithm_named(own.algorithm)
+            self.algorithm = arguments.algorithm_named(own.algorithm)
             actions = len(tasks[0].domain.actions)
-            self.arguments = constructor_arguments.constructor_arguments(
-                self.algorithm, own, actions
-            )
-            normalizer = constructor_arguments.normalizer_arguments(own)
+            self.arguments = arguments.constructor_arguments(self.algorithm, own, actions)
+            normalizer = arguments.normalizer_arguments(own)
             self.spec = ModelSpec(self.algorithm, own, self.arguments, normalizer, self.encoders)
             if not (self.flattens or all("gymnasium" in t.traits.libraries for t in tasks)):
                 raise InputError(f'policy: {own.policy} needs domain = "gymnasium"')
