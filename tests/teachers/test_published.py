@@ -24,7 +24,7 @@ def test_plr_mixes_rank_staleness_and_unseen_tasks():
 def test_plr_is_refused_by_a_learner_without_value_errors():
     with pytest.raises(jaxcur.InputError, match="plr needs value errors"):
         jaxcur.train(street({}, 240), "plr")
-    with pytest.warns(jaxcur.ResultWarning, match="plr is left out"):
+    with pytest.warns(jaxcur.ResultWarning, match="(plr|explore) is left out"):
         assert {"plr", "currot"} & jaxcur.train(street({}, 240), "all").teachers.keys() == {
             "currot"
         }

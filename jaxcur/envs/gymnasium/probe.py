@@ -125,8 +125,8 @@ def _wrappers_keep_state(make: Callable[[], Any]) -> bool:
         return inner is not env and data_equivalence(play(inner), play(inner), exact=True)
 
 
-def random_action(env: Any, seen: Any) -> Any:
-    space = env.action_space
+def random_action(env: Any, seen: Any, space: Any = None) -> Any:
+    space = env.action_space if space is None else space
     if hasattr(space, "low") or (allowed := action_mask(env, seen)) is None:
         return space.sample()
     mask = allowed.astype(np.int8)

@@ -4,6 +4,7 @@ A copy will not do: that of an `EzPickle`, as in MuJoCo and Box2D, is a new envi
 """
 
 import contextlib
+import copy
 import io
 import pickle
 import sys
@@ -143,10 +144,11 @@ def _goes_alike(make: Callable[[], Any], snapshots: Snapshots, seed: int) -> boo
     with contextlib.closing(make()) as first, contextlib.closing(make()) as second:
         saved = []
         for env, steps in [(second, 2 * _STEPS_BEFORE), (first, _STEPS_BEFORE + _STEPS_AFTER)]:
-            env.action_space.seed(seed + steps + (env is first))
+            space = copy.deepcopy(env.action_space)  # Its generator may belong to the user's class.
+            space.seed(seed + steps + (env is first))
             seen = env.reset(seed=seed)[0]
             for _ in range(steps):
-                action = random_action(env, seen)
+                action = random_action(env, seen, space)
                 before = snapshots.take(env)
                 seen, *outcome = pickle.loads(pickle.dumps(env.step(action)[:4]))
                 saved += [(before, action, (seen, *outcome))] * (env is first)

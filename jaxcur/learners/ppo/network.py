@@ -14,6 +14,8 @@ from jaxcur.learners.ppo.embedding import sum_rows
 from jaxcur.xla.arrays import Array, Tree
 
 Layer = tuple[Array, Array]  # Weights [inputs, outputs] and biases [outputs].
+# A new GRU keeps 88% of its state at each step. At a half, a cue is gone before it is of use.
+_UPDATE_BIAS = 2
 
 
 class Network(Protocol):
@@ -48,6 +50,8 @@ class Perceptron:
         cells = [
             (_layer(rng, top, 3 * units, 1), _layer(rng, units, 3 * units, 1)[0]) for _ in bodies
         ]
+        for (_, biases), _ in cells:
+            biases[units : 2 * units] = _UPDATE_BIAS
         return {"bodies": bodies, "cells": cells, "heads": heads}
 
     def apply(self, weights: Tree, observations: jax.Array) -> tuple[jax.Array, jax.Array]:
