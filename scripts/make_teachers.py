@@ -14,7 +14,6 @@ from trial_rows import Row, TrialRows
 
 import jaxcur
 from jaxcur.stats import paired_gain, verdict
-from jaxcur.teachers.auto import Auto
 from jaxcur.teachers.currot import Currot
 from jaxcur.teachers.names import METHODS
 from jaxcur.teachers.plr import Plr
@@ -58,9 +57,8 @@ best was not the default, it has a row here, and its name gives the settings. `a
 advantage: about ten versions of it were tried on the first five families, with other seeds.
 `promote`, `doraemon` and `bandit` are for [other kinds of family](../spaces/README.md).
 
-**`auto` also [explores](../../docs/training/exploring.md) from saved states, and its rivals do
-not.** Those steps count. For a comparison of the choice of tasks alone, see "auto without
-exploring".
+**Here `auto` only chooses tasks**, as its rivals do: it is `--teacher=jaxcur.teachers.auto:Auto`.
+The default also explores from saved states, and [the ladder](../ladder/README.md) has that.
 
 Only the final task is scored, and only `auto` and `currot` favour it. The others were published to
 cover a whole family, so these tables do not test their own claims. `currot` starts from uniform
@@ -79,8 +77,8 @@ _TUNED = (
 )
 _FOR_OTHER_SPACES = ("promote", "doraemon", "bandit")
 _TEACHERS = {name: name for name in METHODS if name not in _FOR_OTHER_SPACES}
-_WITHOUT_EXPLORING = type("auto without exploring", (Auto,), {})
-_TEACHERS |= {method.__name__: method for method in (_WITHOUT_EXPLORING, *_TUNED)}
+_TEACHERS["auto"] = "jaxcur.teachers.auto:Auto"
+_TEACHERS |= {method.__name__: method for method in _TUNED}
 
 
 def played(policy_file: Path, env_id: str, trial: int) -> float:
@@ -154,10 +152,10 @@ def run(name: str, teacher: str, work: Path) -> None:
     out, rows = work / name / teacher, []
     options = {"trials": TRIALS, "total_steps": BUDGET, "workers": flags.FLAGS.workers}
     found = jaxcur.train(FAMILIES[name], [_TEACHERS[teacher]], out=out, **options)
-    for trial, record in enumerate(found.teachers[teacher]):
+    for trial, record in enumerate(*found.teachers.values()):
         there = None
         if teacher == "auto" and name in LEVELS:
-            policy = out / f"auto-{trial}" / "policy.npz"
+            (policy,) = out.glob(f"*-{trial}/policy.npz")
             there = round(played(policy, f"MiniGrid-{name}-v0", trial), 4)
         values = record.solved_at, record.evaluation_steps, round(record.final_return, 4)
         rows.append([name, teacher, trial, *values, there])
