@@ -45,6 +45,20 @@ PPO's rounding depends on the processor, so yours may give other steps for the s
 [go back to saved states](../../docs/training/exploring.md), and `auto` also trains on easier
 variants. The published methods do neither, except as noted. They give a return at so many million
 steps, read from the papers' plots and the Zoo's table.
+
+**On the large mazes the learner is the limit.** These changes to it were tried on
+ObstructedMaze-2Dlhb-v1, with one seed each and 6 to 8 million steps. None came near 0.8, so none is
+a default. A convolutional network was not tried.
+
+| Change | Final return |
+|---|---|
+| None, under `explore` | 0.38 |
+| Two layers of 128 ReLUs | 0.27 |
+| A memory of 64, before its gates had a bias | 0.32 |
+| Exploring the easier variants too | 0.30 |
+| That, with 64 environments and a discount of 0.995 | 0.22 |
+| An input that says whether the key fits the door | 0.48 |
+| Exploring from the states in which the agent is stuck | 0.33 |
 """
 
 
