@@ -46,8 +46,8 @@ def unpacked_folder(name, tmp_path):
 
 
 def as_released(experiment):
-    """PPO had no running statistics, so its results are found for an agent without them."""
-    off = {"normalize_observations": False, "normalize_rewards": False}
+    """PPO had no running statistics or bias in memory, so its results are found without them."""
+    off = {"normalize_observations": False, "normalize_rewards": False, "memory_bias": 0}
     return experiment.updated(agent=off) if experiment.agent.kind == "ppo" else experiment
 
 

@@ -133,6 +133,8 @@ class PPO(StepsOnlyLearner):
             "reward_scale": 1 if given.normalize_rewards else traits.reward_scale,
             "normalize_rewards": not (is_grid or given.reward_scale),
             "normalize_observations": given.normalize and not is_grid,
+            # A new GRU then keeps 88% of its state at each step. At a half, a cue is soon gone.
+            "memory_bias": 2 if given.memory else 0,
         }
         settings = given.model_dump(by_alias=True)
         settings |= {name: value for name, value in defaults.items() if settings[name] is None}
@@ -163,8 +165,9 @@ class PPO(StepsOnlyLearner):
         defaults = self.algorithm.reward_scale, self._width, self._layout
         others: list[object] = [self.bounds] if self.bounds else []
         resolved = self.resolved_settings()
-        running = {n: resolved[n] or None for n in ("normalize_observations", "normalize_rewards")}
-        settings = without_additions(PpoSettings, dict(self._in_effect) | running)
+        later = ("normalize_observations", "normalize_rewards", "memory_bias")
+        unless_off = {name: resolved[name] or None for name in later}
+        settings = without_additions(PpoSettings, dict(self._in_effect) | unless_off)
         others += ["masks"] * self.algorithm.masked
         return settings, self._network, defaults, own, jax, jaxlib, optax, *others
 
@@ -233,6 +236,7 @@ class PPO(StepsOnlyLearner):
             activation=settings.activation,
             shared=resolved["shared"],
             memory=settings.memory,
+            memory_bias=resolved["memory_bias"],
         )
         return Algorithm(
             settings=settings,

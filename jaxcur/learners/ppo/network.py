@@ -14,8 +14,6 @@ from jaxcur.learners.ppo.embedding import sum_rows
 from jaxcur.xla.arrays import Array, Tree
 
 Layer = tuple[Array, Array]  # Weights [inputs, outputs] and biases [outputs].
-# A new GRU keeps 88% of its state at each step. At a half, a cue is gone before it is of use.
-_UPDATE_BIAS = 2
 
 
 class Network(Protocol):
@@ -38,6 +36,7 @@ class Perceptron:
     activation: str
     shared: bool  # Whether the policy and the value have one body.
     memory: int = 0  # The units of a GRU on each body. The heads read both.
+    memory_bias: float = 0  # Of its update gates, at first.
 
     def new_weights(self, rng: np.random.Generator) -> Tree:
         """On the host, since compiling a QR decomposition for each layer takes seconds."""
@@ -51,7 +50,7 @@ class Perceptron:
             (_layer(rng, top, 3 * units, 1), _layer(rng, units, 3 * units, 1)[0]) for _ in bodies
         ]
         for (_, biases), _ in cells:
-            biases[units : 2 * units] = _UPDATE_BIAS
+            biases[units : 2 * units] = self.memory_bias
         return {"bodies": bodies, "cells": cells, "heads": heads}
 
     def apply(self, weights: Tree, observations: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -35,6 +35,7 @@ class PpoSettings(Schema):
     deterministic: bool = False
 
     memory: Annotated[Natural, Field(le=4096)] = 0
+    memory_bias: Number | None = None
     # "module:Name", or a table of that as `name` and its arguments.
     network: str | dict[str, Any] | None = None
     flatten: bool = True

@@ -23,7 +23,7 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
         **{"activation": "tanh", "shared": None, "reward_scale": None, "normalize": True},
         **{"colours": False, "carry": "weights", "deterministic": False, "memory": 0},
         **{"network": None, "flatten": True, "initial_std": 1.0},
-        **{"normalize_observations": None, "normalize_rewards": None},
+        **{"normalize_observations": None, "normalize_rewards": None, "memory_bias": None},
     },
     "Sb3Settings": {
         **{"kind": "sb3", "algorithm": "PPO", "policy": "MlpPolicy", "envs": 1},
@@ -41,7 +41,7 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
 _ADDED = {
     "PpoSettings": (
         *("deterministic", "memory", "network", "flatten", "initial_std"),
-        *("normalize_observations", "normalize_rewards"),
+        *("normalize_observations", "normalize_rewards", "memory_bias"),
     ),
     "Sb3Settings": ("deterministic", "noise_type", "noise_std"),
     "MetricSettings": ("success",),
