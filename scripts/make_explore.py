@@ -51,7 +51,7 @@ _HARD = {
 _EASY = {
     "CartPole": Case("CartPole-v1", 300_000, {}, ("auto", "none")),
     "Acrobot": Case("Acrobot-v1", 300_000, {}, ("auto", "none")),
-    "Hopper": Case("Hopper-v5", 400_000, {}, ("auto", "none"), 2),
+    "Hopper": Case("Hopper-v5", 400_000, {}, ("auto", "none"), 3),
     "FrozenLake8x8": Case(
         "FrozenLake8x8-v1", 1_000_000, {"metrics.threshold": 0.7}, ("auto", "none", "explore")
     ),

@@ -66,7 +66,7 @@ class Cells:
 
 def binned(variables: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """Takes [states, variables] of each. An absent variable has a bin of its own."""
-    return np.floor(np.fmin(variables * scales, _ABSENT)).astype(np.int32).view(np.uint32)
+    return np.floor(np.fmin(variables * scales, _ABSENT)).clip(-_ABSENT).astype("i4").view("u4")
 
 
 @functools.cache
