@@ -58,7 +58,7 @@ _EASY = {
 }
 _OTHER = {
     "FetchPush": Case("FetchPush-v4", 200_000, {}, ("explore", "none"), 1),
-    "Craftax-Classic": Case("Craftax-Classic-Symbolic-v1", 500_000, {}, ("explore", "none"), 2),
+    "Craftax-Classic": Case("Craftax-Classic-Symbolic-v1", 500_000, {}, ("explore", "none"), 1),
 }
 _INTRO = """# Teaching with no easier variants
 
