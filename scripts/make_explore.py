@@ -92,7 +92,9 @@ def train(name: str, case: Case) -> None:
 
 
 def _column(rows: list[Row], name: str) -> np.ndarray:
-    return np.array([float(row[name] or "inf") for row in rows])
+    """In the order of the trials, which pairs them."""
+    in_order = sorted(rows, key=lambda row: int(row["trial"]))
+    return np.array([float(row[name] or "inf") for row in in_order])
 
 
 def _millions(steps: float) -> str:
