@@ -10,14 +10,11 @@ from typing import Any
 
 from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.provenance import environment, settings_of
 from jaxcur.files import output_folder, write_bytes
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy import load_policy
-from jaxcur.pages import write_page, write_tables
 from jaxcur.parallel.processes import SpareProcesses
 from jaxcur.teachers.history import History
-from jaxcur.training.animation import animation, solution_shown
 from jaxcur.training.comparison import TeacherComparison
 from jaxcur.training.folder import FIGURES, POLICY
 
@@ -61,6 +58,11 @@ class Training(TeacherComparison):
 
 def write_report(training: Training, folder: Path, spare: SpareProcesses) -> None:
     """Spare processes draw the figures, while this one animates."""
+    # These load Jinja and Pillow, which a run with no report does without.
+    from jaxcur.experiments.provenance import environment, settings_of
+    from jaxcur.pages import write_page, write_tables
+    from jaxcur.training.animation import animation, solution_shown
+
     experiment, history, family = training.experiment, training.history, training.experiment.family
     shown = folder, history, training.teachers, training.goals.threshold
     drawn = [spare.start(_WRITE_FIGURE, name, *shown) for name in FIGURES]

@@ -101,10 +101,11 @@ class PythonLoop:
         buffer: TaskBuffer,
     ) -> tuple[int, TrainState, list[EpisodeLog]]:
         settings, envs = self._algorithm.settings, jax.device_get(now.envs)
-        while not (collectors := _Collectors(self._algorithm, env, settings.envs, workers)).resume(
-            envs
-        ):
+        collectors = _Collectors(self._algorithm, env, settings.envs, workers)
+        if not collectors.resume(envs):
             workers.close()
+            collectors = _Collectors(self._algorithm, env, settings.envs, workers)
+            collectors.resume(envs)
         blank = EpisodeLog.empty(settings.rollout_steps, envs.task) if records else None
         now, logs = now._replace(envs=None), []  # type: ignore[arg-type]
         for number in np.arange(*updates[:2], dtype=np.int32):
