@@ -1,5 +1,7 @@
 """Acting for one rollout: a loop for CPUs, and one for GPUs."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -55,8 +57,11 @@ def collect(
     def value_of(envs: Envs, memory: Tree) -> jax.Array:
         return forward(env.observe(envs), memory, envs.time == 0)[1]
 
-    def act(carry: tuple[Envs, Tree], draws: Draws) -> Tree:
-        envs, memory = carry
+    unpacked = functools.partial(_unpacked, envs.task)
+
+    def act(carry: Tree, given: tuple[Draws, Tree]) -> Tree:
+        (envs, memory), (draws, drawn) = carry, given
+        packed, envs = envs.task, envs._replace(task=unpacked(envs.task))
         observations, firsts = env.observe(envs), None if memory is None else envs.time == 0
         policy, values, memory = forward(observations, memory, firsts)
         actions = policy.act(draws.noise)
@@ -68,13 +73,39 @@ def collect(
             lambda: jnp.zeros_like(values),
         )
         ended = terminal | cut
-        episodes = envs.task, envs.total, envs.time, envs.success, terminal
+        episodes = packed, envs.total, envs.time, envs.success, terminal
         seen = observations, firsts, actions, policy.outputs, values, rewards, ended
-        after = env.auto_reset(envs, ended, draws.reset_keys, draws.tasks)
-        return (after, memory), Rollout(*seen, cut_values, episodes)
+        after = env.auto_reset(envs, ended, draws.reset_keys, unpacked(drawn))
+        following: Tree = jnp.where(ended[:, None], drawn, packed)
+        return (after._replace(task=following), memory), Rollout(*seen, cut_values, episodes)
 
-    (envs, memory), rollout = lax.scan(act, (envs, memory), draws)
+    first = envs._replace(task=_packed(envs.task)), memory
+    (envs, memory), rollout = lax.scan(act, first, (draws, _packed(draws.tasks)))
+    envs, (played, *outcomes) = envs._replace(task=unpacked(envs.task)), rollout.episodes
+    rollout = rollout._replace(episodes=(unpacked(played), *outcomes))
     return envs, memory, rollout, value_of(envs, memory)
+
+
+def _packed(tasks: TaskValue) -> Tree:
+    """Returns [..., words]. A loop pays for each array that it carries, and a space has many."""
+    words = (
+        x.view(jnp.int32) if x.dtype == jnp.float32 else x.astype(jnp.int32)
+        for x in jax.tree.leaves(tasks)
+    )
+    return jnp.concatenate([x.reshape(*tasks.index.shape, -1) for x in words], axis=-1)
+
+
+def _unpacked(like: TaskValue, words: Tree) -> TaskValue:
+    """`like` has the fields [envs, ...]."""
+    fields, structure = jax.tree.flatten(like)
+    parts = lax.split(words, [math.prod(x.shape[1:]) for x in fields], words.ndim - 1)
+    restored = (
+        (part.view(x.dtype) if x.dtype == jnp.float32 else part.astype(x.dtype)).reshape(
+            words.shape[:-1] + x.shape[1:]
+        )
+        for part, x in zip(parts, fields, strict=True)
+    )
+    return jax.tree.unflatten(structure, restored)
 
 
 def collect_in_few_kernels(

@@ -1,14 +1,15 @@
-"""The GPU's way to collect a rollout, beside the CPU's."""
+"""The two loops that collect a rollout: for a CPU, and for a GPU."""
 
 import functools
 
+import chex
 import jax
 import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.learners.ppo.rollout import collect, collect_in_few_kernels
-from jaxcur.tasks.buffer import TaskBuffer
+from jaxcur.learners.ppo.rollout import _packed, _unpacked, collect, collect_in_few_kernels
+from jaxcur.tasks.buffer import TaskBuffer, TaskValue
 from tests.experiments.test_families import Street
 
 
@@ -35,3 +36,16 @@ def test_both_give_the_same_rollout(memory):
     assert 0 < np.count_nonzero(ours[2].cut_values) < ours[2].ended.sum()
     for a, b in zip(*map(jax.tree.leaves, (ours, theirs)), strict=True):
         np.testing.assert_allclose(a, b, atol=1e-6)
+
+
+def test_packed_tasks_keep_every_bit_and_type():
+    parameters = {
+        "seed": np.int32([2**24 + 1, 1 - 2**31]),  # Neither would survive a float32.
+        "lit": np.array([True, False]),
+        "gravity": np.float32([[0.1, -9.81, np.inf], [1e-30, 0, 3]]),
+    }
+    tasks = TaskValue(np.int32([3, 0]), parameters=parameters, place=np.float32([[0.5], [2]]))
+    steps = jax.tree.map(lambda x: np.stack([x, x[::-1], x]), tasks)
+    for given in (tasks, steps):
+        found = jax.jit(lambda x: _unpacked(tasks, _packed(x)))(given)
+        chex.assert_trees_all_equal(jax.device_get(found), given, strict=True)
