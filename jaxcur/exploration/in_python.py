@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxcur.envs.gymnasium.python_vector_env import PythonVectorEnv
 from jaxcur.envs.gymnasium.snapshots import Snapshots
-from jaxcur.envs.gymnasium.spaces import action_mask
 from jaxcur.exploration.simulator import (
     EpisodeProgress,
     Path,
@@ -67,10 +66,7 @@ class PythonSimulator(Simulator):
 
     def _step(self, slots: np.ndarray, actions: np.ndarray) -> EpisodeProgress:
         envs = self._envs
-        if self._bounds:
-            bounds = np.array([envs.pools[task].bounds for task in envs.tasks[slots]])
-            actions = np.clip(actions, bounds[:, 0], bounds[:, 1])
-        rewards, terminal, cut, success = envs.step(slots, actions)
+        rewards, terminal, cut, success = envs.step(slots, envs.clipped(slots, actions))
         self._totals[slots] += rewards
         self.steps += len(slots)
         return EpisodeProgress(
@@ -93,9 +89,7 @@ class PythonSimulator(Simulator):
     def _masks(self, slots: Sequence[int], variables: np.ndarray) -> np.ndarray:
         if not self._algorithm.masked:
             return variables[:, :0]
-        if columns := self._envs.pools[0].interface.get("mask_columns"):
-            return variables[:, slice(*columns)]
-        return np.array([action_mask(self._envs.envs[slot], None) for slot in slots], np.float32)
+        return self._envs.masks(slots, variables, self._algorithm.actions)
 
     def explore(
         self, weights: Weights, starts: Sequence[Start], rng: np.random.Generator

@@ -111,14 +111,15 @@ def _portable(error: Exception) -> Exception:
 class EnvWorkers:
     """Starts up to `most` in the background. No result depends on how many there are.
 
-    `context` returns what `worker_context.pack` does.
+    `context` returns what `worker_context.pack` does. `have_replayed` is for the caller to set,
+    once their environments have been seen to give what its own do.
     """
 
     def __init__(self, context: Callable[[], bytes], most: int) -> None:
         self._context, self._workers = context, list[EnvWorker]()
         # A daemon, as a Dask worker is, cannot have children.
         self._most = 0 if multiprocessing.current_process().daemon else most
-        self._seconds, self._steps = 0.0, 0
+        self._seconds, self._steps, self.have_replayed = 0.0, 0, False
 
     def note(self, seconds: float, steps: int, envs: int) -> None:
         """Takes the time for so many steps in each of so many environments."""

@@ -29,6 +29,8 @@ class Drift(gymnasium.Env):
         self.x = self.np_random.uniform(-1, 1, 1).astype(np.float32)
         open(os.path.join(self.folder, f"pid-{os.getpid()}"), "w").close()
         self.time = 0
+        if os.getpid() != self.home and self.failure == "differs":
+            self.x += 0.5
         return self.x, {}
 
     def step(self, action):
@@ -88,6 +90,17 @@ def test_a_seed_gives_the_same_run_on_any_number_of_cores(tmp_path):
 def test_a_failure_in_a_worker_ends_the_run_with_its_cause(failure, message, tmp_path):
     with pytest.raises(jaxcur.TrainingError, match=message):
         jaxcur.train(drift(tmp_path, failure=failure), workers=2)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("workers_at_once")
+def test_a_run_stays_in_its_process_if_a_worker_cannot_replay_its_episodes(tmp_path):
+    experiment = drift(tmp_path, failure="differs")
+    alone = jaxcur.train(experiment, workers=1, out=tmp_path / "1")
+    shared = jaxcur.train(experiment, workers=2, out=tmp_path / "2")
+    assert len(pids(tmp_path)) == 2
+    assert alone.first.evaluations == shared.first.evaluations
+    np.testing.assert_equal(*(read_checkpoint(tmp_path / n / "auto-0").arrays for n in "12"))
 
 
 @pytest.mark.parametrize(("seconds", "count"), [(130e-6, 0), (400e-6, 1), (1e-2, 3)])

@@ -3,12 +3,13 @@
 import functools
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import cachetools
 import numpy as np
 
+from jaxcur.envs.gymnasium.spaces import action_mask
 from jaxcur.envs.observations import Interface, flat_observations, original_actions
 from jaxcur.errors import NotFinite
 from jaxcur.teachers.scores import success_in
@@ -104,6 +105,7 @@ class PythonVectorEnv:
 
     def __init__(self, pools: Sequence[EnvPool], slots: int) -> None:
         self.pools, self._limits = pools, np.array([pool.max_steps for pool in pools])
+        self._bounds = np.array([pool.bounds or () for pool in pools], np.float32)
         self.tasks, self.times = np.zeros((2, slots), np.int32)
         self.successes = np.full(slots, np.nan, np.float32)
         self._interfaces = [pools[0].interface] * slots
@@ -126,6 +128,13 @@ class PythonVectorEnv:
         self.tasks[slot], self.times[slot], self._parameters[slot] = task, time, parameters
         self.envs[slot], self._interfaces[slot] = env, self.pools[task].interface
 
+    def clipped(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Returns the actions within the bounds of each slot's task, if they are continuous."""
+        if not self._bounds.size:
+            return actions
+        bounds = self._bounds[self.tasks[slots]]
+        return np.minimum(np.maximum(actions, bounds[:, 0]), bounds[:, 1])
+
     def step(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Returns [4, slots]: the reward, terminal, cut off and not terminal, and success."""
         outcomes, interfaces = [], [self._interfaces[slot] for slot in slots.tolist()]
@@ -146,6 +155,14 @@ class PythonVectorEnv:
         """Returns [slots, variables]."""
         interfaces = [self._interfaces[slot] for slot in slots]
         return flat_observations([self.seen[slot] for slot in slots], interfaces)
+
+    def masks(self, slots: Iterable[int], observations: np.ndarray, size: int) -> np.ndarray:
+        """Returns [slots, size] from their observations. One that has been released allows all."""
+        if columns := self.pools[0].interface.get("mask_columns"):
+            return observations[:, slice(*columns)]
+        envs = (self.envs[slot] for slot in slots)
+        masks = [np.ones(size) if env is None else action_mask(env, None) for env in envs]
+        return np.array(masks, np.float32)
 
     def release(self, slot: int, episode: bytes | None = None) -> None:
         if self.envs[slot] is not None:

@@ -32,8 +32,7 @@ class TaskEnv(gymnasium.Env):
     ) -> None:
         self._tasks, self._encoders, self._evaluation = tasks, encoders, evaluation
         pools = [_pool(task, evaluation) for task in tasks]
-        self._vector = PythonVectorEnv(pools, 1)
-        self._vector.envs[0] = self._first = pools[0].lend()
+        self._first = pools[0].lend()
         for task, pool in zip(tasks, pools, strict=True):
             if pool.bounds and not np.isfinite(pool.bounds).all():
                 # A family's variants may be hundreds, so the first stands for the others.
@@ -41,6 +40,8 @@ class TaskEnv(gymnasium.Env):
                 pool.bounds = _inner_bounds(
                     pool.bounds, self._first if is_like_first else _spare(pool)
                 )
+        self._vector = PythonVectorEnv(pools, 1)
+        self._vector.envs[0] = self._first
         self.task_probs = np.full(len(tasks), 1 / len(tasks))
         self._unseeded, self._return = set(range(len(tasks))), 0.0
         self.ended: list[tuple[float, ...]] = []
@@ -89,8 +90,7 @@ class TaskEnv(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         vector, task = self._vector, int(self._vector.tasks[0])
-        bounds = vector.pools[task].bounds
-        actions = np.array([np.clip(action, *bounds) if bounds else action])
+        actions = vector.clipped(np.array([0]), np.array([action]))
         reward, terminal, cut, success = vector.step(np.array([0]), actions)[:, 0].tolist()
         self._return, info, length = (
             self._return + reward,

@@ -109,7 +109,8 @@ class Collector:
         own[:, :size], own[:, size], own[:, size + 1] = live.observations, live.tasks, live.times
         own[:, size + 2 + flags :] = noise.reshape(len(own), -1)
         if flags:
-            own[:, size + 2 : size + 2 + flags] = live.masks(flags)
+            masks = live.masks(range(len(own)), live.observations, flags)
+            own[:, size + 2 : size + 2 + flags] = masks
         memory, packed = self._steps[most_likely](*acting, memory, self._given)
         rows, first, choices = (
             np.asarray(packed)[self._own],

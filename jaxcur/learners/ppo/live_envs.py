@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from jaxcur.envs.gymnasium.python_vector_env import EnvPool, PythonVectorEnv
-from jaxcur.envs.gymnasium.spaces import action_mask
 from jaxcur.errors import NotFinite
 from jaxcur.learners.ppo.vector_env import Envs
 from jaxcur.tasks.buffer import TaskValue
@@ -19,19 +18,12 @@ class LiveEnvs(PythonVectorEnv):
 
     def __init__(self, pools: Sequence[EnvPool], slots: int) -> None:
         super().__init__(pools, slots)
-        self._bounds = np.array([pool.bounds or () for pool in pools], np.float32)
         self.observations = np.zeros((slots, pools[0].interface["size"]), np.float32)
         self.totals, self.seconds = np.zeros(slots, np.float32), 0.0
 
     def begin(self, slot: int, task: TaskValue, seed: np.ndarray) -> None:
         self.reset(slot, int(task.index), int(seed), task.parameters)
         self.observations[slot], self.totals[slot] = self.observe([slot])[0], 0
-
-    def clipped(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        if not self._bounds.size:
-            return actions
-        bounds = self._bounds[self.tasks[slots]]
-        return np.minimum(np.maximum(actions, bounds[:, 0]), bounds[:, 1])
 
     def play(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Returns [3, slots]: the reward, terminal, and cut off and not terminal."""
@@ -44,12 +36,6 @@ class LiveEnvs(PythonVectorEnv):
         if not np.isfinite(self.observations).all() and np.isfinite(actions).all():
             raise NotFinite("an observation is")
         return outcome[:3]
-
-    def masks(self, size: int) -> np.ndarray:
-        """Returns [slots, actions]. A slot that has been released allows all."""
-        if columns := self.pools[0].interface.get("mask_columns"):
-            return self.observations[:, slice(*columns)]
-        return np.array([np.ones(size) if e is None else action_mask(e, None) for e in self.envs])
 
 
 class TrainingEnvs(LiveEnvs):

@@ -23,6 +23,8 @@ from jaxcur.parallel.env_workers import EnvWorkers
 from jaxcur.tasks.buffer import TaskBuffer, TaskValue
 from jaxcur.xla.arrays import Tree
 
+_NO_WORKERS = EnvWorkers(bytes, most=0)
+
 
 class _Collectors:
     """One in this process and one in each worker that is ready, with equal shares of the envs."""
@@ -63,58 +65,58 @@ def _joined(parts: Sequence[Tree], axis: int = 0) -> Tree:
     return jax.tree.map(lambda *x: np.concatenate(x, axis), *parts) if parts[1:] else parts[0]
 
 
+_update = jax.jit(Algorithm.update, static_argnums=0)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _evaluation_seeds(episodes: int, seed: jax.Array) -> jax.Array:
+    return jax.vmap(episode_seed)(evaluation_keys(seed, episodes))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _draws(algorithm: Algorithm, seed: jax.Array, number: jax.Array, buffer: TaskBuffer) -> Tree:
+    draws = algorithm.draws(seed, number, buffer)
+    return draws.noise, jax.vmap(jax.vmap(episode_seed))(draws.reset_keys), draws.tasks
+
+
 class PythonLoop:
     """Is `CompiledLoop` for an `env` that has `pools`. It takes one agent after another."""
 
-    def __init__(self, algorithm: Algorithm) -> None:
-        self._algorithm, self._update = algorithm, jax.jit(algorithm.update)
+    def __init__(self, algorithm: Algorithm, workers: EnvWorkers | None) -> None:
+        self._algorithm, self._workers = algorithm, workers or _NO_WORKERS
 
-    @functools.partial(jax.jit, static_argnums=(0, 1))
-    def _evaluation_seeds(self, episodes: int, seed: jax.Array) -> jax.Array:
-        return jax.vmap(episode_seed)(evaluation_keys(seed, episodes))
+    def train(self, records: bool, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
+        return [self._train(records, env, *row) for row in rows]
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def _draws(self, seed: jax.Array, number: jax.Array, buffer: TaskBuffer) -> Tree:
-        draws = self._algorithm.draws(seed, number, buffer)
-        return draws.noise, jax.vmap(jax.vmap(episode_seed))(draws.reset_keys), draws.tasks
-
-    def train(
-        self, records: bool, env: VectorEnv, rows: Sequence[Tree], workers: EnvWorkers | None
-    ) -> list[Tree]:
-        return [self._train(records, env, workers or EnvWorkers(bytes, 0), *row) for row in rows]
-
-    def evaluate(
-        self, episodes: int, env: VectorEnv, rows: Sequence[Tree], workers: EnvWorkers | None
-    ) -> list[Tree]:
-        return [
-            self._evaluate(episodes, env, workers or EnvWorkers(bytes, 0), *row) for row in rows
-        ]
+    def evaluate(self, episodes: int, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
+        return [self._evaluate(episodes, env, *row) for row in rows]
 
     def _train(
         self,
         records: bool,
         env: VectorEnv,
-        workers: EnvWorkers,
         now: TrainState,
         seed: np.ndarray,
         updates: np.ndarray,
         buffer: TaskBuffer,
     ) -> tuple[int, TrainState, list[EpisodeLog]]:
-        settings, envs = self._algorithm.settings, jax.device_get(now.envs)
-        collectors = _Collectors(self._algorithm, env, settings.envs, workers)
+        algorithm, workers = self._algorithm, self._workers
+        settings, envs = algorithm.settings, jax.device_get(now.envs)
+        collectors = _Collectors(algorithm, env, settings.envs, workers)
         if not collectors.resume(envs):
             workers.close()
-            collectors = _Collectors(self._algorithm, env, settings.envs, workers)
+            collectors = _Collectors(algorithm, env, settings.envs, workers)
             collectors.resume(envs)
+        workers.have_replayed = bool(collectors.remote)
         blank = EpisodeLog.empty(settings.rollout_steps, envs.task) if records else None
         now, logs = now._replace(envs=None), []  # type: ignore[arg-type]
         for number in np.arange(*updates[:2], dtype=np.int32):
-            draws = self._draws(seed, number, buffer)
+            draws = _draws(algorithm, seed, number, buffer)
             given = jax.device_get(((env.groups[0].features, now.weights), now.memory, draws))
             lasts, rollouts, seconds = zip(*collectors.call("collect", *given), strict=True)
             workers.note(sum(seconds), settings.horizon, settings.envs)
             (memory, last), rollout = _joined(lasts), _joined(rollouts, axis=1)
-            now, log = self._update(now, rollout, last, seed, number, updates[2], blank)
+            now, log = _update(algorithm, now, rollout, last, seed, number, updates[2], blank)
             now = now._replace(memory=memory)
             logs += [log] if log else []
         return updates[1], now._replace(envs=_joined(collectors.call("paused"))), logs
@@ -123,16 +125,13 @@ class PythonLoop:
         self,
         episodes: int,
         env: VectorEnv,
-        workers: EnvWorkers,
         weights: Weights,
         seed: np.ndarray,
         tasks: TaskValue | None,
     ) -> Tree:
-        seeds, tasks = (
-            self._evaluation_seeds(episodes, seed),
-            tasks or TaskValue(np.zeros(episodes)),
-        )
+        seeds, tasks = _evaluation_seeds(episodes, seed), tasks or TaskValue(np.zeros(episodes))
         given = jax.device_get(((env.groups[0].features, weights), seed, seeds, tasks))
+        workers = self._workers if self._workers.have_replayed else _NO_WORKERS
         collectors = _Collectors(self._algorithm, env, episodes, workers)
         totals, lengths = _joined(collectors.call("evaluate", *given))
         return jnp.mean(totals), lengths.sum(), totals

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -27,6 +27,9 @@ from jaxcur.xla.arrays import Tree
 from jaxcur.xla.batched import Batched
 from jaxcur.xla.named_leaves import named_leaves, with_leaves
 
+if TYPE_CHECKING:
+    from jaxcur.learners.ppo.python_loop import PythonLoop
+
 
 class PpoAgent(NamedTuple):
     training: TrainState
@@ -45,25 +48,12 @@ class CompiledLoop:
     def begin(self, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
         return self.batched(self.algorithm.begin)(env, rows)
 
-    def train(
-        self, records: bool, env: VectorEnv, rows: Sequence[Tree], _: object = None
-    ) -> list[Tree]:
+    def train(self, records: bool, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
         trained = self.batched(self.algorithm.train, records)(env, rows)
         return [(updates, training, [log] if log else []) for updates, training, log in trained]
 
-    def evaluate(
-        self, episodes: int, env: VectorEnv, rows: Sequence[Tree], _: object = None
-    ) -> list[Tree]:
+    def evaluate(self, episodes: int, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
         return self.batched(self.algorithm.evaluate, episodes)(env, rows)
-
-    @functools.cached_property
-    def _in_python(self) -> Any:
-        from jaxcur.learners.ppo.python_loop import PythonLoop
-
-        return PythonLoop(self.algorithm)
-
-    def for_env(self, env: VectorEnv) -> "CompiledLoop":
-        return self._in_python if env.pools else self
 
 
 compiled_loop = functools.lru_cache(maxsize=32)(CompiledLoop)
@@ -117,10 +107,17 @@ class PpoSession(Session):
             agents.append(PpoAgent(new, 0))
         return agents
 
+    def _loop_for(self, env: VectorEnv) -> "CompiledLoop | PythonLoop":
+        if not env.pools:
+            return self._loop
+        from jaxcur.learners.ppo.python_loop import PythonLoop
+
+        return PythonLoop(self._algorithm, self.start.env_workers)
+
     def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
         rollout = self._algorithm.settings.rollout_steps
         stops, totals = steps // rollout, self.start.lengths // rollout
-        records, loop = self.start.plan.reports_episodes, self._loop.for_env(self._env)
+        records, loop = self.start.plan.reports_episodes, self._loop_for(self._env)
         logs = [list[EpisodeLog]() for _ in self._agents]
         while rows := {
             index: (
@@ -132,7 +129,7 @@ class PpoSession(Session):
             for index, agent in enumerate(self._agents)
             if agent.updates < stops[index]
         }:
-            trained = loop.train(records, self._env, list(rows.values()), self.start.env_workers)
+            trained = loop.train(records, self._env, list(rows.values()))
             for index, (updates, training, own) in zip(rows, trained, strict=True):
                 self._agents[index] = PpoAgent(training, int(updates))
                 logs[index] += own
@@ -157,9 +154,7 @@ class PpoSession(Session):
         env = self._make_env(self.start.plan.tasks if draw else (task,), True)
         drawn = (draw(seed, episodes) if draw else None for seed in seeds)
         rows = list(zip(weights, seeds, drawn, strict=True))
-        results = jax.device_get(
-            self._loop.for_env(env).evaluate(episodes, env, rows, self.start.env_workers)
-        )
+        results = jax.device_get(self._loop_for(env).evaluate(episodes, env, rows))
         self.evaluation_steps[agents] += [steps for _, steps, _ in results]
         return results
 
