@@ -1,8 +1,10 @@
 """Trains every MiniGrid id from its name alone, and writes results/ladder.
 
 It takes hours, and goes on from the rows of trials.csv. Name some levels to run only those.
+`--teachers=convolution` trains them under auto with examples/minigrid_convolution.py.
 """
 
+import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -18,6 +20,12 @@ from jaxcur.text import TextTable, markdown, number
 FOLDER = Path(__file__).parent.parent / "results" / "ladder"
 # A level's trials have the seeds 0, 1 and so on, and end once most have failed.
 TRIALS = {"auto": 3, "explore": 1, "none": 1}
+CONVOLUTION = "convolution"
+_ITS_SETTINGS = {
+    "agent.network": "minigrid_convolution:Network",
+    "agent.flatten": False,
+    "total_steps": 20_000_000,
+}
 _ROWS = TrialRows(
     FOLDER / "trials.csv",
     ["level", "tasks", "threshold", "teacher", "trial", "solved_at", "final_return"],
@@ -75,12 +83,13 @@ def levels() -> list[str]:
 
 
 def train(level: str, teacher: str) -> None:
-    experiment = jaxcur.load_experiment(level)
-    for trial in range(TRIALS[teacher]):
+    overrides, method = (_ITS_SETTINGS, "auto") if teacher == CONVOLUTION else ({}, teacher)
+    experiment, trials = jaxcur.load_experiment(level, overrides=overrides), TRIALS.get(teacher, 1)
+    for trial in range(trials):
         rows = _ROWS.where(level=level, teacher=teacher)
-        if trial < len(rows) or 2 * sum(not row["solved_at"] for row in rows) > TRIALS[teacher]:
+        if trial < len(rows) or 2 * sum(not row["solved_at"] for row in rows) > trials:
             continue
-        found = jaxcur.train(experiment, teacher, seed=trial)
+        found = jaxcur.train(experiment, method, seed=trial)
         about = level, len(experiment.family.tasks), found.goals.threshold, teacher, trial
         outcome = found.first.solved_at, round(found.first.final_return, 4)
         _ROWS.add([[*about, *outcome]], Path(tempfile.gettempdir()))
@@ -124,6 +133,7 @@ def write(names: list[str]) -> None:
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     warnings.simplefilter("ignore", jaxcur.ResultWarning)
+    sys.path.append(str(FOLDER.parents[1] / "examples"))
     names = levels()
     for name in argv[1:] or names:
         for teacher in flags.FLAGS.teachers:
