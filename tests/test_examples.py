@@ -11,7 +11,8 @@ _WITH_TEACHERS = sorted((ROOT / "examples").glob("teach_*.py"))
 # The example on reasoning-gym downloads a model, and has no final task.
 TAUGHT = [path for path in _WITH_TEACHERS if "reasoning" not in path.name]
 TRACKED = ROOT / "examples" / "track_wandb.py"
-EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {*_WITH_TEACHERS, TRACKED})
+NETWORK = ROOT / "examples" / "minigrid_convolution.py"
+EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {*_WITH_TEACHERS, TRACKED, NETWORK})
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
@@ -46,6 +47,13 @@ def test_a_teacher_gets_an_example_to_its_final_task(path):
     assert re.match(r"Solved after \d+ \w+\. After [1-9]", result.stdout), (
         result.stdout + result.stderr
     )
+
+
+def test_the_convolution_learns_a_level_with_colours(monkeypatch):
+    monkeypatch.syspath_prepend(NETWORK.parent)
+    agent = {"network": f"{NETWORK.stem}:Network", "flatten": False, "colours": True}
+    experiment = jaxcur.load_experiment("DoorKey-5x5").updated(agent=agent)
+    assert jaxcur.train(experiment, total_steps=300_000).first.solved_at
 
 
 def test_a_run_is_tracked_offline(tmp_path, monkeypatch):
