@@ -84,10 +84,8 @@ def comparison(task: str, baseline: str, title: str) -> str:
 
 def costs() -> str:
     """The two are timed in turn, so that they meet the same noise."""
-    axes, rng = (
-        {f"p{index}": jaxcur.Spread(0.5, 2.0) for index in range(12)},
-        np.random.default_rng(0),
-    )
+    axes = {f"p{index}": jaxcur.Spread(0.5, 2.0) for index in range(12)}
+    rng = np.random.default_rng(0)
     teacher, scores, seconds = jaxcur.Teacher(axes), rng.integers(2, size=4096), []
     for _ in range(300):
         start = time.perf_counter()

@@ -131,10 +131,8 @@ def _listed_changes(
     for each, parent in zip(columns, family.parents, strict=True):
         if parent and not isinstance(each.axis, Discrete):
             raise InputError(f"{each.key}: here, an axis that a choice brings has to be a list")
-    shape, advice = (
-        np.where(is_passed, 1, family.shape).tolist(),
-        "use fewer values, or jaxcur.Teacher",
-    )
+    shape = np.where(is_passed, 1, family.shape).tolist()
+    advice = "use fewer values, or jaxcur.Teacher"
     most = limits.LISTED_FAMILY if family.is_nested else limits.TASKS
     limits.enforce(math.prod(shape), most, "tasks in a family", advice)
     places = np.unique(family.without_absent(np.indices(shape).reshape(len(shape), -1).T), axis=0)

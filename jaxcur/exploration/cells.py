@@ -21,11 +21,9 @@ class Cells:
     file_names = saved_as("low high sums squares count least is_whole")
 
     def __init__(self) -> None:
-        self.low, self.high, self.is_whole = (
-            np.array([np.inf]),
-            np.array([-np.inf]),
-            np.array([True]),
-        )
+        self.low = np.array([np.inf])
+        self.high = np.array([-np.inf])
+        self.is_whole = np.array([True])
         self.sums, self.squares, self.count = np.zeros(1), np.zeros(1), 0  # Of the changes.
         self.least = np.array([np.inf])  # The smallest of them but 0.
 

@@ -140,10 +140,8 @@ class Explorer:
         found: list[Found | None] = []
         replays = self.simulator.replay([path for path, _ in paths])
         for (path, total), replay in zip(paths, replays, strict=True):
-            task, end = (
-                path.level.task,
-                EpisodeProgress._make(np.array([x]) for x in replay.progress),
-            )
+            task = path.level.task
+            end = EpisodeProgress._make(np.array([x]) for x in replay.progress)
             is_win = bool((end.ended | (end.success > 0)) and aim.wins(task, end))
             holds = is_win or (total is not None and reaches(replay.progress.total, total))
             found.append(Found(path, replay, is_win) if holds else None)

@@ -160,20 +160,16 @@ def _add_action(graph: _Graph, outputs: str, header: Mapping[str, Any], arrays: 
     elif choices := header.get("choices"):
         edges = itertools.pairwise(np.cumsum([0, *choices]))
         parts = (graph("ArgMax", graph.columns(outputs, *own), axis=1) for own in edges)
-        action, shape, dtype = (
-            graph("Add", graph("Concat", *parts, axis=1), first),
-            [len(choices)],
-            "int64",
-        )
+        action = graph("Add", graph("Concat", *parts, axis=1), first)
+        shape = [len(choices)]
+        dtype = "int64"
     elif grid := header.get("action_grid"):
         table = np.indices(grid).reshape(len(grid), -1).T
         action = graph("Gather", table, graph("ArgMax", outputs, axis=1, keepdims=0))
         shape, dtype = [len(grid)], "int64"
     else:
-        action, shape, dtype = (
-            graph("Add", graph("ArgMax", outputs, axis=1, keepdims=0), first),
-            [],
-            "int64",
-        )
+        action = graph("Add", graph("ArgMax", outputs, axis=1, keepdims=0), first)
+        shape = []
+        dtype = "int64"
     shape = header.get("action_shape", shape)
     graph.port("action", shape, dtype, graph("Reshape", action, [-1, *shape]))

@@ -88,10 +88,8 @@ class _Threads(Workers):
 
     def __init__(self, experiment: Any, count: int, *, on_accelerator: bool) -> None:
         super().__init__(experiment, count, on_accelerator=on_accelerator)
-        self._pool, self._turns = (
-            futures.ThreadPoolExecutor(count),
-            itertools.cycle(self._devices()),
-        )
+        self._pool = futures.ThreadPoolExecutor(count)
+        self._turns = itertools.cycle(self._devices())
 
     def call(self, work: Work[_Answer]) -> futures.Future[_Answer]:
         return self._pool.submit(self._run, next(self._turns), work)

@@ -107,10 +107,8 @@ def _explanation(
     if best < _LOW and not history.recent_scores()[history.easiest_row] >= _LOW:
         if not (history.family.is_ordered | history.family.is_range).any():
             return "Hardly any task is won. Add easier ones, or check the score and the learner."
-        easiest, count = (
-            history.family.describe(history.family.easiest_place),
-            episodes[history.easiest_row],
-        )
+        easiest = history.family.describe(history.family.easiest_place)
+        count = episodes[history.easiest_row]
         if not count:
             return (
                 f"Nothing is being won, and the easiest task ({easiest}) has not been tried. "

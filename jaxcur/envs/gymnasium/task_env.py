@@ -92,11 +92,9 @@ class TaskEnv(gymnasium.Env):
         vector, task = self._vector, int(self._vector.tasks[0])
         actions = vector.clipped(np.array([0]), np.array([action]))
         reward, terminal, cut, success = vector.step(np.array([0]), actions)[:, 0].tolist()
-        self._return, info, length = (
-            self._return + reward,
-            dict(vector.infos[0]),
-            int(vector.times[0]),
-        )
+        self._return += reward
+        info = dict(vector.infos[0])
+        length = int(vector.times[0])
         if (terminal or cut) and not self._evaluation:
             success = float(reward != 0) if self._tasks[task].traits.minigrid_cells else success
             self.ended.append((task, self._return, length, success, terminal, np.nan))

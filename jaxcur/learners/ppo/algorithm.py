@@ -300,10 +300,8 @@ class Algorithm:
             now, samples, _keys(seed, number)[1], rate, bool(log)
         )
         if log:
-            tasks, columns = (
-                flat.episodes[0],
-                [*flat.episodes[1:], errors.ravel() / flat.episodes[2]],
-            )
+            tasks = flat.episodes[0]
+            columns = [*flat.episodes[1:], errors.ravel() / flat.episodes[2]]
             rows = jnp.stack([column.astype(jnp.float32) for column in columns], axis=1)
             fault = jnp.where(log.fault > 0, log.fault, _first_fault(rollout))
             log = log.extended(tasks, rows, flat.ended)._replace(

@@ -30,10 +30,8 @@ class Collector:
 
     def __init__(self, own: slice, count: int, algorithm: Algorithm, *pools: EnvPool) -> None:
         self._own, self._count, self._algorithm, self._pools = own, count, algorithm, pools
-        self._mask_size, self._size = (
-            algorithm.masked * algorithm.actions,
-            pools[0].interface["size"],
-        )
+        self._mask_size = algorithm.masked * algorithm.actions
+        self._size = pools[0].interface["size"]
         noises = algorithm.actions if algorithm.continuous else len(algorithm.choices) or 1
         self._given = np.zeros((count, self._size + 2 + self._mask_size + noises), np.float32)
         # Found once, since to hash the algorithm takes as long as to act.
@@ -112,11 +110,9 @@ class Collector:
             masks = live.masks(range(len(own)), live.observations, flags)
             own[:, size + 2 : size + 2 + flags] = masks
         memory, packed = self._steps[most_likely](*acting, memory, self._given)
-        rows, first, choices = (
-            np.asarray(packed)[self._own],
-            algorithm.inputs + flags,
-            algorithm.choices,
-        )
+        rows = np.asarray(packed)[self._own]
+        first = algorithm.inputs + flags
+        choices = algorithm.choices
         shape = (len(choices), max(choices)) if choices else (algorithm.actions,)
         last = first + math.prod(shape)
         actions = rows[:, last + 1 :] if algorithm.continuous or choices else rows[:, -1]

@@ -223,11 +223,9 @@ class PPO(StepsOnlyLearner):
 
     @functools.cached_property
     def algorithm(self) -> Algorithm:
-        settings, traits, resolved = (
-            self._in_effect,
-            self._tasks[0].traits,
-            self.resolved_settings(),
-        )
+        settings = self._in_effect
+        traits = self._tasks[0].traits
+        resolved = self.resolved_settings()
         inputs = feature_count(self._features(self._tasks[0]))
         built_in = Perceptron(
             inputs=inputs,
