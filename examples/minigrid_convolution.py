@@ -2,7 +2,7 @@
 
 The built-in network has separate weights for each place in the view. This one reads every cell's
 kind and colour with the same weights first, so what it learns of a red key in one place holds in
-all. A step takes about three times as long. From this folder:
+all. A step takes nearly four times as long. From this folder:
 
     jaxcur train ObstructedMaze-2Dlhb-v1 --total_steps=20000000 --set=agent.flatten=false \
         --set=agent.network=minigrid_convolution:Network

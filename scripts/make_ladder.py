@@ -53,20 +53,32 @@ PPO's rounding depends on the processor, so yours may give other steps for the s
 [go back to saved states](../../docs/training/exploring.md), and `auto` also trains on easier
 variants. The published methods do neither, except as noted. They give a return at so many million
 steps, read from the papers' plots and the Zoo's table.
+"""
+_MAZES = """
+## The large mazes
 
-**On the large mazes the learner is the limit.** These changes to it were tried on
-ObstructedMaze-2Dlhb-v1, with one seed each and 6 to 8 million steps. None came near 0.8, so none is
-a default. A convolutional network was not tried.
+There solutions are cheap, and the learner is the limit. Only a convolution has clearly helped,
+and only on the smaller maze.
+`--teachers=convolution` runs `auto` with [such a network](../../examples/minigrid_convolution.py),
+for twice the steps. It is no default, since it solves no more levels and a step takes nearly four
+times as long. In ObstructedMaze's `v0` a ball can also cover a key, so that some levels cannot be won.
 
-| Change | Final return |
-|---|---|
-| None, under `explore` | 0.38 |
-| Two layers of 128 ReLUs | 0.27 |
-| A memory of 64, before its gates had a bias | 0.32 |
-| Exploring the easier variants too | 0.30 |
-| That, with 64 environments and a discount of 0.995 | 0.22 |
-| An input that says whether the key fits the door | 0.48 |
-| Exploring from the states in which the agent is stuck | 0.33 |
+{table}
+These changes were tried with one seed each. Seeds alone differ by 0.1 or more.
+
+| Level | Change | Millions of steps | Final return |
+|---|---|---|---|
+| ObstructedMaze-2Dlhb-v1 | Two 2×2 convolutions | 6 | 0.64 |
+| | A memory of 64 | 6 | 0.26 |
+| | Two layers of 128 ReLUs | 6 to 8 | 0.27 |
+| | 64 environments and a discount of 0.995 | 6 to 8 | 0.22 |
+| | An input that says whether the key fits the door | 6 to 8 | 0.48 |
+| | Exploring from the states in which the agent is stuck | 6 to 8 | 0.33 |
+| FourRooms-v0 | A memory of 64 | 4 | 0.62 |
+| | 64 environments | 4 | 0.47 |
+| | 10,000 training levels in place of 1,000 | 3 | 0.46 |
+| MazeS11-v0 | A memory of 64 | 4 | 0.59 |
+| | 10,000 training levels | 3 | 0.69 |
 """
 
 
@@ -106,6 +118,16 @@ def _cell(rows: list[Row]) -> str:
     return ", ".join(cells) or "not run"
 
 
+def _convolution() -> TextTable:
+    names = dict.fromkeys(row["level"] for row in _ROWS.where(teacher=CONVOLUTION))
+    rows = [
+        [name, *(_cell(_ROWS.where(level=name, teacher=each)) for each in ("auto", CONVOLUTION))]
+        for name in names
+    ]
+    header = ["Level", "Built in, 10 million steps", "Convolution, 20 million"]
+    return TextTable("The built-in network and a 1×1 convolution", header, rows)
+
+
 def write(names: list[str]) -> None:
     table, solved, missing = [], dict.fromkeys(TRIALS, 0), []
     for name in names:
@@ -125,9 +147,9 @@ def write(names: list[str]) -> None:
     )
     header = ["Level", "Tasks", "Threshold", *TRIALS, "Published"]
     rest = f"\nNot yet run: {', '.join(missing)}.\n" if missing else ""
-    (FOLDER / "README.md").write_text(
-        f"{_INTRO}\n{markdown(TextTable(title, header, table))}{rest}", encoding="utf-8"
-    )
+    ladder, mazes = TextTable(title, header, table), _MAZES.format(table=markdown(_convolution()))
+    text = f"{_INTRO}\n{markdown(ladder)}{rest}{mazes}"
+    (FOLDER / "README.md").write_text(text, encoding="utf-8")
 
 
 def main(argv: list[str]) -> None:
