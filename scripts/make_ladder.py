@@ -57,11 +57,11 @@ steps, read from the papers' plots and the Zoo's table.
 _MAZES = """
 ## The large mazes
 
-There solutions are cheap, and the learner is the limit. Only a convolution has clearly helped,
-and only on the smaller maze.
-`--teachers=convolution` runs `auto` with [such a network](../../examples/minigrid_convolution.py),
-for twice the steps. It is no default, since it solves no more levels and a step takes nearly four
-times as long. In ObstructedMaze's `v0` a ball can also cover a key, so that some levels cannot be won.
+There solutions are cheap, and the learner is the limit. Only a convolution has clearly helped, and
+only on the smaller maze. `--teachers=convolution` runs `auto` with [such a
+network](../../examples/minigrid_convolution.py), for twice the steps. It is no default, since it
+solves no more levels and a step takes nearly four times as long. In ObstructedMaze's `v0` a ball
+can also cover a key, so that some levels cannot be won.
 
 {table}
 These changes were tried with one seed each. Seeds alone differ by 0.1 or more.

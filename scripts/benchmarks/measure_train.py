@@ -21,6 +21,7 @@ from jaxcur.training.settings import LoopSettings, for_training
 
 LEVEL, STEPS = "BlockedUnlockPickup", 2**19
 _PPO = {"kind": "ppo"}
+_SECONDS_FOR_A_CASE = 45  # A round of a second or two is too noisy to tell 80% from 90%.
 _AUTO = "jaxcur.teachers.auto:Auto"  # Which never explores.
 _LINKS = [f"link_{name}_{n}" for name in ("length", "mass", "com_pos") for n in (1, 2)]
 ACROBOT_SPREADS = {
@@ -123,7 +124,9 @@ def _step_seconds(cases: list[tuple[str, str, dict[str, Any]]], steps: int) -> n
     for source, teacher, overrides in cases:
         experiment = jaxcur.load_experiment(source, overrides=overrides, total_steps=2 * steps)
         runs.append((for_training(experiment.updated(metrics=metrics)), teacher))
-    rounds = [[timed(*run, steps) for run in runs] for _ in range(3)]
+    rounds, end = list[list[float]](), time.monotonic() + _SECONDS_FOR_A_CASE
+    while len(rounds) < 3 or time.monotonic() < end:
+        rounds.append([timed(*run, steps) for run in runs])
     return np.min(rounds, axis=0)  # The first compiles.
 
 
