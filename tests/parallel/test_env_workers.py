@@ -23,19 +23,19 @@ class Drift(gymnasium.Env):
 
     def __init__(self, folder, home, failure="", wind=0.0):
         self.folder, self.home, self.failure, self.wind = folder, home, failure, wind
+        self.steps = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.x = self.np_random.uniform(-1, 1, 1).astype(np.float32)
         open(os.path.join(self.folder, f"pid-{os.getpid()}"), "w").close()
-        self.time = 0
         if os.getpid() != self.home and self.failure == "differs":
             self.x += 0.5
         return self.x, {}
 
     def step(self, action):
-        self.time += 1
-        if os.getpid() != self.home and self.time == 20:
+        self.steps += os.getpid() != self.home
+        if self.steps == 100:  # Past the replay of one episode, whose failure a run survives.
             if self.failure == "raises":
                 raise KeyError("in a worker")
             if self.failure == "dies":
