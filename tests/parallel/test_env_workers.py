@@ -20,10 +20,10 @@ class Drift(gymnasium.Env):
 
     observation_space = gymnasium.spaces.Box(-50, 50, (1,), np.float32)
     action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
+    steps = 0
 
     def __init__(self, folder, home, failure="", wind=0.0):
         self.folder, self.home, self.failure, self.wind = folder, home, failure, wind
-        self.steps = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -34,8 +34,8 @@ class Drift(gymnasium.Env):
         return self.x, {}
 
     def step(self, action):
-        self.steps += os.getpid() != self.home
-        if self.steps == 100:  # Past the replay of one episode, whose failure a run survives.
+        Drift.steps += os.getpid() != self.home
+        if Drift.steps == 500:  # Past a worker's first replay, whose failure a run survives.
             if self.failure == "raises":
                 raise KeyError("in a worker")
             if self.failure == "dies":
