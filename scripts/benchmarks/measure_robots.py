@@ -18,7 +18,7 @@ from jaxcur.learners.ppo.settings import CONTROL_DEFAULTS, PpoSettings
 from jaxcur.text import TextTable
 from jaxcur.training import card_sizes
 
-ROBOTS, RETURN = {"HalfCheetah-v5": 1_024_000, "Hopper-v5": 512_000, "Walker2d-v5": 512_000}, 1000
+ROBOTS, RETURN = dict.fromkeys(["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"], 1_024_000), 1000
 _EPISODES = 32  # The return in training is the mean of so many.
 _PEER = Path(__file__).with_name("train_peer.py")
 BRAX_TASK, BRAX_BACKEND, BRAX_STEPS = "hopper", "spring", 128 * 32_768
