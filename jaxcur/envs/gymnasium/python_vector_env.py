@@ -105,7 +105,6 @@ class PythonVectorEnv:
 
     def __init__(self, pools: Sequence[EnvPool], slots: int) -> None:
         self.pools, self._limits = pools, np.array([pool.max_steps for pool in pools])
-        self._bounds = np.array([pool.bounds or () for pool in pools], np.float32)
         self.tasks, self.times = np.zeros((2, slots), np.int32)
         self.successes = np.full(slots, np.nan, np.float32)
         self._interfaces = [pools[0].interface] * slots
@@ -127,6 +126,11 @@ class PythonVectorEnv:
     def _enter(self, slot: int, task: int, parameters: Parameters, env: Any, time: int) -> None:
         self.tasks[slot], self.times[slot], self._parameters[slot] = task, time, parameters
         self.envs[slot], self._interfaces[slot] = env, self.pools[task].interface
+
+    @functools.cached_property
+    def _bounds(self) -> np.ndarray:
+        """A callback makes a vector for each step, and never clips."""
+        return np.array([pool.bounds or () for pool in self.pools], np.float32)
 
     def clipped(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Returns the actions within the bounds of each slot's task, if they are continuous."""
