@@ -37,10 +37,11 @@ is like for like. "Best" is the `policy.npz` that a user gets. Stable-Baselines3
 0.001 and an entropy weight of 0.01. Those are not its own defaults, or tuned for these tasks. The
 last column divides the last agent's gain over a random policy by Stable-Baselines3's.
 
-So few seeds tell only large differences. The
-[defaults for continuous control](../../docs/reference/ppo.md#defaults-by-the-kind-of-task) were
-chosen among five sets, by short runs on HalfCheetah and Hopper with another seed. RL Baselines3 Zoo
-tunes PPO for each task, and reports 2,410 on Hopper-v3 and 3,479 on Walker2d-v3.
+So few seeds tell only large differences. [PPO's defaults](../../docs/reference/ppo.md) are the same
+settings. With layers of 128 ReLUs, 8 epochs, half the learning rate and an entropy weight of 0.003
+on the continuous tasks, the mean ratio was 1.00 on these seeds, and HalfCheetah took 1.4 times as
+long. RL Baselines3 Zoo tunes PPO for each task, and reports 2,410 on Hopper-v3 and 3,479 on
+Walker2d-v3.
 """
 Policy = Callable[[Any], Any]
 

@@ -208,13 +208,16 @@ class TrainingLoop:
         return self._teachers_explanation() + self._unexplored * (record.solved_at is None)
 
     def _teachers_explanation(self) -> str:
-        status = status_of(self._teacher.teacher.history, knows_wins=self._teacher.knows_wins)
+        history, record = self._teacher.teacher.history, self.record
+        if self._teacher.scores_returns and history.family.size == 1 and record.solved_at is None:
+            return _trend(record)  # Scores that only rescale one task's returns say nothing more.
+        status = status_of(history, knows_wins=self._teacher.knows_wins)
         if self._teacher.scores_returns:
             return (
                 f"{status.explanation} These scores come from returns; for a clearer signal, set "
                 "success under [metrics]."
             )
-        slow = status.is_won and self.record.solved_at is None
+        slow = status.is_won and record.solved_at is None
         return status.explanation + slow * " Its return needs more steps, or a lower threshold."
 
     def checkpoint(self, log_entries: int) -> Checkpoint:
@@ -244,3 +247,13 @@ class TrainingLoop:
             ) from None
         self.record = RunRecord.from_json(checkpoint.record)
         self._best, self._next_update = within("best/", checkpoint.arrays), checkpoint.next_update
+
+
+def _trend(record: RunRecord) -> str:
+    steps, returns = record.curve
+    if steps[returns.argmax()] > 0.75 * record.steps:
+        return "Its best evaluation was in the last quarter of the run, so more steps may help."
+    return (
+        "The last quarter of the run gave no better evaluation. Easier variants, or other settings "
+        "under [agent], may help."
+    )

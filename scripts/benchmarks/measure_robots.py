@@ -14,7 +14,7 @@ import numpy as np
 
 import jaxcur
 from benchmarks.measure import as_newcomer, isolated
-from jaxcur.learners.ppo.settings import CONTROL_DEFAULTS, PpoSettings
+from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.text import TextTable
 from jaxcur.training import card_sizes
 
@@ -50,10 +50,8 @@ def _timed(command: list[str], log: str = "printed") -> Timing:
     return Timing(written - started, reached, np.mean(returns[-_EPISODES:] or [np.nan]))
 
 
-def _ours(name: str, *, as_peers: bool = False) -> Timing:
+def _ours(name: str) -> Timing:
     flags = [f"--total_steps={ROBOTS[name]}", "--keep_going", "--out=run"]
-    general = PpoSettings().model_dump(include=set(CONTROL_DEFAULTS)).items()
-    flags += [f"--set=agent.{key}={json.dumps(value)}" for key, value in general if as_peers]
     return _timed(["-m", "jaxcur", "train", name, *flags], "run/auto-0/log.jsonl")
 
 
@@ -94,7 +92,6 @@ def mujoco() -> TextTable:
         theirs = _peer("stable_baselines3", vector, name)
         runs = {"jaxcur train": _ours(name), f"Stable-Baselines3, {vector}": theirs}
         if name == first:
-            runs["jaxcur, with their network and epochs"] = _ours(name, as_peers=True)
             runs[f"SBX, {vector}"] = _peer("sbx", vector, name)
         for label, (seconds, reached, last) in runs.items():
             ratios = f"{theirs.seconds / seconds:.2f}", f"{alone / seconds:.0%}"
@@ -124,8 +121,9 @@ def _brax_own(seed: int) -> tuple[float, float]:
 
     # Brax 0.14 calls this, which JAX 0.10 has dropped.
     jax.device_put_replicated = lambda tree, _: jax.tree.map(lambda x: jax.numpy.stack([x]), tree)
-    sizes = {key.removeprefix("agent."): size for key, size in card_sizes.ROLLOUT.items()}
-    ours, started = PpoSettings(**CONTROL_DEFAULTS | sizes), time.perf_counter()
+    sizes = (card_sizes.ROLLOUT | card_sizes.NETWORK).items()
+    ours = PpoSettings(**{key.removeprefix("agent."): size for key, size in sizes})
+    started = time.perf_counter()
     *_, metrics = train.train(
         envs.get_environment(BRAX_TASK, backend=BRAX_BACKEND),
         num_timesteps=BRAX_STEPS,

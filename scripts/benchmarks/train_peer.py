@@ -1,6 +1,6 @@
 """Trains another library's PPO: train_peer.py LIBRARY VECTOR_ENV ID STEPS.
 
-It has jaxcur's general defaults and `VecNormalize`. It prints each training episode's return as a
+It has jaxcur's defaults and `VecNormalize`. It prints each training episode's return as a
 line of JSON, with the keys of jaxcur's log.
 """
 

@@ -6,6 +6,9 @@ import pytest
 
 import jaxcur
 from jaxcur.training import card_sizes
+from jaxcur.training.resolved_settings import with_settings
+from jaxcur.training.settings import LoopSettings
+from jaxcur.training.warm_start import starting_from
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -26,6 +29,19 @@ def test_only_a_robot_with_a_large_budget_and_no_sizes_of_its_own_gets_them(monk
     assert card_sizes.card_sizes(robot(10**7))["agent.envs"] == 2048
     for other in robot(10**6), robot(10**7, jaxcur.Gymnax), robot(10**7, horizon=32):
         assert not card_sizes.card_sizes(other)
+
+
+def test_a_robot_has_a_larger_network_there_unless_one_is_given(monkeypatch, tmp_path):
+    def hidden(experiment):
+        sized, _ = with_settings(experiment, LoopSettings(), card_sizes.card_sizes(experiment))
+        assert sized.base_learner.settings.envs == 2048
+        return sized.base_learner.algorithm.network.hidden
+
+    jaxcur.train(robot(1024, hidden=[8]), "none", out=tmp_path)
+    monkeypatch.setattr(card_sizes, "is_accelerator", lambda: True)
+    assert hidden(robot(10**7)) == (128, 128)
+    assert hidden(robot(10**7, hidden=[64, 64])) == (64, 64)
+    assert hidden(starting_from(robot(10**7), tmp_path)[0]) == (8,)
 
 
 @pytest.mark.slow

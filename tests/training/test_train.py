@@ -178,6 +178,28 @@ def test_a_failure_says_where_it_got_stuck():
     assert "on level, from 2 (score 1.00) to 4 (0.00)" in verdict
 
 
+class Runner(Climber):
+    """Its return is the number of its episodes so far, up to the task's `most`."""
+
+    def train_episodes(self, skill, tasks, random):
+        skill = min(skill + len(tasks), tasks[0].domain["most"])
+        return skill, [jaxcur.Episode(skill, 5)] * len(tasks)
+
+    def evaluate(self, skill, task, random, episodes):
+        return skill
+
+
+@pytest.mark.parametrize(("most", "advice"), [(10**5, "more steps"), (9, "Easier variants")])
+def test_a_failure_with_only_returns_to_go_by_says_whether_they_still_rise(most, advice):
+    task = jaxcur.Task("far", {"most": most}, steps=4000, max_steps=5)
+    metrics = {"threshold": 10**6, "evaluate_steps": 500}
+    learner = jaxcur.PythonLearner(Runner())
+    verdict = jaxcur.train(
+        jaxcur.Experiment([task], "far", learner=learner, metrics=metrics)
+    ).verdict
+    assert advice in verdict and "won" not in verdict
+
+
 def test_a_score_of_ones_own():
     result = jaxcur.train(ladder(total_steps=400, success=lambda e: e.task["level"] / 8), "uniform")
     assert result.history.recent_scores()[:9] == pytest.approx(np.arange(9) / 8)

@@ -21,7 +21,7 @@ from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.network import Network, Perceptron
 from jaxcur.learners.ppo.policy_file import policy_of, settings_for, weights_from
 from jaxcur.learners.ppo.session import PpoSession, compiled_loop
-from jaxcur.learners.ppo.settings import CONTROL_DEFAULTS, PpoSettings
+from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.protocol import Agents
 from jaxcur.learners.session import Session, SessionStart
@@ -125,7 +125,7 @@ class PPO(StepsOnlyLearner):
         return other
 
     def resolved_settings(self) -> dict[str, Any]:
-        traits, given = self._tasks[0].traits, self._in_effect
+        traits, given = self._tasks[0].traits, self.settings
         is_grid = traits.minigrid_cells or traits.is_map  # There the scales are known.
         defaults = {
             # Large returns would swamp the policy's part in a shared body.
@@ -140,12 +140,6 @@ class PPO(StepsOnlyLearner):
         settings |= {name: value for name, value in defaults.items() if settings[name] is None}
         settings["normalize_observations"] &= any(self._least_deviations)
         return settings
-
-    @property
-    def _in_effect(self) -> PpoSettings:
-        is_control = self._tasks[0].traits.action_bounds and self._outputs > 1
-        unset = CONTROL_DEFAULTS.keys() - self.settings.model_fields_set if is_control else ()
-        return self.settings.model_copy(update={name: CONTROL_DEFAULTS[name] for name in unset})
 
     @property
     def _least_deviations(self) -> tuple[float, ...]:
@@ -167,7 +161,7 @@ class PPO(StepsOnlyLearner):
         resolved = self.resolved_settings()
         later = ("normalize_observations", "normalize_rewards", "memory_bias")
         unless_off = {name: resolved[name] or None for name in later}
-        settings = without_additions(PpoSettings, dict(self._in_effect) | unless_off)
+        settings = without_additions(PpoSettings, dict(self.settings) | unless_off)
         others += ["masks"] * self.algorithm.masked
         return settings, self._network, defaults, own, jax, jaxlib, optax, *others
 
@@ -198,7 +192,7 @@ class PPO(StepsOnlyLearner):
 
     def memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
         sizes = np.array(
-            [self.algorithm.inputs, *self._in_effect.hidden, *[3 * self.settings.memory] * 2]
+            [self.algorithm.inputs, *self.settings.hidden, *[3 * self.settings.memory] * 2]
         )
         weights, activations = int(sizes[:-1] @ sizes[1:]), self.rollout_steps * int(sizes.sum())
         each = 4 * (self._width or 1)
@@ -223,7 +217,7 @@ class PPO(StepsOnlyLearner):
 
     @functools.cached_property
     def algorithm(self) -> Algorithm:
-        settings = self._in_effect
+        settings = self.settings
         traits = self._tasks[0].traits
         resolved = self.resolved_settings()
         inputs = feature_count(self._features(self._tasks[0]))

@@ -60,10 +60,3 @@ class PpoSettings(Schema):
 
     def __hash__(self) -> int:
         return hash(repr(self))  # It may hold a table.
-
-
-# For continuous actions of several dimensions, as a robot's are.
-CONTROL_DEFAULTS = {
-    **{"hidden": (128, 128), "activation": "relu"},
-    **{"learning_rate": 5e-4, "epochs": 8, "entropy": 0.003},
-}

@@ -76,13 +76,6 @@ def test_the_defaults_follow_the_kind_of_task(domain, agent, expected):
     assert (settings["normalize_observations"], settings["normalize_rewards"]) == expected
 
 
-def test_a_robot_has_a_larger_network_unless_one_is_given():
-    tasks = [jaxcur.Task("t", jaxcur.Gymnax.create("Reacher-misc"), steps=1)]
-    assert jaxcur.PPO(tasks).algorithm.network.hidden == (128, 128)
-    algorithm = jaxcur.PPO(tasks, {"hidden": [64, 64]}).algorithm
-    assert (algorithm.network.hidden, algorithm.settings.epochs) == ((64, 64), 8)
-
-
 @pytest.mark.slow
 def test_statistics_follow_a_change_of_task():
     tasks = [
