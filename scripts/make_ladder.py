@@ -74,11 +74,16 @@ These changes were tried with one seed each. Seeds alone differ by 0.1 or more.
 | | 64 environments and a discount of 0.995 | 6 to 8 | 0.22 |
 | | An input that says whether the key fits the door | 6 to 8 | 0.48 |
 | | Exploring from the states in which the agent is stuck | 6 to 8 | 0.33 |
+| | A learning rate that falls to 0 | 10 | 0.47 |
+| LockedRoom-v0 | A learning rate that falls to 0 | 10 | 0.64 |
 | FourRooms-v0 | A memory of 64 | 4 | 0.62 |
 | | 64 environments | 4 | 0.47 |
 | | 10,000 training levels in place of 1,000 | 3 | 0.46 |
+| | A learning rate that falls to 0 | 10 | 0.52 |
 | MazeS11-v0 | A memory of 64 | 4 | 0.59 |
 | | 10,000 training levels | 3 | 0.69 |
+| | A learning rate that falls to 0 | 10 | 0.75 |
+| | Smaller mazes as easier variants | 10 | 0.70 |
 """
 
 
