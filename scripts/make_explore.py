@@ -74,7 +74,8 @@ slippery FrozenLake, and the registered threshold elsewhere. PointMaze has `cont
 false`.
 
 **These are not like for like with published results**, such as [the ladder's](../ladder/README.md).
-`explore` goes back to saved states, and those methods do not.
+`explore` goes back to saved states, and those methods do not. FetchPush was not learned in its
+small budget: no evaluation beat the untrained agent's.
 """
 
 
