@@ -24,6 +24,8 @@ from jaxcur.teachers.sampler import TaskSampler
 
 # The most minibatches in one of the teacher's intervals, and the steps and rows of each.
 _IMITATED, _IMITATED_WITH_MEMORY = (32, 1, 128), (32, 16, 8)
+# Continuous actions may have to be fitted closely, with their spread, before any episode is won.
+_ROUNDS_TO_FIT = 16
 _TARGET_SHARE = 0.3  # Of the levels. The others are from the tasks that the teacher has chosen.
 
 
@@ -94,10 +96,16 @@ class Exploration:
         return np.clip(actions, *bounds) if bounds else actions
 
     def imitate(self, agent: PpoSession) -> None:
-        shape = _IMITATED_WITH_MEMORY if self._learner.algorithm.settings.memory else _IMITATED
-        minibatches = round(shape[0] * self._schedule.need)
+        algorithm, schedule = self._learner.algorithm, self._schedule
+        shape = _IMITATED_WITH_MEMORY if algorithm.settings.memory else _IMITATED
+        minibatches = round(shape[0] * schedule.need)
         if minibatches and (solutions := self._worth_imitating()):
-            agent.imitate(examples(solutions, shape, self._rng), minibatches)
+            are_wins = all(each.total == np.inf for each in solutions)
+            closely = algorithm.continuous and are_wins and schedule.hardly_wins
+            for _ in range(_ROUNDS_TO_FIT if closely else 1):
+                agent.imitate(
+                    examples(solutions, shape, self._rng), minibatches, fits_spread=closely
+                )
 
     def _worth_imitating(self) -> list[Solution]:
         """Those whose return is nearer to the best one's than to the agent's."""

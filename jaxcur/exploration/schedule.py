@@ -91,6 +91,10 @@ class ExplorationSchedule:
         often = self.has_chance * wins / max(steps, 1) * _STEPS_FOR_A_WIN
         return float(np.clip(1 - max(self.win_share / _ENOUGH_WINS, often), 0, 1))
 
+    @property
+    def hardly_wins(self) -> bool:
+        return self.win_share < _RARE_WINS
+
     def exploration_share(self, *, has_solutions: bool) -> float:
         """Returns the steps to explore, for each one of learning."""
         if not self.is_active:

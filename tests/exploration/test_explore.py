@@ -42,6 +42,35 @@ def test_a_simulator_with_chance_is_solved():
 
 
 @dataclasses.dataclass(frozen=True)
+class Dials(Lock):
+    """Each step needs both dials in a narrow range, which a spread of 1 seldom hits."""
+
+    actions = ("left", "right")
+    action_bounds = ((-1.0, -1.0), (1.0, 1.0))
+
+    def step(self, key, state, action):
+        is_right = (abs(action - jnp.array([0.4, -0.4])) < 0.4).all()
+        place = state["place"] + is_right
+        won = place == self.length
+        return state | {"place": place}, 1.0 * won, won | ~is_right, won
+
+
+@pytest.mark.slow
+def test_continuous_actions_are_learned_where_their_first_spread_never_wins():
+    assert jaxcur.train(experiment(Dials(), 300_000), "explore").first.solved_at
+
+
+def test_a_demonstration_with_no_spread_leaves_ppo_some():
+    given, rng = experiment(Dials(), 10_000, initial_std=2.0), np.random.default_rng(0)
+    inputs = given.base_learner.inputs(given.tasks[0], np.zeros((1, 1)), np.empty((1, 0)))
+    shown = [solutions.Solution(inputs, np.zeros((1, 2), np.float32), np.inf)]
+    agent = loop_of(given)._agent
+    for fits_spread, expected in [(False, 2), (True, 0.2)]:
+        agent.imitate(solutions.examples(shown, (32, 1, 128), rng), 32, fits_spread=fits_spread)
+        assert np.exp(agent.weights.log_std) == pytest.approx([expected] * 2)
+
+
+@dataclasses.dataclass(frozen=True)
 class CuedLock(Lock):
     """Its last action is shown at the start alone, and any wrong action loses."""
 

@@ -162,9 +162,9 @@ class PpoSession(Session):
     def weights(self) -> Weights:
         return self._agents[0].training.weights
 
-    def imitate(self, batch: Examples, minibatches: int) -> None:
+    def imitate(self, batch: Examples, minibatches: int, *, fits_spread: bool = False) -> None:
         ((now, updates),) = self._agents
-        given = now.weights, now.opt_state, batch, np.int32(minibatches)
+        given = now.weights, now.opt_state, batch, np.int32(minibatches), np.bool_(fits_spread)
         weights, opt_state = imitate(self._algorithm, *given)
         self._agents = [PpoAgent(now._replace(weights=weights, opt_state=opt_state), updates)]
 
