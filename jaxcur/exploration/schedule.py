@@ -43,8 +43,9 @@ class ExplorationSchedule:
         self.latest = np.vstack([self.latest, np.column_stack([returns, lengths, wins])])[
             -_EPISODES:
         ]
-        self.training += [lengths.sum(), len(wins), wins.sum()]
-        self.period += [len(returns), returns.sum(), returns @ returns]
+        ones = np.ones(len(wins))
+        self.training = _added(self.training, lengths, ones, wins)
+        self.period = _added(self.period, ones, returns, returns**2)
 
     def explored(self, steps: int, solutions: int) -> None:
         if steps:  # A few solutions stay in mind however long they took.
@@ -117,3 +118,8 @@ class ExplorationSchedule:
         """The agent's mean, or 0 if that is greater."""
         total, steps, _ = self.latest.sum(axis=0)
         return float(min(0, total / max(steps, 1)))
+
+
+def _added(sums: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """Adds one row at a time, so that the rounding does not depend on where a run was stopped."""
+    return np.vstack([sums, np.column_stack(columns)]).cumsum(axis=0)[-1]

@@ -146,6 +146,18 @@ def loop_of(given):
     return TrainingLoop(for_training(given), LoopSettings(), "explore", 0)
 
 
+def test_the_schedule_does_not_depend_on_when_it_hears_of_episodes():
+    rng = np.random.default_rng(0)
+    episodes = rng.normal(size=1000), rng.integers(1, 99, 1000), rng.random(1000) < 0.3
+    whole, parts = (ExplorationSchedule(waits=True) for _ in range(2))
+    for schedule, count in (whole, 1), (parts, 7):
+        for _ in range(20):
+            for told in zip(*(np.array_split(x, count) for x in episodes), strict=True):
+                schedule.tell(*told)
+            schedule.end_interval(0, knows_success=True)
+    np.testing.assert_equal(vars(whole), vars(parts))
+
+
 def test_memory_is_bounded(monkeypatch):
     monkeypatch.setattr(cell_archive, "MOST_CELLS", 4)
     monkeypatch.setattr(solutions, "MOST_SOLUTIONS", 3)
