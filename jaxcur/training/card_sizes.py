@@ -8,7 +8,7 @@ from jaxcur.training.settings import LoopSettings
 from jaxcur.xla.device import is_accelerator
 
 ROLLOUT = {"agent.envs": 2048, "agent.horizon": 16, "agent.minibatches": 32, "agent.epochs": 4}
-# So many samples can train a larger network, which costs a card little.
+# So many samples can train a larger network.
 NETWORK = {
     **{"agent.hidden": [128, 128], "agent.activation": "relu"},
     **{"agent.learning_rate": 5e-4, "agent.entropy": 0.003},
@@ -26,5 +26,5 @@ def card_sizes(experiment: Experiment) -> dict[str, Any]:
     if not (learner.kind == "ppo" and is_robot and updates >= _FEWEST_UPDATES and is_accelerator()):
         return {}
     chosen = resolved_settings(experiment, LoopSettings())[1]
-    network = {key: value for key, value in NETWORK.items() if key not in chosen}
-    return {} if ROLLOUT.keys() & chosen else ROLLOUT | network | _EVALUATION
+    defaults = {} if ROLLOUT.keys() & chosen else ROLLOUT | NETWORK | _EVALUATION
+    return {key: value for key, value in defaults.items() if key not in chosen}
