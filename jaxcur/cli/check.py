@@ -132,11 +132,8 @@ def _show_task(experiment: "SearchExperiment", task: "jaxcur.Task") -> None:
 
 def _path(task: "jaxcur.Task") -> str:
     from jaxcur.learners.sarsa.direct import why_not_one_kernel
-    from jaxcur.xla.device import is_accelerator
     from jaxcur.xla.kernel import attribute_works
 
-    if is_accelerator() and task.episodes:
-        return "agents side by side"
     if not attribute_works():
         return "separate operations"
     reason = None if task.transitions else why_not_one_kernel(task)

@@ -59,6 +59,11 @@ _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
     ),
     "workers": (flags.DEFINE_integer, None, "How many cores to use. By default, all."),
     "scheduler": (flags.DEFINE_string, None, "The address of a Dask scheduler to train on."),
+    "device": (
+        flags.DEFINE_string,
+        "auto",
+        "cpu or gpu. With auto, a GPU is used where enough agents can train at once.",
+    ),
     "held_out_trials": (
         flags.DEFINE_integer,
         None,
@@ -88,6 +93,8 @@ def load(
     options: flags.FlagValues, source: str, names: Sequence[str] = EXPERIMENT_FLAGS
 ) -> "jaxcur.Experiment":
     prepare(Path(source).parent)
+    if "device" in options and options.device.strip().lower() == "cpu":
+        _leave_gpus_alone()
     given = {name: options[name].value for name in names if name in options and name != "set"}
     changes = {name: value for name, value in given.items() if value is not None}
     if "," in changes.get("final", ""):
@@ -107,6 +114,13 @@ def prepare(beside: Path) -> None:
     """A file's own domain may sit beside it, or where the command runs."""
     _cache_compilations()
     sys.path += [each for each in (str(beside.absolute()), os.getcwd()) if each not in sys.path]
+
+
+def _leave_gpus_alone() -> None:
+    """JAX would otherwise spend a second or so on starting them, and take some of their memory."""
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
 
 
 def _cache_compilations() -> None:

@@ -18,15 +18,15 @@ def define(options: flags.FlagValues) -> None:
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.search.results.result import METRICS
+    from jaxcur.search.studies.exhaust import device_to_exhaust
     from jaxcur.text import plain, precise
 
     started = time.perf_counter()
     experiment = search_options.load_for_search(options, arguments[0])
-    with (
-        search_options.training(options, None) as settings,
-        jaxcur.Evaluator(experiment, **settings) as evaluator,
-    ):
-        table = jaxcur.exhaust(evaluator)
+    with search_options.training(options, None) as settings:
+        settings["device"] = device_to_exhaust(experiment, options.device)
+        with jaxcur.Evaluator(experiment, **settings) as evaluator:
+            table = jaxcur.exhaust(evaluator)
     best = {name: table.best(name) for name in METRICS if name not in table.info.missing}
     diverged = sum(map(math.isnan, table.all_values("jumpstart")))
     seconds = time.perf_counter() - started
@@ -41,6 +41,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
                     for name, (c, value) in best.items()
                 },
                 "steps": evaluator.steps,
+                "device": evaluator.device,
                 "seconds": seconds,
             }
         )

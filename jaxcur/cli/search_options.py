@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from jaxcur.progress_bars import Bar
     from jaxcur.search.experiment import SearchExperiment
     from jaxcur.search.results.baseline_comparison import BaselineComparison
+    from jaxcur.xla.device import DeviceChoice
 
-TRAINING_FLAGS = (*EXPERIMENT_FLAGS, "store", "agent_megabytes", "workers", "scheduler")
+TRAINING_FLAGS = (*EXPERIMENT_FLAGS, "store", "agent_megabytes", "workers", "scheduler", "device")
 
 
 class EvaluatorOptions(TypedDict):
@@ -30,6 +31,7 @@ class EvaluatorOptions(TypedDict):
     agent_megabytes: int
     workers: int | None
     client: "Client | None"
+    device: "str | DeviceChoice"
     progress: Callable[[float], None]
 
 
@@ -54,6 +56,7 @@ def training(options: flags.FlagValues, total: int | None) -> Iterator[Evaluator
             "agent_megabytes": options.agent_megabytes,
             "workers": options.workers,
             "client": connected,
+            "device": options.device,
             "progress": update,
         }
 

@@ -37,7 +37,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_string("init", None, "A saved policy from which each run starts.", options)
     text = "Solutions to imitate: a Minari data set, or a JSON file of seeds and actions."
     flags.DEFINE_string("demos", None, text, options)
-    common.define(options, "set", "seed", "final", "workers", "scheduler", "json")
+    common.define(options, "set", "seed", "final", "workers", "scheduler", "device", "json")
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
@@ -61,6 +61,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
             out=out,
             workers=options.workers,
             client=client,
+            device=options.device,
             tensorboard=options.tensorboard,
             trust=options.trust,
             init=options.init,

@@ -65,6 +65,12 @@ def state_code(state: State) -> jax.Array:
 
 def tabulate(domain: Domain) -> Transitions | None:
     """Searches breadth first. Returns None if the domain is random, continuous or too large."""
+    # These many small calls are faster on a CPU, and then give one table whatever trains on it.
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        return _breadth_first(domain)
+
+
+def _breadth_first(domain: Domain) -> Transitions | None:
     argument = DomainArgument.of(domain)
     start, expand, observe = map(_quick, (_start, _expand, _observe))
     layout = jax.eval_shape(start, argument, _ANY_KEY)

@@ -22,6 +22,7 @@ class BaseLearner(abc.ABC):
     resumes = False  # Whether a short stage is exactly the start of a long one.
     has_value_errors = False  # Whether its episodes can report them.
     is_vectorized = False  # Whether an agent plays many episodes at once.
+    jobs_for_a_card = 1  # How many may share one at a time.
     rollout_steps = 1  # It learns from this many steps at a time.
     bounds: Mapping[str, tuple[float, float]] | None = None  # Any that replace the tasks' own.
 
@@ -97,7 +98,7 @@ class BaseLearner(abc.ABC):
 
     @property
     def runs_side_by_side(self) -> int:
-        """How many runs of `jaxcur train` can share a compiled call."""
+        """How many runs, in any tasks, can share a call through `dynamic_batching`."""
         return 1
 
     def most_agents(self, plan: Plan) -> int:
@@ -109,8 +110,12 @@ class BaseLearner(abc.ABC):
         return {}
 
     def uses_accelerator(self, plan: Plan) -> bool:
-        """Whether it trains on JAX's accelerator, where there is one."""
+        """Whether it can train on JAX's accelerator."""
         return True
+
+    def agents_worth_a_card(self, plan: Plan) -> int:
+        """Returns how many must train at once for an accelerator to beat a many-core CPU."""
+        return 1
 
     @property
     def saves_policies(self) -> bool:

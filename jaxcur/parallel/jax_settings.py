@@ -1,9 +1,13 @@
 """The settings of JAX that change results. Neither a thread nor a process inherits them."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import jax
+
+from jaxcur.xla import dynamic_batching
+from jaxcur.xla.device import current_device
 
 Settings = Mapping[str, object]
 
@@ -39,3 +43,14 @@ def in_this_thread(settings: Settings) -> Iterator[None]:
             if (manager := getattr(jax, name.removeprefix("jax_"), None)) is not None:
                 stack.enter_context(manager(value))
         yield
+
+
+def run_together(loops: Sequence[Callable[[], object]]) -> None:
+    """Like `dynamic_batching.run_together`, on this thread's device and with its settings."""
+    device, settings = current_device(), current()
+
+    def run(loop: Callable[[], object]) -> None:
+        with jax.default_device(device), in_this_thread(settings):
+            loop()
+
+    dynamic_batching.run_together([functools.partial(run, loop) for loop in loops])

@@ -11,6 +11,7 @@ from jaxcur.parallel import jax_settings, worker_context
 from jaxcur.parallel.channels import QUEUE_LENGTH, Channel, QueueChannel
 from jaxcur.parallel.processes import code_stamp, process_manager, process_pool
 from jaxcur.parallel.workers import Work, Workers
+from jaxcur.xla.device import DeviceChoice
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -21,12 +22,12 @@ _Answer = TypeVar("_Answer")
 class Processes(Workers):
     shares_process = False
 
-    def __init__(self, experiment: Any, count: int, *, on_accelerator: bool) -> None:
-        super().__init__(experiment, count, on_accelerator=on_accelerator)
+    def __init__(self, experiment: Any, count: int, device: DeviceChoice) -> None:
+        super().__init__(experiment, count, device)
         self._packed, self._stamp = worker_context.pack(experiment, self._settings), code_stamp()
 
     def call(self, work: Work[_Answer]) -> futures.Future[_Answer]:
-        return self._pool().submit(_run_packed, self._packed, work)
+        return self._pool().submit(_run_packed, self._packed, self.device, work)
 
     @contextlib.contextmanager
     def channel(self, receive: Callable[[Any], object]) -> Iterator[Channel]:
@@ -37,14 +38,14 @@ class Processes(Workers):
         self._pool().shutdown(wait=True, kill_workers=True)
 
     def _pool(self) -> loky.ProcessPoolExecutor:
-        return process_pool(self._count, self._stamp, cpu_only=self._off_the_card)
+        return process_pool(self._count, self._stamp, cpu_only=not self.device.wants_card)
 
 
 class Cluster(Workers):
     shares_memory = shares_process = False
 
-    def __init__(self, experiment: Any, client: "Client") -> None:
-        super().__init__(experiment, 0, on_accelerator=True)
+    def __init__(self, experiment: Any, client: "Client", device: DeviceChoice) -> None:
+        super().__init__(experiment, 0, device)
         self._packed = worker_context.pack(experiment, self._settings)
         self._client, self._executor = client, client.get_executor(pure=False)
 
@@ -53,7 +54,7 @@ class Cluster(Workers):
         return max(1, sum(self._client.nthreads().values()))
 
     def call(self, work: Work[_Answer]) -> futures.Future[_Answer]:
-        return self._executor.submit(_run_packed, self._packed, work)
+        return self._executor.submit(_run_packed, self._packed, self.device, work)
 
     @contextlib.contextmanager
     def channel(self, receive: Callable[[Any], object]) -> Iterator[Channel]:
@@ -63,7 +64,7 @@ class Cluster(Workers):
             yield QueueChannel(shared, receive)
 
 
-def _run_packed(packed: bytes, work: Work[_Answer]) -> _Answer:
+def _run_packed(packed: bytes, device: DeviceChoice, work: Work[_Answer]) -> _Answer:
     experiment, settings = worker_context.receive(packed)
-    with jax_settings.in_this_thread(settings):
+    with jax_settings.in_this_thread(settings), device.entered():
         return work(experiment)

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import jax
 import loky
 
 from jaxcur import limits
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.parallel import jax_settings
 from jaxcur.parallel.channels import QUEUE_LENGTH, Channel, QueueChannel
-from jaxcur.xla.device import is_accelerator
+from jaxcur.progress_bars import say
+from jaxcur.xla.device import DeviceChoice, has_accelerator
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -30,12 +30,9 @@ class Workers(abc.ABC):
     shares_process = True
     queued = 1  # One queued job keeps them busy while the driver stores results.
 
-    def __init__(self, experiment: Any, count: int, *, on_accelerator: bool) -> None:
+    def __init__(self, experiment: Any, count: int, device: DeviceChoice) -> None:
         self._experiment, self._settings, self._count = experiment, jax_settings.current(), count
-        self._off_the_card = is_accelerator() and not on_accelerator
-
-    def _devices(self) -> list[jax.Device]:
-        return jax.local_devices(backend="cpu" if self._off_the_card else None)
+        self.device = device
 
     def count(self) -> int:
         return self._count
@@ -72,9 +69,7 @@ class _Here(Workers):
 
     def call(self, work: Work[_Answer]) -> futures.Future[_Answer]:
         future: futures.Future[_Answer] = futures.Future()
-        device = self._devices()[0] if self._off_the_card else None
-        on_device = jax.default_device(device) if device else contextlib.nullcontext()
-        with on_device, jax_settings.in_this_thread(self._settings):
+        with jax_settings.in_this_thread(self._settings), self.device.entered():
             future.set_result(work(self._experiment))
         return future
 
@@ -86,16 +81,17 @@ class _Here(Workers):
 class _Threads(Workers):
     """Threads suit compiled code, which releases the GIL. They take the local devices in turn."""
 
-    def __init__(self, experiment: Any, count: int, *, on_accelerator: bool) -> None:
-        super().__init__(experiment, count, on_accelerator=on_accelerator)
-        self._pool = futures.ThreadPoolExecutor(count)
-        self._turns = itertools.cycle(self._devices())
+    def __init__(self, experiment: Any, count: int, device: DeviceChoice, threads: int) -> None:
+        """With more `threads` than workers, some prepare their calls while a card is busy."""
+        super().__init__(experiment, count, device)
+        self._pool, self._turns = futures.ThreadPoolExecutor(threads), itertools.count()
+        self.queued = threads - count + 1
 
     def call(self, work: Work[_Answer]) -> futures.Future[_Answer]:
         return self._pool.submit(self._run, next(self._turns), work)
 
-    def _run(self, device: jax.Device, work: Work[_Answer]) -> _Answer:
-        with jax.default_device(device), jax_settings.in_this_thread(self._settings):
+    def _run(self, turn: int, work: Work[_Answer]) -> _Answer:
+        with jax_settings.in_this_thread(self._settings), self.device.entered(turn):
             return work(self._experiment)
 
     def close(self) -> None:
@@ -106,20 +102,37 @@ def start_workers(
     experiment: Any,
     count: int | None,
     client: "Client | None",
+    device: DeviceChoice,
     *,
-    on_accelerator: bool,
     most: int = limits.WORKERS,
 ) -> Workers:
-    """`on_accelerator` says whether the learner would use one. `most` is the number of jobs."""
+    """Returns a worker for each core or each card, but no more than `count` or `most`."""
     if client is not None and count is not None:
         raise InputError("workers: a Dask cluster has its own; leave it out")
     limits.enforce(count or 0, limits.WORKERS, "workers", "use fewer, or a Dask cluster")
-    holds_gil = experiment.base_learner.holds_gil
-    on_cpu = holds_gil or not (on_accelerator and is_accelerator())
-    count = min(most, count or (loky.cpu_count() if on_cpu else jax.local_device_count()))
-    if client is None and (count == 1 or not holds_gil):
-        return (_Here if holds_gil else _Threads)(experiment, count, on_accelerator=on_accelerator)
-    remote = importlib.import_module("jaxcur.parallel.remote_workers")
     if client is not None:
-        return remote.Cluster(experiment, client)
-    return remote.Processes(experiment, count, on_accelerator=on_accelerator)
+        return _remote().Cluster(experiment, client, device)
+    learner, cores = experiment.base_learner, min(most, count or loky.cpu_count())
+    is_on_card = device.name != "cpu"
+    if learner.holds_gil:
+        kind = _Here if cores == 1 else _remote().Processes
+        return kind(experiment, cores, device)
+    if not is_on_card:
+        return _Threads(experiment, cores, device, cores)
+    cards = min(cores, len(device.devices()))
+    return _Threads(experiment, cards, device, min(cores, cards * learner.jobs_for_a_card))
+
+
+def _remote() -> Any:
+    return importlib.import_module("jaxcur.parallel.remote_workers")
+
+
+def say_device(workers: Workers) -> None:
+    """Says which device was chosen and why, wherever there may have been a choice."""
+    device = workers.device
+    if not workers.shares_memory:
+        kind = "GPUs, where they have any" if device.wants_card else "CPUs"
+        say(f"training on the workers' {kind}, {device.reason}")
+    elif has_accelerator():
+        kind = f"GPU ({device.devices()[0].device_kind})" if device.wants_card else "CPU"
+        say(f"training on the {kind}, {device.reason}")

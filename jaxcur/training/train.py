@@ -11,12 +11,13 @@ import loky
 
 from jaxcur import limits
 from jaxcur.errors import InputError, import_extra, warn
+from jaxcur.experiments.device_rule import choose_device
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.loading import Source, load_experiment
 from jaxcur.exploration.solutions import Demos
 from jaxcur.files import read_bytes
 from jaxcur.parallel.processes import SpareProcesses
-from jaxcur.parallel.workers import start_workers
+from jaxcur.parallel.workers import say_device, start_workers
 from jaxcur.progress_bars import Bar
 from jaxcur.storage.archive import Archive, within
 from jaxcur.storage.checkpoint import Checkpoint
@@ -56,6 +57,7 @@ def train(
     total_steps: Count | None = None,
     workers: Count | None = None,
     client: "Client | None" = None,
+    device: str = "auto",
     tensorboard: bool = False,
     trust: bool = False,
     init: str | os.PathLike[str] | None = None,
@@ -75,6 +77,7 @@ def train(
       seed, total_steps: These replace the experiment's.
       workers: How many cores to use. By default all.
       client: A `distributed.Client`, to train on its cluster instead.
+      device: "cpu" or "gpu". With "auto", a GPU is used if the runs together can keep it busy.
       tensorboard: Whether to write the logs for TensorBoard too.
       trust: Whether to open a pickled agent in `out` that this user has not signed.
       init: A saved policy, or a folder with one, from which each run starts.
@@ -106,12 +109,15 @@ def train(
             f"{given.final} has no easier tasks, so a teacher has no choice; list some under "
             "`easier`"
         )
-    shown = None
-    if demos is not None:
-        from jaxcur.training.demos import read_demos
-
-        shown = read_demos(demos, given, methods)
+    plan = plan_for(given.family.tasks, budget_of(given))
+    chosen = choose_device(device, given.base_learner, [plan], trials * len(methods))
     with contextlib.ExitStack() as stack:
+        stack.enter_context(chosen.in_driver() if client else chosen.entered())
+        shown = None
+        if demos is not None:
+            from jaxcur.training.demos import read_demos
+
+            shown = read_demos(demos, given, methods)
         path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
         folder = stack.enter_context(TrainingFolder(path))
         sizes = card_sizes(given)
@@ -121,12 +127,9 @@ def train(
 
             starts = _starts(policy, shown)
             given, settings = claim(folder, given, settings, sizes, methods, loaded.origin, starts)
-        learner, tasks = given.base_learner, given.family.tasks
-        on_card = learner.uses_accelerator(plan_for(tasks, budget_of(given)))
-        pool = start_workers(
-            given, workers, client, on_accelerator=on_card, most=trials * len(methods)
-        )
+        pool = start_workers(given, workers, client, chosen, most=trials * len(methods))
         stack.callback(pool.close)
+        say_device(pool)
         runs = Driver(
             given,
             settings,

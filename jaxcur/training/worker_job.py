@@ -9,8 +9,6 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import jax
-
 from jaxcur.errors import InputError, NotFinite, TrainingError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.solutions import Demos
@@ -22,7 +20,6 @@ from jaxcur.storage.checkpoint import Checkpoint, digest_of
 from jaxcur.teachers.kinds import MakeMethod, method_name
 from jaxcur.training.loop import LogEntry, TrainingLoop
 from jaxcur.training.settings import LoopSettings
-from jaxcur.xla.dynamic_batching import run_together
 
 SECONDS_BETWEEN_MESSAGES, SECONDS_BETWEEN_CHECKPOINTS = 0.2, 5
 _WORK_FOR_A_CHECKPOINT = 20  # As a multiple of the time that it takes to make one.
@@ -124,11 +121,9 @@ def run_jobs(jobs: Sequence[TrainingJob], experiment: Experiment) -> list[Messag
     """Returns the last messages that are still to be delivered. Several jobs train as one batch."""
     if not jobs[1:]:
         return [jobs[0](experiment)]
-    device, settings = jax.config.values["jax_default_device"], jax_settings.current()
 
     def run(job: TrainingJob) -> None:
-        with jax.default_device(device), jax_settings.in_this_thread(settings):
-            job.send(job(experiment))
+        job.send(job(experiment))
 
-    run_together([functools.partial(run, job) for job in jobs])
+    jax_settings.run_together([functools.partial(run, job) for job in jobs])
     return []

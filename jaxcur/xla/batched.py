@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.progress_bars import say
 from jaxcur.xla import dynamic_batching
 from jaxcur.xla.arrays import Tree, power_of_four
 from jaxcur.xla.device import OUT_OF_MEMORY_ERRORS, is_accelerator, is_out_of_memory
@@ -28,7 +29,8 @@ class Batched:
 
     Every call is padded to `width` rows, because XLA may round differently at other sizes. If it
     `narrows`, a call with few rows is padded only to a power of four. That is never 1, for which
-    XLA drops the axis and rounds differently.
+    XLA drops the axis and rounds differently. Whenever the device's memory runs out, the width is
+    halved for good.
     """
 
     def __init__(
@@ -55,20 +57,30 @@ class Batched:
             leaves, structure = jax.tree.flatten(row)
             by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(index)
         results: dict[int, Tree] = {}
-        for indices in by_shape.values():
-            narrow = power_of_four(max(2, len(indices)))
-            width = min(self._width, narrow) if self._narrows else self._width
-            for first in range(0, len(indices), width):
-                chunk = indices[first : first + width]
-                stacked = _stack([rows[index] for index in np.resize(chunk, width)])
-                results |= dict(zip(chunk, self._side_by_side(common, stacked), strict=False))
+        for waiting in by_shape.values():
+            while waiting:
+                narrow = power_of_four(max(2, len(waiting)))
+                width = min(self._width, narrow) if self._narrows else self._width
+                chunk = waiting[:width]
+                try:
+                    done = self._side_by_side(common, [rows[i] for i in np.resize(chunk, width)])
+                except OUT_OF_MEMORY_ERRORS as error:
+                    if not is_out_of_memory(error):
+                        raise
+                    self._halve(width, error)
+                else:
+                    results.update(zip(chunk, done, strict=False))
+                    waiting = waiting[width:]
         return [results[index] for index in range(len(rows))]
 
-    def _side_by_side(self, common: Tree, stacked: Tree) -> list[Tree]:
-        try:
-            return _unstack(jax.block_until_ready(self.compiled(common, stacked)))
-        except OUT_OF_MEMORY_ERRORS as error:
-            if not is_out_of_memory(error):
-                raise
-            # To retry at another width by ourselves could change the results.
-            raise MemoryError(f"{self._width} agents do not fit; lower batch_size") from error
+    def _side_by_side(self, common: Tree, rows: Sequence[Tree]) -> list[Tree]:
+        return jax.block_until_ready(_unstack(self.compiled(common, _stack(rows))))
+
+    def _halve(self, width: int, error: Exception) -> None:
+        if width == 1:
+            raise MemoryError(
+                "one agent does not fit in the device's memory; make it smaller, as by fewer envs "
+                "under [agent], or train with device cpu"
+            ) from error
+        self._width = width // 2
+        say(f"{width} agents do not fit in the device's memory; going on {width // 2} at a time")

@@ -1,24 +1,82 @@
 """What a learner needs to know of its device and its compiler."""
 
+import contextlib
 import functools
 import os
 import threading
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
+
+from jaxcur.errors import InputError
 
 # A function that has been called before raises the second.
 OUT_OF_MEMORY_ERRORS = jax.errors.JaxRuntimeError, ValueError
 
 
+def current_device() -> jax.Device:
+    """Returns the device on which JAX computes in this thread."""
+    chosen = jax.config.values["jax_default_device"]  # A device, a platform's name or None.
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
 def is_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
+    """Whether this thread computes on one."""
+    return current_device().platform != "cpu"
+
+
+def has_accelerator() -> bool:
+    """Whether this machine has one, be it in use or not."""
+    return jax.local_devices()[0].platform != "cpu"
 
 
 def device_bytes() -> int | None:
-    """The memory that JAX may use on an accelerator. A CPU gives no figure."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    """The memory that JAX may use on this thread's accelerator. A CPU gives no figure."""
+    return (current_device().memory_stats() or {}).get("bytes_limit")
+
+
+class DeviceChoice(NamedTuple):
+    """Where an experiment trains. Each worker applies it to the machine that it runs on."""
+
+    wants_card: bool
+    reason: str  # It follows the words "on the CPU" or "on the GPU".
+    is_required: bool = False  # If so, a machine without a card is an error.
+
+    @property
+    def name(self) -> str:
+        """The platform that it gives on this machine, such as "cpu" or "gpu"."""
+        return self.devices()[0].platform
+
+    def devices(self) -> list[jax.Device]:
+        """Returns this machine's devices of the chosen kind."""
+        if self.is_required and not has_accelerator():
+            raise InputError(
+                "device: JAX finds no GPU here; install its GPU build, as with "
+                "pip install 'jax[cuda13]', and leave JAX_PLATFORMS unset"
+            )
+        return jax.local_devices(backend=None if self.wants_card else "cpu")
+
+    @contextlib.contextmanager
+    def entered(self, turn: int = 0) -> Iterator[None]:
+        """Makes this thread compute on one of `devices`, which successive turns take in order."""
+        devices = self.devices()
+        with jax.default_device(devices[turn % len(devices)]), full_precision():
+            yield
+
+    def in_driver(self) -> contextlib.AbstractContextManager[None]:
+        """Like `entered`, for the process that hands out the jobs. Its workers may be elsewhere."""
+        return self._replace(is_required=False).entered()
+
+
+def full_precision() -> contextlib.AbstractContextManager[object]:
+    """Has an accelerator multiply matrices in float32, unless the user has chosen a precision.
+
+    By default a GPU keeps 10 bits of each factor, which makes a simulator's contacts unstable.
+    """
+    if is_accelerator() and jax.config.values["jax_default_matmul_precision"] is None:
+        return jax.default_matmul_precision("highest")
+    return contextlib.nullcontext()
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -1,5 +1,6 @@
 """Indexing by slices with unsigned starts, which XLA turns into plain loads and stores."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -20,6 +21,35 @@ def get(array: Array, *index: Index) -> jax.Array:
     """`array[index]` for indices that are in range."""
     rest = array.shape[len(index) :]
     return lax.dynamic_slice(array, _starts(array, index), (1,) * len(index) + rest).reshape(rest)
+
+
+def flat_get(array: Array, *index: Index) -> jax.Array:
+    """Like `get`, for an array that all agents under `vmap` share.
+
+    It makes one index of several. A GPU would spend a kernel on stacking them.
+    """
+    place = jnp.uint32(index[0])
+    for size, inner in zip(array.shape[1:], index[1:], strict=False):
+        place = place * size + jnp.uint32(inner)
+    return get(array.reshape(-1, *array.shape[len(index) :]), place)
+
+
+@jax.custom_batching.custom_vmap
+def own_get(array: jax.Array, place: jax.Array) -> jax.Array:
+    """`array.ravel()[place]`, for an array of which each agent under `vmap` has its own.
+
+    It makes one index of the agent's and the place, for the reason given in `flat_get`.
+    """
+    return get(array.ravel(), place)
+
+
+@own_get.def_vmap
+def _own_get_of_all(
+    agents: int, is_batched: list[bool], array: jax.Array, place: jax.Array
+) -> tuple[jax.Array, bool]:
+    own_size = array.size // agents if is_batched[0] else 0
+    places = jnp.arange(agents, dtype=jnp.uint32) * own_size + place
+    return jax.vmap(functools.partial(get, array.ravel()))(places), True
 
 
 def put(array: Array, value: Array, *index: Index) -> jax.Array:

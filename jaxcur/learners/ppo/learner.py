@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -29,9 +29,10 @@ from jaxcur.memory import Needs
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.migrations.defaults import without_additions
 from jaxcur.validation import Count, checked, validated
-from jaxcur.xla.device import is_accelerator
+from jaxcur.xla.device import current_device, is_accelerator
 
 ACCELERATOR_WIDTH, _ENVS_TO_FILL_A_CARD = 64, 1024
+_ENVS_WORTH_A_CARD = 512  # Over all agents. docs/reference/gpu.md has the measurement.
 _WEIGHT_COPIES = 8  # With gradients and Adam's moments, before and after a call.
 
 
@@ -79,7 +80,7 @@ class PPO(StepsOnlyLearner):
         self.bounds = common_bounds(self._tasks) if self.settings.normalize else None
 
     def __getstate__(self) -> dict[str, object]:
-        return {k: v for k, v in vars(self).items() if k not in ("algorithm", "env")}
+        return {k: v for k, v in vars(self).items() if k not in ("_algorithms", "_env_on")}
 
     @property
     def _outputs(self) -> int:
@@ -190,6 +191,12 @@ class PPO(StepsOnlyLearner):
     def uses_accelerator(self, plan: Plan) -> bool:
         return not self.holds_gil
 
+    def agents_worth_a_card(self, plan: Plan) -> int:
+        is_heavy = any(task.traits.costly_steps for task in plan.tasks) or self._network is not None
+        if is_heavy or self._batch_size:
+            return 1
+        return -(-_ENVS_WORTH_A_CARD // self.settings.envs)
+
     def memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
         sizes = np.array(
             [self.algorithm.inputs, *self.settings.hidden, *[3 * self.settings.memory] * 2]
@@ -215,8 +222,16 @@ class PPO(StepsOnlyLearner):
     def _is_sparse(self) -> bool:
         return self._network is None and not self._width
 
-    @functools.cached_property
+    @property
     def algorithm(self) -> Algorithm:
+        """For this thread's device."""
+        return self._algorithms(bool(self._width))
+
+    @functools.cached_property
+    def _algorithms(self) -> Callable[[bool], Algorithm]:
+        return functools.cache(self._make_algorithm)
+
+    def _make_algorithm(self, vmapped: bool) -> Algorithm:
         settings = self.settings
         traits = self._tasks[0].traits
         resolved = self.resolved_settings()
@@ -243,18 +258,19 @@ class PPO(StepsOnlyLearner):
             masked=traits.has_masks,
             least_deviations=self._least_deviations if resolved["normalize_observations"] else (),
             scales_rewards=resolved["normalize_rewards"],
-            vmapped=bool(self._width),
+            vmapped=vmapped,
         )
 
-    @functools.cached_property
-    def env(self) -> Any:
-        """Returns a function of the tasks and whether they are to be evaluated."""
+    def env(self, tasks: tuple[Task, ...], evaluation: bool) -> VectorEnv:
+        """Returns the tasks' environment on this thread's device, for training or evaluation."""
+        return self._env_on(current_device(), self._is_sparse, tasks, evaluation)
 
-        def make(tasks: tuple[Task, ...], evaluation: bool) -> VectorEnv:
+    @functools.cached_property
+    def _env_on(self) -> Callable[..., VectorEnv]:
+        def make(_: jax.Device, sparse: bool, tasks: tuple[Task, ...], evaluation: bool) -> Any:
             features = list(map(self._features, tasks))
-            return jax.device_put(
-                VectorEnv.of(tasks, features, sparse=self._is_sparse, evaluation=evaluation)
-            )
+            env = VectorEnv.of(tasks, features, sparse=sparse, evaluation=evaluation)
+            return jax.device_put(env)
 
         return functools.lru_cache(256)(make)
 
@@ -265,7 +281,7 @@ class PPO(StepsOnlyLearner):
                 weights_from(start.policy, new, self.algorithm, features) if start.policy else new
             )
 
-        loop = compiled_loop(self.algorithm, self._width)
+        loop = compiled_loop(self.algorithm, self._width, not start.plan.reports_episodes)
         return PpoSession(start, loop, self.env, first_weights)
 
     def policy(self, agents: Agents, task: Task) -> Archive:

@@ -30,6 +30,8 @@ from jaxcur.xla.named_leaves import named_leaves, with_leaves
 if TYPE_CHECKING:
     from jaxcur.learners.ppo.python_loop import PythonLoop
 
+_COPIED_ENV_BYTES = 2**23  # A larger environment is not copied, and so has its own calls.
+
 
 class PpoAgent(NamedTuple):
     training: TrainState
@@ -37,23 +39,42 @@ class PpoAgent(NamedTuple):
 
 
 class CompiledLoop:
-    """The algorithm's methods, for rows that each hold one agent's arguments."""
+    """The algorithm's methods, for rows that each hold one agent's arguments.
 
-    def __init__(self, algorithm: Algorithm, width: int | None) -> None:
+    Args:
+      width: How many agents train side by side under `vmap`, if any do.
+      across_tasks: Whether agents in different tasks of one shape may share a call. Each row then
+        holds its own copy of the environment.
+    """
+
+    def __init__(self, algorithm: Algorithm, width: int | None, across_tasks: bool = False) -> None:
         def batched(method: Callable[..., Tree], *static: int) -> Batched:
-            return Batched(functools.partial(method, *static), width)
+            def on_either_env(common: VectorEnv | None, own: VectorEnv | None, *row: Tree) -> Tree:
+                return method(*static, common or own, *row)
+
+            return Batched(on_either_env, width)
 
         self.algorithm, self.batched = algorithm, functools.cache(batched)
+        self._across_tasks = across_tasks and (width or 1) > 1
 
     def begin(self, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
-        return self.batched(self.algorithm.begin)(env, rows)
+        return self._call(self.batched(self.algorithm.begin), env, rows)
 
     def train(self, records: bool, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
-        trained = self.batched(self.algorithm.train, records)(env, rows)
+        trained = self._call(self.batched(self.algorithm.train, records), env, rows)
         return [(updates, training, [log] if log else []) for updates, training, log in trained]
 
     def evaluate(self, episodes: int, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
-        return self.batched(self.algorithm.evaluate, episodes)(env, rows)
+        return self._call(self.batched(self.algorithm.evaluate, episodes), env, rows)
+
+    def _call(self, function: Batched, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
+        if self._across_tasks and _bytes(env) <= _COPIED_ENV_BYTES:
+            return function(None, [(env, *row) for row in rows])
+        return function(env, [(None, *row) for row in rows])
+
+
+def _bytes(env: VectorEnv) -> int:
+    return sum(leaf.nbytes for leaf in jax.tree.leaves(env))
 
 
 compiled_loop = functools.lru_cache(maxsize=32)(CompiledLoop)

@@ -1,8 +1,7 @@
-"""Runs `train_agent` over a batch: in one kernel on a CPU, and under `vmap` elsewhere."""
+"""Runs `train_agent` over a batch on a CPU, with many agents in one kernel."""
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,17 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.learners.sarsa.engine import Build, Packed
-from jaxcur.learners.sarsa.episodes import AGENTS_AXIS, CHANCE_SCALE, Record, Schedule, train_agent
+from jaxcur.learners.sarsa.episodes import Record, Schedule, train_agent
 from jaxcur.learners.sarsa.simd import LANES, SimdLoop
 from jaxcur.learners.sarsa.spec import LoopSpec
-from jaxcur.xla.arrays import Tree, bucket, pad_rows, power_of_four
-from jaxcur.xla.device import OUT_OF_MEMORY_ERRORS, device_bytes, is_out_of_memory
+from jaxcur.xla.arrays import Tree, bucket, pad_rows
 from jaxcur.xla.indexing import count_up, get, put
 from jaxcur.xla.kernel import JOINS_KERNELS, OneKernel
 
 # A kernel skips the padding, so its batch only has to be large enough to hide the call's cost.
 _KERNEL_AGENTS, _KERNEL_GROUPS, _KERNEL_BYTES = 160, 16, 2**20
-_DEVICE_COPIES = 12  # Of an agent's start: with traces and padded actions, in and out of loops.
 _SIMD_IS_FASTER = not JOINS_KERNELS  # There, the plain loop is 1.4 times as fast.
 
 
@@ -53,10 +50,6 @@ def _train_one(build: Build, spec: LoopSpec, common: _Common, agent: _PerAgent) 
     return train_agent(
         spec, world, traces, start=agent.start, seed=agent.seed, schedule=common.schedule
     )
-
-
-def _vmapped(train: jax.stages.Wrapped, common: _Common, agents: _PerAgent, _: Tree) -> Record:
-    return jax.vmap(functools.partial(train, common), axis_name=AGENTS_AXIS)(agents)
 
 
 def _sequential(
@@ -93,8 +86,6 @@ def _compiled(build: Build, spec: LoopSpec, simd: bool) -> Callable[..., Record]
     if simd:
         return OneKernel(functools.partial(_simd, spec), wide=True)
     train = jax.jit(functools.partial(_train_one, build, spec), inline=True)
-    if spec.vmapped:
-        return jax.jit(functools.partial(_vmapped, train))
     return OneKernel(functools.partial(_sequential, train), wide=spec.in_state_space)
 
 
@@ -126,35 +117,23 @@ class BatchLoop:
             first = done // trials
             rows = slice(done, min(done + widths.agents, (first + widths.groups) * trials, total))
             agents = _PerAgent(np.uint32(items[rows] - first), packed.starts[rows], seeds[rows])
-            try:
-                records.append(self._call(common_from(first, widths.groups), agents, widths.agents))
-                done = rows.stop
-            except OUT_OF_MEMORY_ERRORS as error:
-                if widths.agents == 1 or not is_out_of_memory(error):
-                    raise
-                widths = _Widths(widths.agents // 2, -(-widths.groups // 2))
-        return Record._make(map(_joined, zip(*records, strict=True)))
+            records.append(self._call(common_from(first, widths.groups), agents, widths.agents))
+            done = rows.stop
+        return Record.joined(records)
 
     def _call(self, common: _Common, agents: _PerAgent, width: int) -> Sequence[np.ndarray | None]:
         used, spec = len(agents.seed), self.spec
         pays = _SIMD_IS_FASTER and used >= LANES and not self.compile_quickly
-        simd = pays and spec.in_state_space and not spec.vmapped
+        simd = pays and spec.in_state_space
         padded = _PerAgent._make(pad_rows(x, width + simd) for x in agents)
         record = _compiled(self.build, spec, simd)(common, padded, np.uint32(used))
         return [x if x is None else np.asarray(x)[:used] for x in record]
 
     @functools.cached_property
     def _schedule(self) -> Schedule:
-        chances = np.rint(self.epsilons * CHANCE_SCALE).astype(np.uint32)
-        return Schedule(pad_rows(chances, bucket(len(chances), 512)), np.uint32(len(chances)))
+        return Schedule.of(self.epsilons, bucket(len(self.epsilons), 512))
 
     def _widths(self, packed: Packed) -> _Widths:
-        if self.spec.vmapped:
-            agents = power_of_four(len(packed.starts))
-            each = device_bytes_for_an_agent(packed.starts, packed.groups, self._schedule)
-            while agents > 1 and agents * each > (device_bytes() or math.inf):
-                agents //= 2
-            return _Widths(agents, -(-agents // len(self.seeds)))
         agent_bytes = packed.starts[0].nbytes + self._schedule.epsilons.nbytes
         group_bytes = _row_bytes(packed.groups)
         agents = max(1, min(_KERNEL_BYTES // agent_bytes, _KERNEL_AGENTS))
@@ -163,11 +142,3 @@ class BatchLoop:
 
 def _row_bytes(tree: Tree) -> int:
     return sum(leaf[0].nbytes for leaf in jax.tree.leaves(tree))
-
-
-def device_bytes_for_an_agent(starts: np.ndarray, groups: Tree, schedule: Schedule) -> int:
-    return _DEVICE_COPIES * (_row_bytes(starts) + schedule.epsilons.nbytes) + _row_bytes(groups)
-
-
-def _joined(parts: Sequence[Tree]) -> Tree:
-    return np.concatenate(parts) if parts[1:] and parts[0] is not None else parts[0]

@@ -16,9 +16,9 @@ from jaxcur.envs.tabulation import state_code
 from jaxcur.envs.task import Task, normalize
 from jaxcur.envs.tracing import DomainArgument, random_key
 from jaxcur.learners.sarsa.engine import WeightSpaceEngine
-from jaxcur.learners.sarsa.episodes import World
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.state_index import StateIndex
+from jaxcur.learners.sarsa.step import World
 from jaxcur.learners.sarsa.tiles import Formula, TileLayer, hashed_places, tile_coordinates
 from jaxcur.learners.sarsa.traces import Traces
 from jaxcur.xla.arrays import Array, Tree, pad_rows

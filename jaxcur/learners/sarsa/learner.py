@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,9 +19,7 @@ from jaxcur.learners.sarsa.direct import DirectEngine
 from jaxcur.learners.sarsa.engine import (
     Engine,
     Item,
-    Packed,
     SarsaAgents,
-    WeightSpaceEngine,
     has_diverged,
 )
 from jaxcur.learners.sarsa.episodes import Record
@@ -37,24 +35,31 @@ from jaxcur.learners.sarsa.tabulated import (
 )
 from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.transfer import TRANSFERS, Layers, layerwise
+from jaxcur.learners.sarsa.vmapped_batching import CALLS_AT_ONCE, Cohort, train_cohorts
+from jaxcur.learners.sarsa.vmapped_tasks import Lesson, call_key
 from jaxcur.learners.sarsa.worlds import stack_worlds
 from jaxcur.learners.session import Session, SessionStart, TrainedBatch
 from jaxcur.learners.whole_stage import EpisodeLearner
-from jaxcur.memory import Needs
+from jaxcur.memory import Needs, available_bytes
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.migrations.defaults import without_defaults
 from jaxcur.validation import validated
 from jaxcur.xla.arrays import bucket
-from jaxcur.xla.device import device_bytes, is_accelerator
+from jaxcur.xla.device import current_device, device_bytes, is_accelerator
 
 _HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
 _PACKED_ITEMS, _PACKED_BYTES = 16, 2**23  # What is packed at once on a CPU stays in its caches.
 _BATCH_STEPS = 20_000_000  # About a second: the work that an interruption can lose.
 _LOGGED_EPISODES = 512
 _WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
+_JOB_ON_A_CARD = 2**16  # Agents. A wider call is no faster.
+# docs/reference/gpu.md has the measurements behind these.
+_WORTH_A_CARD_IN_STATE_SPACE = 50_000
+_WORTH_A_CARD_ON_WEIGHTS = 10_000
+_WORTH_A_CARD_IN_PHASES = 10_000
 _DERIVED = (
-    *("_tasks", "tilings", "_variables", "layer", "engine", "worlds", "_knows", "_job_size"),
-    "carried",
+    *("_tasks", "tilings", "_variables", "layer", "engine", "_worlds_on", "_knows", "_job_size"),
+    *("carried", "_agent_bytes"),
 )
 
 
@@ -70,6 +75,8 @@ class Sarsa(EpisodeLearner):
     """
 
     kind = "sarsa"
+    jobs_for_a_card = CALLS_AT_ONCE
+    _job_size: int | None = None  # If the user has set one.
 
     def __init__(
         self,
@@ -104,7 +111,7 @@ class Sarsa(EpisodeLearner):
         self._variables = {t.name: frozenset(v.name for v in t.inputs.values()) for t in tasks}
         self.layer = functools.cache(self._make_layer)
         self.engine = functools.cache(self._make_engine)
-        self.worlds = functools.lru_cache(64)(self._make_worlds)
+        self._worlds_on = functools.lru_cache(64)(self._make_worlds)
         self.carried = functools.lru_cache(2**12)(self._carried)
         self._knows = functools.lru_cache(1024)(self._compare_with_own)
 
@@ -160,7 +167,15 @@ class Sarsa(EpisodeLearner):
         return {"under [agent], lower tilings or max_tiles": size}
 
     def uses_accelerator(self, plan: Plan) -> bool:
-        return not self.holds_gil and not (plan.in_phases and self._lockstep is False)
+        return not self.holds_gil and self._lockstep is not False
+
+    def agents_worth_a_card(self, plan: Plan) -> int:
+        if self._lockstep:
+            return 1
+        if plan.in_phases:
+            return _WORTH_A_CARD_IN_PHASES
+        is_small = isinstance(self.engine(plan.tasks[0].name), SmallTabulatedEngine)
+        return _WORTH_A_CARD_IN_STATE_SPACE if is_small else _WORTH_A_CARD_ON_WEIGHTS
 
     @property
     def _vmapped(self) -> bool:
@@ -216,25 +231,28 @@ class Sarsa(EpisodeLearner):
 
     @property
     def job_size(self) -> int:
-        return self._job_size
+        if self._job_size:
+            return self._job_size
+        if self.holds_gil:
+            return 1
+        if on_card := device_bytes():
+            # Agents wait in the host's memory, and a job is cut into calls that fit the card.
+            room = min(on_card, available_bytes() // self.jobs_for_a_card)
+            return int(np.clip(room // (4 * self._agent_bytes), 1, _JOB_ON_A_CARD))
+        steps = max(task.steps or task.episodes * task.max_steps for task in self._tasks.values())
+        return int(np.clip(min(_HOST_BYTES // self._agent_bytes, _BATCH_STEPS // steps), 1, 1024))
 
     @job_size.setter
     def job_size(self, size: int) -> None:
         self._job_size = size
 
     @functools.cached_property
-    def _job_size(self) -> int:
+    def _agent_bytes(self) -> int:
+        """Of an agent with the four largest layers, and of its curves."""
         tasks = self._tasks.values()
         slots = sorted(self.layer(name).slots for name in self._tasks)[-4:]
         actions = len(next(iter(tasks)).domain.actions)
-        agent_bytes = 4 * sum(slots) * actions + 8 * max(task.episodes or 0 for task in tasks)
-        if not self.holds_gil and (memory := device_bytes()):
-            # An accelerator needs thousands of agents. `BatchLoop` cuts a job into calls that fit.
-            return int(np.clip(memory // (32 * agent_bytes), 1, 2**14))
-        if self.holds_gil:
-            return 1
-        steps = max(task.steps or task.episodes * task.max_steps for task in tasks)
-        return int(np.clip(min(_HOST_BYTES // agent_bytes, _BATCH_STEPS // steps), 1, 1024))
+        return 4 * sum(slots) * actions + 8 * max(task.episodes or 0 for task in tasks)
 
     def start(self, task: Task, seeds: np.ndarray) -> SarsaAgents:
         return self.entering(None, [task], len(seeds))
@@ -268,7 +286,6 @@ class Sarsa(EpisodeLearner):
         spec = dataclasses.replace(
             self._spec(tasks[0], Plan(tasks=tasks, length=0)),
             max_steps=max(task.max_steps for task in tasks),
-            layers=max(len(agents.layers) for agents in items) if self._vmapped else 0,
             resumable=True,
             logged_episodes=_LOGGED_EPISODES * start.plan.reports_episodes,
         )
@@ -280,10 +297,21 @@ class Sarsa(EpisodeLearner):
             return plan.tasks
         return tuple({self._variables[task.name]: task for task in plan.tasks}.values())
 
-    def _make_worlds(
+    def worlds(
         self, layers: Layers, tasks: tuple[Task, ...], own_stage: bool, evaluation: bool
     ) -> Worlds:
         """A stage's own task uses every layer that it can read, and another those it would get."""
+        device = current_device() if self._vmapped else jax.devices("cpu")[0]
+        return self._worlds_on(device, layers, tasks, own_stage, evaluation)
+
+    def _make_worlds(
+        self,
+        device: jax.Device,
+        layers: Layers,
+        tasks: tuple[Task, ...],
+        own_stage: bool,
+        evaluation: bool,
+    ) -> Worlds:
         rule = layerwise if own_stage else TRANSFERS[self.transfer]
         readable = [rule(layers, task.name, self._variables) for task in tasks]
         tabulated = not self._direct and all(task.transitions for task in tasks)
@@ -292,7 +320,7 @@ class Sarsa(EpisodeLearner):
         bare = (task.name for task, own in zip(tasks, readable, strict=True) if not own)
         tiles = {name: self.layer(name) for name in (*layers, *bare)}
         worlds = stack_worlds(engines, tiles, layers, readable, evaluation=evaluation)
-        return jax.device_put(worlds, None if self._vmapped else jax.devices("cpu")[0])
+        return jax.device_put(worlds, device)
 
     def check_plan(self, plan: Plan) -> None:
         if not plan.in_phases and plan.evaluation and plan.tasks[0].traits.own_reward:
@@ -321,32 +349,16 @@ class Sarsa(EpisodeLearner):
         (task,) = plan.tasks
         engine, spec = self.engine(task.name), self._spec(task, plan)
         spec = dataclasses.replace(spec, in_state_space=isinstance(engine, SmallTabulatedEngine))
-        epsilons = epsilon_schedule(self.settings.epsilon, plan.length)
+        lesson = Lesson(engine, spec, epsilon_schedule(self.settings.epsilon, plan.length))
         items = [Item(self._layers_of(agents), agents.weights) for agents in batch]
-        by_shape: dict[Hashable, list[int]] = {}
-        for index, item in enumerate(items):
-            by_shape.setdefault(engine.shape(item.layers), []).append(index)
-        for alike in by_shape.values():
-            layers, weights = items[alike[0]]
-            if spec.vmapped and isinstance(engine, WeightSpaceEngine):
-                spec = dataclasses.replace(spec, layers=len(layers))
-            shared = engine.shared(layers)
-            loop = BatchLoop(
-                build=engine.build,
-                spec=spec,
-                shared=shared,
-                epsilons=epsilons,
-                seeds=seeds,
-                compile_quickly=plan.compile_quickly,
-            )
-            fitting = max(1, _PACKED_BYTES // sum(own.nbytes for own in weights))
-            size = len(alike) if spec.vmapped else min(fitting, _PACKED_ITEMS)
-            for chosen in (alike[first : first + size] for first in range(0, len(alike), size)):
-                # Weights that have diverged overflow, and the curve reports that.
-                with np.errstate(over="ignore", invalid="ignore"):
-                    packed = engine.pack([items[index] for index in chosen])
-                    after = _leaving([batch[i] for i in chosen], packed, loop.train(packed), plan)
-                yield TrainedBatch(chosen, *after)
+        train = _under_vmap if spec.vmapped else _in_kernels
+        # Weights that have diverged overflow, and the curve reports that.
+        with np.errstate(over="ignore", invalid="ignore"):
+            trained = [
+                _leaving(engine, batch, items, indices, record, plan)
+                for indices, record in train(lesson, items, seeds, plan)
+            ]
+        return iter(trained)
 
     def _spec(self, task: Task, plan: Plan) -> LoopSpec:
         return LoopSpec(
@@ -368,10 +380,54 @@ class Sarsa(EpisodeLearner):
         return np.sum([w[self.layer(name).active(task)].sum(1) for name, w in pairs], axis=0)
 
 
+def _grouped(keys: Iterable[Hashable]) -> list[list[int]]:
+    """Returns the indices of the keys that are equal, for each distinct key."""
+    groups: dict[Hashable, list[int]] = {}
+    for index, key in enumerate(keys):
+        groups.setdefault(key, []).append(index)
+    return list(groups.values())
+
+
+def _under_vmap(
+    lesson: Lesson, items: Sequence[Item], seeds: np.ndarray, plan: Plan
+) -> Iterator[tuple[list[int], Record]]:
+    """Yields the indices of some items, and their agents' records."""
+    groups = _grouped(call_key(lesson, item.layers) for item in items)
+    cohorts = [Cohort(lesson, [items[index] for index in alike], seeds) for alike in groups]
+    return zip(groups, train_cohorts(cohorts), strict=True)
+
+
+def _in_kernels(
+    lesson: Lesson, items: Sequence[Item], seeds: np.ndarray, plan: Plan
+) -> Iterator[tuple[list[int], Record]]:
+    """Like `_under_vmap`, for a CPU."""
+    engine = lesson.engine
+    for alike in _grouped(engine.shape(item.layers) for item in items):
+        layers, weights = items[alike[0]]
+        loop = BatchLoop(
+            build=engine.build,
+            spec=lesson.spec,
+            shared=engine.shared(layers),
+            epsilons=lesson.epsilons,
+            seeds=seeds,
+            compile_quickly=plan.compile_quickly,
+        )
+        fitting = max(1, _PACKED_BYTES // sum(own.nbytes for own in weights))
+        size = min(fitting, _PACKED_ITEMS)
+        for chosen in (alike[first : first + size] for first in range(0, len(alike), size)):
+            yield chosen, loop.train(engine.pack([items[index] for index in chosen]))
+
+
 def _leaving(
-    batch: Sequence[SarsaAgents], packed: Packed, record: Record, plan: Plan
-) -> tuple[Sequence[SarsaAgents | None], Curve]:
-    returns, before = record.returns[:, : plan.length], [agents.diverged for agents in batch]
+    engine: Engine,
+    batch: Sequence[SarsaAgents],
+    items: Sequence[Item],
+    indices: Sequence[int],
+    record: Record,
+    plan: Plan,
+) -> TrainedBatch:
+    """Takes the records of the items at `indices`, and returns their agents and curves."""
+    returns, before = record.returns[:, : plan.length], [batch[i].diverged for i in indices]
     curve = Curve(
         returns=returns,
         actions=record.steps[:, : plan.length],
@@ -380,7 +436,11 @@ def _leaving(
         diverged=np.concatenate(before) | has_diverged(record.peak, abs(returns).max(axis=1)),
     )
     if record.learned is None:
-        return [None] * len(batch), curve
-    weights, diverged = packed.unpack(np.asarray(record.learned)), curve.diverged
-    layers = [agents.layers for agents in batch]
-    return list(map(SarsaAgents, layers, weights, diverged.reshape(len(batch), -1))), curve
+        return TrainedBatch(indices, [None] * len(indices), curve)
+    learned = np.split(np.asarray(record.learned), len(indices))
+    diverged = curve.diverged.reshape(len(indices), -1)
+    agents = [
+        SarsaAgents(batch[index].layers, engine.unpack(items[index], own), own_diverged)
+        for index, own, own_diverged in zip(indices, learned, diverged, strict=True)
+    ]
+    return TrainedBatch(indices, agents, curve)

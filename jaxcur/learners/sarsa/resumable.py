@@ -1,6 +1,6 @@
 """Sarsa(λ) for one agent that can stop at any step, and draws each episode from several tasks.
 
-It takes the steps of `episodes.py` with the same random numbers, and learns on the weights.
+It takes the steps of `step.py` with the random numbers of `episodes.py`, and learns on the weights.
 """
 
 import dataclasses
@@ -15,21 +15,16 @@ from jax import lax
 from jaxcur.envs.protocol import State, Transition
 from jaxcur.envs.stacking import Stack
 from jaxcur.learners.sarsa.direct import DomainWorld
-from jaxcur.learners.sarsa.episodes import (
-    CHANCE_SCALE,
-    Step,
-    World,
-    ends,
-    epsilon_greedy,
-    greedy_return,
-    learn_step,
-    vmapped_steps,
-)
+from jaxcur.learners.sarsa.engine import features_shape
+from jaxcur.learners.sarsa.episodes import greedy_return
 from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.learners.sarsa.step import CHANCE_SCALE, Behaviour, Step, World, ends, fold, learn_step
+from jaxcur.learners.sarsa.tabulated import TabulatedWorld
 from jaxcur.learners.sarsa.traces import Memory, TraceWrite, WeightTraces
+from jaxcur.learners.sarsa.vmapped_traces import VmappedWeightTraces
 from jaxcur.tasks.buffer import EPISODE_COLUMNS
 from jaxcur.xla.arrays import Array, Tree
-from jaxcur.xla.hashing import episode_stream, mix, step_bits
+from jaxcur.xla.hashing import episode_stream, mix
 from jaxcur.xla.indexing import count_up, get, put
 
 
@@ -72,33 +67,10 @@ class AdvanceArgs(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class _TableWorld:
-    tables: tuple[jax.Array, ...]
-    slots: jax.Array
-    task: jax.Array
-    deterministic = True
-
-    def reset(self, stream: jax.Array) -> jax.Array:
-        return jnp.uint32(0)
-
-    def step(self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array) -> Transition:
-        successor, reward, terminal = (get(x, self.task, state, action) for x in self.tables[:3])
-        return successor, reward, terminal
-
-    def features(self, state: State) -> jax.Array:
-        return get(self.slots, self.task, state)
-
-    def transition(
-        self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array
-    ) -> Transition:
-        return *self.step(stream, t, state, action), get(self.tables[3], self.task, state, action)
-
-
-@dataclasses.dataclass(frozen=True)
 class _WithSuccess:
     """A world whose state also holds whether the goal has been met, and whether it is terminal."""
 
-    world: _TableWorld | DomainWorld
+    world: TabulatedWorld | DomainWorld
     deterministic = False
 
     def reset(self, stream: jax.Array) -> State:
@@ -116,15 +88,15 @@ class _WithSuccess:
 
 
 def _build(spec: LoopSpec, worlds: Worlds, task: jax.Array) -> tuple[World, WeightTraces]:
-    plain: _TableWorld | DomainWorld
+    plain: TabulatedWorld | DomainWorld
     if isinstance(worlds.dynamics, Stack):
         plain = DomainWorld(worlds.dynamics.at(task).domain, worlds.slots, task)
     else:
-        plain = _TableWorld(worlds.dynamics, worlds.slots, task)
+        plain = TabulatedWorld(worlds.dynamics, worlds.slots, task, (task,))
     world: World = _WithSuccess(plain) if spec.logged_episodes else plain
-    shape = jax.eval_shape(lambda: world.features(world.reset(jnp.uint32(0)))).shape
-    spec = dataclasses.replace(spec, layers=min(spec.layers, shape[0]))
-    return world, WeightTraces(spec, get(worlds.step_size, task), get(worlds.layers, task), shape)
+    kind = VmappedWeightTraces if spec.vmapped else WeightTraces
+    step_size, layers = get(worlds.step_size, task), get(worlds.layers, task)
+    return world, kind(spec, step_size, layers, features_shape(world))
 
 
 def first_state(spec: LoopSpec, worlds: Worlds, weights: jax.Array) -> AgentState:
@@ -168,9 +140,8 @@ def _learn_until_fold(
     state = lax.cond(new, lambda: world.reset(stream), lambda: before.state)
     features = world.features(state)
     values = traces.values(before.memory, features, zero)
-    action = jnp.where(
-        new, epsilon_greedy(values, step_bits(stream, before.t), epsilon), before.action
-    )
+    behaviour = Behaviour(stream, epsilon)
+    action = jnp.where(new, behaviour.action(values, before.t), before.action)
     first = Step(
         memory=before.memory,
         write=TraceWrite(features, action, zero, zero),
@@ -186,8 +157,8 @@ def _learn_until_fold(
     )
     limit = get(worlds.max_steps, task)
     stop = jnp.minimum(before.t + jnp.minimum(spec.fold_period, args.steps - before.steps), limit)
-    step = functools.partial(learn_step, spec, world, traces, stream, epsilon)
-    now = _steps_until(spec, traces, stop, step, first)
+    step = functools.partial(learn_step, spec, world, traces, behaviour)
+    now = _steps_until(traces, stop, step, first)
     continues, log = now.live & (now.t < limit), None
     if spec.logged_episodes:  # An unfinished episode's row is written again when it ends.
         row = jnp.stack(
@@ -198,9 +169,7 @@ def _learn_until_fold(
         )
         log = put(before.log, row, before.episodes % spec.logged_episodes)
     return AgentState(
-        memory=traces.fold(
-            traces.add(now.memory, now.write), now.gain, now.t, now.scale, continues
-        ),
+        memory=fold(traces, now, continues),
         state=now.state,
         action=now.action,
         task=task,
@@ -216,7 +185,7 @@ def _learn_until_fold(
 
 
 def _steps_until(
-    spec: LoopSpec, traces: WeightTraces, stop: jax.Array, step: Callable[[Step], Step], first: Step
+    traces: WeightTraces, stop: jax.Array, step: Callable[[Step], Step], first: Step
 ) -> Step:
     def going(now: Step) -> jax.Array:
         return now.live & (now.t < stop)
@@ -227,8 +196,8 @@ def _steps_until(
         chosen = jax.tree.map(functools.partial(lax.select, going(now)), new, list(now[2:]))
         return Step(memory, write, *chosen)
 
-    if spec.vmapped:
-        return vmapped_steps(spec, traces, step_if_going, first)
+    if isinstance(traces, VmappedWeightTraces):
+        return traces.burst(step_if_going, first)
     return lax.while_loop(going, step, first)
 
 
@@ -237,11 +206,10 @@ def evaluate(
 ) -> tuple[jax.Array, jax.Array]:
     """Returns the mean greedy return in the first task, and the steps. `weights` are a memory's."""
     world, traces = _build(spec, worlds, jnp.uint32(0))
-    spec = dataclasses.replace(spec, vmapped=False)  # No memory changes, so `vmap` can mask it.
 
     def play(episode: jax.Array, totals: Tree) -> Tree:
         stream, limit = episode_stream(seed, episode), get(worlds.max_steps, 0)
-        reward, steps = greedy_return(spec, world, traces, (weights,), stream, limit)
+        reward, steps = greedy_return(world, traces, (weights,), stream, limit)
         return totals[0] + reward, totals[1] + steps
 
     total, steps = count_up(0, episodes, play, (jnp.float32(0), jnp.uint32(0)))

@@ -13,9 +13,9 @@ from jaxcur.errors import NotFinite
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.sarsa import resumable
 from jaxcur.learners.sarsa.engine import SarsaAgents, has_diverged
-from jaxcur.learners.sarsa.episodes import CHANCE_SCALE
 from jaxcur.learners.sarsa.resumable import AdvanceArgs, AgentState, Worlds
 from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.learners.sarsa.step import CHANCE_SCALE
 from jaxcur.learners.sarsa.transfer import Layers
 from jaxcur.learners.session import AdvanceResult, Session, SessionStart, TrainedBatch
 from jaxcur.tasks.buffer import Episodes
@@ -164,6 +164,7 @@ class SarsaSession(Session):
         return named_leaves(self._states[0], _in_checkpoint)
 
     def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
+        arrays = _for_this_device(arrays, self.to_arrays())
         self._states = [with_leaves(self._states[0], _in_checkpoint, arrays)]
 
     def finish(self) -> list[TrainedBatch]:
@@ -177,6 +178,21 @@ class SarsaSession(Session):
             *parts, _ = np.split(weights, np.cumsum(list(map(len, entering.weights))))
             trained.append(SarsaAgents(entering.layers, tuple(x.copy() for x in parts), own))
         return [TrainedBatch(range(len(items)), trained, Curve(None, None, diverged=diverged))]
+
+
+def _for_this_device(
+    arrays: Mapping[str, np.ndarray], own: Mapping[str, np.ndarray]
+) -> Mapping[str, np.ndarray]:
+    """Converts a checkpoint of one agent from a CPU's shapes to a card's, or the other way.
+
+    They pad the agent differently, and keep its traces in rings of different sizes. So the episode
+    that is under way goes on without its traces.
+    """
+    if all(arrays[name].shape == own[name].shape for name in ("weights", "traces.actions")):
+        return arrays
+    converted = {name: pad_rows(arrays[name][:1], len(own[name])) for name in own}
+    converted["weights"] = np.where(np.arange(2) == 0, converted["weights"], 0)
+    return converted | {n: np.zeros_like(own[n]) for n in own if n.startswith("traces.")}
 
 
 def _in_checkpoint(agent: AgentState) -> Tree:

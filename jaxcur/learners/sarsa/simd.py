@@ -1,6 +1,6 @@
 """Sarsa(λ) in state space, for eight agents at a time on one CPU core.
 
-One agent's step is a chain of dependent loads, which is_done most of a core idle. Here each lane of
+One agent's step is a chain of dependent loads, which leaves most of a core idle. Here each lane of
 a vector steps an agent of its own. No lane waits for another: one whose episode ends starts its
 next episode, or the next agent, by itself. Results equal `train_agent`'s bit for bit.
 """
@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcur.learners.sarsa.episodes import Record, Schedule, epsilon_greedy, greedy
+from jaxcur.learners.sarsa.episodes import Record, Schedule
 from jaxcur.learners.sarsa.spec import LoopSpec
-from jaxcur.learners.sarsa.traces import pick
+from jaxcur.learners.sarsa.step import Behaviour, pick, sarsa_update
 from jaxcur.xla.arrays import Index, Tree
-from jaxcur.xla.hashing import episode_stream, step_bits
+from jaxcur.xla.hashing import episode_stream
 from jaxcur.xla.indexing import count_up, get, modify, put
 
 LANES = 8  # Sixteen outgrow the first-level cache, and four gain nothing.
@@ -46,6 +46,10 @@ class _LaneEpisode(NamedTuple):
     learns: jax.Array  # 1.0, or 0.0 in an evaluation.
     stream: jax.Array
     epsilon: jax.Array
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return Behaviour(self.stream, self.epsilon, self.learns > 0)
 
 
 class _AllLanes(NamedTuple):
@@ -136,9 +140,8 @@ class SimdLoop:
         first = agent * self._rows
         values = [get(lanes.memory, first + a, 0) for a in range(self.spec.action_count)]
         none, zero = jnp.uint32(0), jnp.float32(0)
-        return _LaneStep(
-            none, _choose(values, current, none), none, zero, jnp.float32(1), zero
-        ), current
+        action = current.behaviour.action(values, none)
+        return _LaneStep(none, action, none, zero, jnp.float32(1), zero), current
 
     def _advance(self, carry: _Carry) -> _Carry:
         lanes, writes, ended = carry
@@ -159,15 +162,24 @@ class SimdLoop:
         column = lax.gather(memory, corners, _COLUMNS, (2 * actions, 1), mode="promise_in_bounds")
         values = list(column[:actions] + now.gain[None] * column[actions:])
         place = (first + now.action) * states + now.state
-        estimate = _take(memory, place) + now.gain * _take(memory, place + actions * states)
-        action = _choose(values, current, now.t + 1)
-        error = reward + jnp.where(terminal, 0, spec.gamma * pick(values, action)) - estimate
+        value = _take(memory, place) + now.gain * _take(memory, place + actions * states)
+        action = current.behaviour.action(values, now.t + 1)
+        update = sarsa_update(
+            spec,
+            value=value,
+            reward=reward,
+            terminal=terminal,
+            next_value=pick(values, action),
+            gain=now.gain,
+            scale=now.scale,
+            learns=current.behaviour.learns,
+        )
         after = _LaneStep(
             state=state,
             action=action,
             t=now.t + 1,
-            gain=now.gain + jnp.where(current.learns > 0, error, 0) * now.scale,
-            scale=now.scale * spec.decay,
+            gain=update.gain,
+            scale=update.scale,
             total=now.total + reward,
         )
         ended = terminal | (after.t >= spec.max_steps)
@@ -175,8 +187,8 @@ class SimdLoop:
             row=first + now.action,
             state=now.state,
             tiles=current.group * states + now.state,
-            base=-now.gain / now.scale,
-            trace=current.learns / now.scale,
+            base=update.base,
+            trace=update.trace,
         )
         return _Carry(lanes._replace(step=after), writes, _as_bits(ended))
 
@@ -244,11 +256,6 @@ class SimdLoop:
             )
             memory = lax.dynamic_update_slice(memory, kept * block(trace), (trace, np.uint32(0)))
         return memory
-
-
-def _choose(values: list[jax.Array], current: _LaneEpisode, t: jax.Array) -> jax.Array:
-    exploring = epsilon_greedy(values, step_bits(current.stream, t), current.epsilon)
-    return jnp.where(current.learns > 0, exploring, greedy(values))
 
 
 def _as_bits(flags: jax.Array) -> jax.Array:

@@ -5,6 +5,12 @@ import math
 
 from jaxcur.learners.plan import Evaluation
 
+_LEAST_SCALE = 1 / 256  # Of decay^t, between folds.
+# A longer burst rewrites all of an agent's values less often, but each of its steps has to look at
+# all the earlier ones.
+_BURST_IN_STATE_SPACE = 10
+_LONGEST_VMAPPED_PERIOD = 50  # An episode that has ended waits for the end of its burst.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LoopSpec:
@@ -16,14 +22,33 @@ class LoopSpec:
     keep_agents: bool
     vmapped: bool  # Whether agents run side by side under `vmap`.
     in_state_space: bool = False
-    layers: int = 0  # Their number is compiled in only for weights under `vmap`.
     resumable: bool = False  # Whether an episode may be interrupted at any step.
     logged_episodes: int = 0  # How many a resumable agent can record in one call.
 
     @property
     def fold_period(self) -> int:
         """The steps between folds. Lazy traces divide by decay^t, which costs float32 precision."""
-        return self._steps_above(1 / 256)
+        if not self.vmapped or self.resumable:
+            return self._steps_above(_LEAST_SCALE, self.max_steps)
+        # A fold can only come at the end of a burst. The time limit must not decide where it
+        # comes, since that is the longest of any task in the batch.
+        return self._unlimited_period // self._unlimited_burst * self._unlimited_burst
+
+    @property
+    def burst(self) -> int:
+        """Under `vmap`, the steps that all agents take before any of them folds or starts anew."""
+        if self.resumable:
+            return self.fold_period
+        return min(self._unlimited_burst, self.max_steps)
+
+    @property
+    def _unlimited_burst(self) -> int:
+        longest = _BURST_IN_STATE_SPACE if self.in_state_space else _LONGEST_VMAPPED_PERIOD
+        return min(longest, self._unlimited_period)
+
+    @property
+    def _unlimited_period(self) -> int:
+        return self._steps_above(_LEAST_SCALE, _LONGEST_VMAPPED_PERIOD)
 
     @property
     def folds_midway(self) -> bool:
@@ -38,11 +63,17 @@ class LoopSpec:
         return periods * self.fold_period if self.vmapped else self.max_steps
 
     @property
+    def ring(self) -> int:
+        """How many of an episode's latest steps a fold over the weights has to revisit."""
+        return min(self.most_steps, self.trace_horizon + self.fold_period)
+
+    @property
     def trace_horizon(self) -> int:
         """The age past which a step's trace is below float32's resolution."""
-        return self._steps_above(2.0**-24)
+        return self._steps_above(2.0**-24, self.max_steps)
 
-    def _steps_above(self, level: float) -> int:
+    def _steps_above(self, level: float, most: int) -> int:
+        """Returns for how many steps decay^t stays above `level`, or `most` if that is fewer."""
         if self.decay in (0, 1):
-            return self.max_steps if self.decay else 1
-        return min(self.max_steps, 1 + math.floor(math.log(level) / math.log(self.decay)))
+            return most if self.decay else 1
+        return min(most, 1 + math.floor(math.log(level) / math.log(self.decay)))

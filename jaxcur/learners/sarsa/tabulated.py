@@ -12,36 +12,43 @@ from scipy import sparse
 
 from jaxcur.envs.protocol import State, Transition
 from jaxcur.envs.task import Task
-from jaxcur.learners.sarsa.engine import Engine, Item, Packed, Weights, WeightSpaceEngine
-from jaxcur.learners.sarsa.episodes import World
+from jaxcur.learners.sarsa.engine import Engine, Item, Weights, WeightSpaceEngine
 from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.learners.sarsa.step import World
 from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.traces import StateTraces, Traces
-from jaxcur.xla.arrays import Tree, bucket, pad_rows
-from jaxcur.xla.indexing import get
+from jaxcur.xla.arrays import Array, Tree, bucket, pad_rows
+from jaxcur.xla.indexing import flat_get
 
 # State space costs O(states) a step and weight space O(active tiles). They cross near here.
 MAX_STATE_SPACE = 320
 
 
 @dataclasses.dataclass(frozen=True)
-class _TabulatedWorld:
-    transitions: tuple[jax.Array, ...]  # [S, A] successor, reward and terminal
+class TabulatedWorld:
+    """A state is a row of the tables. Without `slots`, it is also its own features."""
+
+    transitions: tuple[Array, ...]  # [S, A] successor, reward, terminal and perhaps success
     slots: jax.Array | None = None  # [groups, S, layers, tilings]
     group: jax.Array | None = None
+    task: tuple[jax.Array, ...] = ()  # Its index, if the tables are [tasks, S, A].
     deterministic = True
 
     def reset(self, stream: jax.Array) -> jax.Array:
         return jnp.uint32(0)
 
     def step(self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array) -> Transition:
-        successor, reward, terminal = (get(array, state, action) for array in self.transitions)
-        return successor, reward, terminal
+        return self.transition(stream, t, state, action)[:3]
+
+    def transition(
+        self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array
+    ) -> Transition:
+        return tuple(flat_get(table, *self.task, state, action) for table in self.transitions)
 
     def features(self, state: State) -> jax.Array:
         if self.slots is None or self.group is None:
             return state
-        return get(self.slots, self.group, state)
+        return flat_get(self.slots, self.group, state)
 
 
 def _transitions(task: Task, rows: int) -> tuple[np.ndarray, ...]:
@@ -83,39 +90,37 @@ class SmallTabulatedEngine(Engine):
             active.T.astype(np.intp), used.astype(np.intp), users, (users.T @ users).toarray()
         )
 
+    def world_data(self) -> Tree:
+        return self._transitions
+
+    def group_data(self, layers: Sequence[TileLayer], rows: int | None = None) -> Tree:
+        return sum(self._view(layer).overlap for layer in layers) * self.step_size(len(layers))
+
+    def start_shape(self, layers: Sequence[TileLayer]) -> tuple[int, int]:
+        return len(self.task.domain.actions), self._states
+
+    def write_start(self, item: Item, out: np.ndarray) -> None:
+        pairs = zip(map(self._view, item.layers), item.weights, strict=True)
+        values = functools.reduce(np.add, (w.take(v.active, axis=0).sum(0) for v, w in pairs))
+        out[..., : len(values)] = values.transpose(1, 2, 0)
+
+    def unpack(self, item: Item, learned: np.ndarray) -> Weights:
+        summed = learned[..., : self._states].reshape(-1, self._states).T
+        updates = np.multiply(summed, self.step_size(len(item.layers)), order="C")
+        weights = tuple(layer.copy() for layer in item.weights)
+        for view, after in zip(map(self._view, item.layers), weights, strict=True):
+            after.reshape(len(after), -1)[view.used] += view.users @ updates
+        return weights
+
     def shape(self, layers: Sequence[TileLayer]) -> Hashable:
         return None
 
     def shared(self, layers: Sequence[TileLayer]) -> Tree:
         return self._transitions
 
-    def pack(self, items: Sequence[Item]) -> Packed:
-        _, trials, actions = items[0].weights[0].shape
-        starts = np.zeros((len(items), trials, actions, self._states), np.float32)
-        overlaps = np.empty((len(items), self._states, self._states), np.float32)
-        for start, overlap, (layers, weights) in zip(starts, overlaps, items, strict=True):
-            views = list(map(self._view, layers))
-            pairs = zip(views, weights, strict=True)
-            values = functools.reduce(np.add, (w.take(v.active, axis=0).sum(0) for v, w in pairs))
-            start[..., : len(values)] = values.transpose(1, 2, 0)
-            np.multiply(sum(view.overlap for view in views), self.step_size(len(views)), overlap)
-        unpack = functools.partial(self._unpack, items)
-        return Packed(overlaps, starts.reshape(-1, actions, self._states), unpack)
-
-    def _unpack(self, items: Sequence[Item], learned: np.ndarray) -> list[Weights]:
-        results = []
-        for (layers, weights), own in zip(items, np.split(learned, len(items)), strict=True):
-            updates = np.multiply(
-                own.reshape(-1, self._states).T, self.step_size(len(layers)), order="C"
-            )
-            results.append(tuple(layer.copy() for layer in weights))
-            for view, after in zip(map(self._view, layers), results[-1], strict=True):
-                after.reshape(len(after), -1)[view.used] += view.users @ updates
-        return results
-
     @staticmethod
     def build(spec: LoopSpec, shared: Tree, groups: Tree, group: jax.Array) -> tuple[World, Traces]:
-        return _TabulatedWorld(shared), StateTraces(spec, groups, group)
+        return TabulatedWorld(shared), StateTraces(spec, groups, group)
 
 
 class LargeTabulatedEngine(WeightSpaceEngine):
@@ -130,5 +135,5 @@ class LargeTabulatedEngine(WeightSpaceEngine):
 
     @staticmethod
     def build(spec: LoopSpec, shared: Tree, groups: Tree, group: jax.Array) -> tuple[World, Traces]:
-        world = _TabulatedWorld(shared[0], groups, group)
+        world = TabulatedWorld(shared[0], groups, group)
         return world, WeightSpaceEngine.traces(spec, shared, world)

@@ -11,7 +11,6 @@ which touches only the features φ. A fold adds `gain * trace` to `base` and res
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeAlias
 
 import jax
@@ -20,7 +19,7 @@ import numpy as np
 
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.xla.arrays import Index, Tree
-from jaxcur.xla.indexing import Carry, count_up, get, modify, put, repeat
+from jaxcur.xla.indexing import count_up, get, modify, put
 
 Memory: TypeAlias = Tree  # What changes while an agent learns.
 
@@ -62,13 +61,6 @@ class Traces(Protocol):
         continues: jax.Array | bool,
     ) -> Memory:
         """Folds after `t` steps. The traces are scaled if the episode goes on, else cleared."""
-
-
-def pick(values: list[jax.Array], action: Index) -> jax.Array:
-    chosen = values[0]
-    for other, value in enumerate(values[1:], 1):
-        chosen = jnp.where(action == other, value, chosen)
-    return chosen
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,7 +143,7 @@ class WeightTraces:
         return -(-self.spec.action_count // 4) * 4
 
     def open(self, start: jax.Array) -> Memory:
-        ring = min(self.spec.most_steps, self.spec.trace_horizon + self.spec.fold_period)
+        ring = self.spec.ring
         weights = jnp.pad(
             start[..., None], [(0, 0), (0, self._lanes - self.spec.action_count), (0, 1)]
         )
@@ -209,50 +201,34 @@ class WeightTraces:
             rescaled = modify(rescaled, functools.partial(jnp.add, factor), at)
             return self._update(weights, write, clear=False), rescaled
 
-        # Under `vmap` the writes from `t` on are replayed too, with factors of 0.
-        weights = self._loop(jnp.minimum(t, ring), len(taken), fold_mark, weights)
+        weights = count_up(0, jnp.minimum(t, ring), fold_mark, weights)
         if not self.spec.folds_midway:
             return weights, seen, taken, factors
         alive = jnp.where(continues, jnp.minimum(t, self.spec.trace_horizon), 0)
         cleared = weights, jnp.zeros_like(factors)
-        weights, rescaled = self._loop(alive, self.spec.trace_horizon, retrace, cleared)
+        weights, rescaled = count_up(0, alive, retrace, cleared)
         return weights, seen, taken, rescaled
-
-    def _loop(
-        self, count: jax.Array, most: int, body: Callable[[jax.Array, Carry], Carry], carry: Carry
-    ) -> Carry:
-        return repeat(most, body, carry) if self.spec.vmapped else count_up(0, count, body, carry)
-
-    def _if_read(self, layer: jax.Array, value: jax.Array) -> jax.Array:
-        """Resumable agents under `vmap` differ in their number of layers."""
-        differ = self.spec.vmapped and self.spec.resumable
-        return jnp.where(layer < self.layers, value, 0) if differ else value
 
     def _sum(self, weights: jax.Array, features: jax.Array, *action: Index) -> jax.Array:
         def add_layer(layer: jax.Array, total: jax.Array) -> jax.Array:
             rows = [get(weights, get(features, layer, k), *action) for k in range(self.shape[1])]
-            return total + self._if_read(layer, functools.reduce(operator.add, rows))
+            return total + functools.reduce(operator.add, rows)
 
         zeros = jnp.zeros(weights.shape[1 + len(action) :], jnp.float32)
-        return self._loop(self.layers, self.spec.layers, add_layer, zeros)
+        return count_up(0, self.layers, add_layer, zeros)
 
     def _update(self, weights: jax.Array, write: TraceWrite, *, clear: bool) -> jax.Array:
         """Applies a write to its weights, and then clears their traces if asked."""
         is_base = (np.arange(2) == 0)[None, None]
         change = jnp.where(is_base, write.base, write.trace) * self.step_size
 
-        def update(change: jax.Array, pairs: jax.Array) -> jax.Array:
+        def update(pairs: jax.Array) -> jax.Array:
             return jnp.where(is_base, pairs + change, 0) if clear else pairs + change
 
         def update_layer(layer: jax.Array, weights: jax.Array) -> jax.Array:
-            if self.spec.vmapped:
-                # Each tiling has slots of its own, so this scatter is deterministic on a GPU.
-                at = get(write.features, layer)[None], write.action
-                updated = update(self._if_read(layer, change), weights[at])
-                return weights.at[at].set(updated, unique_indices=True)
             for tiling in range(self.shape[1]):
                 at = get(write.features, layer, tiling), write.action
-                weights = modify(weights, functools.partial(update, change), *at)
+                weights = modify(weights, update, *at)
             return weights
 
-        return self._loop(self.layers, self.spec.layers, update_layer, weights)
+        return count_up(0, self.layers, update_layer, weights)

@@ -9,7 +9,7 @@ from jaxcur.envs.stacking import Stack, compiled_forms, groups_by_shape
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.sarsa.direct import Listed
-from jaxcur.learners.sarsa.engine import WeightSpaceEngine
+from jaxcur.learners.sarsa.engine import WeightSpaceEngine, feature_rows
 from jaxcur.learners.sarsa.resumable import Worlds
 from jaxcur.learners.sarsa.tabulated import LargeTabulatedEngine
 from jaxcur.learners.sarsa.tiles import TileLayer
@@ -28,7 +28,7 @@ def stack_worlds(
     """Takes an engine for each task, the agent's layers, and those that each task reads."""
     sizes, tasks = [tiles[name].slots for name in layers], [engine.task for engine in engines]
     offsets = dict(zip(layers, np.cumsum([0, *sizes[:-1]], dtype=np.uint32), strict=True))
-    rows, slots, counts = bucket(max(map(len, readable)), 4), [], []
+    rows, slots, counts = feature_rows(max(map(len, readable))), [], []
     for engine, task, names in zip(engines, tasks, readable, strict=True):
         # With no layer to read, the task's own stands in for the shapes.
         own = [tiles[name] for name in names or [task.name]]
@@ -39,10 +39,10 @@ def stack_worlds(
         )
     tabulated = isinstance(engines[0], LargeTabulatedEngine)
     if tabulated or all(isinstance(each, Listed) for each in slots):
-        slots = _of_equal_length(slots)
+        slots = of_equal_length(slots)
     if tabulated:
         tables = [(*engine.world_data(), _successes(engine.task)) for engine in engines]
-        dynamics = _stacked(_of_equal_length(tables))
+        dynamics = _stacked(of_equal_length(tables))
     else:
         forms = compiled_forms(tasks, evaluation=evaluation)
         if len(groups_by_shape(list(zip(forms, slots, strict=True)))) > 1:
@@ -59,7 +59,7 @@ def _successes(task: Task) -> np.ndarray:
     return pad_rows(task.transitions.success, bucket(len(task.transitions), 16))
 
 
-def _of_equal_length(trees: list[Tree]) -> list[Tree]:
+def of_equal_length(trees: list[Tree]) -> list[Tree]:
     """Repeats each array's rows, up to the greatest number of states."""
     states = max(64, *(len(jax.tree.leaves(tree)[-1]) for tree in trees))
     return jax.tree.map(lambda array: np.resize(array, (states, *array.shape[1:])), trees)

@@ -13,15 +13,15 @@ import numpy as np
 
 from jaxcur import limits, memory
 from jaxcur.errors import InputError
+from jaxcur.experiments.device_rule import choose_device
 from jaxcur.experiments.loading import Source
 from jaxcur.parallel import jax_settings
-from jaxcur.parallel.workers import start_workers
+from jaxcur.parallel.workers import say_device, start_workers
 from jaxcur.progress_bars import Bar
 from jaxcur.search.algorithms.problem import Costs
 from jaxcur.search.algorithms.trials import Request, RunTrials, TrialResult, TrialSource
 from jaxcur.search.execution.bars import expect
 from jaxcur.search.execution.batch import Batch, RunsOf
-from jaxcur.search.execution.jobs import trains_on_accelerator
 from jaxcur.search.execution.luck import warn_of_lucky_phases
 from jaxcur.search.execution.result_cache import ResultCache
 from jaxcur.search.execution.scheduler import Scheduler, agents_that_fit, capacity_of
@@ -32,6 +32,7 @@ from jaxcur.search.stage import Curriculum, Cutoff, Run, Stage, Stages
 from jaxcur.search.store.blocks import cover
 from jaxcur.storage.policy import write_policy
 from jaxcur.validation import Count, Natural, checked
+from jaxcur.xla.device import DeviceChoice
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -45,6 +46,7 @@ class _Resources(NamedTuple):
     agent_megabytes: int
     workers: int | None
     client: "Client | None"
+    device: str | DeviceChoice
 
 
 class Evaluator(Scorer):
@@ -55,6 +57,7 @@ class Evaluator(Scorer):
       store: A SQLite file that keeps results between runs. It is created if need be.
       workers: How many cores to use. By default all, or every local accelerator.
       client: A `distributed.Client`, to train on its cluster instead.
+      device: "cpu" or "gpu". With "auto", a GPU is used if a round of a search has enough agents.
       progress: True for a bar, or a function to call with each further number of curricula done.
       agent_megabytes: The most that the store spends on the agents of expensive stages.
 
@@ -71,11 +74,14 @@ class Evaluator(Scorer):
         store: str | os.PathLike[str] | None = None,
         workers: Count | None = None,
         client: "Client | None" = None,
+        device: str | DeviceChoice = "auto",
         progress: OnProgress | bool | None = None,
         agent_megabytes: Natural = limits.STORED_AGENT_MEGABYTES,
     ) -> None:
         bar = Bar() if progress is True else progress or None
-        self._open(for_search(experiment), _Resources(store, agent_megabytes, workers, client))
+        resources = _Resources(store, agent_megabytes, workers, client, device)
+        self._open(for_search(experiment), resources)
+        say_device(self._scheduler.workers)
         self.progress: OnProgress | None = bar
 
     def _open(
@@ -88,12 +94,14 @@ class Evaluator(Scorer):
         scheduler: Scheduler | None = None,
     ) -> None:
         """Given another evaluator's `scheduler`, this one uses it and never closes it."""
-        self.experiment, self._resources, self.steps = experiment, resources, 0
+        self.experiment, self.steps = experiment, 0
         self.best_so_far: Any = None
         self._trials, self._runs_of = trials or range(experiment.trials), RunsOf(experiment)
         self.info = dataclasses.replace(experiment.info, trials=len(self._trials))
         self._owns_scheduler = scheduler is None
         self._scheduler = scheduler or _new_scheduler(experiment, resources, listed=listed)
+        # The evaluators that derive from this one keep its device, and so share its stored runs.
+        self._resources = resources._replace(device=self._scheduler.workers.device)
 
     def _derived(self, experiment: SearchExperiment, **options: Any) -> "Evaluator":
         other = Evaluator.__new__(Evaluator)
@@ -120,6 +128,15 @@ class Evaluator(Scorer):
     @property
     def cores(self) -> int:
         return self._scheduler.workers.count()
+
+    @property
+    def device(self) -> str:
+        """Where it trains: "cpu" or "gpu"."""
+        return self._scheduler.backend
+
+    def in_driver(self) -> contextlib.AbstractContextManager[None]:
+        """Has JAX compute on this evaluator's device, in the calling thread."""
+        return self._scheduler.workers.device.in_driver()
 
     def for_experiment(self, experiment: Source) -> "Evaluator":
         """Returns a new evaluator with this one's workers and progress, even after `close`.
@@ -294,23 +311,35 @@ def _new_scheduler(
     limits.enforce(family.size, limits.TASKS, "tasks in a family", "use fewer, or `jaxcur train`")
     for stage in (*experiment.curricula.names, *experiment.finals):
         experiment.plan(stage)  # The learner may refuse it.
-    for name in () if resources.client else (*experiment.sources, *experiment.finals):
-        agents_that_fit(experiment.planner, (experiment.curricula.stage(name),))
+    settings, agent_bytes = jax_settings.current(), resources.agent_megabytes * 10**6
+    device = device_for(experiment, resources.device)
+    with device.in_driver():
+        for name in () if resources.client else (*experiment.sources, *experiment.finals):
+            agents_that_fit(experiment.planner, (experiment.curricula.stage(name),))
     for task in experiment.tasks:
         if task.traits.prepare:
             task.traits.prepare()
-    settings, agent_bytes = jax_settings.current(), resources.agent_megabytes * 10**6
-    on_card = trains_on_accelerator(experiment)
-    workers = start_workers(experiment, resources.workers, resources.client, on_accelerator=on_card)
-    results = ResultCache(
-        experiment,
-        settings,
-        resources.store,
-        agent_bytes,
-        listed=listed,
-        backend=lambda: capacity_of(workers, experiment).backend,
-    )
+    workers = start_workers(experiment, resources.workers, resources.client, device)
+    with device.in_driver():  # A learner's key may depend on how the device batches it.
+        results = ResultCache(
+            experiment,
+            settings,
+            resources.store,
+            agent_bytes,
+            listed=listed,
+            backend=lambda: capacity_of(workers, experiment).backend,
+        )
     return Scheduler(experiment, workers, results)
+
+
+def device_for(
+    experiment: SearchExperiment, asked: str | DeviceChoice, curricula: int | None = None
+) -> DeviceChoice:
+    """Chooses the device for so many curricula at once. By default, for a greedy search's round."""
+    stages = experiment.curricula.names
+    plans = map(experiment.plan, (*stages, *experiment.finals))
+    agents = experiment.trials * (curricula or max(1, len(stages)))
+    return choose_device(asked, experiment.base_learner, plans, agents)
 
 
 def evaluator_for(given: Evaluator | Source) -> contextlib.AbstractContextManager[Evaluator]:

@@ -3,17 +3,18 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxcur.errors import TrainingError
 from jaxcur.learners.curves import split_curve
-from jaxcur.search.execution.runs import FinishedRuns, TrainedAgents, train_runs
+from jaxcur.parallel import jax_settings
+from jaxcur.search.execution.runs import FinishedRuns, Parents, TrainedAgents, train_runs
 from jaxcur.search.execution.stage_history import StageHistory
 from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.metrics import summarize
@@ -21,9 +22,13 @@ from jaxcur.search.results.result import OF_THE_STAGE
 from jaxcur.search.stage import Run, Stage
 from jaxcur.search.store.blocks import Block, pack_curve
 from jaxcur.storage.pickles import pickled
-from jaxcur.xla.device import is_accelerator
+from jaxcur.xla.device import current_device, is_accelerator
 
 _FINAL_AGENTS = 160  # They fill a call to Sarsa(λ)'s kernel.
+
+_Kind = tuple[Stage, str, int, int]  # A run's stage, the name of its seeds and its trials.
+_Batch = list[Run]  # Of one kind, as a learner's session takes them.
+_Parentage = Mapping[Run, Run | None]  # The parent of each of a job's runs.
 
 
 class Job(NamedTuple):
@@ -53,12 +58,7 @@ class Capacity(NamedTuple):
 def capacity_here(experiment: SearchExperiment) -> Capacity:
     plans = map(experiment.plan, experiment.finals)
     size = min(map(experiment.base_learner.most_agents, plans))
-    return Capacity(size, jax.default_backend())
-
-
-def trains_on_accelerator(experiment: SearchExperiment) -> bool:
-    plans = map(experiment.plan, (*experiment.curricula.names, *experiment.finals))
-    return is_accelerator() and any(map(experiment.base_learner.uses_accelerator, plans))
+    return Capacity(size, current_device().platform)
 
 
 def run_job(experiment: SearchExperiment, job: Job) -> JobResult:
@@ -68,19 +68,19 @@ def run_job(experiment: SearchExperiment, job: Job) -> JobResult:
     children = collections.Counter([None, *parent.values(), *job.send_back])
     blocks, expensive, steps, error = dict[Run, Block](), {}, 0, None
     try:
-        for runs in _batches(experiment, parent):
-            started, stage = time.perf_counter(), runs[0].stage
-            parents = [agents[parent[run]] for run in runs]
-            plan = dataclasses.replace(planner.plan(stage), compile_quickly=job.compile_quickly)
-            trained = train_runs(experiment, runs, parents, plan)
+        for batches in _rounds(experiment, parent):
+            started, runs = time.perf_counter(), [run for batch in batches for run in batch]
+            parents = [[agents[parent[run]] for run in batch] for batch in batches]
+            trained = _train_together(experiment, batches, parents, job.compile_quickly)
             seconds = (time.perf_counter() - started) / len(runs)
-            if planner.shorter(stage):
-                steps -= sum(int(p.history.steps.sum()) for p in parents if p and p.history)
+            for batch, own in zip(batches, parents, strict=True):
+                if planner.shorter(batch[0].stage):
+                    steps -= sum(int(p.history.steps.sum()) for p in own if p and p.history)
             for finished in trained:
                 new = _blocks(experiment, finished, job.curves)
                 blocks.update(zip(finished.runs, new, strict=True))
                 steps += int(finished.curve.actions.sum(dtype=np.int64))
-                if not stage.is_final:
+                if not finished.runs[0].stage.is_final:
                     agents.update(zip(finished.runs, finished.trained, strict=True))
             for run in runs:
                 if seconds >= job.expensive and run in agents:
@@ -95,37 +95,79 @@ def run_job(experiment: SearchExperiment, job: Job) -> JobResult:
     return JobResult(blocks, wanted, expensive, steps, error)
 
 
-def _batches(experiment: SearchExperiment, parent: Mapping[Run, Run | None]) -> Iterator[list[Run]]:
-    """Groups the runs that can train together, with parents first.
+def _train_together(
+    experiment: SearchExperiment,
+    batches: Sequence[_Batch],
+    parents: Sequence[Parents],
+    compile_quickly: bool,
+) -> list[FinishedRuns]:
+    """Trains each batch in a thread of its own, so that their calls to the device are joined."""
+    finished = [list[FinishedRuns]() for _ in batches]
 
-    Final tasks have no children, so those of all depths share a batch. On a CPU it goes as soon
-    as it is large enough, which frees its parents' agents.
+    def train(index: int) -> None:
+        plan = experiment.planner.plan(batches[index][0].stage)
+        plan = dataclasses.replace(plan, compile_quickly=compile_quickly)
+        finished[index] = train_runs(experiment, batches[index], parents[index], plan)
+
+    if len(batches) == 1:
+        train(0)
+    else:
+        jax_settings.run_together([functools.partial(train, i) for i in range(len(batches))])
+    return [each for own in finished for each in own]
+
+
+def _rounds(experiment: SearchExperiment, parent: _Parentage) -> Iterator[Sequence[_Batch]]:
+    """Yields the batches that are to train together, with parents first."""
+    if experiment.base_learner.runs_side_by_side > 1:
+        return _by_level(experiment, parent)
+    if is_accelerator():
+        return ([batch] for batches in _by_level(experiment, parent) for batch in batches)
+    return ([batch] for batch in _freeing_agents_early(experiment, parent))
+
+
+def _by_level(experiment: SearchExperiment, parent: _Parentage) -> Iterator[list[_Batch]]:
+    """Yields all source tasks at each level of the job's tree, and last all of its final tasks."""
+
+    def level(run: Run | None) -> int:
+        return 1 + level(parent[run]) if run in parent else 0
+
+    levels: dict[float, dict[_Kind, _Batch]] = collections.defaultdict(dict)
+    for run in parent:
+        own = levels[math.inf if run.stage.is_final else level(run)]
+        own.setdefault(_kind(experiment, run), []).append(run)
+    for _, batches in sorted(levels.items()):
+        yield [batch for _, batch in sorted(batches.items())]
+
+
+def _freeing_agents_early(experiment: SearchExperiment, parent: _Parentage) -> Iterator[_Batch]:
+    """The order for a CPU, whose caches favour few agents at a time.
+
+    Final tasks have no children, so those of all depths share a batch. That batch goes as soon as
+    it is large enough, which frees its parents' agents.
     """
-
-    def kind(run: Run) -> tuple[Stage, str, int, int]:
-        seeds = experiment.planner.seed_name(run.stages) if experiment.space.repeats else ""
-        return run.stage, seeds, run.trials.start, run.trials.stop
-
-    sources, finals_after, ready = (collections.defaultdict[Any, list[Run]](list) for _ in range(3))
-    on_cpu = not trains_on_accelerator(experiment)
+    sources, finals_after, ready = (collections.defaultdict[Any, _Batch](list) for _ in range(3))
     for run, before in parent.items():
         if not run.stage.is_final:
-            sources[depth_of(run), kind(run)].append(run)
+            sources[depth_of(run), _kind(experiment, run)].append(run)
         elif before in parent:
             finals_after[before].append(run)
-        elif before is None and on_cpu:
+        elif before is None:
             yield [run]  # Its loop then compiles while another worker compiles the sources'.
         else:
-            ready[kind(run)].append(run)
-    enough = _FINAL_AGENTS if on_cpu else math.inf
+            ready[_kind(experiment, run)].append(run)
     for _, batch in sorted(sources.items()):
         yield batch
         for final in (final for run in batch for final in finals_after[run]):
-            waiting = ready[key := kind(final)]
+            waiting = ready[key := _kind(experiment, final)]
             waiting.append(final)
-            if len(waiting) * len(final.trials) >= enough:
+            if len(waiting) * len(final.trials) >= _FINAL_AGENTS:
                 yield ready.pop(key)
     yield from (batch for _, batch in sorted(ready.items()))
+
+
+def _kind(experiment: SearchExperiment, run: Run) -> _Kind:
+    seeds = experiment.planner.seed_name(run.stages) if experiment.space.repeats else ""
+    return run.stage, seeds, run.trials.start, run.trials.stop
 
 
 def depth_of(run: Run) -> tuple[float, float]:

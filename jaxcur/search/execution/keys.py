@@ -76,7 +76,7 @@ class LastingKeys(Keys):
         learner = self._planner.learner
         parts += corrections.of_run(learner, tasks, carried=carried)
         if self._backend != "cpu" and learner.uses_accelerator(plan):
-            parts.append(self._backend)
+            parts += [self._backend, "full precision"]  # Earlier releases multiplied in TF32.
         return _digest(repr(parts).encode(), *(self._tasks[task.name] for task in tasks))
 
     def run(self, stages: Stages) -> bytes:

@@ -41,6 +41,11 @@ class Scheduler:
     def _capacity(self) -> Capacity:
         return capacity_of(self.workers, self._experiment)
 
+    @property
+    def backend(self) -> str:
+        """The platform on which the workers train, such as "cpu"."""
+        return self._capacity.backend
+
     def split(self, run: Run) -> list[Run]:
         """Divides a run's trials into parts that each fit in a job."""
         size, trials = self._capacity.job_size, run.trials
@@ -79,13 +84,16 @@ class Scheduler:
         plan = dataclasses.replace(self._experiment.planner.plan(run.stage), keep_agents=True)
         parents = [self.replay(parent) if parent else None]
         say(f"training {run.stage.name!r} again, for its agents")
-        (agents,) = train_runs(self._experiment, [run], parents, plan)[0].trained
+        with self.workers.device.in_driver():
+            (agents,) = train_runs(self._experiment, [run], parents, plan)[0].trained
         self.results.agents.keep(run, agents)
         return agents
 
     def evaluate_everywhere(self, run: Run) -> np.ndarray:
         """Returns [tasks, trials]: how the agents that leave a run score on every task."""
-        return evaluate_everywhere(self._experiment, run, self.replay(run))
+        trained = self.replay(run)
+        with self.workers.device.in_driver():
+            return evaluate_everywhere(self._experiment, run, trained)
 
     def _most_jobs(self, runs: Collection[Run]) -> int:
         """Returns how many jobs fit in memory at once, which may leave some workers idle."""
@@ -94,7 +102,8 @@ class Scheduler:
             return sys.maxsize
         # For each stage, the run with the longest past stands for the others.
         deepest = {run.stage: run.stages for run in sorted(runs, key=lambda run: len(run.stages))}
-        return min(agents_that_fit(planner, stages) for stages in deepest.values())
+        with self.workers.device.in_driver():
+            return min(agents_that_fit(planner, stages) for stages in deepest.values())
 
 
 def agents_that_fit(planner: Planner, stages: Stages) -> int:
@@ -107,5 +116,6 @@ def agents_that_fit(planner: Planner, stages: Stages) -> int:
 def capacity_of(workers: Workers, experiment: SearchExperiment) -> Capacity:
     """A cluster's devices need not be like the driver's."""
     if workers.shares_memory:
-        return capacity_here(experiment)
+        with workers.device.in_driver():
+            return capacity_here(experiment)
     return workers.outcome(workers.call(capacity_here))

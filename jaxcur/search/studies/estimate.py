@@ -2,6 +2,7 @@
 
 import time
 
+import jax
 import numpy as np
 
 from jaxcur.learners.seeds import trial_seeds
@@ -59,11 +60,13 @@ def _evaluation_seconds(session: Session, plan: StagePlan) -> float:
 
 def seconds_per_curriculum(experiment: SearchExperiment) -> float:
     """On one core, for a curriculum whose prefix is trained already."""
-    if rate := seconds_per_step(experiment):
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        rate = seconds_per_step(experiment)
+    if rate:
         return rate * experiment.trials * trial_steps(experiment, 1)
     sample = experiment.curricula.extensions(())[:8] or [()]
     for _ in range(2):  # The first round compiles.
-        with Evaluator(experiment, workers=1) as evaluator:
+        with Evaluator(experiment, workers=1, device="cpu") as evaluator:
             started = time.perf_counter()
             evaluator.scores(sample)
     return (time.perf_counter() - started) / len(sample)
@@ -83,7 +86,8 @@ def announce(evaluator: Evaluator, search_seconds: float | None = None, **steps:
     if not isinstance(evaluator.progress, Bar):
         return
     try:
-        rate = seconds_per_step(evaluator.experiment)
+        with evaluator.in_driver():
+            rate = seconds_per_step(evaluator.experiment)
     except Exception:  # Training meets the same fault in the learner, and says where.
         return
     if rate:

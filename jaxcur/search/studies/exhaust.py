@@ -1,5 +1,7 @@
 """Evaluates every curriculum."""
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -7,19 +9,21 @@ from jaxcur import limits
 from jaxcur.errors import warn
 from jaxcur.experiments.loading import Source
 from jaxcur.search.execution.bars import expect, shown
-from jaxcur.search.execution.evaluator import Evaluator, evaluator_for
+from jaxcur.search.execution.evaluator import Evaluator, device_for
+from jaxcur.search.experiment import SearchExperiment, for_search
 from jaxcur.search.results.experiment_info import ExperimentInfo
 from jaxcur.search.results.result import Score
 from jaxcur.search.results.table import Table
 from jaxcur.search.stage import Curriculum
 from jaxcur.search.studies.estimate import announce, trial_steps
+from jaxcur.xla.device import DeviceChoice
 
-_WINDOW = 4096  # Curricula in memory at once.
+_WINDOW, _WINDOW_ON_A_CARD = 2**12, 2**15  # Curricula in memory at once.
 
 
 def exhaust(experiment: Evaluator | Source, *, progress: bool = False) -> Table:
     """Returns the results of all curricula up to the experiment's maximum length."""
-    with evaluator_for(experiment) as evaluator, shown(evaluator, progress):
+    with _evaluator_for(experiment) as evaluator, shown(evaluator, progress):
         count, loaded = check_size(evaluator.info), evaluator.experiment
         announce(evaluator, steps=count * loaded.trials * trial_steps(loaded, 1))
         expect(evaluator.progress, count)
@@ -27,6 +31,25 @@ def exhaust(experiment: Evaluator | Source, *, progress: bool = False) -> Table:
     if all(table.all_tie(metric) for metric in ("jumpstart", "regret_raw") if _has(table, metric)):
         warn(f"{table.info.name}: all {len(table):,} curricula tie in the final task's returns")
     return table
+
+
+def _evaluator_for(given: Evaluator | Source) -> contextlib.AbstractContextManager[Evaluator]:
+    if isinstance(given, Evaluator):
+        return contextlib.nullcontext(given)
+    experiment = for_search(given)
+    return Evaluator(experiment, device=device_to_exhaust(experiment, "auto"))
+
+
+def device_to_exhaust(experiment: SearchExperiment, asked: str) -> DeviceChoice:
+    """Chooses the device for all curricula at once. Those that leave one agent count as one."""
+    check_size(experiment.info)
+    return device_for(experiment, asked, sum(_intact(experiment)))
+
+
+@functools.lru_cache(maxsize=8)
+def _intact(experiment: SearchExperiment) -> list[bool]:
+    """Returns for each curriculum whether its agent remembers all of it."""
+    return [experiment.remembered(each) == each for each in experiment.info.space.curricula()]
 
 
 def _has(table: Table, metric: str) -> bool:
@@ -46,15 +69,15 @@ def check_size(info: ExperimentInfo) -> int:
 def _all_scores(evaluator: Evaluator) -> Iterator[tuple[Curriculum, Score]]:
     """The curricula in which nothing is erased go first. The rest reuse their runs."""
     info, report = evaluator.info, evaluator.progress
-
-    is_intact = [evaluator.remembered(c) == c for c in info.space.curricula()]
+    is_intact = _intact(evaluator.experiment)
+    size = _WINDOW if evaluator.device == "cpu" else _WINDOW_ON_A_CARD
     # Progress follows the training, so that the estimate of the time left holds.
     weight = check_size(info) / sum(is_intact)
     try:
         for intact in (True, False):
             evaluator.progress = (lambda n: report(n * weight)) if report and intact else None
             curricula = itertools.compress(info.space.curricula(), map(intact.__eq__, is_intact))
-            while window := list(itertools.islice(curricula, _WINDOW)):
+            while window := list(itertools.islice(curricula, size)):
                 yield from zip(window, evaluator.scores(window, in_order=True), strict=True)
     finally:
         evaluator.progress = report

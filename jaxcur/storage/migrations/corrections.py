@@ -34,6 +34,8 @@ def of_run(learner: Any, tasks: Sequence[Any], *, carried: bool) -> list[str]:
     if learner.kind == "ppo":  # Both of these loops came to round differently.
         in_python = any(task.traits.python_callback for task in tasks)
         marks = {"python loop": in_python, "few kernels": learner.algorithm.vmapped}
+    elif learner.kind == "sarsa":  # So did this one.
+        marks = {"bursts": learner.runs_side_by_side > 1}
     elif learner.kind == "sb3":
         bounds = {np.array(task.traits.action_bounds or ()).tobytes() for task in tasks}
         firsts = any(task.traits.interface.get("first_action") for task in tasks)

@@ -1,0 +1,175 @@
+"""Trains the agents of many tasks in one call under `vmap`, or in as few as fit the device."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcur.learners.sarsa.engine import Engine, Item
+from jaxcur.learners.sarsa.episodes import Record
+from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.learners.sarsa.vmapped_episodes import AGENTS_AXIS, train_agent
+from jaxcur.learners.sarsa.vmapped_tasks import Group, Lesson, StackedTasks, call_key, size_class
+from jaxcur.xla import device, dynamic_batching
+from jaxcur.xla.arrays import Tree, bucket, pad_rows, power_of_four
+
+# Narrower calls are no faster on an accelerator, and each width has to be compiled. A width of 1
+# is never used, since XLA then drops the axis and rounds differently.
+_NARROWEST_ON_A_CARD, _NARROWEST = 1024, 4
+_WIDE = 2**14  # From here, padding costs more than compiling does.
+CALLS_AT_ONCE = 8  # Each has a thread, which packs and unpacks while the card trains for another.
+_CALL_BYTES = 2**34  # No array in such a call outgrows a 32-bit index.
+_DEVICE_COPIES = 12  # Of an agent's start: with traces and padded actions, in and out of loops.
+
+
+class Cohort(NamedTuple):
+    """Items that train on one task with the same seeds, and have the same `call_key`."""
+
+    lesson: Lesson
+    items: Sequence[Item]
+    seeds: np.ndarray  # [trials, 2]
+
+    @property
+    def engine(self) -> Engine:
+        return self.lesson.engine
+
+    @property
+    def size(self) -> int:
+        return len(self.items) * len(self.seeds)
+
+
+class Agents(NamedTuple):
+    """Fields [agents, ...]"""
+
+    task: Tree  # Its rows in `StackedTasks`.
+    group: Tree
+    start: Tree
+    seed: Tree
+
+
+def train_cohorts(cohorts: Sequence[Cohort]) -> list[Record]:
+    """Returns each cohort's records, with its agents along the first axis.
+
+    Under `dynamic_batching.run_together`, the cohorts of all threads share their calls.
+    """
+    return dynamic_batching.call(train_cohorts, _train_all, cohorts)
+
+
+def _train_all(cohorts: Sequence[Cohort]) -> list[Record]:
+    by_key: dict[Hashable, list[int]] = {}
+    for index, cohort in enumerate(cohorts):
+        episodes = size_class(len(cohort.lesson.epsilons), 512)
+        key = call_key(cohort.lesson, cohort.items[0].layers), episodes
+        by_key.setdefault(key, []).append(index)
+    records: dict[int, Record] = {}
+    for indices in by_key.values():
+        alike = [cohorts[index] for index in indices]
+        whole, ends = _train_alike(alike), np.cumsum([cohort.size for cohort in alike])
+        for index, end in zip(indices, ends, strict=True):
+            own = slice(end - cohorts[index].size, end)
+            records[index] = Record._make(x if x is None else x[own] for x in whole)
+    return [records[index] for index in range(len(cohorts))]
+
+
+def _train_alike(cohorts: Sequence[Cohort]) -> Record:
+    """Takes as many agents in each call as fit, and half as many whenever memory runs out."""
+    batch, parts, done = _Batch(cohorts), [], 0
+    most = batch.most_agents()
+    while done < batch.size:
+        used = min(most, batch.size - done)
+        width = min(most, _padded_width(used))
+        try:
+            record = call(*batch.arguments(done, done + used, width))
+            parts.append([x if x is None else np.asarray(x)[:used] for x in record])
+            done += used
+        except device.OUT_OF_MEMORY_ERRORS as error:
+            if width == 1 or not device.is_out_of_memory(error):
+                raise
+            most = width // 2
+    return Record.joined(parts)
+
+
+def _padded_width(agents: int) -> int:
+    if agents > _WIDE:
+        return bucket(agents, _WIDE)
+    narrowest = _NARROWEST_ON_A_CARD if device.is_accelerator() else _NARROWEST
+    return max(narrowest, power_of_four(agents))
+
+
+class _Batch:
+    """The agents of some cohorts in one row: by cohort, then by item, and then by trial."""
+
+    def __init__(self, cohorts: Sequence[Cohort]) -> None:
+        self._cohorts, self.size = cohorts, sum(cohort.size for cohort in cohorts)
+        shapes = [c.engine.start_shape(item.layers) for c in cohorts for item in c.items]
+        self._start_shape = tuple(map(max, zip(*shapes, strict=True)))
+
+    def most_agents(self) -> int:
+        """Returns a power of two of them that should fit in the device's memory."""
+        each = max(bytes_for_an_agent(cohort, self._start_shape) for cohort in self._cohorts)
+        room = min((device.device_bytes() or math.inf) / 2, _CALL_BYTES)
+        return 1 << max(0, math.floor(math.log2(room / each)))
+
+    def arguments(self, first: int, stop: int, width: int) -> tuple[LoopSpec, StackedTasks, Agents]:
+        """Returns the arguments of `call` for these agents, padded to `width`."""
+        lessons: dict[Lesson, int] = {}
+        groups: dict[Group, int] = {}
+        agents = Agents(
+            task=np.zeros(stop - first, np.uint32),
+            group=np.zeros(width, np.uint32),
+            start=np.zeros((width, *self._start_shape), np.float32),
+            seed=np.zeros((width, 2), np.uint32),
+        )
+        offset = -first  # Of an item's first trial in the call.
+        for lesson, items, seeds in self._cohorts:
+            for item in items:
+                trials = slice(max(0, -offset), min(len(seeds), stop - first - offset))
+                rows = slice(offset + trials.start, offset + trials.stop)
+                offset += len(seeds)
+                if trials.start >= trials.stop:
+                    continue
+                group = Group.of(lesson.engine, item.layers)
+                agents.task[rows] = 1 + lessons.setdefault(lesson, len(lessons))
+                agents.group[rows] = groups.setdefault(group, len(groups))
+                agents.seed[rows] = seeds[trials]
+                own = Item(item.layers, tuple(layer[:, trials] for layer in item.weights))
+                lesson.engine.write_start(own, agents.start[rows])
+        longest = max(lesson.spec.max_steps for lesson in lessons)
+        spec = dataclasses.replace(next(iter(lessons)).spec, max_steps=longest)
+        # The agents that only pad the call get task 0, which has no episodes.
+        padded = agents._replace(task=pad_rows(agents.task, width))
+        return spec, StackedTasks.of(list(lessons), list(groups)), padded
+
+
+def bytes_for_an_agent(cohort: Cohort, start_shape: tuple[int, ...]) -> int:
+    """Estimates the device's memory for each agent of a cohort, with its share of the tables."""
+    lesson, layers = cohort.lesson, max((item.layers for item in cohort.items), key=len)
+    curves = 4 * bucket(len(lesson.epsilons), 256)
+    group = sum(leaf.nbytes for leaf in jax.tree.leaves(lesson.engine.group_data(layers)))
+    recent_steps = lesson.engine.ring_bytes(lesson.spec, layers)
+    own = _DEVICE_COPIES * (4 * math.prod(start_shape) + curves + recent_steps)
+    return own + lesson.domain_bytes + 4 * group // len(cohort.seeds)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def call(spec: LoopSpec, tasks: StackedTasks, agents: Agents) -> Record:
+    """The batched call: every agent trains on its own task, to that task's end."""
+
+    def train(agent: Agents) -> Record:
+        world, traces = tasks.build(spec, agent.task, agent.group)
+        return train_agent(
+            spec,
+            world,
+            traces,
+            start=agent.start,
+            seed=agent.seed,
+            schedules=tasks.schedules,
+            task=agent.task,
+            max_steps=tasks.max_steps[agent.task],
+        )
+
+    return jax.vmap(train, axis_name=AGENTS_AXIS)(agents)
