@@ -1,3 +1,4 @@
+import chex
 import jax
 import numpy as np
 import pytest
@@ -46,6 +47,38 @@ def test_moves(compile, before, moves, after):
         state, reward, terminal = step(KEY, state, level.actions.index(move))
         assert (reward, terminal) == (-1, False)
     assert drawn(level, state) == after
+
+
+class EpisodeTest(chex.TestCase):
+    """The agent at (2, 1) needs the block at (1, 1) to climb the wall, whose top is (4, 2)."""
+
+    level = dude(".....E ....## .B>.## ######")
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_reset(self):
+        state = self.variant(self.level.reset)(KEY)
+        assert (state.position.tolist(), state.blocks.tolist()) == ([2, 1], [[1, 1]])
+        assert (state.facing, state.holding) == (1, False)
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_step_and_observe(self):
+        step, observe = self.variant(self.level.step), self.variant(self.level.observe)
+        state = self.level.reset(KEY)
+        # Facing and holding, and then the offsets of the exit, the block and the wall's edge.
+        assert observe(state).tolist() == [1, 0, 3, 2, -1, 0, 2, 1]
+        for move, observation, terminal in [
+            ("left", [0, 0, 3, 2, -1, 0, 2, 1], False),  # The block is in the way.
+            ("pick_up", [0, 1, 3, 2, 0, 1, 2, 1], False),
+            ("left", [0, 1, 4, 2, 0, 1, 3, 1], False),
+            ("right", [1, 1, 3, 2, 0, 1, 2, 1], False),
+            ("put_down", [1, 0, 3, 2, 1, 0, 2, 1], False),
+            ("up", [1, 0, 2, 1, 0, -1, 1, 0], False),
+            ("up", [1, 0, 1, 0, -1, -2, 0, -1], False),
+            ("right", [1, 0, 0, 0, -2, -2, -1, -1], True),
+        ]:
+            state, *outcome = step(KEY, state, self.level.actions.index(move))
+            assert outcome == [-1, terminal]
+            assert observe(state).tolist() == observation
 
 
 def test_the_exit_ends_the_episode():

@@ -42,6 +42,33 @@ class MovesTest(chex.TestCase):
         assert self.play(world, "east") == [(1, 0, -2500, True)]
 
 
+class EpisodeTest(chex.TestCase):
+    """An episode from (1, 0), with a fire at (0, 2), a pit at (3, 0) and the treasure at (3, 2)."""
+
+    world = grid("F..T .... .A.P")
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_reset(self):
+        state = self.variant(self.world.reset)(KEY)
+        assert state.position.tolist() == [1, 0]
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_step_and_observe(self):
+        step, observe = self.variant(self.world.step), self.variant(self.world.observe)
+        state = self.world.reset(KEY)
+        # The offsets of the treasure, the fire and the pit. A hazard is seen within two moves.
+        np.testing.assert_array_equal(observe(state), [2, 2, NAN, NAN, 2, 0])
+        for move, observation, reward, terminal in [
+            ("north", [2, 1, -1, 1, NAN, NAN], -1, False),
+            ("north", [2, 0, -1, 0, NAN, NAN], -250, False),
+            ("east", [1, 0, -2, 0, NAN, NAN], -1, False),
+            ("east", [0, 0, NAN, NAN, 0, -2], 200, True),
+        ]:
+            state, *outcome = step(KEY, state, self.world.actions.index(move))
+            assert outcome == [reward, terminal]
+            np.testing.assert_array_equal(observe(state), observation)
+
+
 def test_hazards_in_sight_fill_slots_from_the_bottom_up():
     world = grid("F...T ..... FA.F. ....P")
     names = "treasure fire1 fire2 pit1"
