@@ -12,7 +12,9 @@ _WITH_TEACHERS = sorted((ROOT / "examples").glob("teach_*.py"))
 TAUGHT = [path for path in _WITH_TEACHERS if "reasoning" not in path.name]
 TRACKED = ROOT / "examples" / "track_wandb.py"
 NETWORK = ROOT / "examples" / "minigrid_convolution.py"
-EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - {*_WITH_TEACHERS, TRACKED, NETWORK})
+PAPER = ROOT / "examples" / "paper_in_one_file.py"  # It has a file of tests to itself.
+_TESTED_APART = {*_WITH_TEACHERS, TRACKED, NETWORK, PAPER}
+EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - _TESTED_APART)
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
