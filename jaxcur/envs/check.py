@@ -1,15 +1,16 @@
 """A conformance check for a domain."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.envs.pictures import PICTURE_MEMBER, own_picture
 from jaxcur.envs.protocol import Domain, State, Variable
 from jaxcur.envs.traits import random_action
-from jaxcur.errors import InputError
+from jaxcur.errors import InputError, located
 from jaxcur.xla.arrays import Tree
 
 _MEMBERS = ("actions", "variables", "reset", "step", "observe")
@@ -29,7 +30,7 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
 
     compiled, batched = jax.jit(play), jax.jit(jax.vmap(play))
     state = compiled(key, jax.jit(domain.reset)(key), action)[0]
-    rng = np.random.default_rng(seed)
+    rng, visited = np.random.default_rng(seed), [state]
     for step_key in jax.random.split(key, steps):
         arguments = step_key, state, random_action(domain, rng)
         with _explained("the functions must also run outside jit"):
@@ -45,6 +46,17 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
         second = jax.tree.map(lambda leaf: leaf[1], pair)
         _require(_close(outputs, second), "a call gives another result under vmap")
         state = start if terminal else after
+        visited.append(after)
+    if getattr(domain, PICTURE_MEMBER, None) is not None:
+        _check_pictures(domain, visited)
+
+
+def _check_pictures(domain: Domain, states: Sequence[State]) -> None:
+    is_method = callable(getattr(domain, PICTURE_MEMBER))
+    _require(is_method, f"{PICTURE_MEMBER} should be a method that takes a state")
+    with located("domain"):
+        shapes = {own_picture(domain, state).shape for state in states}
+    _require(len(shapes) == 1, f"{PICTURE_MEMBER} should give images of one size, for a video")
 
 
 def _check_declarations(domain: Domain) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.arguments import check_names, with_entries
+from jaxcur.envs.pictures import PICTURE_MEMBER, own_picture
 from jaxcur.envs.protocol import Domain, State
 from jaxcur.errors import unknown
 from jaxcur.xla.arrays import Tree
@@ -47,6 +49,8 @@ class Traits:
     grid: np.ndarray | None = None  # [x, y] characters of a map.
     # That of the original observation, or a function that finds it, for a convolution.
     observation_shape: Sequence[int] | Callable[[], Sequence[int] | None] | None = None
+    # Returns an RGB image of a compiled state. A user's domain sets it through `picture_of`.
+    draw: Callable[[State], np.ndarray] | None = None
 
     # The rest are set by the built-in domains alone, through `BuiltInDomain`.
     python_callback: bool = False  # Whether its functions call back into Python.
@@ -61,7 +65,6 @@ class Traits:
     picture: Callable[[], np.ndarray] | None = None  # Returns an RGB image of the task.
     # Returns the original environment, if it can be made such that `render` gives an RGB image.
     make_drawn_env: Callable[[], Any] | None = None
-    draw: Callable[[State], np.ndarray] | None = None  # Returns an RGB image of a compiled state.
     steps_a_second: float | None = None  # In the simulation's own time, for a video.
     best_return: Callable[[], float] | None = None  # No policy's expected return is above it.
     fewest_steps: Callable[[], float] | None = None  # No episode reaches the goal sooner.
@@ -89,6 +92,8 @@ class Traits:
             )
         given["action_choices"] = tuple(map(int, given.get("action_choices", ())))
         given["has_masks"] = isinstance(domain, Domain) and hasattr(domain, "action_mask")
+        if isinstance(domain, Domain) and callable(getattr(domain, PICTURE_MEMBER, None)):
+            given["draw"] = functools.partial(own_picture, domain)
         return cls(
             **given | (domain.declared_traits() if isinstance(domain, BuiltInDomain) else {})
         )

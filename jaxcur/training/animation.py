@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from jaxcur.envs.observations import interface_of, original_action
+from jaxcur.envs.pictures import PICTURE_MEMBER
 from jaxcur.envs.task import Task
 from jaxcur.learners.actors import Actor
 from jaxcur.text import listed, number
@@ -21,7 +22,8 @@ _EPISODES, _FRAMES_OF_EACH, _MILLISECONDS, _ACTIONS = 3, 60, 120, 200
 
 def animation(task: Task, policy: Actor) -> dict[str, str]:
     """Returns what the template needs. It is empty where the environment cannot draw itself."""
-    if not task.traits.make_drawn_env:
+    has_own_picture = task.traits.draw and hasattr(task.domain, PICTURE_MEMBER)
+    if not (task.traits.make_drawn_env or has_own_picture):
         return {}
     seeds = task.traits.level_seeds[1] if task.traits.level_seeds else range(_EPISODES)
     if task.traits.uses_mujoco:  # Without a GPU, its frames are slow.

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from jaxcur.envs import mujoco_setup
+from jaxcur.envs.pictures import PICTURE_MEMBER
 from jaxcur.envs.stepping import SteppedDomain
 from jaxcur.envs.task import Task
+from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError
 from jaxcur.learners.actors import Actor
 from jaxcur.teachers.scores import success_in
@@ -27,7 +29,9 @@ def environment(task: Task, *, drawn: bool) -> Iterator[Any]:
     else:
         env = traits.make_drawn_env() if drawn and traits.make_drawn_env else traits.make_env(True)
     if env is None:
-        raise InputError(f"{task.name} cannot draw itself")
+        is_users = not isinstance(task.domain, BuiltInDomain)
+        advice = f"; give its domain a method {PICTURE_MEMBER}(state)" if is_users else ""
+        raise InputError(f"{task.name} cannot draw itself{advice}")
     with contextlib.closing(env):
         yield env
 
@@ -70,6 +74,8 @@ def _success(task: Task, reward: float, info: Any) -> float:
 def frame(env: Any) -> np.ndarray:
     try:
         return np.asarray(env.render(), np.uint8)
+    except InputError:
+        raise
     except Exception as error:  # Drawing often needs a package or a display that training does not.
         advice = f"; {mujoco_setup.ADVICE}" if "mujoco" in sys.modules else ""
         raise InputError(f"the environment could not draw itself: {error!r}{advice}") from None

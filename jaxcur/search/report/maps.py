@@ -1,4 +1,4 @@
-"""Drawings of tasks' maps, and of paths on them."""
+"""Drawings of tasks, and of paths on their maps."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -11,9 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from jaxcur import plotting as style
+from jaxcur.envs.stepping import SteppedDomain
 from jaxcur.envs.task import Task
+from jaxcur.errors import warn
 from jaxcur.plotting import panels, styled
 from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.report.task_summary import task_summary
 from jaxcur.text import number
 
 _CELLS = {
@@ -36,17 +39,44 @@ class GreedyPath(NamedTuple):
     total_reward: float
 
 
-def _draw(axes: Axes, task: Task, title: str) -> None:
+def _draw(axes: Axes, task: Task) -> np.ndarray | None:
+    """Draws a task's picture, or else its map, or else describes it. Returns a map that it drew."""
+    if (picture := _picture(task)) is not None:
+        axes.imshow(picture)
+        return None
+    grid = task.traits.grid
+    # A user's class may have a `grid` that is not a map.
+    if isinstance(grid, np.ndarray) and grid.ndim == 2 and grid.dtype.kind in "UO":
+        _draw_map(axes, grid)
+        return grid
+    box = {"boxstyle": "round,pad=0.6", "facecolor": _FREE[1], "edgecolor": "#BDBDBD"}
+    summary = task_summary(task)
+    axes.text(0.5, 0.92, summary, ha="center", va="top", ma="left", fontsize=8, bbox=box)
+    return None
+
+
+def _picture(task: Task) -> np.ndarray | None:
+    """Returns an RGB image of the task as an episode starts, if its domain can draw one."""
+    traits = task.traits
+    if traits.picture:
+        return traits.picture()
+    if not traits.draw or traits.uses_mujoco:  # MuJoCo needs a graphics library to draw.
+        return None
+    env = SteppedDomain(task, seeds_are_keys=True)
+    env.reset(seed=0)
+    try:
+        return env.render()
+    except Exception as error:  # A fault in drawing should not cost the results of training.
+        warn(f"task {task.name!r} is not drawn: {error}")
+        return None
+
+
+def _set_title(axes: Axes, title: str) -> None:
     axes.set_title(textwrap.fill(title, 34, replace_whitespace=False))
     axes.set_axis_off()
-    if task.traits.picture:
-        axes.imshow(task.traits.picture())
-        return
-    grid = task.traits.grid
-    if grid is None:
-        summary = textwrap.shorten(repr(task.domain), 160)
-        axes.text(0.5, 0.5, textwrap.fill(summary, 30), ha="center", va="center", fontsize=8)
-        return
+
+
+def _draw_map(axes: Axes, grid: np.ndarray) -> None:
     small = max(grid.shape) <= _LETTERED_SIDE
     colours = np.array([[to_rgb(_CELLS.get(cell, _FREE)[1]) for cell in row] for row in grid.T])
     edges = (np.arange(side + 1) - 0.5 for side in grid.shape)
@@ -58,8 +88,7 @@ def _draw(axes: Axes, task: Task, title: str) -> None:
         axes.text(x, y, grid[x, y], ha="center", va="center_baseline", weight="bold", zorder=3)
 
 
-def _add_legend(figure: Figure, tasks: Sequence[Task]) -> None:
-    grids = [task.traits.grid for task in tasks if task.traits.grid is not None]
+def _add_legend(figure: Figure, grids: Sequence[np.ndarray]) -> None:
     present = {cell for grid in grids for cell in np.unique(grid)}
     entries = dict(entry for cell, entry in _CELLS.items() if cell in present)
     if entries:
@@ -77,20 +106,26 @@ def _add_legend(figure: Figure, tasks: Sequence[Task]) -> None:
 def map_figure(tasks: Sequence[tuple[str, Task]], columns: int) -> Figure:
     """Draws each task under its title."""
     figure, axes = panels(len(tasks), columns, (2.6, 2.3))
+    grids = []
     for panel, (title, task) in zip(axes, tasks, strict=True):
-        _draw(panel, task, title)
-    _add_legend(figure, [task for _, task in tasks])
+        _set_title(panel, title)
+        if (grid := _draw(panel, task)) is not None:
+            grids.append(grid)
+    _add_legend(figure, grids)
     return figure
 
 
 @styled
 def path_figure(task: Task, paths: Mapping[str, GreedyPath]) -> Figure:
     figure, axes = panels(len(paths), 2, (3.8, 3.6))
+    grid = task.traits.grid
+    assert grid is not None
     for panel, (title, path) in zip(axes, paths.items(), strict=True):
-        _draw(panel, task, f"{title}: return {number(path.total_reward)}")
+        _set_title(panel, f"{title}: return {number(path.total_reward)}")
+        _draw_map(panel, grid)
         panel.plot(*path.positions.T, color="#0072B2", linewidth=2.5, alpha=0.8)
         panel.plot(*path.positions[-1], "o", color="#0072B2", markersize=17, fillstyle="none")
-    _add_legend(figure, [task])
+    _add_legend(figure, [grid])
     return figure
 
 
