@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -34,6 +34,10 @@ class RunsOf:
             finals = [(*run[:-1], run[-1]._replace(cutoff=cutoff)) for run in finals]
         return sources + finals
 
+    def last_only(self, names: tuple[str, ...], cutoff: Cutoff = "all") -> list[Stages]:
+        """Returns the run of the last of these stages, with no final task after it."""
+        return [self._last_run(names)]
+
 
 class Batch:
     """It starts with what is cached. Train what is `missing`, `add` it, and read the results."""
@@ -42,7 +46,7 @@ class Batch:
         self,
         experiment: SearchExperiment,
         cache: ResultCache,
-        runs_of: RunsOf,
+        runs_of: Callable[[Curriculum, Cutoff], list[Stages]],
         curricula: Sequence[Curriculum],
         trials: range,
         *,
@@ -95,6 +99,10 @@ class Batch:
             returns, actions, evaluations = mean_curves([s[3:] for s in stages[len(curriculum) :]])
             results.append(Result(curriculum, per_trial, returns, actions, evaluations, stages))
         return results
+
+    def last_stages(self) -> list[StageResult]:
+        """Returns the curves of each curriculum's last run."""
+        return [self._stage_result(self._runs[curriculum][-1]) for curriculum in self.curricula]
 
     def _stage_result(self, stages: Stages) -> StageResult:
         blocks, until = self._blocks[stages], self._experiment.planner.plan(stages[-1]).until

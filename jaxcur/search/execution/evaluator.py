@@ -26,7 +26,7 @@ from jaxcur.search.execution.luck import warn_of_lucky_phases
 from jaxcur.search.execution.result_cache import ResultCache
 from jaxcur.search.execution.scheduler import Scheduler, agents_that_fit, capacity_of
 from jaxcur.search.experiment import SearchExperiment, for_search
-from jaxcur.search.results.result import Result, Score
+from jaxcur.search.results.result import Result, Score, StageResult
 from jaxcur.search.results.scorer import Metric, Scorer, values_of_results, values_of_scores
 from jaxcur.search.stage import Curriculum, Cutoff, Run, Stage, Stages
 from jaxcur.search.store.blocks import cover
@@ -179,6 +179,20 @@ class Evaluator(Scorer):
         batch = self._batch(curricula, self._trials, curves=False)
         self._train([batch], len(curricula), in_order=in_order)
         return batch.scores()
+
+    def last_stages(self, sequences: Sequence[tuple[str, ...]]) -> list[StageResult]:
+        """Trains sequences of stages together, and adds no final task to them.
+
+        Args:
+          sequences: Each has one or more names of stages. The last may name a final task.
+
+        Returns:
+          The curves of each sequence's last stage.
+        """
+        shared = self.experiment, self._scheduler.results, self._runs_of.last_only
+        batch = Batch(*shared, sequences, self._trials, curves=True)
+        self._train([batch], len(sequences))
+        return batch.last_stages()
 
     @checked
     def save_policy(
