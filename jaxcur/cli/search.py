@@ -85,11 +85,14 @@ def _record(found: "Finding") -> dict[str, object]:
 
     plain = "curriculum value baseline evaluations agents diverged tied metric runners_up"
     plain += " search_steps run_steps"
-    held_out_keys = "held_out", "success_rate", "censored_time_to_threshold"
+    held_out_keys = "held_out", "censored_held_out", "success_rate", "censored_time_to_threshold"
     return {
         **{name: getattr(found, name) for name in plain.split()},
         **{name: held_out_record(getattr(found, name)) for name in held_out_keys},
         "tests": {name: held_out_record(each) for name, each in found.tests.items()},
+        "censored_tests": {
+            name: held_out_record(each) for name, each in found.censored_tests.items()
+        },
         "history": [step._asdict() for step in found.history],
         "tried": [each._asdict() for each in found.tried],
         **(search_options.comparison_record(found.baselines) if found.baselines else {}),

@@ -61,6 +61,10 @@ class Finding:
     run_steps: int = 0  # Of one trial of the winner.
     failed: int = 0  # Of the `diverged` curricula, those ruled out because a job failed.
     misses: int = 0  # The winner's trials in `auto` that scored -∞, if others did not.
+    # `held_out` and `tests`, with a miss of the threshold counted as the most steps in the final
+    # task. They exist where a miss would make the metric -∞, and are then the ones printed.
+    censored_held_out: HeldOut | None = None
+    censored_tests: dict[str, HeldOut] = dataclasses.field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -117,17 +121,16 @@ class Finding:
             ["No curriculum", number(self.baseline)],
             ["Gain", number(self.value - self.baseline)],
         ]
-        columns = (
-            {f"{self.held_out.trials} held-out trials [95% interval]": self.held_out}
-            if self.held_out
-            else {}
-        )
-        columns |= {f"Test task {name}": held_out for name, held_out in self.tests.items()}
-        for title, held_out in columns.items():
+        columns = {}
+        if self.held_out:
+            title = f"{self.held_out.trials} held-out trials [95% interval]"
+            columns[title] = _cells(self.held_out, self.censored_held_out)
+        for name, held_out in self.tests.items():
+            columns[f"Test task {name}"] = _cells(held_out, self.censored_tests.get(name))
+        for title, cells in columns.items():
             header.append(title)
-            rows[0].append(with_interval(held_out.value, held_out.interval))
-            rows[1].append(with_interval(held_out.baseline, held_out.baseline_interval))
-            rows[2].append(with_interval(held_out.gain, held_out.gain_interval))
+            for row, cell in zip(rows, cells, strict=True):
+                row.append(cell)
         return TextTable("Against no curriculum", header, rows if self.curriculum else rows[1:2])
 
     @property
@@ -141,10 +144,7 @@ class Finding:
         if (share := self.success_rate) and (time := self.censored_time_to_threshold):
             said.append(
                 f"{percent(share.value)} of the held-out trials reached the threshold with this "
-                f"curriculum, and {percent(share.baseline)} without. With a miss counted as the "
-                f"whole budget, the values are {number(time.value)} and {number(time.baseline)}: a "
-                f"gain of {with_interval(time.gain, time.gain_interval)}, so by that time this "
-                f"curriculum is {_AGAINST_NONE[time.verdict]}."
+                f"curriculum, and {percent(share.baseline)} without. {self._on_misses(time)}"
             )
         if self.runners_up:
             shown = "; ".join(map(describe, self.runners_up[:3]))
@@ -162,8 +162,18 @@ class Finding:
             said.append(f"That leaves out the source tasks' own cost. {how} counts it.")
         return list(filter(None, said))
 
+    def _on_misses(self, time: HeldOut) -> str:
+        """Says what a miss counts as. It gives the censored `time` where the table lacks it."""
+        if self.censored_held_out:
+            return "The held-out means count a miss as the most steps in the final task."
+        return (
+            f"With a miss counted as the whole budget, the values are {number(time.value)} and "
+            f"{number(time.baseline)}: a gain of {with_interval(time.gain, time.gain_interval)}, "
+            f"so by that time this curriculum is {_AGAINST_NONE[time.verdict]}."
+        )
+
     def _verdict(self) -> str:
-        held_out = self.held_out
+        held_out = self.censored_held_out or self.held_out
         if self.goal_out_of_reach or self._never_reached:
             return ""
         if self.tied:
@@ -193,3 +203,14 @@ class Finding:
             lines.append(f"A job failed in {self.failed:,} curricula, which are not ranked.")
         parts = ["\n".join(lines), plain(grid.header, grid.rows), "\n".join(self.remarks)]
         return "\n\n".join(filter(None, [*parts, repr(self.baselines) if self.baselines else ""]))
+
+
+def _cells(held_out: HeldOut, censored: HeldOut | None) -> list[str]:
+    """Returns the curriculum's value, that of no curriculum, and the gain, with their intervals."""
+    shown = censored or held_out
+    value = with_interval(shown.value, shown.interval)
+    baseline = with_interval(shown.baseline, shown.baseline_interval)
+    if censored:
+        value += f" ({held_out.finite} reached)"
+        baseline += f" ({held_out.baseline_finite} reached)"
+    return [value, baseline, with_interval(shown.gain, shown.gain_interval)]

@@ -19,6 +19,7 @@ from jaxcur.stats import mean_over_trials
 Metric = str | Mapping[str, float] | Callable[[Result], npt.ArrayLike]
 
 STRONG = ("time_to_threshold", "censored_time_to_threshold")  # These count the source stages.
+UNCENSORED = ("time_to_threshold", "weak_time_to_threshold")  # One miss makes their mean -∞.
 
 
 class Scorer(abc.ABC):
@@ -137,6 +138,18 @@ def values_of_scores(
 ) -> np.ndarray:
     summaries, source_steps, *_ = zip(*scores, strict=True)
     return mixed(expand(np.array(summaries), np.array(source_steps), info), weights)
+
+
+def censored_values(
+    scores: Sequence[Score], weights: Mapping[str, float], info: ExperimentInfo
+) -> np.ndarray:
+    """Is `values_of_scores`, with a miss counted as the most steps that the final task can take."""
+    summaries, source_steps, *_ = zip(*scores, strict=True)
+    rows = expand(np.array(summaries), np.array(source_steps), info)
+    if not info.total_steps:  # With a total, every time is censored already.
+        rows["time_to_threshold"] = rows["censored_time_to_threshold"]
+        rows["weak_time_to_threshold"] = rows["censored_time_to_threshold"] + rows["source_steps"]
+    return mixed(rows, weights)
 
 
 def values_of_results(

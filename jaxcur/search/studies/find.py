@@ -26,13 +26,14 @@ from jaxcur.search.report.caveats import caveats, goal_out_of_reach
 from jaxcur.search.results.finding import Finding, Tried
 from jaxcur.search.results.held_out_scores import HeldOut
 from jaxcur.search.results.result import THRESHOLD_METRICS
-from jaxcur.search.results.scorer import STRONG, Metric, Scorer, metric_name
+from jaxcur.search.results.scorer import STRONG, UNCENSORED, Metric, Scorer, metric_name
 from jaxcur.search.stage import Curriculum, describe
 from jaxcur.search.studies import estimate
 from jaxcur.search.studies.baselines import Baselines, EqualSteps, baseline_names, mean_steps
 from jaxcur.search.studies.explain import Explainer
 from jaxcur.search.studies.held_out import (
     RACE_START,
+    censored_held_out,
     default_trials,
     held_out,
     on_held_out_trials,
@@ -41,7 +42,6 @@ from jaxcur.search.studies.held_out import (
 )
 from jaxcur.validation import Count, Natural, Number, checked
 
-_UNCENSORED = ("time_to_threshold", "weak_time_to_threshold")
 _CENSORED = "censored_time_to_threshold"
 
 
@@ -286,7 +286,7 @@ def _concluded(
         cost_counted=found.metric in STRONG
         or bool(info.total_steps and found.metric != "jumpstart"),
     )
-    if found.misses and found.metric in _UNCENSORED and info.most_steps:
+    if found.misses and found.metric in UNCENSORED and info.most_steps:
         found = _with_censored_times(scorer, problem, found)
     if found.tied:
         warn(
@@ -343,7 +343,13 @@ def _with_held_out(
                 held_out(evaluator, best, name, trials) for name in THRESHOLD_METRICS
             )
         found = dataclasses.replace(found, success_rate=share, censored_time_to_threshold=censored)
-    found = dataclasses.replace(found, tests=on_test_tasks(evaluator, best, metric, trials))
+    tests, censored_tests = on_test_tasks(evaluator, best, metric, trials)
+    found = dataclasses.replace(
+        found,
+        tests=tests,
+        censored_held_out=censored_held_out(evaluator, best, metric, trials),
+        censored_tests=censored_tests,
+    )
     if not baselines:
         return found
     with EqualSteps(evaluator, best, metric, trials, baselines) as equal:

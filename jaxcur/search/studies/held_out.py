@@ -1,10 +1,10 @@
 """Scores on trials that had no part in a choice. The best of many noisy means is too high."""
 
-from jaxcur.search.execution.bars import expect
+from jaxcur.search.execution.bars import expect, silenced
 from jaxcur.search.execution.evaluator import Evaluator
 from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.results.held_out_scores import HeldOut
-from jaxcur.search.results.scorer import Metric
+from jaxcur.search.results.scorer import UNCENSORED, Metric, censored_values
 from jaxcur.search.stage import Curriculum
 
 # Each purpose has trials of its own, beyond any that `limits.TRIALS` lets a search use.
@@ -20,20 +20,42 @@ def held_out(evaluator: Evaluator, curriculum: Curriculum, metric: Metric, trial
     return HeldOut.of(*on_held_out_trials(evaluator, trials).per_trial([curriculum, ()], metric))
 
 
+def censored_held_out(
+    evaluator: Evaluator, curriculum: Curriculum, metric: Metric, trials: int
+) -> HeldOut | None:
+    """Is `held_out`, with a miss of the threshold counted as the most steps in the final task.
+
+    Returns:
+      None unless the metric has a time to threshold that a miss makes -∞.
+    """
+    weights = evaluator.weights(metric)
+    if weights.keys().isdisjoint(UNCENSORED) or evaluator.info.total_steps:
+        return None
+    with silenced(evaluator):
+        scores = on_held_out_trials(evaluator, trials).scores([curriculum, ()])
+    return HeldOut.of(*censored_values(scores, weights, evaluator.info))
+
+
 def default_trials(experiment: SearchExperiment) -> int:
     return _DEFAULT_TRIALS.get(experiment.base_learner.kind, 100)
 
 
 def on_test_tasks(
     evaluator: Evaluator, curriculum: Curriculum, metric: Metric, trials: int
-) -> dict[str, HeldOut]:
-    """Scores a curriculum with each test task in the final task's place."""
-    found = {}
+) -> tuple[dict[str, HeldOut], dict[str, HeldOut]]:
+    """Scores a curriculum with each test task in the final task's place.
+
+    Returns:
+      The results of `held_out` by test task, and those of `censored_held_out` where it has any.
+    """
+    scores, censored_scores = {}, {}
     for name in evaluator.experiment.test:
         with evaluator.for_experiment(tested_on(evaluator.experiment, name)) as variant:
             expect(variant.progress, 2, f"curricula on the test task {name}")
-            found[name] = held_out(variant, curriculum, metric, trials)
-    return found
+            scores[name] = held_out(variant, curriculum, metric, trials)
+            if censored := censored_held_out(variant, curriculum, metric, trials):
+                censored_scores[name] = censored
+    return scores, censored_scores
 
 
 def tested_on(experiment: SearchExperiment, name: str) -> SearchExperiment:

@@ -68,6 +68,23 @@ def test_a_miss_has_a_share_and_a_censored_time_beside_minus_infinity():
 
 
 @pytest.mark.parametrize(
+    ("metric", "value", "baseline"),
+    [
+        ("time_to_threshold", -40, -35),
+        ("weak_time_to_threshold", -20, -35),
+        ({"weak_time_to_threshold": 2, "jumpstart": 1}, 20, -70),
+    ],
+)
+def test_a_search_prints_censored_held_out_times(metric, value, baseline):
+    found = jaxcur.find_curriculum(practice(test=["other"]), metric, held_out_trials=6)
+    assert found.held_out.baseline == found.tests["other"].baseline == -np.inf
+    chosen, none, gain = (row[2:] for row in found.grid().rows)
+    assert (chosen[0], gain[0]) == (f"{value} (6 reached)", str(value - baseline))
+    assert none == [f"{baseline} (0 reached)"] * 2
+    assert ("worse than none" if value < baseline else "holds on held-out") in str(found)
+
+
+@pytest.mark.parametrize(
     ("curriculum", "steps", "curve", "jumpstart", "time"),
     [
         ([], [55], [0, 10, 20, 30, 40, 50, 55], 0, -55),
