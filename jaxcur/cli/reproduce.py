@@ -19,7 +19,7 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.search.report.rank_grids import rank_grid
+    from jaxcur.search.report.rank_grids import ranks_and_defaults
     from jaxcur.text import plain
 
     out = common.required(options, "out")
@@ -28,6 +28,6 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         studies = jaxcur.reproduce(
             experiments, out=out, held_out_trials=options.held_out_trials, **settings
         )
-    for grid in map(rank_grid, studies):
+    for grid in ranks_and_defaults(studies):
         print(f"{grid.title}\n{plain(grid.header, grid.rows)}\n")
     print(f"A cell is rank (+ties) / value. The report is {out}/report.html")

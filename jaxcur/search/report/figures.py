@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxcur.plotting import COLOURS, line_style, log_ranks, panels, styled
@@ -12,20 +13,24 @@ from jaxcur.search.report.study import COLUMNS, WIDTHS, Study
 from jaxcur.stats import margin_of_error
 
 _MOST_POINTS = 50  # Of a learning curve. Episodes are averaged in that many groups.
+_ALL_TRIALS_DIVERGED = "The weights diverged in every held-out trial."
 
 
 @styled
 def width_figure(studies: Sequence[Study], metric: str) -> Figure:
     figure, (axes,) = panels(1, 1, (6.5, 3.4))
-    measured = [study for study in studies if metric in study.width_ranks]
+    axes.set_title(f"Parallel search for {metric}")
+    ranked = [study for study in studies if np.isfinite(study.width_ranks[metric]).any()]
+    if not ranked:
+        _explain(axes, "No curriculum has a rank, since the weights diverged.")
+        return figure
     lines = [
         axes.step(WIDTHS, study.width_ranks[metric], where="mid", **line_style(index))[0]
-        for index, study in enumerate(measured)
+        for index, study in enumerate(ranked)
     ]
     axes.set(xlabel="Beam width M", ylabel="Rank of the curriculum found (1 is best)")
-    axes.set_title(f"Parallel search for {metric}")
     log_ranks(axes)
-    figure.legend(lines, [study.experiment.name for study in measured], loc="outside right center")
+    figure.legend(lines, [study.experiment.name for study in ranked], loc="outside right center")
     return figure
 
 
@@ -33,46 +38,66 @@ def width_figure(studies: Sequence[Study], metric: str) -> Figure:
 def curve_figure(studies: Sequence[Study]) -> Figure:
     figure, axes = panels(len(studies), 2, (5, 3.1))
     for panel, study in zip(axes, studies, strict=True):
-        metric = "regret" if "regret" in study.choices else "jumpstart"
         experiment = study.experiment
-        in_steps = experiment.total_steps or experiment.by_name[experiment.finals[0]].steps
-        for index, (column, choice) in enumerate(study.choices[metric].items()):
-            final = choice.held_out_result.stages[len(choice.curriculum)]
-            returns = np.asarray(final.returns, float)
-            places = np.arange(returns.shape[1]) + 1
-            if in_steps:
-                places = np.asarray(final.actions).max(axis=0).cumsum()
-            groups = np.array_split(
-                np.arange(returns.shape[1]), min(_MOST_POINTS, returns.shape[1])
-            )
-            grouped = np.stack([returns[:, group].mean(axis=1) for group in groups], axis=1)
-            episodes = [places[group].mean() for group in groups]
-            mean, margin = grouped.mean(axis=0), margin_of_error(grouped)
-            panel.plot(episodes, mean, label=column, **line_style(index))
+        final = f", in {experiment.finals[0]}" if experiment.finals[1:] else ""
+        panel.set_title(f"{experiment.name}, chosen for regret{final}")
+        _draw_curves(panel, study)
+    lines = {line.get_label(): line for panel in axes for line in panel.lines}
+    if lines:
+        figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=5)
+    return figure
+
+
+def _draw_curves(panel: Axes, study: Study) -> None:
+    """Draws each choice's curve in the first final task, over the trials that did not diverge."""
+    experiment = study.experiment
+    in_steps = experiment.total_steps or experiment.by_name[experiment.finals[0]].steps
+    for index, (column, choice) in enumerate(study.choices["regret"].items()):
+        final = choice.held_out_result.stages[len(choice.curriculum)]
+        sound = ~np.isnan(choice.held_out_result.per_trial["jumpstart"])
+        if not sound.any():
+            continue
+        returns = np.asarray(final.returns, float)[sound]
+        places = np.arange(returns.shape[1]) + 1
+        if in_steps:
+            places = np.asarray(final.actions)[sound].max(axis=0).cumsum()
+        groups = np.array_split(np.arange(returns.shape[1]), min(_MOST_POINTS, returns.shape[1]))
+        grouped = np.stack([returns[:, group].mean(axis=1) for group in groups], axis=1)
+        episodes, mean = [places[group].mean() for group in groups], grouped.mean(axis=0)
+        marker = "o" if len(groups) == 1 else ""  # A line of one point would not show.
+        panel.plot(episodes, mean, label=column, marker=marker, **line_style(index))
+        if len(returns) > 1:
+            margin = margin_of_error(grouped)
             band = mean - margin, mean + margin
             panel.fill_between(episodes, *band, color=COLOURS[index], alpha=0.18, linewidth=0)
-        panel.set(
-            xlabel="Learning steps" if in_steps else "Episode of the final task", ylabel="Return"
-        )
-        panel.set_title(f"{study.experiment.name}, chosen for {metric}")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    return figure
+    panel.set(xlabel="Learning steps" if in_steps else "Episode of the final task", ylabel="Return")
+    if not panel.lines:
+        _explain(panel, _ALL_TRIALS_DIVERGED)
 
 
 @styled
 def jumpstart_figure(studies: Sequence[Study]) -> Figure:
     figure, axes = panels(len(studies), 2, (5, 3.1))
     for panel, study in zip(axes, studies, strict=True):
+        panel.set(title=study.experiment.name, xlabel="Curriculum", ylabel="Jumpstart")
         choices = study.choices["jumpstart"].values()
         samples = [choice.held_out_result.per_trial["jumpstart"] for choice in choices]
+        if np.isnan(samples).all():
+            _explain(panel, _ALL_TRIALS_DIVERGED)
+            continue
         panel.boxplot(
             [sample[~np.isnan(sample)] for sample in samples],
             tick_labels=COLUMNS,
             medianprops={"color": COLOURS[3], "linewidth": 2},
             flierprops={"markersize": 3},
         )
-        panel.set(title=study.experiment.name, xlabel="Curriculum", ylabel="Jumpstart")
     return figure
+
+
+def _explain(axes: Axes, reason: str) -> None:
+    """Says why there is nothing to draw, in place of empty axes."""
+    axes.set_axis_off()
+    axes.text(0.5, 0.5, reason, ha="center", va="center", transform=axes.transAxes)
 
 
 @styled

@@ -15,7 +15,9 @@ LEGEND = (
     "Greater values are better. C0 is no curriculum. Random is the mean over all curricula. "
     "-inf means that a trial never reached the threshold, and has no rank. "
     "The best of many noisy means is partly luck, so act on the values from held-out trials, "
-    "which come with 95% intervals."
+    "which come with 95% intervals. A held-out time to threshold is a censored mean: a trial that "
+    "never reached the threshold counts as the most steps that the final task can take. The number "
+    "of trials that reached it follows."
 )
 
 
@@ -46,14 +48,35 @@ def rank_grid(study: Study) -> TextTable:
     return TextTable(title, ["Metric", *COLUMNS, "Random"], rows)
 
 
+def defaults_table(study: Study) -> TextTable:
+    """Lists the settings that were taken from the runs. It has no rows if all were known."""
+    title = (
+        f"{study.experiment.name}: settings taken from the runs. "
+        "To choose others, set these keys under [metrics]."
+    )
+    rows = [
+        [key, final, "none" if math.isnan(value) else f"{value:.12g}", rule]
+        for final, key, value, rule in study.defaults
+    ]
+    return TextTable(title, ["Key", "Final task", "Value", "Why"], rows)
+
+
+def ranks_and_defaults(studies: Sequence[Study]) -> Iterator[TextTable]:
+    """Yields each experiment's ranks, followed by any settings that were taken from its runs."""
+    for study in studies:
+        yield rank_grid(study)
+        if study.defaults:
+            yield defaults_table(study)
+
+
 def held_out_table(study: Study) -> TextTable:
     rows = []
     for metric, choices in study.choices.items():
         for column, choice in choices.items():
             held_out = choice.held_out
             value = with_interval(held_out.value, held_out.interval, precise)
-            if held_out.value == -math.inf:
-                value += f" ({held_out.finite} reached)"
+            if metric == "time_to_threshold" and not math.isnan(held_out.value):
+                value += f" ({choice.held_out_result.reached_threshold} reached)"
             gain = (
                 with_interval(held_out.gain, held_out.gain_interval, precise)
                 if choice.curriculum
@@ -72,7 +95,7 @@ def held_out_table(study: Study) -> TextTable:
 
 
 def write_grids(studies: Sequence[Study], folder: Path) -> None:
-    grids = [*map(rank_grid, studies), *map(held_out_table, studies)]
+    grids = [*ranks_and_defaults(studies), *map(held_out_table, studies)]
     text = "\n".join(["# Tables\n", LEGEND + "\n", *map(markdown, grids)])
     write_text(folder / "tables.md", text)
     write_text(folder / "tables.tex", "\n".join(map(latex, grids)))

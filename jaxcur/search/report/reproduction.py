@@ -1,6 +1,7 @@
 """Writes the paper's tables and figures, and the page that holds them all."""
 
 import json
+import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -31,7 +32,11 @@ def write_reproduction(
 ) -> None:
     """`gains` are each experiment's heat map, and `started` is from `time.perf_counter`."""
     experiments = [study.experiment for study in studies]
-    finals = [(each.name, each.by_name[each.finals[0]]) for each in experiments]
+    finals = [
+        (f"{each.name}: {final}" if each.finals[1:] else each.name, each.by_name[final])
+        for each in experiments
+        for final in each.finals
+    ]
     drawn = [
         map_figure(finals, columns=4),
         figures.width_figure(studies, "jumpstart"),
@@ -54,11 +59,23 @@ def write_reproduction(
 def _settings(study: Study) -> dict[str, object]:
     return {
         **settings_of(study.experiment),
+        **_defaults_record(study),
         "curricula": len(study.table),
         "agents": study.table.agents,
         "steps": study.steps,
         "seconds": round(study.seconds, 1),
     }
+
+
+def _defaults_record(study: Study) -> dict[str, object]:
+    """Returns run.json's entry for the settings taken from the runs, if there are any."""
+    if not study.defaults:
+        return {}
+    by_final: dict[str, dict[str, float | None]] = {}
+    for final, key, value, _ in study.defaults:
+        by_final.setdefault(final, {})[key] = None if math.isnan(value) else value
+    note = "To choose others, set these keys under [metrics]."
+    return {"metrics_from_runs": {"by_final_task": by_final, "note": note}}
 
 
 def _write_page(
@@ -70,18 +87,19 @@ def _write_page(
 ) -> None:
     def section(study: Study, gain: np.ndarray) -> dict[str, object]:
         experiment = study.experiment
+        has_gains = np.isfinite(gain).any()
         return {
             "name": experiment.name,
             "held_out": rank_grids.held_out_table(study),
             "maps": task_pictures(experiment),
-            "transfer": gain.size and style.data_url(figures.transfer_figure(experiment, gain)),
+            "transfer": has_gains and style.data_url(figures.transfer_figure(experiment, gain)),
         }
 
     write_page(
         folder,
         "reproduction.html",
         legend=rank_grids.LEGEND,
-        grids=list(map(rank_grids.rank_grid, studies)),
+        grids=list(rank_grids.ranks_and_defaults(studies)),
         figures=zip(_CAPTIONS.values(), map(style.data_url, drawn), strict=True),
         sections=list(map(section, studies, gains)),
         record=record,

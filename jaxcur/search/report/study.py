@@ -1,6 +1,7 @@
 """What the paper's tables and figures show of one experiment."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +26,17 @@ class ChosenCurriculum(NamedTuple):
     curriculum: Curriculum
     value: float
     rank: Rank | None
-    held_out: HeldOut
+    held_out: HeldOut  # For time to threshold, of the censored times.
     held_out_result: Result
+
+
+class RunDefault(NamedTuple):
+    """A metric's setting that the experiment does not give, and that is taken from its runs."""
+
+    final: str  # The final task for which it holds.
+    key: str  # As under [metrics].
+    value: float  # NaN if the runs cannot give one.
+    rule: str  # How the value was taken, or why there is none.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +48,9 @@ class Study:
     width_ranks: dict[str, list[float]]  # The parallel search's rank at each of WIDTHS.
     steps: int
     seconds: float
+    defaults: Sequence[
+        RunDefault
+    ] = ()  # `table` and `choices` use them, and `experiment` does not.
 
     @property
     def diverged(self) -> int:

@@ -173,6 +173,15 @@ class Table(Scorer):
         other._places = self._places
         return other
 
+    def with_summaries(self, summaries: np.ndarray) -> "Table":
+        """Returns the table of the same agents, measured by settings that leave no metric out.
+
+        Args:
+          summaries: [agents, SUMMARY for each final task, trials], in the order of `distinct`.
+        """
+        info = dataclasses.replace(self.info, missing={})
+        return Table(info, self._arrays._replace(summaries=summaries))
+
     def distinct(self) -> np.ndarray:
         """Returns the place in `curricula()` of one curriculum for each agent."""
         return np.unique(self._arrays.agent, return_index=True)[1]

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
@@ -23,10 +24,13 @@ from jaxcur.search.execution.evaluator import Evaluator, OnProgress
 from jaxcur.search.experiment import for_search
 from jaxcur.search.report.reproduction import write_reproduction
 from jaxcur.search.report.study import COLUMNS, METRIC_LABELS, WIDTHS, ChosenCurriculum, Study
+from jaxcur.search.results.held_out_scores import HeldOut
+from jaxcur.search.results.result import Result
 from jaxcur.search.results.table import Table
 from jaxcur.search.stage import Curriculum
-from jaxcur.search.studies.exhaust import check_size, exhaust
-from jaxcur.search.studies.held_out import default_trials, held_out, on_held_out_trials
+from jaxcur.search.studies.exhaust import check_size
+from jaxcur.search.studies.held_out import default_trials, on_held_out_trials
+from jaxcur.search.studies.run_defaults import evaluate_with_defaults, exhaust_with_defaults
 from jaxcur.search.studies.transfer import transfer_gains
 from jaxcur.validation import Integer, checked
 
@@ -48,7 +52,8 @@ def reproduce(
 ) -> list[Study]:
     """Evaluates every curriculum, and writes tables, figures and report.html into `out`.
 
-    The last five arguments are those of `Evaluator`.
+    A threshold or a scale of regret that an experiment lacks is taken from its runs, and is listed
+    in its study's `defaults`. The last five arguments are those of `Evaluator`.
     """
     started = time.perf_counter()
     if isinstance(experiments, Experiment | str | os.PathLike):
@@ -79,38 +84,58 @@ def reproduce(
 
 
 def run_study(evaluator: Evaluator, held_out_trials: int) -> Study:
+    """Ranks each search's choice for each metric, and scores the choices on held-out trials.
+
+    Args:
+      evaluator: Of the experiment. Settings that its metrics lack are taken from its runs.
+      held_out_trials: How many new trials score the choices. All choices train in one batch.
+
+    Returns:
+      All that the tables and figures show of the experiment.
+    """
     started = time.perf_counter()
-    table = exhaust(evaluator)
+    table, defaults = exhaust_with_defaults(evaluator)
     evaluator.progress = None
-    metrics = [name for name in METRIC_LABELS if name not in table.info.missing]
+    picks = {metric: _picks(table, metric) for metric in METRIC_LABELS}
+    curricula = list(dict.fromkeys(itertools.chain.from_iterable(picks.values())))
+    on_new_trials = on_held_out_trials(evaluator, held_out_trials)
+    results = evaluate_with_defaults(on_new_trials, curricula, defaults)
+    held_out = dict(zip(curricula, results, strict=True))
     return Study(
         experiment=evaluator.experiment,
         table=table,
-        choices={name: _choices(evaluator, table, name, held_out_trials) for name in metrics},
-        random={name: _mean_value(table, name) for name in metrics},
-        width_ranks={n: _width_ranks(table, n) for n in metrics if n in ("jumpstart", "regret")},
+        choices={metric: _choices(table, metric, picks[metric], held_out) for metric in picks},
+        random={metric: _mean_value(table, metric) for metric in picks},
+        width_ranks={metric: _width_ranks(table, metric) for metric in ("jumpstart", "regret")},
         steps=evaluator.steps,
         seconds=time.perf_counter() - started,
+        defaults=defaults,
     )
 
 
-def _choices(
-    evaluator: Evaluator, table: Table, metric: str, trials: int
-) -> dict[str, ChosenCurriculum]:
+def _picks(table: Table, metric: str) -> list[Curriculum]:
+    """Returns the curriculum of each of COLUMNS."""
     evaluate, space = _lookup(table, metric), table.info.space
     searches: list[Callable[..., Curriculum]] = list(PAPER.values())
     found = [search(evaluate, space, space.max_length) for search in searches]
-    picks = [table.best(metric)[0], *found, ()]
-    results = on_held_out_trials(evaluator, trials).evaluate(picks)
+    return [table.best(metric)[0], *found, ()]
+
+
+def _choices(
+    table: Table, metric: str, picks: Sequence[Curriculum], held_out: Mapping[Curriculum, Result]
+) -> dict[str, ChosenCurriculum]:
+    # Among so many trials one miss is likely, and it would make the mean time -∞.
+    scored_by = "censored_time_to_threshold" if metric == "time_to_threshold" else metric
+    baseline = held_out[()].per_trial[scored_by]
     return {
         column: ChosenCurriculum(
-            curriculum=result.curriculum,
+            curriculum=pick,
             value=value,
             rank=table.rank(value, metric),
-            held_out=held_out(evaluator, result.curriculum, metric, trials),
-            held_out_result=result,
+            held_out=HeldOut.of(held_out[pick].per_trial[scored_by], baseline),
+            held_out_result=held_out[pick],
         )
-        for column, value, result in zip(COLUMNS, evaluate(picks), results, strict=True)
+        for column, pick, value in zip(COLUMNS, picks, table.values(picks, metric), strict=True)
     }
 
 
