@@ -127,12 +127,12 @@ def _remote() -> Any:
     return importlib.import_module("jaxcur.parallel.remote_workers")
 
 
-def say_device(workers: Workers) -> None:
+def say_device(workers: Workers, name: str) -> None:
     """Says which device was chosen and why, wherever there may have been a choice."""
     device = workers.device
     if not workers.shares_memory:
         kind = "GPUs, where they have any" if device.wants_card else "CPUs"
-        say(f"training on the workers' {kind}, {device.reason}")
+        say(f"{name}: training on the workers' {kind}, {device.reason}")
     elif has_accelerator():
         kind = f"GPU ({device.devices()[0].device_kind})" if device.wants_card else "CPU"
-        say(f"training on the {kind}, {device.reason}")
+        say(f"{name}: training on the {kind}, {device.reason}")

@@ -129,7 +129,7 @@ def train(
             given, settings = claim(folder, given, settings, sizes, methods, loaded.origin, starts)
         pool = start_workers(given, workers, client, chosen, most=trials * len(methods))
         stack.callback(pool.close)
-        say_device(pool)
+        say_device(pool, given.name)
         runs = Driver(
             given,
             settings,

@@ -23,6 +23,7 @@ def get(array: Array, *index: Index) -> jax.Array:
     return lax.dynamic_slice(array, _starts(array, index), (1,) * len(index) + rest).reshape(rest)
 
 
+@jax.jit
 def flat_get(array: Array, *index: Index) -> jax.Array:
     """Like `get`, for an array that all agents under `vmap` share.
 

@@ -35,7 +35,7 @@ from jaxcur.learners.sarsa.tabulated import (
 )
 from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.transfer import TRANSFERS, Layers, layerwise
-from jaxcur.learners.sarsa.vmapped_batching import CALLS_AT_ONCE, Cohort, train_cohorts
+from jaxcur.learners.sarsa.vmapped_batching import CALLS_AT_ONCE, WIDEST, Cohort, train_cohorts
 from jaxcur.learners.sarsa.vmapped_tasks import Lesson, call_key
 from jaxcur.learners.sarsa.worlds import stack_worlds
 from jaxcur.learners.session import Session, SessionStart, TrainedBatch
@@ -52,7 +52,7 @@ _PACKED_ITEMS, _PACKED_BYTES = 16, 2**23  # What is packed at once on a CPU stay
 _BATCH_STEPS = 20_000_000  # About a second: the work that an interruption can lose.
 _LOGGED_EPISODES = 512
 _WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
-_JOB_ON_A_CARD = 2**16  # Agents. A wider call is no faster.
+_JOB_ON_A_CARD = 4 * WIDEST  # Agents. The upper levels of a job's tree have far fewer.
 # docs/reference/gpu.md has the measurements behind these.
 _WORTH_A_CARD_IN_STATE_SPACE = 50_000
 _WORTH_A_CARD_ON_WEIGHTS = 10_000

@@ -1,6 +1,7 @@
 """One step of Sarsa(λ). Every engine takes this step, on a CPU and on an accelerator."""
 
 import functools
+import operator
 from typing import NamedTuple, Protocol
 
 import jax
@@ -112,12 +113,19 @@ def sarsa_update(
       learns: If false, the update changes no value.
     """
     error = reward + jnp.where(terminal, 0, spec.gamma * next_value) - value
+    divide = _divide_as_a_cpu if spec.vmapped else operator.truediv
     return Update(
-        base=_only_if(learns, -gain) / scale,
-        trace=_only_if(learns, jnp.ones_like(scale)) / scale,
+        base=divide(_only_if(learns, -gain), scale),
+        trace=divide(_only_if(learns, jnp.ones_like(scale)), scale),
         gain=gain + _only_if(learns, error) * scale,
         scale=scale * spec.decay,
     )
+
+
+def _divide_as_a_cpu(dividend: jax.Array, divisor: jax.Array) -> jax.Array:
+    """XLA divides approximately on a GPU. One step of Newton's method mends the last bits."""
+    quotient = dividend / divisor
+    return quotient + (dividend - quotient * divisor) / divisor
 
 
 def _only_if(condition: jax.Array | bool, value: jax.Array) -> jax.Array:

@@ -17,12 +17,12 @@ from jaxcur.learners.sarsa.vmapped_tasks import Group, Lesson, StackedTasks, cal
 from jaxcur.xla import device, dynamic_batching
 from jaxcur.xla.arrays import Tree, bucket, pad_rows, power_of_four
 
-# Narrower calls are no faster on an accelerator, and each width has to be compiled. A width of 1
-# is never used, since XLA then drops the axis and rounds differently.
-_NARROWEST_ON_A_CARD, _NARROWEST = 1024, 4
-_WIDE = 2**14  # From here, padding costs more than compiling does.
+# Each width takes seconds to compile, so a card gets few. Its widest call already fills it, and a
+# call narrower than the other is hardly faster. A width of 1 is avoided, since XLA then drops the
+# axis and rounds differently.
+WIDEST, _NARROWEST_ON_A_CARD, _NARROWEST = 2**14, 2**12, 4
+_PADDING_BYTES = 2**26  # Large agents are not padded beyond this.
 CALLS_AT_ONCE = 8  # Each has a thread, which packs and unpacks while the card trains for another.
-_CALL_BYTES = 2**34  # No array in such a call outgrows a 32-bit index.
 _DEVICE_COPIES = 12  # Of an agent's start: with traces and padded actions, in and out of loops.
 
 
@@ -81,7 +81,7 @@ def _train_alike(cohorts: Sequence[Cohort]) -> Record:
     most = batch.most_agents()
     while done < batch.size:
         used = min(most, batch.size - done)
-        width = min(most, _padded_width(used))
+        width = min(most, batch.padded_width(used))
         try:
             record = call(*batch.arguments(done, done + used, width))
             parts.append([x if x is None else np.asarray(x)[:used] for x in record])
@@ -91,13 +91,6 @@ def _train_alike(cohorts: Sequence[Cohort]) -> Record:
                 raise
             most = width // 2
     return Record.joined(parts)
-
-
-def _padded_width(agents: int) -> int:
-    if agents > _WIDE:
-        return bucket(agents, _WIDE)
-    narrowest = _NARROWEST_ON_A_CARD if device.is_accelerator() else _NARROWEST
-    return max(narrowest, power_of_four(agents))
 
 
 class _Batch:
@@ -111,8 +104,17 @@ class _Batch:
     def most_agents(self) -> int:
         """Returns a power of two of them that should fit in the device's memory."""
         each = max(bytes_for_an_agent(cohort, self._start_shape) for cohort in self._cohorts)
-        room = min((device.device_bytes() or math.inf) / 2, _CALL_BYTES)
-        return 1 << max(0, math.floor(math.log2(room / each)))
+        room = (device.device_bytes() or math.inf) / 2
+        return 1 << max(0, math.floor(math.log2(min(room / each, WIDEST))))
+
+    def padded_width(self, agents: int) -> int:
+        width = max(_NARROWEST, power_of_four(agents))
+        if device.is_accelerator():
+            affordable = (
+                power_of_four(_PADDING_BYTES // (4 * math.prod(self._start_shape)) + 1) // 4
+            )
+            return max(width, min(affordable, _NARROWEST_ON_A_CARD))
+        return width
 
     def arguments(self, first: int, stop: int, width: int) -> tuple[LoopSpec, StackedTasks, Agents]:
         """Returns the arguments of `call` for these agents, padded to `width`."""
@@ -142,7 +144,7 @@ class _Batch:
         spec = dataclasses.replace(next(iter(lessons)).spec, max_steps=longest)
         # The agents that only pad the call get task 0, which has no episodes.
         padded = agents._replace(task=pad_rows(agents.task, width))
-        return spec, StackedTasks.of(list(lessons), list(groups)), padded
+        return spec, StackedTasks.of(list(lessons), list(groups), width), padded
 
 
 def bytes_for_an_agent(cohort: Cohort, start_shape: tuple[int, ...]) -> int:

@@ -29,7 +29,7 @@ from jaxcur.xla.indexing import get
 
 # Each agent gets a copy of a stacked domain's arrays. A larger domain has a call to itself.
 _STACKED_DOMAIN_BYTES = 2**18
-_TABLE_BYTES = 2**24  # Below this, a stack is padded generously, so that calls share a program.
+_TABLE_BYTES = 2**27  # Below this, a stack is padded generously, so that calls share a program.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -98,15 +98,18 @@ class StackedTasks(NamedTuple):
     step_sizes: Array  # [groups]
 
     @classmethod
-    def of(cls, lessons: Sequence[Lesson], groups: Sequence[Group]) -> "StackedTasks":
-        """Takes lessons and groups with one `call_key`. The first lesson becomes task 1."""
+    def of(cls, lessons: Sequence[Lesson], groups: Sequence[Group], width: int) -> "StackedTasks":
+        """Takes lessons and groups with one `call_key`, for a call of `width` agents.
+
+        The first lesson becomes task 1.
+        """
         episodes = bucket(max(len(lesson.epsilons) for lesson in lessons), 256)
         schedules = [Schedule.of(np.zeros(0), episodes)]
         schedules += [Schedule.of(lesson.epsilons, episodes) for lesson in lessons]
         tasks = [lessons[0], *lessons]
         features = _features(groups)
         task_rows = _rows(len(tasks), _bytes(lessons[0].dynamics), 32)
-        group_rows = _rows(len(groups), _bytes(features[0]), 256)
+        group_rows = _rows(len(groups), max(map(_bytes, features)), width // 16)
         layers = [np.uint32(len(group.layers)) for group in groups]
         step_sizes = [group.engine.step_size(len(group.layers)) for group in groups]
         return cls(

@@ -8,7 +8,7 @@ reduction by the size of the batch, and a result must not depend on that.
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import jax
@@ -67,18 +67,25 @@ class VmappedStateTraces:
         return now
 
     def values(self, memory: Memory, features: jax.Array, gain: jax.Array) -> list[jax.Array]:
-        actions = range(self.spec.action_count)
-        return [self.value(memory, features, action, gain) for action in actions]
+        return self._values(memory, features, range(self.spec.action_count), gain)
 
     def value(
         self, memory: Memory, features: jax.Array, action: Index, gain: jax.Array
     ) -> jax.Array:
-        place = features * self.spec.action_count + action
-        entry = _Table._make(own_get(half, place) for half in memory.values)
-        for write in memory.writes:
-            shared = flat_get(self.overlap, self.group, write.features, features)
-            entry = _written(entry, write, jnp.where(write.action == action, shared, 0))
-        return entry.base + gain * entry.trace
+        return self._values(memory, features, [action], gain)[0]
+
+    def _values(
+        self, memory: Memory, state: jax.Array, actions: Iterable[Index], gain: jax.Array
+    ) -> list[jax.Array]:
+        shared = [flat_get(self.overlap, self.group, w.features, state) for w in memory.writes]
+        values = []
+        for action in actions:
+            place = state * self.spec.action_count + action
+            entry = _Table._make(own_get(half, place) for half in memory.values)
+            for write, overlap in zip(memory.writes, shared, strict=True):
+                entry = _written(entry, write, action, overlap)
+            values.append(entry.base + gain * entry.trace)
+        return values
 
     def add(self, memory: Memory, write: TraceWrite) -> Memory:
         return memory._replace(writes=(*memory.writes, write))
@@ -98,10 +105,10 @@ class VmappedStateTraces:
         states, actions = (lax.broadcasted_iota(jnp.uint32, values.base.shape, i) for i in (0, 1))
         for write in writes:
             shared = flat_get(self.overlap, self.group, write.features)[:, None]
-            values = _written(values, write, jnp.where(actions == write.action, shared, 0))
+            values = _written(values, write, actions, shared)
             if updates:
-                is_written = (states == write.features) & (actions == write.action)
-                updates = _written(updates, write, is_written.astype(jnp.float32))
+                is_visited = (states == write.features).astype(jnp.float32)
+                updates = _written(updates, write, actions, is_visited)
 
         def folded(table: _Table) -> _Table:
             return _Table(table.base + gain * table.trace, kept * table.trace)
@@ -110,7 +117,10 @@ class VmappedStateTraces:
         return _StateMemory(folded(values), updates and folded(updates))
 
 
-def _written(table: _Table, write: TraceWrite, features: jax.Array) -> _Table:
+@jax.jit  # A burst calls this hundreds of times, and this way it is traced only once.
+def _written(table: _Table, write: TraceWrite, action: Index, overlap: jax.Array) -> _Table:
+    """Applies a write to entries of `action`, whose states have this overlap with the write's."""
+    features = jnp.where(write.action == action, overlap, 0)
     return _Table(table.base + write.base * features, table.trace + write.trace * features)
 
 

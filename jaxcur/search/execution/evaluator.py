@@ -81,7 +81,7 @@ class Evaluator(Scorer):
         bar = Bar() if progress is True else progress or None
         resources = _Resources(store, agent_megabytes, workers, client, device)
         self._open(for_search(experiment), resources)
-        say_device(self._scheduler.workers)
+        say_device(self._scheduler.workers, self.info.name)
         self.progress: OnProgress | None = bar
 
     def _open(

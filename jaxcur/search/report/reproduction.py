@@ -63,6 +63,7 @@ def _settings(study: Study) -> dict[str, object]:
         "curricula": len(study.table),
         "agents": study.table.agents,
         "steps": study.steps,
+        "device": study.device,
         "seconds": round(study.seconds, 1),
     }
 

@@ -47,6 +47,7 @@ class Study:
     random: dict[str, float]  # Each metric's mean over all curricula that have a value.
     width_ranks: dict[str, list[float]]  # The parallel search's rank at each of WIDTHS.
     steps: int
+    device: str  # Where it trained: "cpu" or "gpu".
     seconds: float
     defaults: Sequence[
         RunDefault

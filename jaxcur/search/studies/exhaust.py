@@ -43,11 +43,11 @@ def _evaluator_for(given: Evaluator | Source) -> contextlib.AbstractContextManag
 def device_to_exhaust(experiment: SearchExperiment, asked: str) -> DeviceChoice:
     """Chooses the device for all curricula at once. Those that leave one agent count as one."""
     check_size(experiment.info)
-    return device_for(experiment, asked, sum(_intact(experiment)))
+    return device_for(experiment, asked, sum(which_are_intact(experiment)))
 
 
 @functools.lru_cache(maxsize=8)
-def _intact(experiment: SearchExperiment) -> list[bool]:
+def which_are_intact(experiment: SearchExperiment) -> list[bool]:
     """Returns for each curriculum whether its agent remembers all of it."""
     return [experiment.remembered(each) == each for each in experiment.info.space.curricula()]
 
@@ -69,7 +69,7 @@ def check_size(info: ExperimentInfo) -> int:
 def _all_scores(evaluator: Evaluator) -> Iterator[tuple[Curriculum, Score]]:
     """The curricula in which nothing is erased go first. The rest reuse their runs."""
     info, report = evaluator.info, evaluator.progress
-    is_intact = _intact(evaluator.experiment)
+    is_intact = which_are_intact(evaluator.experiment)
     size = _WINDOW if evaluator.device == "cpu" else _WINDOW_ON_A_CARD
     # Progress follows the training, so that the estimate of the time left holds.
     weight = check_size(info) / sum(is_intact)

@@ -28,7 +28,7 @@ from jaxcur.search.results.held_out_scores import HeldOut
 from jaxcur.search.results.result import Result
 from jaxcur.search.results.table import Table
 from jaxcur.search.stage import Curriculum
-from jaxcur.search.studies.exhaust import check_size
+from jaxcur.search.studies.exhaust import check_size, device_to_exhaust
 from jaxcur.search.studies.held_out import default_trials, on_held_out_trials
 from jaxcur.search.studies.run_defaults import evaluate_with_defaults, exhaust_with_defaults
 from jaxcur.search.studies.transfer import transfer_gains
@@ -47,13 +47,15 @@ def reproduce(
     store: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     client: "Client | None" = None,
+    device: str = "auto",
     progress: OnProgress | bool | None = None,
     agent_megabytes: int = limits.STORED_AGENT_MEGABYTES,
 ) -> list[Study]:
     """Evaluates every curriculum, and writes tables, figures and report.html into `out`.
 
     A threshold or a scale of regret that an experiment lacks is taken from its runs, and is listed
-    in its study's `defaults`. The last five arguments are those of `Evaluator`.
+    in its study's `defaults`. The last six arguments are those of `Evaluator`, except that
+    "auto" chooses each experiment's device for all of its curricula at once.
     """
     started = time.perf_counter()
     if isinstance(experiments, Experiment | str | os.PathLike):
@@ -66,11 +68,16 @@ def reproduce(
             check_size(experiment.info)
             experiment.check_trials(held_out_trials or default_trials(experiment))
     evaluator_for = functools.partial(
-        Evaluator, workers=workers, client=client, agent_megabytes=agent_megabytes
+        Evaluator,
+        store=store,
+        workers=workers,
+        client=client,
+        progress=progress,
+        agent_megabytes=agent_megabytes,
     )
     with contextlib.ExitStack() as stack:
         evaluators = [
-            stack.enter_context(evaluator_for(each, store=store, progress=progress))
+            stack.enter_context(evaluator_for(each, device=device_to_exhaust(each, device)))
             for each in loaded
         ]
         folder, studies = output_folder(out), []
@@ -108,6 +115,7 @@ def run_study(evaluator: Evaluator, held_out_trials: int) -> Study:
         random={metric: _mean_value(table, metric) for metric in picks},
         width_ranks={metric: _width_ranks(table, metric) for metric in ("jumpstart", "regret")},
         steps=evaluator.steps,
+        device=evaluator.device,
         seconds=time.perf_counter() - started,
         defaults=defaults,
     )

@@ -5,6 +5,7 @@ once, with their curves kept, and the metrics are computed again from those curv
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -21,7 +22,7 @@ from jaxcur.search.results.result import OF_THE_STAGE, SUMMARY, Result, Score, e
 from jaxcur.search.results.table import Table
 from jaxcur.search.stage import Curriculum
 from jaxcur.search.studies.estimate import announce, trial_steps
-from jaxcur.search.studies.exhaust import exhaust
+from jaxcur.search.studies.exhaust import exhaust, which_are_intact
 from jaxcur.tasks.target import Goals
 
 _MOST_CURRICULA, _MOST_POINTS = 4096, 2**24  # Of the curves that are in memory at once.
@@ -125,7 +126,9 @@ def _train_all(evaluator: Evaluator) -> dict[str, _Extremes]:
     """Trains every run that `exhaust` needs, and returns the extremes in each final task."""
     experiment = evaluator.experiment
     # A curriculum in which a stage is erased has the same runs as shorter curricula.
-    intact = [c for c in evaluator.info.space.curricula() if evaluator.remembered(c) == c]
+    intact = list(
+        itertools.compress(evaluator.info.space.curricula(), which_are_intact(experiment))
+    )
     extremes = {final: _Extremes() for final in experiment.finals}
     with shown(evaluator, wanted=False):
         announce(evaluator, steps=len(intact) * experiment.trials * trial_steps(experiment, 1))
