@@ -59,8 +59,9 @@ def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure,
 
 @styled
 def save(figure: Figure, folder: Path, name: str) -> None:
-    for suffix in (".png", ".pdf"):
-        save_as(figure, folder / f"{name}{suffix}")
+    save_as(figure, folder / f"{name}.png")
+    figure.set_layout_engine("none")  # It is laid out now, which takes most of the time.
+    save_as(figure, folder / f"{name}.pdf")
 
 
 @styled

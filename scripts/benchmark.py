@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -42,6 +42,7 @@ _TASKS = [
 ]
 # The steps of an exhaustive run on the authors' task sets, with every shared run counted once.
 _REFERENCE_STEPS = {"gridworld-12": 711e6, "gridworld-7": 865e6}
+_GROUPS = {"gpu": list(measure_gpu.PARTS), "kernels": ["launches", "kernels"]}
 
 
 def engines() -> TextTable:
@@ -155,34 +156,6 @@ def earlier() -> TextTable:
         for label, ours, theirs in zip(labels, now, then, strict=True)
     ]
     return TextTable("Beside another checkout", ["Case", "This one", other.name, "Ratio"], rows)
-
-
-def gpu() -> TextTable:
-    rows = []
-    for row in _gpu_checks():
-        print(*row, sep=": ", file=sys.stderr, flush=True)  # Kept if a later check fails.
-        rows.append(row)
-    return TextTable(
-        f"An accelerator's code, on {environment()['devices']}", ["Check", "Result"], rows
-    )
-
-
-def _gpu_checks() -> Iterator[list[str]]:
-    for engine, label in [("auto", "tabulated"), ("direct", "direct")]:
-        there, here = (isolated(measure_gpu.returns, engine, x) for x in (True, False))
-        gap = with_interval(*mean_and_interval((there - here).mean(axis=(0, 2))))
-        equal = (there == here).all(axis=2).mean()
-        yield [f"Sarsa(λ), {label}: trials identical to the CPU's", f"{equal:.0%}"]
-        yield [f"Sarsa(λ), {label}: mean return minus the CPU's", gap]
-    for learner, label in [("auto", "tabulated"), ("direct", "direct"), ("ppo", "PPO")]:
-        equal, count = isolated(measure_gpu.equal_alone, learner)
-        yield [f"Curricula identical alone and in a batch, {label}", f"{equal} of {count}"]
-    width = isolated(measure_gpu.agents_at_once)
-    ours = isolated(measure_ppo.learner_speed, {"kind": "ppo", "shared": False}, 16, width)
-    yield [f"PPO, {width} agents: steps/s", f"{ours:,.0f}"]
-    yield [f"rejax, {width} agents: steps/s", f"{isolated(measure_ppo.rejax_speed, width):,.0f}"]
-    cold, warm = isolated(measure_gpu.tables_seconds)
-    yield ["Tables I and II: seconds with and without compiling", f"{cold:.0f}, {warm:.0f}"]
 
 
 def _median_pair(first: Callable[[], float], second: Callable[[], float]) -> tuple[float, float]:
@@ -328,10 +301,11 @@ def main(argv: list[str]) -> None:
         parts["earlier"] = earlier
     print("# Benchmark\n\nWritten by `scripts/benchmark.py`.")
     print("; ".join(f"{key}: {value}" for key, value in environment().items()) + ".\n")
-    for name in argv[1:] or parts:
-        print(
-            markdown((parts | {"gpu": gpu, "kernels": measure_kernels.table})[name]()), flush=True
-        )
+    on_request = {"kernels": measure_kernels.table, "launches": measure_kernels.launches}
+    on_request |= measure_gpu.PARTS
+    names = [name for asked in argv[1:] for name in _GROUPS.get(asked, [asked])]
+    for name in names or parts:
+        print(markdown((parts | on_request)[name]()), flush=True)
 
 
 if __name__ == "__main__":

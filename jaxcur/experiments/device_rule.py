@@ -46,4 +46,4 @@ def choose_device(
     if enough <= 1:
         return DeviceChoice(wants_card=True, reason="since even one such agent can keep it busy")
     reason = f"since {agents:,} of its agents can train at once, and a GPU pays from {enough:,}"
-    return DeviceChoice(wants_card=agents >= enough, reason=reason)
+    return DeviceChoice(wants_card=agents >= enough, reason=reason, agents=agents)

@@ -6,6 +6,8 @@ from jaxcur.learners.curves import Curve
 from jaxcur.search.results.result import SUMMARY
 from jaxcur.tasks.target import Goals, reaches
 
+_TRIALS_AT_ONCE = 256  # A GPU hands back so many curves that their copies would miss every cache.
+
 
 def jumpstart(returns: np.ndarray, episodes: int) -> np.ndarray:
     return returns[:, :episodes].mean(axis=1)
@@ -37,6 +39,14 @@ def weak_time_to_threshold(
 
 def summarize(curve: Curve, goals: Goals) -> np.ndarray:
     """Returns [SUMMARY, trials] for a final task. A trial that diverged has NaN metrics."""
+    parts = []
+    for first in range(0, len(curve.returns), _TRIALS_AT_ONCE):
+        rows = slice(first, first + _TRIALS_AT_ONCE)
+        parts.append(_summary(Curve(*(x[rows] if np.ndim(x) else x for x in curve)), goals))
+    return np.hstack(parts)
+
+
+def _summary(curve: Curve, goals: Goals) -> np.ndarray:
     returns = curve.returns.astype(np.float64)
     absent = np.full((len(returns), 1), np.nan)
     evaluations = absent if curve.evaluations is None else curve.evaluations.astype(np.float64)

@@ -252,13 +252,22 @@ class Space:
             curriculum += (self.next_stages(curriculum)[position],)
         return curriculum
 
-    def ranked(self, values: Mapping[Curriculum, float]) -> list[Curriculum]:
-        """Sorts best first. Among equals the shorter comes first, then the order of the stages."""
-        positions = self._positions
+    def ranked(
+        self, values: Mapping[Curriculum, float], most: int | None = None
+    ) -> list[Curriculum]:
+        """Returns the best curricula first, and no more than `most` of them.
+
+        Among equals the shorter comes first, and then the order of the stages decides.
+        """
+        positions, contenders = self._positions, list(values)
+        numbers = sorted(itertools.filterfalse(math.isnan, values.values())) if most else []
+        if most and len(numbers) > most:  # The full key is slow, and few curricula need it.
+            least = numbers[-most]
+            contenders = [curriculum for curriculum, value in values.items() if value >= least]
 
         def key(curriculum: Curriculum) -> tuple[bool, float, int, list[int]]:
             failed = math.isnan(values[curriculum])
             loss = 0 if failed else -values[curriculum]
             return failed, loss, len(curriculum), [positions[name] for name in curriculum]
 
-        return sorted(values, key=key)
+        return sorted(contenders, key=key)[:most]

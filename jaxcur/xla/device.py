@@ -42,6 +42,7 @@ class DeviceChoice(NamedTuple):
     wants_card: bool
     reason: str  # It follows the words "on the CPU" or "on the GPU".
     is_required: bool = False  # If so, a machine without a card is an error.
+    agents: int = 0  # How many the rule has counted, if it has been applied.
 
     @property
     def name(self) -> str:

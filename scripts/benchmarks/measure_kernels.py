@@ -5,8 +5,10 @@ It needs JAX's CUDA plugin, and JAX_PLATFORMS=cpu.
 
 import contextlib
 import functools
+import math
 import re
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 from unittest import mock
@@ -18,23 +20,32 @@ from jax.stages import Compiled
 
 import jaxcur
 from benchmarks import measure_ppo, measure_train
+from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.exploration import compiled as explorer
 from jaxcur.learners.ppo import learner as ppo_learner
 from jaxcur.learners.ppo import session as ppo_session
 from jaxcur.learners.ppo.learner import ACCELERATOR_WIDTH
 from jaxcur.learners.ppo.rollout import UNROLLED_STEPS
 from jaxcur.learners.ppo.session import CompiledLoop
-from jaxcur.learners.sarsa import batching, resumable
+from jaxcur.learners.sarsa import learner as sarsa_learner
+from jaxcur.learners.sarsa import resumable, vmapped_batching
+from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.learners.sarsa.vmapped_episodes import STEPS_BETWEEN_CHECKS
+from jaxcur.learners.sarsa.vmapped_tasks import StackedTasks
+from jaxcur.search.experiment import for_search
+from jaxcur.search.studies.held_out import on_held_out_trials
+from jaxcur.search.studies.reproduce import run_study
 from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.text import TextTable
 from jaxcur.training import card_sizes
 from jaxcur.training.loop import TrainingLoop
 from jaxcur.training.resolved_settings import with_settings
 from jaxcur.training.settings import LoopSettings, for_training
+from jaxcur.xla import device
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.batched import Batched
 
-SARSA_AGENTS = 1024
+SARSA_AGENTS = 4096
 _SXM5 = {
     "core_count": 132,
     "fpus_per_core": 128,
@@ -55,6 +66,7 @@ _SXM5 = {
     "block_dim_limit_z": 2**16 - 1,
 }
 _LAUNCHES = {"fusion", "custom-call", "copy"}
+_LAUNCHES_FOR_A_CHECK = 2  # A loop's condition is a reduction, and a copy to the host.
 _INSTRUCTION = re.compile(r" ([a-z-]+)\(")
 
 
@@ -159,7 +171,8 @@ def ppo_program(agent: dict[str, Any], records: bool) -> tuple[Compiled, int]:
     algorithm, env = learner.algorithm, learner.env((task,), False)
     state = jax.eval_shape(algorithm.begin, env, algorithm.new_weights(seed), seed)
     rows = _stacked(
-        (state, seed, np.int32([0, 1, 1]), TaskBuffer.listing(np.float32([1]))), ACCELERATOR_WIDTH
+        (None, state, seed, np.int32([0, 1, 1]), TaskBuffer.listing(np.float32([1]))),
+        ACCELERATOR_WIDTH,
     )
     estimate = sum(learner.memory_needs([task], 1024).values()) + task.traits.memory_bytes
     return compiled(
@@ -187,7 +200,7 @@ def _training_loop(source: str, teacher: str, **overrides: Any) -> TrainingLoop:
 def training(source: str, width: int, **overrides: Any) -> Counts:
     session = vars(vars(_training_loop(source, "auto", **overrides))["_agent"])
     algorithm, (buffer,), (agent,) = session["_algorithm"], session["buffers"], session["_agents"]
-    row = agent.training, np.uint32([0, 0]), np.int32([0, 1, 1]), buffer
+    row = None, agent.training, np.uint32([0, 0]), np.int32([0, 1, 1]), buffer
     rows = _stacked(jax.eval_shape(lambda: row), width)
     function = session["_loop"].batched(algorithm.train, True).compiled
     whole = parse((program := compiled(function, session["_env"], rows)).as_text() or "")
@@ -232,20 +245,20 @@ def _catch(*call: Any) -> None:
 
 
 def _first_call(experiment: jaxcur.Experiment) -> tuple[Any, ...]:
-    real_loop, real_batch = batching._compiled, Batched._side_by_side  # noqa: SLF001
+    real_batch, real_call = Batched._side_by_side, vmapped_batching.call  # noqa: SLF001
 
-    def side_by_side(batched: Batched, common: Tree, rows: Tree) -> Tree:
-        if isinstance(rows[-1], resumable.AdvanceArgs):
-            _catch(batched.compiled, common, rows)
+    def side_by_side(batched: Batched, common: Tree, rows: Sequence[Tree]) -> Tree:
+        if isinstance(rows[0][-1], resumable.AdvanceArgs):
+            _catch(batched.compiled, common, _stacked(rows[0], len(rows)))
         return real_batch(batched, common, rows)
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.object(Batched, "_side_by_side", side_by_side))
-        stack.enter_context(
-            mock.patch.object(
-                batching, "_compiled", lambda *k: functools.partial(_catch, real_loop(*k))
-            )
-        )
+    def call(spec: LoopSpec, *arguments: Tree) -> None:
+        _catch(functools.partial(real_call, spec), *arguments)
+
+    with (
+        mock.patch.object(Batched, "_side_by_side", side_by_side),
+        mock.patch.object(vmapped_batching, "call", call),
+    ):
         try:
             jaxcur.Evaluator(experiment, workers=1).evaluate([[]])
         except _Caught as caught:
@@ -253,27 +266,88 @@ def _first_call(experiment: jaxcur.Experiment) -> tuple[Any, ...]:
     raise RuntimeError("nothing was trained")
 
 
-def sarsa_program(engine: str, in_steps: bool) -> tuple[Compiled, int]:
-    """Also returns the estimate of its memory."""
-    # In steps, a single run is padded to four.
-    base = jaxcur.load_experiment("gridworld-12", trials=SARSA_AGENTS // (4 if in_steps else 1))
-    tasks = [task.in_steps(1000) if in_steps else task for task in base.tasks]
-    learner = jaxcur.Sarsa(tasks, base.agent, engine=engine, vmapped=True)
-    learner.job_size = SARSA_AGENTS
-    function, *arguments = _first_call(base.replace(tasks=tasks, learner=learner))
-    if in_steps:
-        each = sum(learner.memory_needs(tasks[-1:], 1000).values())
-    else:
-        common, agents, _ = arguments
-        each = batching.device_bytes_for_an_agent(agents.start, common.groups, common.schedule)
-    return compiled(function, *arguments), SARSA_AGENTS * each
+def _vmapped(base: jaxcur.Experiment, engine: str = "auto") -> jaxcur.Experiment:
+    learner = jaxcur.Sarsa(base.tasks, base.agent, engine=engine, vmapped=True)
+    learner.job_size = sarsa_learner.JOB_ON_A_CARD
+    return base.replace(learner=learner)
 
 
 def sarsa(engine: str, in_steps: bool) -> Counts:
-    program, estimate = sarsa_program(engine, in_steps)
+    """A step's count includes its share of the fold, and of starting the next episode."""
+    # In steps, a single run is padded to four.
+    base = jaxcur.load_experiment("gridworld-12", trials=SARSA_AGENTS // (4 if in_steps else 1))
+    tasks = [task.in_steps(1000) if in_steps else task for task in base.tasks]
+    experiment = _vmapped(base.replace(tasks=tasks), engine)
+    learner, final = experiment.active_learner, tasks[-1]
+    program = compiled(*_first_call(experiment))
     whole = parse(program.as_text() or "")
-    step = whole.step(jaxcur.load_experiment("gridworld-12").tasks[-1].max_steps)
-    return _counts(whole, step, 1, program, estimate)._replace(update=None)
+    loop = max(whole.inner, key=lambda each: each.kernels)
+    if in_steps:
+        each, steps = sum(learner.memory_needs([final], 1000).values()), final.max_steps
+    else:
+        plan = for_search(experiment).plan(final.name)
+        layers = [learner.layer(final.name)]
+        each = vmapped_batching.bytes_for_an_agent(learner.lesson(plan), layers, SARSA_AGENTS)
+        steps = STEPS_BETWEEN_CHECKS
+    return _counts(whole, loop, steps, program, SARSA_AGENTS * each)._replace(update=None)
+
+
+class _LaunchCounter:
+    """Stands in for Sarsa(λ)'s batched call. It trains nothing, and counts what a card would do.
+
+    Every episode is taken to last until its time limit, so the counts are upper bounds.
+    """
+
+    def __init__(self) -> None:
+        self._real, self._programs = vmapped_batching.call, dict[Hashable, Loop]()
+        self.calls = self.steps = self.launches = 0
+
+    def __call__(self, spec: LoopSpec, tasks: StackedTasks, agents: Tree) -> Tree:
+        function = functools.partial(self._real, spec)
+        key = spec, *(leaf.shape for leaf in jax.tree.leaves((tasks, agents)))
+        if key not in self._programs:
+            self._programs[key] = parse(compiled(function, tasks, agents).as_text() or "")
+        episodes = tasks.schedules.episodes.astype(int)
+        episodes += spec.evaluation.phases(episodes) if spec.evaluation else 0
+        bursts = (episodes * np.ceil(tasks.max_steps / spec.fold_period)).max()
+        checks = math.ceil(bursts / math.ceil(STEPS_BETWEEN_CHECKS / spec.fold_period))
+        whole = self._programs[key]
+        (loop,) = whole.inner
+        self.calls += 1
+        self.steps += int(bursts) * spec.fold_period
+        self.launches += len(whole.own) + checks * (loop.kernels + _LAUNCHES_FOR_A_CHECK)
+        shapes = jax.eval_shape(function, tasks, agents)
+        return jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), shapes)
+
+    def take(self) -> list[int]:
+        """Returns the calls, the steps in a row and the launches since it was last asked."""
+        counts = [self.calls, self.steps, self.launches]
+        self.calls = self.steps = self.launches = 0
+        return counts
+
+
+def launches() -> TextTable:
+    counter, counts = _LaunchCounter(), {}
+    for name in PAPER_SIZED:
+        base = jaxcur.load_experiment(name, transfer="subset")
+        with jaxcur.Evaluator(base) as evaluator:
+            choices = run_study(evaluator, held_out_trials=2).choices
+        picks = {pick.curriculum for metric in choices.values() for pick in metric.values()}
+        with (
+            mock.patch.object(vmapped_batching, "call", counter),
+            mock.patch.object(device, "is_accelerator", return_value=True),
+            jaxcur.Evaluator(_vmapped(base), workers=1) as evaluator,
+            warnings.catch_warnings(action="ignore"),  # All the made-up returns tie.
+        ):
+            jaxcur.exhaust(evaluator)
+            counts[name] = counter.take()
+            on_held_out_trials(evaluator, 100).evaluate(sorted(picks))
+            counts[name].append(counter.take()[-1])
+    counts["All"] = np.sum(list(counts.values()), axis=0).tolist()
+    rows = [[name, *(f"{count:,}" for count in own)] for name, own in counts.items()]
+    title = "Upper bounds for Tables I and II under subset, compiled for an H100 and not run"
+    header = ["Experiment", "Calls", "Steps in a row", "Kernel launches"]
+    return TextTable(title, [*header, "Further launches for the held-out trials"], rows)
 
 
 def table() -> TextTable:

@@ -35,7 +35,7 @@ from jaxcur.learners.sarsa.tabulated import (
 )
 from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.transfer import TRANSFERS, Layers, layerwise
-from jaxcur.learners.sarsa.vmapped_batching import CALLS_AT_ONCE, WIDEST, Cohort, train_cohorts
+from jaxcur.learners.sarsa.vmapped_batching import CALLS_AT_ONCE, WIDTHS, Cohort, train_cohorts
 from jaxcur.learners.sarsa.vmapped_tasks import Lesson, call_key
 from jaxcur.learners.sarsa.worlds import stack_worlds
 from jaxcur.learners.session import Session, SessionStart, TrainedBatch
@@ -52,7 +52,7 @@ _PACKED_ITEMS, _PACKED_BYTES = 16, 2**23  # What is packed at once on a CPU stay
 _BATCH_STEPS = 20_000_000  # About a second: the work that an interruption can lose.
 _LOGGED_EPISODES = 512
 _WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
-_JOB_ON_A_CARD = 4 * WIDEST  # Agents. The upper levels of a job's tree have far fewer.
+JOB_ON_A_CARD = 4 * WIDTHS[-1]  # Agents. The upper levels of a job's tree have far fewer.
 # docs/reference/gpu.md has the measurements behind these.
 _WORTH_A_CARD_IN_STATE_SPACE = 50_000
 _WORTH_A_CARD_ON_WEIGHTS = 10_000
@@ -238,7 +238,7 @@ class Sarsa(EpisodeLearner):
         if on_card := device_bytes():
             # Agents wait in the host's memory, and a job is cut into calls that fit the card.
             room = min(on_card, available_bytes() // self.jobs_for_a_card)
-            return int(np.clip(room // (4 * self._agent_bytes), 1, _JOB_ON_A_CARD))
+            return int(np.clip(room // (4 * self._agent_bytes), 1, JOB_ON_A_CARD))
         steps = max(task.steps or task.episodes * task.max_steps for task in self._tasks.values())
         return int(np.clip(min(_HOST_BYTES // self._agent_bytes, _BATCH_STEPS // steps), 1, 1024))
 
@@ -346,19 +346,23 @@ class Sarsa(EpisodeLearner):
     def train_stage(
         self, batch: Sequence[SarsaAgents], seeds: np.ndarray, plan: Plan
     ) -> Iterator[TrainedBatch]:
-        (task,) = plan.tasks
-        engine, spec = self.engine(task.name), self._spec(task, plan)
-        spec = dataclasses.replace(spec, in_state_space=isinstance(engine, SmallTabulatedEngine))
-        lesson = Lesson(engine, spec, epsilon_schedule(self.settings.epsilon, plan.length))
+        lesson = self.lesson(plan)
         items = [Item(self._layers_of(agents), agents.weights) for agents in batch]
-        train = _under_vmap if spec.vmapped else _in_kernels
+        train = _under_vmap if lesson.spec.vmapped else _in_kernels
         # Weights that have diverged overflow, and the curve reports that.
         with np.errstate(over="ignore", invalid="ignore"):
             trained = [
-                _leaving(engine, batch, items, indices, record, plan)
+                _leaving(lesson.engine, batch, items, indices, record, plan)
                 for indices, record in train(lesson, items, seeds, plan)
             ]
         return iter(trained)
+
+    def lesson(self, plan: Plan) -> Lesson:
+        """Returns how agents train under a plan without phases."""
+        (task,) = plan.tasks
+        engine, spec = self.engine(task.name), self._spec(task, plan)
+        spec = dataclasses.replace(spec, in_state_space=isinstance(engine, SmallTabulatedEngine))
+        return Lesson(engine, spec, epsilon_schedule(self.settings.epsilon, plan.length))
 
     def _spec(self, task: Task, plan: Plan) -> LoopSpec:
         return LoopSpec(

@@ -6,10 +6,10 @@ import math
 from jaxcur.learners.plan import Evaluation
 
 _LEAST_SCALE = 1 / 256  # Of decay^t, between folds.
-# A longer burst rewrites all of an agent's values less often, but each of its steps has to look at
-# all the earlier ones.
-_BURST_IN_STATE_SPACE = 10
-_LONGEST_VMAPPED_PERIOD = 50  # An episode that has ended waits for the end of its burst.
+# Under `vmap`, all agents take a burst of steps and then fold. An episode that has ended waits for
+# the end of its burst. In state space, a longer burst rewrites the values less often, but each of
+# its steps has to look at all the earlier ones, for each action.
+_LONGEST_BURST, _BURST_IN_STATE_SPACE, _BURST_TIMES_ACTIONS = 50, 10, 80
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,27 +28,12 @@ class LoopSpec:
     @property
     def fold_period(self) -> int:
         """The steps between folds. Lazy traces divide by decay^t, which costs float32 precision."""
-        if not self.vmapped or self.resumable:
-            return self._steps_above(_LEAST_SCALE, self.max_steps)
-        # A fold can only come at the end of a burst. The time limit must not decide where it
-        # comes, since that is the longest of any task in the batch.
-        return self._unlimited_period // self._unlimited_burst * self._unlimited_burst
-
-    @property
-    def burst(self) -> int:
-        """Under `vmap`, the steps that all agents take before any of them folds or starts anew."""
-        if self.resumable:
-            return self.fold_period
-        return min(self._unlimited_burst, self.max_steps)
-
-    @property
-    def _unlimited_burst(self) -> int:
-        longest = _BURST_IN_STATE_SPACE if self.in_state_space else _LONGEST_VMAPPED_PERIOD
-        return min(longest, self._unlimited_period)
-
-    @property
-    def _unlimited_period(self) -> int:
-        return self._steps_above(_LEAST_SCALE, _LONGEST_VMAPPED_PERIOD)
+        most = self.max_steps
+        if self.vmapped and self.in_state_space:
+            most = min(most, _BURST_IN_STATE_SPACE, -(-_BURST_TIMES_ACTIONS // self.action_count))
+        elif self.vmapped and not self.resumable:
+            most = min(most, _LONGEST_BURST)
+        return self._steps_above(_LEAST_SCALE, most)
 
     @property
     def folds_midway(self) -> bool:

@@ -1,7 +1,6 @@
 """One step of Sarsa(λ). Every engine takes this step, on a CPU and on an accelerator."""
 
 import functools
-import operator
 from typing import NamedTuple, Protocol
 
 import jax
@@ -113,19 +112,14 @@ def sarsa_update(
       learns: If false, the update changes no value.
     """
     error = reward + jnp.where(terminal, 0, spec.gamma * next_value) - value
-    divide = _divide_as_a_cpu if spec.vmapped else operator.truediv
     return Update(
-        base=divide(_only_if(learns, -gain), scale),
-        trace=divide(_only_if(learns, jnp.ones_like(scale)), scale),
+        base=_only_if(learns, -gain) / scale,
+        trace=_only_if(learns, jnp.ones_like(scale)) / scale,
         gain=gain + _only_if(learns, error) * scale,
-        scale=scale * spec.decay,
+        scale=scale * spec.decay
+        if learns is True
+        else jnp.where(learns, scale * spec.decay, scale),
     )
-
-
-def _divide_as_a_cpu(dividend: jax.Array, divisor: jax.Array) -> jax.Array:
-    """XLA divides approximately on a GPU. One step of Newton's method mends the last bits."""
-    quotient = dividend / divisor
-    return quotient + (dividend - quotient * divisor) / divisor
 
 
 def _only_if(condition: jax.Array | bool, value: jax.Array) -> jax.Array:

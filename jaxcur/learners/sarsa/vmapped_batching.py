@@ -12,16 +12,18 @@ import numpy as np
 from jaxcur.learners.sarsa.engine import Engine, Item
 from jaxcur.learners.sarsa.episodes import Record
 from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.vmapped_episodes import AGENTS_AXIS, train_agent
 from jaxcur.learners.sarsa.vmapped_tasks import Group, Lesson, StackedTasks, call_key, size_class
 from jaxcur.xla import device, dynamic_batching
-from jaxcur.xla.arrays import Tree, bucket, pad_rows, power_of_four
+from jaxcur.xla.arrays import Tree, bucket, pad_rows
+from jaxcur.xla.indexing import get
 
-# Each width takes seconds to compile, so a card gets few. Its widest call already fills it, and a
-# call narrower than the other is hardly faster. A width of 1 is avoided, since XLA then drops the
-# axis and rounds differently.
-WIDEST, _NARROWEST_ON_A_CARD, _NARROWEST = 2**14, 2**12, 4
-_PADDING_BYTES = 2**26  # Large agents are not padded beyond this.
+# Each width takes seconds to compile, so there are few. The last one fills a card. A width of 1 is
+# avoided, since XLA then drops the axis and rounds differently.
+WIDTHS = (8, 64, 512, 4096, 32768)
+_USUAL_WIDTH = 4096  # On a card, a narrower call is hardly faster.
+_PADDING_BYTES, _PADDING_ON_A_CPU = 2**27, 64  # The most that is spent to reach one of the widths.
 CALLS_AT_ONCE = 8  # Each has a thread, which packs and unpacks while the card trains for another.
 _DEVICE_COPIES = 12  # Of an agent's start: with traces and padded actions, in and out of loops.
 
@@ -103,18 +105,23 @@ class _Batch:
 
     def most_agents(self) -> int:
         """Returns a power of two of them that should fit in the device's memory."""
-        each = max(bytes_for_an_agent(cohort, self._start_shape) for cohort in self._cohorts)
+        each = 1
+        for lesson, items, seeds in self._cohorts:
+            largest = max(items, key=lambda item: sum(layer.slots for layer in item.layers))
+            each = max(each, bytes_for_an_agent(lesson, largest.layers, len(seeds)))
         room = (device.device_bytes() or math.inf) / 2
-        return 1 << max(0, math.floor(math.log2(min(room / each, WIDEST))))
+        return 1 << max(0, math.floor(math.log2(min(room / each, WIDTHS[-1]))))
 
     def padded_width(self, agents: int) -> int:
-        width = max(_NARROWEST, power_of_four(agents))
+        """Returns one of `WIDTHS` if the padding is cheap, and otherwise a power of two."""
         if device.is_accelerator():
-            affordable = (
-                power_of_four(_PADDING_BYTES // (4 * math.prod(self._start_shape)) + 1) // 4
-            )
-            return max(width, min(affordable, _NARROWEST_ON_A_CARD))
-        return width
+            padding = _PADDING_BYTES // (4 * math.prod(self._start_shape))
+        else:
+            padding = _PADDING_ON_A_CPU
+        widths = [width for width in WIDTHS if agents <= width <= agents + padding]
+        if _USUAL_WIDTH in widths:
+            return _USUAL_WIDTH
+        return widths[0] if widths else bucket(agents, 2)
 
     def arguments(self, first: int, stop: int, width: int) -> tuple[LoopSpec, StackedTasks, Agents]:
         """Returns the arguments of `call` for these agents, padded to `width`."""
@@ -147,14 +154,14 @@ class _Batch:
         return spec, StackedTasks.of(list(lessons), list(groups), width), padded
 
 
-def bytes_for_an_agent(cohort: Cohort, start_shape: tuple[int, ...]) -> int:
-    """Estimates the device's memory for each agent of a cohort, with its share of the tables."""
-    lesson, layers = cohort.lesson, max((item.layers for item in cohort.items), key=len)
+def bytes_for_an_agent(lesson: Lesson, layers: Sequence[TileLayer], trials: int) -> int:
+    """Estimates the device's memory for one agent, with its share of what its trials share."""
+    engine = lesson.engine
+    start = 4 * math.prod(engine.start_shape(layers))
     curves = 4 * bucket(len(lesson.epsilons), 256)
-    group = sum(leaf.nbytes for leaf in jax.tree.leaves(lesson.engine.group_data(layers)))
-    recent_steps = lesson.engine.ring_bytes(lesson.spec, layers)
-    own = _DEVICE_COPIES * (4 * math.prod(start_shape) + curves + recent_steps)
-    return own + lesson.domain_bytes + 4 * group // len(cohort.seeds)
+    features = sum(leaf.nbytes for leaf in jax.tree.leaves(engine.group_data(layers)))
+    own = _DEVICE_COPIES * (start + curves + engine.ring_bytes(lesson.spec, layers))
+    return own + lesson.domain_bytes + 4 * features // trials
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -171,7 +178,7 @@ def call(spec: LoopSpec, tasks: StackedTasks, agents: Agents) -> Record:
             seed=agent.seed,
             schedules=tasks.schedules,
             task=agent.task,
-            max_steps=tasks.max_steps[agent.task],
+            max_steps=get(tasks.max_steps, agent.task),
         )
 
     return jax.vmap(train, axis_name=AGENTS_AXIS)(agents)

@@ -12,9 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcur.envs.protocol import State
 from jaxcur.learners.sarsa.episodes import Record, Schedule, evaluation_stream
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.step import Behaviour, Step, World, first_step, fold, learn_step
+from jaxcur.learners.sarsa.traces import Memory
 from jaxcur.learners.sarsa.vmapped_traces import VmappedTraces
 from jaxcur.xla.hashing import episode_stream
 from jaxcur.xla.indexing import flat_get, get, put, repeat
@@ -43,7 +45,7 @@ class Timetable(NamedTuple):
 
     def at(self, played: jax.Array) -> "_Episode":
         """Returns the episode that comes after so many of either kind."""
-        episodes = get(self.schedules.episodes, self.task)
+        episodes = get(jnp.asarray(self.schedules.episodes), self.task)
         phase, within = divmod(played, jnp.uint32(self.every + self.repeats))
         earlier = jnp.minimum(phase * self.every, episodes)
         learning = jnp.minimum(self.every, episodes - earlier)
@@ -57,7 +59,6 @@ class Timetable(NamedTuple):
         epsilon = flat_get(self.schedules.epsilons, self.task, episode)
         column = jnp.where(learns, episode, self.learning_columns + phase)
         return _Episode(
-            played=played,
             exists=exists,
             behaviour=Behaviour(stream, epsilon, learns),
             column=jnp.where(exists, column, self.columns - 1),
@@ -65,15 +66,35 @@ class Timetable(NamedTuple):
 
 
 class _Episode(NamedTuple):
-    played: jax.Array  # The episodes before it.
     exists: jax.Array  # False once the agent has finished.
     behaviour: Behaviour
     column: jax.Array  # Where its return is recorded.
 
 
+class _Position(NamedTuple):
+    """The fields of a `Step` that outlast a fold. Only an agent that has finished is not `live`."""
+
+    state: State
+    features: jax.Array
+    action: jax.Array
+    total: jax.Array
+    t: jax.Array
+    steps: jax.Array
+    live: jax.Array
+
+    @classmethod
+    def of(cls, step: Step) -> "_Position":
+        return cls._make(getattr(step, name) for name in cls._fields)
+
+    def with_memory(self, memory: Memory) -> Step:
+        zero, one = jnp.float32(0), jnp.float32(1)
+        return Step(memory=memory, write=None, gain=zero, scale=one, **self._asdict())
+
+
 class _Progress(NamedTuple):
-    now: Step
-    episode: _Episode
+    memory: Memory
+    position: _Position
+    played: jax.Array  # The episodes that have ended, of either kind.
     earlier_total: jax.Array  # Of the episodes before this one in the same evaluation.
     totals: jax.Array  # [columns]
     steps: jax.Array  # [columns]
@@ -104,61 +125,55 @@ def train_agent(
         repeats = 1 if world.deterministic else spec.evaluation.episodes
     timetable = Timetable(schedules, task, seed, every, repeats)
 
-    def begin(episode: _Episode, memory: object) -> Step:
-        return first_step(world, traces, episode.behaviour, memory)._replace(live=episode.exists)
+    def begin(played: jax.Array, memory: Memory) -> _Position:
+        episode = timetable.at(played)
+        first = first_step(world, traces, episode.behaviour, memory)
+        return _Position.of(first._replace(live=episode.exists))
 
     def trip(_: jax.Array, before: _Progress) -> _Progress:
+        episode = timetable.at(before.played)
+
         def step(now: Step) -> Step:
-            after = learn_step(spec, world, traces, before.episode.behaviour, now)
+            after = learn_step(spec, world, traces, episode.behaviour, now)
             return after._replace(live=after.live & (after.t < max_steps))
 
-        now = traces.burst(step, before.now)
-        # Within an episode, a fold that is not due has a gain of 0 and a scale of 1.
-        is_due = ~now.live | (now.t % spec.fold_period == 0)
-        gain, scale = jnp.where(is_due, now.gain, 0), jnp.where(is_due, now.scale, 1)
-        memory = fold(traces, now._replace(gain=gain, scale=scale), now.live)
-        going_on = now._replace(
-            memory=None,
-            write=None,
-            gain=jnp.where(is_due, 0, now.gain),
-            scale=jnp.where(is_due, 1, now.scale),
-        )
-
-        has_ended = before.episode.exists & ~now.live
-        episode = timetable.at(before.episode.played + has_ended)
-        begun = begin(episode, memory)._replace(memory=None)
-        following = lax.cond(now.live, lambda: going_on, lambda: begun)
-        # An unfinished episode's column is written again when the episode ends.
-        column, total = before.episode.column, before.earlier_total + now.total
+        now = traces.burst(step, before.position.with_memory(before.memory))
+        memory, has_ended = fold(traces, now, now.live), episode.exists & ~now.live
+        played, total = before.played + has_ended, before.earlier_total + now.total
+        begun = begin(played, memory)
+        is_same_column = timetable.at(played).column == episode.column
         so_far = jnp.where(has_ended, total, before.earlier_total)
         return _Progress(
-            now=following._replace(memory=memory),
-            episode=episode,
-            earlier_total=jnp.where(episode.column == column, so_far, 0),
-            totals=put(before.totals, total, column),
-            steps=put(before.steps, now.steps, column),
-            peak=jnp.maximum(before.peak, abs(gain)),
+            memory=memory,
+            position=lax.cond(now.live, lambda: _Position.of(now), lambda: begun),
+            played=played,
+            earlier_total=jnp.where(is_same_column, so_far, 0),
+            # An unfinished episode's column is written again when the episode ends.
+            totals=put(before.totals, total, episode.column),
+            steps=put(before.steps, now.steps, episode.column),
+            peak=jnp.maximum(before.peak, abs(now.gain)),
         )
 
     def any_unfinished(progress: _Progress) -> jax.Array:
         # With a condition for each agent, `vmap` would copy every agent's memory at every trip.
-        return lax.pmax(progress.episode.exists.astype(jnp.int32), AGENTS_AXIS) > 0
+        return lax.pmax(progress.position.live.astype(jnp.int32), AGENTS_AXIS) > 0
 
-    episode = timetable.at(jnp.uint32(0))
+    memory, played = traces.open(start), jnp.uint32(0)
     first = _Progress(
-        now=begin(episode, traces.open(start)),
-        episode=episode,
+        memory=memory,
+        position=begin(played, memory),
+        played=played,
         earlier_total=jnp.float32(0),
         totals=jnp.zeros(timetable.columns, jnp.float32),
         steps=jnp.zeros(timetable.columns, jnp.int32),
         peak=jnp.float32(0),
     )
-    trips = -(-STEPS_BETWEEN_CHECKS // spec.burst)
+    trips = -(-STEPS_BETWEEN_CHECKS // spec.fold_period)
     end = lax.while_loop(any_unfinished, lambda progress: repeat(trips, trip, progress), first)
     return Record(
         returns=end.totals[:length],
         steps=end.steps[:length],
         phase_returns=end.totals[length:] / max(1, repeats),
         peak=end.peak,
-        learned=traces.close(end.now.memory) if spec.keep_agents else None,
+        learned=traces.close(end.memory) if spec.keep_agents else None,
     )

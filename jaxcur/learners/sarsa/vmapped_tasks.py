@@ -109,7 +109,7 @@ class StackedTasks(NamedTuple):
         tasks = [lessons[0], *lessons]
         features = _features(groups)
         task_rows = _rows(len(tasks), _bytes(lessons[0].dynamics), 32)
-        group_rows = _rows(len(groups), max(map(_bytes, features)), width // 16)
+        group_rows = _rows(len(groups), max(map(_bytes, features)), min(width // 16, 1024))
         layers = [np.uint32(len(group.layers)) for group in groups]
         step_sizes = [group.engine.step_size(len(group.layers)) for group in groups]
         return cls(
@@ -165,7 +165,8 @@ def _stacked(trees: Sequence[Tree], rows: int) -> Tree:
         shape = map(max, zip(*(leaf.shape for leaf in leaves), strict=True))
         stacked = np.zeros((rows, *shape), leaves[0].dtype)
         for row, leaf in enumerate(leaves):
-            stacked[row, *map(slice, leaf.shape)] = leaf
+            corner = tuple(slice(size) for size in leaf.shape)
+            stacked[row, ...][corner] = leaf
         return stacked
 
     return jax.tree.map(stack, *trees)

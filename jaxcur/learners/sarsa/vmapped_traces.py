@@ -8,7 +8,7 @@ reduction by the size of the batch, and a result must not depend on that.
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -17,7 +17,7 @@ import numpy as np
 from jax import lax
 
 from jaxcur.learners.sarsa.spec import LoopSpec
-from jaxcur.learners.sarsa.step import Step
+from jaxcur.learners.sarsa.step import Step, pick
 from jaxcur.learners.sarsa.traces import Memory, TraceWrite, WeightTraces
 from jaxcur.xla.arrays import Index
 from jaxcur.xla.indexing import flat_get, own_get, put
@@ -25,17 +25,19 @@ from jaxcur.xla.indexing import flat_get, own_get, put
 _UNROLLED_STEPS = 5  # Each trip of a loop costs some kernels of its own.
 
 
-class _Table(NamedTuple):
-    """Fields [states, actions]"""
+class _Row(NamedTuple):
+    """One action's entries. Fields [states], or [] for a single state."""
 
     base: jax.Array
     trace: jax.Array
 
 
 class _StateMemory(NamedTuple):
-    values: _Table
-    updates: _Table | None  # Summed for each state and action, if the agent is kept.
-    writes: tuple[TraceWrite, ...] = ()  # Those of this burst, which are not yet in the tables.
+    """With an array for each action, one thread of a GPU folds all the actions of a state."""
+
+    values: list[_Row]
+    updates: list[_Row] | None  # Summed for each action and state, if the agent is kept.
+    writes: tuple[TraceWrite, ...] = ()  # Those of this burst, which are not yet in the rows.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +45,7 @@ class VmappedStateTraces:
     """`StateTraces` whose steps only read.
 
     A write is put on a list, and a later step of the burst adds it to the few values that it reads.
-    The fold at the end of the burst then applies the whole list, in one pass over the tables.
+    The fold at the end of the burst then applies the whole list, in one pass over the states.
     """
 
     spec: LoopSpec
@@ -51,41 +53,41 @@ class VmappedStateTraces:
     group: jax.Array
 
     def open(self, start: jax.Array) -> Memory:
-        zeros = jnp.zeros_like(start.T)
-        updates = _Table(zeros, zeros) if self.spec.keep_agents else None
-        return _StateMemory(_Table(start.T, zeros), updates)
+        zeros = jnp.zeros_like(start[0])
+        updates = [_Row(zeros, zeros)] * len(start) if self.spec.keep_agents else None
+        return _StateMemory([_Row(values, zeros) for values in start], updates)
 
     def close(self, memory: Memory) -> jax.Array:
-        return memory.updates.base.T
+        return jnp.stack([row.base for row in memory.updates])
 
     def burst(self, step: Callable[[Step], Step], now: Step) -> Step:
-        """Takes `spec.burst` steps, from a memory that has just been folded."""
-        for _ in range(self.spec.burst):
-            # Left to itself, XLA would repeat each step's work in the kernels of all later ones.
-            memory, *rest = step(now)
-            now = Step(memory, *lax.optimization_barrier(rest))
+        """Takes the steps from one fold to the next."""
+        for _ in range(self.spec.fold_period):
+            # This makes each step one kernel. Left to itself, XLA repeats work and copies rows.
+            now = lax.optimization_barrier(step(now))
         return now
 
     def values(self, memory: Memory, features: jax.Array, gain: jax.Array) -> list[jax.Array]:
-        return self._values(memory, features, range(self.spec.action_count), gain)
+        values = _stored_values(memory.values, features, gain)
+        for write, change in self._changes(memory, features, gain):
+            values = _added(values, write.action, change)
+        return values
 
     def value(
         self, memory: Memory, features: jax.Array, action: Index, gain: jax.Array
     ) -> jax.Array:
-        return self._values(memory, features, [action], gain)[0]
+        value = pick(_stored_values(memory.values, features, gain), action)
+        for write, change in self._changes(memory, features, gain):
+            value += jnp.where(write.action == action, change, 0)
+        return value
 
-    def _values(
-        self, memory: Memory, state: jax.Array, actions: Iterable[Index], gain: jax.Array
-    ) -> list[jax.Array]:
-        shared = [flat_get(self.overlap, self.group, w.features, state) for w in memory.writes]
-        values = []
-        for action in actions:
-            place = state * self.spec.action_count + action
-            entry = _Table._make(own_get(half, place) for half in memory.values)
-            for write, overlap in zip(memory.writes, shared, strict=True):
-                entry = _written(entry, write, action, overlap)
-            values.append(entry.base + gain * entry.trace)
-        return values
+    def _changes(
+        self, memory: Memory, state: jax.Array, gain: jax.Array
+    ) -> Iterator[tuple[TraceWrite, jax.Array]]:
+        """Yields each listed write, with what it has added so far to its action's value here."""
+        for write in memory.writes:
+            overlap = flat_get(self.overlap, self.group, write.features, state)
+            yield write, (write.base + gain * write.trace) * overlap
 
     def add(self, memory: Memory, write: TraceWrite) -> Memory:
         return memory._replace(writes=(*memory.writes, write))
@@ -101,27 +103,43 @@ class VmappedStateTraces:
         scale: jax.Array,
         continues: jax.Array | bool,
     ) -> Memory:
-        values, updates, writes = memory
-        states, actions = (lax.broadcasted_iota(jnp.uint32, values.base.shape, i) for i in (0, 1))
-        for write in writes:
-            shared = flat_get(self.overlap, self.group, write.features)[:, None]
-            values = _written(values, write, actions, shared)
-            if updates:
-                is_visited = (states == write.features).astype(jnp.float32)
-                updates = _written(updates, write, actions, is_visited)
+        def folded(rows: list[_Row], features: Callable[[jax.Array], jax.Array]) -> list[_Row]:
+            bases = [row.base + gain * row.trace for row in rows]
+            traces = [row.trace for row in rows]
+            for write in memory.writes:
+                written = features(write.features)
+                bases = _added(bases, write.action, (write.base + gain * write.trace) * written)
+                traces = _added(traces, write.action, write.trace * written)
+            return [_Row(base, kept * trace) for base, trace in zip(bases, traces, strict=True)]
 
-        def folded(table: _Table) -> _Table:
-            return _Table(table.base + gain * table.trace, kept * table.trace)
+        def overlaps(state: jax.Array) -> jax.Array:
+            return flat_get(self.overlap, self.group, state)
+
+        def one_hot(state: jax.Array) -> jax.Array:
+            return jax.nn.one_hot(state, self.overlap.shape[-1], dtype=jnp.float32)
 
         kept = jnp.where(continues, scale, 0)
-        return _StateMemory(folded(values), updates and folded(updates))
+        updates = memory.updates and folded(memory.updates, one_hot)
+        return _StateMemory(folded(memory.values, overlaps), updates)
 
 
-@jax.jit  # A burst calls this hundreds of times, and this way it is traced only once.
-def _written(table: _Table, write: TraceWrite, action: Index, overlap: jax.Array) -> _Table:
-    """Applies a write to entries of `action`, whose states have this overlap with the write's."""
-    features = jnp.where(write.action == action, overlap, 0)
-    return _Table(table.base + write.base * features, table.trace + write.trace * features)
+# A burst calls these two many times, and under `jit` they are traced only once.
+
+
+@jax.jit
+def _stored_values(rows: list[_Row], state: jax.Array, gain: jax.Array) -> list[jax.Array]:
+    return [own_get(row.base, state) + gain * own_get(row.trace, state) for row in rows]
+
+
+@jax.jit
+def _added(totals: list[jax.Array], action: jax.Array, change: jax.Array) -> list[jax.Array]:
+    """Returns each action's total, with `change` added to that of `action`."""
+    # Adding `places` to both sides keeps XLA from giving the comparisons kernels of their own.
+    places = jnp.arange(change.size, dtype=jnp.uint32).reshape(change.shape)
+    return [
+        total + jnp.where(action + places == own + places, change, 0)
+        for own, total in enumerate(totals)
+    ]
 
 
 class VmappedWeightTraces(WeightTraces):
@@ -131,21 +149,22 @@ class VmappedWeightTraces(WeightTraces):
     """
 
     def burst(self, step: Callable[[Step], Step], now: Step) -> Step:
-        """Takes `spec.burst` steps, from a memory that has just been folded."""
+        """Takes the steps from one fold to the next."""
 
         def in_order(now: Step, _: None) -> tuple[Step, None]:
             # Unless a step's reads are over before the next step's write, XLA copies the weights.
             return lax.optimization_barrier(step(now)), None
 
-        first, steps = now.with_blank_write(), self.spec.burst
+        first, steps = now.with_blank_write(), self.spec.fold_period
         return lax.scan(in_order, first, length=steps, unroll=_UNROLLED_STEPS)[0]
 
     def add(self, memory: Memory, write: TraceWrite) -> Memory:
         weights, *ring = memory
-        change = jnp.stack([write.base, write.trace]) * self.step_size
+        is_base = lax.broadcasted_iota(jnp.uint32, (*self.shape, 2), 2) == 0
+        change = jnp.where(is_base, write.base, write.trace) * self.step_size
         # Each tiling has slots of its own, so no two threads add to one weight.
         places = weights.at[self._slots_in_use(weights, write.features), write.action]
-        return places.add(change[None, None], mode="drop", wrap_negative_indices=False), *ring
+        return places.add(change, mode="drop", wrap_negative_indices=False), *ring
 
     def note(self, memory: Memory, write: TraceWrite, t: jax.Array) -> Memory:
         weights, seen, taken, factors = memory  # This fold has no use for the factors.
@@ -188,10 +207,10 @@ class VmappedWeightTraces(WeightTraces):
         return jnp.where(rows < self.layers, features, len(weights))
 
     def _sum(self, weights: jax.Array, features: jax.Array, *action: Index) -> jax.Array:
-        places = weights.at[self._slots_in_use(weights, features), *action]
-        tiles = places.get(mode="fill", fill_value=0, wrap_negative_indices=False)
-        layers = functools.reduce(operator.add, jnp.unstack(tiles, axis=1))
-        return functools.reduce(operator.add, jnp.unstack(layers))
+        tiles = weights.at[features, *action].get(mode="clip", wrap_negative_indices=False)
+        layers = jnp.unstack(functools.reduce(operator.add, jnp.unstack(tiles, axis=1)))
+        in_use = (jnp.where(row < self.layers, layer, 0) for row, layer in enumerate(layers))
+        return functools.reduce(operator.add, in_use)
 
 
 VmappedTraces = VmappedStateTraces | VmappedWeightTraces

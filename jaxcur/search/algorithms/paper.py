@@ -58,8 +58,8 @@ def parallel_search(
     while candidates := generate_candidates(seeds, space):
         values = _values(evaluate, candidates)
         seen |= values
-        seeds = space.ranked(values)[: width or len(space.tasks)]
-    return space.ranked(seen)[0]
+        seeds = space.ranked(values, most=width or len(space.tasks))
+    return space.ranked(seen, most=1)[0]
 
 
 def count_tried(space: Space, width: int | None = None) -> int:

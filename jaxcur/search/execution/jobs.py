@@ -129,7 +129,7 @@ def _by_level(experiment: SearchExperiment, parent: _Parentage) -> Iterator[list
     """Yields all source tasks at each level of the job's tree, and last all of its final tasks."""
 
     def level(run: Run | None) -> int:
-        return 1 + level(parent[run]) if run in parent else 0
+        return 1 + level(parent[run]) if run and run in parent else 0
 
     levels: dict[float, dict[_Kind, _Batch]] = collections.defaultdict(dict)
     for run in parent:

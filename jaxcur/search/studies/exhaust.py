@@ -40,7 +40,7 @@ def _evaluator_for(given: Evaluator | Source) -> contextlib.AbstractContextManag
     return Evaluator(experiment, device=device_to_exhaust(experiment, "auto"))
 
 
-def device_to_exhaust(experiment: SearchExperiment, asked: str) -> DeviceChoice:
+def device_to_exhaust(experiment: SearchExperiment, asked: str | DeviceChoice) -> DeviceChoice:
     """Chooses the device for all curricula at once. Those that leave one agent count as one."""
     check_size(experiment.info)
     return device_for(experiment, asked, sum(which_are_intact(experiment)))

@@ -33,6 +33,7 @@ from jaxcur.search.studies.held_out import default_trials, on_held_out_trials
 from jaxcur.search.studies.run_defaults import evaluate_with_defaults, exhaust_with_defaults
 from jaxcur.search.studies.transfer import transfer_gains
 from jaxcur.validation import Integer, checked
+from jaxcur.xla.device import DeviceChoice
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -47,7 +48,7 @@ def reproduce(
     store: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     client: "Client | None" = None,
-    device: str = "auto",
+    device: str | DeviceChoice = "auto",
     progress: OnProgress | bool | None = None,
     agent_megabytes: int = limits.STORED_AGENT_MEGABYTES,
 ) -> list[Study]:
