@@ -62,7 +62,7 @@ def _sarsa(source: str, engine: str, *, vmapped: bool) -> jaxcur.Experiment:
     ]
     own = "direct" if engine == "direct" else "auto"
     learner = jaxcur.Sarsa(tasks, base.agent, transfer="layerwise", engine=own, vmapped=vmapped)
-    return base.replace(tasks=tasks, learner=learner, metrics={})
+    return base.replace(tasks=tasks, learner=learner)
 
 
 def _returns(experiment: jaxcur.Experiment, curricula: list[tuple[str, ...]]) -> np.ndarray:
