@@ -1,6 +1,5 @@
 """Memory, waits, accelerators and damaged files."""
 
-import jax
 import loky
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from jaxcur.search.execution.keys import LastingKeys
 from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.studies import estimate
 from jaxcur.xla.batched import Batched
-from tests.helpers import ROOT, grid, small
+from tests.helpers import ROOT, small
 from tests.search.execution.test_stage_loop import Practice
 
 
@@ -50,13 +49,22 @@ def test_the_limit_is_that_of_the_processs_own_cgroup(line, file, tmp_path, monk
     assert memory.available_bytes() == 0
 
 
-def test_out_of_memory_may_be_a_value_error():
-    def full(*_):
-        raise ValueError("RESOURCE_EXHAUSTED: Out of memory")
+def test_agents_that_do_not_fit_the_device_go_on_in_narrower_calls():
+    batched, widths = Batched(lambda _, number: 2 * number, 8), []
+    real, most = batched.compiled, 2
 
-    batched = Batched(full, 2)
-    with pytest.raises(MemoryError, match="lower batch_size"):
-        batched._side_by_side(None, np.zeros((2, 1)))
+    def compiled(common, rows):
+        widths.append(len(rows[0]))
+        if widths[-1] > most:  # A function that has been called before raises a ValueError.
+            raise ValueError("RESOURCE_EXHAUSTED: Out of memory")
+        return real(common, rows)
+
+    batched.compiled, rows = compiled, [(np.int32(number),) for number in range(5)]
+    assert batched(None, rows) == [0, 2, 4, 6, 8]
+    assert widths == [8, 4, 2, 2, 2]
+    most = 0
+    with pytest.raises(MemoryError, match="one agent does not fit"):
+        batched(None, rows)
 
 
 def test_only_the_command_says_what_a_wait_is_for(monkeypatch, capsys):
@@ -86,18 +94,11 @@ def test_an_estimate_counts_evaluation(monkeypatch):
     assert estimate.seconds_per_step(experiment) == (100 + 3 * 1000) / 100
 
 
-def test_beside_a_gpu_what_runs_on_the_cpu_gets_all_cores_and_stays_off_the_card(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+def test_workers_for_an_environment_in_python_stay_off_any_gpu(monkeypatch):
     monkeypatch.setattr(loky, "cpu_count", lambda: 64)
     monkeypatch.setattr(loky, "get_reusable_executor", lambda count, env, **_: env)
-
-    def started(domain, agent, **length):
-        experiment = SearchExperiment([jaxcur.Task("t", domain, **length)], "t", agent=agent)
-        return jaxcur.Evaluator(experiment)._scheduler.workers
-
-    for length in ({"steps": 10}, {"episodes": 10}):
-        assert started(grid("A.T"), {}, **length).count() == jax.local_device_count()
-    pool = started(jaxcur.Gymnasium.create("CartPole-v1"), {"kind": "ppo"}, steps=1024)
+    task = jaxcur.Task("t", jaxcur.Gymnasium.create("CartPole-v1"), steps=1024)
+    pool = jaxcur.Evaluator(SearchExperiment([task], "t", agent={"kind": "ppo"}))._scheduler.workers
     assert (pool.count(), pool._pool()["JAX_PLATFORMS"]) == (64, "cpu")
 
 

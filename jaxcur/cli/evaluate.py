@@ -73,6 +73,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     names = "curriculum metrics reached_threshold diverged returns actions evaluations"
     common.print_json(
         {
+            "device": evaluator.device,
             **{name: getattr(result, name) for name in names.split()},
             "censored_time_to_threshold": result.per_trial["censored_time_to_threshold"].mean(),
             "stages": [stage._asdict() for stage in result.stages],

@@ -73,7 +73,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         found.baselines.trial_data().to_csv(options.csv)
     page = options.report and Path(options.report, "report.html")
     if options.json:
-        return common.print_json(_record(found))
+        return common.print_json(_record(found) | {"device": evaluator.device})
     print(f"{found}\n\nThe report is {page}" if page else found)
 
 

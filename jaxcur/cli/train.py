@@ -96,6 +96,7 @@ def _record(training: "Training") -> dict[str, object]:
         "final": training.final,
         "threshold": training.goals.threshold,
         "total_steps": training.total_steps,
+        "device": training.device,
         "teachers": {
             name: {key: [getattr(record, key) for record in records] for key in keys}
             for name, records in training.teachers.items()

@@ -13,7 +13,7 @@ from jax.interpreters import partial_eval
 from jaxcur.envs.protocol import Domain, State
 from jaxcur.envs.tracing import DomainArgument, random_key
 from jaxcur.envs.traits import transition
-from jaxcur.xla.device import known_options
+from jaxcur.xla.device import known_options, on_cpu
 
 MAX_STATES = 200_000
 _MAX_ROUNDS = 5_000  # A state that holds a counter would take a round for each count.
@@ -65,8 +65,7 @@ def state_code(state: State) -> jax.Array:
 
 def tabulate(domain: Domain) -> Transitions | None:
     """Searches breadth first. Returns None if the domain is random, continuous or too large."""
-    # These many small calls are faster on a CPU, and then give one table whatever trains on it.
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with on_cpu():  # The table is then also the same, whichever device trains on it.
         return _breadth_first(domain)
 
 

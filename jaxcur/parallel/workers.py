@@ -16,7 +16,7 @@ from jaxcur.errors import InputError, TrainingError
 from jaxcur.parallel import jax_settings
 from jaxcur.parallel.channels import QUEUE_LENGTH, Channel, QueueChannel
 from jaxcur.progress_bars import say
-from jaxcur.xla.device import DeviceChoice, has_accelerator
+from jaxcur.xla.device import DeviceChoice, current_device, has_accelerator
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -36,6 +36,10 @@ class Workers(abc.ABC):
 
     def count(self) -> int:
         return self._count
+
+    def platform(self) -> str:
+        """Returns where they train, such as "cpu" or "gpu". A cluster has to be asked."""
+        return self.device.name if self.shares_memory else self.outcome(self.call(_platform))
 
     @abc.abstractmethod
     def call(self, work: Work[_Answer]) -> futures.Future[_Answer]: ...
@@ -121,6 +125,10 @@ def start_workers(
         return _Threads(experiment, cores, device, cores)
     cards = min(cores, len(device.devices()))
     return _Threads(experiment, cards, device, min(cores, cards * learner.jobs_for_a_card))
+
+
+def _platform(_: object) -> str:
+    return current_device().platform
 
 
 def _remote() -> Any:

@@ -31,6 +31,7 @@ from jaxcur.training.folder import ABOUT, AGENT, POLICY
 from jaxcur.training.stepwise_play import environment, frame, steps
 from jaxcur.training.video import check_video, stride_for, write_video
 from jaxcur.validation import Count, Natural, checked
+from jaxcur.xla.device import on_cpu
 
 _FIRST_SEED = 2**21  # Neither training nor evaluation has met MiniGrid's levels from here on.
 _STEPS_A_SECOND = 30  # Where the environment does not say.
@@ -118,8 +119,10 @@ def play(
             )
         stride = stride_for(rate)
         frames = (x for task in tasks.values() for x in _frames(task, policy(), seeds[0], stride))
-        write_video(video, frames, rate / stride)
-    return Played([_outcome(name, task, policy(), seeds) for name, task in tasks.items()])
+        with on_cpu():
+            write_video(video, frames, rate / stride)
+    with on_cpu():  # One episode is played at a time, and a simulator gets full precision there.
+        return Played([_outcome(name, task, policy(), seeds) for name, task in tasks.items()])
 
 
 def _policy_file(path: Path) -> Path:

@@ -30,6 +30,7 @@ class Training(TeacherComparison):
     agent_file: bytes  # A policy, or a user's own agent as a pickle.
     best_run: str  # The folder of the run whose agent is at the top of `out`.
     command: str
+    device: str  # Where it trained: "cpu" or "gpu".
 
     def policy(self, *, seed: int | None = 0, deterministic: bool | None = None) -> Actor:
         """As from `load_policy`."""

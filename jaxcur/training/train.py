@@ -40,6 +40,7 @@ from jaxcur.training.settings import (
     plan_for,
 )
 from jaxcur.validation import Count, Natural, checked
+from jaxcur.xla.device import on_cpu
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -92,7 +93,9 @@ def train(
             raise InputError("tensorboard: it needs a folder; give out")
     if not (on_log is None or callable(on_log)):
         raise InputError(f"on_log: should be a function of one dictionary, not {on_log!r:.60}")
-    loaded = _changed(experiment, seed=seed, total_steps=total_steps)
+    # An id's default budget follows the device.
+    with on_cpu() if device == "cpu" else contextlib.nullcontext():
+        loaded = _changed(experiment, seed=seed, total_steps=total_steps)
     given, policy = for_training(loaded), None
     if init is not None:
         from jaxcur.training.warm_start import starting_from
@@ -165,6 +168,7 @@ def train(
             history=_history(checkpoint, given.family.family),
             agent_file=read_bytes(first / runs.file_name),
             best_run=runs.best_run.name,
+            device=pool.platform(),
             command=command or f"jaxcur.train(<{given.name}>, {options})",
         )
         if out is not None:

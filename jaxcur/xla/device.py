@@ -70,6 +70,11 @@ class DeviceChoice(NamedTuple):
         return self._replace(is_required=False).entered()
 
 
+def on_cpu() -> contextlib.AbstractContextManager[object]:
+    """Makes this thread compute on the CPU, which is the faster for many small calls."""
+    return jax.default_device(jax.local_devices(backend="cpu")[0])
+
+
 def full_precision() -> contextlib.AbstractContextManager[object]:
     """Has an accelerator multiply matrices in float32, unless the user has chosen a precision.
 

@@ -141,7 +141,8 @@ def compiled(function: Callable[..., Tree], *arguments: Tree) -> Compiled:
     def placed(leaf: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(np.shape(leaf), leaf.dtype, sharding=_card())
 
-    return jax.jit(function).lower(*jax.tree.map(placed, arguments)).compile()
+    with mock.patch.object(device, "is_accelerator", return_value=True):
+        return jax.jit(function).lower(*jax.tree.map(placed, arguments)).compile()
 
 
 def _counts(whole: Loop, step: Loop, steps: int, program: Compiled, estimate: int | None) -> Counts:

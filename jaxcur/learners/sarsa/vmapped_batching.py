@@ -16,15 +16,15 @@ from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.vmapped_episodes import AGENTS_AXIS, train_agent
 from jaxcur.learners.sarsa.vmapped_tasks import Group, Lesson, StackedTasks, call_key, size_class
 from jaxcur.xla import device, dynamic_batching
-from jaxcur.xla.arrays import Tree, bucket, pad_rows
+from jaxcur.xla.arrays import Tree, bucket
 from jaxcur.xla.indexing import get
 
 # Each width takes seconds to compile, so there are few. The last one fills a card. A width of 1 is
 # avoided, since XLA then drops the axis and rounds differently.
-WIDTHS = (8, 64, 512, 4096, 32768)
+WIDTHS = (8, 64, 512, 4096, 16384, 32768)
 _USUAL_WIDTH = 4096  # On a card, a narrower call is hardly faster.
 _PADDING_BYTES, _PADDING_ON_A_CPU = 2**27, 64  # The most that is spent to reach one of the widths.
-CALLS_AT_ONCE = 8  # Each has a thread, which packs and unpacks while the card trains for another.
+CALLS_AT_ONCE = 4  # Each has a thread, which packs and unpacks while the card trains for another.
 _DEVICE_COPIES = 12  # Of an agent's start: with traces and padded actions, in and out of loops.
 
 
@@ -125,10 +125,12 @@ class _Batch:
 
     def arguments(self, first: int, stop: int, width: int) -> tuple[LoopSpec, StackedTasks, Agents]:
         """Returns the arguments of `call` for these agents, padded to `width`."""
-        lessons: dict[Lesson, int] = {}
+        # Every call gets all tasks, so that all calls' records have one shape.
+        lessons = list(dict.fromkeys(cohort.lesson for cohort in self._cohorts))
+        task_of = {lesson: task for task, lesson in enumerate(lessons, 1)}
         groups: dict[Group, int] = {}
         agents = Agents(
-            task=np.zeros(stop - first, np.uint32),
+            task=np.zeros(width, np.uint32),  # Task 0 has no episodes, and suits the padding.
             group=np.zeros(width, np.uint32),
             start=np.zeros((width, *self._start_shape), np.float32),
             seed=np.zeros((width, 2), np.uint32),
@@ -142,16 +144,14 @@ class _Batch:
                 if trials.start >= trials.stop:
                     continue
                 group = Group.of(lesson.engine, item.layers)
-                agents.task[rows] = 1 + lessons.setdefault(lesson, len(lessons))
+                agents.task[rows] = task_of[lesson]
                 agents.group[rows] = groups.setdefault(group, len(groups))
                 agents.seed[rows] = seeds[trials]
                 own = Item(item.layers, tuple(layer[:, trials] for layer in item.weights))
                 lesson.engine.write_start(own, agents.start[rows])
         longest = max(lesson.spec.max_steps for lesson in lessons)
-        spec = dataclasses.replace(next(iter(lessons)).spec, max_steps=longest)
-        # The agents that only pad the call get task 0, which has no episodes.
-        padded = agents._replace(task=pad_rows(agents.task, width))
-        return spec, StackedTasks.of(list(lessons), list(groups), width), padded
+        spec = dataclasses.replace(lessons[0].spec, max_steps=longest)
+        return spec, StackedTasks.of(lessons, list(groups), width), agents
 
 
 def bytes_for_an_agent(lesson: Lesson, layers: Sequence[TileLayer], trials: int) -> int:

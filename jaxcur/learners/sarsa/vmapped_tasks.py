@@ -107,7 +107,7 @@ class StackedTasks(NamedTuple):
         schedules = [Schedule.of(np.zeros(0), episodes)]
         schedules += [Schedule.of(lesson.epsilons, episodes) for lesson in lessons]
         tasks = [lessons[0], *lessons]
-        features = _features(groups)
+        features = _features(groups, lessons)
         task_rows = _rows(len(tasks), _bytes(lessons[0].dynamics), 32)
         group_rows = _rows(len(groups), max(map(_bytes, features)), min(width // 16, 1024))
         layers = [np.uint32(len(group.layers)) for group in groups]
@@ -142,9 +142,12 @@ def _rows(count: int, row_bytes: int, usual: int) -> int:
     return generous if generous * row_bytes <= _TABLE_BYTES else bucket(count, 1)
 
 
-def _features(groups: Sequence[Group]) -> list[Tree]:
+def _features(groups: Sequence[Group], lessons: Sequence[Lesson]) -> list[Tree]:
     rows = feature_rows(max(len(group.layers) for group in groups))
     features = [group.engine.group_data(group.layers, rows) for group in groups]
+    if lessons[0].spec.in_state_space:  # The task with the most states may have no group here.
+        states = max(len(lesson.dynamics[0]) for lesson in lessons)
+        features[0] = np.pad(features[0], (0, states - len(features[0])))
     return of_equal_length(features) if isinstance(features[0], Listed) else features
 
 

@@ -19,6 +19,7 @@ from jax import lax
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.step import Step, pick
 from jaxcur.learners.sarsa.traces import Memory, TraceWrite, WeightTraces
+from jaxcur.xla import device
 from jaxcur.xla.arrays import Index
 from jaxcur.xla.indexing import flat_get, own_get, put
 
@@ -156,7 +157,9 @@ class VmappedWeightTraces(WeightTraces):
             return lax.optimization_barrier(step(now)), None
 
         first, steps = now.with_blank_write(), self.spec.fold_period
-        return lax.scan(in_order, first, length=steps, unroll=_UNROLLED_STEPS)[0]
+        # A CPU ignores the barrier, and would copy the weights between unrolled steps.
+        unroll = _UNROLLED_STEPS if device.is_accelerator() else 1
+        return lax.scan(in_order, first, length=steps, unroll=unroll)[0]
 
     def add(self, memory: Memory, write: TraceWrite) -> Memory:
         weights, *ring = memory

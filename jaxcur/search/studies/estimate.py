@@ -2,7 +2,6 @@
 
 import time
 
-import jax
 import numpy as np
 
 from jaxcur.learners.seeds import trial_seeds
@@ -11,6 +10,7 @@ from jaxcur.progress_bars import Bar, say
 from jaxcur.search.execution.evaluator import Evaluator
 from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.planning import StagePlan
+from jaxcur.xla.device import on_cpu
 
 _SECONDS_TO_MEASURE = 0.1
 _EPISODES_TO_MEASURE = 10
@@ -60,7 +60,7 @@ def _evaluation_seconds(session: Session, plan: StagePlan) -> float:
 
 def seconds_per_curriculum(experiment: SearchExperiment) -> float:
     """On one core, for a curriculum whose prefix is trained already."""
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with on_cpu():
         rate = seconds_per_step(experiment)
     if rate:
         return rate * experiment.trials * trial_steps(experiment, 1)

@@ -14,6 +14,7 @@ from jaxcur.learners.session import NEVER, SessionStart
 from jaxcur.search.experiment import SearchExperiment
 from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.xla import kernel
+from jaxcur.xla.batched import Batched
 from tests.helpers import agents_after, assert_identical, grid
 
 TINY = {"kind": "ppo", "envs": 4, "horizon": 16, "hidden": [8], "learning_rate": 0.01}
@@ -92,11 +93,27 @@ def test_under_vmap_a_result_does_not_depend_on_its_batch():
     assert together[0].returns[:, -1].min() > 2
 
 
+@pytest.mark.slow
+def test_under_vmap_tasks_of_one_shape_share_each_call(monkeypatch):
+    experiment, real, calls = aims(), Batched._in_chunks, []
+    experiment = experiment.replace(learner=PPO(experiment.tasks, TINY, batch_size=3))
+
+    def spy(batched, common, rows):
+        targets = {float(env.groups[0].domains.arrays.domain.target) for env, *_ in rows}
+        calls.append((len(rows), len(targets)))
+        return real(batched, common, rows)
+
+    monkeypatch.setattr(Batched, "_in_chunks", spy)
+    jaxcur.Evaluator(experiment, workers=1).evaluate([(name,) for name in experiment.sources])
+    agents = len(experiment.sources) * experiment.trials
+    assert set(calls) == {(agents, len(experiment.sources)), (agents, 1)}
+
+
 def test_tasks_of_one_shape_share_a_compilation_and_agents_stay_on_the_device():
     experiment = aims()
     trained = agent_after(experiment, "left", "near", "right")
     assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trained))
-    loop = compiled_loop(experiment.active_learner.algorithm, None)
+    loop = compiled_loop(experiment.active_learner.algorithm, None, True)
     assert 1 <= loop.batched(loop.algorithm.train, False).compiled._cache_size() <= 2
     with jax.no_tracing():
         agent_after(aims(seed=1), "near", "left", "right")

@@ -9,12 +9,10 @@ import pytest
 
 import jaxcur
 from jaxcur.errors import ResultWarning
-from jaxcur.learners.sarsa import batching
 from jaxcur.learners.sarsa.direct import why_not_one_kernel
-from jaxcur.learners.seeds import trial_seeds
 from jaxcur.xla import kernel
 from jaxcur.xla.device import known_options, single_thread_device
-from tests.helpers import assert_identical, small, with_sarsa
+from tests.helpers import assert_identical, small
 
 
 class Filling:
@@ -82,67 +80,3 @@ def test_kernels_on_a_cpu_with_one_thread_give_the_same_results(monkeypatch):
 def test_an_option_that_jax_lacks_is_left_out():
     known = {"xla_backend_optimization_level": 0}
     assert known_options(known | {"xla_withdrawn": True}) == known
-
-
-class Stopped(Exception):
-    pass
-
-
-def vmapped_call(monkeypatch, tasks, trials):
-    """Returns the traced call that would train agents who carry a layer from each task."""
-    learner, seeds = jaxcur.Sarsa(tasks, vmapped=True), trial_seeds(0, "", range(trials))
-    agents, real = learner.start(tasks[0], seeds), batching._compiled
-    for task in tasks[1:]:
-        agents = learner.carry(agents, task)
-
-    def stop(*key):
-        def call(*arguments):
-            raise Stopped(real(*key).trace(*arguments), len(arguments[1].seed))
-
-        return call
-
-    monkeypatch.setattr(batching, "_compiled", stop)
-    with pytest.raises(Stopped) as stopped:
-        learner.train([agents], tasks[-1], seeds, small().evaluation)
-    return stopped.value.args
-
-
-@pytest.mark.slow
-def test_a_batch_fits_the_device_by_xlas_own_figure(monkeypatch):
-    limit = 2**26
-    monkeypatch.setattr(batching, "device_bytes", lambda: limit)
-    tasks = [jaxcur.Task(name, jaxcur.MountainCar.create(), 10, 100) for name in "abcdefg"]
-    traced, agents = vmapped_call(monkeypatch, tasks, 300)
-    use = traced.lower().compile().memory_analysis()
-    total = use.argument_size_in_bytes + use.temp_size_in_bytes + use.output_size_in_bytes
-    assert agents < 300 and limit / 8 < total < limit
-
-
-@pytest.mark.parametrize(
-    "task", [small().tasks[0], jaxcur.Task("car", jaxcur.MountainCar.create(), 5, 200)]
-)
-def test_an_accelerator_never_waits_for_a_single_step(monkeypatch, task):
-    traced, _ = vmapped_call(monkeypatch, [task], 2)
-    loops = [eqn for eqn in kernel._all(traced.jaxpr.jaxpr) if eqn.primitive.name == "while"]
-    for loop in loops:
-        inside = kernel._all(loop.params["body_jaxpr"].jaxpr)
-        assert any(eqn.primitive.name == "scan" and eqn.params["length"] >= 50 for eqn in inside)
-    assert loops
-
-
-@pytest.mark.slow
-def test_a_batch_is_halved_until_it_fits(monkeypatch):
-    experiment, batch = with_sarsa(small(), vmapped=True), [(), ("plain",), ("fire",)]
-    expected = jaxcur.Evaluator(experiment).evaluate(batch)
-    real = batching.BatchLoop._call
-    widths = []
-
-    def call(loop, common, agents, width):
-        widths.append(width)
-        if width > 2:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-        return real(loop, common, agents, width)
-
-    monkeypatch.setattr(batching.BatchLoop, "_call", call)
-    assert_identical(jaxcur.Evaluator(experiment, workers=1).evaluate(batch), expected)
-    assert {16, 8, 4, 2} == set(widths)
