@@ -54,7 +54,7 @@ _LOGGED_EPISODES = 512
 _WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
 JOB_ON_A_CARD = 4 * WIDTHS[-1]  # Agents. The upper levels of a job's tree have far fewer.
 # docs/reference/gpu.md has the measurements behind these.
-_WORTH_A_CARD_IN_STATE_SPACE = 50_000
+_WORTH_A_CARD_IN_STATE_SPACE = 200_000
 _WORTH_A_CARD_ON_WEIGHTS = 10_000
 _WORTH_A_CARD_IN_PHASES = 10_000
 _DERIVED = (

@@ -4,6 +4,8 @@ import functools
 import hashlib
 import secrets
 
+import jax
+
 from jaxcur.errors import warn
 from jaxcur.learners.kinds import version_of
 from jaxcur.parallel import jax_settings
@@ -13,6 +15,7 @@ from jaxcur.storage.fingerprint import Fingerprinter
 from jaxcur.storage.migrations import corrections
 from jaxcur.teachers.names import VERSION
 from jaxcur.teachers.scores import score_function
+from jaxcur.xla.device import current_device
 
 
 class Keys:
@@ -34,7 +37,7 @@ class LastingKeys(Keys):
         self, experiment: SearchExperiment, settings: jax_settings.Settings, backend: str = "cpu"
     ) -> None:
         """`backend` is that of the workers."""
-        self._backend = backend
+        self._backend, self._device = backend, current_device()
         learner = experiment.base_learner
         common = version_of(learner), experiment.seed, dict(jax_settings.changed(settings))
         self._planner, self._tasks, self._layouts = experiment.planner, {}, {}
@@ -74,7 +77,8 @@ class LastingKeys(Keys):
             parts += [VERSION, sampler.listing.places, sampler.every, sampler.threshold, success]
             parts += corrections.of_scores(plan.tasks, has_function=sampler.success is not None)
         learner = self._planner.learner
-        parts += corrections.of_run(learner, tasks, carried=carried)
+        with jax.default_device(self._device):  # It decides which loop the learner has.
+            parts += corrections.of_run(learner, tasks, carried=carried)
         if self._backend != "cpu" and learner.uses_accelerator(plan):
             parts += [self._backend, "full precision"]  # Earlier releases multiplied in TF32.
         return _digest(repr(parts).encode(), *(self._tasks[task.name] for task in tasks))
