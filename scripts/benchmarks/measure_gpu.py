@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -38,7 +39,7 @@ _LOOPS = {
     "Direct: gridworld-12": ("gridworld-12", "direct"),
     "In steps: gridworld-12": ("gridworld-12", "steps"),
 }
-_ROBOT, _ROBOT_STEPS = "brax/hopper", 20_000_000
+_ROBOT, _ROBOT_STEPS = "brax/hopper", 15_000_000
 
 
 def _table(title: str, header: Row, rows: Iterable[Row]) -> TextTable:
@@ -156,8 +157,7 @@ def _train(trials: int, device: str) -> None:
 
 def rule() -> TextTable:
     def rows() -> Iterator[Row]:
-        grid = jaxcur.load_experiment("gridworld-12", transfer="layerwise", trials=20)
-        yield _exhausted("exhaust, small tabulated engine", grid)
+        grid = jaxcur.load_experiment("gridworld-12", transfer="layerwise")
         direct = jaxcur.Sarsa(grid.tasks, grid.agent, transfer="layerwise", engine="direct")
         for trials in (10, 100):
             experiment = grid.replace(learner=direct, max_length=2, trials=trials)
@@ -198,18 +198,20 @@ def ppo() -> TextTable:
 
 
 def robot() -> TextTable:
-    def rows() -> Iterator[Row]:
-        for run in ("first", "again"):
-            started = time.perf_counter()
-            record = jaxcur.train(_ROBOT, total_steps=_ROBOT_STEPS, keep_going=True).first
-            seconds = time.perf_counter() - started
-            returns = record.evaluations[0].mean_return, record.final_return
-            rate = f"{record.steps / seconds:,.0f}"
-            yield [run, f"{seconds:.0f}", rate, *(f"{each:,.0f}" for each in returns)]
+    started, evaluations = time.perf_counter(), []
 
-    header = ["Run in one process", "Seconds", "Steps/s", "Return untrained", "Held-out return"]
+    def note(entry: dict[str, Any]) -> None:
+        if entry["kind"] == "evaluation" and entry["steps"]:
+            evaluations.append((time.perf_counter(), entry["steps"]))
+
+    record = jaxcur.train(_ROBOT, total_steps=_ROBOT_STEPS, keep_going=True, on_log=note).first
+    seconds = time.perf_counter() - started
+    (first_time, first_steps), (last_time, last_steps) = evaluations[0], evaluations[-1]
+    rate = (last_steps - first_steps) / (last_time - first_time)
+    figures = seconds, rate, record.evaluations[0].mean_return, record.final_return
+    header = ["Seconds in all", "Steps/s once compiled", "Return untrained", "Held-out return"]
     title = f"jaxcur.train on {_ROBOT} for {_ROBOT_STEPS:,} steps, with its defaults and one seed"
-    return _table(title, header, rows())
+    return _table(title, header, [[f"{each:,.0f}" for each in figures]])
 
 
 PARTS = {f"gpu_{part.__name__}": part for part in (agreement, tables, layerwise, rule, ppo, robot)}
