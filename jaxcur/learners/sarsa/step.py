@@ -97,6 +97,7 @@ def sarsa_update(
     gain: jax.Array,
     scale: jax.Array,
     learns: jax.Array | bool = True,
+    live: jax.Array | bool = True,
 ) -> Update:
     """The arithmetic of a step, which stands for the textbook's
 
@@ -109,16 +110,16 @@ def sarsa_update(
       reward, terminal: Of the transition from s to s'.
       gain: The sum of δ (γλ)^t over the steps since the last fold.
       scale: (γλ)^t, with t counted from the last fold.
-      learns: If false, the update changes no value.
+      learns: False throughout an evaluation, whose gain and traces then stay at zero.
+      live: False for an agent that only waits for others. The update then changes nothing.
     """
     error = reward + jnp.where(terminal, 0, spec.gamma * next_value) - value
+    learns = learns if live is True else live & learns
     return Update(
-        base=_only_if(learns, -gain) / scale,
+        base=_only_if(live, -gain) / scale,
         trace=_only_if(learns, jnp.ones_like(scale)) / scale,
         gain=gain + _only_if(learns, error) * scale,
-        scale=scale * spec.decay
-        if learns is True
-        else jnp.where(learns, scale * spec.decay, scale),
+        scale=scale * spec.decay if live is True else jnp.where(live, scale * spec.decay, scale),
     )
 
 
@@ -190,7 +191,8 @@ def learn_step(
         next_value=pick(values, action),
         gain=now.gain,
         scale=now.scale,
-        learns=live & behaviour.learns,
+        learns=behaviour.learns,
+        live=live,
     )
     write = TraceWrite(now.features, now.action, update.base, update.trace)
     return Step(

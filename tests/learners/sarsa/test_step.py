@@ -36,9 +36,9 @@ class StepTest(parameterized.TestCase):
         ("goes_on", False, True, (-12, 4, 3.25, 0.0625)),
         # δ = 1 − 2 = −1.
         ("terminal", True, True, (-12, 4, 2.75, 0.0625)),
-        ("evaluation", False, False, (0, 0, 3, 0.25)),
+        ("waiting", False, False, (0, 0, 3, 0.25)),
     )
-    def test_the_update(self, terminal, learns, expected):
+    def test_the_update(self, terminal, live, expected):
         update = self.variant(functools.partial(sarsa_update, spec_for(False)))(
             value=jnp.float32(2),
             reward=jnp.float32(1),
@@ -46,7 +46,7 @@ class StepTest(parameterized.TestCase):
             next_value=jnp.float32(4),
             gain=jnp.float32(3),
             scale=jnp.float32(0.25),
-            learns=jnp.bool_(learns),
+            live=jnp.bool_(live),
         )
         np.testing.assert_array_equal(update, expected)
 
