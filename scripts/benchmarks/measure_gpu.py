@@ -42,12 +42,13 @@ _LOOPS = {
 _ROBOT, _ROBOT_STEPS = "brax/hopper", 15_000_000
 
 
+def _shown(row: Row) -> Row:
+    print(*row, sep=" | ", file=sys.stderr, flush=True)
+    return row
+
+
 def _table(title: str, header: Row, rows: Iterable[Row]) -> TextTable:
-    kept = []
-    for row in rows:
-        print(*row, sep=" | ", file=sys.stderr, flush=True)
-        kept.append(row)
-    return TextTable(f"{title}, on {environment()['devices']}", header, kept)
+    return TextTable(f"{title}, on {environment()['devices']}", header, list(map(_shown, rows)))
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -198,20 +199,16 @@ def ppo() -> TextTable:
 
 
 def robot() -> TextTable:
-    started, evaluations = time.perf_counter(), []
+    started, rows = time.perf_counter(), []
 
     def note(entry: dict[str, Any]) -> None:
-        if entry["kind"] == "evaluation" and entry["steps"]:
-            evaluations.append((time.perf_counter(), entry["steps"]))
+        if entry["kind"] == "evaluation":
+            figures = entry["steps"], time.perf_counter() - started, entry["return"]
+            rows.append(_shown([f"{figure:,.0f}" for figure in figures]))
 
-    record = jaxcur.train(_ROBOT, total_steps=_ROBOT_STEPS, keep_going=True, on_log=note).first
-    seconds = time.perf_counter() - started
-    (first_time, first_steps), (last_time, last_steps) = evaluations[0], evaluations[-1]
-    rate = (last_steps - first_steps) / (last_time - first_time)
-    figures = seconds, rate, record.evaluations[0].mean_return, record.final_return
-    header = ["Seconds in all", "Steps/s once compiled", "Return untrained", "Held-out return"]
-    title = f"jaxcur.train on {_ROBOT} for {_ROBOT_STEPS:,} steps, with its defaults and one seed"
-    return _table(title, header, [[f"{each:,.0f}" for each in figures]])
+    jaxcur.train(_ROBOT, total_steps=_ROBOT_STEPS, keep_going=True, on_log=note)
+    title = f"jaxcur.train on {_ROBOT} with its defaults, on {environment()['devices']}"
+    return TextTable(title, ["Steps", "Seconds, with compiling", "Mean return"], rows)
 
 
 PARTS = {f"gpu_{part.__name__}": part for part in (agreement, tables, layerwise, rule, ppo, robot)}

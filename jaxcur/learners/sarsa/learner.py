@@ -54,9 +54,8 @@ _LOGGED_EPISODES = 512
 _WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
 JOB_ON_A_CARD = 4 * WIDTHS[-1]  # Agents. The upper levels of a job's tree have far fewer.
 # docs/reference/gpu.md has the measurements behind these.
-_WORTH_A_CARD_IN_STATE_SPACE = 200_000
-_WORTH_A_CARD_ON_WEIGHTS = 10_000
-_WORTH_A_CARD_IN_PHASES = 10_000
+_WORTH_A_CARD_IN_STATE_SPACE = 300_000
+_WORTH_A_CARD_ON_WEIGHTS = 100_000
 _DERIVED = (
     *("_tasks", "tilings", "_variables", "layer", "engine", "_worlds_on", "_knows", "_job_size"),
     *("carried", "_agent_bytes"),
@@ -172,10 +171,9 @@ class Sarsa(EpisodeLearner):
     def agents_worth_a_card(self, plan: Plan) -> int:
         if self._lockstep:
             return 1
-        if plan.in_phases:
-            return _WORTH_A_CARD_IN_PHASES
-        is_small = isinstance(self.engine(plan.tasks[0].name), SmallTabulatedEngine)
-        return _WORTH_A_CARD_IN_STATE_SPACE if is_small else _WORTH_A_CARD_ON_WEIGHTS
+        if not plan.in_phases and isinstance(self.engine(plan.tasks[0].name), SmallTabulatedEngine):
+            return _WORTH_A_CARD_IN_STATE_SPACE
+        return _WORTH_A_CARD_ON_WEIGHTS
 
     @property
     def _vmapped(self) -> bool:
