@@ -17,7 +17,7 @@ OUT_OF_MEMORY_ERRORS = jax.errors.JaxRuntimeError, ValueError
 
 def current_device() -> jax.Device:
     """Returns the device on which JAX computes in this thread."""
-    chosen = jax.config.values["jax_default_device"]  # A device, a platform's name or None.
+    chosen = jax.default_device.value  # A device, a platform's name or None.
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
@@ -80,7 +80,7 @@ def full_precision() -> contextlib.AbstractContextManager[object]:
 
     By default a GPU keeps 10 bits of each factor, which makes a simulator's contacts unstable.
     """
-    if is_accelerator() and jax.config.values["jax_default_matmul_precision"] is None:
+    if is_accelerator() and jax.default_matmul_precision.value is None:
         return jax.default_matmul_precision("highest")
     return contextlib.nullcontext()
 

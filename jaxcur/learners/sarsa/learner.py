@@ -50,8 +50,10 @@ from jaxcur.xla.device import current_device, device_bytes, is_accelerator
 _HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
 _PACKED_ITEMS, _PACKED_BYTES = 16, 2**23  # What is packed at once on a CPU stays in its caches.
 _BATCH_STEPS = 20_000_000  # About a second: the work that an interruption can lose.
+_STATE_SPACE_SPEED = 4  # Steps in state space for each one on the weights.
 _LOGGED_EPISODES = 512
 _WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
+_JOB_ON_A_CPU = 4096  # Agents.
 JOB_ON_A_CARD = 4 * WIDTHS[-1]  # Agents. The upper levels of a job's tree have far fewer.
 # docs/reference/gpu.md has the measurements behind these.
 _WORTH_A_CARD_IN_STATE_SPACE = 300_000
@@ -171,7 +173,7 @@ class Sarsa(EpisodeLearner):
     def agents_worth_a_card(self, plan: Plan) -> int:
         if self._lockstep:
             return 1
-        if not plan.in_phases and isinstance(self.engine(plan.tasks[0].name), SmallTabulatedEngine):
+        if not plan.in_phases and self._is_in_state_space(plan.tasks[0]):
             return _WORTH_A_CARD_IN_STATE_SPACE
         return _WORTH_A_CARD_ON_WEIGHTS
 
@@ -237,12 +239,21 @@ class Sarsa(EpisodeLearner):
             # Agents wait in the host's memory, and a job is cut into calls that fit the card.
             room = min(on_card, available_bytes() // self.jobs_for_a_card)
             return int(np.clip(room // (4 * self._agent_bytes), 1, JOB_ON_A_CARD))
-        steps = max(task.steps or task.episodes * task.max_steps for task in self._tasks.values())
-        return int(np.clip(min(_HOST_BYTES // self._agent_bytes, _BATCH_STEPS // steps), 1, 1024))
+        in_time = min(map(self._agents_in_a_second, self._tasks.values()))
+        return int(np.clip(min(_HOST_BYTES // self._agent_bytes, in_time), 1, _JOB_ON_A_CPU))
 
     @job_size.setter
     def job_size(self, size: int) -> None:
         self._job_size = size
+
+    def _agents_in_a_second(self, task: Task) -> int:
+        if task.steps:
+            return _BATCH_STEPS // task.steps
+        speed = _STATE_SPACE_SPEED if self._is_in_state_space(task) else 1
+        return speed * _BATCH_STEPS // (task.episodes * task.max_steps)
+
+    def _is_in_state_space(self, task: Task) -> bool:
+        return isinstance(self.engine(task.name), SmallTabulatedEngine)
 
     @functools.cached_property
     def _agent_bytes(self) -> int:
@@ -359,7 +370,7 @@ class Sarsa(EpisodeLearner):
         """Returns how agents train under a plan without phases."""
         (task,) = plan.tasks
         engine, spec = self.engine(task.name), self._spec(task, plan)
-        spec = dataclasses.replace(spec, in_state_space=isinstance(engine, SmallTabulatedEngine))
+        spec = dataclasses.replace(spec, in_state_space=self._is_in_state_space(task))
         return Lesson(engine, spec, epsilon_schedule(self.settings.epsilon, plan.length))
 
     def _spec(self, task: Task, plan: Plan) -> LoopSpec:

@@ -72,10 +72,9 @@ class Behaviour(NamedTuple):
 
     def action(self, values: list[jax.Array], t: jax.Array) -> jax.Array:
         """Chooses the action of step `t` from the value of each."""
-        exploring = epsilon_greedy(values, step_bits(self.stream, t), self.epsilon)
-        if self.learns is True:
-            return exploring
-        return jnp.where(self.learns, exploring, greedy(values))
+        # Without random bits or ε, the choice is the first of the best actions, as in `greedy`.
+        bits = _only_if(self.learns, step_bits(self.stream, t))
+        return epsilon_greedy(values, bits, _only_if(self.learns, self.epsilon))
 
 
 class Update(NamedTuple):
