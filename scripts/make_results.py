@@ -19,7 +19,7 @@ from jaxcur.text import TextTable, markdown, number
 
 RESULTS = Path(__file__).parent.parent / "results"
 _TRANSFERS = ("layerwise", "subset")
-HELD_OUT_TRIALS = jaxcur.Sarsa.held_out_trials
+HELD_OUT_TRIALS = 100  # As `reproduce` takes for Sarsa(λ).
 _SEEDS = 30
 _CREDIT = (
     "Measured by jaxcur, with seed 0 and 10 trials, on the task sets of Francesco Foglino's "
