@@ -168,7 +168,7 @@ def rule() -> TextTable:
             yield [label, str(trials), "", *_on_both(functools.partial(_train, trials), cpu_runs=1)]
 
     header = ["Work", "Agents", "The rule's device", *_ON_BOTH]
-    return _table("Seconds on either side of the rule's thresholds", header, rows())
+    return _table("Seconds near the rule's thresholds", header, rows())
 
 
 def _ppo_equal_alone() -> str:

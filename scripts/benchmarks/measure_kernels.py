@@ -188,11 +188,17 @@ def ppo(agent: dict[str, Any], records: bool = False) -> Counts:
     return _ppo_counts(program, UNROLLED_STEPS, estimate)
 
 
-def _training_loop(source: str, teacher: str, **overrides: Any) -> TrainingLoop:
-    """As `jaxcur train` would make it on a card. Its first state is made on the CPU."""
+@contextlib.contextmanager
+def _ppo_as_on_a_card() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for module in (card_sizes, ppo_learner):
             stack.enter_context(mock.patch.object(module, "is_accelerator", return_value=True))
+        yield
+
+
+def _training_loop(source: str, teacher: str, **overrides: Any) -> TrainingLoop:
+    """As `jaxcur train` would make it on a card. Its first state is made on the CPU."""
+    with _ppo_as_on_a_card():
         experiment = jaxcur.load_experiment(source, overrides=overrides, total_steps=10**8)
         sizes = card_sizes.card_sizes(experiment := for_training(experiment))
         return TrainingLoop(*with_settings(experiment, LoopSettings(), sizes), teacher, 0)
@@ -213,7 +219,7 @@ def training(source: str, width: int, **overrides: Any) -> Counts:
 def exploring(module: ModuleType, name: str, steps: int | None) -> Counts:
     """Takes a function whose first argument is static, and its loop's trips if they are fixed."""
     real = getattr(module, name)
-    with mock.patch.object(module, name, _catch):
+    with mock.patch.object(module, name, _catch), _ppo_as_on_a_card():
         loop = _training_loop("Empty-5x5", "explore")
         exploration, agent = vars(loop)["_exploration"], vars(loop)["_agent"]
         try:

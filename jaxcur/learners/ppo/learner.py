@@ -32,7 +32,7 @@ from jaxcur.validation import Count, checked, validated
 from jaxcur.xla.device import current_device, is_accelerator
 
 ACCELERATOR_WIDTH, _ENVS_TO_FILL_A_CARD = 64, 1024
-_ENVS_WORTH_A_CARD = 512  # Over all agents. docs/reference/gpu.md has the measurement.
+_ENVS_WORTH_A_CARD = 512  # Over all agents. An estimate: see docs/reference/gpu.md.
 _WEIGHT_COPIES = 8  # With gradients and Adam's moments, before and after a call.
 
 

@@ -55,7 +55,7 @@ _LOGGED_EPISODES = 512
 _WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
 _JOB_ON_A_CPU = 4096  # Agents.
 JOB_ON_A_CARD = 4 * WIDTHS[-1]  # Agents. The upper levels of a job's tree have far fewer.
-# docs/reference/gpu.md has the measurements behind these.
+# docs/reference/gpu.md says how far these have been measured.
 _WORTH_A_CARD_IN_STATE_SPACE = 300_000
 _WORTH_A_CARD_ON_WEIGHTS = 100_000
 _DERIVED = (

@@ -43,7 +43,7 @@ class Timetable(NamedTuple):
         """One for each learning episode, then one for each phase, and a spare one."""
         return self.learning_columns + -(-self.learning_columns // self.every) + 1
 
-    def at(self, played: jax.Array) -> "_Episode":
+    def at(self, played: jax.Array) -> "_ScheduledEpisode":
         """Returns the episode that comes after so many of either kind."""
         episodes = get(jnp.asarray(self.schedules.episodes), self.task)
         phase, within = divmod(played, jnp.uint32(self.every + self.repeats))
@@ -58,14 +58,14 @@ class Timetable(NamedTuple):
         )
         epsilon = flat_get(self.schedules.epsilons, self.task, episode)
         column = jnp.where(learns, episode, self.learning_columns + phase)
-        return _Episode(
+        return _ScheduledEpisode(
             exists=exists,
             behaviour=Behaviour(stream, epsilon, learns),
             column=jnp.where(exists, column, self.columns - 1),
         )
 
 
-class _Episode(NamedTuple):
+class _ScheduledEpisode(NamedTuple):
     exists: jax.Array  # False once the agent has finished.
     behaviour: Behaviour
     column: jax.Array  # Where its return is recorded.
