@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from jaxcur.errors import InputError, warn
+from jaxcur.typed_text import KeyType, plain_meaning
 
 _NOT_NAMED = inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL
 
@@ -88,42 +89,54 @@ def check_names(
 def converted(constructor: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Gives each value the type that its parameter's annotation or default calls for."""
     named = named_parameters(constructor)
-    return {k: _converted(named[k], v) if k in named else v for k, v in given.items()}
+    meant = with_plain_meanings(constructor, given)
+    return {k: _converted(named[k], v) if k in named else v for k, v in meant.items()}
+
+
+def with_plain_meanings(
+    constructor: Callable[..., Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Reads text such as "no" or "None" by its parameter's type, and leaves other values alone."""
+    named = named_parameters(constructor)
+    kinds = {key: _key_type(named[key]) if key in named else KeyType() for key in given}
+    return {key: plain_meaning(key, given[key], kinds[key], constructor) for key in given}
 
 
 def expected_types(parameter: inspect.Parameter) -> set[str]:
     """Returns the names of the types, without what they contain: list[int] is a list."""
+    return set(_key_type(parameter).names - {"none"})
+
+
+def _key_type(parameter: inspect.Parameter) -> KeyType:
     text = "" if parameter.annotation is parameter.empty else parameter.annotation
     text = text.__name__ if type(text) is type else str(text)
-    text = re.sub(r"(typing\.)?(Optional|Union)\[", " ", text)
-    while (shorter := re.sub(r"\[[^][]*\]", "", text)) != text:
-        text = shorter
-    names = {word.rpartition(".")[2].lower() for word in re.findall(r"[\w.]+", text)}
-    if parameter.default is not parameter.empty:
-        names.add(type(parameter.default).__name__.lower())
-    return names - {"none", "nonetype"}
+    text = re.sub(r"(typing\.)?Optional\[", " None ", text)
+    outer = text = re.sub(r"(typing\.)?Union\[", " ", text)
+    while (shorter := re.sub(r"\[[^][]*\]", "", outer)) != outer:
+        outer = shorter
+    declared = _type_names(outer)
+    # A table's keys are no entries.
+    inner = re.sub(r"(?i)(dict|mapping)\[\w+,", r"\1[", text).partition("[")[2].rpartition("]")[0]
+    is_nested = "[" in inner or "literal" in declared
+    entries = frozenset() if is_nested else _type_names(inner)
+    if parameter.default is parameter.empty:
+        return KeyType(declared, bool(declared), entries=entries)
+    like = KeyType.like(parameter.default)
+    return KeyType(declared | like.names, bool(declared), like.example, entries)
+
+
+def _type_names(annotation: str) -> frozenset[str]:
+    words = (word.rpartition(".")[2].lower() for word in re.findall(r"\w[\w.]*", annotation))
+    return frozenset("none" if word == "nonetype" else word for word in words)
 
 
 def _converted(parameter: inspect.Parameter, value: Any) -> Any:
     types = expected_types(parameter)
-    if isinstance(value, str) and types & {"int", "float", "bool"} and not types & {"str", "any"}:
-        if value.strip().lower() in ("true", "false") or _is_number(value):
-            raise InputError(f"{parameter.name}: {value!r} is text; write it without the quotes")
-    elif (
-        isinstance(value, float) and value.is_integer() and "int" in types and "float" not in types
-    ):
+    if isinstance(value, float) and value.is_integer() and "int" in types and "float" not in types:
         return int(value)
-    elif isinstance(value, list) and "tuple" in types and "list" not in types:
+    if isinstance(value, list) and "tuple" in types and "list" not in types:
         return tuple(value)
     return value
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
 
 
 def with_entries(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

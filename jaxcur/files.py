@@ -10,9 +10,11 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from jaxcur import limits
 from jaxcur.errors import InputError, TrainingError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_SMALL_FILE_BYTES = 2**26
 
 
 @contextlib.contextmanager
@@ -57,11 +59,34 @@ def write_bytes(path: str | os.PathLike[str], data: bytes) -> None:
         partial.write_bytes(data)
 
 
-def read_bytes(path: str | os.PathLike[str]) -> bytes:
+def read_bytes(path: str | os.PathLike[str], limit: int | None = None, advice: str = "") -> bytes:
+    """Reads a whole file, unless its size is over the limit or over the memory that is free.
+
+    Args:
+      limit: The most bytes that the file may have.
+      advice: What the user can do about a file that is over the limit.
+    """
     try:
-        return Path(path).read_bytes()
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if limit is not None:
+                limits.enforce(size, limit, "bytes", advice)
+            check_memory_for(size)
+            if limit is None or size:
+                return file.read()
+            data = file.read(limit + 1)  # A pipe or a device has no size, and may have no end.
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from None
+    limits.enforce(len(data), limit, "bytes or more", advice)
+    return data
+
+
+def check_memory_for(size: int) -> None:
+    """Refuses to read a file that has this many bytes, if they do not fit in memory."""
+    if size > _SMALL_FILE_BYTES:
+        from jaxcur import memory  # It imports psutil, which a teacher or a policy does not need.
+
+        memory.how_many_fit({"check that it is the right file": size}, "reading it")
 
 
 def output_folder(path: str | os.PathLike[str]) -> Path:

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field
 from pydantic_core import ErrorDetails
 
 from jaxcur.errors import InputError, unknown
+from jaxcur.typed_text import NOTHING
 
 
 def _no_boolean(value: object) -> object:
@@ -27,6 +28,22 @@ Fraction = Annotated[Number, Field(ge=0, le=1)]
 
 class Schema(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _read_none(cls, data: object) -> object:
+        """TOML has no None, so it arrives as text. Pydantic itself reads no, off and the like."""
+        if not isinstance(data, dict):
+            return data
+        nothing = {
+            key: None
+            for key, value in data.items()
+            if isinstance(value, str)
+            and value.lower() in NOTHING
+            and key in cls.model_fields
+            and type(None) in get_args(cls.model_fields[key].annotation)
+        }
+        return data | nothing
 
     def updated(self, changes: Mapping[str, object]) -> Self:
         """Takes keys as a file spells them."""

@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcur.arguments import check_names, named_parameters
+from jaxcur.arguments import check_names, named_parameters, with_plain_meanings
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.stacking import is_same, play
 from jaxcur.envs.traits import BuiltInDomain, Traits, random_action, with_parameters
 from jaxcur.errors import InputError, unknown
+from jaxcur.typed_text import KeyType, plain_meaning
 
 Make = Callable[..., Any]
 
@@ -21,13 +22,15 @@ def variant(domain: Any, make: Make | None, changes: Mapping[str, Any]) -> Any:
     """`make` takes the changes alone."""
     if make:
         check_names(make, changes)
-        return make(**changes)
+        return make(**with_plain_meanings(make, changes))
     if isinstance(domain, BuiltInDomain):
         return domain.changed(changes)
     keys = _own_keys(domain)
     for key in changes.keys() - keys.keys():
         raise unknown("key", key, keys)
-    keys |= {key: _like(keys[key], value) for key, value in changes.items()}
+    for key, value in changes.items():
+        meant = plain_meaning(key, value, KeyType.like(keys[key]), type(domain))
+        keys[key] = _like(keys[key], meant)
     return keys if isinstance(domain, Mapping) else type(domain)(**keys)
 
 

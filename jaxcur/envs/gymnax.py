@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.arguments import converted
+from jaxcur.arguments import converted, with_plain_meanings
 from jaxcur.envs.observations import Interface
 from jaxcur.envs.protocol import State, Transition, Variable, frozen
 from jaxcur.envs.tracing import DomainArgument
@@ -97,7 +97,8 @@ class Gymnax(BuiltInDomain):
         for name in sorted(params.keys() - set(known)):
             raise unknown(f"{env} parameter", name, known)
         given = {name: value for name, value in params.items() if name not in fields}
-        converted(type(plain), given)
+        with located(f"{env} cannot be made"):
+            given = with_plain_meanings(type(plain), given)
         arguments = json.dumps(given, sort_keys=True, default=lambda x: np.asarray(x).tolist())
         defaults, values = _make(env, arguments)[1], {}
         for name in fields:

@@ -1,6 +1,7 @@
 """Reads a final task's `easier` and `vary` tables as the axes of a family."""
 
 import dataclasses
+import io
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from jaxcur import limits
 from jaxcur.envs.domain_keys import own_value
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located, unknown, warn
+from jaxcur.files import read_bytes
 from jaxcur.tasks.axes import Axis, Choice, Items, Ladder, Range, Spread
 from jaxcur.tasks.values import is_number
 
@@ -181,8 +183,10 @@ def _spread(key: str, given: Mapping[str, Any], own: Any) -> TaskAxis:
 
 
 def _features(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
     try:
-        return np.load(given) if isinstance(given, str) else given
+        return np.load(io.BytesIO(read_bytes(given)))
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"features: {given} is no array from numpy.save: {error}") from None
 

@@ -21,7 +21,7 @@ def parsed_overrides(texts: Iterable[str]) -> dict[str, Any]:
 
 
 def _value(key: str, text: str) -> Any:
-    for spelling in (text, re.sub(r"\b(True|False)\b", lambda word: word[0].lower(), text)):
+    for spelling in (text, re.sub(r"(?i)\b(true|false)\b", lambda word: word[0].lower(), text)):
         try:
             return tomllib.loads(f"value = {spelling}")["value"]
         except tomllib.TOMLDecodeError:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcur.errors import InputError
+from jaxcur.files import check_memory_for
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -39,6 +40,8 @@ def read_archive(data: bytes, what: str, kinds: Collection[str | None], newest: 
         header = json.loads(str(arrays.pop("header")))
         if header.get("kind") not in kinds or header["format"] < 1:
             raise ValueError(header)
+    except InputError:
+        raise
     except Exception:  # zipfile, zlib and NumPy have a dozen errors for a damaged file.
         raise InputError(f"not a {what}, or a damaged one") from None
     check_format(header["format"], newest)
@@ -52,6 +55,7 @@ def check_format(found: int, newest: int) -> None:
 
 def _members(data: bytes) -> dict[str, bytes]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        check_memory_for(sum(entry.file_size for entry in archive.infolist()))
         # Reading by entry, and not by name, checks each entry against its member's own header.
         members = {entry.filename: archive.read(entry) for entry in archive.infolist()}
     # The directory has no checksum, and a wrong length in it hides the entries that follow.
