@@ -23,11 +23,14 @@ def define(options: flags.FlagValues) -> None:
     text = "Takes the most likely action. By default, as in evaluation."
     flags.DEFINE_boolean("deterministic", None, text, options)
     flags.DEFINE_integer("seed", 0, "For the episodes and the actions.", flag_values=options)
+    text = "Runs the code that the folder names, though you have not trained it."
+    flags.DEFINE_boolean("trust", False, text, options)
     common.define(options, "set", "json")
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.experiments.overrides import parsed_overrides
+    from jaxcur.training.folder_trust import hide_untrusted_modules
 
     axis, values = options.axis, None
     if axis and "=" in axis:
@@ -36,6 +39,8 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
             if not (isinstance(values, list) and values):
                 raise InputError(f"the values should be a list, as in {axis}=[1,2,3]")
     common.prepare(Path(options.experiment or "").parent)
+    if not (options.trust or options.experiment):
+        hide_untrusted_modules(Path(arguments[0]))
     with common.results_only():
         played = jaxcur.play(
             arguments[0],
@@ -47,6 +52,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
             video=options.video,
             seed=options.seed,
             deterministic=options.deterministic,
+            trust=options.trust,
         )
     if options.json:
         common.print_json({"outcomes": [each._asdict() for each in played.outcomes]})

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxcur.errors import InputError, located
-from jaxcur.files import write_bytes, writing
+from jaxcur.files import read_bytes, write_bytes, writing
 from jaxcur.storage.archive import check_format
 from jaxcur.storage.migrations import ask_tell_1
 
+FILE_PART = "the file "  # The start of the name of a part that is a file which a task names.
 _FORMAT = 2
 _KEYS = {"curriculum", "trial", "value", "steps"}
 
@@ -33,8 +34,8 @@ class StateFile:
             return
         header = {"format": _FORMAT, "tasks": list(tasks), "experiment": identity}
         header |= {"reuse_prefixes": True} if reuse_prefixes else {}
-        with writing(self._path):
-            data = self._path.read_bytes() if self._path.exists() else b""
+        with writing(self._path), located(f"state {self._path}"):
+            data = read_bytes(self._path) if self._path.exists() else b""
         # What follows the last line break was cut off by a crash.
         *lines, torn = data.split(b"\n")
         if lines or not b'{"format": '.startswith(torn[:11]):
@@ -68,9 +69,14 @@ class StateFile:
             )
         if (reuses := found.get("reuse_prefixes", False)) != header.get("reuse_prefixes", False):
             raise InputError(f"state {self._path} is of a search with reuse_prefixes={reuses}")
-        if parts := differences(
-            found.get("experiment", header["experiment"]), header["experiment"]
-        ):
+        before = found.get("experiment", header["experiment"])
+        # A file counts only if the state has recorded it. Any other may be the runs' own output.
+        now = {
+            name: digest
+            for name, digest in header["experiment"].items()
+            if name in before or not name.startswith(FILE_PART)
+        }
+        if parts := differences(before, now):
             raise InputError(
                 f"state {self._path} is of another experiment, which differs in: {parts:.200}; "
                 "name a new file"

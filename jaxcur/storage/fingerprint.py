@@ -9,6 +9,7 @@ import importlib
 import inspect
 import io
 import os
+import platform
 import sys
 import threading
 import types
@@ -58,7 +59,7 @@ class Fingerprinter:
         self._seen: dict[int, tuple[object, bytes]] = {}
 
     def digest(self, value: object) -> bytes:
-        if type(value) in _PLAIN or (type(value) is str and not registries.entries(value)):
+        if type(value) in _PLAIN or (type(value) is str and not self.registered(value)):
             return _hash([value, b"bytes"] if isinstance(value, bytes) else [repr(value).encode()])
         if id(value) not in self._seen:
             self._seen[id(value)] = value, b"cycle"
@@ -74,6 +75,14 @@ class Fingerprinter:
     def version_of(self, module: str | None) -> list[str]:
         return version(module)
 
+    def registered(self, name: str) -> list[object]:
+        """Returns the environments that a text stands for, if it is a registered id."""
+        return [part for entry in registries.entries_by_library(name).values() for part in entry]
+
+    def flags_read(self, values: Mapping[str, object]) -> Mapping[str, object]:
+        """Returns those that count, of the absl flags that code may read."""
+        return values
+
     def _parts(self, value: Any) -> list[object]:
         if type(value) in (list, tuple):
             return [type(value).__name__, *value]
@@ -82,7 +91,7 @@ class Fingerprinter:
         if type(value) in (set, frozenset):
             return ["set", *sorted(map(self.digest, value))]
         if type(value) is str:
-            return [value.encode(), *registries.entries(value)]
+            return [value.encode(), *self.registered(value)]
         if isinstance(value, np.ndarray | np.generic | jax.Array):
             return _array_parts(value)
         if isinstance(value, _Lenient):
@@ -108,7 +117,7 @@ class Fingerprinter:
         if isinstance(value, flags.FlagHolder):
             return [value.value]
         if isinstance(value, flags.FlagValues):
-            return [registries.flag_values(value)]
+            return [self.flags_read(registries.flag_values(value))]
         if isinstance(value, pydantic.BaseModel):
             return [kind, without_additions(kind, dict(value)), value.__pydantic_private__]
         if dataclasses.is_dataclass(value):
@@ -143,9 +152,8 @@ class Fingerprinter:
         for name in filter(namespace.__contains__, names):
             member = self.reached[module, name] = namespace[name]
             if member is flags or member is flags.FLAGS or member is sys.modules["absl"]:
-                member = {
-                    n: v for n, v in registries.flag_values(flags.FLAGS).items() if n in names
-                }
+                defined = registries.flag_values(flags.FLAGS)
+                member = self.flags_read({n: v for n, v in defined.items() if n in names})
             elif isinstance(member, types.ModuleType) and is_users(member.__name__):
                 if member in inside:
                     continue
@@ -167,9 +175,9 @@ class Fingerprinter:
     def _function_parts(self, function: types.FunctionType) -> list[object]:
         # `functools.wraps` copies `__module__`, so the globals tell whose code this is.
         module, code = function.__globals__.get("__name__"), function.__code__
-        closure = [_contents(cell) for cell in function.__closure__ or ()]
         if not is_users(module):
             # An optimizer's rate, or a decorator's argument, is in the closure.
+            closure = [_contents(cell) for cell in function.__closure__ or ()]
             return [code.co_qualname, self.version_of(module), _Lenient(closure)]
         names = _names(code)
         if {"environ", "getenv"} & set(names):
@@ -178,12 +186,45 @@ class Fingerprinter:
             code,
             function.__defaults__,
             function.__kwdefaults__,
-            closure,
+            self._closure(function),
             _Lenient(vars(function)),
             self._members(module or "", function.__globals__, names),
             [self._module_parts(each, names) for each in _imported(code, function.__globals__)],
             {name: self.environment[name] for name in names if name in self.environment},
         ]
+
+    def _closure(self, function: types.FunctionType) -> list[object]:
+        """Returns the variables that one of the user's functions holds."""
+        return [_contents(cell) for cell in function.__closure__ or ()]
+
+
+class FingerprinterWithoutVersions(Fingerprinter):
+    """Notes the libraries' versions and the bytecode apart, so that an upgrade can be told."""
+
+    def __init__(self, fields: Fields) -> None:
+        super().__init__(fields)
+        self._versions: dict[str, list[str]] = {}
+        self._bytecode: set[bytes] = set()
+
+    def version_of(self, module: str | None) -> list[str]:
+        if found := version(module):
+            self._versions[str(module).partition(".")[0]] = found[:2]
+        return []
+
+    def digest(self, value: object) -> bytes:
+        digest = super().digest(value)
+        if isinstance(value, types.CodeType):
+            self._bytecode.add(digest)
+        return digest
+
+    def summary(self, value: object) -> dict[str, Any]:
+        """Returns the digests of a value and of its bytecode alone, and the versions, as JSON."""
+        return {
+            "whole": self.digest(value).hex(),
+            "bytecode": self.digest(set(self._bytecode)).hex(),
+            "python": ".".join(platform.python_version_tuple()[:2]),
+            "libraries": dict(self._versions),
+        }
 
 
 class CodeFingerprinter(Fingerprinter):

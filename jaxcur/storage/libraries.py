@@ -14,8 +14,13 @@ def is_users(module: str | None) -> bool:
     package = (module or "builtins").partition(".")[0]
     loaded = sys.modules.get(module or "") or sys.modules.get(package)
     places = [getattr(loaded, "__file__", None) or "", *getattr(loaded, "__path__", ())]
-    installed = any({"site-packages", "dist-packages"} & set(Path(p).parts) for p in places)
+    installed = any(map(is_installed, places))
     return package == "__main__" or not (package in _UNVERSIONED or installed)
+
+
+def is_installed(path: str | Path) -> bool:
+    """Whether this file or folder lies among the installed packages."""
+    return bool({"site-packages", "dist-packages"} & set(Path(path).parts))
 
 
 def version(module: str | None) -> list[str]:

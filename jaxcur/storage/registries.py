@@ -21,13 +21,16 @@ def _gymnax() -> Mapping[str, Any]:
     return getattr(sys.modules.get("gymnax.registration"), "_registry", {})
 
 
-def entries(name: str) -> list[object]:
-    """Returns what is registered under this id, if it is one."""
-    found: list[object] = [_gymnax()[name]] if name in _gymnax() else []
+def entries_by_library(name: str) -> dict[str, list[object]]:
+    """Returns what each library that has been imported has registered under this id."""
+    found: dict[str, list[object]] = {}
+    if name in _gymnax():
+        found["gymnax"] = [_gymnax()[name]]
     if spec := _gymnasium().get(name):
-        found += [spec.entry_point, spec.kwargs, spec.max_episode_steps, spec.additional_wrappers]
+        entry = [spec.entry_point, spec.kwargs, spec.max_episode_steps, spec.additional_wrappers]
         with contextlib.suppress(Exception):  # Its library may lack an optional dependency.
-            found.append(pkgutil.resolve_name(spec.entry_point))
+            entry.append(pkgutil.resolve_name(spec.entry_point))
+        found["gymnasium"] = entry
     return found
 
 

@@ -1,6 +1,7 @@
-"""Unpickling runs code, so a pickle is signed with a secret of this user's before it is stored."""
+"""Says which stored code this user may run: pickles that they signed, and what they trusted."""
 
 import contextlib
+import hashlib
 import hmac
 import os
 import secrets
@@ -22,6 +23,24 @@ def signature(data: bytes) -> bytes | None:
 def is_own(data: bytes, given: bytes) -> bool:
     secret = _secret(create=False)
     return bool(secret and hmac.compare_digest(given, hmac.digest(secret, data, "sha256")))
+
+
+def remember_trust(data: bytes) -> None:
+    """Records that this user trusts the data, in their own state folder and not in a shared one."""
+    path = _record_of_trust(data)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    except OSError as error:
+        warn(f"--trust will be needed next time: {path.parent} cannot be written: {error.strerror}")
+
+
+def is_trusted(data: bytes) -> bool:
+    return os.path.exists(_record_of_trust(data))
+
+
+def _record_of_trust(data: bytes) -> Path:
+    return Path(platformdirs.user_state_dir("jaxcur"), "trusted", hashlib.sha256(data).hexdigest())
 
 
 def _secret(*, create: bool) -> bytes | None:

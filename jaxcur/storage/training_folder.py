@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from jaxcur.errors import InputError
 from jaxcur.storage.archive import check_format
 
-_FORMAT = 2
-_KEYS = ("total_steps", "experiment", "settings", "chosen", "code", "origin")
+ABOUT = "training.json"
+_FORMAT = 3
+_KEYS = ("total_steps", "experiment", "settings", "chosen", "code", "task_keys", "files", "origin")
 
 
 class FolderInfo(NamedTuple):
@@ -19,6 +20,8 @@ class FolderInfo(NamedTuple):
     settings: Mapping[str, Any]  # All of them, resolved, by names such as "agent.gamma".
     chosen: Sequence[str]  # The names of those that were given, and are no defaults.
     code: Mapping[str, Any]  # Digests of the user's own, for each part that may have any.
+    task_keys: Mapping[str, Mapping[str, str]]  # A digest of each key, to name one that differs.
+    files: Mapping[str, str] | None = None  # Digests of those that the tasks name, if recorded.
     origin: Sequence[Any] | None = None  # A name, a file's contents, and whether that is an id's.
 
     def to_text(self) -> str:
@@ -36,8 +39,19 @@ class FolderInfo(NamedTuple):
                 from jaxcur.storage.migrations import training_folder_1
 
                 fields = training_folder_1.upgraded(fields, asked)
-            total, digests, settings, chosen, code = (fields[key] for key in _KEYS[:-1])
-            return cls(int(total), dict(digests), dict(settings), list(chosen), dict(code))
+            if fields["format"] <= 2:
+                from jaxcur.storage.migrations import training_folder_2
+
+                fields = training_folder_2.upgraded(fields)
+            return cls(
+                total_steps=int(fields["total_steps"]),
+                digests=dict(fields["experiment"]),
+                settings=dict(fields["settings"]),
+                chosen=list(fields["chosen"]),
+                code=dict(fields["code"]),
+                task_keys=dict(fields["task_keys"]),
+                files=None if fields["files"] is None else dict(fields["files"]),
+            )
         except InputError:
             raise
         except (ValueError, KeyError, TypeError):
@@ -48,8 +62,11 @@ def origin_in(data: bytes) -> Sequence[Any] | None:
     try:
         fields = json.loads(data)
         check_format(fields["format"], _FORMAT)
-        return fields.get("origin")
+        origin = fields.get("origin")
+        if origin is not None and list(map(type, origin)) != [str, dict, bool]:
+            raise TypeError(origin)
+        return origin
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError("it is damaged") from None

@@ -29,6 +29,8 @@ from jaxcur.training.folder import (
     check_budget,
     read_checkpoint,
 )
+from jaxcur.training.folder_agents import keep_agent_at_the_top, set_agents_aside
+from jaxcur.training.folder_trust import is_checkpoint_trusted, trust_checkpoint
 from jaxcur.training.log import Log
 from jaxcur.training.loop import LogEntry
 from jaxcur.training.record import RunRecord
@@ -72,18 +74,24 @@ class Driver:
         self._ranks: dict[Path, tuple[bool, float]] = {}  # Of every run in the folder.
         for path, checkpoint in folder.checkpoints():
             self._ranks[path] = (record := RunRecord.from_json(checkpoint.record)).rank
+            if trust and not checkpoint.is_safe:
+                trust_checkpoint(path)
             if name := own.get(path):
                 self.records[name] = record
                 self._check(path, checkpoint, trust)
                 ended |= {name} if self._has_ended(path, checkpoint, record) else set()
         self.unfinished = [name for name in names if name not in ended]
-        if self._ranks and own.get(self.best_run) in ended:  # Its copies may have been lost.
+        keep_agent_at_the_top(folder)
+        for path in own.keys() - self._ranks.keys():  # These runs start from nothing.
+            set_agents_aside(path)
+        # Its copies may have been lost. A run that goes on writes them itself.
+        if self._ranks and own.get(self.best_run) not in self.unfinished:
             self._copy_to_the_top(self.best_run)
         self._steps = {name: self.records[name].steps for name in self.unfinished}
         self._returns: dict[RunName, float] = {}
 
     def _check(self, path: Path, checkpoint: Checkpoint, trust: bool) -> None:
-        if not (trust or checkpoint.is_safe):
+        if not (trust or checkpoint.is_safe or is_checkpoint_trusted(path)):
             raise InputError(
                 f"{path}: its agent is a pickle without your signature, and opening it runs any "
                 "code in it; if you trust where it is from, add --trust"
@@ -173,9 +181,10 @@ class Driver:
                 write_bytes(own / (prefix + self.file_name), file)
         if checkpoint := message.checkpoint:
             self.records[name] = RunRecord.from_json(checkpoint.record)
+            was_best = bool(self._ranks) and own == self.best_run
             self._ranks[own] = self.records[name].rank
-            if own == self.best_run:
-                self._copy_to_the_top(own)
+            if was_best or own == self.best_run:  # Its rank may have fallen below another's.
+                self._copy_to_the_top(self.best_run)
             write_bytes(own / CHECKPOINT, checkpoint.signed().to_bytes())
             if checkpoint.is_last:
                 self._logs.pop(name).close()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +15,7 @@ from jaxcur.tasks.family import Family
 
 # The slowest to draw come first.
 FIGURES = ("task_shares", "axis_shares", "axis_scores", "solution_cost", "curves", "final_score")
-ABOUT, CHECKPOINT, POLICY, AGENT = "training.json", "checkpoint.npz", "policy.npz", "agent.pickle"
+CHECKPOINT, POLICY, AGENT = "checkpoint.npz", "policy.npz", "agent.pickle"
 LAST = "last-"  # In front of either name, for a run's last agent.
 ELSEWHERE = "choose another folder with --out"
 
@@ -46,8 +46,17 @@ class TrainingFolder:
             if checkpoint := read_checkpoint(path.parent):
                 yield path.parent, checkpoint
 
+    def runs_of(self, teacher: str) -> list[Path]:
+        """Returns the folders that the teacher's trials have so far."""
+        return sorted(self.path.glob(self.of_run(teacher, 0).name.removesuffix("0") + "[0-9]*"))
+
     def of_run(self, teacher: str, trial: int) -> Path:
         return self.path / f"{re.sub(r'[^A-Za-z0-9_.]', '_', teacher)}-{trial}"
+
+
+def first_few(names: Sequence[str]) -> str:
+    """Lists what differs between two experiments, for a message."""
+    return ", ".join([*names[:3], "…"] if names[3:] else names)
 
 
 def read_checkpoint(folder: Path, family: Family | None = None) -> Checkpoint | None:

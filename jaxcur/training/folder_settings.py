@@ -1,38 +1,42 @@
 """Ties a folder to one experiment, and to the settings that its runs began with."""
 
 import dataclasses
+import json
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxcur.errors import InputError, located, warn
+from jaxcur.envs.task import Task
+from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.errors import InputError, located
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.identity import digest_by_name, identity
 from jaxcur.experiments.loading import Origin
+from jaxcur.experiments.task_files import OUTPUT, file_digests
 from jaxcur.files import read_bytes, write_text
 from jaxcur.storage.migrations.defaults import WITHOUT_STATISTICS
-from jaxcur.storage.training_folder import FolderInfo
+from jaxcur.storage.training_folder import ABOUT, FolderInfo
 from jaxcur.tasks.axes import Axis, Discrete
 from jaxcur.tasks.listing import Listing
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.training.folder import (
-    ABOUT,
-    AGENT,
     CHECKPOINT,
     ELSEWHERE,
     FIGURES,
-    LAST,
-    POLICY,
     TrainingFolder,
     check_budget,
+    first_few,
 )
-from jaxcur.training.folder_code import code_digests, has_changed
+from jaxcur.training.folder_agents import AGENT_FILES, has_trained
+from jaxcur.training.folder_code import check_code, code_digests, code_parts
+from jaxcur.training.folder_trust import trust_origin
 from jaxcur.training.resolved_settings import resolved_settings, with_settings
 from jaxcur.training.settings import LoopSettings, budget_of
 
 _AMONG_THE_SETTINGS = ("seed", "agent", "metrics", "total_steps")
 _WRITTEN = (
-    *(POLICY, AGENT, LAST + POLICY, LAST + AGENT, "report.html"),
+    *AGENT_FILES,
+    "report.html",
     *("values.csv", "curves.csv", "tables.tex", *(f"{n.replace('_', '-')}.pdf" for n in FIGURES)),
 )
 
@@ -52,12 +56,16 @@ def claim(
     `defaults` names the experiment's settings that the user did not choose.
     """
     about = folder.path / ABOUT
-    info = _info(experiment, loop, code_digests(experiment, methods), starts)
+    parts = code_parts(experiment, methods)
+    code = {name: code_digests(part) for name, part in parts.items()}
+    info = _info(experiment, loop, code, starts)
+    by_task = file_digests(experiment.family.tasks)
+    files = {name: digest for each in by_task.values() for name, digest in each.items()}
     info = info._replace(chosen=[name for name in info.chosen if name not in defaults])
     with located(folder.path):
         if not about.exists():
             _refuse_others_files(folder, methods)
-        elif (found := _read(about, info)) and any(folder.path.glob(f"*/{CHECKPOINT}")):
+        elif (found := _read(about, info)) and has_trained(folder):
             if (with_grid := _with_its_ranges(experiment, found)) is not experiment:
                 return claim(folder, with_grid, loop, defaults, methods, origin, starts)
             kept = found.settings.keys() & info.settings.keys() - {*found.chosen, *info.chosen}
@@ -73,39 +81,42 @@ def claim(
             if info.total_steps < found.total_steps and experiment.base_learner.has_schedule:
                 for run, checkpoint in folder.checkpoints():
                     check_budget(run, checkpoint, info.total_steps)
+            if found.files is not None:
+                _check_files(found.files, files)
+                files = dict(found.files)  # One that has appeared since is the runs' own output.
             idle = {
-                f"the teacher {n}"
-                for n in methods
-                if not (folder.of_run(n, 0) / CHECKPOINT).exists()
+                f"the teacher {name}"
+                for name in methods
+                if not any((run / CHECKPOINT).exists() for run in folder.runs_of(name))
             }
-            _check_code({n: own for n, own in found.code.items() if n not in idle}, info.code)
+            for name in sorted(found.code.keys() & code.keys() - idle):
+                check_code(name, parts[name], found.code[name], code[name])
             info = info._replace(code={**found.code, **info.code})
     digests = {name: x for name, x in info.digests.items() if name not in _AMONG_THE_SETTINGS}
     if origin:
         origin = origin._replace(document=origin.document | {"final": experiment.final})
-    write_text(about, info._replace(digests=digests, origin=origin).to_text())
+        trust_origin(folder.path, origin)
+    write_text(about, info._replace(digests=digests, files=files, origin=origin).to_text())
     return experiment, loop
 
 
 def _refuse_others_files(folder: TrainingFolder, methods: Iterable[str]) -> None:
-    runs = (folder.of_run(name, 0).name.removesuffix("0") + "[0-9]*" for name in methods)
-    for pattern in (f"*/{CHECKPOINT}", *_WRITTEN, *runs):
-        for path in folder.path.glob(pattern):
+    written = (folder.path.glob(pattern) for pattern in (f"*/{CHECKPOINT}", *_WRITTEN))
+    for paths in (*written, *map(folder.runs_of, methods)):
+        for path in paths:
             name = path.relative_to(folder.path)
             raise InputError(
                 f"its {name} is from something else, since it has no {ABOUT}; {ELSEWHERE}"
             )
 
 
-def _check_code(found: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
-    for name in sorted(found.keys() & asked.keys()):
-        if changed := has_changed(found[name], asked[name]):
-            raise InputError(
-                f"it is from another experiment: the code of {name} has changed, or a value that "
-                f"this code reads; undo that, or {ELSEWHERE}"
-            )
-        if changed is None:
-            warn(f"after an upgrade of Python or a library, an edit to {name} cannot be seen")
+def _check_files(found: Mapping[str, str], asked: Mapping[str, str]) -> None:
+    inputs = [name for name in found if OUTPUT not in (found[name], asked.get(name))]
+    if changed := [name for name in inputs if found[name] != asked.get(name)]:
+        raise InputError(
+            f"it is from another experiment: a file that its task names has changed: "
+            f"{first_few(changed)}; undo that, or {ELSEWHERE}"
+        )
 
 
 def _info(
@@ -121,7 +132,22 @@ def _info(
     digests |= {name: digest_by_name(each) for name, each in starts.items()}
     if bounds := experiment.base_learner.bounds:
         digests["the scale of the observations"] = digest_by_name(bounds)
-    return FolderInfo(budget_of(experiment), digests, *resolved_settings(experiment, loop), code)
+    settings, chosen = resolved_settings(experiment, loop)
+    # A variant differs only if its final task or the axes do.
+    given = (task for task in experiment.tasks if not task.place)
+    task_keys = {f"task {task.name!r}": _key_digests(task) for task in given}
+    return FolderInfo(budget_of(experiment), digests, settings, chosen, code, task_keys)
+
+
+def _key_digests(task: Task) -> dict[str, str]:
+    domain = task.domain
+    keys: Mapping[Any, object]
+    if isinstance(domain, BuiltInDomain):
+        keys = domain.own_keys()
+    else:
+        keys = domain if isinstance(domain, Mapping) else getattr(domain, "__dict__", {})
+    keys = {**keys, "max_steps": task.max_steps, "until": task.until, "variables": task.variables}
+    return {str(key): digest_by_name(value)[:8] for key, value in keys.items()}
 
 
 def _axes(listing: Listing) -> object:
@@ -152,14 +178,29 @@ def _read(about: Path, asked: FolderInfo) -> FolderInfo:
         raise InputError(f"{ABOUT}: {error}; {ELSEWHERE}") from None
 
 
+def _differences(found: FolderInfo, asked: FolderInfo) -> list[str]:
+    """Returns each part or setting that differs, with the keys or the values that do."""
+    differences = {}
+    for name in [*found.digests, *(n for n in asked.digests if n not in _AMONG_THE_SETTINGS)]:
+        if found.digests.get(name) != asked.digests.get(name):
+            differences[name] = name
+            if name in found.task_keys and name in asked.task_keys:
+                before, now = found.task_keys[name], asked.task_keys[name]
+                keys = [key for key in {**before, **now} if before.get(key) != now.get(key)]
+                differences[name] = f"{name} ({first_few(keys)})" if keys else name
+    for name in [*found.settings, *asked.chosen]:
+        was, is_now = found.settings.get(name), asked.settings.get(name)
+        if was != is_now:
+            differences[name] = f"{name} (was {json.dumps(was):.40}, is {json.dumps(is_now):.40})"
+    # A final task's key says more than the list of the variants that have changed with it.
+    return sorted(differences.values(), key=lambda text: "(" not in text)
+
+
 def _check(found: FolderInfo, asked: FolderInfo, experiment: Experiment) -> None:
-    names = [*found.digests, *(name for name in asked.digests if name not in _AMONG_THE_SETTINGS)]
-    parts = [name for name in names if found.digests.get(name) != asked.digests.get(name)]
-    names = [*found.settings, *asked.chosen]
-    parts += [name for name in names if found.settings.get(name) != asked.settings.get(name)]
-    if parts := list(dict.fromkeys(parts)):
-        shown = ", ".join(parts[:3]) + ", …" * bool(parts[3:])
-        raise InputError(f"it is from another experiment, which differs in {shown}; {ELSEWHERE}")
+    if differences := _differences(found, asked):
+        raise InputError(
+            f"it is from another experiment, which differs in {first_few(differences)}; {ELSEWHERE}"
+        )
     if asked.total_steps > found.total_steps and experiment.base_learner.has_schedule:
         raise InputError(
             f"its budget is {found.total_steps:,} steps, and the learner has a schedule that "

@@ -7,6 +7,7 @@ import secrets
 import jax
 
 from jaxcur.errors import warn
+from jaxcur.experiments.task_files import file_digests, input_digests
 from jaxcur.learners.kinds import version_of
 from jaxcur.parallel import jax_settings
 from jaxcur.search.experiment import SearchExperiment
@@ -42,9 +43,10 @@ class LastingKeys(Keys):
         common = version_of(learner), experiment.seed, dict(jax_settings.changed(settings))
         self._planner, self._tasks, self._layouts = experiment.planner, {}, {}
         self._stage = functools.cache(self._stage_digest)
-        fingerprinter = Fingerprinter()
+        fingerprinter, files = Fingerprinter(), file_digests(experiment.tasks)
         for task in experiment.tasks:
             parts = [*experiment.dependencies(task), *corrections.of_task(task)]
+            parts += input_digests(files[task.name])
             self._tasks[task.name] = fingerprinter.digest([common, parts])
             self._layouts[task.name] = fingerprinter.digest(learner.agent_layout(task))
         self._salt = secrets.token_bytes(16) if fingerprinter.doubts else b""

@@ -1,0 +1,186 @@
+"""The files that a task names, such as a model's XML. Their contents are part of the task."""
+
+import contextlib
+import functools
+import os
+import re
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcur.envs.task import Task
+from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.identity import FIELDS_AS_GIVEN, identity
+from jaxcur.storage.ask_tell_state import FILE_PART
+from jaxcur.storage.file_digests import MODEL_SUFFIXES, content_digest, files_in, included_files
+from jaxcur.storage.fingerprint import Fingerprinter
+from jaxcur.storage.libraries import is_installed, is_users
+
+FileDigests = dict[str, str]  # By the name that the task gives each file.
+OUTPUT = ""  # In place of the digest of a file that the environment writes, such as its log.
+
+_FILE_NAME = re.compile(r".+\.\w+")
+_KEY_OF_A_FOLDER = re.compile(r"dir|folder|path|root", re.IGNORECASE)
+_MOST_STEPS_WATCHED = 1000
+
+
+def file_digests(tasks: Iterable[Task]) -> dict[str, FileDigests]:
+    """Returns the digests of the files that each task names, by the task's name."""
+    by_task: dict[str, FileDigests] = {}
+    known: dict[object, FileDigests] = {}  # The variants of a task mostly name the same files.
+    for task in tasks:
+        paths, own_models = _named_paths(task)
+        key = frozenset(paths.items()), own_models
+        if key not in known:
+            known[key] = _digests(task, paths, own_models)
+        by_task[task.name] = known[key]
+    return by_task
+
+
+def identity_with_files(experiment: Experiment) -> dict[str, str]:
+    """Returns the experiment's `identity`, and a part for each file that its tasks read."""
+    files = (pair for each in file_digests(experiment.tasks).values() for pair in each.items())
+    inputs = {FILE_PART + name: digest for name, digest in files if digest != OUTPUT}
+    return identity(experiment) | inputs
+
+
+def input_digests(files: FileDigests) -> list[str]:
+    """Returns what the files add to a key, which does not depend on where they lie."""
+    return [digest for digest in files.values() if digest != OUTPUT]
+
+
+class _NamesInCode(Fingerprinter):
+    """Collects the names of files in all that a value reaches: code, globals and registrations."""
+
+    def __init__(self) -> None:
+        super().__init__(FIELDS_AS_GIVEN)
+        self.names: set[str] = set()
+        self.code_folders: set[Path] = set()  # Code often names a file that lies beside it.
+
+    def digest(self, value: object) -> bytes:
+        if isinstance(value, np.ndarray | jax.Array):
+            return b""
+        if isinstance(value, str | os.PathLike) and _FILE_NAME.fullmatch(str(value)):
+            self.names.add(str(value))
+        if isinstance(value, types.FunctionType) and is_users(value.__globals__.get("__name__")):
+            self.code_folders.add(Path(value.__globals__.get("__file__") or "").parent)
+        return super().digest(value)
+
+
+def _named_paths(task: Task) -> tuple[dict[str, Path], frozenset[str]]:
+    """Returns the files and folders by their names, and the models that the task may load.
+
+    Only the environment knows where it looks for those models.
+    """
+    domain = task.domain
+    if getattr(domain, "cache_key", None) is not None:  # It stands for the whole domain.
+        return {}, frozenset()
+    if isinstance(domain, BuiltInDomain) and not task.traits.libraries:
+        return {}, frozenset()
+    walker = _NamesInCode()
+    walker.digest(domain)
+    paths = dict(_paths_in_keys("", _keys_of(domain)))
+    for name in sorted(walker.names - paths.keys()):
+        places = (folder / os.path.expanduser(name) for folder in (Path(), *walker.code_folders))
+        if found := sorted(filter(os.path.isfile, places)):
+            paths[name] = found[0]
+    if not (task.traits.uses_mujoco and task.traits.make_env):
+        return paths, frozenset()
+    # A library's own model counts by the library's version, unless the user's code picks it.
+    models = (name for name in walker.names if name.lower().endswith(MODEL_SUFFIXES))
+    return paths, frozenset([*models, *map(str, walker.code_folders)])
+
+
+def _keys_of(domain: Any) -> Mapping[str, Any]:
+    if isinstance(domain, BuiltInDomain):
+        keys = domain.own_keys()
+        # An id is no file, but a function that makes the environment may hold arguments.
+        return {k: v for k, v in keys.items() if not (k == "env" and isinstance(v, str))}
+    if isinstance(domain, Mapping | str | os.PathLike | list | tuple):
+        return {"": domain}
+    return getattr(domain, "__dict__", {})
+
+
+def _paths_in_keys(key: str, value: object, depth: int = 8) -> Iterator[tuple[str, Path]]:
+    """Yields each text or path in a key's value that names a file or a folder with files."""
+    if isinstance(value, str | os.PathLike):
+        name = str(value)
+        path = Path(os.path.expanduser(name))
+        # A word such as mode="train" is not about a folder that happens to have that name.
+        means_folder = not isinstance(value, str) or "/" in name or _KEY_OF_A_FOLDER.search(key)
+        if os.path.isfile(path) or (means_folder and _is_data_folder(path)):
+            yield name, path
+    elif not depth:  # A table may contain itself.
+        return
+    elif isinstance(value, functools.partial):
+        yield from _paths_in_keys(key, [*value.args, value.keywords], depth - 1)
+    elif isinstance(value, Mapping):
+        for inner_key, inner in value.items():
+            yield from _paths_in_keys(str(inner_key), inner, depth - 1)
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _paths_in_keys(key, inner, depth - 1)
+
+
+def _is_data_folder(path: Path) -> bool:
+    """The working directory holds much else than a task's data."""
+    if not os.path.isdir(path) or Path.cwd().is_relative_to(path.resolve()):
+        return False
+    return any(files_in(path))
+
+
+def _digests(task: Task, paths: Mapping[str, Path], own_models: frozenset[str]) -> FileDigests:
+    paths = dict(paths)
+    if own_models and (model := _loaded_model(task)):
+        is_named = any(Path(name).name == model.name for name in own_models)
+        is_listed = any(model.resolve() == path.resolve() for path in paths.values())
+        if (is_named or not is_installed(model)) and not is_listed:
+            paths[model.name] = model
+    outputs = _written_in_an_episode(task, paths)
+    digests = {}
+    for name, path in paths.items():
+        if name in outputs:
+            digests[name] = OUTPUT
+            continue
+        digests[name] = content_digest(path)
+        for included in included_files(path):
+            label = Path(name).parent / os.path.relpath(included, path.parent)
+            digests[str(label)] = content_digest(included)
+    return digests
+
+
+def _loaded_model(task: Task) -> Path | None:
+    """Returns a Gymnasium robot's XML file, unless each instance writes a temporary one."""
+    assert task.traits.make_env
+    paths = set()
+    for _ in range(2):
+        with contextlib.closing(task.traits.make_env(False)) as env:
+            paths.add(str(getattr(env.unwrapped, "fullpath", "")))
+    path = paths.pop()
+    return Path(path) if os.path.isfile(path) and not paths else None
+
+
+def _written_in_an_episode(task: Task, paths: Mapping[str, Path]) -> set[str]:
+    """Returns the names of those `paths` that the environment writes to."""
+    if not (paths and task.traits.make_env):
+        return set()
+    before = {name: _write_times(path) for name, path in paths.items()}
+    # This is the user's code. If it fails, training reports that with its place.
+    with contextlib.suppress(Exception), contextlib.closing(task.traits.make_env(False)) as env:
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        for _ in range(min(task.max_steps, _MOST_STEPS_WATCHED)):
+            *_, terminated, truncated, _ = env.step(env.action_space.sample())
+            if terminated or truncated:
+                break
+        env.reset()
+    return {name for name, path in paths.items() if _write_times(path) != before[name]}
+
+
+def _write_times(path: Path) -> list[tuple[int, int]]:
+    return [(status.st_mtime_ns, status.st_size) for status in map(os.stat, files_in(path))]

@@ -1,0 +1,29 @@
+"""Format 2 had one digest of each part's code, and none of the files that the tasks name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxcur.storage import registries
+from jaxcur.storage.fingerprint import Fields, FingerprinterWithoutVersions
+
+
+def upgraded(old: Mapping[str, Any]) -> dict[str, Any]:
+    """The files are taken on trust once, and the code's digests are marked as being of format 2."""
+    code = {name: {**digests, "format": 2} for name, digests in dict(old["code"]).items()}
+    return {**old, "code": code, "files": None, "task_keys": {}}
+
+
+class _WithoutGymnax(FingerprinterWithoutVersions):
+    def registered(self, name: str) -> list[object]:
+        return registries.entries_by_library(name).get("gymnasium", [])
+
+
+def digests_of(part: object, fields: Fields, recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the digests that format 2 would hold for this part, to compare with `recorded`.
+
+    Those depended on whether gymnax had been imported, which has ids such as Pendulum-v1 too.
+    """
+    without_gymnax = _WithoutGymnax(fields).summary(part)
+    if without_gymnax["whole"] == recorded["whole"]:
+        return without_gymnax
+    return FingerprinterWithoutVersions(fields).summary(part)
