@@ -91,8 +91,6 @@ class Task:
             given = {key: getattr(self, key) for key in TaskSettings.model_fields}
             for key, value in validated(TaskSettings, given):
                 object.__setattr__(self, key, value)
-            if not (self.episodes or self.steps or self.has_axes):
-                raise InputError("the key 'episodes' is missing; or give 'steps'")
             if self.episodes and self.steps:
                 raise InputError("give episodes or steps, not both")
             if not self.max_steps:

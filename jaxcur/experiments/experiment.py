@@ -73,9 +73,11 @@ class Experiment:
     def _add_variants(self) -> None:
         """A final task's easier variants become the source tasks."""
         for task in self.tasks:
-            if not (task.length or self.total_steps):
+            is_final = task.name in self.finals or task.has_axes
+            if not (task.length or (is_final and self.total_steps)):
+                remedy = "'steps', or set total_steps" if is_final else "'steps'"
                 raise InputError(
-                    f"task {task.name!r}: give it steps or episodes, or set total_steps"
+                    f"task {task.name!r}: the key 'episodes' is missing; or give {remedy}"
                 )
         given = [
             task if task.length else task.in_steps(self.total_steps or 0) for task in self.tasks

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import io
 import os
 import pkgutil
 import tomllib
@@ -23,6 +24,7 @@ from jaxcur.experiments.ids import document_for_id
 from jaxcur.experiments.names import BUNDLED, file_or_bundled
 from jaxcur.experiments.overrides import overridden
 from jaxcur.experiments.settings import ExperimentSettings
+from jaxcur.files import read_bytes
 from jaxcur.learners.kinds import agent_settings
 from jaxcur.validation import validated
 
@@ -87,13 +89,14 @@ def from_origin(origin: Origin, overrides: Mapping[str, Any] | None, **changes: 
 
 
 def _read(path: Path) -> dict[str, Any]:
+    data = read_bytes(path, limits.FILE_BYTES, "use fewer or smaller maps")
     try:
-        limits.enforce(path.stat().st_size, limits.FILE_BYTES, "bytes", "use fewer or smaller maps")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}") from None
+        return tomllib.loads(io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read())
     except UnicodeDecodeError as error:
-        raise InputError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"line {line}: byte {error.start} is not UTF-8; save the file as UTF-8"
+        ) from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"not valid TOML: {error}") from None
 

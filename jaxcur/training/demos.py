@@ -1,7 +1,6 @@
 """Reads demonstrations: a Minari data set, or a file of seeds and actions."""
 
 import heapq
-import json
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -10,16 +9,15 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from jaxcur import limits
 from jaxcur.envs.gymnasium.spaces import action_mask
 from jaxcur.envs.observations import flat_observations, interface_of, original_action, split_batch
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, import_extra, located, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.solutions import MOST_SOLUTIONS, Demo, Demos
-from jaxcur.files import read_bytes
 from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE
 from jaxcur.teachers.scores import SUCCESS_KEYS
+from jaxcur.training.demo_files import located_episodes
 from jaxcur.training.settings import last_start, obstacle_to_exploring
 from jaxcur.training.stepwise_play import environment, replayed
 from jaxcur.validation import Natural, Schema, validated
@@ -63,21 +61,11 @@ def read_demos(
 
 
 def _of_file(path: Path, task: Task) -> Iterator[_Scored]:
-    data = read_bytes(path)
-    limits.enforce(len(data), limits.DEMO_BYTES, "bytes", "use fewer episodes, or Minari")
-    try:
-        is_lines = path.suffix.lower() == ".jsonl"
-        rows = (
-            [*map(json.loads, filter(bytes.strip, data.splitlines()))]
-            if is_lines
-            else json.loads(data)
-        )
-    except ValueError as error:
-        raise InputError(f"it is not JSON ({error}); JSON Lines need the suffix .jsonl") from None
+    episodes = located_episodes(path)
     with environment(task, drawn=False) as env:
-        for number, row in enumerate(rows if isinstance(rows, list) else [rows], 1):
-            with located(f"episode {number}"):
-                yield _replayed(task, env, validated(_Episode, row))
+        for place, episode in episodes:
+            with located(place):
+                yield _replayed(task, env, validated(_Episode, episode))
 
 
 def _replayed(task: Task, env: Any, episode: _Episode) -> _Scored:

@@ -15,19 +15,19 @@ from jaxcur.envs import mujoco_setup
 from jaxcur.envs.domain_keys import own_value
 from jaxcur.envs.observations import interface_of
 from jaxcur.envs.task import Task
-from jaxcur.errors import InputError, NoSuchLevel, ResultWarning, located, unknown
+from jaxcur.errors import InputError, NoSuchLevel, ResultWarning, unknown
 from jaxcur.experiments.axis_tables import TaskAxis, read_axes
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.loading import Origin, Source, from_origin, load_experiment
+from jaxcur.experiments.loading import Source, from_origin, load_experiment
 from jaxcur.experiments.variants import Variants
 from jaxcur.files import read_bytes, write_csv
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy import load_policy
 from jaxcur.stats import Interval, mean_and_interval
-from jaxcur.storage.training_folder import origin_in
 from jaxcur.tasks.axes import RANGE_POINTS, Ladder
 from jaxcur.text import number, plain, with_interval
-from jaxcur.training.folder import ABOUT, AGENT, POLICY
+from jaxcur.training.folder import AGENT, POLICY
+from jaxcur.training.folder_trust import origin_to_play
 from jaxcur.training.stepwise_play import environment, frame, steps
 from jaxcur.training.video import check_video, stride_for, write_video
 from jaxcur.validation import Count, Natural, checked
@@ -82,6 +82,7 @@ def play(
     video: str | os.PathLike[str] | None = None,
     seed: Natural = 0,
     deterministic: bool | None = None,
+    trust: bool = False,
 ) -> Played:
     """Plays a saved policy, on the same seeds in each task.
 
@@ -92,13 +93,15 @@ def play(
       axis: A key of the task, which is played at each of `values`. By default those are the ones
         under `easier`, and the task's own.
       video: A file for the first episode of each task, which ends in .mp4 or .gif.
+      trust: Whether to run the code that the folder names, though this user has not trained it.
     """
     if video is not None:
         check_video(video)
         mujoco_setup.choose_backend()
     file = _policy_file(Path(folder))
     with warnings.catch_warnings(action="ignore", category=ResultWarning):  # They are on training.
-        given = _experiment(file, experiment, overrides or {}, needs_axes=bool(axis) and not values)
+        needs_axes = bool(axis) and not values
+        given = _experiment(file, experiment, overrides or {}, needs_axes=needs_axes, trust=trust)
         final = given.by_name[given.finals[0]]
         tasks = _along(final, axis, values) if axis else {final.name: final}
     has_network = getattr(given.agent, "network", None) or given.learner
@@ -132,7 +135,7 @@ def _policy_file(path: Path) -> Path:
 
 
 def _experiment(
-    file: Path, given: Source | None, overrides: Mapping[str, Any], *, needs_axes: bool
+    file: Path, given: Source | None, overrides: Mapping[str, Any], *, needs_axes: bool, trust: bool
 ) -> Experiment:
     if isinstance(given, Experiment):
         if overrides:
@@ -143,10 +146,8 @@ def _experiment(
     if given is not None:
         return load_experiment(given, overrides=overrides)
     read_bytes(file)  # If that is missing too, it is the better message.
-    for about in (folder / ABOUT for folder in file.absolute().parents[:2]):
-        with located(about):
-            if about.exists() and (origin := origin_in(read_bytes(about))):
-                return from_origin(Origin(*origin), overrides)
+    if origin := origin_to_play(file, trust=trust):
+        return from_origin(origin, overrides)
     raise InputError(
         f"{file}: nothing here says which task it is for, as when that was made in Python; give "
         "an experiment file or an id, with --experiment"

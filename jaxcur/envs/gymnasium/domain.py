@@ -90,6 +90,11 @@ class Gymnasium(BuiltInDomain):
                 "which neither evaluation nor a saved policy would have; remove it, and for "
                 "statistics set normalize under [agent]"
             )
+        # Text such as "no" counts by its meaning, in a store's keys and as an axis's own value.
+        meant = {
+            k: v for k, v in recipe.arguments.items() if isinstance(self.arguments.get(k), str)
+        }
+        vars(self).update(arguments={**self.arguments, **meant})
         vars(self).update(recipe=recipe, facts=facts, time_limit=facts.time_limit)
 
     def __getstate__(self) -> dict[str, object]:

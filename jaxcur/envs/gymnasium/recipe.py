@@ -17,6 +17,7 @@ from jaxcur.arguments import check_names, converted, named_parameters, takes, wi
 from jaxcur.envs.gymnasium.attributes import is_nested, read, with_paths, write_nested
 from jaxcur.envs.mujoco_setup import warn_once_in_mujoco
 from jaxcur.errors import InputError, import_extra, keyword, located, unknown
+from jaxcur.typed_text import KeyType, plain_meaning
 
 Wrapper = Callable[[Any], Any]
 _OF_MAKE = ("max_episode_steps", "disable_env_checker")
@@ -69,6 +70,8 @@ class Recipe:
         for key in ours.keys() & {"options", "attributes"}:
             if not isinstance(ours[key], Mapping):
                 raise InputError(f"{key}: should be a table, not {ours[key]!r:.60}")
+        if "options" in ours:
+            ours["options"] = plain_meaning("options", ours["options"], KeyType(), constructor)
         if "score_reward" in ours:
             ours["score_reward"] = keyword("score_reward", ours["score_reward"], ["own", "wrapped"])
         return cls(env=env, arguments=arguments, wrappers=wrappers, **ours)
@@ -124,10 +127,8 @@ class Recipe:
         with contextlib.closing(self._constructed()) as env:
             attributes = dict(with_paths(env.unwrapped, self.attributes))
             for name, value in attributes.items():
-                if isinstance(value, str) and isinstance(read(env.unwrapped, name), int | float):
-                    raise InputError(
-                        f"attributes.{name}: {value!r} is text; write it without quotes"
-                    )
+                kind, reader = KeyType.like(read(env.unwrapped, name)), type(env.unwrapped)
+                attributes[name] = plain_meaning(f"attributes.{name}", value, kind, reader)
         recipe = dataclasses.replace(self, attributes=attributes)
         vars(recipe).update(_class=type(env.unwrapped))
         if nested := recipe.split_attributes()[1]:

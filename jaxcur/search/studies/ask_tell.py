@@ -16,8 +16,8 @@ import numpy as np
 from jaxcur import limits
 from jaxcur.errors import InputError, clean_name, warn
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.identity import identity
 from jaxcur.experiments.settings import SpaceSettings
+from jaxcur.experiments.task_files import identity_with_files
 from jaxcur.search.algorithms import names as algorithms
 from jaxcur.search.algorithms.prefixes import Prefixes
 from jaxcur.search.algorithms.problem import Costs, Problem
@@ -79,7 +79,7 @@ class AskTell:
         self._wanted: list[Request] | None = []
         self._failed: set[Curriculum] = set()
         self._crashes = collections.Counter[Request]()
-        known = identity(tasks) if state and isinstance(tasks, Experiment) else {}
+        known = identity_with_files(tasks) if state and isinstance(tasks, Experiment) else {}
         self._file = StateFile(state, allowed.tasks, known, reuse_prefixes=reuse_prefixes)
         self._prefixes = Prefixes() if reuse_prefixes else None
         try:
