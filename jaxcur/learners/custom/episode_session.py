@@ -20,7 +20,7 @@ class EpisodeSession(OneAgentSession):
     """The steps by which an episode passes a stop count towards the next call."""
 
     def __init__(self, each: AgentMap, start: SessionStart) -> None:
-        super().__init__(each, start, chunked=False)
+        super().__init__(each, start)
         self._longest = max(task.max_steps for task in start.plan.tasks)
 
     def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:

@@ -6,9 +6,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from jaxcur.envs.task import Task
-from jaxcur.errors import InputError, warn
+from jaxcur.errors import InputError
 from jaxcur.learners.custom.episode_session import EpisodeSession
-from jaxcur.learners.custom.session import AgentMap, OneAgentSession, stack_curves
+from jaxcur.learners.custom.session import (
+    AgentMap,
+    EvaluationSession,
+    OneAgentSession,
+    stack_curves,
+)
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.session import Session, SessionStart, TrainedBatch
@@ -41,9 +46,6 @@ class Adapter(EpisodeLearner, AgentMap):
                 name = type(self.learner).__name__
                 raise InputError(f"the learner {name} needs a method {method!r}{why}")
 
-    def _uses_advance(self, plan: Plan) -> bool:
-        return plan.in_steps and hasattr(self.learner, "advance")
-
     @property
     def has_schedule(self) -> bool:
         return False
@@ -54,14 +56,22 @@ class Adapter(EpisodeLearner, AgentMap):
             return self._require("train_episodes", "evaluate", why=why)
         if len(plan.tasks) > 1:
             raise InputError("a learner of your own is given one task at a time, and cannot mix")
-        if self._uses_advance(plan):
-            return self._require("evaluate", why=" beside advance")
-        self._require("train", why=" for a task in episodes")
-        if plan.in_phases:
-            warn(
-                "without `advance` and tasks in steps, the learner's `train` is called for a few "
-                "episodes at a time, so a schedule that follows task.episodes starts again in each "
-                "call"
+        if not plan.in_phases:
+            return self._require("train", why=" for a task in episodes")
+        # Pausing `train` would take a call for each part, and each call starts its schedules again.
+        self._require(
+            "advance",
+            why=(
+                " for steps, until or total_steps, since `train` cannot be paused; add "
+                "advance(agent, task, random, steps) and evaluate(agent, task, random, episodes), "
+                "and give each task steps"
+            ),
+        )
+        self._require("evaluate", why=" beside advance")
+        if not plan.in_steps:
+            raise InputError(
+                "until and total_steps pause the learner, which `advance` allows and `train` does "
+                "not; give the task steps in place of episodes"
             )
 
     def train_stage(
@@ -78,4 +88,6 @@ class Adapter(EpisodeLearner, AgentMap):
     def resumable_session(self, start: SessionStart) -> Session:
         if start.plan.reports_episodes:
             return EpisodeSession(self, start)
-        return OneAgentSession(self, start, chunked=not self._uses_advance(start.plan))
+        if hasattr(self.learner, "advance"):
+            return OneAgentSession(self, start)
+        return EvaluationSession(self, start)

@@ -13,7 +13,6 @@ from jaxcur.learners.curve_checks import checked_curve
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.learners.protocol import Agent
-from jaxcur.learners.seeds import derived_seeds
 from jaxcur.learners.session import (
     AdvanceResult,
     AgentError,
@@ -22,8 +21,6 @@ from jaxcur.learners.session import (
     SessionStart,
     TrainedBatch,
 )
-
-_CHUNKS = np.array([1, 8, 64, 512])  # Of episodes. Few sizes mean few compilations.
 
 
 class AgentMap(abc.ABC):
@@ -74,12 +71,12 @@ class AgentMap(abc.ABC):
 
 
 class OneAgentSession(Session):
-    """Calls the learner's `advance` or, if `chunked`, its `train` for a few episodes at a time."""
+    """Calls the learner's `advance` and `evaluate`."""
 
-    def __init__(self, each: AgentMap, start: SessionStart, *, chunked: bool) -> None:
+    def __init__(self, each: AgentMap, start: SessionStart) -> None:
         super().__init__(start)
-        self._each, self._chunked, self._seeds = each, chunked, start.agent_seeds
-        task = start.plan.tasks[0] if chunked else each.task_for_advance(start.plan)
+        self._each, self._seeds = each, start.agent_seeds
+        task = self._entered_task()
         items = [
             each.carry(parent.agents, task) if parent else each.start(task, start.seeds)
             for parent in start.parents
@@ -89,6 +86,9 @@ class OneAgentSession(Session):
         self._diverged = np.zeros(len(self._agents), bool)
         self.evaluation_steps[:] = np.nan
 
+    def _entered_task(self) -> Task:
+        return self._each.task_for_advance(self.start.plan)
+
     def _get(self, indices: np.ndarray) -> list[Agent]:
         return [self._agents[index] for index in indices]
 
@@ -97,8 +97,6 @@ class OneAgentSession(Session):
             self._agents[index] = agent
 
     def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
-        if self._chunked:
-            return self._train_in_chunks(steps, episodes)
         behind = np.flatnonzero(steps > self._steps)
         with among(behind):
             trained = self._each.advance_each(
@@ -113,49 +111,41 @@ class OneAgentSession(Session):
         self._steps = steps.copy()
         return AdvanceResult(steps, self._episodes)
 
-    def _train_in_chunks(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
-        """The steps by which an episode passes the stop count towards the next call."""
-        tasks = self.start.plan.tasks
-        while (going := (self._steps < steps) & (self._episodes < episodes)).any():
-            room = np.minimum(
-                (steps - self._steps) // tasks[0].max_steps, episodes - self._episodes
-            )
-            sizes = _CHUNKS[np.searchsorted(_CHUNKS[1:], room, "right")]
-            for size in np.unique(sizes[going]).tolist():
-                chosen = np.flatnonzero(going & (sizes == size))
-                seeds = derived_seeds(self._seeds[chosen], self._episodes[chosen])
-                plan = Plan(tasks=tasks, length=size)
-                agents, curve = self._train(chosen, self._get(chosen), seeds, plan)
-                self._put(chosen, agents)
-                # An episode counts as a step at least, or the budget might never be spent.
-                self._steps[chosen] += np.maximum(curve.actions, 1).sum(axis=1, dtype=np.int64)
-                self._episodes[chosen] += size
-                self._diverged[chosen] = curve.diverged
-        return AdvanceResult(np.minimum(self._steps, steps), self._episodes.copy())
-
-    def _train(
-        self, indices: np.ndarray, agents: list[Agent], seeds: np.ndarray, plan: Plan
-    ) -> tuple[Sequence[Agent], Curve]:
-        with among(indices):
-            after, curves = zip(*self._each.train_each(agents, seeds, plan), strict=True)
-            curve, before = stack_curves(curves), self._diverged[indices]
-            return after, checked_curve(curve, plan.length, plan.evaluation, before)
-
     def evaluate(
         self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
     ) -> np.ndarray:
         chosen = self._get(agents)
         with among(agents):
             chosen = chosen if task in self.start.plan.tasks else self._each.carry(chosen, task)
-            if not self._chunked:
-                return np.array(self._each.evaluate_each(chosen, task, seeds, episodes))
-        # `train` evaluates only after an episode, so a copy of each agent learns for one.
-        plan = Plan(tasks=(task,), length=1, evaluation=Evaluation(1, episodes), keep_agents=False)
-        _, curve = self._train(agents, chosen, seeds, plan)
-        return (curve.returns if curve.evaluations is None else curve.evaluations)[:, 0]
+            return self._mean_returns(chosen, task, seeds, episodes)
+
+    def _mean_returns(
+        self, agents: list[Agent], task: Task, seeds: np.ndarray, episodes: int
+    ) -> np.ndarray:
+        return np.array(self._each.evaluate_each(agents, task, seeds, episodes))
 
     def finish(self) -> list[TrainedBatch]:
         return self._one_batch(self._each.leaving(self._agents, self.start.plan), self._diverged)
+
+
+class EvaluationSession(OneAgentSession):
+    """Scores the trained agents of a learner that has only `train`, as a search's report does."""
+
+    def _entered_task(self) -> Task:
+        return self.start.plan.tasks[0]
+
+    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
+        raise TypeError("a learner that has only `train` cannot be paused")
+
+    def _mean_returns(
+        self, agents: list[Agent], task: Task, seeds: np.ndarray, episodes: int
+    ) -> np.ndarray:
+        # `train` evaluates only after an episode, so a copy of each agent learns for one.
+        plan = Plan(tasks=(task,), length=1, evaluation=Evaluation(1, episodes), keep_agents=False)
+        curves = [curve for _, curve in self._each.train_each(agents, seeds, plan)]
+        had_diverged = np.zeros(len(agents), bool)
+        curve = checked_curve(stack_curves(curves), plan.length, plan.evaluation, had_diverged)
+        return (curve.returns if curve.evaluations is None else curve.evaluations)[:, 0]
 
 
 def stack_curves(curves: Sequence[Curve]) -> Curve:

@@ -7,7 +7,9 @@ import pytest
 
 import jaxcur
 from jaxcur.search.execution.evaluation_progress import EvaluationProgress
-from tests.helpers import assert_identical
+from jaxcur.search.execution.runs import evaluate_everywhere, train_runs
+from jaxcur.search.experiment import for_search
+from tests.helpers import assert_identical, run_of
 
 
 class Practice:
@@ -137,13 +139,47 @@ class OnlyTrain(Practice):
         return skills[-1], jaxcur.Curve(skills, np.full(task.episodes, 5))
 
 
-def test_a_learner_with_only_train_keeps_to_a_budget_with_a_warning():
-    experiment = practice(total_steps=55).experiment
-    with pytest.warns(jaxcur.ResultWarning, match="a few episodes at a time"):
-        learner = jaxcur.PythonLearner(OnlyTrain())
-        evaluator = jaxcur.Evaluator(experiment.replace(learner=learner), workers=1)
-    (result,) = evaluator.evaluate([["quick"]])
-    assert result.evaluations[0].tolist() == [5, 35, 65, 75, 85, 95, 100]
+class TrainAndAdvance(Practice):
+    train = OnlyTrain.train
+
+
+def two_tasks(learner, source, **settings):
+    tasks = [jaxcur.Task("first", 3, **source), jaxcur.Task("end", 1, episodes=2)]
+    return jaxcur.Experiment(tasks, "end", learner=learner, trials=2, **settings)
+
+
+PAUSES = [({"episodes": 4, "until": 30}, {}), ({"episodes": 4}, {"total_steps": 55})]
+
+
+@pytest.mark.parametrize("wrap", [jaxcur.PythonLearner, jaxcur.JaxLearner])
+@pytest.mark.parametrize(("source", "settings"), [({"steps": 20}, {}), *PAUSES])
+def test_a_learner_with_only_train_is_refused_where_it_would_be_paused(wrap, source, settings):
+    with pytest.raises(jaxcur.InputError, match=r"task 'first': .* add advance\(agent, task, "):
+        jaxcur.Evaluator(two_tasks(wrap(OnlyTrain()), source, **settings), workers=1)
+
+
+@pytest.mark.parametrize(("source", "settings"), PAUSES)
+def test_train_is_not_paused_in_a_learner_that_also_has_advance(source, settings):
+    learner = jaxcur.PythonLearner(TrainAndAdvance())
+    with pytest.raises(jaxcur.InputError, match="give the task steps"):
+        jaxcur.Evaluator(two_tasks(learner, source, **settings), workers=1)
+
+
+def test_a_learner_with_only_train_is_searched_and_told_why_it_has_no_baselines():
+    experiment = two_tasks(jaxcur.PythonLearner(OnlyTrain()), {"episodes": 4})
+    evaluator = jaxcur.Evaluator(experiment, workers=1)
+    found = jaxcur.find_curriculum(evaluator, "jumpstart", baselines="none", held_out_trials=2)
+    assert (found.curriculum, found.value) == (("first",), 67.5)
+    assert found.baselines.others == {"none": None} and "add advance(" in str(found)
+
+
+def test_the_agents_of_a_learner_with_only_train_are_scored_in_every_task():
+    learner = jaxcur.PythonLearner(OnlyTrain())
+    experiment = for_search(two_tasks(learner, {"episodes": 4}))
+    run = run_of(experiment, "first")
+    (finished,) = train_runs(experiment, [run], [None], experiment.plan("first"))
+    # The skill is 60, and a copy learns for one more episode.
+    assert evaluate_everywhere(experiment, run, finished.trained[0])[:, 0].tolist() == [75, 65]
 
 
 class Keyed:

@@ -44,18 +44,25 @@ class Fragile:
     def carry(self, skill, task):
         return skill
 
-    def train(self, skill, task, rng, evaluation):
-        skill += task.domain
-        ones = np.ones(task.episodes)
-        return skill, jaxcur.Curve(skill * ones, ones, diverged=not skill and rng.random() < 0.1)
+    def advance(self, skill, task, rng, steps):
+        breaks = not skill + task.domain and rng.random() < 0.1
+        return -1.0 if breaks else skill + task.domain
+
+    def evaluate(self, skill, task, rng, episodes):
+        return skill
 
 
-@pytest.mark.filterwarnings("ignore:without `advance`")
+def unless_broken(result):
+    """A trial that diverged has NaN for every metric."""
+    last = result.evaluations[:, -1]
+    return np.where(last < 0, np.nan, last)
+
+
 def test_a_baseline_that_diverges_gives_no_verdict():
-    tasks = [jaxcur.Task("a", 1, 2), jaxcur.Task("z", 0, 2)]
+    tasks = [jaxcur.Task("a", 1, steps=2), jaxcur.Task("z", 0, steps=2)]
     setup = jaxcur.Experiment(tasks, "z", learner=jaxcur.PythonLearner(Fragile()))
     comparison = jaxcur.compare_curricula(
-        jaxcur.Evaluator(setup, workers=1), ["a"], baselines="none", metric="jumpstart", trials=10
+        jaxcur.Evaluator(setup, workers=1), ["a"], baselines="none", metric=unless_broken, trials=10
     )
     assert comparison.verdict.startswith("There is no verdict against the final task alone")
     assert "do not help" not in comparison.verdict
