@@ -72,7 +72,8 @@ def main(argv):
         final="standard",
         max_length=3,
         trials=flags.FLAGS.trials,
-        metrics={"regret_target": 1, "regret_floor": 0},
+        # The ice is not slippery, so one greedy episode says as much as many.
+        metrics={"regret_target": 1, "regret_floor": 0, "evaluation_episodes": 1},
         learner=jaxcur.PythonLearner(QLearner()),
     )
     found = jaxcur.find_curriculum(

@@ -10,6 +10,8 @@ from scipy import special
 from jaxcur.files import output_folder, write_csv
 
 Interval = tuple[float, float]
+UNBOUNDED: Interval = -math.inf, math.inf
+RATE: Interval = 0.0, 1.0
 Verdict = Literal["better", "worse", "unclear"]
 # Samples that are all equal get an interval only from this many on. By then, at 95% confidence,
 # 95% of further samples would be equal too.
@@ -17,10 +19,29 @@ _CONSTANT_FROM = 59
 _SIGN_TEST_FROM = 6  # This many gains of one sign come by chance less than once in 20.
 
 
-def paired_gain(values: np.ndarray, baseline: np.ndarray) -> tuple[float, Interval]:
-    """Returns the mean difference in the same trials, and its interval. All comparisons use it."""
+def paired_gain(
+    values: np.ndarray,
+    baseline: np.ndarray,
+    bounds: Interval = UNBOUNDED,
+    baseline_bounds: Interval | None = None,
+) -> tuple[float, Interval]:
+    """Returns the mean difference in the same trials, and its interval. All comparisons use it.
+
+    Args:
+      values: [trials]
+      baseline: [trials]
+      bounds: The least and the greatest possible value.
+      baseline_bounds: Those of the baseline, if they differ.
+    """
+    both = np.concatenate([values, baseline])
+    baseline_bounds = baseline_bounds or bounds
+    if bounds == baseline_bounds == UNBOUNDED:
+        low, high = baseline_low, baseline_high = _possible_range(both, UNBOUNDED)
+    else:
+        low, high = _unrefuted(values, bounds)
+        baseline_low, baseline_high = _unrefuted(baseline, baseline_bounds)
     with np.errstate(invalid="ignore"):
-        return mean_and_interval(values - baseline)
+        return _student(values - baseline, (low - baseline_high, high - baseline_low))
 
 
 def verdict(gain: float, interval: Interval, trials: int) -> Verdict:
@@ -38,21 +59,80 @@ def mean_over_trials(per_trial: np.ndarray) -> np.ndarray:
         return np.rint(mean * scale) / scale
 
 
-def mean_and_interval(samples: np.ndarray) -> tuple[float, Interval]:
-    """Student's t interval."""
+def mean_and_interval(samples: np.ndarray, bounds: Interval = UNBOUNDED) -> tuple[float, Interval]:
+    """Returns the mean and its 95% interval, which is NaN if the samples do not give one.
+
+    Wins and losses get the exact interval of Clopper and Pearson, since Student's covers a rate
+    too seldom. Other samples get Student's, without the part that is out of bounds. The true mean
+    is never in that part, so the coverage stays the same.
+
+    Args:
+      samples: [samples]
+      bounds: The least and the greatest possible sample. An unknown one is infinite.
+    """
+    low, high = _possible_range(samples, bounds)
+    wins, losses = int((samples == high).sum()), int((samples == low).sum())
+    has_two_outcomes = math.isfinite(high - low) and wins + losses == len(samples) > 1
+    if has_two_outcomes and ((wins and losses) or bounds == RATE):
+        least, most = _clopper_pearson(wins, losses)
+        span = high - low
+        return float(mean_over_trials(samples)), (low + least * span, low + most * span)
+    return _student(samples, (low, high))
+
+
+def confidence_band(
+    curves: np.ndarray, bounds: Interval = UNBOUNDED
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns both ends of Student's 95% interval at each point of [trials, points] curves."""
+    low, high = _possible_range(curves, bounds)
+    mean, margin = curves.mean(axis=0), _margin_of_error(curves)
+    return np.maximum(mean - margin, low), np.minimum(mean + margin, high)
+
+
+def _student(samples: np.ndarray, bounds: Interval) -> tuple[float, Interval]:
     mean = float(mean_over_trials(samples))
     if not math.isfinite(mean) or len(samples) < 2:
         return mean, (math.nan, math.nan)
-    margin = float(margin_of_error(samples))
+    margin = float(_margin_of_error(samples))
     if margin <= 1e-12 * abs(mean) and len(samples) < _CONSTANT_FROM:
         return mean, (math.nan, math.nan)
-    return mean, (mean - margin, mean + margin)
+    # Rounding can put the mean itself just past a bound.
+    low, high = min(mean, bounds[0]), max(mean, bounds[1])
+    return mean, (max(mean - margin, low), min(mean + margin, high))
 
 
-def margin_of_error(samples: np.ndarray) -> np.ndarray:
+def _margin_of_error(samples: np.ndarray) -> np.ndarray:
     """Half the width of the 95% interval of the mean along the first axis."""
     count = len(samples)
     return special.stdtrit(count - 1, 0.975) * samples.std(axis=0, ddof=1) / math.sqrt(count)
+
+
+def _clopper_pearson(wins: int, losses: int) -> Interval:
+    low = special.betaincinv(wins, losses + 1, 0.025) if wins else 0
+    high = special.betaincinv(wins + 1, losses, 0.975) if losses else 1
+    return float(low), float(high)
+
+
+def _possible_range(samples: np.ndarray, bounds: Interval) -> Interval:
+    """Samples with no known bounds that are all 0, c or -c are taken for the outcomes of a game."""
+    low, high = _unrefuted(samples, bounds)
+    if (low, high) != UNBOUNDED or not np.isfinite(samples).all():
+        return low, high
+    stakes, outcomes = np.unique(abs(samples[samples != 0])), np.unique(samples)
+    if len(stakes) == 1 and len(outcomes) > 1:
+        return float(outcomes[0]), float(outcomes[-1])
+    return UNBOUNDED
+
+
+def _unrefuted(samples: np.ndarray, bounds: Interval) -> Interval:
+    """A bound that a sample passes, by more than float32 rounds, is no bound."""
+    low, high = (bound + 0.0 for bound in bounds)  # -0.0 would print with its sign.
+    finite = samples[np.isfinite(samples)]
+    slack = 1e-5 * abs(finite).max(initial=0)
+    return (
+        -math.inf if (finite < low - slack).any() else low,
+        math.inf if (finite > high + slack).any() else high,
+    )
 
 
 class TrialData(NamedTuple):

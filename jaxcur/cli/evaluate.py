@@ -85,6 +85,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
 def _show(result: "jaxcur.Result", experiment: "SearchExperiment") -> None:
     from jaxcur.search.report.caveats import caveats, goal_out_of_reach
     from jaxcur.search.report.stages import stage_grid
+    from jaxcur.search.studies.metric_bounds import metric_bounds
     from jaxcur.stats import mean_and_interval
     from jaxcur.text import plain, with_interval
 
@@ -94,10 +95,15 @@ def _show(result: "jaxcur.Result", experiment: "SearchExperiment") -> None:
     if result.diverged:
         return print(f"The weights diverged in {result.diverged} trials. Lower the step size.")
     missed = result.metrics["time_to_threshold"] == -math.inf
+
+    def shown(name: str) -> str:
+        bounds = metric_bounds(experiment, {name: 1}, result.curriculum)
+        return with_interval(*mean_and_interval(result.per_trial[name], bounds))
+
     rows = [
         [name, f"needs {info.missing[name]} under [metrics]"]
         if name in info.missing
-        else [name, with_interval(*mean_and_interval(result.per_trial[name]))]
+        else [name, shown(name)]
         for name in [*result.metrics, *["censored_time_to_threshold"] * missed]
     ]
     stages = stage_grid(result, experiment)

@@ -67,6 +67,9 @@ class MountainCar(BuiltInDomain):
     def observe(self, state: CarState) -> jax.Array:
         return jnp.stack([state.position, state.velocity])
 
+    def return_bounds(self, max_steps: int) -> tuple[float, float]:
+        return -max_steps, -1
+
     def own_keys(self) -> dict[str, Any]:
         return {name: float(str(value)) for name, value in vars(self).items()}
 

@@ -12,7 +12,8 @@ from jax.interpreters import partial_eval
 
 from jaxcur.envs.protocol import Domain, State
 from jaxcur.envs.tracing import DomainArgument, random_key
-from jaxcur.envs.traits import transition
+from jaxcur.envs.traits import random_action, transition
+from jaxcur.xla.arrays import Tree
 from jaxcur.xla.device import known_options, on_cpu
 
 MAX_STATES = 200_000
@@ -67,6 +68,16 @@ def tabulate(domain: Domain) -> Transitions | None:
     """Searches breadth first. Returns None if the domain is random, continuous or too large."""
     with on_cpu():  # The table is then also the same, whichever device trains on it.
         return _breadth_first(domain)
+
+
+def uses_randomness(domain: Domain) -> bool:
+    """Whether the result of `reset` or of `step` depends on its key."""
+    argument, start = DomainArgument.of(domain), jax.jit(_start)
+    if _uses_key(start.trace(argument, _ANY_KEY)):
+        return True
+    state = jax.eval_shape(start, argument, _ANY_KEY)
+    action = random_action(domain, np.random.default_rng(0))
+    return _uses_key(jax.jit(_step).trace(argument, state, action, _ANY_KEY))
 
 
 def _breadth_first(domain: Domain) -> Transitions | None:
@@ -155,9 +166,13 @@ def _start(argument: DomainArgument, words: jax.Array) -> State:
     return argument.domain.reset(random_key(words))
 
 
+def _step(argument: DomainArgument, state: State, action: jax.Array, words: jax.Array) -> Tree:
+    return transition(argument.domain, random_key(words), state, action)
+
+
 def _expand(argument: DomainArgument, states: State, words: jax.Array) -> tuple[jax.Array, ...]:
     def step(state: State, action: jax.Array) -> tuple[jax.Array, ...]:
-        after, *outcome = transition(argument.domain, random_key(words), state, action)
+        after, *outcome = _step(argument, state, action, words)
         return state_code(after), *map(jnp.asarray, outcome, (jnp.float32, bool, jnp.float32))
 
     actions = jnp.arange(len(argument.domain.actions), dtype=jnp.int32)

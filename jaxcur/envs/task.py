@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field
 
 from jaxcur import limits
 from jaxcur.envs.protocol import Domain, Variable
-from jaxcur.envs.tabulation import Transitions, tabulate
+from jaxcur.envs.tabulation import Transitions, tabulate, uses_randomness
 from jaxcur.envs.traits import BuiltInDomain, Traits
 from jaxcur.errors import InputError, clean_name, located, unknown
 from jaxcur.validation import Count, Number, Schema, validated
@@ -186,6 +186,18 @@ class Task:
     def transitions(self) -> Transitions | None:
         """The listing, as the task's own dynamics, if it is finite and deterministic."""
         return self.listing if self._noiseless is self.domain else None
+
+    @functools.cached_property
+    def may_have_chance(self) -> bool:
+        """False only where the same actions are known to give the same episode every time."""
+        if not isinstance(self.domain, Domain) or self.traits.python_callback:
+            return True
+        if self.transitions:
+            return False
+        try:
+            return uses_randomness(self.domain)
+        except TypeError:  # JAX cannot trace it, which a user's own learner may not need.
+            return True
 
     @functools.cached_property
     def optimal_return(self) -> float | None:

@@ -31,14 +31,9 @@ def check_task(task: Task) -> None:
 
 
 def check_final(task: Task, metrics: MetricSettings) -> None:
-    name, traits = f"task {task.name!r}", task.traits
+    name = f"task {task.name!r}"
     if task.until is not None and task.episodes:
         raise InputError(f"{name}: until has no effect on a final task in episodes; give steps")
-    if traits.scale_doubt and metrics.regret_target is None:
-        warn(
-            f"{name}: the scale of regret may be wrong, since {traits.scale_doubt}; set "
-            "regret_target and regret_floor under [metrics]"
-        )
     if task.goal_out_of_reach:
         return
     if metrics.threshold is not None:

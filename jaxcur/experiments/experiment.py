@@ -12,8 +12,8 @@ from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located, unknown, warn
 from jaxcur.experiments.checks import check_agent, check_final, check_task
 from jaxcur.experiments.family_builder import expanded
-from jaxcur.experiments.goals import goals_for, return_scale
-from jaxcur.experiments.settings import TABLES, ExperimentSettings, omitted
+from jaxcur.experiments.goals import goals_for, possible_returns, return_scale
+from jaxcur.experiments.settings import TABLES, ExperimentSettings, merged, omitted
 from jaxcur.experiments.task_family import MAX_LENGTH, TaskFamily, in_order
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings, build_learner
@@ -171,7 +171,8 @@ class Experiment:
 
     def replace(self, **changes: Any) -> Self:
         """Returns a copy with other values for some fields. A dictionary replaces a whole table."""
-        check_changes(changes, {name: getattr(self, name) for name in TABLES})
+        check_fields(changes)
+        _warn_of_dropped_settings(changes, {name: getattr(self, name) for name in TABLES})
         other = dataclasses.replace(self, **changes)
         vars(other).update(origin=None if "tasks" in changes else self.origin)
         return other
@@ -180,7 +181,7 @@ class Experiment:
         """Like `replace`, but `agent`, `metrics` and `space` keep the keys that are not given."""
         for table in TABLES:
             if isinstance(given := changes.get(table), Mapping):
-                changes[table] = omitted(getattr(self, table), given) | dict(given)
+                changes[table] = merged(getattr(self, table), given)
         return self.replace(**changes)
 
     @functools.cached_property
@@ -245,16 +246,24 @@ class Experiment:
     def goals_by_final(self) -> dict[str, Goals]:
         return {n: goals_for(self.by_name[n], self.metrics, self.total_steps) for n in self.finals}
 
+    @functools.cached_property
+    def return_bounds(self) -> dict[str, tuple[float, float]]:
+        """The least and the greatest return of an episode, in each final task."""
+        return {name: possible_returns(self.by_name[name], self.metrics) for name in self.finals}
+
     @property
     def goals(self) -> Goals:
         return self.goals_by_final[self.finals[0]]
 
 
-def check_changes(changes: Mapping[str, object], tables: Mapping[str, Schema]) -> None:
-    """Refuses an unknown field, and warns of a setting in `tables` that the changes would reset."""
+def check_fields(changes: Mapping[str, object]) -> None:
+    """Refuses a name that is no field of `Experiment`."""
     fields = [field.name for field in dataclasses.fields(Experiment)]
     for key in changes.keys() - set(fields):
         raise unknown("setting", key, fields)
+
+
+def _warn_of_dropped_settings(changes: Mapping[str, object], tables: Mapping[str, Schema]) -> None:
     for name, table in tables.items():
         if isinstance(given := changes.get(name), Mapping):
             unusual = {"kind", *table.model_dump(by_alias=True, exclude_defaults=True)}

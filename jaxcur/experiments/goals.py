@@ -2,6 +2,7 @@
 
 import math
 
+from jaxcur.envs.return_bounds import return_bounds
 from jaxcur.envs.task import Task
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.tasks.target import Goals, reaches
@@ -51,6 +52,15 @@ def return_scale(task: Task, given: MetricSettings) -> tuple[float, float]:
         _first(task.worst_return) if math.isnan(floor) else floor,
         _first(task.optimal_return) if math.isnan(target) else target,
     )
+
+
+def possible_returns(task: Task, given: MetricSettings) -> tuple[float, float]:
+    """Returns the bounds of intervals. Where the task has none, a whole given scale stands in."""
+    low, high = return_bounds(task)
+    floor, target = given.regret_floor, given.regret_target
+    if math.isinf(high - low) and floor is not None and target is not None:
+        return floor, target
+    return low, high
 
 
 def _first(*values: float | None) -> float:

@@ -19,11 +19,11 @@ from jaxcur.envs.kinds import domain_named
 from jaxcur.envs.task import StepLimit, Task, TaskSettings
 from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, located, unknown
-from jaxcur.experiments.experiment import Experiment, check_changes
+from jaxcur.experiments.experiment import Experiment, check_fields
 from jaxcur.experiments.ids import document_for_id
 from jaxcur.experiments.names import BUNDLED, file_or_bundled
 from jaxcur.experiments.overrides import overridden
-from jaxcur.experiments.settings import ExperimentSettings
+from jaxcur.experiments.settings import TABLES, ExperimentSettings, merged
 from jaxcur.files import read_bytes
 from jaxcur.learners.kinds import agent_settings
 from jaxcur.validation import validated
@@ -53,7 +53,8 @@ def load_experiment(
 
     Args:
       overrides: Single keys of the file, by names such as "agent.hidden".
-      changes: These replace whole settings.
+      changes: Other values for fields. A dictionary for `agent`, `metrics` or `space` keeps the
+        keys of that table that it does not name.
     """
     if document := document_for_id(source):
         return from_origin(Origin(document["final"], document, True), overrides, **changes)
@@ -74,13 +75,15 @@ def from_origin(origin: Origin, overrides: Mapping[str, Any] | None, **changes: 
     tasks = [_task(row, i, factory, file.max_steps) for i, row in enumerate(file.tasks, 1)]
     settings = {key: getattr(file, key) for key in ExperimentSettings.model_fields}
     settings |= {"tasks": tasks, "name": origin.name}
+    check_fields(changes)
+    for name in TABLES:
+        if isinstance(changes.get(name), Mapping):
+            table = agent_settings(file.agent) if name == "agent" else settings[name]
+            settings[name] = merged(table, changes.pop(name))
     if origin.is_id and file.domain == "minigrid":
         from jaxcur.experiments.minigrid_defaults import with_level_defaults
 
         settings = with_level_defaults(settings)
-    replaced = {"agent": agent_settings(file.agent)} if "agent" in changes else {}
-    tables = {"metrics": file.metrics, "space": file.space, **replaced}
-    check_changes(changes, {} if origin.is_id else tables)
     experiment = Experiment(**settings | changes)
     vars(experiment).update(
         origin=None if "tasks" in changes else origin._replace(document=document)

@@ -8,6 +8,7 @@ from jaxcur.envs.minigrid.easier_variants import easier_variants, needs_colours
 from jaxcur.envs.task import Task
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.goals import share_of_the_best
+from jaxcur.experiments.settings import MetricSettings
 
 
 def with_level_defaults(settings: dict[str, Any]) -> dict[str, Any]:
@@ -17,7 +18,9 @@ def with_level_defaults(settings: dict[str, Any]) -> dict[str, Any]:
         task = dataclasses.replace(task, easier=easier_variants(task.domain) or None)
     if needs_colours(task.domain) and agent.get("kind") in ("ppo", "sb3"):
         agent = {"colours": True} | agent
-    metrics = _metrics(task) | metrics.model_dump(exclude_unset=True)
+    if isinstance(metrics, MetricSettings):
+        metrics = metrics.model_dump(exclude_unset=True)
+    metrics = _metrics(task) | metrics
     return settings | {"tasks": [task], "agent": agent, "metrics": metrics}
 
 

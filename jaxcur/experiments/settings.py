@@ -24,6 +24,7 @@ class MetricSettings(Schema):
     jumpstart_episodes: Count = 10
     evaluate_every: Count = 10
     evaluate_steps: _Steps | None = None
+    # The value 1 is only for keys and digests. Unless it is set, the task decides the number.
     evaluation_episodes: Annotated[Count, Field(le=10_000)] = 1
     threshold: Number | None = None
     regret_target: Number | None = None
@@ -54,6 +55,11 @@ class ExperimentSettings(Schema):
 
 
 TABLES = ("agent", "metrics", "space")
+
+
+def merged(table: Schema, given: Mapping[str, object]) -> dict[str, object]:
+    """Returns the settings that were chosen for a table, with the `given` ones changed."""
+    return omitted(table, given) | dict(given)
 
 
 def omitted(table: Schema, given: Mapping[str, object]) -> dict[str, object]:

@@ -19,7 +19,7 @@ class SearchExperiment(Experiment):
 
     @property
     def evaluation(self) -> Evaluation:
-        return Evaluation(self.metrics.evaluate_every, self.metrics.evaluation_episodes)
+        return self.planner.evaluation_in_episodes(self.by_name[self.finals[0]])
 
     def curriculum(self, names: Iterable[str]) -> Curriculum:
         """Checks a sequence of stages' names."""

@@ -18,6 +18,8 @@ from jaxcur.teachers.names import DEFAULT_METHOD
 from jaxcur.teachers.sampler import SamplerSettings
 
 _PHASES, _PHASES_OF_A_TOTAL, _FEWEST_PHASES = 20, 40, 4
+# A task in episodes is evaluated many times, and one lucky mean is enough to reach its threshold.
+EPISODES_WITH_CHANCE = 30
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -115,8 +117,10 @@ class Planner:
             reports_episodes=is_auto,
         )
         if total and stage.role != "source":  # It takes whatever is left of the budget.
-            evaluation = Evaluation(-(-total // _PHASES) if plan.teacher else total, episodes)
-            return dataclasses.replace(plan, length=total, in_steps=True, evaluation=evaluation)
+            every = -(-total // _PHASES) if plan.teacher else total
+            return dataclasses.replace(
+                plan, length=total, in_steps=True, evaluation=Evaluation(every, episodes)
+            )
         if len({task.unit for task in tasks}) > 1:
             raise InputError("a mixture's tasks should all have steps, or all episodes")
         own, in_steps = sum(task.length for task in tasks), bool(tasks[0].steps)
@@ -129,14 +133,21 @@ class Planner:
             until=float(np.mean(np.array(untils))) if promotes else None,
         )
         if not plan.in_phases:
-            evaluation = Evaluation(metrics.evaluate_every, metrics.evaluation_episodes)
-            return dataclasses.replace(plan, evaluation=evaluation if stage.is_final else None)
+            evaluation = self.evaluation_in_episodes(tasks[0]) if stage.is_final else None
+            return dataclasses.replace(plan, evaluation=evaluation)
         if in_steps:
             every = self._interval(own, _PHASES, episodes * sum(task.max_steps for task in tasks))
         else:
             every = metrics.evaluate_every if promotes else limits.TRIAL_EPISODES
         limits.enforce(plan.length + (total or 0), limits.TASK_STEPS, tasks[0].unit, "use fewer")
         return dataclasses.replace(plan, evaluation=Evaluation(every, episodes))
+
+    def evaluation_in_episodes(self, final: Task) -> Evaluation:
+        """Returns how a final task that lasts for a number of episodes is evaluated."""
+        episodes = self.metrics.evaluation_episodes
+        if "evaluation_episodes" not in self.metrics.model_fields_set:
+            episodes = EPISODES_WITH_CHANCE if final.may_have_chance else 1
+        return Evaluation(self.metrics.evaluate_every, episodes)
 
     def _final_evaluation(self, stage: Stage, total: int) -> FinalTaskEvaluation:
         finals = tuple(self.tasks[name] for name in self.space.finals)

@@ -48,6 +48,14 @@ class Goals:
         """Marks a stored summary, which holds for these settings alone."""
         return repr(dataclasses.astuple(self))
 
+    def regret_bounds(self, return_bounds: tuple[float, float]) -> tuple[float, float]:
+        """Returns the least and the greatest regret, from those of a return."""
+        span = self.regret_target - self.regret_floor
+        if not span > 0:  # It is NaN where the scale is unknown.
+            return -np.inf, np.inf
+        low, high = return_bounds
+        return (low - self.regret_target) / span, (high - self.regret_target) / span
+
     def missing(self) -> Mapping[str, str]:
         """Returns the setting that each metric lacks."""
         needs = [

@@ -8,13 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcur.errors import InputError, keyword
-from jaxcur.stats import Interval, TrialData, Verdict, mean_and_interval, paired_gain, verdict
+from jaxcur.stats import (
+    UNBOUNDED,
+    Interval,
+    TrialData,
+    Verdict,
+    mean_and_interval,
+    paired_gain,
+    verdict,
+)
 from jaxcur.tasks.target import Goals
 from jaxcur.text import TextTable, listed, number, plain, with_interval
 from jaxcur.training.record import RunRecord
 
 TIME = "censored_time_to_threshold"
 _WORDS = {TIME: "time to threshold", "regret": "regret", "max_return": "max-return"}
+_METRICS = (*_WORDS, "final_return")
 
 
 class TeacherScore(NamedTuple):
@@ -38,6 +47,11 @@ class TeacherComparison:
     teachers: dict[str, list[RunRecord]]  # By name, with a record for each trial.
 
     @property
+    def return_bounds(self) -> Interval:
+        """The least and the greatest return of an episode in the final task."""
+        return UNBOUNDED
+
+    @property
     def first(self) -> RunRecord:
         """The first teacher's first trial."""
         return next(iter(self.teachers.values()))[0]
@@ -54,7 +68,7 @@ class TeacherComparison:
 
     def per_trial(self, metric: str) -> dict[str, np.ndarray]:
         """Returns [trials] for each teacher. Greater is better, so a time is negative."""
-        metric = keyword("metric", metric, [*_WORDS, "final_return"])
+        metric = keyword("metric", metric, _METRICS)
         if metric in _WORDS and metric not in self.metrics:
             raise InputError(f"{metric} needs {'a threshold' if metric == TIME else 'keep_going'}")
         return {
@@ -96,11 +110,20 @@ class TeacherComparison:
         return (mean - goals.regret_target) / span if span else 0
 
     def scores(self, metric: str) -> dict[str, TeacherScore]:
-        values, scores = self.per_trial(metric), {}
+        values, bounds, scores = self.per_trial(metric), self._bounds(metric), {}
         for name, own in values.items():
-            gain = paired_gain(next(iter(values.values())), own)
-            scores[name] = TeacherScore(*mean_and_interval(own), *gain, verdict(*gain, len(own)))
+            gain = paired_gain(next(iter(values.values())), own, bounds)
+            mean = mean_and_interval(own, bounds)
+            scores[name] = TeacherScore(*mean, *gain, verdict(*gain, len(own)))
         return scores
+
+    def _bounds(self, metric: str) -> Interval:
+        metric = keyword("metric", metric, _METRICS)
+        if metric == TIME:
+            return -self.total_steps, 0
+        if metric == "regret":
+            return self.goals.regret_bounds(self.return_bounds)
+        return self.return_bounds
 
     def median_steps(self, teacher: str) -> float:
         """Until solved. It is infinite if half the trials or more were not."""
@@ -137,7 +160,7 @@ class TeacherComparison:
     def _grid(self, metric: str) -> TextTable:
         first, rows = next(iter(self.teachers)), []
         for name, (value, (low, high), gain, gain_interval, judged) in self.scores(metric).items():
-            own = (-value, (-high, -low)) if metric == TIME else (value, (low, high))
+            own = (abs(value), (abs(high), abs(low))) if metric == TIME else (value, (low, high))
             against = [with_interval(gain, gain_interval), judged] if name != first else ["", ""]
             rows.append([name, with_interval(*own), *against])
         if metric != TIME:

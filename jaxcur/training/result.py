@@ -14,6 +14,7 @@ from jaxcur.files import output_folder, write_bytes
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy import load_policy
 from jaxcur.parallel.processes import SpareProcesses
+from jaxcur.stats import Interval
 from jaxcur.teachers.history import History
 from jaxcur.training.comparison import TeacherComparison
 from jaxcur.training.folder import FIGURES, POLICY
@@ -31,6 +32,10 @@ class Training(TeacherComparison):
     best_run: str  # The folder of the run whose agent is at the top of `out`.
     command: str
     device: str  # Where it trained: "cpu" or "gpu".
+
+    @property
+    def return_bounds(self) -> Interval:
+        return self.experiment.return_bounds[self.final]
 
     def policy(self, *, seed: int | None = 0, deterministic: bool | None = None) -> Actor:
         """As from `load_policy`."""

@@ -99,8 +99,13 @@ def test_a_table_stands_only_for_a_class_that_is_known_to_follow_it(monkeypatch)
         spec = gymnasium.envs.registration.EnvSpec(f"{kind.__name__}-v0", kind, kwargs=arguments)
         monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     assert gym("Bonus-v0").python_callback and not gym("Large-v0").python_callback
-    with pytest.warns(jaxcur.ResultWarning, match="may not follow its table"):
-        two(gym("Bonus-v0"))
+    # Its table says that no return is above 1, and a win pays 100.
+    bonus = jaxcur.Experiment([jaxcur.Task("t", gym("Bonus-v0"), 5)], "t")
+    assert np.isnan([bonus.goals.regret_target, bonus.goals.regret_floor]).all()
+    assert np.isnan(bonus.goals.threshold) and bonus.tasks[0].best_possible is None
+    with pytest.raises(jaxcur.InputError, match="regret needs regret_target"):
+        jaxcur.find_curriculum(bonus, "regret")
+    assert gym("Large-v0").return_range[1] > 0.6
 
 
 def test_only_what_a_fault_affected_has_a_new_key(monkeypatch):
@@ -120,10 +125,9 @@ def test_only_what_a_fault_affected_has_a_new_key(monkeypatch):
 
 def test_a_lucky_evaluation_gets_a_warning():
     lake = jaxcur.Experiment([jaxcur.Task("t", gym("FrozenLake-v1"), 300)], "t")
+    lake = lake.updated(metrics={"evaluation_episodes": 1})
     with pytest.warns(jaxcur.ResultWarning, match="luck may decide"):
         assert jaxcur.Evaluator(lake).evaluate([[]])[0].reached_threshold
-    with pytest.warns(jaxcur.ResultWarning, match="each evaluation is one episode"):
-        jaxcur.find_curriculum(lake, "success_rate", held_out_trials=0)
 
 
 class Drifting(Sign):

@@ -134,10 +134,31 @@ def test_a_file_names_a_domain_beside_it(tmp_path):
     assert json.loads(result.stdout)["evaluations"] == 2
 
 
+def test_loading_keeps_the_other_keys_of_each_table(small_file):
+    small_file.write_text(with_agent("lambda = 0.5"))
+    overrides = {"space.repeats": True}
+    changes = {"agent": {"alpha": 0.2}, "metrics": {"evaluate_every": 5}, "space": {"mix": 2}}
+    loaded = jaxcur.load_experiment(small_file, overrides=overrides, **changes)
+    assert (loaded.agent.alpha, loaded.agent.lambda_) == (0.2, 0.5)
+    assert (loaded.metrics.evaluate_every, loaded.metrics.threshold) == (5, -50)
+    assert (loaded.space.mix, loaded.space.repeats) == (2, True)
+    assert jaxcur.load_experiment(small_file, agent={"lambda_": 0.7}).agent.lambda_ == 0.7
+    # The keys of one learner mean nothing to another.
+    assert jaxcur.load_experiment(small_file, agent={"kind": "ppo"}).agent.lambda_ == 0.95
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "DoorKey-5x5"])
+def test_loading_an_id_keeps_its_learner(name):
+    usual = jaxcur.load_experiment(name)
+    changed = jaxcur.load_experiment(name, agent={"hidden": [8]}, metrics={"evaluate_steps": 4096})
+    assert dict(changed.agent) == dict(usual.agent) | {"kind": "ppo", "hidden": (8,)}
+    assert dict(changed.metrics) == dict(usual.metrics) | {"evaluate_steps": 4096}
+
+
 def test_replacing_a_table_warns_of_what_it_drops_and_updating_keeps_it(small_file):
     small_file.write_text(with_agent("lambda = 0.5"))
     with pytest.warns(jaxcur.ResultWarning, match="drops threshold = -50"):
-        reset = jaxcur.load_experiment(small_file, metrics={"evaluate_every": 5})
+        reset = jaxcur.load_experiment(small_file).replace(metrics={"evaluate_every": 5})
     with pytest.warns(jaxcur.ResultWarning, match="drops lambda = 0.5"):
         assert reset.replace(agent={"alpha": 0.2}).agent.lambda_ == 0.9
     assert reset.metrics.threshold is None

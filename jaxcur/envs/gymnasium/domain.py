@@ -219,7 +219,6 @@ class Gymnasium(BuiltInDomain):
 
     def declared_traits(self) -> dict[str, Any]:
         facts, probe = self.facts, self.facts.probe
-        unproven = facts.published and not facts.table
         return {
             "python_callback": self.python_callback,
             "is_map": "grid_columns" in self.interface,
@@ -237,7 +236,6 @@ class Gymnasium(BuiltInDomain):
             "fault": probe.failure and f"{self!r} cannot take a step: {probe.failure}",
             "doubts": tuple(self._doubts()),
             "idle_key": self._idle_key(),
-            "scale_doubt": "its class may not follow its table P" if unproven else "",
         }
 
     def _idle_key(self) -> str:
@@ -305,10 +303,21 @@ class Gymnasium(BuiltInDomain):
 
     @functools.cached_property
     def return_range(self) -> tuple[float | None, float | None]:
-        table, steps = self.facts.published, self.time_limit
-        if not table or (self.facts.table and table.is_deterministic):
+        """A table `P` says nothing of the returns of a class that may not follow it."""
+        table, steps = self.facts.table, self.time_limit
+        if not table or table.is_deterministic:
             return None, None  # Tabulation gives a deterministic task's.
         return table.expected_return(steps, np.min), table.expected_return(steps, np.max)
+
+    def return_bounds(self, max_steps: int) -> tuple[float, float]:
+        """Without a table, they are known only where each step pays the same, as in CartPole."""
+        if self.facts.table:
+            return self.facts.table.return_bounds(max_steps)
+        probe = self.facts.probe
+        if not probe.constant_reward or (probe.changes_reward and not self._scores_own_reward):
+            return -np.inf, np.inf
+        whole_episode = probe.constant_reward * max_steps
+        return min(0, whole_episode), max(0, whole_episode)
 
     def observation_shape(self) -> tuple[int, ...] | None:
         with contextlib.closing(self.make()) as env:

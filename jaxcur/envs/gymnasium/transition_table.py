@@ -70,6 +70,17 @@ class TransitionTable(BuiltInDomain):
             values = pick((weights * outcomes).sum(axis=2), axis=1)
         return float(np.diff(self.starts, prepend=0) @ values)
 
+    def return_bounds(self, max_steps: int) -> tuple[float, float]:
+        """The least and the greatest return of one episode, with any luck."""
+        return -self._luckiest(-self.reward, max_steps), self._luckiest(self.reward, max_steps)
+
+    def _luckiest(self, reward: Array, steps: int) -> float:
+        values, possible = np.zeros(len(self.starts)), np.diff(self.chances, prepend=0) > 0
+        for _ in range(steps):
+            outcomes = reward + np.where(self.terminal, 0, values[self.successor])
+            values = np.where(possible, outcomes, -np.inf).max(axis=(1, 2))
+        return float(values[np.diff(self.starts, prepend=0) > 0].max())
+
 
 def _drawn(cumulative: Tree, key: jax.Array | None) -> jax.Array:
     point = 0.5 if key is None else jax.random.uniform(key, (), jnp.float32)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from jaxcur.plotting import COLOURS, line_style, log_ranks, panels, styled
 from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.report.study import COLUMNS, WIDTHS, Study
-from jaxcur.stats import margin_of_error
+from jaxcur.stats import confidence_band
 
 _MOST_POINTS = 50  # Of a learning curve. Episodes are averaged in that many groups.
 _ALL_TRIALS_DIVERGED = "The weights diverged in every held-out trial."
@@ -67,8 +67,7 @@ def _draw_curves(panel: Axes, study: Study) -> None:
         marker = "o" if len(groups) == 1 else ""  # A line of one point would not show.
         panel.plot(episodes, mean, label=column, marker=marker, **line_style(index))
         if len(returns) > 1:
-            margin = margin_of_error(grouped)
-            band = mean - margin, mean + margin
+            band = confidence_band(grouped, experiment.return_bounds[final.name])
             panel.fill_between(episodes, *band, color=COLOURS[index], alpha=0.18, linewidth=0)
     panel.set(xlabel="Learning steps" if in_steps else "Episode of the final task", ylabel="Return")
     if not panel.lines:

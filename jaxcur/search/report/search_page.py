@@ -25,7 +25,7 @@ from jaxcur.search.results.finding import Finding, Tried
 from jaxcur.search.results.held_out_scores import CurriculumScore
 from jaxcur.search.results.result import Result
 from jaxcur.search.stage import describe
-from jaxcur.stats import margin_of_error
+from jaxcur.stats import Interval, confidence_band
 from jaxcur.text import TextTable, number
 
 _LEADERS, _MOST_ROWS = 10, 5000
@@ -49,7 +49,8 @@ class SearchReport:
 
 def write_search_page(folder: Path, report: SearchReport) -> None:
     found, comparison = report.found, report.comparison
-    figures = {"curves": _curve_figure(report.curves)} if report.curves else {}
+    bounds = report.experiment.return_bounds[report.experiment.finals[0]]
+    figures = {"curves": _curve_figure(report.curves, bounds)} if report.curves else {}
     tables = {
         "stages": stage_grid(report.winner, report.experiment),
         "variations": standings_grid(
@@ -79,16 +80,14 @@ def write_search_page(folder: Path, report: SearchReport) -> None:
 
 
 @styled
-def _curve_figure(curves: Mapping[str, Result]) -> Figure:
+def _curve_figure(curves: Mapping[str, Result], bounds: Interval) -> Figure:
     figure, (axes,) = panels(1, 1, (6, 3.6))
     for index, (name, result) in enumerate(curves.items()):
         assert result.actions is not None and result.evaluations is not None
         steps, mean = result.actions[0].cumsum(), result.evaluations.mean(axis=0)
-        style, margin = line_style(index), margin_of_error(result.evaluations)
+        style, band = line_style(index), confidence_band(result.evaluations, bounds)
         axes.plot(steps, mean, label=name, linewidth=2.2 if name == CHOSEN else 1.4, **style)
-        axes.fill_between(
-            steps, mean - margin, mean + margin, color=style["color"], alpha=0.15, lw=0
-        )
+        axes.fill_between(steps, *band, color=style["color"], alpha=0.15, lw=0)
     stages = curves[CHOSEN].stages[: len(curves[CHOSEN].curriculum)]
     for stage, end in zip(stages, np.cumsum([s.steps.mean() for s in stages]), strict=True):
         axes.axvline(end, color="#555555", linestyle=":", linewidth=1)

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from jaxcur.stats import (
+    UNBOUNDED,
     Interval,
     Verdict,
     mean_and_interval,
@@ -40,13 +41,19 @@ class HeldOut:
         return verdict(self.gain, self.gain_interval, self.trials)
 
     @classmethod
-    def of(cls, chosen: np.ndarray, baseline: np.ndarray) -> "HeldOut":
-        """Takes both curricula's values in the same trials."""
+    def of(
+        cls,
+        chosen: np.ndarray,
+        baseline: np.ndarray,
+        bounds: Interval = UNBOUNDED,
+        baseline_bounds: Interval = UNBOUNDED,
+    ) -> "HeldOut":
+        """Takes both curricula's values in the same trials, and the bounds of those values."""
         return cls(
             len(chosen),
-            *mean_and_interval(chosen),
-            *mean_and_interval(baseline),
-            *paired_gain(chosen, baseline),
+            *mean_and_interval(chosen, bounds),
+            *mean_and_interval(baseline, baseline_bounds),
+            *paired_gain(chosen, baseline, bounds, baseline_bounds),
             finite=int(np.isfinite(chosen).sum()),
             baseline_finite=int(np.isfinite(baseline).sum()),
         )
@@ -68,9 +75,16 @@ class CurriculumScore:
 
     @classmethod
     def of(
-        cls, curriculum: tuple[str, ...], own: np.ndarray, chosen: np.ndarray, success: np.ndarray
+        cls,
+        curriculum: tuple[str, ...],
+        own: np.ndarray,
+        chosen: np.ndarray,
+        success: np.ndarray,
+        bounds: Interval,
     ) -> "CurriculumScore":
-        (value, interval), (gain, gain_interval) = mean_and_interval(own), paired_gain(chosen, own)
+        """`bounds` are those of both curricula's values, since both have the same total steps."""
+        value, interval = mean_and_interval(own, bounds)
+        gain, gain_interval = paired_gain(chosen, own, bounds)
         return cls(
             curriculum=curriculum,
             value=value,

@@ -18,6 +18,7 @@ from jaxcur.search.results.result import Score, expand
 from jaxcur.search.results.scorer import Metric, metric_name
 from jaxcur.search.stage import MIXING_ROLES, Curriculum
 from jaxcur.search.studies.held_out import default_trials, on_held_out_trials
+from jaxcur.search.studies.metric_bounds import metric_bounds
 from jaxcur.stats import TrialData
 from jaxcur.validation import Integer, checked
 
@@ -132,9 +133,10 @@ class EqualSteps(contextlib.ExitStack):
         expect(self.evaluator.progress, len(named), "curricula at equal steps")
         results = self.evaluator.evaluate(named.values())
         values = self.evaluator.per_trial(named.values(), self._metric)
+        bounds = metric_bounds(self.evaluator.experiment, self._weights, self._chosen)
         return {
             name: CurriculumScore.of(
-                result.curriculum, own, values[0], result.per_trial["success_rate"]
+                result.curriculum, own, values[0], result.per_trial["success_rate"], bounds
             )
             for name, result, own in zip(named, results, values, strict=True)
         }

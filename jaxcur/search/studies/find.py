@@ -21,7 +21,6 @@ from jaxcur.search.algorithms.race import FINALISTS, race
 from jaxcur.search.algorithms.trials import Request
 from jaxcur.search.execution.bars import expect, shown, silenced
 from jaxcur.search.execution.evaluator import Evaluator
-from jaxcur.search.execution.luck import warn_of_single_episodes
 from jaxcur.search.report.caveats import caveats, goal_out_of_reach
 from jaxcur.search.results.finding import Finding, Tried
 from jaxcur.search.results.held_out_scores import HeldOut
@@ -146,8 +145,7 @@ def _check(
     """Refuses now what would otherwise fail after the search."""
     experiment = evaluator.experiment
     experiment.check_trials(max(trials, 16 * evaluator.info.trials * race))
-    if _depends_on_one_phase(evaluator.weights(metric)):
-        warn_of_single_episodes(experiment)
+    evaluator.weights(metric)
     if compares and trials < 2:
         raise InputError("baselines: they need 2 or more held_out_trials")
     for name in experiment.test if trials else ():

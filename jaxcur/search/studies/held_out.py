@@ -1,11 +1,17 @@
 """Scores on trials that had no part in a choice. The best of many noisy means is too high."""
 
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
 from jaxcur.search.execution.bars import expect, silenced
 from jaxcur.search.execution.evaluator import Evaluator
 from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.report.study import RunDefault
 from jaxcur.search.results.held_out_scores import HeldOut
 from jaxcur.search.results.scorer import UNCENSORED, Metric, censored_values
 from jaxcur.search.stage import Curriculum
+from jaxcur.search.studies.metric_bounds import metric_bounds
 
 # Each purpose has trials of its own, beyond any that `limits.TRIALS` lets a search use.
 HELD_OUT_START, RACE_START = 1_000_000, 2_000_000
@@ -17,7 +23,25 @@ def on_held_out_trials(evaluator: Evaluator, trials: int) -> Evaluator:
 
 
 def held_out(evaluator: Evaluator, curriculum: Curriculum, metric: Metric, trials: int) -> HeldOut:
-    return HeldOut.of(*on_held_out_trials(evaluator, trials).per_trial([curriculum, ()], metric))
+    values = on_held_out_trials(evaluator, trials).per_trial([curriculum, ()], metric)
+    return against_none(evaluator.experiment, curriculum, evaluator.weights(metric), values)
+
+
+def against_none(
+    experiment: SearchExperiment,
+    curriculum: Curriculum,
+    weights: Mapping[str, float],
+    values: np.ndarray,
+    defaults: Sequence[RunDefault] = (),
+) -> HeldOut:
+    """Takes [2, trials] values under these weights: the curriculum's, and those with none."""
+    chosen, baseline = values
+    return HeldOut.of(
+        chosen,
+        baseline,
+        bounds=metric_bounds(experiment, weights, curriculum, defaults),
+        baseline_bounds=metric_bounds(experiment, weights, (), defaults),
+    )
 
 
 def censored_held_out(
@@ -33,7 +57,8 @@ def censored_held_out(
         return None
     with silenced(evaluator):
         scores = on_held_out_trials(evaluator, trials).scores([curriculum, ()])
-    return HeldOut.of(*censored_values(scores, weights, evaluator.info))
+    values = censored_values(scores, weights, evaluator.info)
+    return against_none(evaluator.experiment, curriculum, weights, values)
 
 
 def default_trials(experiment: SearchExperiment) -> int:

@@ -21,15 +21,22 @@ from jaxcur.search.algorithms.names import PAPER
 from jaxcur.search.algorithms.paper import parallel_search
 from jaxcur.search.algorithms.problem import Evaluate
 from jaxcur.search.execution.evaluator import Evaluator, OnProgress
-from jaxcur.search.experiment import for_search
+from jaxcur.search.experiment import SearchExperiment, for_search
 from jaxcur.search.report.reproduction import write_reproduction
-from jaxcur.search.report.study import COLUMNS, METRIC_LABELS, WIDTHS, ChosenCurriculum, Study
+from jaxcur.search.report.study import (
+    COLUMNS,
+    METRIC_LABELS,
+    WIDTHS,
+    ChosenCurriculum,
+    RunDefault,
+    Study,
+)
 from jaxcur.search.results.held_out_scores import HeldOut
 from jaxcur.search.results.result import Result
 from jaxcur.search.results.table import Table
 from jaxcur.search.stage import Curriculum
 from jaxcur.search.studies.exhaust import check_size, device_to_exhaust
-from jaxcur.search.studies.held_out import default_trials, on_held_out_trials
+from jaxcur.search.studies.held_out import against_none, default_trials, on_held_out_trials
 from jaxcur.search.studies.run_defaults import evaluate_with_defaults, exhaust_with_defaults
 from jaxcur.search.studies.transfer import transfer_gains
 from jaxcur.validation import Integer, checked
@@ -112,7 +119,10 @@ def run_study(evaluator: Evaluator, held_out_trials: int) -> Study:
     return Study(
         experiment=evaluator.experiment,
         table=table,
-        choices={metric: _choices(table, metric, picks[metric], held_out) for metric in picks},
+        choices={
+            metric: _choices(evaluator.experiment, table, metric, picks[metric], held_out, defaults)
+            for metric in picks
+        },
         random={metric: _mean_value(table, metric) for metric in picks},
         width_ranks={metric: _width_ranks(table, metric) for metric in ("jumpstart", "regret")},
         steps=evaluator.steps,
@@ -131,17 +141,26 @@ def _picks(table: Table, metric: str) -> list[Curriculum]:
 
 
 def _choices(
-    table: Table, metric: str, picks: Sequence[Curriculum], held_out: Mapping[Curriculum, Result]
+    experiment: SearchExperiment,
+    table: Table,
+    metric: str,
+    picks: Sequence[Curriculum],
+    held_out: Mapping[Curriculum, Result],
+    defaults: Sequence[RunDefault],
 ) -> dict[str, ChosenCurriculum]:
     # Among so many trials one miss is likely, and it would make the mean time -∞.
     scored_by = "censored_time_to_threshold" if metric == "time_to_threshold" else metric
-    baseline = held_out[()].per_trial[scored_by]
+
+    def scored(pick: Curriculum) -> HeldOut:
+        values = np.array([held_out[each].per_trial[scored_by] for each in (pick, ())])
+        return against_none(experiment, pick, {scored_by: 1}, values, defaults)
+
     return {
         column: ChosenCurriculum(
             curriculum=pick,
             value=value,
             rank=table.rank(value, metric),
-            held_out=HeldOut.of(held_out[pick].per_trial[scored_by], baseline),
+            held_out=scored(pick),
             held_out_result=held_out[pick],
         )
         for column, pick, value in zip(COLUMNS, picks, table.values(picks, metric), strict=True)

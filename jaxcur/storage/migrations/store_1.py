@@ -93,6 +93,8 @@ def key_of(experiment: Any, learner_version: int) -> str | None:
         experiment.plan(n).in_phases for n in experiment.by_name
     ):
         return None
+    if experiment.evaluation.episodes != experiment.metrics.evaluation_episodes:
+        return None  # Its runs were evaluated on one episode, although the task has chance in it.
     parts = [learner_version, experiment.tasks, experiment.final]
     parts += [experiment.seed, experiment.metrics, experiment.agent, experiment.transfer]
     return hashlib.sha256(b"".join(b"%d:%s" % (len(t), t) for t in _tokens(parts))).hexdigest()
