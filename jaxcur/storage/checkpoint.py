@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from jaxcur.storage.archive import Archive, Arrays, read_archive
 from jaxcur.storage.signatures import is_own, signature
 
-_FORMAT = 2
+_FORMAT = 3
 _HEADER = (
     "record",
     "log_entries",
@@ -22,7 +22,7 @@ _HEADER = (
 class Checkpoint(NamedTuple):
     """All but the arrays are in the order of `_HEADER`."""
 
-    arrays: Arrays  # Named "teacher/...", "learner/..." and "best/...".
+    arrays: Arrays  # Named "teacher/...", "learner/...", "best/..." and "candidates/...".
     record: Mapping[str, Any]  # The evaluations so far, as JSON.
     log_entries: int  # Any later ones in the log are written again.
     next_update: int  # Of the teacher, in steps.
@@ -68,6 +68,10 @@ class Checkpoint(NamedTuple):
             from jaxcur.storage.migrations import checkpoint_1
 
             header, arrays = checkpoint_1.upgraded(header, arrays, teacher, axes)
+        if header["format"] <= 2:
+            from jaxcur.storage.migrations import checkpoint_2
+
+            header = checkpoint_2.upgraded(header)
         return cls(arrays, *(header[name] for name in _HEADER))
 
 

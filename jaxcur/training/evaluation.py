@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,13 +10,15 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.seeds import derived_seeds, trial_seeds
 from jaxcur.learners.session import Session
 from jaxcur.stats import Interval, mean_and_interval
+from jaxcur.storage.archive import Arrays
 from jaxcur.tasks.target import reaches
 from jaxcur.training.confirmation import decision
+from jaxcur.training.race import race
 from jaxcur.training.record import Measurement, RunRecord
 from jaxcur.training.settings import LoopSettings, budget_of, last_start
 
 _AGENT = np.array([0])  # The session's only one.
-_TEST, _HELD_OUT = 1, 2  # Each has seeds of its own.
+_TEST, _HELD_OUT, _RACE = 1, 2, 3  # Each has seeds of its own.
 
 
 class TargetEvaluation:
@@ -30,6 +32,7 @@ class TargetEvaluation:
         self._target, self._loop, self._total = target, loop, budget_of(experiment)
         self._seeds = trial_seeds(experiment.seed, f"\n{target.name}", [trial])
         self._threshold, self._last_start = experiment.goals.threshold, last_start(experiment)
+        self._return_bounds = experiment.return_bounds[experiment.finals[0]]
         self._is_exact = learner.evaluation_episodes(target) == 1  # Every episode is the same.
         self._share = loop.evaluation_share if target.traits.costly_steps else None
         self._episodes, self._is_spaced = metrics.evaluation_episodes, not metrics.evaluate_steps
@@ -85,27 +88,71 @@ class TargetEvaluation:
                 return measured, passed
         raise AssertionError
 
-    def held_out(self, session: Session, record: RunRecord) -> tuple[Measurement, Interval | None]:
-        """Scores the run's best agent. It also returns the 95% interval of the mean."""
-        assert record.best
+    def is_choice_open(self, record: RunRecord) -> bool:
+        """Whether luck may have decided which candidate leads, at the end of a run."""
+        is_just_solved = record.solved_at == record.steps
+        is_flat = len({each.mean_return for each in record.evaluations}) == 1
+        return not (self._is_exact or is_just_solved or is_flat)
+
+    def choose(
+        self, session: Session, agents: Mapping[int, Arrays], record: RunRecord
+    ) -> tuple[int, list[Measurement]]:
+        """Races some agents on new episodes.
+
+        Args:
+          session: Plays for each agent in turn.
+          agents: By their steps of learning. Among equals, the first wins.
+          record: Of the run, at its end.
+
+        Returns:
+          The winner's steps of learning, and what was measured of each agent.
+        """
+        returns, costs = dict[int, np.ndarray](), dict.fromkeys(agents, 0.0)
+
+        def play(agent: int, number: int) -> tuple[np.ndarray, float]:
+            session.from_arrays(agents[agent])
+            played, cost = self._round(session, record.steps, _RACE, number)
+            returns[agent] = np.append(returns.get(agent, []), played)
+            costs[agent] += cost
+            return played, self._cost([Measurement(agent, math.nan, cost, len(played))])
+
+        budget = max(1, self._loop.confirmation_share * record.steps) if self._share else math.inf
+        passed = [each.measured.steps for each in record.candidates if each.is_confirmed]
+        winner = race(list(agents), play, budget, passed)
+        return winner, [
+            Measurement(agent, float(own.mean()), costs[agent], len(own))
+            for agent, own in returns.items()
+        ]
+
+    def held_out(
+        self, session: Session, agent: int, record: RunRecord
+    ) -> tuple[Measurement, Interval | None]:
+        """Scores the agent from so many steps. It also returns the 95% interval of the mean."""
         most = 1 if self._is_exact else self._loop.held_out_episodes
         budget = self._share * record.steps / 2 if self._share else math.inf
-        for measured, returns in self._rounds(session, record.best.steps, _HELD_OUT):
+        for measured, returns in self._rounds(session, agent, _HELD_OUT):
             if len(returns) >= most or (len(returns) > 1 and self._cost([measured]) >= budget):
                 break
-        interval = mean_and_interval(returns)[1]
+        interval = mean_and_interval(returns, self._return_bounds)[1]
         return measured, None if math.isnan(interval[0]) else interval
 
     def _rounds(
         self, session: Session, steps: int, purpose: int
     ) -> Iterator[tuple[Measurement, np.ndarray]]:
-        """Yields all returns so far after each round, whose size is compiled already."""
-        before, returns = session.evaluation_steps[0], np.empty(0)
-        first = derived_seeds(derived_seeds(self._seeds, np.array([steps])), np.array([purpose]))
+        """Yields all returns so far after each round."""
+        returns, total_cost = np.empty(0), 0.0
         for number in itertools.count():
-            (seed,) = derived_seeds(first, np.array([number]))
-            returns = np.append(
-                returns, session.episode_returns(self._target, seed, self._episodes)
-            )
-            cost = float(session.evaluation_steps[0] - before)
-            yield Measurement(steps, float(returns.mean()), cost, len(returns)), returns
+            played, cost = self._round(session, steps, purpose, number)
+            returns, total_cost = np.append(returns, played), total_cost + cost
+            yield Measurement(steps, float(returns.mean()), total_cost, len(returns)), returns
+
+    def _round(
+        self, session: Session, steps: int, purpose: int, number: int
+    ) -> tuple[np.ndarray, float]:
+        """Returns the returns and the steps of a round, whose size is compiled already."""
+        seeds = self._seeds
+        for part in (steps, purpose, number):
+            seeds = derived_seeds(seeds, np.array([part]))
+        before = session.evaluation_steps[0]
+        returns = session.episode_returns(self._target, seeds[0], self._episodes)
+        return returns, float(session.evaluation_steps[0] - before)

@@ -20,7 +20,8 @@ from jaxcur.teachers.names import DEFAULT_METHOD
 from jaxcur.teachers.sampler import TaskSampler
 from jaxcur.teachers.status import status_of
 from jaxcur.training.evaluation import TargetEvaluation
-from jaxcur.training.record import Measurement, RunRecord
+from jaxcur.training.race import CANDIDATES
+from jaxcur.training.record import Candidate, Measurement, RunRecord
 from jaxcur.training.settings import (
     LoopSettings,
     last_start,
@@ -69,7 +70,7 @@ class TrainingLoop:
         self._agent = self._learner.session(self._start)
         self._evaluation = TargetEvaluation(experiment, settings, trial, self._teaching.every)
         self.record, self._next_update = RunRecord(), self._teaching.every
-        self._best: Arrays = {}  # The agent that `record.best` is of.
+        self._kept: dict[int, Arrays] = {}  # The candidates and the best agent, by their steps.
         self._last_start, self._exploration = last_start(experiment), None
         is_barred = method == DEFAULT_METHOD and self._learner.kind == "ppo"
         obstacle = is_barred and obstacle_to_exploring(experiment)
@@ -118,24 +119,22 @@ class TrainingLoop:
             record.evaluations.append(measured := evaluation.measure(agent, record.steps))
             self._check_numbers(measured.mean_return)
             entry = {"kind": "evaluation", "steps": record.steps, "return": measured.mean_return}
-            self._keep_if_best(measured, is_confirmed=False)
+            self._keep_if_good(measured, is_confirmed=False)
             if not record.diverged and evaluation.is_worth_a_test(record):
                 measured, passed = evaluation.confirm(agent, record)
                 record.confirmations.append(measured)
                 entry |= {"confirmed_return": measured.mean_return, "passed": passed}
                 if passed:
-                    self._keep_if_best(measured, is_confirmed=True)
+                    self._keep_if_good(measured, is_confirmed=True)
                     if record.solved_at is None:
                         record.solved_at = record.steps
             yield entry
 
-        # Score the best agent, on episodes that had no part in choosing it.
-        record.explanation, best = self._explanation(), record.best
-        if best and not (record.held_out and record.held_out[-1].steps == best.steps):
-            scored = self._session_with(self._best)
-            measured, record.final_interval = evaluation.held_out(scored, record)
-            record.held_out.append(measured)
-            scored.finish()
+        # Choose among the best agents, and score the winner on episodes that had no part in that.
+        record.explanation, scored = self._explanation(), len(record.held_out)
+        if record.best and record.chosen_at != record.steps:
+            self._choose_agent()
+        if len(record.held_out) > scored:
             yield {"kind": "end", "steps": record.steps, "confirmed_return": record.final_return}
 
     def _whole_rollouts(self, due: int) -> int:
@@ -160,12 +159,46 @@ class TrainingLoop:
         if not (self.record.diverged or np.isfinite(returns).all()):
             raise NotFinite("a reward is")
 
-    def _keep_if_best(self, measured: Measurement, *, is_confirmed: bool) -> None:
+    def _keep_if_good(self, measured: Measurement, *, is_confirmed: bool) -> None:
+        """Makes the current agent a candidate if it ranks high enough. Among equals it leads."""
         record = self.record
-        is_better = not record.diverged and (is_confirmed, measured.mean_return) >= record.rank
-        if is_better or not record.best:
-            record.best, record.is_confirmed = measured, is_confirmed
-            self._best = self._agent.agent_arrays()
+        if record.diverged and record.best:
+            return
+        earlier = [each for each in record.candidates if each.measured.steps != measured.steps]
+        candidates = [Candidate(measured, is_confirmed), *earlier]
+        record.candidates = sorted(candidates, key=lambda each: each.rank, reverse=True)[
+            :CANDIDATES
+        ]
+        record.best, record.is_confirmed = record.candidates[0]
+        self._kept = {
+            steps: self._agent.agent_arrays() if steps == measured.steps else self._kept[steps]
+            for steps in (each.measured.steps for each in record.candidates)
+        }
+
+    def _choose_agent(self) -> None:
+        """It leaves the candidates as they are, so a larger budget goes on as if it had not run."""
+        record, evaluation = self.record, self._evaluation
+        agents = {
+            each.measured.steps: self._kept[each.measured.steps] for each in record.candidates
+        }
+        winner = record.candidates[0].measured.steps
+        session = self._learner.session(self._start)
+        if evaluation.is_choice_open(record):
+            if not record.diverged and record.steps not in agents:
+                agents[record.steps] = self._agent.agent_arrays()
+            winner, raced = evaluation.choose(session, agents, record)
+            record.races += raced
+        session.from_arrays(agents[winner])
+        if not (record.held_out and record.held_out[-1].steps == winner):
+            measured, record.final_interval = evaluation.held_out(session, winner, record)
+            record.held_out.append(measured)
+        session.finish()
+        self._kept[winner] = agents[winner]
+        record.best, record.chosen_at = record.held_out[-1], record.steps
+
+    @property
+    def _best(self) -> Arrays:
+        return self._kept[self.record.best.steps] if self.record.best else {}
 
     def _session_with(self, agent: Arrays) -> Session:
         session = self._learner.session(self._start)
@@ -222,10 +255,14 @@ class TrainingLoop:
 
     def checkpoint(self, log_entries: int) -> Checkpoint:
         teacher, learner = self._teacher.to_arrays(), self._agent.to_arrays()
+        candidates: dict[str, np.ndarray] = {}
+        for steps in self._other_candidates():
+            candidates |= prefixed(f"candidates/{steps}/", self._kept[steps])
         return Checkpoint(
             arrays=prefixed("teacher/", teacher)
             | prefixed("learner/", learner)
             | prefixed("best/", self._best)
+            | candidates
             | prefixed("exploration/", self._exploration.to_arrays() if self._exploration else {}),
             record=self.record.to_json(),
             log_entries=log_entries,
@@ -246,7 +283,17 @@ class TrainingLoop:
                 "the learner has changed; choose another folder"
             ) from None
         self.record = RunRecord.from_json(checkpoint.record)
-        self._best, self._next_update = within("best/", checkpoint.arrays), checkpoint.next_update
+        self._next_update = checkpoint.next_update
+        for steps in self._other_candidates():
+            self._kept[steps] = within(f"candidates/{steps}/", checkpoint.arrays)
+        if self.record.best:
+            self._kept[self.record.best.steps] = within("best/", checkpoint.arrays)
+
+    def _other_candidates(self) -> list[int]:
+        """Returns the steps of each candidate but the best agent, which a checkpoint has anyway."""
+        best = self.record.best
+        steps = (each.measured.steps for each in self.record.candidates)
+        return [each for each in steps if not best or each != best.steps]
 
 
 def _trend(record: RunRecord) -> str:

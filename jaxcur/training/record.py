@@ -15,6 +15,7 @@ _KEYS = (
     *("steps", "solved_at", "evaluations", "confirmations", "diverged", "explanation"),
     *("best", "is_confirmed", "held_out", "final_interval"),
     *("exploration_steps", "exploration"),
+    *("candidates", "races", "chosen_at"),
 )
 
 
@@ -27,6 +28,19 @@ class Measurement(NamedTuple):
     episodes: int = 0
 
 
+class Candidate(NamedTuple):
+    """An agent that may become the run's own. `measured.steps` says which agent it is."""
+
+    measured: Measurement
+    is_confirmed: bool  # Whether that measurement was a test that it passed.
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Greater is better."""
+        mean = self.measured.mean_return
+        return self.is_confirmed, -math.inf if math.isnan(mean) else mean
+
+
 @dataclasses.dataclass
 class RunRecord:
     steps: int = 0  # Of learning in all tasks, and of exploration.
@@ -37,13 +51,18 @@ class RunRecord:
     )  # One for each sequential test.
     diverged: bool = False
     explanation: str = ""  # How far its teacher had come at the end.
-    best: Measurement | None = None  # The one for which the run's agent was chosen.
-    is_confirmed: bool = False  # Whether that was a test that it passed.
+    # Of the run's agent: the leading candidate's until the run ends, and then the held-out one.
+    best: Measurement | None = None
+    is_confirmed: bool = False  # Whether that agent has passed a test, or beaten all that have.
     # Of the chosen agent whenever the run ended, on episodes that had no part in the choice.
     held_out: list[Measurement] = dataclasses.field(default_factory=list, repr=False)
     final_interval: Interval | None = None  # Of the last of those, at 95%.
     exploration_steps: int = 0  # With every replay.
     exploration: ExplorationRecord = dataclasses.field(default_factory=ExplorationRecord)
+    candidates: list[Candidate] = dataclasses.field(default_factory=list, repr=False)  # Best first.
+    # One for each agent in each race among the candidates.
+    races: list[Measurement] = dataclasses.field(default_factory=list, repr=False)
+    chosen_at: int | None = None  # The steps at which the run last ended, and chose its agent.
 
     def to_json(self) -> dict[str, Any]:
         return dict(zip(_KEYS, dataclasses.asdict(self).values(), strict=True))
@@ -51,10 +70,14 @@ class RunRecord:
     @classmethod
     def from_json(cls, given: Mapping[str, Any]) -> "RunRecord":
         record = cls(*(given[key] for key in _KEYS))
-        record.evaluations, record.confirmations, record.held_out = (
+        record.evaluations, record.confirmations, record.races, record.held_out = (
             [Measurement(*each) for each in own]
-            for own in (record.evaluations, record.confirmations, record.held_out)
+            for own in (record.evaluations, record.confirmations, record.races, record.held_out)
         )
+        record.candidates = [
+            Candidate(Measurement(*measured), is_confirmed)
+            for measured, is_confirmed in given["candidates"]
+        ]
         record.exploration = ExplorationRecord(**given["exploration"])
         record.best = record.best and Measurement(*record.best)
         record.final_interval = record.final_interval and (*record.final_interval,)
@@ -63,12 +86,12 @@ class RunRecord:
     @property
     def rank(self) -> tuple[bool, float]:
         """Of its chosen agent. Greater is better."""
-        mean = self.best.mean_return if self.best else math.nan
-        return self.is_confirmed, -math.inf if math.isnan(mean) else mean
+        return Candidate(self.best, self.is_confirmed).rank if self.best else (False, -math.inf)
 
     @property
     def evaluation_steps(self) -> int | None:
-        total = sum(each.cost for each in (*self.evaluations, *self.confirmations, *self.held_out))
+        measurements = *self.evaluations, *self.confirmations, *self.races, *self.held_out
+        total = sum(each.cost for each in measurements)
         return None if math.isnan(total) else int(total)
 
     @property

@@ -56,7 +56,7 @@ def test_a_run_reports_an_unbiased_return_and_spends_little_on_tests():
     setup = ladder(jaxcur.PythonLearner(Fixed()), total_steps=20_000, threshold=0.8)
     records = jaxcur.train(setup, "none", trials=10, workers=1).teachers["none"]
     assert not any(record.solved_at for record in records)
-    assert np.mean([record.best.mean_return for record in records]) > 0.85
+    assert np.mean([record.candidates[0].measured.mean_return for record in records]) > 0.85
     assert np.mean([record.final_return for record in records]) == pytest.approx(0.75, abs=0.04)
     assert sum(r.final_interval[0] <= 0.75 <= r.final_interval[1] for r in records) >= 8
     steps = [5 * sum(each.episodes for each in record.confirmations) for record in records]
