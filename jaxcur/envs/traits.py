@@ -79,7 +79,6 @@ class Traits:
     fault: str = ""  # Why it cannot be stepped with any action, as the built-in learners do.
     doubts: tuple[str, ...] = ()  # Warnings about any result in it.
     idle_key: str = ""  # Which key has no effect, and why. A variant may inherit such a key.
-    scale_doubt: str = ""  # Why `return_range` may not hold.
 
     @classmethod
     def of(cls, domain: Any) -> "Traits":

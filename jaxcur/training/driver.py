@@ -181,9 +181,10 @@ class Driver:
                 write_bytes(own / (prefix + self.file_name), file)
         if checkpoint := message.checkpoint:
             self.records[name] = RunRecord.from_json(checkpoint.record)
-            was_best = bool(self._ranks) and own == self.best_run
+            led = bool(self._ranks) and own == self.best_run
             self._ranks[own] = self.records[name].rank
-            if was_best or own == self.best_run:  # Its rank may have fallen below another's.
+            # A rank can fall at the end of a run, when new episodes replace a lucky evaluation.
+            if led or own == self.best_run:
                 self._copy_to_the_top(self.best_run)
             write_bytes(own / CHECKPOINT, checkpoint.signed().to_bytes())
             if checkpoint.is_last:

@@ -14,6 +14,7 @@ from jaxcur import limits
 from jaxcur.envs import mujoco_setup
 from jaxcur.envs.domain_keys import own_value
 from jaxcur.envs.observations import interface_of
+from jaxcur.envs.return_bounds import return_bounds
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, NoSuchLevel, ResultWarning, unknown
 from jaxcur.experiments.axis_tables import TaskAxis, read_axes
@@ -192,7 +193,7 @@ def _outcome(name: str, task: Task, policy: Actor, seeds: Sequence[int]) -> Outc
     return Outcome(
         name,
         len(seeds),
-        *mean_and_interval(np.array([each[0].sum() for each in played])),
+        *mean_and_interval(np.array([each[0].sum() for each in played]), return_bounds(task)),
         float(np.mean([each.shape[1] - 1 for each in played])),
         np.nan if np.isnan(successes).all() else float(np.nan_to_num(successes).mean()),
     )
