@@ -15,10 +15,11 @@ import numpy as np
 from jaxcur import limits
 from jaxcur.errors import InputError, unknown
 from jaxcur.tasks.axes import Axis, Choice, Interval, Items, Spread, axes_of, axes_to_json
+from jaxcur.tasks.nesting import Nesting, Parent
 from jaxcur.tasks.target import Target
 from jaxcur.tasks.values import label
 
-Parent = tuple[int, int] | None  # The `Choice` that brings an axis, and its position there.
+_MOST_DIMENSIONS = 63  # Of an array from `np.indices`.
 
 
 class Family:
@@ -27,8 +28,13 @@ class Family:
     Attributes:
       axes: All of them. One that a `Choice` brings is named "value.key", and follows that choice.
         In a place, it is at its last position where the task does not have it.
+      axis_list: The same axes, by their column in a place.
       keys: Each axis's name in a task.
       shape: The number of values, or of an interval's points, on each axis.
+      combinations: The product of `shape`. It counts a task once for each value of the axes that
+        the task lacks.
+      size: The rows of `grid`. Those are all combinations, or each task once where a nested family
+        has too many combinations to list.
       starts: The easiest position on each axis.
       target: The tasks that the agent is trained for.
       left_out: The places of tasks that do not exist.
@@ -45,12 +51,17 @@ class Family:
         if len(self.axes) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise InputError(f"two axes are named {twice!r}; rename a value of a Choice")
+        self.axis_list: tuple[Axis, ...] = every
         self.shape = tuple(map(len, every))
-        self.size, self.top = math.prod(self.shape), np.array(self.shape) - 1
+        self.combinations, self.top = math.prod(self.shape), np.array(self.shape) - 1
+        self.is_nested, self._nesting = any(self.parents), Nesting(self.shape, self.parents)
+        # Saved teachers hold arrays with a row for each combination, wherever those can be listed.
+        is_vast = self.combinations > limits.LISTED_FAMILY or len(every) > _MOST_DIMENSIONS
+        self._lists_each_once = self.is_nested and is_vast
+        self.size = self._nesting.count if self._lists_each_once else self.combinations
         self.starts = np.array([axis.easiest_position for axis in every], float)
         self.is_range, self.is_spread = self.is_kind(Interval), self.is_kind(Spread)
         self.is_ordered = np.array([axis.is_ordered for axis in every])
-        self.is_nested = any(self.parents)
         self.target = Target(every, self.without_absent)
         self.left_out = _left_out(left_out, self)
 
@@ -97,11 +108,7 @@ class Family:
 
     def present(self, places: np.ndarray) -> np.ndarray:
         """Returns [count, axes]: whether each task has each axis."""
-        present = np.ones(places.shape, bool)
-        for axis, parent in enumerate(self.parents):
-            if parent:
-                present[:, axis] = present[:, parent[0]] & (places[:, parent[0]] == parent[1])
-        return present
+        return self._nesting.present(places)
 
     def without_absent(self, places: np.ndarray) -> np.ndarray:
         """Gives each task its one place, whatever was drawn for the axes that it lacks."""
@@ -119,11 +126,16 @@ class Family:
 
     def check_listable(self, advice: str) -> None:
         limits.enforce(self.size, limits.LISTED_FAMILY, "tasks in a family that is listed", advice)
+        if self._lists_each_once:
+            most = limits.LISTED_FAMILY * limits.FAMILY_AXES
+            limits.enforce(self.size * len(self.shape), most, "listed tasks times axes", advice)
 
     @functools.cached_property
     def grid(self) -> np.ndarray:
         """[size, axes] every place, with the last axis changing fastest."""
         self.check_listable("use fewer values, or a teacher that lists none, as the default does")
+        if self._lists_each_once:
+            return self._nesting.places()
         return np.indices(self.shape, np.int32).reshape(len(self.shape), -1).T
 
     @functools.cached_property
@@ -140,7 +152,10 @@ class Family:
 
     def index(self, places: np.ndarray) -> np.ndarray:
         """Returns the nearest row of `grid` for each of [count, axes] places."""
-        return np.ravel_multi_index(tuple(np.rint(places).astype(np.intp).T), self.shape)
+        points = np.rint(places).astype(np.intp)
+        if self._lists_each_once:
+            return self._nesting.index(points)
+        return np.ravel_multi_index(tuple(points.T), self.shape)
 
     def tasks(self, places: np.ndarray) -> list[dict[str, Any]]:
         tasks: list[dict[str, Any]] = [{} for _ in range(len(places))]
@@ -157,10 +172,11 @@ class Family:
     def arrays(self, places: np.ndarray) -> dict[str, np.ndarray]:
         """Like `tasks`, by key. Where a task lacks a key, the value there means nothing."""
         arrays: dict[str, np.ndarray] = {}
+        present = self.present(places) if self.is_nested else None
         for column, (key, axis) in enumerate(zip(self.keys, self.axes.values(), strict=True)):
             own = axis.array(places[:, column])
-            if key in arrays:  # Two choices bring the same key.
-                own = _merged(self.present(places)[:, column], own, arrays[key])
+            if present is not None and key in arrays:  # Two branches bring the same key.
+                own = _merged(present[:, column], own, arrays[key])
             arrays[key] = own
         return arrays
 
@@ -207,7 +223,7 @@ class Family:
             places[:, column] = axis.positions(arrays[key])
         if np.isnan((places := self.without_absent(places)).sum()):
             row, column = np.argwhere(np.isnan(places))[0]
-            key, axis = self.keys[column], list(self.axes.values())[column]
+            key, axis = self.keys[column], self.axis_list[column]
             raise InputError(
                 f"unknown task: {key} = {arrays[key][row]!r:.40} is not in {axis!r:.80}"
             )
@@ -279,7 +295,8 @@ def _left_out(given: Any, family: Family) -> list[tuple[int, ...]]:
     try:
         places = sorted(tuple(map(operator.index, place)) for place in given)
         for place in places:
-            np.ravel_multi_index(place, family.shape)
+            if not all(0 <= at < size for at, size in zip(place, family.shape, strict=True)):
+                raise ValueError(place)
     except (TypeError, ValueError):
         raise InputError(
             f"left_out: should list places, each with a position on every axis, not {given!r:.60}"

@@ -37,7 +37,7 @@ class Auto(TeachingMethod):
         self.target_sums = np.array([1.0, 0])  # Its recent episodes, and their scores.
         self.uses = np.zeros(self.model.offsets.shape[1] * self._has_items, np.float32)
         self.promising = np.empty((0, len(family.shape)), np.int32)
-        is_small = family.size <= _CANDIDATES and not self._has_items
+        is_small = family.combinations <= _CANDIDATES and not self._has_items
         self._lists_all = is_small and self._tilting.has_bin_for_each_value
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:

@@ -37,4 +37,7 @@ class BetaBandit(TeachingMethod):
         arms = np.take(self._arms, arms) if len(self._arms) else arms
         wins, losses = self.counts[:, arms]
         nearest = np.argsort(abs(rng.beta(1 + wins, 1 + losses) - 0.5))[:count]
-        return np.transpose(np.unravel_index(arms[rng.permutation(nearest)], self.family.shape))
+        chosen = arms[rng.permutation(nearest)]
+        if self.family.is_nested:
+            return self.family.grid[chosen]
+        return np.transpose(np.unravel_index(chosen, self.family.shape))

@@ -34,7 +34,7 @@ class History:
         self.easiest_row, self.final_row = int(self.sizes.sum()), int(self.sizes.sum()) + 1
         easiest = family.easiest_place if family.left_out else family.starts
         self._easiest = np.rint(easiest).astype(int)
-        self.tasks = family.size if family.size <= _MOST_TASKS else 0
+        self.tasks = family.size if family.combinations <= _MOST_TASKS else 0
         self.sums = np.zeros((3, _PERIODS, self.final_row + 1 + self.tasks))
         self.recent, self.in_target = np.zeros((2, 2, self.sums.shape[2]))
 
@@ -58,7 +58,7 @@ class History:
 
     def _grouped(self, axis: int) -> tuple[Axis, np.ndarray]:
         """Returns the axis, and the position at which each of its rows starts, and then its end."""
-        own, size = list(self.family.axes.values())[axis], self.sizes[axis]
+        own, size = self.family.axis_list[axis], self.sizes[axis]
         return own, -(-np.arange(size + 1) * len(own) // size)
 
     @property

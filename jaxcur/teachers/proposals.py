@@ -17,21 +17,26 @@ def drawn_places(method: TeachingMethod, count: int, rng: np.random.Generator) -
     def absent() -> np.ndarray:
         return ~family.exists[family.index(places)] if family.left_out else np.zeros(count, bool)
 
-    def repeated(axis: int) -> np.ndarray:
+    def repeated(axis: int, present: np.ndarray) -> np.ndarray:
         """With more tasks than items, some have to be."""
-        rows = family.present(places)[:, axis]
+        rows = present[:, axis].copy()
         if rows.sum() > family.shape[axis]:
             return np.zeros(count, bool)
         rows[np.flatnonzero(rows)[np.unique(places[rows, axis], return_index=True)[1]]] = False
         return rows
 
-    for _ in range(_REDRAWS if family.left_out or items else 0):
-        if not (wrong := np.any([absent(), *map(repeated, items)], axis=0)).any():
+    if not (family.left_out or items):
+        return places
+    for _ in range(_REDRAWS):
+        present = family.present(places)
+        wrong = np.any([absent(), *(repeated(axis, present) for axis in items)], axis=0)
+        if not wrong.any():
             return places
         places = places.astype(float)
         places[wrong] = _of_the_method(method, int(wrong.sum()), rng)
+    present = family.present(places)
     for axis in items:
-        rows, used = repeated(axis), places[family.present(places)[:, axis], axis]
+        rows, used = repeated(axis, present), places[present[:, axis], axis]
         others = rng.choice(family.shape[axis], min(family.shape[axis], 2 * count), replace=False)
         places[rows, axis] = others[~np.isin(others, used)][: rows.sum()]
     for row in np.flatnonzero(absent()):

@@ -6,16 +6,21 @@ filter. An axis's order sets only the prior: values further from the easy end st
 neighbours move together.
 """
 
+import functools
+
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.axes import Choice, Items
 from jaxcur.tasks.family import Family
+from jaxcur.tasks.nesting import Parent
 from jaxcur.teachers.item_features import ItemFeatures
+from jaxcur.teachers.weight_filters import BranchFilter, DenseFilter, Evidence, Prior
 
 _MOST_BINS, _MOST_CHOICES = 16, 256  # Past these, values share a weight.
 _MOST_OFFSETS = 4096  # In a larger family few tasks are met twice, unless they are items.
 _MOST_EPISODES = 512  # Of a larger batch, the weights learn from an even sample.
+_MOST_DENSE = 128  # With more weights in a choice's branches, each branch is filtered on its own.
 # The prior, in logits.
 _SLOPE = 6.0  # From the easy end of an axis to the hard one.
 _BIAS_VARIANCE, _CHOICE_VARIANCE, _FEATURE_VARIANCE = 4.0, 4.0, 4.0
@@ -24,7 +29,6 @@ _SHARED_VARIANCE = 0.6  # For each axis: the more there are, the less is known o
 _MOST_POOLED = 12
 _TASK_VARIANCE, _ITEM_VARIANCE = 0.3, 6.0
 _DRIFT_EPISODES = 2000  # After so many without news of a weight, it is nearly unknown again.
-_REVERSION = 2.0  # How hard the prior then pulls it back.
 _OFFSET_DRIFT = 0.05  # Likewise, as a share for each batch that has the task.
 
 
@@ -49,42 +53,70 @@ class SuccessModel:
         self.bins = np.where(is_item, 0, np.minimum(shape, most))
         self.firsts = 1 + np.cumsum(self.bins) - self.bins  # The bias comes first.
         self.items = np.flatnonzero(is_item)
+        features = family.features()
         self._features = {
-            axis: ItemFeatures(given)
+            axis: ItemFeatures(features[name])
             for axis, name in enumerate(family.axes)
-            if (given := family.features().get(name)) is not None
+            if name in features
         }
-        self.weights, self._prior = self._made_prior()
-        self._hint, self.covariance = self.weights.copy(), self._prior.copy()
-        self._prior_precision = np.linalg.inv(self._prior)
+        self._prior = self._made_prior()
+        self._feature_weights = slice(1 + self.bins.sum(), len(self._prior.mean))
+        is_large = family.is_nested and np.count_nonzero(self._branches() >= 0) > _MOST_DENSE
+        self.weights, self.covariance = (self._by_branch if is_large else self._dense).start()
         self._scales = np.where(self.is_choice, 1, (self.bins - 1) / np.maximum(family.top, 1))
         self._variance = _ITEM_VARIANCE if self.items.size else _TASK_VARIANCE
-        own = shape[self.items].sum() or family.size * (family.size <= _MOST_OFFSETS)
+        own = shape[self.items].sum() or family.size * (family.combinations <= _MOST_OFFSETS)
         # The last is for a task that has none.
         self.offsets = np.tile(np.array([[0], [self._variance], [np.nan]], np.float32), own + 1)
         self.offsets[1, -1] = 0
 
-    def _made_prior(self) -> tuple[np.ndarray, np.ndarray]:
+    @functools.cached_property
+    def _dense(self) -> DenseFilter:
+        return DenseFilter(self._prior)
+
+    @functools.cached_property
+    def _by_branch(self) -> BranchFilter:
+        return BranchFilter(self._prior, self._branches())
+
+    def _made_prior(self) -> Prior:
         axis = np.repeat(np.arange(len(self.bins)), self.bins)
         tops, is_choice = np.maximum(self.bins - 1, 1)[axis], self.is_choice[axis]
         starts = self.family.starts / np.maximum(self.family.top, 1)
         away = (1 + np.arange(len(axis)) - self.firsts[axis]) / tops - starts[axis]
         away *= ~is_choice / np.maximum(starts, 1 - starts)[axis]
-        # A random walk from the easy end, of which a part is common to all axes.
-        walk = np.minimum.outer(abs(away), abs(away))
-        same_side = np.equal.outer(axis, axis) & (np.outer(away, away) > 0)
         sizes = [each.size for each in self._features.values()]
-        prior = np.diag(
-            [
-                _BIAS_VARIANCE,
-                *np.where(is_choice, _CHOICE_VARIANCE, _VALUE_VARIANCE),
-                *(_FEATURE_VARIANCE / size for size in sizes for _ in range(size)),
-            ]
+        variances = [
+            _BIAS_VARIANCE,
+            *np.where(is_choice, _CHOICE_VARIANCE, _VALUE_VARIANCE),
+            *(_FEATURE_VARIANCE / size for size in sizes for _ in range(size)),
+        ]
+        others = 1, sum(sizes)  # The bias before the values' weights, and the features' after.
+        return Prior(
+            mean=np.concatenate([[1], -_SLOPE * abs(away), np.zeros(sum(sizes))]),
+            variance=np.array(variances),
+            axis=np.pad(axis, others),
+            away=np.pad(away, others),
+            axis_variance=_AXIS_VARIANCE,
+            shared_variance=_SHARED_VARIANCE * min(len(set(axis[away != 0])), _MOST_POOLED),
         )
-        values = slice(1, 1 + len(axis))
-        shared = _SHARED_VARIANCE * min(len(set(axis[away != 0])), _MOST_POOLED)
-        prior[values, values] += walk * (shared + _AXIS_VARIANCE * same_side)
-        return np.concatenate([[1], -_SLOPE * abs(away), np.zeros(sum(sizes))]), prior
+
+    def _branches(self) -> np.ndarray:
+        """Returns a number for the branch of a nested choice that each weight is in, or -1."""
+        parents = self.family.parents
+        choices, numbers = {parent[0] for parent in parents if parent}, dict[Parent, int]()
+
+        def number(branch: Parent) -> int:
+            return numbers.setdefault(branch, len(numbers)) if branch else -1
+
+        of_values = [
+            number((axis, position) if axis in choices else parents[axis])
+            for axis, bins in enumerate(self.bins)
+            for position in range(bins)
+        ]
+        of_features = [
+            number(parents[axis]) for axis, own in self._features.items() for _ in range(own.size)
+        ]
+        return np.array([-1, *of_values, *of_features])
 
     def _cells(self, places: np.ndarray) -> np.ndarray:
         """Returns [count, axes] indices of weights. 0 stands for none."""
@@ -117,7 +149,7 @@ class SuccessModel:
         of_values = np.append(0, self.weights[1:])[cells if axes is None else cells[:, axes]]
         logits = self.weights[0] + of_values @ np.ones(of_values.shape[1])
         if self._features:
-            logits += self._item_columns(places) @ self.weights[1 + self.bins.sum() :]
+            logits += self._item_columns(places) @ self.weights[self._feature_weights]
         return logits
 
     def predicted(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -162,17 +194,12 @@ class SuccessModel:
     def _update_weights(
         self, places: np.ndarray, errors: np.ndarray, slopes: np.ndarray, drift: float
     ) -> None:
-        design = np.zeros((len(places), len(self.weights)), np.float32)
+        design = np.zeros((len(places), len(self._prior.mean)), np.float32)
         design[np.arange(len(places))[:, None], self._cells(places)] = design[:, :1] = 1
         if self._features:
-            design[:, 1 + self.bins.sum() :] = self._item_columns(places)
-        gradient = errors.astype(np.float32) @ design
-        design *= np.sqrt(slopes, dtype=np.float32)[:, None]
-        spread = self.covariance + drift * (self._prior - self.covariance)
-        self.covariance = np.linalg.solve(
-            np.eye(len(spread)) + spread @ (design.T @ design), spread
+            design[:, self._feature_weights] = self._item_columns(places)
+        # The state decides, since a file of format 2 has the whole covariance of any family.
+        is_dense = len(self.weights) == len(self._prior.mean)
+        self.weights, self.covariance = (self._dense if is_dense else self._by_branch).updated(
+            self.weights, self.covariance, Evidence(design, errors, slopes, drift)
         )
-        weights = self.weights + self.covariance @ gradient
-        # What has not been confirmed lately falls back to the order, and what has stays.
-        pull = self.covariance @ (self._prior_precision @ (self._hint - weights))
-        self.weights = weights + _REVERSION * drift * pull

@@ -1,0 +1,87 @@
+"""Which axes a task has, where a `Choice` brings axes of its own, and how to number such tasks."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+Parent = tuple[int, int] | None  # The `Choice` that brings an axis, and its position there.
+
+
+class Nesting:
+    """The tree of a family's axes. Its tasks are numbered in the order of their places.
+
+    Args:
+      shape: The number of positions on each axis.
+      parents: Each axis's parent, which comes before it.
+
+    Attributes:
+      count: The number of distinct tasks. A choice's branches add up, and other axes multiply.
+    """
+
+    def __init__(self, shape: Sequence[int], parents: Sequence[Parent]) -> None:
+        self._shape, self._parents = shape, parents
+        self._levels = _levels(parents)
+        choices = {parent[0] for parent in parents if parent}
+        # An axis is a digit of the number that a task has within the axis's branch.
+        self._radixes, self._strides = list(shape), [1] * len(shape)
+        self._firsts: dict[
+            int, list[int]
+        ] = {}  # The digit at which each branch of a choice starts.
+        counts: dict[Parent, int] = {}
+        for axis in reversed(range(len(shape))):
+            if axis in choices:
+                sizes = (counts.get((axis, position), 1) for position in range(shape[axis]))
+                *self._firsts[axis], self._radixes[axis] = itertools.accumulate(sizes, initial=0)
+            self._strides[axis] = counts.get(parents[axis], 1)
+            counts[parents[axis]] = self._strides[axis] * self._radixes[axis]
+        self.count = counts[None]
+
+    def present(self, places: np.ndarray) -> np.ndarray:
+        """Returns [count, axes]: whether the task at each place has each axis."""
+        present = np.ones(places.shape, bool)
+        for axes, choices, positions in self._levels:
+            present[:, axes] = present[:, choices] & (places[:, choices] == positions)
+        return present
+
+    def places(self) -> np.ndarray:
+        """Returns [count, axes] places of all tasks. An absent axis is at its last position."""
+        places = np.tile(np.array(self._shape, np.int32) - 1, (self.count, 1))
+        # The rows of each branch's tasks, and their numbers within that branch.
+        members: dict[Parent, tuple[np.ndarray, np.ndarray]] = {
+            None: (np.arange(self.count), np.arange(self.count))
+        }
+        for axis, parent in enumerate(self._parents):
+            rows, numbers = members[parent]
+            digits = numbers // self._strides[axis] % self._radixes[axis]
+            if axis not in self._firsts:
+                places[rows, axis] = digits
+                continue
+            firsts = self._firsts[axis]
+            places[rows, axis] = np.searchsorted(firsts, digits, "right") - 1
+            order = np.argsort(digits, kind="stable")
+            branches = np.split(order, np.searchsorted(digits[order], firsts[1:]))
+            for position, chosen in enumerate(branches):
+                members[axis, position] = rows[chosen], digits[chosen] - firsts[position]
+        return places
+
+    def index(self, points: np.ndarray) -> np.ndarray:
+        """Returns the row of `places()` for each of [count, axes] whole positions."""
+        digits, strides = points.copy(), list(self._strides)
+        for axis, firsts in self._firsts.items():
+            digits[:, axis] = np.take(firsts, points[:, axis])
+        for axis, parent in enumerate(self._parents):
+            if parent:
+                strides[axis] *= strides[parent[0]]
+        return (digits * self.present(points)) @ np.array(strides, np.intp)
+
+
+def _levels(parents: Sequence[Parent]) -> list[np.ndarray]:
+    """Returns [3, axes] for each depth below the top: the axes, their choices and positions."""
+    depths: list[int] = []
+    levels: dict[int, list[tuple[int, int, int]]] = {}
+    for axis, parent in enumerate(parents):
+        depths.append(depths[parent[0]] + 1 if parent else 0)
+        if parent:
+            levels.setdefault(depths[axis], []).append((axis, *parent))
+    return [np.array(levels[depth]).T for depth in sorted(levels)]
