@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxcur.errors import located
 from jaxcur.files import read_bytes, write_bytes
 from jaxcur.storage.archive import Archive, Arrays, prefixed, read_archive, within
 
-_FORMAT = 2
+_FORMAT = 3  # It adds a second layout of `auto`'s covariance, so format 2 is read as it is.
+_SCALES_FORMAT = 1
 _NUMBERS = np.ndarray | np.generic | int | float
 _NONE = "none"
 
@@ -78,3 +80,15 @@ def read_teacher(path: str | os.PathLike[str]) -> Archive:
         method = header["method"] if header["built_in"] else ""
         arrays = teacher_1.upgraded(arrays, method, teacher_1.sizes_of(header["family"]["axes"]))
     return Archive(header, arrays)
+
+
+def write_reward_scales(path: str | os.PathLike[str], arrays: Arrays) -> None:
+    """Writes what `teach_grpo` has learned of the rewards, for a trainer's checkpoint."""
+    header = {"format": _SCALES_FORMAT, "kind": "reward_scales"}
+    write_bytes(path, Archive(header, dict(arrays)).to_bytes())
+
+
+def read_reward_scales(path: str | os.PathLike[str]) -> Arrays:
+    with located(path):
+        what, kinds = "file of reward scales", ["reward_scales"]
+        return read_archive(read_bytes(path), what, kinds, _SCALES_FORMAT).arrays

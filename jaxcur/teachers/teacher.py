@@ -149,27 +149,30 @@ class Teacher:
     def update(
         self,
         tasks: Iterable[Mapping[str, Any]] | Mapping[str, Any],
-        scores: npt.ArrayLike,
+        scores: npt.ArrayLike | Iterable[Any] | None,
         *,
-        steps: npt.ArrayLike | None = None,
-        value_errors: npt.ArrayLike | None = None,
+        steps: npt.ArrayLike | Iterable[Any] | None = None,
+        value_errors: npt.ArrayLike | Iterable[Any] | None = None,
     ) -> None:
         """Takes episodes' tasks and their scores from 0 to 1, at any time and in any order.
 
-        `tasks` is one task, a list, or a dictionary of arrays. `scores` is [tasks], or [tasks,
-        rollouts] for groups. With `steps`, their lengths, time is counted in steps and not in
-        episodes. "plr" needs `value_errors`: each one's mean absolute advantage. If any is
-        refused, none is taken.
+        If any is refused, none is taken.
+
+        Args:
+          tasks: One task, a list, or a dictionary of arrays.
+          scores: One for each task, or a group of rollouts' scores for each. Groups may differ in
+            size. An episode whose score is None, NaN or masked is left out.
+          steps: The episodes' lengths, with which time is counted in steps and not in episodes.
+          value_errors: Each episode's mean absolute advantage, which "plr" needs.
         """
         places = places_of(self.family, tasks)
         if value_errors is None:
             self._refuse_without_value_errors()
-        results = results_of(self._method, len(places), scores, steps, value_errors)
-        places = places.repeat(results.shape[2], axis=0) if results.shape[2] > 1 else places
+        places, results = results_of(self._method, places, scores, steps, value_errors)
         if len(places) >= max(self._batch, _MANY_RESULTS):
-            self._add_batch(places, *results.reshape(3, -1))
+            self._add_batch(places, *results)
         else:
-            self._add_results(np.concatenate([places, results.reshape(3, -1).T], axis=1).tolist())
+            self._add_results(np.concatenate([places, results.T], axis=1).tolist())
 
     @in_original
     def _add_results(self, rows: list[list[float]]) -> None:
@@ -204,7 +207,7 @@ class Teacher:
     @property
     def _scale_count(self) -> int:
         """The target's tasks share a scale, as do the others, where few would be met twice."""
-        is_listed = self.family.size <= limits.LISTED_FAMILY and not self._items
+        is_listed = self.family.combinations <= limits.LISTED_FAMILY and not self._items
         return self.family.size if is_listed and not self.family.is_spread.any() else 2
 
     def update_tally(self, tally: Any) -> None:
@@ -229,10 +232,19 @@ class Teacher:
         scores: np.ndarray,
         steps: np.ndarray,
         value_errors: np.ndarray | None = None,
+        *,
+        group_rates: np.ndarray | None = None,
     ) -> None:
-        """Like `update`, for tasks that are known to be in the family, given as their places."""
-        uses_errors = self.needs_value_errors and value_errors is not None
-        self._add_batch(places, scores, steps, np.asarray(value_errors if uses_errors else scores))
+        """Like `update`, for tasks that are known to be in the family, given as their places.
+
+        `group_rates` has for each episode the success rate with the same spread as its group's.
+        """
+        told = scores
+        if self.needs_value_errors and value_errors is not None:
+            told = value_errors
+        elif self._method.seeks_spread and group_rates is not None:
+            told = group_rates
+        self._add_batch(places, scores, steps, np.asarray(told))
 
     @in_original
     def _add_batch(

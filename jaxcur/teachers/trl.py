@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from jaxcur.errors import InputError, import_extra, warn
-from jaxcur.storage.teacher import read_teacher
+from jaxcur.storage.teacher import read_reward_scales, read_teacher, write_reward_scales
 from jaxcur.tasks.axes import Items
-from jaxcur.tasks.values import is_number
+from jaxcur.tasks.values import is_number, plain
+from jaxcur.teachers.reward_scales import RewardScales, summed_rewards, weighted_rewards
 from jaxcur.teachers.teacher import Teacher
 
 Example = Callable[[dict[str, Any], int], Mapping[str, Any]]  # From a task and a seed, to a row.
-FILE = "teacher.npz"  # In each of the trainer's checkpoints.
+FILE, SCALES_FILE = "teacher.npz", "reward_scales.npz"  # In each of the trainer's checkpoints.
 _WRAPPED = ("_generate_and_score_completions", "_calculate_rewards")
 
 
@@ -35,7 +36,8 @@ def teach_grpo(
       teacher: With several processes, each makes its own. The main one's choices count.
       example: From a task and a seed, to a row with a "prompt" and the columns that the reward
         functions take. By default the task is an index into the trainer's data set.
-      reward_range: The least and the greatest weighted sum of rewards. By default each is 0 to 1.
+      reward_range: The least and the greatest weighted sum of rewards, for one fixed scale. By
+        default the scales are learned from the rewards.
     """
     if not all(hasattr(trainer, name) for name in _WRAPPED):
         raise InputError("trainer: should be a trl.GRPOTrainer, of a version that the extra allows")
@@ -43,11 +45,10 @@ def teach_grpo(
         raise InputError("trainer: it has a teacher already")
     if not isinstance(teacher, Teacher) or teacher.needs_value_errors:
         raise InputError("teacher: should be a jaxcur.Teacher, and one that needs no value errors")
-    weights = trainer.reward_weights.numpy()
-    low, high = reward_range or (float(weights.clip(None, 0).sum()), float(weights.clip(0).sum()))
-    if not (is_number(low) and is_number(high) and low < high):
-        raise InputError(f"reward_range: should be (least, greatest), not {(low, high)}")
-    hooks = _Hooks(trainer, teacher, example or _row_of(trainer.train_dataset, teacher), low, high)
+    if reward_range is not None:
+        _check_range(reward_range)
+    example = example or _row_of(trainer.train_dataset, teacher)
+    hooks = _Hooks(trainer, teacher, example, reward_range)
     own: tuple[Callable[..., Any], ...] = hooks.generate, hooks.reward, hooks.train
     for name, hook in zip((*_WRAPPED, "train"), own, strict=True):
         setattr(trainer, name, functools.partial(hook, getattr(trainer, name)))
@@ -62,6 +63,13 @@ def teach_grpo(
     trainer.add_callback(TeacherCheckpoints())
 
 
+def _check_range(given: Any) -> None:
+    ends = plain(given)
+    is_pair = isinstance(ends, list | tuple) and len(ends) == 2 and all(map(is_number, ends))
+    if not (is_pair and ends[0] < ends[1]):
+        raise InputError(f"reward_range: should be (least, greatest), not {given!r:.60}")
+
+
 def _row_of(dataset: Any, teacher: Teacher) -> Example:
     (key, axis), *others = teacher.family.axes.items()
     if others or not isinstance(axis, Items) or not hasattr(dataset, "__len__"):
@@ -73,47 +81,81 @@ def _row_of(dataset: Any, teacher: Teacher) -> Example:
 
 class _Hooks:
     def __init__(
-        self, trainer: Any, teacher: Teacher, example: Example, low: float, high: float
+        self,
+        trainer: Any,
+        teacher: Teacher,
+        example: Example,
+        reward_range: tuple[float, float] | None,
     ) -> None:
         self._trainer, self._teacher, self._example = trainer, teacher, example
-        self._low, self._high = low, high
+        self._weights, self._range = trainer.reward_weights.numpy().astype(float), reward_range
+        self._scales = RewardScales(self._weights)
         self._places: np.ndarray | None = None  # Of all processes' groups that are under way.
         self._resumed: Any = None
+        # Under tensor parallelism, so many neighbouring ranks hold one copy of the model.
+        parallelism = trainer.accelerator.parallelism_config
+        self._ranks_of_a_model = parallelism.tp_size if parallelism else 1
+        self._models = trainer.accelerator.num_processes // self._ranks_of_a_model
 
     def generate(self, original: Callable[..., Any], inputs: list[Any]) -> Any:
-        """Each process has an equal slice of the groups, which may cut through one."""
+        """Each copy of the model has an equal slice of the groups, which may cut through one."""
         trainer, self._places = self._trainer, None
         if not trainer.model.training:
             return original(inputs)
-        accelerator, group = trainer.accelerator, trainer.num_generations
-        places = [self._teacher.propose_places(len(inputs) * accelerator.num_processes // group)]
+        group = trainer.num_generations
+        if self._ranks_of_a_model > 1 and len(inputs) % group:
+            raise InputError(
+                f"with tensor parallelism each process needs whole groups, so its {len(inputs)} "
+                f"completions should be a multiple of num_generations, {group}; change "
+                "per_device_train_batch_size"
+            )
+        places = [self._teacher.propose_places(len(inputs) * self._models // group)]
         (self._places,) = import_extra("accelerate.utils", "trl").broadcast_object_list(places)
         tasks = self._teacher.family.tasks(self._places)
         rng = np.random.default_rng([trainer.args.seed, self._teacher.episodes])
         seeds = rng.integers(2**31, size=len(tasks)).tolist()
-        own = ((accelerator.process_index * len(inputs) + np.arange(len(inputs))) // group).tolist()
+        model = trainer.accelerator.process_index // self._ranks_of_a_model
+        own = ((model * len(inputs) + np.arange(len(inputs))) // group).tolist()
         rows = {index: self._example(tasks[index], seeds[index]) for index in dict.fromkeys(own)}
         return original([dict(rows[index]) for index in own])
 
     def reward(self, original: Callable[..., Any], *given: Any, **named: Any) -> Any:
         """The trainer gathers [completions, functions] from all processes. NaN means no reward."""
-        rewards = original(*given, **named)
+        gathered = original(*given, **named)
         if self._places is None:
-            return rewards
-        each = rewards.detach().float().cpu().numpy()
-        totals = np.nansum(each * self._trainer.reward_weights.cpu().numpy(), axis=1)
-        scored = ~np.isnan(each).all(axis=1).reshape(len(self._places), -1)
-        scores = ((totals - self._low) / (self._high - self._low)).reshape(scored.shape)
-        for wrong in totals[(scored & (abs(scores - 0.5) > 0.5001)).ravel()][:1]:
+            return gathered
+        functions = len(self._weights)
+        rewards = gathered.detach().float().cpu().numpy().astype(float)
+        # The ranks of one model have the same completions, which count once.
+        rewards = rewards.reshape(self._models, self._ranks_of_a_model, -1, functions)[:, 0]
+        rewards = rewards.reshape(len(self._places), -1, functions)
+        if self._range is None:
+            self._tell_on_learned_scales(self._places, rewards)
+        else:
+            self._tell_within(self._places, rewards, *self._range)
+        return gathered
+
+    def _tell_on_learned_scales(self, places: np.ndarray, rewards: np.ndarray) -> None:
+        scores, rates = self._scales.scored(rewards)
+        groups, rollouts = np.nonzero(~np.isnan(scores))
+        self._teacher.update_places(
+            places[groups],
+            scores[groups, rollouts],
+            steps=np.ones(len(groups)),
+            group_rates=rates[groups],
+        )
+
+    def _tell_within(
+        self, places: np.ndarray, rewards: np.ndarray, low: float, high: float
+    ) -> None:
+        totals = summed_rewards(weighted_rewards(rewards, self._weights))
+        scores = (totals - low) / (high - low)
+        if (is_outside := abs(scores - 0.5) > 0.5001).any():
             raise InputError(
-                f"a reward of {wrong:g} is outside {self._low:g} to {self._high:g}; give "
-                "teach_grpo the reward_range"
+                f"a reward of {totals[is_outside][0]:g} is outside the reward_range, {low:g} to "
+                f"{high:g}; leave that out of teach_grpo, which then finds the scale itself"
             )
-        # As in the trainer, a completion without a reward adds nothing to its group's spread.
-        means = (scores * scored).sum(axis=1) / np.maximum(scored.sum(axis=1), 1)
-        scores, kept = np.where(scored, scores, means[:, None]).clip(0, 1), scored.any(axis=1)
-        self._teacher.update(self._teacher.family.tasks(self._places[kept]), scores[kept])
-        return rewards
+        self._teacher.update(self._teacher.family.tasks(places), scores.clip(0, 1))
 
     def train(
         self,
@@ -132,6 +174,7 @@ class _Hooks:
     def save(self) -> None:
         if self._trainer.args.should_save:
             self._teacher.save(self._checkpoint() / FILE)
+            write_reward_scales(self._checkpoint() / SCALES_FILE, self._scales.to_arrays())
 
     def restore(self) -> None:
         if not self._resumed:
@@ -146,3 +189,8 @@ class _Hooks:
         ):
             raise InputError(f"{path} is of a teacher with another family or method")
         self._teacher.restore(arrays)
+        # Without scales for these reward functions, they are learned again from the next batch.
+        if (scales := path.with_name(SCALES_FILE)).exists():
+            saved = read_reward_scales(scales)
+            if len(saved["least"]) == len(self._weights):
+                self._scales.from_arrays(saved)

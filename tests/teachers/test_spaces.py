@@ -264,8 +264,8 @@ def test_a_curriculum_env_takes_spreads_and_choices():
         (lambda: jaxcur.Teacher(ROBOT, "currot"), "target has many"),
         (lambda: jaxcur.Teacher(PROMPTS).update({"row": np.array([1, 300])}, [1, 1]), "300"),
         (
-            lambda: jaxcur.Teacher(PROMPTS).update({"row": [1, 2]}, [[1], [1, 0]]),
-            "array of numbers",
+            lambda: jaxcur.Teacher(PROMPTS).update({"row": [1, 2]}, [[1], [1, [0, 1]]]),
+            "list of numbers",
         ),
         (lambda: jaxcur.Teacher(ROBOT).update({"terrain": ["flat"], "level": [1, 2]}, 1), "length"),
     ],

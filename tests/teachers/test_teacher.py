@@ -184,7 +184,7 @@ def test_any_damage_to_a_file_is_refused_or_harmless(tmp_path):
     ("task", "score", "message"),
     [
         ({"n": 1}, 1.5, "from 0 to 1"),
-        ({"n": 1}, math.nan, "from 0 to 1"),
+        ({"n": 1}, math.inf, "from 0 to 1"),
         ({"n": 1}, "1", "should be numbers"),
         ({"n": 9}, 1, "unknown task"),
         ({"m": 1}, 1, "unknown axis"),

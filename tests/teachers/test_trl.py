@@ -57,8 +57,8 @@ def test_a_wrong_range_of_rewards_or_count_of_items_is_named(tmp_path):
     trainer = tiny_trainer(tmp_path, lambda n, **_: [3.0] * len(n))
     with pytest.raises(jaxcur.InputError, match="has 7 items, and the data set 40"):
         jaxcur.teach_grpo(trainer, jaxcur.Teacher({"row": jaxcur.Items(7)}))
-    jaxcur.teach_grpo(trainer, jaxcur.Teacher({"row": jaxcur.Items(PROMPTS)}))
-    with pytest.raises(jaxcur.InputError, match=r"3 is outside 0 to 1; give .* reward_range"):
+    jaxcur.teach_grpo(trainer, jaxcur.Teacher({"row": jaxcur.Items(PROMPTS)}), reward_range=(0, 1))
+    with pytest.raises(jaxcur.InputError, match="3 is outside the reward_range, 0 to 1"):
         trainer.train()
 
 
