@@ -110,7 +110,9 @@ class TaskSampler:
         rows, places = np.hsplit(self._waiting, [EPISODE_COLUMNS])
         ended, self._waiting = Episodes.from_rows([rows]), self._waiting[:0]
         slots, errors = ended.tasks.index, np.nan_to_num(ended.value_errors)
-        if not self._listing.parameters:
+        if self._listing.parameters:
+            ended = ended._replace(tasks=TaskValue(slots, place=places))
+        else:
             index = self.buffer.tasks.index[slots]
             ended, places = ended._replace(tasks=TaskValue(index)), self._places[index]
         scores = self._scores(ended, places)
