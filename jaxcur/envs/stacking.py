@@ -5,10 +5,12 @@ An environment then holds its task's index, and the program does not grow with t
 
 import contextlib
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs import traits
@@ -101,7 +103,7 @@ def with_traced_numbers(domains: Sequence[Any]) -> list[Any]:
     with contextlib.suppress(Exception):
         columns = {name: [vars(each)[name] for each in domains] for name in vars(last)}
         arrays = {
-            name: jax.device_get(jax.numpy.asarray(np.array(column)))
+            name: jax.device_get(jnp.asarray(np.array(column)))
             for name, column in columns.items()
             if name != "variables" and not all(is_same(value, column[-1]) for value in column)
         }
@@ -111,8 +113,61 @@ def with_traced_numbers(domains: Sequence[Any]) -> list[Any]:
             for row in range(len(domains))
         ]
         jax.eval_shape(play, traced[-1], random_action(last, np.random.default_rng(0)))
+        jax.eval_shape(_starts_truncated, traced[-1])
         return traced
     return list(domains)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _OneOf(BuiltInDomain):
+    """One of several domains, all of which are compiled in. Their states have one shape."""
+
+    domains: tuple[DomainArgument, ...]
+    chosen: Array
+
+    def _call(self, function: Callable[..., Any], *arguments: Tree) -> Any:
+        branches = [functools.partial(function, each.domain) for each in self.domains]
+        return jax.lax.switch(self.chosen, branches, *arguments)
+
+    def reset(self, key: jax.Array) -> State:
+        return self._call(lambda domain, key: domain.reset(key), key)
+
+    def step(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
+        return self._call(_typed_transition, key, state, action)
+
+    def observe(self, state: State) -> jax.Array:
+        return self._call(lambda domain, state: jnp.float32(domain.observe(state)), state)
+
+    def is_truncated(self, state: State) -> Tree:
+        return self._call(lambda domain, state: jnp.bool_(traits.truncated(domain, state)), state)
+
+
+def _typed_transition(domain: Any, key: jax.Array, state: State, action: jax.Array) -> Tree:
+    """A switch needs the same types from each branch, and a domain may give an integer reward."""
+    after, reward, terminal, success = traits.transition(domain, key, state, action)
+    return after, jnp.float32(reward), jnp.bool_(terminal), jnp.float32(success)
+
+
+def in_one_shape(forms: Sequence[DomainArgument]) -> list[DomainArgument] | None:
+    """Returns domains with discrete actions so that they share a `Stack`, or None if they cannot.
+
+    Plain numbers in which they differ become arrays. Where that fails, as when one decides an `if`,
+    a step chooses among all the domains' own programs, which takes longer to compile.
+    """
+    if len(groups_by_shape(forms)) == 1:
+        return list(forms)
+    traced = list(map(DomainArgument.of, with_traced_numbers([form.domain for form in forms])))
+    if len(groups_by_shape(traced)) == 1:
+        return traced
+    switches: list[Any] = [
+        _OneOf(tuple(forms), np.array(row, np.int32)) for row in range(len(forms))
+    ]
+    try:
+        jax.eval_shape(play, switches[0], jnp.int32(0))
+    except TypeError:  # Their states or observations differ in shape or type.
+        return None
+    return list(map(DomainArgument.of, switches))
 
 
 def is_same(first: Any, second: Any) -> bool:
@@ -122,3 +177,7 @@ def is_same(first: Any, second: Any) -> bool:
 def play(domain: Any, action: jax.Array) -> Tree:
     key = jax.random.key(0)
     return domain.observe(domain.step(key, domain.reset(key), action)[0])
+
+
+def _starts_truncated(domain: Any) -> Tree:
+    return traits.truncated(domain, domain.reset(jax.random.key(0)))

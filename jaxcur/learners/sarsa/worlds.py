@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import jax
 import numpy as np
 
-from jaxcur.envs.stacking import Stack, compiled_forms, groups_by_shape
+from jaxcur.envs.stacking import Stack, compiled_forms, groups_by_shape, in_one_shape
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.sarsa.direct import Listed
@@ -44,14 +44,21 @@ def stack_worlds(
         tables = [(*engine.world_data(), _successes(engine.task)) for engine in engines]
         dynamics = _stacked(of_equal_length(tables))
     else:
-        forms = compiled_forms(tasks, evaluation=evaluation)
-        if len(groups_by_shape(list(zip(forms, slots, strict=True)))) > 1:
-            raise InputError(
-                "Sarsa(λ) mixes tasks that are all tabulated, or whose domains differ only in the "
-                "values of their arrays and that have as many variables"
-            )
-        dynamics = Stack.of(forms)
+        dynamics = _stacked_domains(tasks, slots, evaluation=evaluation)
     return Worlds(dynamics, _stacked(slots), *_stacked(counts))
+
+
+def _stacked_domains(tasks: Sequence[Task], slots: Sequence[Tree], *, evaluation: bool) -> Stack:
+    forms = compiled_forms(tasks, evaluation=evaluation)
+    # Under `vmap` every branch of a switch runs, and a Python environment must step only once.
+    in_python = any(task.traits.python_callback for task in tasks)
+    aligned = forms if in_python else in_one_shape(forms)
+    if aligned is None or len(groups_by_shape(list(zip(aligned, slots, strict=True)))) > 1:
+        raise InputError(
+            "Sarsa(λ) mixes tasks that are all tabulated, or whose states have one shape and that "
+            "have as many variables"
+        )
+    return Stack.of(aligned)
 
 
 def _successes(task: Task) -> np.ndarray:

@@ -10,7 +10,7 @@ import jaxcur
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import NEVER, SessionStart
 from jaxcur.search.experiment import for_search
-from tests.helpers import ROOT, agents_after, assert_identical, grid, small, with_sarsa
+from tests.helpers import ROOT, agents_after, assert_identical, small, with_sarsa
 
 
 def agents(experiment, *names):
@@ -131,12 +131,6 @@ def test_a_mixture_learns_each_of_its_tasks(experiment):
     assert stage.steps.tolist() == [2 * experiment.tasks[0].steps] * 3
     assert stage.evaluations[:, -1].mean() > stage.evaluations[:, 0].mean() + 100
     assert all(weights.any() for weights in agents(experiment, name).weights)
-
-
-def test_tasks_that_cannot_be_mixed_are_refused():
-    tasks = [jaxcur.Task(str(slip), grid("A.T", slip=slip), 5) for slip in (0.1, 0.2, 0.3)]
-    with pytest.raises(jaxcur.InputError, match=r"stage '0.1\+0.2': Sarsa.* mixes tasks that"):
-        jaxcur.Evaluator(jaxcur.Experiment(tasks, "0.3", space={"mix": 2}))
 
 
 def test_a_task_that_comes_back_has_new_random_numbers_and_its_first_visit_the_old():
