@@ -16,6 +16,7 @@ from typing import NoReturn
 from absl import flags
 
 import jaxcur
+from jaxcur import headless
 from jaxcur.cli import notices
 from jaxcur.errors import InputError, TrainingError, keyword, unknown
 from jaxcur.experiments.names import BUNDLED
@@ -70,7 +71,7 @@ def run(argv: Sequence[str]) -> int:
     """Returns 0, 2 for bad input, or 1 for a run that could not go on."""
     notices.typed = shlex.join(["jaxcur", *argv])
     try:
-        with notices.as_lines():
+        with headless.quiet_media(), notices.as_lines():
             _dispatch(list(argv))
     except (InputError, TrainingError) as error:
         print(f"jaxcur: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
