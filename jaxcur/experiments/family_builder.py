@@ -20,6 +20,7 @@ from jaxcur.progress_bars import counted
 from jaxcur.tasks.axes import RANGE_POINTS, Choice, Discrete, Items, Range, Spread
 from jaxcur.tasks.family import Family
 from jaxcur.tasks.listing import Listing, Parameter
+from jaxcur.tasks.nesting import Nesting
 from jaxcur.tasks.values import label
 
 _LONGEST_NAME = 80
@@ -133,10 +134,9 @@ def _listed_changes(
             raise InputError(f"{each.key}: here, an axis that a choice brings has to be a list")
     shape = np.where(is_passed, 1, family.shape).tolist()
     advice = "use fewer values, or jaxcur.Teacher"
-    most = limits.LISTED_FAMILY if family.is_nested else limits.TASKS
-    limits.enforce(math.prod(shape), most, "tasks in a family", advice)
-    places = np.unique(family.without_absent(np.indices(shape).reshape(len(shape), -1).T), axis=0)
-    limits.enforce(len(places), limits.TASKS, "tasks in a family", advice)
+    nesting = Nesting(shape, family.parents)
+    limits.enforce(nesting.count, limits.TASKS, "tasks in a family", advice)
+    places = nesting.places()
     for place, task, present in zip(
         places, family.tasks(places), family.present(places), strict=True
     ):

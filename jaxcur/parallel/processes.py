@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from jaxcur.headless import quiet_variables
+
 if TYPE_CHECKING:
     from multiprocessing.managers import SyncManager
 
@@ -33,6 +35,7 @@ def process_pool(
 
     environment = {name: os.environ.get(name, value) for name, value in SHARED_GPU.items()}
     environment |= {"JAX_PLATFORMS": "cpu"} if cpu_only else {}
+    environment |= quiet_variables()
     start = {"initializer": _start_worker, "initargs": (os.getpid(), stamp)}
     return loky.get_reusable_executor(count, env=environment | _ONE_THREAD, **start)
 
@@ -76,6 +79,7 @@ def piped_process(serve: Callable[[Any], None]) -> tuple[Any, Any]:
 
     context = get_context()
     (ours, theirs), environment = context.Pipe(), _ONE_THREAD | {"JAX_PLATFORMS": "cpu"}
+    environment |= quiet_variables()
     process = context.Process(target=_piped, args=(serve, theirs, os.getpid()), env=environment)
     process.start()
     theirs.close()

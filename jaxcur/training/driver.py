@@ -203,9 +203,10 @@ class Driver:
                 self._returns[name] = entry["return"]
             if (tasks := entry.get("tasks")) and name in self._returns:
                 which = f"{name.teacher} {name.trial}: " if self.unfinished[1:] else ""
+                commonest = max(tasks, key=tasks.get)
                 bar.best = (
                     f"{which}return {number(self._returns[name])}, training on "
-                    f"{max(tasks, key=tasks.get)}"
+                    f"{commonest} ({tasks[commonest] / entry['episodes']:.0%})"
                 )
         bar(self._steps[name] - before)
         if message.checkpoint and message.checkpoint.is_last:

@@ -29,6 +29,7 @@ from jaxcur.training.settings import (
     schedule_for,
     teacher_and_plan,
 )
+from jaxcur.training.task_counts import episodes_by_task
 
 if TYPE_CHECKING:
     from jaxcur.exploration.exploration import Exploration
@@ -219,8 +220,7 @@ class TrainingLoop:
         self._agent.finish()
 
     def _training_entry(self, episodes: Episodes, scores: np.ndarray) -> LogEntry:
-        (losses,), tasks = self._agent.losses, self._plan.tasks
-        counts = np.bincount(episodes.tasks.index, minlength=len(tasks)).tolist()
+        (losses,), names = self._agent.losses, [task.name for task in self._plan.tasks]
         return {
             "kind": "training",
             "steps": self.record.steps,
@@ -228,7 +228,9 @@ class TrainingLoop:
             "return": float(episodes.returns.mean()) if len(scores) else math.nan,
             "score": float(scores.mean()) if len(scores) else math.nan,
             **losses,
-            "tasks": {task.name: n for task, n in zip(tasks, counts, strict=True) if n},
+            "tasks": episodes_by_task(
+                self._teaching.listing, names, self._target.name, episodes.tasks
+            ),
         }
 
     def _explanation(self) -> str:

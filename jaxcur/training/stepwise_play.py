@@ -14,6 +14,7 @@ from jaxcur.envs.stepping import SteppedDomain
 from jaxcur.envs.task import Task
 from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError
+from jaxcur.headless import quiet_media
 from jaxcur.learners.actors import Actor
 from jaxcur.teachers.scores import success_in
 
@@ -32,7 +33,7 @@ def environment(task: Task, *, drawn: bool) -> Iterator[Any]:
         is_users = not isinstance(task.domain, BuiltInDomain)
         advice = f"; give its domain a method {PICTURE_MEMBER}(state)" if is_users else ""
         raise InputError(f"{task.name} cannot draw itself{advice}")
-    with contextlib.closing(env):
+    with quiet_media(), contextlib.closing(env):
         yield env
 
 
