@@ -1,4 +1,4 @@
-"""Turns an observation, as an original environment gives it, into a domain's variables."""
+"""Turns an original environment's observations and actions into a domain's, and back."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,20 @@ Interface = Mapping[str, Any]
 def interface_of(task: Any) -> dict[str, Any]:
     whole = {"action_dtype": "int32"} if task.traits.action_choices else {}
     return {"size": len(task.domain.variables), "rank": 1, **whole, **task.traits.interface}
+
+
+def stepped_interface(task: Any) -> dict[str, Any]:
+    """Returns the interface of what steps a task in Python: its original, or a `SteppedDomain`."""
+    if task.traits.make_env:
+        return interface_of(task)
+    # A compiled domain gives its variables, and takes its own actions.
+    whole = {"action_dtype": "int32"} if task.traits.action_choices else {}
+    return {"size": len(task.domain.variables), "paths": [[]], **whole}
+
+
+def variable_stem(path: Sequence[str | int]) -> str:
+    """Returns what the variables of the array at `path` are called, before their indices."""
+    return "".join(f"{key}." for key in path) or "obs"
 
 
 def split_batch(observation: Any, interface: Interface) -> Sequence[Any] | None:
@@ -80,12 +94,15 @@ def flat_observations(observations: Sequence[Any], interfaces: Sequence[Interfac
 
 
 def original_action(action: Any, interface: Interface) -> Any:
-    """Takes a domain's index or vector."""
+    """Takes a domain's index or vector, and returns it in the environment's shape and type."""
     if not isinstance(action, int) and np.ndim(action):
         shaped = np.reshape(action, interface.get("action_shape", -1))
         dtype = np.dtype(interface.get("action_dtype", np.float32))
-        whole = shaped if dtype.kind == "f" else np.rint(shaped) + interface.get("first_action", 0)
-        return whole.astype(dtype)
+        if dtype.kind != "f":
+            shaped = np.rint(shaped).astype(np.int64)
+        if "first_action" in interface:
+            shaped = shaped + np.asarray(interface["first_action"])
+        return np.array(shaped, dtype)
     if grid := interface.get("action_grid"):
         return np.array(np.unravel_index(action, grid), np.int32)
     return int(action) + interface.get("first_action", 0)
@@ -100,6 +117,40 @@ def original_actions(actions: np.ndarray, interfaces: Sequence[Interface]) -> Se
                 original_action(actions, {**interfaces[0], "action_shape": (len(actions), *shape)})
             )
     return list(map(original_action, actions if actions.ndim > 1 else actions.tolist(), interfaces))
+
+
+def domain_actions(task: Any, given: Any) -> np.ndarray:
+    """Inverts `original_action` for each of an episode's actions. Continuous ones are clipped."""
+    traits, count = task.traits, len(task.domain.actions)
+    grid = traits.interface.get("action_grid")
+    if grid and np.ndim(given[0]):
+        places = _whole_actions(_numbers(given, len(grid)), grid, given)
+        return np.ravel_multi_index(tuple(places.T), grid).astype(np.int32)
+    has_parts = traits.action_bounds or traits.action_choices
+    actions = _numbers(given, count if has_parts else None)
+    actions = actions - np.ravel(traits.interface.get("first_action", 0))
+    if not traits.action_bounds:
+        return _whole_actions(actions, traits.action_choices or count, given)
+    if not np.isfinite(actions).all():
+        raise InputError("an action is NaN or infinite")
+    return np.clip(actions, *traits.action_bounds).astype(np.float32)
+
+
+def _numbers(given: Any, parts: int | None) -> np.ndarray:
+    """Returns [steps, parts], or [steps] if an action has no parts."""
+    try:
+        return np.asarray(given, float).reshape((len(given), parts) if parts else len(given))
+    except (TypeError, ValueError):
+        each = f"{parts} numbers" if parts else "a number"
+        raise InputError(f"each action should be {each}") from None
+
+
+def _whole_actions(actions: np.ndarray, sizes: int | Sequence[int], given: Any) -> np.ndarray:
+    wrong = (actions != np.rint(actions)) | (actions < 0) | (actions >= np.asarray(sizes))
+    if wrong.any():
+        step = np.argwhere(wrong)[0, 0]
+        raise InputError(f"the task has no action {given[step]}, which is in step {step + 1}")
+    return actions.astype(np.int32)
 
 
 def follow(value: Any, path: Sequence[str | int]) -> Any:

@@ -47,6 +47,9 @@ class SteppedDomain:
         assert self._draw
         return self._draw(self._state)
 
+    def has_wrapper_attr(self, name: str) -> bool:
+        return hasattr(self, name)
+
     def get_wrapper_attr(self, name: str) -> Any:
         return getattr(self, name)
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.arguments import check_names, with_entries
+from jaxcur.envs.action_bounds import typical_range
 from jaxcur.envs.pictures import PICTURE_MEMBER, own_picture
 from jaxcur.envs.protocol import Domain, State
 from jaxcur.errors import unknown
@@ -189,5 +190,5 @@ def random_action(domain: Domain, rng: np.random.Generator) -> jax.Array:
     if choices := Traits.of(domain).action_choices:
         return jnp.int32(rng.integers(choices))
     if bounds := Traits.of(domain).action_bounds:
-        return jnp.float32(rng.uniform(*np.clip(bounds, -1e3, 1e3)))
+        return jnp.float32(rng.uniform(*typical_range(bounds)))
     return jnp.int32(rng.integers(len(domain.actions)))

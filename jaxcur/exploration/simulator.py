@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.envs.action_bounds import typical_range
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.objective import RULED_OUT
 from jaxcur.tasks.buffer import TaskValue
@@ -133,7 +134,7 @@ class Simulator(abc.ABC):
         size = *shape, *self.action.shape
         random, own = 0.99999 * rng.random((2, *size))  # As in `Algorithm.noise`.
         if self._bounds:
-            low, high = np.nan_to_num(self._bounds, posinf=1, neginf=-1)
+            low, high = typical_range(self._bounds)
             random, own = low + random * (high - low), rng.standard_normal(size)
         noise = random[sources, np.arange(shape[1])]
         noise[follows] = own[follows]

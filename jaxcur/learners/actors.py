@@ -1,21 +1,30 @@
 """What `load_policy` returns, and the one for a network in a file of arrays."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcur.envs.observations import flat_observations, original_action, split_batch
+from jaxcur.envs.action_bounds import Bounds
+from jaxcur.envs.observations import Interface, flat_observations, original_action, split_batch
 from jaxcur.errors import InputError
 from jaxcur.learners.inputs import Features, OneHot, Scaled, feature_count, shaped
-from jaxcur.storage.policy import ONE_HOT_FEATURES, SCALED_FEATURES
+from jaxcur.storage.policy import ACTION_SCALE, ONE_HOT_FEATURES, SCALED_FEATURES
 
 _ACTIVATIONS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
     "relu": lambda x: np.maximum(x, 0),
 }
+
+
+class Setting(NamedTuple):
+    """The environment that an actor acts in, which need not be the one that it was saved for."""
+
+    interface: Interface
+    order: np.ndarray | slice  # Of the environment's variables, as the policy takes them.
+    bounds: Bounds | None
 
 
 class Actor(abc.ABC):
@@ -25,19 +34,31 @@ class Actor(abc.ABC):
 
     def __init__(self, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
         self.header, self._arrays = header, arrays
+        self.bounds = bounds_in(arrays)
 
     def __call__(self, observation: Any, action_masks: Any = None) -> Any:
         rows = split_batch(observation, self.header)
         given = [observation] if rows is None else rows
         if not len(given):
             raise InputError("the batch has no observations")
-        variables = flat_observations(given, [self.header] * len(given))
-        actions = [original_action(each, self.header) for each in self.act(variables, action_masks)]
+        setting = Setting(self.header, slice(None), self.bounds)
+        actions = self.actions_in(setting, given, action_masks)
         return actions[0] if rows is None else np.array(actions)
+
+    def actions_in(self, setting: Setting, observations: Sequence[Any], masks: Any) -> list[Any]:
+        """Returns an action of the setting's environment for each of its observations."""
+        actions = self._decide(setting, observations, masks)
+        if setting.bounds:
+            actions = np.clip(actions, *setting.bounds)
+        return [original_action(each, setting.interface) for each in actions]
+
+    def _decide(self, setting: Setting, observations: Sequence[Any], masks: Any) -> np.ndarray:
+        variables = flat_observations(observations, [setting.interface] * len(observations))
+        return self.act(variables[:, setting.order], masks)
 
     @abc.abstractmethod
     def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
-        """From the domain's [batch, variables] to its actions."""
+        """From the domain's [batch, variables] to its actions, which are not yet clipped."""
 
     def reset(self, where: Any = None) -> None:  # noqa: B027
         """Starts a new episode, in all rows of a batch or in those `where` it is true."""
@@ -47,6 +68,27 @@ def features_in(arrays: Mapping[str, np.ndarray]) -> Features:
     if ONE_HOT_FEATURES[0] in arrays:
         return OneHot._make(arrays[name] for name in ONE_HOT_FEATURES)
     return Scaled._make(arrays[name] for name in SCALED_FEATURES)
+
+
+def bounds_in(arrays: Mapping[str, np.ndarray]) -> Bounds | None:
+    """Returns None where actions are discrete."""
+    return (arrays["low"], arrays["high"]) if "low" in arrays else None
+
+
+def spanning(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the centre and the unit with which -1 and 1 become `low` and `high`."""
+    return (low + high) / 2, (high - low) / 2
+
+
+def action_scale_in(
+    header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the centre and the unit: an output x is the continuous action `centre + unit * x`."""
+    if ACTION_SCALE[0] in arrays:
+        return arrays[ACTION_SCALE[0]], arrays[ACTION_SCALE[1]]
+    if header["choice"] == "squash":
+        return spanning(arrays["low"], arrays["high"])
+    return np.zeros_like(arrays["low"]), np.ones_like(arrays["low"])
 
 
 def numbered(arrays: Mapping[str, np.ndarray], name: str) -> list[np.ndarray]:
@@ -117,11 +159,12 @@ class NetworkActor(Actor):
                 return outputs.argmax(axis=1)
             parts = np.split(outputs, np.cumsum(choices)[:-1], axis=1)
             return np.column_stack([part.argmax(axis=1) for part in parts])
-        low, high = arrays["low"], arrays["high"]
         if header["choice"] == "squash":
-            return low + (np.tanh(outputs) + 1) / 2 * (high - low)
-        actions = self._rng.normal(outputs, np.exp(arrays["log_std"])) if draws else outputs
-        return np.clip(actions, low, high)
+            outputs = np.tanh(outputs)
+        elif draws:
+            outputs = self._rng.normal(outputs, np.exp(arrays["log_std"]))
+        centre, unit = action_scale_in(header, arrays)
+        return centre + unit * outputs
 
     def _allowed(self, variables: np.ndarray, masks: Any, shape: tuple[int, ...]) -> Any:
         if masks is None and self.header.get("masked"):

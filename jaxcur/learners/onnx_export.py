@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from jaxcur.envs.minigrid import encoding
+from jaxcur.envs.observations import original_action
 from jaxcur.errors import InputError, import_extra
 from jaxcur.files import write_bytes
-from jaxcur.learners.actors import features_in, numbered
+from jaxcur.learners.actors import action_scale_in, features_in, numbered
 from jaxcur.learners.inputs import KINDS, OneHot, Scaled
 from jaxcur.storage.policy import read_policy
 
@@ -26,14 +27,14 @@ class _Graph:
         self._ports: tuple[list[Any], list[Any]] = [], []
 
     def __call__(self, operator: str, *arguments: Any, **attributes: Any) -> str:
-        names = [each if isinstance(each, str) else self._constant(each) for each in arguments]
+        names = [each if isinstance(each, str) else self.constant(each) for each in arguments]
         name = attributes.pop("name", f"node{len(self._nodes)}")
         self._nodes.append(self._onnx.helper.make_node(operator, names, [name], **attributes))
         return name
 
-    def _constant(self, value: Any) -> str:
+    def constant(self, value: Any, dtype: Any = None) -> str:
         array, name = np.asarray(value), f"constant{len(self._constants)}"
-        array = array.astype({"f": np.float32, "b": bool}.get(array.dtype.kind, np.int64))
+        array = array.astype(dtype or {"f": np.float32, "b": bool}.get(array.dtype.kind, np.int64))
         self._constants.append(self._onnx.numpy_helper.from_array(array, name))
         return name
 
@@ -88,6 +89,8 @@ def export_onnx(policy: str | os.PathLike[str], out: str | os.PathLike[str]) -> 
         own = header.get("mask_columns")
         mask = graph.columns(variables, *own) if own else graph.port("action_masks", [size], bool)
         outputs = graph("Where", graph.cast(mask, bool), outputs, -1e9)
+    if "low" in arrays:
+        outputs = _mean_action(graph, outputs, header, arrays)
     _add_action(graph, outputs, header, arrays)
     graph.port("outputs", [size], node=outputs)
     write_bytes(out, graph.to_bytes())
@@ -143,33 +146,36 @@ def _remembered(graph: _Graph, x: str, weights: Any, biases: Any, recurrent: np.
     return graph.port("next_memory", [units], node=graph("Add", candidate, change))
 
 
+def _mean_action(graph: _Graph, outputs: str, header: Mapping[str, Any], arrays: Any) -> str:
+    """As `NetworkActor.act` does."""
+    if header["choice"] == "squash":
+        outputs = graph("Tanh", outputs)
+    centre, unit = action_scale_in(header, arrays)
+    return graph("Add", graph("Mul", outputs, unit), centre)
+
+
 def _add_action(graph: _Graph, outputs: str, header: Mapping[str, Any], arrays: Any) -> None:
-    first = np.ravel(header.get("first_action", 0))
+    """Adds the output `action`, in the type and the shape that `original_action` gives."""
+    example = np.asarray(original_action(_some_action(header, arrays), header))
     if "low" in arrays:
-        low, high = arrays["low"], arrays["high"]
-        if header["choice"] == "squash":
-            outputs = graph(
-                "Add", graph("Mul", graph("Tanh", outputs), (high - low) / 2), (high + low) / 2
-            )
-        action, shape, dtype = graph("Min", graph("Max", outputs, low), high), [len(low)], "float32"
-        action = (
-            graph("Round", action)
-            if np.dtype(header.get("action_dtype", dtype)).kind != "f"
-            else action
-        )
+        action = graph("Min", graph("Max", outputs, arrays["low"]), arrays["high"])
+        if example.dtype.kind != "f":
+            action = graph("Round", action)
     elif choices := header.get("choices"):
         edges = itertools.pairwise(np.cumsum([0, *choices]))
         parts = (graph("ArgMax", graph.columns(outputs, *own), axis=1) for own in edges)
-        action = graph("Add", graph("Concat", *parts, axis=1), first)
-        shape = [len(choices)]
-        dtype = "int64"
-    elif grid := header.get("action_grid"):
-        table = np.indices(grid).reshape(len(grid), -1).T
-        action = graph("Gather", table, graph("ArgMax", outputs, axis=1, keepdims=0))
-        shape, dtype = [len(grid)], "int64"
+        action = graph("Concat", *parts, axis=1)
     else:
-        action = graph("Add", graph("ArgMax", outputs, axis=1, keepdims=0), first)
-        shape = []
-        dtype = "int64"
-    shape = header.get("action_shape", shape)
-    graph.port("action", shape, dtype, graph("Reshape", action, [-1, *shape]))
+        action = graph("ArgMax", outputs, axis=1, keepdims=0)
+        if grid := header.get("action_grid"):
+            action = graph("Gather", np.indices(grid).reshape(len(grid), -1).T, action)
+    if np.any(first := np.ravel(header.get("first_action", 0))):
+        action = graph("Add", graph.cast(action, first.dtype), graph.constant(first, first.dtype))
+    action = graph("Reshape", action, [-1, *example.shape])
+    graph.port("action", example.shape, example.dtype, action)
+
+
+def _some_action(header: Mapping[str, Any], arrays: Any) -> np.ndarray | int:
+    """Returns an action of the policy's domain."""
+    parts = len(arrays["low"] if "low" in arrays else header.get("choices", ()))
+    return np.zeros(parts, np.float32) if parts else 0

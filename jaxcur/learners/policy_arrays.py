@@ -1,5 +1,7 @@
 """A trained network as the arrays of a policy file."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -29,7 +31,13 @@ def network_policy(
     arrays |= {f"weights/{i}": np.asarray(x) for i, x in enumerate(jax.tree.leaves(weights))}
     arrays |= {} if log_std is None else {"log_std": log_std}
     header = {"kind": "network", "activation": activation, "choice": choice}
-    return Archive(header | interface_of(task) | {"deterministic": deterministic}, arrays)
+    return Archive(header | task_header(task) | {"deterministic": deterministic}, arrays)
+
+
+def task_header(task: Task) -> dict[str, Any]:
+    """Returns what a policy file says of its task, by which it is matched with any other."""
+    names = [variable.name for variable in task.domain.variables]
+    return interface_of(task) | {"variables": names}
 
 
 def feature_arrays(task: Task, features: Features) -> dict[str, np.ndarray]:

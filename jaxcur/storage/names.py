@@ -26,6 +26,7 @@ CLASSES = {
     "TrainState": "learners.ppo.algorithm:TrainState",
     "Weights": "learners.ppo.algorithm:Weights",
     "Moments": "learners.ppo.normalization:Moments",
+    "ActionScale": "learners.ppo.action_scale:ActionScale",
     "Envs": "learners.ppo.vector_env:Envs",
     "Sb3Settings": "learners.sb3.settings:Sb3Settings",
     "TaskValue": "tasks.buffer:TaskValue",

@@ -8,10 +8,12 @@ from jaxcur.errors import located, warn
 from jaxcur.files import read_bytes, write_bytes
 from jaxcur.storage.archive import Archive, read_archive
 
-_FORMAT, _KINDS = 3, ("network", "tiles", "sb3")
+_FORMAT, _KINDS = 4, ("network", "tiles", "sb3")
 # The arrays that say what a network is given of an observation, in either of its two encodings.
 SCALED_FEATURES = tuple(f"features/{n}" for n in ("column", "centre", "scale", "least", "greatest"))
 ONE_HOT_FEATURES = ("features/firsts",)
+# The arrays that turn a network's outputs into continuous actions.
+ACTION_SCALE = ("action_centre", "action_unit")
 
 
 def policy_bytes(policy: Archive, *, diverged: bool = False) -> bytes:

@@ -49,7 +49,7 @@ def solution_shown(task: Task, solution: Mapping[str, Any]) -> dict[str, str]:
     words = [names[x] if isinstance(x, int) else str(np.round(x, 2).tolist()) for x in actions]
     shown = {"solution_actions": " ".join(words[:_ACTIONS]) + " …" * bool(words[_ACTIONS:])}
     if task.traits.make_drawn_env and not task.traits.uses_mujoco:
-        given = (original_action(action, interface_of(task)) for action in actions)
+        given = [original_action(action, interface_of(task)) for action in actions]
         with contextlib.suppress(Exception), _drawn(task) as env:  # User's code.
             frames, total = _episode(env, replayed(task, env, solution["seed"], given))
             # Chance, or a level's own parameters, would make it another episode.

@@ -1,8 +1,9 @@
 """Reads demonstrations: a Minari data set, or a file of seeds and actions."""
 
+import contextlib
 import heapq
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,19 +11,26 @@ import numpy as np
 from pydantic import Field
 
 from jaxcur.envs.gymnasium.spaces import action_mask
-from jaxcur.envs.observations import flat_observations, interface_of, original_action, split_batch
+from jaxcur.envs.observations import (
+    domain_actions,
+    flat_observation,
+    original_action,
+    stepped_interface,
+)
 from jaxcur.envs.task import Task
-from jaxcur.errors import InputError, import_extra, located, warn
+from jaxcur.errors import InputError, located, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.solutions import MOST_SOLUTIONS, Demo, Demos
 from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE
-from jaxcur.teachers.scores import SUCCESS_KEYS
+from jaxcur.teachers.scores import Episode
 from jaxcur.training.demo_files import located_episodes
+from jaxcur.training.episode_success import EpisodeSuccess
+from jaxcur.training.minari_demos import minari_episodes
 from jaxcur.training.settings import last_start, obstacle_to_exploring
-from jaxcur.training.stepwise_play import environment, replayed
+from jaxcur.training.stepwise_play import environment, replayed, summary
 from jaxcur.validation import Natural, Schema, validated
 
-_Scored = tuple[float, float, Demo]  # With its success or NaN, and its return.
+_Scored = tuple[Episode, Demo]
 
 
 class _Episode(Schema):
@@ -41,13 +49,18 @@ def read_demos(
         if obstacle := obstacle_to_exploring(experiment):
             raise InputError(f"the teacher {obstacle}")
         is_file = path.is_file() or path.suffix.lower() in (".json", ".jsonl")
-        episodes, count, steps = _of_file(path, task) if is_file else _of_minari(source, task), 0, 0
-        failed, best = 0, list[tuple[float, int, Demo]]()
-        for count, (success, total, demo) in enumerate(episodes, 1):
-            steps, failed = steps + is_file * len(demo.actions), failed + (success == 0)
-            if success != 0:
-                push = heapq.heappush if len(best) < MOST_SOLUTIONS else heapq.heappushpop
-                push(best, (total, count, demo._replace(total=np.inf if success > 0 else total)))
+        episodes = _of_file(path, task) if is_file else minari_episodes(source, task)
+        success_of = EpisodeSuccess(experiment)
+        count = steps = failed = 0
+        best: list[tuple[float, int, Demo]] = []
+        for count, (episode, demo) in enumerate(episodes, 1):
+            success, total = success_of(episode), episode.total_reward
+            steps += episode.length if is_file else 0
+            if success == 0:
+                failed += 1
+                continue
+            push = heapq.heappush if len(best) < MOST_SOLUTIONS else heapq.heappushpop
+            push(best, (total, count, demo._replace(total=np.inf if success >= 1 else total)))
         if not count:
             raise InputError("it has no episodes")
         if not best:
@@ -71,79 +84,41 @@ def _of_file(path: Path, task: Task) -> Iterator[_Scored]:
 def _replayed(task: Task, env: Any, episode: _Episode) -> _Scored:
     if task.traits.level_seeds and episode.seed in task.traits.level_seeds[1]:
         raise InputError(f"its seed {episode.seed} is that of a level held out for evaluation")
-    actions, interface = _own_actions(task, episode.actions), interface_of(task)
-    given = [original_action(x, interface) for x in actions] if task.traits.make_env else actions
-    outcomes, seen, masks = [], [], list[Any]()
-    for *outcome, observation in replayed(task, env, episode.seed, given):
-        outcomes.append(outcome)
-        is_original = task.traits.make_env
-        seen.append(
-            flat_observations([observation], [interface])[0] if is_original else observation
-        )
-        masks.append(action_mask(env, observation) if task.traits.has_masks else [])
-    rewards, successes = np.array(outcomes).T
+    actions = domain_actions(task, episode.actions)
+    *precise, fitting = _readings(task, env, episode.actions, actions)
+    for given in precise:
+        # An environment may insist on the type of its Box, and then it was not played with these.
+        with contextlib.suppress(Exception):
+            return _played(task, env, episode.seed, given, actions)
+    return _played(task, env, episode.seed, fitting, actions)
+
+
+def _readings(task: Task, env: Any, recorded: Any, actions: np.ndarray) -> list[Sequence[Any]]:
+    """Returns the environment's actions that the `recorded` ones may be, the likeliest first.
+
+    The last are of the type of its space. A controller often gives a float32 Box actions in
+    float64, and a rounded action can lead to another episode, so any such come before them.
+    """
+    space: Any = getattr(env, "action_space", None)
+    if not (task.traits.action_bounds and space and space.dtype.kind == "f"):
+        interface = stepped_interface(task)
+        return [[original_action(action, interface) for action in actions]]
+    exact = np.reshape(np.array(recorded, float), (len(recorded), *space.shape))
+    exact = np.clip(exact, space.low, space.high)
+    rounded = exact.astype(space.dtype)
+    # A float32 may have been written with all of its digits, or with the fewest that identify it.
+    is_of_its_type = ((rounded == exact) | (rounded.astype(str).astype(float) == exact)).all()
+    readings = [rounded] if is_of_its_type else [exact, rounded]
+    return [list(map(np.array, reading)) for reading in readings]
+
+
+def _played(task: Task, env: Any, seed: int, given: Sequence[Any], actions: np.ndarray) -> _Scored:
+    """Replays the environment's actions `given`, which stand for the domain's `actions`."""
+    interface, played, seen, masks = stepped_interface(task), [], [], list[Any]()
+    for step in replayed(task, env, seed, given):
+        played.append(step)
+        own = step.observation
+        seen.append(flat_observation(own, interface) if task.traits.make_env else own)
+        masks.append(action_mask(env, own) if task.traits.has_masks else [])
     demo = Demo(np.array(seen[:-1]), np.array(masks[:-1]), actions[: len(seen) - 1], 0)
-    return np.fmax.reduce(successes), rewards.sum(), demo
-
-
-def _own_actions(task: Task, given: Any) -> np.ndarray:
-    """Takes those of the original environment."""
-    traits, count = task.traits, len(task.domain.actions)
-    shape = (len(given), count) if traits.action_bounds or traits.action_choices else len(given)
-    try:
-        actions = np.asarray(given, float).reshape(shape)
-    except (TypeError, ValueError):
-        each = "a number" if isinstance(shape, int) else f"{count} numbers"
-        raise InputError(f"each action should be {each}") from None
-    if traits.action_bounds:
-        if not np.isfinite(actions).all():
-            raise InputError("an action is NaN or infinite")
-        return np.clip(actions, *traits.action_bounds).astype(np.float32)
-    actions = actions - np.ravel(traits.interface.get("first_action", 0))
-    wrong = (
-        (actions != np.rint(actions))
-        | (actions < 0)
-        | (actions >= (traits.action_choices or count))
-    )
-    if wrong.any():
-        step = np.argwhere(wrong)[0, 0]
-        raise InputError(f"the task has no action {given[step]}, which is in step {step + 1}")
-    return actions.astype(np.int32)
-
-
-def _of_minari(source: str | os.PathLike[str], task: Task) -> Iterator[_Scored]:
-    """Its observations are used as they are, so it needs no seeds, and costs no steps."""
-    minari, interface = import_extra("minari", "minari"), interface_of(task)
-    try:
-        folder = Path(source, "data") if Path(source, "data").is_dir() else Path(source)
-        dataset = (
-            minari.MinariDataset(folder) if folder.is_dir() else minari.load_dataset(str(source))
-        )
-    except Exception as error:  # It has errors of many kinds for what it cannot open.
-        raise InputError(
-            f"no such file, and Minari cannot open it ({error}); for a published data set, first "
-            f"run: minari download {source}"
-        ) from None
-    columns = interface.get("mask_columns", (0, 0))
-    if task.traits.has_masks and "mask_columns" not in interface:
-        raise InputError("it lacks the task's action masks; give seeds and actions instead")
-    held_out = task.traits.level_seeds[1] if task.traits.level_seeds else ()
-    about = dataset.storage.get_episode_metadata(dataset.episode_indices)
-    for episode, own in zip(dataset.iterate_episodes(), about, strict=True):
-        if own.get("seed") in held_out:
-            raise InputError(f"its seed {own['seed']} is that of a level held out for evaluation")
-        seen = (split_batch(_numbers(episode.observations), interface) or [])[: len(episode)]
-        if len(seen) != len(episode):
-            raise InputError("its observations are not those of the task")
-        variables, total = flat_observations(seen, [interface] * len(seen)), episode.rewards.sum()
-        flags = [np.max(episode.infos[key]) for key in SUCCESS_KEYS if key in (episode.infos or ())]
-        success = total > 0 if task.traits.minigrid_cells else max(flags, default=np.nan)
-        actions = _own_actions(task, episode.actions)
-        yield float(success), total, Demo(variables, variables[:, slice(*columns)], actions, 0)
-
-
-def _numbers(observations: Any) -> Any:
-    """Leaves out text, such as a mission."""
-    if not isinstance(observations, dict):
-        return observations
-    return {key: _numbers(x) for key, x in observations.items() if not isinstance(x, list)}
+    return summary(played), demo

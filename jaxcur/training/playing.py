@@ -1,7 +1,8 @@
 """Runs a saved agent: on its final task, on other settings, along an axis, or for a video."""
 
-import contextlib
 import dataclasses
+import functools
+import itertools
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,26 +11,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcur import limits
 from jaxcur.envs import mujoco_setup
-from jaxcur.envs.domain_keys import own_value
-from jaxcur.envs.observations import interface_of
 from jaxcur.envs.return_bounds import return_bounds
 from jaxcur.envs.task import Task
-from jaxcur.errors import InputError, NoSuchLevel, ResultWarning, unknown
-from jaxcur.experiments.axis_tables import TaskAxis, read_axes
+from jaxcur.errors import InputError, ResultWarning
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.loading import Source, from_origin, load_experiment
-from jaxcur.experiments.variants import Variants
 from jaxcur.files import read_bytes, write_csv
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy import load_policy
+from jaxcur.learners.policy_fit import check_bounds, setting_in
 from jaxcur.stats import Interval, mean_and_interval
-from jaxcur.tasks.axes import RANGE_POINTS, Ladder
+from jaxcur.teachers.scores import Episode
 from jaxcur.text import number, plain, with_interval
+from jaxcur.training.episode_success import EpisodeSuccess
 from jaxcur.training.folder import AGENT, POLICY
 from jaxcur.training.folder_trust import origin_to_play
-from jaxcur.training.stepwise_play import environment, frame, steps
+from jaxcur.training.play_overrides import PlayOverrides
+from jaxcur.training.played_tasks import PlayedTask, played_tasks
+from jaxcur.training.stepwise_play import environment, frame, steps, summary
 from jaxcur.training.video import check_video, stride_for, write_video
 from jaxcur.validation import Count, Natural, checked
 from jaxcur.xla.device import on_cpu
@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
     mean_return: float
     interval: Interval  # At 95%.
     mean_length: float
-    success_rate: float  # NaN where the environment does not say.
+    success_rate: float  # NaN where neither the environment nor the experiment says.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -90,7 +90,8 @@ def play(
     Args:
       folder: One of `train`, or a policy's file.
       experiment: Its final task is played. By default the one that the folder was made from.
-      overrides: As for `load_experiment`.
+      overrides: As for `load_experiment`. With one under `vary`, each episode draws its values from
+        that table. One that only training would notice is refused.
       axis: A key of the task, which is played at each of `values`. By default those are the ones
         under `easier`, and the task's own.
       video: A file for the first episode of each task, which ends in .mp4 or .gif.
@@ -100,11 +101,23 @@ def play(
         check_video(video)
         mujoco_setup.choose_backend()
     file = _policy_file(Path(folder))
+    plays_easier = bool(axis) and not values
+    changes = PlayOverrides(overrides or {}, plays_easier=plays_easier)
+    if isinstance(experiment, Experiment) and overrides:
+        raise InputError("overrides: change the Experiment itself, or give its file")
+    if axis and values and axis in (overrides or {}):
+        raise InputError(f"{axis} is given both with --set and with --axis; give one of them")
     with warnings.catch_warnings(action="ignore", category=ResultWarning):  # They are on training.
-        needs_axes = bool(axis) and not values
-        given = _experiment(file, experiment, overrides or {}, needs_axes=needs_axes, trust=trust)
+        load = functools.partial(_experiment, file, experiment, changes.played, trust=trust)
+        needs_axes = plays_easier or changes.change("easier") or changes.change("vary")
+        given = load(needs_axes=needs_axes)
+        if not needs_axes and given.metrics.success not in (None, "terminated"):
+            given = load(needs_axes=True)  # The user's function may read the task's values.
+        changes.refuse_idle(given)
         final = given.by_name[given.finals[0]]
-        tasks = _along(final, axis, values) if axis else {final.name: final}
+        draws = np.random.default_rng([seed, 1]) if changes.change("vary") else None
+        rows = played_tasks(final, episodes, axis=axis, values=values, draws=draws)
+    deterministic = changes.deterministic(deterministic, given)
     has_network = getattr(given.agent, "network", None) or given.learner
     network = given.base_learner.own_network if has_network else None
     seeds = np.random.default_rng(seed).integers(_FIRST_SEED, 2**31, episodes).tolist()
@@ -112,8 +125,8 @@ def play(
     def policy() -> Actor:
         return load_policy(file, seed=seed, network=network, deterministic=deterministic)
 
-    for task in tasks.values():
-        _check_fit(policy(), task)
+    firsts = [row[0].task for row in rows.values()]
+    _check_fit(policy(), final, firsts)
     if video is not None:
         with environment(final, drawn=True) as env:
             rate = (
@@ -122,11 +135,13 @@ def play(
                 or _STEPS_A_SECOND
             )
         stride = stride_for(rate)
-        frames = (x for task in tasks.values() for x in _frames(task, policy(), seeds[0], stride))
+        frames = (x for task in firsts for x in _frames(task, policy(), seeds[0], stride))
         with on_cpu():
             write_video(video, frames, rate / stride)
+    success_of = EpisodeSuccess(given)
     with on_cpu():  # One episode is played at a time, and a simulator gets full precision there.
-        return Played([_outcome(name, task, policy(), seeds) for name, task in tasks.items()])
+        played = {name: list(_episodes(row, policy(), seeds)) for name, row in rows.items()}
+    return Played([_outcome(name, rows[name], own, success_of) for name, own in played.items()])
 
 
 def _policy_file(path: Path) -> Path:
@@ -139,8 +154,6 @@ def _experiment(
     file: Path, given: Source | None, overrides: Mapping[str, Any], *, needs_axes: bool, trust: bool
 ) -> Experiment:
     if isinstance(given, Experiment):
-        if overrides:
-            raise InputError("overrides: change the Experiment itself, or give its file")
         return given
     # The variants are not made unless they are played.
     overrides = {**overrides, **({} if needs_axes else {"task.easier": {}, "task.vary": {}})}
@@ -155,46 +168,34 @@ def _experiment(
     )
 
 
-def _along(final: Task, axis: str, values: Sequence[Any] | None) -> dict[str, Task]:
-    """The other keys keep the task's own values."""
-    axes = read_axes(final)
-    if values:
-        own = final.max_steps if axis == "max_steps" else own_value(final.domain, final.make, axis)
-        chosen, labels = TaskAxis(axis, Ladder(values), own), list(map(str, values))
-    elif axis not in (by_key := {each.key: each for each in axes}):
-        hint = unknown("axis", axis, by_key) if axes else f"{final.name} has no axes"
-        raise InputError(f"{hint}; or give its values, as in --axis={axis}=[1,2]")
-    else:
-        chosen = by_key[axis].on_points(RANGE_POINTS) if by_key[axis].is_whole else by_key[axis]
-        limits.enforce(len(chosen.axis), limits.TASKS, f"values of {axis}", "give some of them")
-        labels = chosen.axis.labels(np.arange(len(chosen.axis)))
-    variants, tasks = Variants(final, axes), {}
-    for name, value in zip(labels, chosen.axis.at(np.arange(len(labels))), strict=True):
-        with contextlib.suppress(*[] if values else [NoSuchLevel]):
-            tasks[f"{axis}={name}"] = variants.at(chosen, value)
-    return tasks
+def _check_fit(policy: Actor, final: Task, tasks: Sequence[Task]) -> None:
+    for task in tasks:
+        task.require_domain("play")
+        setting_in(task, policy)
+    check_bounds(policy.bounds, final)
 
 
-def _check_fit(policy: Actor, task: Task) -> None:
-    task.require_domain("play")
-    saved, own = policy.header, interface_of(task)
-    keys = "size", "action_shape"
-    if any(saved.get(key) != own.get(key) for key in keys) or policy.outputs not in (
-        None,
-        sum(task.traits.action_choices) or len(task.domain.actions),
-    ):
-        raise InputError(f"the policy is for other observations or actions than {task.name}'s")
+def _episodes(row: Sequence[PlayedTask], policy: Actor, seeds: Sequence[int]) -> Iterator[Episode]:
+    pairs = zip(row, seeds, strict=True)
+    for _, group in itertools.groupby(pairs, key=lambda pair: id(pair[0].task)):
+        alike = list(group)
+        with environment(alike[0][0].task, drawn=False) as env:
+            for (task, values), seed in alike:
+                yield summary(steps(task, env, policy, seed))._replace(task=values)
 
 
-def _outcome(name: str, task: Task, policy: Actor, seeds: Sequence[int]) -> Outcome:
-    with environment(task, drawn=False) as env:
-        played = [np.array(list(steps(task, env, policy, seed))).T for seed in seeds]
-    successes = np.array([np.fmax.reduce(each[1]) for each in played])
+def _outcome(
+    name: str, row: Sequence[PlayedTask], played: Sequence[Episode], success_of: EpisodeSuccess
+) -> Outcome:
+    tasks = {id(each.task): each.task for each in row}
+    lows, highs = zip(*map(return_bounds, tasks.values()), strict=True)
+    bounds = min(lows), max(highs)
+    successes = np.array(list(map(success_of, played)))
     return Outcome(
         name,
-        len(seeds),
-        *mean_and_interval(np.array([each[0].sum() for each in played]), return_bounds(task)),
-        float(np.mean([each.shape[1] - 1 for each in played])),
+        len(played),
+        *mean_and_interval(np.array([each.total_reward for each in played]), bounds),
+        float(np.mean([each.length for each in played])),
         np.nan if np.isnan(successes).all() else float(np.nan_to_num(successes).mean()),
     )
 

@@ -1,14 +1,14 @@
 """Episodes of a saved policy, or of given actions, one step at a time."""
 
 import contextlib
-import itertools
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcur.envs import mujoco_setup
+from jaxcur.envs.gymnasium.spaces import action_mask
 from jaxcur.envs.pictures import PICTURE_MEMBER
 from jaxcur.envs.stepping import SteppedDomain
 from jaxcur.envs.task import Task
@@ -16,7 +16,17 @@ from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError
 from jaxcur.headless import quiet_media
 from jaxcur.learners.actors import Actor
-from jaxcur.teachers.scores import success_in
+from jaxcur.learners.policy_fit import setting_in
+from jaxcur.teachers.scores import Episode, success_in
+
+
+class Step(NamedTuple):
+    """What an environment gave. A reset counts as a step with no reward, and a success of NaN."""
+
+    reward: float
+    success: float
+    terminated: bool
+    observation: Any
 
 
 @contextlib.contextmanager
@@ -37,35 +47,43 @@ def environment(task: Task, *, drawn: bool) -> Iterator[Any]:
         yield env
 
 
-def steps(task: Task, env: Any, policy: Actor, seed: int) -> Iterator[tuple[float, float]]:
-    """Yields each step's reward, and its success or NaN. The reset counts as one without either."""
-    seen, _ = env.reset(seed=seed)
+def steps(task: Task, env: Any, policy: Actor, seed: int) -> Iterator[Step]:
+    """Yields the reset and each step of an episode that a policy plays."""
+    setting, header = setting_in(task, policy), policy.header
+    has_masks = header.get("masked") or header.get("sb3", {}).get("algorithm") == "MaskablePPO"
+
+    def choose(_: int, observation: Any) -> Any:
+        masks = action_mask(env, observation) if has_masks else None
+        return policy.actions_in(setting, [observation], masks)[0]
+
     policy.reset()
-    yield 0, np.nan
-    has_masks = (
-        policy.header.get("masked")
-        or policy.header.get("sb3", {}).get("algorithm") == "MaskablePPO"
-    )
-    asks = has_masks and "mask_columns" not in policy.header
-    for _ in range(task.max_steps):
-        masks = env.get_wrapper_attr("action_masks")() if asks else None
-        action = policy(seen, masks) if task.traits.make_env else policy.act(seen[None], masks)[0]
-        seen, reward, terminated, truncated, info = env.step(action)
-        yield float(reward), _success(task, reward, info)
+    return _episode(task, env, seed, choose, task.max_steps)
+
+
+def replayed(task: Task, env: Any, seed: int, actions: Sequence[Any]) -> Iterator[Step]:
+    """Like `steps`, for given actions of the original environment."""
+    length = min(len(actions), task.max_steps)
+    return _episode(task, env, seed, lambda time, _: actions[time], length)
+
+
+def _episode(
+    task: Task, env: Any, seed: int, choose: Callable[[int, Any], Any], most_steps: int
+) -> Iterator[Step]:
+    """`choose` is from the time and the observation to an action."""
+    seen, _ = env.reset(seed=seed)
+    yield Step(0, np.nan, False, seen)
+    for time in range(most_steps):
+        seen, reward, terminated, truncated, info = env.step(choose(time, seen))
+        yield Step(float(reward), _success(task, reward, info), bool(terminated), seen)
         if terminated or truncated:
             return
 
 
-def replayed(
-    task: Task, env: Any, seed: int, actions: Iterable[Any]
-) -> Iterator[tuple[float, float, Any]]:
-    """Like `steps`, for given actions of the original environment, and with each observation."""
-    yield 0, np.nan, env.reset(seed=seed)[0]
-    for action in itertools.islice(actions, task.max_steps):
-        seen, reward, terminated, truncated, info = env.step(action)
-        yield float(reward), _success(task, reward, info), seen
-        if terminated or truncated:
-            return
+def summary(played: Iterable[Step]) -> Episode:
+    """Takes the reset and the steps of one episode."""
+    rewards, successes, terminated = np.array([step[:3] for step in played], float).T
+    success = float(np.fmax.reduce(successes))
+    return Episode(rewards.sum(), len(rewards) - 1, success, float(terminated[-1]))
 
 
 def _success(task: Task, reward: float, info: Any) -> float:

@@ -129,7 +129,7 @@ def test_a_start_acts_as_it_did_where_the_bounds_are_others(running, tmp_path):
         )
 
     old, (new, algorithm, task, features) = made([-2, 2]), made([-1, 7])
-    back = weights_from(policy := policy_of(*old), new, algorithm, features)
+    back = weights_from(policy := policy_of(*old), new, algorithm, task, features)
     files = {"old": policy, "new": policy_of(back, algorithm, task, features)}
     for name, each in files.items():
         write_policy(tmp_path / name, each)

@@ -181,6 +181,9 @@ def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
     if name == "ppo-poles":  # Those had wrong physics, and are found only with the same.
         assert experiment_key(as_released(experiments.SEARCHES[name]())) != expected["experiment"]
         monkeypatch.setattr("jaxcur.envs.gymnax._DERIVED", {})
+    if name in ("ppo-pendulums", "ppo-longer-limit"):  # Those did not scale their actions.
+        assert experiment_key(as_released(experiments.SEARCHES[name]())) != expected["experiment"]
+        monkeypatch.setattr("jaxcur.learners.ppo.learner.fitted_scale", lambda tasks: None)
     experiment = for_search(as_released(experiments.SEARCHES[name]()))
     keys, stages = LastingKeys(experiment, {}), run_of(experiment, *expected.pop("stages")).stages
     found = keys.experiment, keys.run(stages).hex(), keys.agents(stages[:1]).hex()

@@ -1,10 +1,13 @@
 """Reads an environment's spaces as variables and actions."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcur.envs.action_bounds import float32_within, origin_of
+from jaxcur.envs.observations import variable_stem
 from jaxcur.envs.protocol import Variable
 from jaxcur.errors import InputError, import_extra
 
@@ -37,6 +40,7 @@ def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
     interface |= {"size": len(variables), "rank": len(leaves[0][1].shape)}
     masks = [i for i, variable in enumerate(variables) if variable.name.startswith(f"{MASK_KEY}.")]
     interface |= {"mask_columns": [masks[0], masks[-1] + 1]} if masks else {}
+    interface |= _environment(env)
     if isinstance(action, kinds.Discrete):
         names = tuple(map(str, range(action.n)))
         return Spaces(variables, names, None, interface | {"first_action": int(action.start)})
@@ -45,7 +49,7 @@ def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
             f"its actions, {action!r:.60}, are not Discrete, MultiDiscrete, MultiBinary or a Box"
         )
     interface["action_shape"] = list(action.shape)
-    if action.dtype not in (np.float32, np.float64):
+    if action.dtype != np.float32:
         interface["action_dtype"] = str(action.dtype)
     if not isinstance(action, kinds.Box):
         interface["first_action"] = np.asarray(getattr(action, "start", 0)).tolist()
@@ -53,8 +57,31 @@ def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
         sizes = np.broadcast_to(getattr(action, "nvec", 2), action.shape)
         return Spaces(variables, names, None, interface, tuple(sizes.ravel().tolist()))
     names = tuple(map(str, range(action.low.size)))
-    bounds = action.low.ravel(), action.high.ravel()
+    box = _box_that_counts(env)
+    origin = origin_of((box.low, box.high))
+    if origin.any():
+        interface["first_action"] = origin.tolist()
+    bounds = float32_within((np.ravel(box.low - origin), np.ravel(box.high - origin)))
     return Spaces(variables, names, bounds, interface)
+
+
+def _environment(env: Any) -> dict[str, str]:
+    """Names one of Gymnasium's own environments, alike in all of its versions."""
+    module = type(getattr(env, "unwrapped", None)).__module__
+    found = re.fullmatch(r"gymnasium\.envs\.\w+\.(\w+?)(_v\d+)?", module)
+    return {"environment": found[1]} if found else {}
+
+
+def _box_that_counts(env: Any) -> Any:
+    """`ClipAction` declares no bounds, but its actions differ only within the Box that it wraps."""
+    gymnasium, layer = import_extra("gymnasium", "gymnasium"), env
+    while isinstance(layer, gymnasium.Wrapper) and layer.action_space is env.action_space:
+        if isinstance(layer, gymnasium.wrappers.ClipAction):
+            return layer.env.action_space
+        if isinstance(layer, gymnasium.ActionWrapper):
+            break
+        layer = layer.env
+    return env.action_space
 
 
 def _leaves(space: Any, path: list[str | int]) -> Iterator[tuple[list[str | int], Any]]:
@@ -71,7 +98,7 @@ def _leaves(space: Any, path: list[str | int]) -> Iterator[tuple[list[str | int]
 def _variables(path: list[str | int], space: Any) -> Iterator[tuple[Variable, int]]:
     """Yields each with the number from which it counts."""
     kinds = import_extra("gymnasium", "gymnasium").spaces
-    stem = "".join(f"{key}." for key in path) or "obs"
+    stem = variable_stem(path)
     if isinstance(space, kinds.Discrete | kinds.MultiDiscrete):
         counts = np.ravel(space.n if isinstance(space, kinds.Discrete) else space.nvec).tolist()
         for index, (count, start) in enumerate(zip(counts, np.ravel(space.start), strict=True)):

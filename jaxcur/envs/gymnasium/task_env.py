@@ -9,7 +9,7 @@ import numpy as np
 from jaxcur.envs.gymnasium.python_vector_env import Bounds, EnvPool, PythonVectorEnv
 from jaxcur.envs.gymnasium.spaces import numeric_observation, numeric_space
 from jaxcur.envs.gymnasium.wrappers import layers
-from jaxcur.envs.observations import interface_of
+from jaxcur.envs.observations import stepped_interface
 from jaxcur.envs.stepping import SteppedDomain
 from jaxcur.envs.task import Task
 from jaxcur.errors import NotFinite
@@ -122,10 +122,7 @@ def _pool(task: Task, evaluation: bool) -> EnvPool:
     def make() -> Any:
         return task.traits.make_env(evaluation) if task.traits.make_env else SteppedDomain(task)
 
-    # A compiled domain takes the index that `action_grid` would turn into the original's action.
-    interface = interface_of(task) | {"action_grid": None}
-    interface |= {} if task.traits.make_env else {"paths": [[]]}
-    return EnvPool(make, interface, task.traits.action_bounds, task.max_steps)
+    return EnvPool(make, stepped_interface(task), task.traits.action_bounds, task.max_steps)
 
 
 def _spare(pool: EnvPool) -> Any:

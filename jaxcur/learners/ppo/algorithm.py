@@ -11,6 +11,7 @@ import numpy as np
 import optax
 from jax import lax
 
+from jaxcur.learners.ppo.action_scale import ActionScale
 from jaxcur.learners.ppo.draws import (
     drawn_tasks,
     evaluation_keys,
@@ -45,14 +46,22 @@ FAULTS = ("", "an observation is", "the weights", "a reward is")  # In the order
 
 class Weights(NamedTuple):
     network: Tree
-    log_std: Tree  # [actions], or None where they are discrete
+    log_std: Tree  # [actions] on the network's scale, or None where they are discrete
     # Weights mean nothing without these, so they travel together. None where they are not kept.
     input_moments: Moments | None = None
     return_moments: Moments | None = None
+    action_scale: ActionScale | None = None
 
     @property
     def trainable(self) -> "Weights":
         return Weights(self.network, self.log_std)
+
+    @property
+    def action_log_std(self) -> Tree:
+        """`log_std` in the units of the task's actions."""
+        if self.action_scale is None:
+            return self.log_std
+        return self.log_std + jnp.log(self.action_scale.unit)
 
 
 class TrainState(NamedTuple):
@@ -242,7 +251,9 @@ class Algorithm:
             outputs, values, memory = self.network.unroll(weights.network, *steps)
         outputs = outputs.astype(jnp.float32)
         outputs = jnp.where(allowed > 0, outputs, RULED_OUT) if self.masked else outputs
-        policy = Distribution(by_choice(outputs, self.choices), weights.log_std)
+        if scale := weights.action_scale:
+            outputs = scale.centre[None] + scale.unit[None] * outputs
+        policy = Distribution(by_choice(outputs, self.choices), weights.action_log_std)
         return policy, values.reshape(len(observations)).astype(jnp.float32), memory
 
     def noise(self, key: jax.Array, *shape: int) -> jax.Array:
@@ -287,10 +298,11 @@ class Algorithm:
         if sums is not None:
             sums, errors = episode_sums(sums, abs(estimates), rollout.ended)
         flat, estimates = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (rollout, estimates))
+        policy = Distribution(flat.outputs, now.weights.action_log_std)
         samples = _Samples(
             observations=flat.observations,
             actions=flat.actions,
-            log_probs=Distribution(flat.outputs, now.weights.log_std).log_prob(flat.actions),
+            log_probs=policy.log_prob(flat.actions),
             advantages=estimates,
             returns=estimates + flat.values,
             firsts=flat.firsts,
@@ -311,7 +323,8 @@ class Algorithm:
 
     def _with_statistics(self, now: TrainState, rollout: Rollout) -> tuple[TrainState, jax.Array]:
         """They change before the weights do, so a new task's values are never far out of scale."""
-        (*trainable, inputs, returns), rewards, sums = now.weights, rollout.rewards, now.discounted
+        inputs, returns = now.weights.input_moments, now.weights.return_moments
+        rewards, sums = rollout.rewards, now.discounted
         if inputs:
             inputs = inputs.with_batch(
                 rollout.observations[..., : self.inputs].reshape(-1, self.inputs)
@@ -319,9 +332,8 @@ class Algorithm:
         if returns:
             given = rewards, rollout.ended, sums, returns, self.settings.gamma
             rewards, sums, returns = scaled_rewards(*given)
-        return now._replace(
-            weights=Weights._make([*trainable, inputs, returns]), discounted=sums
-        ), rewards
+        weights = now.weights._replace(input_moments=inputs, return_moments=returns)
+        return now._replace(weights=weights, discounted=sums), rewards
 
     def _learn(
         self, now: TrainState, samples: _Samples, key: jax.Array, rate: jax.Array, records: bool

@@ -57,8 +57,8 @@ def imitate(
     first = weights.trainable, opt_state, memory, zeros
     trained, opt_state, _, total = jax.lax.fori_loop(0, count, descend, first)
     if (log_std := weights.log_std) is not None:
-        fitted = jnp.maximum(
-            jnp.sqrt(total / count), _LEAST_SPREAD * algorithm.settings.initial_std
-        )
+        unit = weights.action_scale.unit if weights.action_scale else 1
+        least = _LEAST_SPREAD * algorithm.settings.initial_std
+        fitted = jnp.maximum(jnp.sqrt(total / count) / unit, least)
         log_std = jnp.where(fits_spread, jnp.minimum(log_std, jnp.log(fitted)), log_std)
     return weights._replace(network=trained.network, log_std=log_std), opt_state

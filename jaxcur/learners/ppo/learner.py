@@ -17,6 +17,7 @@ from jaxcur.learners.inputs import Features, OneHot, Shapes, feature_count, shap
 from jaxcur.learners.interface import StepsOnlyLearner
 from jaxcur.learners.own_network import named_network, own_shapes
 from jaxcur.learners.plan import Plan
+from jaxcur.learners.ppo.action_scale import fitted_scale
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.network import Network, Perceptron
 from jaxcur.learners.ppo.policy_file import policy_of, settings_for, weights_from
@@ -78,6 +79,7 @@ class PPO(StepsOnlyLearner):
         if self._tasks[0].traits.has_masks and self.holds_gil and len(sizes) > 1:
             raise InputError("with action masks, Python environments need the same observations")
         self.bounds = common_bounds(self._tasks) if self.settings.normalize else None
+        self._action_scale = fitted_scale(self._tasks)
 
     def __getstate__(self) -> dict[str, object]:
         return {k: v for k, v in vars(self).items() if k not in ("_algorithms", "_env_on")}
@@ -164,6 +166,8 @@ class PPO(StepsOnlyLearner):
         unless_off = {name: resolved[name] or None for name in later}
         settings = without_additions(PpoSettings, dict(self.settings) | unless_off)
         others += ["masks"] * self.algorithm.masked
+        if self._action_scale:
+            others.append(tuple(self._action_scale))
         return settings, self._network, defaults, own, jax, jaxlib, optax, *others
 
     @property
@@ -276,10 +280,11 @@ class PPO(StepsOnlyLearner):
 
     def session(self, start: SessionStart) -> Session:
         def first_weights(seed: np.ndarray) -> Weights:
-            new, features = self.algorithm.new_weights(seed), self._features(start.plan.tasks[-1])
-            return (
-                weights_from(start.policy, new, self.algorithm, features) if start.policy else new
-            )
+            new = self.algorithm.new_weights(seed)._replace(action_scale=self._action_scale)
+            if start.policy is None:
+                return new
+            task = start.plan.tasks[-1]
+            return weights_from(start.policy, new, self.algorithm, task, self._features(task))
 
         loop = compiled_loop(self.algorithm, self._width, not start.plan.reports_episodes)
         return PpoSession(start, loop, self.env, first_weights)

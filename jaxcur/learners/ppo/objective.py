@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 RULED_OUT = -1e9  # The logit of an action that is not allowed.
+# Up to so many actions, a draw is fastest as one fused sum, although that is quadratic in them.
+FEW_ACTIONS = 64
 
 
 class Distribution(NamedTuple):
@@ -24,6 +26,8 @@ class Distribution(NamedTuple):
         if self.log_std is not None:
             return self.outputs + jnp.exp(self.log_std)[None] * noise
         count = self.outputs.shape[1]
+        if count > FEW_ACTIONS:
+            return _drawn_among_many(jax.nn.softmax(self.outputs), noise)
         earlier = jnp.triu(jnp.ones((count, count - 1), bool))[None]
         below = jnp.where(earlier, jax.nn.softmax(self.outputs)[:, :, None], 0).sum(axis=1)
         return (below <= noise[:, None]).sum(axis=1, dtype=jnp.int32)
@@ -50,6 +54,14 @@ class Distribution(NamedTuple):
             return (self.log_std + math.log(math.tau * math.e) / 2).sum()
         log_probs = jax.nn.log_softmax(self.outputs)
         return -(jnp.exp(log_probs) * log_probs).sum(axis=1).mean()
+
+
+def _drawn_among_many(probs: jax.Array, noise: jax.Array) -> jax.Array:
+    """Draws from [B, actions] probabilities by [B] uniform noise, at a cost linear in both."""
+    # The sums are taken as a tree, so rounding may raise one at an action that is ruled out.
+    totals = jnp.where(probs > 0, jnp.cumsum(probs, axis=1), 0)
+    is_past = totals > (noise * totals.max(axis=1))[:, None]
+    return is_past.argmax(axis=1).astype(jnp.int32)
 
 
 def by_choice(logits: jax.Array, choices: tuple[int, ...]) -> jax.Array:

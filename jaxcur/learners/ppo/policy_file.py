@@ -1,5 +1,6 @@
 """PPO's weights as a policy file, and such a file as the weights to start from."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -7,13 +8,16 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
-from jaxcur.learners.actors import features_in, numbered
+from jaxcur.learners.actors import bounds_in, features_in, numbered
 from jaxcur.learners.inputs import Features, OneHot, Scaled, feature_count
 from jaxcur.learners.policy_arrays import network_policy
+from jaxcur.learners.policy_fit import check_bounds, check_kind, misfit, variable_order
+from jaxcur.learners.ppo.action_scale import ActionScale
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.network import Perceptron
 from jaxcur.learners.ppo.normalization import CLIP, Moments
 from jaxcur.storage.archive import Archive
+from jaxcur.storage.policy import ACTION_SCALE, SCALED_FEATURES
 from jaxcur.xla.arrays import Tree
 
 _ASSUMED_SAMPLES = 100_000  # Behind the statistics of a file that does not say.
@@ -46,6 +50,8 @@ def policy_of(weights: Weights, algorithm: Algorithm, task: Task, features: Feat
         policy.header["clip_obs"] = CLIP
     if returns := weights.return_moments:
         policy.arrays["return_moments"] = np.array(returns)
+    if scale := weights.action_scale:
+        policy.arrays.update(zip(ACTION_SCALE, map(np.asarray, scale), strict=True))
     return policy
 
 
@@ -66,17 +72,24 @@ def settings_for(policy: Archive) -> dict[str, Any]:
 
 
 def weights_from(
-    policy: Archive, new: Weights, algorithm: Algorithm, features: Features
+    policy: Archive, new: Weights, algorithm: Algorithm, task: Task, features: Features
 ) -> Weights:
-    """What the file lacks, such as a critic, stays as in the `new` weights."""
+    """Returns weights that act in `task`, which has these `features`, as the policy does.
+
+    What the file lacks, such as a critic, stays as in the `new` weights.
+    """
     header, arrays, _ = policy
     is_own, saved = not isinstance(algorithm.network, Perceptron), features_in(arrays)
     if is_own == bool(header["activation"]):
         raise InputError("one of the policy and the agent has a network of your own, and one not")
-    actions = tuple(header.get("choices", ())), "log_std" in arrays
-    is_alike = type(saved) is type(features) and feature_count(saved) == feature_count(features)
-    if not is_alike or actions != (algorithm.choices, algorithm.continuous):
-        raise InputError("the policy is for other observations or actions than the task's")
+    outputs = None if is_own else len(numbered(arrays, "weights")[-1])
+    check_kind(header, bounds_in(arrays), outputs, task)
+    check_bounds(bounds_in(arrays), task)
+    order = _feature_order(header, saved, task, features)
+    if (order != np.arange(len(order))).any():
+        policy = _reordered(policy, order, task)
+        arrays = policy.arrays
+        saved = features_in(arrays)
     leaves, structure = jax.tree.flatten(new.network)
     for name, part in _parts(
         jax.tree.unflatten(structure, range(len(leaves))), is_own=is_own
@@ -93,7 +106,45 @@ def weights_from(
     )
     if "return_moments" in arrays:
         weights = weights._replace(return_moments=Moments._make(arrays["return_moments"]))
+    if ACTION_SCALE[0] in arrays:
+        weights = weights._replace(action_scale=ActionScale._make(map(arrays.get, ACTION_SCALE)))
+    elif new.action_scale:
+        weights = weights._replace(action_scale=ActionScale.identity(algorithm.actions))
     return _with_inputs(weights, policy, algorithm, *_conversion(saved, features))
+
+
+def _feature_order(
+    header: Mapping[str, Any], saved: Features, task: Task, features: Features
+) -> np.ndarray:
+    """Returns, for each of the task's features, the index of the policy's that means the same."""
+    count = feature_count(features)
+    if type(saved) is not type(features) or feature_count(saved) != count:
+        raise misfit(task, f"its network has {feature_count(saved)} inputs, and needs {count}")
+    # Maps differ in their variables, but a network's inputs are always sorted by their names.
+    if task.traits.is_map or not (isinstance(saved, Scaled) and isinstance(features, Scaled)):
+        return np.arange(count)
+    saved = saved._replace(column=variable_order(header, task)[saved.column])
+    indices = {meaning: index for index, meaning in enumerate(_meanings(saved))}
+    for column, _ in sorted(indices.keys() ^ set(_meanings(features))):
+        raise misfit(task, f"they make different inputs of {task.domain.variables[column].name!r}")
+    return np.array([indices[meaning] for meaning in _meanings(features)])
+
+
+def _meanings(features: Scaled) -> list[tuple[int, float]]:
+    """Returns each feature's variable, with the category that it flags or else -1."""
+    categories = np.nan_to_num(features.least, nan=-1)
+    return list(zip(features.column.tolist(), categories.tolist(), strict=True))
+
+
+def _reordered(policy: Archive, order: np.ndarray, task: Task) -> Archive:
+    """Returns the policy with its inputs in another order."""
+    if not policy.header["activation"]:
+        raise misfit(task, "a network of your own needs the observation's parts in the same order")
+    by_input = [*SCALED_FEATURES, "obs_mean", "obs_std", "weights/0"]
+    if len(numbered(policy.arrays, "critic")) > 2:  # The critic has a body of its own.
+        by_input.append("critic/0")
+    arrays = {name: x[order] if name in by_input else x for name, x in policy.arrays.items()}
+    return policy._replace(arrays=arrays)
 
 
 def _conversion(saved: Features, features: Features) -> tuple[np.ndarray, np.ndarray]:

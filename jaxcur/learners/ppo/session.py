@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import NotFinite
+from jaxcur.learners.ppo.action_scale import ActionScale
 from jaxcur.learners.ppo.algorithm import (
     FAULTS,
     LOSSES,
@@ -196,6 +197,9 @@ class PpoSession(Session):
         return named_leaves(self._agents[0], _in_checkpoint)
 
     def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
+        # The network of a checkpoint that has no scale gives the actions themselves.
+        unscaled = ActionScale.identity(self._algorithm.actions)
+        arrays = {"actions.centre": unscaled.centre, "actions.unit": unscaled.unit, **arrays}
         self._agents = [with_leaves(self._agents[0], _in_checkpoint, arrays)]
 
     def finish(self) -> list[TrainedBatch]:
@@ -231,6 +235,7 @@ def _in_checkpoint(agent: PpoAgent) -> Tree:
         "weights": named(weights),
         "inputs": moments(weights.input_moments),
         "returns": moments(weights.return_moments),
+        "actions": weights.action_scale and weights.action_scale._asdict(),
         "adam": {"count": count, "mean": named(mean), "variance": named(variance)},
         "envs": episodes | {n: getattr(envs.task, n) for n in ("level", "parameters", "place")},
         **{"memory": memory, "value_errors": value_errors, "updates": updates},

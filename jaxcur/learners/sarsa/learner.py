@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcur.envs.observations import interface_of
 from jaxcur.envs.task import Task
 from jaxcur.envs.tracing import same_domain
 from jaxcur.errors import InputError, keyword, located
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Plan
+from jaxcur.learners.policy_arrays import task_header
 from jaxcur.learners.sarsa.batching import BatchLoop
 from jaxcur.learners.sarsa.direct import DirectEngine
 from jaxcur.learners.sarsa.engine import (
@@ -350,7 +350,7 @@ class Sarsa(EpisodeLearner):
         weights = dict(zip(agents.layers, agents.weights, strict=True))
         names = layerwise(agents.layers, task.name, self._variables)
         arrays = tile_arrays(task, list(map(self.layer, names)), [weights[n][:, 0] for n in names])
-        return Archive({"kind": "tiles", "layers": len(names)} | interface_of(task), arrays)
+        return Archive({"kind": "tiles", "layers": len(names)} | task_header(task), arrays)
 
     def train_stage(
         self, batch: Sequence[SarsaAgents], seeds: np.ndarray, plan: Plan

@@ -1,6 +1,6 @@
 """Sarsa(λ)'s greedy policy, from arrays alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,10 @@ def tile_arrays(
 
 
 class TileActor(Actor):
+    def __init__(self, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        super().__init__(header, arrays)
+        self.outputs = arrays["0/weights"].shape[1]
+
     def _values(self, layer: int, normalized: np.ndarray) -> np.ndarray:
         widths, strides, listed, hashed, weights = (
             self._arrays[f"{layer}/{name}"]

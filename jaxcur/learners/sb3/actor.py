@@ -5,7 +5,7 @@ import importlib
 import io
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,8 @@ import torch
 from gymnasium import spaces
 
 from jaxcur.envs.gymnasium.spaces import numeric_observation
-from jaxcur.envs.observations import original_action, split_batch
 from jaxcur.errors import InputError
-from jaxcur.learners.actors import Actor, features_in
+from jaxcur.learners.actors import Actor, Setting, features_in
 from jaxcur.learners.sb3.generators import generator_states, isolated
 from jaxcur.learners.sb3.model import is_noise_due
 
@@ -88,6 +87,8 @@ class Sb3Actor(Actor):
             )
         parts = json.loads(json.dumps(recipe["parts"]), object_hook=_built)
         kind, observations, actions, arguments, self._original_space = parts
+        if isinstance(actions, spaces.Discrete | spaces.MultiDiscrete):
+            self.outputs = spaces.flatdim(actions)
         with isolated():
             self._policy = kind(observations, actions, lambda _: 0.0, **arguments)
             torch.manual_seed(int(np.random.default_rng(seed).integers(2**63)))
@@ -100,14 +101,11 @@ class Sb3Actor(Actor):
     def reset(self, where: Any = None) -> None:
         self._memory, self._time = None, 0
 
-    def __call__(self, observation: Any, action_masks: Any = None) -> Any:
+    def _decide(self, setting: Setting, observations: Sequence[Any], masks: Any) -> np.ndarray:
         if self._original_space is None:
-            return super().__call__(observation, action_masks)
-        rows = split_batch(observation, self.header)
-        given = [observation] if rows is None else rows
-        seen = [numeric_observation(each, self._original_space) for each in given]
-        actions = [original_action(each, self.header) for each in self._each(seen, action_masks)]
-        return actions[0] if rows is None else np.array(actions)
+            return super()._decide(setting, observations, masks)
+        seen = [numeric_observation(each, self._original_space) for each in observations]
+        return np.array(self._each(seen, masks))
 
     def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
         features = features_in(self._arrays)

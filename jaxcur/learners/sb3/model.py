@@ -20,8 +20,10 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import configure_logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
+from jaxcur.envs.action_bounds import typical_range
 from jaxcur.envs.gymnasium.task_env import Encode, TaskEnv
 from jaxcur.envs.task import Task
+from jaxcur.learners.actors import spanning
 from jaxcur.learners.sb3 import replay
 from jaxcur.learners.sb3.generators import generator_states, isolated
 from jaxcur.learners.sb3.settings import Sb3Settings
@@ -83,6 +85,8 @@ class Model:
         progress = model._update_current_progress_remaining  # noqa: SLF001
         model._update_current_progress_remaining = lambda steps, _: progress(steps, length)  # noqa: SLF001
         self.on_policy, self.diverged = isinstance(model, OnPolicyAlgorithm), False
+        if self.on_policy:
+            _centre_in_box(model.policy, model.action_space)
         each = model.n_steps if self.on_policy else model.train_freq.frequency
         self.rollout_steps = each * settings.envs
         self.evaluation_steps = 0
@@ -261,6 +265,22 @@ class Model:
 def is_noise_due(time: int, frequency: int) -> bool:
     """Whether state-dependent exploration draws new noise at this step of an episode."""
     return time == 0 or (frequency > 0 and time % frequency == 0)
+
+
+def _centre_in_box(policy: Any, space: gymnasium.Space) -> None:
+    """Moves a new Gaussian policy into the Box, for each action whose bounds are not about 0.
+
+    Stable-Baselines3 starts it at 0 with a spread of 1, and clips, so it may never leave a bound.
+    """
+    if not (isinstance(space, gymnasium.spaces.Box) and hasattr(policy, "log_std")):
+        return
+    centre, unit = spanning(*typical_range((space.low, space.high)))
+    if policy.squash_output or not centre.any():
+        return
+    policy.action_net.bias.data += policy.log_std.new_tensor(centre)
+    if policy.log_std.shape[-1] == len(unit):  # With `full_std` off, all actions share a spread.
+        unit = np.where((centre != 0) & (unit > 0), unit, 1)
+        policy.log_std.data += policy.log_std.new_tensor(np.log(unit))
 
 
 def _is_vector(space: gymnasium.Space) -> bool:

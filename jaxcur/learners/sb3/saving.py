@@ -10,13 +10,14 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
-from jaxcur.envs.observations import interface_of
 from jaxcur.envs.task import Task
+from jaxcur.learners.actors import spanning
 from jaxcur.learners.inputs import Features
-from jaxcur.learners.policy_arrays import feature_arrays, network_policy
+from jaxcur.learners.policy_arrays import feature_arrays, network_policy, task_header
 from jaxcur.learners.sb3.actor import described
 from jaxcur.learners.sb3.model import Model
 from jaxcur.storage.archive import Archive
+from jaxcur.storage.policy import ACTION_SCALE
 
 
 def saved_policy(model: Model, task: Task, features: Features | None) -> Archive:
@@ -36,8 +37,12 @@ def saved_policy(model: Model, task: Task, features: Features | None) -> Archive
         )
     else:
         saved = _in_own_format(model, task, features)
-    if isinstance(space := model.sb3.action_space, spaces.Box):
-        saved.arrays.update(low=space.low, high=space.high)
+    if isinstance(space := model.sb3.action_space, spaces.Box) and task.traits.action_bounds:
+        # The model's Box spans all of its tasks, and the policy is for this one.
+        low, high = np.clip([space.low, space.high], *task.traits.action_bounds)
+        saved.arrays.update(low=low, high=high)
+        if saved.header.get("choice") == "squash":
+            saved.arrays.update(zip(ACTION_SCALE, spanning(space.low, space.high), strict=True))
     if (normalizer := model.sb3.get_vec_normalize_env()) and normalizer.norm_obs:
         saved.header["clip_obs"], moments = float(normalizer.clip_obs), normalizer.obs_rms
         for key, own in (moments if isinstance(moments, dict) else {"": moments}).items():
@@ -101,5 +106,5 @@ def _in_own_format(model: Model, task: Task, features: Features | None) -> Archi
         recipe["obstacle"] = str(error)
     header = {"kind": "sb3", "sb3": recipe, "deterministic": model.deterministic}
     return Archive(
-        header | interface_of(task), feature_arrays(task, features) if features else {}, members
+        header | task_header(task), feature_arrays(task, features) if features else {}, members
     )

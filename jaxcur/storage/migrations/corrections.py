@@ -24,6 +24,8 @@ def of_task(task: Any) -> Iterator[str]:
         yield "state between episodes"
     if "action_dtype" in domain.interface:
         yield "type of actions"
+    if domain.action_bounds and "first_action" in domain.interface:
+        yield "actions far from 0"
     if domain.recipe.derives_from_attributes():
         yield "derived attributes"
 
@@ -34,6 +36,9 @@ def of_run(learner: Any, tasks: Sequence[Any], *, carried: bool) -> list[str]:
     if learner.kind == "ppo":  # Both of these loops came to round differently.
         in_python = any(task.traits.python_callback for task in tasks)
         marks = {"python loop": in_python, "few kernels": learner.algorithm.vmapped}
+        # So did a draw among more than 64 actions.
+        sizes = learner.algorithm.choices or [learner.algorithm.actions]
+        marks["many actions"] = not learner.algorithm.continuous and max(sizes) > 64
     elif learner.kind == "sarsa":  # So did this one.
         marks = {"bursts": learner.runs_side_by_side > 1}
     elif learner.kind == "sb3":
@@ -45,9 +50,15 @@ def of_run(learner: Any, tasks: Sequence[Any], *, carried: bool) -> list[str]:
             "memory in evaluation": learner.has_memory,
             "noise in evaluation": learner.draws_noise,
             "own actions": len(bounds) > 1 or (firsts and not learner.flattens),
+            "centred actions": any(map(_is_off_centre, tasks)),
             f"on {learner.device}": learner.device != "cpu",
         }
     return [name for name, applies in marks.items() if applies]
+
+
+def _is_off_centre(task: Any) -> bool:
+    bounds = task.traits.action_bounds
+    return bool(bounds) and not np.array_equal(bounds[0], -bounds[1])
 
 
 def of_scores(tasks: Sequence[Any], *, has_function: bool) -> list[str]:

@@ -1,0 +1,110 @@
+"""Matches a saved policy with a task, by the names of what it observes, or refuses the pair."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxcur.envs.action_bounds import Bounds
+from jaxcur.envs.observations import interface_of, stepped_interface, variable_stem
+from jaxcur.envs.task import Task
+from jaxcur.errors import InputError
+from jaxcur.learners.actors import Actor, Setting
+
+Header = Mapping[str, Any]
+
+
+def misfit(task: Task, reason: str) -> InputError:
+    return InputError(
+        f"the policy is for other observations or actions than {task.name}'s: {reason}; use a "
+        "policy that was trained in this environment"
+    )
+
+
+def setting_in(task: Task, policy: Actor) -> Setting:
+    """Returns how a policy acts in the environment that steps a task, as it would in training."""
+    check_kind(policy.header, policy.bounds, policy.outputs, task)
+    bounds = task.traits.action_bounds
+    if bounds and policy.bounds:
+        # Stable-Baselines3 has bounds of its own for a task that has none.
+        low, high = np.where(np.isfinite(bounds), bounds, policy.bounds)
+        bounds = low, high
+    return Setting(stepped_interface(task), variable_order(policy.header, task), bounds)
+
+
+def check_kind(header: Header, bounds: Bounds | None, outputs: int | None, task: Task) -> None:
+    """Refuses a policy that is for another environment, or whose actions the task cannot take.
+
+    Args:
+      header, bounds: The policy's.
+      outputs: The number of its network's outputs, or None if that is unknown.
+    """
+    traits = task.traits
+    saved, own = header.get("environment"), traits.interface.get("environment")
+    if saved and own and saved != own:
+        raise misfit(task, f"it is for Gymnasium's {saved}, and not for its {own}")
+    if bool(bounds) != bool(traits.action_bounds):
+        raise misfit(task, "only one of them has continuous actions")
+    count = len(bounds[0]) if bounds else outputs
+    own_count = sum(traits.action_choices) or len(task.domain.actions)
+    if count not in (None, own_count):
+        raise misfit(task, f"it has {count} actions, and the task {own_count}")
+    if header["kind"] == "sb3":  # Such a file does not list its choices.
+        is_alike = bounds or header.get("action_shape") == traits.interface.get("action_shape")
+    else:
+        is_alike = tuple(header.get("choices", ())) == traits.action_choices
+    if not is_alike:
+        raise misfit(task, "their actions consist of different choices")
+
+
+def check_bounds(bounds: Bounds | None, task: Task) -> None:
+    """Refuses a policy of which the task would clip every action to the same bound."""
+    if not (bounds and task.traits.action_bounds):
+        return
+    (saved_low, saved_high), (low, high) = bounds, task.traits.action_bounds
+    is_free = (low < high) & (saved_low < saved_high)
+    for index in np.flatnonzero(is_free & ((saved_high < low) | (saved_low > high))):
+        raise misfit(
+            task,
+            f"its action {index} is from {saved_low[index]:g} to {saved_high[index]:g}, and the "
+            f"task's from {low[index]:g} to {high[index]:g}",
+        )
+
+
+def variable_order(header: Header, task: Task) -> np.ndarray:
+    """Returns, for each of the policy's variables, the index of the task's with the same name.
+
+    A plain vector names nothing, so it is matched by position with any other vector of its size.
+    """
+    names = [variable.name for variable in task.domain.variables]
+    if header["size"] != len(names):
+        raise misfit(task, f"it observes {header['size']} variables, and the task {len(names)}")
+    paths = header.get("paths", [[]])
+    keys, own_keys = _keys(header), _keys(interface_of(task))
+    if keys != own_keys:
+        raise misfit(task, f"only one of them observes a part named {min(keys ^ own_keys)!r}")
+    saved_names = header.get("variables") or _in_order_of(paths, names)
+    if saved_names == names:
+        return np.arange(len(names))
+    if odd_names := set(saved_names) ^ set(names):
+        if _are_unnamed(saved_names) or _are_unnamed(names):
+            return np.arange(len(names))
+        raise misfit(task, f"only one of them observes {min(odd_names)!r}")
+    indices = {name: index for index, name in enumerate(names)}
+    return np.array([indices[name] for name in saved_names])
+
+
+def _keys(interface: Header) -> set[str]:
+    """Returns the names of an observation's arrays. A single array has none."""
+    return {".".join(map(str, path)) for path in interface.get("paths", []) if path}
+
+
+def _are_unnamed(names: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"obs\d+", name) for name in names)
+
+
+def _in_order_of(paths: Sequence[Sequence[str | int]], names: Sequence[str]) -> list[str]:
+    """Sorts a task's variables as a file has them that names only the parts of an observation."""
+    ranks = {variable_stem(path): rank for rank, path in enumerate(paths)}
+    return sorted(names, key=lambda name: ranks.get(name.rstrip("0123456789"), 0))

@@ -1,0 +1,39 @@
+"""The scale on which PPO's network gives continuous actions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcur.envs.action_bounds import typical_range
+from jaxcur.envs.task import Task
+from jaxcur.xla.arrays import Array
+
+
+class ActionScale(NamedTuple):
+    """An output x of the network is the action `centre + unit * x`. Fields [actions]"""
+
+    centre: Array
+    unit: Array
+
+    @classmethod
+    def identity(cls, actions: int) -> "ActionScale":
+        return cls(np.zeros(actions, np.float32), np.ones(actions, np.float32))
+
+
+def fitted_scale(tasks: Sequence[Task]) -> ActionScale | None:
+    """Returns the scale on which the outputs -1 and 1 span the actions of all tasks.
+
+    The bounds of easier variants are ignored, so that an output means what it does in the final
+    task. The result is None where actions are discrete, or are from -1 to 1 already.
+    """
+    main_tasks = [task for task in tasks if not task.place] or tasks
+    bounds = [task.traits.action_bounds for task in main_tasks]
+    ranges = np.array([typical_range(each) for each in bounds if each])
+    if not ranges.size:
+        return None
+    low, high = ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)
+    if (low == -1).all() and (high == 1).all():
+        return None
+    unit = np.where(high > low, (high - low) / 2, 1)
+    return ActionScale(((low + high) / 2).astype(np.float32), unit.astype(np.float32))
