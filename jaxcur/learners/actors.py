@@ -31,10 +31,10 @@ class Actor(abc.ABC):
     """Call it with an observation of the original environment, or a batch, for its actions."""
 
     outputs: int | None = None  # Of its network, where that is known.
+    bounds: Bounds | None = None  # Of its actions, if they are continuous.
 
     def __init__(self, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
         self.header, self._arrays = header, arrays
-        self.bounds = bounds_in(arrays)
 
     def __call__(self, observation: Any, action_masks: Any = None) -> Any:
         rows = split_batch(observation, self.header)
@@ -71,7 +71,7 @@ def features_in(arrays: Mapping[str, np.ndarray]) -> Features:
 
 
 def bounds_in(arrays: Mapping[str, np.ndarray]) -> Bounds | None:
-    """Returns None where actions are discrete."""
+    """Takes the arrays of a network. Returns None where its actions are discrete."""
     return (arrays["low"], arrays["high"]) if "low" in arrays else None
 
 
@@ -109,6 +109,7 @@ class NetworkActor(Actor):
         self._leaves, self._cell = numbered(arrays, "weights"), numbered(arrays, "gru_weights")
         self._forward = self._layers if header["activation"] else self._own_network(network)
         self._memory: Any = None
+        self.bounds = bounds_in(arrays)
         self.outputs = len(self._leaves[-1]) if header["activation"] else None
 
     def reset(self, where: Any = None) -> None:

@@ -85,7 +85,7 @@ def test_minari_gives_what_a_file_of_the_same_episode_does(tmp_path, monkeypatch
         (stored,), no_steps = read(source, given)
         np.testing.assert_equal(stored[:3], replayed[:3])
     assert (steps, no_steps) == (len(rewards), 0)
-    with pytest.raises(jaxcur.InputError, match="observation"):
+    with pytest.raises(jaxcur.InputError, match="not those of the task"):
         read("mine/corridor-v0", experiment(jaxcur.Gymnasium.create("Pendulum-v1"), 50_000))
     with pytest.raises(jaxcur.InputError, match="minari download mine/other-v0"):
         read("mine/other-v0", given)

@@ -134,7 +134,8 @@ def test_stable_baselines_starts_within_the_box_and_saves_the_final_tasks_bounds
     agent = {"kind": "sb3", "n_steps": 32, "batch_size": 32, "learning_rate": 1e-9}
     experiment = dial(15.0, 30.0, steps=32, agent=agent, easier={"high": [45.0]})
     assert TaskEnv(experiment.tasks, None).action_space.high == 45
-    drawn = trained(experiment).policy()(np.zeros((1000, 1), np.float32))
+    policy = jaxcur.train(experiment, "uniform", workers=1).policy()
+    drawn = policy(np.zeros((1000, 1), np.float32))
     # It is centred on 30 with a spread of 15.
     assert (drawn.min(), drawn.max()) == (15, 30)
     assert [np.mean(drawn == 15), np.mean(drawn == 30)] == pytest.approx([0.16, 0.5], abs=0.05)

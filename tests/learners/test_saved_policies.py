@@ -104,7 +104,7 @@ def test_a_policy_gives_back_its_weights(name, tmp_path):
     task, learner, weights = random_policy(name, tmp_path / "p")
     new = learner.algorithm.new_weights(np.ones(2, np.uint32))
     back = weights_from(
-        read_policy(tmp_path / "p"), new, learner.algorithm, learner._features(task)
+        read_policy(tmp_path / "p"), new, learner.algorithm, task, learner._features(task)
     )
     seen = np.random.default_rng(0).random(
         (3, learner.algorithm.inputs + learner.algorithm.masked * learner.algorithm.actions),

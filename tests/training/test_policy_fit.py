@@ -98,6 +98,13 @@ def test_a_task_with_other_names_is_refused(sign_policy):
         jaxcur.train(other, "none", init=sign_policy, workers=1)
 
 
+def test_sarsas_policy_is_played_with_its_discrete_actions(tmp_path):
+    task = jaxcur.Task("t", jaxcur.GridWorld.from_map(["T..", "##.", "A.."]), episodes=200)
+    experiment = jaxcur.Experiment([task], "t", trials=1)
+    jaxcur.Evaluator(experiment, workers=1).save_policy([], file := tmp_path / "policy.npz")
+    assert jaxcur.play(file, experiment, episodes=1).outcomes[0].mean_length == 6
+
+
 def test_another_of_gymnasiums_environments_is_refused():
     (task,) = jaxcur.load_experiment("CartPole-v1").tasks
     check_kind({"kind": "network", "environment": "cartpole"}, None, 2, task)

@@ -7,18 +7,14 @@ import numpy as np
 
 from jaxcur.envs.action_bounds import typical_range
 from jaxcur.envs.task import Task
-from jaxcur.xla.arrays import Array
+from jaxcur.xla.arrays import Tree
 
 
 class ActionScale(NamedTuple):
     """An output x of the network is the action `centre + unit * x`. Fields [actions]"""
 
-    centre: Array
-    unit: Array
-
-    @classmethod
-    def identity(cls, actions: int) -> "ActionScale":
-        return cls(np.zeros(actions, np.float32), np.ones(actions, np.float32))
+    centre: Tree
+    unit: Tree
 
 
 def fitted_scale(tasks: Sequence[Task]) -> ActionScale | None:

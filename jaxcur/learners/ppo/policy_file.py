@@ -106,10 +106,8 @@ def weights_from(
     )
     if "return_moments" in arrays:
         weights = weights._replace(return_moments=Moments._make(arrays["return_moments"]))
-    if ACTION_SCALE[0] in arrays:
-        weights = weights._replace(action_scale=ActionScale._make(map(arrays.get, ACTION_SCALE)))
-    elif new.action_scale:
-        weights = weights._replace(action_scale=ActionScale.identity(algorithm.actions))
+    scale = ActionScale._make(map(arrays.get, ACTION_SCALE)) if ACTION_SCALE[0] in arrays else None
+    weights = weights._replace(action_scale=scale)
     return _with_inputs(weights, policy, algorithm, *_conversion(saved, features))
 
 

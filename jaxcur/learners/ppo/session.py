@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import NotFinite
-from jaxcur.learners.ppo.action_scale import ActionScale
 from jaxcur.learners.ppo.algorithm import (
     FAULTS,
     LOSSES,
@@ -197,10 +196,11 @@ class PpoSession(Session):
         return named_leaves(self._agents[0], _in_checkpoint)
 
     def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
-        # The network of a checkpoint that has no scale gives the actions themselves.
-        unscaled = ActionScale.identity(self._algorithm.actions)
-        arrays = {"actions.centre": unscaled.centre, "actions.unit": unscaled.unit, **arrays}
-        self._agents = [with_leaves(self._agents[0], _in_checkpoint, arrays)]
+        agent = self._agents[0]
+        if "actions.unit" not in arrays:  # Then the network gives the actions themselves.
+            weights = agent.training.weights._replace(action_scale=None)
+            agent = agent._replace(training=agent.training._replace(weights=weights))
+        self._agents = [with_leaves(agent, _in_checkpoint, arrays)]
 
     def finish(self) -> list[TrainedBatch]:
         return self._one_batch(self._agents, np.array(list(map(_has_diverged, self._agents))))

@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from jaxcur.envs.gymnasium.spaces import numeric_observation
 from jaxcur.errors import InputError
-from jaxcur.learners.actors import Actor, Setting, features_in
+from jaxcur.learners.actors import Actor, Setting, bounds_in, features_in
 from jaxcur.learners.sb3.generators import generator_states, isolated
 from jaxcur.learners.sb3.model import is_noise_due
 
@@ -79,7 +79,7 @@ class Sb3Actor(Actor):
         seed: int | None,
     ) -> None:
         super().__init__(header, arrays)
-        recipe = header["sb3"]
+        self.bounds, recipe = bounds_in(arrays), header["sb3"]
         if "obstacle" in recipe:
             raise InputError(
                 f"{recipe['obstacle']}; open this file with {recipe['algorithm']}.load, which "

@@ -155,8 +155,8 @@ def test_a_mixture_learns_what_suits_both_tasks(mixture, middle):
     base = aims({"learning_rate": 0.003})
     far = jaxcur.Task("far", Aim(np.float32(1.6)), max_steps=4, steps=2560)
     experiment = base.replace(tasks=[task.lasting(10_240) for task in (*base.tasks, far)])
-    weights = agent_after(experiment, mixture).weights.network
-    mean = experiment.active_learner.algorithm.network.apply(weights, jnp.zeros((1, 1)))[0]
+    weights = agent_after(experiment, mixture).weights
+    mean = experiment.active_learner.algorithm.forward(weights, jnp.zeros((1, 1)))[0].outputs
     assert mean[0, 0] == pytest.approx(middle, abs=0.2)
 
 
