@@ -20,7 +20,7 @@ from jaxcur.learners.policy_fit import setting_in
 from jaxcur.teachers.scores import Episode, success_in
 
 
-class Step(NamedTuple):
+class PlayedStep(NamedTuple):
     """What an environment gave. A reset counts as a step with no reward, and a success of NaN."""
 
     reward: float
@@ -47,7 +47,7 @@ def environment(task: Task, *, drawn: bool) -> Iterator[Any]:
         yield env
 
 
-def steps(task: Task, env: Any, policy: Actor, seed: int) -> Iterator[Step]:
+def steps(task: Task, env: Any, policy: Actor, seed: int) -> Iterator[PlayedStep]:
     """Yields the reset and each step of an episode that a policy plays."""
     setting, header = setting_in(task, policy), policy.header
     has_masks = header.get("masked") or header.get("sb3", {}).get("algorithm") == "MaskablePPO"
@@ -60,7 +60,7 @@ def steps(task: Task, env: Any, policy: Actor, seed: int) -> Iterator[Step]:
     return _episode(task, env, seed, choose, task.max_steps)
 
 
-def replayed(task: Task, env: Any, seed: int, actions: Sequence[Any]) -> Iterator[Step]:
+def replayed(task: Task, env: Any, seed: int, actions: Sequence[Any]) -> Iterator[PlayedStep]:
     """Like `steps`, for given actions of the original environment."""
     length = min(len(actions), task.max_steps)
     return _episode(task, env, seed, lambda time, _: actions[time], length)
@@ -68,18 +68,18 @@ def replayed(task: Task, env: Any, seed: int, actions: Sequence[Any]) -> Iterato
 
 def _episode(
     task: Task, env: Any, seed: int, choose: Callable[[int, Any], Any], most_steps: int
-) -> Iterator[Step]:
+) -> Iterator[PlayedStep]:
     """`choose` is from the time and the observation to an action."""
     seen, _ = env.reset(seed=seed)
-    yield Step(0, np.nan, False, seen)
+    yield PlayedStep(0, np.nan, False, seen)
     for time in range(most_steps):
         seen, reward, terminated, truncated, info = env.step(choose(time, seen))
-        yield Step(float(reward), _success(task, reward, info), bool(terminated), seen)
+        yield PlayedStep(float(reward), _success(task, reward, info), bool(terminated), seen)
         if terminated or truncated:
             return
 
 
-def summary(played: Iterable[Step]) -> Episode:
+def summary(played: Iterable[PlayedStep]) -> Episode:
     """Takes the reset and the steps of one episode."""
     rewards, successes, terminated = np.array([step[:3] for step in played], float).T
     success = float(np.fmax.reduce(successes))
