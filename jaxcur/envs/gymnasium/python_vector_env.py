@@ -162,8 +162,10 @@ class PythonVectorEnv:
 
     def masks(self, slots: Iterable[int], observations: np.ndarray, size: int) -> np.ndarray:
         """Returns [slots, size] from their observations. One that has been released allows all."""
-        if columns := self.pools[0].interface.get("mask_columns"):
-            return observations[:, slice(*columns)]
+        if "mask_columns" in self.pools[0].interface:
+            # Each task may declare the keys of its observation in another order.
+            spans = (slice(*self._interfaces[slot]["mask_columns"]) for slot in slots)
+            return np.array([row[span] for row, span in zip(observations, spans, strict=True)])
         envs = (self.envs[slot] for slot in slots)
         masks = [np.ones(size) if env is None else action_mask(env, None) for env in envs]
         return np.array(masks, np.float32)
