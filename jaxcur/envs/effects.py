@@ -11,6 +11,16 @@ from jaxcur.envs.task import Task
 from jaxcur.envs.traits import BuiltInDomain, random_action
 
 
+def why_alike(first: Task, second: Task) -> str:
+    """Returns why the physics of both are certain to be the same, or else nothing."""
+    explain = getattr(first.domain, "why_like", None)
+    is_built_in = isinstance(first.domain, BuiltInDomain)
+    is_comparable = (
+        type(first.domain) is type(second.domain) and first.max_steps == second.max_steps
+    )
+    return explain(second.domain) if explain and is_built_in and is_comparable else ""
+
+
 def behave_alike(first: Task, second: Task) -> bool:
     domains = first.domain, second.domain
     if first.max_steps != second.max_steps or not all(isinstance(d, Domain) for d in domains):

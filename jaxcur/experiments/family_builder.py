@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcur import limits
 from jaxcur.envs.domain_keys import takes_parameter
-from jaxcur.envs.effects import behave_alike
+from jaxcur.envs.effects import behave_alike, why_alike
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, NoSuchLevel, located, warn
 from jaxcur.experiments.axis_tables import TaskAxis, read_axes
@@ -54,15 +54,26 @@ def expanded(final: Task, *, takes_numbers: bool = False) -> TaskFamily:
                     pairs = _pairs_of_ends(variants, each, passed[each.key], list(changes.values()))
                 else:
                     pairs = _pairs_along(index, each, made, failures)
-                alike = (behave_alike(*pair) for pair in pairs)
-                if next(alike, False) and all(alike):
-                    warn(
-                        f"task {final.name!r}: {each.table}: {each.key} has no effect on the "
-                        "environment; remove it"
-                    )
+                _check_effect(final, each, pairs)
     parameters = (Parameter(i, _factor(each)) for i, each in enumerate(columns) if is_passed[i])
     listing = Listing(family.without(failures), tuple(made), tuple(parameters))
     return TaskFamily(listing, tuple(made.values()), final)
+
+
+def _check_effect(final: Task, each: TaskAxis, pairs: Iterator[tuple[Task, Task]]) -> None:
+    """Refuses an axis that is known to have no effect, and warns of one that seems to have none."""
+    reasons = []
+    for pair in pairs:
+        reasons.append(why_alike(*pair))
+        if not (reasons[-1] or behave_alike(*pair)):
+            return
+    if reasons and all(reasons):
+        raise InputError(f"{each.key} can have no effect: {reasons[0]}")
+    if reasons:
+        warn(
+            f"task {final.name!r}: {each.table}: {each.key} has no effect on the environment; "
+            "remove it"
+        )
 
 
 def _factor(each: TaskAxis) -> Any:

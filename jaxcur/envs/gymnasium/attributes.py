@@ -1,20 +1,28 @@
 """Reads and sets attributes by paths such as "model.opt.gravity[2]", and what MuJoCo derives."""
 
 import functools
-import importlib
+import itertools
 import re
 import weakref
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcur.envs.gymnasium.mujoco_edits import ModelEdits, check_editable, is_model
 from jaxcur.errors import InputError, located, unknown
 
 _PART = re.compile(r"(?:^|\.)([A-Za-z_]\w*)|\[\s*((?:-?\d*\s*:?\s*-?\d*\s*,?\s*)+)\]")
-# MuJoCo's manual calls these unsafe to change: its collision structures would not follow.
-_COMPILED_IN = re.compile(r"model\.geom_(pos|quat|size|rbound|aabb)\b")
-_inertia_per_mass: weakref.WeakKeyDictionary[Any, np.ndarray] = weakref.WeakKeyDictionary()
+# For each environment, the edits of its MuJoCo models, by the models' ids.
+_edits: weakref.WeakKeyDictionary[Any, dict[int, ModelEdits]] = weakref.WeakKeyDictionary()
+
+
+class ModelField(NamedTuple):
+    """Where a path enters a MuJoCo model."""
+
+    model: Any
+    field: str  # Such as "body_mass" or "opt.gravity".
+    holders: list[Any]  # The objects on the way to the model, from the environment on.
 
 
 def is_nested(path: str) -> bool:
@@ -91,22 +99,62 @@ def _write(env: Any, path: str, value: Any) -> None:
         raise InputError(f"it cannot be set to {value!r:.40}: {error}") from None
 
 
+def find_model(env: Any, path: str) -> ModelField | None:
+    """Returns None unless the path leads into a MuJoCo model, under whatever name."""
+    holders, parts = [env], _parts(path)
+    for index, part in enumerate(parts[:-1]):
+        child = _child(holders[-1], part)
+        if is_model(child):
+            names = itertools.takewhile(lambda x: isinstance(x, str), parts[index + 1 :])
+            return ModelField(child, ".".join(names), holders)
+        holders.append(child)
+    return None
+
+
 def write_nested(env: Any, values: Mapping[str, Any]) -> None:
     """Takes the unwrapped environment, which has to be reset afterwards."""
-    model = getattr(env, "model", None)
-    in_mujoco = type(model).__module__.startswith("mujoco")
-    paths = [path for path in values if in_mujoco and path.startswith("model.")]
-    # A body keeps its shape, so its inertia follows its mass, unless that is given too.
-    fields = {_parts(path)[1] for path in paths}
-    scales_inertia = "body_mass" in fields and "body_inertia" not in fields
-    if scales_inertia and env not in _inertia_per_mass:
-        _inertia_per_mass[env] = env.model.body_inertia / env.model.body_mass.clip(1e-30)[:, None]
+    by_model: dict[int, dict[str, ModelField]] = {}
+    others = {}
     for path, value in values.items():
         with located(f"attributes.{path}"):
-            if in_mujoco and _COMPILED_IN.match(path):
-                raise InputError("MuJoCo cannot change that in a compiled model; vary its xml_file")
+            if found := find_model(env, path):
+                check_editable(found.field)
+                by_model.setdefault(id(found.model), {})[path] = found
+            else:
+                others[path] = value
+    for places in by_model.values():
+        _edit_model(env, places, {path: values[path] for path in places})
+    _write_all(env, others)  # These come last, since they may replace what follows from a model.
+
+
+def _write_all(env: Any, values: Mapping[str, Any]) -> None:
+    for path, value in values.items():
+        with located(f"attributes.{path}"):
             _write(env, path, value)
-    if scales_inertia:
-        env.model.body_inertia[:] = _inertia_per_mass[env] * env.model.body_mass[:, None]
-    if paths:
-        importlib.import_module("mujoco").mj_setConst(model, env.data)
+
+
+def _edit_model(env: Any, places: Mapping[str, ModelField], values: Mapping[str, Any]) -> None:
+    """Writes values into one MuJoCo model, with all that follows from them."""
+    model, _, holders = next(iter(places.values()))
+    known = _edits.setdefault(env, {})
+    is_first = id(model) not in known
+    if is_first:
+        known[id(model)] = ModelEdits(model)
+    edits, fields = known[id(model)], {place.field for place in places.values()}
+    edits.restore()
+    _write_all(env, values)
+    with located(", ".join(f"attributes.{path}" for path in values)):
+        if derived := edits.follow(fields):  # A value that is given wins over one that follows.
+            _write_all(
+                env, {path: x for path, x in values.items() if places[path].field in derived}
+            )
+        # A task that varies comes here at each reset, and its ends have been checked before.
+        written = {path: read(env, path) for path in values} if is_first else {}
+        edits.set_constants()
+    for path, value in written.items():
+        if not np.allclose(read(env, path), value, rtol=1e-9, atol=0):
+            raise InputError(
+                f"attributes.{path}: MuJoCo computes that from other numbers, so it would have no "
+                "effect; change those"
+            )
+    edits.update_copies(holders)
