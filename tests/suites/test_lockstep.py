@@ -14,12 +14,6 @@ pytestmark = pytest.mark.slow
 RAW = {"normalize": False}
 
 
-@pytest.fixture(autouse=True)
-def _rank_promotion():
-    with jax.numpy_rank_promotion("allow"):  # The suites rely on it.
-        yield
-
-
 def assert_lockstep(domain, reset, step, steps, max_steps=None):
     """Plays PPO's own vector environment, and returns how each episode ended.
 
@@ -97,7 +91,12 @@ def test_playground():
 
 @pytest.mark.parametrize(
     ("name", "limit", "choices", "actions"),
-    [("Snake-v1", 9, (), 4), ("Minesweeper-v0", None, (), 100), ("Cleaner-v0", 9, (4, 4, 4), 3)],
+    [
+        ("Snake-v1", 9, (), 4),
+        ("Minesweeper-v0", None, (), 100),
+        ("Cleaner-v0", 9, (4, 4, 4), 3),
+        ("MultiCVRP-v0", None, (21, 21), 2),
+    ],
 )
 def test_jumanji(name, limit, choices, actions):
     original = pytest.importorskip("jumanji").make(name, **{"time_limit": limit} if limit else {})
@@ -143,6 +142,37 @@ def test_xland(name, monkeypatch):
 
     endings = assert_lockstep(jaxcur.XLand.create(name, **keys), reset, step, 1500, 40)
     assert endings == {"terminated", "truncated"}
+
+
+def test_only_the_right_object_of_a_memory_level_is_a_success():
+    pytest.importorskip("xminigrid")
+    domain, key = jaxcur.XLand.create("MiniGrid-MemoryS8"), jax.random.key(0)
+    first, step, forward = domain.reset(key), jax.jit(domain.transition), jnp.int32(0)
+    carry = first.state.carry
+    for end, is_right in [(carry.success_pos, True), (carry.failure_pos, False)]:
+        # It stands at the end of the corridor, and faces up or down.
+        direction = jnp.where(end[0] < 3, 0, 2)
+        agent = first.state.agent.replace(position=end.at[0].set(3), direction=direction)
+        before = first.replace(state=first.state.replace(agent=agent))
+        _, reward, terminal, success = step(key, before, forward)
+        assert (terminal, reward > 0, success) == (True, is_right, is_right)
+
+
+def test_sokoban_succeeds_when_it_is_solved():
+    generators = pytest.importorskip("jumanji.environments.routing.sokoban.generator")
+    # Its default generator downloads levels. This one has each box just below its target.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            "jumanji.environments.routing.sokoban.env.HuggingFaceDeepMindGenerator",
+            lambda *_, **__: generators.SimpleSolveGenerator(),
+        )
+        domain, key = jaxcur.Jumanji.create("Sokoban-v0"), jax.random.key(0)
+    state, step, outcomes = domain.reset(key), jax.jit(domain.transition), []
+    up, right, down = 0, 1, 2
+    for action in [up, down, right] * 3 + [up]:
+        state, _, terminal, success = step(key, state, jnp.int32(action))
+        outcomes.append((bool(terminal), bool(success)))
+    assert outcomes == [(False, False)] * 9 + [(True, True)]
 
 
 def test_craftax():

@@ -2,6 +2,7 @@
 
 import importlib.util
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -27,3 +28,22 @@ def test_a_robot_is_trained_and_drawn(name, module, variables, command, tmp_path
         assert status == 0 and Image.open(tmp_path / "robot.gif").n_frames > 1
     else:
         assert status == 2 and "libosmesa6" in errors
+
+
+def test_a_mazes_ball_of_four_times_the_mass_has_the_constants_of_one():
+    pytest.importorskip("gymnasium_robotics")
+    usual = jaxcur.Gymnasium.create("PointMaze_UMaze-v3").make().unwrapped.point_env.model
+    heavier = {"point_env.model.body_mass": (4 * usual.body_mass).tolist()}
+    domain = jaxcur.Gymnasium.create("PointMaze_UMaze-v3", attributes=heavier)
+    model = domain.make().unwrapped.point_env.model
+    np.testing.assert_allclose(model.body_inertia, 4 * usual.body_inertia)
+    np.testing.assert_allclose(model.dof_invweight0, usual.dof_invweight0 / 4)
+
+
+def test_adroits_actions_span_an_edited_range():
+    pytest.importorskip("gymnasium_robotics")
+    narrower = {"model.actuator_ctrlrange[0]": [0.0, 0.1]}
+    env = jaxcur.Gymnasium.create("AdroitHandDoor-v1", attributes=narrower).make()
+    env.reset(seed=0)
+    env.step(env.action_space.high)
+    assert env.unwrapped.data.ctrl[0] == pytest.approx(0.1)

@@ -12,7 +12,7 @@ from jaxcur.arguments import converted, named_parameters
 from jaxcur.envs.observations import Interface, follow
 from jaxcur.envs.protocol import State, Transition, Variable
 from jaxcur.envs.suites.suite import Suite, flat, numbered_actions
-from jaxcur.errors import import_extra
+from jaxcur.errors import InputError, import_extra
 
 _MASK, _NO_LIMIT = "action_mask", 10_000  # Those without a limit end by themselves.
 
@@ -63,7 +63,11 @@ class Jumanji(Suite):
     def _sizes(self) -> np.ndarray:
         """Of the action's parts, in its own shape."""
         spec = self.original.action_spec
-        return np.broadcast_to(np.asarray(spec.maximum) - np.asarray(spec.minimum) + 1, spec.shape)
+        sizes = np.broadcast_to(np.asarray(spec.maximum) - np.asarray(spec.minimum) + 1, spec.shape)
+        # MultiCVRP's spec allows one node more than there are. Its mask has a flag for each.
+        if self._mask_shape[:-1] == sizes.shape and self._mask_shape:
+            return np.minimum(sizes, self._mask_shape[-1])
+        return sizes
 
     @property
     def _mask_shape(self) -> tuple[int, ...]:
@@ -94,8 +98,13 @@ class Jumanji(Suite):
 
     def declared_traits(self) -> dict[str, Any]:
         outputs = sum(self.action_choices) or len(self.actions)
-        fits = bool(self._mask_shape) and math.prod(self._mask_shape) == outputs
-        return super().declared_traits() | {"has_masks": fits and not self.action_bounds}
+        has_masks = bool(self._mask_shape)
+        if has_masks and (self.action_bounds or math.prod(self._mask_shape) != outputs):
+            raise InputError(
+                f"{self.env}: its action_mask of shape {self._mask_shape} does not fit its "
+                f"{outputs} actions, so it cannot be obeyed; wrap it as a domain of your own"
+            )
+        return super().declared_traits() | {"has_masks": has_masks}
 
     @property
     def interface(self) -> Interface:
@@ -117,7 +126,9 @@ class Jumanji(Suite):
             action = jnp.stack(jnp.unravel_index(action, self._mask_shape))
         inner, step = self.original.step(state[0], action.reshape(spec.shape).astype(spec.dtype))
         is_terminal = step.last() & jnp.all(step.discount == 0)
-        return (inner, step.observation, step.last() & ~is_terminal), step.reward, is_terminal
+        after = inner, step.observation, step.last() & ~is_terminal
+        success = (step.extras or {}).get("solved", np.nan)  # Only Sokoban reports it.
+        return after, step.reward, is_terminal, success
 
     def observe(self, state: State) -> jax.Array:
         return jnp.concatenate([flat(follow(state[1], path)) for path in self._parts])

@@ -6,34 +6,33 @@ import contextlib
 import copy
 import functools
 import importlib
+import inspect
 import io
 import warnings
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.arguments import converted, named_parameters
-from jaxcur.envs.observations import Interface, follow
+from jaxcur.envs.mujoco_effects import has_friction, why_weightless
+from jaxcur.envs.observations import Interface
 from jaxcur.envs.protocol import State, Transition, Variable
+from jaxcur.envs.suites import compatibility, scaling
 from jaxcur.envs.suites.suite import Suite, flat, numbered_actions, numbered_variables
 from jaxcur.errors import InputError, import_extra
 from jaxcur.teachers.scores import SUCCESS_KEYS
 
-# What each factor multiplies in a model: MJX's fields, and then those of Brax's other backends.
-_SCALED = {
-    "mass_scale": (
-        "body_mass",
-        "body_inertia",
-        "body_subtreemass",
-        "link.inertia.mass",
-        "link.inertia.i",
-    ),
-    "friction_scale": ("geom_friction", "pair_friction"),
-    "motor_scale": ("actuator_gear", "actuator.gear"),
+_FACTORS = {
+    "mass_scale": scaling.with_masses,
+    "friction_scale": scaling.with_friction,
+    "motor_scale": scaling.with_motors,
 }
+_PHYSICAL = {"gravity": scaling.with_gravity, **_FACTORS}
+_KEPT_MASSES = ("_torso_mass", "_cube_mass")  # Playground's random pushes are in proportion.
+_SUCCESS_KEYS = (*SUCCESS_KEYS, "reward/success")
 
 
 class _Simulation(Suite):
@@ -41,24 +40,43 @@ class _Simulation(Suite):
 
     model_attribute = ""
 
+    @classmethod
+    def create(cls, env: str, **keys: Any) -> Self:
+        domain = super().create(env, **keys)
+        if domain.numbers.get("mass_scale", 1) <= 0:
+            raise InputError(f"mass_scale: should be above 0, not {keys['mass_scale']}")
+        for name in (name for name in _FACTORS if domain.numbers.get(name, 1) < 0):
+            raise InputError(f"{name}: should be at least 0, not {keys[name]}")
+        return domain
+
+    @property
+    @abc.abstractmethod
+    def _compiled(self) -> Any:
+        """The original's `MjModel`."""
+
     @property
     def _env(self) -> Any:
-        env, numbers = copy.copy(self.original), self.numbers
-        model, changes = getattr(env, self.model_attribute), {}
-        if "gravity" in numbers:
-            down = numbers["gravity"] * jnp.array([0.0, 0, -1])
-            changes = {path: down for path in ("opt.gravity", "gravity") if _has(model, path)}
-        for name in numbers.keys() & _SCALED.keys():
-            paths = (path for path in _SCALED[name] if _has(model, path))
-            changes |= {path: numbers[name] * follow(model, path.split(".")) for path in paths}
+        env, changes = copy.copy(self.original), {}
+        model = getattr(env, self.model_attribute)
+        for name, value in self.numbers.items():
+            if name in _PHYSICAL:
+                changes |= _PHYSICAL[name](model, self._compiled, value)
+            else:
+                setattr(env, f"_{name}", value)
         setattr(env, self.model_attribute, model.tree_replace(changes))
-        for name in numbers.keys() - {"gravity", *_SCALED}:
-            setattr(env, f"_{name}", numbers[name])
+        if "mass_scale" in self.numbers:
+            for name in (name for name in _KEPT_MASSES if hasattr(env, name)):
+                setattr(env, name, self.numbers["mass_scale"] * getattr(env, name))
         return env
 
     def default_numbers(self) -> Mapping[str, float]:
         gravity = np.asarray(getattr(self.original, self.model_attribute).opt.gravity)
-        return {"gravity": float(str(-gravity[2])), **dict.fromkeys(_SCALED, 1.0)}
+        return {"gravity": float(str(-gravity[2])), **dict.fromkeys(_FACTORS, 1.0)}
+
+    def why_ignored(self, number: str) -> str:
+        if number == "friction_scale" and not has_friction(self._compiled):
+            return "the model has no contact with friction"
+        return why_weightless(self._compiled) if number == "gravity" else ""
 
     def declared_traits(self) -> dict[str, Any]:
         rate = 1 / (float(self.original.dt) * self.setting("action_repeat"))
@@ -88,17 +106,12 @@ class _Simulation(Suite):
         return flat(state.obs["state"] if isinstance(state.obs, Mapping) else state.obs)
 
     def advance(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
-        env, reward = self._env, 0
+        env, reward, success = self._env, 0, np.nan
         for _ in range(self.setting("action_repeat")):
             state = env.step(state, action)
             reward += state.reward
-        said = [
-            each[name]
-            for each in (state.info, state.metrics)
-            for name in SUCCESS_KEYS
-            if name in each
-        ]
-        return state, reward, state.done > 0, *(each > 0 for each in said[:1])
+            success = jnp.fmax(success, _success(state))  # A goal that is met may move at once.
+        return state, reward, state.done > 0, success
 
     @property
     def time_limit(self) -> int:
@@ -109,10 +122,12 @@ class _Simulation(Suite):
         return {"part": "state"}
 
 
-def _has(model: Any, path: str) -> bool:
-    name, _, rest = path.partition(".")
-    part = getattr(model, name, None)
-    return part is not None and (not rest or _has(part, rest))
+def _success(state: State) -> Any:
+    """Returns NaN if the environment reports none."""
+    for table in (state.info, state.metrics):
+        for name in (name for name in _SUCCESS_KEYS if name in table):
+            return jnp.float32(table[name] > 0)
+    return np.nan
 
 
 def _quietly(module: str, extra: str) -> Any:
@@ -135,6 +150,7 @@ class Brax(_Simulation):
     def construct(env: str, settings: Mapping[str, Any]) -> Any:
         kind = vars(_quietly("brax.envs", "brax"))["_envs"][env]
         own = {name: value for name, value in settings.items() if name in named_parameters(kind)}
+        compatibility.allow_old_clip("brax.fluid")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Brax System")  # At each task, on its maintenance.
             return kind(**converted(kind, own))
@@ -150,8 +166,30 @@ class Brax(_Simulation):
         own = {name: x for name, x in given if type(x) is float and kept.get(f"_{name}") == x}
         return {**super().default_numbers(), **own}
 
+    @property
+    def _compiled(self) -> Any:
+        return self.original.sys.mj_model
+
+    def why_ignored(self, number: str) -> str:
+        backend, model = self.original.backend, self.original.sys
+        if number not in _PHYSICAL:
+            mentions = inspect.getsource(type(self.original)).count(f"self._{number}")
+            return f"Brax's {self.env} stores it, and never reads it" if mentions == 1 else ""
+        if backend in ("spring", "positional"):
+            # These raise each mass to the power of 1 - scale, and their joints give under weight.
+            if (
+                number == "mass_scale"
+                and model.spring_mass_scale == model.spring_inertia_scale == 1
+            ):
+                return (
+                    f'the {backend} backend sets all its masses to 1; use backend = "generalized"'
+                )
+            if number == "gravity":
+                return ""
+        return super().why_ignored(number)
+
     def _draw(self, state: State) -> np.ndarray:
-        return _picture(self.original.sys.mj_model, state.pipeline_state.q)
+        return _picture(self._compiled, state.pipeline_state.q)
 
 
 class Playground(_Simulation):
@@ -168,7 +206,14 @@ class Playground(_Simulation):
         registry = _quietly("mujoco_playground", "playground").registry
         given = {name: list(x) if isinstance(x, tuple) else x for name, x in settings.items()}
         in_jax = {"impl": "jax"} if "impl" in registry.get_default_config(env) else {}
-        return registry.load(env, config_overrides=in_jax | given)
+        compatibility.repair_playgrounds_reacher()
+        made = registry.load(env, config_overrides=in_jax | given)
+        compatibility.allow_old_clip(type(made).__module__)
+        return made
+
+    @property
+    def _compiled(self) -> Any:
+        return self.original.mj_model
 
     def default_settings(self) -> Mapping[str, Any]:
         return {"action_repeat": 1} | _with_dotted_names(vars(self.original)["_config"].to_dict())
@@ -176,7 +221,7 @@ class Playground(_Simulation):
     def _draw(self, state: State) -> np.ndarray:
         data = state.data
         return _picture(
-            self.original.mj_model, data.qpos, mocap_pos=data.mocap_pos, mocap_quat=data.mocap_quat
+            self._compiled, data.qpos, mocap_pos=data.mocap_pos, mocap_quat=data.mocap_quat
         )
 
 

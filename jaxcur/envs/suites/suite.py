@@ -123,6 +123,18 @@ class Suite(BuiltInDomain, Alignable):
         """To compare programs would take as long as to compile them."""
         return False
 
+    def why_like(self, other: "Suite") -> str:
+        """Returns why the keys in which they differ have no effect, or nothing if one may have."""
+        if (self.env, self.settings) != (other.env, other.settings):
+            return ""
+        names = sorted(self.numbers.keys() | other.numbers.keys())
+        reasons = [self.why_ignored(x) for x in names if self.own_value(x) != other.own_value(x)]
+        return reasons[0] if reasons and all(reasons) else ""
+
+    def why_ignored(self, number: str) -> str:
+        """Returns why one of the `numbers` has no effect, or nothing if it may have one."""
+        return ""
+
     @classmethod
     def aligned(cls, domains: Sequence[Self]) -> list[Self]:
         names = {name for domain in domains for name in domain.numbers}

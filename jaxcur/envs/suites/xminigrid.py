@@ -84,7 +84,8 @@ class XLand(Suite):
     def advance(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
         env, params = self.original
         after = env.step(params, state, action)
-        return after, after.reward, after.discount == 0, after.discount == 0
+        # Only the goal pays. A Memory level also ends at the wrong object.
+        return after, after.reward, after.discount == 0, after.reward > 0
 
     def observe(self, state: State) -> jax.Array:
         return flat(state.observation)
