@@ -13,12 +13,17 @@ test: .venv/installed-dev
 test-all: test
 	$(BIN)/pytest -q -n 2 -m slow
 
+# The oldest version of each suite that pyproject.toml allows, such as brax==0.14.2.
+SUITES := brax|playground|mujoco-mjx|jumanji|xminigrid|craftax|gymnasium-robotics
+OLDEST = $(subst >=,==,$(sort $(shell grep -oE '($(SUITES))>=[0-9.]+' pyproject.toml)))
+
 # The suites are large, and hold other packages back, so they have an environment of their own.
 test-suites:
 	$(PYTHON) -m venv .venv-suites
-	.venv-suites/bin/pip install -q pytest pytest-xdist hypothesis wandb \
+	.venv-suites/bin/pip install -q 'pytest>=9' pytest-xdist hypothesis wandb $(OLDEST) \
 		-e '.[brax,playground,jumanji,xminigrid,craftax,mujoco,robotics]'
-	.venv-suites/bin/pytest -q -n 2 tests/suites tests/test_examples.py::test_a_run_is_tracked_offline
+	.venv-suites/bin/pytest -q -n 2 tests/suites tests/envs/test_mujoco_edits.py \
+		tests/test_examples.py::test_a_run_is_tracked_offline
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
