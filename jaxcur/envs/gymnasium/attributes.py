@@ -40,7 +40,7 @@ def with_paths(env: Any, values: Mapping[str, Any], prefix: str = "") -> Iterato
 
 
 @functools.lru_cache(maxsize=1024)  # A task that varies asks at each reset.
-def _parts(path: str) -> list[Any]:
+def path_parts(path: str) -> list[Any]:
     """Returns names, and tuples of indices."""
 
     def index(text: str) -> int | slice:
@@ -55,7 +55,7 @@ def _parts(path: str) -> list[Any]:
         raise InputError(f"{path!r} is no path such as model.opt.gravity[2]") from None
 
 
-def _child(owner: Any, part: Any) -> Any:
+def child_of(owner: Any, part: Any) -> Any:
     if isinstance(part, tuple):
         try:
             return owner[part if part[1:] else part[0]]
@@ -70,16 +70,16 @@ def _child(owner: Any, part: Any) -> Any:
 
 
 def read(env: Any, path: str) -> Any:
-    for part in _parts(path):
-        env = _child(env, part)
+    for part in path_parts(path):
+        env = child_of(env, part)
     return env.copy() if isinstance(env, np.ndarray) else env
 
 
 def _write(env: Any, path: str, value: Any) -> None:
-    *outer, last = _parts(path)
+    *outer, last = path_parts(path)
     for part in outer:
-        env = _child(env, part)
-    own = _child(env, last)
+        env = child_of(env, part)
+    own = child_of(env, last)
     try:
         if (
             isinstance(own, np.ndarray | np.integer)
@@ -101,9 +101,9 @@ def _write(env: Any, path: str, value: Any) -> None:
 
 def find_model(env: Any, path: str) -> ModelField | None:
     """Returns None unless the path leads into a MuJoCo model, under whatever name."""
-    holders, parts = [env], _parts(path)
+    holders, parts = [env], path_parts(path)
     for index, part in enumerate(parts[:-1]):
-        child = _child(holders[-1], part)
+        child = child_of(holders[-1], part)
         if is_model(child):
             names = itertools.takewhile(lambda x: isinstance(x, str), parts[index + 1 :])
             return ModelField(child, ".".join(names), holders)

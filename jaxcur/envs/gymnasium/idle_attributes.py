@@ -16,7 +16,7 @@ def why_same_physics(first: Recipe, second: Recipe) -> str:
     paths = [
         path
         for path in {**first.attributes, **second.attributes}
-        if not np.array_equal(first.attributes.get(path), second.attributes.get(path))
+        if not np.array_equal(first.attributes.get(path, ()), second.attributes.get(path, ()))
     ]
     if len(others) > 1 or not paths:
         return ""

@@ -208,4 +208,4 @@ def _update_controls(holder: Any, old: np.ndarray, new: np.ndarray) -> None:
         [space.low, space.high], old.T.astype(space.dtype)
     ):
         low, high = new.T.astype(space.dtype)
-        holder.action_space = Box(low, high, dtype=space.dtype.type)
+        holder.action_space = Box(low, high, dtype=low.dtype.type)

@@ -56,7 +56,7 @@ class _Simulation(Suite):
 
     @property
     def _env(self) -> Any:
-        env, changes = copy.copy(self.original), {}
+        env, changes = copy.copy(self.original), scaling.Changes()
         model = getattr(env, self.model_attribute)
         for name, value in self.numbers.items():
             if name in _PHYSICAL:
@@ -106,7 +106,7 @@ class _Simulation(Suite):
         return flat(state.obs["state"] if isinstance(state.obs, Mapping) else state.obs)
 
     def advance(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
-        env, reward, success = self._env, 0, np.nan
+        env, reward, success = self._env, 0, jnp.asarray(np.nan)
         for _ in range(self.setting("action_repeat")):
             state = env.step(state, action)
             reward += state.reward

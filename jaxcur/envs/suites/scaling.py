@@ -97,6 +97,7 @@ def _log_ratios(compiled: Any) -> dict[str, np.ndarray]:
         model.body_mass[:] = factor * compiled.body_mass
         model.body_inertia[:] = factor * compiled.body_inertia
         mujoco.mj_setConst(model, data)
+        model.stat.meaninertia = model.dof_M0.mean()  # From MuJoCo 4, only the compiler sets it.
         for path, logs in rows.items():
             logs.append(np.log(np.maximum(follow(model, path.split(".")), 1e-30)))
     return {path: (np.array(logs) - logs[middle]).astype(np.float32) for path, logs in rows.items()}
