@@ -16,6 +16,7 @@ from jaxcur.arguments import named_parameters
 from jaxcur.envs import traits
 from jaxcur.envs.gymnasium.attributes import read
 from jaxcur.envs.gymnasium.facts import Facts, find_facts
+from jaxcur.envs.gymnasium.idle_attributes import why_same_physics
 from jaxcur.envs.gymnasium.python_callback import PythonCallback
 from jaxcur.envs.gymnasium.python_vector_env import EnvPool
 from jaxcur.envs.gymnasium.recipe import (
@@ -155,6 +156,12 @@ class Gymnasium(BuiltInDomain):
             digest and digest == other.facts.probe.digest and is_wrapped_alike and is_nested_alike
         )
         return bool(play_alike) and not _read_attributes_differ(self, other)
+
+    def why_like(self, other: "Gymnasium") -> str:
+        """They also have to play alike, since their own code may read what MuJoCo ignores."""
+        digest = self.facts.probe.digest
+        plays_alike = digest and digest == other.facts.probe.digest
+        return why_same_physics(self.recipe, other.recipe) if plays_alike else ""
 
     def _drawn_env(self) -> Any:
         recipe = self.recipe

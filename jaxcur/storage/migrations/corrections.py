@@ -3,13 +3,54 @@
 A run that no fault affected has no mark, and so keeps the key under which it was stored.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+_REPORT_SUCCESS = (
+    *("MiniGrid-Memory", "Sokoban"),
+    *("LeapCubeReorient", "PandaPickCubeCartesian", "PandaRobotiqPushCube"),
+)
+_IN_A_MODEL = re.compile(r"\b(qpos|(body|jnt|dof|geom|site|pair|eq|tendon|actuator)_)")
+_FOLLOWED_SINCE = re.compile(
+    r"\.(qpos0|body_(i?pos|i?quat|inertia)|jnt_(pos|axis)|site_(pos|quat)|\w+range"
+    r"|geom_(contype|conaffinity|margin|gap))\b"
+)
+
+
+def _changed_keys(task: Any, keys: Any) -> list[str]:
+    """Returns the dotted names of a task's `keys` and axes, and of the tables within them."""
+
+    def names(table: Any, prefix: str) -> Iterator[str]:
+        for name, value in (table or {}).items():
+            yield f"{prefix}{name}"
+            if isinstance(value, dict):
+                yield from names(value, f"{prefix}{name}.")
+
+    return [name for table in (keys, task.easier, task.vary) for name in names(table, "")]
+
+
+def _of_physics(task: Any) -> Iterator[str]:
+    libraries, domain = task.traits.libraries, task.domain
+    if libraries == ("gymnasium",):
+        paths = _changed_keys(task, {"attributes": dict(domain.recipe.attributes)})
+        for path in filter(_IN_A_MODEL.search, paths):
+            is_elsewhere = path.count(".") > 1 and not path.startswith("attributes.model.")
+            if is_elsewhere or _FOLLOWED_SINCE.search(path):
+                yield "edited model"
+    elif {"brax", "mujoco_playground", "jumanji", "xminigrid"}.intersection(libraries):
+        if {"mass_scale", "motor_scale"}.intersection(_changed_keys(task, domain.numbers)):
+            yield "scaled model"
+        if domain.env.startswith(_REPORT_SUCCESS):
+            yield "success"
+        if domain.env.startswith("MultiCVRP"):
+            yield "masks"
+
 
 def of_task(task: Any) -> Iterator[str]:
+    yield from _of_physics(task)
     if task.traits.libraries != ("gymnasium",):
         return
     domain, facts = task.domain, task.domain.facts
