@@ -1,5 +1,6 @@
 """Makes a final task's variants, and refuses any that one agent could not also play."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -58,12 +59,20 @@ class Variants:
             raise InputError(
                 f"{name} changes the {difference}, and one agent needs the same in all"
             )
-        return task
+        return apart_from(task, final)
 
     def at(self, each: TaskAxis, value: Any, others: Mapping[str, Any] | None = None) -> Task:
         return self.made(
             f"{label(each.key)}={label(value)}", {**(others or {}), **each.changes(value)}
         )
+
+
+def apart_from(task: Task, final: Task) -> Task:
+    """Returns the task, with a process for each environment if they would affect the final's."""
+    if not (task.traits.python_callback and final.traits.python_callback):
+        return task
+    domain = task.domain.apart_from(final.domain)
+    return task if domain is task.domain else dataclasses.replace(task, domain=domain)
 
 
 def _chosen_limit(final: Task) -> int | None:

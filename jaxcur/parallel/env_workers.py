@@ -9,11 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
+import psutil
 
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.memory import available_bytes
-from jaxcur.parallel import worker_context
+from jaxcur.parallel import open_envs, worker_context
 from jaxcur.parallel.processes import piped_process
+from jaxcur.parallel.shared_state import SharedState
 
 # A process must have this much to do in each step of the vector, since each also runs the network.
 _LEAST_SECONDS = 150e-6
@@ -64,6 +66,9 @@ class EnvWorker:
         self._pipe.close()
         self._process.join(2 * (self._stage == 2))  # So that it can close its environments.
         self._process.terminate()
+        self._process.join(3)
+        if self._process.is_alive():  # Compiled code keeps it from answering the signal.
+            psutil.Process(self._process.pid).kill()
         self._process.join()
 
 
@@ -84,20 +89,19 @@ def _serve(pipe: Any) -> None:
         try:
             pipe.send((None, function(*arguments)))
         except Exception as error:  # The environment is the user's code.
-            pipe.send((_portable(error), None))
+            pipe.send((portable_error(error), None))
 
-    with contextlib.suppress(EOFError, OSError):
+    with open_envs.closed_afterwards(), contextlib.suppress(EOFError, OSError):
         answer(bool)
         context, is_redirected = pipe.recv()
         sys.stdout = sys.stderr if is_redirected else sys.stdout
         answer(lambda: bool(worker_context.receive(context)))
         while True:
             answer(call, *pipe.recv())
-    for part in parts.values():
-        getattr(part, "close", bool)()
 
 
-def _portable(error: Exception) -> Exception:
+def portable_error(error: Exception) -> Exception:
+    """Returns an error that can be sent to another process, with its traceback as a note."""
     where = "".join(traceback.format_exception(error))
     try:
         error = pickle.loads(pickle.dumps(error))
@@ -112,14 +116,16 @@ class EnvWorkers:
     """Starts up to `most` in the background. No result depends on how many there are.
 
     `context` returns what `worker_context.pack` does. `have_replayed` is for the caller to set,
-    once their environments have been seen to give what its own do.
+    once their environments have been seen to give what its own do. There are no workers once the
+    data that the `domains` can reach has changed, since they would have stale copies of it.
     """
 
-    def __init__(self, context: Callable[[], bytes], most: int) -> None:
+    def __init__(self, context: Callable[[], bytes], most: int, domains: object = ()) -> None:
         self._context, self._workers = context, list[EnvWorker]()
         # A daemon, as a Dask worker is, cannot have children.
         self._most = 0 if multiprocessing.current_process().daemon else most
         self._seconds, self._steps, self.have_replayed = 0.0, 0, False
+        self._shared = SharedState(domains if self._most else ())
 
     def note(self, seconds: float, steps: int, envs: int) -> None:
         """Takes the time for so many steps in each of so many environments."""
@@ -127,13 +133,15 @@ class EnvWorkers:
         if self._most and self._seconds > _SECONDS_BEFORE_STARTING:
             shares = int(min(envs, self._seconds / self._steps / _LEAST_SECONDS))
             count, self._most = min(self._most, shares - 1, available_bytes() // _BYTES), 0
-            if count > 0:
+            if count > 0 and not self._shared.may_have_changed():
                 with contextlib.suppress(InputError):  # It cannot be pickled.
                     context = self._context()
                     self._workers = [EnvWorker(context) for _ in range(count)]
 
     def ready(self) -> list[EnvWorker]:
         """Returns all or none, so that an episode changes its process only once."""
+        if self._workers and self._shared.may_have_changed():
+            self.close()
         try:
             # A list, so that each goes on with its start.
             return self._workers * all([each.is_ready() for each in self._workers])  # noqa: C419

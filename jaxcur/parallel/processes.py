@@ -1,5 +1,6 @@
 """Worker processes, for Python code that threads cannot spread over the cores."""
 
+import contextlib
 import functools
 import os
 import pkgutil
@@ -8,10 +9,11 @@ import site
 import sys
 import threading
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from jaxcur.headless import quiet_variables
+from jaxcur.parallel import open_envs
 
 if TYPE_CHECKING:
     from multiprocessing.managers import SyncManager
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 # Each process has one core, so a numerical library's own threads would only compete for it.
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+_SECONDS_TO_CLOSE = 2  # An environment that was stopped in a step may never close.
+CPU_WORKER = _ONE_THREAD | {"JAX_PLATFORMS": "cpu"}
 
 
 def process_pool(
@@ -54,7 +58,8 @@ class SpareProcesses:
 
         start = {"initializer": _start_worker, "initargs": (os.getpid(), None)}
         self._pool = loky.ProcessPoolExecutor(count, env=_ONE_THREAD, **start)
-        self._ready = [self._pool.submit(_call, warm_up) for _ in range(count)]
+        with starting_workers():
+            self._ready = [self._pool.submit(_call, warm_up) for _ in range(count)]
 
     def start(self, function: str, *arguments: object) -> Callable[[], Any]:
         """Returns a function that waits for the result, or makes the call if no process can."""
@@ -78,10 +83,11 @@ def piped_process(serve: Callable[[Any], None]) -> tuple[Any, Any]:
     from loky.backend import get_context
 
     context = get_context()
-    (ours, theirs), environment = context.Pipe(), _ONE_THREAD | {"JAX_PLATFORMS": "cpu"}
-    environment |= quiet_variables()
+    ours, theirs = context.Pipe()
+    environment = CPU_WORKER | quiet_variables()
     process = context.Process(target=_piped, args=(serve, theirs, os.getpid()), env=environment)
-    process.start()
+    with starting_workers():
+        process.start()
     theirs.close()
     return process, ours
 
@@ -98,7 +104,8 @@ def process_manager() -> "SyncManager":
     from loky.backend import get_context
 
     manager = SyncManager(ctx=get_context())
-    manager.start(_start_worker, (os.getpid(), None))
+    with starting_workers():
+        manager.start(_start_worker, (os.getpid(), None))
     return manager
 
 
@@ -113,9 +120,45 @@ def code_stamp() -> object:
     return os.getcwd(), list(sys.path), changes
 
 
+@contextlib.contextmanager
+def starting_workers() -> Iterator[None]:
+    """A process that is started here is deaf to Ctrl-C during its imports, as it is afterwards."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # Its start would unblock the signal.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def silence_resource_trackers() -> None:
+    """For a program that may call `leave`. Call this before it starts any process.
+
+    Such a program leaves its semaphores to the trackers, which remove them and would warn of that.
+    They are Python processes that get this one's options.
+    """
+    sys.warnoptions.append("ignore:resource_tracker:UserWarning")
+
+
+def leave(status: int) -> NoReturn:
+    """Ends this process and its workers at once, but for the closing of their environments."""
+    threading.Timer(_SECONDS_TO_CLOSE, os._exit, [status]).start()
+    if processes := sys.modules.get("multiprocessing"):
+        for child in processes.active_children():
+            child.terminate()
+    open_envs.close_all()
+    os._exit(status)
+
+
 def _start_worker(parent: int, stamp: object) -> None:
     # Ctrl-C reaches every process, and the parent alone should answer it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: leave(1))
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
 
 
@@ -123,4 +166,4 @@ def _end_with(parent: int) -> None:
     """A parent that is killed cannot end its workers."""
     while os.getppid() == parent:
         time.sleep(0.2)
-    os._exit(1)
+    leave(1)

@@ -35,16 +35,21 @@ class WorkerContext(NamedTuple):
 
 
 def pack(experiment: Any, settings: jax_settings.Settings) -> bytes:
+    dependencies = list(map(experiment.dependencies, experiment.tasks))
     try:
-        pickled = _dumps(experiment)
+        return pack_value(experiment, dependencies, settings)
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(
             f"the experiment cannot be sent to other processes ({error}); use workers=1"
         ) from None
-    walker = Fingerprinter()
-    walker.digest(list(map(experiment.dependencies, experiment.tasks)))
-    reached = {place: value for place, value in walker.reached.items() if _is_imported(place)}
-    code = {place: value for place, value in reached.items() if _is_code(value)}
+
+
+def pack_value(value: object, dependencies: object, settings: jax_settings.Settings) -> bytes:
+    """Returns what `receive` takes: the value, with the state that its `dependencies` read."""
+    pickled, walker = _dumps(value), Fingerprinter()
+    walker.digest(dependencies)
+    reached = {place: each for place, each in walker.reached.items() if _is_imported(place)}
+    code = {place: each for place, each in reached.items() if _is_code(each)}
     context = WorkerContext(
         experiment=pickled,
         settings=settings,

@@ -13,7 +13,7 @@ import loky
 
 from jaxcur import limits
 from jaxcur.errors import InputError, TrainingError
-from jaxcur.parallel import jax_settings
+from jaxcur.parallel import jax_settings, open_envs
 from jaxcur.parallel.channels import QUEUE_LENGTH, Channel, QueueChannel
 from jaxcur.progress_bars import say
 from jaxcur.xla.device import DeviceChoice, current_device, has_accelerator
@@ -66,14 +66,18 @@ class Workers(abc.ABC):
         """Takes no more work."""
 
 
-class _Here(Workers):
+class Here(Workers):
     """Runs jobs in the calling thread, the only one in which Ctrl-C can stop Python code."""
 
     queued = 0
 
     def call(self, work: Work[_Answer]) -> futures.Future[_Answer]:
         future: futures.Future[_Answer] = futures.Future()
-        with jax_settings.in_this_thread(self._settings), self.device.entered():
+        with (
+            jax_settings.in_this_thread(self._settings),
+            self.device.entered(),
+            open_envs.closed_afterwards(),
+        ):
             future.set_result(work(self._experiment))
         return future
 
@@ -119,7 +123,7 @@ def start_workers(
     learner, cores = experiment.base_learner, min(most, count or loky.cpu_count())
     is_on_card = device.name != "cpu"
     if learner.holds_gil:
-        kind = _Here if cores == 1 else _remote().Processes
+        kind = Here if cores == 1 else _remote().Processes
         return kind(experiment, cores, device)
     if not is_on_card:
         return _Threads(experiment, cores, device, cores)

@@ -6,6 +6,7 @@ at which a manager in a thread answers for the original.
 
 import functools
 import inspect
+import itertools
 import multiprocessing
 import os
 import platform
@@ -68,6 +69,10 @@ class Home:
             _copied[self._key], self._address = _teachers[self._key], _listen()
         return vars(self) | {"_address": self._address or _addresses.get(self.process)}
 
+    def original(self) -> Any:
+        """Returns the teacher if it is in this process, and otherwise None."""
+        return _teachers.get(self._key) if self.is_here else None
+
     def of_copy(self, teacher: object) -> "Home":
         """An unpickled teacher is a separate one, unless this process works for its original's."""
         import psutil
@@ -115,14 +120,17 @@ def in_vector_worker() -> bool:
     return str(getattr(target, "__module__", "")).startswith(_VECTOR_WORKERS)
 
 
-def is_copied_by_gymnasium() -> bool:
-    """For `__deepcopy__`. Gymnasium copies the arguments that an id is registered with."""
-    modules = (
-        str(frame.f_globals.get("__name__"))
-        for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
-    callers = (name for name in modules if name != "copy" and not name.startswith("jaxcur."))
-    return next(callers, "").startswith("gymnasium.")
+def is_copied_as_a_part(memo: dict[int, Any]) -> bool:
+    """For `__deepcopy__`: whether a teacher is copied with something that holds it.
+
+    A list, a dictionary or an object is in the `memo` before its parts are copied. A tuple is not,
+    and `dataclasses.asdict` and Gymnasium copy the parts one by one, so the callers tell of those.
+    """
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    modules = (str(frame.f_globals.get("__name__")) for frame in frames)
+    callers = itertools.dropwhile(lambda name: name.startswith("jaxcur.teachers."), modules)
+    _, caller = next(callers, ""), next(callers, "")  # The first is `copy.deepcopy`.
+    return bool(memo) or caller.partition(".")[0] in ("copy", "dataclasses", "gymnasium")
 
 
 @functools.cache

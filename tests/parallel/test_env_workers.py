@@ -2,6 +2,7 @@
 
 import os
 import time
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -9,10 +10,12 @@ import psutil
 import pytest
 
 import jaxcur
+from jaxcur.learners.ppo import python_loop
 from jaxcur.parallel import env_workers
 from jaxcur.training.folder import read_checkpoint
 
 pytestmark = pytest.mark.usefixtures("no_report")
+LATE = 500  # So many steps in one process come after all checks, whose failure a run survives.
 
 
 class Drift(gymnasium.Env):
@@ -20,7 +23,6 @@ class Drift(gymnasium.Env):
 
     observation_space = gymnasium.spaces.Box(-50, 50, (1,), np.float32)
     action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
-    steps = 0
 
     def __init__(self, folder, home, failure="", wind=0.0):
         self.folder, self.home, self.failure, self.wind = folder, home, failure, wind
@@ -28,20 +30,24 @@ class Drift(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.x = self.np_random.uniform(-1, 1, 1).astype(np.float32)
-        open(os.path.join(self.folder, f"pid-{os.getpid()}"), "w").close()
         if os.getpid() != self.home and self.failure == "differs":
             self.x += 0.5
         return self.x, {}
 
     def step(self, action):
-        Drift.steps += os.getpid() != self.home
-        if Drift.steps == 500:  # Past a worker's first replay, whose failure a run survives.
+        with open(os.path.join(self.folder, f"pid-{os.getpid()}"), "a") as file:
+            file.write(".")  # A count in memory would be a write that workers lose.
+            steps = file.tell()
+        is_away = os.getpid() != self.home
+        if steps == LATE and is_away:
             if self.failure == "raises":
                 raise KeyError("in a worker")
             if self.failure == "dies":
                 os._exit(1)
         self.x = np.float32(self.x + action / 4 + self.wind + self.np_random.normal(0, 0.1))
-        return self.x, -float(abs(self.x[0])), bool(abs(self.x[0]) > 2), False, {}
+        reward = -float(abs(self.x[0])) + (is_away and self.failure == "pays more")
+        ends = abs(self.x[0]) > (1 if is_away and self.failure == "ends sooner" else 2)
+        return self.x, reward, bool(ends), False, {}
 
 
 def drift(folder, **keys):
@@ -67,8 +73,10 @@ def workers_at_once(monkeypatch):
     monkeypatch.setattr(env_workers.EnvWorker, "is_ready", once_ready)
 
 
-def pids(folder):
-    return {int(path.name.removeprefix("pid-")) for path in folder.glob("pid-*")}
+def pids(folder, steps=1):
+    """Returns the processes that have taken at least so many steps."""
+    files = (path for path in folder.glob("pid-*") if path.stat().st_size >= steps)
+    return {int(path.name.removeprefix("pid-")) for path in files}
 
 
 @pytest.mark.usefixtures("workers_at_once")
@@ -77,7 +85,7 @@ def test_a_seed_gives_the_same_run_on_any_number_of_cores(tmp_path):
     alone = jaxcur.train(experiment, workers=1, out=tmp_path / "1")
     assert pids(tmp_path) == {os.getpid()}
     shared = jaxcur.train(experiment, workers=3, out=tmp_path / "3")
-    others = pids(tmp_path) - {os.getpid()}
+    others = pids(tmp_path, 1500) - {os.getpid()}
     assert len(others) == 2
     assert not any(map(psutil.pid_exists, others))
     assert alone.first.evaluations == shared.first.evaluations
@@ -94,13 +102,83 @@ def test_a_failure_in_a_worker_ends_the_run_with_its_cause(failure, message, tmp
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("workers_at_once")
-def test_a_run_stays_in_its_process_if_a_worker_cannot_replay_its_episodes(tmp_path):
-    experiment = drift(tmp_path, failure="differs")
+@pytest.mark.parametrize("failure", ["differs", "pays more", "ends sooner"])
+def test_a_run_stays_in_its_process_if_a_worker_plays_otherwise(failure, tmp_path):
+    experiment = drift(tmp_path, failure=failure)
     alone = jaxcur.train(experiment, workers=1, out=tmp_path / "1")
     shared = jaxcur.train(experiment, workers=2, out=tmp_path / "2")
-    assert len(pids(tmp_path)) == 2
+    assert len(pids(tmp_path)) == 2 and pids(tmp_path, LATE) == {os.getpid()}
     assert alone.first.evaluations == shared.first.evaluations
     np.testing.assert_equal(*(read_checkpoint(tmp_path / n / "auto-0").arrays for n in "12"))
+
+
+@pytest.mark.slow
+def test_trials_stay_in_this_process_if_a_worker_plays_otherwise(tmp_path):
+    experiment = drift(tmp_path, failure="pays more")
+    alone, shared = (jaxcur.train(experiment, trials=2, workers=count) for count in (1, 2))
+    assert alone.first.evaluations == shared.first.evaluations
+    assert pids(tmp_path, LATE) == {os.getpid()}
+
+
+PROGRAM = {"writes": 0, "pay": 0.0}
+
+
+class Writing(gymnasium.Env):
+    """Pays what the program says, and counts its own step number `at` in the program's data."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, at):
+        self.at = at
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        PROGRAM["writes"] += self.time == self.at
+        return np.zeros(1, np.float32), PROGRAM["pay"], False, False, {}
+
+
+def writing(at, max_steps):
+    domain = jaxcur.Gymnasium.create(Writing, at=at)
+    task = jaxcur.Task("t", domain, steps=6144, max_steps=max_steps)
+    metrics = {"evaluate_steps": 2048, "evaluation_episodes": 2}
+    return jaxcur.Experiment([task], "t", agent={"kind": "ppo"}, metrics=metrics)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("workers_at_once")
+def test_a_write_that_no_check_has_foreseen_is_not_lost(monkeypatch):
+    """This process skips its checks, so the first write to be noticed is in the worker."""
+    monkeypatch.setattr(python_loop._Collectors, "_play_alike", lambda *_: True)
+    monkeypatch.setattr(env_workers.SharedState, "may_have_changed", lambda state: False)
+    experiment, counts = writing(at=300, max_steps=400), []
+    for workers in (1, 2):
+        monkeypatch.setitem(PROGRAM, "writes", 0)
+        jaxcur.train(experiment, "none", workers=workers)
+        counts.append(PROGRAM["writes"])
+    assert counts[1] == counts[0] >= 16
+
+
+@pytest.mark.slow
+def test_trials_that_write_to_the_programs_data_stay_in_its_process(monkeypatch):
+    experiment = writing(at=10, max_steps=10)
+    monkeypatch.setitem(PROGRAM, "writes", 0)
+    jaxcur.train(experiment, "none", trials=2, workers=2)
+    assert PROGRAM["writes"] >= 2 * 16 * (6144 // 16 // 10)
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_workers_are_given_up_once_the_program_changes_their_data(is_changed, monkeypatch):
+    monkeypatch.setattr(env_workers, "EnvWorker", lambda context: mock.Mock())
+    workers = env_workers.EnvWorkers(bytes, most=1, domains=[Writing])
+    workers.note(1.0, steps=1, envs=16)
+    monkeypatch.setitem(PROGRAM, "pay", float(is_changed))
+    assert len(workers.ready()) == (not is_changed)
 
 
 @pytest.mark.parametrize(("seconds", "count"), [(130e-6, 0), (400e-6, 1), (1e-2, 3)])

@@ -1,6 +1,7 @@
 """There is one teacher, or a refusal."""
 
 import copy
+import dataclasses
 import gc
 import multiprocessing
 import pickle
@@ -89,6 +90,34 @@ def test_gymnasiums_copies_keep_the_teacher(monkeypatch):
         while not env.step(0)[2]:
             pass
     assert teacher.status().episodes == 2
+
+
+@dataclasses.dataclass
+class Config:
+    teacher: jaxcur.Teacher
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [
+        lambda teacher: copy.deepcopy({"env": {"teacher": teacher}})["env"]["teacher"],
+        lambda teacher: copy.deepcopy((teacher,))[0],
+        lambda teacher: copy.deepcopy(Config(teacher)).teacher,
+        lambda teacher: dataclasses.asdict(Config(teacher))["teacher"],
+    ],
+)
+def test_a_copied_configuration_holds_the_same_teacher(copied):
+    teacher = uniform()
+    assert copied(teacher) is teacher
+
+
+def test_a_pickled_environment_reports_to_the_original():
+    teacher = uniform()
+    env = pickle.loads(pickle.dumps(jaxcur.CurriculumEnv(Countdown, teacher)))
+    env.reset()
+    while not env.step(0)[2]:
+        pass
+    assert teacher.episodes == 1
 
 
 @pytest.mark.slow

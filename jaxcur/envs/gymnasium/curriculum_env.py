@@ -12,7 +12,7 @@ import numpy as np
 from jaxcur.errors import InputError, import_extra
 from jaxcur.tasks.values import is_number
 from jaxcur.teachers.scores import Episode, ScoreFunction, own_scores, score_function, success_in
-from jaxcur.teachers.sharing import in_vector_worker
+from jaxcur.teachers.sharing import Home, in_vector_worker
 from jaxcur.teachers.teacher import Teacher
 
 if TYPE_CHECKING:
@@ -207,9 +207,16 @@ class CurriculumEnv(Env):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "CurriculumEnv":
         other = memo[id(self)] = object.__new__(type(self))
-        memo.setdefault(id(self._teacher), self._teacher)
         vars(other).update(copy.deepcopy(vars(self), memo))
         return other
+
+    def __getstate__(self) -> tuple[dict[str, Any], Home]:
+        return vars(self), self._teacher.home
+
+    def __setstate__(self, state: tuple[dict[str, Any], Home]) -> None:
+        """In the original teacher's own process, an unpickled teacher would be a separate one."""
+        attributes, home = state
+        vars(self).update(attributes, _teacher=home.original() or attributes["_teacher"])
 
 
 def _check_teacher(teacher: object) -> None:

@@ -26,6 +26,7 @@ class Facts:
     limit_in_attribute: bool  # Whether the environment's own `max_steps` does.
     solved_at: float | None
     uses_mujoco: bool
+    is_bundled: bool  # Whether its class comes with Gymnasium.
     published: TransitionTable | None  # Its `P`.
     table: TransitionTable | None  # The same, if it can stand for the environment.
 
@@ -41,7 +42,7 @@ def find_facts(env: Any, make: Callable[[], Any], *, is_plain: bool) -> Facts:
         published = read_table(inner, observe) if has_table else None
         table = published if published and is_its_table(env) else None
         in_wrapper, own = _wrapper_limit(env), getattr(inner, "max_steps", None)
-    played = Probe() if table else probe(make, spaces)
+    played = _probe_of_table(inner, make) if table else probe(make, spaces)
     in_attribute = max(played.max_steps, own if isinstance(own, int) else 0)
     return Facts(
         spaces=spaces,
@@ -51,9 +52,16 @@ def find_facts(env: Any, make: Callable[[], Any], *, is_plain: bool) -> Facts:
         limit_in_attribute=bool(in_attribute and not in_wrapper),
         solved_at=spec and spec.reward_threshold,
         uses_mujoco=type(getattr(inner, "data", None)).__module__.startswith("mujoco"),
+        is_bundled=type(inner).__module__.startswith("gymnasium.envs."),
         published=published,
         table=table,
     )
+
+
+def _probe_of_table(inner: Any, make: Callable[[], Any]) -> Probe:
+    """An environment that follows its table needs no play. Only its constructor can vary."""
+    with contextlib.closing(make()) as other:
+        return Probe(differs_as_made=other.unwrapped.P != inner.P)
 
 
 def _wrapper_limit(env: Any) -> int | None:

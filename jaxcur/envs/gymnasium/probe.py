@@ -1,16 +1,19 @@
-"""Plays an environment twice on the same seeds, to learn what its results depend on."""
+"""Plays an environment again on the same seeds, to learn what its results depend on."""
 
 import contextlib
 import copy
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
 
+from jaxcur.envs.gymnasium.generators import noting_draws
 from jaxcur.envs.gymnasium.spaces import Spaces, action_mask
-from jaxcur.envs.observations import flat_observation
+from jaxcur.envs.observations import Interface, flat_observation
+from jaxcur.teachers.scores import success_in
 
 _STEPS, _LONGEST_EPISODE, _RESETS = 120, 40, 20
 TIME_LIMIT, _LONGEST_SOUGHT = 1000, 10_000  # The first is for an environment that has none.
@@ -21,6 +24,9 @@ _LIMITS = ("max_episode_steps", "_max_episode_steps", "max_path_length", "horizo
 class Probe:
     failure: str = ""  # The error that a reset or a step raised.
     ignores_seed: bool = False  # Two new environments differ.
+    differs_as_made: bool = False  # They do so although each repeats itself.
+    is_disturbed: bool = False  # One gives other results if another instance is stepped in turn.
+    global_generators: tuple[str, ...] = ()  # The libraries from whose own generator it draws.
     keeps_state: bool = False  # One environment differs from itself, after other episodes.
     reward_keeps_state: bool = False  # That comes from what a wrapper does to the reward.
     only_reward_keeps_state: bool = False
@@ -35,36 +41,106 @@ class Probe:
 
 
 def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
-    from jaxcur.envs.gymnasium.wrappers import OwnReward, layers, shapes_reward
+    from jaxcur.envs.gymnasium.wrappers import layers, shapes_reward
 
+    make_played, generators = functools.partial(with_both_rewards, make), set[str]()
     try:
-        with contextlib.closing(OwnReward(make())) as used:
+        with contextlib.closing(make_played()) as used, noting_draws(generators):
             first, again = _play(used, spaces), _play(used, spaces)
             is_shaped = any(map(shapes_reward, layers(used)))  # Random play may earn nothing.
-        with contextlib.closing(OwnReward(make())) as new:
-            anew, limit = _play(new, spaces), _own_limit(new)
-            mask = None if spaces.action_bounds else action_mask(new, new.reset(seed=0)[0])
+            limit = _own_limit(used)
+            mask = None if spaces.action_bounds else action_mask(used, used.reset(seed=0)[0])
+        # Most environments agree here, which shows both that they follow their seed and are apart.
+        is_apart = seeded = not is_disturbed(make_played, make, spaces, _digest(first))
+        differs_as_made = False
+        if not is_apart:
+            with contextlib.closing(make_played()) as new:
+                anew = _play(new, spaces)
+                seeded = _same(first, anew)
+                if not seeded and _same(first, again):
+                    differs_as_made = _same(anew, _play(new, spaces))
         in_wrapper = not _same(first[:, 1:], again[:, 1:]) and _wrappers_keep_state(make)
     except Exception as error:  # The environment is the user's code.
         return Probe(failure=repr(error))
-    seeded, own = _same(first, anew), first[:, 1][~np.isnan(first[:, 1])]
+    own = first[:, 1][~np.isnan(first[:, 1])]
     changes_reward = not np.allclose(first[:, 0], first[:, 1], equal_nan=True)
     in_reward = seeded and changes_reward and not _same(first[:, 0], again[:, 0])
     return Probe(
         ignores_seed=not seeded,
+        differs_as_made=differs_as_made,
+        is_disturbed=seeded and not is_apart,
+        global_generators=tuple(sorted(generators)),
         keeps_state=seeded and not _same(first, again),
         reward_keeps_state=in_reward and _same(first[:, 1], again[:, 1]),
         only_reward_keeps_state=in_reward and _same(first[:, 1:], again[:, 1:]),
         wrapper_keeps_state=seeded and in_wrapper,
         changes_reward=changes_reward or is_shaped,
         constant_reward=float(own[0]) if len(set(own)) == 1 else None,
-        digest=hashlib.blake2b(first.tobytes(), digest_size=16).digest(),
+        digest=_digest(first),
         max_steps=limit,
         has_masks=mask is not None and len(mask) == (sum(spaces.choices) or len(spaces.actions)),
     )
 
 
-def _play(env: Any, spaces: Spaces) -> np.ndarray:
+def with_both_rewards(make: Callable[[], Any]) -> Any:
+    """Returns a new environment that gives its own reward, and keeps that of its wrappers."""
+    from jaxcur.envs.gymnasium.wrappers import OwnReward
+
+    return OwnReward(make())
+
+
+def is_disturbed(
+    make: Callable[[], Any], make_other: Callable[[], Any], spaces: Spaces, alone: bytes
+) -> bool:
+    """Whether an environment differs from its `Probe.digest`, `alone`, beside another instance.
+
+    `make` gives it `with_both_rewards`. The other is made, stepped and closed between its steps.
+    """
+    try:
+        with contextlib.closing(make()) as env, contextlib.closing(_turns(make_other)) as turns:
+            return _digest(_play(env, spaces, between=lambda: next(turns, None))) != alone
+    except Exception:  # A simulator may allow one instance, or be closed with the other.
+        return True
+
+
+def _turns(make: Callable[[], Any]) -> Generator[None, None, None]:
+    """Plays a new environment on other seeds and actions than `_play`, and yields at each step."""
+    # A failure of its own steps says nothing about the environment that is being watched.
+    with contextlib.closing(make()) as env, contextlib.suppress(Exception):
+        space, is_over = copy.deepcopy(env.action_space), True  # Instances may share their space.
+        space.seed(1)
+        for turn in range(_STEPS // 2):
+            if is_over:
+                seen, _ = env.reset(seed=_STEPS + turn)
+            seen, _, terminal, truncated, _ = env.step(random_action(env, seen, space))
+            is_over = terminal or truncated
+            yield
+
+
+def trace(make: Callable[[], Any], interface: Interface, max_steps: int) -> bytes:
+    """Returns a digest of seeded random play, by which two processes can be compared.
+
+    The play lasts until an episode could have ended, since a reward often comes only then.
+    """
+    rows, is_over = [], True
+    with contextlib.closing(make()) as env:
+        space = copy.deepcopy(env.action_space)
+        space.seed(0)
+        for step in range(min(max(_STEPS, max_steps), TIME_LIMIT)):
+            if is_over:
+                seen, _ = env.reset(seed=step)
+            seen, reward, terminal, truncated, info = env.step(random_action(env, seen, space))
+            outcome = [float(reward), bool(terminal), bool(truncated), success_in(info)]
+            rows.append(np.append(outcome, flat_observation(seen, interface)))
+            is_over = terminal or truncated
+    return _digest(np.array(rows))
+
+
+def _digest(rows: np.ndarray) -> bytes:
+    return hashlib.blake2b(rows.tobytes(), digest_size=16).digest()
+
+
+def _play(env: Any, spaces: Spaces, between: Callable[[], object] = bool) -> np.ndarray:
     """Returns rows of both rewards, whether the episode is over, and the observation."""
     rows, time = list[np.ndarray](), 0
     env.action_space.seed(0)
@@ -72,6 +148,7 @@ def _play(env: Any, spaces: Spaces) -> np.ndarray:
         if not time:
             seen, _ = env.reset(seed=len(rows))
             rows.append(np.append([np.nan, np.nan, 0], flat_observation(seen, spaces.interface)))
+        between()
         seen, reward, terminal, truncated, _ = env.step(random_action(env, seen))
         over = terminal or truncated
         flat = flat_observation(seen, spaces.interface)

@@ -9,12 +9,14 @@ from typing import Any
 import cachetools
 import numpy as np
 
+from jaxcur.envs.gymnasium import probe
 from jaxcur.envs.gymnasium.spaces import action_mask
 from jaxcur.envs.observations import Interface, flat_observations, original_actions
 from jaxcur.errors import NotFinite
+from jaxcur.parallel import open_envs
 from jaxcur.teachers.scores import success_in
 
-_PAUSED_EPISODES = 128
+_PAUSED_EPISODES, _GIVEN_UP_EPISODES = 128, 2**14
 Parameters = Mapping[str, np.ndarray] | None
 Bounds = tuple[np.ndarray, np.ndarray] | None
 
@@ -36,57 +38,84 @@ class EnvPool:
 
         An episode can have parameters if there is a `Recipe`. `make` then takes a changed one.
         """
-        self._recipe, self._varying = recipe, dict[tuple[str, ...], EnvPool]()
+        self.recipe, self._varying = recipe, dict[tuple[str, ...], EnvPool]()
         self.interface, self.bounds, self.max_steps = interface, bounds, max_steps
         self._make, self._reuses, self._spare = make, reuses, list[Any]()
-        self._paused: cachetools.LRUCache[bytes, Any] = cachetools.LRUCache(_PAUSED_EPISODES)
+        # By episode, oldest first. Those without a step are apart, so that they push out no others.
+        self._paused, self._just_reset = dict[bytes, Any](), dict[bytes, Any]()
+        self._most_paused = _PAUSED_EPISODES
+        self._given_up: cachetools.LRUCache[int, None] = cachetools.LRUCache(_GIVEN_UP_EPISODES)
         self._lock = threading.Lock()
 
     def varying(self, keys: tuple[str, ...]) -> "EnvPool":
         """Returns the pool for episodes with these parameters, which must not reach any others."""
         if keys and keys not in self._varying:
             given = self._make, self.interface, self.bounds, self.max_steps
-            reuses = self._reuses and self._recipe.can_retune(keys)
-            self._varying.setdefault(keys, EnvPool(*given, reuses=reuses, recipe=self._recipe))
+            reuses = self._reuses and self.recipe.can_retune(keys)
+            self._varying.setdefault(keys, EnvPool(*given, reuses=reuses, recipe=self.recipe))
         return self._varying[keys] if keys else self
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is a pool of the same task, which shares no environment with this one."""
-        make = functools.partial(EnvPool, reuses=self._reuses, recipe=self._recipe)
+        make = functools.partial(EnvPool, reuses=self._reuses, recipe=self.recipe)
         return make, (self._make, self.interface, self.bounds, self.max_steps)
 
+    def make(self) -> Any:
+        """Returns a new environment, which is for the caller to close."""
+        return self._make()
+
+    def trace(self) -> bytes:
+        """Returns a digest of seeded play, which is equal wherever the task behaves alike."""
+        return probe.trace(self.make, self.interface, self.max_steps)
+
     def lend(self, parameters: Parameters = None) -> Any:
-        """Returns one that has to be reset."""
+        """Returns one that has to be reset. It is closed with the job, at the latest."""
         changes = {key: _as_typed(value) for key, value in (parameters or {}).items()}
-        recipe = self._recipe.changed(changes) if changes else None
-        with self._lock:
-            while self._spare and not self._reuses:
-                self._spare.pop().close()
-            if self._spare:
-                env = self._spare.pop()
-            elif self._reuses and len(self._paused) == _PAUSED_EPISODES:
-                env = self._paused.popitem()[1]  # Most of those episodes have been abandoned.
-            else:
-                return self._make(recipe=recipe) if recipe else self._make()
-        if recipe:
+        recipe = self.recipe.changed(changes) if changes else None
+        if (env := self._spare_env()) is None:
+            open_envs.add(env := self._make(recipe=recipe) if recipe else self._make())
+        elif recipe:
             recipe.retune(env)
         return env
 
-    def lend_paused(self, episode: bytes) -> Any:
+    def _spare_env(self) -> Any:
         with self._lock:
-            return self._paused.pop(episode, None)
+            while self._spare:
+                env = self._spare.pop()
+                if self._reuses and open_envs.is_open(env):
+                    return env
+                open_envs.close(env)
+        return None
 
-    def take_back(self, env: Any, episode: bytes | None = None) -> None:
-        """With an `episode`, the environment is in the middle of that one."""
+    def lend_paused(self, episode: bytes) -> Any:
+        """Returns the environment that is in the middle of this episode, or None."""
         with self._lock:
-            if episode is None:
+            env = self._paused.pop(episode, self._just_reset.pop(episode, None))
+            if hash(episode) in self._given_up:  # It was not abandoned, so more have to be kept.
+                del self._given_up[hash(episode)]
+                self._most_paused += 1
+        return env if open_envs.is_open(env) else None
+
+    def make_room(self, episodes: int) -> None:
+        """Keeps so many paused episodes, beside those that may have been abandoned."""
+        self._most_paused = max(self._most_paused, _PAUSED_EPISODES + episodes)
+
+    def take_back(self, env: Any, episode: bytes | None = None, *, steps: int = 0) -> None:
+        """With an `episode`, the environment has taken so many `steps` of that one."""
+        waiting = self._paused if steps else self._just_reset
+        with self._lock:
+            if episode is None or open_envs.is_open(waiting.get(episode)):
                 self._spare.append(env)
-            else:
-                self._paused[episode] = env
+                return
+            waiting[episode] = env
+            if len(waiting) > self._most_paused:  # Most old episodes have been abandoned.
+                oldest = next(iter(waiting))
+                self._spare.append(waiting.pop(oldest))
+                self._given_up[hash(oldest)] = None
 
     def close(self) -> None:
         while self._spare:
-            self._spare.pop().close()
+            open_envs.close(self._spare.pop())
 
 
 def _as_typed(value: np.ndarray) -> Any:
@@ -172,30 +201,37 @@ class PythonVectorEnv:
 
     def release(self, slot: int, episode: bytes | None = None) -> None:
         if self.envs[slot] is not None:
-            self._pool(self.tasks[slot], self._parameters[slot]).take_back(self.envs[slot], episode)
+            pool = self._pool(self.tasks[slot], self._parameters[slot])
+            pool.take_back(self.envs[slot], episode, steps=self.times[slot])
             self.envs[slot] = None
 
     def close(self) -> None:
         """Gives up the environments of its slots. They do not go back to their pools."""
         for slot, env in enumerate(self.envs):
             if env is not None:
-                env.close()
+                open_envs.close(env)
                 self.envs[slot] = None
 
     def pause(self, slot: int, seed: np.ndarray, played: np.ndarray) -> None:
         """Leaves the episode in its pool, so that an agent between two calls is only data."""
+        self._pool(self.tasks[slot], self._parameters[slot]).make_room(len(self.envs))
         self.release(slot, _episode(seed, played, self._parameters[slot]))
 
     def resume(
         self, slot: int, task: int, seed: np.ndarray, played: np.ndarray, parameters: Parameters
-    ) -> None:
-        """Goes on with an episode. If no environment is there, one replays it from its seed."""
+    ) -> np.ndarray | None:
+        """Goes on with an episode. If no environment is there, one replays it from its seed.
+
+        Returns:
+          What `step` has given for the replayed steps, as [4, steps]. None without a replay.
+        """
         env = self._pool(task, parameters).lend_paused(_episode(seed, played, parameters))
         if env is not None:
-            return self._enter(slot, task, parameters, env, len(played))
+            self._enter(slot, task, parameters, env, len(played))
+            return None
         self.reset(slot, task, int(seed), parameters)
-        for action in played:
-            self.step(np.array([slot]), action[None])
+        outcomes = [self.step(np.array([slot]), action[None]) for action in played]
+        return np.hstack([np.empty((4, 0)), *outcomes])
 
 
 def _episode(seed: np.ndarray, played: np.ndarray, parameters: Parameters) -> bytes:

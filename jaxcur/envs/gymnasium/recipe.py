@@ -1,6 +1,7 @@
 """How to make a Gymnasium task's environment from the keys that the user gave."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import importlib
@@ -15,8 +16,11 @@ import numpy as np
 
 from jaxcur.arguments import check_names, converted, named_parameters, takes, with_entries
 from jaxcur.envs.gymnasium.attributes import is_nested, read, with_paths, write_nested
+from jaxcur.envs.gymnasium.copies import SharedObjects, own_copy
+from jaxcur.envs.gymnasium.generators import KINDS, fixed_draws, shared_generators
 from jaxcur.envs.mujoco_setup import warn_once_in_mujoco
 from jaxcur.errors import InputError, import_extra, keyword, located, unknown
+from jaxcur.parallel.shared_state import reachable
 from jaxcur.typed_text import KeyType, plain_meaning
 
 Wrapper = Callable[[Any], Any]
@@ -50,6 +54,11 @@ class Recipe:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # For `reset`.
     attributes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     score_reward: str | None = None  # "own" or "wrapped"
+    # What keeps its instances repeatable and apart. `isolation.py` finds out which it needs.
+    fixes_draws: bool = False  # Whether each construction gets the same random numbers.
+    global_generators: tuple[str, ...] = ()  # Libraries: each instance gets a state of their own.
+    program_generators: bool = False  # The same for those in the user's globals and arguments.
+    own_process: bool = False  # `make` ignores this, so that an instance can be looked into.
 
     @classmethod
     def of(
@@ -80,26 +89,59 @@ class Recipe:
     def is_plain(self) -> bool:
         return isinstance(self.env, str) and not (self.wrappers or self.options or self.attributes)
 
-    def make(self, max_steps: int | None = None) -> Any:
-        """`max_steps` replaces a registered time limit."""
-        from jaxcur.envs.gymnasium.wrappers import ResetOptions
+    @property
+    def has_remedies(self) -> bool:
+        shares_generators = bool(self.global_generators) or self.program_generators
+        return self.fixes_draws or shares_generators or self.own_process
 
-        plain, nested = self.split_attributes()
+    def make(self, max_steps: int | None = None) -> Any:
+        """Each has its own arguments. `max_steps` replaces a registered limit."""
+        from jaxcur.envs.gymnasium.wrappers import OwnGenerators, ResetOptions
+
+        nested = own_copy(self.split_attributes()[1])
+        if (paths := tuple(nested)) and paths not in self._shared:
+            self._shared[paths] = SharedObjects(self._pinned_env, paths)
+        env = self._pinned_env(max_steps)
+        try:
+            if paths:
+                self._shared[paths].replace_in(env.unwrapped)
+            write_nested(env.unwrapped, nested)
+            env = ResetOptions(env, self.options) if self.options else env
+            with self._drawing():
+                for wrap in own_copy(self.wrappers):
+                    env = wrap(env)
+        except BaseException:
+            env.close()
+            raise
+        of_program = reachable(self, KINDS) if self.program_generators else ()
+        generators = shared_generators(self.global_generators, of_program)
+        return OwnGenerators(env, generators) if generators else env
+
+    def _pinned_env(self, max_steps: int | None = None) -> Any:
+        """Returns a new environment with the plain attributes, and without our wrappers."""
+        plain = own_copy(self.split_attributes()[0])
         with _pinned(self._class, plain) if plain else contextlib.nullcontext():
             env = self._constructed(max_steps)
         for name, value in plain.items():
             setattr(env.unwrapped, name, value)
-        write_nested(env.unwrapped, nested)
-        env = ResetOptions(env, self.options) if self.options else env
-        return functools.reduce(lambda inner, wrap: wrap(inner), self.wrappers, env)
+        return env
+
+    def _drawing(self) -> contextlib.AbstractContextManager[object]:
+        return fixed_draws() if self.fixes_draws else contextlib.nullcontext()
 
     def _constructed(self, max_steps: int | None = None) -> Any:
-        gymnasium = import_extra("gymnasium", "gymnasium")
-        if isinstance(self.env, str):
-            limit = {"max_episode_steps": max_steps} if max_steps else {}
-            env = gymnasium.make(self.env, **{**self.arguments, **limit})
-        else:
-            env = self.env(**self.arguments)
+        gymnasium, arguments = (
+            import_extra("gymnasium", "gymnasium"),
+            own_copy(dict(self.arguments)),
+        )
+        with self._drawing():
+            if isinstance(self.env, str):
+                limit = {"max_episode_steps": max_steps} if max_steps else {}
+                env = gymnasium.make(self.env, **{**arguments, **limit})
+            elif isinstance(self.env, functools.partial):
+                env = own_copy(self.env)(**arguments)
+            else:
+                env = self.env(**arguments)
         warn_once_in_mujoco()
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"it gave {env!r:.60}, and not a gymnasium.Env")
@@ -111,8 +153,19 @@ class Recipe:
         keys = changed_keys({"wrappers": self.wrappers} | own | dict(self.arguments), changes)
         ours = {key: keys.pop(key) for key in (*own, "wrappers") if key not in self.arguments}
         other = dataclasses.replace(self, arguments=keys, **ours)
-        vars(other).update(_class=self._class)
+        vars(other).update(_class=self._class, _shared=self._shared)
         return other
+
+    def replace(self, **remedies: Any) -> "Recipe":
+        """Returns it with other remedies, and with all that has been found out about its class."""
+        other = copy.copy(self)
+        vars(other).update(remedies)
+        return other
+
+    @functools.cached_property
+    def _shared(self) -> dict[tuple[str, ...], SharedObjects]:
+        """By the paths of the nested attributes. It is filled as they are met."""
+        return {}
 
     @functools.cached_property
     def _class(self) -> type:
@@ -150,7 +203,7 @@ class Recipe:
     def can_retune(self, keys: Iterable[str]) -> bool:
         """Whether a live environment can take other values for all of these."""
         pairs = [key.split(".", 1) for key in keys]
-        return all(
+        return not self.own_process and all(
             rest
             and table not in self.arguments
             and (table == "options" or (table == "attributes" and is_nested(rest[0])))
@@ -161,7 +214,7 @@ class Recipe:
         """Gives these `options` and nested attributes to an environment that had others."""
         from jaxcur.envs.gymnasium.wrappers import ResetOptions, layers
 
-        write_nested(env.unwrapped, self.split_attributes()[1])
+        write_nested(env.unwrapped, own_copy(self.split_attributes()[1]))
         for layer in layers(env):
             if isinstance(layer, ResetOptions):
                 layer.reset_options = self.options

@@ -1,11 +1,14 @@
 """What jaxcur adds to a user's environment. Importing this needs Gymnasium."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 from gymnasium.wrappers import TimeLimit
+
+from jaxcur.envs.gymnasium.copies import own_copy
+from jaxcur.envs.gymnasium.generators import SharedGenerator, seed_all, swapped_in
 
 _KEEP_REWARD = ("gymnasium.", "stable_baselines3.common.monitor")  # But for `shapes_reward`.
 
@@ -32,7 +35,26 @@ class ResetOptions(_Transparent):
         self.reset_options = options
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        return self.env.reset(seed=seed, options={**self.reset_options, **(options or {})})
+        own = own_copy(dict(self.reset_options))  # An environment may keep them and change them.
+        return self.env.reset(seed=seed, options={**own, **(options or {})})
+
+
+class OwnGenerators(_Transparent):
+    """Gives an environment its own state of generators that it shares. `reset` seeds them."""
+
+    def __init__(self, env: Any, generators: Sequence[SharedGenerator]) -> None:
+        super().__init__(env)
+        self._generators, self._states = generators, list[Any]()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        with swapped_in(self._generators, self._states):
+            if seed is not None or not self._states:
+                seed_all(self._generators, seed)
+            return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        with swapped_in(self._generators, self._states):
+            return self.env.step(action)
 
 
 class OwnReward(_Transparent):

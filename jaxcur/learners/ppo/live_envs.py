@@ -43,20 +43,31 @@ class TrainingEnvs(LiveEnvs):
 
     Attributes:
       values: Each slot's task. A reset replaces the arrays, so a rollout can keep the old ones.
-      is_exact: Whether all episodes that had to be replayed have come to where they were.
+      is_exact: Whether all episodes that had to be replayed have come to where they were,
+        with the same return and success, and without ending on the way.
     """
 
     def __init__(self, pools: Sequence[EnvPool], envs: Envs) -> None:
         super().__init__(pools, len(envs.time))
         (self._state,), self.values, _, self.totals, successes = jax.tree.map(np.array, envs)
-        self.observations[:] = self._state.observation
+        self.observations[:], self.is_exact = self._state.observation, True
         for slot, index in enumerate(self.values.index.tolist()):
             episode = self._episode(slot, self._state.time[slot])
-            self.resume(slot, index, *episode, task_at(self.values, slot).parameters)
-            if self.seen[slot] is not None:
+            replayed = self.resume(slot, index, *episode, task_at(self.values, slot).parameters)
+            if replayed is not None:
                 self.observations[slot] = self.observe([slot])[0]
-        self.is_exact = np.array_equal(self.observations, self._state.observation)
+                self.is_exact &= self._is_as_saved(slot, replayed, successes[slot])
         self.successes = successes
+
+    def _is_as_saved(self, slot: int, replayed: np.ndarray, success: float) -> bool:
+        rewards, terminal, cut, _ = replayed.astype(np.float32)
+        total = sum(rewards, np.float32(0))  # In the order in which `play` adds them.
+        return (
+            np.array_equal(self.observations[slot], self._state.observation[slot])
+            and bool(total == self.totals[slot])
+            and np.array_equal(self.successes[slot], success, equal_nan=True)
+            and not (terminal + cut).any()
+        )
 
     def _episode(self, slot: int, time: int) -> tuple[np.ndarray, np.ndarray]:
         return self._state.seed[slot], self._state.actions[slot, :time]

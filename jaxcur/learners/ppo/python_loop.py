@@ -15,15 +15,46 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs.gymnasium.python_callback import episode_seed
+from jaxcur.envs.gymnasium.python_vector_env import EnvPool
 from jaxcur.learners.ppo.algorithm import Algorithm, EpisodeLog, TrainState, Weights
 from jaxcur.learners.ppo.collector import Collector
 from jaxcur.learners.ppo.draws import evaluation_keys
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
 from jaxcur.parallel.env_workers import EnvWorkers
+from jaxcur.parallel.shared_state import SharedState
 from jaxcur.tasks.buffer import TaskBuffer, TaskValue
 from jaxcur.xla.arrays import Tree
 
 _NO_WORKERS = EnvWorkers(bytes, most=0)
+
+
+class _WorkersCollector(Collector):
+    """It also answers the checks on whether its process can stand in for the user's."""
+
+    def __init__(self, own: slice, count: int, algorithm: Algorithm, *pools: EnvPool) -> None:
+        super().__init__(own, count, algorithm, *pools)
+        self._shared = _shared_state(pools)
+
+    def traces(self) -> list[bytes]:
+        return _traces(self._pools)
+
+    def has_written(self) -> bool:
+        """Whether its environments have changed data of the user's program, here in a copy."""
+        return self._shared.may_have_changed()
+
+
+@functools.cache  # A worker keeps its pools for as long as it lives.
+def _shared_state(pools: tuple[EnvPool, ...]) -> SharedState:
+    return SharedState([pool.recipe for pool in _both_ends(pools)])
+
+
+def _both_ends(pools: Sequence[EnvPool]) -> list[EnvPool]:
+    """A family may have hundreds of tasks, so the easiest and the final one stand for them."""
+    return [pools[0], *pools[1:][-1:]]
+
+
+def _traces(pools: Sequence[EnvPool]) -> list[bytes]:
+    return [pool.trace() for pool in _both_ends(pools)]
 
 
 class _Collectors:
@@ -37,28 +68,61 @@ class _Collectors:
         self._parts = list(itertools.starmap(slice, itertools.pairwise(edges)))
         try:
             for worker, part in zip(self.remote, self._parts[1:], strict=True):
-                worker.hold(Collector, (part, count), kept)
+                worker.hold(_WorkersCollector, (part, count), kept)
+            can_stand_in = workers.have_replayed or self._play_alike(env.pools)
         except Exception:  # The user's code may not travel.
+            can_stand_in = False
+        if not can_stand_in:
             workers.close()
             self.remote, self._parts = [], [slice(0, count)]
-        self.own = Collector(self._parts[0], count, algorithm, *env.pools)
+        self._collector = lambda part: Collector(part, count, algorithm, *env.pools)
+        self.own, self._workers = self._collector(self._parts[0]), workers
+        # For each worker, the methods that it has been sent, with their arguments.
+        self._sent: list[list[tuple[str, Sequence[object]]]] = [[] for _ in self.remote]
+
+    def _play_alike(self, pools: Sequence[EnvPool]) -> bool:
+        if not self.remote:
+            return True
+        for worker in self.remote:
+            worker.send("traces")
+        own = _traces(pools)
+        return all(worker.receive() == own for worker in self.remote)
+
+    def _send(self, index: int, method: str, *arguments: object) -> None:
+        self.remote[index].send(method, *arguments)
+        self._sent[index].append((method, arguments))
 
     def call(self, method: str, *arguments: object) -> list[Tree]:
-        for worker in self.remote:
-            worker.send(method, *arguments)
+        for index in range(len(self.remote)):
+            self._send(index, method, *arguments)
         return [getattr(self.own, method)(*arguments), *(each.receive() for each in self.remote)]
 
     def resume(self, envs: Envs) -> bool:
         """Returns false, with all episodes paused again, if a worker cannot replay its own."""
         own, *others = (jax.tree.map(operator.itemgetter(part), envs) for part in self._parts)
-        for worker, theirs in zip(self.remote, others, strict=True):
-            worker.send("resume", theirs)
+        for index, theirs in enumerate(others):
+            self._send(index, "resume", theirs)
         self.own.resume(own)
         with contextlib.suppress(Exception):  # This process then meets the error itself.
             if all([worker.receive() for worker in self.remote]):  # noqa: C419
                 return True
         self.own.paused()
         return False
+
+    def recover_writes(self) -> None:
+        """Repeats here the share of each worker that has written to its copy of the user's data.
+
+        The workers are then given up. Call this last.
+        """
+        for worker in self.remote:
+            worker.send("has_written")
+        writers = [index for index, worker in enumerate(self.remote) if worker.receive()]
+        if writers:
+            self._workers.close()
+        for index in writers:
+            collector = self._collector(self._parts[index + 1])
+            for method, arguments in self._sent[index]:
+                getattr(collector, method)(*arguments)
 
 
 def _joined(parts: Sequence[Tree], axis: int = 0) -> Tree:
@@ -119,7 +183,9 @@ class PythonLoop:
             now, log = _update(algorithm, now, rollout, last, seed, number, updates[2], blank)
             now = now._replace(memory=memory)
             logs += [log] if log else []
-        return updates[1], now._replace(envs=_joined(collectors.call("paused"))), logs
+        now = now._replace(envs=_joined(collectors.call("paused")))
+        collectors.recover_writes()
+        return updates[1], now, logs
 
     def _evaluate(
         self,
@@ -134,4 +200,5 @@ class PythonLoop:
         workers = self._workers if self._workers.have_replayed else _NO_WORKERS
         collectors = _Collectors(self._algorithm, env, episodes, workers)
         totals, lengths = _joined(collectors.call("evaluate", *given))
+        collectors.recover_writes()
         return jnp.mean(totals), lengths.sum(), totals

@@ -1,0 +1,101 @@
+"""Watches the data that a user's code can reach from anywhere in a process.
+
+That is its globals, class attributes, closures and default arguments. Another process has only a
+copy of them, so it neither sees a later change nor passes one on.
+"""
+
+import contextlib
+import io
+import logging
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from jaxcur.storage.fingerprint import Fingerprinter
+from jaxcur.storage.libraries import is_users
+
+_CODE = types.FunctionType, type, types.ModuleType
+
+
+class _Finder(Fingerprinter):
+    """Collects the objects of some kinds that it meets, in a repeatable order."""
+
+    def __init__(self, kinds: tuple[type, ...]) -> None:
+        super().__init__()
+        self._kinds, self.found = kinds, dict[int, Any]()
+
+    def digest(self, value: object) -> bytes:
+        if isinstance(value, self._kinds):
+            self.found[id(value)] = value
+        return super().digest(value)
+
+
+class _DataFingerprinter(Fingerprinter):
+    """Leaves out code, which takes long to read and does not change."""
+
+    def digest(self, value: object) -> bytes:
+        return b"code" if isinstance(value, _CODE) else super().digest(value)
+
+
+def reachable(roots: object, kinds: tuple[type, ...]) -> list[Any]:
+    """Returns the objects of these `kinds` that are in `roots`, or that their code can read."""
+    finder = _Finder(kinds)
+    finder.digest(roots)
+    return list(finder.found.values())
+
+
+class SharedState:
+    """All data in `roots`, and all that their code can read, from the moment that this is made."""
+
+    def __init__(self, roots: object) -> None:
+        finder = _Finder((types.FunctionType, type, io.IOBase, logging.Logger))
+        finder.digest(roots)
+        found = list(finder.found.values())
+        self._roots, self._places = roots, list(finder.reached)
+        self._functions = [
+            each
+            for each in found
+            if isinstance(each, types.FunctionType) and is_users(each.__globals__.get("__name__"))
+        ]
+        self._classes = [x for x in found if isinstance(x, type) and is_users(x.__module__)]
+        self._hides_writes = bool(finder.doubts) or any(map(_is_output, found))
+        self._first = self._digest()
+
+    def may_have_changed(self) -> bool:
+        """Is always true where a change could not be seen, as in an open file or a queue."""
+        return self._hides_writes or self._digest() != self._first
+
+    def _digest(self) -> bytes:
+        data = [
+            self._roots,
+            [_global(module, name) for module, name in self._places],
+            [list(_function_data(function)) for function in self._functions],
+            [_class_data(kind) for kind in self._classes],
+        ]
+        return _DataFingerprinter().digest(data)
+
+
+def _global(module: str, name: str) -> object:
+    return getattr(sys.modules.get(module), "__dict__", {}).get(name)
+
+
+def _function_data(function: types.FunctionType) -> Iterator[object]:
+    yield function.__defaults__, function.__kwdefaults__, vars(function)
+    # A function that came by pickle has globals of its own, which are in no module.
+    yield [function.__globals__.get(name) for name in function.__code__.co_names]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # The cell is empty.
+            yield cell.cell_contents
+
+
+def _class_data(kind: type) -> dict[str, object]:
+    """Python and `pickle` keep caches in a class, under names with two underscores."""
+    return {name: x for name, x in vars(kind).items() if not name.startswith(("__", "_abc_"))}
+
+
+def _is_output(value: object) -> bool:
+    """A worker has the standard streams, but neither the program's open files nor its handlers."""
+    if isinstance(value, logging.Logger):
+        return value.hasHandlers() and value.isEnabledFor(logging.INFO)
+    return isinstance(value, io.IOBase) and value not in (sys.stdout, sys.stderr)
