@@ -7,6 +7,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Generator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -97,7 +98,12 @@ def is_disturbed(
     `make` gives it `with_both_rewards`. The other is made, stepped and closed between its steps.
     """
     try:
-        with contextlib.closing(make()) as env, contextlib.closing(_turns(make_other)) as turns:
+        with (
+            contextlib.closing(make()) as env,
+            contextlib.closing(_turns(make_other)) as turns,
+            # A space in a class attribute counts in the task's key with its generator's state.
+            mock.patch.dict(vars(env.action_space)),
+        ):
             return _digest(_play(env, spaces, between=lambda: next(turns, None))) != alone
     except Exception:  # A simulator may allow one instance, or be closed with the other.
         return True
