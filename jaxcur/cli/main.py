@@ -20,7 +20,7 @@ from jaxcur import headless
 from jaxcur.cli import notices
 from jaxcur.errors import InputError, TrainingError, keyword, unknown
 from jaxcur.experiments.names import BUNDLED
-from jaxcur.parallel.processes import SHARED_GPU
+from jaxcur.parallel.processes import SHARED_GPU, leave, silence_resource_trackers
 
 _HELP = ("--help", "-h")
 # Each is a module here, with a docstring, `define(flags)`, `run(flags, arguments)`, the name of
@@ -44,6 +44,7 @@ COMMANDS = (
 def main() -> NoReturn:
     # A handler stops the run even where an exception would be swallowed, as in a finalizer.
     signal.signal(signal.SIGINT, _interrupted)
+    silence_resource_trackers()
     gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
     os.environ.update(SHARED_GPU | dict(os.environ))
     for stream in (sys.stdout, sys.stderr):
@@ -61,10 +62,7 @@ def main() -> NoReturn:
 def _interrupted(*_: object) -> NoReturn:
     """Leaves at once. Compiled code cannot be interrupted, and a store needs no closing."""
     os.write(2, f"\njaxcur: interrupted; {notices.parting_words()}".rstrip("; ").encode() + b"\n")
-    if processes := sys.modules.get("multiprocessing"):
-        for child in processes.active_children():
-            child.terminate()
-    os._exit(130)
+    leave(130)
 
 
 def run(argv: Sequence[str]) -> int:

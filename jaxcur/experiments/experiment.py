@@ -15,6 +15,7 @@ from jaxcur.experiments.family_builder import expanded
 from jaxcur.experiments.goals import goals_for, possible_returns, return_scale
 from jaxcur.experiments.settings import TABLES, ExperimentSettings, merged, omitted
 from jaxcur.experiments.task_family import MAX_LENGTH, TaskFamily, in_order
+from jaxcur.experiments.variants import apart_from
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings, build_learner
 from jaxcur.learners.protocol import Learner
@@ -90,6 +91,8 @@ class Experiment:
                         f"task {task.name!r}: only the final task can have "
                         f"`{'easier' if task.easier else 'vary'}`, and final is {self.final!r}"
                     )
+            for final in [task for task in given if task.name in self.finals]:
+                given = [task if task.place else apart_from(task, final) for task in given]
             return vars(self).update(tasks=tuple(given))
         others = [task for task in given if not task.place and task is not heads[0]]
         if self.finals[1:] or any(task.name not in self.test for task in others):
@@ -106,6 +109,7 @@ class Experiment:
             )
         family = expanded(final, takes_numbers=is_ppo)
         variants = (task for task in family.tasks if task is not final)
+        others = [apart_from(task, final) for task in others]
         vars(self).update(tasks=(*variants, final, *others), family=family)
 
     @functools.cached_property

@@ -132,9 +132,15 @@ def _ends_as_parameter(variants: Variants, each: TaskAxis) -> list[Task]:
         return []
     if len({repr((task.traits.action_bounds, task.max_steps)) for task in (final, *ends)}) > 1:
         return []
+    if any(map(_has_own_process, ends)) and not _has_own_process(final):
+        return []  # An episode's numbers would reach the other episodes in its process.
     pairs = zip(values, ends, strict=True)
     changed = [(each.changes(x)[each.key], task.domain) for x, task in pairs if task is not final]
     return ends if takes_parameter(final.domain, each.key, changed) else []
+
+
+def _has_own_process(task: Task) -> bool:
+    return task.traits.python_callback and task.domain.recipe.own_process
 
 
 def _listed_changes(

@@ -1,6 +1,5 @@
 """Exploration and imitation, as a training loop sees them."""
 
-import copy
 import functools
 import json
 from collections.abc import Sequence
@@ -53,7 +52,7 @@ class Exploration:
             from jaxcur.envs.gymnasium.snapshots import sound_snapshots
             from jaxcur.exploration.in_python import PythonSimulator
 
-            snapshots = sound_snapshots(copy.copy(env.pools[-1]).lend)
+            snapshots = sound_snapshots(env.pools[-1].make)
             return Explorer(PythonSimulator(algorithm, env, bounds, snapshots), self._rng)
         return Explorer(CompiledSimulator(algorithm, env, bounds), self._rng)
 

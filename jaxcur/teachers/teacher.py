@@ -26,7 +26,7 @@ from jaxcur.teachers.names import DEFAULT_METHOD, METHODS
 from jaxcur.teachers.proposals import drawn_places, probabilities
 from jaxcur.teachers.results import places_of, results_of
 from jaxcur.teachers.scores import DefaultScores, Episode
-from jaxcur.teachers.sharing import Home, in_original, is_copied_by_gymnasium
+from jaxcur.teachers.sharing import Home, in_original, is_copied_as_a_part
 from jaxcur.teachers.status import Status, status_of
 
 # Results and proposals are handled in batches, since NumPy is slow on single numbers.
@@ -96,7 +96,7 @@ class Teacher:
         vars(self).update(state, _lock=threading.RLock(), home=state["home"].of_copy(self))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Teacher":
-        return self if is_copied_by_gymnasium() else copy.copy(self)
+        return self if is_copied_as_a_part(memo) else copy.copy(self)
 
     def _refuse_as_stray_copy(self) -> None:
         if self.home.refusal:

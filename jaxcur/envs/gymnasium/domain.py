@@ -14,8 +14,9 @@ import numpy as np
 
 from jaxcur.arguments import named_parameters
 from jaxcur.envs import traits
+from jaxcur.envs.gymnasium import isolation
 from jaxcur.envs.gymnasium.attributes import read
-from jaxcur.envs.gymnasium.facts import Facts, find_facts
+from jaxcur.envs.gymnasium.facts import Facts
 from jaxcur.envs.gymnasium.idle_attributes import why_same_physics
 from jaxcur.envs.gymnasium.python_callback import PythonCallback
 from jaxcur.envs.gymnasium.python_vector_env import EnvPool
@@ -31,7 +32,7 @@ from jaxcur.envs.gymnasium.transition_table import TransitionTable
 from jaxcur.envs.observations import Interface, flat_observation
 from jaxcur.envs.protocol import State, Transition, Variable
 from jaxcur.envs.traits import BuiltInDomain
-from jaxcur.errors import InputError, import_extra
+from jaxcur.errors import InputError, import_extra, located
 
 _SAMPLED_STEPS = 2000
 
@@ -76,15 +77,15 @@ class Gymnasium(BuiltInDomain):
     def __post_init__(self) -> None:
         recipe = Recipe.of(self.env, self.arguments, self.wrappers)
         try:
-            recipe = recipe.checked()
-            env = recipe.make()
+            recipe, env = isolation.first_instance(recipe.checked())
         except Exception as error:  # The environment is the user's code.
             cause = str(error).partition(" was raised from")[0]
             cause = (
                 cause or f"{error!r} in {traceback.extract_tb(error.__traceback__)[-1].filename}"
             )
             raise InputError(f"{self!r} cannot be made: {cause}") from None
-        facts = find_facts(env, recipe.make, is_plain=recipe.is_plain)
+        with located(repr(self)):
+            recipe, facts = isolation.isolated(recipe, env)
         if facts.probe.wrapper_keeps_state:
             raise InputError(
                 f"{self!r}: a wrapper keeps state between episodes, as NormalizeObservation does, "
@@ -117,6 +118,18 @@ class Gymnasium(BuiltInDomain):
 
     def changed(self, changes: Mapping[str, Any]) -> "Gymnasium":
         return self.recreated(**changed_keys(self.own_keys(), changes))
+
+    def apart_from(self, other: "Gymnasium") -> Self:
+        """Returns itself, or a copy with a process for each instance if they affect the other's."""
+        if other.facts is self.facts:
+            return self
+        with located(repr(self)):
+            recipe = isolation.apart_from(self.recipe, self.facts, other.recipe, other.facts)
+        if recipe is self.recipe:
+            return self
+        apart = copy.copy(self)
+        vars(apart).update(recipe=recipe)
+        return apart
 
     def takes_parameter(self, key: str) -> bool:
         return self.python_callback
@@ -185,10 +198,14 @@ class Gymnasium(BuiltInDomain):
         recipe: Recipe | None = None,
     ) -> Any:
         """Returns a new environment. For `evaluation`, it gives the reward that is scored."""
+        recipe, max_steps = recipe or self.recipe, max_steps or self.time_limit
+        make = functools.partial(self._make_here, recipe, max_steps, evaluation=evaluation)
+        return isolation.placed(recipe, make)
+
+    def _make_here(self, recipe: Recipe, max_steps: int, *, evaluation: bool) -> Any:
         from jaxcur.envs.gymnasium.wrappers import OwnReward, set_time_limit
 
-        max_steps = max_steps or self.time_limit
-        env = (recipe or self.recipe).make(max_steps)
+        env = recipe.make(max_steps)
         if max_steps != self.facts.time_limit:
             set_time_limit(env, max_steps, in_attribute=self.facts.limit_in_attribute)
         return OwnReward(env) if evaluation and self._scores_own_reward else env
@@ -365,6 +382,8 @@ def _registered_table(env: str) -> TransitionTable | None:
 
 def _read_attributes_differ(first: Gymnasium, second: Gymnasium) -> bool:
     """Random play may never meet a difference, such as a goal's place. The code would read it."""
+    if first.recipe.own_process or second.recipe.own_process:
+        return True  # Two of them cannot be looked into side by side.
     with contextlib.closing(first.make()) as ours, contextlib.closing(second.make()) as theirs:
         for env in (ours, theirs):
             env.reset(seed=0)

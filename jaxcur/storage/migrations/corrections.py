@@ -63,6 +63,10 @@ def of_task(task: Any) -> Iterator[str]:
         yield "not its table"
     if facts.probe.keeps_state:
         yield "state between episodes"
+    if domain.recipe.has_remedies:
+        yield "instances apart"
+    if domain.recipe.split_attributes()[1] and not facts.uses_mujoco:
+        yield "attributes of shared objects"
     if "action_dtype" in domain.interface:
         yield "type of actions"
     if domain.action_bounds and "first_action" in domain.interface:
