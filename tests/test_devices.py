@@ -134,6 +134,7 @@ def test_a_simulator_multiplies_in_float32_on_a_gpu_unless_the_user_says_otherwi
             tasks = [jaxcur.Task(name, Noted(), steps=16) for name in "abz"]
             learner = jaxcur.PPO(tasks, agent, batch_size=2)
             evaluator = jaxcur.Evaluator(jaxcur.Experiment(tasks, "z", learner=learner, trials=1))
+            assert not tasks[-1].may_have_chance  # This traces the step, and does not run it.
             seen.clear()
             evaluator.evaluate([["a"], ["b"]])
             print(evaluator.device, *seen)

@@ -69,7 +69,6 @@ class DomainWorld:
     domain: Domain
     coder: _Computed | Listed
     group: jax.Array
-    deterministic = False
 
     def reset(self, stream: jax.Array) -> State:
         return self.domain.reset(random_key(jnp.stack([stream, jnp.uint32(0)])))

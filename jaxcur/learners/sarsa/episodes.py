@@ -31,7 +31,7 @@ from jaxcur.xla.indexing import count_up, get, put
 class Record(NamedTuple):
     returns: jax.Array  # [episodes]
     steps: jax.Array  # [episodes]
-    phase_returns: jax.Array  # [phases]
+    phase_totals: jax.Array  # [phases] the sum of each evaluation's returns
     peak: jax.Array  # [] the largest sum of errors in any episode, which shows divergence
     learned: jax.Array | None  # from `Traces.close`
 
@@ -129,17 +129,16 @@ def train_agent(
         returns, steps = put(now.returns, end.total, episode), put(now.steps, end.steps, episode)
         return _Learning(end.memory, returns, steps, jnp.maximum(now.peak, peak))
 
-    def record(end: _Learning, phase_returns: jax.Array) -> Record:
+    def record(end: _Learning, phase_totals: jax.Array) -> Record:
         learned = traces.close(end.memory) if spec.keep_agents else None
-        return Record(end.returns, end.steps, phase_returns, end.peak, learned)
+        return Record(end.returns, end.steps, phase_totals, end.peak, learned)
 
     curves = jnp.zeros(length, jnp.float32), jnp.zeros(length, jnp.int32)
     first = _Learning(traces.open(start), *curves, jnp.float32(0))
     if spec.evaluation is None:
         return record(count_up(0, episodes, learn, first), jnp.zeros(1, jnp.float32))
 
-    every = min(spec.evaluation.every, length)
-    repeats = 1 if world.deterministic else spec.evaluation.episodes
+    every, repeats = min(spec.evaluation.every, length), spec.evaluation.episodes
 
     def learn_and_evaluate(
         phase: jax.Array, carry: tuple[_Learning, jax.Array]
@@ -150,7 +149,7 @@ def train_agent(
             stream = evaluation_stream(seed, phase * repeats + episode)
             return total + greedy_return(world, traces, now.memory, stream, spec.max_steps)[0]
 
-        return now, put(carry[1], count_up(0, repeats, play, jnp.float32(0)) / repeats, phase)
+        return now, put(carry[1], count_up(0, repeats, play, jnp.float32(0)), phase)
 
     carry = first, jnp.zeros(spec.evaluation.phases(length), jnp.float32)
     return record(*count_up(0, (episodes + every - 1) // every, learn_and_evaluate, carry))

@@ -361,7 +361,7 @@ class Sarsa(EpisodeLearner):
         # Weights that have diverged overflow, and the curve reports that.
         with np.errstate(over="ignore", invalid="ignore"):
             trained = [
-                _leaving(lesson.engine, batch, items, indices, record, plan)
+                _leaving(lesson, batch, items, indices, record, plan)
                 for indices, record in train(lesson, items, seeds, plan)
             ]
         return iter(trained)
@@ -371,6 +371,9 @@ class Sarsa(EpisodeLearner):
         (task,) = plan.tasks
         engine, spec = self.engine(task.name), self._spec(task, plan)
         spec = dataclasses.replace(spec, in_state_space=self._is_in_state_space(task))
+        if spec.evaluation and not isinstance(engine, DirectEngine):
+            # In a tabulated task, all greedy episodes are the same.
+            spec = dataclasses.replace(spec, evaluation=spec.evaluation._replace(episodes=1))
         return Lesson(engine, spec, epsilon_schedule(self.settings.epsilon, plan.length))
 
     def _spec(self, task: Task, plan: Plan) -> LoopSpec:
@@ -432,7 +435,7 @@ def _in_kernels(
 
 
 def _leaving(
-    engine: Engine,
+    lesson: Lesson,
     batch: Sequence[SarsaAgents],
     items: Sequence[Item],
     indices: Sequence[int],
@@ -441,11 +444,15 @@ def _leaving(
 ) -> TrainedBatch:
     """Takes the records of the items at `indices`, and returns their agents and curves."""
     returns, before = record.returns[:, : plan.length], [batch[i].diverged for i in indices]
+    evaluations = None
+    if evaluation := lesson.spec.evaluation:
+        # XLA would multiply by a reciprocal, and so miss the mean of equal returns.
+        totals = record.phase_totals[:, : evaluation.phases(plan.length)]
+        evaluations = totals / np.float32(evaluation.episodes)
     curve = Curve(
         returns=returns,
         actions=record.steps[:, : plan.length],
-        evaluations=plan.evaluation
-        and record.phase_returns[:, : plan.evaluation.phases(plan.length)],
+        evaluations=evaluations,
         diverged=np.concatenate(before) | has_diverged(record.peak, abs(returns).max(axis=1)),
     )
     if record.learned is None:
@@ -453,7 +460,7 @@ def _leaving(
     learned = np.split(np.asarray(record.learned), len(indices))
     diverged = curve.diverged.reshape(len(indices), -1)
     agents = [
-        SarsaAgents(batch[index].layers, engine.unpack(items[index], own), own_diverged)
+        SarsaAgents(batch[index].layers, lesson.engine.unpack(items[index], own), own_diverged)
         for index, own, own_diverged in zip(indices, learned, diverged, strict=True)
     ]
     return TrainedBatch(indices, agents, curve)

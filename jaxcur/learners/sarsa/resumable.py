@@ -71,7 +71,6 @@ class _WithSuccess:
     """A world whose state also holds whether the goal has been met, and whether it is terminal."""
 
     world: TabulatedWorld | DomainWorld
-    deterministic = False
 
     def reset(self, stream: jax.Array) -> State:
         return self.world.reset(stream), jnp.float32(jnp.nan), jnp.bool_(False)

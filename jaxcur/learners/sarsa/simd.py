@@ -122,7 +122,7 @@ class SimdLoop:
         return Record(
             returns=lanes.totals[:, :length],
             steps=lanes.steps[:, :length],
-            phase_returns=lanes.totals[:, length:],
+            phase_totals=lanes.totals[:, length:],
             peak=lanes.peaks,
             learned=updates if self.spec.keep_agents else None,
         )

@@ -18,9 +18,6 @@ CHANCE_SCALE = 2**16  # ε is an integer on this scale.
 class World(Protocol):
     """A task as the loop sees it. `stream` and `t` identify a step's random numbers."""
 
-    @property
-    def deterministic(self) -> bool: ...
-
     def reset(self, stream: jax.Array) -> State: ...
 
     def step(

@@ -32,7 +32,6 @@ class TabulatedWorld:
     slots: jax.Array | None = None  # [groups, S, layers, tilings]
     group: jax.Array | None = None
     task: tuple[jax.Array, ...] = ()  # Its index, if the tables are [tasks, S, A].
-    deterministic = True
 
     def reset(self, stream: jax.Array) -> jax.Array:
         return jnp.uint32(0)

@@ -121,8 +121,7 @@ def train_agent(
     length = schedules.epsilons.shape[1]
     every, repeats = length, 0
     if spec.evaluation:
-        every = min(spec.evaluation.every, length)
-        repeats = 1 if world.deterministic else spec.evaluation.episodes
+        every, repeats = min(spec.evaluation.every, length), spec.evaluation.episodes
     timetable = Timetable(schedules, task, seed, every, repeats)
 
     def begin(played: jax.Array, memory: Memory) -> _Position:
@@ -173,7 +172,7 @@ def train_agent(
     return Record(
         returns=end.totals[:length],
         steps=end.steps[:length],
-        phase_returns=end.totals[length:] / max(1, repeats),
+        phase_totals=end.totals[length:],
         peak=end.peak,
         learned=traces.close(end.memory) if spec.keep_agents else None,
     )

@@ -22,6 +22,7 @@ EXHAUST = [
     "exhaust",
     "gridworld-7",
     "--max_length=4",
+    "--trials=30",
     "--transfer=layerwise",
     "--json",
 ]
@@ -103,7 +104,7 @@ def test_a_newer_format_is_refused(tmp_path):
 @pytest.fixture(scope="module")
 def undisturbed():
     evaluator = jaxcur.Evaluator(
-        jaxcur.load_experiment("gridworld-7", max_length=4, transfer="layerwise")
+        jaxcur.load_experiment("gridworld-7", max_length=4, trials=30, transfer="layerwise")
     )
     return jaxcur.exhaust(evaluator), evaluator.steps
 
@@ -123,10 +124,11 @@ def start(path, *flags, **limits):
 @pytest.mark.slow
 def test_a_run_that_is_cut_off_resumes(tmp_path, undisturbed, command, ending, status):
     path, (table, steps) = tmp_path / "store", undisturbed
-    limits = {"FSIZE": 500_000} if ending == "full disk" else {}
+    half = 6_000_000  # Bytes of the store, with the first of several jobs in them.
+    limits = {"FSIZE": half} if ending == "full disk" else {}
     with start(path, "--workers=1", **limits) as process:
         if ending != "full disk":
-            while process.poll() is None and not (path.exists() and path.stat().st_size > 500_000):
+            while process.poll() is None and not (path.exists() and path.stat().st_size > half):
                 time.sleep(0.005)
             process.send_signal(signal.Signals[ending])
         errors = process.communicate(timeout=120)[1]
