@@ -18,7 +18,7 @@ from jaxcur.envs.protocol import State, Transition
 from jaxcur.envs.task import Task
 from jaxcur.envs.tracing import Alignable, Constant, DomainArgument
 from jaxcur.envs.traits import BuiltInDomain, random_action
-from jaxcur.xla.arrays import Array, Index, Tree
+from jaxcur.xla.arrays import Array, Index, Tree, grouped_indices
 from jaxcur.xla.indexing import get
 
 
@@ -56,11 +56,12 @@ def compiled_forms(tasks: Sequence[Task], *, evaluation: bool) -> list[DomainArg
 
 def groups_by_shape(trees: Sequence[Tree]) -> list[list[int]]:
     """Returns the indices of the pytrees that can share each `Stack`."""
-    groups: dict[Hashable, list[int]] = {}
-    for index, tree in enumerate(trees):
+
+    def shape(tree: Tree) -> Hashable:
         leaves, structure = jax.tree.flatten(tree)
-        groups.setdefault((structure, *((x.shape, x.dtype) for x in leaves)), []).append(index)
-    return list(groups.values())
+        return structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
+
+    return grouped_indices(map(shape, trees))
 
 
 @jax.tree_util.register_dataclass

@@ -1,5 +1,6 @@
 """Names for what compiled code takes, and padding to few sizes, since each shape compiles anew."""
 
+from collections.abc import Hashable, Iterable
 from typing import Any, TypeAlias
 
 import jax
@@ -36,3 +37,16 @@ def is_key(leaf: Tree) -> bool:
 def plain_leaves(tree: Tree) -> list[Array]:
     """A random key gives its words."""
     return [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(tree)]
+
+
+def tree_bytes(tree: Tree) -> int:
+    """Returns the size of all arrays in a pytree."""
+    return sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
+
+
+def grouped_indices(keys: Iterable[Hashable]) -> list[list[int]]:
+    """Returns the indices at which each distinct key occurs, in the order of first occurrence."""
+    groups: dict[Hashable, list[int]] = {}
+    for index, key in enumerate(keys):
+        groups.setdefault(key, []).append(index)
+    return list(groups.values())

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcur.progress_bars import say
 from jaxcur.xla import dynamic_batching
-from jaxcur.xla.arrays import Tree, power_of_four
+from jaxcur.xla.arrays import Tree, grouped_indices, power_of_four
 from jaxcur.xla.device import OUT_OF_MEMORY_ERRORS, is_accelerator, is_out_of_memory
 
 
@@ -52,12 +52,12 @@ class Batched:
         return dynamic_batching.call(key, functools.partial(self._in_chunks, common), rows)
 
     def _in_chunks(self, common: Tree, rows: Sequence[tuple[Tree, ...]]) -> list[Tree]:
-        by_shape: dict[Hashable, list[int]] = {}
-        for index, row in enumerate(rows):
+        def shape(row: Tree) -> Hashable:
             leaves, structure = jax.tree.flatten(row)
-            by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(index)
+            return structure, *map(np.shape, leaves)
+
         results: dict[int, Tree] = {}
-        for waiting in by_shape.values():
+        for waiting in grouped_indices(map(shape, rows)):
             while waiting:
                 narrow = power_of_four(max(2, len(waiting)))
                 width = min(self._width, narrow) if self._narrows else self._width

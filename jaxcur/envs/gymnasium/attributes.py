@@ -4,7 +4,7 @@ import functools
 import itertools
 import re
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,16 +69,19 @@ def child_of(owner: Any, part: Any) -> Any:
     return getattr(owner, part)
 
 
+def object_at(env: Any, parts: Iterable[Any]) -> Any:
+    """Follows parts from `path_parts`, and returns the object that they lead to, not a copy."""
+    return functools.reduce(child_of, parts, env)
+
+
 def read(env: Any, path: str) -> Any:
-    for part in path_parts(path):
-        env = child_of(env, part)
-    return env.copy() if isinstance(env, np.ndarray) else env
+    value = object_at(env, path_parts(path))
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _write(env: Any, path: str, value: Any) -> None:
     *outer, last = path_parts(path)
-    for part in outer:
-        env = child_of(env, part)
+    env = object_at(env, outer)
     own = child_of(env, last)
     try:
         if (

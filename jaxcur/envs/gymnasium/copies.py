@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxcur.envs.gymnasium import generators
-from jaxcur.envs.gymnasium.attributes import child_of, path_parts
+from jaxcur.envs.gymnasium.attributes import object_at, path_parts
 from jaxcur.errors import InputError, located
 
 Route = tuple[Any, ...]  # From an environment to an object in it: names, and tuples of indices.
@@ -90,7 +90,7 @@ class SharedObjects:
         """Gives an unwrapped environment copies of them, wherever it refers to them."""
         memo: dict[int, Any] = {}
         for path, route in self._on_paths:
-            shared = _at(env, route)
+            shared = object_at(env, route)
             if isinstance(shared, np.ndarray):
                 memo.setdefault(id(shared), shared.copy())
             elif own_copy(shared, memo) is shared:
@@ -99,11 +99,11 @@ class SharedObjects:
                     "holds it, which cannot be copied; give each instance its own"
                 )
         for route in self._references:
-            old = _at(env, route)
+            old = object_at(env, route)
             if (new := memo.get(id(old), old)) is not old:
                 _put(env, route, new)
         for path, route in self._on_paths:
-            if id(_at(env, route)) in memo:
+            if id(object_at(env, route)) in memo:
                 raise InputError(
                     f"attributes.{path}: all instances share the object that holds it, which "
                     "cannot be replaced; give each instance its own"
@@ -117,9 +117,11 @@ def _objects(make: Callable[[], Any], routes: Mapping[str, Route]) -> dict[str, 
         found = list(_members(env, ()))
         for path, route in routes.items():
             with located(f"attributes.{path}"):
-                found += [(route[:end], _at(env, route[:end])) for end in range(1, len(route))]
+                found += [
+                    (route[:end], object_at(env, route[:end])) for end in range(1, len(route))
+                ]
                 # An array is written in place. Any other value is replaced in its owner.
-                if isinstance(last := _at(env, route), np.ndarray):
+                if isinstance(last := object_at(env, route), np.ndarray):
                     found.append((route, last))
     return {repr(route): (route, value) for route, value in found}
 
@@ -145,15 +147,9 @@ def _is_shared(ours: Any, theirs: Any) -> bool:
     return ours is theirs
 
 
-def _at(env: Any, route: Route) -> Any:
-    for part in route:
-        env = child_of(env, part)
-    return env
-
-
 def _put(env: Any, route: Route, value: Any) -> None:
     """Does nothing where the owner takes no other value."""
-    owner, last = _at(env, route[:-1]), route[-1]
+    owner, last = object_at(env, route[:-1]), route[-1]
     with contextlib.suppress(AttributeError, TypeError):
         if isinstance(last, tuple):
             owner[last[0]] = value

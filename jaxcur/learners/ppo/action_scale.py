@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxcur.envs.action_bounds import typical_range
 from jaxcur.envs.task import Task
+from jaxcur.learners.actors import spanning
 from jaxcur.xla.arrays import Tree
 
 
@@ -31,5 +32,6 @@ def fitted_scale(tasks: Sequence[Task]) -> ActionScale | None:
     low, high = ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)
     if (low == -1).all() and (high == 1).all():
         return None
-    unit = np.where(high > low, (high - low) / 2, 1)
-    return ActionScale(((low + high) / 2).astype(np.float32), unit.astype(np.float32))
+    centre, unit = spanning(low, high)
+    unit = np.where(high > low, unit, 1)
+    return ActionScale(centre.astype(np.float32), unit.astype(np.float32))

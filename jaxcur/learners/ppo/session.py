@@ -23,7 +23,7 @@ from jaxcur.learners.ppo.normalization import Moments
 from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.session import AdvanceResult, Session, SessionStart, TrainedBatch
 from jaxcur.tasks.buffer import TaskBuffer
-from jaxcur.xla.arrays import Tree
+from jaxcur.xla.arrays import Tree, tree_bytes
 from jaxcur.xla.batched import Batched
 from jaxcur.xla.named_leaves import named_leaves, with_leaves
 
@@ -68,13 +68,9 @@ class CompiledLoop:
         return self._call(self.batched(self.algorithm.evaluate, episodes), env, rows)
 
     def _call(self, function: Batched, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
-        if self._across_tasks and _bytes(env) <= _COPIED_ENV_BYTES:
+        if self._across_tasks and tree_bytes(env) <= _COPIED_ENV_BYTES:
             return function(None, [(env, *row) for row in rows])
         return function(env, [(None, *row) for row in rows])
-
-
-def _bytes(env: VectorEnv) -> int:
-    return sum(leaf.nbytes for leaf in jax.tree.leaves(env))
 
 
 compiled_loop = functools.lru_cache(maxsize=32)(CompiledLoop)

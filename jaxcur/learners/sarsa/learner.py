@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -44,7 +44,7 @@ from jaxcur.memory import Needs, available_bytes
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.migrations.defaults import without_defaults
 from jaxcur.validation import validated
-from jaxcur.xla.arrays import bucket
+from jaxcur.xla.arrays import bucket, grouped_indices
 from jaxcur.xla.device import current_device, device_bytes, is_accelerator
 
 _HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
@@ -396,19 +396,11 @@ class Sarsa(EpisodeLearner):
         return np.sum([w[self.layer(name).active(task)].sum(1) for name, w in pairs], axis=0)
 
 
-def _grouped(keys: Iterable[Hashable]) -> list[list[int]]:
-    """Returns the indices of the keys that are equal, for each distinct key."""
-    groups: dict[Hashable, list[int]] = {}
-    for index, key in enumerate(keys):
-        groups.setdefault(key, []).append(index)
-    return list(groups.values())
-
-
 def _under_vmap(
     lesson: Lesson, items: Sequence[Item], seeds: np.ndarray, plan: Plan
 ) -> Iterator[tuple[list[int], Record]]:
     """Yields the indices of some items, and their agents' records."""
-    groups = _grouped(call_key(lesson, item.layers) for item in items)
+    groups = grouped_indices(call_key(lesson, item.layers) for item in items)
     cohorts = [Cohort(lesson, [items[index] for index in alike], seeds) for alike in groups]
     return zip(groups, train_cohorts(cohorts), strict=True)
 
@@ -418,7 +410,7 @@ def _in_kernels(
 ) -> Iterator[tuple[list[int], Record]]:
     """Like `_under_vmap`, for a CPU."""
     engine = lesson.engine
-    for alike in _grouped(engine.shape(item.layers) for item in items):
+    for alike in grouped_indices(engine.shape(item.layers) for item in items):
         layers, weights = items[alike[0]]
         loop = BatchLoop(
             build=engine.build,

@@ -16,7 +16,7 @@ from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.vmapped_episodes import AGENTS_AXIS, train_agent
 from jaxcur.learners.sarsa.vmapped_tasks import Group, Lesson, StackedTasks, call_key, size_class
 from jaxcur.xla import device, dynamic_batching
-from jaxcur.xla.arrays import Tree, bucket
+from jaxcur.xla.arrays import Tree, bucket, grouped_indices, tree_bytes
 from jaxcur.xla.indexing import get
 
 # Each width takes seconds to compile, so there are few. The last one fills a card. A width of 1 is
@@ -62,13 +62,12 @@ def train_cohorts(cohorts: Sequence[Cohort]) -> list[Record]:
 
 
 def _train_all(cohorts: Sequence[Cohort]) -> list[Record]:
-    by_key: dict[Hashable, list[int]] = {}
-    for index, cohort in enumerate(cohorts):
+    def key(cohort: Cohort) -> Hashable:
         episodes = size_class(len(cohort.lesson.epsilons), 512)
-        key = call_key(cohort.lesson, cohort.items[0].layers), episodes
-        by_key.setdefault(key, []).append(index)
+        return call_key(cohort.lesson, cohort.items[0].layers), episodes
+
     records: dict[int, Record] = {}
-    for indices in by_key.values():
+    for indices in grouped_indices(map(key, cohorts)):
         alike = [cohorts[index] for index in indices]
         whole, ends = _train_alike(alike), np.cumsum([cohort.size for cohort in alike])
         for index, end in zip(indices, ends, strict=True):
@@ -159,7 +158,7 @@ def bytes_for_an_agent(lesson: Lesson, layers: Sequence[TileLayer], trials: int)
     engine = lesson.engine
     start = 4 * math.prod(engine.start_shape(layers))
     curves = 4 * bucket(len(lesson.epsilons), 256)
-    features = sum(leaf.nbytes for leaf in jax.tree.leaves(engine.group_data(layers)))
+    features = tree_bytes(engine.group_data(layers))
     own = _DEVICE_COPIES * (start + curves + engine.ring_bytes(lesson.spec, layers))
     return own + lesson.domain_bytes + 4 * features // trials
 

@@ -24,7 +24,7 @@ from jaxcur.learners.sarsa.vmapped_traces import (
     VmappedWeightTraces,
 )
 from jaxcur.learners.sarsa.worlds import of_equal_length
-from jaxcur.xla.arrays import Array, Tree, bucket, power_of_four
+from jaxcur.xla.arrays import Array, Tree, bucket, power_of_four, tree_bytes
 from jaxcur.xla.indexing import get
 
 # Each agent gets a copy of a stacked domain's arrays. A larger domain has a call to itself.
@@ -48,7 +48,7 @@ class Lesson:
     @property
     def domain_bytes(self) -> int:
         """What an agent's own copy of the domain takes, if it gets one."""
-        size = _bytes(self.dynamics) if isinstance(self.engine, DirectEngine) else 0
+        size = tree_bytes(self.dynamics) if isinstance(self.engine, DirectEngine) else 0
         return size if size <= _STACKED_DOMAIN_BYTES else 0
 
 
@@ -80,7 +80,7 @@ def call_key(lesson: Lesson, layers: Sequence[TileLayer]) -> Hashable:
     sizes = size_class(slots, 2**13), size_class(len(task.listing or ()), 2**12)
     if not isinstance(engine, DirectEngine):
         return key, sizes
-    if _bytes(lesson.dynamics) > _STACKED_DOMAIN_BYTES:
+    if tree_bytes(lesson.dynamics) > _STACKED_DOMAIN_BYTES:
         return key, sizes, engine
     leaves, structure = jax.tree.flatten(lesson.dynamics)
     inputs = ("listed", task.listing.codes.shape[1]) if task.listing else len(task.inputs)
@@ -108,8 +108,8 @@ class StackedTasks(NamedTuple):
         schedules += [Schedule.of(lesson.epsilons, episodes) for lesson in lessons]
         tasks = [lessons[0], *lessons]
         features = _features(groups, lessons)
-        task_rows = _rows(len(tasks), _bytes(lessons[0].dynamics), 32)
-        group_rows = _rows(len(groups), max(map(_bytes, features)), min(width // 16, 1024))
+        task_rows = _rows(len(tasks), tree_bytes(lessons[0].dynamics), 32)
+        group_rows = _rows(len(groups), max(map(tree_bytes, features)), min(width // 16, 1024))
         layers = [np.uint32(len(group.layers)) for group in groups]
         step_sizes = [group.engine.step_size(len(group.layers)) for group in groups]
         return cls(
@@ -155,7 +155,7 @@ def _dynamics(lessons: Sequence[Lesson], rows: int) -> tuple[Array, ...] | Stack
     dynamics = [lesson.dynamics for lesson in lessons]
     if not isinstance(lessons[0].engine, DirectEngine):
         return _stacked(dynamics, rows)
-    if _bytes(dynamics[0]) > _STACKED_DOMAIN_BYTES:
+    if tree_bytes(dynamics[0]) > _STACKED_DOMAIN_BYTES:
         return Stack.of(dynamics[:1])
     # Even a single task is stacked, so that it is compiled as it would be among others.
     return Stack(_stacked(dynamics, rows), (True,) * len(jax.tree.leaves(dynamics[0])))
@@ -173,7 +173,3 @@ def _stacked(trees: Sequence[Tree], rows: int) -> Tree:
         return stacked
 
     return jax.tree.map(stack, *trees)
-
-
-def _bytes(tree: Tree) -> int:
-    return sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
