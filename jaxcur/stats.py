@@ -125,7 +125,7 @@ def _possible_range(samples: np.ndarray, bounds: Interval) -> Interval:
 
 
 def _unrefuted(samples: np.ndarray, bounds: Interval) -> Interval:
-    """A bound that a sample passes, by more than float32 rounds, is no bound."""
+    """Drops each bound that a sample lies beyond, by more than float32's rounding error."""
     low, high = (bound + 0.0 for bound in bounds)  # -0.0 would print with its sign.
     finite = samples[np.isfinite(samples)]
     slack = 1e-5 * abs(finite).max(initial=0)

@@ -1,4 +1,4 @@
-"""Which numbers of a MuJoCo model its physics reads. In doubt, it reads them."""
+"""Finds the numbers of a MuJoCo model that affect its physics. Doubtful ones are taken to."""
 
 import importlib
 from typing import Any

@@ -22,15 +22,16 @@ def choose_device(
 
     Args:
       asked: One of `DEVICES`, or an earlier choice.
-      plans: Those that the learner will follow.
-      agents: How many could train side by side.
+      plans: The plans that the learner will follow.
+      agents: How many agents could train side by side.
 
     Raises:
       InputError: If `asked` is no device, or one on which the learner cannot run.
     """
     if isinstance(asked, DeviceChoice):
         return asked
-    name, usable = keyword("device", asked, DEVICES), list(filter(learner.uses_accelerator, plans))
+    name = keyword("device", asked, DEVICES)
+    usable = [plan for plan in plans if learner.uses_accelerator(plan)]
     if name == "cpu":
         return DeviceChoice(wants_card=False, reason="as asked")
     if not usable and name == "gpu":

@@ -55,7 +55,10 @@ def return_scale(task: Task, given: MetricSettings) -> tuple[float, float]:
 
 
 def possible_returns(task: Task, given: MetricSettings) -> tuple[float, float]:
-    """Returns the bounds of intervals. Where the task has none, a whole given scale stands in."""
+    """Returns the least and the greatest return, which no confidence interval may leave.
+
+    If the task has no such bounds, the user's `regret_floor` and `regret_target` stand in.
+    """
     low, high = return_bounds(task)
     floor, target = given.regret_floor, given.regret_target
     if math.isinf(high - low) and floor is not None and target is not None:

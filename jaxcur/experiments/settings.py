@@ -24,7 +24,7 @@ class MetricSettings(Schema):
     jumpstart_episodes: Count = 10
     evaluate_every: Count = 10
     evaluate_steps: _Steps | None = None
-    # The value 1 is only for keys and digests. Unless it is set, the task decides the number.
+    # Unless the user sets this, the number depends on the task. The 1 keeps stored keys valid.
     evaluation_episodes: Annotated[Count, Field(le=10_000)] = 1
     threshold: Number | None = None
     regret_target: Number | None = None

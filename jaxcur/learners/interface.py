@@ -22,7 +22,7 @@ class BaseLearner(abc.ABC):
     resumes = False  # Whether a short stage is exactly the start of a long one.
     has_value_errors = False  # Whether its episodes can report them.
     is_vectorized = False  # Whether an agent plays many episodes at once.
-    jobs_for_a_card = 1  # How many may share one at a time.
+    jobs_for_a_card = 1  # How many jobs may use one GPU at the same time.
     rollout_steps = 1  # It learns from this many steps at a time.
     bounds: Mapping[str, tuple[float, float]] | None = None  # Any that replace the tasks' own.
 
@@ -114,7 +114,7 @@ class BaseLearner(abc.ABC):
         return True
 
     def agents_worth_a_card(self, plan: Plan) -> int:
-        """Returns how many must train at once for an accelerator to beat a many-core CPU."""
+        """Returns how many agents must train at once for a GPU to beat a many-core CPU."""
         return 1
 
     @property

@@ -32,7 +32,10 @@ class Processes(Workers):
 
     @functools.cached_property
     def _stand_in(self) -> Here | None:
-        """Is found at the first call, since a store may leave no work for any process."""
+        """The worker in this process that replaces the pool, or None if the pool can be used.
+
+        It is decided at the first call, since a store may leave no work for any process.
+        """
         return None if self._can_use_processes() else Here(self._experiment, 1, self.device)
 
     def _can_use_processes(self) -> bool:

@@ -25,9 +25,8 @@ class Nesting:
         choices = {parent[0] for parent in parents if parent}
         # An axis is a digit of the number that a task has within the axis's branch.
         self._radixes, self._strides = list(shape), [1] * len(shape)
-        self._firsts: dict[
-            int, list[int]
-        ] = {}  # The digit at which each branch of a choice starts.
+        # For each choice, the digit at which each of its branches starts.
+        self._firsts: dict[int, list[int]] = {}
         counts: dict[Parent, int] = {}
         for axis in reversed(range(len(shape))):
             if axis in choices:

@@ -167,9 +167,8 @@ class TrainingLoop:
             return
         earlier = [each for each in record.candidates if each.measured.steps != measured.steps]
         candidates = [Candidate(measured, is_confirmed), *earlier]
-        record.candidates = sorted(candidates, key=lambda each: each.rank, reverse=True)[
-            :CANDIDATES
-        ]
+        candidates.sort(key=lambda each: each.rank, reverse=True)
+        record.candidates = candidates[:CANDIDATES]
         record.best, record.is_confirmed = record.candidates[0]
         self._kept = {
             steps: self._agent.agent_arrays() if steps == measured.steps else self._kept[steps]
@@ -177,7 +176,10 @@ class TrainingLoop:
         }
 
     def _choose_agent(self) -> None:
-        """It leaves the candidates as they are, so a larger budget goes on as if it had not run."""
+        """Chooses the run's agent among the candidates, and scores it on held-out episodes.
+
+        The candidates stay as they are, so a run that is later extended is not affected.
+        """
         record, evaluation = self.record, self._evaluation
         agents = {
             each.measured.steps: self._kept[each.measured.steps] for each in record.candidates

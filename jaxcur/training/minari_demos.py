@@ -21,7 +21,7 @@ _REMEDY = "use a data set of this environment, or give seeds and actions, which 
 
 
 def minari_episodes(source: str | os.PathLike[str], task: Task) -> Iterator[tuple[Episode, Demo]]:
-    """Its observations are used as they are, so it needs no seeds, and costs no steps."""
+    """Yields each episode of a data set. None is replayed, so this needs no seeds or steps."""
     dataset, interface = _opened(source), interface_of(task)
     _check_environment(dataset.env_spec, task)
     _check_spaces(dataset, task)

@@ -40,7 +40,11 @@ class PlayOverrides:
         return setting
 
     def refuse_idle(self, experiment: Experiment) -> None:
-        """Takes the experiment with those that are `played`. One may repeat what that says."""
+        """Refuses an override that has no effect on `play`, unless it repeats the present value.
+
+        Args:
+          experiment: As loaded with the overrides in `played`.
+        """
         if not self._given:
             return
         assert experiment.origin

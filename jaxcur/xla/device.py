@@ -22,12 +22,12 @@ def current_device() -> jax.Device:
 
 
 def is_accelerator() -> bool:
-    """Whether this thread computes on one."""
+    """Whether JAX computes on an accelerator in this thread."""
     return current_device().platform != "cpu"
 
 
 def has_accelerator() -> bool:
-    """Whether this machine has one, be it in use or not."""
+    """Whether JAX finds an accelerator on this machine, even if this thread does not use it."""
     return jax.local_devices()[0].platform != "cpu"
 
 
@@ -42,11 +42,11 @@ class DeviceChoice(NamedTuple):
     wants_card: bool
     reason: str  # It follows the words "on the CPU" or "on the GPU".
     is_required: bool = False  # If so, a machine without a card is an error.
-    agents: int = 0  # How many the rule has counted, if it has been applied.
+    agents: int = 0  # The agents that could train at once, where that decided the choice.
 
     @property
     def name(self) -> str:
-        """The platform that it gives on this machine, such as "cpu" or "gpu"."""
+        """The platform that this choice gives on this machine, such as "cpu" or "gpu"."""
         return self.devices()[0].platform
 
     def devices(self) -> list[jax.Device]:
@@ -60,13 +60,13 @@ class DeviceChoice(NamedTuple):
 
     @contextlib.contextmanager
     def entered(self, turn: int = 0) -> Iterator[None]:
-        """Makes this thread compute on one of `devices`, which successive turns take in order."""
+        """Makes this thread compute on the chosen device. `turn` takes several devices in turn."""
         devices = self.devices()
         with jax.default_device(devices[turn % len(devices)]), full_precision():
             yield
 
     def in_driver(self) -> contextlib.AbstractContextManager[None]:
-        """Like `entered`, for the process that hands out the jobs. Its workers may be elsewhere."""
+        """Like `entered`, but needs no GPU: the driver may lack one that its Dask workers have."""
         return self._replace(is_required=False).entered()
 
 

@@ -171,7 +171,10 @@ class Gymnasium(BuiltInDomain):
         return bool(play_alike) and not _read_attributes_differ(self, other)
 
     def why_like(self, other: "Gymnasium") -> str:
-        """They also have to play alike, since their own code may read what MuJoCo ignores."""
+        """Returns why both domains are certain to have the same physics, or else an empty text.
+
+        They also have to play alike, since their own code may read what MuJoCo ignores.
+        """
         digest = self.facts.probe.digest
         plays_alike = digest and digest == other.facts.probe.digest
         return why_same_physics(self.recipe, other.recipe) if plays_alike else ""
@@ -334,7 +337,10 @@ class Gymnasium(BuiltInDomain):
         return table.expected_return(steps, np.min), table.expected_return(steps, np.max)
 
     def return_bounds(self, max_steps: int) -> tuple[float, float]:
-        """Without a table, they are known only where each step pays the same, as in CartPole."""
+        """Returns the least and the greatest return of an episode.
+
+        Without a transition table, these are known only if each step pays the same, as in CartPole.
+        """
         if self.facts.table:
             return self.facts.table.return_bounds(max_steps)
         probe = self.facts.probe

@@ -65,7 +65,7 @@ def _libraries() -> list[str]:
 
 
 def shared_generators(names: Sequence[str], of_program: Sequence[Any]) -> list[SharedGenerator]:
-    """Returns those of the libraries with these names, and the program's own, of `KINDS`."""
+    """Returns the named libraries' global generators, and then those of the user's program."""
     seedable = (rng for rng in of_program if not isinstance(rng, random.SystemRandom))
     return [*map(_of_library, names), *map(_adapted, seedable)]
 
@@ -98,7 +98,7 @@ def swapped_in(generators: Sequence[SharedGenerator], states: list[Any]) -> Iter
 
 
 def seed_all(generators: Sequence[SharedGenerator], seed: int | None) -> None:
-    """Each gets a seed of its own, since two of one algorithm would draw the same numbers."""
+    """Seeds each generator differently, or two of one kind would draw the same numbers."""
     seeds = np.random.SeedSequence(seed).generate_state(len(generators)).tolist()
     for rng, own in zip(generators, seeds, strict=True):
         rng.seed(own)

@@ -23,7 +23,12 @@ _UNIT_VECTORS = ("body_quat", "body_iquat", "site_quat", "jnt_axis")
 _INERTIAL_FRAME = ("body_ipos", "body_iquat")
 _POSES = ("body_pos", "body_quat", "qpos0")
 _KEPT = (
-    *("body_mass", "body_inertia", "jnt_pos", "jnt_axis", "geom_contype", "geom_conaffinity"),
+    "body_mass",
+    "body_inertia",
+    "jnt_pos",
+    "jnt_axis",
+    "geom_contype",
+    "geom_conaffinity",
     *_POSES,
     *_INERTIAL_FRAME,
     *LIMITED_BY,
@@ -110,7 +115,7 @@ class ModelEdits:
         return (getattr(self.model, name) != self._compiled[name]).any(axis=1)
 
     def _scale_inertia(self) -> None:
-        """A body keeps its shape."""
+        """Scales each body's inertia with its mass, as for a body of the same shape."""
         mass, compiled = self.model.body_mass, self._compiled
         if (mass < 0).any():
             raise InputError("a mass cannot be negative")

@@ -25,7 +25,7 @@ _LIMITS = ("max_episode_steps", "_max_episode_steps", "max_path_length", "horizo
 class Probe:
     failure: str = ""  # The error that a reset or a step raised.
     ignores_seed: bool = False  # Two new environments differ.
-    differs_as_made: bool = False  # They do so although each repeats itself.
+    differs_as_made: bool = False  # Two new environments differ, although each repeats itself.
     is_disturbed: bool = False  # One gives other results if another instance is stepped in turn.
     global_generators: tuple[str, ...] = ()  # The libraries from whose own generator it draws.
     keeps_state: bool = False  # One environment differs from itself, after other episodes.

@@ -69,7 +69,7 @@ class EnvPool:
         return probe.trace(self.make, self.interface, self.max_steps)
 
     def lend(self, parameters: Parameters = None) -> Any:
-        """Returns one that has to be reset. It is closed with the job, at the latest."""
+        """Returns an environment that has to be reset. It is closed when the job ends."""
         changes = {key: _as_typed(value) for key, value in (parameters or {}).items()}
         recipe = self.recipe.changed(changes) if changes else None
         if (env := self._spare_env()) is None:

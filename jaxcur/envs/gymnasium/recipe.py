@@ -56,8 +56,8 @@ class Recipe:
     score_reward: str | None = None  # "own" or "wrapped"
     # What keeps its instances repeatable and apart. `isolation.py` finds out which it needs.
     fixes_draws: bool = False  # Whether each construction gets the same random numbers.
-    global_generators: tuple[str, ...] = ()  # Libraries: each instance gets a state of their own.
-    program_generators: bool = False  # The same for those in the user's globals and arguments.
+    global_generators: tuple[str, ...] = ()  # The libraries whose global generator it uses.
+    program_generators: bool = False  # Whether it draws from a generator in the user's code.
     own_process: bool = False  # `make` ignores this, so that an instance can be looked into.
 
     @classmethod
@@ -95,7 +95,10 @@ class Recipe:
         return self.fixes_draws or shares_generators or self.own_process
 
     def make(self, max_steps: int | None = None) -> Any:
-        """Each has its own arguments. `max_steps` replaces a registered limit."""
+        """Returns a new environment, made from a copy of the arguments.
+
+        `max_steps` replaces a registered time limit.
+        """
         from jaxcur.envs.gymnasium.wrappers import OwnGenerators, ResetOptions
 
         nested = own_copy(self.split_attributes()[1])
@@ -130,10 +133,8 @@ class Recipe:
         return fixed_draws() if self.fixes_draws else contextlib.nullcontext()
 
     def _constructed(self, max_steps: int | None = None) -> Any:
-        gymnasium, arguments = (
-            import_extra("gymnasium", "gymnasium"),
-            own_copy(dict(self.arguments)),
-        )
+        gymnasium = import_extra("gymnasium", "gymnasium")
+        arguments = own_copy(dict(self.arguments))
         with self._drawing():
             if isinstance(self.env, str):
                 limit = {"max_episode_steps": max_steps} if max_steps else {}
@@ -157,7 +158,7 @@ class Recipe:
         return other
 
     def replace(self, **remedies: Any) -> "Recipe":
-        """Returns it with other remedies, and with all that has been found out about its class."""
+        """Returns a copy with other values for the fields that `isolation.py` sets."""
         other = copy.copy(self)
         vars(other).update(remedies)
         return other

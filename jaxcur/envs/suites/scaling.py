@@ -19,8 +19,12 @@ Changes = dict[str, jax.Array]
 
 # What `mj_setConst` derives from the masses. Among other things, it sets how stiff contacts are.
 _CONSTANTS = (
-    *("body_invweight0", "dof_invweight0", "tendon_invweight0"),
-    *("dof_M0", "actuator_acc0", "stat.meaninertia"),
+    "body_invweight0",
+    "dof_invweight0",
+    "tendon_invweight0",
+    "dof_M0",
+    "actuator_acc0",
+    "stat.meaninertia",
 )
 # Brax's own copies: the constant that each is taken from, and the part of that.
 _BRAX_CONSTANTS = {
@@ -74,7 +78,7 @@ def with_motors(model: Any, compiled: Any, factor: jax.Array) -> Changes:
 
 
 def _fields(model: Any, paths: Iterable[str]) -> dict[str, Any]:
-    """Returns the values of those that this kind of model has."""
+    """Returns the value at each of the `paths` that this kind of model has."""
     found = {}
     for path in paths:
         own = functools.reduce(lambda x, name: getattr(x, name, None), path.split("."), model)

@@ -228,7 +228,7 @@ class PPO(StepsOnlyLearner):
 
     @property
     def algorithm(self) -> Algorithm:
-        """For this thread's device."""
+        """The algorithm as it is compiled for this thread's device."""
         return self._algorithms(bool(self._width))
 
     @functools.cached_property

@@ -50,17 +50,25 @@ from jaxcur.xla.device import current_device, device_bytes, is_accelerator
 _HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
 _PACKED_ITEMS, _PACKED_BYTES = 16, 2**23  # What is packed at once on a CPU stays in its caches.
 _BATCH_STEPS = 20_000_000  # About a second: the work that an interruption can lose.
-_STATE_SPACE_SPEED = 4  # Steps in state space for each one on the weights.
+_STATE_SPACE_SPEED = 4  # How many times as fast a step is in state space as on the weights.
 _LOGGED_EPISODES = 512
 _WEIGHT_COPIES = 12  # With traces and padding, in and out of compiled code.
 _JOB_ON_A_CPU = 4096  # Agents.
 JOB_ON_A_CARD = 4 * WIDTHS[-1]  # Agents. The upper levels of a job's tree have far fewer.
-# docs/reference/gpu.md says how far these have been measured.
+# The agents from which a GPU is used. docs/reference/gpu.md gives the evidence for each number.
 _WORTH_A_CARD_IN_STATE_SPACE = 300_000
 _WORTH_A_CARD_ON_WEIGHTS = 100_000
 _DERIVED = (
-    *("_tasks", "tilings", "_variables", "layer", "engine", "_worlds_on", "_knows", "_job_size"),
-    *("carried", "_agent_bytes"),
+    "_tasks",
+    "tilings",
+    "_variables",
+    "layer",
+    "engine",
+    "_worlds_on",
+    "_knows",
+    "_job_size",
+    "carried",
+    "_agent_bytes",
 )
 
 
@@ -257,7 +265,7 @@ class Sarsa(EpisodeLearner):
 
     @functools.cached_property
     def _agent_bytes(self) -> int:
-        """Of an agent with the four largest layers, and of its curves."""
+        """Estimates one agent's memory, from the four largest layers and its learning curves."""
         tasks = self._tasks.values()
         slots = sorted(self.layer(name).slots for name in self._tasks)[-4:]
         actions = len(next(iter(tasks)).domain.actions)

@@ -24,7 +24,7 @@ from jaxcur.xla.indexing import get
 WIDTHS = (8, 64, 512, 4096, 16384, 32768)
 _USUAL_WIDTH = 4096  # On a card, a narrower call is hardly faster.
 _PADDING_BYTES, _PADDING_ON_A_CPU = 2**27, 64  # The most that is spent to reach one of the widths.
-CALLS_AT_ONCE = 4  # Each has a thread, which packs and unpacks while the card trains for another.
+CALLS_AT_ONCE = 4  # Each call has a thread, which packs its arrays while another call trains.
 _DEVICE_COPIES = 12  # Of an agent's start: with traces and padded actions, in and out of loops.
 
 
@@ -103,7 +103,7 @@ class _Batch:
         self._start_shape = tuple(map(max, zip(*shapes, strict=True)))
 
     def most_agents(self) -> int:
-        """Returns a power of two of them that should fit in the device's memory."""
+        """Returns how many agents, as a power of two, should fit in the device's memory."""
         each = 1
         for lesson, items, seeds in self._cohorts:
             largest = max(items, key=lambda item: sum(layer.slots for layer in item.layers))

@@ -189,8 +189,14 @@ class Evaluator(Scorer):
         Returns:
           The curves of each sequence's last stage.
         """
-        shared = self.experiment, self._scheduler.results, self._runs_of.last_only
-        batch = Batch(*shared, sequences, self._trials, curves=True)
+        batch = Batch(
+            experiment=self.experiment,
+            cache=self._scheduler.results,
+            runs_of=self._runs_of.last_only,
+            curricula=sequences,
+            trials=self._trials,
+            curves=True,
+        )
         self._train([batch], len(sequences))
         return batch.last_stages()
 

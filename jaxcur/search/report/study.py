@@ -49,9 +49,8 @@ class Study:
     steps: int
     device: str  # Where it trained: "cpu" or "gpu".
     seconds: float
-    defaults: Sequence[
-        RunDefault
-    ] = ()  # `table` and `choices` use them, and `experiment` does not.
+    # The settings taken from the runs. `table` and `choices` use these, and `experiment` does not.
+    defaults: Sequence[RunDefault] = ()
 
     @property
     def diverged(self) -> int:

@@ -143,7 +143,7 @@ def values_of_scores(
 def censored_values(
     scores: Sequence[Score], weights: Mapping[str, float], info: ExperimentInfo
 ) -> np.ndarray:
-    """Is `values_of_scores`, with a miss counted as the most steps that the final task can take."""
+    """Like `values_of_scores`, but a miss of the threshold counts as the whole final task."""
     summaries, source_steps, *_ = zip(*scores, strict=True)
     rows = expand(np.array(summaries), np.array(source_steps), info)
     if not info.total_steps:  # With a total, every time is censored already.

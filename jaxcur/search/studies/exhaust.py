@@ -41,7 +41,7 @@ def _evaluator_for(given: Evaluator | Source) -> contextlib.AbstractContextManag
 
 
 def device_to_exhaust(experiment: SearchExperiment, asked: str | DeviceChoice) -> DeviceChoice:
-    """Chooses the device for all curricula at once. Those that leave one agent count as one."""
+    """Chooses the device for all curricula. Curricula that give the same agent count as one."""
     check_size(experiment.info)
     return device_for(experiment, asked, sum(which_are_intact(experiment)))
 

@@ -47,7 +47,7 @@ def against_none(
 def censored_held_out(
     evaluator: Evaluator, curriculum: Curriculum, metric: Metric, trials: int
 ) -> HeldOut | None:
-    """Is `held_out`, with a miss of the threshold counted as the most steps in the final task.
+    """Like `held_out`, but a miss of the threshold counts as the most steps in the final task.
 
     Returns:
       None unless the metric has a time to threshold that a miss makes -∞.

@@ -55,7 +55,7 @@ class _Extremes:
             self.highest_reliable = np.fmax(self.highest_reliable, reliable)
 
     def threshold(self) -> float:
-        """Some curriculum reaches it in all trials, and with room to spare, so not by luck."""
+        """Returns a threshold that some curriculum passes in all trials, with room to spare."""
         progress = max(0.0, self.highest_reliable - self.lowest_mean)
         return self.highest_reliable - (1 - _THRESHOLD_SHARE) * progress
 
@@ -91,7 +91,7 @@ def exhaust_with_defaults(evaluator: Evaluator) -> tuple[Table, list[RunDefault]
 def evaluate_with_defaults(
     evaluator: Evaluator, curricula: Sequence[Curriculum], defaults: Sequence[RunDefault]
 ) -> list[Result]:
-    """Is one call to `Evaluator.evaluate`, with the metrics measured by these settings.
+    """Calls `Evaluator.evaluate` once, and computes the metrics with the given defaults.
 
     Args:
       evaluator: On any trials of the experiment.

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 _REPORT_SUCCESS = (
-    *("MiniGrid-Memory", "Sokoban"),
-    *("LeapCubeReorient", "PandaPickCubeCartesian", "PandaRobotiqPushCube"),
+    "MiniGrid-Memory",
+    "Sokoban",
+    "LeapCubeReorient",
+    "PandaPickCubeCartesian",
+    "PandaRobotiqPushCube",
 )
 _IN_A_MODEL = re.compile(r"\b(qpos|(body|jnt|dof|geom|site|pair|eq|tendon|actuator)_)")
 _FOLLOWED_SINCE = re.compile(
@@ -81,10 +84,10 @@ def of_run(learner: Any, tasks: Sequence[Any], *, carried: bool) -> list[str]:
     if learner.kind == "ppo":  # Both of these loops came to round differently.
         in_python = any(task.traits.python_callback for task in tasks)
         marks = {"python loop": in_python, "few kernels": learner.algorithm.vmapped}
-        # So did a draw among more than 64 actions.
+        # Sampling from more than 64 actions also came to round differently.
         sizes = learner.algorithm.choices or [learner.algorithm.actions]
         marks["many actions"] = not learner.algorithm.continuous and max(sizes) > 64
-    elif learner.kind == "sarsa":  # So did this one.
+    elif learner.kind == "sarsa":  # Its loop under `vmap` came to round differently.
         marks = {"bursts": learner.runs_side_by_side > 1}
     elif learner.kind == "sb3":
         bounds = {np.array(task.traits.action_bounds or ()).tobytes() for task in tasks}
