@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 
 from jaxcur.tasks.axes import Items
+from jaxcur.teachers.falls import Fall, find_fall
 from jaxcur.teachers.history import History
 
 _ENOUGH_EPISODES, _EPISODES_FOR_A_WIN, _LOW, _HIGH = 20, 10, 0.05, 0.7
@@ -22,6 +23,9 @@ class Status:
       scores: The recent mean score at each value that has been tried, by axis and value's label.
       worst: For each axis, the label of the value with the lowest recent score.
       is_won: Whether enough recent episodes show that the target is mostly won.
+      may_be_misled: Whether the target's score has clearly fallen, and is not mostly won, while the
+        easier variants are being won. The variants may then teach what fails in the target. It is
+        False where scores are only rescaled returns, since those fall whenever the best one rises.
       explanation: How far the agent has come, or where it is stuck.
     """
 
@@ -31,13 +35,23 @@ class Status:
     explanation: str
     is_won: bool
     worst: dict[str, str]
+    may_be_misled: bool
 
     def __repr__(self) -> str:
         return f"After {self.episodes:,} episodes: {self.explanation}"
 
 
-def status_of(history: History, *, knows_wins: bool = True) -> Status:
-    """Unless it `knows_wins`, a score only compares an episode with the others in its task."""
+def status_of(
+    history: History, *, knows_wins: bool = True, counts_successes: bool = False
+) -> Status:
+    """Returns what the history shows.
+
+    Args:
+      history: What the teacher has been told.
+      knows_wins: Whether a high score is a win. Otherwise a score only compares an episode with
+        the others in its task so far.
+      counts_successes: Whether scores are now the environment's reports of success.
+    """
     scores, final = _by_label(history, history.recent_scores()), _target_score(history)
     # Only in the target do values meet on equal terms: elsewhere, a hard kind has easier levels.
     in_target = _by_label(history, history.recent_scores(in_target=True))
@@ -50,10 +64,24 @@ def status_of(history: History, *, knows_wins: bool = True) -> Status:
     count = history.recent[0, history.final_row]
     # Two standard errors above a half, at the greatest spread that scores can have.
     is_high = bool(count >= _EPISODES_FOR_A_WIN and final >= max(_HIGH, 0.5 + count**-0.5))
-    explanation = _explanation(history, scores, final, is_high, knows_wins)
+    fall = None
+    if knows_wins and not is_high:
+        fall = find_fall(history, counts_successes=counts_successes)
+    if fall:
+        explanation = _fall_explanation(history, fall)
+    else:
+        explanation = _explanation(history, scores, final, is_high, knows_wins)
     if history.episodes >= _ENOUGH_EPISODES and not history.family.target.is_one_task:
         explanation += _worst_values(history, {n: (at, compared[n][at]) for n, at in worst.items()})
-    return Status(history.episodes, final, scores, explanation, is_high and knows_wins, worst)
+    return Status(
+        episodes=history.episodes,
+        final_score=final,
+        scores=scores,
+        explanation=explanation,
+        is_won=is_high and knows_wins,
+        worst=worst,
+        may_be_misled=fall is not None,
+    )
 
 
 def _by_label(history: History, recent: np.ndarray) -> dict[str, dict[str, float]]:
@@ -83,6 +111,16 @@ def _worst_values(history: History, worst: dict[str, tuple[str, float]]) -> str:
     more = ", …" * bool(shown[_MOST_NAMED:])
     subject = "values are" if parts[1:] else "value is"
     return f" The worst {subject} {', '.join(parts)}{more}." if parts else ""
+
+
+def _fall_explanation(history: History, fall: Fall) -> str:
+    target = "the final task" if history.family.target.is_one_task else "the target"
+    return (
+        f"The score in {target} has fallen from {fall.earlier:.2f} to {fall.recent:.2f}, while the "
+        f"easier variants score {fall.variants:.2f}. They may be misleading the agent. Train on "
+        f"{target} alone, with the teacher none, and compare. If that does better, let the agent "
+        "observe which variant it is in, or drop the variants that call for other actions."
+    )
 
 
 def _explanation(

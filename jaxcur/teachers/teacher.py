@@ -290,7 +290,11 @@ class Teacher:
     @in_original
     def status(self) -> Status:
         """Returns how far the agent has come, and where it is stuck. Print it."""
-        return status_of(self.history, knows_wins=not self._scales or self._scales.knows_wins)
+        if not (scales := self._scales):
+            return status_of(self.history)
+        return status_of(
+            self.history, knows_wins=scales.knows_wins, counts_successes=scales.has_success
+        )
 
     def report(self, folder: str | os.PathLike[str]) -> Path:
         """Writes report.html, with what was trained on when, and success on each axis."""
