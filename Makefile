@@ -22,7 +22,7 @@ test-suites:
 	$(PYTHON) -m venv .venv-suites
 	.venv-suites/bin/pip install -q 'pytest>=9' pytest-xdist hypothesis wandb $(OLDEST) \
 		-e '.[brax,playground,jumanji,xminigrid,craftax,mujoco,robotics]'
-	.venv-suites/bin/pytest -q -n 2 tests/suites tests/envs/test_mujoco_edits.py \
+	.venv-suites/bin/pytest -q -n 2 tests/suites tests/envs/test_mujoco_*.py \
 		tests/test_examples.py::test_a_run_is_tracked_offline
 
 lint: .venv/installed-dev

@@ -71,7 +71,7 @@ def _why_no_search(experiment: "SearchExperiment") -> str:
 def _show_family(experiment: "SearchExperiment") -> None:
     import numpy as np
 
-    from jaxcur.tasks.axes import Discrete
+    from jaxcur.tasks.axes import Discrete, Scatter
 
     (family, _, parameters), tasks, _ = experiment.family
     passed = {each.axis for each in parameters}
@@ -79,7 +79,10 @@ def _show_family(experiment: "SearchExperiment") -> None:
     order = ". From the easiest value to its own" * bool(family.is_ordered.any())
     lines = [f"Its family has {size}{order}:"]
     for index, (name, axis) in enumerate(family.axes.items()):
-        if index in passed and not isinstance(axis, Discrete):
+        if isinstance(axis, Scatter):
+            low, high = axis.spread.labels(np.array([0.0, len(axis.spread) - 1]))
+            values = f"the width 0 to 1, at which each element is drawn from {low} to {high}"
+        elif index in passed and not isinstance(axis, Discrete):
             values = " to ".join(axis.labels(np.array([0.0, len(axis) - 1])))
         else:
             values = ", ".join(family.labels(name))

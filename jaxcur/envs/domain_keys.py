@@ -11,7 +11,13 @@ import numpy as np
 from jaxcur.arguments import check_names, named_parameters, with_plain_meanings
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.stacking import is_same, play
-from jaxcur.envs.traits import BuiltInDomain, Traits, random_action, with_parameters
+from jaxcur.envs.traits import (
+    ONLY_ATTRIBUTES_ARE_DRAWN,
+    BuiltInDomain,
+    Traits,
+    random_action,
+    with_parameters,
+)
 from jaxcur.errors import InputError, unknown
 from jaxcur.typed_text import KeyType, plain_meaning
 
@@ -47,6 +53,13 @@ def own_value(domain: Any, make: Make | None, key: str) -> Any:
     if isinstance(value, np.floating):
         return float(str(value))
     return value.tolist() if isinstance(value, np.generic | np.ndarray | jax.Array) else value
+
+
+def key_for_draws(domain: Any, make: Make | None, key: str, *, log: bool) -> str:
+    """Returns a key that takes two arrays, between which each episode draws `key`'s array."""
+    if make or not isinstance(domain, BuiltInDomain):
+        raise InputError(ONLY_ATTRIBUTES_ARE_DRAWN)
+    return domain.key_for_draws(key, log=log)
 
 
 def takes_parameter(domain: Any, key: str, variants: Sequence[tuple[Any, Any]]) -> bool:

@@ -40,6 +40,10 @@ def effective(model: Any, field: str) -> tuple[np.ndarray, str] | None:
     if field in _OF_A_CONTACT:
         geoms = np.unique(_colliding_geoms(model))
         return getattr(model, field)[geoms], "those geoms collide with nothing, or only in a <pair>"
+    if field == "geom_size":
+        is_plane = model.geom_type == int(importlib.import_module("mujoco").mjtGeom.mjGEOM_PLANE)
+        reason = "a plane has no edges, a sphere has one size, and a capsule or a cylinder has two"
+        return model.geom_size[used_sizes(model) & ~is_plane[:, None]], reason
     if field in _OF_A_MASS:
         moves = model.body_dofnum[model.body_weldid] > 0
         return getattr(model, field)[moves], "those bodies are fixed to the world"
@@ -55,6 +59,15 @@ def effective(model: Any, field: str) -> tuple[np.ndarray, str] | None:
     if field == "opt.gravity" and (reason := why_weightless(model)):
         return model.opt.gravity[:2] * _is_enabled(model, "GRAVITY"), reason
     return None
+
+
+def used_sizes(model: Any) -> np.ndarray:
+    """Returns [geoms, 3]: whether each entry of `geom_size` means anything for the geom's type."""
+    kinds, counts = importlib.import_module("mujoco").mjtGeom, np.full(model.ngeom, 3)
+    counts[model.geom_type == int(kinds.mjGEOM_SPHERE)] = 1
+    for kind in (kinds.mjGEOM_CAPSULE, kinds.mjGEOM_CYLINDER):
+        counts[model.geom_type == int(kind)] = 2
+    return np.arange(3) < counts[:, None]
 
 
 def why_weightless(model: Any) -> str:

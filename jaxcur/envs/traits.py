@@ -14,10 +14,11 @@ from jaxcur.arguments import check_names, with_entries
 from jaxcur.envs.action_bounds import typical_range
 from jaxcur.envs.pictures import PICTURE_MEMBER, own_picture
 from jaxcur.envs.protocol import Domain, State
-from jaxcur.errors import unknown
+from jaxcur.errors import InputError, unknown
 from jaxcur.xla.arrays import Tree
 
 DEFAULT_MAX_STEPS = 50
+ONLY_ATTRIBUTES_ARE_DRAWN = "each needs an array under the `attributes` of a Gymnasium task"
 # The traits that any domain can set, through a member of the same name.
 _OPTIONAL_MEMBERS = (
     *("action_bounds", "return_range", "solved_at", "time_limit", "interface"),
@@ -133,6 +134,13 @@ class BuiltInDomain:
     def takes_parameter(self, key: str) -> bool | None:
         """Whether `with_parameters` can set this key. None leaves that to a test."""
         return None
+
+    def key_for_draws(self, key: str, *, log: bool) -> str:
+        """Returns a key that takes two arrays, between which each episode draws `key`'s array."""
+        raise InputError(ONLY_ATTRIBUTES_ARE_DRAWN)
+
+    def check_together(self, keys: Sequence[str]) -> None:
+        """Refuses keys that cannot all be axes of one family."""
 
     def own_value(self, key: str) -> Any:
         """Returns its value for a key, be that given or a default. None if it is unknown."""

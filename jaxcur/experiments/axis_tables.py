@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 
 from jaxcur import limits
-from jaxcur.envs.domain_keys import own_value
+from jaxcur.envs.domain_keys import key_for_draws, own_value
 from jaxcur.envs.task import Task
+from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, located, unknown, warn
 from jaxcur.files import read_bytes
-from jaxcur.tasks.axes import Axis, Choice, Items, Ladder, Range, Spread
+from jaxcur.tasks.axes import Axis, Choice, Items, Ladder, Range, Scatter, Spread
+from jaxcur.tasks.listing import received
 from jaxcur.tasks.values import is_number
 
 _TABLES = ("options", "attributes")
 _OF_THE_TASK = ("name", "episodes", "steps", "until", "variables", "easier", "vary")
 _OF_A_SPREAD = ("low", "high", "start", "log", "scale")
 _OF_AN_AXIS = {"from", "to", "values", "weights", "items", "features", *_OF_A_SPREAD}
+_SWITCHES = ("scale", "offset", "each")  # Of a spread.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,20 +31,27 @@ class TaskAxis:
     axis: Axis
     own: Any = None  # The task's own value, which needs no change.
     factor: Any = None  # If so, its values multiply this.
+    offset: Any = None  # If so, this is added to the product.
+    draws_key: str | None = None  # For a `Scatter`, the task's key that takes the draws' ends.
     of_tables: bool = False  # Whether each value has several keys, which move together.
     is_whole: bool = False  # For a range, whether it stands for a list of whole numbers.
 
     @property
     def table(self) -> str:
-        return "easier" if self.axis.is_ordered else "vary"
+        return "easier" if self.axis.is_ordered and not self.draws_key else "vary"
+
+    @property
+    def changed_key(self) -> str:
+        """The key of the task that its values go to, unless they are tables."""
+        return self.draws_key or self.key
 
     def changes(self, value: Any) -> dict[str, Any]:
         """To the task's keys."""
         if type(value) is type(self.own) and value == self.own:
             return {}
         if self.factor is not None:
-            value = np.multiply(value, self.factor).tolist()
-        return dict(_entries(value)) if self.of_tables else {self.key: value}
+            value = received(self.axis, np.asarray(value), self.factor, self.offset).tolist()
+        return dict(_entries(value)) if self.of_tables else {self.changed_key: value}
 
     def on_points(self, points: int) -> "TaskAxis":
         """For a range that has to be listed."""
@@ -67,6 +77,8 @@ def read_axes(task: Task) -> list[TaskAxis]:
                 )
                 axes[key] = read(task, key, given, own)
     limits.enforce(len(axes), limits.FAMILY_AXES, "axes", "move some together, as tables")
+    if isinstance(task.domain, BuiltInDomain) and not task.make:
+        task.domain.check_together([each.changed_key for each in axes.values()])
     return list(axes.values())
 
 
@@ -148,7 +160,7 @@ def _varied(task: Task, key: str, given: Any, own: Any) -> TaskAxis:
     if isinstance(given, Range) or (isinstance(given, Mapping) and given.keys() & {"from", "to"}):
         raise InputError("a range belongs under `easier`; here, give low and high")
     if isinstance(given, Mapping) and given.keys() & _OF_A_SPREAD:
-        return _spread(key, given, own)
+        return _spread(task, key, given, own)
     if isinstance(given, Mapping) and given.keys() & {"items", "features"}:
         _check_keys(given, "items", "features")
         given = Items(given.get("items", 0), _features(given.get("features")))
@@ -165,21 +177,50 @@ def _varied(task: Task, key: str, given: Any, own: Any) -> TaskAxis:
     return TaskAxis(key, given, listed, of_tables=_are_tables(key, given.values, own))
 
 
-def _spread(key: str, given: Mapping[str, Any], own: Any) -> TaskAxis:
-    _check_keys(given, *_OF_A_SPREAD)
+def _spread(task: Task, key: str, given: Mapping[str, Any], own: Any) -> TaskAxis:
+    _check_keys(given, *dict.fromkeys([*_OF_A_SPREAD, *_SWITCHES]))
     ends: Any = given.get("low"), given.get("high")
-    spread, factor = Spread(ends[0], ends[1], given.get("start"), given.get("log", False)), None
-    if not isinstance(scales := given.get("scale", False), bool):
-        raise InputError(f"scale should be true or false, not {scales!r:.40}")
+    spread = Spread(ends[0], ends[1], given.get("start"), given.get("log", False))
+    scales, offsets, draws_each = (_switch(given, name) for name in _SWITCHES)
+    if offsets and (scales or spread.log):
+        raise InputError(f"an offset cannot have {'scale' if scales else 'log'} too")
+    # `unchanged` is the value on the axis that leaves the task as it is.
+    numbers, factor, offset, unchanged = _as_numbers(own), None, None, own
     if scales:
-        if (factor := np.asarray(own)).dtype.kind not in "iuf" or not factor.any():
+        if numbers is None or not numbers.any():
             raise InputError(f"scale multiplies the task's own value, and that is {own!r:.40}")
-        own, factor = 1.0, factor.astype(float)
-    elif _is_whole(ends, own) and isinstance(own, int) and not spread.log:
+        factor, unchanged = numbers, 1.0
+    elif offsets:
+        if numbers is None:
+            raise InputError(f"offset adds to the task's own value, and that is {own!r:.40}")
+        factor, offset, unchanged = np.ones_like(numbers), numbers, 0.0
+    elif _is_whole(ends, own) and isinstance(own, int) and not (spread.log or draws_each):
         return TaskAxis(key, Choice(_values(range(ends[0], ends[1] + 1), "")), own)
-    if "start" not in given and is_number(own):
-        spread = dataclasses.replace(spread, start=min(max(own, spread.low), spread.high))
-    return TaskAxis(key, spread, own, factor)
+    if "start" not in given and is_number(unchanged):
+        spread = dataclasses.replace(spread, start=min(max(unchanged, spread.low), spread.high))
+    if not draws_each:
+        return TaskAxis(key, spread, unchanged, factor, offset)
+    draws_key = key_for_draws(task.domain, task.make, key, log=spread.log)
+    if numbers is None or not numbers.ndim:
+        raise InputError(f"each draws the elements of an array, and the task has {own!r:.40}")
+    factor = np.ones_like(numbers) if factor is None else factor
+    unchanged_width = 0.0 if is_number(unchanged) and spread.start == unchanged else math.nan
+    return TaskAxis(key, Scatter(spread=spread), unchanged_width, factor, offset, draws_key)
+
+
+def _switch(given: Mapping[str, Any], name: str) -> bool:
+    if not isinstance(is_on := given.get(name, False), bool):
+        raise InputError(f"{name} should be true or false, not {is_on!r:.40}")
+    return is_on
+
+
+def _as_numbers(value: Any) -> np.ndarray | None:
+    """Returns None unless the value is a number or an array of numbers."""
+    try:
+        array = np.asarray(value)
+    except ValueError:  # Lists may differ in length.
+        return None
+    return array.astype(float) if array.dtype.kind in "iuf" else None
 
 
 def _features(given: Any) -> Any:

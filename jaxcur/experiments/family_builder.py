@@ -17,7 +17,7 @@ from jaxcur.experiments.axis_tables import TaskAxis, read_axes
 from jaxcur.experiments.task_family import TaskFamily
 from jaxcur.experiments.variants import Place, Variants
 from jaxcur.progress_bars import counted
-from jaxcur.tasks.axes import RANGE_POINTS, Choice, Discrete, Items, Range, Spread
+from jaxcur.tasks.axes import RANGE_POINTS, Choice, Discrete, Items, Range, Scatter, Spread
 from jaxcur.tasks.family import Family
 from jaxcur.tasks.listing import Listing, Parameter
 from jaxcur.tasks.nesting import Nesting
@@ -55,7 +55,11 @@ def expanded(final: Task, *, takes_numbers: bool = False) -> TaskFamily:
                 else:
                     pairs = _pairs_along(index, each, made, failures)
                 _check_effect(final, each, pairs)
-    parameters = (Parameter(i, _factor(each)) for i, each in enumerate(columns) if is_passed[i])
+    parameters = (
+        Parameter(index, _factor(each), each.offset, each.draws_key)
+        for index, each in enumerate(columns)
+        if is_passed[index]
+    )
     listing = Listing(family.without(failures), tuple(made), tuple(parameters))
     return TaskFamily(listing, tuple(made.values()), final)
 
@@ -99,7 +103,7 @@ def _arranged(
     for each in axes:
         if not (isinstance(each.axis, Discrete) or each.is_whole):
             try_to_pass(each)
-        if isinstance(each.axis, Spread | Items) and each.key not in passed:
+        if isinstance(each.axis, Spread | Scatter | Items) and each.key not in passed:
             raise InputError(
                 f"vary: {each.key} cannot be a number that each episode receives, as when it sets "
                 "a shape, a time limit or the actions' bounds, or other values are made from it; "
@@ -135,8 +139,9 @@ def _ends_as_parameter(variants: Variants, each: TaskAxis) -> list[Task]:
     if any(map(_has_own_process, ends)) and not _has_own_process(final):
         return []  # An episode's numbers would reach the other episodes in its process.
     pairs = zip(values, ends, strict=True)
-    changed = [(each.changes(x)[each.key], task.domain) for x, task in pairs if task is not final]
-    return ends if takes_parameter(final.domain, each.key, changed) else []
+    key = each.changed_key
+    changed = [(each.changes(x)[key], task.domain) for x, task in pairs if task is not final]
+    return ends if takes_parameter(final.domain, key, changed) else []
 
 
 def _has_own_process(task: Task) -> bool:

@@ -43,13 +43,31 @@ def overridden(
     result = copy.deepcopy(dict(document))
     for name, value in sorted(overrides.items(), key=lambda pair: pair[0] != "final"):
         with located(name):
-            parts = [part.strip("\"'") for part in name.split(".")]  # As a file has to quote some.
-            table, (*path, last) = _owner(result, parts, top_keys)
-            for key in path:
-                if not isinstance(table := table.setdefault(key, {}), dict):
-                    raise InputError(f"{key} is no table")
-            table[last] = value
+            _put(*_owner(result, _parts(name), top_keys), value)
     return result
+
+
+def _parts(name: str) -> list[str]:
+    """Drops the quotes that a file needs. A dot in a name, as in body("a.b"), does not split."""
+    return [part.strip("\"'") for part in re.split(r"\.(?![^(]*\))", name)]
+
+
+def _put(table: dict[str, Any], path: list[str], value: Any) -> None:
+    """A file may have several parts of the path in one quoted key, with other quotes and spaces."""
+    keys = {_compared(_parts(key)): key for key in table if isinstance(key, str)}
+    lengths = (length for length in range(len(path), 0, -1) if _compared(path[:length]) in keys)
+    length = next(lengths, 1)
+    key, rest = keys.get(_compared(path[:length]), path[0]), path[length:]
+    if not rest:
+        table[key] = value
+    elif isinstance(inner := table.setdefault(key, {}), dict):
+        _put(inner, rest, value)
+    else:
+        raise InputError(f"{key} is no table")
+
+
+def _compared(parts: list[str]) -> tuple[str, ...]:
+    return tuple(re.sub(r"[\"' ]", "", x) if x.endswith((")", "]")) else x for x in parts)
 
 
 def _owner(document: Any, path: list[str], top_keys: Collection[str]) -> tuple[Any, list[str]]:

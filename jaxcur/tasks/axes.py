@@ -318,6 +318,27 @@ class Spread(Interval):
         return {"spread": [*self.ends, self.start, self.log]}
 
 
+@dataclasses.dataclass(frozen=True)
+class Scatter(Range):
+    """How widely the elements of an array are drawn, each on its own.
+
+    At the width 0 all are at the spread's start. At 1, the target's, they come from all of it.
+    """
+
+    easiest: float = 0.0
+    final: float = 1.0
+    spread: Spread = dataclasses.field(kw_only=True)
+
+    def bounds(self, widths: npt.ArrayLike) -> np.ndarray:
+        """Returns [..., 2]: the least and the greatest draw at each width."""
+        start, top = self.spread.easiest_position, self.spread.points - 1
+        shares = np.asarray(widths, float)[..., None]
+        return self.spread.array((1 - shares) * start + shares * [0, top])
+
+    def to_json(self) -> Any:
+        return {"scatter": self.spread.to_json()["spread"]}
+
+
 class Items(Axis):
     """An index into a data set. The target holds every item.
 
@@ -421,6 +442,8 @@ def axes_from_json(
             return Choice(nested or values, own["weights"])
         if "items" in own:
             return Items(own["items"], features.get(prefix + name))
+        if "scatter" in own:
+            return Scatter(spread=Spread(*own["scatter"]))
         return Range(*own["range"]) if "range" in own else Spread(*own["spread"])
 
     return {name: axis(name, own) for name, own in written.items()}

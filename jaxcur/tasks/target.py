@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from jaxcur.tasks.axes import Axis
+from jaxcur.tasks.axes import Axis, Scatter
 
 
 class Target:
     """The distribution of tasks that count: it is evaluated, and `none` trains on it.
 
     Attributes:
-      is_one_task: Whether all axes are ordered, so that it is the final task alone.
+      is_one_task: Whether it is the final task alone: all axes are ordered, and none a `Scatter`.
     """
 
     def __init__(
@@ -22,7 +22,7 @@ class Target:
         self._axes, self._without_absent = axes, without_absent
         self._ordered = [index for index, axis in enumerate(axes) if axis.is_ordered]
         self._ends = [len(axes[index]) - 1 for index in self._ordered]
-        self.is_one_task = len(self._ordered) == len(axes)
+        self.is_one_task = all(x.is_ordered and not isinstance(x, Scatter) for x in axes)
 
     def holds(self, places: np.ndarray) -> np.ndarray:
         """Returns whether each of [count, axes] places is in the target."""

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.envs.gymnasium.attributes import write_nested
+from jaxcur.envs.gymnasium.attributes import read, write_nested
 
 mujoco = pytest.importorskip("mujoco")
 
@@ -102,6 +102,12 @@ CHANGES = {
     "friction": ({"geom_friction[2, 0]": 2.0}, {"friction": 2}),
     "margin": ({"geom_margin[2]": 0.05}, {"margin": 0.05}),
     "contact type": ({"geom_contype[3]": 3}, {"contype": 3}),
+    "numbered body": ({"body(4).mass": 4.0}, {"mass": 4, "inertia": 0.04}),
+    "named body": ({'body("dumbbell").pos[2]': 0.5}, {"height": 0.5}),
+    "named geom": ({"geom('left').friction[0]": 2.0}, {"friction": 2}),
+    "named joint": ({"joint(axle).range": [-0.2, 0.2]}, {"range": "-0.2 0.2"}),
+    "named joint's position": ({"joint(axle).qpos0[0]": 0.3}, {"ref": 0.3}),
+    "numbered actuator": ({"actuator(0).ctrlrange": [-3, 3]}, {"ctrl": 3}),
     "site": ({"site_pos[0, 0]": 0.5}, {"site": 0.5}),
 }
 
@@ -135,6 +141,26 @@ def test_an_edit_leaves_no_trace_in_the_next(path, usual, other):
     np.testing.assert_array_equal(outcome(env), outcome(Robot()))
 
 
+@pytest.mark.parametrize(
+    ("kind", "name", "attribute"),
+    [
+        ("body", "torso", "mass"),
+        ("body", "aux_2", "inertia"),
+        ("geom", "floor", "friction"),
+        ("joint", "root", "qpos0"),
+        ("joint", "root", "armature"),
+        ("joint", "hip_2", "damping"),
+        ("joint", "ankle_4", "qpos_spring"),
+        ("actuator", 3, "gear"),
+    ],
+)
+def test_a_named_element_is_the_one_that_mujoco_shows(kind, name, attribute):
+    ant, path = gymnasium.make("Ant-v5").unwrapped, f"model.{kind}({name!r}).{attribute}"
+    shown = getattr(getattr(ant.model, kind)(name), attribute)
+    shown[:] = 7 + np.arange(shown.size)
+    np.testing.assert_array_equal(read(ant, path), shown.squeeze(), strict=True)
+
+
 def test_gymnasiums_robots_take_their_bounds_and_first_state_from_the_edited_model():
     wider = {"model.actuator_ctrlrange": [[-6.0, 6.0]]}
     pendulum = jaxcur.Gymnasium.create("InvertedPendulum-v5", attributes=wider)
@@ -147,13 +173,21 @@ def test_gymnasiums_robots_take_their_bounds_and_first_state_from_the_edited_mod
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        ("geom_size[1]", 0.4, "cannot change that in a compiled model"),
+        ("geom_rbound[1]", 0.4, "cannot change that in a compiled model"),
         ("body_parentid[2]", 1, "cannot change that in a compiled model"),
         ("dof_invweight0[0]", 9.0, "computes that from other numbers"),
         ("body_subtreemass[2]", 9.0, "computes that from other numbers"),
         ("body_ipos[3, 0]", 0.01, "compiled body 3 as symmetric"),
         ("geom_contype[5]", 1, "geom 5 was compiled without collisions"),
-        ("body_mass[2]", -1.0, "cannot be negative"),
+        ("body_mass[2]", -1.0, "cannot be negative, as that of body 'dumbbell'"),
+        ("geom_size[1]", 0.4, "no source with the same geoms"),
+        ("body(dumbell).mass", 1.0, "no body 'dumbell'; choose from world, table, dumbbell, or"),
+        ("actuator(1).gear", 1.0, r"no actuator 1; write actuator\(0\) to actuator\(0\)"),
+        ("tendon(a).range", 1.0, "no tendon 'a'; it has none"),
+        ("joint(axle).dampng", 1.0, "did you mean 'damping'"),
+        ("bodies(table).mass", 1.0, "did you mean 'body'"),
+        ("body(table)", 1.0, "needs one of its attributes"),
+        ("body(table).parentid", 1, "cannot change that in a compiled model"),
         ("jnt_axis[2]", 0.0, "cannot be all zeros"),
     ],
 )

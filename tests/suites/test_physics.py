@@ -149,3 +149,16 @@ def test_a_success_within_a_repeated_action_counts(name, monkeypatch):
     state = pytest.importorskip("mujoco_playground").State(None, 0, 0.0, 0.0, {}, {})
     state, *_, first = domain.advance(None, state, None)
     assert (first, domain.advance(None, state, None)[-1]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "vary",
+    [
+        {"attributes.model.body(torso).mass": {"low": 0.5, "high": 2.0, "scale": True}},
+        {"attributes.model.geom_size": [0.1, 0.2]},
+        {"mass_scale": {"low": 0.5, "high": 2.0, "each": True}},
+    ],
+)
+def test_single_elements_and_shapes_are_refused_with_the_reason(vary):
+    with pytest.raises(jaxcur.InputError, match=r"cannot call MuJoCo .* use gravity, mass_scale"):
+        family("Brax", "hopper", {}, vary=vary)

@@ -40,6 +40,18 @@ def test_a_mazes_ball_of_four_times_the_mass_has_the_constants_of_one():
     np.testing.assert_allclose(model.dof_invweight0, usual.dof_invweight0 / 4)
 
 
+def test_fetch_pushes_a_larger_block_and_keeps_its_constructors_welds():
+    pytest.importorskip("gymnasium_robotics")
+    usual = jaxcur.Gymnasium.create("FetchPush-v4").make().unwrapped.model
+    larger = {"model.geom(object0).size": [0.05] * 3, "model.joint(robot0:slide0).damping": 5e10}
+    model = jaxcur.Gymnasium.create("FetchPush-v4", attributes=larger).make().unwrapped.model
+    # The file gives the block's mass, so only its inertia grows.
+    np.testing.assert_allclose(model.body("object0").inertia, 4 * usual.body("object0").inertia)
+    np.testing.assert_allclose(model.geom("object0").rbound, 2 * usual.geom("object0").rbound)
+    np.testing.assert_array_equal(model.eq_data, usual.eq_data)
+    assert model.joint("robot0:slide0").damping == 5e10
+
+
 def test_adroits_actions_span_an_edited_range():
     pytest.importorskip("gymnasium_robotics")
     narrower = {"model.actuator_ctrlrange[0]": [0.0, 0.1]}

@@ -65,6 +65,8 @@ def experiment(domain, steps=8192, agent=AGENT, metrics=None, **axes):
         (Pay, "wage", jaxcur.Spread(1.0, 3.0)),
         (PayEnv, "wage", {"low": 1, "high": 3}),
         (PayEnv, "attributes.terms.wages", {"low": 1, "high": 3, "scale": True}),
+        (Pay, "wage", {"low": 0, "high": 2, "offset": True}),
+        (PayEnv, "attributes.terms.wages", {"low": 0, "high": 2, "offset": True}),
         (PayEnv, "options.extra", {"low": 0.0, "high": 2.0}),
     ],
 )
@@ -189,6 +191,13 @@ def test_a_choice_in_a_file_brings_its_own_lists(tmp_path):
         ('"attributes.gravity[" = [1, 2]', "is no path"),
         ('"attributes.gravity[0]" = [1, 2]', "is no index"),
         ("attributes.screen = { low = 1, high = 2, scale = true }", "own value, and that is None"),
+        ("attributes.screen = { low = 1, high = 2, offset = true }", "adds to the task's own"),
+        ("attributes.tau = { low = 1, high = 2, offset = true, log = true }", "cannot have log"),
+        ("attributes.tau = { low = 1, high = 2, offset = true, scale = true }", "have scale"),
+        ("attributes.tau = { low = 1, high = 2, each = 1 }", "each should be true or false"),
+        ("attributes.tau = { low = 1, high = 2, each = true }", "elements of an array"),
+        ("options.low = { low = 1, high = 2, each = true }", "under the `attributes`"),
+        ("'attributes.spec.body(torso).mass' = [1, 2]", "only a MuJoCo model"),
         ("max_steps = { low = 10.0, high = 20 }", "max_steps"),
         ("wrappers.Delay.delay = [1, 2]", "under `wrappers`"),
         ('options.row = { items = 3, features = "absent.npy" }', "absent.npy is no array"),
@@ -238,7 +247,7 @@ def test_a_mujoco_model_moves_as_one_compiled_with_those_values(tmp_path):
     for _ in range(60):  # It lands, so contacts count too.
         np.testing.assert_allclose(*(x.step(np.full(3, 0.1))[0] for x in (ours, theirs)), atol=1e-4)
     with pytest.raises(jaxcur.InputError, match="cannot change that in a compiled model"):
-        load(tmp_path, "attributes.model.geom_size = { low = 1, high = 2, scale = true }", keys)
+        load(tmp_path, "attributes.model.geom_rbound = { low = 1, high = 2, scale = true }", keys)
     with pytest.raises(jaxcur.InputError, match="`reset` sets it again"):
         load(tmp_path, '"attributes.data.qpos[0]" = { low = 1.0, high = 2.0 }', keys)
 

@@ -1,18 +1,27 @@
-"""Reads and sets attributes by paths such as "model.opt.gravity[2]", and what MuJoCo derives."""
+"""Reads and sets attributes by paths, and sets what MuJoCo derives from those attributes.
+
+A path is such as `model.opt.gravity[2]` or `model.body("torso").mass`.
+"""
 
 import functools
 import itertools
 import re
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcur.envs.gymnasium.drawn_attributes import path_of
 from jaxcur.envs.gymnasium.mujoco_edits import ModelEdits, check_editable, is_model
+from jaxcur.envs.gymnasium.mujoco_names import Element, ElementName
+from jaxcur.envs.gymnasium.mujoco_shapes import SHAPE_FIELDS
 from jaxcur.errors import InputError, located, unknown
 
-_PART = re.compile(r"(?:^|\.)([A-Za-z_]\w*)|\[\s*((?:-?\d*\s*:?\s*-?\d*\s*,?\s*)+)\]")
+_PART = re.compile(
+    r"(?:^|\.)(?P<name>[A-Za-z_]\w*)(?:\((?P<element>[^()]+)\))?"
+    r"|\[\s*(?P<indices>(?:-?\d*\s*:?\s*-?\d*\s*,?\s*)+)\]"
+)
 # For each environment, the edits of its MuJoCo models, by the models' ids.
 _edits: weakref.WeakKeyDictionary[Any, dict[int, ModelEdits]] = weakref.WeakKeyDictionary()
 
@@ -32,7 +41,7 @@ def is_nested(path: str) -> bool:
 def with_paths(env: Any, values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """TOML reads `model.opt.timestep = 0.01` as tables within tables."""
     for name, value in values.items():
-        own = read(env, prefix + name)
+        own = read(env, path_of(prefix + name))
         if isinstance(value, Mapping) and not isinstance(own, Mapping | None):
             yield from with_paths(env, value, f"{prefix}{name}.")
         else:
@@ -41,18 +50,25 @@ def with_paths(env: Any, values: Mapping[str, Any], prefix: str = "") -> Iterato
 
 @functools.lru_cache(maxsize=1024)  # A task that varies asks at each reset.
 def path_parts(path: str) -> list[Any]:
-    """Returns names, and tuples of indices."""
+    """Returns names of attributes, `ElementName`s, and tuples of indices."""
 
     def index(text: str) -> int | slice:
         ends = [int(end) if end.strip() else None for end in text.split(":")]
         return slice(*ends) if ends[1:] else int(text)
 
+    def part(name: str, element: str, indices: str) -> Any:
+        if element := element.strip():  # A shell may have taken the quotes away.
+            return ElementName(name, int(element) if element.isdigit() else element.strip("\"'"))
+        return name or tuple(map(index, indices.split(",")))
+
     try:
         if not path or _PART.sub("", path):
             raise ValueError
-        return [name or tuple(map(index, own.split(","))) for name, own in _PART.findall(path)]
+        return [part(*groups) for groups in _PART.findall(path)]
     except ValueError:
-        raise InputError(f"{path!r} is no path such as model.opt.gravity[2]") from None
+        raise InputError(
+            f'{path!r} is no path such as model.opt.gravity[2] or model.body("torso").mass'
+        ) from None
 
 
 def child_of(owner: Any, part: Any) -> Any:
@@ -61,6 +77,12 @@ def child_of(owner: Any, part: Any) -> Any:
             return owner[part if part[1:] else part[0]]
         except (IndexError, KeyError, TypeError) as error:
             raise InputError(f"{list(part)} is no index there: {error}") from None
+    if isinstance(part, ElementName):
+        if not is_model(owner):
+            raise InputError(f"only a MuJoCo model has named elements such as {part.kind}(...)")
+        return Element(owner, part)
+    if isinstance(owner, Element):
+        return owner.view(part)
     if isinstance(owner, Mapping) and part in owner:
         return owner[part]
     if not hasattr(owner, part):
@@ -75,8 +97,29 @@ def object_at(env: Any, parts: Iterable[Any]) -> Any:
 
 
 def read(env: Any, path: str) -> Any:
-    value = object_at(env, path_parts(path))
+    *outer, last = path_parts(path)
+    owner = object_at(env, outer)
+    value = child_of(owner, last)
+    if isinstance(owner, Element) and value.shape == (1,):
+        return value[0]
     return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def overlap(env: Any, first: str, second: str) -> bool:
+    """Whether two paths lead to some of the same entries of an array."""
+
+    def view(path: str) -> Any:
+        *outer, last = path_parts(path)
+        owner = object_at(env, outer)
+        is_entry = isinstance(owner, np.ndarray) and isinstance(last, tuple)
+        return owner[(*last, ...)] if is_entry else child_of(owner, last)
+
+    views = [view(first), view(second)]
+    return all(isinstance(each, np.ndarray) for each in views) and np.shares_memory(*views)
+
+
+def names_element(path: str) -> bool:
+    return any(isinstance(part, ElementName) for part in path_parts(path))
 
 
 def _write(env: Any, path: str, value: Any) -> None:
@@ -108,10 +151,18 @@ def find_model(env: Any, path: str) -> ModelField | None:
     for index, part in enumerate(parts[:-1]):
         child = child_of(holders[-1], part)
         if is_model(child):
-            names = itertools.takewhile(lambda x: isinstance(x, str), parts[index + 1 :])
-            return ModelField(child, ".".join(names), holders)
+            return ModelField(child, _field_at(child, parts[index + 1 :]), holders)
         holders.append(child)
     return None
+
+
+def _field_at(model: Any, parts: Sequence[Any]) -> str:
+    if not isinstance(parts[0], ElementName):
+        return ".".join(itertools.takewhile(lambda x: isinstance(x, str), parts))
+    element = Element(model, parts[0])
+    if not (parts[1:] and isinstance(parts[1], str)):
+        raise InputError('an element needs one of its attributes, as in body("torso").mass')
+    return element.field(parts[1])
 
 
 def write_nested(env: Any, values: Mapping[str, Any]) -> None:
@@ -144,13 +195,23 @@ def _edit_model(env: Any, places: Mapping[str, ModelField], values: Mapping[str,
     if is_first:
         known[id(model)] = ModelEdits(model)
     edits, fields = known[id(model)], {place.field for place in places.values()}
+
+    def write(wanted: Container[str]) -> None:
+        _write_all(env, {path: x for path, x in values.items() if places[path].field in wanted})
+
     edits.restore()
-    _write_all(env, values)
+    if not fields.isdisjoint(SHAPE_FIELDS):  # These come first, since masses follow from them.
+        shaped = ", ".join(f"attributes.{x}" for x in values if places[x].field in SHAPE_FIELDS)
+        with located(shaped):
+            edits.restore_shapes(holders)
+        write(SHAPE_FIELDS)
+        with located(shaped):
+            edits.compile_shapes()
+        fields.difference_update(SHAPE_FIELDS)
+    write(fields)
     with located(", ".join(f"attributes.{path}" for path in values)):
         if derived := edits.follow(fields):  # A value that is given wins over one that follows.
-            _write_all(
-                env, {path: x for path, x in values.items() if places[path].field in derived}
-            )
+            write(derived)
         # A task that varies comes here at each reset, and its ends have been checked before.
         written = {path: read(env, path) for path in values} if is_first else {}
         edits.set_constants()

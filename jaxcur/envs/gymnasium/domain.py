@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import itertools
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -15,7 +16,8 @@ import numpy as np
 from jaxcur.arguments import named_parameters
 from jaxcur.envs import traits
 from jaxcur.envs.gymnasium import isolation
-from jaxcur.envs.gymnasium.attributes import read
+from jaxcur.envs.gymnasium.attributes import names_element, overlap, read
+from jaxcur.envs.gymnasium.drawn_attributes import drawn_name, is_drawn, path_of
 from jaxcur.envs.gymnasium.facts import Facts
 from jaxcur.envs.gymnasium.idle_attributes import why_same_physics
 from jaxcur.envs.gymnasium.python_callback import PythonCallback
@@ -133,6 +135,27 @@ class Gymnasium(BuiltInDomain):
 
     def takes_parameter(self, key: str) -> bool:
         return self.python_callback
+
+    def key_for_draws(self, key: str, *, log: bool) -> str:
+        table, _, path = key.partition(".")
+        if table != "attributes" or not path or table in self.recipe.arguments:
+            return super().key_for_draws(key, log=log)
+        return f"attributes.{drawn_name(path, log=log)}"
+
+    def check_together(self, keys: Sequence[str]) -> None:
+        """A name hides its index, so the user may not see that one axis would undo another."""
+        names = [key.removeprefix("attributes.") for key in keys if key.startswith("attributes.")]
+        checked = {name for name in names if is_drawn(name) or names_element(name)}
+        if not (checked and names[1:]):
+            return
+        with contextlib.closing(self.recipe.make()) as env:
+            for pair in itertools.combinations(names, 2):
+                first, second = map(path_of, pair)
+                if checked.intersection(pair) and overlap(env.unwrapped, first, second):
+                    raise InputError(
+                        f"the axes attributes.{first} and attributes.{second} set some of the "
+                        "same numbers; keep them apart, with a slice such as body_mass[2:]"
+                    )
 
     def own_value(self, key: str) -> Any:
         table, _, name = key.partition(".")

@@ -1,7 +1,8 @@
 """Makes an edited MuJoCo model behave as one that was compiled with the new numbers.
 
 `mj_setConst` redoes only the compiler's last step. The functions here redo its earlier steps, and
-what an environment's constructor has copied from the model.
+what an environment's constructor has copied from the model. Only a geom's size or pose needs the
+compiler itself, which `mujoco_shapes.py` calls.
 """
 
 import re
@@ -11,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxcur.envs.gymnasium.mujoco_names import describe
+from jaxcur.envs.gymnasium.mujoco_shapes import Shapes
 from jaxcur.envs.mujoco_effects import LIMITED_BY
 from jaxcur.errors import InputError
 
 # Collision structures are built from the shapes, and memory is laid out by the indices.
 _COMPILED_IN = re.compile(
-    r"geom_(pos|quat|size|rbound|aabb|type)|jnt_type|hfield_size|(mesh|bvh|oct)_\w+"
+    r"geom_(rbound|aabb|type)|jnt_type|hfield_size|(mesh|bvh|oct)_\w+"
     r"|\w+(adr|num|_sameframe|_simple)|\w+_(parent|root|weld|body|jnt|data)id"
 )
 _UNIT_VECTORS = ("body_quat", "body_iquat", "site_quat", "jnt_axis")
@@ -49,12 +52,14 @@ class ModelEdits:
     """Remembers a model as it was compiled, so that no edit depends on earlier ones.
 
     Create it before the first edit. Call `restore` before each round of edits, and afterwards
-    `follow`, `set_constants` and `update_copies`.
+    `follow`, `set_constants` and `update_copies`. Edits to the geoms' shapes come before the
+    others, between `restore_shapes` and `compile_shapes`.
     """
 
     def __init__(self, model: Any) -> None:
         self.model = model
         self._has_moved_bodies = False
+        self._shapes: Shapes | None = None
         self._compiled = {name: getattr(model, name).copy() for name in _KEPT}
         self._scratch = sys.modules["mujoco"].MjData(model)  # `mj_setConst` overwrites its data.
         # What the environment's constructor has seen, or the last call of `update_copies`.
@@ -65,6 +70,17 @@ class ModelEdits:
         if self._has_moved_bodies:
             for name in _POSES:
                 getattr(self.model, name)[:] = self._compiled[name]
+
+    def restore_shapes(self, holders: Sequence[Any]) -> None:
+        """The first call seeks the model's source among the attributes of the `holders`."""
+        self._shapes = self._shapes or Shapes(self.model, _with_inner_envs(holders))
+        self._shapes.restore()
+
+    def compile_shapes(self) -> None:
+        """Later edits start from the result. So a given mass is spread over the new shape."""
+        assert self._shapes
+        results = self._shapes.compile()
+        self._compiled.update({name: results[name] for name in _KEPT if name in results})
 
     def follow(self, fields: Collection[str]) -> set[str]:
         """Sets what the compiler derives from the edited `fields`.
@@ -118,7 +134,8 @@ class ModelEdits:
         """Scales each body's inertia with its mass, as for a body of the same shape."""
         mass, compiled = self.model.body_mass, self._compiled
         if (mass < 0).any():
-            raise InputError("a mass cannot be negative")
+            lightest = describe(self.model, "body", mass.argmin())
+            raise InputError(f"a mass cannot be negative, as that of {lightest} would be")
         per_mass = compiled["body_inertia"] / compiled["body_mass"].clip(1e-30)[:, None]
         self.model.body_inertia[:] = per_mass * mass[:, None]
 

@@ -17,6 +17,7 @@ import numpy as np
 from jaxcur.arguments import check_names, converted, named_parameters, takes, with_entries
 from jaxcur.envs.gymnasium.attributes import is_nested, read, with_paths, write_nested
 from jaxcur.envs.gymnasium.copies import SharedObjects, own_copy
+from jaxcur.envs.gymnasium.drawn_attributes import at_end, drawn, ends_of, is_drawn, path_of
 from jaxcur.envs.gymnasium.generators import KINDS, fixed_draws, shared_generators
 from jaxcur.envs.mujoco_setup import warn_once_in_mujoco
 from jaxcur.errors import InputError, import_extra, keyword, located, unknown
@@ -99,16 +100,21 @@ class Recipe:
 
         `max_steps` replaces a registered time limit.
         """
-        from jaxcur.envs.gymnasium.wrappers import OwnGenerators, ResetOptions
+        from jaxcur.envs.gymnasium.wrappers import DrawnAttributes, OwnGenerators, ResetOptions
 
         nested = own_copy(self.split_attributes()[1])
-        if (paths := tuple(nested)) and paths not in self._shared:
+        if (paths := tuple(map(path_of, nested))) and paths not in self._shared:
             self._shared[paths] = SharedObjects(self._pinned_env, paths)
         env = self._pinned_env(max_steps)
         try:
             if paths:
                 self._shared[paths].replace_in(env.unwrapped)
-            write_nested(env.unwrapped, nested)
+            if any(map(is_drawn, nested)):
+                # Wrappers and checks then see a typical episode's numbers before the first reset.
+                write_nested(env.unwrapped, drawn(nested, np.random.default_rng(0)))
+                env = DrawnAttributes(env, nested)
+            else:
+                write_nested(env.unwrapped, nested)
             env = ResetOptions(env, self.options) if self.options else env
             with self._drawing():
                 for wrap in own_copy(self.wrappers):
@@ -157,10 +163,10 @@ class Recipe:
         vars(other).update(_class=self._class, _shared=self._shared)
         return other
 
-    def replace(self, **remedies: Any) -> "Recipe":
-        """Returns a copy with other values for the fields that `isolation.py` sets."""
+    def replace(self, **fields: Any) -> "Recipe":
+        """Returns a copy with other values for some fields. It keeps what has been cached."""
         other = copy.copy(self)
-        vars(other).update(remedies)
+        vars(other).update(fields)
         return other
 
     @functools.cached_property
@@ -181,20 +187,25 @@ class Recipe:
         with contextlib.closing(self._constructed()) as env:
             attributes = dict(with_paths(env.unwrapped, self.attributes))
             for name, value in attributes.items():
-                kind, reader = KeyType.like(read(env.unwrapped, name)), type(env.unwrapped)
+                kind, reader = KeyType.like(read(env.unwrapped, path_of(name))), type(env.unwrapped)
                 attributes[name] = plain_meaning(f"attributes.{name}", value, kind, reader)
         recipe = dataclasses.replace(self, attributes=attributes)
         vars(recipe).update(_class=type(env.unwrapped))
-        if nested := recipe.split_attributes()[1]:
-            with contextlib.closing(recipe.make()) as env:
-                before = {path: repr(read(env.unwrapped, path)) for path in nested}
-                env.reset(seed=0)
-                for path in (p for p in nested if repr(read(env.unwrapped, p)) != before[p]):
-                    raise InputError(
-                        f"attributes.{path}: `reset` sets it again, so it would have no effect; "
-                        "vary what that is made from"
-                    )
+        if paths := list(map(path_of, recipe.split_attributes()[1])):
+            # A draw may only rarely come near an end that is impossible, such as a negative mass.
+            for end in ends_of(attributes):
+                recipe.replace(attributes=at_end(attributes, end))._check_reset_keeps(paths)
         return recipe
+
+    def _check_reset_keeps(self, paths: Sequence[str]) -> None:
+        with contextlib.closing(self.make()) as env:
+            before = {path: repr(read(env.unwrapped, path)) for path in paths}
+            env.reset(seed=0)
+            for path in (p for p in paths if repr(read(env.unwrapped, p)) != before[p]):
+                raise InputError(
+                    f"attributes.{path}: `reset` sets it again, so it would have no effect; "
+                    "vary what that is made from"
+                )
 
     def split_attributes(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns the plain ones, which the constructor may derive others from, and the nested."""
@@ -213,12 +224,16 @@ class Recipe:
 
     def retune(self, env: Any) -> None:
         """Gives these `options` and nested attributes to an environment that had others."""
-        from jaxcur.envs.gymnasium.wrappers import ResetOptions, layers
+        from jaxcur.envs.gymnasium.wrappers import DrawnAttributes, ResetOptions, layers
 
-        write_nested(env.unwrapped, own_copy(self.split_attributes()[1]))
+        nested, is_set_at_reset = self.split_attributes()[1], False
         for layer in layers(env):
             if isinstance(layer, ResetOptions):
                 layer.reset_options = self.options
+            elif isinstance(layer, DrawnAttributes):
+                layer.nested_attributes, is_set_at_reset = nested, True
+        if not is_set_at_reset:
+            write_nested(env.unwrapped, own_copy(nested))
 
     def derives_from_attributes(self) -> bool:
         """Whether the constructor computes other numbers from them."""

@@ -5,12 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.wrappers import TimeLimit
 
+from jaxcur.envs.gymnasium.attributes import write_nested
 from jaxcur.envs.gymnasium.copies import own_copy
+from jaxcur.envs.gymnasium.drawn_attributes import drawn
 from jaxcur.envs.gymnasium.generators import SharedGenerator, seed_all, swapped_in
 
 _KEEP_REWARD = ("gymnasium.", "stable_baselines3.common.monitor")  # But for `shapes_reward`.
+_ATTRIBUTE_STREAM = 0xA77  # Keeps those draws apart from the environment's own, on the same seed.
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -37,6 +41,20 @@ class ResetOptions(_Transparent):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         own = own_copy(dict(self.reset_options))  # An environment may keep them and change them.
         return self.env.reset(seed=seed, options={**own, **(options or {})})
+
+
+class DrawnAttributes(_Transparent):
+    """Sets nested attributes before each reset, and draws some of them from the reset's seed."""
+
+    def __init__(self, env: Any, attributes: Mapping[str, Any]) -> None:
+        super().__init__(env)
+        self.nested_attributes, self._rng = attributes, np.random.default_rng(_ATTRIBUTE_STREAM)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        if seed is not None:
+            self._rng = np.random.default_rng([seed, _ATTRIBUTE_STREAM])
+        write_nested(self.env.unwrapped, own_copy(drawn(self.nested_attributes, self._rng)))
+        return self.env.reset(seed=seed, options=options)
 
 
 class OwnGenerators(_Transparent):

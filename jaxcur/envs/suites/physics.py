@@ -33,6 +33,10 @@ _FACTORS = {
 _PHYSICAL = {"gravity": scaling.with_gravity, **_FACTORS}
 _KEPT_MASSES = ("_torso_mass", "_cube_mass")  # Playground's random pushes are in proportion.
 _SUCCESS_KEYS = (*SUCCESS_KEYS, "reward/success")
+_WHY_WHOLE_MODELS = (
+    "Brax and Playground run in compiled code, which cannot call MuJoCo for what follows from one "
+    f"body's mass or a geom's shape; use {', '.join(_PHYSICAL)}, or Gymnasium's robot"
+)
 
 
 class _Simulation(Suite):
@@ -42,6 +46,8 @@ class _Simulation(Suite):
 
     @classmethod
     def create(cls, env: str, **keys: Any) -> Self:
+        for key in keys:
+            _refuse_attributes(key)
         domain = super().create(env, **keys)
         if domain.numbers.get("mass_scale", 1) <= 0:
             raise InputError(f"mass_scale: should be above 0, not {keys['mass_scale']}")
@@ -72,6 +78,13 @@ class _Simulation(Suite):
     def default_numbers(self) -> Mapping[str, float]:
         gravity = np.asarray(getattr(self.original, self.model_attribute).opt.gravity)
         return {"gravity": float(str(-gravity[2])), **dict.fromkeys(_FACTORS, 1.0)}
+
+    def own_value(self, key: str) -> Any:
+        _refuse_attributes(key)
+        return super().own_value(key)
+
+    def key_for_draws(self, key: str, *, log: bool) -> str:
+        raise InputError(f"each cannot draw single elements here: {_WHY_WHOLE_MODELS}")
 
     def why_ignored(self, number: str) -> str:
         if number == "friction_scale" and not has_friction(self._compiled):
@@ -120,6 +133,11 @@ class _Simulation(Suite):
     @property
     def interface(self) -> Interface:
         return {"part": "state"}
+
+
+def _refuse_attributes(key: str) -> None:
+    if key.partition(".")[0] == "attributes":
+        raise InputError(f"attributes cannot be set here: {_WHY_WHOLE_MODELS}")
 
 
 def _success(state: State) -> Any:
