@@ -302,7 +302,7 @@ def main(argv: list[str]) -> None:
     print("# Benchmark\n\nWritten by `scripts/benchmark.py`.")
     print("; ".join(f"{key}: {value}" for key, value in environment().items()) + ".\n")
     on_request = {"kernels": measure_kernels.table, "launches": measure_kernels.launches}
-    on_request |= measure_gpu.PARTS
+    on_request |= measure_gpu.PARTS | {"resets": measure_robots.resets}
     names = [name for asked in argv[1:] for name in _GROUPS.get(asked, [asked])]
     for name in names or parts:
         print(markdown((parts | on_request)[name]()), flush=True)

@@ -1,6 +1,7 @@
 """Training robots by the clock, beside other libraries: in Gymnasium's MuJoCo, and in Brax."""
 
 import functools
+import importlib.util
 import json
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 
 import jaxcur
 from benchmarks.measure import as_newcomer, isolated
+from jaxcur.envs.gymnasium.python_vector_env import PythonVectorEnv
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.text import TextTable
 from jaxcur.training import card_sizes
@@ -102,6 +104,34 @@ def mujoco() -> TextTable:
     header = ["Environment", "Learner", "Seconds", "× Stable-Baselines3", "Of the simulator alone"]
     title = "From the command to the policy, on two cores, with empty caches and one seed"
     return TextTable(title, [*header, f"Seconds to {RETURN:,}", "Last return"], rows)
+
+
+def _reset_seconds(name: str, path: str, *, each: bool) -> float:
+    """Returns the processor time of a reset with new numbers, in the fastest of several rounds."""
+    spread = {"low": 0.8, "high": 1.2, "scale": True, "each": each}
+    overrides = {"vary": {f"attributes.model.{path}": spread}}
+    family, count = jaxcur.load_experiment(name, overrides=overrides).family, 40
+    numbers = family.listing.target_values(np.array([0]), count).parameters
+    envs, rounds = PythonVectorEnv(family.tasks[0].compiled_form().pools, 1), []
+    for _ in range(6):
+        started = time.process_time()
+        for seed in range(count):
+            envs.reset(0, 0, seed, {key: values[seed] for key, values in numbers.items()})
+        rounds.append(time.process_time() - started)
+    return min(rounds) / count
+
+
+def resets() -> TextTable:
+    geoms = {"Hopper-v5": "foot_geom", "Humanoid-v5": "head"}
+    if importlib.util.find_spec("gymnasium_robotics"):
+        geoms["FetchPush-v4"] = "object0"
+    rows = []
+    for name, geom in geoms.items():
+        cases = [("body_mass", False), ("body_mass", True), (f"geom({geom}).size", False)]
+        seconds = (_reset_seconds(name, path, each=each) for path, each in cases)
+        rows.append([name, *(f"{1000 * own:.2f}" for own in seconds)])
+    header = ["Environment", "All masses together", "Each mass on its own", "A geom's size"]
+    return TextTable("Milliseconds for a reset with new numbers", header, rows)
 
 
 def _ours_on_brax(seed: int) -> tuple[float, float]:

@@ -95,6 +95,12 @@ def test_a_reshaped_model_moves_as_one_written_with_that_shape(change):
         np.testing.assert_allclose(getattr(ours.model, name), getattr(right.model, name), atol=1e-9)
 
 
+def test_a_mesh_is_turned_about_its_centre():
+    usual, rock = Yard().model.geom("rock"), edited(Yard(), {"geom(rock).quat": [0, 3, 0, 4]})
+    np.testing.assert_allclose(rock.model.geom("rock").quat, [0, 0.6, 0, 0.8], atol=1e-12)
+    np.testing.assert_allclose(rock.model.body("rock").ipos, usual.pos, atol=1e-12)
+
+
 def test_a_given_mass_is_spread_over_the_new_shape():
     ball = edited(Yard(), {"body(ball).mass": 3.0, "geom(ball).size[0]": 0.2}).model.body("ball")
     np.testing.assert_allclose([*ball.mass, *ball.inertia], [3, *[0.4 * 3 * 0.2**2] * 3])

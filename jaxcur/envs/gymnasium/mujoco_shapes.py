@@ -6,6 +6,7 @@ hold that object, and a constructor may have edited it.
 
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -33,6 +34,8 @@ class Shapes:
     """
 
     def __init__(self, model: Any, holders: Sequence[Any]) -> None:
+        # The compiler would repeat what it has said when the environment was made.
+        warnings.filterwarnings("ignore", category=UserWarning, module=__name__)
         self._model = model
         self._spec, unedited = _source_of(model, holders)
         self._unedited = _arrays(unedited)
@@ -63,19 +66,20 @@ class Shapes:
         """Returns a new model with the shapes of the live one."""
         model, spec = self._model, self._spec.copy()
         sizes = np.where(used_sizes(model), model.geom_size, self._original["geom_size"])
-        asked = dict(zip(SHAPE_FIELDS, [sizes, model.geom_pos, model.geom_quat], strict=True))
-        is_edited = np.hstack([asked[x] != self._original[x] for x in SHAPE_FIELDS]).any(axis=1)
-        edited = [geom for geom in spec.geoms if is_edited[geom.id]]
-        numbers = np.array([geom.id for geom in edited], int)
-        for geom in edited:
-            _reshape(geom, model, sizes[geom.id])
+        asked = {"geom_size": sizes, "geom_pos": model.geom_pos, "geom_quat": model.geom_quat}
+        differs = np.hstack([asked[name] != self._original[name] for name in SHAPE_FIELDS])
+        numbers = np.flatnonzero(differs.any(axis=1))
+        by_number = {geom.id: geom for geom in spec.geoms}
+        for number in numbers.tolist():
+            _reshape(by_number[number], model, sizes[number])
         try:
             compiled = spec.compile()
         except ValueError as error:
             cause = " ".join(str(error).removeprefix("Error: ").split())
             raise InputError(f"MuJoCo cannot compile that shape: {cause}") from None
-        for name in ("geom_size", "geom_pos"):
-            is_close = np.isclose(getattr(compiled, name), asked[name], _FLOAT32_ERROR, 1e-9)
+        asked["geom_quat"] = model.geom_quat / np.linalg.norm(model.geom_quat, axis=1)[:, None]
+        for name, values in asked.items():
+            is_close = np.isclose(getattr(compiled, name), values, _FLOAT32_ERROR, 1e-9)
             for number in numbers[~is_close[numbers].all(axis=1)]:
                 raise InputError(
                     f"MuJoCo takes the {name.removeprefix('geom_')} of "
@@ -98,7 +102,7 @@ class Shapes:
     def _why_no_fit(self, compiled: Any) -> str:
         for body in np.flatnonzero(compiled.body_simple != self._unedited["body_simple"]):
             return (
-                f"that changes whether {describe(self._model, 'body', body)} is symmetric about "
+                f"that changes whether {describe(self._model, 'body', int(body))} is symmetric about "
                 "its joint, for which MuJoCo lays out other memory; in the XML file, keep its "
                 "geom slightly off the centre, or vary the xml_file"
             )

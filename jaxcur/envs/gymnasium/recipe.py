@@ -194,18 +194,8 @@ class Recipe:
         if paths := list(map(path_of, recipe.split_attributes()[1])):
             # A draw may only rarely come near an end that is impossible, such as a negative mass.
             for end in ends_of(attributes):
-                recipe.replace(attributes=at_end(attributes, end))._check_reset_keeps(paths)
+                _check_reset_keeps(recipe.replace(attributes=at_end(attributes, end)), paths)
         return recipe
-
-    def _check_reset_keeps(self, paths: Sequence[str]) -> None:
-        with contextlib.closing(self.make()) as env:
-            before = {path: repr(read(env.unwrapped, path)) for path in paths}
-            env.reset(seed=0)
-            for path in (p for p in paths if repr(read(env.unwrapped, p)) != before[p]):
-                raise InputError(
-                    f"attributes.{path}: `reset` sets it again, so it would have no effect; "
-                    "vary what that is made from"
-                )
 
     def split_attributes(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns the plain ones, which the constructor may derive others from, and the nested."""
@@ -243,6 +233,17 @@ class Recipe:
             usual = _numbers(plain.unwrapped, self.attributes)
         with contextlib.closing(self.make()) as env:
             return usual != _numbers(env.unwrapped, self.attributes)
+
+
+def _check_reset_keeps(recipe: Recipe, paths: Sequence[str]) -> None:
+    with contextlib.closing(recipe.make()) as env:
+        before = {path: repr(read(env.unwrapped, path)) for path in paths}
+        env.reset(seed=0)
+        for path in (p for p in paths if repr(read(env.unwrapped, p)) != before[p]):
+            raise InputError(
+                f"attributes.{path}: `reset` sets it again, so it would have no effect; "
+                "vary what that is made from"
+            )
 
 
 @contextlib.contextmanager
