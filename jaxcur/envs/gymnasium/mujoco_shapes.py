@@ -101,10 +101,11 @@ class Shapes:
 
     def _why_no_fit(self, compiled: Any) -> str:
         for body in np.flatnonzero(compiled.body_simple != self._unedited["body_simple"]):
+            name = describe(self._model, "body", int(body))
             return (
-                f"that changes whether {describe(self._model, 'body', int(body))} is symmetric about "
-                "its joint, for which MuJoCo lays out other memory; in the XML file, keep its "
-                "geom slightly off the centre, or vary the xml_file"
+                f"that changes whether {name} is symmetric about its joint, for which MuJoCo lays "
+                "out other memory; in the XML file, keep its geom slightly off the centre, or vary "
+                "the xml_file"
             )
         return "MuJoCo lays out other memory for that shape; vary the xml_file"
 
