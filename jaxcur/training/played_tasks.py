@@ -47,7 +47,7 @@ def played_tasks(
     axes = read_axes(final)
     variants = Variants(final, axes)
     rows = _along(final, axes, axis, values) if axis else {final.name: _Point({}, {})}
-    varied = [each for each in axes if not each.axis.is_ordered and each.key != axis]
+    varied = [each for each in axes if each.table == "vary" and each.key != axis]
     drawn = _drawn(varied, episodes, draws) if draws and varied else [_Point({}, {})]
 
     def task_at(name: str, row: _Point, own: _Point) -> PlayedTask:

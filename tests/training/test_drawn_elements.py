@@ -12,6 +12,7 @@ from jaxcur.envs.gymnasium.python_vector_env import PythonVectorEnv
 from jaxcur.envs.gymnasium.snapshots import sound_snapshots
 from jaxcur.tasks.axes import axes_from_json
 from jaxcur.training.folder import read_checkpoint
+from jaxcur.training.played_tasks import played_tasks
 
 AGENT = {"kind": "ppo", "hidden": [8], "horizon": 16, "envs": 4, "minibatches": 1}
 OWN = np.array([2.0, -4.0, 0.0])
@@ -200,3 +201,11 @@ def test_a_run_on_a_drawn_robot_goes_on_as_it_would_have(hopper, command, tmp_pa
     together = {"vary.attributes.model.dof_damping.each": False}
     with pytest.raises(jaxcur.InputError, match="differs in the axes"):
         jaxcur.train(jaxcur.load_experiment(hopper, overrides=together), out=tmp_path / "whole")
+
+
+def test_play_draws_the_elements_when_it_draws_from_vary():
+    final, rng = experiment(low=2, high=3, scale=True).family.final, np.random.default_rng(0)
+    (row,) = played_tasks(final, 1, axis=None, values=None, draws=rng).values()
+    assert row[0].values == {"attributes.weights": 1.0}
+    first, second, _ = row[0].task.domain.make().reset(seed=0)[0] / [2, -4, 1]
+    assert 2 < first < 3 and 2 < second < 3 and first != second
