@@ -13,7 +13,8 @@ TAUGHT = [path for path in _WITH_TEACHERS if "reasoning" not in path.name]
 TRACKED = ROOT / "examples" / "track_wandb.py"
 NETWORK = ROOT / "examples" / "minigrid_convolution.py"
 PAPER = ROOT / "examples" / "paper_in_one_file.py"  # It has a file of tests to itself.
-_TESTED_APART = {*_WITH_TEACHERS, TRACKED, NETWORK, PAPER}
+PHYSICS = ROOT / "examples" / "physics_tasks.py"
+_TESTED_APART = {*_WITH_TEACHERS, TRACKED, NETWORK, PAPER, PHYSICS}
 EXAMPLES = sorted(set((ROOT / "examples").glob("*.py")) - _TESTED_APART)
 
 
@@ -38,6 +39,11 @@ def test_an_example_file_trains_and_its_sources_help(path):
         return
     without, helped = jaxcur.Evaluator(experiment).values([(), experiment.sources], "regret")
     assert helped > without
+
+
+def test_the_taught_agent_wins_where_a_dense_reward_misleads():
+    result = python(PHYSICS, "gate")
+    assert re.match(r"Solved gate .* The taught agent did best", result.stdout), result.stderr
 
 
 @pytest.mark.parametrize("path", TAUGHT, ids=lambda path: path.stem)

@@ -91,6 +91,7 @@ def _record(training: "Training") -> dict[str, object]:
         "final_interval",
         "diverged",
         "explanation",
+        "winner",
     )
     return {
         "final": training.final,
@@ -99,6 +100,7 @@ def _record(training: "Training") -> dict[str, object]:
         "device": training.device,
         "teachers": {
             name: {key: [getattr(record, key) for record in records] for key in keys}
+            | {"agents": [record.to_json()["agents"] for record in records]}
             for name, records in training.teachers.items()
         },
         "comparison": {

@@ -14,8 +14,7 @@ from jaxcur.exploration.record import ExplorationRecord
 from jaxcur.exploration.schedule import ExplorationSchedule
 from jaxcur.exploration.simulator import EpisodeProgress, SeededTask
 from jaxcur.exploration.solutions import Demos, Solution, Solutions, examples
-from jaxcur.learners.ppo.learner import PPO
-from jaxcur.learners.ppo.session import PpoSession
+from jaxcur.learners.imitating import ImitatingLearner, ImitatingSession
 from jaxcur.storage.archive import Arrays, prefixed, within
 from jaxcur.storage.teacher import set_state, state_of
 from jaxcur.tasks.buffer import Episodes, TaskValue
@@ -33,20 +32,20 @@ class Exploration:
 
     def __init__(
         self,
-        learner: PPO,
+        learner: ImitatingLearner,
         tasks: tuple[Task, ...],
         teacher: TaskSampler,
         schedule: ExplorationSchedule,
         seed: Sequence[int],
     ) -> None:
         self._learner, self._tasks, self._teacher = learner, tasks, teacher
-        self._schedule, self._rng = schedule, np.random.default_rng(seed)
+        self.schedule, self._rng = schedule, np.random.default_rng(seed)
         self._solutions, self._limits = Solutions(), np.array([task.max_steps for task in tasks])
 
     @functools.cached_property
     def _explorer(self) -> Explorer:
         """Most runs under `auto` never explore, and are spared this."""
-        algorithm, env = self._learner.algorithm, self._learner.env(self._tasks, False)
+        algorithm, env = self._learner.acting(self._tasks)
         bounds = self._tasks[-1].traits.action_bounds
         if env.pools:
             from jaxcur.envs.gymnasium.snapshots import sound_snapshots
@@ -64,21 +63,21 @@ class Exploration:
     def tell(self, ended: Episodes) -> None:
         """Takes episodes of training. Only those in the target say how the agent is doing."""
         own = self._teacher.in_target(ended.tasks)
-        self._schedule.tell(ended.returns[own], ended.lengths[own], self._teacher.wins(ended)[own])
+        self.schedule.tell(ended.returns[own], ended.lengths[own], self._teacher.wins(ended)[own])
 
     def explore(
-        self, agent: PpoSession, learned: int, interval: int, most: int
+        self, agent: ImitatingSession, learned: int, interval: int, most: int
     ) -> tuple[int, list[Found]]:
         """Returns the steps that it took, at `most` so many. `learned` are all of PPO's so far."""
-        schedule, by_return = self._schedule, self._teacher.scores_returns
+        schedule, by_return = self.schedule, self._teacher.scores_returns
         schedule.end_interval(learned, knows_success=not by_return)
-        if not (share := schedule.exploration_share(has_solutions=bool(self._worth_imitating()))):
+        if not (share := schedule.exploration_share(has_solutions=self.has_solutions)):
             return 0, []
         aim = Aim(
             self._wins, schedule.bar if by_return else np.inf, schedule.step_reward, self._limits
         )
         before, given = self._explorer.simulator.steps, (round(share * interval), most)
-        found = self._explorer.explore(agent.weights, self._new_level, aim, *given)
+        found = self._explorer.explore(agent.current_weights(), self._new_level, aim, *given)
         if found and not schedule.has_chance:
             schedule.has_chance = self._explorer.depends_on_chance(found[0])
         steps = self._explorer.simulator.steps - before
@@ -94,8 +93,8 @@ class Exploration:
         bounds = self._tasks[found.path.level.task.index].traits.action_bounds
         return np.clip(actions, *bounds) if bounds else actions
 
-    def imitate(self, agent: PpoSession) -> None:
-        algorithm, schedule = self._learner.algorithm, self._schedule
+    def imitate(self, agent: ImitatingSession) -> None:
+        (algorithm, _), schedule = self._learner.acting(self._tasks), self.schedule
         shape = _IMITATED_WITH_MEMORY if algorithm.settings.memory else _IMITATED
         minibatches = round(shape[0] * schedule.need)
         if minibatches and (solutions := self._worth_imitating()):
@@ -106,9 +105,14 @@ class Exploration:
                     examples(solutions, shape, self._rng), minibatches, fits_spread=closely
                 )
 
+    @property
+    def has_solutions(self) -> bool:
+        """Whether it has any that are worth imitating."""
+        return bool(self._worth_imitating())
+
     def _worth_imitating(self) -> list[Solution]:
         """Those whose return is nearer to the best one's than to the agent's."""
-        own = self._schedule.mean_return
+        own = self.schedule.mean_return
         better = self._solutions.better_than(own)
         best = max((each.total for each in better), default=own)
         return [each for each in better if each.total >= min(best, (own + best) / 2)]
@@ -129,17 +133,17 @@ class Exploration:
         record.way_back = self._explorer.simulator.way_back
         if found:
             record.solutions += len(found)
-            record.add_cost(steps, self._schedule.cost)
+            record.add_cost(steps, self.schedule.cost)
             level, actions = found[-1].path.level, self._actions(found[-1]).tolist()
             record.latest = {"task": self._tasks[level.task.index].name, "seed": level.seed}
             record.latest |= {"actions": actions, "return": float(found[-1].replay.progress.total)}
 
     def explanation(self, record: ExplorationRecord, steps: int) -> str:
         """Says which part an unsolved run is stuck at. Takes the steps of exploration."""
-        schedule = self._schedule
-        if not (steps or self._worth_imitating()):
-            return ""
-        if not self._worth_imitating():
+        schedule = self.schedule
+        if not self.has_solutions:
+            if not (steps and schedule.is_flat):  # With a signal, an agent needs no solutions.
+                return ""
             return (
                 f"It is stuck at finding solutions: {steps:,} steps of exploration have given "
                 f"{'none better than its own episodes' if record.solutions else 'none'}. Add "
@@ -159,7 +163,7 @@ class Exploration:
         explorer = self._explorer.to_arrays() if "_explorer" in vars(self) else {}
         return {
             "generator": np.array(json.dumps(self._rng.bit_generator.state)),
-            **prefixed("schedule/", state_of(self._schedule)),
+            **prefixed("schedule/", state_of(self.schedule)),
             **prefixed("solutions/", self._solutions.to_arrays()),
             **prefixed("explorer/", explorer),
         }
@@ -168,5 +172,5 @@ class Exploration:
         if explorer := within("explorer/", arrays):
             self._explorer.from_arrays(explorer, self._new_level().task)
         self._rng.bit_generator.state = json.loads(str(arrays["generator"]))
-        set_state(self._schedule, within("schedule/", arrays))
+        set_state(self.schedule, within("schedule/", arrays))
         self._solutions.from_arrays(within("solutions/", arrays))

@@ -8,6 +8,7 @@ import cloudpickle
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
+from jaxcur.learners.imitating import ImitatingLearner
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent, Agents, Learner
 from jaxcur.learners.session import Session, SessionStart
@@ -124,6 +125,11 @@ class BaseLearner(abc.ABC):
     def pickled(self, agent: Agent) -> bytes:
         """Returns an agent that has no `policy`, as its own learner knows it."""
         return cloudpickle.dumps(agent)
+
+    @property
+    def can_imitate(self) -> bool:
+        """Whether it is an `ImitatingLearner`, as exploring and demonstrations need."""
+        return isinstance(self, ImitatingLearner)
 
     def check_saving(self) -> None:
         if not self.saves_policies:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcur.envs.task import Task
+from jaxcur.learners.task_inputs import TaskInputs
 from jaxcur.tasks.buffer import TaskValue
 
 
@@ -30,6 +31,8 @@ class Plan:
     value_errors: bool = False  # Whether that teacher needs them.
     # Where the target has many tasks, evaluation is on those. This is from a seed and a count.
     draw_target: Callable[[np.ndarray, int], TaskValue] | None = None
+    # What the agent may be shown of each training episode's task.
+    task_inputs: TaskInputs | None = dataclasses.field(default=None, compare=False)
     keep_agents: bool = True  # If not, a learner may save the work of handing them back.
     # Whether there is so little to train that compile time counts for more than a fast loop.
     compile_quickly: bool = dataclasses.field(default=False, compare=False)

@@ -1,8 +1,9 @@
 """The settings of JAX that change results. Neither a thread nor a process inherits them."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent import futures
+from typing import TypeVar
 
 import jax
 
@@ -10,6 +11,7 @@ from jaxcur.xla import dynamic_batching
 from jaxcur.xla.device import current_device
 
 Settings = Mapping[str, object]
+Result = TypeVar("Result")
 
 _DEFAULTS: Settings = {
     "jax_enable_x64": False,
@@ -45,12 +47,23 @@ def in_this_thread(settings: Settings) -> Iterator[None]:
         yield
 
 
-def run_together(loops: Sequence[Callable[[], object]]) -> None:
+def run_together(loops: Sequence[Callable[[], Result]]) -> list[Result]:
     """Like `dynamic_batching.run_together`, on this thread's device and with its settings."""
+    return dynamic_batching.run_together(list(map(_as_in_this_thread, loops)))
+
+
+def run_in_threads(calls: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Makes the calls at the same time, on this thread's device and with its settings."""
+    with futures.ThreadPoolExecutor(len(calls)) as pool:
+        started = [pool.submit(_as_in_this_thread(call)) for call in calls[1:]]
+        return [calls[0](), *(each.result() for each in started)]
+
+
+def _as_in_this_thread(call: Callable[[], Result]) -> Callable[[], Result]:
     device, settings = current_device(), current()
 
-    def run(loop: Callable[[], object]) -> None:
+    def run() -> Result:
         with jax.default_device(device), in_this_thread(settings):
-            loop()
+            return call()
 
-    dynamic_batching.run_together([functools.partial(run, loop) for loop in loops])
+    return run

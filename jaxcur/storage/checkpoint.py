@@ -11,7 +11,6 @@ _FORMAT = 3
 _HEADER = (
     "record",
     "log_entries",
-    "next_update",
     "left_out",
     "is_last",
     "agent_digest",
@@ -22,10 +21,9 @@ _HEADER = (
 class Checkpoint(NamedTuple):
     """All but the arrays are in the order of `_HEADER`."""
 
-    arrays: Arrays  # Named "teacher/...", "learner/...", "best/..." and "candidates/...".
+    arrays: Arrays  # Named as in docs/reference/formats.md.
     record: Mapping[str, Any]  # The evaluations so far, as JSON.
     log_entries: int  # Any later ones in the log are written again.
-    next_update: int  # Of the teacher, in steps.
     left_out: Sequence[Sequence[int]]  # Of the family.
     is_last: bool = False  # Whether the run had ended.
     agent_digest: str = ""  # Of the file of the best agent.
@@ -71,7 +69,7 @@ class Checkpoint(NamedTuple):
         if header["format"] <= 2:
             from jaxcur.storage.migrations import checkpoint_2
 
-            header = checkpoint_2.upgraded(header)
+            header, arrays = checkpoint_2.upgraded(header, arrays, teacher)
         return cls(arrays, *(header[name] for name in _HEADER))
 
 

@@ -6,6 +6,7 @@ EXPLORE = "explore"  # A teacher of `train` alone. It chooses tasks as `none` do
 VERSION = 2
 METHODS = {
     "auto": "auto:Auto",
+    "frontier": "auto:Auto",  # In `train`, it neither races nor explores as `auto` does.
     "learnability": "learnability:Learnability",
     "progress": "progress:LearningProgress",
     "adr": "adr:Adr",
@@ -18,6 +19,11 @@ METHODS = {
     "uniform": "uniform:Uniform",
     "none": "uniform:TargetOnly",
 }
-
-
 TEACHERS = (*METHODS, EXPLORE)
+# The agents of a run of `train`: on the target alone, under a teacher, and imitating solutions.
+PLAIN, TAUGHT, EXPLORING = "plain", "taught", "exploring"
+
+
+def agent_of(teacher: str) -> str:
+    """Returns the name of the only agent of a run that is no race."""
+    return {"none": PLAIN, EXPLORE: EXPLORING}.get(teacher, TAUGHT)

@@ -73,11 +73,16 @@ class TaskSampler:
     def knows_wins(self) -> bool:
         return bool(self._function) or self._default.knows_wins
 
-    def _places_of(self, tasks: TaskValue) -> np.ndarray:
+    @property
+    def counts_successes(self) -> bool:
+        """Whether the scores are now the environment's own reports of success."""
+        return not self._function and self._default.has_success
+
+    def places_of(self, tasks: TaskValue) -> np.ndarray:
         return self._places[tasks.index] if tasks.place is None else tasks.place
 
     def in_target(self, tasks: TaskValue) -> np.ndarray:
-        return self._listing.family.target.holds(self._places_of(tasks))
+        return self._listing.family.target.holds(self.places_of(tasks))
 
     def draw_task(self, rng: np.random.Generator, *, of_target: bool) -> TaskValue:
         """Returns one from the target, or else as training would draw it."""
@@ -93,7 +98,7 @@ class TaskSampler:
     def wins(self, ended: Episodes) -> np.ndarray:
         """Says which episodes have met their goal, and learns nothing from them."""
         if self._function:
-            return self._scores(ended, self._places_of(ended.tasks)) >= 1
+            return self._scores(ended, self.places_of(ended.tasks)) >= 1
         if self._default.has_success or not np.isnan(ended.successes).all():
             return ended.successes > 0
         own = np.array(self._settings.own_thresholds)[ended.tasks.index]

@@ -23,7 +23,7 @@ def card_sizes(experiment: Experiment) -> dict[str, Any]:
     learner, traits = experiment.base_learner, experiment.family.final.traits
     is_robot = traits.costly_steps and traits.action_bounds and not learner.holds_gil
     updates = (experiment.total_steps or 0) / (ROLLOUT["agent.envs"] * ROLLOUT["agent.horizon"])
-    if not (learner.kind == "ppo" and is_robot and updates >= _FEWEST_UPDATES and is_accelerator()):
+    if not (learner.is_vectorized and is_robot and updates >= _FEWEST_UPDATES and is_accelerator()):
         return {}
     chosen = resolved_settings(experiment, LoopSettings())[1]
     defaults = {} if ROLLOUT.keys() & chosen else ROLLOUT | NETWORK | _EVALUATION

@@ -19,6 +19,7 @@ from jaxcur.stats import (
 )
 from jaxcur.tasks.target import Goals
 from jaxcur.text import TextTable, listed, number, plain, with_interval
+from jaxcur.training.race_summary import COMPARE, summary_of_run, summary_of_trials
 from jaxcur.training.record import RunRecord
 
 TIME = "censored_time_to_threshold"
@@ -183,6 +184,11 @@ class TeacherComparison:
             said = [f"{self.final} has no threshold, so no trial counts as solved."]
         elif unsolved := [i for i, record in enumerate(records) if record.solved_at is None]:
             said.append(f"Trial {unsolved[0]} did not. {records[unsolved[0]].explanation}")
+        for teacher, own in self.teachers.items():
+            if own[0].is_race and own[1:]:
+                said.append(summary_of_trials(teacher, own))
+            elif own[0].is_race:
+                said.append(f"With {teacher}: {summary_of_run(own[0])}")
         if len(self.teachers) > 1 and self.trials == 1:
             said.append("One trial cannot compare teachers; add trials.")
         elif len(self.teachers) > 1:
@@ -223,9 +229,14 @@ class TeacherComparison:
                 opening = opening[:-1] + explored
             whose = f"After {best:,}, its" if best == record.steps > record.solved_at else whose
         against = "" if math.isnan(threshold) else f", and the threshold is {number(threshold)}"
-        is_stuck = record.diverged or (against and record.solved_at is None)
-        said = f"{opening} {whose} return is {own} on new episodes{against}."
-        return f"{said} {record.explanation}" if is_stuck else said
+        said = [f"{opening} {whose} return is {own} on new episodes{against}."]
+        if record.is_race:
+            said.append(summary_of_run(record))
+        if record.diverged or (against and record.solved_at is None):
+            said.append(record.explanation)
+        if len(record.agents) > 1:
+            said.append(COMPARE)
+        return " ".join(said)
 
     def __repr__(self) -> str:
         if self.trials == len(self.teachers) == 1:

@@ -32,9 +32,9 @@ from jaxcur.training.folder import (
 from jaxcur.training.folder_agents import keep_agent_at_the_top, set_agents_aside
 from jaxcur.training.folder_trust import is_checkpoint_trusted, trust_checkpoint
 from jaxcur.training.log import Log
-from jaxcur.training.loop import LogEntry
 from jaxcur.training.record import RunRecord
-from jaxcur.training.settings import LoopSettings, budget_of, last_start
+from jaxcur.training.settings import LoopSettings, budget_of, last_start, most_agents
+from jaxcur.training.team import LogEntry
 from jaxcur.training.worker_job import Message, TrainingJob, run_jobs, runs_side_by_side
 
 _SECONDS_TO_WAIT = 0.02
@@ -88,7 +88,7 @@ class Driver:
         if self._ranks and own.get(self.best_run) not in self.unfinished:
             self._copy_to_the_top(self.best_run)
         self._steps = {name: self.records[name].steps for name in self.unfinished}
-        self._returns: dict[RunName, float] = {}
+        self._returns: dict[tuple[RunName, str | None], float] = {}  # By run and agent.
 
     def _check(self, path: Path, checkpoint: Checkpoint, trust: bool) -> None:
         if not (trust or checkpoint.is_safe or is_checkpoint_trusted(path)):
@@ -123,7 +123,11 @@ class Driver:
         self._bar, learner, fit = bar, self._experiment.base_learner, sys.maxsize
         if workers.shares_memory:
             needs = learner.memory_needs(self._experiment.family.tasks, self._total)
-            fit = memory.how_many_fit(needs, "one agent")
+            agents = max(
+                most_agents(self._experiment, method, self._settings)
+                for method in self._methods.values()
+            )
+            fit = max(1, memory.how_many_fit(needs, "one agent") // agents)
         waiting = collections.deque(self._batches(workers))
         running = set[futures.Future[list[Message]]]()
         if bar:
@@ -199,13 +203,15 @@ class Driver:
         before = self._steps[name]
         for entry in message.entries:
             self._steps[name] = entry["steps"]
+            agent = entry.get("agent")
             if entry["kind"] == "evaluation" and entry["return"] is not None:
-                self._returns[name] = entry["return"]
-            if (tasks := entry.get("tasks")) and name in self._returns:
+                self._returns[name, agent] = entry["return"]
+            if (tasks := entry.get("tasks")) and (name, agent) in self._returns:
                 which = f"{name.teacher} {name.trial}: " if self.unfinished[1:] else ""
+                which += f"{agent} agent, " if agent else ""
                 commonest = max(tasks, key=tasks.get)
                 bar.best = (
-                    f"{which}return {number(self._returns[name])}, training on "
+                    f"{which}return {number(self._returns[name, agent])}, training on "
                     f"{commonest} ({tasks[commonest] / entry['episodes']:.0%})"
                 )
         bar(self._steps[name] - before)

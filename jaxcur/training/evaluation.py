@@ -13,12 +13,12 @@ from jaxcur.stats import Interval, mean_and_interval
 from jaxcur.storage.archive import Arrays
 from jaxcur.tasks.target import reaches
 from jaxcur.training.confirmation import decision
-from jaxcur.training.race import race
-from jaxcur.training.record import Measurement, RunRecord
-from jaxcur.training.settings import LoopSettings, budget_of, last_start
+from jaxcur.training.playoff import play_off
+from jaxcur.training.record import AgentAt, Measurement, RunRecord
+from jaxcur.training.settings import LoopSettings, last_start
 
 _AGENT = np.array([0])  # The session's only one.
-_TEST, _HELD_OUT, _RACE = 1, 2, 3  # Each has seeds of its own.
+_TEST, _HELD_OUT, _PLAYOFF, _UNTRAINED = 1, 2, 3, 4  # Each has seeds of its own.
 
 
 class TargetEvaluation:
@@ -29,7 +29,7 @@ class TargetEvaluation:
     ) -> None:
         learner, metrics = experiment.base_learner, experiment.metrics
         target = experiment.family.final
-        self._target, self._loop, self._total = target, loop, budget_of(experiment)
+        self._target, self._loop = target, loop
         self._seeds = trial_seeds(experiment.seed, f"\n{target.name}", [trial])
         self._threshold, self._last_start = experiment.goals.threshold, last_start(experiment)
         self._return_bounds = experiment.return_bounds[experiment.finals[0]]
@@ -46,28 +46,39 @@ class TargetEvaluation:
         self._every = learner.rollout_steps * math.ceil(every / learner.rollout_steps)
         self._growth = 0 if metrics.evaluate_steps else loop.evaluation_growth
 
-    def next_after(self, record: RunRecord) -> int:
-        """Returns the steps of the next evaluation. Only the last depends on the budget."""
-        due, earliest = 0, record.evaluated_at + 1.0
+    def next_after(self, evaluated_at: int, earlier: Sequence[Measurement]) -> int:
+        """Returns an agent's own steps at its next evaluation. The budget has no part in that.
+
+        Args:
+          evaluated_at: Its own steps at the last one, or -1.
+          earlier: All of its evaluations so far.
+        """
+        due, earliest = 0, evaluated_at + 1.0
         if self._share and self._is_spaced:
-            earliest = max(earliest, self._cost(record.evaluations) / self._share)
+            earliest = max(earliest, self._cost(earlier) / self._share)
         while due < earliest:
             due += self._every * max(1, int(self._growth * due / self._every))
-        return min(due, self._total)
+        return due
 
     def _cost(self, measurements: Sequence[Measurement]) -> float:
         """Where a learner does not say, each episode is taken to last to its limit."""
         longest = self._target.max_steps
         return sum(m.episodes * longest if math.isnan(m.cost) else m.cost for m in measurements)
 
-    def measure(self, session: Session, steps: int) -> Measurement:
-        before, seeds = session.evaluation_steps[0], derived_seeds(self._seeds, np.array([steps]))
+    def measure(self, session: Session, agent: AgentAt) -> Measurement:
+        before = session.evaluation_steps[0]
+        seeds = derived_seeds(self._seeds, np.array([agent.steps]))
         (mean,) = session.evaluate(self._target, _AGENT, seeds, self._episodes).tolist()
-        return Measurement(steps, mean, float(session.evaluation_steps[0] - before), self._episodes)
+        cost = float(session.evaluation_steps[0] - before)
+        return Measurement(agent.steps, mean, cost, self._episodes, agent.name)
 
-    def is_worth_a_test(self, record: RunRecord) -> bool:
-        """Whether the last evaluation is promising, and a test can be afforded."""
-        mean = record.evaluations[-1].mean_return
+    def measure_episodes(self, session: Session, agent: AgentAt) -> tuple[Measurement, np.ndarray]:
+        """Like `measure`. It also gives each episode's return, which is slow for some learners."""
+        return next(self._rounds(session, agent, _UNTRAINED))
+
+    def is_worth_a_test(self, measured: Measurement, record: RunRecord) -> bool:
+        """Whether an evaluation is promising, and a test can be afforded."""
+        mean = measured.mean_return
         if not reaches(mean, self._threshold) or (True, mean) <= record.rank:
             return False
         spent = self._cost(record.confirmations)
@@ -78,12 +89,17 @@ class TargetEvaluation:
             or spent <= self._loop.confirmation_share * record.steps
         )
 
-    def confirm(self, session: Session, record: RunRecord) -> tuple[Measurement, bool]:
-        """Plays new episodes until the sequential test has decided, and says whether it passed."""
+    def confirm(
+        self, session: Session, evaluated: Measurement, record: RunRecord
+    ) -> tuple[Measurement, bool]:
+        """Plays new episodes until the sequential test has decided, and says whether it passed.
+
+        The tests of all of a run's agents share one error rate.
+        """
         if self._is_exact:
-            return record.evaluations[-1]._replace(cost=0, episodes=0), True
+            return evaluated._replace(cost=0, episodes=0), True
         tests = len(record.confirmations)
-        for measured, returns in self._rounds(session, record.steps, _TEST):
+        for measured, returns in self._rounds(session, evaluated.of, _TEST):
             if (passed := decision(returns, self._threshold, tests)) is not None:
                 return measured, passed
         raise AssertionError
@@ -91,43 +107,42 @@ class TargetEvaluation:
     def is_choice_open(self, record: RunRecord) -> bool:
         """Whether luck may have decided which candidate leads, at the end of a run."""
         is_just_solved = record.solved_at == record.steps
-        is_flat = len({each.mean_return for each in record.evaluations}) == 1
-        return not (self._is_exact or is_just_solved or is_flat)
+        return not (self._is_exact or is_just_solved or record.is_flat)
 
     def choose(
-        self, session: Session, agents: Mapping[int, Arrays], record: RunRecord
-    ) -> tuple[int, list[Measurement]]:
-        """Races some agents on new episodes.
+        self, session: Session, agents: Mapping[AgentAt, Arrays], record: RunRecord
+    ) -> tuple[AgentAt, list[Measurement]]:
+        """Holds a play-off among some agents, on new episodes.
 
         Args:
           session: Plays for each agent in turn.
-          agents: By their steps of learning. Among equals, the first wins.
+          agents: The arrays of each. Among equals, the first wins.
           record: Of the run, at its end.
 
         Returns:
-          The winner's steps of learning, and what was measured of each agent.
+          The winner, and what was measured of each agent.
         """
-        returns, costs = dict[int, np.ndarray](), dict.fromkeys(agents, 0.0)
+        returns, costs = dict[AgentAt, np.ndarray](), dict.fromkeys(agents, 0.0)
 
-        def play(agent: int, number: int) -> tuple[np.ndarray, float]:
+        def play(agent: AgentAt, number: int) -> tuple[np.ndarray, float]:
             session.from_arrays(agents[agent])
-            played, cost = self._round(session, record.steps, _RACE, number)
+            played, cost = self._round(session, record.steps, _PLAYOFF, number)
             returns[agent] = np.append(returns.get(agent, []), played)
             costs[agent] += cost
-            return played, self._cost([Measurement(agent, math.nan, cost, len(played))])
+            return played, self._cost([Measurement(agent.steps, math.nan, cost, len(played))])
 
         budget = max(1, self._loop.confirmation_share * record.steps) if self._share else math.inf
-        passed = [each.measured.steps for each in record.candidates if each.is_confirmed]
-        winner = race(list(agents), play, budget, passed)
+        passed = [each.measured.of for each in record.candidates if each.is_confirmed]
+        winner = play_off(list(agents), play, budget, passed)
         return winner, [
-            Measurement(agent, float(own.mean()), costs[agent], len(own))
+            Measurement(agent.steps, float(own.mean()), costs[agent], len(own), agent.name)
             for agent, own in returns.items()
         ]
 
     def held_out(
-        self, session: Session, agent: int, record: RunRecord
+        self, session: Session, agent: AgentAt, record: RunRecord
     ) -> tuple[Measurement, Interval | None]:
-        """Scores the agent from so many steps. It also returns the 95% interval of the mean."""
+        """Scores the session's agent. It also returns the 95% interval of the mean."""
         most = 1 if self._is_exact else self._loop.held_out_episodes
         budget = self._share * record.steps / 2 if self._share else math.inf
         for measured, returns in self._rounds(session, agent, _HELD_OUT):
@@ -137,14 +152,15 @@ class TargetEvaluation:
         return measured, None if math.isnan(interval[0]) else interval
 
     def _rounds(
-        self, session: Session, steps: int, purpose: int
+        self, session: Session, agent: AgentAt, purpose: int
     ) -> Iterator[tuple[Measurement, np.ndarray]]:
         """Yields all returns so far after each round."""
         returns, total_cost = np.empty(0), 0.0
         for number in itertools.count():
-            played, cost = self._round(session, steps, purpose, number)
+            played, cost = self._round(session, agent.steps, purpose, number)
             returns, total_cost = np.append(returns, played), total_cost + cost
-            yield Measurement(steps, float(returns.mean()), total_cost, len(returns)), returns
+            mean = float(returns.mean())
+            yield Measurement(agent.steps, mean, total_cost, len(returns), agent.name), returns
 
     def _round(
         self, session: Session, steps: int, purpose: int, number: int

@@ -14,7 +14,15 @@ from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.tasks.family import Family
 
 # The slowest to draw come first.
-FIGURES = ("task_shares", "axis_shares", "axis_scores", "solution_cost", "curves", "final_score")
+FIGURES = (
+    "task_shares",
+    "axis_shares",
+    "axis_scores",
+    "solution_cost",
+    "curves",
+    "agents",
+    "final_score",
+)
 CHECKPOINT, POLICY, AGENT = "checkpoint.npz", "policy.npz", "agent.pickle"
 LAST = "last-"  # In front of either name, for a run's last agent.
 ELSEWHERE = "choose another folder with --out"

@@ -14,7 +14,7 @@ from jaxcur.experiments.identity import digest_by_name, identity
 from jaxcur.experiments.loading import Origin
 from jaxcur.experiments.task_files import OUTPUT, file_digests
 from jaxcur.files import read_bytes, write_text
-from jaxcur.storage.migrations.defaults import WITHOUT_STATISTICS
+from jaxcur.storage.migrations.defaults import LATER_PPO_SETTINGS
 from jaxcur.storage.training_folder import ABOUT, FolderInfo
 from jaxcur.tasks.axes import Axis, Discrete
 from jaxcur.tasks.listing import Listing
@@ -71,7 +71,7 @@ def claim(
             kept = found.settings.keys() & info.settings.keys() - {*found.chosen, *info.chosen}
             changes = {n: found.settings[n] for n in kept if found.settings[n] != info.settings[n]}
             if changes and found.settings.get("agent.kind") in (None, info.settings["agent.kind"]):
-                digested = {n: x for n, x in changes.items() if n not in WITHOUT_STATISTICS}
+                digested = {n: x for n, x in changes.items() if n not in LATER_PPO_SETTINGS}
                 before = _info(*with_settings(experiment, loop, digested), info.code, starts)
                 experiment, loop = with_settings(experiment, loop, changes)
                 settings = resolved_settings(experiment, loop)[0]

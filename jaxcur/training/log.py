@@ -37,11 +37,15 @@ class Log:
         if not self._writer:
             return
         for entry in entries:
-            values = {k: v for k, v in entry.items() if k not in ("kind", "steps", "tasks")}
+            values = {
+                k: v for k, v in entry.items() if k not in ("kind", "steps", "agent", "tasks")
+            }
             scalars = {f"{entry['kind']}/{k}": v for k, v in values.items() if v is not None}
             scalars |= {f"episodes_in/{name}": n for name, n in entry.get("tasks", {}).items()}
+            # Each agent of a race has charts of its own.
+            suffix = f"/{entry['agent']}" if "agent" in entry else ""
             for tag, value in scalars.items():
-                self._writer.add_scalar(tag, value, entry["steps"])
+                self._writer.add_scalar(tag + suffix, value, entry["steps"])
 
     def close(self) -> None:
         if self._writer:

@@ -1,46 +1,36 @@
-"""The training loop: propose tasks, act and learn, tell the teacher, explore, and evaluate."""
+"""The training loop: evaluate whichever agent is due, and else train, until the run is over."""
 
-import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxcur.errors import InputError, NotFinite
+from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.solutions import Demos
-from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import NEVER, Session, SessionStart
-from jaxcur.storage.archive import Archive, Arrays, prefixed, within
+from jaxcur.storage.archive import Archive
 from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.storage.policy import policy_bytes
-from jaxcur.tasks.buffer import Episodes
 from jaxcur.teachers.kinds import MakeMethod
-from jaxcur.teachers.names import DEFAULT_METHOD
-from jaxcur.teachers.sampler import TaskSampler
-from jaxcur.teachers.status import status_of
+from jaxcur.training.best_agents import BestAgents
+from jaxcur.training.diagnosis import diagnosis
 from jaxcur.training.evaluation import TargetEvaluation
-from jaxcur.training.race import CANDIDATES
-from jaxcur.training.record import Candidate, Measurement, RunRecord
-from jaxcur.training.settings import (
-    LoopSettings,
-    last_start,
-    obstacle_to_exploring,
-    schedule_for,
-    teacher_and_plan,
-)
-from jaxcur.training.task_counts import episodes_by_task
+from jaxcur.training.record import AgentAt, AgentRecord, Measurement, RunRecord
+from jaxcur.training.settings import LoopSettings, last_start
+from jaxcur.training.team import LogEntry, Team
 
 if TYPE_CHECKING:
-    from jaxcur.exploration.exploration import Exploration
-    from jaxcur.learners.ppo.session import PpoSession
     from jaxcur.parallel.env_workers import EnvWorkers
-
-LogEntry = dict[str, Any]
 
 
 class TrainingLoop:
-    """One agent under one teacher, until the target is solved or the budget is spent."""
+    """One trial of one teacher, until the target is solved or the budget is spent.
+
+    Args:
+      init: A policy from which the agents start.
+      env_workers: Processes that may step Python environments.
+      cores: How many it may keep busy. No result depends on that.
+    """
 
     def __init__(
         self,
@@ -48,263 +38,142 @@ class TrainingLoop:
         settings: LoopSettings,
         method: str | MakeMethod,
         trial: int,
+        *,
         init: Archive | None = None,
         demos: Demos | None = None,
         env_workers: "EnvWorkers | None" = None,
+        cores: int = 1,
     ) -> None:
-        self._teaching, self._plan = teacher_and_plan(experiment, method, settings)
-        # A trial has the same seed under every teacher.
-        names = "\n".join(task.name for task in experiment.family.tasks)
-        seeds = trial_seeds(experiment.seed, names, [trial])
-        self._teacher = TaskSampler(self._teaching, int(seeds[0, 0]))
-        lengths, buffers = np.array([experiment.total_steps]), [self._teacher.buffer]
-        self._start = SessionStart(
-            self._plan,
-            [None],
-            seeds,
-            lengths,
-            buffers=buffers,
-            policy=init,
-            env_workers=env_workers,
+        self.team = Team(
+            experiment, settings, method, trial, init=init, env_workers=env_workers, cores=cores
         )
-        self._learner, self._target = experiment.base_learner, experiment.family.final
-        self._agent = self._learner.session(self._start)
-        self._evaluation = TargetEvaluation(experiment, settings, trial, self._teaching.every)
-        self.record, self._next_update = RunRecord(), self._teaching.every
-        self._kept: dict[int, Arrays] = {}  # The candidates and the best agent, by their steps.
-        self._last_start, self._exploration = last_start(experiment), None
-        is_barred = method == DEFAULT_METHOD and self._learner.kind == "ppo"
-        obstacle = is_barred and obstacle_to_exploring(experiment)
-        self._unexplored = f" It did not explore, because that {obstacle}." if obstacle else ""
-        if schedule := schedule_for(experiment, method, settings):
-            from jaxcur.exploration.exploration import Exploration
+        self._experiment, self._last_start = experiment, last_start(experiment)
+        self._evaluation = TargetEvaluation(experiment, settings, trial, self.team.teaching.every)
+        self._best_agents = BestAgents()
+        agents = {name: AgentRecord() for name in self.team.agents}
+        self.record = RunRecord(agents=agents, is_race=self.team.is_race)
+        if demos:
+            self.team.start_from(demos, self.record)
 
-            given: Any = self._learner, self._plan.tasks, self._teacher, schedule, [*seeds[0], 1]
-            self._exploration = Exploration(*given)
-            if demos:
-                self._exploration.start_from(demos, self._target)
-                self.record.steps = self.record.exploration_steps = demos.steps
-
-    def run(self, *, keep_going: bool) -> Iterator[LogEntry]:
-        """Trains, and yields the entries of its log. A checkpoint can be made after any of them."""
-        agent, teacher, exploration = self._agent, self._teacher, self._exploration
-        evaluation, record = self._evaluation, self.record
-
-        while not record.is_over(self._last_start, keep_going):
-            due, learned = evaluation.next_after(record), record.steps - record.exploration_steps
-            if record.steps < due and record.steps <= self._last_start:
-                # Propose: each episode that begins from now on takes its task from this buffer.
-                agent.buffers = [teacher.buffer]
-
-                # Act and learn.
-                stop = np.array([min(learned + self._whole_rollouts(due), self._next_update)])
-                steps, _, (ended,) = agent.advance(stop, np.array([NEVER]))
-                record.steps += (taken := int(steps[0]) - learned)
-                self._check_numbers(ended.returns)
-
-                # Tell the teacher how each episode went.
-                teacher.tell(ended)
-                if exploration:
-                    exploration.tell(ended)
-                if learned + taken >= self._next_update:
-                    self._next_update += self._teaching.every
-                    entry = self._training_entry(*teacher.update())
-
-                    # Explore, and imitate the solutions.
-                    if exploration and not record.diverged:
-                        entry |= self._explore(exploration)
-                    yield entry
-                continue
-
-            # Evaluate. A mean that reaches the threshold has to pass a test on new episodes.
-            record.evaluations.append(measured := evaluation.measure(agent, record.steps))
-            self._check_numbers(measured.mean_return)
-            entry = {"kind": "evaluation", "steps": record.steps, "return": measured.mean_return}
-            self._keep_if_good(measured, is_confirmed=False)
-            if not record.diverged and evaluation.is_worth_a_test(record):
-                measured, passed = evaluation.confirm(agent, record)
-                record.confirmations.append(measured)
-                entry |= {"confirmed_return": measured.mean_return, "passed": passed}
-                if passed:
-                    self._keep_if_good(measured, is_confirmed=True)
-                    if record.solved_at is None:
-                        record.solved_at = record.steps
-            yield entry
+    def run(self, *, keep_going: bool) -> Iterator[list[LogEntry]]:
+        """Trains, and yields lines of its log. A checkpoint can be made after any yield."""
+        record = self.record
+        while True:
+            is_over = record.is_over(self._last_start, keep_going)
+            if name := self._due_for_evaluation(is_over):
+                yield [self._evaluate(name, may_test=keep_going or record.solved_at is None)]
+            elif is_over:
+                break
+            elif entries := self.team.train(record, self._next_evaluation):
+                yield entries
 
         # Choose among the best agents, and score the winner on episodes that had no part in that.
-        record.explanation, scored = self._explanation(), len(record.held_out)
+        scored, leader = len(record.held_out), self.team.leader
         if record.best and record.chosen_at != record.steps:
-            self._choose_agent()
+            last = {AgentAt(record.steps, leader): self.team.agents[leader].session}
+            spare = self.team.spare_session()
+            self._best_agents.choose(
+                record, self._evaluation, spare, {} if record.diverged else last
+            )
+        record.explanation = diagnosis(self._experiment, self.team, record)
         if len(record.held_out) > scored:
-            yield {"kind": "end", "steps": record.steps, "confirmed_return": record.final_return}
+            entry = self.team.log_entry("end", record, record.winner)
+            yield [entry | {"confirmed_return": record.final_return}]
 
-    def _whole_rollouts(self, due: int) -> int:
-        """Returns the steps of learning from now until those `due`, within the budget."""
-        size, steps = self._learner.rollout_steps, self.record.steps
-        return size * min(math.ceil((due - steps) / size), (self._plan.length - steps) // size)
+    def _next_evaluation(self, name: str) -> int:
+        """Returns the agent's own steps at its next one."""
+        evaluated_at = self.team.agents[name].evaluated_at
+        return self._evaluation.next_after(evaluated_at, self.record.evaluations_of(name))
 
-    def _explore(self, exploration: "Exploration") -> LogEntry:
-        record, agent = self.record, cast("PpoSession", self._agent)
-        learned, left = record.steps - record.exploration_steps, self._plan.length - record.steps
-        steps, found = exploration.explore(agent, learned, self._teaching.every, left)
-        exploration.imitate(agent)
-        if not steps:
-            return {}
-        record.steps += steps
-        record.exploration_steps += steps
-        exploration.write_down(record.exploration, record.steps, found)
-        return {"steps": record.steps, "exploration_steps": steps, "solutions": len(found)}
+    def _due_for_evaluation(self, is_over: bool) -> str | None:
+        """Each agent has a schedule in its own steps, and a last evaluation when the run ends."""
+        record, leader = self.record, self.team.leader
+        if not is_over and record.steps > self._last_start:
+            return leader
+        for name in dict.fromkeys([leader, *self.team.agents]):
+            agent = self.team.agents[name]
+            due = agent.evaluated_at + 1 if is_over else self._next_evaluation(name)
+            if agent.standing.steps >= due and not record.agents[name].diverged:
+                return name
+        return None
 
-    def _check_numbers(self, returns: np.ndarray | float) -> None:
-        self.record.diverged |= self._agent.has_diverged()
-        if not (self.record.diverged or np.isfinite(returns).all()):
-            raise NotFinite("a reward is")
+    def _evaluate(self, name: str, *, may_test: bool) -> LogEntry:
+        """A mean that reaches the threshold has to pass a test on new episodes."""
+        record, evaluation, session = self.record, self._evaluation, self.team.agents[name].session
+        measured = self._measure(name)
+        entry = self.team.log_entry("evaluation", record, name) | {"return": measured.mean_return}
+        is_sound, passed = not record.agents[name].diverged, False
+        if is_sound or not record.best:
+            self._best_agents.consider(record, measured, session, is_confirmed=False)
+        if is_sound and may_test and evaluation.is_worth_a_test(measured, record):
+            tested, passed = evaluation.confirm(session, measured, record)
+            record.confirmations.append(tested)
+            entry |= {"confirmed_return": tested.mean_return, "passed": passed}
+            if passed:
+                self._best_agents.consider(record, tested, session, is_confirmed=True)
+        has_solved = passed and record.solved_at is None
+        record.add_evaluation(measured, on_curve=has_solved or name == self.team.leader)
+        if has_solved:
+            record.solved_at, self.team.leader = record.steps, name
+        return entry
 
-    def _keep_if_good(self, measured: Measurement, *, is_confirmed: bool) -> None:
-        """Makes the current agent a candidate if it ranks high enough. Among equals it leads."""
-        record = self.record
-        if record.diverged and record.best:
-            return
-        earlier = [each for each in record.candidates if each.measured.steps != measured.steps]
-        candidates = [Candidate(measured, is_confirmed), *earlier]
-        candidates.sort(key=lambda each: each.rank, reverse=True)
-        record.candidates = candidates[:CANDIDATES]
-        record.best, record.is_confirmed = record.candidates[0]
-        self._kept = {
-            steps: self._agent.agent_arrays() if steps == measured.steps else self._kept[steps]
-            for steps in (each.measured.steps for each in record.candidates)
-        }
-
-    def _choose_agent(self) -> None:
-        """Chooses the run's agent among the candidates, and scores it on held-out episodes.
-
-        The candidates stay as they are, so a run that is later extended is not affected.
-        """
-        record, evaluation = self.record, self._evaluation
-        agents = {
-            each.measured.steps: self._kept[each.measured.steps] for each in record.candidates
-        }
-        winner = record.candidates[0].measured.steps
-        session = self._learner.session(self._start)
-        if evaluation.is_choice_open(record):
-            if not record.diverged and record.steps not in agents:
-                agents[record.steps] = self._agent.agent_arrays()
-            winner, raced = evaluation.choose(session, agents, record)
-            record.races += raced
-        session.from_arrays(agents[winner])
-        if not (record.held_out and record.held_out[-1].steps == winner):
-            measured, record.final_interval = evaluation.held_out(session, winner, record)
-            record.held_out.append(measured)
-        session.finish()
-        self._kept[winner] = agents[winner]
-        record.best, record.chosen_at = record.held_out[-1], record.steps
-
-    @property
-    def _best(self) -> Arrays:
-        return self._kept[self.record.best.steps] if self.record.best else {}
-
-    def _session_with(self, agent: Arrays) -> Session:
-        session = self._learner.session(self._start)
-        session.from_arrays(agent)
-        return session
+    def _measure(self, name: str) -> Measurement:
+        """Evaluates an agent, and tells the race."""
+        record, agent = self.record, self.team.agents[name]
+        at, returns = AgentAt(record.steps, name), np.empty(0)
+        # Agents begin alike, so one evaluation serves all. Its spread shows if there is a signal.
+        is_shared = len(self.team.agents) > 1 and not record.evaluations
+        if is_shared:
+            measured, returns = self._evaluation.measure_episodes(agent.session, at)
+        else:
+            measured = self._evaluation.measure(agent.session, at)
+        agent.check_numbers(measured.mean_return)
+        self.team.note_divergence(record, name)
+        for each in self.team.agents if is_shared else [name]:
+            own = self.team.agents[each]
+            # A last evaluation out of turn must not steer a run that is later extended.
+            if own.standing.steps >= self._next_evaluation(each):
+                own.standing.evaluations.add(own.standing.steps, measured.mean_return)
+            own.standing.tell(returns, np.empty(0))
+            own.evaluated_at = own.standing.steps
+            record.agents[each].latest_return = measured.mean_return
+        return measured
 
     def agent_file(self, *, last: bool = False) -> bytes:
-        """Returns the best agent, or the `last`, as a policy. A user's own agent is pickled."""
-        session = self._session_with(self._agent.agent_arrays() if last else self._best)
+        """Returns the best agent, or the leader as it is at `last`, as a policy.
+
+        A user's own agent is pickled.
+        """
+        learner, session = self._experiment.base_learner, self.team.spare_session()
+        if last:
+            session.from_arrays(self.team.agents[self.team.leader].session.agent_arrays())
+        else:
+            session.from_arrays(self._best_agents.best(self.record))
         ((_, (agents,), curve),) = session.finish()
-        if not self._learner.saves_policies:
-            return self._learner.pickled(agents[0])
-        return policy_bytes(
-            self._learner.policy(agents, self._target), diverged=bool(curve.diverged[0])
-        )
+        if not learner.saves_policies:
+            return learner.pickled(agents[0])
+        policy = learner.policy(agents, self._experiment.family.final)
+        return policy_bytes(policy, diverged=bool(curve.diverged[0]))
 
     def close(self) -> None:
-        self._agent.finish()
-
-    def _training_entry(self, episodes: Episodes, scores: np.ndarray) -> LogEntry:
-        (losses,), names = self._agent.losses, [task.name for task in self._plan.tasks]
-        return {
-            "kind": "training",
-            "steps": self.record.steps,
-            "episodes": len(scores),
-            "return": float(episodes.returns.mean()) if len(scores) else math.nan,
-            "score": float(scores.mean()) if len(scores) else math.nan,
-            **losses,
-            "tasks": episodes_by_task(
-                self._teaching.listing, names, self._target.name, episodes.tasks
-            ),
-        }
-
-    def _explanation(self) -> str:
-        if self.record.diverged:
-            return "The weights diverged; lower the step size."
-        record, exploration = self.record, self._exploration
-        said = exploration and exploration.explanation(record.exploration, record.exploration_steps)
-        if said and record.solved_at is None:
-            return said
-        return self._teachers_explanation() + self._unexplored * (record.solved_at is None)
-
-    def _teachers_explanation(self) -> str:
-        history, record = self._teacher.teacher.history, self.record
-        if self._teacher.scores_returns and history.family.size == 1 and record.solved_at is None:
-            return _trend(record)  # Scores that only rescale one task's returns say nothing more.
-        status = status_of(history, knows_wins=self._teacher.knows_wins)
-        if self._teacher.scores_returns:
-            return (
-                f"{status.explanation} These scores come from returns; for a clearer signal, set "
-                "success under [metrics]."
-            )
-        slow = status.is_won and record.solved_at is None
-        return status.explanation + slow * " Its return needs more steps, or a lower threshold."
+        self.team.close()
 
     def checkpoint(self, log_entries: int) -> Checkpoint:
-        teacher, learner = self._teacher.to_arrays(), self._agent.to_arrays()
-        candidates: dict[str, np.ndarray] = {}
-        for steps in self._other_candidates():
-            candidates |= prefixed(f"candidates/{steps}/", self._kept[steps])
         return Checkpoint(
-            arrays=prefixed("teacher/", teacher)
-            | prefixed("learner/", learner)
-            | prefixed("best/", self._best)
-            | candidates
-            | prefixed("exploration/", self._exploration.to_arrays() if self._exploration else {}),
+            arrays=self.team.to_arrays() | self._best_agents.to_arrays(self.record),
             record=self.record.to_json(),
             log_entries=log_entries,
-            next_update=self._next_update,
-            left_out=self._teaching.listing.family.left_out,
+            left_out=self.team.teaching.listing.family.left_out,
         )
 
     def resume(self, checkpoint: Checkpoint) -> None:
         """It may be from a run with another budget."""
+        self.record = RunRecord.from_json(checkpoint.record)
         try:
-            self._agent.from_arrays(within("learner/", checkpoint.arrays))
-            self._teacher.from_arrays(within("teacher/", checkpoint.arrays))
-            if self._exploration:
-                self._exploration.from_arrays(within("exploration/", checkpoint.arrays))
+            self.team.from_arrays(checkpoint.arrays, self.record)
         except (KeyError, ValueError) as error:
             raise InputError(
                 f"the checkpoint does not fit the agent ({error!r}), so the code of the domain or "
                 "the learner has changed; choose another folder"
             ) from None
-        self.record = RunRecord.from_json(checkpoint.record)
-        self._next_update = checkpoint.next_update
-        for steps in self._other_candidates():
-            self._kept[steps] = within(f"candidates/{steps}/", checkpoint.arrays)
-        if self.record.best:
-            self._kept[self.record.best.steps] = within("best/", checkpoint.arrays)
-
-    def _other_candidates(self) -> list[int]:
-        """Returns the steps of each candidate but the best agent, which a checkpoint has anyway."""
-        best = self.record.best
-        steps = (each.measured.steps for each in self.record.candidates)
-        return [each for each in steps if not best or each != best.steps]
-
-
-def _trend(record: RunRecord) -> str:
-    steps, returns = record.curve
-    if steps[returns.argmax()] > 0.75 * record.steps:
-        return "Its best evaluation was in the last quarter of the run, so more steps may help."
-    return (
-        "The last quarter of the run gave no better evaluation. Easier variants, or other settings "
-        "under [agent], may help."
-    )
+        self._best_agents.from_arrays(checkpoint.arrays, self.record)

@@ -1,64 +1,192 @@
-"""Chooses a run's agent among its best candidates, on new episodes.
+"""The rule by which `auto` shares one budget among separate agents.
 
-The greatest of many noisy evaluations is often the luckiest. So at the end of a run the leading
-agents and the last one play the same new episodes, round by round. One that is clearly behind drops
-out at once, and as the episodes are spent the field narrows to two, which so play the most.
+The *plain* agent trains on the target alone, and the *taught* one on the tasks that a teacher
+picks. The *exploring* one is a copy of the taught agent, or else of the plain one, and is made once
+there is a solution to imitate. The leaders get equal steps. The others get a small share, so that
+they can still take the lead. docs/training/auto.md has the rule in words.
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from jaxcur.stats import paired_gain, verdict
+from jaxcur.storage.teacher import saved_as
+from jaxcur.tasks.target import reaches
+from jaxcur.teachers.names import EXPLORING, PLAIN, TAUGHT
+from jaxcur.training.trend import Trend, difference
 
-CANDIDATES = 4  # Besides the last agent. A checkpoint holds the weights of each.
-MOST_EPISODES = 200  # For each agent.
-_FEWEST_EPISODES = 10  # Before any agent is called clearly behind.
+FOLLOWERS_SHARE = 1 / 16  # Of a leader's steps of learning.
+# An agent is on course if it would get there in so many times its steps so far. Exploration is
+# tried at half of that, since it changes only a copy.
+_PATIENCE = 6
+# In the teacher's intervals: how long a new agent is taken to be on course, and how long continuous
+# actions are learned from a signal before any exploring. A lucky sequence of forces seldom works
+# twice, so it is worth far less than a sequence of discrete moves.
+_TRIAL, _WAIT_IF_CONTINUOUS = 4, 32
+_LATEST_EPISODES, _NEARLY_ALL = 128, 0.8
+_LEAST_REACH = 0.01  # Below this, the variants give no signal either.
+_CLEARLY = 1.5  # In standard errors.
 
-# From an agent and the number of a round, to that round's returns and their cost in steps.
-PlayRound = Callable[[int, int], tuple[np.ndarray, float]]
 
-
-def race(agents: Sequence[int], play: PlayRound, budget: float, passed: Collection[int]) -> int:
-    """Returns the agent with the greatest mean return. Among equals it is the one listed first.
+class Standing:
+    """What the rule knows of one agent.
 
     Args:
-      agents: Each is named by its steps of learning.
-      play: Plays a round. All agents get the same episodes in it.
-      budget: No round begins once so many steps are spent.
-      passed: The agents that have passed the test of whether the task is solved. Another agent
-        wins only if it is clearly better than all of these.
+      interval: The steps between its teacher's updates.
+      training_goal: What `training` should come to, or NaN.
+
+    Attributes:
+      steps: Its own, of learning and exploration, with those of any agent that it is a copy of.
+      trial_ends: The steps until which it is not judged.
+      training: How far its training episodes have come. Without variants that is their return.
+        With variants it is their *reach*: the mean of each score times its task's difficulty.
+      evaluations: Its mean return in the target.
+      returns, lengths: Of its latest episodes in the target.
+      credit: The intervals of learning that it is owed.
     """
-    returns = {agent: np.empty(0) for agent in agents}
-    field, steps, number = list(agents), 0.0, 0
-    while len(field) > 1:
-        for agent in field:
-            played, cost = play(agent, number)
-            returns[agent] = np.append(returns[agent], played)
-            steps += cost
-        number += 1
-        field = sorted(field, key=lambda agent: (-_mean(returns[agent]), agents.index(agent)))
-        leader = returns[field[0]]
-        field[1:] = [agent for agent in field[1:] if not _is_behind(returns[agent], leader)]
-        share_left = 1 - max(len(leader) / MOST_EPISODES, steps / budget)
-        # The best agent that has passed stays in until it is clearly behind.
-        defender = [agent for agent in field if agent in passed][:1]
-        if share_left <= 0:
-            return (defender or field)[0]
-        places = max(2, math.ceil(share_left * len(agents)))
-        field = list(dict.fromkeys([*field[:places], *defender]))
-    return field[0]
+
+    file_names = saved_as("steps trial_ends training evaluations returns lengths credit")
+
+    def __init__(self, interval: int, training_goal: float) -> None:
+        self.interval, self.training_goal = interval, training_goal
+        self.steps, self.trial_ends, self.credit = 0, _TRIAL * interval, 0.0
+        self.training, self.evaluations = Trend(), Trend()
+        self.returns, self.lengths = np.empty(0), np.empty(0)
+
+    def tell(self, returns: np.ndarray, lengths: np.ndarray) -> None:
+        """Takes episodes in the target. `lengths` is empty if they are unknown."""
+        self.returns = np.append(self.returns, returns)[-_LATEST_EPISODES:]
+        self.lengths = np.append(self.lengths, lengths)[-_LATEST_EPISODES:]
+
+    def begin_imitating(self) -> None:
+        """Gives it a new trial. Half of that is exploration, and an old agent changes slowly."""
+        self.trial_ends = self.steps + max(2 * _TRIAL * self.interval, self.steps // 2)
+
+    @property
+    def is_on_trial(self) -> bool:
+        return self.steps < self.trial_ends
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether nearly all its episodes in the target have the same return."""
+        return _are_nearly_all_equal(self.returns)
+
+    def is_on_course(self, threshold: float, patience: float) -> bool:
+        """Whether its recent pace would get it there in `patience` times its steps so far."""
+        if self.training.is_on_course(self.training_goal, patience):
+            return True
+        return self.evaluations.is_on_course(threshold, patience)
+
+    def is_rising(self) -> bool:
+        return self.training.is_rising() or self.evaluations.is_rising()
 
 
-def _mean(returns: np.ndarray) -> float:
-    mean = float(returns.mean())
-    return -math.inf if math.isnan(mean) else mean
-
-
-def _is_behind(returns: np.ndarray, leader: np.ndarray) -> bool:
-    """Whether the agent is clearly worse than the leader, or has long had the very same returns."""
-    if len(returns) < _FEWEST_EPISODES:
+def _are_nearly_all_equal(values: np.ndarray) -> bool:
+    if not len(values):
         return False
-    gain, interval = paired_gain(returns, leader)
-    return verdict(gain, interval, len(returns)) == "worse" or interval == (0, 0)
+    return bool(np.isclose(values, np.median(values), rtol=1e-6, atol=0).mean() >= _NEARLY_ALL)
+
+
+class Race:
+    """The rule, for the agents as they stand at one moment.
+
+    Args:
+      agents: By name. Those whose weights have diverged are left out.
+      threshold: The return to reach, or NaN.
+    """
+
+    def __init__(self, agents: Mapping[str, Standing], threshold: float) -> None:
+        self._agents = {name: agents[name] for name in (EXPLORING, PLAIN, TAUGHT) if name in agents}
+        self._threshold = threshold
+        with_signal = [name for name in (PLAIN, TAUGHT) if self._has_signal(name)]
+        self.has_signal = bool(with_signal)  # If not, only exploration can give one.
+        # In order of precedence. Any other agent leads only by having the best return.
+        self._hopeful = with_signal
+        if EXPLORING in agents and (not with_signal or self._has_imitation_paid()):
+            self._hopeful = [EXPLORING, *with_signal]
+
+    def best(self) -> str:
+        """Returns the agent with the best recent return in the target."""
+
+        def merit(name: str) -> tuple[float, bool]:
+            return self._agents[name].evaluations.recent, name in self._hopeful
+
+        return max(self._agents, key=merit)
+
+    def leaders(self) -> list[str]:
+        """Returns the agents that get a full share. The first is the most promising one."""
+        on_course = [name for name in self._hopeful if self._is_on_course(name, _PATIENCE)]
+        if math.isnan(self._threshold):
+            return list(dict.fromkeys([*self._leaders_by_return(), *on_course]))
+        if EXPLORING in self._hopeful and self._is_rising(EXPLORING):
+            return [EXPLORING]
+        return on_course[:1] or self._leaders_by_return()
+
+    def _leaders_by_return(self) -> list[str]:
+        """Returns the best agent, and any that may overtake it."""
+        best = self.best()
+        others = [name for name in self._hopeful or self._agents if name != best]
+        rising = [name for name in others if self._is_rising(name)]
+        if self._is_rising(best):
+            return [best, *(name for name in rising if self._may_be_faster(name, best))]
+        return [best, *(rising or others)]
+
+    def _may_be_faster(self, name: str, other: str) -> bool:
+        """Compares two agents' returns in the target after equally many steps.
+
+        Plain training is what must not be lost, so it has the benefit of any doubt. A taught
+        agent's gains reach the target last, so those in the variants count too.
+        """
+        if name == TAUGHT and self._agents[name].training.is_rising():
+            return True
+        own, theirs = self._agents[name].evaluations, self._agents[other].evaluations
+        last = min(own.steps, theirs.steps)
+        lead, error = difference(own.mean(last / 2, last), theirs.mean(last / 2, last))
+        return lead >= -_CLEARLY * error if name == PLAIN else lead > _CLEARLY * error
+
+    def _has_imitation_paid(self) -> bool:
+        """Whether the exploring agent's training has come clearly further than its original's."""
+        copy = self._agents[EXPLORING]
+        original = self._agents.get(TAUGHT) or self._agents[PLAIN]
+        lead, error = difference(copy.training.last_third(), original.training.last_third())
+        return copy.is_on_trial or lead > _CLEARLY * error
+
+    def _has_signal(self, name: str) -> bool:
+        """Whether its training episodes differ enough to learn from, or may yet do so."""
+        if not (agent := self._agents.get(name)):
+            return False
+        if name == PLAIN:
+            return not agent.is_flat or agent.is_on_course(self._threshold, _PATIENCE)
+        return agent.is_on_trial or agent.training.recent > _LEAST_REACH
+
+    def _is_on_course(self, name: str, patience: float) -> bool:
+        agent = self._agents[name]
+        return agent.is_on_trial or agent.is_on_course(self._threshold, patience)
+
+    def _is_rising(self, name: str) -> bool:
+        return self._agents[name].is_on_trial or self._agents[name].is_rising()
+
+    def needs_exploring(self, *, reports_success: bool, is_continuous: bool) -> bool:
+        """Whether no agent is getting there, and the reward gives little hint of the way.
+
+        Args:
+          reports_success: Whether the task, or the user's `success`, tells a win from a loss.
+          is_continuous: Whether the actions are.
+        """
+        if not (plain := self._agents.get(PLAIN)):
+            return False
+        wait = _WAIT_IF_CONTINUOUS if is_continuous and self.has_signal else _TRIAL
+        if max(each.steps for each in self._agents.values()) < wait * plain.interval:
+            return False
+        if any(self._is_on_course(name, _PATIENCE / 2) for name in self._hopeful):
+            return False
+        has_stalled = not any(map(self._is_rising, self._hopeful))
+        if math.isnan(self._threshold):
+            # An agent whose return has ever risen may have mastered the task, for all we know.
+            untrained = plain.evaluations.first
+            has_never_risen = plain.is_flat and reaches(untrained, np.median(plain.returns))
+            return has_stalled and (reports_success or bool(has_never_risen))
+        # Where episodes end at different times, as with a robot that falls, that is a hint too.
+        is_sparse = has_stalled and _are_nearly_all_equal(plain.lengths)
+        return reports_success or plain.is_flat or is_sparse

@@ -1,4 +1,4 @@
-"""What has been measured of one agent under one teacher."""
+"""What has been measured in one trial of one teacher."""
 
 import dataclasses
 import math
@@ -9,27 +9,42 @@ import numpy as np
 
 from jaxcur.exploration.record import ExplorationRecord
 from jaxcur.stats import Interval
+from jaxcur.teachers.names import TAUGHT
 
 # What a checkpoint calls the fields of `RunRecord`, in their order.
 _KEYS = (
     *("steps", "solved_at", "evaluations", "confirmations", "diverged", "explanation"),
     *("best", "is_confirmed", "held_out", "final_interval"),
     *("exploration_steps", "exploration"),
-    *("candidates", "races", "chosen_at"),
+    *("candidates", "playoffs", "chosen_at"),
+    *("agents", "is_race", "side_evaluations"),
 )
+_MEASUREMENTS = ("evaluations", "side_evaluations", "confirmations", "playoffs", "held_out")
+
+
+class AgentAt(NamedTuple):
+    """One of a run's agents, as it was after so many steps of the run."""
+
+    steps: int
+    name: str
 
 
 class Measurement(NamedTuple):
     """Some episodes in the final task."""
 
-    steps: int  # Of learning, before them.
+    steps: int  # Of the run, before them.
     mean_return: float
     cost: float  # Their own steps, or NaN if the learner does not say.
     episodes: int = 0
+    agent: str = TAUGHT  # The name of the agent that played them.
+
+    @property
+    def of(self) -> AgentAt:
+        return AgentAt(self.steps, self.agent)
 
 
 class Candidate(NamedTuple):
-    """An agent that may become the run's own. `measured.steps` says which agent it is."""
+    """An agent that may become the run's own. `measured.of` says which agent it is."""
 
     measured: Measurement
     is_confirmed: bool  # Whether that measurement was a test that it passed.
@@ -42,9 +57,19 @@ class Candidate(NamedTuple):
 
 
 @dataclasses.dataclass
+class AgentRecord:
+    """How far one of a run's agents has come."""
+
+    steps: int = 0  # Of its own learning. For a copy, those since it was made.
+    latest_return: float = math.nan  # The mean of its last evaluation.
+    diverged: bool = False
+
+
+@dataclasses.dataclass
 class RunRecord:
-    steps: int = 0  # Of learning in all tasks, and of exploration.
+    steps: int = 0  # Of all agents' learning in all tasks, and of exploration.
     solved_at: int | None = None
+    # The learning curve. In a race, each is of the agent that led at the time.
     evaluations: list[Measurement] = dataclasses.field(default_factory=list, repr=False)
     confirmations: list[Measurement] = dataclasses.field(
         default_factory=list, repr=False
@@ -60,9 +85,13 @@ class RunRecord:
     exploration_steps: int = 0  # With every replay.
     exploration: ExplorationRecord = dataclasses.field(default_factory=ExplorationRecord)
     candidates: list[Candidate] = dataclasses.field(default_factory=list, repr=False)  # Best first.
-    # One for each agent in each race among the candidates.
-    races: list[Measurement] = dataclasses.field(default_factory=list, repr=False)
+    # One for each agent in each play-off among the candidates.
+    playoffs: list[Measurement] = dataclasses.field(default_factory=list, repr=False)
     chosen_at: int | None = None  # The steps at which the run last ended, and chose its agent.
+    agents: dict[str, AgentRecord] = dataclasses.field(default_factory=dict)
+    is_race: bool = False  # Whether separate agents could share its budget, as under `auto`.
+    # Those that are not on the learning curve.
+    side_evaluations: list[Measurement] = dataclasses.field(default_factory=list, repr=False)
 
     def to_json(self) -> dict[str, Any]:
         return dict(zip(_KEYS, dataclasses.asdict(self).values(), strict=True))
@@ -70,10 +99,9 @@ class RunRecord:
     @classmethod
     def from_json(cls, given: Mapping[str, Any]) -> "RunRecord":
         record = cls(*(given[key] for key in _KEYS))
-        record.evaluations, record.confirmations, record.races, record.held_out = (
-            [Measurement(*each) for each in own]
-            for own in (record.evaluations, record.confirmations, record.races, record.held_out)
-        )
+        for name in _MEASUREMENTS:
+            setattr(record, name, [Measurement(*each) for each in given[name]])
+        record.agents = {name: AgentRecord(**own) for name, own in given["agents"].items()}
         record.candidates = [
             Candidate(Measurement(*measured), is_confirmed)
             for measured, is_confirmed in given["candidates"]
@@ -83,6 +111,27 @@ class RunRecord:
         record.final_interval = record.final_interval and (*record.final_interval,)
         return record
 
+    def add_evaluation(self, measured: Measurement, *, on_curve: bool) -> None:
+        """The learning curve has at most one evaluation for a count of steps: the last given."""
+        if on_curve and self.evaluated_at == measured.steps:
+            self.side_evaluations.append(self.evaluations.pop())
+        (self.evaluations if on_curve else self.side_evaluations).append(measured)
+
+    def evaluations_of(self, agent: str) -> list[Measurement]:
+        """Returns all evaluations of the agent with this name, in order of their steps."""
+        every = self.evaluations + self.side_evaluations
+        return sorted((each for each in every if each.agent == agent), key=lambda each: each.steps)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether all evaluations of all its agents have given the same mean."""
+        return len({each.mean_return for each in self.evaluations + self.side_evaluations}) == 1
+
+    @property
+    def winner(self) -> str:
+        """The name of the agent that the run has chosen: "plain", "taught" or "exploring"."""
+        return self.best.agent if self.best else next(iter(self.agents))
+
     @property
     def rank(self) -> tuple[bool, float]:
         """Of its chosen agent. Greater is better."""
@@ -90,8 +139,7 @@ class RunRecord:
 
     @property
     def evaluation_steps(self) -> int | None:
-        measurements = *self.evaluations, *self.confirmations, *self.races, *self.held_out
-        total = sum(each.cost for each in measurements)
+        total = sum(each.cost for name in _MEASUREMENTS for each in getattr(self, name))
         return None if math.isnan(total) else int(total)
 
     @property
@@ -102,8 +150,8 @@ class RunRecord:
     @property
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """The steps and the mean return at each evaluation."""
-        steps, returns, *_ = np.reshape(self.evaluations, (-1, len(Measurement._fields))).T
-        return steps.astype(np.int64), returns
+        steps = np.array([each.steps for each in self.evaluations], np.int64)
+        return steps, np.array([each.mean_return for each in self.evaluations], float)
 
     def is_over(self, last_start: int, keep_going: bool) -> bool:
         """Takes the most steps after which the budget has room for another rollout."""

@@ -18,6 +18,7 @@ from jaxcur.stats import Interval
 from jaxcur.teachers.history import History
 from jaxcur.training.comparison import TeacherComparison
 from jaxcur.training.folder import FIGURES, POLICY
+from jaxcur.training.race_summary import agents_table
 
 _WRITE_FIGURE = "jaxcur.training.run_figures:write_figure"
 
@@ -85,6 +86,7 @@ def write_report(training: Training, folder: Path, spare: SpareProcesses) -> Non
         status=f"After {history.episodes:,} episodes: {training.first.explanation}",
         family=history.family,
         comparison=training,
+        agents=agents_table(training.first) if len(training.first.agents) > 1 else None,
         note=family.without(history.family.left_out).note,
         command=training.command,
         experiment={k: v for k, v in settings.items() if k not in ("max_length", "transfer")},

@@ -11,6 +11,7 @@ from matplotlib.ticker import EngFormatter
 from jaxcur.plotting import line_style, panels, styled, write_figures
 from jaxcur.teachers.history import History
 from jaxcur.teachers.history_figures import history_figures
+from jaxcur.teachers.names import EXPLORING
 from jaxcur.training.record import RunRecord
 
 Records = Mapping[str, Sequence[RunRecord]]
@@ -24,6 +25,9 @@ def write_figure(
     figures = history_figures(history, name)
     if name == "curves":
         figures[name] = evaluation_figure(teachers, threshold)
+    first = next(iter(teachers.values()))[0]
+    if name == "agents" and len(first.agents) > 1:
+        figures[name] = agents_figure(first, threshold)
     has_costs = any(record.exploration.costs for each in teachers.values() for record in each)
     if name == "solution_cost" and has_costs:
         figures[name] = solution_cost_figure(teachers)
@@ -48,12 +52,31 @@ def evaluation_figure(teachers: Records, threshold: float) -> Figure:
             for steps, mean, *_ in record.confirmations:
                 if steps == record.solved_at:
                     axes.plot(steps, mean, "o", color=style["color"], markersize=5)
+    _label_returns(figure, threshold)
+    return figure
+
+
+@styled
+def agents_figure(record: RunRecord, threshold: float) -> Figure:
+    """Shows each agent of one race, against the steps of all agents together."""
+    figure, (axes,) = panels(1, 1, (7, 3.2))
+    for index, name in enumerate(record.agents):
+        own = record.evaluations_of(name)
+        if name != EXPLORING and record.evaluations[0] not in own:
+            own = [record.evaluations[0], *own]  # One evaluation serves all untrained agents.
+        steps, returns = [each.steps for each in own], [each.mean_return for each in own]
+        axes.plot(steps, returns, label=name, marker=".", linewidth=1.3, **line_style(index))
+    _label_returns(figure, threshold)
+    return figure
+
+
+def _label_returns(figure: Figure, threshold: float) -> None:
+    (axes,) = figure.axes
     if np.isfinite(threshold):
         axes.axhline(threshold, color="#555555", linestyle=":", linewidth=1, label="threshold")
     axes.set(xlabel=_STEPS, ylabel="Return in the final task")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.legend(loc="outside lower center", ncols=6, columnspacing=1)
-    return figure
 
 
 @styled

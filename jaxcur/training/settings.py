@@ -10,10 +10,12 @@ from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.task_family import TEACHER_EPISODES, TEACHER_STEPS, TaskFamily
 from jaxcur.exploration.schedule import ExplorationSchedule
+from jaxcur.exploration.waiting_schedule import WaitingSchedule
 from jaxcur.learners.plan import Plan
+from jaxcur.learners.task_inputs import TaskInputs
 from jaxcur.tasks.listing import Listing
-from jaxcur.teachers.kinds import MakeMethod
-from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE
+from jaxcur.teachers.kinds import MakeMethod, method_name
+from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE, PLAIN, TAUGHT, agent_of
 from jaxcur.teachers.sampler import SamplerSettings
 from jaxcur.teachers.teacher import Teacher
 
@@ -33,6 +35,7 @@ class LoopSettings:
     costly_episodes: int = 10
     confirmation_share: float = 0.25  # A test waits while earlier ones have cost more of the steps.
     auto_explores: bool = True  # Where training gets no signal.
+    auto_races: bool = True  # If not, it has one agent, which is both taught and exploring.
 
 
 def for_training(experiment: Experiment) -> Experiment:
@@ -75,7 +78,7 @@ def check_method(experiment: Experiment, method: str | MakeMethod) -> None:
 
 def obstacle_to_exploring(experiment: Experiment) -> str:
     """Returns why a teacher cannot explore, or an empty string."""
-    if experiment.base_learner.kind != "ppo":
+    if not experiment.base_learner.can_imitate:
         return 'needs a learner that can imitate its solutions, which only kind = "ppo" does'
     tasks = experiment.family.tasks
     if any(task.traits.ignores_seed for task in tasks):
@@ -93,11 +96,29 @@ def schedule_for(
     experiment: Experiment, method: str | MakeMethod, loop: LoopSettings
 ) -> ExplorationSchedule | None:
     """Returns None for a teacher that neither explores nor imitates."""
-    if method == EXPLORE:
-        return ExplorationSchedule(waits=False)
-    if method != DEFAULT_METHOD or obstacle_to_exploring(experiment) or not loop.auto_explores:
+    waits = method == DEFAULT_METHOD and loop.auto_explores
+    if not (waits or method == EXPLORE) or obstacle_to_exploring(experiment):
         return None
-    return ExplorationSchedule(waits=True)
+    if not loop.auto_races:
+        return WaitingSchedule(waits=waits)
+    return ExplorationSchedule(is_active=not waits)
+
+
+def is_race(method: str | MakeMethod, loop: LoopSettings) -> bool:
+    return method == DEFAULT_METHOD and loop.auto_races
+
+
+def first_agents(experiment: Experiment, method: str | MakeMethod, loop: LoopSettings) -> list[str]:
+    """Returns the names of the agents with which a run begins."""
+    if is_race(method, loop):
+        return [TAUGHT, PLAIN] if experiment.family.family.size > 1 else [PLAIN]
+    return [agent_of(method_name(method))]
+
+
+def most_agents(experiment: Experiment, method: str | MakeMethod, loop: LoopSettings) -> int:
+    """Returns how many agents one run may have to hold in memory."""
+    may_split = is_race(method, loop) and schedule_for(experiment, method, loop) is not None
+    return len(first_agents(experiment, method, loop)) + may_split
 
 
 def budget_of(experiment: Experiment) -> int:
@@ -134,6 +155,8 @@ def teacher_and_plan(
         seeds = (task.traits.level_seeds for task in tasks)
         sampler = sampler._replace(levels=min(len(each[0]) if each else 0 for each in seeds))
     plan = plan_for(tasks, budget_of(experiment), value_errors=needs_errors)
+    if method != "none" or not is_one:
+        plan = dataclasses.replace(plan, task_inputs=TaskInputs.of(sampler.listing))
     return sampler, plan if is_one else dataclasses.replace(
         plan, draw_target=family.listing.target_values
     )

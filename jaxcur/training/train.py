@@ -25,10 +25,11 @@ from jaxcur.storage.teacher import set_state
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, methods_named
-from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE
+from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE, EXPLORING
 from jaxcur.training.card_sizes import card_sizes
 from jaxcur.training.driver import Driver, RunName
 from jaxcur.training.folder import TrainingFolder, read_checkpoint
+from jaxcur.training.record import RunRecord
 from jaxcur.training.resolved_settings import with_settings
 from jaxcur.training.result import Training, write_report
 from jaxcur.training.settings import (
@@ -71,7 +72,8 @@ def train(
 
     Args:
       experiment: An `Experiment`, a file's path, a bundled experiment's name or an id.
-      teacher: A name, a subclass of `TeachingMethod`, several of those, or "all".
+      teacher: A name, a subclass of `TeachingMethod`, several of those, or "all". The default,
+        "auto", shares the steps among a plain agent, a taught one and one that explores.
       trials: For each teacher. A trial has the same seed under all of them.
       keep_going: Whether to spend the whole budget, even once the task is solved.
       out: A folder for the policy, the report, logs and checkpoints. A run there goes on.
@@ -183,8 +185,13 @@ def _starts(policy: Archive | None, demos: Demos | None) -> dict[str, object]:
 
 
 def _history(checkpoint: Checkpoint, family: Family) -> History:
-    history = History(family.without(checkpoint.left_out))
-    set_state(history, within("teacher/history/", checkpoint.arrays))
+    """Returns the exploring agent's if that has won a race, and else the first agent's."""
+    history, record = (
+        History(family.without(checkpoint.left_out)),
+        RunRecord.from_json(checkpoint.record),
+    )
+    agent = f"{EXPLORING}/" if record.is_race and record.winner == EXPLORING else ""
+    set_state(history, within(f"{agent}teacher/history/", checkpoint.arrays))
     return history
 
 

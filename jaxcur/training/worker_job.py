@@ -18,8 +18,9 @@ from jaxcur.parallel.env_workers import EnvWorkers
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.checkpoint import Checkpoint, digest_of
 from jaxcur.teachers.kinds import MakeMethod, method_name
-from jaxcur.training.loop import LogEntry, TrainingLoop
+from jaxcur.training.loop import TrainingLoop
 from jaxcur.training.settings import LoopSettings
+from jaxcur.training.team import LogEntry
 
 SECONDS_BETWEEN_MESSAGES, SECONDS_BETWEEN_CHECKPOINTS = 0.2, 5
 _WORK_FOR_A_CHECKPOINT = 20  # As a multiple of the time that it takes to make one.
@@ -72,8 +73,17 @@ class TrainingJob:
             raise failure from cause
 
     def _train(self, experiment: Experiment, env_workers: EnvWorkers) -> Message:
-        given = self.settings, self.method, self.trial, self.init, self.demos, env_workers
-        loop, logged = TrainingLoop(experiment, *given), 0
+        loop = TrainingLoop(
+            experiment,
+            self.settings,
+            self.method,
+            self.trial,
+            init=self.init,
+            demos=self.demos,
+            env_workers=env_workers,
+            cores=self.cores,
+        )
+        logged = 0
         if self.checkpoint:
             loop.resume(self.checkpoint)
             logged = self.checkpoint.log_entries
@@ -88,12 +98,12 @@ class TrainingJob:
 
         next_message, next_checkpoint = 0.0, time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         with contextlib.closing(loop):
-            for entry in loop.run(keep_going=self.keep_going):
-                entries.append({key: _in_json(value) for key, value in entry.items()})
-                logged += 1
+            for lines in loop.run(keep_going=self.keep_going):
+                entries += [{key: _in_json(x) for key, x in line.items()} for line in lines]
+                logged += len(lines)
                 # An agent that has just passed its test is saved at once.
                 if (now := time.monotonic()) >= next_checkpoint or (
-                    entry.get("passed") and self.keep_going
+                    lines[-1].get("passed") and self.keep_going
                 ):
                     self.send(with_checkpoint())
                     wait = _WORK_FOR_A_CHECKPOINT * (time.monotonic() - now)

@@ -6,9 +6,10 @@ Each loop has a thread, but only one runs at a time. The others wait in `call`.
 import dataclasses
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 _THIS_THREAD = threading.local()
+Result = TypeVar("Result")
 Compute = Callable[[Sequence[Any]], list[Any]]  # From rows to their results.
 
 
@@ -20,26 +21,49 @@ class _Request:
 
 
 class _Batcher:
-    def __init__(self, loops: int) -> None:
-        self._turn, self._busy = threading.Condition(), loops
-        self._waiting: dict[Hashable, list[_Request]] = {}
-        self.error: BaseException | None = None
+    """`_busy` counts the loops that are neither waiting for a result nor for loops of their own."""
 
-    def run(self, loop: Callable[[], object]) -> None:
-        _THIS_THREAD.batcher = self
-        with self._turn:
-            try:
-                loop()
-                self._pass_turn()
-            except BaseException as error:
-                self.error = self.error or error
+    def __init__(self) -> None:
+        self._turn, self._busy = threading.Condition(), 1
+        self._waiting: dict[Hashable, list[_Request]] = {}
+        self._error: BaseException | None = None
+
+    def run(self, loops: Sequence[Callable[[], Result]]) -> list[Result]:
+        """Runs the loops in the caller's place. The last to end hands the turn back."""
+        results = dict[int, Result]()
+
+        def run_one(index: int) -> None:
+            _THIS_THREAD.batcher = self
+            with self._turn:
+                try:
+                    results[index] = loops[index]()
+                    if len(results) < len(loops):
+                        self._pass_turn()
+                except BaseException as error:
+                    self._error = self._error or error
                 self._turn.notify_all()
+
+        threads = [
+            threading.Thread(target=run_one, args=[index], daemon=True)
+            for index in range(len(loops))
+        ]
+        with self._turn:
+            self._busy += len(loops) - 1
+            for thread in threads:
+                thread.start()
+            self._turn.wait_for(lambda: len(results) == len(loops) or self._error)
+        if not hasattr(_THIS_THREAD, "batcher"):  # Else this thread holds the turn that they need.
+            for thread in threads:
+                thread.join()
+        if self._error:
+            raise self._error
+        return [results[index] for index in range(len(loops))]
 
     def call(self, key: Hashable, compute: Compute, rows: Sequence[Any]) -> list[Any]:
         self._waiting.setdefault(key, []).append(request := _Request(compute, rows))
         self._pass_turn()
-        self._turn.wait_for(lambda: request.results is not None or self.error)
-        if self.error or request.results is None:
+        self._turn.wait_for(lambda: request.results is not None or self._error)
+        if self._error or request.results is None:
             raise RuntimeError("another loop of this batch has failed")
         return request.results
 
@@ -56,16 +80,13 @@ class _Batcher:
         self._turn.notify_all()
 
 
-def run_together(loops: Sequence[Callable[[], object]]) -> None:
-    """Returns when all have ended. The first error ends them all, and is raised here."""
-    batcher = _Batcher(len(loops))
-    threads = [threading.Thread(target=batcher.run, args=[each], daemon=True) for each in loops]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    if batcher.error:
-        raise batcher.error
+def run_together(loops: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Returns what each loop does. The first error ends them all, and is raised here.
+
+    If the caller is itself such a loop, their calls join those of the caller's fellows.
+    """
+    batcher: _Batcher = getattr(_THIS_THREAD, "batcher", None) or _Batcher()
+    return batcher.run(loops)
 
 
 def call(key: Hashable, compute: Compute, rows: Sequence[Any]) -> list[Any]:

@@ -205,7 +205,7 @@ def _training_loop(source: str, teacher: str, **overrides: Any) -> TrainingLoop:
 
 
 def training(source: str, width: int, **overrides: Any) -> Counts:
-    session = vars(vars(_training_loop(source, "auto", **overrides))["_agent"])
+    session = vars(_training_loop(source, "auto", **overrides).team.first.session)
     algorithm, (buffer,), (agent,) = session["_algorithm"], session["buffers"], session["_agents"]
     row = None, agent.training, np.uint32([0, 0]), np.int32([0, 1, 1]), buffer
     rows = _stacked(jax.eval_shape(lambda: row), width)
@@ -221,7 +221,7 @@ def exploring(module: ModuleType, name: str, steps: int | None) -> Counts:
     real = getattr(module, name)
     with mock.patch.object(module, name, _catch), _ppo_as_on_a_card():
         loop = _training_loop("Empty-5x5", "explore")
-        exploration, agent = vars(loop)["_exploration"], vars(loop)["_agent"]
+        exploration, agent = loop.team.exploration, loop.team.first.session
         try:
             exploration.explore(agent, 0, 8192, 10**6)
             exploration.imitate(agent)

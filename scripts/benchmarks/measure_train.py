@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import subprocess
 import sys
 import time
@@ -22,7 +23,7 @@ from jaxcur.training.settings import LoopSettings, for_training
 LEVEL, STEPS = "BlockedUnlockPickup", 2**19
 _PPO = {"kind": "ppo"}
 _SECONDS_FOR_A_CASE = 45  # A round of a second or two is too noisy to tell 80% from 90%.
-_AUTO = "jaxcur.teachers.auto:Auto"  # Which never explores.
+_AUTO = "frontier"  # Which neither races nor explores.
 _LINKS = [f"link_{name}_{n}" for name in ("length", "mass", "com_pos") for n in (1, 2)]
 ACROBOT_SPREADS = {
     name: {"low": 0.8, "high": 1.25, "scale": True}
@@ -115,7 +116,8 @@ def _step_seconds(cases: list[tuple[str, str, dict[str, Any]]], steps: int) -> n
     metrics = {"evaluate_steps": 2 * steps, "evaluation_episodes": 2}
 
     def timed(experiment: jaxcur.Experiment, teacher: str, stop: int) -> float:
-        entries = TrainingLoop(experiment, LoopSettings(), teacher, 0).run(keep_going=True)
+        lines = TrainingLoop(experiment, LoopSettings(), teacher, 0).run(keep_going=True)
+        entries = itertools.chain.from_iterable(lines)
         first, started = next(each for each in entries if "episodes" in each), time.perf_counter()
         last = next(each for each in entries if each["steps"] >= stop)
         return (time.perf_counter() - started) / (last["steps"] - first["steps"])

@@ -100,7 +100,8 @@ def test_costly_evaluations_take_a_tenth_of_the_steps():
     experiment = jaxcur.load_experiment("Pendulum-v1", overrides={"max_steps": 1000})
     evaluation, record = TargetEvaluation(experiment, LoopSettings(), 0, 8192), RunRecord()
     while record.evaluated_at < experiment.total_steps:
-        record.evaluations.append(Measurement(evaluation.next_after(record), 0, 10_000, 10))
+        steps = evaluation.next_after(record.evaluated_at, record.evaluations)
+        record.evaluations.append(Measurement(steps, 0, 10_000, 10))
     assert 0.08 < record.evaluation_steps / experiment.total_steps < 0.12
 
 

@@ -13,6 +13,7 @@ from jaxcur.exploration import cell_archive, solutions
 from jaxcur.exploration.cells import Cells, binned, cell_keys
 from jaxcur.exploration.schedule import ExplorationSchedule
 from jaxcur.exploration.simulator import Path
+from jaxcur.exploration.waiting_schedule import WaitingSchedule
 from jaxcur.storage.archive import within
 from jaxcur.training import worker_job
 from jaxcur.training.folder import read_checkpoint
@@ -38,7 +39,7 @@ def test_explore_and_auto_solve_what_plain_training_cannot(tmp_path):
 def test_a_simulator_with_chance_is_solved():
     loop = loop_of(experiment(Lock(sticks=0.2), 300_000))
     list(loop.run(keep_going=False))
-    assert loop.record.solved_at and loop._exploration._schedule.has_chance
+    assert loop.record.solved_at and loop.team.exploration.schedule.has_chance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,10 +65,10 @@ def test_a_demonstration_with_no_spread_leaves_ppo_some():
     given, rng = experiment(Dials(), 10_000, initial_std=2.0), np.random.default_rng(0)
     inputs = given.base_learner.inputs(given.tasks[0], np.zeros((1, 1)), np.empty((1, 0)))
     shown = [solutions.Solution(inputs, np.zeros((1, 2), np.float32), np.inf)]
-    agent = loop_of(given)._agent
+    agent = loop_of(given).team.first.session
     for fits_spread, expected in [(False, 2), (True, 0.2)]:
         agent.imitate(solutions.examples(shown, (32, 1, 128), rng), 32, fits_spread=fits_spread)
-        assert np.exp(agent.weights.log_std) == pytest.approx([expected] * 2)
+        assert np.exp(agent.current_weights().log_std) == pytest.approx([expected] * 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +100,7 @@ def test_imitation_alone_trains_a_memory():
         variables = np.column_stack([range(10), [cue] + [2] * 9])
         inputs = given.base_learner.inputs(task, variables, np.empty((10, 0)))
         shown.append(solutions.Solution(inputs, np.int32([*LOCK_SOLUTION[:9], cue]), 1))
-    agent = loop_of(given)._agent
+    agent = loop_of(given).team.first.session
     for _ in range(15):
         agent.imitate(solutions.examples(shown, (32, 16, 8), rng), 32)
     assert agent.episode_returns(task, np.uint32([0, 0]), 100).mean() > 0.9
@@ -149,7 +150,7 @@ def loop_of(given):
 def test_the_schedule_does_not_depend_on_when_it_hears_of_episodes():
     rng = np.random.default_rng(0)
     episodes = rng.normal(size=1000), rng.integers(1, 99, 1000), rng.random(1000) < 0.3
-    whole, parts = (ExplorationSchedule(waits=True) for _ in range(2))
+    whole, parts = (WaitingSchedule(waits=True) for _ in range(2))
     for schedule, count in (whole, 1), (parts, 7):
         for _ in range(20):
             for told in zip(*(np.array_split(x, count) for x in episodes), strict=True):
@@ -191,7 +192,7 @@ def test_a_python_environment_with_noise_and_no_bounds_is_solved_and_resumed(tmp
 @pytest.mark.slow
 def test_replays_are_counted_and_fit_the_budget(monkeypatch):
     loop = loop_of(experiment(Locked, 30_000, 80))
-    loop._exploration._explorer  # noqa: B018  The test of snapshots is no part of a run.
+    loop.team.exploration._explorer  # noqa: B018  The test of snapshots is no part of a run.
     taken, step = [], Corridor.step
     monkeypatch.setattr(Corridor, "step", lambda *given: taken.append(1) or step(*given))
     list(loop.run(keep_going=True))
@@ -203,10 +204,10 @@ def test_replays_are_counted_and_fit_the_budget(monkeypatch):
 @pytest.mark.slow
 def test_a_false_way_back_is_found_out_and_never_learned_from():
     loop = loop_of(experiment(Treacherous, 60_000, 150))
-    assert loop._exploration._explorer.simulator.way_back == "snapshots"
+    assert loop.team.exploration._explorer.simulator.way_back == "snapshots"
     list(loop.run(keep_going=True))
     assert loop.record.exploration.way_back == "replays from the seed"
-    kept = loop._exploration._solutions.better_than(0)
+    kept = loop.team.exploration._solutions.better_than(0)
     assert kept and all((each.inputs[:, 0] > 3000).sum() >= 29 for each in kept)
 
 
@@ -260,14 +261,14 @@ def checked_after(schedule, means, lengths=(100, 100), knows_success=False):
     return schedule.exploration_share(has_solutions=False)
 
 
-def test_auto_tries_exploring_only_where_sparse_returns_have_stalled():
-    assert checked_after(ExplorationSchedule(waits=True), [-30, -3, -1]) == 0.1
-    assert checked_after(ExplorationSchedule(waits=True), [0, 100, 300]) == 0
-    assert checked_after(ExplorationSchedule(waits=True), [-30, -3, -1], lengths=(50, 100)) == 0
+def test_an_old_folder_tries_exploring_only_where_sparse_returns_have_stalled():
+    assert checked_after(WaitingSchedule(waits=True), [-30, -3, -1]) == 0.1
+    assert checked_after(WaitingSchedule(waits=True), [0, 100, 300]) == 0
+    assert checked_after(WaitingSchedule(waits=True), [-30, -3, -1], lengths=(50, 100)) == 0
 
 
 def test_exploring_stops_once_training_wins_often():
-    schedule = ExplorationSchedule(waits=False)
+    schedule = ExplorationSchedule(is_active=True)
     schedule.has_chance = True
     schedule.tell(np.zeros(100), np.full(100, 100), np.arange(100) < 10)
     assert schedule.exploration_share(has_solutions=True) == pytest.approx(1 - 512 / 1000)

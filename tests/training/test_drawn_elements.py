@@ -196,7 +196,8 @@ def test_a_run_on_a_drawn_robot_goes_on_as_it_would_have(hopper, command, tmp_pa
         setup = jaxcur.load_experiment(hopper)
         jaxcur.train(setup, out=tmp_path / "parts", total_steps=steps, workers=workers)
     whole, parts = (read_checkpoint(tmp_path / x / "auto-0").arrays for x in ("whole", "parts"))
-    for name in (name for name in whole if not name.startswith("best/")):
+    # The earlier end has had an evaluation of its own, and that agent may be among the best.
+    for name in (name for name in whole if not name.startswith(("best/", "candidates/"))):
         np.testing.assert_array_equal(whole[name], parts[name], name)
     together = {"vary.attributes.model.dof_damping.each": False}
     with pytest.raises(jaxcur.InputError, match="differs in the axes"):

@@ -33,8 +33,8 @@ def agent(path):
 @pytest.mark.parametrize("threshold", [1, 2], ids=["solved", "unsolved"])
 def test_a_collapse_does_not_replace_the_best_agent(threshold, tmp_path):
     setup = ladder(jaxcur.PythonLearner(Forgetful()), total_steps=3000, threshold=threshold)
-    jaxcur.train(setup, out=tmp_path)
-    result = jaxcur.train(setup, out=tmp_path, keep_going=True)
+    jaxcur.train(setup, "frontier", out=tmp_path)
+    result = jaxcur.train(setup, "frontier", out=tmp_path, keep_going=True)
     assert 50 <= result.agent == agent(tmp_path / "agent.pickle") < 300
     assert (result.first.final_return, agent(tmp_path / "last-agent.pickle")) == (1, 600)
     assert "The best agent is from" in result.verdict
@@ -60,9 +60,10 @@ def test_an_interrupted_run_leaves_an_agent_and_its_budget_may_shrink(tmp_path, 
     monkeypatch.setattr(worker_job, "_WORK_FOR_A_CHECKPOINT", 0)
     setup = ladder(jaxcur.PythonLearner(Interrupted()), total_steps=10**9, threshold=2)
     with pytest.raises(KeyboardInterrupt):
-        jaxcur.train(setup, out=tmp_path, workers=1)
+        jaxcur.train(setup, "frontier", out=tmp_path, workers=1)
     assert agent(tmp_path / "agent.pickle") >= 50
-    assert jaxcur.train(setup, out=tmp_path, total_steps=1000, workers=1).first.steps == 1000
+    shorter = jaxcur.train(setup, "frontier", out=tmp_path, total_steps=1000, workers=1)
+    assert shorter.first.steps == 1000
 
 
 class Glitch(gymnasium.Env):

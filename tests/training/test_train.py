@@ -126,12 +126,12 @@ def test_under_vmap_trials_and_teachers_share_their_calls(kind, monkeypatch):
         return original(batched, common, rows)
 
     monkeypatch.setattr(Batched, "_in_chunks", counted)
-    together = jaxcur.train(experiment, "auto,adr", trials=2, workers=1, keep_going=True)
+    together = jaxcur.train(experiment, "frontier,adr", trials=2, workers=1, keep_going=True)
     if jax.__version_info__ < (0, 12):
         assert np.median(sizes) == 4
     else:  # There a CPU takes them one by one.
         assert sizes == []
-    alone = jaxcur.train(experiment, "auto", keep_going=True)
+    alone = jaxcur.train(experiment, "frontier", keep_going=True)
     assert alone.first == together.first
     np.testing.assert_equal(*(dict(np.load(io.BytesIO(r.agent_file))) for r in (alone, together)))
 
@@ -349,7 +349,8 @@ def test_stable_baselines_goes_on_from_a_checkpoint(tmp_path, no_report):
 @pytest.mark.slow
 def test_weights_that_diverge_end_a_run_and_replace_no_policy(tmp_path, no_report):
     result = jaxcur.train(street(PPO | {"reward_scale": 1e38}, 10**6), out=tmp_path)
-    assert result.first.steps == 8192 and "The weights diverged" in result.verdict
+    assert [agent.steps for agent in result.first.agents.values()] == [8192, 8192]
+    assert "The weights diverged" in result.verdict
     assert all(np.isfinite(leaf).all() for leaf in result.policy()._leaves)
     assert not list(tmp_path.rglob("last-*"))
 
@@ -407,7 +408,10 @@ def test_the_command_on_a_file_of_several_tasks(command, small_file, tmp_path):
     assert status == 0 and record["teachers"]["none"]["steps"] == [4000, 4000]
     assert {"solved_at", "evaluation_steps", "final_return"} < record["teachers"]["auto"].keys()
     assert list(record["comparison"]) == ["censored_time_to_threshold", "regret", "max_return"]
-    assert (tmp_path / "o" / "report.html").read_text().count("<img") == 4
+    assert (tmp_path / "o" / "report.html").read_text().count("<img") == 5
+    agents = record["teachers"]["auto"]["agents"][0]
+    assert agents["plain"]["steps"] + agents["taught"]["steps"] == 4000
+    assert record["teachers"]["none"]["winner"] == ["plain", "plain"]
     assert jaxcur.load_policy(tmp_path / "o" / "policy.npz")
     events = EventAccumulator(str(tmp_path / "o" / "auto-1")).Reload().Tensors("training/score")
     assert [event.step for event in events] == list(range(400, 4001, 400))

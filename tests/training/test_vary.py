@@ -110,7 +110,8 @@ def test_a_run_on_a_spread_goes_on_as_it_would_have(in_python, tmp_path, no_repo
     for steps in (8192 + 640, None):
         jaxcur.train(setup, out=tmp_path / "parts", total_steps=steps, workers=1)
     whole, parts = (read_checkpoint(tmp_path / x / "auto-0").arrays for x in ("whole", "parts"))
-    for name in (name for name in whole if not name.startswith("best/")):
+    # The earlier end has had an evaluation of its own, and that agent may be among the best.
+    for name in (name for name in whole if not name.startswith(("best/", "candidates/"))):
         np.testing.assert_array_equal(whole[name], parts[name], name)
     wider = experiment(domain, 3 * 8192, vary={"wage": jaxcur.Spread(1.0, 4.0)})
     with pytest.raises(jaxcur.InputError, match="differs in the axes"):

@@ -33,6 +33,7 @@ from jaxcur.learners.ppo.objective import (
 from jaxcur.learners.ppo.rollout import Draws, Rollout, collect, collect_in_few_kernels
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
+from jaxcur.learners.task_inputs import TaskInputs
 from jaxcur.tasks.buffer import EPISODE_COLUMNS, Episodes, TaskBuffer, TaskValue
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.indexing import repeat
@@ -51,6 +52,7 @@ class Weights(NamedTuple):
     input_moments: Moments | None = None
     return_moments: Moments | None = None
     action_scale: ActionScale | None = None
+    task_inputs: TaskInputs | None = None  # If the network is shown each training episode's task.
 
     @property
     def trainable(self) -> "Weights":
@@ -118,6 +120,7 @@ class _Samples(NamedTuple):
     advantages: jax.Array
     returns: jax.Array
     firsts: Tree = None  # For a recurrent network, whether each begins an episode.
+    tasks: TaskValue | None = None  # For a network that is shown them.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -237,18 +240,32 @@ class Algorithm:
         return totals.mean(), steps.sum(), totals
 
     def forward(
-        self, weights: Weights, observations: jax.Array, memory: Tree = None, firsts: Tree = None
+        self,
+        weights: Weights,
+        observations: jax.Array,
+        memory: Tree = None,
+        firsts: Tree = None,
+        tasks: TaskValue | None = None,
     ) -> tuple[Distribution, jax.Array, Tree]:
-        """With a `memory`, the observations are one or more steps of each of its environments."""
+        """Returns the policy, the values and the next memory.
+
+        With a `memory`, the observations are one or more steps of each of its environments.
+        Without `tasks`, the network acts as in the final task.
+        """
         observations, allowed = observations[:, : self.inputs], observations[:, self.inputs :]
         if weights.input_moments:
             observations = standardized(observations, weights.input_moments, self.least_deviations)
-        if memory is None:
+        shown = []
+        if weights.task_inputs and tasks:
+            shown = [weights.task_inputs.for_policy(tasks), weights.task_inputs.for_critic(tasks)]
+        if not isinstance(self.network, Perceptron):
             outputs, values = self.network.apply(weights.network, observations)
+        elif memory is None:
+            outputs, values = self.network.apply(weights.network, observations, shown)
         else:
-            assert isinstance(self.network, Perceptron)
-            steps = observations, memory, firsts.reshape(-1, len(memory))
-            outputs, values, memory = self.network.unroll(weights.network, *steps)
+            outputs, values, memory = self.network.unroll(
+                weights.network, observations, memory, firsts.reshape(-1, len(memory)), shown
+            )
         outputs = outputs.astype(jnp.float32)
         outputs = jnp.where(allowed > 0, outputs, RULED_OUT) if self.masked else outputs
         if scale := weights.action_scale:
@@ -306,6 +323,7 @@ class Algorithm:
             advantages=estimates,
             returns=estimates + flat.values,
             firsts=flat.firsts,
+            tasks=flat.episodes[0]._replace(parameters=None) if now.weights.task_inputs else None,
         )
         rate = jnp.float32(settings.learning_rate * (1 - number / total if settings.anneal else 1))
         (weights, opt_state), losses = self._learn(
@@ -381,7 +399,9 @@ class Algorithm:
         self, weights: Weights, samples: _Samples, memory: Tree = None
     ) -> tuple[jax.Array, Tree]:
         settings, gains = self.settings, samples.advantages
-        policy, values, _ = self.forward(weights, samples.observations, memory, samples.firsts)
+        policy, values, _ = self.forward(
+            weights, samples.observations, memory, samples.firsts, samples.tasks
+        )
         standardized = (gains - gains.mean()) / (gains.std(ddof=1) + 1e-8)
         log_ratios = policy.log_prob(samples.actions) - samples.log_probs
         value_loss = ((values - samples.returns) ** 2).mean()

@@ -48,7 +48,15 @@ class Collector:
     def collect(self, acting: Acting, memory: Tree, draws: Tree) -> tuple[Tree, Rollout, float]:
         """Returns the memory and the values after the rollout, it, and the seconds of its steps."""
         live, (acting, memory) = self._live, _on_one_thread((acting, memory))
-        choose, every = functools.partial(self._choose, live, acting), np.arange(len(live.times))
+        every, places = np.arange(len(live.times)), None
+        if acting[1].task_inputs and live.values.place is not None:
+            places = np.zeros((self._count, live.values.place.shape[1]), np.float32)
+
+        def choose(memory: Tree, noise: np.ndarray) -> tuple[Tree, Sequence[np.ndarray]]:
+            if places is not None:
+                places[self._own] = live.values.place
+            return self._choose(live, acting, memory, noise, places=places)
+
         noises, seeds, drawn = jax.tree.map(lambda x: x[:, self._own], draws)
         steps, tasks, live.seconds = [], [], 0
         for time, noise in enumerate(noises):
@@ -80,6 +88,7 @@ class Collector:
         live, going = LiveEnvs(self._pools, len(rows)), np.arange(len(rows))
         for slot, row in enumerate(rows):
             live.begin(slot, task_at(tasks, row), seeds[row])
+        acting = acting[0], acting[1]._replace(task_inputs=None)  # As the saved policy acts.
         acting, memory = _on_one_thread((acting, algorithm.no_memory(self._count)))
         key, most_likely = key_for(jnp.asarray(seed), 1), algorithm.settings.deterministic
         while going.size:
@@ -100,6 +109,7 @@ class Collector:
         memory: Tree,
         noise: np.ndarray,
         most_likely: bool = False,
+        places: np.ndarray | None = None,
     ) -> tuple[Tree, Sequence[np.ndarray]]:
         """Returns the next memory, and the network's inputs, outputs, values and actions."""
         algorithm, size, flags = self._algorithm, self._size, self._mask_size
@@ -109,7 +119,7 @@ class Collector:
         if flags:
             masks = live.masks(range(len(own)), live.observations, flags)
             own[:, size + 2 : size + 2 + flags] = masks
-        memory, packed = self._steps[most_likely](*acting, memory, self._given)
+        memory, packed = self._steps[most_likely](*acting, memory, self._given, places)
         rows = np.asarray(packed)[self._own]
         first = algorithm.inputs + flags
         choices = algorithm.choices
@@ -139,12 +149,13 @@ def _evaluation_noise(algorithm: Algorithm, episodes: int, key: jax.Array) -> Tr
 def _acting_step(algorithm: Algorithm, size: int, most_likely: bool) -> Tree:
     """Each array that comes from or goes to NumPy costs time, so each way there is one."""
 
-    def act(features: Tree, weights: Weights, memory: Tree, given: jax.Array) -> Tree:
+    def act(features: Tree, weights: Weights, memory: Tree, given: jax.Array, places: Tree) -> Tree:
         seen, tasks, times = given[:, :size], given[:, size].astype(int), given[:, size + 1]
         mask, noise = jnp.split(given[:, size + 2 :], [algorithm.masked * algorithm.actions], 1)
         inputs = jax.vmap(lambda row, own: features.at(row).dense(own, jnp))(tasks, seen)
         inputs = jnp.hstack([inputs, mask])
-        policy, values, memory = algorithm.forward(weights, inputs, memory, times == 0)
+        played = TaskValue(tasks, place=places)
+        policy, values, memory = algorithm.forward(weights, inputs, memory, times == 0, played)
         noise = noise if algorithm.continuous or algorithm.choices else noise[:, 0]
         actions = policy.most_likely() if most_likely else policy.act(noise)
         outputs = policy.outputs.reshape(len(seen), -1)

@@ -96,6 +96,8 @@ class PPO(StepsOnlyLearner):
     def _check_network(self) -> None:
         if self.settings.memory:
             raise InputError("agent: memory needs the built-in network, whose state it knows")
+        if self.settings.sees_task:
+            raise InputError("agent: sees_task needs the built-in network, whose layers it knows")
         if self.settings.carry == "body":
             raise InputError(
                 'agent: carry = "body" needs the built-in network, whose heads it knows'
@@ -138,6 +140,8 @@ class PPO(StepsOnlyLearner):
             "normalize_observations": given.normalize and not is_grid,
             # A new GRU then keeps 88% of its state at each step. At a half, a cue is soon gone.
             "memory_bias": 2 if given.memory else 0,
+            # A grid shows its own size and layout, and there the task's numbers gained nothing.
+            "sees_task": not is_grid and self._network is None,
         }
         settings = given.model_dump(by_alias=True)
         settings |= {name: value for name, value in defaults.items() if settings[name] is None}
@@ -164,6 +168,7 @@ class PPO(StepsOnlyLearner):
         resolved = self.resolved_settings()
         later = ("normalize_observations", "normalize_rewards", "memory_bias")
         unless_off = {name: resolved[name] or None for name in later}
+        unless_off["sees_task"] = None  # Only `train` shows an agent its task.
         settings = without_additions(PpoSettings, dict(self.settings) | unless_off)
         others += ["masks"] * self.algorithm.masked
         if self._action_scale:
@@ -265,6 +270,9 @@ class PPO(StepsOnlyLearner):
             vmapped=vmapped,
         )
 
+    def acting(self, tasks: tuple[Task, ...]) -> tuple[Algorithm, VectorEnv]:
+        return self.algorithm, self.env(tasks, False)
+
     def env(self, tasks: tuple[Task, ...], evaluation: bool) -> VectorEnv:
         """Returns the tasks' environment on this thread's device, for training or evaluation."""
         return self._env_on(current_device(), self._is_sparse, tasks, evaluation)
@@ -281,6 +289,10 @@ class PPO(StepsOnlyLearner):
     def session(self, start: SessionStart) -> Session:
         def first_weights(seed: np.ndarray) -> Weights:
             new = self.algorithm.new_weights(seed)._replace(action_scale=self._action_scale)
+            if (shown := start.plan.task_inputs) and self.resolved_settings()["sees_task"]:
+                assert isinstance(self.algorithm.network, Perceptron)
+                network = self.algorithm.network.with_task_weights(new.network, len(shown.origin))
+                new = new._replace(network=network, task_inputs=shown)
             if start.policy is None:
                 return new
             task = start.plan.tasks[-1]

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+from collections.abc import Sequence
 from typing import Protocol
 
 import jax
@@ -53,11 +54,24 @@ class Perceptron:
             biases[units : 2 * units] = self.memory_bias
         return {"bodies": bodies, "cells": cells, "heads": heads}
 
-    def apply(self, weights: Tree, observations: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return self._heads(weights, [self._body(body, observations) for body in weights["bodies"]])
+    def with_task_weights(self, weights: Tree, axes: int) -> Tree:
+        """Adds weights from the inputs that name a task. They begin at 0, and so change nothing."""
+        blank = np.zeros((axes, self.hidden[0]), np.float32)
+        return weights | {"tasks": [blank] * len(weights["bodies"])}
+
+    def apply(
+        self, weights: Tree, observations: jax.Array, task_inputs: Sequence[jax.Array] = ()
+    ) -> tuple[jax.Array, jax.Array]:
+        """`task_inputs` are [batch, axes] for the policy and for the critic. By default, all 0."""
+        return self._heads(weights, self._bodies(weights, observations, task_inputs))
 
     def unroll(
-        self, weights: Tree, observations: jax.Array, memory: jax.Array, firsts: jax.Array
+        self,
+        weights: Tree,
+        observations: jax.Array,
+        memory: jax.Array,
+        firsts: jax.Array,
+        task_inputs: Sequence[jax.Array] = (),
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Like `apply` on T steps of B environments. It also returns the memory after them.
 
@@ -74,10 +88,8 @@ class Perceptron:
             return after, after
 
         tops, lasts = [], []
-        for index, (body, (layer, recurrent)) in enumerate(
-            zip(weights["bodies"], weights["cells"], strict=True)
-        ):
-            top = self._body(body, observations)
+        for index, top in enumerate(self._bodies(weights, observations, task_inputs)):
+            layer, recurrent = weights["cells"][index]
             steps = _dense(layer, top).reshape(*firsts.shape, -1), firsts
             last, states = jax.lax.scan(functools.partial(step, recurrent), memory[:, index], steps)
             tops.append(jnp.concatenate([top, states.reshape(len(top), -1)], axis=1))
@@ -92,10 +104,20 @@ class Perceptron:
         outputs, values = map(_dense, weights["heads"], tops)
         return outputs, values[:, 0]
 
-    def _body(self, layers: list[Layer], x: jax.Array) -> jax.Array:
-        for layer in layers:
-            x = getattr(jax.nn, self.activation)(_dense(layer, x))
-        return x
+    def _bodies(
+        self, weights: Tree, observations: jax.Array, task_inputs: Sequence[jax.Array]
+    ) -> list[jax.Array]:
+        """Returns the top layer of each body. A shared one gets only the policy's `task_inputs`."""
+        activation, tops = getattr(jax.nn, self.activation), []
+        for index, (first, *others) in enumerate(weights["bodies"]):
+            sums = _dense(first, observations)
+            if task_inputs:
+                sums += jnp.dot(task_inputs[index], weights["tasks"][index])
+            top = activation(sums)
+            for layer in others:
+                top = activation(_dense(layer, top))
+            tops.append(top)
+        return tops
 
 
 def _dense(layer: Layer, x: jax.Array) -> jax.Array:

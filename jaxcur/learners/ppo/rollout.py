@@ -15,8 +15,8 @@ from jaxcur.tasks.buffer import TaskValue
 from jaxcur.xla.arrays import Tree
 
 UNROLLED_STEPS = 4  # On a GPU, each trip of a loop costs some launches of its own.
-# From observations, the memory and `firsts`, to the policy, the values and the next memory.
-Forward = Callable[[jax.Array, Tree, Tree], tuple[Distribution, jax.Array, Tree]]
+# From observations, the memory, `firsts` and tasks, to the policy, the values and the next memory.
+Forward = Callable[[jax.Array, Tree, Tree, TaskValue], tuple[Distribution, jax.Array, Tree]]
 
 
 class Draws(NamedTuple):
@@ -55,7 +55,7 @@ def collect(
     """Returns the environments and the memory after a rollout, it, and their values."""
 
     def value_of(envs: Envs, memory: Tree) -> jax.Array:
-        return forward(env.observe(envs), memory, envs.time == 0)[1]
+        return forward(env.observe(envs), memory, envs.time == 0, envs.task)[1]
 
     unpacked = functools.partial(_unpacked, envs.task)
 
@@ -63,7 +63,7 @@ def collect(
         (envs, memory), (draws, drawn) = carry, given
         packed, envs = envs.task, envs._replace(task=unpacked(envs.task))
         observations, firsts = env.observe(envs), None if memory is None else envs.time == 0
-        policy, values, memory = forward(observations, memory, firsts)
+        policy, values, memory = forward(observations, memory, firsts, envs.task)
         actions = policy.act(draws.noise)
         envs, (rewards, terminal, cut) = env.step(envs, draws.step_keys, actions)
         # A time limit is no terminal state, so the state that it cuts off has a value.
@@ -119,7 +119,7 @@ def collect_in_few_kernels(
 
     def decide(envs: Envs, memory: Tree) -> tuple[_Decision, Tree, Tree]:
         observations, firsts = env.observe(envs), None if memory is None else envs.time == 0
-        policy, values, memory = forward(observations, memory, firsts)
+        policy, values, memory = forward(observations, memory, firsts, envs.task)
         return _Decision(observations, firsts, policy.outputs, values), memory, policy.log_std
 
     first, next_memory, log_std = decide(envs, memory)

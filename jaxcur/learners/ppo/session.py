@@ -175,8 +175,7 @@ class PpoSession(Session):
         self.evaluation_steps[agents] += [steps for _, steps, _ in results]
         return results
 
-    @property
-    def weights(self) -> Weights:
+    def current_weights(self) -> Weights:
         return self._agents[0].training.weights
 
     def imitate(self, batch: Examples, minibatches: int, *, fits_spread: bool = False) -> None:
@@ -232,6 +231,7 @@ def _in_checkpoint(agent: PpoAgent) -> Tree:
         "inputs": moments(weights.input_moments),
         "returns": moments(weights.return_moments),
         "actions": weights.action_scale and weights.action_scale._asdict(),
+        "task_inputs": weights.task_inputs and weights.task_inputs._asdict(),
         "adam": {"count": count, "mean": named(mean), "variance": named(variance)},
         "envs": episodes | {n: getattr(envs.task, n) for n in ("level", "parameters", "place")},
         **{"memory": memory, "value_errors": value_errors, "updates": updates},

@@ -42,6 +42,7 @@ class PpoSettings(Schema):
     normalize_observations: bool | None = None
     normalize_rewards: bool | None = None
     initial_std: _Positive = 1.0
+    sees_task: bool | None = None
 
     @property
     def rollout_steps(self) -> int:

@@ -24,6 +24,7 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
         **{"colours": False, "carry": "weights", "deterministic": False, "memory": 0},
         **{"network": None, "flatten": True, "initial_std": 1.0},
         **{"normalize_observations": None, "normalize_rewards": None, "memory_bias": None},
+        "sees_task": None,
     },
     "Sb3Settings": {
         **{"kind": "sb3", "algorithm": "PPO", "policy": "MlpPolicy", "envs": 1},
@@ -41,14 +42,18 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
 _ADDED = {
     "PpoSettings": (
         *("deterministic", "memory", "network", "flatten", "initial_std"),
-        *("normalize_observations", "normalize_rewards", "memory_bias"),
+        *("normalize_observations", "normalize_rewards", "memory_bias", "sees_task"),
     ),
     "Sb3Settings": ("deterministic", "noise_type", "noise_std"),
     "MetricSettings": ("success",),
     "Task": ("easier", "make", "place", "vary", "lists_ranges"),
 }
 # What a training folder from before these settings goes on with. Its digests know nothing of them.
-WITHOUT_STATISTICS = {"agent.normalize_observations": False, "agent.normalize_rewards": False}
+LATER_PPO_SETTINGS = {
+    "agent.normalize_observations": False,
+    "agent.normalize_rewards": False,
+    "agent.sees_task": False,
+}
 
 
 def without_defaults(settings: pydantic.BaseModel) -> dict[str, Any]:

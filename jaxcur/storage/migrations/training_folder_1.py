@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxcur.storage.migrations.defaults import DEFAULTS, WITHOUT_STATISTICS
+from jaxcur.storage.migrations.defaults import DEFAULTS, LATER_PPO_SETTINGS
 
 _AGENTS = {"sarsa": "SarsaSettings", "ppo": "PpoSettings", "sb3": "Sb3Settings"}
 _LOOP = {
@@ -27,7 +27,7 @@ def upgraded(old: Mapping[str, Any], asked: Any) -> Any:
     settings = {f"agent.{k.rstrip('_')}": v for k, v in agent.items() if v is not None}
     settings = {name: list(v) if isinstance(v, tuple) else v for name, v in settings.items()}
     if asked.settings["agent.kind"] == "ppo":
-        settings |= WITHOUT_STATISTICS
+        settings |= LATER_PPO_SETTINGS
     settings |= {f"loop.{name}": value for name, value in _LOOP.items()}
     settings |= {name: asked.settings[name] for name in asked.chosen}
     digests = {

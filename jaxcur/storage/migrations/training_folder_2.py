@@ -8,9 +8,15 @@ from jaxcur.storage.fingerprint import Fields, FingerprinterWithoutVersions
 
 
 def upgraded(old: Mapping[str, Any]) -> dict[str, Any]:
-    """The files are taken on trust once, and the code's digests are marked as being of format 2."""
+    """The files are taken on trust once, and the code's digests are marked as being of format 2.
+
+    Its runs go on with one agent each, which is not shown its task.
+    """
     code = {name: {**digests, "format": 2} for name, digests in dict(old["code"]).items()}
-    return {**old, "code": code, "files": None, "task_keys": {}}
+    settings = {**old["settings"], "loop.auto_races": False}
+    if settings.get("agent.kind") == "ppo":
+        settings["agent.sees_task"] = False
+    return {**old, "settings": settings, "code": code, "files": None, "task_keys": {}}
 
 
 class _WithoutGymnax(FingerprinterWithoutVersions):

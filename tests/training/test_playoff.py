@@ -8,7 +8,7 @@ import pytest
 import jaxcur
 from jaxcur.training import driver, worker_job
 from jaxcur.training.folder import read_checkpoint
-from jaxcur.training.race import MOST_EPISODES, race
+from jaxcur.training.playoff import MOST_EPISODES, play_off
 
 STEPS, NOISE = 2000, 100
 
@@ -69,7 +69,7 @@ def played(means, *, noise=0.0, budget=np.inf, passed=()):
         episodes[agent] += 10
         return rng.normal(means[agent], noise, 10), 10
 
-    return race(list(means), play, budget, passed), episodes
+    return play_off(list(means), play, budget, passed), episodes
 
 
 def test_a_clear_winner_takes_one_round():
@@ -88,7 +88,7 @@ def close(*, budget=np.inf, passed=()):
         episodes[agent] += 10
         return agent + 100.0 * (agent + 1) * np.resize([1, -1], 10), 10
 
-    return race(list(episodes), play, budget, passed), list(episodes.values())
+    return play_off(list(episodes), play, budget, passed), list(episodes.values())
 
 
 def test_the_closest_two_play_the_most_episodes():
@@ -126,5 +126,5 @@ def test_an_interrupted_run_keeps_its_candidates(tmp_path, monkeypatch, no_repor
         patch.setattr(driver, "write_bytes", interrupted)
         jaxcur.train(noisy(peaked), "none", out=run.parent, workers=1)
     resumed = jaxcur.train(noisy(peaked), "none", out=run.parent, workers=1)
-    assert len(whole.first.races) == 5 and resumed.agent == whole.agent == whole.first.best.steps
+    assert len(whole.first.playoffs) == 5 and resumed.agent == whole.agent == whole.first.best.steps
     np.testing.assert_equal(resumed.first.to_json(), whole.first.to_json())

@@ -1,0 +1,130 @@
+"""One agent of a run, with the teacher that picks its tasks."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxcur.errors import NotFinite
+from jaxcur.learners.session import NEVER, Session
+from jaxcur.storage.archive import Arrays, prefixed, within
+from jaxcur.storage.teacher import saved_as, set_state, state_of
+from jaxcur.tasks.buffer import Episodes, TaskBuffer
+from jaxcur.tasks.family import Family
+from jaxcur.teachers.sampler import SamplerSettings, TaskSampler
+from jaxcur.training.race import Standing
+from jaxcur.training.task_counts import episodes_by_task
+
+if TYPE_CHECKING:
+    from jaxcur.exploration.exploration import Exploration
+
+
+class Lesson(NamedTuple):
+    """The training episodes between two updates of the teacher, and their scores."""
+
+    episodes: Episodes
+    scores: np.ndarray
+
+
+class Trainee:
+    """Proposes tasks, lets the agent learn, and tells the teacher.
+
+    Args:
+      teaching: The teacher's settings.
+      seed: The teacher's.
+      new_session: Makes an untrained agent, whose first episodes are drawn from a buffer.
+
+    Attributes:
+      learned: Its steps of learning.
+      next_update: The steps of learning at which its teacher learns next.
+      evaluated_at: `standing.steps` at its last evaluation.
+      exploration: If it explores, what does that. It then hears of all episodes too.
+    """
+
+    file_names = saved_as("learned next_update evaluated_at standing")
+
+    def __init__(
+        self, teaching: SamplerSettings, seed: int, new_session: Callable[[TaskBuffer], Session]
+    ) -> None:
+        self.teaching, self.teacher = teaching, TaskSampler(teaching, seed)
+        self.session = new_session(self.teacher.buffer)
+        self.learned, self.next_update, self.evaluated_at = 0, teaching.every, -1
+        self.exploration: Exploration | None = None
+        self._family, self._is_plain = teaching.listing.family, teaching.method == "none"
+        target = self._family.target.draw(256, np.random.default_rng(0))
+        goal = teaching.threshold if self._is_plain else difficulty(self._family, target).mean()
+        self.standing = Standing(teaching.every, float(goal))
+
+    def learn(self, steps: int) -> Lesson | None:
+        """Learns for so many steps. Returns the teacher's interval, if they complete one."""
+        # Propose: each episode that begins from now on takes its task from this buffer.
+        self.session.buffers = [self.teacher.buffer]
+
+        # Act and learn.
+        stop = np.array([self.learned + steps])
+        (learned,), _, (ended,) = self.session.advance(stop, np.array([NEVER]))
+        self.standing.steps += int(learned) - self.learned
+        self.learned = int(learned)
+        self.check_numbers(ended.returns)
+
+        # Tell the teacher how each episode went.
+        self.teacher.tell(ended)
+        in_target = self.teacher.in_target(ended.tasks)
+        self.standing.tell(ended.returns[in_target], ended.lengths[in_target])
+        if self.exploration:
+            self.exploration.tell(ended)
+        if self.learned < self.next_update:
+            return None
+        self.next_update += self.teaching.every
+        interval = Lesson(*self.teacher.update())
+        if len(interval.scores):
+            self.standing.training.add(self.standing.steps, self._progress(interval))
+        return interval
+
+    def _progress(self, interval: Lesson) -> float:
+        """A teacher keeps the score near a half, so gains show in the tasks' difficulty."""
+        if self._is_plain:
+            return float(interval.episodes.returns.mean())
+        places = self.teacher.places_of(interval.episodes.tasks)
+        return float(np.mean(interval.scores * difficulty(self._family, places)))
+
+    def check_numbers(self, returns: np.ndarray | float) -> None:
+        """Weights that have diverged explain a return that is not finite. Nothing else does."""
+        if not (np.isfinite(returns).all() or self.session.has_diverged()):
+            raise NotFinite("a reward is")
+
+    def log_fields(self, interval: Lesson, final: str) -> dict[str, Any]:
+        """Takes the name of the final task."""
+        (episodes, scores), (losses,) = interval, self.session.losses
+        names = [task.name for task in self.session.start.plan.tasks]
+        return {
+            "episodes": len(scores),
+            "return": float(episodes.returns.mean()) if len(scores) else math.nan,
+            "score": float(scores.mean()) if len(scores) else math.nan,
+            **losses,
+            "tasks": episodes_by_task(self.teaching.listing, names, final, episodes.tasks),
+        }
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Leaves out its exploration."""
+        return (
+            prefixed("teacher/", self.teacher.to_arrays())
+            | prefixed("learner/", self.session.to_arrays())
+            | prefixed("progress/", state_of(self))
+        )
+
+    def from_arrays(self, arrays: Arrays) -> None:
+        self.session.from_arrays(within("learner/", arrays))
+        self.teacher.from_arrays(within("teacher/", arrays))
+        set_state(self, within("progress/", arrays))
+
+
+def difficulty(family: Family, places: np.ndarray) -> np.ndarray:
+    """Returns each task's distance from the easiest one, from 0 to 1, as a mean over the axes."""
+    has_easy_end = (family.is_ordered | family.is_range) & (family.top > 0)
+    if not has_easy_end.any():
+        return np.ones(len(places))
+    starts, tops = family.starts[has_easy_end], family.top[has_easy_end]
+    distances = abs(places[:, has_easy_end] - starts) / np.maximum(starts, tops - starts)
+    return distances.mean(axis=1)
