@@ -57,8 +57,8 @@ best was not the default, it has a row here, and its name gives the settings. `a
 advantage: about ten versions of it were tried on the first five families, with other seeds.
 `promote`, `doraemon` and `bandit` are for [other kinds of family](../spaces/README.md).
 
-**Here `auto` only chooses tasks**, as its rivals do: it is `--teacher=jaxcur.teachers.auto:Auto`.
-The default also explores from saved states, and [the ladder](../ladder/README.md) has that.
+**Here `auto` only chooses tasks**, as its rivals do: it is `--teacher=frontier`. The default
+also races a plain agent and explores, and [`results/auto`](../auto/README.md) has that.
 
 Only the final task is scored, and only `auto` and `currot` favour it. The others were published to
 cover a whole family, so these tables do not test their own claims. `currot` starts from uniform
@@ -76,8 +76,8 @@ _TUNED = (
     variation("currot", Currot, {"level": 0.5}),
 )
 _FOR_OTHER_SPACES = ("promote", "doraemon", "bandit")
-_TEACHERS = {name: name for name in METHODS if name not in _FOR_OTHER_SPACES}
-_TEACHERS["auto"] = "jaxcur.teachers.auto:Auto"
+_TEACHERS = {name: name for name in METHODS if name not in (*_FOR_OTHER_SPACES, "frontier")}
+_TEACHERS["auto"] = "frontier"
 _TEACHERS |= {method.__name__: method for method in _TUNED}
 
 
