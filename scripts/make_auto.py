@@ -32,7 +32,8 @@ _ROBOTS = ("double pendulum", "Hopper-v5")
 _TEACHERS = {
     **dict.fromkeys([*physics_tasks.PROBLEMS, "car"], _PARTS),
     **dict.fromkeys(_LEVELS, _PARTS[:3]),
-    **dict.fromkeys(_ROBOTS, _PARTS[:2]),
+    "double pendulum": _PARTS[:2],
+    "Hopper-v5": _PARTS[:1],
 }
 _COLUMNS = ["task", "teacher", "trial", "solved_at", "final_return", "winner", "exploration_steps"]
 _ROWS = TrialRows(FOLDER / "trials.csv", _COLUMNS)
@@ -51,8 +52,8 @@ chosen on these same tasks**, with other seeds. On `windy`, a random policy wins
 episode in two hundred even at the easiest values that were tried, so there is no easy end to
 start from.
 """
-_ROBOTS_INTRO = """The [double pendulum](../spaces/pendulum.toml) varies in twelve ways, and has no
-easier values. Hopper has no variants at all. Brackets are 95% intervals, and a gain's is paired.
+_PENDULUM = """The [double pendulum](../spaces/pendulum.toml) varies in twelve ways, and has no easier
+values. Brackets are 95% intervals, and the gain's is paired.
 """
 
 
@@ -112,20 +113,31 @@ def steps_table() -> str:
     return f"{markdown(TextTable(title, header, rows))}\n{note}"
 
 
-def returns_table() -> str:
-    rows = []
-    for task in _ROBOTS:
-        auto, none = (_ROWS.where(task=task, teacher=teacher) for teacher in ("auto", "none"))
-        values = [np.array([float(row["final_return"]) for row in own]) for own in (auto, none)]
-        gain = paired_gain(*values)
-        is_equal = np.array_equal(*values)
-        judged = (
-            "the same runs" if is_equal else f"{with_interval(*gain)}, {verdict(*gain, TRIALS)}"
-        )
-        means = [with_interval(*mean_and_interval(own)) for own in values]
-        rows.append([task, *means, judged, winners(auto)])
-    header = ["Task", "auto", "none", "Gain of auto", "Which agent was best"]
-    return f"{markdown(TextTable('Final return of two robots', header, rows))}\n{_ROBOTS_INTRO}"
+def final_returns(task: str, teacher: str) -> np.ndarray:
+    return np.array([float(row["final_return"]) for row in _ROWS.where(task=task, teacher=teacher)])
+
+
+def pendulum_table() -> str:
+    auto, none = (final_returns("double pendulum", teacher) for teacher in ("auto", "none"))
+    gain = paired_gain(auto, none)
+    row = [
+        *(with_interval(*mean_and_interval(own)) for own in (auto, none)),
+        f"{with_interval(*gain)}, {verdict(*gain, TRIALS)}",
+        winners(_ROWS.where(task="double pendulum", teacher="auto")),
+    ]
+    header = ["auto", "none", "Gain of auto", "Which agent was best"]
+    return f"{markdown(TextTable('Final return on a double pendulum', header, [row]))}\n{_PENDULUM}"
+
+
+def hopper_note() -> str:
+    unexplored = _ROWS.where(task="Hopper-v5", exploration_steps="0")
+    mean = with_interval(*mean_and_interval(final_returns("Hopper-v5", "auto")))
+    return f"""### Hopper
+
+Hopper-v5 has no variants, so `auto` can differ from `none` only by exploring. It did not explore in
+{len(unexplored)} of the {TRIALS} trials, and such a trial is step for step that of `none`. The final
+return was {mean}.
+"""
 
 
 def main(argv: list[str]) -> None:
@@ -137,7 +149,7 @@ def main(argv: list[str]) -> None:
             if not _ROWS.where(task=task, teacher=teacher):
                 run(task, teacher, work)
     if len(_ROWS.where()) == TRIALS * sum(map(len, _TEACHERS.values())):
-        text = "\n".join([_INTRO, steps_table(), returns_table()])
+        text = "\n".join([_INTRO, steps_table(), pendulum_table(), hopper_note()])
         (FOLDER / "README.md").write_text(text, encoding="utf-8")
 
 

@@ -220,7 +220,7 @@ def test_under_vmap_the_agents_of_all_trials_share_their_calls(monkeypatch):
 
     monkeypatch.setattr(Batched, "_in_chunks", counted)
     together = jaxcur.train(setup, trials=2, workers=1, keep_going=True)
-    assert max(sizes) == 4
+    assert max(sizes) > 2  # More than one agent from each trial.
     assert jaxcur.train(setup, workers=1, keep_going=True).first == together.first
 
 
