@@ -148,18 +148,18 @@ class Team:
                 lengths[name], left = steps, left - steps
         before = {name: self.agents[name].learned for name in lengths}
         calls = [functools.partial(self.agents[name].learn, lengths[name]) for name in lengths]
-        intervals = dict(zip(lengths, self._side_by_side(calls), strict=True))
+        lessons = dict(zip(lengths, self._side_by_side(calls), strict=True))
         for name in lengths:
             taken = self.agents[name].learned - before[name]
             record.steps += taken
             record.agents[name].steps += taken
             self.note_divergence(record, name)
         entries = []
-        for name, interval in intervals.items():
-            if interval:
+        for name, lesson in lessons.items():
+            if lesson:
                 self._turns = [each for each in self._turns if each != name]
                 entry = self.log_entry("training", record, name)
-                entry |= self.agents[name].log_fields(interval, self._final.name)
+                entry |= self.agents[name].log_fields(lesson, self._final.name)
                 if self.agents[name].exploration and not record.agents[name].diverged:
                     entry |= self._explore(record, name)
                 entries.append(entry)

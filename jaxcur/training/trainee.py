@@ -57,7 +57,7 @@ class Trainee:
         self.standing = Standing(teaching.every, float(goal))
 
     def learn(self, steps: int) -> Lesson | None:
-        """Learns for so many steps. Returns the teacher's interval, if they complete one."""
+        """Learns for so many steps. If they complete an interval, returns its episodes."""
         # Propose: each episode that begins from now on takes its task from this buffer.
         self.session.buffers = [self.teacher.buffer]
 
@@ -77,26 +77,26 @@ class Trainee:
         if self.learned < self.next_update:
             return None
         self.next_update += self.teaching.every
-        interval = Lesson(*self.teacher.update())
-        if len(interval.scores):
-            self.standing.training.add(self.standing.steps, self._progress(interval))
-        return interval
+        lesson = Lesson(*self.teacher.update())
+        if len(lesson.scores):
+            self.standing.training.add(self.standing.steps, self._progress(lesson))
+        return lesson
 
-    def _progress(self, interval: Lesson) -> float:
+    def _progress(self, lesson: Lesson) -> float:
         """A teacher keeps the score near a half, so gains show in the tasks' difficulty."""
         if self._is_plain:
-            return float(interval.episodes.returns.mean())
-        places = self.teacher.places_of(interval.episodes.tasks)
-        return float(np.mean(interval.scores * difficulty(self._family, places)))
+            return float(lesson.episodes.returns.mean())
+        places = self.teacher.places_of(lesson.episodes.tasks)
+        return float(np.mean(lesson.scores * difficulty(self._family, places)))
 
     def check_numbers(self, returns: np.ndarray | float) -> None:
         """Weights that have diverged explain a return that is not finite. Nothing else does."""
         if not (np.isfinite(returns).all() or self.session.has_diverged()):
             raise NotFinite("a reward is")
 
-    def log_fields(self, interval: Lesson, final: str) -> dict[str, Any]:
+    def log_fields(self, lesson: Lesson, final: str) -> dict[str, Any]:
         """Takes the name of the final task."""
-        (episodes, scores), (losses,) = interval, self.session.losses
+        (episodes, scores), (losses,) = lesson, self.session.losses
         names = [task.name for task in self.session.start.plan.tasks]
         return {
             "episodes": len(scores),
