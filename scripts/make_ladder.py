@@ -47,6 +47,10 @@ solves it. Families, colours and thresholds come from
 [rules for each class](../../docs/training/teachers.md#minigrid-ids). `explore` and `none` do not
 use the families.
 
+**The column `auto` is of one agent that is both taught and explores.** The default teacher also
+[races](../../docs/training/auto.md) other agents, which [changes the steps](../auto/README.md) a
+little. Delete that column's rows from `trials.csv` to measure it again.
+
 PPO's rounding depends on the processor, so yours may give other steps for the same seed.
 
 **The published figures are not like for like.** `auto` and `explore`

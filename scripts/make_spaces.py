@@ -34,7 +34,7 @@ _PHYSICS = """## A double pendulum with twelve Spreads
 This is `jaxcur train pendulum.toml --teacher=auto,doraemon,adr,none --trials=5 --keep_going`, with
 [this file](pendulum.toml). The value is the final return of each run's best agent, on new tasks
 from the target. `none` is plain domain randomization. A return of 1,870 would be perfect, and some
-of the tasks may be impossible. These trials of `auto` did not explore.
+of the tasks may be impossible. [`results/auto`](../auto/README.md) has five times this budget.
 """
 _PROMPTS = """## Sorting digits by GRPO
 
