@@ -154,6 +154,7 @@ def _explore(
     def step(carry: Tree, draws: Tree) -> Tree:
         (envs, memory), inputs, hashes, live = carry
         actions, next_memory = choose(algorithm, weights, inputs, memory, *draws[:2])
+        next_memory = algorithm.history.with_actions(next_memory, env.clipped(envs, actions), jnp)
         after, result = env.step(envs, random_key(draws[2]), actions)
         variables, progress = env.variables(after), _progress(after, result)
         new = _hashes(after, variables)

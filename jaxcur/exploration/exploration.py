@@ -57,8 +57,12 @@ class Exploration:
 
     def start_from(self, demos: Demos, task: Task) -> None:
         for variables, masks, actions, total in demos.episodes:
-            inputs = self._learner.inputs(task, variables, masks)
-            self._solutions.add(Solution(inputs, actions, total))
+            self._keep(self._learner.inputs(task, variables, masks), actions, total)
+
+    def _keep(self, inputs: np.ndarray, actions: np.ndarray, total: float) -> None:
+        """Each step gets any history now, so that the steps can be imitated in any order."""
+        algorithm, _ = self._learner.acting(self._tasks)
+        self._solutions.add(Solution(algorithm.history.along(inputs, actions), actions, total))
 
     def tell(self, ended: Episodes) -> None:
         """Takes episodes of training. Only those in the target say how the agent is doing."""
@@ -85,7 +89,7 @@ class Exploration:
         for each in found:
             value = float(aim.value(each.path.level.task, each.replay.progress))
             total = np.inf if each.is_win else value
-            self._solutions.add(Solution(each.replay.inputs, self._actions(each), total))
+            self._keep(each.replay.inputs, self._actions(each), total)
         return steps, found
 
     def _actions(self, found: Found) -> np.ndarray:

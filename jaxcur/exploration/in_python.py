@@ -24,6 +24,7 @@ from jaxcur.exploration.simulator import (
     Steps,
     choose,
 )
+from jaxcur.learners.inputs import Features
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.xla.arrays import Tree
@@ -82,9 +83,19 @@ class PythonSimulator(Simulator):
             envs.times[slot], envs.successes[slot] = start.time, np.nan
             return seen, memory
         self._reset(slot, start.level)
-        for action in start.path().actions if start.time else ():
-            self._step(np.array([slot]), action[None])
-        return envs.observe([slot])[0], 0
+        slots, history = np.array([slot]), self._algorithm.history
+        actions = start.path().actions if start.time else ()
+        memory = np.zeros((1, history.size), np.float32)
+        for time, action in enumerate(actions):
+            if time >= len(actions) - history.steps:
+                seen = self._features_in(start.level).dense(envs.observe([slot])[0], np)
+                memory = history.with_step(memory, seen[None], np)
+                memory = history.with_actions(memory, envs.clipped(slots, action[None]), np)
+            self._step(slots, action[None])
+        return envs.observe([slot])[0], memory[0] if history.steps else 0
+
+    def _features_in(self, level: SeededTask) -> Features:
+        return jax.tree.map(np.asarray, self._features.at(level.task.index))
 
     def _masks(self, slots: Sequence[int], variables: np.ndarray) -> np.ndarray:
         if not self._algorithm.masked:
@@ -105,6 +116,8 @@ class PythonSimulator(Simulator):
             actions, memory = jax.device_get(
                 _choose(self._algorithm, self._features, weights, *given)
             )
+            taken = envs.clipped(np.arange(count), actions)
+            memory = self._algorithm.history.with_actions(memory, taken, np)
             progress = EpisodeProgress._make(np.zeros((5, 1, count)))
             for field, values in zip(progress, self._step(live, actions[live]), strict=True):
                 field[0, live] = values
@@ -135,7 +148,7 @@ class PythonSimulator(Simulator):
 
     def _replay(self, path: Path, anew: bool) -> Replay:
         slot, inputs = [self._count], []
-        features = jax.tree.map(np.asarray, self._features.at(path.level.task.index))
+        features = self._features_in(path.level)
         self._reset(slot[0], path.level)
         if anew:
             self._envs.envs[slot[0]].unwrapped.np_random = np.random.default_rng(

@@ -73,7 +73,7 @@ class Steps(NamedTuple):
 
 
 class Replay(NamedTuple):
-    inputs: np.ndarray  # [steps, ...] the network's, before each step
+    inputs: np.ndarray  # [steps, ...] the network's before each step, without any history
     progress: EpisodeProgress  # At the end.
 
 
@@ -149,8 +149,13 @@ def choose(
     follows: jax.Array,
     noise: jax.Array,
 ) -> tuple[jax.Array, Tree]:
-    """Returns the actions and the next memory. Continuous `noise` is itself a random action."""
-    policy, _, memory = algorithm.forward(weights, inputs, memory, jnp.zeros(len(inputs), bool))
+    """Returns the actions and the next memory. Continuous `noise` is itself a random action.
+
+    A history still needs the actions, once they have been clipped.
+    """
+    firsts = jnp.zeros(len(inputs), bool)
+    inputs, memory = algorithm.history.recall(inputs, memory, firsts, jnp)
+    policy, _, memory = algorithm.forward(weights, inputs, memory, firsts)
     follows = jnp.expand_dims(follows, range(1, policy.outputs.ndim))
     if algorithm.continuous:
         return jnp.where(follows, policy.act(noise), noise), memory

@@ -10,6 +10,7 @@ import numpy as np
 from jaxcur.envs.action_bounds import Bounds
 from jaxcur.envs.observations import Interface, flat_observations, original_action, split_batch
 from jaxcur.errors import InputError
+from jaxcur.learners.history import History
 from jaxcur.learners.inputs import Features, OneHot, Scaled, feature_count, shaped
 from jaxcur.storage.policy import ACTION_SCALE, ONE_HOT_FEATURES, SCALED_FEATURES
 
@@ -50,6 +51,7 @@ class Actor(abc.ABC):
         actions = self._decide(setting, observations, masks)
         if setting.bounds:
             actions = np.clip(actions, *setting.bounds)
+        self._note_taken(actions)
         return [original_action(each, setting.interface) for each in actions]
 
     def _decide(self, setting: Setting, observations: Sequence[Any], masks: Any) -> np.ndarray:
@@ -59,6 +61,9 @@ class Actor(abc.ABC):
     @abc.abstractmethod
     def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
         """From the domain's [batch, variables] to its actions, which are not yet clipped."""
+
+    def _note_taken(self, actions: np.ndarray) -> None:  # noqa: B027
+        """Is told the actions of the last `act`, once they have been clipped."""
 
     def reset(self, where: Any = None) -> None:  # noqa: B027
         """Starts a new episode, in all rows of a batch or in those `where` it is true."""
@@ -96,6 +101,19 @@ def numbered(arrays: Mapping[str, np.ndarray], name: str) -> list[np.ndarray]:
     return [arrays[f"{name}/{index}"] for index in range(count)]
 
 
+def history_in(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> History:
+    """Takes the header and the arrays of a network."""
+    if not header.get("history"):
+        return History()
+    return History.of(
+        header["history"],
+        feature_count(features_in(arrays)),
+        len(numbered(arrays, "weights")[-1]),
+        header.get("choices", ()),
+        continuous="low" in arrays,
+    )
+
+
 class NetworkActor(Actor):
     def __init__(
         self,
@@ -108,7 +126,8 @@ class NetworkActor(Actor):
         self._rng, self._features = rng, features_in(arrays)
         self._leaves, self._cell = numbered(arrays, "weights"), numbered(arrays, "gru_weights")
         self._forward = self._layers if header["activation"] else self._own_network(network)
-        self._memory: Any = None
+        self._history = history_in(header, arrays)
+        self._memory: Any = None  # [batch, ...] the GRU's state, or the history
         self.bounds = bounds_in(arrays)
         self.outputs = len(self._leaves[-1]) if header["activation"] else None
 
@@ -118,17 +137,42 @@ class NetworkActor(Actor):
         else:
             self._memory[np.asarray(where, bool)] = 0
 
+    def _memory_for(self, batch: int, size: int) -> np.ndarray:
+        if self._memory is None:
+            return np.zeros((batch, size), np.float32)
+        if len(self._memory) != batch:
+            raise InputError(
+                "a policy with memory or a history needs a reset() before another batch size"
+            )
+        return self._memory
+
+    def _note_taken(self, actions: np.ndarray) -> None:
+        self._memory = self._history.with_actions(self._memory, actions, np)
+
+    def _standardized(self, features: np.ndarray) -> np.ndarray:
+        if not (clip := self.header.get("clip_obs")):
+            return features
+        return np.clip((features - self._arrays["obs_mean"]) / self._arrays["obs_std"], -clip, clip)
+
+    def _inputs(self, variables: np.ndarray) -> np.ndarray:
+        """Returns the network's inputs, and adds the observations to any history."""
+        features = np.array([self._features.dense(row, np) for row in variables])
+        inputs, history = self._standardized(features), self._history
+        if not history.steps:
+            return inputs
+        past = self._memory_for(len(features), history.size)
+        self._memory = history.with_step(past, features, np)
+        scale = action_scale_in(self.header, self._arrays) if self.bounds else None
+        return np.hstack([inputs, history.inputs(past, self._standardized, scale, np)])
+
     def _layers(self, x: np.ndarray) -> np.ndarray:
         leaves = self._leaves
         for weights, biases in zip(leaves[:-2:2], leaves[1:-2:2], strict=True):
             x = _ACTIVATIONS[self.header["activation"]](x @ weights + biases)
         if self._cell:
             weights, biases, recurrent = self._cell
-            if self._memory is None:
-                self._memory = np.zeros((len(x), len(recurrent)), np.float32)
-            if len(self._memory) != len(x):
-                raise InputError("a policy with memory needs a reset() before another batch size")
-            self._memory = gru_step(x @ weights + biases, self._memory, recurrent, np)
+            memory = self._memory_for(len(x), len(recurrent))
+            self._memory = gru_step(x @ weights + biases, memory, recurrent, np)
             x = np.hstack([x, self._memory])
         return x @ leaves[-2] + leaves[-1]
 
@@ -148,10 +192,7 @@ class NetworkActor(Actor):
 
     def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
         header, arrays = self.header, self._arrays
-        inputs = np.array([self._features.dense(row, np) for row in variables])
-        if clip := header.get("clip_obs"):
-            inputs = np.clip((inputs - arrays["obs_mean"]) / arrays["obs_std"], -clip, clip)
-        outputs = self._forward(inputs)
+        outputs = self._forward(self._inputs(variables))
         draws = header["choice"] == "draw" and not header.get("deterministic")
         if "low" not in arrays:
             outputs = outputs + (self._rng.gumbel(size=outputs.shape) if draws else 0)

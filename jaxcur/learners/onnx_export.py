@@ -11,7 +11,8 @@ from jaxcur.envs.minigrid import encoding
 from jaxcur.envs.observations import original_action
 from jaxcur.errors import InputError, import_extra
 from jaxcur.files import write_bytes
-from jaxcur.learners.actors import action_scale_in, features_in, numbered
+from jaxcur.learners.actors import action_scale_in, features_in, history_in, numbered
+from jaxcur.learners.history import History
 from jaxcur.learners.inputs import KINDS, OneHot, Scaled
 from jaxcur.storage.policy import read_policy
 
@@ -72,14 +73,15 @@ def export_onnx(policy: str | os.PathLike[str], out: str | os.PathLike[str]) -> 
         )
     graph, features, layers = _Graph(), features_in(arrays), numbered(arrays, "weights")
     variables = _variables(graph, header)
-    x = (
+    seen = (
         _one_hot(graph, variables, features)
         if isinstance(features, OneHot)
         else _scaled(graph, variables, features)
     )
-    if clip := header.get("clip_obs"):
-        x = graph("Div", graph("Sub", x, arrays["obs_mean"]), arrays["obs_std"])
-        x = graph("Clip", x, -float(clip), float(clip))
+    x, history = _standardized(graph, seen, header, arrays), history_in(header, arrays)
+    if history.steps:
+        past = graph.port("memory", [history.size])
+        x = graph("Concat", x, _history_inputs(graph, past, history, header, arrays), axis=1)
     for weights, biases in zip(layers[:-2:2], layers[1:-2:2], strict=True):
         x = graph(header["activation"].capitalize(), graph.dense(x, weights, biases))
     if cell := numbered(arrays, "gru_weights"):
@@ -91,7 +93,11 @@ def export_onnx(policy: str | os.PathLike[str], out: str | os.PathLike[str]) -> 
         outputs = graph("Where", graph.cast(mask, bool), outputs, -1e9)
     if "low" in arrays:
         outputs = _mean_action(graph, outputs, header, arrays)
-    _add_action(graph, outputs, header, arrays)
+    action = _best_action(graph, outputs, header, arrays)
+    _add_action(graph, action, header, arrays)
+    if history.steps:
+        following = _next_history(graph, past, seen, action, history)
+        graph.port("next_memory", [history.size], node=following)
     graph.port("outputs", [size], node=outputs)
     write_bytes(out, graph.to_bytes())
 
@@ -132,6 +138,41 @@ def _one_hot(graph: _Graph, variables: str, features: OneHot) -> str:
     return graph("Concat", *(graph("Flatten", graph("Gather", t, codes)) for t in tables), axis=1)
 
 
+def _standardized(graph: _Graph, features: str, header: Mapping[str, Any], arrays: Any) -> str:
+    if not (clip := header.get("clip_obs")):
+        return features
+    x = graph("Div", graph("Sub", features, arrays["obs_mean"]), arrays["obs_std"])
+    return graph("Clip", x, -float(clip), float(clip))
+
+
+def _history_inputs(
+    graph: _Graph, past: str, history: History, header: Mapping[str, Any], arrays: Any
+) -> str:
+    """As `History.inputs` does."""
+    steps = graph("Reshape", past, [-1, history.step_size])
+    edges = itertools.pairwise([0, history.actions, history.step_size - 1, history.step_size])
+    actions, features, is_filled = (graph.columns(steps, *own) for own in edges)
+    if "low" in arrays:
+        centre, unit = action_scale_in(header, arrays)
+        actions = graph("Div", graph("Sub", actions, centre), unit)
+    features = _standardized(graph, features, header, arrays)
+    scaled = graph("Concat", actions, features, is_filled, axis=1)
+    return graph("Reshape", graph("Mul", scaled, is_filled), [-1, history.size])
+
+
+def _next_history(graph: _Graph, past: str, features: str, action: str, history: History) -> str:
+    """As `History.with_step` and `History.with_actions` do."""
+    if history.choices:
+        parts = graph("Reshape", action, [-1, len(history.choices)])
+        flags = (
+            graph("Equal", graph.columns(parts, index, index + 1), np.arange(size))
+            for index, size in enumerate(history.choices)
+        )
+        action = graph.cast(graph("Concat", *flags, axis=1), np.float32)
+    with_flag = graph("Pad", features, [0, 0, 0, 1], 1.0)
+    return graph.columns(graph("Concat", action, with_flag, past, axis=1), 0, history.size)
+
+
 def _remembered(graph: _Graph, x: str, weights: Any, biases: Any, recurrent: np.ndarray) -> str:
     """As `gru_step` does."""
     units = len(recurrent)
@@ -154,21 +195,25 @@ def _mean_action(graph: _Graph, outputs: str, header: Mapping[str, Any], arrays:
     return graph("Add", graph("Mul", outputs, unit), centre)
 
 
-def _add_action(graph: _Graph, outputs: str, header: Mapping[str, Any], arrays: Any) -> None:
+def _best_action(graph: _Graph, outputs: str, header: Mapping[str, Any], arrays: Any) -> str:
+    """Returns the domain's action, within any bounds."""
+    if "low" in arrays:
+        return graph("Min", graph("Max", outputs, arrays["low"]), arrays["high"])
+    if choices := header.get("choices"):
+        edges = itertools.pairwise(np.cumsum([0, *choices]))
+        parts = (graph("ArgMax", graph.columns(outputs, *own), axis=1) for own in edges)
+        return graph("Concat", *parts, axis=1)
+    return graph("ArgMax", outputs, axis=1, keepdims=0)
+
+
+def _add_action(graph: _Graph, action: str, header: Mapping[str, Any], arrays: Any) -> None:
     """Adds the output `action`, in the type and the shape that `original_action` gives."""
     example = np.asarray(original_action(_some_action(header, arrays), header))
     if "low" in arrays:
-        action = graph("Min", graph("Max", outputs, arrays["low"]), arrays["high"])
         if example.dtype.kind != "f":
             action = graph("Round", action)
-    elif choices := header.get("choices"):
-        edges = itertools.pairwise(np.cumsum([0, *choices]))
-        parts = (graph("ArgMax", graph.columns(outputs, *own), axis=1) for own in edges)
-        action = graph("Concat", *parts, axis=1)
-    else:
-        action = graph("ArgMax", outputs, axis=1, keepdims=0)
-        if grid := header.get("action_grid"):
-            action = graph("Gather", np.indices(grid).reshape(len(grid), -1).T, action)
+    elif (grid := header.get("action_grid")) and not header.get("choices"):
+        action = graph("Gather", np.indices(grid).reshape(len(grid), -1).T, action)
     if np.any(first := np.ravel(header.get("first_action", 0))):
         action = graph("Add", graph.cast(action, first.dtype), graph.constant(first, first.dtype))
     action = graph("Reshape", action, [-1, *example.shape])

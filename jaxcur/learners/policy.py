@@ -20,7 +20,7 @@ def load_policy(
     """Returns a function from an observation, as the original environment gives it, to an action.
 
     It also takes a batch of observations, and `action_masks` if it was trained with any. Call its
-    `reset()` at the start of each episode, which clears the memory of one that has any.
+    `reset()` at the start of each episode, which clears any memory or history.
 
     Args:
       seed: For the policy's own generator, from which PPO draws its actions.

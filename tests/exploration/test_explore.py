@@ -122,7 +122,13 @@ def test_auto_is_none_where_training_has_a_signal():
     assert auto.exploration_steps == 0 and auto.evaluations == none.evaluations
 
 
-@pytest.mark.parametrize("agent", [{}, pytest.param({"memory": 4}, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "agent",
+    [
+        {},
+        *(pytest.param(state, marks=pytest.mark.slow) for state in ({"memory": 4}, {"history": 2})),
+    ],
+)
 def test_an_interrupted_run_ends_bit_for_bit(agent, tmp_path, monkeypatch):
     given = experiment(Lock(sticks=0.2), 100_000, **agent)
     jaxcur.train(given, "explore", out=tmp_path / "whole", keep_going=True)

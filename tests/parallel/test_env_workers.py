@@ -94,6 +94,16 @@ def test_a_seed_gives_the_same_run_on_any_number_of_cores(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("workers_at_once")
+def test_a_history_is_the_same_in_a_worker(tmp_path):
+    experiment = drift(tmp_path).updated(agent={"history": 2})
+    for workers in (1, 2):
+        jaxcur.train(experiment, "uniform", workers=workers, out=tmp_path / str(workers))
+    assert len(pids(tmp_path, 1500)) == 2
+    np.testing.assert_equal(*(read_checkpoint(tmp_path / n / "uniform-0").arrays for n in "12"))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("workers_at_once")
 @pytest.mark.parametrize(("failure", "message"), [("raises", "in a worker"), ("dies", "has died")])
 def test_a_failure_in_a_worker_ends_the_run_with_its_cause(failure, message, tmp_path):
     with pytest.raises(jaxcur.TrainingError, match=message):

@@ -11,6 +11,7 @@ import numpy as np
 import optax
 from jax import lax
 
+from jaxcur.learners.history import History
 from jaxcur.learners.ppo.action_scale import ActionScale
 from jaxcur.learners.ppo.draws import (
     drawn_tasks,
@@ -72,7 +73,7 @@ class TrainState(NamedTuple):
     weights: Weights
     opt_state: optax.OptState
     envs: Envs
-    memory: Tree = None  # [envs, bodies, units] of a recurrent network
+    memory: Tree = None  # [envs, bodies, units] of a recurrent network, or a `History`'s
     value_errors: Tree = None  # [envs] each episode's sum so far, if a teacher needs them
     discounted: Tree = None  # [envs] likewise of its rewards, for `return_moments`
 
@@ -129,7 +130,8 @@ class Algorithm:
 
     settings: PpoSettings
     network: Network | Perceptron
-    inputs: int
+    inputs: int  # The features of one observation.
+    history: History
     actions: int  # The network's outputs.
     continuous: bool
     reward_scale: float
@@ -173,6 +175,8 @@ class Algorithm:
         return TrainState(weights, opt_state, started, self.no_memory(envs), discounted=sums)
 
     def no_memory(self, envs: int) -> Tree:
+        if self.history.steps:
+            return jnp.zeros((envs, self.history.size), jnp.float32)
         if not (isinstance(self.network, Perceptron) and self.network.memory):
             return None
         return jnp.zeros((envs, 2 - self.network.shared, self.network.memory), jnp.float32)
@@ -198,7 +202,9 @@ class Algorithm:
             number, now, log = carry
             forward = functools.partial(self.forward, now.weights)
             draws = self.draws(seed, number, buffer)
-            envs, memory, rollout, last = act(forward, env, now.envs, now.memory, draws)
+            envs, memory, rollout, last = act(
+                forward, self.history, env, now.envs, now.memory, draws
+            )
             now, log = self.update(now, rollout, last, seed, number, updates[2], log)
             return number + 1, now._replace(envs=envs, memory=memory), log
 
@@ -223,9 +229,12 @@ class Algorithm:
         def play(now: Tree) -> Tree:
             envs, memory, key, totals, steps, live = now
             key, choosing, stepping = jax.random.split(key, 3)
-            policy, _, memory = self.forward(weights, env.observe(envs), memory, envs.time == 0)
+            observations, firsts = env.observe(envs), envs.time == 0
+            observations, memory = self.history.recall(observations, memory, firsts, jnp)
+            policy, _, memory = self.forward(weights, observations, memory, firsts)
             drawn = policy.act(self.noise(choosing, episodes))
             actions = policy.most_likely() if self.settings.deterministic else drawn
+            memory = self.history.with_actions(memory, env.clipped(envs, actions), jnp)
             envs, (rewards, terminal, cut) = env.step(envs, many_keys(stepping, episodes), actions)
             totals += jnp.where(live, rewards, 0)
             return envs, memory, key, totals, steps + live, live & ~terminal & ~cut
@@ -249,18 +258,17 @@ class Algorithm:
     ) -> tuple[Distribution, jax.Array, Tree]:
         """Returns the policy, the values and the next memory.
 
-        With a `memory`, the observations are one or more steps of each of its environments.
+        For a recurrent network, the observations are one or more steps of each environment in the
+        `memory`. With a history, they are as `History.recall` gives them, and the memory is unused.
         Without `tasks`, the network acts as in the final task.
         """
-        observations, allowed = observations[:, : self.inputs], observations[:, self.inputs :]
-        if weights.input_moments:
-            observations = standardized(observations, weights.input_moments, self.least_deviations)
+        observations, allowed = self._inputs_and_mask(weights, observations)
         shown = []
         if weights.task_inputs and tasks:
             shown = [weights.task_inputs.for_policy(tasks), weights.task_inputs.for_critic(tasks)]
         if not isinstance(self.network, Perceptron):
             outputs, values = self.network.apply(weights.network, observations)
-        elif memory is None:
+        elif not self.network.memory:
             outputs, values = self.network.apply(weights.network, observations, shown)
         else:
             outputs, values, memory = self.network.unroll(
@@ -272,6 +280,23 @@ class Algorithm:
             outputs = scale.centre[None] + scale.unit[None] * outputs
         policy = Distribution(by_choice(outputs, self.choices), weights.action_log_std)
         return policy, values.reshape(len(observations)).astype(jnp.float32), memory
+
+    def _inputs_and_mask(
+        self, weights: Weights, observations: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Each observation holds its features, any mask and any history, in that order."""
+
+        def standardize(features: jax.Array) -> jax.Array:
+            if not weights.input_moments:
+                return features
+            return standardized(features, weights.input_moments, self.least_deviations)
+
+        features, rest = observations[:, : self.inputs], observations[:, self.inputs :]
+        if not self.history.steps:
+            return standardize(features), rest
+        allowed, past = rest[:, : -self.history.size], rest[:, -self.history.size :]
+        past = self.history.inputs(past, standardize, weights.action_scale, jnp)
+        return jnp.hstack([standardize(features), past]), allowed
 
     def noise(self, key: jax.Array, *shape: int) -> jax.Array:
         if self.continuous:
@@ -363,9 +388,7 @@ class Algorithm:
 
         def descend(state: tuple[Weights, optax.OptState], rows: jax.Array) -> tuple[Tree, Tree]:
             minibatch = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), samples)
-            memory = (
-                None if now.memory is None else now.memory[rows[: len(rows) // settings.horizon]]
-            )
+            memory = now.memory[rows[: len(rows) // settings.horizon]] if settings.memory else None
 
             def loss(trainable: Weights) -> Tree:
                 return self._loss(with_moments(trainable), minibatch, memory)
@@ -374,12 +397,12 @@ class Algorithm:
             return self.descended(*state, gradient, rate), jnp.stack(losses) if records else None
 
         settings = self.settings
-        count = settings.rollout_steps if now.memory is None else settings.envs
+        count = settings.envs if settings.memory else settings.rollout_steps
         orders = jax.vmap(functools.partial(shuffled, count))(
             jax.random.split(key, settings.epochs)
         )
         minibatches = orders.reshape(settings.epochs * settings.minibatches, -1)
-        if now.memory is not None:  # Each has all steps of some environments, in order of time.
+        if settings.memory:  # Each has all steps of some environments, in order of time.
             offsets = jnp.arange(0, settings.rollout_steps, settings.envs, jnp.uint32)
             minibatches = (offsets[None, :, None] + minibatches[:, None]).reshape(
                 len(minibatches), -1

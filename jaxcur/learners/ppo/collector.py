@@ -3,23 +3,37 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs.gymnasium.python_vector_env import EnvPool
+from jaxcur.envs.stacking import Stack
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.draws import key_for
 from jaxcur.learners.ppo.live_envs import LiveEnvs, TrainingEnvs, task_at
 from jaxcur.learners.ppo.rollout import Rollout
-from jaxcur.learners.ppo.vector_env import Envs
+from jaxcur.learners.ppo.vector_env import Envs, VectorEnv, within_bounds
 from jaxcur.tasks.buffer import TaskValue
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.device import single_thread_device
 
 _NOISE_STEPS = 256  # An evaluation draws its noise for so many steps at once.
-Acting = tuple[Tree, Weights]  # The tasks' features, and the weights.
+
+
+class Acting(NamedTuple):
+    """What the compiled step needs of the tasks and of the agent."""
+
+    features: Stack
+    bounds: Stack | None  # Of the actions. Each array costs time, so only a history is given them.
+    weights: Weights
+
+    @classmethod
+    def of(cls, algorithm: Algorithm, env: VectorEnv, weights: Weights) -> "Acting":
+        (group,) = env.groups
+        return cls(group.features, group.bounds if algorithm.history.steps else None, weights)
 
 
 class Collector:
@@ -49,7 +63,7 @@ class Collector:
         """Returns the memory and the values after the rollout, it, and the seconds of its steps."""
         live, (acting, memory) = self._live, _on_one_thread((acting, memory))
         every, places = np.arange(len(live.times)), None
-        if acting[1].task_inputs and live.values.place is not None:
+        if acting.weights.task_inputs and live.values.place is not None:
             places = np.zeros((self._count, live.values.place.shape[1]), np.float32)
 
         def choose(memory: Tree, noise: np.ndarray) -> tuple[Tree, Sequence[np.ndarray]]:
@@ -88,7 +102,8 @@ class Collector:
         live, going = LiveEnvs(self._pools, len(rows)), np.arange(len(rows))
         for slot, row in enumerate(rows):
             live.begin(slot, task_at(tasks, row), seeds[row])
-        acting = acting[0], acting[1]._replace(task_inputs=None)  # As the saved policy acts.
+        # As the saved policy acts.
+        acting = acting._replace(weights=acting.weights._replace(task_inputs=None))
         acting, memory = _on_one_thread((acting, algorithm.no_memory(self._count)))
         key, most_likely = key_for(jnp.asarray(seed), 1), algorithm.settings.deterministic
         while going.size:
@@ -121,7 +136,7 @@ class Collector:
             own[:, size + 2 : size + 2 + flags] = masks
         memory, packed = self._steps[most_likely](*acting, memory, self._given, places)
         rows = np.asarray(packed)[self._own]
-        first = algorithm.inputs + flags
+        first = algorithm.inputs + flags + algorithm.history.size
         choices = algorithm.choices
         shape = (len(choices), max(choices)) if choices else (algorithm.actions,)
         last = first + math.prod(shape)
@@ -149,15 +164,27 @@ def _evaluation_noise(algorithm: Algorithm, episodes: int, key: jax.Array) -> Tr
 def _acting_step(algorithm: Algorithm, size: int, most_likely: bool) -> Tree:
     """Each array that comes from or goes to NumPy costs time, so each way there is one."""
 
-    def act(features: Tree, weights: Weights, memory: Tree, given: jax.Array, places: Tree) -> Tree:
+    history = algorithm.history
+
+    def act(
+        features: Stack,
+        bounds: Stack | None,
+        weights: Weights,
+        memory: Tree,
+        given: jax.Array,
+        places: Tree,
+    ) -> Tree:
         seen, tasks, times = given[:, :size], given[:, size].astype(int), given[:, size + 1]
         mask, noise = jnp.split(given[:, size + 2 :], [algorithm.masked * algorithm.actions], 1)
         inputs = jax.vmap(lambda row, own: features.at(row).dense(own, jnp))(tasks, seen)
-        inputs = jnp.hstack([inputs, mask])
+        inputs, memory = history.recall(jnp.hstack([inputs, mask]), memory, times == 0, jnp)
         played = TaskValue(tasks, place=places)
         policy, values, memory = algorithm.forward(weights, inputs, memory, times == 0, played)
         noise = noise if algorithm.continuous or algorithm.choices else noise[:, 0]
         actions = policy.most_likely() if most_likely else policy.act(noise)
+        if bounds:
+            taken = jax.vmap(functools.partial(within_bounds, bounds))(tasks, actions)
+            memory = history.with_actions(memory, taken, jnp)
         outputs = policy.outputs.reshape(len(seen), -1)
         return memory, jnp.column_stack([inputs, outputs, values, actions])
 

@@ -13,6 +13,7 @@ import optax
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
 from jaxcur.learners.features import common_bounds, common_layout, features_of, least_deviations
+from jaxcur.learners.history import History
 from jaxcur.learners.inputs import Features, OneHot, Shapes, feature_count, shaped
 from jaxcur.learners.interface import StepsOnlyLearner
 from jaxcur.learners.own_network import named_network, own_shapes
@@ -80,6 +81,11 @@ class PPO(StepsOnlyLearner):
             raise InputError("with action masks, Python environments need the same observations")
         self.bounds = common_bounds(self._tasks) if self.settings.normalize else None
         self._action_scale = fitted_scale(self._tasks)
+        if self.settings.history and isinstance(self._features(self._tasks[0]), OneHot):
+            raise InputError(
+                "agent: history does not take MiniGrid's views, which have hundreds of one-hot "
+                "inputs each; use memory"
+            )
 
     def __getstate__(self) -> dict[str, object]:
         return {k: v for k, v in vars(self).items() if k not in ("_algorithms", "_env_on")}
@@ -96,6 +102,8 @@ class PPO(StepsOnlyLearner):
     def _check_network(self) -> None:
         if self.settings.memory:
             raise InputError("agent: memory needs the built-in network, whose state it knows")
+        if self.settings.history:
+            raise InputError("agent: history needs the built-in network, whose inputs it knows")
         if self.settings.sees_task:
             raise InputError("agent: sees_task needs the built-in network, whose layers it knows")
         if self.settings.carry == "body":
@@ -207,14 +215,16 @@ class PPO(StepsOnlyLearner):
         return -(-_ENVS_WORTH_A_CARD // self.settings.envs)
 
     def memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
-        sizes = np.array(
-            [self.algorithm.inputs, *self.settings.hidden, *[3 * self.settings.memory] * 2]
-        )
+        inputs = self.algorithm.inputs + self.algorithm.history.size
+        sizes = np.array([inputs, *self.settings.hidden, *[3 * self.settings.memory] * 2])
         weights, activations = int(sizes[:-1] @ sizes[1:]), self.rollout_steps * int(sizes.sum())
         each = 4 * (self._width or 1)
+        lower = (
+            "under [agent], lower history or" if self.settings.history else "under [agent], lower"
+        )
         return {
-            "under [agent], lower hidden": each * 2 * _WEIGHT_COPIES * weights,
-            "under [agent], lower envs or horizon": each * 4 * activations,
+            f"{lower} hidden": each * 2 * _WEIGHT_COPIES * weights,
+            f"{lower} envs or horizon": each * 4 * activations,
         }
 
     def _features(self, task: Task) -> Features:
@@ -245,8 +255,12 @@ class PPO(StepsOnlyLearner):
         traits = self._tasks[0].traits
         resolved = self.resolved_settings()
         inputs = feature_count(self._features(self._tasks[0]))
+        continuous = traits.action_bounds is not None
+        history = History.of(
+            settings.history, inputs, self._outputs, traits.action_choices, continuous=continuous
+        )
         built_in = Perceptron(
-            inputs=inputs,
+            inputs=inputs + history.size,
             hidden=settings.hidden,
             outputs=self._outputs,
             activation=settings.activation,
@@ -260,8 +274,9 @@ class PPO(StepsOnlyLearner):
             if self._network is None
             else _HashableNetwork(self._network, self._shapes),
             inputs=inputs,
+            history=history,
             actions=self._outputs,
-            continuous=traits.action_bounds is not None,
+            continuous=continuous,
             reward_scale=resolved["reward_scale"],
             choices=traits.action_choices,
             masked=traits.has_masks,

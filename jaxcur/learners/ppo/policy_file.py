@@ -8,13 +8,14 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
-from jaxcur.learners.actors import bounds_in, features_in, numbered
+from jaxcur.learners.actors import bounds_in, features_in, history_in, numbered
+from jaxcur.learners.history import History
 from jaxcur.learners.inputs import Features, OneHot, Scaled, feature_count
 from jaxcur.learners.policy_arrays import network_policy
 from jaxcur.learners.policy_fit import check_bounds, check_kind, misfit, variable_order
 from jaxcur.learners.ppo.action_scale import ActionScale
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
-from jaxcur.learners.ppo.network import Perceptron
+from jaxcur.learners.ppo.network import Layer, Perceptron
 from jaxcur.learners.ppo.normalization import CLIP, Moments
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.policy import ACTION_SCALE, SCALED_FEATURES
@@ -42,7 +43,12 @@ def policy_of(weights: Weights, algorithm: Algorithm, task: Task, features: Feat
     policy = network_policy(task, features, [], None if is_own else activation, **options)
     for name, part in parts.items():
         policy.arrays.update({f"{name}/{i}": x for i, x in enumerate(jax.tree.leaves(part))})
-    optional = {"memory": settings.memory, "choices": algorithm.choices, "masked": algorithm.masked}
+    optional = {
+        "memory": settings.memory,
+        "history": settings.history,
+        "choices": algorithm.choices,
+        "masked": algorithm.masked,
+    }
     policy.header.update({key: value for key, value in optional.items() if value})
     if inputs := weights.input_moments:
         mean, std = jax.device_get(inputs.centre_and_deviation(algorithm.least_deviations))
@@ -66,6 +72,7 @@ def settings_for(policy: Archive) -> dict[str, Any]:
     if header["activation"]:
         settings["hidden"] = [len(biases) for biases in numbered(arrays, "weights")[1:-2:2]]
         settings |= {"activation": header["activation"], "memory": header.get("memory", 0)}
+        settings["history"] = header.get("history", 0)
     if critic := numbered(arrays, "critic"):
         settings |= {"shared": len(critic) == 2, "normalize_rewards": "return_moments" in arrays}
     return settings
@@ -138,10 +145,13 @@ def _reordered(policy: Archive, order: np.ndarray, task: Task) -> Archive:
     """Returns the policy with its inputs in another order."""
     if not policy.header["activation"]:
         raise misfit(task, "a network of your own needs the observation's parts in the same order")
-    by_input = [*SCALED_FEATURES, "obs_mean", "obs_std", "weights/0"]
+    history = history_in(policy.header, policy.arrays)
+    places, rows = history.feature_places(), np.arange(len(order) + history.size)
+    rows[: len(order)], rows[places] = order, places[:, order]
+    orders = dict.fromkeys([*SCALED_FEATURES, "obs_mean", "obs_std"], order) | {"weights/0": rows}
     if len(numbered(policy.arrays, "critic")) > 2:  # The critic has a body of its own.
-        by_input.append("critic/0")
-    arrays = {name: x[order] if name in by_input else x for name, x in policy.arrays.items()}
+        orders["critic/0"] = rows
+    arrays = {name: x[orders[name]] if name in orders else x for name, x in policy.arrays.items()}
     return policy._replace(arrays=arrays)
 
 
@@ -175,7 +185,19 @@ def _with_inputs(
     if not isinstance(algorithm.network, Perceptron):
         raise InputError("the policy is for observations with other bounds than the task's")
     bodies = [
-        [(factors[:, None] * first, biases + shifts @ first), *rest]
-        for (first, biases), *rest in weights.network["bodies"]
+        [_converted(first, algorithm.history, factors, shifts), *rest]
+        for first, *rest in weights.network["bodies"]
     ]
     return weights._replace(network=weights.network | {"bodies": bodies})
+
+
+def _converted(layer: Layer, history: History, factors: Tree, shifts: Tree) -> Layer:
+    """Returns a first layer that takes features x as `layer` takes `factors * x + shifts`."""
+    old, biases = layer
+    new, present = np.array(old), old[: len(factors)]
+    new[: len(factors)] = factors[:, None] * present
+    for places in history.feature_places():
+        new[places] = factors[:, None] * old[places]
+        # A blank step must not be shifted, so the step's flag stands in for the bias.
+        new[places[-1] + 1] += shifts @ old[places]
+    return new, biases + shifts @ present

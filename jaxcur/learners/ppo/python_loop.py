@@ -17,7 +17,7 @@ import numpy as np
 from jaxcur.envs.gymnasium.python_callback import episode_seed
 from jaxcur.envs.gymnasium.python_vector_env import EnvPool
 from jaxcur.learners.ppo.algorithm import Algorithm, EpisodeLog, TrainState, Weights
-from jaxcur.learners.ppo.collector import Collector
+from jaxcur.learners.ppo.collector import Acting, Collector
 from jaxcur.learners.ppo.draws import evaluation_keys
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
 from jaxcur.parallel.env_workers import EnvWorkers
@@ -176,7 +176,7 @@ class PythonLoop:
         now, logs = now._replace(envs=None), []  # type: ignore[arg-type]
         for number in np.arange(*updates[:2], dtype=np.int32):
             draws = _draws(algorithm, seed, number, buffer)
-            given = jax.device_get(((env.groups[0].features, now.weights), now.memory, draws))
+            given = jax.device_get((Acting.of(algorithm, env, now.weights), now.memory, draws))
             lasts, rollouts, seconds = zip(*collectors.call("collect", *given), strict=True)
             workers.note(sum(seconds), settings.horizon, settings.envs)
             (memory, last), rollout = _joined(lasts), _joined(rollouts, axis=1)
@@ -196,7 +196,7 @@ class PythonLoop:
         tasks: TaskValue | None,
     ) -> Tree:
         seeds, tasks = _evaluation_seeds(episodes, seed), tasks or TaskValue(np.zeros(episodes))
-        given = jax.device_get(((env.groups[0].features, weights), seed, seeds, tasks))
+        given = jax.device_get((Acting.of(self._algorithm, env, weights), seed, seeds, tasks))
         workers = self._workers if self._workers.have_replayed else _NO_WORKERS
         collectors = _Collectors(self._algorithm, env, episodes, workers)
         totals, lengths = _joined(collectors.call("evaluate", *given))

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcur.learners.history import History
 from jaxcur.learners.ppo.objective import Distribution
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
 from jaxcur.tasks.buffer import TaskValue
@@ -31,7 +32,7 @@ class Draws(NamedTuple):
 class Rollout(NamedTuple):
     """Fields [horizon, envs, ...]"""
 
-    observations: Tree
+    observations: Tree  # Each with any history.
     firsts: Tree  # For a recurrent network, whether each begins an episode.
     actions: Tree
     outputs: Tree
@@ -50,12 +51,14 @@ class _Decision(NamedTuple):
 
 
 def collect(
-    forward: Forward, env: VectorEnv, envs: Envs, memory: Tree, draws: Draws
+    forward: Forward, history: History, env: VectorEnv, envs: Envs, memory: Tree, draws: Draws
 ) -> tuple[Envs, Tree, Rollout, jax.Array]:
     """Returns the environments and the memory after a rollout, it, and their values."""
 
     def value_of(envs: Envs, memory: Tree) -> jax.Array:
-        return forward(env.observe(envs), memory, envs.time == 0, envs.task)[1]
+        observations, firsts = env.observe(envs), envs.time == 0
+        observations, memory = history.recall(observations, memory, firsts, jnp)
+        return forward(observations, memory, firsts, envs.task)[1]
 
     unpacked = functools.partial(_unpacked, envs.task)
 
@@ -63,8 +66,10 @@ def collect(
         (envs, memory), (draws, drawn) = carry, given
         packed, envs = envs.task, envs._replace(task=unpacked(envs.task))
         observations, firsts = env.observe(envs), None if memory is None else envs.time == 0
+        observations, memory = history.recall(observations, memory, firsts, jnp)
         policy, values, memory = forward(observations, memory, firsts, envs.task)
         actions = policy.act(draws.noise)
+        memory = history.with_actions(memory, env.clipped(envs, actions), jnp)
         envs, (rewards, terminal, cut) = env.step(envs, draws.step_keys, actions)
         # A time limit is no terminal state, so the state that it cuts off has a value.
         cut_values = lax.cond(
@@ -109,7 +114,7 @@ def _unpacked(like: TaskValue, words: Tree) -> TaskValue:
 
 
 def collect_in_few_kernels(
-    forward: Forward, env: VectorEnv, envs: Envs, memory: Tree, draws: Draws
+    forward: Forward, history: History, env: VectorEnv, envs: Envs, memory: Tree, draws: Draws
 ) -> tuple[Envs, Tree, Rollout, jax.Array]:
     """Like `collect`, for a GPU, where a launch costs more than its arithmetic.
 
@@ -119,6 +124,7 @@ def collect_in_few_kernels(
 
     def decide(envs: Envs, memory: Tree) -> tuple[_Decision, Tree, Tree]:
         observations, firsts = env.observe(envs), None if memory is None else envs.time == 0
+        observations, memory = history.recall(observations, memory, firsts, jnp)
         policy, values, memory = forward(observations, memory, firsts, envs.task)
         return _Decision(observations, firsts, policy.outputs, values), memory, policy.log_std
 
@@ -127,6 +133,7 @@ def collect_in_few_kernels(
     def act(carry: Tree, draws: Draws) -> Tree:
         envs, outputs, _, memory = carry
         actions = Distribution(outputs, log_std).act(draws.noise)
+        memory = history.with_actions(memory, env.clipped(envs, actions), jnp)
         envs, (rewards, terminal, cut) = env.step(envs, draws.step_keys, actions)
         episodes = envs.task, envs.total, envs.time, envs.success, terminal
         after = env.auto_reset(envs, terminal | cut, draws.reset_keys, draws.tasks)

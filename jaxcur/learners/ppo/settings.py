@@ -36,6 +36,7 @@ class PpoSettings(Schema):
 
     memory: Annotated[Natural, Field(le=4096)] = 0
     memory_bias: Number | None = None
+    history: Annotated[Natural, Field(le=256)] = 0
     # "module:Name", or a table of that as `name` and its arguments.
     network: str | dict[str, Any] | None = None
     flatten: bool = True
@@ -57,6 +58,15 @@ class PpoSettings(Schema):
             )
         if self.memory and self.envs % self.minibatches:
             raise ValueError(f"with memory, minibatches should divide envs, {self.envs}")
+        return self
+
+    @model_validator(mode="after")
+    def _remembers_in_one_way(self) -> Self:
+        if self.memory and self.history:
+            raise ValueError(
+                "give history or memory, and not both: an agent carries one kind of state from "
+                "step to step"
+            )
         return self
 
     def __hash__(self) -> int:

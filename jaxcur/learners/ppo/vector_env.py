@@ -123,8 +123,8 @@ class VectorEnv:
     def step(self, envs: Envs, keys: jax.Array, actions: jax.Array) -> tuple[Envs, StepResult]:
         def one(index: int, env: Envs, key: jax.Array, action: jax.Array) -> Tree:
             group, before = self.groups[index], env.states[index]
-            domain, bounds = self._domain(group, env.task), group.bounds.at(self._row(env.task))
-            action = action if bounds is None else jnp.clip(action, *bounds)
+            domain = self._domain(group, env.task)
+            action = within_bounds(group.bounds, self._row(env.task), action)
             after, reward, terminal, success = traits.transition(domain, key, before, action)
             after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, before)
             reward, terminal = jnp.asarray(reward, jnp.float32), jnp.asarray(terminal, bool)
@@ -139,6 +139,14 @@ class VectorEnv:
         envs, result = self._each(self._in_its_group(one), envs, keys, actions)
         out_of_time = envs.time >= self.limits[envs.task.index]
         return envs, result._replace(truncated=~result.terminal & (result.truncated | out_of_time))
+
+    def clipped(self, envs: Envs, actions: jax.Array) -> jax.Array:
+        """Returns the actions as `step` hands them to the domains."""
+
+        def one(index: int, env: Envs, action: jax.Array) -> jax.Array:
+            return within_bounds(self.groups[index].bounds, self._row(env.task), action)
+
+        return jax.vmap(self._in_its_group(one))(envs, actions)
 
     def observe(self, envs: Envs) -> jax.Array:
         """Returns the features, and after them any mask of the actions."""
@@ -184,6 +192,12 @@ class VectorEnv:
         if self.python_callback:
             return lax.map(lambda each: function(*each), arguments)
         return jax.vmap(function)(*arguments)
+
+
+def within_bounds(bounds: Stack, row: jax.Array, action: jax.Array) -> jax.Array:
+    """Clips one action to the bounds of the task in a group's `row`, if it has any."""
+    limits = bounds.at(row)
+    return action if limits is None else jnp.clip(action, *limits)
 
 
 def _strongly_typed(leaf: Tree) -> jax.Array:

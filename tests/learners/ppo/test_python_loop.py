@@ -29,8 +29,9 @@ def trained(env, key, values, agent):
     [
         ("CartPole-v1", "sutton_barto_reward", [False, True, False], {}),
         ("Pendulum-v1", "g", [1.0, 5.0, 10.0], {"memory": 4, "anneal": True}),
+        ("Pendulum-v1", "g", [1.0, 5.0, 10.0], {"history": 2}),
     ],
-    ids=["discrete", "continuous"],
+    ids=["discrete", "continuous", "history"],
 )
 def test_it_takes_the_same_steps_and_learns_the_same(case, monkeypatch):
     ours = trained(*case)

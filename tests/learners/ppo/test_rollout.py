@@ -13,11 +13,11 @@ from jaxcur.tasks.buffer import TaskBuffer, TaskValue
 from tests.experiments.test_families import Street
 
 
-@pytest.mark.parametrize("memory", [0, 4])
+@pytest.mark.parametrize("state", [{}, {"memory": 4}, {"history": 2}], ids=str)
 @pytest.mark.slow
-def test_both_give_the_same_rollout(memory):
+def test_both_give_the_same_rollout(state):
     tasks = tuple(jaxcur.Task(str(n), Street(n), max_steps=5, steps=64) for n in (1, 3))
-    agent = {"hidden": [8], "envs": 4, "horizon": 18, "memory": memory}
+    agent = {"hidden": [8], "envs": 4, "horizon": 18, **state}
     learner, seed = jaxcur.PPO(tasks, agent, batch_size=2), np.uint32([1, 2])
     algorithm, env = learner.algorithm, learner.env(tasks, False)
 
@@ -28,7 +28,7 @@ def test_both_give_the_same_rollout(memory):
             algorithm.draws(seed, 0, TaskBuffer.listing(np.full(2, 0.5))),
         )
         forward = functools.partial(algorithm.forward, weights)
-        return way(forward, env, now.envs, now.memory, draws)
+        return way(forward, algorithm.history, env, now.envs, now.memory, draws)
 
     ours, theirs = (
         collected(way, algorithm.new_weights(seed)) for way in (collect_in_few_kernels, collect)
