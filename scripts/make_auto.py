@@ -48,7 +48,8 @@ task" is `sees_task = false` under `[agent]`, which is the default on MiniGrid a
 
 The first eight tasks are in [`examples/physics_tasks.py`](../../examples/physics_tasks.py), and the
 car is [this one](../../examples/mountaincar_continuous.toml). **The rule and its constants were
-chosen on these same tasks**, with other seeds. On `windy`, a random policy wins fewer than one
+chosen on these same tasks**, with other seeds. The rule for tasks with only `vary` was added after
+the double pendulum's own seeds had shown a loss without it. On `windy`, a random policy wins fewer than one
 episode in two hundred even at the easiest values that were tried, so there is no easy end to
 start from.
 """

@@ -64,6 +64,11 @@ class Standing:
         self.trial_ends = self.steps + max(2 * _TRIAL * self.interval, self.steps // 2)
 
     @property
+    def has_goal(self) -> bool:
+        """For a taught agent, whether it has easier tasks than the target's own."""
+        return not math.isnan(self.training_goal)
+
+    @property
     def is_on_trial(self) -> bool:
         return self.steps < self.trial_ends
 
@@ -116,12 +121,23 @@ class Race:
 
     def leaders(self) -> list[str]:
         """Returns the agents that get a full share. The first is the most promising one."""
+        if self._is_plain_enough():
+            return [PLAIN, TAUGHT] if self._may_be_faster(TAUGHT, PLAIN) else [PLAIN]
         on_course = [name for name in self._hopeful if self._is_on_course(name, _PATIENCE)]
         if math.isnan(self._threshold):
             return list(dict.fromkeys([*self._leaders_by_return(), *on_course]))
         if EXPLORING in self._hopeful and self._is_rising(EXPLORING):
             return [EXPLORING]
         return on_course[:1] or self._leaders_by_return()
+
+    def _is_plain_enough(self) -> bool:
+        """Whether the plain agent improves, and meets all the tasks that the taught one could.
+
+        Then there is no easier task to hope for, and noisy evaluations should not take its lead.
+        """
+        if self._hopeful != [PLAIN, TAUGHT] or self._agents[TAUGHT].has_goal:
+            return False
+        return self._is_rising(PLAIN)
 
     def _leaders_by_return(self) -> list[str]:
         """Returns the best agent, and any that may overtake it."""
@@ -136,11 +152,12 @@ class Race:
         """Compares two agents' returns in the target after equally many steps.
 
         Plain training is what must not be lost, so it has the benefit of any doubt. A taught
-        agent's gains reach the target last, so those in the variants count too.
+        agent's gains reach the target last, so those in easier variants count too.
         """
-        if name == TAUGHT and self._agents[name].training.is_rising():
+        agent = self._agents[name]
+        if name == TAUGHT and agent.has_goal and agent.training.is_rising():
             return True
-        own, theirs = self._agents[name].evaluations, self._agents[other].evaluations
+        own, theirs = agent.evaluations, self._agents[other].evaluations
         last = min(own.steps, theirs.steps)
         lead, error = difference(own.mean(last / 2, last), theirs.mean(last / 2, last))
         return lead >= -_CLEARLY * error if name == PLAIN else lead > _CLEARLY * error

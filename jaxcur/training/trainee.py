@@ -52,9 +52,8 @@ class Trainee:
         self.learned, self.next_update, self.evaluated_at = 0, teaching.every, -1
         self.exploration: Exploration | None = None
         self._family, self._is_plain = teaching.listing.family, teaching.method == "none"
-        target = self._family.target.draw(256, np.random.default_rng(0))
-        goal = teaching.threshold if self._is_plain else difficulty(self._family, target).mean()
-        self.standing = Standing(teaching.every, float(goal))
+        goal = teaching.threshold if self._is_plain else _reach_to_aim_for(self._family)
+        self.standing = Standing(teaching.every, goal)
 
     def learn(self, steps: int) -> Lesson | None:
         """Learns for so many steps. If they complete an interval, returns its episodes."""
@@ -118,6 +117,16 @@ class Trainee:
         self.session.from_arrays(within("learner/", arrays))
         self.teacher.from_arrays(within("teacher/", arrays))
         set_state(self, within("progress/", arrays))
+
+
+def _reach_to_aim_for(family: Family) -> float:
+    """Returns the target's mean difficulty, or NaN if the family has no tasks outside the target.
+
+    In that case any gain shows in the target's return, which is the fairer measure.
+    """
+    if not family.is_ordered.any():
+        return math.nan
+    return float(difficulty(family, family.target.draw(256, np.random.default_rng(0))).mean())
 
 
 def difficulty(family: Family, places: np.ndarray) -> np.ndarray:

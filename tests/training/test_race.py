@@ -70,6 +70,9 @@ FLAT = {"returns": [0] * 10}
         (standing(SLOW, SLOW), standing(STUCK, NOTHING), ["plain"]),
         # Gains in the variants may yet reach the target.
         (standing(SLOW, SLOW), standing(SLOW, NOTHING), ["plain", "taught"]),
+        # With no easier tasks than the target's own, only the return counts.
+        (standing(SLOW, SLOW), standing(FAST, NOTHING, math.nan), ["plain"]),
+        (standing(SLOW, SLOW), standing(FAST, FAST, math.nan), ["plain", "taught"]),
         (standing(STUCK, STUCK), standing(STUCK, NOTHING), ["plain", "taught"]),
         (standing(NOTHING, NOTHING, **FLAT), standing(STUCK, NOTHING), ["taught"]),
     ],
