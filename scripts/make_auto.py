@@ -49,12 +49,12 @@ task" is `sees_task = false` under `[agent]`, which is the default on MiniGrid a
 The first eight tasks are in [`examples/physics_tasks.py`](../../examples/physics_tasks.py), and the
 car is [this one](../../examples/mountaincar_continuous.toml). **The rule and its constants were
 chosen on these same tasks**, with other seeds. The rule for tasks with only `vary` was added after
-the double pendulum's own seeds had shown a loss without it. On `windy`, a random policy wins fewer than one
-episode in two hundred even at the easiest values that were tried, so there is no easy end to
-start from.
+the double pendulum's own seeds had shown a loss without it. On `windy`, a random policy wins fewer
+than one episode in two hundred even at the easiest values that were tried, so there is no easy end
+to start from.
 """
-_PENDULUM = """The [double pendulum](../spaces/pendulum.toml) varies in twelve ways, and has no easier
-values. Brackets are 95% intervals, and the gain's is paired.
+_PENDULUM = """The [double pendulum](../spaces/pendulum.toml) varies in twelve ways, and has no
+easier values. Brackets are 95% intervals, and the gain's is paired.
 """
 
 
@@ -136,8 +136,8 @@ def hopper_note() -> str:
     return f"""### Hopper
 
 Hopper-v5 has no variants, so `auto` can differ from `none` only by exploring. It did not explore in
-{len(unexplored)} of the {TRIALS} trials, and such a trial is step for step that of `none`. The final
-return was {mean}.
+{len(unexplored)} of the {TRIALS} trials, and such a trial is step for step that of `none`.
+The final return was {mean}.
 """
 
 
