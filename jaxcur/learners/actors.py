@@ -10,7 +10,7 @@ import numpy as np
 from jaxcur.envs.action_bounds import Bounds
 from jaxcur.envs.observations import Interface, flat_observations, original_action, split_batch
 from jaxcur.errors import InputError
-from jaxcur.learners.history import History
+from jaxcur.learners.history import PastSteps
 from jaxcur.learners.inputs import Features, OneHot, Scaled, feature_count, shaped
 from jaxcur.storage.policy import ACTION_SCALE, ONE_HOT_FEATURES, SCALED_FEATURES
 
@@ -101,11 +101,11 @@ def numbered(arrays: Mapping[str, np.ndarray], name: str) -> list[np.ndarray]:
     return [arrays[f"{name}/{index}"] for index in range(count)]
 
 
-def history_in(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> History:
+def history_in(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> PastSteps:
     """Takes the header and the arrays of a network."""
     if not header.get("history"):
-        return History()
-    return History.of(
+        return PastSteps()
+    return PastSteps.of(
         header["history"],
         feature_count(features_in(arrays)),
         len(numbered(arrays, "weights")[-1]),

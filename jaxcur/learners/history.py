@@ -9,7 +9,7 @@ import numpy as np
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class History:
+class PastSteps:
     """Keeps the last steps in an agent's `memory`, which is [batch, size] and begins as zeros.
 
     The latest step comes first. Each holds the action, the features of the observation in which
@@ -27,7 +27,7 @@ class History:
     @classmethod
     def of(
         cls, steps: int, features: int, outputs: int, choices: Sequence[int], *, continuous: bool
-    ) -> "History":
+    ) -> "PastSteps":
         """Takes the number of the network's `outputs`, and any `choices` that they divide into."""
         parts = () if continuous else tuple(choices) or (outputs,)
         return cls(steps=steps, features=features, actions=outputs, choices=parts)

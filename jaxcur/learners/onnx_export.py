@@ -12,7 +12,7 @@ from jaxcur.envs.observations import original_action
 from jaxcur.errors import InputError, import_extra
 from jaxcur.files import write_bytes
 from jaxcur.learners.actors import action_scale_in, features_in, history_in, numbered
-from jaxcur.learners.history import History
+from jaxcur.learners.history import PastSteps
 from jaxcur.learners.inputs import KINDS, OneHot, Scaled
 from jaxcur.storage.policy import read_policy
 
@@ -146,9 +146,9 @@ def _standardized(graph: _Graph, features: str, header: Mapping[str, Any], array
 
 
 def _history_inputs(
-    graph: _Graph, past: str, history: History, header: Mapping[str, Any], arrays: Any
+    graph: _Graph, past: str, history: PastSteps, header: Mapping[str, Any], arrays: Any
 ) -> str:
-    """As `History.inputs` does."""
+    """As `PastSteps.inputs` does."""
     steps = graph("Reshape", past, [-1, history.step_size])
     edges = itertools.pairwise([0, history.actions, history.step_size - 1, history.step_size])
     actions, features, is_filled = (graph.columns(steps, *own) for own in edges)
@@ -160,8 +160,8 @@ def _history_inputs(
     return graph("Reshape", graph("Mul", scaled, is_filled), [-1, history.size])
 
 
-def _next_history(graph: _Graph, past: str, features: str, action: str, history: History) -> str:
-    """As `History.with_step` and `History.with_actions` do."""
+def _next_history(graph: _Graph, past: str, features: str, action: str, history: PastSteps) -> str:
+    """As `PastSteps.with_step` and `PastSteps.with_actions` do."""
     if history.choices:
         parts = graph("Reshape", action, [-1, len(history.choices)])
         flags = (

@@ -20,10 +20,13 @@ def diagnosis(experiment: Experiment, team: Team, record: RunRecord) -> str:
             return "Plain training solved it, so the easier variants may not be needed."
         return _teachers_status(teacher, record)
     if has_plain_won and not record.is_flat:
-        return (
-            f"{_trend(record)} With --teacher=none, plain training gets all the steps. Variants "
-            "help only if what wins in them also wins in the final task."
-        )
+        family = experiment.family.family
+        # In a target of many tasks, the status says which of them are lost.
+        parts = [] if family.target.is_one_task else [_teachers_status(teacher, record)]
+        parts += [_trend(record), "With --teacher=none, plain training gets all the steps."]
+        if family.is_ordered.any():
+            parts.append("Variants help only if what wins in them also wins in the final task.")
+        return " ".join(parts)
     if team.exploration:
         stuck = team.exploration.explanation(record.exploration, record.exploration_steps)
         if stuck:

@@ -27,7 +27,7 @@ from jaxcur.training.settings import (
     schedule_for,
     teacher_and_plan,
 )
-from jaxcur.training.trainee import Lesson, Trainee
+from jaxcur.training.trainee import Practice, Trainee
 
 if TYPE_CHECKING:
     from jaxcur.exploration.exploration import Exploration
@@ -43,7 +43,7 @@ class Team:
     agent learns as it would under the teacher `none`.
 
     Attributes:
-      agents: By name. The first is the one whose teacher a report shows.
+      agents: By name. Exploration begins from the first.
       leader: The agent whose evaluations make the run's learning curve.
     """
 
@@ -148,18 +148,18 @@ class Team:
                 lengths[name], left = steps, left - steps
         before = {name: self.agents[name].learned for name in lengths}
         calls = [functools.partial(self.agents[name].learn, lengths[name]) for name in lengths]
-        lessons = dict(zip(lengths, self._side_by_side(calls), strict=True))
+        practices = dict(zip(lengths, self._side_by_side(calls), strict=True))
         for name in lengths:
             taken = self.agents[name].learned - before[name]
             record.steps += taken
             record.agents[name].steps += taken
             self.note_divergence(record, name)
         entries = []
-        for name, lesson in lessons.items():
-            if lesson:
+        for name, practice in practices.items():
+            if practice:
                 self._turns = [each for each in self._turns if each != name]
                 entry = self.log_entry("training", record, name)
-                entry |= self.agents[name].log_fields(lesson, self._final.name)
+                entry |= self.agents[name].log_fields(practice, self._final.name)
                 if self.agents[name].exploration and not record.agents[name].diverged:
                     entry |= self._explore(record, name)
                 entries.append(entry)
@@ -211,7 +211,9 @@ class Team:
             is_continuous=self._final.traits.action_bounds is not None,
         )
 
-    def _side_by_side(self, calls: Sequence[Callable[[], Lesson | None]]) -> list[Lesson | None]:
+    def _side_by_side(
+        self, calls: Sequence[Callable[[], Practice | None]]
+    ) -> list[Practice | None]:
         """Agents share nothing, so their results do not depend on which way is taken."""
         if len(calls) > 1 and not self._learner.holds_gil:
             if self._learner.runs_side_by_side > 1:
@@ -242,7 +244,7 @@ class Team:
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {"round/leader": np.array(self.leader), "round/turns": np.array(self._turns, str)}
         for name, agent in self.agents.items():
-            arrays |= prefixed(self._prefix(name), agent.to_arrays())
+            arrays |= prefixed(prefix_of(name, list(self.agents)), agent.to_arrays())
         if self.exploration:
             arrays |= prefixed("exploration/", self.exploration.to_arrays())
         return arrays
@@ -253,10 +255,12 @@ class Team:
             self.agents[EXPLORING] = self.agents[name]
             self.agents[name] = self._new_agent(self.teaching.method)
         for name, agent in self.agents.items():
-            agent.from_arrays(within(self._prefix(name), arrays))
+            agent.from_arrays(within(prefix_of(name, list(self.agents)), arrays))
         if self.exploration:
             self.exploration.from_arrays(within("exploration/", arrays))
         self.leader, self._turns = str(arrays["round/leader"]), arrays["round/turns"].tolist()
 
-    def _prefix(self, name: str) -> str:
-        return "" if self.agents[name] is self.first else f"{name}/"
+
+def prefix_of(name: str, agents: Sequence[str]) -> str:
+    """Returns what stands before the names of an agent's arrays in a checkpoint."""
+    return "" if name == agents[0] else f"{name}/"

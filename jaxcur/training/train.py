@@ -25,7 +25,7 @@ from jaxcur.storage.teacher import set_state
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, methods_named
-from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE, EXPLORING
+from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE
 from jaxcur.training.card_sizes import card_sizes
 from jaxcur.training.driver import Driver, RunName
 from jaxcur.training.folder import TrainingFolder, read_checkpoint
@@ -40,6 +40,7 @@ from jaxcur.training.settings import (
     for_training,
     plan_for,
 )
+from jaxcur.training.team import prefix_of
 from jaxcur.validation import Count, Natural, checked
 from jaxcur.xla.device import on_cpu
 
@@ -185,12 +186,10 @@ def _starts(policy: Archive | None, demos: Demos | None) -> dict[str, object]:
 
 
 def _history(checkpoint: Checkpoint, family: Family) -> History:
-    """Returns the exploring agent's if that has won a race, and else the first agent's."""
-    history, record = (
-        History(family.without(checkpoint.left_out)),
-        RunRecord.from_json(checkpoint.record),
-    )
-    agent = f"{EXPLORING}/" if record.is_race and record.winner == EXPLORING else ""
+    """Returns that of the agent which the run has chosen."""
+    history = History(family.without(checkpoint.left_out))
+    record = RunRecord.from_json(checkpoint.record)
+    agent = prefix_of(record.winner, list(record.agents))
     set_state(history, within(f"{agent}teacher/history/", checkpoint.arrays))
     return history
 

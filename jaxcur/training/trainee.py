@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from jaxcur.exploration.exploration import Exploration
 
 
-class Lesson(NamedTuple):
+class Practice(NamedTuple):
     """The training episodes between two updates of the teacher, and their scores."""
 
     episodes: Episodes
@@ -55,7 +55,7 @@ class Trainee:
         goal = teaching.threshold if self._is_plain else _reach_to_aim_for(self._family)
         self.standing = Standing(teaching.every, goal)
 
-    def learn(self, steps: int) -> Lesson | None:
+    def learn(self, steps: int) -> Practice | None:
         """Learns for so many steps. If they complete an interval, returns its episodes."""
         # Propose: each episode that begins from now on takes its task from this buffer.
         self.session.buffers = [self.teacher.buffer]
@@ -76,26 +76,26 @@ class Trainee:
         if self.learned < self.next_update:
             return None
         self.next_update += self.teaching.every
-        lesson = Lesson(*self.teacher.update())
-        if len(lesson.scores):
-            self.standing.training.add(self.standing.steps, self._progress(lesson))
-        return lesson
+        practice = Practice(*self.teacher.update())
+        if len(practice.scores):
+            self.standing.training.add(self.standing.steps, self._progress(practice))
+        return practice
 
-    def _progress(self, lesson: Lesson) -> float:
+    def _progress(self, practice: Practice) -> float:
         """A teacher keeps the score near a half, so gains show in the tasks' difficulty."""
         if self._is_plain:
-            return float(lesson.episodes.returns.mean())
-        places = self.teacher.places_of(lesson.episodes.tasks)
-        return float(np.mean(lesson.scores * difficulty(self._family, places)))
+            return float(practice.episodes.returns.mean())
+        places = self.teacher.places_of(practice.episodes.tasks)
+        return float(np.mean(practice.scores * difficulty(self._family, places)))
 
     def check_numbers(self, returns: np.ndarray | float) -> None:
         """Weights that have diverged explain a return that is not finite. Nothing else does."""
         if not (np.isfinite(returns).all() or self.session.has_diverged()):
             raise NotFinite("a reward is")
 
-    def log_fields(self, lesson: Lesson, final: str) -> dict[str, Any]:
+    def log_fields(self, practice: Practice, final: str) -> dict[str, Any]:
         """Takes the name of the final task."""
-        (episodes, scores), (losses,) = lesson, self.session.losses
+        (episodes, scores), (losses,) = practice, self.session.losses
         names = [task.name for task in self.session.start.plan.tasks]
         return {
             "episodes": len(scores),

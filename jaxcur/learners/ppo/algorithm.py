@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jax import lax
 
-from jaxcur.learners.history import History
+from jaxcur.learners.history import PastSteps
 from jaxcur.learners.ppo.action_scale import ActionScale
 from jaxcur.learners.ppo.draws import (
     drawn_tasks,
@@ -73,7 +73,7 @@ class TrainState(NamedTuple):
     weights: Weights
     opt_state: optax.OptState
     envs: Envs
-    memory: Tree = None  # [envs, bodies, units] of a recurrent network, or a `History`'s
+    memory: Tree = None  # [envs, bodies, units] of a recurrent network, or the `PastSteps`
     value_errors: Tree = None  # [envs] each episode's sum so far, if a teacher needs them
     discounted: Tree = None  # [envs] likewise of its rewards, for `return_moments`
 
@@ -131,7 +131,7 @@ class Algorithm:
     settings: PpoSettings
     network: Network | Perceptron
     inputs: int  # The features of one observation.
-    history: History
+    history: PastSteps
     actions: int  # The network's outputs.
     continuous: bool
     reward_scale: float
@@ -259,8 +259,8 @@ class Algorithm:
         """Returns the policy, the values and the next memory.
 
         For a recurrent network, the observations are one or more steps of each environment in the
-        `memory`. With a history, they are as `History.recall` gives them, and the memory is unused.
-        Without `tasks`, the network acts as in the final task.
+        `memory`. With a history, they are as `PastSteps.recall` gives them, and the memory is
+        unused. Without `tasks`, the network acts as in the final task.
         """
         observations, allowed = self._inputs_and_mask(weights, observations)
         shown = []

@@ -13,7 +13,7 @@ import optax
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
 from jaxcur.learners.features import common_bounds, common_layout, features_of, least_deviations
-from jaxcur.learners.history import History
+from jaxcur.learners.history import PastSteps
 from jaxcur.learners.inputs import Features, OneHot, Shapes, feature_count, shaped
 from jaxcur.learners.interface import StepsOnlyLearner
 from jaxcur.learners.own_network import named_network, own_shapes
@@ -256,7 +256,7 @@ class PPO(StepsOnlyLearner):
         resolved = self.resolved_settings()
         inputs = feature_count(self._features(self._tasks[0]))
         continuous = traits.action_bounds is not None
-        history = History.of(
+        history = PastSteps.of(
             settings.history, inputs, self._outputs, traits.action_choices, continuous=continuous
         )
         built_in = Perceptron(

@@ -9,7 +9,7 @@ import numpy as np
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.actors import bounds_in, features_in, history_in, numbered
-from jaxcur.learners.history import History
+from jaxcur.learners.history import PastSteps
 from jaxcur.learners.inputs import Features, OneHot, Scaled, feature_count
 from jaxcur.learners.policy_arrays import network_policy
 from jaxcur.learners.policy_fit import check_bounds, check_kind, misfit, variable_order
@@ -146,8 +146,10 @@ def _reordered(policy: Archive, order: np.ndarray, task: Task) -> Archive:
     if not policy.header["activation"]:
         raise misfit(task, "a network of your own needs the observation's parts in the same order")
     history = history_in(policy.header, policy.arrays)
-    places, rows = history.feature_places(), np.arange(len(order) + history.size)
-    rows[: len(order)], rows[places] = order, places[:, order]
+    rows = np.arange(len(order) + history.size)
+    rows[: len(order)] = order
+    for places in history.feature_places():
+        rows[places] = places[order]
     orders = dict.fromkeys([*SCALED_FEATURES, "obs_mean", "obs_std"], order) | {"weights/0": rows}
     if len(numbered(policy.arrays, "critic")) > 2:  # The critic has a body of its own.
         orders["critic/0"] = rows
@@ -191,7 +193,7 @@ def _with_inputs(
     return weights._replace(network=weights.network | {"bodies": bodies})
 
 
-def _converted(layer: Layer, history: History, factors: Tree, shifts: Tree) -> Layer:
+def _converted(layer: Layer, history: PastSteps, factors: Tree, shifts: Tree) -> Layer:
     """Returns a first layer that takes features x as `layer` takes `factors * x + shifts`."""
     old, biases = layer
     new, present = np.array(old), old[: len(factors)]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcur.learners.history import History
+from jaxcur.learners.history import PastSteps
 from jaxcur.learners.ppo.objective import Distribution
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
 from jaxcur.tasks.buffer import TaskValue
@@ -51,7 +51,7 @@ class _Decision(NamedTuple):
 
 
 def collect(
-    forward: Forward, history: History, env: VectorEnv, envs: Envs, memory: Tree, draws: Draws
+    forward: Forward, history: PastSteps, env: VectorEnv, envs: Envs, memory: Tree, draws: Draws
 ) -> tuple[Envs, Tree, Rollout, jax.Array]:
     """Returns the environments and the memory after a rollout, it, and their values."""
 
@@ -114,7 +114,7 @@ def _unpacked(like: TaskValue, words: Tree) -> TaskValue:
 
 
 def collect_in_few_kernels(
-    forward: Forward, history: History, env: VectorEnv, envs: Envs, memory: Tree, draws: Draws
+    forward: Forward, history: PastSteps, env: VectorEnv, envs: Envs, memory: Tree, draws: Draws
 ) -> tuple[Envs, Tree, Rollout, jax.Array]:
     """Like `collect`, for a GPU, where a launch costs more than its arithmetic.
 

@@ -15,7 +15,7 @@ import jaxcur
 from jaxcur.exploration.compiled import CompiledSimulator
 from jaxcur.exploration.in_python import PythonSimulator
 from jaxcur.exploration.simulator import Path, SeededTask, Start
-from jaxcur.learners.history import History
+from jaxcur.learners.history import PastSteps
 from jaxcur.learners.onnx_export import export_onnx
 from jaxcur.learners.ppo.action_scale import fitted_scale
 from jaxcur.learners.ppo.policy_file import policy_of, weights_from
@@ -155,7 +155,7 @@ def motor(domain=None, **agent):
 
 
 def test_the_latest_step_comes_first_and_the_oldest_is_dropped():
-    history = History.of(2, features=1, outputs=5, choices=(2, 3), continuous=False)
+    history = PastSteps.of(2, features=1, outputs=5, choices=(2, 3), continuous=False)
     seen, actions = np.float32([[7], [8], [9], [6]]), np.array([[0, 2], [1, 0], [1, 1], [0, 0]])
     blank = [0] * 7
     steps = [[1, 0, 0, 0, 1, 7, 1], [0, 1, 1, 0, 0, 8, 1], [0, 1, 0, 1, 0, 9, 1]]
@@ -169,7 +169,7 @@ def test_the_latest_step_comes_first_and_the_oldest_is_dropped():
 
 
 def test_past_steps_are_scaled_as_the_present_is_and_a_blank_stays_zero():
-    history = History.of(2, features=1, outputs=1, choices=(), continuous=True)
+    history = PastSteps.of(2, features=1, outputs=1, choices=(), continuous=True)
     past, scale = np.float32([[5, 3, 1, 0, 0, 0]]), (np.float32([4]), np.float32([2]))
     assert history.inputs(past, lambda x: x - 10, scale, np).tolist() == [[0.5, -7, 1, 0, 0, 0]]
 
