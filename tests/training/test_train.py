@@ -413,8 +413,12 @@ def test_the_command_on_a_file_of_several_tasks(command, small_file, tmp_path):
     assert agents["plain"]["steps"] + agents["taught"]["steps"] == 4000
     assert record["teachers"]["none"]["winner"] == ["plain", "plain"]
     assert jaxcur.load_policy(tmp_path / "o" / "policy.npz")
-    events = EventAccumulator(str(tmp_path / "o" / "auto-1")).Reload().Tensors("training/score")
+    events = EventAccumulator(str(tmp_path / "o" / "none-1")).Reload().Tensors("training/score")
     assert [event.step for event in events] == list(range(400, 4001, 400))
+    raced = EventAccumulator(str(tmp_path / "o" / "auto-1")).Reload()
+    lines = log_of(tmp_path / "o" / "auto-1", "training")
+    taught = [line["steps"] for line in lines if line["agent"] == "taught"]
+    assert [event.step for event in raced.Tensors("training/score/taught")] == taught
 
 
 @pytest.mark.slow
