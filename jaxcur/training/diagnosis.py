@@ -10,7 +10,7 @@ from jaxcur.training.team import Team
 
 
 def diagnosis(experiment: Experiment, team: Team, record: RunRecord) -> str:
-    """Takes a run that has ended, and has chosen its agent."""
+    """Returns the `explanation` of a run that has ended and has chosen its agent."""
     if record.diverged:
         return "The weights diverged; lower the step size."
     teacher = team.agents[record.winner].teacher
@@ -32,7 +32,7 @@ def diagnosis(experiment: Experiment, team: Team, record: RunRecord) -> str:
         if stuck:
             return stuck
     said = _teachers_status(team.first.teacher if record.winner == PLAIN else teacher, record)
-    # Users of other learners have not been promised exploration.
+    # A learner that cannot imitate never explores, so that needs no explanation.
     may_explore = team.is_race and experiment.base_learner.can_imitate
     if may_explore and (obstacle := obstacle_to_exploring(experiment)):
         said += f" It did not explore, because that {obstacle}."

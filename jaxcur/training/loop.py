@@ -29,7 +29,7 @@ class TrainingLoop:
     Args:
       init: A policy from which the agents start.
       env_workers: Processes that may step Python environments.
-      cores: How many it may keep busy. No result depends on that.
+      cores: How many cores the run may keep busy. The result is the same for any number.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class TrainingLoop:
             yield [entry | {"confirmed_return": record.final_return}]
 
     def _next_evaluation(self, name: str) -> int:
-        """Returns the agent's own steps at its next one."""
+        """Returns how many steps of its own the agent will have had at its next evaluation."""
         evaluated_at = self.team.agents[name].evaluated_at
         return self._evaluation.next_after(evaluated_at, self.record.evaluations_of(name))
 
@@ -98,7 +98,7 @@ class TrainingLoop:
         return None
 
     def _evaluate(self, name: str, *, may_test: bool) -> LogEntry:
-        """A mean that reaches the threshold has to pass a test on new episodes."""
+        """Evaluates an agent, tests it if it may have solved the task, and returns a log line."""
         record, evaluation, session = self.record, self._evaluation, self.team.agents[name].session
         measured = self._measure(name)
         entry = self.team.log_entry("evaluation", record, name) | {"return": measured.mean_return}
@@ -118,7 +118,7 @@ class TrainingLoop:
         return entry
 
     def _measure(self, name: str) -> Measurement:
-        """Evaluates an agent, and tells the race."""
+        """Plays an evaluation, and adds its mean return to the curve that the race judges."""
         record, agent = self.record, self.team.agents[name]
         at, returns = AgentAt(record.steps, name), np.empty(0)
         # Agents begin alike, so one evaluation serves all. Its spread shows if there is a signal.
@@ -140,7 +140,7 @@ class TrainingLoop:
         return measured
 
     def agent_file(self, *, last: bool = False) -> bytes:
-        """Returns the best agent, or the leader as it is at `last`, as a policy.
+        """Returns the best agent as a policy file or, with `last`, the current leader.
 
         A user's own agent is pickled.
         """
@@ -167,7 +167,7 @@ class TrainingLoop:
         )
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        """It may be from a run with another budget."""
+        """Restores the run from a checkpoint, which may have been made with another budget."""
         self.record = RunRecord.from_json(checkpoint.record)
         try:
             self.team.from_arrays(checkpoint.arrays, self.record)

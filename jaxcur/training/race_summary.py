@@ -12,7 +12,7 @@ COMPARE = "One run is only evidence; for a comparison, add --teacher=auto,none -
 
 
 def summary_of_run(record: RunRecord) -> str:
-    """Takes a race that has ended."""
+    """Says which agent won a finished race, and how far plain training had come."""
     if len(record.agents) == 1:
         return "It was plain training, with no easier variants and nothing to imitate."
     plain = record.agents[PLAIN]

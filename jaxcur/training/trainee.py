@@ -32,14 +32,14 @@ class Trainee:
 
     Args:
       teaching: The teacher's settings.
-      seed: The teacher's.
+      seed: The seed of the teacher's random choices.
       new_session: Makes an untrained agent, whose first episodes are drawn from a buffer.
 
     Attributes:
       learned: Its steps of learning.
       next_update: The steps of learning at which its teacher learns next.
       evaluated_at: `standing.steps` at its last evaluation.
-      exploration: If it explores, what does that. It then hears of all episodes too.
+      exploration: The search for solutions that this agent guides and imitates, or None.
     """
 
     file_names = saved_as("learned next_update evaluated_at standing")
@@ -89,12 +89,12 @@ class Trainee:
         return float(np.mean(practice.scores * difficulty(self._family, places)))
 
     def check_numbers(self, returns: np.ndarray | float) -> None:
-        """Weights that have diverged explain a return that is not finite. Nothing else does."""
+        """Raises `NotFinite` for a NaN or infinite return, unless the weights have diverged."""
         if not (np.isfinite(returns).all() or self.session.has_diverged()):
             raise NotFinite("a reward is")
 
     def log_fields(self, practice: Practice, final: str) -> dict[str, Any]:
-        """Takes the name of the final task."""
+        """Returns the fields of a log's training line. `final` is the final task's name."""
         (episodes, scores), (losses,) = practice, self.session.losses
         names = [task.name for task in self.session.start.plan.tasks]
         return {
@@ -106,7 +106,7 @@ class Trainee:
         }
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Leaves out its exploration."""
+        """Returns the teacher's and the agent's state. The `Team` saves any exploration."""
         return (
             prefixed("teacher/", self.teacher.to_arrays())
             | prefixed("learner/", self.session.to_arrays())

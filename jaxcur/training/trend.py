@@ -21,13 +21,13 @@ class Trend:
         if not math.isfinite(value):
             return
         if len(self.points) == _MOST_POINTS:
-            later = self.points[2:]  # The first stays as it is: it is of the untrained agent.
+            later = self.points[2:]  # `first` needs the untrained agent's value unchanged.
             self.points = np.vstack([self.points[:2], (later[0::2] + later[1::2]) / 2])
         self.points = np.vstack([self.points, [steps, value]])
 
     @property
     def steps(self) -> float:
-        """Those of the last value."""
+        """The agent's steps when the latest value was added."""
         return float(self.points[-1, 0]) if len(self.points) else 0.0
 
     @property
@@ -36,7 +36,7 @@ class Trend:
 
     @property
     def recent(self) -> float:
-        """The mean of the last third."""
+        """The mean value over the last third of the steps."""
         return self.last_third()[0]
 
     def last_third(self) -> tuple[float, float]:
@@ -71,5 +71,5 @@ class Trend:
 
 
 def difference(first: tuple[float, float], second: tuple[float, float]) -> tuple[float, float]:
-    """Takes and returns a mean with its standard error."""
+    """Returns `first` minus `second`. All three are a mean with its standard error."""
     return first[0] - second[0], math.hypot(first[1], second[1])
