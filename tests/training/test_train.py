@@ -18,6 +18,7 @@ import jaxcur
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.tasks.target import Goals
 from jaxcur.training import driver, worker_job
+from jaxcur.training.best_agents import BestAgents
 from jaxcur.training.comparison import TeacherComparison
 from jaxcur.training.folder import TrainingFolder, read_checkpoint
 from jaxcur.training.record import Measurement, RunRecord
@@ -125,10 +126,18 @@ def test_under_vmap_trials_and_teachers_share_their_calls(kind, monkeypatch):
         sizes.append(len(rows))
         return original(batched, common, rows)
 
+    # Each run's play-off has its own number of rounds, so from there on they are out of step.
+    before_play_offs, choose = [], BestAgents.choose
+
+    def noted(*arguments):
+        before_play_offs.append(list(sizes))
+        return choose(*arguments)
+
     monkeypatch.setattr(Batched, "_in_chunks", counted)
+    monkeypatch.setattr(BestAgents, "choose", noted)
     together = jaxcur.train(experiment, "frontier,adr", trials=2, workers=1, keep_going=True)
     if jax.__version_info__ < (0, 12):
-        assert np.median(sizes) == 4
+        assert set(before_play_offs[0]) == {4}
     else:  # There a CPU takes them one by one.
         assert sizes == []
     alone = jaxcur.train(experiment, "frontier", keep_going=True)
