@@ -2,15 +2,20 @@
 
 `SuccessModel` predicts, and `Tilting` finds candidates. Those are drawn by their learnability,
 p(1 - p), and less often where their episodes are long. The target gets a share of its own, which
-grows with its score. In a small family all tasks are candidates, with the probabilities that they
-would be drawn with.
+grows with its score. In a small family of lists all tasks are candidates, with the probabilities
+that they would be drawn with.
+
+Where the model is too coarse for a family, a `Neighbourhood` corrects its predictions, and adds
+candidates near the tasks that were won.
 """
 
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
+from jaxcur.tasks.axes import Choice
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
+from jaxcur.teachers.neighbourhood import Neighbourhood, adds_to
 from jaxcur.teachers.success_model import SuccessModel
 from jaxcur.teachers.tilting import Tilting
 
@@ -22,18 +27,25 @@ _LEAST_TARGET_SHARE = 0.02
 _POWER, _ITEM_POWER = 2, 6
 _PROMISING = 1024  # Of the items that were tried, so many stay candidates.
 _REPEAT = 0.9  # What an item is still worth after each use.
+# With a neighbourhood, each candidate takes time. So for a few tasks there are fewer.
+_FEWEST_CANDIDATES, _CANDIDATES_FOR_A_TASK = 128, 8
+_BOLDEST = 0.3  # The least power to which a chance is raised.
+_PULL = 8.0  # The logarithm of how many times likelier a task is at the target than at the start.
 
 
 class Auto(TeachingMethod):
     final_share = 0.8  # The target's, at a score of 1. The rest keeps the agent from forgetting.
     length_power = 0.75  # At 1, the weights would be shares of the steps.
     seeks_spread, lists_tasks = True, False
-    file_names = saved_as("model target_sums uses promising final_share length_power")
+    neighbourhood: Neighbourhood | None = None
+    file_names = saved_as("model neighbourhood target_sums uses promising final_share length_power")
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
         self.model = SuccessModel(family)
         self._tilting, self._has_items = Tilting(self.model), bool(self.model.items.size)
+        if adds_to(self.model):
+            self.neighbourhood = Neighbourhood(self.model)
         self.target_sums = np.array([1.0, 0])  # Its recent episodes, and their scores.
         self.uses = np.zeros(self.model.offsets.shape[1] * self._has_items, np.float32)
         self.promising = np.empty((0, len(family.shape)), np.int32)
@@ -42,6 +54,8 @@ class Auto(TeachingMethod):
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
         self.model.update(places, scores, steps)
+        if self.neighbourhood:
+            self.neighbourhood.add(places, scores, steps)
         held = scores[self.family.target.holds(places)]
         self.target_sums = self.target_sums * 0.9 ** min(len(held), 20) + [len(held), held.sum()]
         if self._has_items:
@@ -62,7 +76,18 @@ class Auto(TeachingMethod):
     def _probabilities(self, places: np.ndarray, tilted: np.ndarray) -> np.ndarray:
         """Takes candidates, and the weights that they have in the tilted distribution."""
         chances, worth = self._worth(places)
-        blend = (1 - _UNWEIGHTED) * _normalized(tilted * worth) + _UNWEIGHTED * _normalized(tilted)
+        return self._blended(places, tilted, tilted * worth, chances, worth)
+
+    def _blended(
+        self,
+        places: np.ndarray,
+        tilted: np.ndarray,
+        preferred: np.ndarray,
+        chances: np.ndarray,
+        worth: np.ndarray,
+    ) -> np.ndarray:
+        """Returns probabilities that mix `preferred`, `tilted` and the target's own share."""
+        blend = (1 - _UNWEIGHTED) * _normalized(preferred) + _UNWEIGHTED * _normalized(tilted)
         if not (held := self.family.target.holds(places)).all():
             score = self.target_sums[1] / self.target_sums[0]
             if not self.family.target.is_one_task:  # A part that is still hard needs easier tasks.
@@ -83,23 +108,69 @@ class Auto(TeachingMethod):
         return weights
 
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        if self._lists_all:
+        if self.neighbourhood:
+            places, probabilities = self._candidates_nearby(self.neighbourhood, count, rng)
+        elif self._lists_all:
             return super().propose(count, rng)
-        family, size = self.family, _CANDIDATES
-        if self._has_items:
-            size = max(size, count, min(_CANDIDATES_FOR_AN_ITEM * count, _MOST_CANDIDATES))
-        places, tilted = self._tilting.draw(size, rng), np.ones(size + len(self.promising))
-        if family.is_ordered.any():  # These are for the target's own share.
-            places[::_IN_TARGET_EVERY, family.is_ordered] = family.top[family.is_ordered]
-            tilted[:size:_IN_TARGET_EVERY] = 1e-9
-        places = np.concatenate([family.without_absent(places), self.promising])
-        probabilities = self._probabilities(places, tilted)
+        else:
+            places, probabilities = self._candidates(count, rng)
         if self._has_items:  # The first to arrive are a draw without replacement.
             times = rng.exponential(size=len(places)) / np.maximum(probabilities, 1e-300)
             rows = times.argsort()[:count]
         else:
-            rows = np.repeat(np.arange(size), rng.multinomial(count, probabilities))
+            rows = np.repeat(np.arange(len(places)), rng.multinomial(count, probabilities))
         return places.T.take(rng.permutation(rows), axis=1).T
+
+    def _candidates(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Returns places from which to draw `count` tasks, and their probabilities."""
+        size = _CANDIDATES
+        if self._has_items:
+            size = max(size, count, min(_CANDIDATES_FOR_AN_ITEM * count, _MOST_CANDIDATES))
+        places = self._tilting.draw(size, rng)
+        tilted = np.append(self._move_some_to_the_target(places), np.ones(len(self.promising)))
+        places = np.concatenate([self.family.without_absent(places), self.promising])
+        return places, self._probabilities(places, tilted)
+
+    def _candidates_nearby(
+        self, neighbourhood: Neighbourhood, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Like `_candidates`, with half of them near tasks that were won."""
+        size = min(max(_CANDIDATES_FOR_A_TASK * count, _FEWEST_CANDIDATES), _CANDIDATES)
+        near_wins = neighbourhood.near_wins(size // 2, rng)
+        drawn = self._tilting.draw(size - len(near_wins), rng)
+        places = np.concatenate([neighbourhood.between_grid_points(drawn, rng), near_wins])
+        # Tilting and wins both keep to what is known, and a target may have another mode.
+        scouts, is_spread = places[: size // 4], self.family.is_spread
+        scouts[:, is_spread] = self.family.target.draw(len(scouts), rng)[:, is_spread]
+        tilted = self._move_some_to_the_target(places)
+        chances, episodes = neighbourhood.predicted(places)
+
+        # Where a loss ends an episode early, as a crash does, trying is cheap. Raising the chances
+        # to a power under 1 moves the best one from a half down to as little as a tenth.
+        hopes = chances ** np.clip(neighbourhood.cost_of_losing() ** 3, _BOLDEST, 1)
+        worth = (hopes * (1 - hopes)) ** _POWER + 1e-300
+        # Wins breed candidates, so a crowded place is held back, or it would take all the episodes.
+        preferred = tilted * worth / np.sqrt(episodes)
+        # Even an impossible task has easier variants that are won half the time, and they lead
+        # nowhere. Those that have come nearer to the target do, unless they are won only by luck.
+        if (is_ordered := self.family.is_ordered).any():
+            nearness = neighbourhood.points_of(places)[:, is_ordered].mean(axis=1)
+            preferred *= np.exp(_PULL * nearness * np.minimum(2 * hopes, 1) ** 2)
+        # Neither wins nor nearness may favour one value of a choice, or the others would starve.
+        if (is_choice := self.family.is_kind(Choice)).any():
+            kinds = np.unique(places[:, is_choice], axis=0, return_inverse=True)[1].ravel()
+            is_drawn = np.arange(size) < len(drawn)
+            shares = np.bincount(kinds, is_drawn * tilted * worth)
+            preferred *= (shares / np.bincount(kinds, preferred).clip(1e-300))[kinds]
+        return places, self._blended(places, tilted, preferred, chances, worth)
+
+    def _move_some_to_the_target(self, places: np.ndarray) -> np.ndarray:
+        """Changes `places`, for the target's own share. Returns weights that leave those out."""
+        family, weights = self.family, np.ones(len(places))
+        if family.is_ordered.any():
+            places[::_IN_TARGET_EVERY, family.is_ordered] = family.top[family.is_ordered]
+            weights[::_IN_TARGET_EVERY] = 1e-9
+        return weights
 
 
 def _normalized(weights: np.ndarray) -> np.ndarray:

@@ -34,6 +34,7 @@ class History:
         self.easiest_row, self.final_row = int(self.sizes.sum()), int(self.sizes.sum()) + 1
         easiest = family.easiest_place if family.left_out else family.starts
         self._easiest = np.rint(easiest).astype(int)
+        self._ranges = np.flatnonzero(family.is_range & family.is_ordered)
         self.tasks = family.size if family.combinations <= _MOST_TASKS else 0
         self.sums = np.zeros((3, _PERIODS, self.final_row + 1 + self.tasks))
         self.recent, self.in_target = np.zeros((2, 2, self.sums.shape[2]))
@@ -99,6 +100,10 @@ class History:
         family, axes, nowhere = self.family, len(self.sizes), self.sums.shape[2]
         rows = np.empty((axes + 2 + bool(self.tasks), len(places)), np.intp)
         np.add(places.T, 0.5, out=rows[:axes], casting="unsafe")
+        for axis in self._ranges:  # A range's last row is for its final value alone.
+            rows[axis] -= (rows[axis] == family.top[axis]) & (places[:, axis] < family.top[axis])
+        if self.tasks:
+            rows[-1] = self.task_rows.start + family.index(rows[:axes].T)
         present = family.present(places).T if family.is_nested else None
         # On an axis without an easy end, any value belongs to the easiest task.
         is_start = rows[:axes] == self._easiest[:, None]
@@ -112,8 +117,6 @@ class History:
         held = family.target.holds(places)
         rows[axes] = np.where(is_easiest, self.easiest_row, nowhere)
         rows[axes + 1] = np.where(held, self.final_row, nowhere)
-        if self.tasks:
-            rows[-1] = self.task_rows.start + family.index(places)
         return held, rows
 
     def recent_scores(self, *, in_target: bool = False) -> np.ndarray:

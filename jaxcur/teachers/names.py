@@ -3,7 +3,7 @@
 DEFAULT_METHOD = "auto"
 EXPLORE = "explore"  # A teacher of `train` alone. It chooses tasks as `none` does.
 # Raise this with any change to the default that can alter a result: it is in the keys of a store.
-VERSION = 2
+VERSION = 3
 METHODS = {
     "auto": "auto:Auto",
     "frontier": "auto:Auto",  # In `train`, it neither races nor explores as `auto` does.

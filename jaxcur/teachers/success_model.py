@@ -70,6 +70,15 @@ class SuccessModel:
         self.offsets = np.tile(np.array([[0], [self._variance], [np.nan]], np.float32), own + 1)
         self.offsets[1, -1] = 0
 
+    @property
+    def has_offsets(self) -> bool:
+        """Whether each task, or each item, has an offset of its own."""
+        return bool(self.offsets.shape[1] > 1)
+
+    def relevance(self) -> np.ndarray:
+        """Returns how far the logit varies along each axis of a family without items."""
+        return np.array([own.std() for own in np.split(self.weights, self.firsts)[1:]])
+
     @functools.cached_property
     def _dense(self) -> DenseFilter:
         return DenseFilter(self._prior)
@@ -135,7 +144,7 @@ class SuccessModel:
     def offset_index(self, places: np.ndarray) -> np.ndarray:
         index, first = np.full(len(places), self.offsets.shape[1] - 1), 0
         if not self.items.size:
-            return self.family.index(places) if self.offsets.shape[1] > 1 else index
+            return self.family.index(places) if self.has_offsets else index
         for axis, present in zip(
             self.items, self.family.present(places).T[self.items], strict=True
         ):
@@ -162,7 +171,7 @@ class SuccessModel:
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
         sample = slice(None, None, -(-len(places) // _MOST_EPISODES))
         drift = -np.expm1(-len(places[sample]) / _DRIFT_EPISODES)
-        if self.offsets.shape[1] == 1:
+        if not self.has_offsets:
             self._update_weights(
                 places[sample], *self._errors(places[sample], scores[sample]), drift
             )

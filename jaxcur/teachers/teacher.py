@@ -362,11 +362,9 @@ class Teacher:
             axes = axes_from_json(header["family"]["axes"], within("features/", arrays))
             family = Family(axes, left_out=header["family"]["left_out"])
             teacher = cls(family, name if is_built_in else method or "")
-            settings = dir(type(teacher._method))  # Those of a subclass need not be in the file.
-            lacks = within("method/", teacher.state()).keys() - {
-                *within("method/", arrays),
-                *settings,
-            }
+            lacks = within("method/", teacher.state()).keys() - within("method/", arrays).keys()
+            # What the class itself gives a value, such as a setting, need not be in the file.
+            lacks = {name.partition(".")[0] for name in lacks} - set(dir(type(teacher._method)))
             if any(not name.startswith("_") for name in lacks) and "replay" not in arrays:
                 raise InputError(f"it was saved with the method {name}, and not {teacher.name}")
             teacher.restore(arrays)

@@ -10,6 +10,8 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.identity import digest_by_name
 from jaxcur.training.settings import LoopSettings
 
+_BOUND_WEIGHT = 0.1
+
 
 def resolved_settings(
     experiment: Experiment, loop: LoopSettings
@@ -43,6 +45,21 @@ def resolved_settings(
     flat = {f"{table}.{key}": value for table, own in tables.items() for key, value in own.items()}
     flat |= {"seed": experiment.seed, "transfer": experiment.transfer}
     return json.loads(json.dumps(flat, default=digest_by_name)), ["seed", "transfer", *chosen]
+
+
+def defaults_for_easier_tasks(experiment: Experiment) -> dict[str, Any]:
+    """Returns other defaults for some of `resolved_settings`, or none.
+
+    An easy task often pays for full force. PPO then pushes its mean actions far past their bounds,
+    and is stuck there when the tasks get harder.
+    """
+    family, name = experiment.family, "agent.bound_weight"
+    has_easier = (family.family.is_ordered & (family.family.top > 0)).any()
+    if not (has_easier and family.final.traits.action_bounds):
+        return {}
+    settings, chosen = resolved_settings(experiment, LoopSettings())
+    is_ppo = settings["agent.kind"] == "ppo"
+    return {name: _BOUND_WEIGHT} if is_ppo and name not in chosen else {}
 
 
 def with_settings(

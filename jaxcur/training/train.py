@@ -30,7 +30,7 @@ from jaxcur.training.card_sizes import card_sizes
 from jaxcur.training.driver import Driver, RunName
 from jaxcur.training.folder import TrainingFolder, read_checkpoint
 from jaxcur.training.record import RunRecord
-from jaxcur.training.resolved_settings import with_settings
+from jaxcur.training.resolved_settings import defaults_for_easier_tasks, with_settings
 from jaxcur.training.result import Training, write_report
 from jaxcur.training.settings import (
     LoopSettings,
@@ -126,13 +126,13 @@ def train(
             shown = read_demos(demos, given, methods)
         path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
         folder = stack.enter_context(TrainingFolder(path))
-        sizes = card_sizes(given)
-        given, settings = with_settings(given, LoopSettings(), sizes)
+        own = card_sizes(given) | defaults_for_easier_tasks(given)
+        given, settings = with_settings(given, LoopSettings(), own)
         if out is not None:
             from jaxcur.training.folder_settings import claim
 
             starts = _starts(policy, shown)
-            given, settings = claim(folder, given, settings, sizes, methods, loaded.origin, starts)
+            given, settings = claim(folder, given, settings, own, methods, loaded.origin, starts)
         pool = start_workers(given, workers, client, chosen, most=trials * len(methods))
         stack.callback(pool.close)
         say_device(pool, given.name)

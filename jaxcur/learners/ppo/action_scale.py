@@ -35,3 +35,11 @@ def fitted_scale(tasks: Sequence[Task]) -> ActionScale | None:
     centre, unit = spanning(low, high)
     unit = np.where(high > low, unit, 1)
     return ActionScale(centre.astype(np.float32), unit.astype(np.float32))
+
+
+def widest_bounds(tasks: Sequence[Task]) -> tuple[tuple[float, ...], ...]:
+    """Returns the least and the greatest action of any task, or nothing for discrete actions."""
+    bounds = np.array([task.traits.action_bounds for task in tasks if task.traits.action_bounds])
+    if not bounds.size:
+        return ()
+    return tuple(bounds[:, 0].min(axis=0).tolist()), tuple(bounds[:, 1].max(axis=0).tolist())

@@ -27,6 +27,7 @@ from jaxcur.learners.ppo.objective import (
     RULED_OUT,
     Distribution,
     advantages,
+    bound_loss,
     by_choice,
     clipped_objective,
     episode_sums,
@@ -139,6 +140,8 @@ class Algorithm:
     masked: bool = False  # If so, an observation ends with a flag for each action.
     least_deviations: tuple[float, ...] = ()  # Of the inputs, if they are standardized.
     scales_rewards: bool = False
+    # The least and the greatest action of any task, if the means are kept within them.
+    action_bounds: tuple[tuple[float, ...], ...] = ()
     vmapped: bool = False  # Whether agents run side by side under `vmap`.
 
     @property
@@ -431,6 +434,10 @@ class Algorithm:
         objective = clipped_objective(log_ratios, standardized, settings.clip)
         entropy = policy.entropy()
         total = settings.value_weight * value_loss - objective - settings.entropy * entropy
+        if self.action_bounds:
+            low, high = jnp.array(self.action_bounds, jnp.float32)
+            unit = weights.action_scale.unit if weights.action_scale else jnp.ones_like(low)
+            total += settings.bound_weight * bound_loss(policy.outputs, low, high, unit)
         return total, (-objective, value_loss, entropy)
 
 

@@ -18,7 +18,7 @@ from jaxcur.learners.inputs import Features, OneHot, Shapes, feature_count, shap
 from jaxcur.learners.interface import StepsOnlyLearner
 from jaxcur.learners.own_network import named_network, own_shapes
 from jaxcur.learners.plan import Plan
-from jaxcur.learners.ppo.action_scale import fitted_scale
+from jaxcur.learners.ppo.action_scale import fitted_scale, widest_bounds
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.network import Network, Perceptron
 from jaxcur.learners.ppo.policy_file import policy_of, settings_for, weights_from
@@ -282,6 +282,7 @@ class PPO(StepsOnlyLearner):
             masked=traits.has_masks,
             least_deviations=self._least_deviations if resolved["normalize_observations"] else (),
             scales_rewards=resolved["normalize_rewards"],
+            action_bounds=widest_bounds(self._tasks) if settings.bound_weight else (),
             vmapped=vmapped,
         )
 

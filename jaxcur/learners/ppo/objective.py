@@ -113,6 +113,16 @@ def episode_sums(
     return jax.lax.scan(add, before, (values, ended))
 
 
+def bound_loss(means: jax.Array, low: jax.Array, high: jax.Array, unit: jax.Array) -> jax.Array:
+    """The squared distance of [B, actions] means from their [actions] bounds, in these units.
+
+    Far past a bound, every draw is clipped to the same action. The policy gradient is then 0, so
+    nothing else would bring a mean back when a harder task needs a gentler action.
+    """
+    excess = jnp.maximum(jnp.maximum(low[None] - means, means - high[None]), 0)
+    return ((excess / unit[None]) ** 2).sum(axis=1).mean()
+
+
 def clipped_objective(log_ratios: jax.Array, advantages: jax.Array, clip: float) -> jax.Array:
     """Equation 7 of the PPO paper."""
     chex.assert_rank([log_ratios, advantages], 1)

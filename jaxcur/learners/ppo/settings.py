@@ -44,6 +44,7 @@ class PpoSettings(Schema):
     normalize_rewards: bool | None = None
     initial_std: _Positive = 1.0
     sees_task: bool | None = None
+    bound_weight: _Weight = 0.0
 
     @property
     def rollout_steps(self) -> int:

@@ -24,7 +24,7 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
         **{"colours": False, "carry": "weights", "deterministic": False, "memory": 0},
         **{"network": None, "flatten": True, "initial_std": 1.0},
         **{"normalize_observations": None, "normalize_rewards": None, "memory_bias": None},
-        **{"sees_task": None, "history": 0},
+        **{"sees_task": None, "history": 0, "bound_weight": 0.0},
     },
     "Sb3Settings": {
         **{"kind": "sb3", "algorithm": "PPO", "policy": "MlpPolicy", "envs": 1},
@@ -43,6 +43,7 @@ _ADDED = {
     "PpoSettings": (
         *("deterministic", "memory", "network", "flatten", "initial_std"),
         *("normalize_observations", "normalize_rewards", "memory_bias", "sees_task", "history"),
+        "bound_weight",
     ),
     "Sb3Settings": ("deterministic", "noise_type", "noise_std"),
     "MetricSettings": ("success",),

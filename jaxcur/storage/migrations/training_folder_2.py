@@ -10,12 +10,13 @@ from jaxcur.storage.fingerprint import Fields, FingerprinterWithoutVersions
 def upgraded(old: Mapping[str, Any]) -> dict[str, Any]:
     """The files are taken on trust once, and the code's digests are marked as being of format 2.
 
-    Its runs go on with one agent each, which is shown neither its task nor a history.
+    Its runs go on with one agent each, which is shown neither its task nor a history,
+    and whose mean actions may leave their bounds.
     """
     code = {name: {**digests, "format": 2} for name, digests in dict(old["code"]).items()}
     settings = {**old["settings"], "loop.auto_races": False}
     if settings.get("agent.kind") == "ppo":
-        settings |= {"agent.sees_task": False, "agent.history": 0}
+        settings |= {"agent.sees_task": False, "agent.history": 0, "agent.bound_weight": 0.0}
     return {**old, "settings": settings, "code": code, "files": None, "task_keys": {}}
 
 
