@@ -26,6 +26,7 @@ _PATIENCE = 6
 _TRIAL, _WAIT_IF_CONTINUOUS = 4, 32
 _LATEST_EPISODES, _NEARLY_ALL = 128, 0.8
 _LEAST_REACH = 0.01  # Below this, the variants give no signal either.
+_HARDLY_EVER = 0.05  # A share of episodes won.
 _CLEARLY = 1.5  # In standard errors.
 
 
@@ -43,16 +44,18 @@ class Standing:
         With variants it is their *reach*: the mean of each score times its task's difficulty.
       evaluations: Its mean return in the target.
       returns, lengths: Of its latest episodes in the target.
+      wins: The share of its last interval's episodes that are known to be wins.
       credit: The intervals of learning that it is owed.
     """
 
-    file_names = saved_as("steps trial_ends training evaluations returns lengths credit")
+    file_names = saved_as("steps trial_ends training evaluations returns lengths wins credit")
 
     def __init__(self, interval: int, training_goal: float) -> None:
         self.interval, self.training_goal = interval, training_goal
         self.steps, self.trial_ends, self.credit = 0, _TRIAL * interval, 0.0
         self.training, self.evaluations = Trend(), Trend()
         self.returns, self.lengths = np.empty(0), np.empty(0)
+        self.wins = 0.0
 
     def tell(self, returns: np.ndarray, lengths: np.ndarray) -> None:
         """Takes episodes in the target. `lengths` is empty if they are unknown."""
@@ -125,7 +128,8 @@ class Race:
             return [PLAIN, TAUGHT] if self._may_be_faster(TAUGHT, PLAIN) else [PLAIN]
         on_course = [name for name in self._hopeful if self._is_on_course(name, _PATIENCE)]
         if math.isnan(self._threshold):
-            return list(dict.fromkeys([*self._leaders_by_return(), *on_course]))
+            leaders = [*self._leaders_by_return(), *on_course]
+            return list(dict.fromkeys([*leaders, *[TAUGHT] * self._is_plain_misled(leaders)]))
         if EXPLORING in self._hopeful and self._is_rising(EXPLORING):
             return [EXPLORING]
         return on_course[:1] or self._leaders_by_return()
@@ -138,6 +142,17 @@ class Race:
         if self._hopeful != [PLAIN, TAUGHT] or self._agents[TAUGHT].has_goal:
             return False
         return self._is_rising(PLAIN)
+
+    def _is_plain_misled(self, leaders: list[str]) -> bool:
+        """Whether the plain agent leads without winning, while the taught one wins easier tasks.
+
+        A dense reward can creep up for ever on the way into a wall. Without a threshold, only the
+        lack of wins shows that this is not the way.
+        """
+        if PLAIN not in leaders or TAUGHT not in self._agents:
+            return False
+        plain, taught = self._agents[PLAIN], self._agents[TAUGHT]
+        return taught.has_goal and plain.wins < _HARDLY_EVER and taught.wins > plain.wins
 
     def _leaders_by_return(self) -> list[str]:
         """Returns the best agent, and any that may overtake it."""

@@ -79,6 +79,8 @@ class Trainee:
         practice = Practice(*self.teacher.update())
         if len(practice.scores):
             self.standing.training.add(self.standing.steps, self._progress(practice))
+            if self.teacher.knows_wins:
+                self.standing.wins = float(np.mean(practice.scores >= 1))
         return practice
 
     def _progress(self, practice: Practice) -> float:

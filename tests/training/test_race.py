@@ -234,3 +234,15 @@ def test_stable_baselines3_races_and_goes_on(tmp_path):
     run = jaxcur.train(street(SB3, 6400), out=tmp_path, keep_going=True).first
     assert run.agents["plain"].steps > 0
     assert run.steps == 6400 == run.agents["plain"].steps + run.agents["taught"].steps
+
+
+@pytest.mark.parametrize(
+    ("plain_wins", "taught_wins", "leaders"),
+    [(0, 0.2, ["plain", "taught"]), (0.1, 0.2, ["plain"]), (0, 0, ["plain"])],
+)
+def test_without_a_threshold_a_creeping_return_needs_wins_to_lead_alone(
+    plain_wins, taught_wins, leaders
+):
+    plain, taught = standing(SLOW, SLOW), standing(NOTHING, NOTHING)
+    plain.wins, taught.wins = plain_wins, taught_wins
+    assert Race({"taught": taught, "plain": plain}, math.nan).leaders() == leaders
