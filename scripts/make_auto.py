@@ -36,7 +36,7 @@ _TEACHERS = {
     "Hopper-v5": _PARTS[:1],
 }
 _COLUMNS = ["task", "teacher", "trial", "solved_at", "final_return", "winner", "exploration_steps"]
-_ROWS = TrialRows(FOLDER / "trials.csv", _COLUMNS)
+ROWS = TrialRows(FOLDER / "trials.csv", _COLUMNS)
 _INTRO = f"""# The default teacher against its own parts
 
 Written by `scripts/make_auto.py`. Each cell is `jaxcur train` with `--trials={TRIALS}` and
@@ -75,8 +75,8 @@ def run(task: str, label: str, work: Path) -> None:
         [task, label, trial, x.solved_at, round(x.final_return, 4), x.winner, x.exploration_steps]
         for trial, x in enumerate(records)
     ]
-    _ROWS.add(rows, work)
-    print(task, label, steps_cell(_ROWS.where(task=task, teacher=label)), flush=True)
+    ROWS.add(rows, work)
+    print(task, label, steps_cell(ROWS.where(task=task, teacher=label)), flush=True)
 
 
 def median_steps(rows: list[Row]) -> float:
@@ -98,7 +98,7 @@ def winners(rows: list[Row]) -> str:
 def steps_table() -> str:
     rows, ratios = [], []
     for task in (task for task in _TEACHERS if task not in _ROBOTS):
-        own = {teacher: _ROWS.where(task=task, teacher=teacher) for teacher in _PARTS}
+        own = {teacher: ROWS.where(task=task, teacher=teacher) for teacher in _PARTS}
         best = min(median_steps(own["none"]), median_steps(own["frontier"]))
         ratio = median_steps(own["auto"]) / best if best < BUDGET else None
         ratios += [ratio] if ratio else []
@@ -115,7 +115,7 @@ def steps_table() -> str:
 
 
 def final_returns(task: str, teacher: str) -> np.ndarray:
-    return np.array([float(row["final_return"]) for row in _ROWS.where(task=task, teacher=teacher)])
+    return np.array([float(row["final_return"]) for row in ROWS.where(task=task, teacher=teacher)])
 
 
 def pendulum_table() -> str:
@@ -124,14 +124,14 @@ def pendulum_table() -> str:
     row = [
         *(with_interval(*mean_and_interval(own)) for own in (auto, none)),
         f"{with_interval(*gain)}, {verdict(*gain, TRIALS)}",
-        winners(_ROWS.where(task="double pendulum", teacher="auto")),
+        winners(ROWS.where(task="double pendulum", teacher="auto")),
     ]
     header = ["auto", "none", "Gain of auto", "Which agent was best"]
     return f"{markdown(TextTable('Final return on a double pendulum', header, [row]))}\n{_PENDULUM}"
 
 
 def hopper_note() -> str:
-    unexplored = _ROWS.where(task="Hopper-v5", exploration_steps="0")
+    unexplored = ROWS.where(task="Hopper-v5", exploration_steps="0")
     mean = with_interval(*mean_and_interval(final_returns("Hopper-v5", "auto")))
     return f"""### Hopper
 
@@ -147,9 +147,9 @@ def main(argv: list[str]) -> None:
     FOLDER.mkdir(exist_ok=True)
     for task in argv[1:] or _TEACHERS:
         for teacher in _TEACHERS[task]:
-            if not _ROWS.where(task=task, teacher=teacher):
+            if not ROWS.where(task=task, teacher=teacher):
                 run(task, teacher, work)
-    if len(_ROWS.where()) == TRIALS * sum(map(len, _TEACHERS.values())):
+    if len(ROWS.where()) == TRIALS * sum(map(len, _TEACHERS.values())):
         text = "\n".join([_INTRO, steps_table(), pendulum_table(), hopper_note()])
         (FOLDER / "README.md").write_text(text, encoding="utf-8")
 

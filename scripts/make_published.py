@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from absl import app, flags, logging
+from published_page import write_page
 from trial_rows import TrialRows
 
 import jaxcur
@@ -26,7 +27,7 @@ ROWS = TrialRows(
     FOLDER / "trials.csv",
     ["benchmark", "teacher", "trial", "steps", "score", "solved_at", "winner", "seconds"],
 )
-TEACHERS = ("auto", "none", "uniform", "alp_gmm", "currot", "doraemon", "adr")
+TEACHERS = ("auto", "none", "uniform", "alp_gmm", "currot", "doraemon")
 TRIALS, ROBOT_TRIALS = 10, 5
 _ONLY = flags.DEFINE_list("teachers", None, "Runs only these.")
 
@@ -134,6 +135,7 @@ def main(argv: list[str]) -> None:
     FOLDER.mkdir(exist_ok=True)
     for name in argv[1:] or [*BENCHMARKS, *physics_tasks.PROBLEMS]:
         (run_benchmark if name in BENCHMARKS else run_small_task)(name)
+    write_page(ROWS, TEACHERS, list(physics_tasks.PROBLEMS))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ ENV, STEPS = "FetchPush-v4", 50
 TOLERANCE = 0.05  # In metres.
 OWN_VALUES = {"reach": 1.0, "push": 1.0, "turn": 1.0, "tolerance": TOLERANCE, "hold": 1.0}
 TOUCHING = 0.05  # In metres, from the gripper's centre to that of a block that it nearly touches.
-SHORT_PUSH = 0.02  # What the easiest goal needs.
+SHORT_PUSH = 0.02  # How far the block has to move for the easiest goal.
 
 
 class EasierStarts(gymnasium.Wrapper):
@@ -32,7 +32,7 @@ class EasierStarts(gymnasium.Wrapper):
     Each of these goes from 0 to 1, and at 1 it moves nothing. At 0:
       reach: The block lies next to the gripper.
       push: The goal is just beyond the `tolerance`.
-      turn: The goal is straight ahead, as the gripper sees the block.
+      turn: The goal is on the line from the gripper through the block.
     """
 
     def reset(self, *, seed=None, options=None):
@@ -55,7 +55,7 @@ class EasierStarts(gymnasium.Wrapper):
         robot.data.joint("object0:joint").qpos[:2] = block.real, block.imag
         robot.goal[:2] = goal.real, goal.imag
         mujoco.mj_forward(robot.model, robot.data)
-        return robot._get_obs(), info
+        return robot._get_obs(), info  # noqa: SLF001 (It has no public way to observe.)
 
 
 def between(first, last, share):
@@ -77,7 +77,7 @@ class Hold(gymnasium.Wrapper):
     """An episode is a success if it ends with the block at the goal.
 
     With the option `hold` under 1 it ends early, once the block has been there for `50 ** hold`
-    steps in a row. So a beginner need not yet keep its hands off the block.
+    steps in a row. So a beginner need not yet keep the block at the goal.
     """
 
     def reset(self, *, seed=None, options=None):

@@ -2,8 +2,8 @@
 
     python examples/published/hopper.py
 
-Each body's mass, each joint's damping and the friction are from 0.05 to 1.95 times their own. As
-in that paper, the policy sees its last five steps, and only the critic sees those numbers. A
+Each body's mass, each joint's damping and the friction are from 0.05 to 1.95 times their defaults.
+As in that paper, the policy sees its last five steps, and only the critic sees the drawn values. A
 return of 1,600 in 500 steps is a success. This needs the extra `mujoco`.
 """
 

@@ -1,4 +1,4 @@
-"""Klink and others' sparse maze (2022): reach any goal in a square corridor, to within 0.05.
+"""Klink and others' sparse maze (2022): get within 0.05 of any goal in a square corridor.
 
     python examples/published/maze.py
 

@@ -1,9 +1,10 @@
-"""Klink and others' point mass (2020, 2022), with one narrow gate or with either of two.
+"""Klink and others' point mass (2020, 2022), which has to pass a narrow gate in a wall.
 
     python examples/published/point_mass.py
 
-The mass is paid for being near a goal behind a wall, so the reward leads it into the wall. The
-settings, the budgets and the discount are the authors'.
+The mass is paid for being near a goal behind the wall, so the reward leads it into the wall. In
+"two gates", each episode has one gate, far to the left or far to the right. The settings, the
+budgets and the discount are the authors'.
 """
 
 import dataclasses
@@ -40,24 +41,29 @@ class PointMass:
         return jnp.concatenate([START, jnp.zeros(2)])
 
     def step(self, key, state, action):
-        place, velocity, has_crashed = state[:2], state[2:], False
-        for noise in 0.05 * jax.random.normal(key, (SUBSTEPS, 2)):
-            moved, crashes = self.moved(place, velocity)
-            place, has_crashed = jnp.where(has_crashed, place, moved), has_crashed | crashes
-            force = 1.5 * jnp.clip(action, -10, 10) - self.friction * velocity + noise
-            velocity += SECONDS * force
-        distance = jnp.linalg.norm(place - GOAL)
-        state = jnp.concatenate([place, velocity])
+        force = 1.5 * jnp.clip(action, -10, 10)
+
+        def substep(now, noise):
+            x, y, vx, vy, has_crashed = now
+            next_x, next_y, crashes = self.moved(x, y, vx, vy)
+            x, y = jnp.where(has_crashed, x, next_x), jnp.where(has_crashed, y, next_y)
+            vx += SECONDS * (force[0] - self.friction * vx + noise[0])
+            vy += SECONDS * (force[1] - self.friction * vy + noise[1])
+            return (x, y, vx, vy, has_crashed | crashes), None
+
+        noises = 0.05 * jax.random.normal(key, (SUBSTEPS, 2))
+        (*numbers, has_crashed), _ = jax.lax.scan(substep, (*state, False), noises)
+        state = jnp.stack(numbers)
+        distance = jnp.linalg.norm(state[:2] - GOAL)
         return state, jnp.exp(-0.6 * distance), has_crashed, distance < 0.25
 
-    def moved(self, place, velocity):
-        """Returns the place after one substep, and whether the wall was in the way."""
-        after = jnp.clip(place + SECONDS * velocity, -4, 4)
-        crosses = (place[1] >= 0) != (after[1] >= 0)
-        descent = jnp.where(crosses, place[1] - after[1], 1)
-        crossing = place[0] + (after[0] - place[0]) * place[1] / descent
+    def moved(self, x, y, vx, vy):
+        """Returns x and y after one substep, and whether the wall was in the way."""
+        next_x, next_y = jnp.clip(x + SECONDS * vx, -4, 4), jnp.clip(y + SECONDS * vy, -4, 4)
+        crosses = (y >= 0) != (next_y >= 0)
+        crossing = x + (next_x - x) * y / jnp.where(crosses, y - next_y, 1)
         crashes = crosses & (abs(crossing - self.position) > self.width / 2)
-        return jnp.where(crashes, jnp.array([crossing, 0]), after), crashes
+        return jnp.where(crashes, crossing, next_x), jnp.where(crashes, 0, next_y), crashes
 
     def observe(self, state):
         return jnp.concatenate([state, jnp.array([self.position, self.width, self.friction])])

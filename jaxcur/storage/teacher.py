@@ -10,7 +10,8 @@ from jaxcur.errors import located
 from jaxcur.files import read_bytes, write_bytes
 from jaxcur.storage.archive import Archive, Arrays, prefixed, read_archive, within
 
-_FORMAT = 3  # It adds a second layout of `auto`'s covariance, so format 2 is read as it is.
+# Format 3 only adds to 2: a second layout of `auto`'s covariance, and its latest episodes.
+_FORMAT = 3
 _SCALES_FORMAT = 1
 _NUMBERS = np.ndarray | np.generic | int | float
 _NONE = "none"

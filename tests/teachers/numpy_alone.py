@@ -24,6 +24,12 @@ for method in ("auto", "adr", "promote", "none"):
     assert loaded.status().worst["kind"] == "far"
     assert loaded.propose(9) == copy.deepcopy(teacher).propose(9)
 
+teacher = jaxcur.Teacher({"wind": jaxcur.Range(0.0, 1.0), "mass": jaxcur.Spread(1, 2)})
+for _ in range(5):
+    tasks = teacher.propose_arrays(300)
+    teacher.update(tasks, tasks["wind"] < tasks["mass"] - 1)
+assert teacher.status().worst["mass"] == "1"
+
 new = {name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names
 packages = {name for name in new if not name.startswith(("_", "cython"))}
 assert packages == {"jaxcur", "lazy_loader", "numpy", "psutil"}, packages

@@ -1,0 +1,151 @@
+"""Writes the page of results/published from its trials, and from those of results/auto."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from make_auto import ROWS as AUTO_ROWS
+from make_auto import steps_cell
+from trial_rows import TrialRows
+
+from jaxcur.stats import mean_and_interval, paired_gain, verdict
+from jaxcur.text import TextTable, markdown, with_interval
+
+_PUBLISHED = {
+    "One gate": "SPDL 9.02, ALP-GMM 5.24, the target alone 2.47, uniform 1.34",
+    "Two gates": "CURROT about 6.1 to 6.4",
+    "Maze": "CURROT about 0.80 to 0.96",
+}
+_INTRO = """# The field's own benchmarks
+
+Written by `scripts/make_published.py`. [`trials.csv`](trials.csv) has every trial. Brackets are
+95% intervals. The [teachers](../../docs/training/teaching-methods.md) and PPO have their defaults,
+except for each benchmark's own discount. `none` trains on the target alone.
+
+## Two point-mass tasks and a maze
+
+| Benchmark | The task | Steps | The score |
+|---|---|---|---|
+| [One gate](../../examples/published/point_mass.py) | Pass a narrow gate in a wall, while the \
+reward leads into the wall. | 2,048,000 | The discounted return. |
+| [Two gates](../../examples/published/point_mass.py) | The same, with the gate far to the left or \
+far to the right. | 819,200 | The discounted return. |
+| [Maze](../../examples/published/maze.py) | Reach a goal to within 0.05. Seven goals in ten are \
+impossible. | 4,000,000 | The share of the possible goals that are reached. |
+"""
+_DIFFERENCES = """
+**The comparison with the published figures is loose**, for these reasons:
+
+- The environments are our own JAX versions, written from the authors' settings.
+- The learners differ. We use our PPO everywhere, and it is
+  [shown each episode's task](../../docs/training/auto.md#the-agent-is-shown-its-task). The
+  papers use another implementation of PPO on the gates, and SAC on the maze.
+- We score the policy that each run saves, which is its best checkpoint, on new episodes. The papers
+  score the last checkpoint.
+- `auto` and PPO's `bound_weight` were developed on these benchmarks, with other seeds. The two
+  gates' seeds are not quite held out: they had been run once before
+  [the race's rule](../../docs/training/auto.md#the-rule) for a plain agent that never wins was
+  added, and gave 7.9.
+- The rival teachers were not tuned here, and
+  [differ](../../docs/training/teaching-methods.md#differences-from-the-published-methods) from
+  their authors' versions. Our `currot` cannot run where the target is a distribution.
+
+The one gate's figures are from Table 1 of Klink and others, *Self-Paced Deep Reinforcement
+Learning* (2020), over 20 seeds. CURROT's (Klink and others, 2022) are read by eye from the plots in
+its repository.
+
+## Two robots in MuJoCo
+
+| Benchmark | The task | The score |
+|---|---|---|
+| [FetchPush](../../examples/published/fetch_push.py) | Push a block to a goal, with a sparse \
+reward. | The share of 200 episodes that end with the block at the goal. |
+| [Hopper](../../examples/published/hopper.py) | Hop for 500 steps, with masses, dampings and \
+friction from 0.05 to 1.95 times their defaults. | The return, with newly drawn physics. |
+"""
+_ROBOT_NOTES = """
+**These budgets are small**, and neither robot had stopped improving.
+
+- On FetchPush, the agent under either teacher sees only the offsets from the gripper to the block
+  and from the block to the goal. An easier variant has a nearer block, a shorter and straighter
+  push, a wider tolerance, or an episode that ends soon after the block arrives. These choices came
+  from trial runs on another seed. Without the early end, `auto` made little progress in 450,000
+  steps. In about one episode in twenty the block starts at the goal.
+- Hindsight replay does better on FetchPush, and needs no easier variants. With it, TQC reaches 90%
+  in 0.2 million steps (RL Baselines3 Zoo's logs, one seed). We know of no result for PPO.
+- DORAEMON (Tiboni and others, 2024) trains SAC on this Hopper for 15 million steps, and calls a
+  return of 1,600 a success. Here `none` is plain domain randomisation, and `auto` races that
+  against an agent whose teacher picks the physics.
+
+## Eight small tasks
+
+These are in [`examples/physics_tasks.py`](../../examples/physics_tasks.py). Easier variants help in
+some, and mislead in `shop` and `crane`. The columns of `auto` and `none` are from
+[`results/auto`](../auto/README.md). The budget is 1.5 million steps, and an unsolved trial counts
+as all of it.
+"""
+
+
+def _column(rows: TrialRows, name: str, benchmark: str, teacher: str) -> np.ndarray:
+    own = rows.where(benchmark=benchmark, teacher=teacher)
+    return np.array([float(row[name]) for row in sorted(own, key=lambda row: int(row["trial"]))])
+
+
+def _mean(rows: TrialRows, benchmark: str, teacher: str) -> str:
+    scores = _column(rows, "score", benchmark, teacher)
+    return with_interval(*mean_and_interval(scores)) if len(scores) > 1 else ""
+
+
+def _gain(first: np.ndarray, second: np.ndarray) -> str:
+    if not len(first) == len(second) > 1:
+        return ""
+    gain = paired_gain(first, second)
+    return f"{with_interval(*gain)}, {verdict(*gain, len(first))}"
+
+
+def _scores(rows: TrialRows, teachers: Sequence[str]) -> str:
+    cells = [
+        [teacher, *(_mean(rows, name, teacher) for name in _PUBLISHED)] for teacher in teachers
+    ]
+    own = [_column(rows, "score", name, "auto") for name in _PUBLISHED]
+    cells.insert(1, ["auto's worst trial", *(f"{min(each, default=np.nan):.3g}" for each in own)])
+    cells.append(["Published", *_PUBLISHED.values()])
+    table = markdown(TextTable("Mean score of ten trials", ["Teacher", *_PUBLISHED], cells))
+    return (
+        f"{table}\nWith a tenth of the steps, `auto` scores "
+        f"{_mean(rows, 'One gate, a tenth of the steps', 'auto')} on the one gate.\nWith half of "
+        f"them, it scores {_mean(rows, 'Maze, half of the steps', 'auto')} on the maze.\n"
+    )
+
+
+def _robots(rows: TrialRows) -> str:
+    cells = []
+    for name in ("FetchPush", "Hopper"):
+        auto, none = (_column(rows, "score", name, teacher) for teacher in ("auto", "none"))
+        steps = f"{_column(rows, 'steps', name, 'none').max(initial=0):,.0f}"
+        means = (_mean(rows, name, teacher) for teacher in ("auto", "none"))
+        cells.append([name, steps, *means, _gain(auto, none)])
+    header = ["Benchmark", "Steps", "auto", "none", "Paired gain of auto"]
+    table = markdown(TextTable("Mean score of five trials", header, cells))
+    history = (_column(rows, "score", name, "none") for name in ("Hopper", "Hopper, no history"))
+    return (
+        f"{table}\nHopper's policy sees its last five steps. Under `none`, the paired gain from "
+        f"that\n[`history`](../../docs/reference/ppo.md#history) is {_gain(*history)}.\n"
+    )
+
+
+def _small_tasks(rows: TrialRows, teachers: Sequence[str], tasks: Sequence[str]) -> str:
+    def cell(task: str, teacher: str) -> str:
+        own = rows.where(benchmark=task, teacher=teacher)
+        return steps_cell(own or AUTO_ROWS.where(task=task, teacher=teacher))
+
+    cells = [[task, *(cell(task, teacher) for teacher in teachers)] for task in tasks]
+    title = "Median millions of steps until solved, with the trials solved if not all ten"
+    return markdown(TextTable(title, ["Task", *teachers], cells))
+
+
+def write_page(rows: TrialRows, teachers: Sequence[str], small_tasks: Sequence[str]) -> None:
+    parts = [
+        *(_INTRO, _scores(rows, teachers) + _DIFFERENCES),
+        *(_robots(rows) + _ROBOT_NOTES, _small_tasks(rows, teachers, small_tasks)),
+    ]
+    (rows.path.parent / "README.md").write_text("\n".join(parts), encoding="utf-8")
