@@ -10,7 +10,7 @@ from jaxcur.errors import located
 from jaxcur.files import read_bytes, write_bytes
 from jaxcur.storage.archive import Archive, Arrays, prefixed, read_archive, within
 
-# Format 3 only adds to 2: a second layout of `auto`'s covariance, and its latest episodes.
+# Format 3 adds a second layout of `auto`'s covariance, and its latest episodes.
 _FORMAT = 3
 _SCALES_FORMAT = 1
 _NUMBERS = np.ndarray | np.generic | int | float
@@ -80,6 +80,10 @@ def read_teacher(path: str | os.PathLike[str]) -> Archive:
 
         method = header["method"] if header["built_in"] else ""
         arrays = teacher_1.upgraded(arrays, method, teacher_1.sizes_of(header["family"]["axes"]))
+    if header["format"] == 2:
+        from jaxcur.storage.migrations import teacher_2
+
+        arrays = teacher_2.upgraded(arrays)
     return Archive(header, arrays)
 
 

@@ -28,7 +28,7 @@ teacher = jaxcur.Teacher({"wind": jaxcur.Range(0.0, 1.0), "mass": jaxcur.Spread(
 for _ in range(5):
     tasks = teacher.propose_arrays(300)
     teacher.update(tasks, tasks["wind"] < tasks["mass"] - 1)
-assert teacher.status().worst["mass"] == "1"
+assert np.corrcoef(tasks["wind"], tasks["mass"])[0, 1] > 0.2  # It follows the diagonal.
 
 new = {name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names
 packages = {name for name in new if not name.startswith(("_", "cython"))}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxcur.storage.archive import Arrays
+from jaxcur.storage.migrations import teacher_2
 
 _AGENTS = {"none": "plain", "explore": "exploring"}  # Under any other teacher it is "taught".
 
@@ -45,5 +46,5 @@ def upgraded(
         "round/leader": name,
         "round/turns": [name],
     }
-    arrays = {**old, **{key: np.array(value) for key, value in progress.items()}}
+    arrays = teacher_2.upgraded(old) | {key: np.array(value) for key, value in progress.items()}
     return header | {"record": record | added}, arrays
