@@ -63,7 +63,8 @@ reward. | The share of 200 episodes that end with the block at the goal. |
 friction from 0.05 to 1.95 times their defaults. | The return, with newly drawn physics. |
 """
 _ROBOT_NOTES = """
-**These budgets are small**, and neither robot had stopped improving.
+**These budgets are small**: about nine minutes a trial on one core for FetchPush, and one for
+Hopper. Hopper's agents are far from trained, so its row says little.
 
 - On FetchPush, the agent under either teacher sees only the offsets from the gripper to the block
   and from the block to the goal. An easier variant has a nearer block, a shorter and straighter
@@ -127,9 +128,11 @@ def _robots(rows: TrialRows) -> str:
     header = ["Benchmark", "Steps", "auto", "none", "Paired gain of auto"]
     table = markdown(TextTable("Mean score of five trials", header, cells))
     history = (_column(rows, "score", name, "none") for name in ("Hopper", "Hopper, no history"))
+    if not (gain := _gain(*history)):
+        return table
     return (
         f"{table}\nHopper's policy sees its last five steps. Under `none`, the paired gain from "
-        f"that\n[`history`](../../docs/reference/ppo.md#history) is {_gain(*history)}.\n"
+        f"that\n[`history`](../../docs/reference/ppo.md#history) is {gain}.\n"
     )
 
 
