@@ -141,6 +141,7 @@ def _small_tasks(rows: TrialRows, teachers: Sequence[str], tasks: Sequence[str])
         own = rows.where(benchmark=task, teacher=teacher)
         return steps_cell(own or AUTO_ROWS.where(task=task, teacher=teacher))
 
+    teachers = [each for each in teachers if any(cell(task, each) for task in tasks)]
     cells = [[task, *(cell(task, teacher) for teacher in teachers)] for task in tasks]
     title = "Median millions of steps until solved, with the trials solved if not all ten"
     return markdown(TextTable(title, ["Task", *teachers], cells))

@@ -34,7 +34,8 @@ def adds_to(model: SuccessModel) -> bool:
         return False
     if (family.is_range & family.is_ordered).any():
         return True
-    return len(family.shape) <= _MOST_AXES and (family.is_spread.any() or not model.has_offsets)
+    is_coarse = bool(family.is_spread.any()) or not model.has_offsets
+    return is_coarse and len(family.shape) <= _MOST_AXES
 
 
 class Neighbourhood:
