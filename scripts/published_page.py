@@ -82,7 +82,7 @@ Hopper. Hopper's agents are far from trained, so its row says little.
 These are in [`examples/physics_tasks.py`](../../examples/physics_tasks.py). Easier variants help in
 some, and mislead in `shop` and `crane`. The columns of `auto` and `none` are from
 [`results/auto`](../auto/README.md). The budget is 1.5 million steps, and an unsolved trial counts
-as all of it.
+as all of it. An empty cell has not been run or, for `currot`, has a target that is a distribution.
 """
 
 
@@ -111,11 +111,9 @@ def _scores(rows: TrialRows, teachers: Sequence[str]) -> str:
     cells.insert(1, ["auto's worst trial", *(f"{min(each, default=np.nan):.3g}" for each in own)])
     cells.append(["Published", *_PUBLISHED.values()])
     table = markdown(TextTable("Mean score of ten trials", ["Teacher", *_PUBLISHED], cells))
-    return (
-        f"{table}\nWith a tenth of the steps, `auto` scores "
-        f"{_mean(rows, 'One gate, a tenth of the steps', 'auto')} on the one gate.\nWith half of "
-        f"them, it scores {_mean(rows, 'Maze, half of the steps', 'auto')} on the maze.\n"
-    )
+    shorter = ("One gate, a tenth of the steps", "Maze, half of the steps")
+    lines = [f"- {name}: {mean}\n" for name in shorter if (mean := _mean(rows, name, "auto"))]
+    return f"{table}\nWith smaller budgets, `auto` scores:\n\n{''.join(lines)}"
 
 
 def _robots(rows: TrialRows) -> str:
