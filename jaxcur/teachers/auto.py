@@ -149,10 +149,12 @@ class Auto(TeachingMethod):
         # to a power under 1 moves the best one from a half down to as little as a tenth.
         hopes = chances ** np.clip(neighbourhood.cost_of_losing() ** 3, _BOLDEST, 1)
         worth = (hopes * (1 - hopes)) ** _POWER + 1e-300
-        # Wins breed candidates, so a crowded place is held back, or it would take all the episodes.
+        # More wins in a region give it more candidates, and so yet more episodes. Dividing by the
+        # episodes that are already near a task keeps one region from taking them all.
         preferred = tilted * worth / np.sqrt(episodes)
-        # Even an impossible task has easier variants that are won half the time, and they lead
-        # nowhere. Those that have come nearer to the target do, unless they are won only by luck.
+        # Even an impossible task has easier variants that are won half the time, so it prefers
+        # variants that are nearer to the target. That preference fades at low chances, since rare
+        # wins near the target may be luck.
         if (is_ordered := self.family.is_ordered).any():
             nearness = neighbourhood.points_of(places)[:, is_ordered].mean(axis=1)
             preferred *= np.exp(_PULL * nearness * np.minimum(2 * hopes, 1) ** 2)
@@ -165,7 +167,11 @@ class Auto(TeachingMethod):
         return places, self._blended(places, tilted, preferred, chances, worth)
 
     def _move_some_to_the_target(self, places: np.ndarray) -> np.ndarray:
-        """Changes `places`, for the target's own share. Returns weights that leave those out."""
+        """Moves every sixteenth of the `places` into the target, changing the array itself.
+
+        Returns a weight for each place. It is nearly 0 for the moved ones, so that they are drawn
+        only for the target's own share of the episodes.
+        """
         family, weights = self.family, np.ones(len(places))
         if family.is_ordered.any():
             places[::_IN_TARGET_EVERY, family.is_ordered] = family.top[family.is_ordered]

@@ -129,7 +129,9 @@ class Race:
         on_course = [name for name in self._hopeful if self._is_on_course(name, _PATIENCE)]
         if math.isnan(self._threshold):
             leaders = [*self._leaders_by_return(), *on_course]
-            return list(dict.fromkeys([*leaders, *[TAUGHT] * self._is_plain_misled(leaders)]))
+            if self._is_plain_misled(leaders):
+                leaders.append(TAUGHT)
+            return list(dict.fromkeys(leaders))
         if EXPLORING in self._hopeful and self._is_rising(EXPLORING):
             return [EXPLORING]
         return on_course[:1] or self._leaders_by_return()
@@ -146,8 +148,8 @@ class Race:
     def _is_plain_misled(self, leaders: list[str]) -> bool:
         """Whether the plain agent leads without winning, while the taught one wins easier tasks.
 
-        A dense reward can creep up for ever on the way into a wall. Without a threshold, only the
-        lack of wins shows that this is not the way.
+        Under a misleading dense reward, the return can keep rising slowly although the task is
+        never won. Without a threshold, only the lack of wins shows that.
         """
         if PLAIN not in leaders or TAUGHT not in self._agents:
             return False
