@@ -24,6 +24,7 @@ from benchmarks import (
     measure_train,
 )
 from benchmarks.measure import isolated
+from benchmarks.paths import searching, teaching, timing, training, using
 from scipy import stats
 
 from jaxcur.experiments.loading import load_experiment
@@ -42,7 +43,17 @@ _TASKS = [
 ]
 # The steps of an exhaustive run on the authors' task sets, with every shared run counted once.
 _REFERENCE_STEPS = {"gridworld-12": 711e6, "gridworld-7": 865e6}
-_GROUPS = {"gpu": list(measure_gpu.PARTS), "kernels": ["launches", "kernels"]}
+_PATHS = {
+    "paths_training": training,
+    "paths_using": using,
+    "paths_searching": searching,
+    "paths_teaching": teaching,
+}
+_GROUPS = {
+    "gpu": list(measure_gpu.PARTS),
+    "kernels": ["launches", "kernels"],
+    "paths": list(_PATHS),
+}
 
 
 def engines() -> TextTable:
@@ -292,6 +303,8 @@ def main(argv: list[str]) -> None:
     parts |= {"gymnasium": gymnasium, "teacher": measure_teacher.table}
     parts |= {"mujoco": measure_robots.mujoco, "brax": measure_robots.brax}
     parts |= {"spreads": measure_train.spreads, "explore": measure_train.exploring}
+    for name, module in _PATHS.items():
+        parts[name] = partial(timing.table, module.TITLE, module.CASES, flags.FLAGS.only)
     # An installed package has its bytecode, whatever PYTHONDONTWRITEBYTECODE says.
     for checkout in filter(None, [BUNDLED_FOLDER.parents[2], flags.FLAGS.earlier]):
         compileall.compile_dir(Path(checkout, "jaxcur"), quiet=2)
@@ -313,4 +326,5 @@ if __name__ == "__main__":
     flags.DEFINE_string("yardstick", None, "A script that prints a C learner's speed on them.")
     flags.DEFINE_string("plain_ppo", None, "A script with a plain PPO in JAX, to compare with.")
     flags.DEFINE_string("earlier", None, "Another checkout of jaxcur, to compare with.")
+    flags.DEFINE_string("only", "", "Time only the paths whose names contain this text.")
     app.run(main)

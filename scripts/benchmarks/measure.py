@@ -24,7 +24,8 @@ from jaxcur.learners.seeds import trial_seeds
 from jaxcur.search.algorithms.names import run_search, search_named
 from jaxcur.search.experiment import for_search
 
-_JAXCUR = """
+# The command, which prints its own peak memory as it ends.
+REPORTING_JAXCUR = """
 import atexit, runpy, sys
 atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
 runpy.run_module("jaxcur", run_name="__main__")
@@ -155,7 +156,7 @@ def _car_world(task: jaxcur.Task) -> World:
 def whole_exhaust(cores: int, *arguments: str, checkout: str = "") -> Whole:
     """Times `jaxcur exhaust` from outside, with an empty compilation cache."""
     use_cores(cores)
-    command = [sys.executable, "-c", _JAXCUR, "exhaust", "--transfer=layerwise", "--json"]
+    command = [sys.executable, "-c", REPORTING_JAXCUR, "exhaust", "--transfer=layerwise", "--json"]
     with as_newcomer(checkout) as options:
         started = time.perf_counter()
         result = subprocess.run([*command, *arguments], check=True, **options)
@@ -168,7 +169,8 @@ def whole_exhaust(cores: int, *arguments: str, checkout: str = "") -> Whole:
 def as_newcomer(checkout: str = "") -> Iterator[dict[str, Any]]:
     """Yields `subprocess.run`'s options for an empty folder and cache, and any other checkout."""
     with tempfile.TemporaryDirectory() as folder:
-        variables = os.environ | {"XDG_CACHE_HOME": folder, "PYTHONPATH": checkout}
+        modules = checkout or str(Path(jaxcur.__file__).parents[1])
+        variables = os.environ | {"XDG_CACHE_HOME": folder, "PYTHONPATH": modules}
         variables.pop("JAX_COMPILATION_CACHE_DIR", None)
         yield {"cwd": folder, "env": variables, "capture_output": True, "text": True}
 

@@ -1,0 +1,1 @@
+"""Each command and public call, timed at a usual size and at ten times that."""

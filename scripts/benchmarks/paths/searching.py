@@ -1,0 +1,6 @@
+"""Searching."""
+
+from benchmarks.paths.timing import Case
+
+TITLE = "Searching"
+CASES: list[Case] = []

@@ -1,0 +1,6 @@
+"""Training."""
+
+from benchmarks.paths.timing import Case
+
+TITLE = "Training"
+CASES: list[Case] = []
