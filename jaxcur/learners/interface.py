@@ -20,7 +20,6 @@ class BaseLearner(abc.ABC):
     """A learner has to give `session`. All else has a default."""
 
     kind = ""  # Its name in `kinds.py`, if it is built in.
-    resumes = False  # Whether a short stage is exactly the start of a long one.
     has_value_errors = False  # Whether its episodes can report them.
     is_vectorized = False  # Whether an agent plays many episodes at once.
     jobs_for_a_card = 1  # How many jobs may use one GPU at the same time.
@@ -64,7 +63,7 @@ class BaseLearner(abc.ABC):
     @property
     def has_schedule(self) -> bool:
         """Whether what it does at a step depends on how many steps are planned."""
-        return not self.resumes
+        return True
 
     @property
     def own_network(self) -> object:

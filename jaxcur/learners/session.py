@@ -33,7 +33,7 @@ class SessionStart(NamedTuple):
     parents: Sequence[Parent | None]  # For each item. None for untrained agents.
     seeds: np.ndarray  # [trials, 2] the same for every item
     lengths: np.ndarray  # [agents] what schedules take as the stage's length, in the plan's unit
-    resumed: bool = False  # Whether the parents are from a shorter duration of this very stage.
+    evaluates_only: bool = False  # The parents are then taken as they are, without a transfer.
     buffers: Sequence[TaskBuffer] | None = None  # For each agent. By default all tasks alike.
     policy: Archive | None = None  # Untrained agents start as this one, after `starting_from`.
     env_workers: Any = None  # `EnvWorkers`, which a learner may have step its Python environments.

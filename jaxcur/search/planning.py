@@ -13,7 +13,7 @@ from jaxcur.experiments.task_family import TaskFamily
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.plan import Evaluation, Plan
 from jaxcur.search.space import Space
-from jaxcur.search.stage import Run, Stage, Stages
+from jaxcur.search.stage import Stage, Stages
 from jaxcur.teachers.names import DEFAULT_METHOD
 from jaxcur.teachers.sampler import SamplerSettings
 
@@ -81,21 +81,21 @@ class Planner:
                 with located(f"{'task' if stage.name in self.tasks else 'stage'} {stage.name!r}"):
                     self.learner.check_plan(plan := self._whole_plan(stage))
             else:
-                plan = self.shortened(stage) or self.plan(stage.whole)
+                plan = self.jumpstart_plan(stage) or self.plan(stage.whole)
             self._plans[stage] = plan
         return self._plans[stage]
 
-    def shortened(self, stage: Stage) -> StagePlan | None:
-        """Returns a plan for a final task's `cutoff`, if that is exactly the whole's start."""
-        plan, for_jumpstart = self.plan(stage.whole), stage.cutoff == "jumpstart"
+    def jumpstart_plan(self, final: Stage) -> StagePlan | None:
+        """Returns the start of a final task's plan that is enough to measure jumpstart.
+
+        It is None if no shorter plan gives exactly the jumpstart of the whole task.
+        """
+        plan = self.plan(final.whole)
         if self.total_steps or not plan.evaluation:
             return None
-        if plan.in_phases:
-            every = plan.evaluation.every
-            steps = 0 if for_jumpstart else plan.length // 4 // every * every
-            return dataclasses.replace(plan, length=steps) if steps or for_jumpstart else None
-        wanted = self.metrics.jumpstart_episodes if for_jumpstart else plan.length // 4
-        episodes = self.learner.shortest_matching_run(wanted)
+        if plan.in_phases:  # Jumpstart is then the evaluation before any learning.
+            return dataclasses.replace(plan, length=0)
+        episodes = self.learner.shortest_matching_run(self.metrics.jumpstart_episodes)
         if episodes and episodes < plan.length:
             return dataclasses.replace(plan, length=episodes)
         return None
@@ -186,19 +186,6 @@ class Planner:
         while (earliest := min(map(names.index, names[first:]), default=first)) < first:
             first = earliest
         return stages[first:]
-
-    def shorter(self, stage: Stage) -> Stage | None:
-        """Returns the next shorter duration of a stage, if the stage goes on from its end."""
-        if stage.role != "source" or not self.learner.resumes:
-            return None
-        shares = [share for share in self.space.durations if share < stage.share]
-        return self.space.stages.get(Stage(stage.tasks, shares[-1]).name) if shares else None
-
-    def parent_of(self, run: Run) -> Run | None:
-        """Returns the run whose agents this one starts from."""
-        if len(self.space.durations) > 1 and (shorter := self.shorter(run.stage)):
-            return Run(run.trials, (*run.stages[:-1], shorter))
-        return Run(run.trials, run.stages[:-1]) if len(run.stages) > 1 else None
 
     def seed_name(self, stages: Stages) -> str:
         """All durations of a stage have the same random numbers, and each visit has new ones."""

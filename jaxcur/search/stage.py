@@ -12,8 +12,8 @@ MIXING_ROLES: dict[str, Role] = {
     TEACHER: "teacher",
     AUTO_TEACHER: "auto_teacher",
 }
-# How much of a final task is trained: all, its first quarter, or as much as jumpstart needs.
-Cutoff = Literal["all", "quarter", "jumpstart"]
+# How much of a final task is trained: all of it, or as much as jumpstart needs.
+Cutoff = Literal["all", "jumpstart"]
 
 
 class Stage(NamedTuple):
@@ -55,3 +55,8 @@ class Run(NamedTuple):
     @property
     def stage(self) -> Stage:
         return self.stages[-1]
+
+    @property
+    def parent(self) -> "Run | None":
+        """The run whose agents this run starts from. It is None if the agents are untrained."""
+        return Run(self.trials, self.stages[:-1]) if len(self.stages) > 1 else None

@@ -16,13 +16,10 @@ class _NamingPickler(cloudpickle.Pickler):
 
 
 class _NamingUnpickler(pickle.Unpickler):
-    can_step = True
-
     def persistent_load(self, name: str) -> Any:
         return stored_class(name)
 
     def find_class(self, module: str, name: str) -> Any:
-        self.can_step &= module not in stored_agents.WITH_OTHER_ENVS
         return stored_agents.class_at(module, name) or super().find_class(module, name)
 
 
@@ -31,7 +28,5 @@ def pickled(value: object) -> bytes:
     return buffer.getvalue()
 
 
-def unpickled(data: bytes) -> tuple[Any, bool]:
-    """Also returns whether the episodes that were under way in it can go on."""
-    unpickler = _NamingUnpickler(io.BytesIO(data))
-    return unpickler.load(), unpickler.can_step
+def unpickled(data: bytes) -> Any:
+    return _NamingUnpickler(io.BytesIO(data)).load()

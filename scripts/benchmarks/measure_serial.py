@@ -93,7 +93,7 @@ def scheduler_cost(count: int) -> tuple[int, float]:
         names = (each for c in window for each in (c, (*c, experiment.final)))
         runs = [Run(trials, tuple(map(experiment.curricula.stage, each))) for each in names]
         started = time.perf_counter()
-        tree = run_tree.RunTree(experiment.planner, runs, lambda run: None)
+        tree = run_tree.RunTree(runs, lambda run: None)
         options = {"most_runs": 128, "most_jobs": 64, "send_back": lambda run: False}
         jobs += sum(1 for _ in run_tree.train_tree(tree, idle, template=template, **options))
         seconds += time.perf_counter() - started

@@ -208,13 +208,10 @@ class Length(Practice):
         return task.steps
 
 
-def test_a_schedule_spans_what_is_left_of_a_budget_and_all_of_a_task_that_is_cut_short():
+def test_a_schedule_spans_what_is_left_of_a_budget():
     experiment = own(jaxcur.PythonLearner(Length()))
     budgeted = jaxcur.Evaluator(experiment.replace(total_steps=100), workers=1)
     assert budgeted.values([["a"]], "max_return") == [100 - 40]
-    source = jaxcur.Evaluator(experiment, workers=1).trial_source("max_return")
-    (cut,) = source.first_quarter([((), 0)])
-    assert (cut.value, *cut.steps.values()) == (40, 10)
 
 
 class Unlucky(Practice):

@@ -43,13 +43,12 @@ def test_stored_agents_go_on_to_the_next_stage(agent):
     with zipfile.ZipFile(HERE / "agents-2.zip") as archive:
         store = mock.Mock(get=mock.Mock(return_value=archive.read(agent["kind"])))
     source = run_of(experiment, "near+middle")
-    stored = AgentCache(store, Keys(), resumes=False).get(source)
+    stored = AgentCache(store, Keys()).get(source)
     final = run_of(experiment, "near+middle", "far")
     (finished,) = train_runs(experiment, [final], [stored], experiment.plan("far"))
     (anew,) = jaxcur.Evaluator(experiment).evaluate([["near+middle"]])
     assert stored.history.steps.tolist() == [256]
     assert finished.curve.returns.tolist() == anew.returns.tolist()
-    assert AgentCache(store, Keys(), resumes=True).get(source) is None
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

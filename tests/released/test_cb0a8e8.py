@@ -192,15 +192,12 @@ def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", experiments.WITH_AGENTS)
-def test_stored_agents_go_on_in_a_longer_stage_and_in_the_next(name):
+def test_stored_agents_go_on_in_the_next_stage(name):
     needs_extras(name)
-    experiment = for_search(
-        as_released(experiments.WITH_AGENTS[name]()).updated(space={"durations": [1, 2]})
-    )
+    experiment = for_search(as_released(experiments.WITH_AGENTS[name]()))
     store = mock.Mock(get=mock.Mock(return_value=members("agents-cb0a8e8.zip")[name]))
-    stored = AgentCache(store, Keys(), resumes=True).get(run_of(experiment, "a"))
+    stored = AgentCache(store, Keys()).get(run_of(experiment, "a"))
     assert stored.history.steps.tolist() == [256]
-    for names, steps in [(["a@2.0"], 512), (["a", "z"], 256)]:
-        run, plan = run_of(experiment, *names), experiment.plan(names[-1])
-        (finished,) = train_runs(experiment, [run], [stored], plan)
-        assert finished.curve.actions.sum() == steps and not finished.curve.diverged.any()
+    run, plan = run_of(experiment, "a", "z"), experiment.plan("z")
+    (finished,) = train_runs(experiment, [run], [stored], plan)
+    assert finished.curve.actions.sum() == 256 and not finished.curve.diverged.any()

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.search.algorithms.early_stopping import EarlyStopping
 from jaxcur.search.algorithms.gaussian_process import CurriculumFeatures, Posterior
 from jaxcur.search.algorithms.names import ALGORITHMS
 from jaxcur.search.space import Space
@@ -146,17 +145,6 @@ def test_a_final_task_cut_to_its_jumpstart_gives_the_same_jumpstart_for_less():
         (result,) = evaluator.evaluate([curriculum])
         assert outcome.value == result.per_trial["jumpstart"][1]
         assert sum(outcome.steps.values()) < sum(stage.steps[1] for stage in result.stages)
-
-
-@pytest.mark.parametrize("telling", [True, False])
-def test_trials_are_cut_short_only_where_their_start_tells(telling):
-    screen, rng = EarlyStopping(), np.random.default_rng(0)
-    for value in rng.normal(size=30):
-        first_quarter = value if telling else rng.normal()
-        if screen.guess(first_quarter) is None:
-            screen.learn(first_quarter, value)
-    assert screen.pays == telling
-    assert not telling or (screen.guess(-1) < 0 and screen.guess(3) is None)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "random"])

@@ -65,7 +65,7 @@ class PPO(StepsOnlyLearner):
             self.settings = validated(PpoSettings, settings or {})
         self._tasks, self._network, self._batch_size = list(tasks), network, batch_size
         self._layout = common_layout(tasks, self.name)
-        self.resumes, self.rollout_steps = not self.settings.anneal, self.settings.rollout_steps
+        self.rollout_steps = self.settings.rollout_steps
         self._check_tasks()
         if network is None and self.settings.network is not None:
             with located("agent"):
@@ -160,13 +160,17 @@ class PPO(StepsOnlyLearner):
     def _least_deviations(self) -> tuple[float, ...]:
         return least_deviations(self._tasks[-1], self._features(self._tasks[-1]))
 
+    @property
+    def has_schedule(self) -> bool:
+        return self.settings.anneal
+
     def starting_from(self, policy: Archive) -> dict[str, Any]:
         return settings_for(policy)
 
     def with_settings(self, changes: Mapping[str, Any]) -> "PPO":
         other = copy.copy(self)  # Without what is cached.
         other.settings = settings = self.settings.updated(changes)
-        other.resumes, other.rollout_steps = not settings.anneal, settings.rollout_steps
+        other.rollout_steps = settings.rollout_steps
         return other
 
     def dependencies(self, task: Task) -> object:

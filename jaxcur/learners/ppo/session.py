@@ -98,7 +98,7 @@ class PpoSession(Session):
         past: list[Any] = [
             a for parent in start.parents for a in (parent.agents if parent else untrained)
         ]
-        self._agents: list[PpoAgent] = past if start.resumed else self._entering(past)
+        self._agents: list[PpoAgent] = past if start.evaluates_only else self._entering(past)
 
     def _entering(self, past: Sequence[PpoAgent | None]) -> list[PpoAgent]:
         carry, rows = self._algorithm.settings.carry, []

@@ -12,7 +12,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxcur.search.algorithms.early_stopping import EarlyStopping
 from jaxcur.search.algorithms.gaussian_process import CurriculumFeatures, Posterior
 from jaxcur.search.algorithms.names import auto_curricula
 from jaxcur.search.algorithms.problem import Problem
@@ -49,8 +48,7 @@ class _Auto:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._source = problem, problem.source
         self._rng = np.random.default_rng(problem.rng.getrandbits(64))
-        self._features, self._early_stopping = CurriculumFeatures(problem.space), EarlyStopping()
-        # Unlike the problem's own record, this also has estimates for trials that were cut short.
+        self._features = CurriculumFeatures(problem.space)
         self._trials: dict[Curriculum, dict[int, float]] = collections.defaultdict(dict)
         self._budget = problem.step_budget or math.inf
 
@@ -118,7 +116,7 @@ class _Auto:
             ]:
                 draw[chosen] = -np.inf
                 chosen.append(int(draw.argmax()))
-            self._run((requests[index] for index in chosen), stop_early=True)
+            self._run(requests[index] for index in chosen)
 
     def _race(self) -> None:
         """Successive halving by the model's means, so a curriculum can enter in a later round."""
@@ -225,18 +223,9 @@ class _Auto:
         unused = (t % most for t in range(first, first + most) if t % most not in used)
         return list(itertools.islice(unused, count))
 
-    def _run(self, wanted: Iterable[tuple[Curriculum, int]], *, stop_early: bool = False) -> None:
+    def _run(self, wanted: Iterable[tuple[Curriculum, int]]) -> None:
         problem = self._problem
         requests = [Request(c, t) for c, t in wanted if t not in self._trials.get(c, ())]
-        first_quarters: dict[Request, float] = {}
-        if stop_early and self._source.first_quarter and self._early_stopping.pays:
-            new = [request for request in requests if request.curriculum not in self._trials]
-            first_quarters = problem.run_trials(new, first_quarter=True)
-        for request, first_quarter in first_quarters.items():
-            if (guess := self._early_stopping.guess(first_quarter)) is not None:
-                self._trials[request.curriculum][request.trial] = guess
-                requests.remove(request)
         for request, value in problem.run_trials(requests).items():
             self._trials[request.curriculum][request.trial] = value
-            self._early_stopping.learn(first_quarters.get(request, math.nan), value)
         problem.on_share(self._spent)

@@ -121,16 +121,11 @@ class Problem:
             raise BudgetSpent
         return [self.values[curriculum] for curriculum in batch]
 
-    def run_trials(
-        self, requests: Sequence[Request], *, first_quarter: bool = False
-    ) -> dict[Request, float]:
-        """Returns the values of single trials, as far as `budget` allows. `values` holds means.
-
-        With `first_quarter`, the final task is cut short where it can be.
-        """
+    def run_trials(self, requests: Sequence[Request]) -> dict[Request, float]:
+        """Returns the values of single trials, as far as `budget` allows. `values` holds means."""
         new = [c for c in dict.fromkeys(c for c, _ in requests) if c not in self.values]
         beyond = set(new[self.budget - len(self.values) :])
-        run, values = (first_quarter and self.source.first_quarter) or self.source.run, {}
+        run, values = self.source.run, {}
         for part in self._parts(
             [request for request in requests if request.curriculum not in beyond]
         ):
@@ -140,10 +135,9 @@ class Problem:
                 self.lost_trials += not steps
                 for name, count in steps.items():
                     self._stage_steps.setdefault(_stage_of(name), []).append(count)
-                if not first_quarter:
-                    own = self.trial_values.setdefault(curriculum, {})
-                    own[trial], self.run_steps[curriculum] = value, sum(steps.values())
-                    self._record(curriculum, sum(own.values()) / len(own))
+                own = self.trial_values.setdefault(curriculum, {})
+                own[trial], self.run_steps[curriculum] = value, sum(steps.values())
+                self._record(curriculum, sum(own.values()) / len(own))
         return values
 
     def extra_steps(self, request: Request) -> float:

@@ -35,4 +35,3 @@ class TrialSource:
     most: int  # Trials are numbered below this.
     usual: int  # What the other searches give each curriculum.
     width: int = 1  # How many to ask for at once, at the least.
-    first_quarter: RunTrials | None = None  # Like `run`, on a quarter of the final task.

@@ -18,13 +18,10 @@ _MEMORY_BYTES = 256 * 2**20
 
 
 class AgentCache:
-    """Without a `store`, agents are only kept in memory.
+    """Without a `store`, agents are only kept in memory."""
 
-    `resumes` says that a run may go on with the episodes that were under way in a stored one.
-    """
-
-    def __init__(self, store: AgentStore | None, keys: Keys, *, resumes: bool) -> None:
-        self._store, self._keys, self._resumes = store, keys, resumes
+    def __init__(self, store: AgentStore | None, keys: Keys) -> None:
+        self._store, self._keys = store, keys
         self._recent = cachetools.LRUCache[Run, TrainedAgents](_MEMORY_BYTES, bytes_held)
 
     @property
@@ -39,10 +36,9 @@ class AgentCache:
         if not pickled:
             return None
         try:
-            agents, can_step = unpickled(pickled)
+            return unpickled(pickled)
         except Exception:  # It may name a class of the user's that has since moved.
             return None
-        return agents if can_step or not self._resumes else None
 
     def keep(self, run: Run, agents: TrainedAgents) -> None:
         with contextlib.suppress(ValueError):  # They are larger than the whole cache.

@@ -19,7 +19,7 @@ from jaxcur.parallel import jax_settings
 from jaxcur.parallel.workers import say_device, start_workers
 from jaxcur.progress_bars import Bar
 from jaxcur.search.algorithms.problem import Costs
-from jaxcur.search.algorithms.trials import Request, RunTrials, TrialResult, TrialSource
+from jaxcur.search.algorithms.trials import Request, TrialResult, TrialSource
 from jaxcur.search.execution.bars import expect
 from jaxcur.search.execution.batch import Batch, RunsOf
 from jaxcur.search.execution.luck import warn_of_lucky_phases
@@ -28,7 +28,7 @@ from jaxcur.search.execution.scheduler import Scheduler, agents_that_fit, capaci
 from jaxcur.search.experiment import SearchExperiment, for_search
 from jaxcur.search.results.result import Result, Score, StageResult
 from jaxcur.search.results.scorer import Metric, Scorer, values_of_results, values_of_scores
-from jaxcur.search.stage import Curriculum, Cutoff, Run, Stage, Stages
+from jaxcur.search.stage import Curriculum, Cutoff, Run, Stages
 from jaxcur.search.store.blocks import cover
 from jaxcur.storage.policy import write_policy
 from jaxcur.validation import Count, Natural, checked
@@ -224,31 +224,23 @@ class Evaluator(Scorer):
         return self._costs(self._runs_of(curriculum), self._trials)
 
     def _costs(self, runs: list[Stages], trials: range) -> Costs:
-        """A run that goes on from a shorter duration costs only its further steps."""
-        starts = {}
-        for stages in runs if len(self.info.durations) > 1 else ():
-            if shorter := self.experiment.planner.shorter(stages[-1]):
-                starts[stages] = *stages[:-1], shorter
-                runs.append(starts[stages])
         stored = self._scheduler.results.blocks(runs, trials, curves=False)
-        steps = {s: sum(b.steps for b in cover(each, trials)[0]) for s, each in stored.items()}
-        return {stages: steps[stages] - steps.get(starts.get(stages, ()), 0) for stages in steps}
+        return {
+            stages: sum(block.steps for block in cover(blocks, trials)[0])
+            for stages, blocks in stored.items()
+        }
 
     def trial_source(self, metric: Metric) -> TrialSource:
-        def cut_to(cutoff: Cutoff) -> RunTrials | None:
-            finals = (Stage((name,), 1, "final", cutoff) for name in self.info.finals)
-            possible = all(map(self.experiment.planner.shortened, finals))
-            return functools.partial(self._run_trials, metric, cutoff) if possible else None
-
-        only_jumpstart = set(weights := self.weights(metric)) == {"jumpstart"}
-        cutoff: Cutoff = "jumpstart" if only_jumpstart and cut_to("jumpstart") else "all"
+        finals = map(self.experiment.curricula.stage, self.info.finals)
+        only_jumpstart = set(self.weights(metric)) == {"jumpstart"}
+        can_cut = only_jumpstart and all(map(self.experiment.planner.jumpstart_plan, finals))
+        cutoff: Cutoff = "jumpstart" if can_cut else "all"
         return TrialSource(
             run=functools.partial(self._run_trials, metric, cutoff),
             runs_of=functools.partial(self._runs_of, cutoff=cutoff),
             most=limits.TRIALS,
             usual=len(self._trials),
             width=DEFAULT_BATCH_SIZE,
-            first_quarter=cut_to("quarter") if weights and not only_jumpstart else None,
         )
 
     def _run_trials(
@@ -289,7 +281,7 @@ class Evaluator(Scorer):
 
     def _train(self, batches: Sequence[Batch], count: int, *, in_order: bool = False) -> None:
         """Trains what the batches lack, and reports that as `count` curricula of progress."""
-        scheduler, has_durations = self._scheduler, len(self.info.durations) > 1
+        scheduler = self._scheduler
         missing = {
             p: batch for batch in batches for run in batch.missing() for p in scheduler.split(run)
         }
@@ -299,11 +291,9 @@ class Evaluator(Scorer):
 
         def worth_caching(run: Run) -> bool:
             """Whether a later batch may extend the run's agents."""
-            if run.stage.is_final or len(run.stages) >= self.info.max_length + has_durations:
+            if run.stage.is_final or len(run.stages) >= self.info.max_length:
                 return False
-            prefix = last[: len(run.stages)]
-            siblings = has_durations and run.stages[:-1] == prefix[:-1]
-            return not in_order or run.stages == prefix or siblings
+            return not in_order or run.stages == last[: len(run.stages)]
 
         curves = batches[0].curves
         for result, share in scheduler.train(missing, curves=curves, worth_caching=worth_caching):

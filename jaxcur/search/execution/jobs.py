@@ -63,8 +63,7 @@ def capacity_here(experiment: SearchExperiment) -> Capacity:
 
 def run_job(experiment: SearchExperiment, job: Job) -> JobResult:
     agents: dict[Run | None, TrainedAgents | None] = {None: None, **job.parents}  # type: ignore[dict-item]
-    planner = experiment.planner
-    parent = {run: planner.parent_of(run) for run in job.runs}
+    parent = {run: run.parent for run in job.runs}
     children = collections.Counter([None, *parent.values(), *job.send_back])
     blocks, expensive, steps, error = dict[Run, Block](), {}, 0, None
     try:
@@ -73,9 +72,6 @@ def run_job(experiment: SearchExperiment, job: Job) -> JobResult:
             parents = [[agents[parent[run]] for run in batch] for batch in batches]
             trained = _train_together(experiment, batches, parents, job.compile_quickly)
             seconds = (time.perf_counter() - started) / len(runs)
-            for batch, own in zip(batches, parents, strict=True):
-                if planner.shorter(batch[0].stage):
-                    steps -= sum(int(p.history.steps.sum()) for p in own if p and p.history)
             for finished in trained:
                 new = _blocks(experiment, finished, job.curves)
                 blocks.update(zip(finished.runs, new, strict=True))
@@ -148,7 +144,7 @@ def _freeing_agents_early(experiment: SearchExperiment, parent: _Parentage) -> I
     sources, finals_after, ready = (collections.defaultdict[Any, _Batch](list) for _ in range(3))
     for run, before in parent.items():
         if not run.stage.is_final:
-            sources[depth_of(run), _kind(experiment, run)].append(run)
+            sources[len(run.stages), _kind(experiment, run)].append(run)
         elif before in parent:
             finals_after[before].append(run)
         elif before is None:
@@ -168,11 +164,6 @@ def _freeing_agents_early(experiment: SearchExperiment, parent: _Parentage) -> I
 def _kind(experiment: SearchExperiment, run: Run) -> _Kind:
     seeds = experiment.planner.seed_name(run.stages) if experiment.space.repeats else ""
     return run.stage, seeds, run.trials.start, run.trials.stop
-
-
-def depth_of(run: Run) -> tuple[float, float]:
-    """Returns a key by which every run sorts after its parent."""
-    return len(run.stages), run.stage.share
 
 
 def _blocks(experiment: SearchExperiment, finished: FinishedRuns, with_curves: bool) -> list[Block]:

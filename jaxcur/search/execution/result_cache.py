@@ -35,11 +35,8 @@ class ResultCache:
         self._experiment, self.lasts = experiment, path is not None
         self._keys = LastingKeys(experiment, settings, backend()) if self.lasts else Keys()
         self._store = Store(path)
-        self.agents = AgentCache(
-            AgentStore(self._store.database, agent_bytes) if self.lasts else None,
-            self._keys,
-            resumes=experiment.base_learner.resumes and len(experiment.space.durations) > 1,
-        )
+        agent_store = AgentStore(self._store.database, agent_bytes) if self.lasts else None
+        self.agents = AgentCache(agent_store, self._keys)
         version, is_usual = version_of(experiment.base_learner), not jax_settings.changed(settings)
         if self.lasts and is_usual and (old_key := store_1.key_of(experiment, version)):
             self._store.adopt(old_key, self._keys.experiment, self._refiled)

@@ -6,9 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent import futures
 
 from jaxcur.parallel.workers import Workers
-from jaxcur.search.execution.jobs import Job, JobResult, depth_of, run_job
+from jaxcur.search.execution.jobs import Job, JobResult, run_job
 from jaxcur.search.execution.runs import TrainedAgents
-from jaxcur.search.planning import Planner
 from jaxcur.search.stage import Run
 
 _JOBS_PER_WORKER = 4  # Enough to even out the load.
@@ -18,23 +17,20 @@ class RunTree:
     """The wanted runs, and their ancestors up to one whose agents are cached."""
 
     def __init__(
-        self,
-        planner: Planner,
-        wanted: Collection[Run],
-        cached: Callable[[Run], TrainedAgents | None],
+        self, wanted: Collection[Run], cached: Callable[[Run], TrainedAgents | None]
     ) -> None:
         self.children: dict[Run, list[Run]] = collections.defaultdict(list)
         self.sizes: collections.Counter[Run] = collections.Counter()
         self.ready: list[tuple[Run, TrainedAgents | None]] = []
-        self._parents = {run: planner.parent_of(run) for run in wanted}
+        self._parents = {run: run.parent for run in wanted}
         found = functools.cache(cached)
         for parent in list(self._parents.values()):
             while parent and parent not in self._parents and not found(parent):
-                self._parents[parent] = planner.parent_of(parent)
+                self._parents[parent] = parent.parent
                 parent = self._parents[parent]
 
         def deepest_first(run: Run) -> tuple[object, ...]:
-            return *(-x for x in depth_of(run)), run.trials.start, run.stages
+            return -len(run.stages), run.trials.start, run.stages
 
         for run in sorted(self._parents, key=deepest_first):
             self.sizes[run] += 1

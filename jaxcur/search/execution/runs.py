@@ -79,7 +79,6 @@ def loop_for(
         parents=[parent and Parent(parent.agents, parent.diverged) for parent in parents],
         seeds=seeds,
         lengths=lengths,
-        resumed=bool(planner.shorter(run.stage)),
         buffers=[sampler.buffer for sampler in samplers] or None,
     )
 
@@ -94,9 +93,7 @@ def loop_for(
 def _history(
     experiment: SearchExperiment, run: Run, parent: TrainedAgents | None, plan: StagePlan
 ) -> StageHistory:
-    last, planner = parent.history if parent else None, experiment.planner
-    if last and (shorter := planner.shorter(run.stage)):
-        return last.lengthened(planner.plan(shorter), plan)
+    last = parent.history if parent else None
     if last and plan.final_evaluation and run.stage.is_final:
         row = experiment.finals.index(run.stage.name)
         last = last._replace(final_evaluations=last.final_evaluations[:, [row]])
@@ -117,11 +114,12 @@ def _finished(loop: StageLoop, runs: Sequence[Run]) -> Iterator[FinishedRuns]:
 def evaluate_everywhere(
     experiment: SearchExperiment, run: Run, trained: TrainedAgents
 ) -> np.ndarray:
-    """Returns [tasks, trials] for the agents at the end of a run, as they would enter each task."""
+    """Returns [tasks, trials] for the agents at the end of a run, evaluated on each task."""
     learner, agents = experiment.base_learner, np.arange(len(run.trials))
     idle = StagePlan(tasks=experiment.planner.tasks_of(run.stage), length=1, in_steps=True)
     seeds, parent = trial_seeds(experiment.seed, "", run.trials), Parent(*trained[:2])
-    session = learner.session(SessionStart(idle, [parent], seeds, np.ones_like(agents), True))
+    start = SessionStart(idle, [parent], seeds, np.ones_like(agents), evaluates_only=True)
+    session = learner.session(start)
     episodes = learner.evaluation_episodes
     return np.array([session.evaluate(t, agents, seeds, episodes(t)) for t in experiment.tasks])
 

@@ -56,7 +56,7 @@ class Scheduler:
     ) -> Iterator[tuple[JobResult, float]]:
         """Yields each job's results once they are stored, and its share of all the work."""
         most_jobs = self._most_jobs(runs)
-        tree = RunTree(self._experiment.planner, runs, self.results.agents.get)
+        tree = RunTree(runs, self.results.agents.get)
         expensive = EXPENSIVE_SECONDS if self.results.agents.stores else math.inf
         self._agents_asked += sum(len(run.trials) for run in tree.sizes)
         quickly = self._agents_asked * max(self._experiment.info.most_steps) < _FEW_STEPS
@@ -80,9 +80,8 @@ class Scheduler:
         """Trains a run in this thread, for its agents. A result never depends on where it ran."""
         if agents := self.results.agents.get(run):
             return agents
-        parent = self._experiment.planner.parent_of(run)
         plan = dataclasses.replace(self._experiment.planner.plan(run.stage), keep_agents=True)
-        parents = [self.replay(parent) if parent else None]
+        parents = [self.replay(run.parent) if run.parent else None]
         say(f"training {run.stage.name!r} again, for its agents")
         with self.workers.device.in_driver():
             (agents,) = train_runs(self._experiment, [run], parents, plan)[0].trained

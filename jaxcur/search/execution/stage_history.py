@@ -39,17 +39,6 @@ class StageHistory(NamedTuple):
     def split(self, parts: int) -> list["StageHistory"]:
         return list(map(StageHistory, *(np.split(field, parts) for field in self)))
 
-    def lengthened(self, short: StagePlan, long: StagePlan) -> "StageHistory":
-        """Goes on from a shorter duration. Its last evaluation is dropped if `long` lacks it."""
-        assert short.evaluation
-        shared = len(short.eval_steps) - bool(short.length % short.evaluation.every)
-        wider = [(0, 0), (0, len(long.eval_steps) - shared)]
-        return StageHistory._make(field.copy() for field in self)._replace(
-            evaluations=np.pad(self.evaluations[:, :shared], wider),
-            steps_at=np.pad(self.steps_at[:, :shared], wider),
-            phases=np.minimum(self.phases, shared),
-        )
-
     def curve(self) -> Curve:
         """Where a stage has ended early, its last evaluation is repeated, with no further steps."""
         columns = np.minimum(np.arange(self.steps_at.shape[1]), self.phases[:, None] - 1)

@@ -31,8 +31,6 @@ _STORED_NAMES = {
     "domains.minigrid.rules.Level": "Level",
     "domains.gymnasium.python_callback.EpisodeState": "EpisodeState",
 }
-# Agents from before tasks were stacked hold their environments in a layout that cannot be stepped.
-WITH_OTHER_ENVS = ("jaxcur.learners.phases",)
 
 
 def class_at(module: str, name: str) -> Any:

@@ -130,22 +130,14 @@ def test_what_carries_over(carry, updates, keeps_heads):
     assert (helped > alone + 2) == keeps_heads
 
 
-def test_a_short_duration_is_the_start_of_the_long_one():
+def test_each_duration_of_a_stage_is_trained_from_its_start():
     whole = jaxcur.Evaluator(aims()).evaluate([["near"]])
-    for batches in (
-        [[["near@0.3"], ["near"]]],
-        [[["near@0.3"]], [["near"]]],
-        [[["near"]], [["near@0.3"]]],
-    ):
-        evaluator = jaxcur.Evaluator(aims(space={"durations": [0.3, 1]}))
-        results = {r.curriculum: r for batch in batches for r in evaluator.evaluate(batch)}
-        assert_identical([results["near",]], whole)
-        assert (
-            evaluator.steps
-            == 2 * 3 * 2560
-            == sum((evaluator.costs(("near",)) | evaluator.costs(("near@0.3",))).values())
-        )
-        assert results["near@0.3",].stages[0].actions.tolist() == [[0, 640, 128]] * 2
+    evaluator = jaxcur.Evaluator(aims(space={"durations": [0.3, 1]}))
+    short, long = evaluator.evaluate([["near@0.3"], ["near"]])
+    assert_identical([long], whole)
+    costs = evaluator.costs(("near",)) | evaluator.costs(("near@0.3",))
+    assert evaluator.steps == sum(costs.values()) == 2 * (3 * 2560 + 768)
+    assert short.stages[0].actions.tolist() == [[0, 640, 128]] * 2
 
 
 @pytest.mark.parametrize(("mixture", "middle"), [("left+far", 0.3), ("near+far", 1.2)])
