@@ -99,8 +99,9 @@ def check_csv(folder: str | None, compares: bool) -> None:
 def check_save(experiment: "jaxcur.Experiment", path: str) -> None:
     """Refuses before the training what could not be saved after it."""
     from jaxcur.files import output_folder
+    from jaxcur.learners.interface import policy_saver
 
-    experiment.base_learner.check_saving()
+    policy_saver(experiment.base_learner)
     if Path(path).is_dir():
         raise InputError(f"save: {path} is a folder; name a file such as agent.npz")
     output_folder(Path(path).parent)

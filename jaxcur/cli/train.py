@@ -73,7 +73,9 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         return common.print_json(
             _record(training) | {"out": str(out), "best_run": training.best_run}
         )
-    agent = "policy.npz" if training.experiment.base_learner.saves_policies else "agent.pickle"
+    from jaxcur.training.driver import agent_file_name
+
+    agent = agent_file_name(training.experiment)
     is_only_run = training.best_run == f"{next(iter(training.teachers))}-0" and training.trials == 1
     whose = "" if is_only_run else f" (the best in the folder, from {training.best_run})"
     print(

@@ -9,14 +9,14 @@ from collections.abc import Iterable
 
 from jaxcur.errors import InputError, keyword
 from jaxcur.learners.interface import BaseLearner
-from jaxcur.learners.plan import Plan
+from jaxcur.learners.plan import Plan, WholeStage
 from jaxcur.xla.device import DeviceChoice
 
 DEVICES = ("auto", "cpu", "gpu")
 
 
 def choose_device(
-    asked: str | DeviceChoice, learner: BaseLearner, plans: Iterable[Plan], agents: int
+    asked: str | DeviceChoice, learner: BaseLearner, plans: Iterable[Plan | WholeStage], agents: int
 ) -> DeviceChoice:
     """Applies the rule, unless the user has named a device or the choice is made already.
 
@@ -31,19 +31,19 @@ def choose_device(
     if isinstance(asked, DeviceChoice):
         return asked
     name = keyword("device", asked, DEVICES)
-    usable = [plan for plan in plans if learner.uses_accelerator(plan)]
+    plans, resources = list(plans), learner.resources
     if name == "cpu":
         return DeviceChoice(wants_card=False, reason="as asked")
-    if not usable and name == "gpu":
+    if not resources.uses_accelerator and name == "gpu":
         raise InputError(
             "device: jaxcur keeps environments in Python, Sarsa(λ) with vmapped=False and "
             "Stable-Baselines3 on the CPU; for the last, set `device` under [agent] instead"
         )
-    if not usable:
+    if not resources.uses_accelerator:
         return DeviceChoice(wants_card=False, reason="which this learner or environment needs")
     if name == "gpu":
         return DeviceChoice(wants_card=True, reason="as asked", is_required=True)
-    enough = max(map(learner.agents_worth_a_card, usable))
+    enough = max(map(resources.agents_worth_a_card, plans))
     if enough <= 1:
         return DeviceChoice(wants_card=True, reason="since even one such agent can keep it busy")
     reason = f"since {agents:,} of its agents can train at once, and a GPU pays from {enough:,}"

@@ -17,7 +17,7 @@ from jaxcur.experiments.settings import TABLES, ExperimentSettings, merged, omit
 from jaxcur.experiments.task_family import MAX_LENGTH, TaskFamily, in_order
 from jaxcur.experiments.variants import apart_from
 from jaxcur.learners.interface import BaseLearner
-from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings, build_learner
+from jaxcur.learners.kinds import DEFAULT_KIND, KINDS, agent_settings, build_learner
 from jaxcur.learners.protocol import Learner
 from jaxcur.tasks.target import Goals
 from jaxcur.teachers.scores import score_function
@@ -101,13 +101,14 @@ class Experiment:
                 "experiment can have no other tasks but test ones"
             )
         (final,) = heads
-        is_ppo = (getattr(self.learner, "kind", "") if self.learner else self.agent.kind) == "ppo"
-        if final.vary and not is_ppo:
+        kind = getattr(self.learner, "kind", "") if self.learner else self.agent.kind
+        takes_values = kind in KINDS and KINDS[kind].takes_task_values
+        if final.vary and not takes_values:
             raise InputError(
                 f"task {final.name!r}: vary needs the built-in PPO, which can evaluate on a "
                 'distribution; under [agent], set kind = "ppo", or use jaxcur.CurriculumEnv'
             )
-        family = expanded(final, takes_numbers=is_ppo)
+        family = expanded(final, takes_numbers=takes_values)
         variants = (task for task in family.tasks if task is not final)
         others = [apart_from(task, final) for task in others]
         vars(self).update(tasks=(*variants, final, *others), family=family)

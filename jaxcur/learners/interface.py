@@ -1,78 +1,60 @@
-"""The one interface through which the rest of jaxcur uses any learner."""
+"""The interface through which the rest of jaxcur uses any learner.
+
+Every learner is a `BaseLearner`. The protocols after it are for what only some learners do, as are
+those in `imitating.py`. A learner that can train a `WholeStage` is also a public `Learner`.
+"""
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-import cloudpickle
+from typing import Any, Protocol, runtime_checkable
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
-from jaxcur.learners.imitating import ImitatingLearner
-from jaxcur.learners.plan import Plan
-from jaxcur.learners.protocol import Agent, Agents, Learner
+from jaxcur.learners.plan import Plan, WholeStage
+from jaxcur.learners.protocol import Agents
+from jaxcur.learners.resources import Resources
 from jaxcur.learners.session import Session, SessionStart
-from jaxcur.memory import Needs
 from jaxcur.storage.archive import Archive
+from jaxcur.validation import Schema
 
 
 class BaseLearner(abc.ABC):
-    """A learner has to give `session`. All else has a default."""
+    """A learning algorithm. A new learner has to write `session` and `check_plan`."""
 
     kind = ""  # Its name in `kinds.py`, if it is built in.
-    has_value_errors = False  # Whether its episodes can report them.
-    is_vectorized = False  # Whether an agent plays many episodes at once.
-    jobs_for_a_card = 1  # How many jobs may use one GPU at the same time.
     rollout_steps = 1  # It learns from this many steps at a time.
-    bounds: Mapping[str, tuple[float, float]] | None = None  # Any that replace the tasks' own.
+    is_vectorized = False  # Whether an agent plays many episodes at once.
+    has_value_errors = False  # Whether its episodes can report their value errors.
 
     @abc.abstractmethod
-    def session(self, start: SessionStart) -> Session: ...
+    def session(self, start: SessionStart) -> Session:
+        """Returns a batch of agents at the start of a stage, which the caller then advances."""
 
-    def batches_runs(self, plan: Plan) -> bool:
-        """Whether a session takes many items. Otherwise each has its own."""
-        return True
+    @abc.abstractmethod
+    def check_plan(self, plan: Plan | WholeStage) -> None:
+        """Raises an `InputError` with the reason if the learner cannot follow the plan."""
 
-    def check_plan(self, plan: Plan) -> None:  # noqa: B027
-        """Raises an `InputError` with the reason if it cannot follow the plan."""
-
-    def for_tasks(self, tasks: Sequence[Task]) -> "BaseLearner":
-        """Returns the learner for an experiment of these tasks."""
-        return self
-
-    def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        """As in `Learner`."""
-        return names
-
-    def evaluation_episodes(self, task: Task) -> int:
-        """The default for one evaluation in a plan in phases."""
-        return 10
-
-    def resolved_settings(self) -> dict[str, Any]:
-        """Returns its `[agent]` table, with each default that depends on the tasks filled in."""
-        return {}
-
-    def with_settings(self, changes: Mapping[str, Any]) -> "BaseLearner":
-        """Returns a copy with other values for some of `resolved_settings`."""
-        raise NotImplementedError
-
-    def starting_from(self, policy: Archive) -> dict[str, Any]:
-        """Returns the `resolved_settings` that it needs to start from this policy."""
-        raise InputError('only the built-in PPO can start from a policy; set agent.kind = "ppo"')
+    @property
+    def resources(self) -> Resources:
+        """What the learner needs of the machine."""
+        return Resources()
 
     @property
     def has_schedule(self) -> bool:
-        """Whether what it does at a step depends on how many steps are planned."""
+        """Whether what an agent does at a step depends on how many steps are planned."""
         return True
 
-    @property
-    def own_network(self) -> object:
-        """What `load_policy` needs as its `network`."""
-        return None
+    def for_tasks(self, tasks: Sequence[Task]) -> "BaseLearner":
+        """Returns the same learner for an experiment of these tasks."""
+        return self
 
-    def shortest_matching_run(self, episodes: int) -> int | None:
-        """Returns the shortest run whose first `episodes` episodes match a full run's, if known."""
-        return None
+    def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """Drops the first tasks of a curriculum, as far as they leave no trace in an agent."""
+        return names
+
+    def evaluation_episodes(self, task: Task) -> int:
+        """Returns how many episodes one evaluation of a session has by default."""
+        return 10
 
     def dependencies(self, task: Task) -> object:
         """Returns the part of the learner that a run in this task depends on, for the run's key."""
@@ -80,76 +62,79 @@ class BaseLearner(abc.ABC):
 
     def users_code(self) -> object:
         """Returns what the user has written of it."""
-        return getattr(self, "learner", None) or (type(self), self.own_network)
+        return getattr(self, "learner", None) or (type(self), own_network_of(self))
 
     def agent_layout(self, task: Task) -> object:
         """Returns what else must be equal for a stored agent from this task to be read."""
         return None
 
-    @property
-    def job_size(self) -> int:
-        """As in `Learner`."""
-        return 1
 
-    @property
-    def holds_gil(self) -> bool:
-        """As in `Learner`."""
-        return False
-
-    @property
-    def runs_side_by_side(self) -> int:
-        """How many runs, in any tasks, can share a call through `dynamic_batching`."""
-        return 1
-
-    def most_agents(self, plan: Plan) -> int:
-        """Returns `job_size`, or fewer where the plan makes a job slow."""
-        return self.job_size
-
-    def memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
-        """Estimates what it takes to train one agent for so long, in the last of these tasks."""
-        return {}
-
-    def uses_accelerator(self, plan: Plan) -> bool:
-        """Whether it can train on JAX's accelerator."""
-        return True
-
-    def agents_worth_a_card(self, plan: Plan) -> int:
-        """Returns how many agents must train at once for a GPU to beat a many-core CPU."""
-        return 1
-
-    @property
-    def saves_policies(self) -> bool:
-        return type(self).policy is not BaseLearner.policy
-
-    def pickled(self, agent: Agent) -> bytes:
-        """Returns an agent that has no `policy`, as its own learner knows it."""
-        return cloudpickle.dumps(agent)
-
-    @property
-    def can_imitate(self) -> bool:
-        """Whether it is an `ImitatingLearner`, as exploring and demonstrations need."""
-        return isinstance(self, ImitatingLearner)
-
-    def check_saving(self) -> None:
-        if not self.saves_policies:
-            raise InputError("save: jaxcur does not know what is inside this learner's agents")
+@runtime_checkable
+class SavesPolicies(Protocol):
+    """A learner whose agents can be written as policy files. Any other's agents are pickled."""
 
     def policy(self, agents: Agents, task: Task) -> Archive:
         """Returns the first trial's agent as it acts in `task`."""
-        raise NotImplementedError
 
 
-@Learner.register  # So that it can be an experiment's `learner`. Only a session can train it.
-class StepsOnlyLearner(BaseLearner):
-    """A learner for which episodes are no measure of training."""
+@runtime_checkable
+class HasSettings(Protocol):
+    """A learner that an `[agent]` table describes."""
 
-    name: str
+    @property
+    def settings(self) -> Schema:
+        """The table as it was given."""
 
-    def check_plan(self, plan: Plan) -> None:
-        if not plan.in_steps:
-            raise InputError(f"{self.name} trains for a number of steps: give steps, not episodes")
-        if plan.length < self.rollout_steps:
-            raise InputError(
-                f"{plan.length:,} steps are fewer than one rollout of {self.rollout_steps:,}, so "
-                f"{self.name} would learn nothing; add steps, or shorten the rollout under [agent]"
-            )
+    def resolved_settings(self) -> dict[str, Any]:
+        """Returns the table, with each default that depends on the tasks filled in."""
+
+    def with_settings(self, changes: Mapping[str, Any]) -> BaseLearner:
+        """Returns the same learner with other values for some keys of the table."""
+
+
+@runtime_checkable
+class HasNetwork(Protocol):
+    """A learner whose network jaxcur builds and feeds, and so can start from a saved policy."""
+
+    @property
+    def own_network(self) -> object:
+        """The user's network in place of the built-in one, or None."""
+
+    @property
+    def bounds(self) -> Mapping[str, tuple[float, float]] | None:
+        """The bounds by which observations are scaled, if they replace the tasks' own."""
+
+    def starting_from(self, policy: Archive) -> dict[str, Any]:
+        """Returns the `[agent]` settings that the learner needs to start from this policy."""
+
+
+@runtime_checkable
+class HasShorterRuns(Protocol):
+    """A learner for which a short `WholeStage` can begin exactly as a long one does."""
+
+    def shortest_matching_run(self, episodes: int) -> int | None:
+        """Returns the shortest run whose first `episodes` episodes match a full run's, if known."""
+
+
+def policy_saver(learner: BaseLearner) -> SavesPolicies:
+    """Returns the learner itself, or raises an `InputError` if it cannot save a policy."""
+    if not isinstance(learner, SavesPolicies):
+        raise InputError("save: jaxcur does not know what is inside this learner's agents")
+    return learner
+
+
+def own_network_of(learner: BaseLearner) -> object:
+    """Returns what `load_policy` needs as its `network` for this learner's policies."""
+    return learner.own_network if isinstance(learner, HasNetwork) else None
+
+
+def check_in_rollouts(plan: Plan | WholeStage, name: str, rollout_steps: int) -> Plan:
+    """Returns the plan if it lasts for one rollout or more, and else raises an `InputError`."""
+    if isinstance(plan, WholeStage) or not plan.in_steps:
+        raise InputError(f"{name} trains for a number of steps: give steps, not episodes")
+    if plan.length < rollout_steps:
+        raise InputError(
+            f"{plan.length:,} steps are fewer than one rollout of {rollout_steps:,}, so "
+            f"{name} would learn nothing; add steps, or shorten the rollout under [agent]"
+        )
+    return plan

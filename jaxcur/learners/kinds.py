@@ -25,11 +25,14 @@ class Kind(NamedTuple):
     # of every key in a store.
     version: int
     learner: str  # Where its class is. It is imported when it is needed.
+    # Whether its tasks may carry levels and numbers besides their index. A family depends on this,
+    # and is built before the learner is.
+    takes_task_values: bool = False
 
 
 KINDS = {
     "sarsa": Kind(SarsaSettings, 1, "jaxcur.learners.sarsa.learner:Sarsa"),
-    "ppo": Kind(PpoSettings, 1, "jaxcur.learners.ppo.learner:PPO"),
+    "ppo": Kind(PpoSettings, 1, "jaxcur.learners.ppo.learner:PPO", takes_task_values=True),
     "sb3": Kind(Sb3Settings, 1, "jaxcur.learners.sb3.learner:StableBaselines"),
 }
 

@@ -1,4 +1,4 @@
-"""What a run asks of a learner: what to train on, for how long, and what to report."""
+"""What a run asks of a learner. That is either a `WholeStage` or, for a session, a `Plan`."""
 
 import dataclasses
 from collections.abc import Callable
@@ -22,26 +22,48 @@ class Evaluation(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
-    tasks: tuple[Task, ...]  # The listed ones, into which a task's `index` points.
-    length: int
-    in_steps: bool = False  # The unit of `length` and `evaluation.every`. Otherwise episodes.
+class WholeStage:
+    """A fixed number of episodes in one task, as in the paper.
+
+    The learner trains them all in one call, evaluates as it goes, and returns the curve itself.
+
+    Attributes:
+      task: The task. Its own length is ignored.
+      episodes: How many episodes each agent trains for.
+      evaluation: When to evaluate, or None for no evaluations.
+      keep_agents: If false, the learner may save the work of handing the agents back.
+      compile_quickly: Whether there is so little to train that compile time counts for more than
+        a fast loop. It changes no result.
+    """
+
+    task: Task
+    episodes: int
     evaluation: Evaluation | None = None
-    reports_episodes: bool = False  # To a teacher, which chooses their tasks.
-    value_errors: bool = False  # Whether that teacher needs them.
-    # Where the target has many tasks, evaluation is on those. This is from a seed and a count.
+    keep_agents: bool = True
+    compile_quickly: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What a session trains on. The caller decides when to stop the session and to evaluate it.
+
+    Attributes:
+      tasks: The listed tasks, into which a `TaskValue`'s index points.
+      length: How long the stage is planned to last.
+      in_steps: Whether `length` counts steps. Otherwise it counts episodes.
+      keep_agents: If false, the learner may save the work of handing the agents back.
+      reports_episodes: Whether `Session.advance` returns the episodes that ended, for a teacher.
+      value_errors: Whether those episodes need their value errors.
+      draw_target: `draw_target(seed, n)` samples n evaluation tasks. It is None if the target is
+        one task.
+      task_inputs: What the agent may be shown of each training episode's task.
+    """
+
+    tasks: tuple[Task, ...]
+    length: int
+    in_steps: bool = False
+    keep_agents: bool = True
+    reports_episodes: bool = False
+    value_errors: bool = False
     draw_target: Callable[[np.ndarray, int], TaskValue] | None = None
-    # What the agent may be shown of each training episode's task.
     task_inputs: TaskInputs | None = dataclasses.field(default=None, compare=False)
-    keep_agents: bool = True  # If not, a learner may save the work of handing them back.
-    # Whether there is so little to train that compile time counts for more than a fast loop.
-    compile_quickly: bool = dataclasses.field(default=False, compare=False)
-
-    @property
-    def in_phases(self) -> bool:
-        """Whether the caller stops the learner for each evaluation, the first at step 0.
-
-        Otherwise the plan is a fixed number of episodes in one task. The learner trains them in
-        one call, evaluates as it goes, and returns the curve itself.
-        """
-        return self.in_steps or len(self.tasks) > 1

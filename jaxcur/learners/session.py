@@ -28,13 +28,19 @@ class Parent(NamedTuple):
     diverged: np.ndarray  # [trials]
 
 
+def diverged_before(parents: Sequence[Parent | None], trials: int) -> np.ndarray:
+    """Returns [items, trials]: whether each agent has diverged in an earlier stage."""
+    sound = np.zeros(trials, bool)
+    return np.array([parent.diverged if parent else sound for parent in parents])
+
+
 class SessionStart(NamedTuple):
     plan: Plan
     parents: Sequence[Parent | None]  # For each item. None for untrained agents.
     seeds: np.ndarray  # [trials, 2] the same for every item
     lengths: np.ndarray  # [agents] what schedules take as the stage's length, in the plan's unit
     evaluates_only: bool = False  # The parents are then taken as they are, without a transfer.
-    buffers: Sequence[TaskBuffer] | None = None  # For each agent. By default all tasks alike.
+    buffers: Sequence[TaskBuffer] | None = None  # Of each agent's first episodes. By default alike.
     policy: Archive | None = None  # Untrained agents start as this one, after `starting_from`.
     env_workers: Any = None  # `EnvWorkers`, which a learner may have step its Python environments.
 
@@ -42,11 +48,10 @@ class SessionStart(NamedTuple):
     def agent_seeds(self) -> np.ndarray:
         return np.tile(self.seeds, (len(self.parents), 1))
 
-    @property
-    def diverged(self) -> np.ndarray:
-        """[items, trials] in an earlier stage."""
-        sound = np.zeros(len(self.seeds), bool)
-        return np.array([parent.diverged if parent else sound for parent in self.parents])
+    def all_tasks_alike(self) -> list[TaskBuffer]:
+        """Returns a buffer for each agent, in which the plan's tasks are equally likely."""
+        count = len(self.plan.tasks)
+        return [TaskBuffer.listing(np.full(count, 1 / count))] * len(self.lengths)
 
 
 class AdvanceResult(NamedTuple):
@@ -60,7 +65,7 @@ class TrainedBatch(NamedTuple):
 
     items: Sequence[int]
     agents: Sequence[Agents]
-    curve: Curve  # In phases, a session sets only `diverged`, and its loop adds the rest.
+    curve: Curve  # A session sets only `diverged`, and its loop adds the rest.
 
 
 class AgentError(Exception):
@@ -74,27 +79,26 @@ class Session(abc.ABC):
     """No agent's result may depend on which others are in the session.
 
     Attributes:
-      buffers: For each agent, what its new episodes are drawn from. Set it between calls.
       evaluation_steps: [agents] since the session began, or NaN if the learner does not say.
       losses: For each agent, what its last update measured, if the plan reports episodes.
     """
 
     def __init__(self, start: SessionStart) -> None:
-        self.start, tasks = start, len(start.plan.tasks)
-        self.buffers = start.buffers or [TaskBuffer.listing(np.full(tasks, 1 / tasks))] * len(
-            start.lengths
-        )
+        self.start = start
         self.evaluation_steps = np.zeros(len(start.lengths))
         self.losses = [dict[str, float]() for _ in start.lengths]
 
-    @property
-    def task_probs(self) -> np.ndarray:
-        """[agents, tasks] for a learner that takes a task only as an index."""
-        return np.array([each.index_probs(len(self.start.plan.tasks)) for each in self.buffers])
-
     @abc.abstractmethod
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
-        """Trains each agent until it reaches either count. Both are from the stage's start."""
+    def advance(
+        self, steps: np.ndarray, episodes: np.ndarray, tasks: Sequence[TaskBuffer]
+    ) -> AdvanceResult:
+        """Trains each agent until it reaches either count.
+
+        Args:
+          steps: [agents] the steps at which to stop, counted from the stage's start, or `NEVER`.
+          episodes: [agents] likewise, in episodes.
+          tasks: For each agent, what every episode that begins in this call is drawn from.
+        """
 
     @abc.abstractmethod
     def evaluate(
@@ -127,6 +131,10 @@ class Session(abc.ABC):
     def from_arrays(self, arrays: Arrays) -> None:
         """Goes on from `to_arrays` of a session that had the same start."""
         raise NotImplementedError
+
+    def _task_probs(self, tasks: Sequence[TaskBuffer]) -> np.ndarray:
+        """Returns [agents, listed tasks], for a learner that takes a task only as an index."""
+        return np.array([buffer.index_probs(len(self.start.plan.tasks)) for buffer in tasks])
 
     def _one_batch(self, agents: Sequence[Agent], diverged: np.ndarray) -> list[TrainedBatch]:
         """`finish` for a learner whose items are lists of agents."""

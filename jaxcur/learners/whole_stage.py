@@ -1,8 +1,7 @@
-"""Learners with the public `Learner.train`, which trains a stage's episodes in one call."""
+"""Trains a stage's episodes in one call, with a learner that has the public `Learner.train`."""
 
 import abc
-import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,123 +11,128 @@ from jaxcur.errors import InputError
 from jaxcur.learners.curve_checks import checked_curve
 from jaxcur.learners.curves import split_curve
 from jaxcur.learners.interface import BaseLearner
-from jaxcur.learners.plan import Evaluation, Plan
+from jaxcur.learners.plan import Evaluation, Plan, WholeStage
 from jaxcur.learners.protocol import Agents, Learner, Trained
+from jaxcur.learners.resources import Resources
 from jaxcur.learners.session import (
-    AdvanceResult,
     CurveFault,
+    Parent,
     Session,
     SessionStart,
     TrainedBatch,
+    diverged_before,
 )
 
-TrainStage = Callable[[Sequence[Agents], np.ndarray, Plan], Iterable[TrainedBatch]]
+
+def train_whole_stage(
+    learner: Learner, stage: WholeStage, parents: Sequence[Parent | None], seeds: np.ndarray
+) -> list[TrainedBatch]:
+    """Carries each item's agents into the stage's task, trains them, and checks their curves.
+
+    Args:
+      learner: The learner.
+      stage: What to train on.
+      parents: For each item of the batch, its agents so far, or None for untrained agents.
+      seeds: uint32 [trials, 2], the same for every item.
+
+    Returns:
+      Every item once, in any order.
+
+    Raises:
+      CurveFault: If the learner gives a malformed curve.
+    """
+    batch = [
+        learner.carry(parent.agents, stage.task) if parent else learner.start(stage.task, seeds)
+        for parent in parents
+    ]
+    # A subclass that overrides `train` expects it to be called.
+    if isinstance(learner, EpisodeLearner) and _has_default_train(learner):
+        trained = learner.train_stage(batch, seeds, stage)
+    else:
+        trained = _through_train(learner, batch, seeds, stage)
+    diverged = diverged_before(parents, len(seeds))
+    indices = np.arange(diverged.size).reshape(diverged.shape)
+    checked = []
+    for items, agents, given in trained:
+        own = indices[list(items)].ravel()
+        try:
+            curve = checked_curve(given, stage.episodes, stage.evaluation, diverged.ravel()[own])
+        except CurveFault as fault:
+            fault.agent = int(own[fault.agent])
+            raise
+        checked.append(TrainedBatch(items, agents, curve))
+    return checked
 
 
-class WholeStageSession(Session):
-    """For a plan without phases. Its one `advance` trains the stage to its end."""
-
-    def __init__(self, learner: Learner, train: TrainStage, start: SessionStart) -> None:
-        super().__init__(start)
-        self._learner, self._train, self._trained = learner, train, list[TrainedBatch]()
-
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
-        (plan, parents, seeds, *_), learner = self.start, self._learner
-        (task,), before = plan.tasks, self.start.diverged
-        batch = [
-            learner.carry(p.agents, task) if p else learner.start(task, seeds) for p in parents
-        ]
-        indices = np.arange(before.size).reshape(before.shape)
-        taken = np.zeros(before.size, np.int64)
-        for items, agents, given in self._train(batch, seeds, plan):
-            own = indices[list(items)].ravel()
-            try:
-                curve = checked_curve(given, plan.length, plan.evaluation, before.ravel()[own])
-            except CurveFault as fault:
-                fault.agent = int(own[fault.agent])
-                raise
-            self._trained.append(TrainedBatch(items, agents, curve))
-            taken[own] = curve.actions.sum(axis=1, dtype=np.int64)
-        return AdvanceResult(taken, np.full(before.size, plan.length))
-
-    def evaluate(
-        self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
-    ) -> np.ndarray:
-        raise TypeError("in a plan without phases, the learner evaluates as it trains")
-
-    def finish(self) -> list[TrainedBatch]:
-        return self._trained
+def _has_default_train(learner: Learner) -> bool:
+    return getattr(learner.train, "__func__", None) is EpisodeLearner.train
 
 
 def _through_train(
-    learner: Learner, batch: Sequence[Agents], seeds: np.ndarray, plan: Plan
+    learner: Learner, batch: Sequence[Agents], seeds: np.ndarray, stage: WholeStage
 ) -> Iterator[TrainedBatch]:
-    if plan.evaluation and plan.keep_agents:
+    if stage.evaluation and stage.keep_agents:
         raise InputError(f"{type(learner).__name__} cannot hand on an agent that it evaluates")
-    trained = list(learner.train(batch, plan.tasks[0].lasting(plan.length), seeds, plan.evaluation))
+    trained = list(
+        learner.train(batch, stage.task.lasting(stage.episodes), seeds, stage.evaluation)
+    )
     if len(trained) != len(batch):
         raise ValueError(f"{len(trained)} results for a batch of {len(batch)}")
     for item, (agents, curve) in enumerate(trained):
         yield TrainedBatch([item], [agents], curve)
 
 
+def _resources_of(learner: Learner) -> Resources:
+    return Resources(holds_gil=learner.holds_gil, job_size=lambda plan: learner.job_size)
+
+
 class EpisodeLearner(BaseLearner, Learner):
-    """A learner of jaxcur's that can follow any plan, and is also a public `Learner`."""
+    """A learner of jaxcur's that has sessions, and is also a public `Learner`."""
 
     @abc.abstractmethod
     def train_stage(
-        self, batch: Sequence[Agents], seeds: np.ndarray, plan: Plan
+        self, batch: Sequence[Agents], seeds: np.ndarray, stage: WholeStage
     ) -> Iterable[TrainedBatch]:
-        """Follows a plan without phases. It yields the items in any order."""
-
-    @abc.abstractmethod
-    def resumable_session(self, start: SessionStart) -> Session:
-        """Returns a session for a plan in phases."""
-
-    def session(self, start: SessionStart) -> Session:
-        if start.plan.in_phases:
-            return self.resumable_session(start)
-        if getattr(self.train, "__func__", None) is EpisodeLearner.train:
-            return WholeStageSession(self, self.train_stage, start)
-        # A subclass that overrides `train` expects it to be called.
-        return WholeStageSession(self, functools.partial(_through_train, self), start)
+        """Like `train`, but the items may come in any order, and their curves in shared arrays."""
 
     def train(
         self, batch: Sequence[Agents], task: Task, seeds: np.ndarray, evaluation: Evaluation | None
     ) -> Trained:
-        plan = Plan(
-            tasks=(task,), length=task.episodes, evaluation=evaluation, keep_agents=not evaluation
+        stage = WholeStage(
+            task=task, episodes=task.episodes, evaluation=evaluation, keep_agents=not evaluation
         )
         results: dict[int, Any] = {}
-        for items, agents, curve in self.train_stage(batch, seeds, plan):
+        for items, agents, curve in self.train_stage(batch, seeds, stage):
             pairs = zip(agents, split_curve(curve, len(items)), strict=True)
             results.update(zip(items, pairs, strict=True))
         return [results[item] for item in range(len(batch))]
 
+    @property
+    def resources(self) -> Resources:
+        return _resources_of(self)
+
 
 class WrappedLearner(BaseLearner):
-    """Gives a user's `Learner` the internal interface."""
+    """Gives a user's `Learner` the internal interface. It trains only whole stages."""
 
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
 
-    def check_plan(self, plan: Plan) -> None:
+    def check_plan(self, plan: Plan | WholeStage) -> None:
+        if isinstance(plan, WholeStage):
+            return
         if plan.reports_episodes:
             raise InputError(
                 "a teacher needs a learner with train_episodes, in JaxLearner or PythonLearner; or "
                 "use jaxcur.Teacher in a training loop of your own"
             )
-        if plan.in_phases:
-            raise InputError(
-                "steps, until, total_steps and mixtures need a learner that jaxcur can pause: a "
-                "built-in one, or your own in JaxLearner or PythonLearner"
-            )
+        raise InputError(
+            "steps, until, total_steps and mixtures need a learner that jaxcur can pause: a "
+            "built-in one, or your own in JaxLearner or PythonLearner"
+        )
 
     def session(self, start: SessionStart) -> Session:
-        if start.plan.in_phases:
-            raise InputError("this learner cannot be evaluated apart from its training")
-        train = functools.partial(_through_train, self._learner)
-        return WholeStageSession(self._learner, train, start)
+        raise InputError("this learner cannot be evaluated apart from its training")
 
     def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return self._learner.remembered(names)
@@ -137,9 +141,5 @@ class WrappedLearner(BaseLearner):
         return self._learner
 
     @property
-    def job_size(self) -> int:
-        return self._learner.job_size
-
-    @property
-    def holds_gil(self) -> bool:
-        return self._learner.holds_gil
+    def resources(self) -> Resources:
+        return _resources_of(self._learner)

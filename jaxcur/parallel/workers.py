@@ -120,15 +120,15 @@ def start_workers(
     limits.enforce(count or 0, limits.WORKERS, "workers", "use fewer, or a Dask cluster")
     if client is not None:
         return _remote().Cluster(experiment, client, device)
-    learner, cores = experiment.base_learner, min(most, count or loky.cpu_count())
+    resources, cores = experiment.base_learner.resources, min(most, count or loky.cpu_count())
     is_on_card = device.name != "cpu"
-    if learner.holds_gil:
+    if resources.holds_gil:
         kind = Here if cores == 1 else _remote().Processes
         return kind(experiment, cores, device)
     if not is_on_card:
         return _Threads(experiment, cores, device, cores)
     cards = min(cores, len(device.devices()))
-    return _Threads(experiment, cards, device, min(cores, cards * learner.jobs_for_a_card))
+    return _Threads(experiment, cards, device, min(cores, cards * resources.jobs_for_a_card))
 
 
 def _platform(_: object) -> str:

@@ -10,8 +10,8 @@ from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.experiments.task_family import TaskFamily
-from jaxcur.learners.interface import BaseLearner
-from jaxcur.learners.plan import Evaluation, Plan
+from jaxcur.learners.interface import BaseLearner, HasShorterRuns
+from jaxcur.learners.plan import Evaluation, Plan, WholeStage
 from jaxcur.search.space import Space
 from jaxcur.search.stage import Stage, Stages
 from jaxcur.teachers.names import DEFAULT_METHOD
@@ -40,6 +40,7 @@ class FinalTaskEvaluation:
 class StagePlan(Plan):
     """A learner's plan, with what the loop of a stage has to do around it."""
 
+    evaluation: Evaluation | None = None  # Its `every` is in the unit of `length`.
     until: float | None = None  # Stop once the mean evaluation over the tasks reaches this.
     final_evaluation: FinalTaskEvaluation | None = None
     teacher: bool = False  # Whether progress in evaluations decides which task is drawn.
@@ -47,7 +48,25 @@ class StagePlan(Plan):
 
     @property
     def in_phases(self) -> bool:
-        return super().in_phases or self.until is not None or self.final_evaluation is not None
+        """Whether the stage needs a session, which is stopped for each evaluation from step 0."""
+        is_simple = not self.in_steps and len(self.tasks) == 1
+        return not is_simple or self.until is not None or self.final_evaluation is not None
+
+    @property
+    def for_learner(self) -> Plan | WholeStage:
+        """What the stage asks of the learner."""
+        return self if self.in_phases else self.whole_stage()
+
+    def whole_stage(self, *, compile_quickly: bool = False) -> WholeStage:
+        """Returns the one call to the learner that trains a stage without phases."""
+        (task,) = self.tasks
+        return WholeStage(
+            task=task,
+            episodes=self.length,
+            evaluation=self.evaluation,
+            keep_agents=self.keep_agents,
+            compile_quickly=compile_quickly,
+        )
 
     @property
     def eval_steps(self) -> np.ndarray:
@@ -79,7 +98,8 @@ class Planner:
         if stage not in self._plans:
             if stage.cutoff == "all":
                 with located(f"{'task' if stage.name in self.tasks else 'stage'} {stage.name!r}"):
-                    self.learner.check_plan(plan := self._whole_plan(stage))
+                    plan = self._whole_plan(stage)
+                    self.learner.check_plan(plan.for_learner)
             else:
                 plan = self.jumpstart_plan(stage) or self.plan(stage.whole)
             self._plans[stage] = plan
@@ -95,6 +115,8 @@ class Planner:
             return None
         if plan.in_phases:  # Jumpstart is then the evaluation before any learning.
             return dataclasses.replace(plan, length=0)
+        if not isinstance(self.learner, HasShorterRuns):
+            return None
         episodes = self.learner.shortest_matching_run(self.metrics.jumpstart_episodes)
         if episodes and episodes < plan.length:
             return dataclasses.replace(plan, length=episodes)

@@ -26,7 +26,7 @@ from jaxcur.teachers.scores import Episode
 from jaxcur.training.demo_files import located_episodes
 from jaxcur.training.episode_success import EpisodeSuccess
 from jaxcur.training.minari_demos import minari_episodes
-from jaxcur.training.settings import last_start, obstacle_to_exploring
+from jaxcur.training.settings import CannotExplore, explorer_for, last_start
 from jaxcur.training.stepwise_play import environment, replayed, summary
 from jaxcur.validation import Natural, Schema, validated
 
@@ -46,8 +46,8 @@ def read_demos(
     with located(f"demos: {os.fspath(source)}"):
         if not {DEFAULT_METHOD, EXPLORE} & set(teachers):
             raise InputError("only the teachers auto and explore imitate; add one of them")
-        if obstacle := obstacle_to_exploring(experiment):
-            raise InputError(f"the teacher {obstacle}")
+        if isinstance(explorer := explorer_for(experiment), CannotExplore):
+            raise InputError(f"the teacher {explorer.reason}")
         is_file = path.is_file() or path.suffix.lower() in (".json", ".jsonl")
         episodes = _of_file(path, task) if is_file else minari_episodes(source, task)
         success_of = EpisodeSuccess(experiment)

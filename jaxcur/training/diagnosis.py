@@ -5,7 +5,7 @@ from jaxcur.teachers.names import PLAIN, TAUGHT
 from jaxcur.teachers.sampler import TaskSampler
 from jaxcur.teachers.status import status_of
 from jaxcur.training.record import RunRecord
-from jaxcur.training.settings import obstacle_to_exploring
+from jaxcur.training.settings import CannotExplore, explorer_for
 from jaxcur.training.team import Team
 
 
@@ -33,9 +33,9 @@ def diagnosis(experiment: Experiment, team: Team, record: RunRecord) -> str:
             return stuck
     said = _teachers_status(team.first.teacher if record.winner == PLAIN else teacher, record)
     # A learner that cannot imitate never explores, so that needs no explanation.
-    may_explore = team.is_race and experiment.base_learner.can_imitate
-    if may_explore and (obstacle := obstacle_to_exploring(experiment)):
-        said += f" It did not explore, because that {obstacle}."
+    explorer = explorer_for(experiment)
+    if team.is_race and isinstance(explorer, CannotExplore) and explorer.is_about_tasks:
+        said += f" It did not explore, because that {explorer.reason}."
     return said
 
 

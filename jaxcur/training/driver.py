@@ -13,6 +13,9 @@ from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.solutions import Demos
 from jaxcur.files import output_folder, read_bytes, write_bytes
+from jaxcur.learners.interface import (
+    SavesPolicies,
+)
 from jaxcur.parallel.channels import QUEUE_LENGTH, Channel
 from jaxcur.parallel.workers import Workers
 from jaxcur.progress_bars import Bar
@@ -38,6 +41,11 @@ from jaxcur.training.team import LogEntry
 from jaxcur.training.worker_job import Message, TrainingJob, run_jobs, runs_side_by_side
 
 _SECONDS_TO_WAIT = 0.02
+
+
+def agent_file_name(experiment: Experiment) -> str:
+    """Returns the name of the file that holds a trained agent: a policy, or else a pickle."""
+    return POLICY if isinstance(experiment.base_learner, SavesPolicies) else AGENT
 
 
 class RunName(NamedTuple):
@@ -67,7 +75,7 @@ class Driver:
         self._experiment, self._folder, self._methods = experiment, folder, methods
         self._settings, self._keep_going, self._tensorboard = settings, keep_going, tensorboard
         self._total, self._logs = budget_of(experiment), dict[RunName, Log]()
-        self.file_name = POLICY if experiment.base_learner.saves_policies else AGENT
+        self.file_name = agent_file_name(experiment)
         names = [RunName(teacher, trial) for trial in range(trials) for teacher in methods]
         own, ended = {folder.of_run(*name): name for name in names}, set()
         self.records = {name: RunRecord() for name in names}
@@ -122,7 +130,7 @@ class Driver:
         self._cores = max(1, cores // min(workers.count(), len(self.unfinished)))
         self._bar, learner, fit = bar, self._experiment.base_learner, sys.maxsize
         if workers.shares_memory:
-            needs = learner.memory_needs(self._experiment.family.tasks, self._total)
+            needs = learner.resources.memory_needs(self._experiment.family.tasks, self._total)
             agents = max(
                 most_agents(self._experiment, method, self._settings)
                 for method in self._methods.values()
@@ -154,7 +162,7 @@ class Driver:
 
     def _batches(self, workers: Workers) -> list[list[RunName]]:
         names, size = self.unfinished, 1
-        if names[1:] and not self._experiment.base_learner.holds_gil:
+        if names[1:] and not self._experiment.base_learner.resources.holds_gil:
             most = workers.outcome(workers.call(runs_side_by_side))
             size = min(most, -(-len(names) // workers.count()))
         return [names[first : first + size] for first in range(0, len(names), size)]

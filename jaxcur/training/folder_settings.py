@@ -14,6 +14,9 @@ from jaxcur.experiments.identity import digest_by_name, identity
 from jaxcur.experiments.loading import Origin
 from jaxcur.experiments.task_files import OUTPUT, file_digests
 from jaxcur.files import read_bytes, write_text
+from jaxcur.learners.interface import (
+    HasNetwork,
+)
 from jaxcur.storage.migrations.defaults import LATER_PPO_SETTINGS
 from jaxcur.storage.training_folder import ABOUT, FolderInfo
 from jaxcur.tasks.axes import Axis, Discrete
@@ -130,8 +133,9 @@ def _info(
     if not experiment.family.is_listed:
         digests["the axes"] = digest_by_name(_axes(experiment.family.listing))
     digests |= {name: digest_by_name(each) for name, each in starts.items()}
-    if bounds := experiment.base_learner.bounds:
-        digests["the scale of the observations"] = digest_by_name(bounds)
+    learner = experiment.base_learner
+    if isinstance(learner, HasNetwork) and learner.bounds:
+        digests["the scale of the observations"] = digest_by_name(learner.bounds)
     settings, chosen = resolved_settings(experiment, loop)
     # A variant differs only if its final task or the axes do.
     given = (task for task in experiment.tasks if not task.place)

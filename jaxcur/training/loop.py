@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import cloudpickle
 import numpy as np
 
 from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.solutions import Demos
+from jaxcur.learners.interface import (
+    SavesPolicies,
+)
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.storage.policy import policy_bytes
@@ -150,8 +154,9 @@ class TrainingLoop:
         else:
             session.from_arrays(self._best_agents.best(self.record))
         ((_, (agents,), curve),) = session.finish()
-        if not learner.saves_policies:
-            return learner.pickled(agents[0])
+        if not isinstance(learner, SavesPolicies):
+            agent = agents[0]  # A `PythonLearner` keeps its agents pickled.
+            return agent if isinstance(agent, bytes) else cloudpickle.dumps(agent)
         policy = learner.policy(agents, self._experiment.family.final)
         return policy_bytes(policy, diverged=bool(curve.diverged[0]))
 

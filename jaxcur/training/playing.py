@@ -19,6 +19,9 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.loading import Source, from_origin, load_experiment
 from jaxcur.files import read_bytes, write_csv
 from jaxcur.learners.actors import Actor
+from jaxcur.learners.interface import (
+    own_network_of,
+)
 from jaxcur.learners.policy import load_policy
 from jaxcur.learners.policy_fit import check_bounds, setting_in
 from jaxcur.stats import Interval, mean_and_interval
@@ -119,7 +122,7 @@ def play(
         rows = played_tasks(final, episodes, axis=axis, values=values, draws=draws)
     deterministic = changes.deterministic(deterministic, given)
     has_network = getattr(given.agent, "network", None) or given.learner
-    network = given.base_learner.own_network if has_network else None
+    network = own_network_of(given.base_learner) if has_network else None
     seeds = np.random.default_rng(seed).integers(_FIRST_SEED, 2**31, episodes).tolist()
 
     def policy() -> Actor:

@@ -8,7 +8,11 @@ from typing import Any
 
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.identity import digest_by_name
+from jaxcur.learners.interface import (
+    HasSettings,
+)
 from jaxcur.training.settings import LoopSettings
+from jaxcur.validation import Schema
 
 _BOUND_WEIGHT = 0.1
 
@@ -18,12 +22,16 @@ def resolved_settings(
 ) -> tuple[dict[str, Any], list[str]]:
     """Returns every setting as JSON, by a name such as "agent.gamma", and those that were given."""
     metrics, threshold = experiment.metrics, experiment.goals.threshold
-    own = experiment.base_learner.resolved_settings()
-    agent: Any = experiment.active_learner.settings if own else experiment.agent
-    if experiment.learner and not own:  # The table has no effect.
-        agent = None
+    learner = experiment.base_learner
+    agent: Schema | None
+    if isinstance(learner, HasSettings):
+        agent, agent_table = learner.settings, learner.resolved_settings()
+    elif experiment.learner:  # The experiment's table has no effect.
+        agent, agent_table = None, {"kind": "own"}
+    else:
+        agent, agent_table = experiment.agent, experiment.agent.model_dump(by_alias=True)
     tables = {
-        "agent": own or (agent.model_dump(by_alias=True) if agent else {"kind": "own"}),
+        "agent": agent_table,
         "metrics": {
             **metrics.model_dump(include={"evaluate_steps", "success"}),
             "evaluation_episodes": metrics.model_dump(exclude_unset=True).get(
@@ -58,8 +66,7 @@ def defaults_for_easier_tasks(experiment: Experiment) -> dict[str, Any]:
     if not (has_easier and family.final.traits.action_bounds):
         return {}
     settings, chosen = resolved_settings(experiment, LoopSettings())
-    is_ppo = settings["agent.kind"] == "ppo"
-    return {name: _BOUND_WEIGHT} if is_ppo and name not in chosen else {}
+    return {name: _BOUND_WEIGHT} if name in settings and name not in chosen else {}
 
 
 def with_settings(
@@ -71,6 +78,7 @@ def with_settings(
         for table in ("agent.", "metrics.", "loop.")
     )
     if agent and experiment.learner:
+        assert isinstance(experiment.base_learner, HasSettings)  # No other has any to change.
         experiment = experiment.replace(learner=experiment.base_learner.with_settings(agent))
     elif agent:
         experiment = experiment.updated(agent=agent)

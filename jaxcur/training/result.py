@@ -12,6 +12,11 @@ from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.files import output_folder, write_bytes
 from jaxcur.learners.actors import Actor
+from jaxcur.learners.interface import (
+    SavesPolicies,
+    own_network_of,
+    policy_saver,
+)
 from jaxcur.learners.policy import load_policy
 from jaxcur.parallel.processes import SpareProcesses
 from jaxcur.stats import Interval
@@ -44,17 +49,17 @@ class Training(TeacherComparison):
         with tempfile.TemporaryDirectory() as folder:
             self.save_policy(path := Path(folder, POLICY))
             return load_policy(
-                path, seed=seed, network=learner.own_network, deterministic=deterministic
+                path, seed=seed, network=own_network_of(learner), deterministic=deterministic
             )
 
     def save_policy(self, path: str | os.PathLike[str]) -> None:
-        self.experiment.base_learner.check_saving()
+        policy_saver(self.experiment.base_learner)
         write_bytes(path, self.agent_file)
 
     @property
     def agent(self) -> Any:
         """The agent of a learner of your own."""
-        if self.experiment.base_learner.saves_policies:
+        if isinstance(self.experiment.base_learner, SavesPolicies):
             raise InputError("a built-in learner's agent is its policy()")
         return pickle.loads(self.agent_file)
 
@@ -73,7 +78,8 @@ def write_report(training: Training, folder: Path, spare: SpareProcesses) -> Non
     experiment, history, family = training.experiment, training.history, training.experiment.family
     shown = folder, history, training.teachers, training.goals.threshold
     drawn = [spare.start(_WRITE_FIGURE, name, *shown) for name in FIGURES]
-    can_act = experiment.base_learner.saves_policies and math.isfinite(training.first.final_return)
+    has_policy = isinstance(experiment.base_learner, SavesPolicies)
+    can_act = has_policy and math.isfinite(training.first.final_return)
     episodes = animation(family.final, training.policy()) if can_act else {}
     if solution := training.first.exploration.latest:
         episodes |= solution_shown({t.name: t for t in family.tasks}[solution["task"]], solution)

@@ -11,6 +11,7 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.task_family import TEACHER_EPISODES, TEACHER_STEPS, TaskFamily
 from jaxcur.exploration.schedule import ExplorationSchedule
 from jaxcur.exploration.waiting_schedule import WaitingSchedule
+from jaxcur.learners.imitating import ImitatingLearner
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.task_inputs import TaskInputs
 from jaxcur.tasks.listing import Listing
@@ -65,8 +66,8 @@ def plan_for(tasks: tuple[Task, ...], steps: int, *, value_errors: bool = False)
 
 def check_method(experiment: Experiment, method: str | MakeMethod) -> None:
     if method == EXPLORE:
-        if obstacle := obstacle_to_exploring(experiment):
-            raise InputError(f"the teacher explore {obstacle}")
+        if isinstance(explorer := explorer_for(experiment), CannotExplore):
+            raise InputError(f"the teacher explore {explorer.reason}")
         return
     teacher = Teacher(experiment.family.family, method)
     teacher.state()  # It has to fit in a checkpoint.
@@ -76,28 +77,45 @@ def check_method(experiment: Experiment, method: str | MakeMethod) -> None:
         )
 
 
-def obstacle_to_exploring(experiment: Experiment) -> str:
-    """Returns why a teacher cannot explore, or an empty string."""
-    if not experiment.base_learner.can_imitate:
-        return 'needs a learner that can imitate its solutions, which only kind = "ppo" does'
+@dataclasses.dataclass(frozen=True)
+class CannotExplore:
+    """Why an experiment's agents can neither explore nor imitate.
+
+    Attributes:
+      reason: It follows the words "the teacher".
+      is_about_tasks: Whether the learner could explore in other tasks.
+    """
+
+    reason: str
+    is_about_tasks: bool = True
+
+
+def explorer_for(experiment: Experiment) -> ImitatingLearner | CannotExplore:
+    """Returns the learner that explores and imitates, or the reason why there is none."""
+    learner = experiment.base_learner
+    if not isinstance(learner, ImitatingLearner):
+        return CannotExplore(
+            'needs a learner that can imitate its solutions, which only kind = "ppo" does',
+            is_about_tasks=False,
+        )
     tasks = experiment.family.tasks
     if any(task.traits.ignores_seed for task in tasks):
-        return (
+        return CannotExplore(
             "has no sound way back to a state, since two environments differ on the same seed; "
             "take all randomness from `self.np_random`, after `super().reset(seed=seed)`"
         )
     kinds = {(task.traits.python_callback, len(task.domain.variables)) for task in tasks}
-    if len(kinds) > 1 and experiment.base_learner.holds_gil:
-        return "needs tasks that are all Python environments with the same observations, or none"
-    return ""
+    if len(kinds) > 1 and learner.resources.holds_gil:
+        return CannotExplore(
+            "needs tasks that are all Python environments with the same observations, or none"
+        )
+    return learner
 
 
-def schedule_for(
-    experiment: Experiment, method: str | MakeMethod, loop: LoopSettings
-) -> ExplorationSchedule | None:
+def schedule_for(method: str | MakeMethod, loop: LoopSettings) -> ExplorationSchedule | None:
     """Returns None for a teacher that neither explores nor imitates."""
     waits = method == DEFAULT_METHOD and loop.auto_explores
-    if not (waits or method == EXPLORE) or obstacle_to_exploring(experiment):
+    if not (waits or method == EXPLORE):
         return None
     if not loop.auto_races:
         return WaitingSchedule(waits=waits)
@@ -117,7 +135,8 @@ def first_agents(experiment: Experiment, method: str | MakeMethod, loop: LoopSet
 
 def most_agents(experiment: Experiment, method: str | MakeMethod, loop: LoopSettings) -> int:
     """Returns how many agents one run may have to hold in memory."""
-    may_split = is_race(method, loop) and schedule_for(experiment, method, loop) is not None
+    can_explore = not isinstance(explorer_for(experiment), CannotExplore)
+    may_split = is_race(method, loop) and can_explore and schedule_for(method, loop) is not None
     return len(first_agents(experiment, method, loop)) + may_split
 
 

@@ -21,7 +21,9 @@ from jaxcur.teachers.names import EXPLORING, PLAIN
 from jaxcur.training.race import FOLLOWERS_SHARE, Race
 from jaxcur.training.record import AgentRecord, RunRecord
 from jaxcur.training.settings import (
+    CannotExplore,
     LoopSettings,
+    explorer_for,
     first_agents,
     is_race,
     schedule_for,
@@ -61,6 +63,7 @@ class Team:
         self.teaching, self._plan = teacher_and_plan(experiment, method, settings)
         self._learner, self._final = experiment.base_learner, experiment.family.final
         self._threshold, self._cores = experiment.goals.threshold, cores
+        self._resources = self._learner.resources
         self.is_race = is_race(method, settings)
         # A trial has the same seed under every teacher.
         names = "\n".join(task.name for task in experiment.family.tasks)
@@ -76,16 +79,19 @@ class Team:
         self.agents |= {name: self._new_agent("none") for name in others}
         self.leader = list(self.agents)[-1]
         self._turns: list[str] = []  # The agents that have yet to finish this round.
-        schedule = schedule_for(experiment, method, settings)
-        self.exploration = self._new_exploration(schedule) if schedule else None
+        self.exploration: Exploration | None = None
+        explorer, schedule = explorer_for(experiment), schedule_for(method, settings)
+        if schedule and not isinstance(explorer, CannotExplore):
+            self.exploration = self._new_exploration(explorer, schedule)
         self.first.exploration = self.exploration
 
-    def _new_exploration(self, schedule: ExplorationSchedule) -> "Exploration":
+    def _new_exploration(
+        self, explorer: ImitatingLearner, schedule: ExplorationSchedule
+    ) -> "Exploration":
         from jaxcur.exploration.exploration import Exploration
 
-        assert isinstance(self._learner, ImitatingLearner)
         seed = [*self._start.seeds[0], 1]
-        return Exploration(self._learner, self._plan.tasks, self.first.teacher, schedule, seed)
+        return Exploration(explorer, self._plan.tasks, self.first.teacher, schedule, seed)
 
     def _new_agent(self, method: str | MakeMethod) -> Trainee:
         seed = int(self._start.seeds[0, 0])
@@ -215,8 +221,8 @@ class Team:
         self, calls: Sequence[Callable[[], Practice | None]]
     ) -> list[Practice | None]:
         """Agents share nothing, so their results do not depend on which way is taken."""
-        if len(calls) > 1 and not self._learner.holds_gil:
-            if self._learner.runs_side_by_side > 1:
+        if len(calls) > 1 and not self._resources.holds_gil:
+            if self._resources.runs_side_by_side() > 1:
                 return jax_settings.run_together(calls)
             if self._cores > 1:
                 return jax_settings.run_in_threads(calls)

@@ -58,11 +58,11 @@ class Trainee:
     def learn(self, steps: int) -> Practice | None:
         """Learns for so many steps. If they complete an interval, returns its episodes."""
         # Propose: each episode that begins from now on takes its task from this buffer.
-        self.session.buffers = [self.teacher.buffer]
+        tasks = [self.teacher.buffer]
 
         # Act and learn.
         stop = np.array([self.learned + steps])
-        (learned,), _, (ended,) = self.session.advance(stop, np.array([NEVER]))
+        (learned,), _, (ended,) = self.session.advance(stop, np.array([NEVER]), tasks)
         self.standing.steps += int(learned) - self.learned
         self.learned = int(learned)
         self.check_numbers(ended.returns)

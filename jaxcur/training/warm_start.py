@@ -4,6 +4,9 @@ import os
 
 from jaxcur.errors import InputError, located
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.learners.interface import (
+    HasNetwork,
+)
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.policy import read_policy
 from jaxcur.training.folder import POLICY
@@ -17,7 +20,12 @@ def starting_from(
     """Returns the experiment with the policy's layers, and the policy. `path` may be a folder."""
     with located("init"):
         policy = read_policy(os.path.join(path, POLICY) if os.path.isdir(path) else path)
-        needed = experiment.base_learner.starting_from(policy)
+        learner = experiment.base_learner
+        if not isinstance(learner, HasNetwork):
+            raise InputError(
+                'only the built-in PPO can start from a policy; set agent.kind = "ppo"'
+            )
+        needed = learner.starting_from(policy)
         settings, chosen = resolved_settings(experiment, LoopSettings())
         changes = {f"agent.{key}": x for key, x in needed.items() if settings[f"agent.{key}"] != x}
         for name in changes.keys() & chosen:

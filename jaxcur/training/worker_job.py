@@ -125,7 +125,7 @@ def _in_json(value: object) -> object:
 
 def runs_side_by_side(experiment: Experiment) -> int:
     """A worker has to answer, since its device need not be like the driver's."""
-    return experiment.base_learner.runs_side_by_side
+    return experiment.base_learner.resources.runs_side_by_side()
 
 
 def run_jobs(jobs: Sequence[TrainingJob], experiment: Experiment) -> list[Message]:

@@ -175,7 +175,7 @@ def ppo_program(agent: dict[str, Any], records: bool) -> tuple[Compiled, int]:
         (None, state, seed, np.int32([0, 1, 1]), TaskBuffer.listing(np.float32([1]))),
         ACCELERATOR_WIDTH,
     )
-    estimate = sum(learner.memory_needs([task], 1024).values()) + task.traits.memory_bytes
+    estimate = sum(learner.resources.memory_needs([task], 1024).values()) + task.traits.memory_bytes
     return compiled(
         CompiledLoop(algorithm, ACCELERATOR_WIDTH).batched(algorithm.train, records).compiled,
         env,
@@ -290,11 +290,13 @@ def sarsa(engine: str, in_steps: bool) -> Counts:
     whole = parse(program.as_text() or "")
     loop = max(whole.inner, key=lambda each: each.kernels)
     if in_steps:
-        each, steps = sum(learner.memory_needs([final], 1000).values()), final.max_steps
+        each, steps = sum(learner.resources.memory_needs([final], 1000).values()), final.max_steps
     else:
         plan = for_search(experiment).plan(final.name)
         layers = [learner.layer(final.name)]
-        each = vmapped_batching.bytes_for_an_agent(learner.lesson(plan), layers, SARSA_AGENTS)
+        each = vmapped_batching.bytes_for_an_agent(
+            learner.lesson(plan.whole_stage()), layers, SARSA_AGENTS
+        )
         steps = STEPS_BETWEEN_CHECKS
     return _counts(whole, loop, steps, program, SARSA_AGENTS * each)._replace(update=None)
 

@@ -53,7 +53,8 @@ def learner_speed(
     )
     steps, never = updates * SETTINGS.rollout_steps, np.full(agents, NEVER)
     stops = itertools.count(steps, steps)
-    return rate(lambda: session.advance(np.full(agents, next(stops)), never), agents * steps)
+    tasks = session.start.all_tasks_alike()
+    return rate(lambda: session.advance(np.full(agents, next(stops)), never, tasks), agents * steps)
 
 
 def cartpole_speed(agent: dict[str, Any]) -> float:

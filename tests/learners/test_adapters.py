@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.learners.plan import Evaluation, Plan
+from jaxcur.learners.plan import Evaluation, WholeStage
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.search.space import Space
 from tests.helpers import assert_identical, small
@@ -173,8 +173,8 @@ def test_what_is_recorded_and_whether_agents_are_kept_change_no_learning():
     learner, task, seeds = setup.active_learner, setup.tasks[0], trial_seeds(0, "a", range(3))
 
     def trained(evaluation, keep_agents):
-        plan = Plan(tasks=(task,), length=12, evaluation=evaluation, keep_agents=keep_agents)
-        ((_, (agents,), curve),) = learner.train_stage([learner.start(task, seeds)], seeds, plan)
+        stage = WholeStage(task=task, episodes=12, evaluation=evaluation, keep_agents=keep_agents)
+        ((_, (agents,), curve),) = learner.train_stage([learner.start(task, seeds)], seeds, stage)
         return agents, curve
 
     source, final = trained(None, True), trained(Evaluation(10, 1), False)

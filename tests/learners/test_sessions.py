@@ -65,8 +65,9 @@ def loop(experiment, stage, trials=2):
     return loop_for(experiment, run_of(experiment, stage, trials=trials), [None], plan)
 
 
-def advanced(session, steps):
-    return session.advance(*np.full((len(session.buffers), 2), [steps, NEVER]).T).ended
+def advanced(session, steps, tasks=None):
+    tasks = tasks or session.start.all_tasks_alike()
+    return session.advance(np.full(len(tasks), steps), np.full(len(tasks), NEVER), tasks).ended
 
 
 def episodes(each, agent=0):
@@ -108,8 +109,7 @@ def test_no_episode_is_lost_when_a_log_fills(kind):
 @pytest.mark.parametrize("kind", AGENTS)
 def test_task_probabilities_reach_each_agent(kind):
     session = loop(setup(maps(), kind), "a+b").session
-    session.buffers = list(map(TaskBuffer.listing, np.eye(2)))
-    first, second = advanced(session, 320)
+    first, second = advanced(session, 320, list(map(TaskBuffer.listing, np.eye(2))))
     assert set(first.tasks.index[8:]) == {0} and set(second.tasks.index[8:]) == {1}
 
 
@@ -148,7 +148,7 @@ def test_a_task_is_a_value_that_reset_receives():
     experiment, values = setup([Walk()] * 3, "ppo"), {"pay": np.float32([2, 5])}
     buffer = TaskBuffer(TaskValue(np.int32([0, 0]), parameters=values), np.full(2, 0.5))
     start = loop(experiment, "a", trials=1).session.start._replace(buffers=[buffer])
-    (ended,) = advanced(experiment.base_learner.session(start), 320)
+    (ended,) = advanced(experiment.base_learner.session(start), 320, [buffer])
     assert set(ended.returns) == {8, 20}
     np.testing.assert_equal(4 * ended.tasks.parameters["pay"], ended.returns)
     with pytest.raises(TypeError, match="only the built-in PPO"):
@@ -157,9 +157,11 @@ def test_a_task_is_a_value_that_reset_receives():
 
 def test_reporting_changes_no_learning_and_agrees_with_the_curve():
     experiment = small()
-    ((_, _, curve),) = loop(experiment, "fire").run()
+    run = run_of(experiment, "fire", trials=2)
+    ((_, _, curve),) = train_runs(experiment, [run], [None], experiment.plan("fire"))
     session = loop(experiment.updated(total_steps=2000), "fire").session
-    first, _ = session.advance(np.full(2, NEVER), np.full(2, 25)).ended
+    tasks = session.start.all_tasks_alike()
+    first, _ = session.advance(np.full(2, NEVER), np.full(2, 25), tasks).ended
     np.testing.assert_equal(first[1:3], (curve.returns[0], curve.actions[0]))
 
 

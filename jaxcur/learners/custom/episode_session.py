@@ -10,7 +10,7 @@ import numpy as np
 from jaxcur.learners.custom.session import AgentMap, OneAgentSession
 from jaxcur.learners.seeds import derived_seeds
 from jaxcur.learners.session import AdvanceResult, AgentError, CurveFault, SessionStart
-from jaxcur.tasks.buffer import Episodes
+from jaxcur.tasks.buffer import Episodes, TaskBuffer
 from jaxcur.teachers.scores import Episode
 
 _EPISODES_IN_A_CALL = 16
@@ -23,14 +23,16 @@ class EpisodeSession(OneAgentSession):
         super().__init__(each, start)
         self._longest = max(task.max_steps for task in start.plan.tasks)
 
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
-        ended = []
+    def advance(
+        self, steps: np.ndarray, episodes: np.ndarray, tasks: Sequence[TaskBuffer]
+    ) -> AdvanceResult:
+        ended, task_probs = [], self._task_probs(tasks)
         for index, stop in enumerate(steps.tolist()):
             rows = []
             try:
                 while (room := stop - self._steps[index]) > 0:
                     count = np.clip(room // self._longest, 1, _EPISODES_IN_A_CALL)
-                    rows.append(self._train_once(index, count))
+                    rows.append(self._train_once(index, count, task_probs[index]))
             except CurveFault as fault:
                 raise CurveFault(str(fault), index) from None
             except Exception as error:  # The learner is the user's code.
@@ -38,9 +40,9 @@ class EpisodeSession(OneAgentSession):
             ended.append(Episodes.from_rows(rows))
         return AdvanceResult(np.minimum(self._steps, steps), self._episodes.copy(), ended)
 
-    def _train_once(self, index: int, count: int) -> np.ndarray:
+    def _train_once(self, index: int, count: int, probs: np.ndarray) -> np.ndarray:
         (seed,) = derived_seeds(self._seeds[[index]], self._episodes[[index]])
-        probs, tasks = self.task_probs[index], self.start.plan.tasks
+        tasks = self.start.plan.tasks
         drawn = np.random.default_rng([*seed, 2]).choice(len(tasks), count, p=probs)
         chosen = [tasks[each] for each in drawn]
         self._agents[index], given = self._each.train_episodes(self._agents[index], chosen, seed)

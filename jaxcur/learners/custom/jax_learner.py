@@ -14,7 +14,7 @@ from jaxcur.envs.tracing import DomainArgument, random_key
 from jaxcur.learners.curve_checks import agent_and_episodes, one_number
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.custom.one_agent import Adapter, OneAgentLearner
-from jaxcur.learners.plan import Evaluation, Plan
+from jaxcur.learners.plan import Evaluation, Plan, WholeStage
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.seeds import derived_seeds
 from jaxcur.validation import Count, checked
@@ -55,10 +55,10 @@ class JaxLearner(Adapter):
         return self._map(_carry, task, (), [(agent,) for agent in agents])
 
     def train_each(
-        self, agents: list[Agent], seeds: np.ndarray, plan: Plan
+        self, agents: list[Agent], seeds: np.ndarray, stage: WholeStage
     ) -> list[tuple[Agent, Curve]]:
-        task, rows = _lasting(plan.tasks[0], plan.length), list(zip(agents, seeds, strict=True))
-        return self._map(_train, task, (plan.evaluation,), rows)
+        task, rows = _lasting(stage.task, stage.episodes), list(zip(agents, seeds, strict=True))
+        return self._map(_train, task, (stage.evaluation,), rows)
 
     def task_for_advance(self, plan: Plan) -> Task:
         return _lasting(plan.tasks[-1], plan.length, True)

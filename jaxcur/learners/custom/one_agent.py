@@ -14,7 +14,7 @@ from jaxcur.learners.custom.session import (
     OneAgentSession,
     stack_curves,
 )
-from jaxcur.learners.plan import Plan
+from jaxcur.learners.plan import Plan, WholeStage
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.session import Session, SessionStart, TrainedBatch
 from jaxcur.learners.whole_stage import EpisodeLearner
@@ -50,14 +50,14 @@ class Adapter(EpisodeLearner, AgentMap):
     def has_schedule(self) -> bool:
         return False
 
-    def check_plan(self, plan: Plan) -> None:
+    def check_plan(self, plan: Plan | WholeStage) -> None:
+        if isinstance(plan, WholeStage):
+            return self._require("train", why=" for a task in episodes")
         if plan.reports_episodes:
             why = " for a teacher; or use jaxcur.Teacher in a training loop of your own"
             return self._require("train_episodes", "evaluate", why=why)
         if len(plan.tasks) > 1:
             raise InputError("a learner of your own is given one task at a time, and cannot mix")
-        if not plan.in_phases:
-            return self._require("train", why=" for a task in episodes")
         # Pausing `train` would take a call for each part, and each call starts its schedules again.
         self._require(
             "advance",
@@ -75,17 +75,17 @@ class Adapter(EpisodeLearner, AgentMap):
             )
 
     def train_stage(
-        self, batch: Sequence[list[Agent]], seeds: np.ndarray, plan: Plan
+        self, batch: Sequence[list[Agent]], seeds: np.ndarray, stage: WholeStage
     ) -> list[TrainedBatch]:
         entering, trials = [agent for agents in batch for agent in agents], len(seeds)
-        trained = self.train_each(entering, np.tile(seeds, (len(batch), 1)), plan)
+        trained = self.train_each(entering, np.tile(seeds, (len(batch), 1)), stage)
         items = (zip(*trained[i : i + trials], strict=True) for i in range(0, len(trained), trials))
         return [
             TrainedBatch([item], [list(agents)], stack_curves(curves))
             for item, (agents, curves) in enumerate(items)
         ]
 
-    def resumable_session(self, start: SessionStart) -> Session:
+    def session(self, start: SessionStart) -> Session:
         if start.plan.reports_episodes:
             return EpisodeSession(self, start)
         if hasattr(self.learner, "advance"):

@@ -1,5 +1,6 @@
 """Lifts any Python code for one agent to the `Learner` protocol."""
 
+import dataclasses
 import pickle
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -11,8 +12,9 @@ from jaxcur.envs.task import Task
 from jaxcur.learners.curve_checks import agent_and_episodes, one_number, well_formed
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.custom.one_agent import Adapter
-from jaxcur.learners.plan import Plan
+from jaxcur.learners.plan import Plan, WholeStage
 from jaxcur.learners.protocol import Agent
+from jaxcur.learners.resources import Resources
 from jaxcur.learners.session import AgentError, CurveFault
 
 
@@ -35,8 +37,10 @@ class PythonLearner(Adapter):
     def holds_gil(self) -> bool:
         return True
 
-    def batches_runs(self, plan: Plan) -> bool:
-        return not plan.in_phases  # Live agents take memory.
+    @property
+    def resources(self) -> Resources:
+        # Live agents take memory, so each run has a session of its own.
+        return dataclasses.replace(super().resources, batches_runs=False)
 
     def dependencies(self, task: Task) -> object:
         return self, np
@@ -49,15 +53,15 @@ class PythonLearner(Adapter):
         return [cloudpickle.dumps(self.learner.carry(_copy(agent), task)) for agent in agents]
 
     def train_each(
-        self, agents: list[bytes], seeds: np.ndarray, plan: Plan
+        self, agents: list[bytes], seeds: np.ndarray, stage: WholeStage
     ) -> list[tuple[bytes, Curve]]:
-        task = plan.tasks[0].in_episodes(plan.length)
+        task = stage.task.in_episodes(stage.episodes)
 
         def train(pickled: bytes, seed: np.ndarray) -> tuple[bytes, Curve]:
             rng = np.random.default_rng([*seed, 1])
-            agent, given = self.learner.train(pickle.loads(pickled), task, rng, plan.evaluation)
-            curve = well_formed(given, plan.length, plan.evaluation, ())
-            return cloudpickle.dumps(agent) if plan.keep_agents else b"", curve
+            agent, given = self.learner.train(pickle.loads(pickled), task, rng, stage.evaluation)
+            curve = well_formed(given, stage.episodes, stage.evaluation, ())
+            return cloudpickle.dumps(agent) if stage.keep_agents else b"", curve
 
         return _map(train, agents, seeds)
 
@@ -97,9 +101,6 @@ class PythonLearner(Adapter):
             return one_number(self.learner.evaluate(_copy(agent), task, rng, episodes))
 
         return _map(evaluate, agents, seeds)
-
-    def pickled(self, agent: bytes) -> bytes:
-        return agent
 
     def leaving(self, agents: list[bytes | _Live], plan: Plan) -> list[bytes]:
         return [_pickled(agent) if plan.keep_agents else b"" for agent in agents]

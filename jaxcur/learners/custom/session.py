@@ -1,4 +1,4 @@
-"""The session of a user's learner, for a plan in phases."""
+"""The session of a user's learner in a search."""
 
 import abc
 import contextlib
@@ -11,7 +11,7 @@ import numpy as np
 from jaxcur.envs.task import Task
 from jaxcur.learners.curve_checks import checked_curve
 from jaxcur.learners.curves import Curve
-from jaxcur.learners.plan import Evaluation, Plan
+from jaxcur.learners.plan import Evaluation, Plan, WholeStage
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.session import (
     AdvanceResult,
@@ -21,6 +21,7 @@ from jaxcur.learners.session import (
     SessionStart,
     TrainedBatch,
 )
+from jaxcur.tasks.buffer import TaskBuffer
 
 
 class AgentMap(abc.ABC):
@@ -34,7 +35,7 @@ class AgentMap(abc.ABC):
 
     @abc.abstractmethod
     def train_each(
-        self, agents: list[Agent], seeds: np.ndarray, plan: Plan
+        self, agents: list[Agent], seeds: np.ndarray, stage: WholeStage
     ) -> list[tuple[Agent, Curve]]: ...
 
     @abc.abstractmethod
@@ -96,7 +97,9 @@ class OneAgentSession(Session):
         for index, agent in zip(indices, agents, strict=True):
             self._agents[index] = agent
 
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
+    def advance(
+        self, steps: np.ndarray, episodes: np.ndarray, tasks: Sequence[TaskBuffer]
+    ) -> AdvanceResult:
         behind = np.flatnonzero(steps > self._steps)
         with among(behind):
             trained = self._each.advance_each(
@@ -134,17 +137,21 @@ class EvaluationSession(OneAgentSession):
     def _entered_task(self) -> Task:
         return self.start.plan.tasks[0]
 
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
+    def advance(
+        self, steps: np.ndarray, episodes: np.ndarray, tasks: Sequence[TaskBuffer]
+    ) -> AdvanceResult:
         raise TypeError("a learner that has only `train` cannot be paused")
 
     def _mean_returns(
         self, agents: list[Agent], task: Task, seeds: np.ndarray, episodes: int
     ) -> np.ndarray:
         # `train` evaluates only after an episode, so a copy of each agent learns for one.
-        plan = Plan(tasks=(task,), length=1, evaluation=Evaluation(1, episodes), keep_agents=False)
-        curves = [curve for _, curve in self._each.train_each(agents, seeds, plan)]
+        stage = WholeStage(
+            task=task, episodes=1, evaluation=Evaluation(1, episodes), keep_agents=False
+        )
+        curves = [curve for _, curve in self._each.train_each(agents, seeds, stage)]
         had_diverged = np.zeros(len(agents), bool)
-        curve = checked_curve(stack_curves(curves), plan.length, plan.evaluation, had_diverged)
+        curve = checked_curve(stack_curves(curves), stage.episodes, stage.evaluation, had_diverged)
         return (curve.returns if curve.evaluations is None else curve.evaluations)[:, 0]
 
 

@@ -15,9 +15,9 @@ from jaxcur.errors import InputError, located
 from jaxcur.learners.features import common_bounds, common_layout, features_of, least_deviations
 from jaxcur.learners.history import PastSteps
 from jaxcur.learners.inputs import Features, OneHot, Shapes, feature_count, shaped
-from jaxcur.learners.interface import StepsOnlyLearner
+from jaxcur.learners.interface import BaseLearner, check_in_rollouts
 from jaxcur.learners.own_network import named_network, own_shapes
-from jaxcur.learners.plan import Plan
+from jaxcur.learners.plan import Plan, WholeStage
 from jaxcur.learners.ppo.action_scale import fitted_scale, widest_bounds
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.network import Network, Perceptron
@@ -25,7 +25,8 @@ from jaxcur.learners.ppo.policy_file import policy_of, settings_for, weights_fro
 from jaxcur.learners.ppo.session import PpoSession, compiled_loop
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import VectorEnv
-from jaxcur.learners.protocol import Agents
+from jaxcur.learners.protocol import Agents, Learner
+from jaxcur.learners.resources import Resources
 from jaxcur.learners.session import Session, SessionStart
 from jaxcur.memory import Needs
 from jaxcur.storage.archive import Archive
@@ -38,7 +39,8 @@ _ENVS_WORTH_A_CARD = 512  # Over all agents. An estimate: see docs/reference/gpu
 _WEIGHT_COPIES = 8  # With gradients and Adam's moments, before and after a call.
 
 
-class PPO(StepsOnlyLearner):
+@Learner.register  # So that it can be an experiment's `learner`. Only a session can train it.
+class PPO(BaseLearner):
     """PPO for a set of tasks.
 
     Args:
@@ -77,7 +79,7 @@ class PPO(StepsOnlyLearner):
 
     def _check_tasks(self) -> None:
         sizes = {len(task.domain.variables) for task in self._tasks}
-        if self._tasks[0].traits.has_masks and self.holds_gil and len(sizes) > 1:
+        if self._tasks[0].traits.has_masks and self._holds_gil and len(sizes) > 1:
             raise InputError("with action masks, Python environments need the same observations")
         self.bounds = common_bounds(self._tasks) if self.settings.normalize else None
         self._action_scale = fitted_scale(self._tasks)
@@ -188,37 +190,39 @@ class PPO(StepsOnlyLearner):
         return settings, self._network, defaults, own, jax, jaxlib, optax, *others
 
     @property
-    def holds_gil(self) -> bool:
+    def _holds_gil(self) -> bool:
         return any(task.traits.python_callback for task in self._tasks)
 
     @property
     def _width(self) -> int | None:
         on_card = 1 if self.settings.envs >= _ENVS_TO_FILL_A_CARD else ACCELERATOR_WIDTH
         by_default = on_card if is_accelerator() else None
-        return None if self.holds_gil else self._batch_size or by_default
+        return None if self._holds_gil else self._batch_size or by_default
 
     @property
-    def job_size(self) -> int:
-        return 4 * self._width if self._width else 1
-
-    @property
-    def runs_side_by_side(self) -> int:
-        return self._width or 1
+    def resources(self) -> Resources:
+        holds_gil = self._holds_gil
+        return Resources(
+            holds_gil=holds_gil,
+            uses_accelerator=not holds_gil,
+            runs_side_by_side=lambda: self._width or 1,
+            job_size=lambda plan: 4 * self._width if self._width else 1,
+            agents_worth_a_card=self._agents_worth_a_card,
+            memory_needs=self._memory_needs,
+        )
 
     @property
     def own_network(self) -> object:
         return self._network
 
-    def uses_accelerator(self, plan: Plan) -> bool:
-        return not self.holds_gil
-
-    def agents_worth_a_card(self, plan: Plan) -> int:
-        is_heavy = any(task.traits.costly_steps for task in plan.tasks) or self._network is not None
+    def _agents_worth_a_card(self, plan: Plan | WholeStage) -> int:
+        tasks = [plan.task] if isinstance(plan, WholeStage) else plan.tasks
+        is_heavy = any(task.traits.costly_steps for task in tasks) or self._network is not None
         if is_heavy or self._batch_size:
             return 1
         return -(-_ENVS_WORTH_A_CARD // self.settings.envs)
 
-    def memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
+    def _memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
         inputs = self.algorithm.inputs + self.algorithm.history.size
         sizes = np.array([inputs, *self.settings.hidden, *[3 * self.settings.memory] * 2])
         weights, activations = int(sizes[:-1] @ sizes[1:]), self.rollout_steps * int(sizes.sum())
@@ -305,6 +309,9 @@ class PPO(StepsOnlyLearner):
             return jax.device_put(env)
 
         return functools.lru_cache(256)(make)
+
+    def check_plan(self, plan: Plan | WholeStage) -> None:
+        check_in_rollouts(plan, self.name, self.rollout_steps)
 
     def session(self, start: SessionStart) -> Session:
         def first_weights(seed: np.ndarray) -> Weights:

@@ -131,7 +131,9 @@ class PpoSession(Session):
 
         return PythonLoop(self._algorithm, self.start.env_workers)
 
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
+    def advance(
+        self, steps: np.ndarray, episodes: np.ndarray, tasks: Sequence[TaskBuffer]
+    ) -> AdvanceResult:
         rollout = self._algorithm.settings.rollout_steps
         stops, totals = steps // rollout, self.start.lengths // rollout
         records, loop = self.start.plan.reports_episodes, self._loop_for(self._env)
@@ -141,7 +143,7 @@ class PpoSession(Session):
                 agent.training,
                 self._seeds[index],
                 np.array([agent.updates, stops[index], totals[index]], np.int32),
-                _in_float32(self.buffers[index]),
+                _in_float32(tasks[index]),
             )
             for index, agent in enumerate(self._agents)
             if agent.updates < stops[index]

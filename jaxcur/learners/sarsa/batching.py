@@ -98,7 +98,7 @@ class BatchLoop:
     shared: Tree
     epsilons: np.ndarray  # [episodes]
     seeds: np.ndarray  # [trials, 2]
-    compile_quickly: bool  # As in `Plan`.
+    compile_quickly: bool  # As in `WholeStage`.
 
     def train(self, packed: Packed) -> Record:
         """Returns the records of all agents, along the first axis."""

@@ -12,8 +12,9 @@ from jaxcur.envs.task import Task
 from jaxcur.envs.tracing import same_domain
 from jaxcur.errors import InputError, keyword, located
 from jaxcur.learners.curves import Curve
-from jaxcur.learners.plan import Plan
+from jaxcur.learners.plan import Evaluation, Plan, WholeStage
 from jaxcur.learners.policy_arrays import task_header
+from jaxcur.learners.resources import Resources
 from jaxcur.learners.sarsa.batching import BatchLoop
 from jaxcur.learners.sarsa.direct import DirectEngine
 from jaxcur.learners.sarsa.engine import (
@@ -84,7 +85,6 @@ class Sarsa(EpisodeLearner):
     """
 
     kind = "sarsa"
-    jobs_for_a_card = CALLS_AT_ONCE
     _job_size: int | None = None  # If the user has set one.
 
     def __init__(
@@ -165,7 +165,21 @@ class Sarsa(EpisodeLearner):
     def agent_layout(self, task: Task) -> object:
         return self.layer(task.name).layout
 
-    def memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
+    @property
+    def resources(self) -> Resources:
+        holds_gil = self.holds_gil
+        return Resources(
+            holds_gil=holds_gil,
+            uses_accelerator=not holds_gil and self._lockstep is not False,
+            jobs_for_a_card=CALLS_AT_ONCE,
+            batches_runs=False,
+            runs_side_by_side=lambda: VMAPPED_RUNS if self._vmapped else 1,
+            job_size=self._job_size_for,
+            agents_worth_a_card=self._agents_worth_a_card,
+            memory_needs=self._memory_needs,
+        )
+
+    def _memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
         task = stages[-1]
         layers: Layers = ()
         for stage in stages:
@@ -175,13 +189,10 @@ class Sarsa(EpisodeLearner):
         size = 4 * (_WEIGHT_COPIES * bucket(slots, 1) * len(task.domain.actions) + 8 * listed)
         return {"under [agent], lower tilings or max_tiles": size}
 
-    def uses_accelerator(self, plan: Plan) -> bool:
-        return not self.holds_gil and self._lockstep is not False
-
-    def agents_worth_a_card(self, plan: Plan) -> int:
+    def _agents_worth_a_card(self, plan: Plan | WholeStage) -> int:
         if self._lockstep:
             return 1
-        if not plan.in_phases and self._is_in_state_space(plan.tasks[0]):
+        if isinstance(plan, WholeStage) and self._is_in_state_space(plan.task):
             return _WORTH_A_CARD_IN_STATE_SPACE
         return _WORTH_A_CARD_ON_WEIGHTS
 
@@ -191,18 +202,17 @@ class Sarsa(EpisodeLearner):
             is_accelerator() if self._lockstep is None else self._lockstep
         ) and not self.holds_gil
 
-    @property
-    def runs_side_by_side(self) -> int:
-        return VMAPPED_RUNS if self._vmapped else 1
-
-    def most_agents(self, plan: Plan) -> int:
-        task = plan.tasks[0]
-        if plan.in_phases and not self._vmapped:
+    def _job_size_for(self, plan: Plan | WholeStage) -> int:
+        """Returns `job_size`, or fewer agents where the plan makes a job slow."""
+        if isinstance(plan, Plan):
+            if self._vmapped:
+                return self.job_size
             return max(1, min(self.job_size, 100, _BATCH_STEPS // 4 // plan.length))
-        if is_accelerator() or not plan.evaluation or task.transitions:
+        if is_accelerator() or not plan.evaluation or plan.task.transitions:
             return self.job_size
-        episodes = plan.length + plan.evaluation.phases(plan.length) * plan.evaluation.episodes
-        return max(1, min(self.job_size, _BATCH_STEPS // (episodes * task.max_steps)))
+        evaluated = plan.evaluation.phases(plan.episodes) * plan.evaluation.episodes
+        steps = (plan.episodes + evaluated) * plan.task.max_steps
+        return max(1, min(self.job_size, _BATCH_STEPS // steps))
 
     def _make_layer(self, name: str) -> TileLayer:
         needed = self._variables[name]
@@ -245,7 +255,7 @@ class Sarsa(EpisodeLearner):
             return 1
         if on_card := device_bytes():
             # Agents wait in the host's memory, and a job is cut into calls that fit the card.
-            room = min(on_card, available_bytes() // self.jobs_for_a_card)
+            room = min(on_card, available_bytes() // CALLS_AT_ONCE)
             return int(np.clip(room // (4 * self._agent_bytes), 1, JOB_ON_A_CARD))
         in_time = min(map(self._agents_in_a_second, self._tasks.values()))
         return int(np.clip(min(_HOST_BYTES // self._agent_bytes, in_time), 1, _JOB_ON_A_CPU))
@@ -294,14 +304,11 @@ class Sarsa(EpisodeLearner):
             weights[task.name] = np.zeros(shape, np.float32)
         return SarsaAgents(tuple(weights), tuple(weights.values()), agents.diverged & bool(carried))
 
-    def batches_runs(self, plan: Plan) -> bool:
-        return self._vmapped or not plan.in_phases
-
-    def resumable_session(self, start: SessionStart) -> Session:
+    def session(self, start: SessionStart) -> Session:
         tasks, owners = start.plan.tasks, self._layer_owners(start.plan)
         items = [self.entering(p and p.agents, owners, len(start.seeds)) for p in start.parents]
         spec = dataclasses.replace(
-            self._spec(tasks[0], Plan(tasks=tasks, length=0)),
+            self._spec(tasks[0], evaluation=None, keep_agents=True),
             max_steps=max(task.max_steps for task in tasks),
             resumable=True,
             logged_episodes=_LOGGED_EPISODES * start.plan.reports_episodes,
@@ -339,13 +346,14 @@ class Sarsa(EpisodeLearner):
         worlds = stack_worlds(engines, tiles, layers, readable, evaluation=evaluation)
         return jax.device_put(worlds, device)
 
-    def check_plan(self, plan: Plan) -> None:
-        if not plan.in_phases and plan.evaluation and plan.tasks[0].traits.own_reward:
-            raise InputError(
-                'score_reward = "own" needs steps: in episodes, Sarsa(λ) is scored on the returns '
-                "that it learns from"
-            )
-        if plan.tasks[1:] and not all(task.transitions for task in plan.tasks):
+    def check_plan(self, plan: Plan | WholeStage) -> None:
+        if isinstance(plan, WholeStage):
+            if plan.evaluation and plan.task.traits.own_reward:
+                raise InputError(
+                    'score_reward = "own" needs steps: in episodes, Sarsa(λ) is scored on the '
+                    "returns that it learns from"
+                )
+        elif plan.tasks[1:] and not all(task.transitions for task in plan.tasks):
             self.worlds(tuple(t.name for t in self._layer_owners(plan)), plan.tasks, True, False)
 
     def shortest_matching_run(self, episodes: int) -> int | None:
@@ -361,37 +369,38 @@ class Sarsa(EpisodeLearner):
         return Archive({"kind": "tiles", "layers": len(names)} | task_header(task), arrays)
 
     def train_stage(
-        self, batch: Sequence[SarsaAgents], seeds: np.ndarray, plan: Plan
+        self, batch: Sequence[SarsaAgents], seeds: np.ndarray, stage: WholeStage
     ) -> Iterator[TrainedBatch]:
-        lesson = self.lesson(plan)
+        lesson = self.lesson(stage)
         items = [Item(self._layers_of(agents), agents.weights) for agents in batch]
         train = _under_vmap if lesson.spec.vmapped else _in_kernels
         # Weights that have diverged overflow, and the curve reports that.
         with np.errstate(over="ignore", invalid="ignore"):
             trained = [
-                _leaving(lesson, batch, items, indices, record, plan)
-                for indices, record in train(lesson, items, seeds, plan)
+                _leaving(lesson, batch, items, indices, record, stage)
+                for indices, record in train(lesson, items, seeds, stage)
             ]
         return iter(trained)
 
-    def lesson(self, plan: Plan) -> Lesson:
-        """Returns how agents train under a plan without phases."""
-        (task,) = plan.tasks
-        engine, spec = self.engine(task.name), self._spec(task, plan)
+    def lesson(self, stage: WholeStage) -> Lesson:
+        """Returns how agents train in a whole stage."""
+        task = stage.task
+        engine = self.engine(task.name)
+        spec = self._spec(task, evaluation=stage.evaluation, keep_agents=stage.keep_agents)
         spec = dataclasses.replace(spec, in_state_space=self._is_in_state_space(task))
         if spec.evaluation and not isinstance(engine, DirectEngine):
             # In a tabulated task, all greedy episodes are the same.
             spec = dataclasses.replace(spec, evaluation=spec.evaluation._replace(episodes=1))
-        return Lesson(engine, spec, epsilon_schedule(self.settings.epsilon, plan.length))
+        return Lesson(engine, spec, epsilon_schedule(self.settings.epsilon, stage.episodes))
 
-    def _spec(self, task: Task, plan: Plan) -> LoopSpec:
+    def _spec(self, task: Task, *, evaluation: Evaluation | None, keep_agents: bool) -> LoopSpec:
         return LoopSpec(
             action_count=len(task.domain.actions),
             gamma=self.settings.gamma,
             decay=self.settings.gamma * self.settings.lambda_,
             max_steps=task.max_steps,
-            evaluation=plan.evaluation,
-            keep_agents=plan.keep_agents,
+            evaluation=evaluation,
+            keep_agents=keep_agents,
             vmapped=self._vmapped,
         )
 
@@ -405,7 +414,7 @@ class Sarsa(EpisodeLearner):
 
 
 def _under_vmap(
-    lesson: Lesson, items: Sequence[Item], seeds: np.ndarray, plan: Plan
+    lesson: Lesson, items: Sequence[Item], seeds: np.ndarray, stage: WholeStage
 ) -> Iterator[tuple[list[int], Record]]:
     """Yields the indices of some items, and their agents' records."""
     groups = grouped_indices(call_key(lesson, item.layers) for item in items)
@@ -414,7 +423,7 @@ def _under_vmap(
 
 
 def _in_kernels(
-    lesson: Lesson, items: Sequence[Item], seeds: np.ndarray, plan: Plan
+    lesson: Lesson, items: Sequence[Item], seeds: np.ndarray, stage: WholeStage
 ) -> Iterator[tuple[list[int], Record]]:
     """Like `_under_vmap`, for a CPU."""
     engine = lesson.engine
@@ -426,7 +435,7 @@ def _in_kernels(
             shared=engine.shared(layers),
             epsilons=lesson.epsilons,
             seeds=seeds,
-            compile_quickly=plan.compile_quickly,
+            compile_quickly=stage.compile_quickly,
         )
         fitting = max(1, _PACKED_BYTES // sum(own.nbytes for own in weights))
         size = min(fitting, _PACKED_ITEMS)
@@ -440,18 +449,18 @@ def _leaving(
     items: Sequence[Item],
     indices: Sequence[int],
     record: Record,
-    plan: Plan,
+    stage: WholeStage,
 ) -> TrainedBatch:
     """Takes the records of the items at `indices`, and returns their agents and curves."""
-    returns, before = record.returns[:, : plan.length], [batch[i].diverged for i in indices]
+    returns, before = record.returns[:, : stage.episodes], [batch[i].diverged for i in indices]
     evaluations = None
     if evaluation := lesson.spec.evaluation:
         # XLA would multiply by a reciprocal, and so miss the mean of equal returns.
-        totals = record.phase_totals[:, : evaluation.phases(plan.length)]
+        totals = record.phase_totals[:, : evaluation.phases(stage.episodes)]
         evaluations = totals / np.float32(evaluation.episodes)
     curve = Curve(
         returns=returns,
-        actions=record.steps[:, : plan.length],
+        actions=record.steps[:, : stage.episodes],
         evaluations=evaluations,
         diverged=np.concatenate(before) | has_diverged(record.peak, abs(returns).max(axis=1)),
     )

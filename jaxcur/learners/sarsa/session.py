@@ -18,7 +18,7 @@ from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.step import CHANCE_SCALE
 from jaxcur.learners.sarsa.transfer import Layers
 from jaxcur.learners.session import AdvanceResult, Session, SessionStart, TrainedBatch
-from jaxcur.tasks.buffer import Episodes
+from jaxcur.tasks.buffer import Episodes, TaskBuffer
 from jaxcur.xla.arrays import Tree, pad_rows, power_of_four
 from jaxcur.xla.batched import Batched
 from jaxcur.xla.indexing import count_up, get, put
@@ -112,24 +112,27 @@ class SarsaSession(Session):
         steps, episodes = self._gathered(lambda s: s.steps), self._gathered(lambda s: s.episodes)
         return steps.astype(np.int64), episodes.astype(np.int64)
 
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
+    def advance(
+        self, steps: np.ndarray, episodes: np.ndarray, tasks: Sequence[TaskBuffer]
+    ) -> AdvanceResult:
+        task_probs = self._task_probs(tasks)
         if not (capacity := self._spec.logged_episodes):
-            self._train(steps, episodes)
+            self._train(steps, episodes, task_probs)
             return AdvanceResult(*self._counts())
         rows, (taken, ended) = [list[np.ndarray]() for _ in steps], self._counts()
         while ((taken < steps) & (ended < episodes)).any():
-            self._train(steps, np.minimum(episodes, ended + capacity))
+            self._train(steps, np.minimum(episodes, ended + capacity), task_probs)
             logs, before, (taken, ended) = self._gathered(lambda s: s.log), ended, self._counts()
             for own, log, first, stop in zip(rows, logs, before, ended, strict=True):
                 own.append(log[np.arange(first, stop) % capacity])
         return AdvanceResult(taken, ended, list(map(Episodes.from_rows, rows)))
 
-    def _train(self, steps: np.ndarray, episodes: np.ndarray) -> None:
+    def _train(self, steps: np.ndarray, episodes: np.ndarray, task_probs: np.ndarray) -> None:
         args = AdvanceArgs(
             seed=self.start.agent_seeds,
             steps=steps.astype(np.uint32),
             episodes=episodes.astype(np.uint32),
-            task_probs=np.rint(self.task_probs.cumsum(axis=1) * CHANCE_SCALE).astype(np.uint32),
+            task_probs=np.rint(task_probs.cumsum(axis=1) * CHANCE_SCALE).astype(np.uint32),
             epsilon=np.full(len(steps), self._epsilon, np.float32),
             length=self.start.lengths.astype(np.float32),
             in_steps=np.full(len(steps), self.start.plan.in_steps),

@@ -15,9 +15,10 @@ from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, import_extra, located
 from jaxcur.learners.features import common_layout, features_of
 from jaxcur.learners.inputs import Features, feature_count
-from jaxcur.learners.interface import StepsOnlyLearner
-from jaxcur.learners.plan import Plan
-from jaxcur.learners.protocol import Agents
+from jaxcur.learners.interface import BaseLearner, check_in_rollouts
+from jaxcur.learners.plan import Plan, WholeStage
+from jaxcur.learners.protocol import Agents, Learner
+from jaxcur.learners.resources import Resources
 from jaxcur.learners.sb3.settings import Sb3Settings
 from jaxcur.learners.session import Session, SessionStart
 from jaxcur.storage.archive import Archive
@@ -28,7 +29,8 @@ _NO_SEED = np.zeros(2, np.uint32)
 _WEIGHT_COPIES = 8  # Of two networks or more, each with gradients and Adam's moments.
 
 
-class StableBaselines(StepsOnlyLearner):
+@Learner.register  # So that it can be an experiment's `learner`. Only a session can train it.
+class StableBaselines(BaseLearner):
     kind, name = "sb3", "Stable-Baselines3"
 
     def __init__(
@@ -38,6 +40,7 @@ class StableBaselines(StepsOnlyLearner):
         from jaxcur.learners.sb3 import constructor_arguments as arguments
         from jaxcur.learners.sb3.model import ModelSpec
 
+        self._tasks = list(tasks)
         self._layout = common_layout(tasks, self.name)
         with located("agent"):
             self.settings = own = validated(Sb3Settings, settings or {})
@@ -48,7 +51,7 @@ class StableBaselines(StepsOnlyLearner):
             self.spec = ModelSpec(self.algorithm, own, self.arguments, normalizer, self.encoders)
             if not (self.flattens or all("gymnasium" in t.traits.libraries for t in tasks)):
                 raise InputError(f'policy: {own.policy} needs domain = "gymnasium"')
-            memory.how_many_fit(self.memory_needs(tasks[:1], 1), "one agent")
+            memory.how_many_fit(self._memory_needs(tasks[:1], 1), "one agent")
             self._try_a_model(tasks)
 
     def _try_a_model(self, tasks: Sequence[Task]) -> None:
@@ -82,8 +85,13 @@ class StableBaselines(StepsOnlyLearner):
         return self.settings.policy in ("MlpPolicy", "MlpLstmPolicy")
 
     @property
-    def holds_gil(self) -> bool:
-        return True
+    def resources(self) -> Resources:
+        return Resources(
+            holds_gil=True,
+            uses_accelerator=False,
+            batches_runs=False,
+            memory_needs=self._memory_needs,
+        )
 
     @property
     def has_schedule(self) -> bool:
@@ -93,8 +101,8 @@ class StableBaselines(StepsOnlyLearner):
     def resolved_settings(self) -> dict[str, Any]:
         return self.settings.model_dump() | {"deterministic": self._deterministic}
 
-    def uses_accelerator(self, plan: Plan) -> bool:
-        return False
+    def with_settings(self, changes: Mapping[str, Any]) -> "StableBaselines":
+        return StableBaselines(self._tasks, self.settings.updated(changes))
 
     def dependencies(self, task: Task) -> object:
         libraries = [sys.modules[name] for name in ("stable_baselines3", "torch", "gymnasium")]
@@ -116,7 +124,7 @@ class StableBaselines(StepsOnlyLearner):
         parameter = named_parameters(self.algorithm).get(name)
         return self.arguments.get(name, parameter.default) if parameter else 0
 
-    def memory_needs(self, stages: Sequence[Task], length: int) -> memory.Needs:
+    def _memory_needs(self, stages: Sequence[Task], length: int) -> memory.Needs:
         task, settings = stages[-1], self.settings
         inputs = feature_count(self.features(task)) if self.flattens else len(task.domain.variables)
         each = 1 if settings.policy.startswith("Cnn") else 4  # Images are bytes.
@@ -132,8 +140,8 @@ class StableBaselines(StepsOnlyLearner):
             "under [agent], lower net_arch in policy_kwargs": 4 * _WEIGHT_COPIES * weights,
         }
 
-    def check_plan(self, plan: Plan) -> None:
-        super().check_plan(plan)
+    def check_plan(self, plan: Plan | WholeStage) -> None:
+        plan = check_in_rollouts(plan, self.name, self.rollout_steps)
         if self.settings.carry == "replay" and not self._argument("buffer_size"):
             raise InputError(f'carry = "replay": {self.settings.algorithm} has no replay buffer')
         episode = self.settings.envs * max(task.max_steps for task in plan.tasks)
@@ -150,9 +158,6 @@ class StableBaselines(StepsOnlyLearner):
         if not self.flattens:
             return None
         return [functools.partial(self.features(task).dense, xp=np) for task in tasks]
-
-    def batches_runs(self, plan: Plan) -> bool:
-        return False
 
     def session(self, start: SessionStart) -> Session:
         from jaxcur.learners.sb3.session import Sb3Session

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+from collections.abc import Sequence
 
 import cloudpickle
 import numpy as np
@@ -10,7 +11,7 @@ from jaxcur.envs.task import Task
 from jaxcur.learners.sb3.model import Model, ModelSpec
 from jaxcur.learners.session import AdvanceResult, AgentError, Session, SessionStart, TrainedBatch
 from jaxcur.storage.archive import Arrays
-from jaxcur.tasks.buffer import Episodes
+from jaxcur.tasks.buffer import Episodes, TaskBuffer
 
 
 class Sb3Session(Session):
@@ -21,12 +22,14 @@ class Sb3Session(Session):
         rows = zip(start.seeds, np.maximum(start.lengths, 1).tolist(), past, strict=True)
         self._models = [Model(spec, start.plan.tasks, *row) for row in rows]
 
-    def advance(self, steps: np.ndarray, episodes: np.ndarray) -> AdvanceResult:
-        ended = []
+    def advance(
+        self, steps: np.ndarray, episodes: np.ndarray, tasks: Sequence[TaskBuffer]
+    ) -> AdvanceResult:
+        ended, task_probs = [], self._task_probs(tasks)
         for index, model in enumerate(self._models):
             rows: list[tuple[float, ...]] = []
             for env in model.envs:
-                env.task_probs, env.ended = self.task_probs[index], rows
+                env.task_probs, env.ended = task_probs[index], rows
             try:
                 model.learn_until(int(steps[index]))
             except Exception as error:  # The environment is the user's code.

@@ -15,6 +15,7 @@ from jaxcur import limits, memory
 from jaxcur.errors import InputError
 from jaxcur.experiments.device_rule import choose_device
 from jaxcur.experiments.loading import Source
+from jaxcur.learners.interface import policy_saver
 from jaxcur.parallel import jax_settings
 from jaxcur.parallel.workers import say_device, start_workers
 from jaxcur.progress_bars import Bar
@@ -208,10 +209,10 @@ class Evaluator(Scorer):
         (allowed,), learner = self._checked([curriculum]), self.experiment.base_learner
         if trial >= len(self._trials):
             raise InputError(f"trial: there are {len(self._trials)}, from 0, and no {trial}")
-        learner.check_saving()
+        saver = policy_saver(learner)
         run = Run(self._trials[trial : trial + 1], self._runs_of(allowed)[len(allowed)])
         agents, diverged, _ = self._scheduler.replay(run)
-        policy = learner.policy(agents, self.experiment.by_name[run.stage.name])
+        policy = saver.policy(agents, self.experiment.by_name[run.stage.name])
         write_policy(path, policy, diverged=bool(diverged[0]))
 
     def _checked(self, curricula: Iterable[Sequence[str]]) -> list[Curriculum]:
@@ -347,7 +348,7 @@ def device_for(
 ) -> DeviceChoice:
     """Chooses the device for so many curricula at once. By default, for a greedy search's round."""
     stages = experiment.curricula.names
-    plans = map(experiment.plan, (*stages, *experiment.finals))
+    plans = (experiment.plan(name).for_learner for name in (*stages, *experiment.finals))
     agents = experiment.trials * (curricula or max(1, len(stages)))
     return choose_device(asked, experiment.base_learner, plans, agents)
 

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import functools
 import math
 import time
@@ -37,7 +36,7 @@ class Job(NamedTuple):
     send_back: frozenset[Run]  # The runs whose agents the driver wants.
     curves: bool
     expensive: float  # The seconds of training from which a run's agents are worth storing.
-    compile_quickly: bool = False  # As in `Plan`.
+    compile_quickly: bool = False  # As in `WholeStage`.
 
 
 class JobResult(NamedTuple):
@@ -56,8 +55,8 @@ class Capacity(NamedTuple):
 
 
 def capacity_here(experiment: SearchExperiment) -> Capacity:
-    plans = map(experiment.plan, experiment.finals)
-    size = min(map(experiment.base_learner.most_agents, plans))
+    plans = (experiment.plan(name).for_learner for name in experiment.finals)
+    size = min(map(experiment.base_learner.resources.job_size, plans))
     return Capacity(size, current_device().platform)
 
 
@@ -102,8 +101,9 @@ def _train_together(
 
     def train(index: int) -> None:
         plan = experiment.planner.plan(batches[index][0].stage)
-        plan = dataclasses.replace(plan, compile_quickly=compile_quickly)
-        finished[index] = train_runs(experiment, batches[index], parents[index], plan)
+        finished[index] = train_runs(
+            experiment, batches[index], parents[index], plan, compile_quickly=compile_quickly
+        )
 
     if len(batches) == 1:
         train(0)
@@ -114,7 +114,7 @@ def _train_together(
 
 def _rounds(experiment: SearchExperiment, parent: _Parentage) -> Iterator[Sequence[_Batch]]:
     """Yields the batches that are to train together, with parents first."""
-    if experiment.base_learner.runs_side_by_side > 1:
+    if experiment.base_learner.resources.runs_side_by_side() > 1:
         return _by_level(experiment, parent)
     if is_accelerator():
         return ([batch] for batches in _by_level(experiment, parent) for batch in batches)

@@ -81,7 +81,7 @@ class LastingKeys(Keys):
         learner = self._planner.learner
         with jax.default_device(self._device):  # It decides which loop the learner has.
             parts += corrections.of_run(learner, tasks, carried=carried)
-        if self._backend != "cpu" and learner.uses_accelerator(plan):
+        if self._backend != "cpu" and learner.resources.uses_accelerator:
             parts += [self._backend, "full precision"]  # Earlier releases multiplied in TF32.
         return _digest(repr(parts).encode(), *(self._tasks[task.name] for task in tasks))
 

@@ -12,7 +12,8 @@ from jaxcur.errors import TrainingError
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.protocol import Agents
 from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import AgentError, CurveFault, Parent, SessionStart
+from jaxcur.learners.session import AgentError, CurveFault, Parent, SessionStart, TrainedBatch
+from jaxcur.learners.whole_stage import train_whole_stage
 from jaxcur.search.execution.stage_history import StageHistory
 from jaxcur.search.execution.stage_loop import StageLoop
 from jaxcur.search.experiment import SearchExperiment
@@ -41,15 +42,31 @@ class FinishedRuns(NamedTuple):
 
 
 def train_runs(
-    experiment: SearchExperiment, runs: Sequence[Run], parents: Parents, plan: StagePlan
+    experiment: SearchExperiment,
+    runs: Sequence[Run],
+    parents: Parents,
+    plan: StagePlan,
+    *,
+    compile_quickly: bool = False,
 ) -> list[FinishedRuns]:
     """Takes runs with the same stage, trials and `seed_name`."""
-    size, finished = len(runs) if experiment.base_learner.batches_runs(plan) else 1, []
+    size = len(runs) if _train_as_one_batch(experiment, plan) else 1
+    finished = list[FinishedRuns]()
     for first in range(0, len(runs), size):
-        own = runs[first : first + size]
+        own, own_parents = runs[first : first + size], parents[first : first + size]
         try:
-            loop = loop_for(experiment, own[0], parents[first : first + size], plan)
-            finished += list(_finished(loop, own))
+            if plan.in_phases:
+                loop = loop_for(experiment, own[0], own_parents, plan)
+                batches = loop.run()
+                finished += _finished(own, batches, loop.history.split(len(own)))
+            else:
+                batches = train_whole_stage(
+                    experiment.active_learner,
+                    plan.whole_stage(compile_quickly=compile_quickly),
+                    _for_learner(own_parents),
+                    _seeds(experiment, own[0]),
+                )
+                finished += _finished(own, batches, [None] * len(own))
         except (AgentError, CurveFault) as error:
             item, trial = divmod(error.agent, len(own[0].trials))
             cause = error.__cause__ if isinstance(error, AgentError) else error
@@ -59,24 +76,38 @@ def train_runs(
     return finished
 
 
+def _train_as_one_batch(experiment: SearchExperiment, plan: StagePlan) -> bool:
+    if not plan.in_phases:
+        return True
+    resources = experiment.base_learner.resources
+    return resources.batches_runs or resources.runs_side_by_side() > 1
+
+
+def _for_learner(parents: Parents) -> list[Parent | None]:
+    return [parent and Parent(parent.agents, parent.diverged) for parent in parents]
+
+
+def _seeds(experiment: SearchExperiment, run: Run) -> np.ndarray:
+    return trial_seeds(experiment.seed, experiment.planner.seed_name(run.stages), run.trials)
+
+
 def loop_for(
     experiment: SearchExperiment, run: Run, parents: Parents, plan: StagePlan
 ) -> StageLoop:
     """Returns the loop that takes each of `parents` through this run's stage and trials."""
-    planner, history = experiment.planner, None
+    planner = experiment.planner
     # Schedules are the same in a final task that is cut short.
     lengths = np.full(len(parents) * len(run.trials), planner.plan(run.stage.whole).length)
-    if plan.in_phases:
-        history = StageHistory.joined([_history(experiment, run, each, plan) for each in parents])
-        if plan.final_evaluation and run.stage.is_final:
-            lengths -= history.earlier_steps
-    seeds = trial_seeds(experiment.seed, planner.seed_name(run.stages), run.trials)
+    history = StageHistory.joined([_history(experiment, run, each, plan) for each in parents])
+    if plan.final_evaluation and run.stage.is_final:
+        lengths -= history.earlier_steps
+    seeds = _seeds(experiment, run)
     samplers = [
         TaskSampler(plan.sampler, int(s[0])) for _ in parents for s in seeds if plan.sampler
     ]
     start = SessionStart(
         plan=plan,
-        parents=[parent and Parent(parent.agents, parent.diverged) for parent in parents],
+        parents=_for_learner(parents),
         seeds=seeds,
         lengths=lengths,
         buffers=[sampler.buffer for sampler in samplers] or None,
@@ -100,11 +131,9 @@ def _history(
     return StageHistory.entering(plan, len(run.trials), last)
 
 
-def _finished(loop: StageLoop, runs: Sequence[Run]) -> Iterator[FinishedRuns]:
-    batches, history = loop.run(), loop.history
-    histories: Sequence[StageHistory | None] = (
-        history.split(len(runs)) if history else [None] * len(runs)
-    )
+def _finished(
+    runs: Sequence[Run], batches: Sequence[TrainedBatch], histories: Sequence[StageHistory | None]
+) -> Iterator[FinishedRuns]:
     for items, agents, curve in batches:
         rows = zip(items, agents, curve.diverged.reshape(len(items), -1), strict=True)
         trained = [TrainedAgents(own, diverged, histories[item]) for item, own, diverged in rows]

@@ -108,7 +108,7 @@ class Scheduler:
 def agents_that_fit(planner: Planner, stages: Stages) -> int:
     """Refuses a run of which not even one agent fits in memory."""
     tasks = [task for stage in stages for task in planner.tasks_of(stage)]
-    needs = planner.learner.memory_needs(tasks, planner.plan(stages[-1]).length)
+    needs = planner.learner.resources.memory_needs(tasks, planner.plan(stages[-1]).length)
     return memory.how_many_fit(needs, f"task {stages[-1].name!r}: one agent")
 
 

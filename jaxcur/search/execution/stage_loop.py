@@ -8,7 +8,7 @@ from jaxcur.envs.task import Task
 from jaxcur.learners.curve_checks import checked_curve
 from jaxcur.learners.plan import Evaluation
 from jaxcur.learners.seeds import derived_seeds
-from jaxcur.learners.session import NEVER, Session, TrainedBatch
+from jaxcur.learners.session import NEVER, Session, TrainedBatch, diverged_before
 from jaxcur.search.execution.evaluation_progress import EvaluationProgress
 from jaxcur.search.execution.stage_history import StageHistory
 from jaxcur.search.planning import StagePlan
@@ -18,7 +18,7 @@ from jaxcur.teachers.sampler import TaskSampler
 
 
 class StageLoop:
-    """A plan without phases has no `history`, and is one call to the learner.
+    """Takes a session through a plan in phases, and writes its evaluations into `history`.
 
     Args:
       evaluation_seeds: Returns [agents, 2] seeds for a task's evaluation episodes.
@@ -29,7 +29,7 @@ class StageLoop:
         self,
         session: Session,
         plan: StagePlan,
-        history: StageHistory | None,
+        history: StageHistory,
         evaluation_seeds: Callable[[Task], np.ndarray],
         samplers: Sequence[TaskSampler] = (),
     ) -> None:
@@ -41,13 +41,11 @@ class StageLoop:
     def run(self) -> list[TrainedBatch]:
         """Returns the agents and their curves."""
         never = np.full_like(self._next_updates, NEVER)
-        if self.history is None:
-            self.session.advance(never, np.full_like(never, self._plan.length))
-            return self.session.finish()
         self._train_in_phases(self.history, never)
         ((items, agents, given),) = self.session.finish()
         curve = self.history.curve()._replace(diverged=given.diverged)
-        points, before = curve.returns.shape[1], self.session.start.diverged.ravel()
+        start, points = self.session.start, curve.returns.shape[1]
+        before = diverged_before(start.parents, len(start.seeds)).ravel()
         return [TrainedBatch(items, agents, checked_curve(curve, points, Evaluation(1, 1), before))]
 
     def _train_in_phases(self, history: StageHistory, never: np.ndarray) -> None:
@@ -84,10 +82,12 @@ class StageLoop:
 
     def _advance(self, steps: np.ndarray, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._progress:
-            self.session.buffers = list(map(TaskBuffer.listing, self._progress.task_probs()))
+            tasks = list(map(TaskBuffer.listing, self._progress.task_probs()))
         elif self._samplers:
-            self.session.buffers = [sampler.buffer for sampler in self._samplers]
-        taken, played, ended = self.session.advance(steps, episodes)
+            tasks = [sampler.buffer for sampler in self._samplers]
+        else:
+            tasks = self.session.start.all_tasks_alike()
+        taken, played, ended = self.session.advance(steps, episodes, tasks)
         for agent, sampler in enumerate(self._samplers):
             sampler.tell(ended[agent])
             if self._plan.sampler and taken[agent] >= self._next_updates[agent]:

@@ -41,7 +41,7 @@ def check_learner(
         _check_runs(experiment)
     except TrainingError as error:
         raise InputError(f"learner: {error}") from error
-    if wrapped.holds_gil:
+    if experiment.base_learner.resources.holds_gil:
         worker_context.pack(experiment, jax_settings.current())
 
 

@@ -21,7 +21,7 @@ def seconds_per_step(experiment: SearchExperiment) -> float | None:
     learner, plan = experiment.base_learner, experiment.plan(experiment.finals[0])
     if not plan.in_phases:
         return None
-    agents = min(learner.job_size, experiment.trials)
+    agents = min(learner.resources.job_size(plan), experiment.trials)
     seeds, lengths = trial_seeds(0, "", range(agents)), np.full(agents, plan.length)
     say("compiling and timing the learner")
     session = learner.session(SessionStart(plan, [None], seeds, lengths))
@@ -32,11 +32,12 @@ def seconds_per_step(experiment: SearchExperiment) -> float | None:
 def _learning_seconds(session: Session, more: int) -> float:
     """For one step of every agent."""
     agents, length = len(session.start.lengths), session.start.plan.length
+    tasks = session.start.all_tasks_alike()
     done, rates = 0, list[tuple[float, float]]()
     # The first call compiles, and the second may too.
     while len(rates) < 3 or (rates[-1][1] < _SECONDS_TO_MEASURE and done < length):
         started, done = time.perf_counter(), done + more
-        session.advance(np.full(agents, done), np.full(agents, NEVER))
+        session.advance(np.full(agents, done), np.full(agents, NEVER), tasks)
         seconds = time.perf_counter() - started
         rates.append((seconds / more, seconds))
         more *= 2 if seconds < _SECONDS_TO_MEASURE else 1

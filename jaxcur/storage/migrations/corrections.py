@@ -88,7 +88,7 @@ def of_run(learner: Any, tasks: Sequence[Any], *, carried: bool) -> list[str]:
         sizes = learner.algorithm.choices or [learner.algorithm.actions]
         marks["many actions"] = not learner.algorithm.continuous and max(sizes) > 64
     elif learner.kind == "sarsa":  # Its loop under `vmap` came to round differently.
-        marks = {"bursts": learner.runs_side_by_side > 1}
+        marks = {"bursts": learner.resources.runs_side_by_side() > 1}
     elif learner.kind == "sb3":
         bounds = {np.array(task.traits.action_bounds or ()).tobytes() for task in tasks}
         firsts = any(task.traits.interface.get("first_action") for task in tasks)

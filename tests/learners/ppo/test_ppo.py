@@ -185,7 +185,7 @@ def test_annealing_shrinks_the_last_update():
     start = SessionStart(plan, [None], seeds, np.array([steps]))
     session = experiment.active_learner.session(start)
     for stop in (0, 64, steps - 64, steps):
-        session.advance(np.array([stop]), np.array([NEVER]))
+        session.advance(np.array([stop]), np.array([NEVER]), start.all_tasks_alike())
         biases.append(session.to_arrays()["weights.network.heads.0.1"][0])
     first, _, last = abs(np.diff(biases))
     assert last < 16 * 0.01 / 40 < first / 10

@@ -86,13 +86,13 @@ def test_vmap_learns_what_the_kernel_does(experiment, batch):
 @pytest.mark.slow
 def test_under_vmap_a_round_is_one_session(monkeypatch):
     experiment, sizes = with_sarsa(in_steps(), vmapped=True), []
-    original = jaxcur.Sarsa.resumable_session
+    original = jaxcur.Sarsa.session
 
     def counted(learner, start):
         sizes.append((start.plan.tasks[0].name, len(start.parents)))
         return original(learner, start)
 
-    monkeypatch.setattr(jaxcur.Sarsa, "resumable_session", counted)
+    monkeypatch.setattr(jaxcur.Sarsa, "session", counted)
     jaxcur.Evaluator(experiment, workers=1).evaluate([["plain"], ["fire"], ["pit"]])
     assert [size for name, size in sizes if name == "both"] == [3]
 
@@ -105,7 +105,7 @@ def test_under_vmap_weights_do_not_depend_on_the_batch(experiment):
     for runs, trials in [(1, 1), (5, 3)]:
         seeds, lengths = trial_seeds(0, "", range(trials)), np.full(runs * trials, plan.length)
         session = learner.session(SessionStart(plan, [None] * runs, seeds, lengths))
-        session.advance(lengths, np.full_like(lengths, NEVER))
+        session.advance(lengths, np.full_like(lengths, NEVER), session.start.all_tasks_alike())
         weights.append(session.finish()[0].agents[0].weights[0][:, 0])
     assert weights[0].any()
     np.testing.assert_array_equal(*weights)

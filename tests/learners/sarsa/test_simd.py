@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.learners.plan import Evaluation, Plan
+from jaxcur.learners.plan import Evaluation, WholeStage
 from jaxcur.learners.sarsa import batching
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.search.execution import scheduler
@@ -35,15 +35,15 @@ def test_lanes_equal_agents_sequential(case, monkeypatch):
     seeds = trial_seeds(0, "", range(7))  # With three items, the last lanes run idle.
     ((trained, _),) = learner.train([learner.start(first, seeds)], first, seeds, None)
     batch = [learner.carry(trained, second), learner.start(second, seeds)]
-    plan = Plan(
-        tasks=(second,), length=second.episodes, evaluation=evaluation, keep_agents=keep_agents
+    stage = WholeStage(
+        task=second, episodes=second.episodes, evaluation=evaluation, keep_agents=keep_agents
     )
     ways, real = [], batching._compiled
     monkeypatch.setattr(batching, "_compiled", lambda *key: ways.append(key[-1]) or real(*key))
 
     def results(lanes):
         monkeypatch.setattr(batching, "LANES", lanes)
-        ((_, items, curve),) = learner.train_stage([*batch, batch[0]], seeds, plan)
+        ((_, items, curve),) = learner.train_stage([*batch, batch[0]], seeds, stage)
         return [agents and agents.weights for agents in items], tuple(curve)
 
     with jax.enable_x64(case == "long episodes"):

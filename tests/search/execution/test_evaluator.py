@@ -18,8 +18,8 @@ class Spy(jaxcur.Sarsa):
 
     agents = steps = 0
 
-    def train_stage(self, batch, seeds, plan):
-        for trained in super().train_stage(batch, seeds, plan):
+    def train_stage(self, batch, seeds, stage):
+        for trained in super().train_stage(batch, seeds, stage):
             self.agents += len(trained.curve.actions)
             self.steps += trained.curve.actions.sum()
             yield trained

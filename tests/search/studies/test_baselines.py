@@ -148,7 +148,7 @@ def test_reproduce_trains_nothing_again_with_a_store(tmp_path, monkeypatch):
     options = {"out": tmp_path, "store": tmp_path / "store", "held_out_trials": 3}
     monkeypatch.setattr("jaxcur.search.studies.reproduce.write_reproduction", lambda *_: None)
     jaxcur.reproduce(small(), **options)
-    monkeypatch.setattr(jaxcur.Sarsa, "session", None)
+    monkeypatch.setattr(jaxcur.Sarsa, "train", None)
     jaxcur.reproduce(small(), **options)
     assert len(jaxcur.load_table(tmp_path / "store")) == 16
     with pytest.raises(jaxcur.TrainingError):  # So the run above would have failed, had it trained.
