@@ -5,7 +5,6 @@ import functools
 import inspect
 import io
 import os
-import pkgutil
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,7 +17,7 @@ from jaxcur.arguments import check_names, converted
 from jaxcur.envs.kinds import domain_named
 from jaxcur.envs.task import StepLimit, Task, TaskSettings
 from jaxcur.envs.traits import BuiltInDomain
-from jaxcur.errors import InputError, located, unknown
+from jaxcur.errors import InputError, import_named, located, unknown
 from jaxcur.experiments.experiment import Experiment, check_fields
 from jaxcur.experiments.ids import document_for_id
 from jaxcur.experiments.names import BUNDLED, file_or_bundled
@@ -107,10 +106,7 @@ def _read(path: Path) -> dict[str, Any]:
 def _factory(domain: str) -> Factory:
     if ":" not in domain:
         return domain_named(domain)
-    try:
-        factory = pkgutil.resolve_name(domain.strip())
-    except Exception as error:  # Importing runs the user's code.
-        raise InputError(f"domain {domain!r} cannot be imported: {error!r}") from None
+    factory = import_named("domain", domain)
     if not callable(factory):
         raise InputError(f"domain {domain!r} is not a class or function")
     return factory

@@ -8,7 +8,7 @@ from pydantic import ConfigDict
 
 from jaxcur.arguments import check_names, converted
 from jaxcur.envs.task import Task
-from jaxcur.errors import InputError, keyword, located
+from jaxcur.errors import InputError, import_named, keyword, located
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.protocol import Learner
@@ -56,8 +56,9 @@ def build_learner(tasks: Sequence[Task], settings: Schema, transfer: str) -> Lea
 def _own_learner(settings: OwnSettings) -> Learner:
     from jaxcur.learners.custom.python_learner import PythonLearner
 
+    factory = import_named("agent:", settings.kind)
+    given = settings.model_extra or {}
     try:
-        factory, given = pkgutil.resolve_name(settings.kind.strip()), settings.model_extra or {}
         check_names(factory, given)
         made = factory(**converted(factory, given))
     except InputError as error:

@@ -1,14 +1,13 @@
 """A user's own network: how a file names it, and how it gets observations in their own shape."""
 
 import math
-import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
 from jaxcur.arguments import check_names, converted, named_parameters
 from jaxcur.envs.minigrid import encoding
 from jaxcur.envs.task import Task
-from jaxcur.errors import InputError
+from jaxcur.errors import InputError, import_named
 from jaxcur.learners.inputs import KINDS, Features, OneHot, Shapes, feature_count
 
 
@@ -19,8 +18,8 @@ def named_network(given: str | Mapping[str, Any], actions: int) -> Any:
         raise InputError(
             f'network: should be "module:Name", or a table with that as its name, not {given!r:.60}'
         )
+    make = import_named("network:", name)
     try:
-        make = pkgutil.resolve_name(name.strip())
         check_names(make, arguments)
         arguments |= {"actions": actions} if "actions" in named_parameters(make) else {}
         return make(**converted(make, arguments))

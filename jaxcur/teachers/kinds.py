@@ -1,10 +1,9 @@
 """Makes a teaching method from its name."""
 
-import pkgutil
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from jaxcur.errors import InputError, keyword
+from jaxcur.errors import InputError, import_named, keyword
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 from jaxcur.teachers.names import EXPLORE, METHODS, TEACHERS
@@ -27,10 +26,7 @@ def method_named(given: str | MakeMethod) -> Any:
             "the teacher explore steps the simulator and trains the network itself, so only "
             "jaxcur.train has it"
         )
-    try:
-        return pkgutil.resolve_name(f"jaxcur.teachers.{METHODS[name]}" if name in METHODS else name)
-    except Exception as error:  # Importing runs the user's code.
-        raise InputError(f"teacher {name!r} cannot be imported: {error!r}") from None
+    return import_named("teacher", f"jaxcur.teachers.{METHODS[name]}" if name in METHODS else name)
 
 
 def make_method(given: str | MakeMethod, family: Family) -> TeachingMethod:

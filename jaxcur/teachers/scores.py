@@ -1,13 +1,12 @@
 """Turns an episode into the score, from 0 to 1, that a teacher learns from."""
 
 import math
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcur.errors import InputError, keyword
+from jaxcur.errors import InputError, import_named, keyword
 from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.target import reaches
 
@@ -41,10 +40,7 @@ def score_function(success: str | ScoreFunction | None) -> ScoreFunction | None:
     if ":" not in success:
         keyword("success", success, ["terminated"])
         return _terminated
-    try:
-        function = pkgutil.resolve_name(success.strip())
-    except Exception as error:  # Importing runs the user's code.
-        raise InputError(f"success: {success!r} cannot be imported: {error!r}") from None
+    function = import_named("success:", success)
     if not callable(function):
         raise InputError(f"success: {success!r} is not a function")
     return function

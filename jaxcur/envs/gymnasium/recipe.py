@@ -20,7 +20,7 @@ from jaxcur.envs.gymnasium.copies import SharedObjects, own_copy
 from jaxcur.envs.gymnasium.drawn_attributes import at_end, drawn, ends_of, is_drawn, path_of
 from jaxcur.envs.gymnasium.generators import KINDS, fixed_draws, shared_generators
 from jaxcur.envs.mujoco_setup import warn_once_in_mujoco
-from jaxcur.errors import InputError, import_extra, keyword, located, unknown
+from jaxcur.errors import InputError, import_extra, import_named, keyword, located, unknown
 from jaxcur.parallel.shared_state import reachable
 from jaxcur.typed_text import KeyType, plain_meaning
 
@@ -298,12 +298,7 @@ def wrapper_from(given: str | Mapping[str, Any] | Wrapper) -> Wrapper:
         return given
     options = dict(given) if isinstance(given, Mapping) else {"name": given}
     name = str(options.pop("name", ""))
-    try:
-        found = pkgutil.resolve_name(
-            name if {":", "."} & set(name) else f"gymnasium.wrappers:{name}"
-        )
-    except Exception as error:  # Importing runs the user's code.
-        raise InputError(f"wrappers: {name!r} cannot be imported: {error!r}") from None
+    found = import_named("wrappers:", name, default_module="gymnasium.wrappers")
     with located("wrappers"):
         check_names(found, options)
         return functools.partial(found, **converted(found, options))

@@ -3,7 +3,6 @@
 import copy
 import functools
 import operator
-import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from stable_baselines3.common import noise
 from stable_baselines3.common.vec_env import VecNormalize
 
 from jaxcur.arguments import check_names, converted, expected_types, named_parameters
-from jaxcur.errors import InputError, import_extra, keyword, located, unknown
+from jaxcur.errors import InputError, import_extra, import_named, keyword, located, unknown
 from jaxcur.learners.sb3.settings import Sb3Settings
 
 _ALGORITHMS = ("PPO", "A2C", "DQN", "SAC", "TD3", "DDPG")
@@ -31,14 +30,7 @@ _HOMES = {
 def algorithm_named(name: str) -> Any:
     if ":" not in name:
         name = f"stable_baselines3:{keyword('algorithm', name, _ALGORITHMS)}"
-    return _imported("algorithm", name)
-
-
-def _imported(key: str, name: str) -> Any:
-    try:
-        return pkgutil.resolve_name(name)
-    except Exception as error:  # Importing runs the user's code.
-        raise InputError(f"{key} {name!r} cannot be imported: {error!r}") from None
+    return import_named("algorithm", name)
 
 
 def constructor_arguments(algorithm: Any, settings: Sb3Settings, actions: int) -> dict[str, Any]:
@@ -93,10 +85,10 @@ def _check_effects(arguments: Mapping[str, Any]) -> None:
 def _classes_by_name(arguments: Mapping[str, Any]) -> dict[str, Any]:
     def found(key: str, name: str) -> Any:
         if ":" in name:
-            return _imported(key, name)
-        home = vars(_imported(key, _HOMES[key]))
+            return import_named(key, name)
+        home = vars(import_named(key, _HOMES[key]))
         if key == "replay_buffer_class":
-            home = home | vars(_imported(key, _HOMES["rollout_buffer_class"]))
+            home = home | vars(import_named(key, _HOMES["rollout_buffer_class"]))
         return home[keyword(key, name, [n for n, each in home.items() if isinstance(each, type)])]
 
     named = {k: v for k, v in arguments.items() if k in _HOMES and isinstance(v, str)}

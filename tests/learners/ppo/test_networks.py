@@ -121,7 +121,7 @@ def test_own_shapes_and_what_is_refused():
     for changes, message in [
         ({}, "observation_shape"),
         ({"network": None}, "needs a network of your own"),
-        ({"network": "no.such:Name"}, "cannot be made"),
+        ({"network": "no.such:Name"}, "cannot be imported"),
         ({"memory": 4}, "needs the built-in network"),
         ({"memory": 4, "envs": 6}, "minibatches should divide envs"),
     ]:
