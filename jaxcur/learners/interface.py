@@ -18,7 +18,15 @@ from jaxcur.storage.archive import Archive
 from jaxcur.validation import Schema
 
 
-class BaseLearner(abc.ABC):
+class _ListsNamesForUsers(abc.ABCMeta):
+    """Keeps jaxcur's own calls to a learner out of `help` for a class with `_names_for_users`."""
+
+    def __dir__(cls) -> list[str]:
+        names, shown = super().__dir__(), cls.__dict__.get("_names_for_users")
+        return [name for name in names if shown is None or name in shown or name.startswith("_")]
+
+
+class BaseLearner(metaclass=_ListsNamesForUsers):
     """A learning algorithm. A new learner has to write `session` and `check_plan`."""
 
     kind = ""  # Its name in `kinds.py`, if it is built in.

@@ -17,15 +17,25 @@ def load_policy(
     network: Any = None,
     deterministic: bool | None = None,
 ) -> Actor:
-    """Returns a function from an observation, as the original environment gives it, to an action.
-
-    It also takes a batch of observations, and `action_masks` if it was trained with any. Call its
-    `reset()` at the start of each episode, which clears any memory or history.
+    """Opens a saved policy as a function from an observation to an action.
 
     Args:
-      seed: For the policy's own generator, from which PPO draws its actions.
+      path: A policy file, such as the policy.npz that `jaxcur train` writes.
+      seed: The seed of the policy's own generator, from which PPO draws its actions. With None,
+        the draws differ every time.
       network: The network of your own that the agent was trained with, if any.
-      deterministic: Whether to take the most likely action. By default, as in evaluation.
+      deterministic: Whether to take the most likely action. By default, the policy acts as it did
+        in evaluation.
+
+    Returns:
+      A callable `policy(observation, action_masks=None)`. It takes an observation as the original
+      environment gives it, or a batch of them along a first axis, and returns the environment's
+      action or a batch of actions. Pass `action_masks` if the agent was trained with masks. Call
+      `policy.reset()` at the start of each episode, to clear any memory or history.
+
+    Raises:
+      InputError: If the file cannot be read or is not a policy, or if the policy needs a `network`
+        or a library that is missing.
     """
     header, arrays, members = read_policy(path)
     header |= {} if deterministic is None else {"deterministic": deterministic}

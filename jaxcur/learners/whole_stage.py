@@ -86,8 +86,17 @@ def _resources_of(learner: Learner) -> Resources:
     return Resources(holds_gil=learner.holds_gil, job_size=lambda plan: learner.job_size)
 
 
-class EpisodeLearner(BaseLearner, Learner):
+@Learner.register
+class EpisodeLearner(BaseLearner):
     """A learner of jaxcur's that has sessions, and is also a public `Learner`."""
+
+    @abc.abstractmethod
+    def start(self, task: Task, seeds: np.ndarray) -> Agents:
+        """As in `Learner`."""
+
+    @abc.abstractmethod
+    def carry(self, agents: Agents, task: Task) -> Agents:
+        """As in `Learner`."""
 
     @abc.abstractmethod
     def train_stage(
@@ -98,6 +107,19 @@ class EpisodeLearner(BaseLearner, Learner):
     def train(
         self, batch: Sequence[Agents], task: Task, seeds: np.ndarray, evaluation: Evaluation | None
     ) -> Trained:
+        """Trains the agents of several curricula for `task.episodes` episodes in one task.
+
+        Args:
+          batch: One item for each curriculum. An item is the agents from `start` or `carry`.
+          task: The task to train in.
+          seeds: uint32 [trials, 2], the same for every item.
+          evaluation: When to evaluate the greedy policy, or None for no evaluations. Agents that
+            are evaluated may not be handed back, since that is done only in the final task.
+
+        Returns:
+          For each item, in order, the trained agents and a `Curve` whose fields have a leading
+          axis of trials.
+        """
         stage = WholeStage(
             task=task, episodes=task.episodes, evaluation=evaluation, keep_agents=not evaluation
         )
@@ -106,6 +128,16 @@ class EpisodeLearner(BaseLearner, Learner):
             pairs = zip(agents, split_curve(curve, len(items)), strict=True)
             results.update(zip(items, pairs, strict=True))
         return [results[item] for item in range(len(batch))]
+
+    @property
+    def job_size(self) -> int:
+        """As in `Learner`."""
+        return 1
+
+    @property
+    def holds_gil(self) -> bool:
+        """As in `Learner`."""
+        return False
 
     @property
     def resources(self) -> Resources:

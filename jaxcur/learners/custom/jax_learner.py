@@ -26,11 +26,30 @@ _SHARED = ("episodes", "steps", "max_steps")
 
 
 class JaxLearner(Adapter):
-    """Batches a pure JAX learner over curricula and trials with `jit` and `vmap`.
+    """Makes an experiment's `learner` of pure JAX code for one agent.
 
-    `learner` has the methods of a `OneAgentLearner`, and an agent is a pytree of arrays. Every call
-    is padded to `batch_size` agents, because XLA may round differently at other sizes.
+    The code is batched over curricula and trials with `jit` and `vmap`. An agent is a pytree of
+    arrays, and `key` below is a JAX random key.
+
+    The wrapped object has `start(task, key) -> agent`, `carry(agent, task) -> agent`, and the
+    methods for the way in which it is trained:
+
+    - For tasks in episodes, `train(agent, task, key, evaluation) -> (agent, Curve)`.
+    - For tasks in steps, `advance(agent, task, key, steps) -> agent` and
+      `evaluate(agent, task, key, episodes) -> mean return`.
+    - Under a teacher, `evaluate` and
+      `train_episodes(agent, tasks, key) -> (agent, an Episode for each task)`.
+
+    Args:
+      learner: The object with those methods. docs/reference/own-agent.md describes them.
+      batch_size: How many agents share one compiled call. Every call is padded to this size,
+        because XLA may round differently at other sizes. Raise it on a GPU.
+
+    Raises:
+      InputError: If `learner` lacks `start` or `carry`, or has no method that trains.
     """
+
+    _names_for_users = ("start", "carry", "train")
 
     @checked
     def __init__(self, learner: OneAgentLearner, *, batch_size: Count = 32) -> None:
@@ -49,9 +68,27 @@ class JaxLearner(Adapter):
         return self, jax, jaxlib
 
     def start(self, task: Task, seeds: np.ndarray) -> list[Agent]:
+        """Calls the wrapped `start` for each trial.
+
+        Args:
+          task: The first task of a curriculum.
+          seeds: uint32 [trials, 2].
+
+        Returns:
+          A list with one untrained agent for each trial.
+        """
         return self._map(_start, task, (), [(seed,) for seed in seeds])
 
     def carry(self, agents: list[Agent], task: Task) -> list[Agent]:
+        """Calls the wrapped `carry` for each trial.
+
+        Args:
+          agents: One agent for each trial.
+          task: The task that the agents are about to enter.
+
+        Returns:
+          A list of the agents as they enter `task`.
+        """
         return self._map(_carry, task, (), [(agent,) for agent in agents])
 
     def train_each(

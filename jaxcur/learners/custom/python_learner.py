@@ -27,11 +27,29 @@ class _Live(NamedTuple):
 
 
 class PythonLearner(Adapter):
-    """Runs any Python learner one agent at a time, in worker processes.
+    """Makes an experiment's `learner` of any Python code for one agent.
 
-    `learner` has the methods of a `OneAgentLearner`, and its randomness is a NumPy `Generator`.
-    These methods may change an agent in place: they get a copy of any that is needed again.
+    Agents train one at a time, in worker processes. An agent is anything that pickles, and `rng`
+    below is a NumPy `Generator`. The methods may change an agent in place, because they get a copy
+    of any agent that is needed again.
+
+    The wrapped object has `start(task, rng) -> agent`, `carry(agent, task) -> agent`, and the
+    methods for the way in which it is trained:
+
+    - For tasks in episodes, `train(agent, task, rng, evaluation) -> (agent, Curve)`.
+    - For tasks in steps, `advance(agent, task, rng, steps) -> agent` and
+      `evaluate(agent, task, rng, episodes) -> mean return`.
+    - Under a teacher, `evaluate` and
+      `train_episodes(agent, tasks, rng) -> (agent, an Episode for each task)`.
+
+    Args:
+      learner: The object with those methods. docs/reference/own-agent.md describes them.
+
+    Raises:
+      InputError: If `learner` lacks `start` or `carry`, or has no method that trains.
     """
+
+    _names_for_users = ("start", "carry", "train")
 
     @property
     def holds_gil(self) -> bool:
@@ -46,10 +64,28 @@ class PythonLearner(Adapter):
         return self, np
 
     def start(self, task: Task, seeds: np.ndarray) -> list[bytes]:
+        """Calls the wrapped `start` for each trial.
+
+        Args:
+          task: The first task of a curriculum.
+          seeds: uint32 [trials, 2].
+
+        Returns:
+          A list with one untrained agent, pickled, for each trial.
+        """
         rngs = [np.random.default_rng([*seed, 0]) for seed in seeds]
         return [cloudpickle.dumps(self.learner.start(task, rng)) for rng in rngs]
 
     def carry(self, agents: list[bytes | _Live], task: Task) -> list[bytes]:
+        """Calls the wrapped `carry` for each trial.
+
+        Args:
+          agents: One agent, pickled, for each trial.
+          task: The task that the agents are about to enter.
+
+        Returns:
+          A list of the agents as they enter `task`, pickled.
+        """
         return [cloudpickle.dumps(self.learner.carry(_copy(agent), task)) for agent in agents]
 
     def train_each(
