@@ -41,15 +41,32 @@ _WEIGHT_COPIES = 8  # With gradients and Adam's moments, before and after a call
 
 @Learner.register  # So that it can be an experiment's `learner`. Only a session can train it.
 class PPO(BaseLearner):
-    """PPO for a set of tasks.
+    """Proximal policy optimization (Schulman et al., 2017), the built-in deep learner.
+
+    An experiment with `kind = "ppo"` under `[agent]` builds this learner itself. Pass one as the
+    experiment's `learner` to give it a network of your own, or to set `batch_size`. It trains for
+    a number of steps, through `jaxcur.train` or a search, and has no methods to call directly.
 
     Args:
-      tasks: All tasks that an agent may meet.
-      settings: The keys of an experiment file's `[agent]` table.
-      network: Your own, with the `init` and `apply` of a Flax module.
-      batch_size: How many agents train side by side under `vmap`. By default 64 on an accelerator,
-        or one with 1,024 `envs` or more. On a CPU they are faster one after another.
+      tasks: All tasks that an agent may meet. They must have the same actions.
+      settings: The keys of an experiment file's `[agent]` table, such as `learning_rate`, `envs`
+        and `hidden`. See docs/reference/ppo.md.
+      network: A network in place of the built-in one, with the calls of a Flax module.
+        `init(key, observations)` returns weights. `apply(weights, observations)` takes float32
+        [batch, features], and returns [batch, actions] logits or means, and [batch] values.
+      batch_size: How many agents train side by side under `vmap`. On an accelerator the default is
+        64, or 1 with 1,024 `envs` or more. On a CPU, agents by default train one after another,
+        which is faster there.
+
+    Attributes:
+      settings: The checked settings.
+
+    Raises:
+      InputError: If a setting is invalid, the tasks do not fit one network, or `network` fails or
+        gives the wrong shapes.
     """
+
+    _names_for_users = ()
 
     kind, name = "ppo", "PPO"
     has_value_errors = is_vectorized = True

@@ -74,15 +74,35 @@ _DERIVED = (
 
 
 class Sarsa(EpisodeLearner):
-    """Sarsa(λ) for a set of tasks.
+    """The paper's learner: Sarsa(λ) with tile coding, for tasks with discrete actions.
+
+    An agent has one layer of tiles for each task that it remembers, and an action's value is the
+    sum over those layers. An experiment builds this learner from its `agent` and `transfer`. Pass
+    one as the experiment's `learner` to choose the engine or the device, or call its methods to
+    train without an experiment. It is a `Learner`.
 
     Args:
-      tasks: All tasks that an agent may meet.
-      settings: The keys of an experiment file's `[agent]` table.
-      transfer: "subset" or "layerwise".
-      engine: "direct" calls the step function even where "auto" would tabulate it.
-      vmapped: Whether to train under `vmap`. By default, on accelerators only.
+      tasks: All tasks that an agent may meet. They must have the same actions.
+      settings: The keys of an experiment file's `[agent]` table: `alpha`, `gamma`, `lambda`,
+        `epsilon`, `tilings` and `max_tiles`. See docs/reference/experiment-files.md.
+      transfer: Which layers an agent takes into its next task. "subset" is the paper's rule: all
+        layers if the task has all of their variables, and otherwise none. "layerwise" keeps each
+        layer whose variables the task has.
+      engine: "auto" tabulates a task's transitions where it can. "direct" always calls the
+        domain's step function.
+      vmapped: Whether agents train side by side under `vmap`, on a GPU if there is one. False
+        keeps to the CPU's loop. By default, `vmap` is used on accelerators only.
+
+    Attributes:
+      settings: The checked settings.
+      transfer: The transfer rule.
+      tilings: The tilings in each layer, from the settings or else from the first task's domain.
+
+    Raises:
+      InputError: If a setting is invalid, or the tasks' actions are continuous or differ.
     """
+
+    _names_for_users = ("start", "carry", "train", "remembered", "action_values")
 
     kind = "sarsa"
     _job_size: int | None = None  # If the user has set one.
@@ -235,6 +255,14 @@ class Sarsa(EpisodeLearner):
         return TRANSFERS[self.transfer](layers, task, self._variables)
 
     def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """Says which tasks of a curriculum still shape the agent that leaves it.
+
+        Args:
+          names: The names of a curriculum's tasks, in order.
+
+        Returns:
+          The names from the last task into which no layer was carried.
+        """
         layers: Layers = ()
         first = 0
         for index, name in enumerate(names):
@@ -282,9 +310,34 @@ class Sarsa(EpisodeLearner):
         return 4 * sum(slots) * actions + 8 * max(task.episodes or 0 for task in tasks)
 
     def start(self, task: Task, seeds: np.ndarray) -> SarsaAgents:
+        """Makes untrained agents, each with one layer of zero weights.
+
+        Args:
+          task: The first task of a curriculum.
+          seeds: uint32 [trials, 2]. Only the number of trials matters here.
+
+        Returns:
+          The agents of all trials. Each of their `weights` is [tiles, trials, actions].
+
+        Raises:
+          InputError: If the learner was not built with this task.
+        """
         return self.entering(None, [task], len(seeds))
 
     def carry(self, agents: SarsaAgents, task: Task) -> SarsaAgents:
+        """Transfers agents to their next task, by the rule that `transfer` names.
+
+        Args:
+          agents: The agents as `train` left them. They are not changed.
+          task: The task that they are about to enter.
+
+        Returns:
+          Agents with the layers that the rule keeps. Unless the task's own layer is among those,
+          it is added with zero weights.
+
+        Raises:
+          InputError: If the learner was not built with this task.
+        """
         return self.entering(agents, [task], len(agents.diverged))
 
     def entering(
@@ -408,7 +461,15 @@ class Sarsa(EpisodeLearner):
         return [self.layer(name) for name in agents.layers]
 
     def action_values(self, agents: SarsaAgents, task: Task) -> np.ndarray:
-        """Returns [states, trials, actions] for agents in a task whose states are listed."""
+        """Computes the agents' action values in every state of a task.
+
+        Args:
+          agents: Agents that have entered `task` through `start` or `carry`, trained or not.
+          task: A task whose states can be listed.
+
+        Returns:
+          [states, trials, actions], with the states in the order of `task.listing`.
+        """
         pairs = zip(agents.layers, agents.weights, strict=True)
         return np.sum([w[self.layer(name).active(task)].sum(1) for name, w in pairs], axis=0)
 
