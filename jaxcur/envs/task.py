@@ -69,7 +69,6 @@ class Task:
       vary: For a final task, the keys that vary in its target, as `Choice`, `Spread` or `Items`.
       make: Returns a domain from values for those keys, where jaxcur cannot tell how.
       place: For one of those easier variants, its position on each axis.
-      lists_ranges: Whether its ranges become listed variants, even for a learner that needs none.
     """
 
     name: str
@@ -84,7 +83,6 @@ class Task:
     vary: Mapping[str, Any] | None = None
     make: Callable[..., Any] | None = None
     place: tuple[int, ...] | None = None
-    lists_ranges: bool = False
 
     def __post_init__(self) -> None:
         with located(f"task {self.name!r}"):

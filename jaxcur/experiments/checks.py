@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 
 from jaxcur.envs.task import Task
-from jaxcur.errors import InputError, warn
+from jaxcur.errors import InputError, located, warn
+from jaxcur.experiments.goals import return_scale
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.learners.kinds import DEFAULT_KIND
 from jaxcur.tasks.target import reaches
+from jaxcur.teachers.scores import score_function
 from jaxcur.validation import Schema
 
 
@@ -38,6 +40,29 @@ def check_final(task: Task, metrics: MetricSettings) -> None:
         return
     if metrics.threshold is not None:
         _check_reachable(task, metrics.threshold, "the threshold", "lower it, or raise max_steps")
+
+
+def check_metrics(metrics: MetricSettings, tasks: Sequence[Task], finals: Sequence[Task]) -> None:
+    """Refuses settings under `[metrics]` that have no effect, or that contradict each other."""
+    with located("metrics"):
+        score_function(metrics.success)
+    if all(task.steps for task in tasks):
+        for key in sorted(metrics.model_fields_set & {"evaluate_every", "jumpstart_episodes"}):
+            raise InputError(
+                f"metrics: {key} counts episodes, and every task has steps; the steps between "
+                "evaluations are evaluate_steps"
+            )
+    if metrics.regret_floor is None and metrics.regret_target is None:
+        return
+    for final in finals:
+        floor, target = return_scale(final, metrics)
+        if floor > target and metrics.regret_floor is not None:
+            raise InputError(f"metrics: regret_floor, {floor:g}, is above the target, {target:g}")
+        if floor > target:
+            warn(
+                f"metrics: regret_target, {target:g}, is below the worst return, {floor:g}, so "
+                "regret has no scale"
+            )
 
 
 def _check_reachable(task: Task, level: float, what: str, advice: str) -> None:

@@ -32,7 +32,7 @@ def expanded(final: Task, *, takes_numbers: bool = False) -> TaskFamily:
     with located(f"task {final.name!r}"):
         axes = read_axes(final)
         variants = Variants(final, axes)
-        axes, passed = _arranged(variants, axes, takes_numbers and not final.lists_ranges)
+        axes, passed = _arranged(variants, axes, takes_numbers)
         family = Family({each.key: each.axis for each in axes})
         given = {each.key: each for each in axes}
         # An axis that a choice brings has no own value to leave unchanged.

@@ -8,7 +8,7 @@ import os
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -18,7 +18,7 @@ from jaxcur.envs.kinds import domain_named
 from jaxcur.envs.task import StepLimit, Task, TaskSettings
 from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, import_named, located, unknown
-from jaxcur.experiments.experiment import Experiment, check_fields
+from jaxcur.experiments.experiment import Experiment, Origin, check_fields
 from jaxcur.experiments.ids import document_for_id
 from jaxcur.experiments.names import BUNDLED, file_or_bundled
 from jaxcur.experiments.overrides import overridden
@@ -37,23 +37,26 @@ class _File(ExperimentSettings):
     tasks: Annotated[list[dict[str, Any]], Field(min_length=1)]
 
 
-class Origin(NamedTuple):
-    """What an experiment was loaded from. It is plain data, which a training folder keeps."""
-
-    name: str
-    document: dict[str, Any]  # As from an experiment file.
-    is_id: bool
-
-
 def load_experiment(
     source: str | os.PathLike[str], *, overrides: Mapping[str, Any] | None = None, **changes: Any
 ) -> Experiment:
-    """Loads a TOML file, a bundled experiment by its name, or an environment by its id.
+    """Loads an experiment from a TOML file, by a bundled name, or from an environment's id.
 
     Args:
-      overrides: Single keys of the file, by names such as "agent.hidden".
-      changes: Other values for fields. A dictionary for `agent`, `metrics` or `space` keeps the
-        keys of that table that it does not name.
+      source: The path of an experiment file, the name of a bundled experiment such as
+        "gridworld-12", or an environment's id such as "MiniGrid-DoorKey-8x8-v0". An id becomes an
+        experiment in which PPO trains in that environment.
+      overrides: Single keys to change in the file before its tasks are made, by dotted names such
+        as "agent.hidden". A name that is no top-level key belongs to the final task.
+      **changes: Other values for arguments of `Experiment`, such as `trials=3`. A dictionary for
+        `agent`, `metrics` or `space` keeps the keys of that table that it does not name.
+
+    Returns:
+      The experiment, with all its tasks made and checked.
+
+    Raises:
+      InputError: If `source` names nothing, the file is no valid TOML, a key is unknown or wrong,
+        or an environment's package is not installed. The message names the file and the key.
     """
     if document := document_for_id(source):
         return from_origin(Origin(document["final"], document, True), overrides, **changes)
@@ -63,14 +66,16 @@ def load_experiment(
 
 
 def from_origin(origin: Origin, overrides: Mapping[str, Any] | None, **changes: Any) -> Experiment:
+    """Makes the experiment of a file's contents. The rest is as in `load_experiment`."""
     document = overridden(origin.document, overrides or {}, _File.model_fields)
     file = validated(_File, copy.deepcopy(document))
     limits.enforce(len(file.tasks), limits.TASKS, "tasks", "use fewer")
     factory = _factory(file.domain)
-    total, finals = changes.get("total_steps") or file.total_steps, file.final
+    total_steps = changes.get("total_steps") or file.total_steps
     for row in file.tasks:
-        is_open = row.get("name") in finals and not row.keys() & {"steps", "episodes"}
-        row.update({"steps": total} if total and is_open else {})
+        has_length = "steps" in row or "episodes" in row
+        if total_steps and row.get("name") in file.final and not has_length:
+            row["steps"] = total_steps
     tasks = [_task(row, i, factory, file.max_steps) for i, row in enumerate(file.tasks, 1)]
     settings = {key: getattr(file, key) for key in ExperimentSettings.model_fields}
     settings |= {"tasks": tasks, "name": origin.name}
@@ -83,11 +88,8 @@ def from_origin(origin: Origin, overrides: Mapping[str, Any] | None, **changes: 
         from jaxcur.experiments.minigrid_defaults import with_level_defaults
 
         settings = with_level_defaults(settings)
-    experiment = Experiment(**settings | changes)
-    vars(experiment).update(
-        origin=None if "tasks" in changes else origin._replace(document=document)
-    )
-    return experiment
+    loaded_from = None if "tasks" in changes else origin._replace(document=document)
+    return Experiment(**settings | changes, loaded_from=loaded_from)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from jaxcur import limits
 from jaxcur.errors import clean_name, keyword
-from jaxcur.learners.kinds import DEFAULT_KIND
+from jaxcur.learners.kinds import DEFAULT_KIND, agent_settings
 from jaxcur.learners.sarsa.transfer import TRANSFERS
-from jaxcur.validation import Count, Natural, Number, Schema
+from jaxcur.validation import Count, Natural, Number, Schema, validated
 
 Transfer = Annotated[str, AfterValidator(lambda text: keyword("transfer rule", text, TRANSFERS))]
 _Names = Annotated[
@@ -53,8 +53,19 @@ class ExperimentSettings(Schema):
     metrics: MetricSettings = MetricSettings()
     space: SpaceSettings = SpaceSettings()
 
+    @property
+    def final_as_given(self) -> str | tuple[str, ...]:
+        """The final task's name, or a tuple if there are several."""
+        return self.final if len(self.final) > 1 else self.final[0]
+
 
 TABLES = ("agent", "metrics", "space")
+
+
+def parsed_settings(values: Mapping[str, object]) -> ExperimentSettings:
+    """Checks an experiment's settings, and turns each table into an object with attributes."""
+    settings = validated(ExperimentSettings, values)
+    return settings.model_copy(update={"agent": agent_settings(settings.agent)})
 
 
 def merged(table: Schema, given: Mapping[str, object]) -> dict[str, object]:

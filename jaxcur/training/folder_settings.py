@@ -9,9 +9,10 @@ from typing import Any
 from jaxcur.envs.task import Task
 from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, located
-from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.experiment import Experiment, Origin
+from jaxcur.experiments.family_builder import expanded
 from jaxcur.experiments.identity import digest_by_name, identity
-from jaxcur.experiments.loading import Origin
+from jaxcur.experiments.task_family import TaskFamily
 from jaxcur.experiments.task_files import OUTPUT, file_digests
 from jaxcur.files import read_bytes, write_text
 from jaxcur.learners.interface import (
@@ -164,15 +165,21 @@ def _axes(listing: Listing) -> object:
     return axes, listing.family.features(), [each.factor for each in listing.parameters]
 
 
+class _ExperimentOnAGrid(Experiment):
+    """An experiment whose ranges become listed variants, even though PPO needs none."""
+
+    def _family_of(self, final: Task, is_ppo: bool) -> TaskFamily:
+        return expanded(final, takes_numbers=False)
+
+
 def _with_its_ranges(experiment: Experiment, found: FolderInfo) -> Experiment:
     """A folder whose ranges were trained on as a grid of tasks goes on with that grid."""
-    final = experiment.family.final
-    if experiment.family.is_listed or final.vary or "the axes" in found.digests:
+    family = experiment.family
+    if family.is_listed or family.final.vary or "the axes" in found.digests:
         return experiment
-    listed = dataclasses.replace(final, lists_ranges=True)
-    other = experiment.replace(tasks=[listed if t is final else t for t in experiment.tasks])
-    vars(other).update(origin=experiment.origin)
-    return other
+    names = [field.name for field in dataclasses.fields(experiment) if field.init]
+    settings = {name: getattr(experiment, name) for name in names}
+    return _ExperimentOnAGrid(**settings, loaded_from=experiment.origin)
 
 
 def _read(about: Path, asked: FolderInfo) -> FolderInfo:

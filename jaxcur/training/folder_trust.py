@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from jaxcur.errors import InputError, located
-from jaxcur.experiments.loading import Origin
+from jaxcur.experiments.experiment import Origin
 from jaxcur.files import read_bytes
 from jaxcur.storage.libraries import is_installed
 from jaxcur.storage.signatures import is_trusted, remember_trust

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import jaxcur
-from jaxcur.experiments.loading import Origin
+from jaxcur.experiments.experiment import Origin
 from jaxcur.training.folder_trust import hide_untrusted_modules, origin_to_play, trust_origin
 from tests.training.test_train import ladder
 

@@ -36,7 +36,7 @@ DEFAULTS: Mapping[str, Mapping[str, Any]] = {
         **{"evaluation_episodes": 1, "threshold": None, "regret_target": None},
         **{"regret_floor": None, "success": None},
     },
-    "Task": {"easier": None, "make": None, "place": None, "vary": None, "lists_ranges": False},
+    "Task": {"easier": None, "make": None, "place": None, "vary": None},
 }
 # These came after their class was first in a key.
 _ADDED = {
@@ -47,7 +47,7 @@ _ADDED = {
     ),
     "Sb3Settings": ("deterministic", "noise_type", "noise_std"),
     "MetricSettings": ("success",),
-    "Task": ("easier", "make", "place", "vary", "lists_ranges"),
+    "Task": ("easier", "make", "place", "vary"),
 }
 # What a training folder from before these settings goes on with. Its digests know nothing of them.
 LATER_PPO_SETTINGS = {
