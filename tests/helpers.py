@@ -9,7 +9,7 @@ import pytest
 
 import jaxcur
 from jaxcur.parallel import jax_settings
-from jaxcur.search.execution.keys import LastingKeys
+from jaxcur.search.execution.keys import lasting_keys
 from jaxcur.search.experiment import SearchExperiment, for_search
 from jaxcur.search.stage import Run
 
@@ -64,7 +64,7 @@ def agents_after(experiment, *names, trials=1):
 
 
 def experiment_key(experiment):
-    return LastingKeys(for_search(experiment), jax_settings.current()).experiment
+    return lasting_keys(for_search(experiment), jax_settings.current()).experiment
 
 
 def assert_identical(first, second):

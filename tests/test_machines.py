@@ -6,7 +6,7 @@ import pytest
 
 import jaxcur
 from jaxcur import memory, progress_bars
-from jaxcur.search.execution.keys import LastingKeys
+from jaxcur.search.execution.keys import lasting_keys
 from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.studies import estimate
 from jaxcur.xla.batched import Batched
@@ -104,7 +104,7 @@ def test_workers_for_an_environment_in_python_stay_off_any_gpu(monkeypatch):
 
 def test_a_key_names_the_back_end_where_it_is_used():
     def differs(experiment):
-        return len({LastingKeys(experiment, {}, each).experiment for each in ("cpu", "gpu")}) == 2
+        return len({lasting_keys(experiment, {}, each).experiment for each in ("cpu", "gpu")}) == 2
 
     in_python = jaxcur.Task("t", jaxcur.Gymnasium.create("CartPole-v1"), steps=1024)
     assert differs(small()) and differs(small(total_steps=1000))

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -262,21 +261,6 @@ class Experiment:
         if self.learner:
             return "custom"
         return self.transfer if self.agent.kind == DEFAULT_KIND else self.agent.kind
-
-    def dependencies(self, task: Task) -> list[object]:
-        """Returns what training or evaluation in this task depends on, whatever its length."""
-        libraries = tuple(map(importlib.import_module, task.traits.libraries))
-        return [
-            self.base_learner.dependencies(task),
-            task.name.encode(),
-            task.domain,
-            # Keys have two places for libraries: one for several, and one for a single one.
-            libraries if len(libraries) > 1 else None,
-            libraries[0] if len(libraries) == 1 else None,
-            task.max_steps,
-            task.variables,
-            None if type(task) is Task else task,  # A subclass may have fields of its own.
-        ]
 
     @functools.cached_property
     def goals_by_final(self) -> dict[str, Goals]:

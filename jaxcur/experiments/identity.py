@@ -8,11 +8,8 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.storage.fingerprint import Fingerprinter
 from jaxcur.storage.migrations.defaults import without_defaults
-from jaxcur.storage.names import KEY_FIELDS, stored_name
+from jaxcur.storage.names import FIELDS_AS_GIVEN, stored_name
 from jaxcur.validation import Schema
-
-# A MiniGrid task counts by its keys, and not by the levels that a version of the library draws.
-FIELDS_AS_GIVEN = {**KEY_FIELDS, "MiniGrid": ["env", "arguments", "simplifications", "levels"]}
 
 
 class _ByName(Fingerprinter):
@@ -21,7 +18,7 @@ class _ByName(Fingerprinter):
     def digest(self, value: object) -> bytes:
         return super().digest(value.encode() if type(value) is str else value)
 
-    def _parts(self, value: Any) -> list[object]:
+    def parts(self, value: Any) -> list[object]:
         if isinstance(value, type | types.FunctionType | types.ModuleType):
             stored = isinstance(value, type) and stored_name(value)
             return [stored or getattr(value, "__qualname__", value.__name__)]
@@ -30,7 +27,7 @@ class _ByName(Fingerprinter):
         if isinstance(value, dict):
             return ["dict", *sorted(map(self.digest, value.items()))]
         is_adapter = isinstance(value, BaseLearner) and hasattr(value, "learner")
-        return [value.learner] if is_adapter else super()._parts(value)
+        return [value.learner] if is_adapter else super().parts(value)
 
 
 def identity(experiment: Experiment, *, with_lengths: bool = True) -> dict[str, str]:

@@ -9,17 +9,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.identity import FIELDS_AS_GIVEN, identity
+from jaxcur.experiments.identity import identity
 from jaxcur.storage.ask_tell_state import FILE_PART
 from jaxcur.storage.file_digests import MODEL_SUFFIXES, content_digest, files_in, included_files
-from jaxcur.storage.fingerprint import Fingerprinter
 from jaxcur.storage.libraries import is_installed, is_users
+from jaxcur.storage.names import FIELDS_AS_GIVEN
+from jaxcur.storage.walker import survey
 
 FileDigests = dict[str, str]  # By the name that the task gives each file.
 OUTPUT = ""  # In place of the digest of a file that the environment writes, such as its log.
@@ -54,22 +54,21 @@ def input_digests(files: FileDigests) -> list[str]:
     return [digest for digest in files.values() if digest != OUTPUT]
 
 
-class _NamesInCode(Fingerprinter):
-    """Collects the names of files in all that a value reaches: code, globals and registrations."""
+def _names_in_code(domain: object) -> tuple[set[str], set[Path]]:
+    """Looks through all that a domain reaches: code, globals and registrations.
 
-    def __init__(self) -> None:
-        super().__init__(FIELDS_AS_GIVEN)
-        self.names: set[str] = set()
-        self.code_folders: set[Path] = set()  # Code often names a file that lies beside it.
-
-    def digest(self, value: object) -> bytes:
-        if isinstance(value, np.ndarray | jax.Array):
-            return b""
-        if isinstance(value, str | os.PathLike) and _FILE_NAME.fullmatch(str(value)):
-            self.names.add(str(value))
-        if isinstance(value, types.FunctionType) and is_users(value.__globals__.get("__name__")):
-            self.code_folders.add(Path(value.__globals__.get("__file__") or "").parent)
-        return super().digest(value)
+    Returns:
+      Each text that looks like a file's name, and the folders of the user's code. Code often names
+      a file that lies beside it.
+    """
+    kinds = (str, os.PathLike, types.FunctionType)
+    names, code_folders = set(), set()
+    for value in survey(domain, kinds, fields=FIELDS_AS_GIVEN, skipped=(np.ndarray,)).found:
+        if not isinstance(value, types.FunctionType):
+            names.add(str(value))
+        elif is_users(value.__globals__.get("__name__")):
+            code_folders.add(Path(value.__globals__.get("__file__") or "").parent)
+    return set(filter(_FILE_NAME.fullmatch, names)), code_folders
 
 
 def _named_paths(task: Task) -> tuple[dict[str, Path], frozenset[str]]:
@@ -82,18 +81,17 @@ def _named_paths(task: Task) -> tuple[dict[str, Path], frozenset[str]]:
         return {}, frozenset()
     if isinstance(domain, BuiltInDomain) and not task.traits.libraries:
         return {}, frozenset()
-    walker = _NamesInCode()
-    walker.digest(domain)
+    names, code_folders = _names_in_code(domain)
     paths = dict(_paths_in_keys("", _keys_of(domain)))
-    for name in sorted(walker.names - paths.keys()):
-        places = (folder / os.path.expanduser(name) for folder in (Path(), *walker.code_folders))
+    for name in sorted(names - paths.keys()):
+        places = (folder / os.path.expanduser(name) for folder in (Path(), *code_folders))
         if found := sorted(filter(os.path.isfile, places)):
             paths[name] = found[0]
     if not (task.traits.uses_mujoco and task.traits.make_env):
         return paths, frozenset()
     # A library's own model counts by the library's version, unless the user's code picks it.
-    models = (name for name in walker.names if name.lower().endswith(MODEL_SUFFIXES))
-    return paths, frozenset([*models, *map(str, walker.code_folders)])
+    models = (name for name in names if name.lower().endswith(MODEL_SUFFIXES))
+    return paths, frozenset([*models, *map(str, code_folders)])
 
 
 def _keys_of(domain: Any) -> Mapping[str, Any]:

@@ -64,18 +64,6 @@ class BaseLearner(metaclass=_ListsNamesForUsers):
         """Returns how many episodes one evaluation of a session has by default."""
         return 10
 
-    def dependencies(self, task: Task) -> object:
-        """Returns the part of the learner that a run in this task depends on, for the run's key."""
-        return self
-
-    def users_code(self) -> object:
-        """Returns what the user has written of it."""
-        return getattr(self, "learner", None) or (type(self), own_network_of(self))
-
-    def agent_layout(self, task: Task) -> object:
-        """Returns what else must be equal for a stored agent from this task to be read."""
-        return None
-
 
 @runtime_checkable
 class SavesPolicies(Protocol):

@@ -169,7 +169,8 @@ class WrappedLearner(BaseLearner):
     def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return self._learner.remembered(names)
 
-    def dependencies(self, task: Task) -> object:
+    def key_parts(self, task: Task) -> object:
+        """Returns what a stored result in this task depends on."""
         return self._learner
 
     @property

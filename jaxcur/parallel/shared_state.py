@@ -12,58 +12,35 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from jaxcur.storage.fingerprint import Fingerprinter
+from jaxcur.storage.fingerprint import digest_of_data
 from jaxcur.storage.libraries import is_users
-
-_CODE = types.FunctionType, type, types.ModuleType
-
-
-class _Finder(Fingerprinter):
-    """Collects the objects of some kinds that it meets, in a repeatable order."""
-
-    def __init__(self, kinds: tuple[type, ...]) -> None:
-        super().__init__()
-        self._kinds, self.found = kinds, dict[int, Any]()
-
-    def digest(self, value: object) -> bytes:
-        if isinstance(value, self._kinds):
-            self.found[id(value)] = value
-        return super().digest(value)
-
-
-class _DataFingerprinter(Fingerprinter):
-    """Leaves out code, which takes long to read and does not change."""
-
-    def digest(self, value: object) -> bytes:
-        return b"code" if isinstance(value, _CODE) else super().digest(value)
+from jaxcur.storage.walker import survey
 
 
 def reachable(roots: object, kinds: tuple[type, ...]) -> list[Any]:
     """Returns the objects of these `kinds` that are in `roots`, or that their code can read."""
-    finder = _Finder(kinds)
-    finder.digest(roots)
-    return list(finder.found.values())
+    return survey(roots, kinds).found
 
 
 class SharedState:
-    """All data in `roots`, and all that their code can read, from the moment that this is made."""
+    """Notices any later change to the data in `roots`, or to data that their code can read."""
 
     def __init__(self, roots: object) -> None:
-        finder = _Finder((types.FunctionType, type, io.IOBase, logging.Logger))
-        finder.digest(roots)
-        found = list(finder.found.values())
-        self._roots, self._places = roots, list(finder.reached)
+        surveyed = survey(roots, (types.FunctionType, type, io.IOBase, logging.Logger))
+        found = surveyed.found
+        self._roots = roots
+        self._places = list(surveyed.reached)
         self._functions = [
             each
             for each in found
             if isinstance(each, types.FunctionType) and is_users(each.__globals__.get("__name__"))
         ]
         self._classes = [x for x in found if isinstance(x, type) and is_users(x.__module__)]
-        self._hides_writes = bool(finder.doubts) or any(map(_is_output, found))
+        self._hides_writes = bool(surveyed.doubts) or any(map(_is_output, found))
         self._first = self._digest()
 
     def may_have_changed(self) -> bool:
-        """Is always true where a change could not be seen, as in an open file or a queue."""
+        """Whether the data has changed, or includes something like an open file that hides it."""
         return self._hides_writes or self._digest() != self._first
 
     def _digest(self) -> bytes:
@@ -73,7 +50,7 @@ class SharedState:
             [list(_function_data(function)) for function in self._functions],
             [_class_data(kind) for kind in self._classes],
         ]
-        return _DataFingerprinter().digest(data)
+        return digest_of_data(data)
 
 
 def _global(module: str, name: str) -> object:

@@ -21,10 +21,14 @@ from jaxcur.errors import InputError, TrainingError
 from jaxcur.parallel import jax_settings
 from jaxcur.parallel.processes import SHARED_GPU
 from jaxcur.storage import registries
-from jaxcur.storage.fingerprint import CodeFingerprinter, Fingerprinter, Place
+from jaxcur.storage.fingerprint import digest_of_code
+from jaxcur.storage.keys import task_inputs
+from jaxcur.storage.walker import Place, survey
 
 
 class WorkerContext(NamedTuple):
+    """A pickled value, and the state of the driver's process that the value's code reads."""
+
     experiment: bytes
     settings: jax_settings.Settings
     environment: Mapping[str, str]
@@ -35,7 +39,8 @@ class WorkerContext(NamedTuple):
 
 
 def pack(experiment: Any, settings: jax_settings.Settings) -> bytes:
-    dependencies = list(map(experiment.dependencies, experiment.tasks))
+    """Returns what `receive` takes: the experiment, with the state that its code reads."""
+    dependencies = [task_inputs(experiment.base_learner, task) for task in experiment.tasks]
     try:
         return pack_value(experiment, dependencies, settings)
     except (TypeError, pickle.PicklingError) as error:
@@ -46,18 +51,18 @@ def pack(experiment: Any, settings: jax_settings.Settings) -> bytes:
 
 def pack_value(value: object, dependencies: object, settings: jax_settings.Settings) -> bytes:
     """Returns what `receive` takes: the value, with the state that its `dependencies` read."""
-    pickled, walker = _dumps(value), Fingerprinter()
-    walker.digest(dependencies)
-    reached = {place: each for place, each in walker.reached.items() if _is_imported(place)}
+    pickled = _dumps(value)
+    surveyed = survey(dependencies)
+    reached = {place: each for place, each in surveyed.reached.items() if _is_imported(place)}
     code = {place: each for place, each in reached.items() if _is_code(each)}
     context = WorkerContext(
         experiment=pickled,
         settings=settings,
-        environment=walker.environment,
+        environment=surveyed.environment,
         registered=_picklable(registries.registered()),
         flags=_picklable(registries.flag_values(flags.FLAGS)),
         data=_picklable({p: v for p, v in reached.items() if p not in code}),
-        code={p: _code_digest(v) for p, v in code.items() if _has_plain_bytecode(p[0])},
+        code={p: digest_of_code(v) for p, v in code.items() if _has_plain_bytecode(p[0])},
     )
     return pickle.dumps(context)
 
@@ -66,7 +71,7 @@ _lock = threading.Lock()  # A Dask worker may have several threads.
 
 
 def receive(packed: bytes) -> tuple[Any, jax_settings.Settings]:
-    """Runs in the worker."""
+    """In a worker, sets up the driver's state and returns the packed value and JAX's settings."""
     with _lock:
         _apply(packed)
         return _unpack(packed)
@@ -85,7 +90,7 @@ def _apply(packed: bytes) -> None:
     os.environ.update(SHARED_GPU | dict(os.environ) | dict(context.environment))
     jax_settings.set_for_process(context.settings)
     for place, digest in context.code.items():
-        if _code_digest(_look_up(place)) != digest:
+        if digest_of_code(_look_up(place)) != digest:
             raise TrainingError(
                 f"a worker has other code for {'.'.join(place)} than this process. If its file "
                 "has changed, reload it here, and restart a Dask cluster; or use workers=1"
@@ -149,7 +154,3 @@ def _owner(place: Place) -> object:
 
 def _look_up(place: Place) -> object:
     return getattr(_owner(place), "__dict__", {}).get(place[1].rpartition(".")[2])
-
-
-def _code_digest(value: object) -> bytes:
-    return CodeFingerprinter({}).digest(value)

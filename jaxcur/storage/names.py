@@ -19,6 +19,7 @@ CLASSES = {
     "MiniGrid": "envs.minigrid.domain:MiniGrid",
     "Level": "envs.minigrid.rules:Level",
     "Levels": "envs.minigrid.rules:Levels",
+    "Sarsa": "learners.sarsa.learner:Sarsa",
     "SarsaSettings": "learners.sarsa.settings:SarsaSettings",
     "SarsaAgents": "learners.sarsa.engine:SarsaAgents",
     "PpoSettings": "learners.ppo.settings:PpoSettings",
@@ -46,6 +47,9 @@ KEY_FIELDS = {
     "Gymnasium": ["env", "arguments", "wrappers"],
     "MiniGrid": ["training", "unseen"],
 }
+# The same for training folders and `AskTell`, whose files have to outlive an upgrade.
+# A MiniGrid task counts by its keys, and not by the levels that a version of the library draws.
+FIELDS_AS_GIVEN = {**KEY_FIELDS, "MiniGrid": ["env", "arguments", "simplifications", "levels"]}
 
 
 def stored_name(kind: type) -> str:

@@ -21,10 +21,13 @@ def _gymnax() -> Mapping[str, Any]:
     return getattr(sys.modules.get("gymnax.registration"), "_registry", {})
 
 
-def entries_by_library(name: str) -> dict[str, list[object]]:
-    """Returns what each library that has been imported has registered under this id."""
+def entries_by_library(name: str, *, with_gymnax: bool = True) -> dict[str, list[object]]:
+    """Returns what each library that has been imported has registered under this id.
+
+    Unless `with_gymnax` is true, the environments that come with gymnax are left out.
+    """
     found: dict[str, list[object]] = {}
-    if name in _gymnax():
+    if name in _gymnax() and (with_gymnax or not _from_gymnax(name)):
         found["gymnax"] = [_gymnax()[name]]
     if spec := _gymnasium().get(name):
         entry = [spec.entry_point, spec.kwargs, spec.max_episode_steps, spec.additional_wrappers]

@@ -18,6 +18,7 @@ from jaxcur.files import read_bytes, write_text
 from jaxcur.learners.interface import (
     HasNetwork,
 )
+from jaxcur.storage.fingerprint import code_digests
 from jaxcur.storage.migrations.defaults import LATER_PPO_SETTINGS
 from jaxcur.storage.training_folder import ABOUT, FolderInfo
 from jaxcur.tasks.axes import Axis, Discrete
@@ -32,7 +33,7 @@ from jaxcur.training.folder import (
     first_few,
 )
 from jaxcur.training.folder_agents import AGENT_FILES, has_trained
-from jaxcur.training.folder_code import check_code, code_digests, code_parts
+from jaxcur.training.folder_code import check_code, code_parts
 from jaxcur.training.folder_trust import trust_origin
 from jaxcur.training.resolved_settings import resolved_settings, with_settings
 from jaxcur.training.settings import LoopSettings, budget_of

@@ -258,7 +258,7 @@ def test_a_new_setting_changes_the_key_only_when_it_is_used():
     keys = [experiment_key(experiment("PPO", {"deterministic": d})) for d in (None, True)]
     assert experiment_key(experiment("PPO")) == keys[0] != keys[1]
     setup = experiment("PPO")
-    assert "deterministic" not in setup.active_learner.dependencies(setup.tasks[0])[0]
+    assert "deterministic" not in setup.active_learner.key_parts(setup.tasks[0])[0]
 
 
 @pytest.mark.parametrize(

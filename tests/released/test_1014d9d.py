@@ -13,7 +13,7 @@ import jaxcur
 from jaxcur.search.algorithms.names import ALGORITHMS
 from jaxcur.search.algorithms.trials import Request
 from jaxcur.search.execution.agent_cache import AgentCache
-from jaxcur.search.execution.keys import Keys
+from jaxcur.search.execution.keys import TemporaryKeys
 from jaxcur.search.execution.runs import train_runs
 from jaxcur.search.experiment import for_search
 from tests.helpers import run_of
@@ -43,7 +43,7 @@ def test_stored_agents_go_on_to_the_next_stage(agent):
     with zipfile.ZipFile(HERE / "agents-2.zip") as archive:
         store = mock.Mock(get=mock.Mock(return_value=archive.read(agent["kind"])))
     source = run_of(experiment, "near+middle")
-    stored = AgentCache(store, Keys()).get(source)
+    stored = AgentCache(store, TemporaryKeys()).get(source)
     final = run_of(experiment, "near+middle", "far")
     (finished,) = train_runs(experiment, [final], [stored], experiment.plan("far"))
     (anew,) = jaxcur.Evaluator(experiment).evaluate([["near+middle"]])

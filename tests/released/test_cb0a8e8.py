@@ -11,7 +11,7 @@ import pytest
 
 import jaxcur
 from jaxcur.search.execution.agent_cache import AgentCache
-from jaxcur.search.execution.keys import Keys, LastingKeys
+from jaxcur.search.execution.keys import TemporaryKeys, lasting_keys
 from jaxcur.search.execution.runs import train_runs
 from jaxcur.search.experiment import for_search
 from jaxcur.storage.names import CLASSES, stored_class, stored_name
@@ -185,8 +185,8 @@ def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
         assert experiment_key(as_released(experiments.SEARCHES[name]())) != expected["experiment"]
         monkeypatch.setattr("jaxcur.learners.ppo.learner.fitted_scale", lambda tasks: None)
     experiment = for_search(as_released(experiments.SEARCHES[name]()))
-    keys, stages = LastingKeys(experiment, {}), run_of(experiment, *expected.pop("stages")).stages
-    found = keys.experiment, keys.run(stages).hex(), keys.agents(stages[:1]).hex()
+    keys, stages = lasting_keys(experiment, {}), run_of(experiment, *expected.pop("stages")).stages
+    found = keys.experiment, keys.key_of(stages).hex(), keys.key_of_agents(stages[:1]).hex()
     assert found == tuple(expected.values())
 
 
@@ -196,7 +196,7 @@ def test_stored_agents_go_on_in_the_next_stage(name):
     needs_extras(name)
     experiment = for_search(as_released(experiments.WITH_AGENTS[name]()))
     store = mock.Mock(get=mock.Mock(return_value=members("agents-cb0a8e8.zip")[name]))
-    stored = AgentCache(store, Keys()).get(run_of(experiment, "a"))
+    stored = AgentCache(store, TemporaryKeys()).get(run_of(experiment, "a"))
     assert stored.history.steps.tolist() == [256]
     run, plan = run_of(experiment, "a", "z"), experiment.plan("z")
     (finished,) = train_runs(experiment, [run], [stored], plan)

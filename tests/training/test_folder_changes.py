@@ -10,9 +10,8 @@ import pytest
 from absl import flags
 
 import jaxcur
-from jaxcur.experiments.identity import FIELDS_AS_GIVEN
 from jaxcur.experiments.task_files import OUTPUT, file_digests
-from jaxcur.search.execution.keys import LastingKeys
+from jaxcur.search.execution.keys import lasting_keys
 from jaxcur.search.experiment import for_search
 from jaxcur.storage.file_digests import included_files
 from jaxcur.storage.fingerprint import FingerprinterWithoutVersions
@@ -127,7 +126,7 @@ def test_an_edit_to_a_named_file_is_another_task(keys, file, named, write_module
     experiment = experiment_of(module.Env, **keys) if keys else experiment_of(module.beside)
 
     def key_in_a_store():
-        return LastingKeys(for_search(experiment), {}).experiment
+        return lasting_keys(for_search(experiment), {}).experiment
 
     begin(experiment)
     before = key_in_a_store()
@@ -221,7 +220,7 @@ def test_a_folder_of_format_2_goes_on_after_gymnax_is_imported_and_still_sees_an
     part = [jaxcur.Gymnasium.create("Pendulum-v1")]
     with monkeypatch.context() as patch:
         patch.delitem(sys.modules, "gymnax.registration")
-        recorded = FingerprinterWithoutVersions(FIELDS_AS_GIVEN).summary(part) | {"format": 2}
+        recorded = FingerprinterWithoutVersions().summary(part) | {"format": 2}
     check_code("it", part, recorded, code_digests(part))
     monkeypatch.setattr(gymnasium.registry["Pendulum-v1"], "kwargs", {"g": 1.0})
     with pytest.raises(jaxcur.InputError, match="the code of it has changed"):

@@ -64,7 +64,8 @@ class JaxLearner(Adapter):
     def job_size(self) -> int:
         return 8 * self._batch_size  # A job spans several tasks.
 
-    def dependencies(self, task: Task) -> object:
+    def key_parts(self, task: Task) -> object:
+        """Returns what a stored result in this task depends on."""
         return self, jax, jaxlib
 
     def start(self, task: Task, seeds: np.ndarray) -> list[Agent]:

@@ -60,7 +60,8 @@ class PythonLearner(Adapter):
         # Live agents take memory, so each run has a session of its own.
         return dataclasses.replace(super().resources, batches_runs=False)
 
-    def dependencies(self, task: Task) -> object:
+    def key_parts(self, task: Task) -> object:
+        """Returns what a stored result in this task depends on."""
         return self, np
 
     def start(self, task: Task, seeds: np.ndarray) -> list[bytes]:

@@ -30,7 +30,7 @@ from jaxcur.learners.resources import Resources
 from jaxcur.learners.session import Session, SessionStart
 from jaxcur.memory import Needs
 from jaxcur.storage.archive import Archive
-from jaxcur.storage.migrations.defaults import without_additions
+from jaxcur.storage.migrations.defaults import ppo_settings_in_key
 from jaxcur.validation import Count, checked, validated
 from jaxcur.xla.device import current_device, is_accelerator
 
@@ -192,16 +192,14 @@ class PPO(BaseLearner):
         other.rollout_steps = settings.rollout_steps
         return other
 
-    def dependencies(self, task: Task) -> object:
+    def key_parts(self, task: Task) -> object:
+        """Returns what a stored result in this task depends on."""
         own = None if type(self) is PPO else self
         defaults = self.algorithm.reward_scale, self._width, self._layout
         others: list[object] = [self.bounds] if self.bounds else []
-        resolved = self.resolved_settings()
-        later = ("normalize_observations", "normalize_rewards", "memory_bias")
-        unless_off = {name: resolved[name] or None for name in later}
-        unless_off["sees_task"] = None  # Only `train` shows an agent its task.
-        settings = without_additions(PpoSettings, dict(self.settings) | unless_off)
-        others += ["masks"] * self.algorithm.masked
+        settings = ppo_settings_in_key(self.settings, self.resolved_settings())
+        if self.algorithm.masked:
+            others.append("masks")
         if self._action_scale:
             others.append(tuple(self._action_scale))
         return settings, self._network, defaults, own, jax, jaxlib, optax, *others

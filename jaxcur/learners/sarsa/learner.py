@@ -120,7 +120,7 @@ class Sarsa(EpisodeLearner):
             self.settings = validated(SarsaSettings, settings or {})
         self.transfer = keyword("transfer rule", transfer, TRANSFERS)
         self._direct = keyword("engine", engine, ["auto", "direct"]) == "direct"
-        self._lockstep = vmapped  # The stored keys of a subclass hold this name.
+        self._wants_vmap = vmapped
         self._bind(tasks)
 
     def _bind(self, tasks: Sequence[Task]) -> None:
@@ -174,15 +174,17 @@ class Sarsa(EpisodeLearner):
             return False
         return own.domain is task.domain or same_domain(own.domain, task.domain)
 
-    def dependencies(self, task: Task) -> object:
+    def key_parts(self, task: Task) -> object:
+        """Returns what a stored result in this task depends on."""
         if type(self) is not Sarsa:
             return self
         settings = without_defaults(self.settings) | {"tilings": self.tilings}
         # Other tasks matter only where their states make this one's tiles too many to list.
         hashed = self.layer(task.name).hashed
-        return sorted(settings.items()), self.transfer, self._direct, bool(self._lockstep), hashed
+        return sorted(settings.items()), self.transfer, self._direct, bool(self._wants_vmap), hashed
 
     def agent_layout(self, task: Task) -> object:
+        """Returns how the weights are arranged, which has to match to read a stored agent."""
         return self.layer(task.name).layout
 
     @property
@@ -190,7 +192,7 @@ class Sarsa(EpisodeLearner):
         holds_gil = self.holds_gil
         return Resources(
             holds_gil=holds_gil,
-            uses_accelerator=not holds_gil and self._lockstep is not False,
+            uses_accelerator=not holds_gil and self._wants_vmap is not False,
             jobs_for_a_card=CALLS_AT_ONCE,
             batches_runs=False,
             runs_side_by_side=lambda: VMAPPED_RUNS if self._vmapped else 1,
@@ -210,7 +212,7 @@ class Sarsa(EpisodeLearner):
         return {"under [agent], lower tilings or max_tiles": size}
 
     def _agents_worth_a_card(self, plan: Plan | WholeStage) -> int:
-        if self._lockstep:
+        if self._wants_vmap:
             return 1
         if isinstance(plan, WholeStage) and self._is_in_state_space(plan.task):
             return _WORTH_A_CARD_IN_STATE_SPACE
@@ -219,7 +221,7 @@ class Sarsa(EpisodeLearner):
     @property
     def _vmapped(self) -> bool:
         return (
-            is_accelerator() if self._lockstep is None else self._lockstep
+            is_accelerator() if self._wants_vmap is None else self._wants_vmap
         ) and not self.holds_gil
 
     def _job_size_for(self, plan: Plan | WholeStage) -> int:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -24,6 +24,9 @@ from jaxcur.learners.session import Session, SessionStart
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.migrations.defaults import without_additions
 from jaxcur.validation import validated
+
+if TYPE_CHECKING:
+    from jaxcur.learners.sb3.model import Model
 
 _NO_SEED = np.zeros(2, np.uint32)
 _WEIGHT_COPIES = 8  # Of two networks or more, each with gradients and Adam's moments.
@@ -54,21 +57,21 @@ class StableBaselines(BaseLearner):
             memory.how_many_fit(self._memory_needs(tasks[:1], 1), "one agent")
             self._try_a_model(tasks)
 
-    def _try_a_model(self, tasks: Sequence[Task]) -> None:
-        """Refuses now what would fail in training, and notes what only a model can tell."""
+    def untrained_model(self, task: Task) -> "Model":
+        """Returns a model that is only for looking at. Close it by using it in a `with` block."""
         from jaxcur.learners.sb3.model import Model
 
+        return Model(self.spec, [task], _NO_SEED, 1)
+
+    def _try_a_model(self, tasks: Sequence[Task]) -> None:
+        """Refuses now what would fail in training, and notes what only a model can tell."""
         name, needs = self.settings.algorithm, []
         try:
-            with Model(self.spec, tasks[:1], _NO_SEED, 1) as model:
+            with self.untrained_model(tasks[0]) as model:
                 self.rollout_steps, self._left_arguments = model.rollout_steps, model.arguments
                 sb3 = model.sb3
                 self._uses_her = hasattr(getattr(sb3, "replay_buffer", None), "her_ratio")
-                self.has_target_clock = hasattr(sb3, "_n_calls")
-                self.has_memory = hasattr(sb3.policy, "lstm_actor")
-                self.draws_noise = sb3.use_sde and not model.deterministic
                 self._deterministic = model.deterministic
-                self.device = sb3.device.type
                 needs += ["action_masks"] * ("action_masks" in named_parameters(sb3.predict))
                 needs += ["compute_reward"] * self._uses_her
                 missing = [method for method in needs if not hasattr(model.envs[0], method)]
@@ -104,7 +107,8 @@ class StableBaselines(BaseLearner):
     def with_settings(self, changes: Mapping[str, Any]) -> "StableBaselines":
         return StableBaselines(self._tasks, self.settings.updated(changes))
 
-    def dependencies(self, task: Task) -> object:
+    def key_parts(self, task: Task) -> object:
+        """Returns what a stored result in this task depends on."""
         libraries = [sys.modules[name] for name in ("stable_baselines3", "torch", "gymnasium")]
         settings = without_additions(Sb3Settings, self.settings.model_dump())
         # These tables count with the entries that the constructor adds to them.
@@ -112,12 +116,6 @@ class StableBaselines(BaseLearner):
             if settings.get(name) and not isinstance(settings[name].get("activation_fn"), str):
                 settings[name] = self._left_arguments[name]
         return settings, self.algorithm, self._layout, libraries, np
-
-    def users_code(self) -> object:
-        return self.algorithm, self.arguments
-
-    def agent_layout(self, task: Task) -> object:
-        return "target clock" if self.has_target_clock else None
 
     def _argument(self, name: str) -> Any:
         """Returns its value or its default, or 0 if the algorithm has no such parameter."""

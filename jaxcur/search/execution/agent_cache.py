@@ -32,7 +32,7 @@ class AgentCache:
         return self._recent.get(run) or self._stored(run)
 
     def _stored(self, run: Run) -> TrainedAgents | None:
-        pickled = self._store and self._store.get(self._keys.agents(run.stages), run.trials)
+        pickled = self._store and self._store.get(self._keys.key_of_agents(run.stages), run.trials)
         if not pickled:
             return None
         try:
@@ -47,7 +47,7 @@ class AgentCache:
     def store(self, run: Run, pickled: bytes, seconds: float) -> None:
         """Takes pickled `TrainedAgents`, and how long they took to train."""
         if self._store:
-            self._store.put(self._keys.agents(run.stages), run.trials, pickled, seconds)
+            self._store.put(self._keys.key_of_agents(run.stages), run.trials, pickled, seconds)
 
     def clear(self) -> None:
         self._recent.clear()

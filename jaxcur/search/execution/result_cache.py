@@ -10,7 +10,7 @@ from jaxcur.parallel import jax_settings
 from jaxcur.parallel.jax_settings import Settings
 from jaxcur.search.execution.agent_cache import AgentCache
 from jaxcur.search.execution.jobs import JobResult
-from jaxcur.search.execution.keys import Keys, LastingKeys
+from jaxcur.search.execution.keys import Keys, TemporaryKeys, lasting_keys
 from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.metrics import summarize
 from jaxcur.search.results.result import OF_THE_STAGE, Score
@@ -18,7 +18,7 @@ from jaxcur.search.stage import Curriculum, Stages
 from jaxcur.search.store.agents import AgentStore
 from jaxcur.search.store.blocks import Block
 from jaxcur.search.store.store import Filed, Store
-from jaxcur.storage.migrations import store_1
+from jaxcur.storage.migrations import store_1, store_2
 
 
 class ResultCache:
@@ -33,8 +33,11 @@ class ResultCache:
         backend: Callable[[], str],
     ) -> None:
         self._experiment, self.lasts = experiment, path is not None
-        self._keys = LastingKeys(experiment, settings, backend()) if self.lasts else Keys()
+        keys = lasting_keys(experiment, settings, backend()) if self.lasts else None
         self._store = Store(path)
+        self._keys: Keys = (
+            store_2.keys_in_use(keys, self._store.has_any) if keys else TemporaryKeys()
+        )
         agent_store = AgentStore(self._store.database, agent_bytes) if self.lasts else None
         self.agents = AgentCache(agent_store, self._keys)
         version, is_usual = version_of(experiment.base_learner), not jax_settings.changed(settings)
@@ -51,13 +54,13 @@ class ResultCache:
         self, runs: Collection[Stages], trials: range, *, curves: bool
     ) -> dict[Stages, list[Block]]:
         """Returns what is stored of each run, summarized for this experiment's metrics."""
-        stored = self._store.runs(map(self._keys.run, runs), trials, curves=curves)
+        stored = self._store.runs(map(self._keys.key_of, runs), trials, curves=curves)
         found = dict(zip(runs, stored, strict=True))
         for stages, blocks in found.items():
             goals = self._experiment.goals_of(stages[-1].name)
             if goals and (curves or any(block.goals != goals.label for block in blocks)):
                 if not curves:
-                    (blocks,) = self._store.runs([self._keys.run(stages)], trials, curves=True)
+                    (blocks,) = self._store.runs([self._keys.key_of(stages)], trials, curves=True)
                 current = [self._summarized(stages, block) for block in blocks if block.curve]
                 found[stages] = current if curves else [b._replace(curve=None) for b in current]
             elif curves and not self.lasts:
@@ -76,13 +79,13 @@ class ResultCache:
 
     def _refiled(self, names: tuple[str, ...], block: Block) -> Filed:
         stages = tuple(map(self._experiment.curricula.stage, names))
-        return self._keys.run(stages), self._summarized(stages, block)
+        return self._keys.key_of(stages), self._summarized(stages, block)
 
     def add(self, outcome: JobResult) -> None:
         # Agents go first, so that no kill leaves a stored run to be trained again for them.
         for run, (pickled, seconds) in outcome.expensive.items():
             self.agents.store(run, pickled, seconds)
-        self._store.add_runs((self._keys.run(r.stages), b) for r, b in outcome.blocks.items())
+        self._store.add_runs((self._keys.key_of(r.stages), b) for r, b in outcome.blocks.items())
 
     def record(self, trials: range, scores: Mapping[Curriculum, Score]) -> None:
         """Files whole curricula, for `export` and `load_table`."""

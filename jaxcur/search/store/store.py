@@ -124,6 +124,12 @@ class Store:
             found = [connection.execute(query, (key, *bounds)).fetchall() for key in keys]
         return [list(filter(None, map(self._block, rows))) for rows in found]
 
+    def has_any(self, keys: Iterable[bytes]) -> bool:
+        """Whether any trial is stored under one of these keys of runs."""
+        query = "SELECT 1 FROM runs WHERE key = ?"
+        with self.database.transaction() as connection:
+            return any(connection.execute(query, [key]).fetchone() for key in keys)
+
     def _block(self, row: tuple) -> Block | None:
         _, first, count, goals, summary, _, curve = row
         if is_sound(row[:-1]) and is_intact(curve):

@@ -4,8 +4,9 @@ A run that no fault affected has no mark, and so keeps the key under which it wa
 """
 
 import re
+import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,6 +54,7 @@ def _of_physics(task: Any) -> Iterator[str]:
 
 
 def of_task(task: Any) -> Iterator[str]:
+    """Yields the marks of every run in this task."""
     yield from _of_physics(task)
     if task.traits.libraries != ("gymnasium",):
         return
@@ -78,8 +80,43 @@ def of_task(task: Any) -> Iterator[str]:
         yield "derived attributes"
 
 
-def of_run(learner: Any, tasks: Sequence[Any], *, carried: bool) -> list[str]:
-    """Takes all tasks that the run trains or evaluates in, and whether it has a stage before it."""
+class Sb3Facts(NamedTuple):
+    """What decides whether a fault affected a Stable-Baselines3 algorithm."""
+
+    has_target_clock: bool  # Whether it counts steps to the next update of a target network.
+    has_memory: bool
+    draws_noise: bool  # Whether it uses state-dependent noise even in evaluation.
+    device: str
+
+
+def sb3_facts(learner: Any, task: Any) -> Sb3Facts | None:
+    """Asks a model, since a user's algorithm may do anything. Returns None for other learners."""
+    if learner.kind != "sb3":
+        return None
+    # The learner has built such a model before, and has passed on its warnings.
+    with warnings.catch_warnings(action="ignore"), learner.untrained_model(task) as model:
+        return Sb3Facts(
+            has_target_clock=hasattr(model.sb3, "_n_calls"),
+            has_memory=hasattr(model.sb3.policy, "lstm_actor"),
+            draws_noise=model.sb3.use_sde and not model.deterministic,
+            device=model.sb3.device.type,
+        )
+
+
+def of_agents(sb3: Sb3Facts | None) -> str | None:
+    """Returns the mark in the key of a stored agent, which at first lacked its target clock."""
+    return "target clock" if sb3 and sb3.has_target_clock else None
+
+
+def of_run(learner: Any, tasks: Sequence[Any], sb3: Sb3Facts | None, *, carried: bool) -> list[str]:
+    """Returns the marks of one stage.
+
+    Args:
+      learner: The experiment's learner.
+      tasks: All tasks that the stage trains or evaluates in.
+      sb3: What `sb3_facts` says of the learner.
+      carried: Whether another stage comes before this one.
+    """
     marks = {}
     if learner.kind == "ppo":  # Both of these loops came to round differently.
         in_python = any(task.traits.python_callback for task in tasks)
@@ -89,17 +126,17 @@ def of_run(learner: Any, tasks: Sequence[Any], *, carried: bool) -> list[str]:
         marks["many actions"] = not learner.algorithm.continuous and max(sizes) > 64
     elif learner.kind == "sarsa":  # Its loop under `vmap` came to round differently.
         marks = {"bursts": learner.resources.runs_side_by_side() > 1}
-    elif learner.kind == "sb3":
+    elif sb3:
         bounds = {np.array(task.traits.action_bounds or ()).tobytes() for task in tasks}
         firsts = any(task.traits.interface.get("first_action") for task in tasks)
         marks = {
-            "target clock": carried and learner.has_target_clock,
+            "target clock": carried and sb3.has_target_clock,
             "clipped observations": learner.settings.normalize,
-            "memory in evaluation": learner.has_memory,
-            "noise in evaluation": learner.draws_noise,
+            "memory in evaluation": sb3.has_memory,
+            "noise in evaluation": sb3.draws_noise,
             "own actions": len(bounds) > 1 or (firsts and not learner.flattens),
             "centred actions": any(map(_is_off_centre, tasks)),
-            f"on {learner.device}": learner.device != "cpu",
+            f"on {sb3.device}": sb3.device != "cpu",
         }
     return [name for name, applies in marks.items() if applies]
 
@@ -110,9 +147,12 @@ def _is_off_centre(task: Any) -> bool:
 
 
 def of_scores(tasks: Sequence[Any], *, has_function: bool) -> list[str]:
-    """For a run under the default teacher. Our own domains have always reported success."""
+    """Returns the marks of a stage under the default teacher.
+
+    Scores were wrong unless the user gave a function for them, or the domains were jaxcur's own.
+    """
     is_ours = all(
         type(t.domain).__module__.startswith("jaxcur.") and not t.traits.libraries for t in tasks
     )
     in_python = any(task.traits.python_callback for task in tasks)
-    return ["scores"] * (in_python or not (is_ours or has_function))
+    return ["scores"] if in_python or not (is_ours or has_function) else []

@@ -55,9 +55,12 @@ LATER_PPO_SETTINGS = {
     "agent.normalize_rewards": False,
     "agent.sees_task": False,
 }
+# The key of a user's subclass holds its attributes by name. These had another name at first.
+_RENAMED_ATTRIBUTES = {"Sarsa": {"_wants_vmap": "_lockstep"}}
 
 
 def without_defaults(settings: pydantic.BaseModel) -> dict[str, Any]:
+    """Returns the settings that differ from the first release's defaults."""
     if (defaults := DEFAULTS.get(stored_name(type(settings)))) is None:
         return settings.model_dump(exclude_defaults=True)
     return {k: v for k, v in settings.model_dump().items() if k not in defaults or v != defaults[k]}
@@ -65,6 +68,34 @@ def without_defaults(settings: pydantic.BaseModel) -> dict[str, Any]:
 
 def without_additions(kind: type, fields: Mapping[str, Any]) -> dict[str, Any]:
     """Leaves out the later fields of our class `kind`, or of its bases, while they are not used."""
-    ours = (stored_name(base) for base in kind.__mro__ if base.__module__.startswith("jaxcur."))
-    unused = {name: DEFAULTS[owner][name] for owner in ours for name in _ADDED.get(owner, ())}
+    unused = {
+        name: DEFAULTS[owner][name] for owner in _our_bases(kind) for name in _ADDED.get(owner, ())
+    }
     return {k: v for k, v in fields.items() if k not in unused or v != unused[k]}
+
+
+def ppo_settings_in_key(
+    settings: pydantic.BaseModel, resolved: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Returns PPO's settings for a key. A later setting counts only where it turns out to be on."""
+    later = ("normalize_observations", "normalize_rewards", "memory_bias")
+    unless_off = {name: resolved[name] or None for name in later}
+    unless_off["sees_task"] = None  # Only `train` shows an agent its task.
+    return without_additions(type(settings), dict(settings) | unless_off)
+
+
+def with_released_names(kind: type, state: object) -> object:
+    """Returns an object's pickled state, with the names under which keys know its attributes."""
+    renamed: dict[str, str] = {}
+    for owner in _our_bases(kind):
+        renamed |= _RENAMED_ATTRIBUTES.get(owner, {})
+    if renamed and type(state) is tuple:
+        return tuple(with_released_names(kind, part) for part in state)
+    if renamed and type(state) is dict:
+        return {renamed.get(name, name): value for name, value in state.items()}
+    return state
+
+
+def _our_bases(kind: type) -> list[str]:
+    """Returns the stored names of jaxcur's classes among `kind` and its bases."""
+    return [stored_name(base) for base in kind.__mro__ if base.__module__.startswith("jaxcur.")]

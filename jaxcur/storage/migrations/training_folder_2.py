@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxcur.storage import registries
-from jaxcur.storage.fingerprint import Fields, FingerprinterWithoutVersions
+from jaxcur.storage.fingerprint import FingerprinterWithoutVersions
 
 
 def upgraded(old: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,17 +19,12 @@ def upgraded(old: Mapping[str, Any]) -> dict[str, Any]:
     return {**old, "settings": settings, "code": code, "files": None, "task_keys": {}}
 
 
-class _WithoutGymnax(FingerprinterWithoutVersions):
-    def registered(self, name: str) -> list[object]:
-        return registries.entries_by_library(name).get("gymnasium", [])
-
-
-def digests_of(part: object, fields: Fields, recorded: Mapping[str, Any]) -> dict[str, Any]:
+def digests_of(part: object, recorded: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the digests that format 2 would hold for this part, to compare with `recorded`.
 
     Those depended on whether gymnax had been imported, which has ids such as Pendulum-v1 too.
     """
-    without_gymnax = _WithoutGymnax(fields).summary(part)
+    without_gymnax = FingerprinterWithoutVersions(with_gymnax=False).summary(part)
     if without_gymnax["whole"] == recorded["whole"]:
         return without_gymnax
-    return FingerprinterWithoutVersions(fields).summary(part)
+    return FingerprinterWithoutVersions().summary(part)

@@ -1,5 +1,6 @@
 import dataclasses
 import pickle
+import sys
 import threading
 
 import gymnax
@@ -8,6 +9,10 @@ import pytest
 
 import jaxcur
 from jaxcur.learners.kinds import KINDS
+from jaxcur.search.execution.keys import lasting_keys
+from jaxcur.search.experiment import for_search
+from jaxcur.storage.keys import StoreKeys
+from jaxcur.storage.migrations import store_2
 from tests.helpers import MAPS, ROOT, assert_identical, experiment_key, grid, python, small
 
 
@@ -151,6 +156,29 @@ def test_a_registered_environment_counts_by_its_code(monkeypatch):
         return experiment_key(jaxcur.Experiment([task], "b"))
 
     assert key(1) == key(1) != key(5)
+
+
+def pendulum():
+    """gymnax has an environment with the same id."""
+    task = jaxcur.Task("b", jaxcur.Gymnasium.create("Pendulum-v1"), steps=64, max_steps=8)
+    agent = {"kind": "ppo", "hidden": [2], "envs": 2, "horizon": 8}
+    return jaxcur.Experiment([task], "b", agent=agent, trials=1)
+
+
+def test_importing_gymnax_changes_no_key_of_an_experiment_without_it(monkeypatch):
+    experiment = pendulum()
+    imported = experiment_key(experiment)
+    monkeypatch.delitem(sys.modules, "gymnax.registration")
+    assert experiment_key(experiment) == imported
+
+
+def test_results_that_were_stored_under_keys_with_gymnax_are_found():
+    keys = lasting_keys(for_search(pendulum()), {})
+    run = keys.inputs.stages[-1:]
+    earlier = StoreKeys(keys.inputs, with_gymnax=True).key_of(run)
+    assert earlier != keys.key_of(run)
+    assert store_2.keys_in_use(keys, lambda asked: earlier in asked).key_of(run) == earlier
+    assert store_2.keys_in_use(keys, lambda asked: keys.key_of(run) in asked) is keys
 
 
 def test_a_librarys_version_counts(monkeypatch):
