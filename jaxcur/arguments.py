@@ -15,7 +15,7 @@ _NOT_NAMED = inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL
 
 
 def _functions(constructor: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
-    """A class that takes `**kwargs` is taken to pass them on to its bases."""
+    """Yields each function that may read the arguments, since `**kwargs` may go on to a base."""
     if not isinstance(constructor, type):
         yield constructor
         return
@@ -53,6 +53,7 @@ def _spells(function: Callable[..., Any], key: str) -> bool:
 
 
 def named_parameters(constructor: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Returns the parameters that a function or class takes by name, including its bases'."""
     named: dict[str, inspect.Parameter] = {}
     for function in _functions(constructor):
         own = _parameters(function).items()
@@ -61,15 +62,24 @@ def named_parameters(constructor: Callable[..., Any]) -> dict[str, inspect.Param
 
 
 def takes(constructor: Callable[..., Any], key: str) -> bool:
+    """Whether a function or class accepts this keyword, by name or through `**kwargs`."""
     return key in named_parameters(constructor) or any(map(_takes_any, _functions(constructor)))
 
 
 def check_names(
     constructor: Callable[..., Any], given: Iterable[str], others: Iterable[str] = ()
 ) -> None:
-    """Refuses a key that it would reject or ignore, and warns of a likely typo that it passes on.
+    """Checks the names of keyword arguments before they are passed to a function or class.
 
-    `others` are further keys that the user may have meant.
+    A likely misspelling that `**kwargs` would accept gets a warning.
+
+    Args:
+      constructor: The function or class.
+      given: The names of the arguments.
+      others: Further keys that the user may have meant, for the suggestion.
+
+    Raises:
+      InputError: If the constructor would reject or ignore one of the arguments.
     """
     functions, named = list(_functions(constructor)), named_parameters(constructor)
     owner = getattr(getattr(constructor, "__self__", constructor), "__name__", "the function")
@@ -140,7 +150,7 @@ def _converted(parameter: inspect.Parameter, value: Any) -> Any:
 
 
 def with_entries(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A change such as "options.x" is to one entry of a table."""
+    """Returns `keys` with the changes. A name such as "options.x" changes one entry of a table."""
     changed = dict(keys)
     for key, value in changes.items():
         table, _, name = key.partition(".")

@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Reads and writes files, with errors that a user can act on. A file is written whole or not."""
 
 import contextlib
 import csv
@@ -39,7 +39,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def writing(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Explains a failure to write. A full disk is no fault of the input."""
+    """Turns a failure to write into an `InputError`, or into a `TrainingError` on a full disk."""
     try:
         yield
     except BrokenPipeError:
@@ -50,11 +50,13 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replaces a file with this text, in UTF-8."""
     with writing(path), replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def write_bytes(path: str | os.PathLike[str], data: bytes) -> None:
+    """Replaces a file with these bytes."""
     with writing(path), replacing(path) as partial:
         partial.write_bytes(data)
 
@@ -98,10 +100,11 @@ def output_folder(path: str | os.PathLike[str]) -> Path:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """An apostrophe goes before text that a spreadsheet would run as a formula."""
+    """Writes a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe."""
 
     def cell(value: object) -> object:
-        return f"'{value}" if isinstance(value, str) and value.startswith((*"=+-@",)) else value
+        is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@"))
+        return f"'{value}" if is_formula else value
 
     with (
         writing(path),

@@ -18,6 +18,7 @@ _is_quiet = False
 
 
 def has_display() -> bool:
+    """Whether a window could be opened."""
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
 

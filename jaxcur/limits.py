@@ -33,6 +33,7 @@ STORED_AGENT_MEGABYTES = 1000
 
 
 def enforce(amount: int, limit: int, what: str, advice: str) -> None:
+    """Raises an `InputError` if `amount` is over `limit`. `what` is a plural, such as "tasks"."""
     if amount > limit:
         # Counts of curricula can pass the range of a float.
         shown = f"{amount:,}" if amount < 10**15 else f"about 10^{len(str(amount)) - 1}"

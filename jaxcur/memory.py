@@ -14,13 +14,15 @@ Needs = Mapping[str, int]  # Bytes, by the advice that would lower them.
 
 
 def available_bytes() -> int:
-    """What is free, within the limits that a shell, a container or a batch queue has set."""
-    process, room = psutil.Process(), [psutil.virtual_memory().available]
+    """Returns the free memory, within any limits of a shell, a container or a batch queue."""
+    process = psutil.Process()
+    room = [psutil.virtual_memory().available]
     used = process.memory_info()
     if sys.platform == "linux":
         for limit, taken in [(psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)]:
             cap = process.rlimit(limit)[0]
-            room += [] if cap == psutil.RLIM_INFINITY else [cap - taken]
+            if cap != psutil.RLIM_INFINITY:
+                room.append(cap - taken)
         for file in _cgroup_limit_files():
             with contextlib.suppress(OSError, ValueError):  # It may be absent, or say "max".
                 room.append(int(file.read_text()) - used.rss)
@@ -28,7 +30,7 @@ def available_bytes() -> int:
 
 
 def _cgroup_limit_files() -> Iterator[Path]:
-    """Of the process's own group and those above it, in version 1 or 2."""
+    """Yields the files that may limit this process's control group and the groups above it."""
     for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
         _, controllers, path = line.split(":", 2)
         own = Path(path.lstrip("/"))
@@ -40,7 +42,15 @@ def _cgroup_limit_files() -> Iterator[Path]:
 
 
 def how_many_fit(needs: Needs, what: str) -> int:
-    """Returns how many things with these needs fit in memory, and refuses if none does."""
+    """Returns how many things with these needs fit in memory.
+
+    Args:
+      needs: The bytes that one thing takes, split by the advice that would lower them.
+      what: The thing, for the message, such as "one agent".
+
+    Raises:
+      InputError: If not even one fits. The message has the advice for the largest need.
+    """
     size = sum(needs.values())
     if size < 2**26:  # Small things need no question to the system.
         return sys.maxsize

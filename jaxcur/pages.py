@@ -11,11 +11,13 @@ from jaxcur.text import TextTable, latex
 
 
 def write_page(folder: Path, template: str, **content: object) -> None:
+    """Writes report.html from one of jaxcur's templates, which receives the `content`."""
     environment = jinja2.Environment(loader=jinja2.PackageLoader("jaxcur"), autoescape=True)
     write_text(folder / "report.html", environment.get_template(template).render(content))
 
 
 def write_tables(folder: Path, tables: Iterable[TextTable | None], data: TrialData | None) -> None:
+    """Writes the tables that have rows to tables.tex, and any trials' data as CSV files."""
     write_text(
         folder / "tables.tex", "\n".join(latex(table) for table in tables if table and table.rows)
     )

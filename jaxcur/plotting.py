@@ -1,5 +1,6 @@
-"""What all reports share: the look of figures, and their files. It uses no pyplot, so a
-notebook's state stays as it is.
+"""The look of every report's figures, and their files.
+
+Nothing here uses pyplot, so a notebook's state stays as it is.
 """
 
 import base64
@@ -39,10 +40,12 @@ def styled(function: _Drawing) -> _Drawing:
 
 
 def line_style(index: int) -> dict[str, Any]:
+    """Returns a colour and a dash pattern that set line number `index` apart from the others."""
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[(index + index // 8) % 4]}
 
 
 def log_ranks(axes: Axes) -> None:
+    """Gives the y axis a logarithmic scale for ranks, which start at 1."""
     axes.set_yscale("log")
     axes.set_ylim(0.8, max(12, axes.get_ylim()[1]))
     axes.yaxis.set_major_formatter("{x:g}")
@@ -59,6 +62,7 @@ def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure,
 
 @styled
 def save(figure: Figure, folder: Path, name: str) -> None:
+    """Writes a figure as both a PNG and a PDF file."""
     save_as(figure, folder / f"{name}.png")
     figure.set_layout_engine("none")  # It is laid out now, which takes most of the time.
     save_as(figure, folder / f"{name}.pdf")
@@ -66,6 +70,7 @@ def save(figure: Figure, folder: Path, name: str) -> None:
 
 @styled
 def save_as(figure: Figure, path: Path) -> None:
+    """Writes a figure in the format of the path's suffix. A PDF gets no date."""
     undated = {"CreationDate": None} if path.suffix.lower() == ".pdf" else None
     with writing(path), replacing(path) as partial:
         figure.savefig(partial, dpi="figure" if undated else 130, metadata=undated)
@@ -73,13 +78,14 @@ def save_as(figure: Figure, path: Path) -> None:
 
 @styled
 def data_url(figure: Figure) -> str:
+    """Returns a figure as a PNG in a URL, so that a page needs no other file."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=100)
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
 def write_figures(folder: Path, figures: Mapping[str, Figure]) -> dict[str, str]:
-    """Also returns each as a URL for the page."""
+    """Writes each figure as a PDF file, and returns each figure's `data_url` by its name."""
     urls = {}
     for name, figure in figures.items():
         urls[name] = data_url(figure)

@@ -13,13 +13,13 @@ is_verbose = False  # The command sets it. The library shows only the bars that 
 
 
 def say(text: str) -> None:
-    """Says what a wait is for, clear of any bar."""
+    """Tells a command's user what a wait is for, without breaking any bar that is showing."""
     if is_verbose:
         tqdm.write(f"jaxcur: {text}", file=sys.stderr)
 
 
 def counted(items: Iterable[_Item], what: str, total: int | None = None) -> Iterable[_Item]:
-    """Shows a bar if going through them turns out to be slow."""
+    """Returns the items. Under a command, a bar appears if going through them proves slow."""
     seconds = {"delay": _SECONDS_WORTH_A_BAR, "mininterval": _seconds_between_redraws()}
     return tqdm(items, what, total, leave=False, **seconds) if is_verbose else items
 
@@ -29,7 +29,7 @@ def _seconds_between_redraws() -> float:
 
 
 class Bar:
-    """Call it with each further amount done. Nothing shows until the first call."""
+    """A progress bar. Call it with each further amount done. It appears at the first call."""
 
     def __init__(self, total: int | None = None, unit: str = "curricula") -> None:
         self._bar: Any = None
@@ -55,13 +55,16 @@ class Bar:
         self._bar.update(min(amount, total - self._bar.n) if total else amount)
 
     def shorten(self, amount: int) -> None:
+        """Takes work that has turned out to be needless off the total."""
         if self._bar is not None and self._total:
             self._total = self._bar.total = max(1, self._total - amount)
 
     def move_to(self, done: float) -> None:
+        """Sets the amount that is done in all."""
         self(done - (0 if self._bar is None else self._bar.n))
 
     def say(self, text: str) -> None:
+        """Prints a line above the bar."""
         tqdm.write(text, file=sys.stderr)
 
     def close(self) -> None:

@@ -45,6 +45,7 @@ def paired_gain(
 
 
 def verdict(gain: float, interval: Interval, trials: int) -> Verdict:
+    """Says whether a gain from `paired_gain` is clearly above or below zero."""
     low, high = interval
     if math.isnan(low) and math.isfinite(gain) and trials >= _SIGN_TEST_FROM:
         low = high = gain  # It is the same in every trial.
@@ -52,7 +53,10 @@ def verdict(gain: float, interval: Interval, trials: int) -> Verdict:
 
 
 def mean_over_trials(per_trial: np.ndarray) -> np.ndarray:
-    """Rounds to about 11 digits, so that equal totals tie whatever the order of their trials."""
+    """Returns the mean along the last axis.
+
+    It is rounded to about 11 digits, so that equal totals tie whatever the order of their trials.
+    """
     with np.errstate(invalid="ignore"):
         mean = np.mean(per_trial, axis=-1, dtype=np.float64)
         scale = 10.0 ** np.clip(11 - np.ceil(np.frexp(mean)[1] * np.log10(2)), 0, 300)
@@ -90,6 +94,7 @@ def confidence_band(
 
 
 def _student(samples: np.ndarray, bounds: Interval) -> tuple[float, Interval]:
+    """Returns the mean and Student's 95% interval, cut off at the bounds."""
     mean = float(mean_over_trials(samples))
     if not math.isfinite(mean) or len(samples) < 2:
         return mean, (math.nan, math.nan)
@@ -108,13 +113,17 @@ def _margin_of_error(samples: np.ndarray) -> np.ndarray:
 
 
 def _clopper_pearson(wins: int, losses: int) -> Interval:
+    """Returns the exact 95% interval of a rate of wins."""
     low = special.betaincinv(wins, losses + 1, 0.025) if wins else 0
     high = special.betaincinv(wins + 1, losses, 0.975) if losses else 1
     return float(low), float(high)
 
 
 def _possible_range(samples: np.ndarray, bounds: Interval) -> Interval:
-    """Samples with no known bounds that are all 0, c or -c are taken for the outcomes of a game."""
+    """Returns the least and the greatest value that a sample can have.
+
+    If no bound is known and all samples are 0, c or -c, they are taken for the outcomes of a game.
+    """
     low, high = _unrefuted(samples, bounds)
     if (low, high) != UNBOUNDED or not np.isfinite(samples).all():
         return low, high
@@ -145,13 +154,13 @@ class TrialData(NamedTuple):
         path, tables = output_folder(folder), list(self.values.values())
         rows = (
             [name, trial, *(table[name][trial, 0].item() for table in tables)]
-            for name, own in tables[0].items()
-            for trial in range(len(own))
+            for name, array in tables[0].items()
+            for trial in range(len(array))
         )
         write_csv(path / "values.csv", ["name", "trial", *self.values], rows)
         points = (
-            [name, trial, self.steps[point].item(), own[trial, 0, point].item()]
-            for name, own in self.curves.items()
-            for trial, point in np.argwhere(~np.isnan(own[:, 0])).tolist()
+            [name, trial, self.steps[point].item(), array[trial, 0, point].item()]
+            for name, array in self.curves.items()
+            for trial, point in np.argwhere(~np.isnan(array[:, 0])).tolist()
         )
         write_csv(path / "curves.csv", ["name", "trial", "steps", "return"], points)

@@ -17,14 +17,14 @@ class TextTable(NamedTuple):
 
 
 def precise(value: float) -> str:
-    """For ranks and settings, and for values that a ranking has to tell apart."""
+    """Formats a number to four digits, for ranks, settings and values that a ranking separates."""
     if math.isnan(value):
         return "n/a"
     return f"{value + 0:.4g}" if abs(value) < 1000 else f"{value:.0f}"
 
 
 def number(value: float) -> str:
-    """To three significant digits."""
+    """Formats a number to three significant digits."""
     if math.isnan(value):
         return "n/a"
     rounded = float(f"{value + 0:.3g}")
@@ -32,6 +32,7 @@ def number(value: float) -> str:
 
 
 def multiple(ratio: float) -> str:
+    """Formats a ratio that will be followed by "times"."""
     return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}"
 
 
@@ -42,19 +43,24 @@ def percent(share: float) -> str:
 def with_interval(
     value: float, interval: tuple[float, float], show: Callable[[float], str] = number
 ) -> str:
+    """Formats a value as "1.5 [1.2, 1.8]", or alone if its interval is NaN."""
     known = not math.isnan(interval[0])
     return f"{show(value)} [{', '.join(map(show, interval))}]" if known else show(value)
 
 
 def plain(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Formats a table for a terminal."""
     return tabulate.tabulate(rows, header, disable_numparse=True)
 
 
 def listed(items: Sequence[str]) -> str:
+    """Joins words as "a, b and c"."""
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def markdown(grid: TextTable) -> str:
+    """Formats a table as Markdown, under its title."""
+
     def escaped(text: str) -> str:
         return re.sub(r"([\\`*<>|&$~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])\()", r"\\\1", text)
 
@@ -66,7 +72,7 @@ def markdown(grid: TextTable) -> str:
 
 
 def latex(grid: TextTable) -> str:
-    """Needs the booktabs package."""
+    """Formats a table as LaTeX, for a document that loads the booktabs package."""
     title = grid.title.translate(str.maketrans(tabulate.LATEX_ESCAPE_RULES))
     table = tabulate.tabulate(grid.rows, grid.header, "latex_booktabs", disable_numparse=True)
     return f"\\begin{{table}}\n\\centering\\small\n{table}\n\\caption{{{title}}}\n\\end{{table}}\n"

@@ -43,7 +43,7 @@ class KeyType(NamedTuple):
         return cls(frozenset([name]), example=example)
 
     def of_entry(self, key: Any) -> "KeyType":
-        """Takes an index into a list, or a key of a table."""
+        """Returns the type of one entry, by its index in a list or its key in a table."""
         if self.entries:
             return KeyType(self.entries, is_declared=True)
         if isinstance(self.example, Mapping) and key in self.example:

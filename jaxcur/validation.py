@@ -27,6 +27,8 @@ Fraction = Annotated[Number, Field(ge=0, le=1)]
 
 
 class Schema(pydantic.BaseModel):
+    """A table of settings, which cannot be changed and refuses unknown keys."""
+
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
 
     @pydantic.model_validator(mode="before")
@@ -46,7 +48,7 @@ class Schema(pydantic.BaseModel):
         return data | nothing
 
     def updated(self, changes: Mapping[str, object]) -> Self:
-        """Takes keys as a file spells them."""
+        """Returns a checked copy with other values for some keys, spelled as in a file."""
         return validated(
             type(self), {**self.model_dump(by_alias=True, exclude_unset=True), **changes}
         )
@@ -58,7 +60,16 @@ _Returned = TypeVar("_Returned")
 
 
 def validated(schema: type[SchemaT], data: object, within: Sequence[str] = ()) -> SchemaT:
-    """`within` is the path of `data` in a file, for messages."""
+    """Checks data against a schema, and returns it as an instance of that schema.
+
+    Args:
+      schema: The pydantic model.
+      data: A dictionary, or an instance already.
+      within: The names of the tables that hold the data in a file, for the message.
+
+    Raises:
+      InputError: With the place and the cause of the first fault.
+    """
     try:
         return schema.model_validate(data)
     except pydantic.ValidationError as error:

@@ -13,21 +13,22 @@ _PATIENCE_SECONDS = 120  # After which a worker takes the driver to be gone.
 
 
 class Channel:
-    """For work in the driver's own thread, where sending is receiving."""
+    """Carries messages from work in the driver's own thread, where sending is receiving."""
 
     def __init__(self, receive: Callable[[Any], object]) -> None:
         self._receive = receive
 
     def send(self, message: Any) -> None:
+        """Sends a message to the driver."""
         self._receive(message)
 
     def deliver(self, seconds: float) -> bool:
-        """Waits so long for a message, and returns whether there was one."""
+        """In the driver, waits up to `seconds` to receive a message. Returns whether one came."""
         return False
 
 
 class QueueChannel(Channel):
-    """`shared` is a queue of the standard library's, of a process manager's, or of Dask's."""
+    """Carries messages through a queue: the standard library's, a process manager's or Dask's."""
 
     def __init__(self, shared: Any, receive: Callable[[Any], object]) -> None:
         super().__init__(receive)
@@ -50,7 +51,7 @@ class QueueChannel(Channel):
         return True
 
     def close(self) -> None:
-        """Threads cannot be killed, so this makes them end at their next message."""
+        """Makes each sender fail at its next message, since a thread cannot be killed."""
         self._is_closed = True
         with contextlib.suppress(queue.Empty):
             while True:

@@ -56,7 +56,7 @@ def _host(serve: str, parent: int) -> Connection:
 
 
 def host(handle: int, serve: str) -> None:
-    """Forks once for each pipe that it is sent."""
+    """Runs in the host, and forks a process that calls `serve` for each pipe that it receives."""
     function, requests = pkgutil.resolve_name(serve), Connection(handle)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that ended forks need no waiting for.
     while True:

@@ -24,22 +24,25 @@ _DEFAULTS: Settings = {
 
 
 def current() -> Settings:
+    """Returns the values that these settings have in this thread."""
     values = jax.config.values
     return {name: values[name] for name in _DEFAULTS if name in values}
 
 
 def changed(settings: Settings) -> Settings:
+    """Returns the settings that are not at JAX's defaults."""
     return {name: value for name, value in settings.items() if value != _DEFAULTS[name]}
 
 
 def set_for_process(settings: Settings) -> None:
+    """Makes the settings the defaults of every thread in this process."""
     for name, value in settings.items():
         jax.config.update(name, value)
 
 
 @contextlib.contextmanager
 def in_this_thread(settings: Settings) -> Iterator[None]:
-    """Sets those that a thread can have of its own."""
+    """Applies those of the settings for which JAX allows a value for one thread."""
     with contextlib.ExitStack() as stack:
         for name, value in settings.items():
             if (manager := getattr(jax, name.removeprefix("jax_"), None)) is not None:

@@ -13,10 +13,12 @@ _jobs = 0  # Under way in this process. A Dask worker may have several, which sh
 
 
 def add(env: Any) -> None:
+    """Records an environment as open, so that it is closed after the last job."""
     _open[id(env)] = env
 
 
 def is_open(env: Any) -> bool:
+    """Whether an environment was added, and has not been closed since."""
     return id(env) in _open
 
 
@@ -27,6 +29,7 @@ def close(env: Any) -> None:
 
 
 def close_all() -> None:
+    """Closes every environment that is open."""
     with _lock:
         for env in list(_open.values()):
             # The user's code must neither keep the others open, nor hide why a job has ended.
@@ -36,7 +39,7 @@ def close_all() -> None:
 
 @contextlib.contextmanager
 def closed_afterwards() -> Iterator[None]:
-    """Encloses a job. However the last one ends, it leaves no environment open."""
+    """Encloses a job. When the last job ends, even by an error, all environments are closed."""
     global _jobs
     with _lock:
         _jobs += 1

@@ -31,21 +31,27 @@ CPU_WORKER = _ONE_THREAD | {"JAX_PLATFORMS": "cpu"}
 def process_pool(
     count: int, stamp: object, *, cpu_only: bool = False
 ) -> "loky.ProcessPoolExecutor":
-    """Unlike `multiprocessing`, loky is safe beside JAX and can send what a notebook defines.
+    """Returns a pool of `count` worker processes.
 
-    The last pool is used again if its `stamp`, from `code_stamp`, is the same.
+    Unlike `multiprocessing`, loky is safe beside JAX and can send what a notebook defines.
+
+    Args:
+      count: How many processes the pool has.
+      stamp: The result of `code_stamp`. The last pool is used again if its stamp is the same.
+      cpu_only: Whether to hide any GPU from the workers.
     """
     import loky  # It imports NumPy, which `jaxcur --help` does without.
 
     environment = {name: os.environ.get(name, value) for name, value in SHARED_GPU.items()}
-    environment |= {"JAX_PLATFORMS": "cpu"} if cpu_only else {}
+    if cpu_only:
+        environment["JAX_PLATFORMS"] = "cpu"
     environment |= quiet_variables()
     start = {"initializer": _start_worker, "initargs": (os.getpid(), stamp)}
     return loky.get_reusable_executor(count, env=environment | _ONE_THREAD, **start)
 
 
 class SpareProcesses:
-    """Get ready on an idle core, so that later calls can run beside this process.
+    """Processes that do their imports on idle cores, so that later calls can run beside this one.
 
     Functions are named as "module:name", so that this process need not import them.
     """
@@ -54,6 +60,7 @@ class SpareProcesses:
         self._pool: Any = None
 
     def prepare(self, count: int, warm_up: str) -> None:
+        """Starts `count` processes, each of which calls the function `warm_up`."""
         import loky
 
         start = {"initializer": _start_worker, "initargs": (os.getpid(), None)}
@@ -62,7 +69,10 @@ class SpareProcesses:
             self._ready = [self._pool.submit(_call, warm_up) for _ in range(count)]
 
     def start(self, function: str, *arguments: object) -> Callable[[], Any]:
-        """Returns a function that waits for the result, or makes the call if no process can."""
+        """Starts a call in a spare process, and returns a function that waits for its result.
+
+        If no process is ready, or the call fails there, that function makes the call itself.
+        """
         here = functools.partial(_call, function, *arguments)
         if not (self._pool and all(each.done() and not each.exception() for each in self._ready)):
             return here
@@ -110,19 +120,19 @@ def process_manager() -> "SyncManager":
 
 
 def code_stamp() -> object:
-    """Changes when a worker that is already running would import other code than a new one."""
+    """Returns a value that changes when a running worker would have other code than a new one."""
     files = (
         getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.copy().values()
     )
     libraries = os.path.dirname(os.__file__), os.path.dirname(__file__), *site.getsitepackages()
-    own = sorted(f for f in files if isinstance(f, str) and not f.startswith(libraries))
-    changes = [(f, os.stat(f).st_mtime_ns, os.stat(f).st_size) for f in own if os.path.isfile(f)]
+    users = sorted(f for f in files if isinstance(f, str) and not f.startswith(libraries))
+    changes = [(f, os.stat(f).st_mtime_ns, os.stat(f).st_size) for f in users if os.path.isfile(f)]
     return os.getcwd(), list(sys.path), changes
 
 
 @contextlib.contextmanager
 def starting_workers() -> Iterator[None]:
-    """A process that is started here is deaf to Ctrl-C during its imports, as it is afterwards."""
+    """Blocks Ctrl-C, so that a process that is started in the block ignores it from the first."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
@@ -137,16 +147,16 @@ def starting_workers() -> Iterator[None]:
 
 
 def silence_resource_trackers() -> None:
-    """For a program that may call `leave`. Call this before it starts any process.
+    """Prepares a program for calling `leave`. Call this before the program starts any process.
 
-    Such a program leaves its semaphores to the trackers, which remove them and would warn of that.
-    They are Python processes that get this one's options.
+    `leave` abandons its semaphores to the resource trackers, which remove them and would warn of
+    that. The trackers are Python processes that inherit this process's warning options.
     """
     sys.warnoptions.append("ignore:resource_tracker:UserWarning")
 
 
 def leave(status: int) -> NoReturn:
-    """Ends this process and its workers at once, but for the closing of their environments."""
+    """Ends this process and its workers at once, after a short time to close environments."""
     threading.Timer(_SECONDS_TO_CLOSE, os._exit, [status]).start()
     if processes := sys.modules.get("multiprocessing"):
         for child in processes.active_children():
@@ -163,7 +173,7 @@ def _start_worker(parent: int, stamp: object) -> None:
 
 
 def _end_with(parent: int) -> None:
-    """A parent that is killed cannot end its workers."""
+    """Ends this process once its parent has gone, since a killed parent cannot end its workers."""
     while os.getppid() == parent:
         time.sleep(0.2)
     leave(1)

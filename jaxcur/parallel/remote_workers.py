@@ -22,13 +22,17 @@ _Answer = TypeVar("_Answer")
 
 
 class Processes(Workers):
-    """The work stays in this process if environments would behave otherwise in another."""
+    """A pool of processes on this machine, for learners and environments that hold the GIL.
+
+    The work stays in this process if the environments would behave differently in another.
+    """
 
     shares_process = False
 
     def __init__(self, experiment: Any, count: int, device: DeviceChoice) -> None:
         super().__init__(experiment, count, device)
-        self._packed, self._stamp = worker_context.pack(experiment, self._settings), code_stamp()
+        self._packed = worker_context.pack(experiment, self._settings)
+        self._stamp = code_stamp()
 
     @functools.cached_property
     def _stand_in(self) -> Here | None:
@@ -43,8 +47,8 @@ class Processes(Workers):
         if not tasks:
             return True
         shared = SharedState([task.domain for task in tasks])
-        own = _traces(self._experiment)
-        return not shared.may_have_changed() and self.outcome(self._submit(_traces)) == own
+        here = _traces(self._experiment)
+        return not shared.may_have_changed() and self.outcome(self._submit(_traces)) == here
 
     def call(self, work: Work[_Answer]) -> futures.Future[_Answer]:
         return self._stand_in.call(work) if self._stand_in else self._submit(work)
@@ -77,6 +81,7 @@ def _in_python(experiment: Any) -> list[Any]:
 
 
 def _traces(experiment: Any) -> list[bytes]:
+    """Returns a record of how each Python environment behaves, to compare between processes."""
     traces = []
     for task in _in_python(experiment):
         with contextlib.suppress(Exception):  # Training then meets the error, and says where.
@@ -86,6 +91,8 @@ def _traces(experiment: Any) -> list[bytes]:
 
 
 class Cluster(Workers):
+    """The workers of a Dask cluster."""
+
     shares_memory = shares_process = False
 
     def __init__(self, experiment: Any, client: "Client", device: DeviceChoice) -> None:

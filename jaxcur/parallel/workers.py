@@ -26,31 +26,38 @@ Work = Callable[[Any], _Answer]  # A function of the experiment, of which each w
 
 
 class Workers(abc.ABC):
-    shares_memory = True  # With the driver's machine.
-    shares_process = True
-    queued = 1  # One queued job keeps them busy while the driver stores results.
+    """Runs functions of one experiment, on the chosen device and with the driver's JAX settings."""
+
+    shares_memory = True  # Whether the workers are on the driver's machine.
+    shares_process = True  # Whether they are in the driver's process.
+    queued = 1  # How many jobs should wait, to keep workers busy while the driver stores results.
 
     def __init__(self, experiment: Any, count: int, device: DeviceChoice) -> None:
-        self._experiment, self._settings, self._count = experiment, jax_settings.current(), count
+        self._experiment = experiment
+        self._settings = jax_settings.current()
+        self._count = count
         self.device = device
 
     def count(self) -> int:
+        """Returns how many jobs can run at the same time."""
         return self._count
 
     def platform(self) -> str:
-        """Returns where they train, such as "cpu" or "gpu". A cluster has to be asked."""
+        """Returns where the workers train, such as "cpu" or "gpu". A cluster has to be asked."""
         return self.device.name if self.shares_memory else self.outcome(self.call(_platform))
 
     @abc.abstractmethod
-    def call(self, work: Work[_Answer]) -> futures.Future[_Answer]: ...
+    def call(self, work: Work[_Answer]) -> futures.Future[_Answer]:
+        """Starts `work(experiment)` in a worker."""
 
     @contextlib.contextmanager
     def channel(self, receive: Callable[[Any], object]) -> Iterator[Channel]:
-        """Yields a way for work to send messages while it runs, which `receive` gets here."""
+        """Yields a channel for running work's messages, which are passed to `receive` here."""
         with contextlib.closing(QueueChannel(queue.Queue(QUEUE_LENGTH), receive)) as channel:
             yield channel
 
     def outcome(self, future: futures.Future[_Answer]) -> _Answer:
+        """Waits for the result of a `call`. Any failure of the worker becomes a `TrainingError`."""
         try:
             return future.result()
         except (InputError, TrainingError) as error:
@@ -59,6 +66,7 @@ class Workers(abc.ABC):
             raise TrainingError(f"a worker failed: {error!r}") from error
 
     def abandon(self, running: Iterable[futures.Future[Any]]) -> None:
+        """Stops unfinished work, as far as this kind of worker allows."""
         for future in running:
             future.cancel()
 
@@ -114,7 +122,21 @@ def start_workers(
     *,
     most: int = limits.WORKERS,
 ) -> Workers:
-    """Returns a worker for each core or each card, but no more than `count` or `most`."""
+    """Starts a worker for each core or each GPU.
+
+    Args:
+      experiment: The experiment, which each job receives.
+      count: The most workers that the user wants, or None for one on each core.
+      client: A Dask cluster to use in place of this machine.
+      device: Where to train.
+      most: The most workers that the caller has jobs for.
+
+    Returns:
+      Threads for compiled code, and processes for a learner that holds the GIL.
+
+    Raises:
+      InputError: If both `count` and `client` are given, or `count` is over the limit.
+    """
     if client is not None and count is not None:
         raise InputError("workers: a Dask cluster has its own; leave it out")
     limits.enforce(count or 0, limits.WORKERS, "workers", "use fewer, or a Dask cluster")

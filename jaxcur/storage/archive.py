@@ -15,11 +15,14 @@ Arrays = Mapping[str, np.ndarray]
 
 
 class Archive(NamedTuple):
+    """The contents of a policy, a checkpoint, a saved teacher or a table."""
+
     header: dict[str, Any]  # JSON, with the "format".
     arrays: dict[str, np.ndarray]
     members: Mapping[str, bytes] = {}  # Any that are not arrays.
 
     def to_bytes(self, *, compress: bool = True) -> bytes:
+        """Returns the zip file. It has no dates, so equal contents give equal bytes."""
         files = {}
         for name, array in {"header": np.array(json.dumps(self.header)), **self.arrays}.items():
             np.save(buffer := io.BytesIO(), array, allow_pickle=False)
@@ -32,7 +35,17 @@ class Archive(NamedTuple):
 
 
 def read_archive(data: bytes, what: str, kinds: Collection[str | None], newest: int) -> Archive:
-    """Refuses all but a header with one of these `kinds`, and a format up to the `newest`."""
+    """Reads an archive, and checks that it is whole and of the expected kind.
+
+    Args:
+      data: The file's contents.
+      what: What the file should be, for messages, such as "saved teacher".
+      kinds: The values that the header's "kind" may have.
+      newest: The highest format that this version of jaxcur can read.
+
+    Raises:
+      InputError: If the file is damaged, of another kind, or of a newer format.
+    """
     try:
         members = _members(data)
         names = [name for name in members if name.endswith(".npy")]
@@ -49,6 +62,7 @@ def read_archive(data: bytes, what: str, kinds: Collection[str | None], newest: 
 
 
 def check_format(found: int, newest: int) -> None:
+    """Refuses a file whose format is above the newest that this version can read."""
     if found not in range(newest + 1):
         raise InputError(f"its format {found} needs a newer jaxcur")
 
@@ -66,9 +80,10 @@ def _members(data: bytes) -> dict[str, bytes]:
 
 
 def within(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
-    """Returns those whose names start with `prefix`, without it."""
+    """Returns the arrays whose names start with `prefix`, by the rest of their names."""
     return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
 
 
 def prefixed(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
+    """Returns the arrays with `prefix` in front of each name."""
     return {f"{prefix}{name}": array for name, array in arrays.items()}

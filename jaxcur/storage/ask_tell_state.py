@@ -14,11 +14,25 @@ from jaxcur.storage.migrations import ask_tell_1
 
 FILE_PART = "the file "  # The start of the name of a part that is a file which a task names.
 _FORMAT = 2
+_HEADER_START = b'{"format": '
 _KEYS = {"curriculum", "trial", "value", "steps"}
 
 
 class StateFile:
-    """Without a path, it keeps nothing."""
+    """The trials that an `AskTell` has been told, as a header and one line of JSON for each.
+
+    Args:
+      path: The file, which is read if it exists. With None, nothing is kept.
+      tasks: The names of the search's tasks.
+      identity: A digest of each part of the experiment, by the part's name.
+      reuse_prefixes: The search's setting of that name.
+
+    Attributes:
+      records: The trials that the file held when it was opened.
+
+    Raises:
+      InputError: If the file is damaged, or belongs to another search.
+    """
 
     def __init__(
         self,
@@ -33,12 +47,14 @@ class StateFile:
         if not self._path:
             return
         header = {"format": _FORMAT, "tasks": list(tasks), "experiment": identity}
-        header |= {"reuse_prefixes": True} if reuse_prefixes else {}
+        if reuse_prefixes:
+            header["reuse_prefixes"] = True
         with writing(self._path), located(f"state {self._path}"):
             data = read_bytes(self._path) if self._path.exists() else b""
         # What follows the last line break was cut off by a crash.
         *lines, torn = data.split(b"\n")
-        if lines or not b'{"format": '.startswith(torn[:11]):
+        is_torn_header = not lines and _HEADER_START.startswith(torn[: len(_HEADER_START)])
+        if not is_torn_header:
             found = self._parsed(lines[0] if lines else b"", 1, {"format", "tasks"})
             self._check(found, header)
             if is_old := found["format"] == 1:
@@ -70,7 +86,7 @@ class StateFile:
         if (reuses := found.get("reuse_prefixes", False)) != header.get("reuse_prefixes", False):
             raise InputError(f"state {self._path} is of a search with reuse_prefixes={reuses}")
         before = found.get("experiment", header["experiment"])
-        # A file counts only if the state has recorded it. Any other may be the runs' own output.
+        # A file counts only if the state has recorded it. Others may be the runs' own output.
         now = {
             name: digest
             for name, digest in header["experiment"].items()
@@ -83,7 +99,7 @@ class StateFile:
             )
 
     def append(self, record: Mapping[str, object]) -> None:
-        """Writes the whole line or none of it."""
+        """Adds one line to the file. If writing fails, no part of the line is left."""
         if not self._path:
             return
         with writing(self._path):
@@ -98,4 +114,5 @@ class StateFile:
 
 
 def differences(first: dict[str, str], second: dict[str, str]) -> str:
+    """Returns the names of the parts in which two experiments' identities differ."""
     return ", ".join(name for name in first | second if first.get(name) != second.get(name))

@@ -19,36 +19,40 @@ _HEADER = (
 
 
 class Checkpoint(NamedTuple):
-    """All but the arrays are in the order of `_HEADER`."""
+    """A run's state. The fields after `arrays` are in the order of `_HEADER`."""
 
     arrays: Arrays  # Named as in docs/reference/formats.md.
     record: Mapping[str, Any]  # The evaluations so far, as JSON.
-    log_entries: int  # Any later ones in the log are written again.
-    left_out: Sequence[Sequence[int]]  # Of the family.
+    log_entries: int  # How many the log had. Any later entries are written again.
+    left_out: Sequence[Sequence[int]]  # The places of the variants that have no levels.
     is_last: bool = False  # Whether the run had ended.
-    agent_digest: str = ""  # Of the file of the best agent.
-    signature: str = ""  # Of its pickles, and of that digest.
+    agent_digest: str = ""  # The digest of the best agent's file.
+    signature: str = ""  # It covers the pickles among the arrays, and `agent_digest`.
 
     def vouches_for(self, agent_file: bytes) -> bool:
+        """Whether this is the file of the best agent that the checkpoint has recorded."""
         return self.agent_digest == digest_of(agent_file)
 
     def signed(self) -> "Checkpoint":
-        own = signature(pickles) if (pickles := self._pickles()) else None
-        return self._replace(signature=own.hex() if own else "")
+        """Returns the checkpoint with this user's signature, if it holds any pickles."""
+        pickles = self._pickles()
+        signed = signature(pickles) if pickles else None
+        return self._replace(signature=signed.hex() if signed else "")
 
     @property
     def is_safe(self) -> bool:
-        """Whether it has no pickle but this user's own."""
+        """Whether opening it runs no one else's code: this user has signed any pickles in it."""
         pickles = self._pickles()
         return not pickles or is_own(pickles, bytes.fromhex(self.signature))
 
     def _pickles(self) -> bytes:
-        own = [
+        """Returns the text that is signed, which is empty if there are no pickles."""
+        digests = [
             f"{name} {digest_of(x.tobytes())}"
             for name, x in self.arrays.items()
             if name.endswith("/pickle")
         ]
-        return "\n".join([*sorted(own), self.agent_digest]).encode() if own else b""
+        return "\n".join([*sorted(digests), self.agent_digest]).encode() if digests else b""
 
     def to_bytes(self) -> bytes:
         header = {
@@ -60,7 +64,13 @@ class Checkpoint(NamedTuple):
 
     @classmethod
     def from_bytes(cls, data: bytes, teacher: str, axes: Mapping[str, int]) -> "Checkpoint":
-        """Takes the name of the run's teacher, and the size of each of its family's axes."""
+        """Reads a checkpoint of any format.
+
+        Args:
+          data: The file's contents.
+          teacher: The name of the run's teacher, which older formats did not record.
+          axes: The size of each of the family's axes, likewise.
+        """
         header, arrays, _ = read_archive(data, "saved checkpoint", ["checkpoint"], _FORMAT)
         if header["format"] == 1:
             from jaxcur.storage.migrations import checkpoint_1
@@ -74,4 +84,5 @@ class Checkpoint(NamedTuple):
 
 
 def digest_of(data: bytes) -> str:
+    """Returns the SHA-256 of the data, in hexadecimal."""
     return hashlib.sha256(data).hexdigest()

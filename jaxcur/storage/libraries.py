@@ -11,6 +11,7 @@ _UNVERSIONED = {"jaxcur", *sys.stdlib_module_names}
 
 
 def is_users(module: str | None) -> bool:
+    """Whether a module is the user's code, and not jaxcur's, Python's or an installed package's."""
     package = (module or "builtins").partition(".")[0]
     loaded = sys.modules.get(module or "") or sys.modules.get(package)
     places = [getattr(loaded, "__file__", None) or "", *getattr(loaded, "__path__", ())]
@@ -24,13 +25,14 @@ def is_installed(path: str | Path) -> bool:
 
 
 def version(module: str | None) -> list[str]:
+    """Returns what identifies the installed version of a module's package."""
     package = (module or "builtins").partition(".")[0]
     return [] if package in _UNVERSIONED else _installed(package)
 
 
 @functools.cache
 def _installed(package: str) -> list[str]:
-    """Asked once, since an upgrade does not change what this process has imported."""
+    """The answer is cached, since an upgrade does not change what this process has imported."""
     try:
         found = [importlib.metadata.distribution(package)]
     except importlib.metadata.PackageNotFoundError:

@@ -53,9 +53,10 @@ FIELDS_AS_GIVEN = {**KEY_FIELDS, "MiniGrid": ["env", "arguments", "simplificatio
 
 
 def stored_name(kind: type) -> str:
-    """Returns "" for a class that is not listed."""
+    """Returns the name by which files know one of jaxcur's classes, or "" if it is not listed."""
     return _NAMES.get(f"{kind.__module__}:{kind.__qualname__}", "")
 
 
 def stored_class(name: str) -> Any:
+    """Imports the class that files know by this name."""
     return pkgutil.resolve_name(f"jaxcur.{CLASSES[name]}")

@@ -24,9 +24,11 @@ class _NamingUnpickler(pickle.Unpickler):
 
 
 def pickled(value: object) -> bytes:
+    """Pickles a value so that it can be read even after jaxcur's classes have moved."""
     _NamingPickler(buffer := io.BytesIO()).dump(value)
     return buffer.getvalue()
 
 
 def unpickled(data: bytes) -> Any:
+    """Reads a pickle of this or an earlier release. Check its signature first: it can run code."""
     return _NamingUnpickler(io.BytesIO(data)).load()

@@ -8,7 +8,8 @@ from jaxcur.errors import located, warn
 from jaxcur.files import read_bytes, write_bytes
 from jaxcur.storage.archive import Archive, read_archive
 
-_FORMAT, _KINDS = 4, ("network", "tiles", "sb3")
+_FORMAT = 4
+_KINDS = ("network", "tiles", "sb3")
 # The arrays that say what a network is given of an observation, in either of its two encodings.
 SCALED_FEATURES = tuple(f"features/{n}" for n in ("column", "centre", "scale", "least", "greatest"))
 ONE_HOT_FEATURES = ("features/firsts",)
@@ -17,16 +18,21 @@ ACTION_SCALE = ("action_centre", "action_unit")
 
 
 def policy_bytes(policy: Archive, *, diverged: bool = False) -> bytes:
-    header = policy.header | {"format": _FORMAT} | ({"diverged": True} if diverged else {})
+    """Returns a policy's file. `diverged` records that training made its weights useless."""
+    header = policy.header | {"format": _FORMAT}
+    if diverged:
+        header["diverged"] = True
     return policy._replace(header=header).to_bytes()
 
 
 def write_policy(path: str | os.PathLike[str], policy: Archive, *, diverged: bool = False) -> None:
+    """Writes a policy's file, and warns if its weights have diverged."""
     write_bytes(path, policy_bytes(policy, diverged=diverged))
     _warn_if_diverged(path, policy._replace(header={"diverged": diverged}))
 
 
 def read_policy(path: str | os.PathLike[str]) -> Archive:
+    """Reads a policy's file of any format, and warns if its weights have diverged."""
     with located(path):
         policy = read_archive(read_bytes(path), "jaxcur policy", _KINDS, _FORMAT)
     _warn_if_diverged(path, policy)

@@ -38,11 +38,11 @@ def entries_by_library(name: str, *, with_gymnax: bool = True) -> dict[str, list
 
 
 def registered() -> Registered:
-    """Returns what another process may lack."""
-    own = {name: made for name, made in _gymnax().items() if not _from_gymnax(name)}
+    """Returns the registered environments that another process may lack."""
+    users = {name: make for name, make in _gymnax().items() if not _from_gymnax(name)}
     return {
         **{("gymnasium", name): spec for name, spec in _gymnasium().items()},
-        **{("gymnax", name): factory for name, factory in own.items()},
+        **{("gymnax", name): factory for name, factory in users.items()},
     }
 
 
@@ -51,10 +51,12 @@ def _from_gymnax(name: str) -> bool:
 
 
 def register(library: str, name: str, entry: Any) -> None:
+    """Adds one of the entries of `registered` to the registry of "gymnasium" or "gymnax"."""
     module: Any = importlib.import_module(library)
     if library == "gymnax":
         vars(module.registration)["_registry"][name] = entry
-        module.registered_envs += [] if name in module.registered_envs else [name]
+        if name not in module.registered_envs:
+            module.registered_envs.append(name)
         return
     if isinstance(entry.entry_point, str):
         # A package registers its own environments when imported, and warns if they exist.
@@ -73,8 +75,10 @@ def flag_values(values: flags.FlagValues) -> dict[str, object]:
 
 
 def set_flags(values: Mapping[str, object]) -> None:
+    """Gives this process the driver's flags, and defines any flag that it lacks."""
     for name, value in values.items():
         if name not in flags.FLAGS:
             flags.DEFINE(flags.ArgumentParser(), name, None, "", allow_override=True)
-        flags.FLAGS[name].value, flags.FLAGS[name].using_default_value = value, False
+        flags.FLAGS[name].value = value
+        flags.FLAGS[name].using_default_value = False
     flags.FLAGS.mark_as_parsed()

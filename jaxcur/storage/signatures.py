@@ -15,14 +15,15 @@ SIGNATURE_BYTES = 32
 
 
 def signature(data: bytes) -> bytes | None:
-    """Returns None if this user can keep no secret."""
+    """Signs the data with this user's secret. Returns None if no secret can be stored."""
     secret = _secret(create=True)
     return secret and hmac.digest(secret, data, "sha256")
 
 
-def is_own(data: bytes, given: bytes) -> bool:
+def is_own(data: bytes, signed: bytes) -> bool:
+    """Whether `signed` is this user's signature of the data."""
     secret = _secret(create=False)
-    return bool(secret and hmac.compare_digest(given, hmac.digest(secret, data, "sha256")))
+    return bool(secret and hmac.compare_digest(signed, hmac.digest(secret, data, "sha256")))
 
 
 def remember_trust(data: bytes) -> None:
@@ -36,6 +37,7 @@ def remember_trust(data: bytes) -> None:
 
 
 def is_trusted(data: bytes) -> bool:
+    """Whether this user has passed `--trust` for exactly this data before."""
     return os.path.exists(_record_of_trust(data))
 
 
@@ -44,6 +46,7 @@ def _record_of_trust(data: bytes) -> Path:
 
 
 def _secret(*, create: bool) -> bytes | None:
+    """Returns this user's key for signatures, or None if there is none."""
     path = Path(platformdirs.user_state_dir("jaxcur"), "agents.key")
     try:
         if create and not path.exists():

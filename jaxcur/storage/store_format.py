@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 FORMAT = 2
+APPLICATION_ID = int.from_bytes(b"jxcr")
 _BLOCK = "first_trial INTEGER, trials INTEGER"
 TABLES = {
     "experiments": "id INTEGER PRIMARY KEY, key TEXT UNIQUE, outline TEXT, max_lengths TEXT, "
@@ -24,23 +25,22 @@ TABLES = {
 
 
 def version_of(connection: sqlite3.Connection) -> int:
+    """Returns a store's format, or 0 for an empty database."""
     return connection.execute("PRAGMA user_version").fetchone()[0]
 
 
 def create(
     connection: sqlite3.Connection, version: int = FORMAT, tables: Mapping[str, str] = TABLES
 ) -> None:
+    """Makes the empty tables of a store."""
     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     connection.execute(f"PRAGMA user_version = {version}")
     for table, columns in tables.items():
         connection.execute(f"CREATE TABLE {table} ({columns})")
 
 
-APPLICATION_ID = int.from_bytes(b"jxcr")
-
-
 def checksum(values: Sequence[object]) -> int:
-    """Takes whatever a damaged row may hold."""
+    """Returns a CRC of a row's values, which may be of any type if the row is damaged."""
     total = 0
     for value in values:
         total = zlib.crc32(value if isinstance(value, bytes) else repr(value).encode(), total)
@@ -48,17 +48,20 @@ def checksum(values: Sequence[object]) -> int:
 
 
 def sealed(*values: object) -> tuple[object, ...]:
+    """Returns a row of these values, with their checksum as its last column."""
     return (*values, checksum(values))
 
 
 def is_sound(row: Sequence[object]) -> bool:
-    """Checks a row from `sealed`."""
+    """Whether a row from `sealed` still matches its checksum."""
     return checksum(row[:-1]) == row[-1]
 
 
 def to_blob(array: np.ndarray) -> bytes:
+    """Encodes an array of [values, trials] as little-endian float64."""
     return array.astype("<f8").tobytes()
 
 
 def from_blob(blob: bytes, trials: int) -> np.ndarray:
+    """Decodes `to_blob`'s bytes as an array of [values, trials]."""
     return np.frombuffer(blob, "<f8").reshape(-1, trials)

@@ -18,15 +18,26 @@ _NONE = "none"
 
 
 def saved_as(unchanged: str = "", **renamed: str) -> Mapping[str, str]:
-    """Maps each name in a file to the attribute that holds its array, setting or further state.
+    """Returns the `file_names` of one of jaxcur's classes, which say what is saved of an object.
 
-    A class of ours keeps this as `file_names`. `unchanged` are those that are spelled alike.
+    Args:
+      unchanged: The attributes that are saved under their own names, with spaces between them.
+      **renamed: For each other name in the file, the attribute that holds its value.
     """
     return {name: name for name in unchanged.split()} | renamed
 
 
 def state_of(owner: object, skipped: type = type) -> dict[str, np.ndarray]:
-    """A user's class has no `file_names`, so all attributes are saved, but `skipped` objects."""
+    """Returns an object's state as arrays, with dotted names for the objects within it.
+
+    Args:
+      owner: The object. If its class has no `file_names`, as a user's has not, then all its
+        attributes are saved.
+      skipped: A class whose instances are not saved from among those attributes.
+
+    Raises:
+      TypeError: If an attribute of a user's class cannot be saved as an array.
+    """
     if (names := vars(type(owner)).get("file_names")) is None:
         return _attributes(owner, skipped)
     state = {}
@@ -56,6 +67,13 @@ def _attributes(owner: object, skipped: type) -> dict[str, np.ndarray]:
 
 
 def set_state(owner: object, state: Arrays, *, by_attribute: bool = False) -> None:
+    """Writes the result of `state_of` back into an object.
+
+    Args:
+      owner: The object, which is changed in place.
+      state: The arrays, by their dotted names.
+      by_attribute: Whether those are the names of attributes, whatever `file_names` says.
+    """
     names = None if by_attribute else vars(type(owner)).get("file_names")
     for name in {path.partition(".")[0] for path in state}:
         attribute = names[name] if names else name
@@ -69,11 +87,13 @@ def set_state(owner: object, state: Arrays, *, by_attribute: bool = False) -> No
 def write_teacher(
     path: str | os.PathLike[str], family: Any, method: str, state: Arrays, *, built_in: bool
 ) -> None:
+    """Writes a teacher's file, from its family as JSON, its method's name and its state."""
     header = {"format": _FORMAT, "kind": "teacher", "family": family, "method": method}
     write_bytes(path, Archive(header | {"built_in": built_in}, dict(state)).to_bytes())
 
 
 def read_teacher(path: str | os.PathLike[str]) -> Archive:
+    """Reads a teacher's file of any format, with its arrays as today's format names them."""
     header, arrays, _ = read_archive(read_bytes(path), "saved teacher", ["teacher"], _FORMAT)
     if header["format"] == 1:
         from jaxcur.storage.migrations import teacher_1
@@ -94,6 +114,7 @@ def write_reward_scales(path: str | os.PathLike[str], arrays: Arrays) -> None:
 
 
 def read_reward_scales(path: str | os.PathLike[str]) -> Arrays:
+    """Returns the arrays that `write_reward_scales` was given."""
     with located(path):
-        what, kinds = "file of reward scales", ["reward_scales"]
-        return read_archive(read_bytes(path), what, kinds, _SCALES_FORMAT).arrays
+        data = read_bytes(path)
+        return read_archive(data, "file of reward scales", ["reward_scales"], _SCALES_FORMAT).arrays

@@ -13,16 +13,27 @@ _KEYS = ("total_steps", "experiment", "settings", "chosen", "code", "task_keys",
 
 
 class FolderInfo(NamedTuple):
-    """In the order of `_KEYS`."""
+    """The contents of a folder's training.json. The fields are in the order of `_KEYS`.
+
+    Attributes:
+      total_steps: The budget of each run.
+      digests: A digest of each part of the experiment that is not a setting.
+      settings: Every setting, with defaults filled in, by names such as "agent.gamma".
+      chosen: The names of the settings that the user gave.
+      code: Digests of the user's code, for each part that may have any.
+      task_keys: A digest of each key of each task, so that a message can name a changed key.
+      files: Digests of the files that the tasks name, or None if an old folder recorded none.
+      origin: The experiment's name, its file's contents, and whether those stand for an id.
+    """
 
     total_steps: int
-    digests: Mapping[str, str]  # Of each part of the experiment that is no setting.
-    settings: Mapping[str, Any]  # All of them, resolved, by names such as "agent.gamma".
-    chosen: Sequence[str]  # The names of those that were given, and are no defaults.
-    code: Mapping[str, Any]  # Digests of the user's own, for each part that may have any.
-    task_keys: Mapping[str, Mapping[str, str]]  # A digest of each key, to name one that differs.
-    files: Mapping[str, str] | None = None  # Digests of those that the tasks name, if recorded.
-    origin: Sequence[Any] | None = None  # A name, a file's contents, and whether that is an id's.
+    digests: Mapping[str, str]
+    settings: Mapping[str, Any]
+    chosen: Sequence[str]
+    code: Mapping[str, Any]
+    task_keys: Mapping[str, Mapping[str, str]]
+    files: Mapping[str, str] | None = None
+    origin: Sequence[Any] | None = None
 
     def to_text(self) -> str:
         return json.dumps(
@@ -31,7 +42,13 @@ class FolderInfo(NamedTuple):
 
     @classmethod
     def from_bytes(cls, data: bytes, asked: "FolderInfo") -> "FolderInfo":
-        """`asked` is what would be written for the experiment that is about to run."""
+        """Reads a training.json of any format, without its origin.
+
+        Args:
+          data: The file's contents.
+          asked: What would be written for the experiment that is about to run. It fills in what
+            format 1 did not record.
+        """
         try:
             fields = json.loads(data)
             check_format(fields["format"], _FORMAT)
@@ -59,6 +76,7 @@ class FolderInfo(NamedTuple):
 
 
 def origin_in(data: bytes) -> Sequence[Any] | None:
+    """Returns the origin that a training.json records, or None if it has none."""
     try:
         fields = json.loads(data)
         check_format(fields["format"], _FORMAT)

@@ -29,6 +29,7 @@ _LEARNER = {
 def upgraded(
     header: dict[str, Any], old: Arrays, method: str, axes: Mapping[str, int]
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Returns the header and the arrays of format 2. `axes` has the size of each axis."""
     record, entries = dict(header["record"]), header["log_entries"]
     last = max([*record["confirmations"][-1:], *record["evaluations"][-1:]], key=lambda m: m[0])
     record |= {"best": last, "is_confirmed": False, "held_out": [], "final_interval": None}

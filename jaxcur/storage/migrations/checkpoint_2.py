@@ -14,7 +14,7 @@ _AGENTS = {"none": "plain", "explore": "exploring"}  # Under any other teacher i
 def upgraded(
     header: dict[str, Any], old: Arrays, teacher: str
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """A run that had ended keeps the agent that it had chosen."""
+    """Returns the header and the arrays of format 3. An ended run keeps the agent that it chose."""
     record, name = header["record"], _AGENTS.get(teacher, "taught")
 
     def named(measurement: list[Any]) -> list[Any]:

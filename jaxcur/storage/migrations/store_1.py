@@ -30,7 +30,10 @@ _HASHED = {
 
 
 def upgrade(connection: sqlite3.Connection) -> None:
-    """Its runs wait in `unfiled_runs`: only their experiment can say what they depend on."""
+    """Converts a store of format 1 in place.
+
+    Its runs wait in `unfiled_runs`, since only their experiment can say what they depend on.
+    """
     for table in TABLES:
         connection.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
     create(connection)
@@ -63,7 +66,7 @@ def _move_experiment(connection: sqlite3.Connection, number: int, key: str, outl
 
 
 def _agrees_with_its_runs(connection: sqlite3.Connection, row: tuple, final: str) -> bool:
-    """Format 1 has no checksums, but it holds each number twice."""
+    """Checks a curriculum's row against its runs' rows, since format 1 has no checksums."""
     number, first, count, tasks, summary, source_steps, remembered, remembered_in_final = row
 
     def summary_of(names: list[str]) -> np.ndarray:
@@ -85,7 +88,7 @@ def _agrees_with_its_runs(connection: sqlite3.Connection, row: tuple, final: str
 
 
 def key_of(experiment: Any, learner_version: int) -> str | None:
-    """Returns None unless that key covered all that the experiment's results depend on."""
+    """Returns the experiment's key in format 1, or None if that key missed something relevant."""
     kinds = {stored_name(type(x)) for task in experiment.tasks for x in (task, task.domain)}
     if experiment.learner or experiment.test or not kinds <= _HASHED.keys():
         return None

@@ -34,7 +34,7 @@ _STORED_NAMES = {
 
 
 def class_at(module: str, name: str) -> Any:
-    """Returns None for what is still at its path."""
+    """Returns the class that a pickle names by an old path, or None if the class has not moved."""
     stored = _STORED_NAMES.get(f"{module}.{name}".removeprefix("jaxcur."))
     if not (stored and module.startswith("jaxcur.")):
         return None
@@ -54,8 +54,8 @@ class _EnvsWithIndices:
 
 
 def upgraded_sb3(agent: dict[str, Any], filled_part: Callable[[Any], Any]) -> dict[str, Any]:
-    """Such an agent held its whole replay buffer, and not whether it had diverged."""
-    is_whole = agent["replay"] and not isinstance(agent["replay"], dict)
-    return (
-        {"diverged": False} | agent | ({"replay": filled_part(agent["replay"])} if is_whole else {})
-    )
+    """Converts an old agent, which held its whole replay buffer, and not whether it diverged."""
+    upgraded = {"diverged": False} | agent
+    if agent["replay"] and not isinstance(agent["replay"], dict):
+        upgraded["replay"] = filled_part(agent["replay"])
+    return upgraded

@@ -5,6 +5,6 @@ from typing import Any
 
 
 def upgraded(outline: Mapping[str, Any]) -> dict[str, Any]:
-    """Any later format has all of these keys."""
+    """Returns the outline with the keys that format 1 lacked. A later outline is unchanged."""
     finals: dict[str, Any] = {"other_finals": [], "most_steps": [], "jumpstart_steps": []}
     return {**finals, "total_steps": None, "durations": [1], "repeats": False, "mix": 1, **outline}

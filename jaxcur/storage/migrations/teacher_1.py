@@ -26,7 +26,13 @@ _OF_HISTORY = tuple(
 
 
 def upgraded(old: Arrays, method: str, axes: Mapping[str, int]) -> dict[str, np.ndarray]:
-    """A `method` that is the user's own is still saved by its attributes. `axes` has sizes."""
+    """Returns a teacher's arrays as format 2 names them.
+
+    Args:
+      old: The arrays of format 1.
+      method: The teaching method's name. A user's own method is still saved by its attributes.
+      axes: The size of each of the family's axes.
+    """
     arrays = {
         name.replace("scales/_threshold", "scales/threshold"): array
         for name, array in old.items()
@@ -57,10 +63,10 @@ def _known_to_auto(old: Arrays, shape: list[int]) -> np.ndarray:
     """Returns episodes that tell today's `auto` as much: rows of a place, a score and steps."""
     if "method/edges" in old:  # On a very large family it was ADR, whose box is what was won.
         edges = old["method/edges"]
+        if not edges.any():
+            return np.empty((0, len(edges) + 2))
         places = np.random.default_rng(0).integers(edges + 1, size=(256, len(edges)))
-        return np.column_stack([places, np.full(256, _ADR["high"]), np.ones(256)])[
-            : 256 * edges.any()
-        ]
+        return np.column_stack([places, np.full(256, _ADR["high"]), np.ones(256)])
     lengths, counts = old["method/lengths.means"], old["method/lengths.weights"]
     rows = np.repeat(np.arange(len(counts)), np.ceil(counts).clip(0, 10).astype(int))
     rows = np.random.default_rng(0).permutation(rows)[:_MOST_REPLAYED]
@@ -69,7 +75,7 @@ def _known_to_auto(old: Arrays, shape: list[int]) -> np.ndarray:
 
 
 def sizes_of(axes: Mapping[str, Any]) -> dict[str, int]:
-    """Takes a saved family's axes."""
+    """Returns the size of each axis, from the axes of a saved family."""
     return {
         name: len(ast.literal_eval(axis)) if isinstance(axis, str) else axis["range"][2]
         for name, axis in axes.items()

@@ -19,9 +19,10 @@ _LOOP = {
 
 
 def upgraded(old: Mapping[str, Any], asked: Any) -> Any:
-    """Takes the chosen settings from those `asked` for, since the digests refuse any that differ.
+    """Returns the fields of format 2.
 
-    It knows nothing of code, or of the order of the tasks, so those are taken on trust once.
+    The chosen settings are taken from those `asked` for, since the digests refuse any that differ.
+    Format 1 recorded neither code nor the order of the tasks, so those are taken on trust once.
     """
     agent = DEFAULTS.get(_AGENTS.get(asked.settings["agent.kind"], ""), {})
     settings = {f"agent.{k.rstrip('_')}": v for k, v in agent.items() if v is not None}

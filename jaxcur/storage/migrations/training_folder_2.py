@@ -7,10 +7,11 @@ from jaxcur.storage.fingerprint import FingerprinterWithoutVersions
 
 
 def upgraded(old: Mapping[str, Any]) -> dict[str, Any]:
-    """The files are taken on trust once, and the code's digests are marked as being of format 2.
+    """Returns the fields of format 3.
 
-    Its runs go on with one agent each, which is shown neither its task nor a history,
-    and whose mean actions may leave their bounds.
+    The files are taken on trust once, and the code's digests are marked as being of format 2. The
+    folder's runs go on with one agent each, which is shown neither its task nor a history, and
+    whose mean actions may leave their bounds.
     """
     code = {name: {**digests, "format": 2} for name, digests in dict(old["code"]).items()}
     settings = {**old["settings"], "loop.auto_races": False}
