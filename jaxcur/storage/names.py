@@ -22,6 +22,7 @@ CLASSES = {
     "Sarsa": "learners.sarsa.learner:Sarsa",
     "SarsaSettings": "learners.sarsa.settings:SarsaSettings",
     "SarsaAgents": "learners.sarsa.engine:SarsaAgents",
+    "PPO": "learners.ppo.learner:PPO",
     "PpoSettings": "learners.ppo.settings:PpoSettings",
     "PpoAgent": "learners.ppo.session:PpoAgent",
     "TrainState": "learners.ppo.algorithm:TrainState",

@@ -26,7 +26,7 @@ from absl import flags
 
 from jaxcur.storage import registries
 from jaxcur.storage.libraries import is_users, version
-from jaxcur.storage.migrations.defaults import with_released_names, without_additions
+from jaxcur.storage.migrations.defaults import released_state, without_additions
 from jaxcur.storage.names import KEY_FIELDS, stored_name
 
 Fields = Mapping[str, Sequence[str]]  # The attributes that stand for an object, by its class.
@@ -153,7 +153,7 @@ class Walker:
             return [reduced, self.version_of(getattr(value, "__module__", None) or kind.__module__)]
         parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
         if len(parts) > 2:  # The third part is the object's state.
-            parts[2] = with_released_names(kind, parts[2])
+            parts[2] = released_state(kind, parts[2])
         return [kind, *(_uncached(kind, part) if type(part) is dict else part for part in parts)]
 
     def module_parts(self, module: types.ModuleType, names: Sequence[str]) -> list[object]:

@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 import jaxcur
+from tests.helpers import experiment_key
+from tests.released import own_learners
 from tests.released.experiments import PPO
 from tests.released.experiments_2d3a8f8 import FOLDERS, TEACHERS, actions_of, teach
 
@@ -177,3 +179,11 @@ def test_a_folder_of_an_id_is_played_with_no_experiment(tmp_path):
     folder, _ = unpacked("gymnasium-pendulum", tmp_path)
     (outcome,) = jaxcur.play(folder, episodes=2).outcomes
     assert (outcome.task, outcome.episodes, outcome.mean_length) == ("Pendulum-v1", 2, 200)
+
+
+@pytest.mark.filterwarnings("ignore::jaxcur.ResultWarning")
+@pytest.mark.parametrize("name", own_learners.SEARCHES)
+def test_results_of_a_users_own_class_are_found_under_the_same_keys(name, monkeypatch):
+    monkeypatch.setattr("jaxcur.storage.libraries._installed", lambda package: ["1"])
+    expected = json.loads((HERE / "keys-of-own-learners.json").read_text())[name]
+    assert experiment_key(own_learners.SEARCHES[name]()) == expected

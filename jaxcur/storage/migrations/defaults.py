@@ -103,8 +103,6 @@ LATER_PPO_SETTINGS = {
     "agent.normalize_rewards": False,
     "agent.sees_task": False,
 }
-# The key of a user's subclass holds its attributes by name. These had another name at first.
-_RENAMED_ATTRIBUTES = {"Sarsa": {"_wants_vmap": "_lockstep"}}
 
 
 def without_defaults(settings: pydantic.BaseModel) -> dict[str, Any]:
@@ -132,15 +130,24 @@ def ppo_settings_in_key(
     return without_additions(type(settings), dict(settings) | unless_off)
 
 
-def with_released_names(kind: type, state: object) -> object:
-    """Returns an object's pickled state, with the names under which keys know its attributes."""
-    renamed: dict[str, str] = {}
-    for owner in _our_bases(kind):
-        renamed |= _RENAMED_ATTRIBUTES.get(owner, {})
-    if renamed and type(state) is tuple:
-        return tuple(with_released_names(kind, part) for part in state)
-    if renamed and type(state) is dict:
-        return {renamed.get(name, name): value for name, value in state.items()}
+def released_state(kind: type, state: Any) -> object:
+    """Returns an object's pickled state as the first keys saw it.
+
+    The key of a user's subclass of a learner holds the learner's attributes by name and in order.
+    """
+    bases = _our_bases(kind)
+    if "Sarsa" in bases and type(state) is tuple and type(state[0]) is dict:
+        renamed = {"_wants_vmap": "_lockstep"}
+        attributes = {renamed.get(name, name): value for name, value in state[0].items()}
+        return attributes, *state[1:]
+    if "PPO" in bases and type(state) is dict:
+        attributes = {}
+        for name, value in state.items():
+            if name == "rollout_steps":
+                attributes["resumes"] = not state["settings"].anneal
+            if name != "_action_scale" or value is not None:
+                attributes[name] = value
+        return attributes
     return state
 
 
