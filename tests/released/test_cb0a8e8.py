@@ -1,5 +1,6 @@
 """Files that the release cb0a8e8 wrote, from `experiments.py`. Never write them again."""
 
+import importlib
 import io
 import json
 import zipfile
@@ -14,6 +15,7 @@ from jaxcur.search.execution.agent_cache import AgentCache
 from jaxcur.search.execution.keys import TemporaryKeys, lasting_keys
 from jaxcur.search.execution.runs import train_runs
 from jaxcur.search.experiment import for_search
+from jaxcur.storage.migrations import store_2
 from jaxcur.storage.names import CLASSES, stored_class, stored_name
 from tests.helpers import experiment_key, run_of
 from tests.released import experiments
@@ -186,6 +188,9 @@ def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
         monkeypatch.setattr("jaxcur.learners.ppo.learner.fitted_scale", lambda tasks: None)
     experiment = for_search(as_released(experiments.SEARCHES[name]()))
     keys, stages = lasting_keys(experiment, {}), run_of(experiment, *expected.pop("stages")).stages
+    # The program that wrote these had imported gymnax, which has a Pendulum-v1 too.
+    importlib.import_module("gymnax")
+    keys = store_2.keys_in_use(keys, has_any=lambda _: True)
     found = keys.experiment, keys.key_of(stages).hex(), keys.key_of_agents(stages[:1]).hex()
     assert found == tuple(expected.values())
 
