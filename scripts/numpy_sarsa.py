@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcur.learners.seeds import trial_seeds
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 from jaxcur.xla.hashing import episode_stream, step_bits
 
 
@@ -127,7 +127,8 @@ class NumpySarsa:
         return returns, actions, evaluations
 
     def greedy_return(self, task: Any, world: World, seed: np.ndarray, phase: int) -> float:
-        repeats, total = for_search(self.experiment).evaluation.episodes, 0.0
+        final = self.experiment.by_name[self.experiment.finals[0]]
+        repeats, total = Planner(self.experiment).evaluation_in_episodes(final).episodes, 0.0
         for repeat in range(repeats):
             stream = episode_stream(seed, ~np.uint32(phase * repeats + repeat))
             state = world.reset(stream)

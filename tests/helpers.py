@@ -10,7 +10,7 @@ import pytest
 import jaxcur
 from jaxcur.parallel import jax_settings
 from jaxcur.search.execution.keys import lasting_keys
-from jaxcur.search.experiment import SearchExperiment, for_search
+from jaxcur.search.planning import Planner
 from jaxcur.search.stage import Run
 
 ROOT = Path(__file__).parent.parent
@@ -43,7 +43,7 @@ def dude(rows):
 def small(episodes=25, max_steps=50, **settings):
     tasks = [jaxcur.Task(name, grid(rows), episodes, max_steps) for name, rows in MAPS.items()]
     settings = {"trials": 3, "metrics": {"threshold": -50}} | settings
-    return SearchExperiment(tasks, "both", **settings)
+    return jaxcur.Experiment(tasks, "both", **settings)
 
 
 def with_sarsa(experiment, **options):
@@ -54,7 +54,7 @@ def with_sarsa(experiment, **options):
 
 
 def run_of(experiment, *names, trials=1):
-    return Run(range(trials), tuple(map(for_search(experiment).curricula.stage, names)))
+    return Run(range(trials), tuple(map(Planner(experiment).space.stage, names)))
 
 
 def agents_after(experiment, *names, trials=1):
@@ -64,7 +64,7 @@ def agents_after(experiment, *names, trials=1):
 
 
 def experiment_key(experiment):
-    return lasting_keys(for_search(experiment), jax_settings.current()).experiment
+    return lasting_keys(Planner(experiment), jax_settings.current()).experiment
 
 
 def assert_identical(first, second):

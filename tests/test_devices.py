@@ -8,7 +8,7 @@ import pytest
 
 import jaxcur
 from jaxcur.search.execution.evaluator import device_for
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 from jaxcur.search.studies.exhaust import device_to_exhaust
 from tests.helpers import ROOT, python, small, with_sarsa
 
@@ -44,18 +44,19 @@ def ppo(trials, **agent):
     ],
 )
 def test_a_search_wants_a_gpu_if_its_round_has_enough_agents(experiment, wants_card):
-    assert device_for(for_search(experiment()), "auto").wants_card == wants_card
+    assert device_for(Planner(experiment()), "auto").wants_card == wants_card
 
 
 def test_exhaust_counts_all_distinct_agents():
     def choice(**changes):
-        experiment = for_search(jaxcur.load_experiment("gridworld-12", **changes))
+        experiment = jaxcur.load_experiment("gridworld-12", **changes)
         return device_to_exhaust(experiment, "auto")
 
     assert not choice().wants_card
     assert choice(transfer="layerwise", trials=100).wants_card
     assert (
-        device_to_exhaust(small(transfer="layerwise"), "auto").agents < 3 * small().info.space.size
+        device_to_exhaust(small(transfer="layerwise"), "auto").agents
+        < 3 * Planner(small()).space.size
     )
 
 

@@ -6,7 +6,7 @@ from scipy import stats
 
 import jaxcur
 from jaxcur.envs.return_bounds import return_bounds
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 from jaxcur.search.studies.metric_bounds import metric_bounds
 from jaxcur.stats import RATE, UNBOUNDED, confidence_band, mean_and_interval, paired_gain
 from tests.search.execution.test_stage_loop import Practice, practice
@@ -85,7 +85,7 @@ def test_the_bounds_of_each_metric():
     car = jaxcur.MountainCar.create()
     tasks = [jaxcur.Task("a", car, 3, max_steps=10), jaxcur.Task("z", car, 5, max_steps=21)]
     metrics = {"regret_target": -11, "regret_floor": -21}
-    experiment = for_search(jaxcur.Experiment(tasks, "z", metrics=metrics))
+    experiment = jaxcur.Experiment(tasks, "z", metrics=metrics)
     expected = {
         "jumpstart": (-21, -1),
         "max_return": (-21, -1),
@@ -96,8 +96,10 @@ def test_the_bounds_of_each_metric():
         "time_to_threshold": (-135, 0),
         "censored_time_to_threshold": (-135, 0),
     }
-    assert {name: metric_bounds(experiment, {name: 1}, ("a",)) for name in expected} == expected
-    assert metric_bounds(experiment, {"success_rate": 10, "jumpstart": -1}, ()) == (1, 31)
+    assert {
+        name: metric_bounds(Planner(experiment), {name: 1}, ("a",)) for name in expected
+    } == expected
+    assert metric_bounds(Planner(experiment), {"success_rate": 10, "jumpstart": -1}, ()) == (1, 31)
 
 
 def test_a_given_scale_bounds_only_a_task_that_has_no_bounds_of_its_own():

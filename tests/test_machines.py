@@ -7,7 +7,7 @@ import pytest
 import jaxcur
 from jaxcur import memory, progress_bars
 from jaxcur.search.execution.keys import lasting_keys
-from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.planning import Planner
 from jaxcur.search.studies import estimate
 from jaxcur.xla.batched import Batched
 from tests.helpers import ROOT, small
@@ -27,7 +27,7 @@ def test_what_does_not_fit_is_refused_at_once_with_its_key(agent, task, advice, 
     domain = jaxcur.MiniGrid.create("Empty-5x5", **task)
     with pytest.raises(jaxcur.InputError, match=advice):
         tasks = [jaxcur.Task("t", domain, steps=10**8)]
-        jaxcur.Evaluator(SearchExperiment(tasks, "t", agent={"kind": "ppo"} | agent))
+        jaxcur.Evaluator(jaxcur.Experiment(tasks, "t", agent={"kind": "ppo"} | agent))
     assert "training" not in vars(domain)
 
 
@@ -90,25 +90,28 @@ def test_an_estimate_counts_evaluation(monkeypatch):
     monkeypatch.setattr(estimate.time, "perf_counter", lambda: clock[0])
     metrics = {"evaluate_steps": 50, "evaluation_episodes": 1000}
     tasks, learner = [jaxcur.Task("t", 1, steps=100)], jaxcur.PythonLearner(Timed())
-    experiment = SearchExperiment(tasks, "t", learner=learner, metrics=metrics)
-    assert estimate.seconds_per_step(experiment) == (100 + 3 * 1000) / 100
+    experiment = jaxcur.Experiment(tasks, "t", learner=learner, metrics=metrics)
+    assert estimate.seconds_per_step(Planner(experiment)) == (100 + 3 * 1000) / 100
 
 
 def test_workers_for_an_environment_in_python_stay_off_any_gpu(monkeypatch):
     monkeypatch.setattr(loky, "cpu_count", lambda: 64)
     monkeypatch.setattr(loky, "get_reusable_executor", lambda count, env, **_: env)
     task = jaxcur.Task("t", jaxcur.Gymnasium.create("CartPole-v1"), steps=1024)
-    pool = jaxcur.Evaluator(SearchExperiment([task], "t", agent={"kind": "ppo"}))._scheduler.workers
+    pool = jaxcur.Evaluator(
+        jaxcur.Experiment([task], "t", agent={"kind": "ppo"})
+    )._scheduler.workers
     assert (pool.count(), pool._pool()["JAX_PLATFORMS"]) == (64, "cpu")
 
 
 def test_a_key_names_the_back_end_where_it_is_used():
     def differs(experiment):
-        return len({lasting_keys(experiment, {}, each).experiment for each in ("cpu", "gpu")}) == 2
+        planner = Planner(experiment)
+        return len({lasting_keys(planner, {}, each).experiment for each in ("cpu", "gpu")}) == 2
 
     in_python = jaxcur.Task("t", jaxcur.Gymnasium.create("CartPole-v1"), steps=1024)
     assert differs(small()) and differs(small(total_steps=1000))
-    assert not differs(SearchExperiment([in_python], "t", agent={"kind": "ppo"}))
+    assert not differs(jaxcur.Experiment([in_python], "t", agent={"kind": "ppo"}))
 
 
 def test_no_flipped_bit_in_a_policys_directory_changes_how_it_acts(tmp_path):

@@ -30,7 +30,8 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.search.studies.held_out import default_trials
     from jaxcur.text import plain, precise
 
-    experiment, found = search_options.load_for_search(options, arguments[0]), {}
+    experiment = search_options.load_for_search(options, arguments[0]).experiment
+    found = {}
     experiment = experiment.replace(trials=options.trials or default_trials(experiment))
     most = {
         task: options.most_steps or 3 * task.steps if task.steps else options.max_episodes

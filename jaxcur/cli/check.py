@@ -9,7 +9,7 @@ from jaxcur.cli import common, search_options
 from jaxcur.errors import InputError, located, warn
 
 if TYPE_CHECKING:
-    from jaxcur.search.experiment import SearchExperiment
+    from jaxcur.search.planning import Planner
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
 
@@ -22,7 +22,8 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.learners.kinds import KINDS
     from jaxcur.search.report.caveats import caveats
 
-    experiment = search_options.load_for_search(options, arguments[0])
+    planner = search_options.load_for_search(options, arguments[0])
+    experiment = planner.experiment
     # Of a family's many variants, the easiest stands for the rest.
     tasks = [task for index, task in enumerate(experiment.tasks) if not (index and task.place)]
     for task in tasks:
@@ -37,21 +38,21 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         with located(arguments[0]):
             jaxcur.check_learner(experiment)
     for task in (task for task in tasks if not task.place):
-        _show_task(experiment, task)
+        _show_task(planner, task)
     if experiment.has_variants:
         _show_family(experiment)
-    for metric, setting in experiment.info.missing.items():
+    for metric, setting in planner.info.missing.items():
         print(f"Note: {metric} needs {setting} under [metrics].")
-    for caveat in caveats(experiment):
+    for caveat in caveats(planner):
         print(f"Note: {caveat}")
     if no_search:
         print(f"Note: this is for `jaxcur train` alone: {no_search}.")
     else:
-        _show_costs(experiment)
+        _show_costs(planner)
     print(f"\n{arguments[0]} is valid.")
 
 
-def _why_no_search(experiment: "SearchExperiment") -> str:
+def _why_no_search(experiment: "jaxcur.Experiment") -> str:
     """The learner checks the tasks. This raises its refusal unless a teacher can train them."""
     from jaxcur.training.settings import for_training
 
@@ -68,7 +69,7 @@ def _why_no_search(experiment: "SearchExperiment") -> str:
     return ""
 
 
-def _show_family(experiment: "SearchExperiment") -> None:
+def _show_family(experiment: "jaxcur.Experiment") -> None:
     import numpy as np
 
     from jaxcur.tasks.axes import Discrete, Scatter
@@ -95,10 +96,11 @@ def _show_family(experiment: "SearchExperiment") -> None:
     print("\n  ".join(lines) + "\n")
 
 
-def _show_task(experiment: "SearchExperiment", task: "jaxcur.Task") -> None:
+def _show_task(planner: "Planner", task: "jaxcur.Task") -> None:
     from jaxcur.envs.maps import map_rows
     from jaxcur.text import precise
 
+    experiment = planner.experiment
     role = (
         "final"
         if task.name in experiment.finals
@@ -110,7 +112,7 @@ def _show_task(experiment: "SearchExperiment", task: "jaxcur.Task") -> None:
     until = "" if task.until is None else f", until a return of {precise(task.until)}"
     lines = [f"{task.name}: {role} task, {length} of at most {task.max_steps} steps{until}"]
     if task.steps and task.name not in experiment.test and not experiment.total_steps:
-        every, episodes = experiment.plan(task.name).evaluation or (0, 0)
+        every, episodes = planner.plan(task.name).evaluation or (0, 0)
         lines.append(f"evaluation: {episodes} episodes every {every:,} steps")
     lines += [] if task.traits.grid is None else map_rows(task.traits.grid)
     if isinstance(experiment.active_learner, jaxcur.Sarsa):
@@ -143,17 +145,17 @@ def _path(task: "jaxcur.Task") -> str:
     return f"separate operations, many times slower, since {reason}" if reason else "one kernel"
 
 
-def _show_costs(experiment: "SearchExperiment") -> None:
+def _show_costs(planner: "Planner") -> None:
     from jaxcur.search.algorithms.paper import count_tried
     from jaxcur.search.studies.estimate import seconds_per_curriculum
     from jaxcur.text import plain
 
     counts = {
-        "greedy, depth": count_tried(experiment.curricula, 1),
-        "parallel": count_tried(experiment.curricula),
-        "exhaust": experiment.curricula.size,
+        "greedy, depth": count_tried(planner.space, 1),
+        "parallel": count_tried(planner.space),
+        "exhaust": planner.space.size,
     }
-    each = seconds_per_curriculum(experiment)
+    each = seconds_per_curriculum(planner)
     rows = [
         [name, f"{count:,}", f"{count * each:,.1f}"]
         if count < 10**12

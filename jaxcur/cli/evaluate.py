@@ -12,7 +12,7 @@ from jaxcur.errors import InputError
 from jaxcur.search.stage import Curriculum, describe
 
 if TYPE_CHECKING:
-    from jaxcur.search.experiment import SearchExperiment
+    from jaxcur.search.planning import Planner
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
 
@@ -35,17 +35,18 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.search.studies.estimate import announce, trial_steps
     from jaxcur.search.studies.held_out import default_trials
 
-    experiment = search_options.load_for_search(options, arguments[0])
+    planner = search_options.load_for_search(options, arguments[0])
+    experiment = planner.experiment
     baselines = baseline_names(options.baselines, experiment.has_variants)
     typed = options.curriculum or "", *options.against
-    curriculum, *against = (experiment.curriculum(common.comma_list(text)) for text in typed)
+    curriculum, *against = (planner.curriculum(common.comma_list(text)) for text in typed)
     search_options.check_csv(options.csv, bool(against or baselines))
     if options.save:
         search_options.check_save(experiment, options.save)
         if not 0 <= options.trial < experiment.trials:
             raise InputError(f"trial: should be from 0 to {experiment.trials - 1}")
     if options.draw:
-        _draw(experiment, curriculum, Path(options.draw))
+        _draw(planner, curriculum, Path(options.draw))
     with (
         search_options.training(options, 1) as settings,
         jaxcur.Evaluator(experiment, **settings) as evaluator,
@@ -68,7 +69,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     if comparison and options.csv:
         comparison.trial_data().to_csv(options.csv)
     if not options.json:
-        _show(result, experiment)
+        _show(result, planner)
         return print(f"\n{comparison}") if comparison else None
     names = "curriculum metrics reached_threshold diverged returns actions evaluations"
     common.print_json(
@@ -82,14 +83,14 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     )
 
 
-def _show(result: "jaxcur.Result", experiment: "SearchExperiment") -> None:
+def _show(result: "jaxcur.Result", planner: "Planner") -> None:
     from jaxcur.search.report.caveats import caveats, goal_out_of_reach
     from jaxcur.search.report.stages import stage_grid
     from jaxcur.search.studies.metric_bounds import metric_bounds
     from jaxcur.stats import mean_and_interval
     from jaxcur.text import plain, with_interval
 
-    info = experiment.info
+    info = planner.info
     print(f"Curriculum: {describe(result.curriculum)}")
     print(f"Final task: {', '.join(info.finals)}, {info.trials} trials\n")
     if result.diverged:
@@ -97,7 +98,7 @@ def _show(result: "jaxcur.Result", experiment: "SearchExperiment") -> None:
     missed = result.metrics["time_to_threshold"] == -math.inf
 
     def shown(name: str) -> str:
-        bounds = metric_bounds(experiment, {name: 1}, result.curriculum)
+        bounds = metric_bounds(planner, {name: 1}, result.curriculum)
         return with_interval(*mean_and_interval(result.per_trial[name], bounds))
 
     rows = [
@@ -106,17 +107,17 @@ def _show(result: "jaxcur.Result", experiment: "SearchExperiment") -> None:
         else [name, shown(name)]
         for name in [*result.metrics, *["censored_time_to_threshold"] * missed]
     ]
-    stages = stage_grid(result, experiment)
+    stages = stage_grid(result, planner)
     print(
         f"{plain(['Metric', 'Mean [95% interval]'], rows)}\n\n{plain(stages.header, stages.rows)}"
     )
-    for caveat in caveats(experiment):
+    for caveat in caveats(planner):
         print(f"\n{caveat}")
-    if "time_to_threshold" not in info.missing and not goal_out_of_reach(experiment):
+    if "time_to_threshold" not in info.missing and not goal_out_of_reach(planner):
         print(f"\n{result.reached_threshold} of {info.trials} trials reached the threshold.")
 
 
-def _draw(experiment: "SearchExperiment", curriculum: Curriculum, path: Path) -> None:
+def _draw(planner: "Planner", curriculum: Curriculum, path: Path) -> None:
     from jaxcur.files import output_folder
     from jaxcur.plotting import save_as
     from jaxcur.search.report.maps import GreedyPath, path_figure
@@ -128,9 +129,10 @@ def _draw(experiment: "SearchExperiment", curriculum: Curriculum, path: Path) ->
     paths: dict[str, GreedyPath] = {}
     for chosen in dict.fromkeys([(), curriculum]):
         label = "With the curriculum" if chosen else "No curriculum"
-        before, after = greedy_paths(experiment, chosen)
+        before, after = greedy_paths(planner, chosen)
         paths |= {
             f"{label}, before the final task": before,
             f"{label}, after the final task": after,
         }
-    save_as(path_figure(experiment.by_name[experiment.finals[0]], paths), path)
+    final = planner.experiment.by_name[planner.info.final]
+    save_as(path_figure(final, paths), path)

@@ -22,7 +22,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.text import plain, precise
 
     started = time.perf_counter()
-    experiment = search_options.load_for_search(options, arguments[0])
+    experiment = search_options.load_for_search(options, arguments[0]).experiment
     with search_options.training(options, None) as settings:
         settings["device"] = device_to_exhaust(experiment, options.device)
         with jaxcur.Evaluator(experiment, **settings) as evaluator:

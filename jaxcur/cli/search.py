@@ -49,7 +49,7 @@ def define(options: flags.FlagValues) -> None:
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.files import output_folder
 
-    experiment = search_options.load_for_search(options, arguments[0])
+    experiment = search_options.load_for_search(options, arguments[0]).experiment
     names = "metric", "algorithm", "width", "budget", "search_seed", "race", "held_out_trials"
     given = {
         name: getattr(options, name) for name in (*names, "step_budget", "minutes", "batch_size")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
     from jaxcur.progress_bars import Bar
-    from jaxcur.search.experiment import SearchExperiment
+    from jaxcur.search.planning import Planner
     from jaxcur.search.results.baseline_comparison import BaselineComparison
     from jaxcur.xla.device import DeviceChoice
 
@@ -35,12 +35,13 @@ class EvaluatorOptions(TypedDict):
     progress: Callable[[float], None]
 
 
-def load_for_search(options: flags.FlagValues, source: str) -> "SearchExperiment":
-    from jaxcur.search.experiment import for_search
+def load_for_search(options: flags.FlagValues, source: str) -> "Planner":
+    """Loads an experiment with the flags' changes, and builds its learner and its space."""
+    from jaxcur.search.planning import Planner
 
     experiment = load(options, source)
     with results_only():
-        return for_search(experiment)
+        return Planner(experiment)
 
 
 @contextlib.contextmanager

@@ -65,6 +65,11 @@ def load_experiment(
         return from_origin(Origin(path.stem, _read(path), False), overrides, **changes)
 
 
+def experiment_of(source: Source) -> Experiment:
+    """Returns an `Experiment` as it is, and loads any other source."""
+    return source if isinstance(source, Experiment) else load_experiment(source)
+
+
 def from_origin(origin: Origin, overrides: Mapping[str, Any] | None, **changes: Any) -> Experiment:
     """Makes the experiment of a file's contents. The rest is as in `load_experiment`."""
     document = overridden(origin.document, overrides or {}, _File.model_fields)

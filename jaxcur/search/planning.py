@@ -1,19 +1,21 @@
-"""Turns an experiment's settings into a plan for each stage, and says how runs are related."""
+"""Turns an experiment into its space of curricula, and into a plan for each stage."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterable
 
 import numpy as np
 
 from jaxcur import limits
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
-from jaxcur.experiments.settings import MetricSettings
-from jaxcur.experiments.task_family import TaskFamily
-from jaxcur.learners.interface import BaseLearner, HasShorterRuns
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.learners.interface import HasShorterRuns
 from jaxcur.learners.plan import Evaluation, Plan, WholeStage
+from jaxcur.learners.sarsa.settings import before_epsilon_falls
+from jaxcur.search.results.experiment_info import ExperimentInfo
 from jaxcur.search.space import Space
-from jaxcur.search.stage import Stage, Stages
+from jaxcur.search.stage import Curriculum, Stage, Stages
 from jaxcur.teachers.names import DEFAULT_METHOD
 from jaxcur.teachers.sampler import SamplerSettings
 
@@ -75,29 +77,93 @@ class StagePlan(Plan):
         return _multiples(self.evaluation.every, self.length)
 
 
+def most_steps_in(task: Task) -> int:
+    """Returns the most learning steps that one agent can take in a task."""
+    return task.steps or task.episodes * task.max_steps
+
+
 def _multiples(every: int, end: int) -> np.ndarray:
     """Returns 0, each multiple of `every` below `end`, and `end`."""
     return np.append(np.arange(0, end, every), end)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Planner:
-    learner: BaseLearner
-    tasks: Mapping[str, Task]
-    space: Space
-    family: TaskFamily
-    metrics: MetricSettings
-    total_steps: int | None
-    _plans: dict[Stage, StagePlan] = dataclasses.field(default_factory=dict)
+    """Answers a search's questions about one experiment.
+
+    Attributes:
+      experiment: The experiment, as the user gave it.
+      learner: The experiment's learner, behind the internal interface.
+      space: The curricula that a search may try.
+    """
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.learner = experiment.base_learner
+        self.space = Space(
+            experiment.sources, experiment.longest, experiment.finals, **dict(experiment.space)
+        )
+        _ = self.space.stages  # Refuses a space with too many stages now.
+        self._plans: dict[Stage, StagePlan] = {}
+
+    @functools.cached_property
+    def info(self) -> ExperimentInfo:
+        """What stores and tables keep of the experiment."""
+        experiment = self.experiment
+        finals = [experiment.by_name[name] for name in experiment.finals]
+        missing: dict[str, str] = {}
+        for goals in experiment.goals_by_final.values():
+            missing |= goals.missing()
+        return ExperimentInfo(
+            name=experiment.name,
+            sources=experiment.sources,
+            final=experiment.finals[0],
+            max_length=experiment.longest,
+            trials=experiment.trials,
+            seed=experiment.seed,
+            transfer=experiment.transfer_name,
+            missing=missing,
+            other_finals=experiment.finals[1:],
+            most_steps=tuple(experiment.total_steps or most_steps_in(task) for task in finals),
+            jumpstart_steps=self._jumpstart_steps(),
+            total_steps=experiment.total_steps,
+            **dict(experiment.space),
+        )
+
+    def _jumpstart_steps(self) -> tuple[int, ...]:
+        """Returns the most steps that jumpstart needs in each final task, or () if unknown."""
+        experiment = self.experiment
+        if experiment.learner or experiment.total_steps or ":" in experiment.agent.kind:
+            return ()
+        episodes = before_epsilon_falls(experiment.metrics.jumpstart_episodes)
+        finals = (experiment.by_name[name] for name in experiment.finals)
+        return tuple(0 if task.steps else episodes * task.max_steps for task in finals)
+
+    def curriculum(self, names: Iterable[str]) -> Curriculum:
+        """Checks the names of a curriculum's stages, which need not be in the search's space."""
+        return self.space.check(names, any_stage=True)
+
+    def stages(self, names: Iterable[str]) -> Stages:
+        """Parses the names of stages and of final tasks."""
+        return tuple(map(self.space.stage, names))
 
     def tasks_of(self, stage: Stage) -> tuple[Task, ...]:
-        return tuple(self.tasks[name] for name in stage.tasks)
+        return tuple(self.experiment.by_name[name] for name in stage.tasks)
 
-    def plan(self, stage: Stage) -> StagePlan:
-        """Returns what a run of this stage asks of the learner, if the learner can do it."""
+    def plan(self, stage: Stage | str) -> StagePlan:
+        """Returns what a run of a stage asks of the learner.
+
+        Args:
+          stage: A stage, or the name of a stage or of a final task.
+
+        Raises:
+          InputError: If the learner cannot follow the plan.
+        """
+        if isinstance(stage, str):
+            stage = self.space.stage(stage)
         if stage not in self._plans:
             if stage.cutoff == "all":
-                with located(f"{'task' if stage.name in self.tasks else 'stage'} {stage.name!r}"):
+                noun = "task" if stage.name in self.experiment.by_name else "stage"
+                with located(f"{noun} {stage.name!r}"):
                     plan = self._whole_plan(stage)
                     self.learner.check_plan(plan.for_learner)
             else:
@@ -111,32 +177,34 @@ class Planner:
         It is None if no shorter plan gives exactly the jumpstart of the whole task.
         """
         plan = self.plan(final.whole)
-        if self.total_steps or not plan.evaluation:
+        if self.experiment.total_steps or not plan.evaluation:
             return None
         if plan.in_phases:  # Jumpstart is then the evaluation before any learning.
             return dataclasses.replace(plan, length=0)
         if not isinstance(self.learner, HasShorterRuns):
             return None
-        episodes = self.learner.shortest_matching_run(self.metrics.jumpstart_episodes)
+        episodes = self.learner.shortest_matching_run(self.experiment.metrics.jumpstart_episodes)
         if episodes and episodes < plan.length:
             return dataclasses.replace(plan, length=episodes)
         return None
 
     def _whole_plan(self, stage: Stage) -> StagePlan:
-        tasks, total, metrics = self.tasks_of(stage), self.total_steps, self.metrics
+        tasks = self.tasks_of(stage)
+        total, metrics = self.experiment.total_steps, self.experiment.metrics
         if stage.role not in ("source", "final") and not total:
             raise InputError("this baseline needs total_steps")
-        episodes, is_auto = self._evaluation_episodes(tasks), stage.role == "auto_teacher"
+        episodes = self._evaluation_episodes(tasks)
+        sampler = None
+        if stage.role == "auto_teacher":
+            sampler = self.experiment.family.sampler_settings(DEFAULT_METHOD, self.learner, metrics)
         plan = StagePlan(
             tasks=tasks,
             length=0,
             final_evaluation=self._final_evaluation(stage, total) if total else None,
             teacher=stage.role == "teacher",
-            sampler=self.family.sampler_settings(DEFAULT_METHOD, self.learner, metrics)
-            if is_auto
-            else None,
+            sampler=sampler,
             keep_agents=not stage.is_final,
-            reports_episodes=is_auto,
+            reports_episodes=sampler is not None,
         )
         if total and stage.role != "source":  # It takes whatever is left of the budget.
             every = -(-total // _PHASES) if plan.teacher else total
@@ -145,12 +213,13 @@ class Planner:
             )
         if len({task.unit for task in tasks}) > 1:
             raise InputError("a mixture's tasks should all have steps, or all episodes")
-        own, in_steps = sum(task.length for task in tasks), bool(tasks[0].steps)
+        full_length = sum(task.length for task in tasks)
+        in_steps = bool(tasks[0].steps)
         untils = [task.until for task in tasks]
         promotes = None not in untils and (in_steps or not stage.is_final)
         plan = dataclasses.replace(
             plan,
-            length=max(1, round(stage.share * own)),
+            length=max(1, round(stage.share * full_length)),
             in_steps=in_steps,
             until=float(np.mean(np.array(untils))) if promotes else None,
         )
@@ -158,7 +227,8 @@ class Planner:
             evaluation = self.evaluation_in_episodes(tasks[0]) if stage.is_final else None
             return dataclasses.replace(plan, evaluation=evaluation)
         if in_steps:
-            every = self._interval(own, _PHASES, episodes * sum(task.max_steps for task in tasks))
+            cost = episodes * sum(task.max_steps for task in tasks)
+            every = self._interval(full_length, _PHASES, cost)
         else:
             every = metrics.evaluate_every if promotes else limits.TRIAL_EPISODES
         limits.enforce(plan.length + (total or 0), limits.TASK_STEPS, tasks[0].unit, "use fewer")
@@ -166,13 +236,13 @@ class Planner:
 
     def evaluation_in_episodes(self, final: Task) -> Evaluation:
         """Returns how a final task that lasts for a number of episodes is evaluated."""
-        episodes = self.metrics.evaluation_episodes
-        if "evaluation_episodes" not in self.metrics.model_fields_set:
+        episodes = self.experiment.metrics.evaluation_episodes
+        if "evaluation_episodes" not in self.experiment.metrics.model_fields_set:
             episodes = EPISODES_WITH_CHANCE if final.may_have_chance else 1
-        return Evaluation(self.metrics.evaluate_every, episodes)
+        return Evaluation(self.experiment.metrics.evaluate_every, episodes)
 
     def _final_evaluation(self, stage: Stage, total: int) -> FinalTaskEvaluation:
-        finals = tuple(self.tasks[name] for name in self.space.finals)
+        finals = tuple(self.experiment.by_name[name] for name in self.space.finals)
         episodes = self._evaluation_episodes(finals)
         cost = episodes * max(task.max_steps for task in finals)
         return FinalTaskEvaluation(
@@ -183,8 +253,8 @@ class Planner:
         )
 
     def _evaluation_episodes(self, tasks: tuple[Task, ...]) -> int:
-        if "evaluation_episodes" in self.metrics.model_fields_set:
-            return self.metrics.evaluation_episodes
+        if "evaluation_episodes" in self.experiment.metrics.model_fields_set:
+            return self.experiment.metrics.evaluation_episodes
         return max(map(self.learner.evaluation_episodes, tasks))
 
     def _interval(self, steps: int, phases: int, cost: int) -> int:
@@ -193,14 +263,19 @@ class Planner:
         By default they are far enough apart to cost no more than the learning does.
         """
         by_default = min(max(-(-steps // phases), cost), -(-steps // _FEWEST_PHASES))
-        every = self.metrics.evaluate_steps or by_default
+        every = self.experiment.metrics.evaluate_steps or by_default
         limits.enforce(steps // every, limits.PHASES, "evaluation phases", "raise evaluate_steps")
         return every
 
-    def remembered(self, stages: Stages) -> Stages:
-        """Drops the first stages, as far as they make no difference to the last one's run."""
+    def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """Like `remembered_stages`, but takes and returns the stages' names."""
+        kept = self.remembered_stages(self.stages(names))
+        return names[len(names) - len(kept) :]
+
+    def remembered_stages(self, stages: Stages) -> Stages:
+        """Drops the first stages, as far as they make no difference to the last stage's run."""
         # Under a total budget, every stage shortens the later ones.
-        if self.total_steps or any(len(stage.tasks) > 1 for stage in stages):
+        if self.experiment.total_steps or any(len(stage.tasks) > 1 for stage in stages):
             return stages
         names = tuple(stage.tasks[0] for stage in stages)
         first = len(names) - len(self.learner.remembered(names))
@@ -210,7 +285,10 @@ class Planner:
         return stages[first:]
 
     def seed_name(self, stages: Stages) -> str:
-        """All durations of a stage have the same random numbers, and each visit has new ones."""
+        """Returns the text from which the last stage's random numbers are derived.
+
+        All durations of a stage have the same random numbers, and each repeat has new ones.
+        """
         tasks = stages[-1].tasks
         visits = sum(stage.tasks == tasks for stage in stages) if self.space.repeats else 1
         return "\n".join(tasks) + "\n" * (visits - 1)

@@ -22,7 +22,7 @@ from numpy_sarsa import NumpySarsa, World, table_world
 import jaxcur
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.search.algorithms.names import run_search, search_named
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 
 # The command, which prints its own peak memory as it ends.
 REPORTING_JAXCUR = """
@@ -119,9 +119,9 @@ def _engine_run(experiment: jaxcur.Experiment, engine: str) -> Callable[[], int]
 
     def train() -> int:
         return int(
-            learner.train([agents], task, seeds, for_search(experiment).evaluation)[0][
-                1
-            ].actions.sum()
+            learner.train([agents], task, seeds, Planner(experiment).evaluation_in_episodes(task))[
+                0
+            ][1].actions.sum()
         )
 
     return train

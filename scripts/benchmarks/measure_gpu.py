@@ -23,7 +23,7 @@ from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.experiments.provenance import environment
 from jaxcur.learners.ppo.learner import ACCELERATOR_WIDTH
 from jaxcur.learners.sarsa import learner as sarsa
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 from jaxcur.search.studies.exhaust import device_to_exhaust
 from jaxcur.stats import mean_and_interval
 from jaxcur.text import TextTable, with_interval
@@ -134,7 +134,7 @@ _ON_BOTH = ["GPU, first run", "GPU, again", "All cores", "GPU ÷ cores"]
 
 
 def _exhausted(label: str, experiment: jaxcur.Experiment, cpu_runs: int = 2) -> Row:
-    choice = device_to_exhaust(for_search(experiment), "auto")
+    choice = device_to_exhaust(experiment, "auto")
     times = _on_both(functools.partial(_exhaust, experiment), cpu_runs=cpu_runs)
     return [label, f"{choice.agents:,}", choice.name, *times]
 
@@ -179,7 +179,7 @@ def _ppo_equal_alone() -> str:
     ]
     learner = jaxcur.PPO(tasks, batch_size=ACCELERATOR_WIDTH if is_accelerator() else 2)
     experiment = jaxcur.Experiment(tasks, "door", trials=3, learner=learner)
-    curricula = list(for_search(experiment).curricula.curricula())
+    curricula = list(Planner(experiment).space.curricula())
     with warnings.catch_warnings(action="ignore"):
         together = _returns(experiment, curricula)
         alone = np.concatenate([_returns(experiment, [each]) for each in curricula])

@@ -32,7 +32,7 @@ from jaxcur.learners.sarsa import resumable, vmapped_batching
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.vmapped_episodes import STEPS_BETWEEN_CHECKS
 from jaxcur.learners.sarsa.vmapped_tasks import StackedTasks
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 from jaxcur.search.studies.held_out import on_held_out_trials
 from jaxcur.search.studies.reproduce import run_study
 from jaxcur.tasks.buffer import TaskBuffer
@@ -292,7 +292,7 @@ def sarsa(engine: str, in_steps: bool) -> Counts:
     if in_steps:
         each, steps = sum(learner.resources.memory_needs([final], 1000).values()), final.max_steps
     else:
-        plan = for_search(experiment).plan(final.name)
+        plan = Planner(experiment).plan(final.name)
         layers = [learner.layer(final.name)]
         each = vmapped_batching.bytes_for_an_agent(
             learner.lesson(plan.whole_stage()), layers, SARSA_AGENTS

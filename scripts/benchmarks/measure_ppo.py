@@ -16,7 +16,7 @@ from jaxcur.learners.inputs import KINDS
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import NEVER, SessionStart
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 
 ENV, SETTINGS = "MiniGrid-DoorKey-8x8-v0", PpoSettings()
 _INPUTS, _ACTIONS = 49 * KINDS, 7
@@ -49,7 +49,7 @@ def learner_speed(
     experiment = jaxcur.Experiment([task], "task", agent=agent, learner=learner)
     seeds, lengths = trial_seeds(0, "", range(agents)), np.full(agents, task.steps)
     session = experiment.active_learner.session(
-        SessionStart(for_search(experiment).plan("task"), [None], seeds, lengths)
+        SessionStart(Planner(experiment).plan("task"), [None], seeds, lengths)
     )
     steps, never = updates * SETTINGS.rollout_steps, np.full(agents, NEVER)
     stops = itertools.count(steps, steps)

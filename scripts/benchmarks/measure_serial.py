@@ -17,7 +17,7 @@ from benchmarks.measure import as_newcomer, use_cores
 from jaxcur.parallel import workers
 from jaxcur.search.execution import run_tree, scheduler
 from jaxcur.search.execution.jobs import Job, JobResult
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 from jaxcur.search.stage import Run
 
 _SAMPLES_A_SECOND = 200
@@ -85,13 +85,14 @@ class _Idle(workers.Workers):
 
 def scheduler_cost(count: int) -> tuple[int, float]:
     """Returns the jobs and seconds of scheduling so many curricula for 64 idle workers."""
-    experiment = for_search(jaxcur.load_experiment("gridworld-12", max_length=7))
-    curricula, trials = itertools.islice(experiment.curricula.curricula(), 1, count + 1), range(10)
+    experiment = jaxcur.load_experiment("gridworld-12", max_length=7)
+    space = Planner(experiment).space
+    curricula, trials = itertools.islice(space.curricula(), 1, count + 1), range(10)
     idle, template = _Idle(experiment, 64, on_accelerator=False), Job((), {}, frozenset(), False, 0)
     jobs, seconds = 0, 0.0
     while window := list(itertools.islice(curricula, 4096)):
         names = (each for c in window for each in (c, (*c, experiment.final)))
-        runs = [Run(trials, tuple(map(experiment.curricula.stage, each))) for each in names]
+        runs = [Run(trials, tuple(map(space.stage, each))) for each in names]
         started = time.perf_counter()
         tree = run_tree.RunTree(runs, lambda run: None)
         options = {"most_runs": 128, "most_jobs": 64, "send_back": lambda run: False}

@@ -12,7 +12,7 @@ from jaxcur.envs.stacking import Stack, compiled_forms
 from jaxcur.learners.ppo import algorithm
 from jaxcur.learners.session import NEVER
 from jaxcur.search.execution.runs import loop_for, train_runs
-from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.planning import Planner
 from jaxcur.tasks.buffer import TaskBuffer, TaskValue
 from tests.helpers import grid, run_of, small
 from tests.search.execution.test_stage_loop import Practice
@@ -53,7 +53,7 @@ def setup(domains, kind, steps=320, **settings):
         jaxcur.Task(n, d, max_steps=6, steps=steps) for n, d in zip("abz", domains, strict=True)
     ]
     metrics = {"evaluate_steps": steps // 2, "evaluation_episodes": 1}
-    return SearchExperiment(tasks, "z", agent=AGENTS[kind], metrics=metrics, **settings)
+    return jaxcur.Experiment(tasks, "z", agent=AGENTS[kind], metrics=metrics, **settings)
 
 
 def maps():
@@ -61,8 +61,8 @@ def maps():
 
 
 def loop(experiment, stage, trials=2):
-    plan = dataclasses.replace(experiment.plan(stage), reports_episodes=True)
-    return loop_for(experiment, run_of(experiment, stage, trials=trials), [None], plan)
+    plan = dataclasses.replace(Planner(experiment).plan(stage), reports_episodes=True)
+    return loop_for(Planner(experiment), run_of(experiment, stage, trials=trials), [None], plan)
 
 
 def advanced(session, steps, tasks=None):
@@ -158,7 +158,9 @@ def test_a_task_is_a_value_that_reset_receives():
 def test_reporting_changes_no_learning_and_agrees_with_the_curve():
     experiment = small()
     run = run_of(experiment, "fire", trials=2)
-    ((_, _, curve),) = train_runs(experiment, [run], [None], experiment.plan("fire"))
+    ((_, _, curve),) = train_runs(
+        Planner(experiment), [run], [None], Planner(experiment).plan("fire")
+    )
     session = loop(experiment.updated(total_steps=2000), "fire").session
     tasks = session.start.all_tasks_alike()
     first, _ = session.advance(np.full(2, NEVER), np.full(2, 25), tasks).ended
@@ -183,13 +185,13 @@ def test_a_session_goes_on_from_its_arrays(kind):
 
 def own(learner):
     tasks = [jaxcur.Task(name, 2, steps=40) for name in "az"]
-    return SearchExperiment(tasks, "z", learner=learner, metrics={"evaluate_steps": 10})
+    return jaxcur.Experiment(tasks, "z", learner=learner, metrics={"evaluate_steps": 10})
 
 
 def test_a_mixtures_evaluation_is_the_mean_of_its_tasks():
     experiment = setup(maps(), "sarsa")
     run = run_of(experiment, "a+b", trials=2)
-    (finished,) = train_runs(experiment, [run], [None], experiment.plan("a+b"))
+    (finished,) = train_runs(Planner(experiment), [run], [None], Planner(experiment).plan("a+b"))
     assert finished.curve.returns[:, -1].tolist() == [(200 - 6) / 2] * 2
 
 
@@ -229,11 +231,11 @@ def test_a_failure_names_its_trial_when_others_have_been_promoted():
     tasks = [dataclasses.replace(experiment.tasks[0], until=0.1), experiment.tasks[1]]
     experiment = experiment.replace(tasks=tasks, trials=40)
     run = run_of(experiment, "a", trials=40)
-    session = loop_for(experiment, run, [None], experiment.plan("a")).session
+    session = loop_for(Planner(experiment), run, [None], Planner(experiment).plan("a")).session
     skills = session.evaluate(tasks[0], np.arange(40), np.zeros((40, 2), np.uint32), 1)
     first_behind = int((skills < 0.1).argmax())
     with pytest.raises(jaxcur.TrainingError, match=f"trial {first_behind}: "):
-        train_runs(experiment, [run], [None], experiment.plan("a"))
+        train_runs(Planner(experiment), [run], [None], Planner(experiment).plan("a"))
     assert first_behind > 0
 
 

@@ -11,11 +11,10 @@ import pytest
 
 import jaxcur
 from jaxcur.search.algorithms.names import ALGORITHMS
-from jaxcur.search.algorithms.trials import Request
 from jaxcur.search.execution.agent_cache import AgentCache
 from jaxcur.search.execution.keys import TemporaryKeys
 from jaxcur.search.execution.runs import train_runs
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 from tests.helpers import run_of
 
 HERE = Path(__file__).parent
@@ -27,8 +26,6 @@ def test_a_store_of_stages_in_steps_needs_no_training(tmp_path):
     experiment, store = jaxcur.load_experiment(HERE / "stages.toml"), tmp_path / "store"
     with jaxcur.Evaluator(experiment, store=store) as plain:
         assert plain.values([["near"], ["near+middle"], ["middle@0.5"]], "regret") == [-1, 0, -0.8]
-        (quarter,) = plain.trial_source("regret").first_quarter([Request(("near",), 0)])
-        assert list(quarter.steps.values()) == [128, 64]
     with jaxcur.Evaluator(experiment.replace(total_steps=256), store=store) as budgeted:
         assert budgeted.values([["(teacher)"], ["near"]], "regret") == [-1, -1]
     assert plain.steps == budgeted.steps == 0
@@ -39,13 +36,15 @@ def test_a_store_of_stages_in_steps_needs_no_training(tmp_path):
 )
 @pytest.mark.slow
 def test_stored_agents_go_on_to_the_next_stage(agent):
-    experiment = for_search(jaxcur.load_experiment(HERE / "stages.toml", agent=agent))
+    experiment = jaxcur.load_experiment(HERE / "stages.toml", agent=agent)
     with zipfile.ZipFile(HERE / "agents-2.zip") as archive:
         store = mock.Mock(get=mock.Mock(return_value=archive.read(agent["kind"])))
     source = run_of(experiment, "near+middle")
     stored = AgentCache(store, TemporaryKeys()).get(source)
     final = run_of(experiment, "near+middle", "far")
-    (finished,) = train_runs(experiment, [final], [stored], experiment.plan("far"))
+    (finished,) = train_runs(
+        Planner(experiment), [final], [stored], Planner(experiment).plan("far")
+    )
     (anew,) = jaxcur.Evaluator(experiment).evaluate([["near+middle"]])
     assert stored.history.steps.tolist() == [256]
     assert finished.curve.returns.tolist() == anew.returns.tolist()

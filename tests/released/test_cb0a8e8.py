@@ -14,7 +14,7 @@ import jaxcur
 from jaxcur.search.execution.agent_cache import AgentCache
 from jaxcur.search.execution.keys import TemporaryKeys, lasting_keys
 from jaxcur.search.execution.runs import train_runs
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 from jaxcur.storage.migrations import store_2
 from jaxcur.storage.names import CLASSES, stored_class, stored_name
 from tests.helpers import experiment_key, run_of
@@ -186,8 +186,9 @@ def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
     if name in ("ppo-pendulums", "ppo-longer-limit"):  # Those did not scale their actions.
         assert experiment_key(as_released(experiments.SEARCHES[name]())) != expected["experiment"]
         monkeypatch.setattr("jaxcur.learners.ppo.learner.fitted_scale", lambda tasks: None)
-    experiment = for_search(as_released(experiments.SEARCHES[name]()))
-    keys, stages = lasting_keys(experiment, {}), run_of(experiment, *expected.pop("stages")).stages
+    experiment = as_released(experiments.SEARCHES[name]())
+    keys = lasting_keys(Planner(experiment), {})
+    stages = run_of(experiment, *expected.pop("stages")).stages
     # The program that wrote these had imported gymnax, which has a Pendulum-v1 too.
     importlib.import_module("gymnax")
     keys = store_2.keys_in_use(keys, has_any=lambda _: True)
@@ -199,10 +200,10 @@ def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
 @pytest.mark.parametrize("name", experiments.WITH_AGENTS)
 def test_stored_agents_go_on_in_the_next_stage(name):
     needs_extras(name)
-    experiment = for_search(as_released(experiments.WITH_AGENTS[name]()))
+    experiment = as_released(experiments.WITH_AGENTS[name]())
     store = mock.Mock(get=mock.Mock(return_value=members("agents-cb0a8e8.zip")[name]))
     stored = AgentCache(store, TemporaryKeys()).get(run_of(experiment, "a"))
     assert stored.history.steps.tolist() == [256]
-    run, plan = run_of(experiment, "a", "z"), experiment.plan("z")
-    (finished,) = train_runs(experiment, [run], [stored], plan)
+    run, plan = run_of(experiment, "a", "z"), Planner(experiment).plan("z")
+    (finished,) = train_runs(Planner(experiment), [run], [stored], plan)
     assert finished.curve.actions.sum() == 256 and not finished.curve.diverged.any()

@@ -12,7 +12,7 @@ from absl import flags
 import jaxcur
 from jaxcur.experiments.task_files import OUTPUT, file_digests
 from jaxcur.search.execution.keys import lasting_keys
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 from jaxcur.storage.file_digests import included_files
 from jaxcur.storage.fingerprint import FingerprinterWithoutVersions
 from jaxcur.training.folder import TrainingFolder
@@ -126,7 +126,7 @@ def test_an_edit_to_a_named_file_is_another_task(keys, file, named, write_module
     experiment = experiment_of(module.Env, **keys) if keys else experiment_of(module.beside)
 
     def key_in_a_store():
-        return lasting_keys(for_search(experiment), {}).experiment
+        return lasting_keys(Planner(experiment), {}).experiment
 
     begin(experiment)
     before = key_in_a_store()

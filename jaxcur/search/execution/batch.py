@@ -9,7 +9,7 @@ import numpy as np
 from jaxcur import limits
 from jaxcur.learners.curves import Curve, Numbers
 from jaxcur.search.execution.result_cache import ResultCache
-from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.planning import Planner
 from jaxcur.search.results.result import Result, Score, StageResult, expand
 from jaxcur.search.stage import Curriculum, Cutoff, Run, Stages
 from jaxcur.search.store.blocks import Block, cover
@@ -19,17 +19,16 @@ from jaxcur.tasks.target import reaches
 class RunsOf:
     """Turns a curriculum's names into the run of each stage, and then of each final task."""
 
-    def __init__(self, experiment: SearchExperiment) -> None:
-        self._experiment = experiment
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
         self._last_run = functools.lru_cache(2**12)(self._parse)
 
     def _parse(self, names: tuple[str, ...]) -> Stages:
-        stages = tuple(map(self._experiment.curricula.stage, names))
-        return self._experiment.planner.remembered(stages)
+        return self._planner.remembered_stages(self._planner.stages(names))
 
     def __call__(self, curriculum: Curriculum, cutoff: Cutoff = "all") -> list[Stages]:
         sources = [self._last_run(curriculum[: length + 1]) for length in range(len(curriculum))]
-        finals = [self._last_run((*curriculum, final)) for final in self._experiment.finals]
+        finals = [self._last_run((*curriculum, final)) for final in self._planner.experiment.finals]
         if cutoff != "all":
             finals = [(*run[:-1], run[-1]._replace(cutoff=cutoff)) for run in finals]
         return sources + finals
@@ -44,7 +43,7 @@ class Batch:
 
     def __init__(
         self,
-        experiment: SearchExperiment,
+        planner: Planner,
         cache: ResultCache,
         runs_of: Callable[[Curriculum, Cutoff], list[Stages]],
         curricula: Sequence[Curriculum],
@@ -56,8 +55,8 @@ class Batch:
         amount, advice = len(curricula) * len(trials), "ask for fewer at once"
         limits.enforce(amount, limits.CURRICULUM_TRIALS, "curricula times trials", advice)
         for stage in set().union(*curricula):
-            experiment.plan(stage)  # The learner may refuse it.
-        self._experiment, self._cache, self._portion = experiment, cache, cutoff
+            planner.plan(stage)  # The learner may refuse it.
+        self._planner, self._cache, self._portion = planner, cache, cutoff
         self.curricula, self.trials, self.curves = curricula, trials, curves
         self._runs = {curriculum: runs_of(curriculum, cutoff) for curriculum in curricula}
         needed = dict.fromkeys(itertools.chain.from_iterable(self._runs.values()))
@@ -95,7 +94,7 @@ class Batch:
         stage_result, results = functools.cache(self._stage_result), []
         for curriculum, score in zip(self.curricula, self.scores(), strict=True):
             stages = tuple(map(stage_result, self._runs[curriculum]))
-            per_trial = expand(score.summary, score.source_steps, self._experiment.info)
+            per_trial = expand(score.summary, score.source_steps, self._planner.info)
             returns, actions, evaluations = mean_curves([s[3:] for s in stages[len(curriculum) :]])
             results.append(Result(curriculum, per_trial, returns, actions, evaluations, stages))
         return results
@@ -105,7 +104,7 @@ class Batch:
         return [self._stage_result(self._runs[curriculum][-1]) for curriculum in self.curricula]
 
     def _stage_result(self, stages: Stages) -> StageResult:
-        blocks, until = self._blocks[stages], self._experiment.planner.plan(stages[-1]).until
+        blocks, until = self._blocks[stages], self._planner.plan(stages[-1]).until
         curves = [curve for block in blocks if (curve := block.unpacked())]
         whole = join_curves(curves) if len(curves) == len(blocks) else Curve(None, None)
         steps = np.concatenate([block.summary[-1] for block in blocks]).astype(np.int64)

@@ -14,7 +14,7 @@ import numpy as np
 from jaxcur import limits, memory
 from jaxcur.errors import InputError
 from jaxcur.experiments.device_rule import choose_device
-from jaxcur.experiments.loading import Source
+from jaxcur.experiments.loading import Source, experiment_of
 from jaxcur.learners.interface import policy_saver
 from jaxcur.parallel import jax_settings
 from jaxcur.parallel.workers import say_device, start_workers
@@ -26,7 +26,7 @@ from jaxcur.search.execution.batch import Batch, RunsOf
 from jaxcur.search.execution.luck import warn_of_lucky_phases
 from jaxcur.search.execution.result_cache import ResultCache
 from jaxcur.search.execution.scheduler import Scheduler, agents_that_fit, capacity_of
-from jaxcur.search.experiment import SearchExperiment, for_search
+from jaxcur.search.planning import Planner
 from jaxcur.search.results.result import Result, Score, StageResult
 from jaxcur.search.results.scorer import Metric, Scorer, values_of_results, values_of_scores
 from jaxcur.search.stage import Curriculum, Cutoff, Run, Stages
@@ -81,13 +81,13 @@ class Evaluator(Scorer):
     ) -> None:
         bar = Bar() if progress is True else progress or None
         resources = _Resources(store, agent_megabytes, workers, client, device)
-        self._open(for_search(experiment), resources)
+        self._open(Planner(experiment_of(experiment)), resources)
         say_device(self._scheduler.workers, self.info.name)
         self.progress: OnProgress | None = bar
 
     def _open(
         self,
-        experiment: SearchExperiment,
+        planner: Planner,
         resources: _Resources,
         *,
         listed: bool = True,
@@ -95,18 +95,18 @@ class Evaluator(Scorer):
         scheduler: Scheduler | None = None,
     ) -> None:
         """Given another evaluator's `scheduler`, this one uses it and never closes it."""
-        self.experiment, self.steps = experiment, 0
+        self.planner, self.experiment, self.steps = planner, planner.experiment, 0
         self.best_so_far: Any = None
-        self._trials, self._runs_of = trials or range(experiment.trials), RunsOf(experiment)
-        self.info = dataclasses.replace(experiment.info, trials=len(self._trials))
+        self._trials, self._runs_of = trials or range(self.experiment.trials), RunsOf(planner)
+        self.info = dataclasses.replace(planner.info, trials=len(self._trials))
         self._owns_scheduler = scheduler is None
-        self._scheduler = scheduler or _new_scheduler(experiment, resources, listed=listed)
+        self._scheduler = scheduler or _new_scheduler(planner, resources, listed=listed)
         # The evaluators that derive from this one keep its device, and so share its stored runs.
         self._resources = resources._replace(device=self._scheduler.workers.device)
 
-    def _derived(self, experiment: SearchExperiment, **options: Any) -> "Evaluator":
+    def _derived(self, planner: Planner, **options: Any) -> "Evaluator":
         other = Evaluator.__new__(Evaluator)
-        other._open(experiment, self._resources, **options)  # noqa: SLF001
+        other._open(planner, self._resources, **options)  # noqa: SLF001
         other.progress = self.progress
         return other
 
@@ -144,14 +144,14 @@ class Evaluator(Scorer):
 
         Its runs go into the same store, but not its curricula, which the user never asked for.
         """
-        return self._derived(for_search(experiment), listed=False)
+        return self._derived(Planner(experiment_of(experiment)), listed=False)
 
     def on_trials(self, trials: range) -> "Evaluator":
         """Returns an evaluator for other trials. It borrows this one's store and workers."""
         if not (isinstance(trials, range) and trials):
             raise InputError(f"trials: should be a range that is not empty, not {trials!r:.60}")
         self.experiment.check_trials(len(trials))
-        return self._derived(self.experiment, trials=trials, scheduler=self._scheduler)
+        return self._derived(self.planner, trials=trials, scheduler=self._scheduler)
 
     @property
     def closed(self) -> bool:
@@ -172,7 +172,7 @@ class Evaluator(Scorer):
         batch = self._batch(allowed, self._trials, curves=True)
         self._train([batch], len(allowed))
         results = batch.results()
-        warn_of_lucky_phases(self.experiment, results)
+        warn_of_lucky_phases(self.planner, results)
         return results
 
     def scores(self, curricula: Sequence[Curriculum], *, in_order: bool = False) -> list[Score]:
@@ -191,7 +191,7 @@ class Evaluator(Scorer):
           The curves of each sequence's last stage.
         """
         batch = Batch(
-            experiment=self.experiment,
+            planner=self.planner,
             cache=self._scheduler.results,
             runs_of=self._runs_of.last_only,
             curricula=sequences,
@@ -216,10 +216,10 @@ class Evaluator(Scorer):
         write_policy(path, policy, diverged=bool(diverged[0]))
 
     def _checked(self, curricula: Iterable[Sequence[str]]) -> list[Curriculum]:
-        return list(map(self.experiment.curriculum, curricula))
+        return list(map(self.planner.curriculum, curricula))
 
     def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        return self.experiment.remembered(names)
+        return self.planner.remembered(names)
 
     def costs(self, curriculum: Curriculum) -> Costs:
         return self._costs(self._runs_of(curriculum), self._trials)
@@ -232,9 +232,9 @@ class Evaluator(Scorer):
         }
 
     def trial_source(self, metric: Metric) -> TrialSource:
-        finals = map(self.experiment.curricula.stage, self.info.finals)
+        finals = map(self.planner.space.stage, self.info.finals)
         only_jumpstart = set(self.weights(metric)) == {"jumpstart"}
-        can_cut = only_jumpstart and all(map(self.experiment.planner.jumpstart_plan, finals))
+        can_cut = only_jumpstart and all(map(self.planner.jumpstart_plan, finals))
         cutoff: Cutoff = "jumpstart" if can_cut else "all"
         return TrialSource(
             run=functools.partial(self._run_trials, metric, cutoff),
@@ -277,7 +277,7 @@ class Evaluator(Scorer):
     ) -> Batch:
         if self._scheduler.closed:
             raise InputError("this evaluator is closed; make a new one")
-        shared = self.experiment, self._scheduler.results, self._runs_of
+        shared = self.planner, self._scheduler.results, self._runs_of
         return Batch(*shared, curricula, trials, cutoff=cutoff, curves=curves)
 
     def _train(self, batches: Sequence[Batch], count: int, *, in_order: bool = False) -> None:
@@ -288,7 +288,7 @@ class Evaluator(Scorer):
         }
         if not missing:
             return self._report(count)
-        last = tuple(map(self.experiment.curricula.stage, batches[-1].curricula[-1]))
+        last = tuple(map(self.planner.space.stage, batches[-1].curricula[-1]))
 
         def worth_caching(run: Run) -> bool:
             """Whether a later batch may extend the run's agents."""
@@ -308,9 +308,8 @@ class Evaluator(Scorer):
             self.progress(curricula)
 
 
-def _new_scheduler(
-    experiment: SearchExperiment, resources: _Resources, *, listed: bool
-) -> Scheduler:
+def _new_scheduler(planner: Planner, resources: _Resources, *, listed: bool) -> Scheduler:
+    experiment = planner.experiment
     family = experiment.family.family
     if not family.target.is_one_task:
         raise InputError("a search needs one final task, and `vary` makes many; use `jaxcur train`")
@@ -320,37 +319,37 @@ def _new_scheduler(
             "values, or use `jaxcur train`"
         )
     limits.enforce(family.size, limits.TASKS, "tasks in a family", "use fewer, or `jaxcur train`")
-    for stage in (*experiment.curricula.names, *experiment.finals):
-        experiment.plan(stage)  # The learner may refuse it.
+    for stage in (*planner.space.names, *experiment.finals):
+        planner.plan(stage)  # The learner may refuse it.
     settings, agent_bytes = jax_settings.current(), resources.agent_megabytes * 10**6
-    device = device_for(experiment, resources.device)
+    device = device_for(planner, resources.device)
     with device.in_driver():
         for name in () if resources.client else (*experiment.sources, *experiment.finals):
-            agents_that_fit(experiment.planner, (experiment.curricula.stage(name),))
+            agents_that_fit(planner, (planner.space.stage(name),))
     for task in experiment.tasks:
         if task.traits.prepare:
             task.traits.prepare()
     workers = start_workers(experiment, resources.workers, resources.client, device)
     with device.in_driver():  # A learner's key may depend on how the device batches it.
         results = ResultCache(
-            experiment,
+            planner,
             settings,
             resources.store,
             agent_bytes,
             listed=listed,
-            backend=lambda: capacity_of(workers, experiment).backend,
+            backend=lambda: capacity_of(workers, planner).backend,
         )
-    return Scheduler(experiment, workers, results)
+    return Scheduler(planner, workers, results)
 
 
 def device_for(
-    experiment: SearchExperiment, asked: str | DeviceChoice, curricula: int | None = None
+    planner: Planner, asked: str | DeviceChoice, curricula: int | None = None
 ) -> DeviceChoice:
     """Chooses the device for so many curricula at once. By default, for a greedy search's round."""
-    stages = experiment.curricula.names
-    plans = (experiment.plan(name).for_learner for name in (*stages, *experiment.finals))
-    agents = experiment.trials * (curricula or max(1, len(stages)))
-    return choose_device(asked, experiment.base_learner, plans, agents)
+    stages = planner.space.names
+    plans = (planner.plan(name).for_learner for name in (*stages, *planner.experiment.finals))
+    agents = planner.experiment.trials * (curricula or max(1, len(stages)))
+    return choose_device(asked, planner.learner, plans, agents)
 
 
 def evaluator_for(given: Evaluator | Source) -> contextlib.AbstractContextManager[Evaluator]:

@@ -15,8 +15,8 @@ from jaxcur.learners.curves import split_curve
 from jaxcur.parallel import jax_settings
 from jaxcur.search.execution.runs import FinishedRuns, Parents, TrainedAgents, train_runs
 from jaxcur.search.execution.stage_history import StageHistory
-from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.metrics import summarize
+from jaxcur.search.planning import Planner
 from jaxcur.search.results.result import OF_THE_STAGE
 from jaxcur.search.stage import Run, Stage
 from jaxcur.search.store.blocks import Block, pack_curve
@@ -54,25 +54,25 @@ class Capacity(NamedTuple):
     backend: str
 
 
-def capacity_here(experiment: SearchExperiment) -> Capacity:
-    plans = (experiment.plan(name).for_learner for name in experiment.finals)
-    size = min(map(experiment.base_learner.resources.job_size, plans))
+def capacity_here(planner: Planner) -> Capacity:
+    plans = (planner.plan(name).for_learner for name in planner.experiment.finals)
+    size = min(map(planner.learner.resources.job_size, plans))
     return Capacity(size, current_device().platform)
 
 
-def run_job(experiment: SearchExperiment, job: Job) -> JobResult:
+def run_job(planner: Planner, job: Job) -> JobResult:
     agents: dict[Run | None, TrainedAgents | None] = {None: None, **job.parents}  # type: ignore[dict-item]
     parent = {run: run.parent for run in job.runs}
     children = collections.Counter([None, *parent.values(), *job.send_back])
     blocks, expensive, steps, error = dict[Run, Block](), {}, 0, None
     try:
-        for batches in _rounds(experiment, parent):
+        for batches in _rounds(planner, parent):
             started, runs = time.perf_counter(), [run for batch in batches for run in batch]
             parents = [[agents[parent[run]] for run in batch] for batch in batches]
-            trained = _train_together(experiment, batches, parents, job.compile_quickly)
+            trained = _train_together(planner, batches, parents, job.compile_quickly)
             seconds = (time.perf_counter() - started) / len(runs)
             for finished in trained:
-                new = _blocks(experiment, finished, job.curves)
+                new = _blocks(planner, finished, job.curves)
                 blocks.update(zip(finished.runs, new, strict=True))
                 steps += int(finished.curve.actions.sum(dtype=np.int64))
                 if not finished.runs[0].stage.is_final:
@@ -91,7 +91,7 @@ def run_job(experiment: SearchExperiment, job: Job) -> JobResult:
 
 
 def _train_together(
-    experiment: SearchExperiment,
+    planner: Planner,
     batches: Sequence[_Batch],
     parents: Sequence[Parents],
     compile_quickly: bool,
@@ -100,9 +100,9 @@ def _train_together(
     finished = [list[FinishedRuns]() for _ in batches]
 
     def train(index: int) -> None:
-        plan = experiment.planner.plan(batches[index][0].stage)
+        plan = planner.plan(batches[index][0].stage)
         finished[index] = train_runs(
-            experiment, batches[index], parents[index], plan, compile_quickly=compile_quickly
+            planner, batches[index], parents[index], plan, compile_quickly=compile_quickly
         )
 
     if len(batches) == 1:
@@ -112,16 +112,16 @@ def _train_together(
     return [each for own in finished for each in own]
 
 
-def _rounds(experiment: SearchExperiment, parent: _Parentage) -> Iterator[Sequence[_Batch]]:
+def _rounds(planner: Planner, parent: _Parentage) -> Iterator[Sequence[_Batch]]:
     """Yields the batches that are to train together, with parents first."""
-    if experiment.base_learner.resources.runs_side_by_side() > 1:
-        return _by_level(experiment, parent)
+    if planner.learner.resources.runs_side_by_side() > 1:
+        return _by_level(planner, parent)
     if is_accelerator():
-        return ([batch] for batches in _by_level(experiment, parent) for batch in batches)
-    return ([batch] for batch in _freeing_agents_early(experiment, parent))
+        return ([batch] for batches in _by_level(planner, parent) for batch in batches)
+    return ([batch] for batch in _freeing_agents_early(planner, parent))
 
 
-def _by_level(experiment: SearchExperiment, parent: _Parentage) -> Iterator[list[_Batch]]:
+def _by_level(planner: Planner, parent: _Parentage) -> Iterator[list[_Batch]]:
     """Yields all source tasks at each level of the job's tree, and last all of its final tasks."""
 
     def level(run: Run | None) -> int:
@@ -130,12 +130,12 @@ def _by_level(experiment: SearchExperiment, parent: _Parentage) -> Iterator[list
     levels: dict[float, dict[_Kind, _Batch]] = collections.defaultdict(dict)
     for run in parent:
         own = levels[math.inf if run.stage.is_final else level(run)]
-        own.setdefault(_kind(experiment, run), []).append(run)
+        own.setdefault(_kind(planner, run), []).append(run)
     for _, batches in sorted(levels.items()):
         yield [batch for _, batch in sorted(batches.items())]
 
 
-def _freeing_agents_early(experiment: SearchExperiment, parent: _Parentage) -> Iterator[_Batch]:
+def _freeing_agents_early(planner: Planner, parent: _Parentage) -> Iterator[_Batch]:
     """The order for a CPU, whose caches favour few agents at a time.
 
     Final tasks have no children, so those of all depths share a batch. That batch goes as soon as
@@ -144,31 +144,31 @@ def _freeing_agents_early(experiment: SearchExperiment, parent: _Parentage) -> I
     sources, finals_after, ready = (collections.defaultdict[Any, _Batch](list) for _ in range(3))
     for run, before in parent.items():
         if not run.stage.is_final:
-            sources[len(run.stages), _kind(experiment, run)].append(run)
+            sources[len(run.stages), _kind(planner, run)].append(run)
         elif before in parent:
             finals_after[before].append(run)
         elif before is None:
             yield [run]  # Its loop then compiles while another worker compiles the sources'.
         else:
-            ready[_kind(experiment, run)].append(run)
+            ready[_kind(planner, run)].append(run)
     for _, batch in sorted(sources.items()):
         yield batch
         for final in (final for run in batch for final in finals_after[run]):
-            waiting = ready[key := _kind(experiment, final)]
+            waiting = ready[key := _kind(planner, final)]
             waiting.append(final)
             if len(waiting) * len(final.trials) >= _FINAL_AGENTS:
                 yield ready.pop(key)
     yield from (batch for _, batch in sorted(ready.items()))
 
 
-def _kind(experiment: SearchExperiment, run: Run) -> _Kind:
-    seeds = experiment.planner.seed_name(run.stages) if experiment.space.repeats else ""
+def _kind(planner: Planner, run: Run) -> _Kind:
+    seeds = planner.seed_name(run.stages) if planner.space.repeats else ""
     return run.stage, seeds, run.trials.start, run.trials.stop
 
 
-def _blocks(experiment: SearchExperiment, finished: FinishedRuns, with_curves: bool) -> list[Block]:
+def _blocks(planner: Planner, finished: FinishedRuns, with_curves: bool) -> list[Block]:
     (run, *_), trained, curve = finished
-    plan, goals = experiment.planner.plan(run.stage), experiment.goals_of(run.stage.name)
+    plan, goals = planner.plan(run.stage), planner.experiment.goals_by_final.get(run.stage.name)
     summary = summarize(curve, goals) if goals else curve.actions.sum(1, dtype=np.float64)[None]
     if goals and plan.final_evaluation:
         history = StageHistory.joined([each.history for each in trained if each.history])

@@ -5,7 +5,6 @@ import functools
 from jaxcur.experiments.task_files import file_digests, input_digests
 from jaxcur.learners.kinds import version_of
 from jaxcur.parallel import jax_settings
-from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.planning import Planner
 from jaxcur.search.stage import Stage, Stages
 from jaxcur.storage.keys import (
@@ -35,10 +34,10 @@ Keys = StoreKeys | TemporaryKeys
 
 
 def lasting_keys(
-    experiment: SearchExperiment, settings: jax_settings.Settings, backend: str = "cpu"
+    planner: Planner, settings: jax_settings.Settings, backend: str = "cpu"
 ) -> StoreKeys:
     """Returns keys that hold all that a result depends on. `backend` is where the workers train."""
-    planner = experiment.planner
+    experiment = planner.experiment
     learner = planner.learner
     is_on_card = backend != "cpu" and learner.resources.uses_accelerator
     files = file_digests(experiment.tasks)

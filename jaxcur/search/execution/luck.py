@@ -6,18 +6,17 @@ import numpy as np
 
 from jaxcur.envs.protocol import Domain
 from jaxcur.errors import warn
-from jaxcur.search.experiment import SearchExperiment
-from jaxcur.search.planning import EPISODES_WITH_CHANCE
+from jaxcur.search.planning import EPISODES_WITH_CHANCE, Planner
 from jaxcur.search.results.result import Result
 from jaxcur.tasks.target import reaches
 
 _FEWEST_PHASES = 20
 
 
-def warn_of_lucky_phases(experiment: SearchExperiment, results: Sequence[Result]) -> None:
+def warn_of_lucky_phases(planner: Planner, results: Sequence[Result]) -> None:
     """An agent that has really reached the threshold passes most of its later evaluations too."""
-    for index, name in enumerate(experiment.finals):
-        plan, threshold = experiment.plan(name), experiment.goals_by_final[name].threshold
+    for index, name in enumerate(planner.experiment.finals):
+        plan, threshold = planner.plan(name), planner.experiment.goals_by_final[name].threshold
         evaluation = plan.final_evaluation or plan.evaluation
         if not evaluation or evaluation.episodes >= EPISODES_WITH_CHANCE:
             continue

@@ -11,8 +11,8 @@ from jaxcur.parallel.jax_settings import Settings
 from jaxcur.search.execution.agent_cache import AgentCache
 from jaxcur.search.execution.jobs import JobResult
 from jaxcur.search.execution.keys import Keys, TemporaryKeys, lasting_keys
-from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.metrics import summarize
+from jaxcur.search.planning import Planner
 from jaxcur.search.results.result import OF_THE_STAGE, Score
 from jaxcur.search.stage import Curriculum, Stages
 from jaxcur.search.store.agents import AgentStore
@@ -24,7 +24,7 @@ from jaxcur.storage.migrations import store_1, store_2
 class ResultCache:
     def __init__(
         self,
-        experiment: SearchExperiment,
+        planner: Planner,
         settings: Settings,
         path: str | os.PathLike[str] | None,
         agent_bytes: int,
@@ -32,19 +32,19 @@ class ResultCache:
         listed: bool,
         backend: Callable[[], str],
     ) -> None:
-        self._experiment, self.lasts = experiment, path is not None
-        keys = lasting_keys(experiment, settings, backend()) if self.lasts else None
+        self._planner, self.lasts = planner, path is not None
+        keys = lasting_keys(planner, settings, backend()) if self.lasts else None
         self._store = Store(path)
         self._keys: Keys = (
             store_2.keys_in_use(keys, self._store.has_any) if keys else TemporaryKeys()
         )
         agent_store = AgentStore(self._store.database, agent_bytes) if self.lasts else None
         self.agents = AgentCache(agent_store, self._keys)
-        version, is_usual = version_of(experiment.base_learner), not jax_settings.changed(settings)
-        if self.lasts and is_usual and (old_key := store_1.key_of(experiment, version)):
+        version, is_usual = version_of(planner.learner), not jax_settings.changed(settings)
+        if self.lasts and is_usual and (old_key := store_1.key_of(planner, version)):
             self._store.adopt(old_key, self._keys.experiment, self._refiled)
         key, listed = self._keys.experiment, listed and self.lasts
-        self._number = self._store.register(key, experiment.info) if listed else None
+        self._number = self._store.register(key, planner.info) if listed else None
 
     def close(self) -> None:
         self._store.close()
@@ -57,7 +57,7 @@ class ResultCache:
         stored = self._store.runs(map(self._keys.key_of, runs), trials, curves=curves)
         found = dict(zip(runs, stored, strict=True))
         for stages, blocks in found.items():
-            goals = self._experiment.goals_of(stages[-1].name)
+            goals = self._planner.experiment.goals_by_final.get(stages[-1].name)
             if goals and (curves or any(block.goals != goals.label for block in blocks)):
                 if not curves:
                     (blocks,) = self._store.runs([self._keys.key_of(stages)], trials, curves=True)
@@ -69,16 +69,16 @@ class ResultCache:
 
     def _summarized(self, stages: Stages, block: Block) -> Block:
         """A curve does not depend on the metrics' targets, so new ones need no training."""
-        goals = self._experiment.goals_of(stages[-1].name)
+        goals = self._planner.experiment.goals_by_final.get(stages[-1].name)
         if not goals or block.goals == goals.label or not (curve := block.unpacked()):
             return block
         summary = summarize(curve._replace(diverged=np.isnan(block.summary[0])), goals)
-        if self._experiment.total_steps:
+        if self._planner.experiment.total_steps:
             summary[OF_THE_STAGE] = block.summary[OF_THE_STAGE]
         return block._replace(summary=summary, goals=goals.label)
 
     def _refiled(self, names: tuple[str, ...], block: Block) -> Filed:
-        stages = tuple(map(self._experiment.curricula.stage, names))
+        stages = tuple(map(self._planner.space.stage, names))
         return self._keys.key_of(stages), self._summarized(stages, block)
 
     def add(self, outcome: JobResult) -> None:

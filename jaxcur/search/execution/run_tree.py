@@ -4,13 +4,17 @@ import collections
 import functools
 from collections.abc import Callable, Collection, Iterator
 from concurrent import futures
+from typing import TypeVar
 
+from jaxcur.experiments.experiment import Experiment
 from jaxcur.parallel.workers import Workers
 from jaxcur.search.execution.jobs import Job, JobResult, run_job
 from jaxcur.search.execution.runs import TrainedAgents
+from jaxcur.search.planning import Planner
 from jaxcur.search.stage import Run
 
 _JOBS_PER_WORKER = 4  # Enough to even out the load.
+_Answer = TypeVar("_Answer")
 
 
 class RunTree:
@@ -64,9 +68,23 @@ class RunTree:
         return runs, parents, awaited
 
 
+def call_with_planner(
+    workers: Workers, planner: Planner, work: Callable[[Planner], _Answer]
+) -> futures.Future[_Answer]:
+    """Has a worker run `work`. Another process plans from its own copy of the experiment."""
+    if workers.shares_process:
+        return workers.call(lambda _: work(planner))
+    return workers.call(functools.partial(_with_new_planner, work))
+
+
+def _with_new_planner(work: Callable[[Planner], _Answer], experiment: Experiment) -> _Answer:
+    return work(Planner(experiment))
+
+
 def train_tree(
     tree: RunTree,
     workers: Workers,
+    planner: Planner,
     *,
     most_runs: int,
     most_jobs: int,
@@ -85,7 +103,8 @@ def train_tree(
                 runs, parents, awaited = tree.take(min(most_runs, share))
                 wanted = frozenset([*awaited, *filter(send_back, runs)])
                 job = template._replace(runs=runs, parents=parents, send_back=wanted)
-                running[workers.call(functools.partial(run_job, job=job))] = awaited
+                work = functools.partial(run_job, job=job)
+                running[call_with_planner(workers, planner, work)] = awaited
             for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
                 awaited, outcome = running.pop(future), workers.outcome(future)
                 failure = failure or outcome.error

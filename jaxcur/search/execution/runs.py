@@ -16,8 +16,7 @@ from jaxcur.learners.session import AgentError, CurveFault, Parent, SessionStart
 from jaxcur.learners.whole_stage import train_whole_stage
 from jaxcur.search.execution.stage_history import StageHistory
 from jaxcur.search.execution.stage_loop import StageLoop
-from jaxcur.search.experiment import SearchExperiment
-from jaxcur.search.planning import StagePlan
+from jaxcur.search.planning import Planner, StagePlan
 from jaxcur.search.stage import Run, describe
 from jaxcur.teachers.sampler import TaskSampler
 
@@ -42,7 +41,7 @@ class FinishedRuns(NamedTuple):
 
 
 def train_runs(
-    experiment: SearchExperiment,
+    planner: Planner,
     runs: Sequence[Run],
     parents: Parents,
     plan: StagePlan,
@@ -50,21 +49,21 @@ def train_runs(
     compile_quickly: bool = False,
 ) -> list[FinishedRuns]:
     """Takes runs with the same stage, trials and `seed_name`."""
-    size = len(runs) if _train_as_one_batch(experiment, plan) else 1
+    size = len(runs) if _train_as_one_batch(planner, plan) else 1
     finished = list[FinishedRuns]()
     for first in range(0, len(runs), size):
         own, own_parents = runs[first : first + size], parents[first : first + size]
         try:
             if plan.in_phases:
-                loop = loop_for(experiment, own[0], own_parents, plan)
+                loop = loop_for(planner, own[0], own_parents, plan)
                 batches = loop.run()
                 finished += _finished(own, batches, loop.history.split(len(own)))
             else:
                 batches = train_whole_stage(
-                    experiment.active_learner,
+                    planner.experiment.active_learner,
                     plan.whole_stage(compile_quickly=compile_quickly),
                     _for_learner(own_parents),
-                    _seeds(experiment, own[0]),
+                    _seeds(planner, own[0]),
                 )
                 finished += _finished(own, batches, [None] * len(own))
         except (AgentError, CurveFault) as error:
@@ -76,10 +75,10 @@ def train_runs(
     return finished
 
 
-def _train_as_one_batch(experiment: SearchExperiment, plan: StagePlan) -> bool:
+def _train_as_one_batch(planner: Planner, plan: StagePlan) -> bool:
     if not plan.in_phases:
         return True
-    resources = experiment.base_learner.resources
+    resources = planner.learner.resources
     return resources.batches_runs or resources.runs_side_by_side() > 1
 
 
@@ -87,21 +86,18 @@ def _for_learner(parents: Parents) -> list[Parent | None]:
     return [parent and Parent(parent.agents, parent.diverged) for parent in parents]
 
 
-def _seeds(experiment: SearchExperiment, run: Run) -> np.ndarray:
-    return trial_seeds(experiment.seed, experiment.planner.seed_name(run.stages), run.trials)
+def _seeds(planner: Planner, run: Run) -> np.ndarray:
+    return trial_seeds(planner.experiment.seed, planner.seed_name(run.stages), run.trials)
 
 
-def loop_for(
-    experiment: SearchExperiment, run: Run, parents: Parents, plan: StagePlan
-) -> StageLoop:
+def loop_for(planner: Planner, run: Run, parents: Parents, plan: StagePlan) -> StageLoop:
     """Returns the loop that takes each of `parents` through this run's stage and trials."""
-    planner = experiment.planner
     # Schedules are the same in a final task that is cut short.
     lengths = np.full(len(parents) * len(run.trials), planner.plan(run.stage.whole).length)
-    history = StageHistory.joined([_history(experiment, run, each, plan) for each in parents])
+    history = StageHistory.joined([_history(planner, run, each, plan) for each in parents])
     if plan.final_evaluation and run.stage.is_final:
         lengths -= history.earlier_steps
-    seeds = _seeds(experiment, run)
+    seeds = _seeds(planner, run)
     samplers = [
         TaskSampler(plan.sampler, int(s[0])) for _ in parents for s in seeds if plan.sampler
     ]
@@ -115,18 +111,18 @@ def loop_for(
 
     @functools.cache
     def evaluation_seeds(task: Task) -> np.ndarray:
-        seeds = trial_seeds(experiment.seed, f"\n{task.name}", run.trials)
+        seeds = trial_seeds(planner.experiment.seed, f"\n{task.name}", run.trials)
         return np.tile(seeds, (len(parents), 1))
 
     return StageLoop(planner.learner.session(start), plan, history, evaluation_seeds, samplers)
 
 
 def _history(
-    experiment: SearchExperiment, run: Run, parent: TrainedAgents | None, plan: StagePlan
+    planner: Planner, run: Run, parent: TrainedAgents | None, plan: StagePlan
 ) -> StageHistory:
     last = parent.history if parent else None
     if last and plan.final_evaluation and run.stage.is_final:
-        row = experiment.finals.index(run.stage.name)
+        row = planner.experiment.finals.index(run.stage.name)
         last = last._replace(final_evaluations=last.final_evaluations[:, [row]])
     return StageHistory.entering(plan, len(run.trials), last)
 
@@ -140,17 +136,17 @@ def _finished(
         yield FinishedRuns([runs[item] for item in items], trained, curve)
 
 
-def evaluate_everywhere(
-    experiment: SearchExperiment, run: Run, trained: TrainedAgents
-) -> np.ndarray:
+def evaluate_everywhere(planner: Planner, run: Run, trained: TrainedAgents) -> np.ndarray:
     """Returns [tasks, trials] for the agents at the end of a run, evaluated on each task."""
-    learner, agents = experiment.base_learner, np.arange(len(run.trials))
-    idle = StagePlan(tasks=experiment.planner.tasks_of(run.stage), length=1, in_steps=True)
-    seeds, parent = trial_seeds(experiment.seed, "", run.trials), Parent(*trained[:2])
+    learner, agents = planner.learner, np.arange(len(run.trials))
+    idle = StagePlan(tasks=planner.tasks_of(run.stage), length=1, in_steps=True)
+    seeds, parent = trial_seeds(planner.experiment.seed, "", run.trials), Parent(*trained[:2])
     start = SessionStart(idle, [parent], seeds, np.ones_like(agents), evaluates_only=True)
     session = learner.session(start)
     episodes = learner.evaluation_episodes
-    return np.array([session.evaluate(t, agents, seeds, episodes(t)) for t in experiment.tasks])
+    return np.array(
+        [session.evaluate(t, agents, seeds, episodes(t)) for t in planner.experiment.tasks]
+    )
 
 
 def _failure(run: Run, trial: int, cause: BaseException | None) -> TrainingError:

@@ -13,9 +13,8 @@ from jaxcur.parallel.workers import Workers
 from jaxcur.progress_bars import say
 from jaxcur.search.execution.jobs import Capacity, Job, JobResult, capacity_here
 from jaxcur.search.execution.result_cache import ResultCache
-from jaxcur.search.execution.run_tree import RunTree, train_tree
+from jaxcur.search.execution.run_tree import RunTree, call_with_planner, train_tree
 from jaxcur.search.execution.runs import TrainedAgents, evaluate_everywhere, train_runs
-from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.planning import Planner
 from jaxcur.search.stage import Run, Stages
 
@@ -26,10 +25,8 @@ EXPENSIVE_SECONDS = 0.25  # A run that takes this long has its agents stored.
 class Scheduler:
     """Owns what an evaluator shares with those for its other trials."""
 
-    def __init__(
-        self, experiment: SearchExperiment, workers: Workers, results: ResultCache
-    ) -> None:
-        self._experiment, self.workers, self.results = experiment, workers, results
+    def __init__(self, planner: Planner, workers: Workers, results: ResultCache) -> None:
+        self._planner, self.workers, self.results = planner, workers, results
         self.closed, self._agents_asked = False, 0
 
     def close(self) -> None:
@@ -39,7 +36,7 @@ class Scheduler:
 
     @functools.cached_property
     def _capacity(self) -> Capacity:
-        return capacity_of(self.workers, self._experiment)
+        return capacity_of(self.workers, self._planner)
 
     @property
     def backend(self) -> str:
@@ -59,10 +56,11 @@ class Scheduler:
         tree = RunTree(runs, self.results.agents.get)
         expensive = EXPENSIVE_SECONDS if self.results.agents.stores else math.inf
         self._agents_asked += sum(len(run.trials) for run in tree.sizes)
-        quickly = self._agents_asked * max(self._experiment.info.most_steps) < _FEW_STEPS
+        quickly = self._agents_asked * max(self._planner.info.most_steps) < _FEW_STEPS
         outcomes = train_tree(
             tree,
             self.workers,
+            self._planner,
             most_runs=max(1, self._capacity.job_size // max(len(run.trials) for run in runs)),
             most_jobs=most_jobs,
             template=Job((), {}, frozenset(), curves or self.results.lasts, expensive, quickly),
@@ -80,11 +78,11 @@ class Scheduler:
         """Trains a run in this thread, for its agents. A result never depends on where it ran."""
         if agents := self.results.agents.get(run):
             return agents
-        plan = dataclasses.replace(self._experiment.planner.plan(run.stage), keep_agents=True)
+        plan = dataclasses.replace(self._planner.plan(run.stage), keep_agents=True)
         parents = [self.replay(run.parent) if run.parent else None]
         say(f"training {run.stage.name!r} again, for its agents")
         with self.workers.device.in_driver():
-            (agents,) = train_runs(self._experiment, [run], parents, plan)[0].trained
+            (agents,) = train_runs(self._planner, [run], parents, plan)[0].trained
         self.results.agents.keep(run, agents)
         return agents
 
@@ -92,17 +90,16 @@ class Scheduler:
         """Returns [tasks, trials]: how the agents that leave a run score on every task."""
         trained = self.replay(run)
         with self.workers.device.in_driver():
-            return evaluate_everywhere(self._experiment, run, trained)
+            return evaluate_everywhere(self._planner, run, trained)
 
     def _most_jobs(self, runs: Collection[Run]) -> int:
         """Returns how many jobs fit in memory at once, which may leave some workers idle."""
-        planner = self._experiment.planner
         if not self.workers.shares_memory:
             return sys.maxsize
         # For each stage, the run with the longest past stands for the others.
         deepest = {run.stage: run.stages for run in sorted(runs, key=lambda run: len(run.stages))}
         with self.workers.device.in_driver():
-            return min(agents_that_fit(planner, stages) for stages in deepest.values())
+            return min(agents_that_fit(self._planner, stages) for stages in deepest.values())
 
 
 def agents_that_fit(planner: Planner, stages: Stages) -> int:
@@ -112,9 +109,9 @@ def agents_that_fit(planner: Planner, stages: Stages) -> int:
     return memory.how_many_fit(needs, f"task {stages[-1].name!r}: one agent")
 
 
-def capacity_of(workers: Workers, experiment: SearchExperiment) -> Capacity:
+def capacity_of(workers: Workers, planner: Planner) -> Capacity:
     """A cluster's devices need not be like the driver's."""
     if workers.shares_memory:
         with workers.device.in_driver():
-            return capacity_here(experiment)
-    return workers.outcome(workers.call(capacity_here))
+            return capacity_here(planner)
+    return workers.outcome(call_with_planner(workers, planner, capacity_here))

@@ -3,23 +3,26 @@
 import math
 
 from jaxcur.experiments.goals import return_scale
-from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.planning import Planner
 
 
-def goal_out_of_reach(experiment: SearchExperiment) -> bool:
-    return any(experiment.by_name[name].goal_out_of_reach for name in experiment.finals)
+def goal_out_of_reach(planner: Planner) -> bool:
+    return any(
+        planner.experiment.by_name[name].goal_out_of_reach for name in planner.experiment.finals
+    )
 
 
-def caveats(experiment: SearchExperiment) -> list[str]:
+def caveats(planner: Planner) -> list[str]:
     said = []
-    if goal_out_of_reach(experiment):
+    if goal_out_of_reach(planner):
         said.append(
             "No agent can reach the goal within max_steps, so these values say nothing of that."
         )
     scales = (
-        return_scale(experiment.by_name[name], experiment.metrics) for name in experiment.finals
+        return_scale(planner.experiment.by_name[name], planner.experiment.metrics)
+        for name in planner.experiment.finals
     )
-    if "regret" not in experiment.info.missing and math.isnan(sum(map(sum, scales))):
+    if "regret" not in planner.info.missing and math.isnan(sum(map(sum, scales))):
         said.append(
             "The range of returns is unknown, so regret here is the mean evaluation return, less "
             "regret_target if that is set."

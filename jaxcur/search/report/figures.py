@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxcur.experiments.experiment import Experiment
 from jaxcur.plotting import COLOURS, line_style, log_ranks, panels, styled
-from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.report.study import COLUMNS, WIDTHS, Study
 from jaxcur.stats import confidence_band
 
@@ -100,7 +100,7 @@ def _explain(axes: Axes, reason: str) -> None:
 
 
 @styled
-def transfer_figure(experiment: SearchExperiment, gains: np.ndarray) -> Figure:
+def transfer_figure(experiment: Experiment, gains: np.ndarray) -> Figure:
     side = min(20, 3.5 + 0.22 * len(experiment.tasks))
     figure, (axes,) = panels(1, 1, (side + 1.5, side - 0.5))
     colours = matplotlib.colormaps["RdBu"].with_extremes(bad="#BDBDBD")

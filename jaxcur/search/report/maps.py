@@ -14,8 +14,8 @@ from jaxcur import plotting as style
 from jaxcur.envs.stepping import SteppedDomain
 from jaxcur.envs.task import Task
 from jaxcur.errors import warn
+from jaxcur.experiments.experiment import Experiment
 from jaxcur.plotting import panels, styled
-from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.report.task_summary import task_summary
 from jaxcur.text import number
 
@@ -129,7 +129,7 @@ def path_figure(task: Task, paths: Mapping[str, GreedyPath]) -> Figure:
     return figure
 
 
-def task_pictures(experiment: SearchExperiment) -> str:
+def task_pictures(experiment: Experiment) -> str:
     tasks = experiment.tasks
     if experiment.has_variants:  # They may be hundreds.
         tasks = [tasks[i] for i in dict.fromkeys(np.linspace(0, len(tasks) - 1, 12, dtype=int))]

@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter
 from jaxcur.experiments.provenance import environment, settings_of
 from jaxcur.pages import write_page, write_tables
 from jaxcur.plotting import line_style, panels, styled, write_figures
-from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.planning import Planner
 from jaxcur.search.report.maps import task_pictures
 from jaxcur.search.report.stages import stage_grid
 from jaxcur.search.results.baseline_comparison import (
@@ -35,7 +35,7 @@ _LEADERS, _MOST_ROWS = 10, 5000
 class SearchReport:
     """All that the page shows. Everything but the search itself is from held-out trials."""
 
-    experiment: SearchExperiment
+    planner: Planner
     found: Finding
     comparison: BaselineComparison
     winner: Result
@@ -49,10 +49,10 @@ class SearchReport:
 
 def write_search_page(folder: Path, report: SearchReport) -> None:
     found, comparison = report.found, report.comparison
-    bounds = report.experiment.return_bounds[report.experiment.finals[0]]
+    bounds = report.planner.experiment.return_bounds[report.planner.experiment.finals[0]]
     figures = {"curves": _curve_figure(report.curves, bounds)} if report.curves else {}
     tables = {
-        "stages": stage_grid(report.winner, report.experiment),
+        "stages": stage_grid(report.winner, report.planner),
         "variations": standings_grid(
             "Each stage left out, and neighbours swapped", report.variations
         ),
@@ -68,11 +68,11 @@ def write_search_page(folder: Path, report: SearchReport) -> None:
         baselines={
             name: text for name, text in BASELINES.items() if name in report.comparison.others
         },
-        tasks=task_pictures(report.experiment),
+        tasks=task_pictures(report.planner.experiment),
         seconds=f"{report.seconds:,.0f}",
         tried=_tried_grid(f"Best first, up to {_MOST_ROWS:,}", found, found.tried[:_MOST_ROWS]),
         command=report.command,
-        experiment=settings_of(report.experiment),
+        experiment=settings_of(report.planner.experiment),
         environment=environment(),
         **write_figures(folder, figures | {"progress": _progress_figure(found)}),
         **tables,
@@ -122,7 +122,7 @@ def _forgetting_grid(report: SearchReport) -> TextTable | None:
         for stage, scores in zip(report.winner.stages, means, strict=False)
     ]
     title = f"The agent's return on every task after each stage, in {trials} held-out trials"
-    return TextTable(title, ["After", *report.experiment.by_name], rows)
+    return TextTable(title, ["After", *report.planner.experiment.by_name], rows)
 
 
 def _tried_grid(title: str, found: Finding, tried: Sequence[Tried]) -> TextTable:

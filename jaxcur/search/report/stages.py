@@ -1,13 +1,13 @@
 """Shows whether each stage of a curriculum was learned."""
 
-from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.planning import Planner
 from jaxcur.search.results.result import Result, StageResult
 from jaxcur.text import TextTable, number
 
 
-def stage_grid(result: Result, experiment: SearchExperiment) -> TextTable:
+def stage_grid(result: Result, planner: Planner) -> TextTable:
     def row(stage: StageResult) -> list[str]:
-        promotes = experiment.plan(stage.name).until is not None
+        promotes = planner.plan(stage.name).until is not None
         return [
             stage.name,
             f"{stage.steps.mean():,.0f}",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.search.experiment import SearchExperiment
+from jaxcur.experiments.experiment import Experiment
 from jaxcur.search.results.held_out_scores import HeldOut
 from jaxcur.search.results.result import Result
 from jaxcur.search.results.table import Rank, Table
@@ -41,7 +41,7 @@ class RunDefault(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    experiment: SearchExperiment
+    experiment: Experiment
     table: Table
     choices: dict[str, dict[str, ChosenCurriculum]]  # By metric, and then by one of COLUMNS.
     random: dict[str, float]  # Each metric's mean over all curricula that have a value.

@@ -43,7 +43,7 @@ def compare_curricula(
       trials: How many held-out trials. The default suits the learner's cost.
     """
     with evaluator_for(experiment) as evaluator:
-        chosen, *others = map(evaluator.experiment.curriculum, [curriculum, *against])
+        chosen, *others = map(evaluator.planner.curriculum, [curriculum, *against])
         count = trials or default_trials(evaluator.experiment)
         evaluator.experiment.check_trials(count)
         names = baseline_names(baselines, evaluator.experiment.has_variants)
@@ -133,7 +133,7 @@ class EqualSteps(contextlib.ExitStack):
         expect(self.evaluator.progress, len(named), "curricula at equal steps")
         results = self.evaluator.evaluate(named.values())
         values = self.evaluator.per_trial(named.values(), self._metric)
-        bounds = metric_bounds(self.evaluator.experiment, self._weights, self._chosen)
+        bounds = metric_bounds(self.evaluator.planner, self._weights, self._chosen)
         return {
             name: CurriculumScore.of(
                 result.curriculum, own, values[0], result.per_trial["success_rate"], bounds
@@ -156,7 +156,7 @@ class EqualSteps(contextlib.ExitStack):
                 yield name, f"a task is named {curriculum[0]}"
             else:
                 try:
-                    list(map(self.evaluator.experiment.plan, curriculum))
+                    list(map(self.evaluator.planner.plan, curriculum))
                 except InputError as error:
                     yield name, _cause(error)
 

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from jaxcur import limits
 from jaxcur.envs.task import Task
+from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.search.execution.evaluator import Evaluator
-from jaxcur.search.experiment import SearchExperiment
 from jaxcur.tasks.target import reaches
 from jaxcur.validation import Count, Number, checked
 
@@ -29,7 +29,7 @@ class Calibration(NamedTuple):
 
 @checked
 def calibrate(
-    experiment: SearchExperiment,
+    experiment: Experiment,
     task: Task,
     *,
     most: Count,
@@ -93,7 +93,7 @@ def calibrate_steps(
     return Calibration(None, goal, float(means[phase]), steps=steps)
 
 
-def alone(experiment: SearchExperiment, task: Task) -> SearchExperiment:
+def alone(experiment: Experiment, task: Task) -> Experiment:
     """Returns an experiment of one task, without the targets that suit the final task."""
     pace = {"evaluation_episodes", "evaluate_steps" if task.steps else "evaluate_every"}
     metrics = MetricSettings(**experiment.metrics.model_dump(include=pace, exclude_unset=True))

@@ -16,7 +16,7 @@ from jaxcur.learners.custom.python_learner import PythonLearner
 from jaxcur.learners.protocol import Learner
 from jaxcur.parallel import jax_settings, worker_context
 from jaxcur.search.execution.runs import TrainedAgents, train_runs
-from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.planning import Planner
 from jaxcur.search.stage import Run
 
 _EPISODES, _STEPS = 20, 2048
@@ -36,25 +36,25 @@ def check_learner(
     short = [t.lasting(min(t.length, _STEPS if t.steps else _EPISODES)) for t in tasks]
     wrapped = learner if isinstance(learner, Learner) else PythonLearner(learner)
     pace = MetricSettings(evaluation_episodes=2)
-    experiment = SearchExperiment(short, short[-1].name, learner=wrapped, metrics=pace)
+    experiment = Experiment(short, short[-1].name, learner=wrapped, metrics=pace)
     try:
-        _check_runs(experiment)
+        _check_runs(Planner(experiment))
     except TrainingError as error:
         raise InputError(f"learner: {error}") from error
     if experiment.base_learner.resources.holds_gil:
         worker_context.pack(experiment, jax_settings.current())
 
 
-def _check_runs(experiment: SearchExperiment) -> None:
+def _check_runs(planner: Planner) -> None:
     def train(
         names: tuple[str, ...], parent: TrainedAgents | None, trial: int = 0
     ) -> tuple[TrainedAgents, Curve]:
-        run = Run(range(trial, trial + 1), tuple(map(experiment.curricula.stage, names)))
-        (finished,) = train_runs(experiment, [run], [parent], experiment.plan(names[-1]))
+        run = Run(range(trial, trial + 1), tuple(map(planner.space.stage, names)))
+        (finished,) = train_runs(planner, [run], [parent], planner.plan(names[-1]))
         return finished.trained[0], finished.curve
 
-    source, before = experiment.sources[:1], _generators()
-    first = source or experiment.finals
+    source, before = planner.experiment.sources[:1], _generators()
+    first = source or planner.experiment.finals
     trained, curve = train(first, None)
     drawn = [name for name, state in _generators().items() if before.get(name, state) != state]
     cause = f"it draws from {drawn[0]}" if drawn else "it has randomness or memory of its own"
@@ -64,7 +64,7 @@ def _check_runs(experiment: SearchExperiment) -> None:
         _same(curve, train(first, None)[1]), f"two equal runs differ, because {cause}; {advice}"
     )
     if source:
-        curve, again = (train((*source, *experiment.finals), trained)[1] for _ in range(2))
+        curve, again = (train((*source, *planner.experiment.finals), trained)[1] for _ in range(2))
         fault = f"two runs from one agent differ: it changes the agents it is given, or {cause}"
         _require(_same(curve, again), fault)
     if curve.evaluations is None:

@@ -4,21 +4,22 @@ import time
 
 import numpy as np
 
+from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import NEVER, Session, SessionStart
 from jaxcur.progress_bars import Bar, say
 from jaxcur.search.execution.evaluator import Evaluator
-from jaxcur.search.experiment import SearchExperiment
-from jaxcur.search.planning import StagePlan
+from jaxcur.search.planning import Planner, StagePlan, most_steps_in
 from jaxcur.xla.device import on_cpu
 
 _SECONDS_TO_MEASURE = 0.1
 _EPISODES_TO_MEASURE = 10
 
 
-def seconds_per_step(experiment: SearchExperiment) -> float | None:
+def seconds_per_step(planner: Planner) -> float | None:
     """Times one job's agents in the final task, with their evaluations. None if not in steps."""
-    learner, plan = experiment.base_learner, experiment.plan(experiment.finals[0])
+    experiment = planner.experiment
+    learner, plan = planner.learner, planner.plan(experiment.finals[0])
     if not plan.in_phases:
         return None
     agents = min(learner.resources.job_size(plan), experiment.trials)
@@ -59,13 +60,14 @@ def _evaluation_seconds(session: Session, plan: StagePlan) -> float:
     return (time.perf_counter() - started) * count / few
 
 
-def seconds_per_curriculum(experiment: SearchExperiment) -> float:
+def seconds_per_curriculum(planner: Planner) -> float:
     """On one core, for a curriculum whose prefix is trained already."""
+    experiment = planner.experiment
     with on_cpu():
-        rate = seconds_per_step(experiment)
+        rate = seconds_per_step(planner)
     if rate:
         return rate * experiment.trials * trial_steps(experiment, 1)
-    sample = experiment.curricula.extensions(())[:8] or [()]
+    sample = planner.space.extensions(())[:8] or [()]
     for _ in range(2):  # The first round compiles.
         with Evaluator(experiment, workers=1, device="cpu") as evaluator:
             started = time.perf_counter()
@@ -73,9 +75,9 @@ def seconds_per_curriculum(experiment: SearchExperiment) -> float:
     return (time.perf_counter() - started) / len(sample)
 
 
-def trial_steps(experiment: SearchExperiment, stages: float) -> float:
+def trial_steps(experiment: Experiment, stages: float) -> float:
     """The most steps in a trial of the final tasks after so many average source tasks."""
-    steps = {t.name: t.steps or t.episodes * t.max_steps for t in experiment.tasks}
+    steps = {task.name: most_steps_in(task) for task in experiment.tasks}
     if experiment.total_steps:
         return experiment.total_steps * len(experiment.finals)
     sources = np.mean([steps[name] for name in experiment.sources] or [0])
@@ -88,7 +90,7 @@ def announce(evaluator: Evaluator, search_seconds: float | None = None, **steps:
         return
     try:
         with evaluator.in_driver():
-            rate = seconds_per_step(evaluator.experiment)
+            rate = seconds_per_step(evaluator.planner)
     except Exception:  # Training meets the same fault in the learner, and says where.
         return
     if rate:

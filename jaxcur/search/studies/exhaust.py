@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from jaxcur import limits
 from jaxcur.errors import warn
-from jaxcur.experiments.loading import Source
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.loading import Source, experiment_of
 from jaxcur.search.execution.bars import expect, shown
 from jaxcur.search.execution.evaluator import Evaluator, device_for
-from jaxcur.search.experiment import SearchExperiment, for_search
+from jaxcur.search.planning import Planner
 from jaxcur.search.results.experiment_info import ExperimentInfo
 from jaxcur.search.results.result import Score
 from jaxcur.search.results.table import Table
@@ -36,20 +37,22 @@ def exhaust(experiment: Evaluator | Source, *, progress: bool = False) -> Table:
 def _evaluator_for(given: Evaluator | Source) -> contextlib.AbstractContextManager[Evaluator]:
     if isinstance(given, Evaluator):
         return contextlib.nullcontext(given)
-    experiment = for_search(given)
+    experiment = experiment_of(given)
     return Evaluator(experiment, device=device_to_exhaust(experiment, "auto"))
 
 
-def device_to_exhaust(experiment: SearchExperiment, asked: str | DeviceChoice) -> DeviceChoice:
+def device_to_exhaust(experiment: Experiment, asked: str | DeviceChoice) -> DeviceChoice:
     """Chooses the device for all curricula. Curricula that give the same agent count as one."""
-    check_size(experiment.info)
-    return device_for(experiment, asked, sum(which_are_intact(experiment)))
+    planner = Planner(experiment)
+    check_size(planner.info)
+    return device_for(planner, asked, sum(which_are_intact(experiment)))
 
 
 @functools.lru_cache(maxsize=8)
-def which_are_intact(experiment: SearchExperiment) -> list[bool]:
+def which_are_intact(experiment: Experiment) -> list[bool]:
     """Returns for each curriculum whether its agent remembers all of it."""
-    return [experiment.remembered(each) == each for each in experiment.info.space.curricula()]
+    planner = Planner(experiment)
+    return [planner.remembered(each) == each for each in planner.space.curricula()]
 
 
 def _has(table: Table, metric: str) -> bool:

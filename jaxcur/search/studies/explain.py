@@ -53,7 +53,7 @@ class Explainer:
             few = on_held_out_trials(evaluator, min(trials, _TRIALS_FOR_FORGETTING))
             everywhere = few.scores_everywhere(winner)
         report = SearchReport(
-            experiment=experiment,
+            planner=evaluator.planner,
             found=found,
             comparison=found.baselines or comparison,
             winner=result,

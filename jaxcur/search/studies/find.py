@@ -320,11 +320,11 @@ def _with_censored_times(scorer: Scorer, problem: Problem, found: Finding) -> Fi
 def _with_held_out(
     evaluator: Evaluator, found: Finding, metric: Metric, trials: int, baselines: list[str]
 ) -> Finding:
-    experiment, best, weights = evaluator.experiment, found.curriculum, evaluator.weights(metric)
+    best, weights = found.curriculum, evaluator.weights(metric)
     found = dataclasses.replace(
         found,
-        caveats=caveats(experiment),
-        goal_out_of_reach=goal_out_of_reach(experiment),
+        caveats=caveats(evaluator.planner),
+        goal_out_of_reach=goal_out_of_reach(evaluator.planner),
     )
     if not trials:
         return found

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jaxcur.experiments.experiment import Experiment
 from jaxcur.search.execution.bars import expect, silenced
 from jaxcur.search.execution.evaluator import Evaluator
-from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.planning import Planner
 from jaxcur.search.report.study import RunDefault
 from jaxcur.search.results.held_out_scores import HeldOut
 from jaxcur.search.results.scorer import UNCENSORED, Metric, censored_values
@@ -24,11 +25,11 @@ def on_held_out_trials(evaluator: Evaluator, trials: int) -> Evaluator:
 
 def held_out(evaluator: Evaluator, curriculum: Curriculum, metric: Metric, trials: int) -> HeldOut:
     values = on_held_out_trials(evaluator, trials).per_trial([curriculum, ()], metric)
-    return against_none(evaluator.experiment, curriculum, evaluator.weights(metric), values)
+    return against_none(evaluator.planner, curriculum, evaluator.weights(metric), values)
 
 
 def against_none(
-    experiment: SearchExperiment,
+    planner: Planner,
     curriculum: Curriculum,
     weights: Mapping[str, float],
     values: np.ndarray,
@@ -39,8 +40,8 @@ def against_none(
     return HeldOut.of(
         chosen,
         baseline,
-        bounds=metric_bounds(experiment, weights, curriculum, defaults),
-        baseline_bounds=metric_bounds(experiment, weights, (), defaults),
+        bounds=metric_bounds(planner, weights, curriculum, defaults),
+        baseline_bounds=metric_bounds(planner, weights, (), defaults),
     )
 
 
@@ -58,10 +59,10 @@ def censored_held_out(
     with silenced(evaluator):
         scores = on_held_out_trials(evaluator, trials).scores([curriculum, ()])
     values = censored_values(scores, weights, evaluator.info)
-    return against_none(evaluator.experiment, curriculum, weights, values)
+    return against_none(evaluator.planner, curriculum, weights, values)
 
 
-def default_trials(experiment: SearchExperiment) -> int:
+def default_trials(experiment: Experiment) -> int:
     return _DEFAULT_TRIALS.get(experiment.base_learner.kind, 100)
 
 
@@ -83,6 +84,6 @@ def on_test_tasks(
     return scores, censored_scores
 
 
-def tested_on(experiment: SearchExperiment, name: str) -> SearchExperiment:
+def tested_on(experiment: Experiment, name: str) -> Experiment:
     others = [each for each in (*experiment.finals, *experiment.test) if each != name]
     return experiment.replace(final=name, test=others)

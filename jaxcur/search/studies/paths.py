@@ -7,24 +7,23 @@ import numpy as np
 from jaxcur.errors import InputError
 from jaxcur.learners.sarsa.learner import Sarsa
 from jaxcur.search.execution.runs import TrainedAgents, train_runs
-from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.planning import Planner
 from jaxcur.search.report.maps import GreedyPath
 from jaxcur.search.stage import Curriculum, Run
 
 
-def greedy_paths(
-    experiment: SearchExperiment, curriculum: Curriculum
-) -> tuple[GreedyPath, GreedyPath]:
+def greedy_paths(planner: Planner, curriculum: Curriculum) -> tuple[GreedyPath, GreedyPath]:
     """Returns trial 0's path on entering the final task and after training there, without slips."""
-    learner, final = experiment.active_learner, experiment.by_name[experiment.finals[0]]
+    learner = planner.experiment.active_learner
+    final = planner.experiment.by_name[planner.info.final]
     listing = final.listing
     if not (isinstance(learner, Sarsa) and listing and final.traits.grid is not None):
         raise InputError("draw: this needs Sarsa(λ) on a map whose states can be listed")
-    stages = tuple(map(experiment.curricula.stage, (*curriculum, final.name)))
+    stages = tuple(map(planner.space.stage, (*curriculum, final.name)))
     left: list[TrainedAgents | None] = [None]
     for length, stage in enumerate(stages, 1):
-        plan = dataclasses.replace(experiment.planner.plan(stage), keep_agents=True)
-        left += train_runs(experiment, [Run(range(1), stages[:length])], left[-1:], plan)[0].trained
+        plan = dataclasses.replace(planner.plan(stage), keep_agents=True)
+        left += train_runs(planner, [Run(range(1), stages[:length])], left[-1:], plan)[0].trained
     earlier, agents = (each and each.agents for each in left[-2:])
     entering = learner.entering(earlier, [final], 1)
 

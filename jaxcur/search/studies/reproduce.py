@@ -14,14 +14,14 @@ from pydantic import Field
 from jaxcur import limits
 from jaxcur.errors import InputError, located
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.loading import Source
+from jaxcur.experiments.loading import Source, experiment_of
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.files import output_folder
 from jaxcur.search.algorithms.names import PAPER
 from jaxcur.search.algorithms.paper import parallel_search
 from jaxcur.search.algorithms.problem import Evaluate
 from jaxcur.search.execution.evaluator import Evaluator, OnProgress
-from jaxcur.search.experiment import SearchExperiment, for_search
+from jaxcur.search.planning import Planner
 from jaxcur.search.report.reproduction import write_reproduction
 from jaxcur.search.report.study import (
     COLUMNS,
@@ -68,12 +68,12 @@ def reproduce(
     started = time.perf_counter()
     if isinstance(experiments, Experiment | str | os.PathLike):
         experiments = [experiments]
-    loaded = list(map(for_search, experiments))
+    loaded = list(map(experiment_of, experiments))
     if not loaded:
         raise InputError("there is no experiment to reproduce")
     for experiment in loaded:
         with located(experiment.name):
-            check_size(experiment.info)
+            check_size(Planner(experiment).info)
             experiment.check_trials(held_out_trials or default_trials(experiment))
     evaluator_for = functools.partial(
         Evaluator,
@@ -120,7 +120,7 @@ def run_study(evaluator: Evaluator, held_out_trials: int) -> Study:
         experiment=evaluator.experiment,
         table=table,
         choices={
-            metric: _choices(evaluator.experiment, table, metric, picks[metric], held_out, defaults)
+            metric: _choices(evaluator.planner, table, metric, picks[metric], held_out, defaults)
             for metric in picks
         },
         random={metric: _mean_value(table, metric) for metric in picks},
@@ -141,7 +141,7 @@ def _picks(table: Table, metric: str) -> list[Curriculum]:
 
 
 def _choices(
-    experiment: SearchExperiment,
+    planner: Planner,
     table: Table,
     metric: str,
     picks: Sequence[Curriculum],
@@ -153,7 +153,7 @@ def _choices(
 
     def scored(pick: Curriculum) -> HeldOut:
         values = np.array([held_out[each].per_trial[scored_by] for each in (pick, ())])
-        return against_none(experiment, pick, {scored_by: 1}, values, defaults)
+        return against_none(planner, pick, {scored_by: 1}, values, defaults)
 
     return {
         column: ChosenCurriculum(

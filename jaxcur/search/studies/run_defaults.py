@@ -11,11 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.goals import return_scale
 from jaxcur.learners.curves import Curve
 from jaxcur.search.execution.bars import expect, shown, silenced
 from jaxcur.search.execution.evaluator import Evaluator
-from jaxcur.search.experiment import SearchExperiment
 from jaxcur.search.metrics import summarize
 from jaxcur.search.report.study import RunDefault
 from jaxcur.search.results.result import OF_THE_STAGE, SUMMARY, Result, Score, expand
@@ -111,13 +111,13 @@ def evaluate_with_defaults(
     return measured
 
 
-def _known_scale(experiment: SearchExperiment, final: str) -> tuple[float, float]:
+def _known_scale(experiment: Experiment, final: str) -> tuple[float, float]:
     """Returns the floor and the target of regret. NaN stands for one that the runs must give."""
     floor, target = return_scale(experiment.by_name[final], experiment.metrics)
     return math.nan if floor > target else floor, target
 
 
-def _lacks_settings(experiment: SearchExperiment, final: str) -> bool:
+def _lacks_settings(experiment: Experiment, final: str) -> bool:
     threshold = experiment.goals_by_final[final].threshold
     return any(map(math.isnan, (*_known_scale(experiment, final), threshold)))
 
@@ -144,7 +144,7 @@ def _train_all(evaluator: Evaluator) -> dict[str, _Extremes]:
 
 
 def _windows(
-    experiment: SearchExperiment, curricula: Sequence[Curriculum]
+    experiment: Experiment, curricula: Sequence[Curriculum]
 ) -> Iterator[Sequence[Curriculum]]:
     points = experiment.trials * max(task.episodes or 1 for task in experiment.tasks)
     size = max(1, min(_MOST_CURRICULA, _MOST_POINTS // points))
@@ -152,9 +152,7 @@ def _windows(
         yield curricula[first : first + size]
 
 
-def _defaults_of(
-    experiment: SearchExperiment, final: str, extremes: _Extremes
-) -> Iterator[RunDefault]:
+def _defaults_of(experiment: Experiment, final: str, extremes: _Extremes) -> Iterator[RunDefault]:
     """Yields a value for each setting that one final task lacks."""
 
     def default(key: str, value: float, rule: str) -> RunDefault:
@@ -184,7 +182,7 @@ def _rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-def _goals_with(experiment: SearchExperiment, defaults: Sequence[RunDefault]) -> dict[str, Goals]:
+def _goals_with(experiment: Experiment, defaults: Sequence[RunDefault]) -> dict[str, Goals]:
     """Returns each final task's goals, completed by the defaults."""
     goals = {}
     for final, incomplete in experiment.goals_by_final.items():

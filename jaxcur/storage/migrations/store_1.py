@@ -87,16 +87,16 @@ def _agrees_with_its_runs(connection: sqlite3.Connection, row: tuple, final: str
         return False
 
 
-def key_of(experiment: Any, learner_version: int) -> str | None:
+def key_of(planner: Any, learner_version: int) -> str | None:
     """Returns the experiment's key in format 1, or None if that key missed something relevant."""
+    experiment = planner.experiment
     kinds = {stored_name(type(x)) for task in experiment.tasks for x in (task, task.domain)}
     if experiment.learner or experiment.test or not kinds <= _HASHED.keys():
         return None
-    if not experiment.curricula.is_plain or any(
-        experiment.plan(n).in_phases for n in experiment.by_name
-    ):
+    if not planner.space.is_plain or any(planner.plan(n).in_phases for n in experiment.by_name):
         return None
-    if experiment.evaluation.episodes != experiment.metrics.evaluation_episodes:
+    evaluation = planner.evaluation_in_episodes(experiment.by_name[experiment.finals[0]])
+    if evaluation.episodes != experiment.metrics.evaluation_episodes:
         return None  # Its runs were evaluated on one episode, although the task has chance in it.
     parts = [learner_version, experiment.tasks, experiment.final]
     parts += [experiment.seed, experiment.metrics, experiment.agent, experiment.transfer]

@@ -11,7 +11,7 @@ from jaxcur.learners.ppo.learner import PPO
 from jaxcur.learners.ppo.session import compiled_loop
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import NEVER, SessionStart
-from jaxcur.search.experiment import SearchExperiment
+from jaxcur.search.planning import Planner
 from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.xla import kernel
 from jaxcur.xla.batched import Batched
@@ -45,7 +45,7 @@ def aims(agent=(), **settings):
         jaxcur.Task(n, Aim(np.float32(x)), max_steps=4, steps=2560) for n, x in targets.items()
     ]
     settings = {"trials": 2, "metrics": {"evaluate_steps": 640}} | settings
-    return SearchExperiment(tasks, "right", agent=TINY | dict(agent), **settings)
+    return jaxcur.Experiment(tasks, "right", agent=TINY | dict(agent), **settings)
 
 
 def agent_after(experiment, *names):
@@ -181,7 +181,7 @@ def test_rewards_are_scaled_for_learning_alone():
 
 def test_annealing_shrinks_the_last_update():
     experiment, steps = aims({"anneal": True}), 2560
-    plan, seeds, biases = experiment.plan("right"), trial_seeds(0, "", [0]), []
+    plan, seeds, biases = Planner(experiment).plan("right"), trial_seeds(0, "", [0]), []
     start = SessionStart(plan, [None], seeds, np.array([steps]))
     session = experiment.active_learner.session(start)
     for stop in (0, 64, steps - 64, steps):
@@ -193,7 +193,7 @@ def test_annealing_shrinks_the_last_update():
 
 def equations(experiment, stage):
     """Counts those in the traced training program."""
-    learner, tasks = experiment.active_learner, experiment.plan(stage).tasks
+    learner, tasks = experiment.active_learner, Planner(experiment).plan(stage).tasks
     env, algorithm, seed = learner.env(tasks, False), learner.algorithm, np.zeros(2, np.uint32)
     state = jax.eval_shape(algorithm.begin, env, algorithm.new_weights(seed), seed)
     arguments = (
@@ -218,7 +218,7 @@ def equations(experiment, stage):
 @pytest.mark.slow
 def test_the_program_does_not_grow_with_the_tasks_in_a_mixture(domain):
     tasks = [jaxcur.Task(str(n), domain(n), steps=1024) for n in range(17)]
-    experiment = SearchExperiment(tasks, "16", agent={"kind": "ppo"})
+    experiment = jaxcur.Experiment(tasks, "16", agent={"kind": "ppo"})
     one, two, many = (equations(experiment, "+".join(map(str, range(n)))) for n in (1, 2, 16))
     assert many == two < 1.5 * one
 
@@ -238,7 +238,7 @@ def test_a_network_of_ones_own_on_maps_with_different_variables(tmp_path):
     with pytest.raises(jaxcur.InputError, match=r"\[batch, 4\] outputs"):
         PPO(tasks, network=Own(3))
     learner = PPO(tasks, TINY | {"learning_rate": 0.03}, network=Own(4))
-    evaluator = jaxcur.Evaluator(SearchExperiment(tasks, "pit", trials=1, learner=learner))
+    evaluator = jaxcur.Evaluator(jaxcur.Experiment(tasks, "pit", trials=1, learner=learner))
     assert evaluator.values([["plain"]], "max_return")[0] > 195
     evaluator.save_policy(["plain"], tmp_path / "agent.npz")
     with pytest.raises(jaxcur.InputError, match="pass it as network="):
@@ -290,4 +290,4 @@ def test_what_is_refused(tasks, agent, message):
 
     made = [jaxcur.Task(str(n), domain(given), **length) for n, (given, length) in enumerate(tasks)]
     with pytest.raises(jaxcur.InputError, match=message):
-        jaxcur.Evaluator(SearchExperiment(made, "0", agent={"kind": "ppo"} | agent))
+        jaxcur.Evaluator(jaxcur.Experiment(made, "0", agent={"kind": "ppo"} | agent))

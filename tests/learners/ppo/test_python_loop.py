@@ -6,7 +6,6 @@ import pytest
 
 import jaxcur
 from jaxcur.learners.ppo.vector_env import VectorEnv
-from jaxcur.search.experiment import SearchExperiment
 from tests.learners.test_sessions import PPO, episodes, loop
 
 
@@ -16,7 +15,7 @@ def trained(env, key, values, agent):
         for name, value in zip("abz", values, strict=True)
     ]
     metrics = {"evaluate_steps": 128, "evaluation_episodes": 3}
-    each = loop(SearchExperiment(tasks, "z", agent=PPO | agent, metrics=metrics), "a+b")
+    each = loop(jaxcur.Experiment(tasks, "z", agent=PPO | agent, metrics=metrics), "a+b")
     ended, seeds = episodes(each), np.uint32([[1, 2], [3, 4]])
     returns = each.session.evaluate(tasks[-1], np.arange(2), seeds, 3)
     ((_, (agents,), _),) = each.session.finish()

@@ -9,7 +9,7 @@ import pytest
 import jaxcur
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import NEVER, SessionStart
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 from tests.helpers import ROOT, agents_after, assert_identical, small, with_sarsa
 
 
@@ -100,8 +100,8 @@ def test_under_vmap_a_round_is_one_session(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("experiment", [in_steps(), cars(steps=2000)], ids=["tabulated", "direct"])
 def test_under_vmap_weights_do_not_depend_on_the_batch(experiment):
-    experiment, weights = for_search(with_sarsa(experiment, vmapped=True)), []
-    learner, plan = experiment.active_learner, experiment.plan(experiment.final)
+    experiment, weights = with_sarsa(experiment, vmapped=True), []
+    learner, plan = experiment.active_learner, Planner(experiment).plan(experiment.final)
     for runs, trials in [(1, 1), (5, 3)]:
         seeds, lengths = trial_seeds(0, "", range(trials)), np.full(runs * trials, plan.length)
         session = learner.session(SessionStart(plan, [None] * runs, seeds, lengths))

@@ -11,6 +11,7 @@ import jaxcur
 from jaxcur.learners.sarsa import learner as sarsa
 from jaxcur.learners.sarsa import vmapped_batching
 from jaxcur.learners.seeds import trial_seeds
+from jaxcur.search.planning import Planner
 from jaxcur.xla import device, kernel
 from tests.helpers import assert_identical, grid, small, with_sarsa
 
@@ -158,7 +159,7 @@ def traced_call(monkeypatch, tasks, trials):
 
     monkeypatch.setattr(vmapped_batching, "call", stop)
     with pytest.raises(Stopped) as stopped:
-        learner.train([agents], tasks[-1], seeds, small().evaluation)
+        learner.train([agents], tasks[-1], seeds, Planner(small()).plan("both").evaluation)
     return stopped.value.args
 
 

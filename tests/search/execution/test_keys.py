@@ -10,7 +10,6 @@ import pytest
 import jaxcur
 from jaxcur.learners.kinds import KINDS
 from jaxcur.search.execution.keys import lasting_keys
-from jaxcur.search.experiment import for_search
 from jaxcur.storage.keys import StoreKeys
 from jaxcur.storage.migrations import store_2
 from tests.helpers import MAPS, ROOT, assert_identical, experiment_key, grid, python, small
@@ -173,7 +172,7 @@ def test_importing_gymnax_changes_no_key_of_an_experiment_without_it(monkeypatch
 
 
 def test_results_that_were_stored_under_keys_with_gymnax_are_found():
-    keys = lasting_keys(for_search(pendulum()), {})
+    keys = lasting_keys(Planner(pendulum()), {})
     run = keys.inputs.stages[-1:]
     earlier = StoreKeys(keys.inputs, with_gymnax=True).key_of(run)
     assert earlier != keys.key_of(run)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxcur
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 from jaxcur.storage.migrations import store_1
 from tests.helpers import experiment_key
 
@@ -34,7 +34,7 @@ class Lottery(Slide):
 
 
 def alone(domain, **settings):
-    return for_search(jaxcur.Experiment([jaxcur.Task("t", domain, 200)], "t", **settings))
+    return jaxcur.Experiment([jaxcur.Task("t", domain, 200)], "t", **settings)
 
 
 @pytest.mark.parametrize(
@@ -51,8 +51,11 @@ def alone(domain, **settings):
     ],
 )
 def test_the_default_follows_the_task(make, episodes):
-    assert alone(make()).plan("t").evaluation == (10, episodes)
-    assert alone(make(), metrics={"evaluation_episodes": 1}).plan("t").evaluation == (10, 1)
+    assert Planner(alone(make())).plan("t").evaluation == (10, episodes)
+    assert Planner(alone(make(), metrics={"evaluation_episodes": 1})).plan("t").evaluation == (
+        10,
+        1,
+    )
 
 
 class Idle:
@@ -61,7 +64,7 @@ class Idle:
 
 def test_a_domain_that_only_the_users_learner_understands_may_have_chance():
     experiment = alone("anything", learner=jaxcur.PythonLearner(Idle()))
-    assert experiment.plan("t").evaluation.episodes == 30
+    assert Planner(experiment).plan("t").evaluation.episodes == 30
 
 
 def test_luck_does_not_reach_a_threshold():
@@ -74,4 +77,4 @@ def test_a_store_does_not_serve_results_from_one_episode():
     default = alone(jaxcur.MountainCar.create())
     single = default.updated(metrics={"evaluation_episodes": 1})
     assert experiment_key(default) != experiment_key(single)
-    assert store_1.key_of(default, 1) is None and store_1.key_of(single, 1)
+    assert store_1.key_of(Planner(default), 1) is None and store_1.key_of(Planner(single), 1)

@@ -8,7 +8,7 @@ import pytest
 import jaxcur
 from jaxcur.search.execution.evaluation_progress import EvaluationProgress
 from jaxcur.search.execution.runs import evaluate_everywhere, train_runs
-from jaxcur.search.experiment import for_search
+from jaxcur.search.planning import Planner
 from tests.helpers import assert_identical, run_of
 
 
@@ -175,9 +175,9 @@ def test_a_learner_with_only_train_is_searched_and_told_why_it_has_no_baselines(
 
 def test_the_agents_of_a_learner_with_only_train_are_scored_in_every_task():
     learner = jaxcur.PythonLearner(OnlyTrain())
-    experiment = for_search(two_tasks(learner, {"episodes": 4}))
+    experiment = two_tasks(learner, {"episodes": 4})
     run = run_of(experiment, "first")
-    (finished,) = train_runs(experiment, [run], [None], experiment.plan("first"))
+    (finished,) = train_runs(Planner(experiment), [run], [None], Planner(experiment).plan("first"))
     # The skill is 60, and a copy learns for one more episode.
     assert evaluate_everywhere(experiment, run, finished.trained[0])[:, 0].tolist() == [75, 65]
 
