@@ -14,9 +14,9 @@ from jaxcur.experiments.task_files import OUTPUT, file_digests
 from jaxcur.search.execution.keys import lasting_keys
 from jaxcur.search.planning import Planner
 from jaxcur.storage.file_digests import included_files
-from jaxcur.storage.fingerprint import FingerprinterWithoutVersions
+from jaxcur.storage.fingerprint import FingerprinterWithoutVersions, code_digests
 from jaxcur.training.folder import TrainingFolder
-from jaxcur.training.folder_code import check_code, code_digests
+from jaxcur.training.folder_code import check_code
 from jaxcur.training.folder_settings import claim
 from jaxcur.training.settings import LoopSettings
 from tests.training.test_folder import agent
