@@ -19,6 +19,7 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
+    from jaxcur.envs.capabilities import PythonEnvironment
     from jaxcur.learners.kinds import KINDS
     from jaxcur.search.report.caveats import caveats
 
@@ -31,8 +32,9 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         if not ours and (experiment.agent.kind in KINDS or isinstance(task.domain, jaxcur.Domain)):
             with located(f"{arguments[0]}: task {task.name!r}"):
                 jaxcur.check_domain(task.domain)
-        if task.traits.fault and experiment.agent.kind not in KINDS:  # The others refuse it.
-            warn(f"task {task.name!r}: {task.traits.fault}")
+        fault = task.domain.fault if isinstance(task.domain, PythonEnvironment) else ""
+        if fault and experiment.agent.kind not in KINDS:  # The others refuse it.
+            warn(f"task {task.name!r}: {fault}")
     no_search = _why_no_search(experiment)
     if experiment.agent.kind not in KINDS and not no_search:
         with located(arguments[0]):
@@ -97,7 +99,7 @@ def _show_family(experiment: "jaxcur.Experiment") -> None:
 
 
 def _show_task(planner: "Planner", task: "jaxcur.Task") -> None:
-    from jaxcur.envs.maps import map_rows
+    from jaxcur.envs.maps import GridMap, map_rows
     from jaxcur.text import precise
 
     experiment = planner.experiment
@@ -114,7 +116,8 @@ def _show_task(planner: "Planner", task: "jaxcur.Task") -> None:
     if task.steps and task.name not in experiment.test and not experiment.total_steps:
         every, episodes = planner.plan(task.name).evaluation or (0, 0)
         lines.append(f"evaluation: {episodes} episodes every {every:,} steps")
-    lines += [] if task.traits.grid is None else map_rows(task.traits.grid)
+    if isinstance(task.domain, GridMap):
+        lines += map_rows(task.domain.grid)
     if isinstance(experiment.active_learner, jaxcur.Sarsa):
         inputs = list(task.inputs.values())
         variables = [f"{v.name} [{precise(v.low)}, {precise(v.high)}]" for v in inputs[:40]]

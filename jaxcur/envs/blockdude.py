@@ -10,7 +10,6 @@ import numpy as np
 from jaxcur import limits
 from jaxcur.envs import maps
 from jaxcur.envs.protocol import Variable, frozen
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError
 from jaxcur.xla.arrays import Array, Tree
 
@@ -26,7 +25,7 @@ class DudeState:
 
 
 @frozen
-class BlockDude(BuiltInDomain):
+class BlockDude(maps.GridMap):
     """A BlockDude task. Build one with `from_map`."""
 
     cells: Array  # [X, Y] character codes, padded
@@ -123,21 +122,11 @@ class BlockDude(BuiltInDomain):
         flags = jnp.stack([state.facing, state.holding])
         return jnp.concatenate([flags, offsets]).astype(jnp.float32)
 
-    def declared_traits(self) -> dict[str, Any]:
-        return {"is_map": True}
-
     def own_keys(self) -> dict[str, Any]:
         return {"map": maps.map_rows(self.grid)}
-
-    def recreated(self, **keys: Any) -> Any:
-        return self.from_map(**keys)
 
     def succeeded(self, state: DudeState, reward: Tree, terminal: Tree) -> Tree:
         return terminal
 
     def at_goal(self, states: DudeState) -> np.ndarray:
         return np.asarray((states.position == self.exit[None]).all(-1))
-
-    @property
-    def grid(self) -> np.ndarray:
-        return maps.decode(self.cells, self.size)

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.envs.built_in import random_action
 from jaxcur.envs.pictures import PICTURE_MEMBER, own_picture
 from jaxcur.envs.protocol import Domain, State, Variable
-from jaxcur.envs.traits import random_action
 from jaxcur.errors import InputError, located
 from jaxcur.xla.arrays import Tree
 

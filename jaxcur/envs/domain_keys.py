@@ -9,15 +9,10 @@ import jax
 import numpy as np
 
 from jaxcur.arguments import check_names, named_parameters, with_plain_meanings
+from jaxcur.envs.built_in import ONLY_ATTRIBUTES_ARE_DRAWN, Adapter, BuiltInDomain, random_action
+from jaxcur.envs.dynamics import with_parameters
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.stacking import is_same, play
-from jaxcur.envs.traits import (
-    ONLY_ATTRIBUTES_ARE_DRAWN,
-    BuiltInDomain,
-    Traits,
-    random_action,
-    with_parameters,
-)
 from jaxcur.errors import InputError, unknown
 from jaxcur.typed_text import KeyType, plain_meaning
 
@@ -57,7 +52,7 @@ def own_value(domain: Any, make: Make | None, key: str) -> Any:
 
 def key_for_draws(domain: Any, make: Make | None, key: str, *, log: bool) -> str:
     """Returns a key that takes two arrays, between which each episode draws `key`'s array."""
-    if make or not isinstance(domain, BuiltInDomain):
+    if make or not isinstance(domain, Adapter):
         raise InputError(ONLY_ATTRIBUTES_ARE_DRAWN)
     return domain.key_for_draws(key, log=log)
 
@@ -67,9 +62,9 @@ def takes_parameter(domain: Any, key: str, variants: Sequence[tuple[Any, Any]]) 
 
     Each of those comes with its value for the key.
     """
-    if isinstance(domain, BuiltInDomain) and (own := domain.takes_parameter(key)) is not None:
-        return own
-    if not isinstance(domain, Domain) or Traits.of(domain).compiled_form:
+    if isinstance(domain, Adapter):
+        return domain.takes_parameter(key)
+    if not isinstance(domain, Domain):
         return False
     # The constructor may derive other attributes from it, and it may set a shape or decide an `if`.
     with contextlib.suppress(Exception):

@@ -6,33 +6,28 @@ import jax
 import numpy as np
 from jax.interpreters import partial_eval
 
+from jaxcur.envs.built_in import Adapter, random_action
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.task import Task
-from jaxcur.envs.traits import BuiltInDomain, random_action
 
 
 def why_alike(first: Task, second: Task) -> str:
-    """Returns why the physics of both are certain to be the same, or else nothing."""
-    explain = getattr(first.domain, "why_like", None)
-    is_built_in = isinstance(first.domain, BuiltInDomain)
-    is_comparable = (
-        type(first.domain) is type(second.domain) and first.max_steps == second.max_steps
-    )
-    return explain(second.domain) if explain and is_built_in and is_comparable else ""
+    """Returns why the physics of both tasks are certain to be the same, or an empty string."""
+    if type(first.domain) is not type(second.domain) or first.max_steps != second.max_steps:
+        return ""
+    return first.domain.why_like(second.domain) if isinstance(first.domain, Adapter) else ""
 
 
 def behave_alike(first: Task, second: Task) -> bool:
+    """Returns whether the same actions are known to give the same episodes in both tasks."""
     domains = first.domain, second.domain
     if first.max_steps != second.max_steps or not all(isinstance(d, Domain) for d in domains):
         return False
-    own = (
-        first.domain.behaves_like(second.domain)
-        if isinstance(first.domain, BuiltInDomain)
-        else None
-    )
-    if own is not None:
-        return own
-    return _equal(*map(_program, (first, second)))
+    if isinstance(first.domain, Adapter):
+        verdict = first.domain.behaves_like(second.domain)
+        if verdict is not None:
+            return verdict
+    return _equal(_program(first), _program(second))
 
 
 def _equal(first: list[Any], second: list[Any]) -> bool:

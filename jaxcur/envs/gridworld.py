@@ -12,7 +12,6 @@ from scipy import ndimage
 
 from jaxcur.envs import maps
 from jaxcur.envs.protocol import Variable, frozen
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.validation import Fraction, Schema, validated
 from jaxcur.xla.arrays import Array, Tree
 
@@ -33,7 +32,7 @@ class GridState:
 
 
 @frozen
-class GridWorld(BuiltInDomain):
+class GridWorld(maps.GridMap):
     """A GridWorld task. Build one with `from_map`."""
 
     cells: Array  # [X, Y] character codes, padded
@@ -113,19 +112,13 @@ class GridWorld(BuiltInDomain):
         treasure = (self.treasure - state.position).astype(jnp.float32)
         return jnp.concatenate([treasure, jnp.asarray(self.hazards)[*state.position]])
 
-    def declared_traits(self) -> dict[str, Any]:
+    def agent_defaults(self) -> dict[str, Any]:
         # Fewer tilings suit these maps. A subclass may observe anything.
-        return {
-            "is_map": True,
-            "reward_scale": 0.01,
-            "tilings": 4 if type(self) is GridWorld else 8,
-        }
+        tilings = {"tilings": 4} if type(self) is GridWorld else {}
+        return {"reward_scale": 0.01, **tilings}
 
     def own_keys(self) -> dict[str, Any]:
         return {"map": maps.map_rows(self.grid), "slip": self.slip}
-
-    def recreated(self, **keys: Any) -> Any:
-        return self.from_map(**keys)
 
     def succeeded(self, state: GridState, reward: Tree, terminal: Tree) -> Tree:
         return terminal & (reward > 0)
@@ -136,10 +129,6 @@ class GridWorld(BuiltInDomain):
 
     def at_goal(self, states: GridState) -> np.ndarray:
         return np.asarray((states.position == self.treasure[None]).all(-1))
-
-    @property
-    def grid(self) -> np.ndarray:
-        return maps.decode(self.cells, self.size)
 
 
 def _slots_named(kind: str, variables: Iterable[str]) -> int:

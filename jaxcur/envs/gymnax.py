@@ -13,10 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.arguments import converted, with_plain_meanings
+from jaxcur.envs.built_in import Adapter
+from jaxcur.envs.capabilities import Sampled
+from jaxcur.envs.dynamics import Outcome
 from jaxcur.envs.observations import Interface
 from jaxcur.envs.protocol import State, Transition, Variable, frozen
 from jaxcur.envs.tracing import DomainArgument
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, import_extra, keyword, located, unknown
 from jaxcur.teachers.scores import SUCCESS_KEYS
 from jaxcur.xla.arrays import Tree
@@ -79,13 +81,15 @@ class GymnaxState:
 
 
 @frozen
-class Gymnax(BuiltInDomain):
+class Gymnax(Adapter, Sampled):
     """A gymnax environment with one set of parameters. Build one with `create`."""
 
     env: str
     params: Any
     arguments: str = "{}"  # The constructor's, as JSON.
     limit_is_given: bool = False  # Whether the user gave `max_steps_in_episode`.
+
+    libraries = ("jax", "gymnax")
 
     @classmethod
     def create(cls, env: str, **params: Any) -> "Gymnax":
@@ -116,9 +120,6 @@ class Gymnax(BuiltInDomain):
         if not hasattr(domain._action_space, "n") and not domain.action_bounds:
             raise InputError(f"{env}: its actions are neither Discrete nor a Box")
         return domain
-
-    def declared_traits(self) -> dict[str, Any]:
-        return {"libraries": ("jax", "gymnax")}
 
     def own_keys(self) -> dict[str, Any]:
         """Those of its parameters that are not the defaults, which may follow other keys."""
@@ -208,7 +209,7 @@ class Gymnax(BuiltInDomain):
     def step(self, key: jax.Array, state: GymnaxState, action: jax.Array) -> Transition:
         return self.transition(key, state, action)[:3]
 
-    def transition(self, key: Tree, state: State, action: Tree) -> tuple[State, Tree, Tree, Tree]:
+    def transition(self, key: Tree, state: State, action: Tree) -> Outcome:
         if jnp.ndim(action):
             action = jnp.reshape(action, self._action_space.shape)
         # `step` resets a finished episode. `step_env` keeps the last state, without a time limit.

@@ -1,14 +1,49 @@
 """Maps as text. Grids are indexed [x, y], with y growing upwards."""
 
-from collections.abc import Sequence
+import abc
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from jaxcur import limits
+from jaxcur.arguments import with_entries
+from jaxcur.envs.built_in import BuiltInDomain
+from jaxcur.envs.protocol import State
+from jaxcur.envs.spec import Spec
 from jaxcur.errors import InputError
 from jaxcur.xla.arrays import Array
 
 _PADDING = 16  # Grids grow to a multiple of this, so that most tasks have one shape.
+
+
+class GridMap(BuiltInDomain):
+    """A domain that a classmethod `from_map` makes from a map, on which there is a goal."""
+
+    cells: Array  # [X, Y] character codes, padded
+    size: Array  # [2] before padding
+
+    @property
+    def grid(self) -> np.ndarray:
+        """The [x, y] characters of the map."""
+        codes = np.asarray(self.cells)[: self.size[0], : self.size[1]]
+        return codes.astype(np.uint32).view("U1")
+
+    @abc.abstractmethod
+    def at_goal(self, states: State) -> np.ndarray:
+        """Returns [states] whether the agent is at the goal, for a batch of states."""
+
+    def without_noise(self) -> Self:
+        """Returns a deterministic domain with the same reachable states, which can be listed."""
+        return self
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        keys = with_entries(self.own_keys(), changes)
+        return self.from_map(**keys)  # type: ignore[attr-defined]
+
+    def declared_spec(self) -> Spec:
+        return dataclasses.replace(super().declared_spec(), observes="map")
 
 
 def parse_map(text: str | Sequence[str], cells: str) -> np.ndarray:
@@ -67,7 +102,3 @@ def padded(array: np.ndarray) -> np.ndarray:
 def encode(grid: np.ndarray) -> np.ndarray:
     """Returns a grid as padded character codes, which JAX can hold."""
     return padded(np.ascontiguousarray(grid).view(np.uint32).astype(np.uint8))
-
-
-def decode(codes: Array, size: Array) -> np.ndarray:
-    return np.asarray(codes)[: size[0], : size[1]].astype(np.uint32).view("U1")

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
+from jaxcur.envs.built_in import BuiltInDomain
 from jaxcur.envs.protocol import Variable, frozen
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.validation import Number, Schema, validated
 from jaxcur.xla.arrays import Array, Tree
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcur.envs.capabilities import PythonEnvironment
 from jaxcur.envs.minigrid import encoding
 from jaxcur.errors import InputError
 
@@ -15,16 +16,16 @@ Interface = Mapping[str, Any]
 
 
 def interface_of(task: Any) -> dict[str, Any]:
-    whole = {"action_dtype": "int32"} if task.traits.action_choices else {}
-    return {"size": len(task.domain.variables), "rank": 1, **whole, **task.traits.interface}
+    whole = {"action_dtype": "int32"} if task.spec.action_choices else {}
+    return {"size": len(task.domain.variables), "rank": 1, **whole, **task.spec.interface}
 
 
 def stepped_interface(task: Any) -> dict[str, Any]:
     """Returns the interface of what steps a task in Python: its original, or a `SteppedDomain`."""
-    if task.traits.make_env:
+    if isinstance(task.domain, PythonEnvironment):
         return interface_of(task)
     # A compiled domain gives its variables, and takes its own actions.
-    whole = {"action_dtype": "int32"} if task.traits.action_choices else {}
+    whole = {"action_dtype": "int32"} if task.spec.action_choices else {}
     return {"size": len(task.domain.variables), "paths": [[]], **whole}
 
 
@@ -121,19 +122,19 @@ def original_actions(actions: np.ndarray, interfaces: Sequence[Interface]) -> Se
 
 def domain_actions(task: Any, given: Any) -> np.ndarray:
     """Inverts `original_action` for each of an episode's actions. Continuous ones are clipped."""
-    traits, count = task.traits, len(task.domain.actions)
-    grid = traits.interface.get("action_grid")
+    spec, count = task.spec, len(task.domain.actions)
+    grid = spec.interface.get("action_grid")
     if grid and np.ndim(given[0]):
         places = _whole_actions(_numbers(given, len(grid)), grid, given)
         return np.ravel_multi_index(tuple(places.T), grid).astype(np.int32)
-    has_parts = traits.action_bounds or traits.action_choices
+    has_parts = spec.action_bounds or spec.action_choices
     actions = _numbers(given, count if has_parts else None)
-    actions = actions - np.ravel(traits.interface.get("first_action", 0))
-    if not traits.action_bounds:
-        return _whole_actions(actions, traits.action_choices or count, given)
+    actions = actions - np.ravel(spec.interface.get("first_action", 0))
+    if not spec.action_bounds:
+        return _whole_actions(actions, spec.action_choices or count, given)
     if not np.isfinite(actions).all():
         raise InputError("an action is NaN or infinite")
-    return np.clip(actions, *traits.action_bounds).astype(np.float32)
+    return np.clip(actions, *spec.action_bounds).astype(np.float32)
 
 
 def _numbers(given: Any, parts: int | None) -> np.ndarray:

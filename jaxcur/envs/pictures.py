@@ -1,10 +1,13 @@
 """A domain of the user's own draws itself through its optional member, `picture_of(state)`."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jaxcur.envs.protocol import State
+from jaxcur.envs.capabilities import Drawn
+from jaxcur.envs.protocol import Domain, State
 from jaxcur.errors import InputError
 
 # A user's class may well use `draw`, `render` or `picture` for something else.
@@ -14,6 +17,18 @@ _RULE = (
     f"{PICTURE_MEMBER}(state) should return an RGB image of shape (height, width, 3), with "
     "integers from 0 to 255 or floats from 0 to 1"
 )
+
+
+def drawing_of(domain: Any) -> Callable[[State], np.ndarray] | None:
+    """Returns the function from a compiled domain's state to an RGB image, if there is one."""
+    if isinstance(domain, Drawn):
+        return domain.draw
+    return functools.partial(own_picture, domain) if has_own_picture(domain) else None
+
+
+def has_own_picture(domain: Any) -> bool:
+    """Returns whether a domain has the optional method `picture_of`."""
+    return isinstance(domain, Domain) and callable(getattr(domain, PICTURE_MEMBER, None))
 
 
 def own_picture(domain: Any, state: State) -> np.ndarray:

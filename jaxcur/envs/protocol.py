@@ -43,8 +43,8 @@ class Domain(Protocol):
     """One task's dynamics, as pure functions that work under `jit` and `vmap`.
 
     A domain knows nothing of time limits. It is tabulated if its state holds only integers and
-    booleans, it never uses a key, and its states are few enough to list. `traits.py`
-    lists its optional members.
+    booleans, it never uses a key, and its states are few enough to list. `spec.py`
+    reads its optional members.
     """
 
     @property

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from jaxcur.envs.built_in import BuiltInDomain
 from jaxcur.envs.task import Task
-from jaxcur.envs.traits import BuiltInDomain
 
 
 def return_bounds(task: Task) -> tuple[float, float]:
@@ -14,13 +14,14 @@ def return_bounds(task: Task) -> tuple[float, float]:
     A built-in domain may give them through a method `return_bounds(max_steps)`. They are wider than
     the scale of regret, which runs between the mean returns of the worst and the best policy.
     """
-    worst, best = task.traits.return_range
+    worst, best = task.spec.return_range
     low, high = -math.inf if worst is None else worst, math.inf if best is None else best
-    has_own = isinstance(task.domain, BuiltInDomain) and hasattr(task.domain, "return_bounds")
+    is_built_in = isinstance(task.domain, BuiltInDomain)
+    declared = task.domain.return_bounds(task.max_steps) if is_built_in else None
     if task.vary:  # Its episodes are in other tasks, whose maps or time limits may differ.
-        return (-math.inf, math.inf) if has_own else (low, high)
-    if has_own:
-        return task.domain.return_bounds(task.max_steps)
+        return (-math.inf, math.inf) if declared else (low, high)
+    if declared:
+        return declared
     if math.isfinite(high - low) or not (listing := task.listing):
         return low, high
     worst, best = task.worst_return, task.optimal_return

@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.envs import traits
+from jaxcur.envs import dynamics
+from jaxcur.envs.built_in import random_action
 from jaxcur.envs.protocol import State, Transition
 from jaxcur.envs.task import Task
 from jaxcur.envs.tracing import Alignable, Constant, DomainArgument
-from jaxcur.envs.traits import BuiltInDomain, random_action
 from jaxcur.xla.arrays import Array, Index, Tree, grouped_indices
 from jaxcur.xla.indexing import get
 
@@ -66,7 +66,7 @@ def groups_by_shape(trees: Sequence[Tree]) -> list[list[int]]:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class _WithNumbers(BuiltInDomain):
+class _WithNumbers(dynamics.Dynamics):
     """A domain with other values for some of its attributes."""
 
     template: Constant = dataclasses.field(metadata={"static": True})
@@ -74,10 +74,10 @@ class _WithNumbers(BuiltInDomain):
 
     @property
     def _domain(self) -> Any:
-        return traits.with_attributes(self.template.value, self.numbers)
+        return dynamics.with_attributes(self.template.value, self.numbers)
 
     def with_parameters(self, values: Mapping[str, Any]) -> Any:
-        return traits.with_attributes(self._domain, values)
+        return dynamics.with_attributes(self._domain, values)
 
     def reset(self, key: jax.Array) -> State:
         return self._domain.reset(key)
@@ -92,13 +92,13 @@ class _WithNumbers(BuiltInDomain):
         return self._domain.action_mask(state)
 
     def is_truncated(self, state: State) -> Tree:
-        return traits.truncated(self._domain, state)
+        return dynamics.truncated(self._domain, state)
 
 
 def with_traced_numbers(domains: Sequence[Any]) -> list[Any]:
     """Returns them as they are unless they differ only in numbers that can be traced."""
     last = domains[-1]
-    if isinstance(last, BuiltInDomain) or any(type(each) is not type(last) for each in domains):
+    if isinstance(last, dynamics.Dynamics) or any(type(each) is not type(last) for each in domains):
         return list(domains)
     # A number may set a shape or decide an `if`, and an attribute may be anything.
     with contextlib.suppress(Exception):
@@ -121,7 +121,7 @@ def with_traced_numbers(domains: Sequence[Any]) -> list[Any]:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class _OneOf(BuiltInDomain):
+class _OneOf(dynamics.Dynamics):
     """One of several domains, all of which are compiled in. Their states have one shape."""
 
     domains: tuple[DomainArgument, ...]
@@ -141,12 +141,12 @@ class _OneOf(BuiltInDomain):
         return self._call(lambda domain, state: jnp.float32(domain.observe(state)), state)
 
     def is_truncated(self, state: State) -> Tree:
-        return self._call(lambda domain, state: jnp.bool_(traits.truncated(domain, state)), state)
+        return self._call(lambda domain, state: jnp.bool_(dynamics.truncated(domain, state)), state)
 
 
 def _typed_transition(domain: Any, key: jax.Array, state: State, action: jax.Array) -> Tree:
     """A switch needs the same types from each branch, and a domain may give an integer reward."""
-    after, reward, terminal, success = traits.transition(domain, key, state, action)
+    after, reward, terminal, success = dynamics.transition(domain, key, state, action)
     return after, jnp.float32(reward), jnp.bool_(terminal), jnp.float32(success)
 
 
@@ -181,4 +181,4 @@ def play(domain: Any, action: jax.Array) -> Tree:
 
 
 def _starts_truncated(domain: Any) -> Tree:
-    return traits.truncated(domain, domain.reset(jax.random.key(0)))
+    return dynamics.truncated(domain, domain.reset(jax.random.key(0)))

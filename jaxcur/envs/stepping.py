@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcur.envs import traits
+from jaxcur.envs import dynamics
+from jaxcur.envs.pictures import drawing_of
 from jaxcur.envs.task import Task
 from jaxcur.envs.tracing import DomainArgument, random_key
 from jaxcur.xla.arrays import Tree
@@ -19,9 +20,10 @@ class SteppedDomain:
 
     def __init__(self, task: Task, *, seeds_are_keys: bool = False) -> None:
         self._seeds_are_keys = seeds_are_keys
-        self._domain, self._draw = jax.device_put(DomainArgument.of(task.domain)), task.traits.draw
+        self._domain = jax.device_put(DomainArgument.of(task.domain))
+        self._draw = drawing_of(task.domain)
         self._rng, self._state = np.random.default_rng(), None
-        if task.traits.has_masks:
+        if task.spec.has_masks:
             self.action_masks = lambda: np.asarray(_mask(self._domain, self._state))
 
     def _words(self) -> np.ndarray:
@@ -66,8 +68,15 @@ def _reset(argument: DomainArgument, words: jax.Array) -> Tree:
 @jax.jit
 def _step(argument: DomainArgument, words: jax.Array, state: Tree, action: jax.Array) -> Tree:
     domain = argument.domain
-    after, reward, terminal, success = traits.transition(domain, random_key(words), state, action)
-    return after, domain.observe(after), reward, terminal, traits.truncated(domain, after), success
+    after, reward, terminal, success = dynamics.transition(domain, random_key(words), state, action)
+    return (
+        after,
+        domain.observe(after),
+        reward,
+        terminal,
+        dynamics.truncated(domain, after),
+        success,
+    )
 
 
 @jax.jit

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import partial_eval
 
+from jaxcur.envs.built_in import random_action
+from jaxcur.envs.dynamics import transition
 from jaxcur.envs.protocol import Domain, State
 from jaxcur.envs.tracing import DomainArgument, random_key
-from jaxcur.envs.traits import random_action, transition
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.device import known_options, on_cpu
 

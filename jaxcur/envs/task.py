@@ -11,9 +11,12 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from jaxcur import limits
+from jaxcur.envs.built_in import Adapter, spec_of
+from jaxcur.envs.capabilities import Levelled, PythonEnvironment, Sampled
+from jaxcur.envs.maps import GridMap
 from jaxcur.envs.protocol import Domain, Variable
+from jaxcur.envs.spec import Spec
 from jaxcur.envs.tabulation import Transitions, tabulate, uses_randomness
-from jaxcur.envs.traits import BuiltInDomain, Traits
 from jaxcur.errors import InputError, clean_name, located, unknown
 from jaxcur.validation import Count, Number, Schema, validated
 from jaxcur.xla.arrays import Array, Tree
@@ -92,8 +95,8 @@ class Task:
             if self.episodes and self.steps:
                 raise InputError("give episodes or steps, not both")
             if not self.max_steps:
-                object.__setattr__(self, "max_steps", self.traits.default_max_steps)
-            elif isinstance(self.domain, BuiltInDomain):
+                object.__setattr__(self, "max_steps", self.spec.time_limit)
+            elif isinstance(self.domain, Adapter):
                 object.__setattr__(self, "domain", self.domain.with_time_limit(self.max_steps))
             if isinstance(self.domain, Domain):
                 self._check_variables()
@@ -108,13 +111,19 @@ class Task:
         return bool(self.easier or self.vary)
 
     @functools.cached_property
-    def traits(self) -> Traits:
-        return Traits.of(self.domain)
+    def spec(self) -> Spec:
+        return spec_of(self.domain)
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """The packages on whose versions a stored result in this task depends."""
+        return self.domain.libraries if isinstance(self.domain, Adapter) else ()
 
     def compiled_form(self, *, evaluation: bool = False) -> Any:
         """Returns the domain as it enters compiled code. Evaluation may be on other levels."""
-        own = self.traits.compiled_form
-        return own(evaluation=evaluation, max_steps=self.max_steps) if own else self.domain
+        if isinstance(self.domain, Adapter):
+            return self.domain.compiled_form(evaluation=evaluation, max_steps=self.max_steps)
+        return self.domain
 
     @property
     def length(self) -> int:
@@ -147,11 +156,11 @@ class Task:
                 "step and observe; for a Gymnasium environment, pass its id or a function that "
                 "makes it to jaxcur.Gymnasium.create"
             )
-        if self.traits.fault:
-            raise InputError(f"task {self.name!r}: {self.traits.fault}")
+        if isinstance(self.domain, PythonEnvironment) and self.domain.fault:
+            raise InputError(f"task {self.name!r}: {self.domain.fault}")
 
     def require_one_choice(self, learner: str) -> None:
-        if self.traits.action_choices:
+        if self.spec.action_choices:
             raise InputError(
                 f"task {self.name!r} has MultiDiscrete or MultiBinary actions, which {learner} "
                 'lacks; under [agent], set kind = "ppo"'
@@ -170,15 +179,15 @@ class Task:
         """The reachable states, if they can be listed. Noise is taken to add none."""
         if (
             not isinstance(self.domain, Domain)
-            or self.traits.action_bounds
-            or self.traits.action_choices
+            or self.spec.action_bounds
+            or self.spec.action_choices
         ):
             return None
-        return None if self.traits.python_callback else tabulate(self._noiseless)
+        return None if self.spec.python_callback else tabulate(self._noiseless)
 
     @functools.cached_property
     def _noiseless(self) -> Domain:
-        return self.traits.without_noise() if self.traits.without_noise else self.domain
+        return self.domain.without_noise() if isinstance(self.domain, GridMap) else self.domain
 
     @property
     def transitions(self) -> Transitions | None:
@@ -188,7 +197,7 @@ class Task:
     @functools.cached_property
     def may_have_chance(self) -> bool:
         """False only where the same actions are known to give the same episode every time."""
-        if not isinstance(self.domain, Domain) or self.traits.python_callback:
+        if not isinstance(self.domain, Domain) or self.spec.python_callback:
             return True
         if self.transitions:
             return False
@@ -204,9 +213,9 @@ class Task:
     @functools.cached_property
     def best_possible(self) -> float | None:
         """A bound on any policy's expected return, where one is known."""
-        if self.traits.best_return:
-            return self.traits.best_return()
-        declared = self.traits.return_range[1]
+        if isinstance(self.domain, Levelled):
+            return self.domain.best_return()
+        declared = self.spec.return_range[1]
         return self.optimal_return if declared is None else declared
 
     @functools.cached_property
@@ -235,7 +244,7 @@ class Task:
         return inputs
 
     def _default_range(self, column: int, variable: Variable) -> tuple[float, float]:
-        if self.traits.sample_observations and not variable.categories:
+        if isinstance(self.domain, Sampled) and not variable.categories:
             return self._widened(column, variable)
         if not variable.fit:
             return variable.low, variable.high
@@ -246,8 +255,7 @@ class Task:
 
     @functools.cached_property
     def _sampled(self) -> np.ndarray:
-        assert self.traits.sample_observations
-        return self.traits.sample_observations(min(self.max_steps, 1000))
+        return self.domain.sample_observations(min(self.max_steps, 1000))
 
     def reach(self, column: int) -> float:
         """Of random play. A power of two is likely to be the same in similar tasks."""
@@ -258,7 +266,7 @@ class Task:
         """A library's bounds can be wrong, so they are widened to what random actions reach."""
         low, high, seen = variable.low, variable.high, self._sampled[:, column]
         reach = self.reach(column)
-        guesses, slack = self.traits.guesses_bounds, 1e-5 * reach
+        guesses, slack = self.domain.guesses_bounds, 1e-5 * reach
         low = -reach if (seen < low - slack).any() or (guesses and np.isinf(low)) else low
         high = reach if (seen > high + slack).any() or (guesses and np.isinf(high)) else high
         return float(low), float(high + (low == high))
@@ -267,7 +275,7 @@ class Task:
     def clipping(self) -> np.ndarray:
         """[2, inputs] values are clipped to these: a library's bounds, or else infinity."""
         ranged = {name for name, chosen in (self.variables or {}).items() if chosen.range}
-        sampled = self.traits.sample_observations is not None
+        sampled = isinstance(self.domain, Sampled)
         clips = [sampled and v.name not in ranged for v in self.inputs.values()]
         bounds = np.array([[v.low, v.high] for v in self.inputs.values()], float).T
         return np.where(clips, bounds, [[-np.inf], [np.inf]])
@@ -280,11 +288,11 @@ class Task:
     @functools.cached_property
     def steps_to_goal(self) -> float | None:
         """The fewest steps, or infinity. None without a goal or a list of the states."""
-        if self.traits.fewest_steps:
-            return self.traits.fewest_steps()
-        if not (self.traits.at_goal and self.listing):
+        if isinstance(self.domain, PythonEnvironment):
+            return self.domain.fewest_steps()
+        if not (isinstance(self.domain, GridMap) and self.listing):
             return None
-        return self.listing.distance(self.traits.at_goal(self.listing.states))
+        return self.listing.distance(self.domain.at_goal(self.listing.states))
 
     @property
     def goal_out_of_reach(self) -> bool:

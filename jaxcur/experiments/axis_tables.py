@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxcur import limits
+from jaxcur.envs.built_in import Adapter
 from jaxcur.envs.domain_keys import key_for_draws, own_value
 from jaxcur.envs.task import Task
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, located, unknown, warn
 from jaxcur.files import read_bytes
 from jaxcur.tasks.axes import Axis, Choice, Items, Ladder, Range, Scatter, Spread
@@ -77,7 +77,7 @@ def read_axes(task: Task) -> list[TaskAxis]:
                 )
                 axes[key] = read(task, key, given, own)
     limits.enforce(len(axes), limits.FAMILY_AXES, "axes", "move some together, as tables")
-    if isinstance(task.domain, BuiltInDomain) and not task.make:
+    if isinstance(task.domain, Adapter) and not task.make:
         task.domain.check_together([each.changed_key for each in axes.values()])
     return list(axes.values())
 

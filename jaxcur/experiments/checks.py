@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from jaxcur.envs.built_in import Adapter
+from jaxcur.envs.maps import GridMap
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located, warn
 from jaxcur.experiments.goals import return_scale
@@ -15,12 +17,13 @@ from jaxcur.validation import Schema
 
 def check_task(task: Task) -> None:
     name = f"task {task.name!r}"
-    if task.traits.idle_key:
-        raise InputError(f"{name}: {task.traits.idle_key}; remove it")
-    for doubt in task.traits.doubts:
-        warn(f"{name}: {doubt}")
+    if isinstance(task.domain, Adapter):
+        with located(name):
+            doubts = task.domain.review()
+        for doubt in doubts:
+            warn(f"{name}: {doubt}")
     if task.steps_to_goal == math.inf:
-        if task.traits.at_goal:
+        if isinstance(task.domain, GridMap):
             raise InputError(f"{name}: the goal cannot be reached from the start")
         warn(f"{name}: the goal cannot be reached from the start")
     elif task.goal_out_of_reach:
@@ -79,5 +82,6 @@ def check_agent(agent: Schema, transfer: str, tasks: Sequence[Task]) -> None:
     if transfer != "subset" and settings["kind"] != DEFAULT_KIND:
         raise InputError(f"transfer is Sarsa(λ)'s, and has no effect with {settings['kind']!r}")
     is_built_in = ":" not in settings["kind"]
-    if is_built_in and settings.get("colours") and not any(t.traits.minigrid_cells for t in tasks):
+    has_cells = any(task.spec.observes == "cells" for task in tasks)
+    if is_built_in and settings.get("colours") and not has_cells:
         raise InputError('agent: colours has no effect without domain = "minigrid"')

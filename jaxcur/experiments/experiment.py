@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from jaxcur import limits, memory
+from jaxcur.envs.capabilities import Levelled
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, unknown, warn
 from jaxcur.experiments.checks import check_agent, check_final, check_metrics, check_task
@@ -117,7 +118,8 @@ class Experiment:
         self.check_trials(self.trials)
         if self.learner is not None and not isinstance(self.learner, Learner):
             raise InputError("learner: wrap it in jaxcur.JaxLearner or jaxcur.PythonLearner")
-        levels = sum({id(task.domain): task.traits.memory_bytes for task in self.tasks}.values())
+        domains = {id(task.domain): task.domain for task in self.tasks}.values()
+        levels = sum(domain.level_bytes() for domain in domains if isinstance(domain, Levelled))
         memory.how_many_fit({"lower `levels`, or the tasks' size": levels}, "drawing the levels")
         for task in (task for task in self.tasks if not task.place):
             check_task(task)

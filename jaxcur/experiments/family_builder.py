@@ -134,7 +134,7 @@ def _ends_as_parameter(variants: Variants, each: TaskAxis) -> list[Task]:
         ends = [variants.at(each, value) for value in values]
     except NoSuchLevel:
         return []
-    if len({repr((task.traits.action_bounds, task.max_steps)) for task in (final, *ends)}) > 1:
+    if len({repr((task.spec.action_bounds, task.max_steps)) for task in (final, *ends)}) > 1:
         return []
     if any(map(_has_own_process, ends)) and not _has_own_process(final):
         return []  # An episode's numbers would reach the other episodes in its process.
@@ -145,7 +145,7 @@ def _ends_as_parameter(variants: Variants, each: TaskAxis) -> list[Task]:
 
 
 def _has_own_process(task: Task) -> bool:
-    return task.traits.python_callback and task.domain.recipe.own_process
+    return task.spec.python_callback and task.domain.recipe.own_process
 
 
 def _listed_changes(

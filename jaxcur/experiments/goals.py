@@ -2,6 +2,7 @@
 
 import math
 
+from jaxcur.envs.capabilities import Levelled
 from jaxcur.envs.return_bounds import return_bounds
 from jaxcur.envs.task import Task
 from jaxcur.experiments.settings import MetricSettings
@@ -29,24 +30,21 @@ def default_threshold(task: Task) -> float:
     """Returns the task's own, or NaN. One that no policy reaches gives way to one near the best."""
     if task.steps and task.until is not None:
         return task.until
-    own = _first(task.traits.solved_at)
+    own = _first(task.spec.solved_at)
     best = None if math.isnan(own) or task.goal_out_of_reach else task.best_possible
     if best is None or reaches(best, own):
         return own
-    near = float(f"{best - _SLACK * abs(best):.3g}")
-    near = share_of_the_best(own, best) if task.traits.minigrid_cells else near
+    if isinstance(task.domain, Levelled):
+        near = task.domain.threshold_for(best)
+    else:
+        near = float(f"{best - _SLACK * abs(best):.3g}")
     # Where no reward is within reach, doing nothing must not count as solving it.
     return own if near <= return_scale(task, MetricSettings())[0] else near
 
 
-def share_of_the_best(share: float, best: float) -> float:
-    """For MiniGrid, whose shortest paths take a view of the whole level."""
-    return math.floor(20 * share * best) / 20
-
-
 def return_scale(task: Task, given: MetricSettings) -> tuple[float, float]:
     """Returns the floor and the target of regret, or NaN."""
-    worst, best = task.traits.return_range
+    worst, best = task.spec.return_range
     floor, target = _first(given.regret_floor, worst), _first(given.regret_target, best)
     return (
         _first(task.worst_return) if math.isnan(floor) else floor,

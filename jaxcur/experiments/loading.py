@@ -14,9 +14,9 @@ from pydantic import Field
 
 from jaxcur import limits
 from jaxcur.arguments import check_names, converted
+from jaxcur.envs.built_in import BuiltInDomain
 from jaxcur.envs.kinds import domain_named
 from jaxcur.envs.task import StepLimit, Task, TaskSettings
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, import_named, located, unknown
 from jaxcur.experiments.experiment import Experiment, Origin, check_fields
 from jaxcur.experiments.ids import document_for_id

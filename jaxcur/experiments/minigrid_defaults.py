@@ -7,7 +7,6 @@ from jaxcur.envs.minigrid.domain import MiniGrid
 from jaxcur.envs.minigrid.easier_variants import easier_variants, needs_colours
 from jaxcur.envs.task import Task
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.goals import share_of_the_best
 from jaxcur.experiments.settings import MetricSettings
 
 
@@ -26,8 +25,8 @@ def with_level_defaults(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _metrics(task: Task) -> dict[str, float]:
     """Where even the shortest paths lose much of the reward, the threshold is a share of theirs."""
-    best, usual = task.best_possible or 1, MiniGrid.solved_at
-    return {} if best >= 0.9 else {"threshold": share_of_the_best(usual, best)}
+    best = task.best_possible or 1
+    return {} if best >= 0.9 else {"threshold": task.domain.threshold_for(best)}
 
 
 def with_built_in_family(experiment: Experiment) -> Experiment:

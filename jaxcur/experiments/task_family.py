@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from jaxcur.envs.capabilities import Levelled, PythonEnvironment
 from jaxcur.envs.task import Task
 from jaxcur.errors import NoSuchLevel
 from jaxcur.experiments.goals import goals_for
@@ -43,13 +44,13 @@ class TaskFamily(NamedTuple):
     def drawn(self) -> "TaskFamily":
         """Draws all levels, and leaves out the variants whose generator fails on a later seed."""
         failed = []
-        if all(task.traits.level_seeds for task in self.tasks):
-            from jaxcur.envs.minigrid.pools import draw_ahead
-
-            draw_ahead(task.domain.pool() for task in self.tasks)
+        domains = [task.domain for task in self.tasks]
+        if all(isinstance(domain, Levelled) for domain in domains):
+            domains[0].draw_ahead(domains)
         for task in counted(self.tasks, "Drawing levels"):
             try:
-                _ = task.compiled_form() if task.traits.level_seeds else None
+                if isinstance(task.domain, Levelled):
+                    task.compiled_form()
             except NoSuchLevel:
                 if not task.place:
                     raise
@@ -68,8 +69,9 @@ class TaskFamily(NamedTuple):
         if not learner.is_vectorized:
             steps = min(steps, episodes * max(task.max_steps for task in self.tasks))
         # Training episodes then have another reward than the one that a threshold is for.
-        is_unrelated = self.final.traits.own_reward
-        own = [None if is_unrelated else task.traits.solved_at for task in self.tasks]
+        final = self.final.domain
+        is_unrelated = isinstance(final, PythonEnvironment) and final.scores_other_reward
+        own = [None if is_unrelated else task.spec.solved_at for task in self.tasks]
         return SamplerSettings(
             listing=self.listing,
             method=method,

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxcur.envs.built_in import BuiltInDomain, uses_mujoco
+from jaxcur.envs.capabilities import PythonEnvironment
 from jaxcur.envs.task import Task
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.identity import identity
 from jaxcur.storage.ask_tell_state import FILE_PART
@@ -79,7 +80,7 @@ def _named_paths(task: Task) -> tuple[dict[str, Path], frozenset[str]]:
     domain = task.domain
     if getattr(domain, "cache_key", None) is not None:  # It stands for the whole domain.
         return {}, frozenset()
-    if isinstance(domain, BuiltInDomain) and not task.traits.libraries:
+    if isinstance(domain, BuiltInDomain) and not task.libraries:
         return {}, frozenset()
     names, code_folders = _names_in_code(domain)
     paths = dict(_paths_in_keys("", _keys_of(domain)))
@@ -87,7 +88,7 @@ def _named_paths(task: Task) -> tuple[dict[str, Path], frozenset[str]]:
         places = (folder / os.path.expanduser(name) for folder in (Path(), *code_folders))
         if found := sorted(filter(os.path.isfile, places)):
             paths[name] = found[0]
-    if not (task.traits.uses_mujoco and task.traits.make_env):
+    if not (uses_mujoco(task.domain) and isinstance(task.domain, PythonEnvironment)):
         return paths, frozenset()
     # A library's own model counts by the library's version, unless the user's code picks it.
     models = (name for name in names if name.lower().endswith(MODEL_SUFFIXES))
@@ -154,10 +155,9 @@ def _digests(task: Task, paths: Mapping[str, Path], own_models: frozenset[str]) 
 
 def _loaded_model(task: Task) -> Path | None:
     """Returns a Gymnasium robot's XML file, unless each instance writes a temporary one."""
-    assert task.traits.make_env
     paths = set()
     for _ in range(2):
-        with contextlib.closing(task.traits.make_env(False)) as env:
+        with contextlib.closing(task.domain.make_env()) as env:
             paths.add(str(getattr(env.unwrapped, "fullpath", "")))
     path = paths.pop()
     return Path(path) if os.path.isfile(path) and not paths else None
@@ -165,11 +165,11 @@ def _loaded_model(task: Task) -> Path | None:
 
 def _written_in_an_episode(task: Task, paths: Mapping[str, Path]) -> set[str]:
     """Returns the names of those `paths` that the environment writes to."""
-    if not (paths and task.traits.make_env):
+    if not (paths and isinstance(task.domain, PythonEnvironment)):
         return set()
     before = {name: _write_times(path) for name, path in paths.items()}
     # This is the user's code. If it fails, training reports that with its place.
-    with contextlib.suppress(Exception), contextlib.closing(task.traits.make_env(False)) as env:
+    with contextlib.suppress(Exception), contextlib.closing(task.domain.make_env()) as env:
         env.reset(seed=0)
         env.action_space.seed(0)
         for _ in range(min(task.max_steps, _MOST_STEPS_WATCHED)):

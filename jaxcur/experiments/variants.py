@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from jaxcur.arguments import named_parameters
+from jaxcur.envs.built_in import BuiltInDomain, spec_of
 from jaxcur.envs.domain_keys import own_value, variant
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.task import Task
-from jaxcur.envs.traits import BuiltInDomain, Traits
 from jaxcur.errors import InputError, NoSuchLevel, ResultWarning
 from jaxcur.experiments.axis_tables import TaskAxis
 from jaxcur.tasks.values import label
@@ -69,7 +69,7 @@ class Variants:
 
 def apart_from(task: Task, final: Task) -> Task:
     """Returns the task, with a process for each environment if they would affect the final's."""
-    if not (task.traits.python_callback and final.traits.python_callback):
+    if not (task.spec.python_callback and final.spec.python_callback):
         return task
     domain = task.domain.apart_from(final.domain)
     return task if domain is task.domain else dataclasses.replace(task, domain=domain)
@@ -78,13 +78,13 @@ def apart_from(task: Task, final: Task) -> Task:
 def _chosen_limit(final: Task) -> int | None:
     """A limit that the user has set holds for all variants. Otherwise each has its own."""
     is_built_in = isinstance(final.domain, BuiltInDomain)
-    traits = Traits.of(variant(final.domain, None, {})) if is_built_in else final.traits
-    return None if final.max_steps == traits.default_max_steps else final.max_steps
+    spec = spec_of(variant(final.domain, None, {})) if is_built_in else final.spec
+    return None if final.max_steps == spec.time_limit else final.max_steps
 
 
 def _ranges_of_the_final(final: Task, domain: Any) -> dict[str, Any] | None:
     """Where a variant declares other bounds, the final task's scale its variables too."""
-    if not isinstance(domain, Domain) or final.traits.is_map or final.traits.minigrid_cells:
+    if not isinstance(domain, Domain) or final.spec.is_grid:
         return None
     ours, theirs = list(domain.variables), list(final.domain.variables)
     if ours == theirs or [v.name for v in ours] != [v.name for v in theirs]:
@@ -98,12 +98,12 @@ def _difference_in_spaces(task: Task, final: Task) -> str:
         return [(variable.name, variable.categories) for variable in each.domain.variables]
 
     def actions(each: Task) -> tuple[object, ...]:
-        return len(each.domain.actions), not each.traits.action_bounds, each.traits.action_choices
+        return len(each.domain.actions), not each.spec.action_bounds, each.spec.action_choices
 
     if actions(task) != actions(final):
         return "action space"
     return (
         ""
-        if final.traits.is_map or observations(task) == observations(final)
+        if final.spec.is_map or observations(task) == observations(final)
         else "observation space"
     )

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
+from jaxcur.envs.capabilities import level_seeds
 from jaxcur.envs.task import Task
 from jaxcur.exploration.compiled import CompiledSimulator
 from jaxcur.exploration.explorer import Aim, Explorer, Found
@@ -46,7 +47,7 @@ class Exploration:
     def _explorer(self) -> Explorer:
         """Most runs under `auto` never explore, and are spared this."""
         algorithm, env = self._learner.acting(self._tasks)
-        bounds = self._tasks[-1].traits.action_bounds
+        bounds = self._tasks[-1].spec.action_bounds
         if env.pools:
             from jaxcur.envs.gymnasium.snapshots import sound_snapshots
             from jaxcur.exploration.in_python import PythonSimulator
@@ -94,7 +95,7 @@ class Exploration:
 
     def _actions(self, found: Found) -> np.ndarray:
         actions = found.path.actions[: len(found.replay.inputs)]
-        bounds = self._tasks[found.path.level.task.index].traits.action_bounds
+        bounds = self._tasks[found.path.level.task.index].spec.action_bounds
         return np.clip(actions, *bounds) if bounds else actions
 
     def imitate(self, agent: ImitatingSession) -> None:
@@ -123,9 +124,9 @@ class Exploration:
 
     def _new_level(self) -> SeededTask:
         task = self._teacher.draw_task(self._rng, of_target=self._rng.random() < _TARGET_SHARE)
-        if seeds := self._tasks[task.index].traits.level_seeds:
-            level = self._rng.integers(len(seeds[0]), dtype=np.int32)
-            return SeededTask(task._replace(level=level), seeds[0][level])
+        if seeds := level_seeds(self._tasks[task.index].domain, evaluation=False):
+            level = self._rng.integers(len(seeds), dtype=np.int32)
+            return SeededTask(task._replace(level=level), seeds[level])
         return SeededTask(task, int(self._rng.integers(2**31)))
 
     def _wins(self, task: TaskValue, progress: EpisodeProgress) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jaxcur.envs.capabilities import Sampled
 from jaxcur.envs.minigrid import encoding
 from jaxcur.envs.protocol import Variable
 from jaxcur.envs.task import Task
@@ -28,7 +29,7 @@ def common_layout(tasks: Sequence[Task], learner: str) -> Layout:
                 f"{_actions(first)}; one network needs the same actions in all tasks"
             )
         own = [(variable.name, variable.categories) for _, variable in _used(task)]
-        if layout and not (task.traits.is_map and first.traits.is_map) and dict(own) != layout:
+        if layout and not (task.spec.is_map and first.spec.is_map) and dict(own) != layout:
             odd = min(set(own) ^ set(layout.items()))[0]
             raise InputError(
                 f"task {task.name!r}: its observations ({len(own)} variables) differ from "
@@ -36,13 +37,13 @@ def common_layout(tasks: Sequence[Task], learner: str) -> Layout:
                 "observations in all tasks"
             )
         layout |= {name: max(count, layout.get(name, 0)) for name, count in own}
-    return tuple(sorted(layout.items()) if first.traits.is_map else layout.items())
+    return tuple(sorted(layout.items()) if first.spec.is_map else layout.items())
 
 
 def _actions(task: Task) -> str:
-    kind = "continuous" if task.traits.action_bounds else "discrete"
-    kind = f"simultaneous {task.traits.action_choices}" if task.traits.action_choices else kind
-    kind = f"masked {kind}" if task.traits.has_masks else kind
+    kind = "continuous" if task.spec.action_bounds else "discrete"
+    kind = f"simultaneous {task.spec.action_choices}" if task.spec.action_choices else kind
+    kind = f"masked {kind}" if task.spec.has_masks else kind
     return f"{len(task.domain.actions)} {kind} actions"
 
 
@@ -64,7 +65,7 @@ def common_bounds(tasks: Sequence[Task]) -> dict[str, Bounds]:
     beyond what random play meets, it would see all states as one. Maps have a scale each.
     """
     declared: dict[str, list[tuple[Task, int, Bounds]]] = {}
-    for task in (task for task in tasks if not (task.traits.is_map or task.traits.minigrid_cells)):
+    for task in (task for task in tasks if not task.spec.is_grid):
         for column, variable in _used(task):
             if not (variable.categories or _has_users_range(task, variable)):
                 own = task, column, _bounds(task, variable)
@@ -78,7 +79,7 @@ def common_bounds(tasks: Sequence[Task]) -> dict[str, Bounds]:
         lows, highs = zip(*(bounds for _, _, bounds in main), strict=True)
         hull = _AS_IT_IS if any(use[2] is _AS_IT_IS for use in main) else (min(lows), max(highs))
         task, column, _ = main[-1]
-        if hull[1] - hull[0] > _WIDE and task.traits.sample_observations:
+        if hull[1] - hull[0] > _WIDE and isinstance(task.domain, Sampled):
             reach = max(1.0, task.reach(column))
             hull = (-reach, reach) if _UNUSED * reach < hull[1] - hull[0] else hull
         if any(bounds != hull for _, _, bounds in uses):
@@ -95,9 +96,9 @@ def features_of(
     task: Task, layout: Layout, common: Mapping[str, Bounds] | None, *, colours: bool
 ) -> Features:
     """Without `common_bounds`, nothing is scaled."""
-    if task.traits.minigrid_cells and task.variables is None:
+    if task.spec.observes == "cells" and task.variables is None:
         return _one_hot(len(layout), colours)
-    used = task.inputs.items() if task.traits.is_map else _used(task)
+    used = task.inputs.items() if task.spec.is_map else _used(task)
     own, nan, rows = {v.name: (column, v) for column, v in used}, np.nan, list[tuple[float, ...]]()
     for name, categories in layout:
         if name not in own:
@@ -111,7 +112,7 @@ def features_of(
         if common and name in common and not _has_users_range(task, variable):
             low, high = common[name]
         rows.append((column, (low + high) / 2, 2 / (high - low), nan, nan))
-        rows += [(column, 0, 0, -np.inf, np.inf)] * task.traits.is_map  # Whether it is present.
+        rows += [(column, 0, 0, -np.inf, np.inf)] * task.spec.is_map  # Whether it is present.
     columns, *numbers = zip(*rows, strict=True)
     return Scaled(np.array(columns, np.int32), *np.array(numbers, np.float32))
 

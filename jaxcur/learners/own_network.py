@@ -34,7 +34,7 @@ def own_shapes(task: Task, features: Features) -> Shapes:
     if isinstance(features, OneHot):
         view = math.isqrt(features.firsts.shape[1])
         return [(view, view, count) for count in (KINDS, encoding.COLOURS)[: len(features.firsts)]]
-    shape = task.traits.observation_shape
+    shape = getattr(task.domain, "observation_shape", None)
     shape = shape() if callable(shape) else shape
     if not shape or math.prod(shape) != feature_count(features):
         raise InputError(

@@ -43,6 +43,6 @@ def task_header(task: Task) -> dict[str, Any]:
 def feature_arrays(task: Task, features: Features) -> dict[str, np.ndarray]:
     names = ONE_HOT_FEATURES if isinstance(features, OneHot) else SCALED_FEATURES
     arrays = dict(zip(names, map(np.asarray, features), strict=True))
-    if bounds := task.traits.action_bounds:
+    if bounds := task.spec.action_bounds:
         arrays |= {"low": bounds[0], "high": bounds[1]}
     return arrays

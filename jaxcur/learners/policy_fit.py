@@ -25,7 +25,7 @@ def misfit(task: Task, reason: str) -> InputError:
 def setting_in(task: Task, policy: Actor) -> Setting:
     """Returns how a policy acts in the environment that steps a task, as it would in training."""
     check_kind(policy.header, policy.bounds, policy.outputs, task)
-    bounds = task.traits.action_bounds
+    bounds = task.spec.action_bounds
     if bounds and policy.bounds:
         # Stable-Baselines3 has bounds of its own for a task that has none.
         low, high = np.where(np.isfinite(bounds), bounds, policy.bounds)
@@ -40,29 +40,29 @@ def check_kind(header: Header, bounds: Bounds | None, outputs: int | None, task:
       header, bounds: The policy's.
       outputs: The number of its network's outputs, or None if that is unknown.
     """
-    traits = task.traits
-    saved, own = header.get("environment"), traits.interface.get("environment")
+    spec = task.spec
+    saved, own = header.get("environment"), spec.interface.get("environment")
     if saved and own and saved != own:
         raise misfit(task, f"it is for Gymnasium's {saved}, and not for its {own}")
-    if bool(bounds) != bool(traits.action_bounds):
+    if bool(bounds) != bool(spec.action_bounds):
         raise misfit(task, "only one of them has continuous actions")
     count = len(bounds[0]) if bounds else outputs
-    own_count = sum(traits.action_choices) or len(task.domain.actions)
+    own_count = sum(spec.action_choices) or len(task.domain.actions)
     if count not in (None, own_count):
         raise misfit(task, f"it has {count} actions, and the task {own_count}")
     if header["kind"] == "sb3":  # Such a file does not list its choices.
-        is_alike = bounds or header.get("action_shape") == traits.interface.get("action_shape")
+        is_alike = bounds or header.get("action_shape") == spec.interface.get("action_shape")
     else:
-        is_alike = tuple(header.get("choices", ())) == traits.action_choices
+        is_alike = tuple(header.get("choices", ())) == spec.action_choices
     if not is_alike:
         raise misfit(task, "their actions consist of different choices")
 
 
 def check_bounds(bounds: Bounds | None, task: Task) -> None:
     """Refuses a policy of which the task would clip every action to the same bound."""
-    if not (bounds and task.traits.action_bounds):
+    if not (bounds and task.spec.action_bounds):
         return
-    (saved_low, saved_high), (low, high) = bounds, task.traits.action_bounds
+    (saved_low, saved_high), (low, high) = bounds, task.spec.action_bounds
     is_free = (low < high) & (saved_low < saved_high)
     for index in np.flatnonzero(is_free & ((saved_high < low) | (saved_low > high))):
         raise misfit(

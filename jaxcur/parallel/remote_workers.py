@@ -75,7 +75,7 @@ class Processes(Workers):
 
 def _in_python(experiment: Any) -> list[Any]:
     """Returns the tasks with Python environments. Two of a family's variants stand for them all."""
-    tasks = [task for task in experiment.tasks if task.traits.python_callback]
+    tasks = [task for task in experiment.tasks if task.spec.python_callback]
     variants = [task for task in tasks if task.place]
     return [*variants[:1], *variants[1:][-1:], *(task for task in tasks if not task.place)]
 
@@ -86,7 +86,7 @@ def _traces(experiment: Any) -> list[bytes]:
     for task in _in_python(experiment):
         with contextlib.suppress(Exception):  # Training then meets the error, and says where.
             trace = task.compiled_form().pools[0].trace()
-            traces.append(b"" if task.traits.ignores_seed else trace)
+            traces.append(b"" if task.domain.ignores_seed else trace)
     return traces
 
 

@@ -179,7 +179,7 @@ class StoreKeys:
 
 def task_inputs(learner: object, task: Task) -> list[object]:
     """Returns what training or evaluation in this task depends on, whatever its length."""
-    libraries = tuple(map(importlib.import_module, task.traits.libraries))
+    libraries = tuple(map(importlib.import_module, task.libraries))
     is_subclass = stored_name(type(task)) != "Task"  # A subclass may have fields of its own.
     return [
         learner.key_parts(task) if isinstance(learner, HasKeyParts) else learner,

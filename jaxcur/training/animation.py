@@ -3,14 +3,16 @@
 import base64
 import contextlib
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from jaxcur.envs.built_in import uses_mujoco
+from jaxcur.envs.capabilities import PythonEnvironment, level_seeds
 from jaxcur.envs.observations import interface_of, original_action
-from jaxcur.envs.pictures import PICTURE_MEMBER
+from jaxcur.envs.pictures import has_own_picture
 from jaxcur.envs.task import Task
 from jaxcur.learners.actors import Actor
 from jaxcur.text import listed, number
@@ -22,14 +24,13 @@ _EPISODES, _FRAMES_OF_EACH, _MILLISECONDS, _ACTIONS = 3, 60, 120, 200
 
 def animation(task: Task, policy: Actor) -> dict[str, str]:
     """Returns what the template needs. It is empty where the environment cannot draw itself."""
-    has_own_picture = task.traits.draw and hasattr(task.domain, PICTURE_MEMBER)
-    if not (task.traits.make_drawn_env or has_own_picture):
+    if not (isinstance(task.domain, PythonEnvironment) or has_own_picture(task.domain)):
         return {}
-    seeds = task.traits.level_seeds[1] if task.traits.level_seeds else range(_EPISODES)
-    if task.traits.uses_mujoco:  # Without a GPU, its frames are slow.
+    seeds = level_seeds(task.domain, evaluation=True) or range(_EPISODES)
+    if uses_mujoco(task.domain):  # Without a GPU, its frames are slow.
         return {"no_animation": "For a video of this agent, use jaxcur play."}
     try:
-        with _drawn(task) as env:
+        with environment(task, drawn=True, small=True) as env:
             episodes = [_episode(env, steps(task, env, policy, seed)) for seed in seeds[:_EPISODES]]
     except Exception as error:  # The environment is the user's code.
         return {"no_animation": f"There is no animation: {error}"}
@@ -48,22 +49,15 @@ def solution_shown(task: Task, solution: Mapping[str, Any]) -> dict[str, str]:
     names, actions = task.domain.actions, solution["actions"]
     words = [names[x] if isinstance(x, int) else str(np.round(x, 2).tolist()) for x in actions]
     shown = {"solution_actions": " ".join(words[:_ACTIONS]) + " …" * bool(words[_ACTIONS:])}
-    if task.traits.make_drawn_env and not task.traits.uses_mujoco:
+    if isinstance(task.domain, PythonEnvironment) and not uses_mujoco(task.domain):
         given = [original_action(action, interface_of(task)) for action in actions]
-        with contextlib.suppress(Exception), _drawn(task) as env:  # User's code.
+        # The environment is the user's code.
+        with contextlib.suppress(Exception), environment(task, drawn=True, small=True) as env:
             frames, total = _episode(env, replayed(task, env, solution["seed"], given))
             # Chance, or a level's own parameters, would make it another episode.
             if math.isclose(total, solution["return"], rel_tol=1e-3):
                 shown["solution_animation"] = _url(frames)
     return shown
-
-
-@contextlib.contextmanager
-def _drawn(task: Task) -> Iterator[Any]:
-    with environment(task, drawn=True) as env:
-        if task.traits.minigrid_cells:
-            env.tile_size = 16  # MiniGrid draws each pixel of a tile in Python.
-        yield env
 
 
 def _url(frames: Iterable[Image.Image]) -> str:

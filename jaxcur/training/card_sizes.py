@@ -20,8 +20,8 @@ _FEWEST_UPDATES = 100
 
 def card_sizes(experiment: Experiment) -> dict[str, Any]:
     """Returns other defaults for some of `resolved_settings`, or none."""
-    learner, traits = experiment.base_learner, experiment.family.final.traits
-    is_robot = traits.costly_steps and traits.action_bounds and not learner.resources.holds_gil
+    learner, spec = experiment.base_learner, experiment.family.final.spec
+    is_robot = spec.costly_steps and spec.action_bounds and not learner.resources.holds_gil
     updates = (experiment.total_steps or 0) / (ROLLOUT["agent.envs"] * ROLLOUT["agent.horizon"])
     if not (learner.is_vectorized and is_robot and updates >= _FEWEST_UPDATES and is_accelerator()):
         return {}

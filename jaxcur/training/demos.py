@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from jaxcur.envs.capabilities import PythonEnvironment, level_seeds
 from jaxcur.envs.gymnasium.spaces import action_mask
 from jaxcur.envs.observations import (
     domain_actions,
@@ -82,7 +83,7 @@ def _of_file(path: Path, task: Task) -> Iterator[_Scored]:
 
 
 def _replayed(task: Task, env: Any, episode: _Episode) -> _Scored:
-    if task.traits.level_seeds and episode.seed in task.traits.level_seeds[1]:
+    if episode.seed in level_seeds(task.domain, evaluation=True):
         raise InputError(f"its seed {episode.seed} is that of a level held out for evaluation")
     actions = domain_actions(task, episode.actions)
     *precise, fitting = _readings(task, env, episode.actions, actions)
@@ -100,7 +101,7 @@ def _readings(task: Task, env: Any, recorded: Any, actions: np.ndarray) -> list[
     float64, and a rounded action can lead to another episode, so any such come before them.
     """
     space: Any = getattr(env, "action_space", None)
-    if not (task.traits.action_bounds and space and space.dtype.kind == "f"):
+    if not (task.spec.action_bounds and space and space.dtype.kind == "f"):
         interface = stepped_interface(task)
         return [[original_action(action, interface) for action in actions]]
     exact = np.reshape(np.array(recorded, float), (len(recorded), *space.shape))
@@ -115,10 +116,11 @@ def _readings(task: Task, env: Any, recorded: Any, actions: np.ndarray) -> list[
 def _played(task: Task, env: Any, seed: int, given: Sequence[Any], actions: np.ndarray) -> _Scored:
     """Replays the environment's actions `given`, which stand for the domain's `actions`."""
     interface, played, seen, masks = stepped_interface(task), [], [], list[Any]()
+    is_python = isinstance(task.domain, PythonEnvironment)
     for step in replayed(task, env, seed, given):
         played.append(step)
         own = step.observation
-        seen.append(flat_observation(own, interface) if task.traits.make_env else own)
-        masks.append(action_mask(env, own) if task.traits.has_masks else [])
+        seen.append(flat_observation(own, interface) if is_python else own)
+        masks.append(action_mask(env, own) if task.spec.has_masks else [])
     demo = Demo(np.array(seen[:-1]), np.array(masks[:-1]), actions[: len(seen) - 1], 0)
     return summary(played), demo

@@ -34,7 +34,7 @@ class TargetEvaluation:
         self._threshold, self._last_start = experiment.goals.threshold, last_start(experiment)
         self._return_bounds = experiment.return_bounds[experiment.finals[0]]
         self._is_exact = learner.evaluation_episodes(target) == 1  # Every episode is the same.
-        self._share = loop.evaluation_share if target.traits.costly_steps else None
+        self._share = loop.evaluation_share if target.spec.costly_steps else None
         self._episodes, self._is_spaced = metrics.evaluation_episodes, not metrics.evaluate_steps
         if "evaluation_episodes" not in metrics.model_fields_set:
             usual = loop.costly_episodes if self._share else loop.evaluation_episodes

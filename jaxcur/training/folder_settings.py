@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxcur.envs.built_in import BuiltInDomain
 from jaxcur.envs.task import Task
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, located
 from jaxcur.experiments.experiment import Experiment, Origin
 from jaxcur.experiments.family_builder import expanded

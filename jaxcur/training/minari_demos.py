@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxcur.envs.built_in import BuiltInDomain
+from jaxcur.envs.capabilities import PythonEnvironment, level_seeds, success_of
 from jaxcur.envs.gymnasium.spaces import Spaces, read_spaces
 from jaxcur.envs.observations import domain_actions, flat_observations, interface_of, split_batch
 from jaxcur.envs.task import Task
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, import_extra
 from jaxcur.exploration.solutions import Demo
 from jaxcur.teachers.scores import SUCCESS_KEYS, Episode
@@ -26,9 +27,9 @@ def minari_episodes(source: str | os.PathLike[str], task: Task) -> Iterator[tupl
     _check_environment(dataset.env_spec, task)
     _check_spaces(dataset, task)
     columns = interface.get("mask_columns", (0, 0))
-    if task.traits.has_masks and "mask_columns" not in interface:
+    if task.spec.has_masks and "mask_columns" not in interface:
         raise InputError("it lacks the task's action masks; give seeds and actions instead")
-    held_out = task.traits.level_seeds[1] if task.traits.level_seeds else ()
+    held_out = level_seeds(task.domain, evaluation=True)
     about = dataset.storage.get_episode_metadata(dataset.episode_indices)
     for episode, own in zip(dataset.iterate_episodes(), about, strict=True):
         if own.get("seed") in held_out:
@@ -38,7 +39,7 @@ def minari_episodes(source: str | os.PathLike[str], task: Task) -> Iterator[tupl
             raise InputError("its observations are not those of the task")
         variables, total = flat_observations(seen, [interface] * len(seen)), episode.rewards.sum()
         flags = [np.max(episode.infos[key]) for key in SUCCESS_KEYS if key in (episode.infos or ())]
-        success = total > 0 if task.traits.minigrid_cells else max(flags, default=np.nan)
+        success = success_of(task.domain, total, max(flags, default=np.nan))
         actions = domain_actions(task, episode.actions)
         yield (
             Episode(total, len(episode), float(success), float(episode.terminations[-1])),
@@ -65,7 +66,7 @@ def _check_environment(recorded: Any, task: Task) -> None:
     own_id = getattr(task.domain, "env", None) if isinstance(task.domain, BuiltInDomain) else None
     if isinstance(own_id, str) and _plain_name(own_id) == _plain_name(recorded.id):
         return
-    if task.traits.make_env:
+    if isinstance(task.domain, PythonEnvironment):
         with environment(task, drawn=False) as env:
             is_other = _is_another(recorded, env.unwrapped)
     else:  # A domain of the user's own may be a port of any environment.
@@ -91,12 +92,13 @@ def _plain_name(env_id: str) -> str:
 
 def _check_spaces(dataset: Any, task: Task) -> None:
     """Refuses other spaces whose numbers would fit by chance, such as those of another map."""
-    if not task.traits.make_env:
+    if not isinstance(task.domain, PythonEnvironment):
         return
     with environment(task, drawn=False) as env:
         own = read_spaces(env, None)
     recorded = read_spaces(dataset, None)
-    if not task.traits.minigrid_cells and not _observed(own) <= _observed(recorded):
+    reads_only_an_image = task.spec.interface.get("image")
+    if not reads_only_an_image and not _observed(own) <= _observed(recorded):
         raise InputError(f"its observations are not those of the task; {_REMEDY}")
     if _kind_of_actions(own) != _kind_of_actions(recorded):
         raise InputError(f"its actions are not those of the task; {_REMEDY}")

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcur.envs import mujoco_setup
+from jaxcur.envs.capabilities import Drawn
 from jaxcur.envs.return_bounds import return_bounds
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, ResultWarning
@@ -134,7 +135,7 @@ def play(
         with environment(final, drawn=True) as env:
             rate = (
                 getattr(env, "metadata", {}).get("render_fps")
-                or final.traits.steps_a_second
+                or (isinstance(final.domain, Drawn) and final.domain.steps_a_second)
                 or _STEPS_A_SECOND
             )
         stride = stride_for(rate)

@@ -63,7 +63,7 @@ def defaults_for_easier_tasks(experiment: Experiment) -> dict[str, Any]:
     """
     family, name = experiment.family, "agent.bound_weight"
     has_easier = (family.family.is_ordered & (family.family.top > 0)).any()
-    if not (has_easier and family.final.traits.action_bounds):
+    if not (has_easier and family.final.spec.action_bounds):
         return {}
     settings, chosen = resolved_settings(experiment, LoopSettings())
     return {name: _BOUND_WEIGHT} if name in settings and name not in chosen else {}

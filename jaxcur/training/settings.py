@@ -5,6 +5,7 @@ import functools
 import math
 
 from jaxcur import limits
+from jaxcur.envs.capabilities import Levelled, PythonEnvironment, level_seeds
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
@@ -43,7 +44,7 @@ def for_training(experiment: Experiment) -> Experiment:
     """Returns it with a family and `total_steps`, and refuses one that no teacher can train."""
     if experiment.finals[1:]:
         raise InputError("train takes one final task; choose it with --final")
-    if experiment.family.final.traits.minigrid_cells:
+    if isinstance(experiment.family.final.domain, Levelled):
         from jaxcur.experiments.minigrid_defaults import with_built_in_family
 
         experiment = with_built_in_family(experiment)
@@ -99,12 +100,13 @@ def explorer_for(experiment: Experiment) -> ImitatingLearner | CannotExplore:
             is_about_tasks=False,
         )
     tasks = experiment.family.tasks
-    if any(task.traits.ignores_seed for task in tasks):
+    originals = [task.domain for task in tasks if isinstance(task.domain, PythonEnvironment)]
+    if any(domain.ignores_seed for domain in originals):
         return CannotExplore(
             "has no sound way back to a state, since two environments differ on the same seed; "
             "take all randomness from `self.np_random`, after `super().reset(seed=seed)`"
         )
-    kinds = {(task.traits.python_callback, len(task.domain.variables)) for task in tasks}
+    kinds = {(task.spec.python_callback, len(task.domain.variables)) for task in tasks}
     if len(kinds) > 1 and learner.resources.holds_gil:
         return CannotExplore(
             "needs tasks that are all Python environments with the same observations, or none"
@@ -171,8 +173,8 @@ def teacher_and_plan(
         tasks = (family.final,)
         sampler = sampler._replace(listing=listing, own_thresholds=(math.nan,))
     if needs_errors:
-        seeds = (task.traits.level_seeds for task in tasks)
-        sampler = sampler._replace(levels=min(len(each[0]) if each else 0 for each in seeds))
+        seeds = (level_seeds(task.domain, evaluation=False) for task in tasks)
+        sampler = sampler._replace(levels=min(map(len, seeds)))
     plan = plan_for(tasks, budget_of(experiment), value_errors=needs_errors)
     if method != "none" or not is_one:
         plan = dataclasses.replace(plan, task_inputs=TaskInputs.of(sampler.listing))

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcur.envs import mujoco_setup
+from jaxcur.envs.built_in import BuiltInDomain, uses_mujoco
+from jaxcur.envs.capabilities import PythonEnvironment, success_of
 from jaxcur.envs.gymnasium.spaces import action_mask
-from jaxcur.envs.pictures import PICTURE_MEMBER
+from jaxcur.envs.pictures import PICTURE_MEMBER, drawing_of
 from jaxcur.envs.stepping import SteppedDomain
 from jaxcur.envs.task import Task
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError
 from jaxcur.headless import quiet_media
 from jaxcur.learners.actors import Actor
@@ -30,15 +31,20 @@ class PlayedStep(NamedTuple):
 
 
 @contextlib.contextmanager
-def environment(task: Task, *, drawn: bool) -> Iterator[Any]:
-    """Gives the original environment where that is in Python. If `drawn`, it can `render`."""
-    traits = task.traits
-    if drawn and traits.uses_mujoco and not mujoco_setup.choose_backend():
+def environment(task: Task, *, drawn: bool, small: bool = False) -> Iterator[Any]:
+    """Gives the original environment where that is in Python.
+
+    If `drawn`, the environment can `render`, and with `small` it may do so in fewer pixels.
+    """
+    domain = task.domain
+    if drawn and uses_mujoco(domain) and not mujoco_setup.choose_backend():
         raise InputError(mujoco_setup.ADVICE)
-    if not traits.make_env:
-        env = SteppedDomain(task, seeds_are_keys=True) if traits.draw or not drawn else None
+    if isinstance(domain, PythonEnvironment):
+        env = domain.make_drawn_env(small=small) if drawn else domain.make_env(evaluation=True)
+    elif drawn and not drawing_of(domain):
+        env = None
     else:
-        env = traits.make_drawn_env() if drawn and traits.make_drawn_env else traits.make_env(True)
+        env = SteppedDomain(task, seeds_are_keys=True)
     if env is None:
         is_users = not isinstance(task.domain, BuiltInDomain)
         advice = f"; give its domain a method {PICTURE_MEMBER}(state)" if is_users else ""
@@ -74,7 +80,8 @@ def _episode(
     yield PlayedStep(0, np.nan, False, seen)
     for time in range(most_steps):
         seen, reward, terminated, truncated, info = env.step(choose(time, seen))
-        yield PlayedStep(float(reward), _success(task, reward, info), bool(terminated), seen)
+        success = success_of(task.domain, reward, success_in(info))
+        yield PlayedStep(float(reward), success, bool(terminated), seen)
         if terminated or truncated:
             return
 
@@ -84,10 +91,6 @@ def summary(played: Iterable[PlayedStep]) -> Episode:
     rewards, successes, terminated = np.array([step[:3] for step in played], float).T
     success = float(np.fmax.reduce(successes))
     return Episode(rewards.sum(), len(rewards) - 1, success, float(terminated[-1]))
-
-
-def _success(task: Task, reward: float, info: Any) -> float:
-    return float(reward != 0) if task.traits.minigrid_cells else success_in(info)
 
 
 def frame(env: Any) -> np.ndarray:

@@ -214,7 +214,7 @@ class Team:
         """Once it has found a solution, it goes on with the exploring agent's own turns."""
         return record.exploration.solutions > 0 or race.needs_exploring(
             reports_success=not self.first.teacher.scores_returns,
-            is_continuous=self._final.traits.action_bounds is not None,
+            is_continuous=self._final.spec.action_bounds is not None,
         )
 
     def _side_by_side(

@@ -50,7 +50,7 @@ class TrainingJob:
     def __call__(self, experiment: Experiment) -> Message:
         """Returns the last message."""
         context = functools.partial(worker_context.pack, experiment, jax_settings.current())
-        domains = [task.domain for task in experiment.tasks if task.traits.python_callback]
+        domains = [task.domain for task in experiment.tasks if task.spec.python_callback]
         try:
             with contextlib.closing(EnvWorkers(context, self.cores - 1, domains)) as env_workers:
                 return self._train(experiment, env_workers)

@@ -175,7 +175,9 @@ def ppo_program(agent: dict[str, Any], records: bool) -> tuple[Compiled, int]:
         (None, state, seed, np.int32([0, 1, 1]), TaskBuffer.listing(np.float32([1]))),
         ACCELERATOR_WIDTH,
     )
-    estimate = sum(learner.resources.memory_needs([task], 1024).values()) + task.traits.memory_bytes
+    estimate = (
+        sum(learner.resources.memory_needs([task], 1024).values()) + task.domain.level_bytes()
+    )
     return compiled(
         CompiledLoop(algorithm, ACCELERATOR_WIDTH).batched(algorithm.train, records).compiled,
         env,

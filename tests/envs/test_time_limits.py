@@ -130,7 +130,7 @@ def scaled_pole():
     ],
 )
 def test_a_registered_threshold_is_for_the_environments_own_reward(domain, limit, threshold):
-    assert jaxcur.Task("t", domain(), steps=1, max_steps=limit).traits.solved_at == threshold
+    assert jaxcur.Task("t", domain(), steps=1, max_steps=limit).spec.solved_at == threshold
 
 
 def test_an_id_without_a_version_is_the_latest():

@@ -43,7 +43,7 @@ def random_policy(name, path):
 def test_a_batch_and_onnx_act_as_single_calls_do(name, tmp_path, command):
     task, *_ = random_policy(name, file := tmp_path / "policy.npz")
     assert command("export", file, f"--out={tmp_path / 'p.onnx'}")[0] == 0
-    model, env = onnxruntime.InferenceSession(tmp_path / "p.onnx"), task.traits.make_env(False)
+    model, env = onnxruntime.InferenceSession(tmp_path / "p.onnx"), task.domain.make_env()
     batched, *singles = (jaxcur.load_policy(file, deterministic=True) for _ in range(13))
     given, taken = {"memory": np.zeros((12, 4), np.float32)} if name == "memory" else {}, set()
     for turn in range(3):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.envs.traits import random_action
+from jaxcur.envs.built_in import random_action
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +27,7 @@ def test_every_id_takes_a_step(name, subtests):
     for env in offline_ids(suite):
         with subtests.test(env):
             domain = suite.create(env)
-            traits = jaxcur.Task("t", domain, steps=1024).traits
+            spec = jaxcur.Task("t", domain, steps=1024).spec
             state = jax.eval_shape(domain.reset, key)
             action = random_action(domain, np.random.default_rng(0))
             after, *outcome = jax.eval_shape(domain.transition, key, state, action)
@@ -35,6 +35,6 @@ def test_every_id_takes_a_step(name, subtests):
             assert jax.eval_shape(domain.observe, after).shape == (len(domain.variables),)
             if suite is jaxcur.Jumanji:
                 mask = getattr(state[1], "action_mask", None)
-                assert traits.has_masks == (mask is not None)
-                outputs = sum(traits.action_choices) or len(domain.actions)
+                assert spec.has_masks == (mask is not None)
+                outputs = sum(spec.action_choices) or len(domain.actions)
                 assert mask is None or math.prod(mask.shape) == outputs

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxcur
+from jaxcur.envs.built_in import random_action
 from jaxcur.envs.observations import flat_observation, interface_of, original_action
-from jaxcur.envs.traits import random_action
 from jaxcur.tasks.buffer import TaskValue
 
 pytestmark = pytest.mark.slow
@@ -43,7 +43,7 @@ def assert_lockstep(domain, reset, step, steps, max_steps=None):
         shown = np.asarray(observe(envs)[0])
         np.testing.assert_allclose(shown[: len(inputs)], inputs, atol=1e-3)
         action, allowed = random_action(task.domain, rng), np.flatnonzero(shown[len(inputs) :])
-        if allowed.size and not task.traits.action_choices:
+        if allowed.size and not task.spec.action_choices:
             action = jnp.int32(rng.choice(allowed))
         envs, last, outcome = ours(envs, key, action)
         state, seen, *theirs = step(key, state, original_action(np.asarray(action), interface))
@@ -111,8 +111,8 @@ def test_jumanji(name, limit, choices, actions):
         return state, now.observation, now.reward.sum(), is_terminal, now.last() & ~is_terminal
 
     domain = jaxcur.Jumanji.create(name)
-    traits = jaxcur.Task("t", domain, steps=1).traits
-    assert (traits.has_masks, traits.action_choices, len(domain.actions)) == (
+    spec = jaxcur.Task("t", domain, steps=1).spec
+    assert (spec.has_masks, spec.action_choices, len(domain.actions)) == (
         True,
         choices,
         actions,

@@ -1,5 +1,6 @@
 """A robot gets thousands of environments on a card, and its folder keeps them anywhere."""
 
+import dataclasses
 import json
 
 import pytest
@@ -14,8 +15,8 @@ pytestmark = pytest.mark.usefixtures("no_report")
 
 
 class Robot(jaxcur.Gymnax):
-    def declared_traits(self):
-        return super().declared_traits() | {"costly_steps": True}
+    def declared_spec(self):
+        return dataclasses.replace(super().declared_spec(), costly_steps=True)
 
 
 def robot(steps, kind=Robot, **agent):

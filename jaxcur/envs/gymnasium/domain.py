@@ -14,7 +14,9 @@ import jax
 import numpy as np
 
 from jaxcur.arguments import named_parameters
-from jaxcur.envs import traits
+from jaxcur.envs import dynamics
+from jaxcur.envs.built_in import Adapter
+from jaxcur.envs.capabilities import PythonEnvironment, Sampled
 from jaxcur.envs.gymnasium import isolation
 from jaxcur.envs.gymnasium.attributes import names_element, overlap, read
 from jaxcur.envs.gymnasium.drawn_attributes import drawn_name, is_drawn, path_of
@@ -33,14 +35,14 @@ from jaxcur.envs.gymnasium.recipe import (
 from jaxcur.envs.gymnasium.transition_table import TransitionTable
 from jaxcur.envs.observations import Interface, flat_observation
 from jaxcur.envs.protocol import State, Transition, Variable
-from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.envs.spec import Spec
 from jaxcur.errors import InputError, import_extra, located
 
 _SAMPLED_STEPS = 2000
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Gymnasium(BuiltInDomain):
+class Gymnasium(Adapter, PythonEnvironment, Sampled):
     """A Gymnasium task. Build one with `create`."""
 
     env: str | Callable[..., Any]
@@ -51,6 +53,7 @@ class Gymnasium(BuiltInDomain):
     time_limit: int = dataclasses.field(init=False)  # The task's, or else the environment's own.
 
     guesses_bounds = True
+    libraries = ("gymnasium",)
 
     @classmethod
     def create(
@@ -119,7 +122,7 @@ class Gymnasium(BuiltInDomain):
         return {"env": self.env, "wrappers": self.wrappers, **self.arguments}
 
     def changed(self, changes: Mapping[str, Any]) -> "Gymnasium":
-        return self.recreated(**changed_keys(self.own_keys(), changes))
+        return self.create(**changed_keys(self.own_keys(), changes))
 
     def apart_from(self, other: "Gymnasium") -> Self:
         """Returns itself, or a copy with a process for each instance if they affect the other's."""
@@ -202,7 +205,10 @@ class Gymnasium(BuiltInDomain):
         plays_alike = digest and digest == other.facts.probe.digest
         return why_same_physics(self.recipe, other.recipe) if plays_alike else ""
 
-    def _drawn_env(self) -> Any:
+    def make_env(self, *, evaluation: bool = False) -> Any:
+        return self.make(evaluation=evaluation)
+
+    def make_drawn_env(self, *, small: bool = False) -> Any:
         recipe = self.recipe
         with contextlib.closing(recipe.make()) as env:
             takes_mode = isinstance(self.env, str) or "render_mode" in named_parameters(self.env)
@@ -267,32 +273,47 @@ class Gymnasium(BuiltInDomain):
         """Whether compiled code calls the environment, for lack of a transition table."""
         return self.facts.table is None
 
-    def declared_traits(self) -> dict[str, Any]:
-        facts, probe = self.facts, self.facts.probe
-        return {
-            "python_callback": self.python_callback,
-            "is_map": "grid_columns" in self.interface,
-            "libraries": ("gymnasium",),
-            "make_env": lambda evaluation: self.make(evaluation=evaluation),
-            "make_drawn_env": self._drawn_env,
-            "fewest_steps": facts.table.fewest_steps if facts.table else None,
-            "keeps_state": probe.keeps_state,
-            "ignores_seed": probe.ignores_seed,
-            "own_reward": self._scores_own_reward and not probe.reward_keeps_state,
-            "action_choices": facts.spaces.choices,
-            "uses_mujoco": facts.uses_mujoco,
-            "has_masks": probe.has_masks,
-            "costly_steps": self.python_callback,
-            "fault": probe.failure and f"{self!r} cannot take a step: {probe.failure}",
-            "doubts": tuple(self._doubts()),
-            "idle_key": self._idle_key(),
-        }
+    def declared_spec(self) -> Spec:
+        return dataclasses.replace(
+            super().declared_spec(),
+            action_choices=self.facts.spaces.choices,
+            has_masks=self.facts.probe.has_masks,
+            observes="map" if "grid_columns" in self.interface else "values",
+            python_callback=self.python_callback,
+            costly_steps=self.python_callback,
+        )
 
-    def _idle_key(self) -> str:
+    @property
+    def uses_mujoco(self) -> bool:
+        return self.facts.uses_mujoco
+
+    @property
+    def keeps_state(self) -> bool:
+        return self.facts.probe.keeps_state
+
+    @property
+    def ignores_seed(self) -> bool:
+        return self.facts.probe.ignores_seed
+
+    @property
+    def scores_other_reward(self) -> bool:
+        return self._scores_own_reward and not self.facts.probe.reward_keeps_state
+
+    @property
+    def fault(self) -> str:
+        failure = self.facts.probe.failure
+        return failure and f"{self!r} cannot take a step: {failure}"
+
+    def fewest_steps(self) -> float | None:
+        return self.facts.table.fewest_steps() if self.facts.table else None
+
+    def review(self) -> list[str]:
         given = self.recipe.arguments.get("max_episode_steps", self.time_limit)
         if isinstance(self.env, str) and given != self.time_limit:
-            return f"max_episode_steps has no effect beside max_steps = {self.time_limit}"
-        return ""
+            raise InputError(
+                f"max_episode_steps has no effect beside max_steps = {self.time_limit}; remove it"
+            )
+        return list(self._doubts())
 
     def _doubts(self) -> Iterator[str]:
         probe = self.facts.probe
@@ -399,7 +420,7 @@ class Gymnasium(BuiltInDomain):
         return self._form.observe(state)
 
     def is_truncated(self, state: State) -> jax.Array:
-        return traits.truncated(self._form, state)
+        return dynamics.truncated(self._form, state)
 
 
 @functools.cache

@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.envs.dynamics import Dynamics
 from jaxcur.envs.gymnasium.python_vector_env import EnvPool, Parameters, PythonVectorEnv
 from jaxcur.envs.protocol import Transition, frozen
 from jaxcur.envs.tracing import Alignable
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.xla.arrays import Array, Tree
 
 
@@ -52,7 +52,7 @@ def episode_seed(key: jax.Array) -> jax.Array:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class PythonCallback(BuiltInDomain, Alignable):
+class PythonCallback(Dynamics, Alignable):
     """One of the tasks in `pools`, all of which share one callback."""
 
     pools: tuple[EnvPool, ...] = dataclasses.field(metadata={"static": True})

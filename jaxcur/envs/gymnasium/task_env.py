@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from jaxcur.envs.capabilities import PythonEnvironment, level_seeds, success_of
 from jaxcur.envs.gymnasium.python_vector_env import Bounds, EnvPool, PythonVectorEnv
 from jaxcur.envs.gymnasium.spaces import numeric_observation, numeric_space
 from jaxcur.envs.gymnasium.wrappers import layers
@@ -59,11 +60,11 @@ class TaskEnv(gymnasium.Env):
     def _common_actions(self) -> gymnasium.Space:
         """Choices count from 0. A Box spans the bounds of all tasks, and each clips to its own."""
         task, own = self._tasks[0], getattr(self._first, "action_space", None)
-        if task.traits.action_choices:
+        if task.spec.action_choices:
             return numeric_space(
-                own or gymnasium.spaces.MultiDiscrete(list(task.traits.action_choices))
+                own or gymnasium.spaces.MultiDiscrete(list(task.spec.action_choices))
             )
-        if not task.traits.action_bounds:
+        if not task.spec.action_bounds:
             return gymnasium.spaces.Discrete(len(task.domain.actions))
         lows, highs = zip(*filter(None, (pool.bounds for pool in self._vector.pools)), strict=True)
         return gymnasium.spaces.Box(np.min(lows, axis=0), np.max(highs, axis=0))
@@ -78,8 +79,7 @@ class TaskEnv(gymnasium.Env):
         super().reset(seed=seed)
         self._unseeded |= set() if seed is None else set(range(len(self._tasks)))
         task, own = int(self.np_random.choice(len(self._tasks), p=self.task_probs)), None
-        if level_seeds := self._tasks[task].traits.level_seeds:
-            levels = level_seeds[self._evaluation]
+        if levels := level_seeds(self._tasks[task].domain, evaluation=self._evaluation):
             own = levels[int(self.np_random.integers(len(levels)))]
         elif task in self._unseeded:
             own = int(self.np_random.integers(2**31))
@@ -96,10 +96,11 @@ class TaskEnv(gymnasium.Env):
         info = dict(vector.infos[0])
         length = int(vector.times[0])
         if (terminal or cut) and not self._evaluation:
-            success = float(reward != 0) if self._tasks[task].traits.minigrid_cells else success
+            success = success_of(self._tasks[task].domain, reward, success)
             self.ended.append((task, self._return, length, success, terminal, np.nan))
             info["episode"] = {"r": self._return, "l": length}  # For Stable-Baselines3's log.
-        seen, is_python = vector.observe([0]), self._tasks[task].traits.make_env
+        seen = vector.observe([0])
+        is_python = isinstance(self._tasks[task].domain, PythonEnvironment)
         if (np.isinf(seen).any() or (is_python and np.isnan(seen).any())) and np.isfinite(
             actions
         ).all():
@@ -120,9 +121,11 @@ class TaskEnv(gymnasium.Env):
 
 def _pool(task: Task, evaluation: bool) -> EnvPool:
     def make() -> Any:
-        return task.traits.make_env(evaluation) if task.traits.make_env else SteppedDomain(task)
+        if isinstance(task.domain, PythonEnvironment):
+            return task.domain.make_env(evaluation=evaluation)
+        return SteppedDomain(task)
 
-    return EnvPool(make, stepped_interface(task), task.traits.action_bounds, task.max_steps)
+    return EnvPool(make, stepped_interface(task), task.spec.action_bounds, task.max_steps)
 
 
 def _spare(pool: EnvPool) -> Any:

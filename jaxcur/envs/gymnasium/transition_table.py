@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.envs.dynamics import Dynamics
 from jaxcur.envs.protocol import Transition, frozen
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.xla.arrays import Array, Tree
 
 _STEPS_TO_VERIFY = 300
 
 
 @frozen
-class TransitionTable(BuiltInDomain):
+class TransitionTable(Dynamics):
     """S states, A actions and up to K outcomes of each."""
 
     starts: Array  # [S] cumulative chances

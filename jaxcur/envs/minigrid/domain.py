@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import jax
@@ -12,24 +13,25 @@ from pydantic import Field
 
 from jaxcur import limits
 from jaxcur.arguments import check_names
+from jaxcur.envs.built_in import Adapter
+from jaxcur.envs.capabilities import Levelled, PythonEnvironment
 from jaxcur.envs.minigrid import encoding, original, rules
 from jaxcur.envs.minigrid.original import Simplifications
-from jaxcur.envs.minigrid.pools import Pool, with_simplifications
+from jaxcur.envs.minigrid.pools import Pool, draw_ahead, with_simplifications
 from jaxcur.envs.minigrid.rules import Level, Levels
 from jaxcur.envs.minigrid.shortest_paths import fewest_steps
 from jaxcur.envs.observations import Interface
 from jaxcur.envs.protocol import Transition, Variable
-from jaxcur.envs.traits import BuiltInDomain
+from jaxcur.envs.spec import Spec
 from jaxcur.errors import InputError
 from jaxcur.validation import Count, checked, validated
 
 UNSEEN_SEEDS = range(1_000_000, 1_000_200)
 _SAMPLE_SEEDS = range(8)
-_DRAWN = {"render_mode": "rgb_array", "tile_size": 32}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class MiniGrid(BuiltInDomain):
+class MiniGrid(Adapter, PythonEnvironment, Levelled):
     """A MiniGrid task. Build one with `create`. Its levels are drawn when first needed."""
 
     env: str
@@ -77,16 +79,14 @@ class MiniGrid(BuiltInDomain):
         sample = original.generate(made, _SAMPLE_SEEDS)
         return cls(env, arguments, simplifications, levels, sample)
 
-    def _idle_key(self) -> str:
+    def review(self) -> list[str]:
         pool = self.sample.pool
         if self.simplifications.key_in_hand and (pool.carried == encoding.EMPTY).all():
-            return f"key_in_hand has no effect, since {self.env} has no key"
-        if (
-            self.simplifications.doors
-            and not (encoding.unpack(pool.cells)[0] == encoding.DOOR).any()
-        ):
-            return f"doors has no effect, since {self.env} has no door"
-        return ""
+            raise InputError(f"key_in_hand has no effect, since {self.env} has no key; remove it")
+        has_door = (encoding.unpack(pool.cells)[0] == encoding.DOOR).any()
+        if self.simplifications.doors and not has_door:
+            raise InputError(f"doors has no effect, since {self.env} has no door; remove it")
+        return []
 
     def __repr__(self) -> str:
         given = {**self.arguments, **self.simplifications.model_dump(exclude_defaults=True)}
@@ -136,28 +136,51 @@ class MiniGrid(BuiltInDomain):
         ours, theirs = (jax.tree.leaves([each.sample, each.levels]) for each in (self, other))
         return all(map(np.array_equal, ours, theirs))
 
-    def declared_traits(self) -> dict[str, Any]:
-        level_bytes = sum(field[0, 0].nbytes for field in jax.tree.leaves(self.sample.pool))
-        return {
-            "minigrid_cells": True,
-            "make_env": lambda evaluation: self.original(),
-            "level_seeds": (range(self.levels), UNSEEN_SEEDS),
-            "picture": self._picture,
-            "make_drawn_env": lambda: original.make(
-                self.env, {**self.arguments, **_DRAWN}, self.simplifications
-            ),
-            "best_return": self._best_return,
-            # There is a second copy in compiled code.
-            "memory_bytes": 2 * level_bytes * (self.levels + len(UNSEEN_SEEDS)),
-            "idle_key": self._idle_key(),
-            "prepare": lambda: (self.training, self.unseen),
-        }
+    def takes_parameter(self, key: str) -> bool:
+        return False
 
-    def _best_return(self) -> float:
-        steps = fewest_steps(self.unseen.pool) / self.time_limit
-        return float(np.where(steps <= 1, 1 - 0.9 * steps, 0).mean())
+    def declared_spec(self) -> Spec:
+        return dataclasses.replace(super().declared_spec(), observes="cells")
 
-    def _picture(self) -> np.ndarray:
+    def agent_defaults(self) -> dict[str, Any]:
+        # Elsewhere large returns would swamp the policy's part in a shared body.
+        return {"shared": True}
+
+    def make_env(self, *, evaluation: bool = False) -> Any:
+        return self.original()
+
+    def make_drawn_env(self, *, small: bool = False) -> Any:
+        # MiniGrid draws each pixel of a tile in Python.
+        drawing = {"render_mode": "rgb_array", "tile_size": 16 if small else 32}
+        return original.make(self.env, {**self.arguments, **drawing}, self.simplifications)
+
+    def success_of(self, reward: float, reported: float) -> float:
+        return float(rules.is_win(reward))
+
+    def level_seeds(self, *, evaluation: bool) -> range:
+        return UNSEEN_SEEDS if evaluation else range(self.levels)
+
+    def level_bytes(self) -> int:
+        one_level = sum(field[0, 0].nbytes for field in jax.tree.leaves(self.sample.pool))
+        copies = 2  # The second is in compiled code.
+        return copies * one_level * (self.levels + len(UNSEEN_SEEDS))
+
+    def draw_levels(self) -> None:
+        _ = self.training, self.unseen
+
+    @classmethod
+    def draw_ahead(cls, domains: Sequence["MiniGrid"]) -> None:
+        draw_ahead(domain.pool() for domain in domains)
+
+    def best_return(self) -> float:
+        share_of_time = fewest_steps(self.unseen.pool) / self.time_limit
+        return float(np.where(share_of_time <= 1, 1 - 0.9 * share_of_time, 0).mean())
+
+    def threshold_for(self, best_return: float) -> float:
+        # Only a share is asked for, since the shortest paths need a view of the whole level.
+        return math.floor(20 * self.solved_at * best_return) / 20
+
+    def level_picture(self) -> np.ndarray:
         env = self.original()
         env.reset(seed=0)
         return env.get_frame(highlight=False, tile_size=24)

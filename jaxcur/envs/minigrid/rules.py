@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.envs.dynamics import Dynamics
 from jaxcur.envs.minigrid.encoding import (
     APPEARANCES,
     BOX,
@@ -28,7 +29,6 @@ from jaxcur.envs.minigrid.encoding import (
 )
 from jaxcur.envs.protocol import Variable, frozen
 from jaxcur.envs.tracing import Alignable
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.xla.arrays import Array, Tree
 
 # The numbers of `minigrid.core.actions`.
@@ -59,7 +59,7 @@ class Level:
 
 
 @frozen
-class Levels(BuiltInDomain, Alignable):
+class Levels(Dynamics, Alignable):
     """A domain that starts each episode in one of its levels, at random."""
 
     pool: Level  # Fields [1, levels, ...]
@@ -96,7 +96,7 @@ class Levels(BuiltInDomain, Alignable):
         return word % self.pool.x.shape[1]
 
     def succeeded(self, state: Level, reward: Tree, terminal: Tree) -> Tree:
-        return terminal & (reward != 0)
+        return terminal & is_win(reward)
 
     def step(self, key: jax.Array, level: Level, action: jax.Array) -> tuple[Level, Tree, Tree]:
         dx, dy = level.heading
@@ -155,6 +155,11 @@ class _SomeLevels(Levels):
 
     def _level_index(self, word: jax.Array) -> jax.Array:
         return self.span[0] + word % self.span[1]
+
+
+def is_win(reward: Tree) -> Tree:
+    """Returns whether a step or an episode was won. MiniGrid pays for nothing else."""
+    return reward > 0
 
 
 def _at(array: Array, *index: Tree) -> jax.Array:

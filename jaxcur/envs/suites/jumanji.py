@@ -1,5 +1,6 @@
 """Jumanji's environments. Where one has several agents, a single policy acts for them all."""
 
+import dataclasses
 import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from jaxcur.arguments import converted, named_parameters
 from jaxcur.envs.observations import Interface, follow
 from jaxcur.envs.protocol import State, Transition, Variable
+from jaxcur.envs.spec import Spec
 from jaxcur.envs.suites.suite import Suite, flat, numbered_actions
 from jaxcur.errors import InputError, import_extra
 
@@ -96,7 +98,7 @@ class Jumanji(Suite):
         has_parts = self.action_bounds or self.action_choices
         return numbered_actions(self._sizes.size if has_parts else int(self._sizes.prod()))
 
-    def declared_traits(self) -> dict[str, Any]:
+    def declared_spec(self) -> Spec:
         outputs = sum(self.action_choices) or len(self.actions)
         has_masks = bool(self._mask_shape)
         if has_masks and (self.action_bounds or math.prod(self._mask_shape) != outputs):
@@ -104,7 +106,7 @@ class Jumanji(Suite):
                 f"{self.env}: its action_mask of shape {self._mask_shape} does not fit its "
                 f"{outputs} actions, so it cannot be obeyed; wrap it as a domain of your own"
             )
-        return super().declared_traits() | {"has_masks": has_masks}
+        return dataclasses.replace(super().declared_spec(), has_masks=has_masks)
 
     @property
     def interface(self) -> Interface:

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.arguments import converted, named_parameters
+from jaxcur.envs.capabilities import Drawn
 from jaxcur.envs.mujoco_effects import has_friction, why_weightless
 from jaxcur.envs.observations import Interface
 from jaxcur.envs.protocol import State, Transition, Variable
@@ -39,10 +40,11 @@ _WHY_WHOLE_MODELS = (
 )
 
 
-class _Simulation(Suite):
+class _Simulation(Suite, Drawn):
     """A model's `gravity`, and factors on its masses, friction and motors, are numbers."""
 
     model_attribute = ""
+    uses_mujoco = True
 
     @classmethod
     def create(cls, env: str, **keys: Any) -> Self:
@@ -91,13 +93,9 @@ class _Simulation(Suite):
             return "the model has no contact with friction"
         return why_weightless(self._compiled) if number == "gravity" else ""
 
-    def declared_traits(self) -> dict[str, Any]:
-        rate = 1 / (float(self.original.dt) * self.setting("action_repeat"))
-        own = {"draw": self._draw, "uses_mujoco": True, "steps_a_second": rate}
-        return super().declared_traits() | own
-
-    @abc.abstractmethod
-    def _draw(self, state: State) -> np.ndarray: ...
+    @property
+    def steps_a_second(self) -> float:
+        return 1 / (float(self.original.dt) * self.setting("action_repeat"))
 
     @property
     def actions(self) -> tuple[str, ...]:
@@ -206,7 +204,7 @@ class Brax(_Simulation):
                 return ""
         return super().why_ignored(number)
 
-    def _draw(self, state: State) -> np.ndarray:
+    def draw(self, state: State) -> np.ndarray:
         return _picture(self._compiled, state.pipeline_state.q)
 
 
@@ -236,7 +234,7 @@ class Playground(_Simulation):
     def default_settings(self) -> Mapping[str, Any]:
         return {"action_repeat": 1} | _with_dotted_names(vars(self.original)["_config"].to_dict())
 
-    def _draw(self, state: State) -> np.ndarray:
+    def draw(self, state: State) -> np.ndarray:
         data = state.data
         return _picture(
             self._compiled, data.qpos, mocap_pos=data.mocap_pos, mocap_quat=data.mocap_quat

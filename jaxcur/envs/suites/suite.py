@@ -10,9 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcur.envs.built_in import Adapter
+from jaxcur.envs.dynamics import Outcome
 from jaxcur.envs.protocol import State, Transition, Variable
+from jaxcur.envs.spec import Spec
 from jaxcur.envs.tracing import Alignable
-from jaxcur.envs.traits import BuiltInDomain
 from jaxcur.errors import InputError, keyword, unknown
 from jaxcur.tasks.values import is_number
 from jaxcur.xla.arrays import Tree, is_key
@@ -21,7 +23,7 @@ Settings = tuple[tuple[str, Hashable], ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Suite(BuiltInDomain, Alignable):
+class Suite(Adapter, Alignable):
     """One environment of a suite. Build one with `create`.
 
     Attributes:
@@ -90,8 +92,12 @@ class Suite(BuiltInDomain, Alignable):
     def variables(self) -> list[Variable]:
         return _variables(type(self), self.env, self.settings)
 
-    def declared_traits(self) -> dict[str, Any]:
-        return {"libraries": ("jax", self.library), "costly_steps": True}
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return "jax", self.library
+
+    def declared_spec(self) -> Spec:
+        return dataclasses.replace(super().declared_spec(), costly_steps=True)
 
     def own_keys(self) -> dict[str, Any]:
         numbers = {name: float(str(value)) for name, value in self.numbers.items()}
@@ -107,7 +113,7 @@ class Suite(BuiltInDomain, Alignable):
     def with_time_limit(self, max_steps: int) -> Self:
         if self.limit_key not in self.default_settings() or max_steps == self.time_limit:
             return self
-        return self.recreated(**self.own_keys() | {self.limit_key: max_steps})
+        return self.create(**self.own_keys() | {self.limit_key: max_steps})
 
     @property
     @abc.abstractmethod
@@ -143,7 +149,7 @@ class Suite(BuiltInDomain, Alignable):
             for each in domains
         ]
 
-    def transition(self, key: Tree, state: State, action: Tree) -> tuple[State, Tree, Tree, Tree]:
+    def transition(self, key: Tree, state: State, action: Tree) -> Outcome:
         def like(new: Tree, old: Tree) -> Tree:
             return new if is_key(old) else jnp.asarray(new, jnp.asarray(old).dtype)
 

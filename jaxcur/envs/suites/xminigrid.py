@@ -7,13 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcur.envs.capabilities import Drawn
 from jaxcur.envs.observations import Interface
 from jaxcur.envs.protocol import State, Transition, Variable
+from jaxcur.envs.spec import Spec
 from jaxcur.envs.suites.suite import Suite, flat, numbered_actions
 from jaxcur.errors import InputError, import_extra
 
 
-class XLand(Suite):
+class XLand(Suite, Drawn):
     """Its keys are fields of its `EnvParams`. A `ruleset` is a number in a named `benchmark`."""
 
     library, limit_key = "xminigrid", "max_steps"
@@ -65,11 +67,10 @@ class XLand(Suite):
             for name, count in layers.items()
         ]
 
-    def declared_traits(self) -> dict[str, Any]:
-        own = {"draw": self._draw, "costly_steps": False}
-        return super().declared_traits() | own
+    def declared_spec(self) -> Spec:
+        return dataclasses.replace(super().declared_spec(), costly_steps=False)
 
-    def _draw(self, state: State) -> np.ndarray:
+    def draw(self, state: State) -> np.ndarray:
         env, params = self.original
         return env.render(params, state)
 

@@ -25,7 +25,7 @@ def fitted_scale(tasks: Sequence[Task]) -> ActionScale | None:
     task. The result is None where actions are discrete, or are from -1 to 1 already.
     """
     main_tasks = [task for task in tasks if not task.place] or tasks
-    bounds = [task.traits.action_bounds for task in main_tasks]
+    bounds = [task.spec.action_bounds for task in main_tasks]
     ranges = np.array([typical_range(each) for each in bounds if each])
     if not ranges.size:
         return None
@@ -39,7 +39,7 @@ def fitted_scale(tasks: Sequence[Task]) -> ActionScale | None:
 
 def widest_bounds(tasks: Sequence[Task]) -> tuple[tuple[float, ...], ...]:
     """Returns the least and the greatest action of any task, or nothing for discrete actions."""
-    bounds = np.array([task.traits.action_bounds for task in tasks if task.traits.action_bounds])
+    bounds = np.array([task.spec.action_bounds for task in tasks if task.spec.action_bounds])
     if not bounds.size:
         return ()
     return tuple(bounds[:, 0].min(axis=0).tolist()), tuple(bounds[:, 1].max(axis=0).tolist())

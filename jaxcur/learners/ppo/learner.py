@@ -10,6 +10,7 @@ import jaxlib
 import numpy as np
 import optax
 
+from jaxcur.envs.built_in import agent_default
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
 from jaxcur.learners.features import common_bounds, common_layout, features_of, least_deviations
@@ -96,7 +97,7 @@ class PPO(BaseLearner):
 
     def _check_tasks(self) -> None:
         sizes = {len(task.domain.variables) for task in self._tasks}
-        if self._tasks[0].traits.has_masks and self._holds_gil and len(sizes) > 1:
+        if self._tasks[0].spec.has_masks and self._holds_gil and len(sizes) > 1:
             raise InputError("with action masks, Python environments need the same observations")
         self.bounds = common_bounds(self._tasks) if self.settings.normalize else None
         self._action_scale = fitted_scale(self._tasks)
@@ -111,7 +112,7 @@ class PPO(BaseLearner):
 
     @property
     def _outputs(self) -> int:
-        return sum(self._tasks[0].traits.action_choices) or len(self._tasks[0].domain.actions)
+        return sum(self._tasks[0].spec.action_choices) or len(self._tasks[0].domain.actions)
 
     @property
     def _shapes(self) -> Shapes | None:
@@ -157,12 +158,12 @@ class PPO(BaseLearner):
         return other
 
     def resolved_settings(self) -> dict[str, Any]:
-        traits, given = self._tasks[0].traits, self.settings
-        is_grid = traits.minigrid_cells or traits.is_map  # There the scales are known.
+        first, given = self._tasks[0], self.settings
+        is_grid = first.spec.is_grid
+        reward_scale = agent_default(first.domain, "reward_scale", 1)
         defaults = {
-            # Large returns would swamp the policy's part in a shared body.
-            "shared": traits.minigrid_cells,
-            "reward_scale": 1 if given.normalize_rewards else traits.reward_scale,
+            "shared": agent_default(first.domain, "shared", False),
+            "reward_scale": 1 if given.normalize_rewards else reward_scale,
             "normalize_rewards": not (is_grid or given.reward_scale),
             "normalize_observations": given.normalize and not is_grid,
             # A new GRU then keeps 88% of its state at each step. At a half, a cue is soon gone.
@@ -206,7 +207,7 @@ class PPO(BaseLearner):
 
     @property
     def _holds_gil(self) -> bool:
-        return any(task.traits.python_callback for task in self._tasks)
+        return any(task.spec.python_callback for task in self._tasks)
 
     @property
     def _width(self) -> int | None:
@@ -232,7 +233,7 @@ class PPO(BaseLearner):
 
     def _agents_worth_a_card(self, plan: Plan | WholeStage) -> int:
         tasks = [plan.task] if isinstance(plan, WholeStage) else plan.tasks
-        is_heavy = any(task.traits.costly_steps for task in tasks) or self._network is not None
+        is_heavy = any(task.spec.costly_steps for task in tasks) or self._network is not None
         if is_heavy or self._batch_size:
             return 1
         return -(-_ENVS_WORTH_A_CARD // self.settings.envs)
@@ -275,12 +276,12 @@ class PPO(BaseLearner):
 
     def _make_algorithm(self, vmapped: bool) -> Algorithm:
         settings = self.settings
-        traits = self._tasks[0].traits
+        spec = self._tasks[0].spec
         resolved = self.resolved_settings()
         inputs = feature_count(self._features(self._tasks[0]))
-        continuous = traits.action_bounds is not None
+        continuous = spec.action_bounds is not None
         history = PastSteps.of(
-            settings.history, inputs, self._outputs, traits.action_choices, continuous=continuous
+            settings.history, inputs, self._outputs, spec.action_choices, continuous=continuous
         )
         built_in = Perceptron(
             inputs=inputs + history.size,
@@ -301,8 +302,8 @@ class PPO(BaseLearner):
             actions=self._outputs,
             continuous=continuous,
             reward_scale=resolved["reward_scale"],
-            choices=traits.action_choices,
-            masked=traits.has_masks,
+            choices=spec.action_choices,
+            masked=spec.has_masks,
             least_deviations=self._least_deviations if resolved["normalize_observations"] else (),
             scales_rewards=resolved["normalize_rewards"],
             action_bounds=widest_bounds(self._tasks) if settings.bound_weight else (),

@@ -126,7 +126,7 @@ def _feature_order(
     if type(saved) is not type(features) or feature_count(saved) != count:
         raise misfit(task, f"its network has {feature_count(saved)} inputs, and needs {count}")
     # Maps differ in their variables, but a network's inputs are always sorted by their names.
-    if task.traits.is_map or not (isinstance(saved, Scaled) and isinstance(features, Scaled)):
+    if task.spec.is_map or not (isinstance(saved, Scaled) and isinstance(features, Scaled)):
         return np.arange(count)
     saved = saved._replace(column=variable_order(header, task)[saved.column])
     indices = {meaning: index for index, meaning in enumerate(_meanings(saved))}

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcur.envs import traits
+from jaxcur.envs import dynamics
 from jaxcur.envs.protocol import State
 from jaxcur.envs.stacking import Stack, compiled_forms, groups_by_shape
 from jaxcur.envs.task import Task
@@ -64,7 +64,7 @@ class VectorEnv:
     def of(
         cls, tasks: Sequence[Task], features: list[Features], *, sparse: bool, evaluation: bool
     ) -> "VectorEnv":
-        bounds = [task.traits.action_bounds for task in tasks]
+        bounds = [task.spec.action_bounds for task in tasks]
         parts = list(
             zip(compiled_forms(tasks, evaluation=evaluation), features, bounds, strict=True)
         )
@@ -78,9 +78,9 @@ class VectorEnv:
             places=places,
             limits=np.array([task.max_steps for task in tasks], np.int32),
             sparse=sparse and isinstance(features[0], OneHot),
-            python_callback=any(task.traits.python_callback for task in tasks),
-            masked=tasks[0].traits.has_masks,
-            costly=any(task.traits.costly_steps for task in tasks),
+            python_callback=any(task.spec.python_callback for task in tasks),
+            masked=tasks[0].spec.has_masks,
+            costly=any(task.spec.costly_steps for task in tasks),
         )
 
     @property
@@ -106,7 +106,7 @@ class VectorEnv:
 
     def _domain(self, group: _Group, task: TaskValue) -> Any:
         domain = group.domains.at(self._row(task)).domain
-        return traits.with_parameters(domain, task.parameters) if task.parameters else domain
+        return dynamics.with_parameters(domain, task.parameters) if task.parameters else domain
 
     def auto_reset(self, envs: Envs, ended: jax.Array, keys: jax.Array, tasks: TaskValue) -> Envs:
         """Starts a new episode, in the task given, wherever one has ended."""
@@ -125,7 +125,7 @@ class VectorEnv:
             group, before = self.groups[index], env.states[index]
             domain = self._domain(group, env.task)
             action = within_bounds(group.bounds, self._row(env.task), action)
-            after, reward, terminal, success = traits.transition(domain, key, before, action)
+            after, reward, terminal, success = dynamics.transition(domain, key, before, action)
             after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, before)
             reward, terminal = jnp.asarray(reward, jnp.float32), jnp.asarray(terminal, bool)
             env = env._replace(
@@ -134,7 +134,7 @@ class VectorEnv:
                 total=env.total + reward,
                 success=jnp.fmax(env.success, jnp.asarray(success, jnp.float32)),
             )
-            return env, StepResult(reward, terminal, jnp.asarray(traits.truncated(domain, after)))
+            return env, StepResult(reward, terminal, jnp.asarray(dynamics.truncated(domain, after)))
 
         envs, result = self._each(self._in_its_group(one), envs, keys, actions)
         out_of_time = envs.time >= self.limits[envs.task.index]

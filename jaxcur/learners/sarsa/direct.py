@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.envs import traits
+from jaxcur.envs import dynamics
 from jaxcur.envs.protocol import Domain, State, Transition
 from jaxcur.envs.tabulation import state_code
 from jaxcur.envs.task import Task, normalize
@@ -80,14 +80,14 @@ class DomainWorld:
         self, stream: jax.Array, t: jax.Array, state: State, action: jax.Array
     ) -> Transition:
         key = random_key(jnp.stack([stream, t + 1]))
-        state, *outcome = traits.transition(self.domain, key, state, action.astype(jnp.int32))
+        state, *outcome = dynamics.transition(self.domain, key, state, action.astype(jnp.int32))
         return state, *map(jnp.asarray, outcome, (jnp.float32, bool, jnp.float32))
 
     def features(self, state: State) -> jax.Array:
         return self.coder.slots(self.group, self.domain, state)
 
     def truncated(self, state: State) -> jax.Array:
-        return traits.truncated(self.domain, state)
+        return dynamics.truncated(self.domain, state)
 
 
 class DirectEngine(WeightSpaceEngine):

@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcur.envs.built_in import agent_default
+from jaxcur.envs.capabilities import PythonEnvironment
 from jaxcur.envs.task import Task
 from jaxcur.envs.tracing import same_domain
 from jaxcur.errors import InputError, keyword, located
@@ -128,7 +130,7 @@ class Sarsa(EpisodeLearner):
         for task in tasks:
             task.require_domain("Sarsa(λ)")
             task.require_one_choice("Sarsa(λ)")
-            if task.traits.action_bounds:
+            if task.spec.action_bounds:
                 raise InputError(
                     f"task {task.name!r} has continuous actions, and Sarsa(λ) needs discrete ones; "
                     'under [agent], set kind = "ppo"'
@@ -136,7 +138,7 @@ class Sarsa(EpisodeLearner):
             if tuple(task.domain.actions) != tuple(tasks[0].domain.actions):
                 raise InputError(f"task {task.name!r}: its actions differ from {tasks[0].name!r}'s")
         self._tasks = {task.name: task for task in tasks}
-        self.tilings = self.settings.tilings or tasks[0].traits.tilings
+        self.tilings = self.settings.tilings or agent_default(tasks[0].domain, "tilings", 8)
         self._variables = {t.name: frozenset(v.name for v in t.inputs.values()) for t in tasks}
         self.layer = functools.cache(self._make_layer)
         self.engine = functools.cache(self._make_engine)
@@ -275,7 +277,7 @@ class Sarsa(EpisodeLearner):
 
     @property
     def holds_gil(self) -> bool:
-        return any(task.traits.python_callback for task in self._tasks.values())
+        return any(task.spec.python_callback for task in self._tasks.values())
 
     @property
     def job_size(self) -> int:
@@ -403,7 +405,9 @@ class Sarsa(EpisodeLearner):
 
     def check_plan(self, plan: Plan | WholeStage) -> None:
         if isinstance(plan, WholeStage):
-            if plan.evaluation and plan.task.traits.own_reward:
+            domain = plan.task.domain
+            has_two_rewards = isinstance(domain, PythonEnvironment) and domain.scores_other_reward
+            if plan.evaluation and has_two_rewards:
                 raise InputError(
                     'score_reward = "own" needs steps: in episodes, Sarsa(λ) is scored on the '
                     "returns that it learns from"

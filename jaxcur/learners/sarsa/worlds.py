@@ -51,7 +51,7 @@ def stack_worlds(
 def _stacked_domains(tasks: Sequence[Task], slots: Sequence[Tree], *, evaluation: bool) -> Stack:
     forms = compiled_forms(tasks, evaluation=evaluation)
     # Under `vmap` every branch of a switch runs, and a Python environment must step only once.
-    in_python = any(task.traits.python_callback for task in tasks)
+    in_python = any(task.spec.python_callback for task in tasks)
     aligned = forms if in_python else in_one_shape(forms)
     if aligned is None or len(groups_by_shape(list(zip(aligned, slots, strict=True)))) > 1:
         raise InputError(

@@ -52,7 +52,7 @@ class StableBaselines(BaseLearner):
             self.arguments = arguments.constructor_arguments(self.algorithm, own, actions)
             normalizer = arguments.normalizer_arguments(own)
             self.spec = ModelSpec(self.algorithm, own, self.arguments, normalizer, self.encoders)
-            if not (self.flattens or all("gymnasium" in t.traits.libraries for t in tasks)):
+            if not (self.flattens or all("gymnasium" in t.libraries for t in tasks)):
                 raise InputError(f'policy: {own.policy} needs domain = "gymnasium"')
             memory.how_many_fit(self._memory_needs(tasks[:1], 1), "one agent")
             self._try_a_model(tasks)

@@ -21,6 +21,7 @@ from stable_baselines3.common.utils import configure_logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from jaxcur.envs.action_bounds import typical_range
+from jaxcur.envs.capabilities import PythonEnvironment
 from jaxcur.envs.gymnasium.task_env import Encode, TaskEnv
 from jaxcur.envs.task import Task
 from jaxcur.learners.actors import spanning
@@ -232,7 +233,7 @@ class Model:
             yield env
         finally:
             policy.action_space = own
-            if task.traits.keeps_state:
+            if isinstance(task.domain, PythonEnvironment) and task.domain.keeps_state:
                 env.close()
             else:
                 self._evaluation_envs[task, episodes] = env

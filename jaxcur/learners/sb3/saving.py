@@ -37,9 +37,9 @@ def saved_policy(model: Model, task: Task, features: Features | None) -> Archive
         )
     else:
         saved = _in_own_format(model, task, features)
-    if isinstance(space := model.sb3.action_space, spaces.Box) and task.traits.action_bounds:
+    if isinstance(space := model.sb3.action_space, spaces.Box) and task.spec.action_bounds:
         # The model's Box spans all of its tasks, and the policy is for this one.
-        low, high = np.clip([space.low, space.high], *task.traits.action_bounds)
+        low, high = np.clip([space.low, space.high], *task.spec.action_bounds)
         saved.arrays.update(low=low, high=high)
         if saved.header.get("choice") == "squash":
             saved.arrays.update(zip(ACTION_SCALE, spanning(space.low, space.high), strict=True))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from jaxcur import limits, memory
+from jaxcur.envs.capabilities import Levelled
 from jaxcur.errors import InputError
 from jaxcur.experiments.device_rule import choose_device
 from jaxcur.experiments.loading import Source, experiment_of
@@ -327,8 +328,8 @@ def _new_scheduler(planner: Planner, resources: _Resources, *, listed: bool) -> 
         for name in () if resources.client else (*experiment.sources, *experiment.finals):
             agents_that_fit(planner, (planner.space.stage(name),))
     for task in experiment.tasks:
-        if task.traits.prepare:
-            task.traits.prepare()
+        if isinstance(task.domain, Levelled):
+            task.domain.draw_levels()
     workers = start_workers(experiment, resources.workers, resources.client, device)
     with device.in_driver():  # A learner's key may depend on how the device batches it.
         results = ResultCache(

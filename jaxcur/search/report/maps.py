@@ -11,6 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from jaxcur import plotting as style
+from jaxcur.envs.built_in import uses_mujoco
+from jaxcur.envs.capabilities import Levelled
+from jaxcur.envs.maps import GridMap
+from jaxcur.envs.pictures import drawing_of
 from jaxcur.envs.stepping import SteppedDomain
 from jaxcur.envs.task import Task
 from jaxcur.errors import warn
@@ -44,11 +48,9 @@ def _draw(axes: Axes, task: Task) -> np.ndarray | None:
     if (picture := _picture(task)) is not None:
         axes.imshow(picture)
         return None
-    grid = task.traits.grid
-    # A user's class may have a `grid` that is not a map.
-    if isinstance(grid, np.ndarray) and grid.ndim == 2 and grid.dtype.kind in "UO":
-        _draw_map(axes, grid)
-        return grid
+    if isinstance(task.domain, GridMap):
+        _draw_map(axes, task.domain.grid)
+        return task.domain.grid
     box = {"boxstyle": "round,pad=0.6", "facecolor": _FREE[1], "edgecolor": "#BDBDBD"}
     summary = task_summary(task)
     axes.text(0.5, 0.92, summary, ha="center", va="top", ma="left", fontsize=8, bbox=box)
@@ -57,10 +59,10 @@ def _draw(axes: Axes, task: Task) -> np.ndarray | None:
 
 def _picture(task: Task) -> np.ndarray | None:
     """Returns an RGB image of the task as an episode starts, if its domain can draw one."""
-    traits = task.traits
-    if traits.picture:
-        return traits.picture()
-    if not traits.draw or traits.uses_mujoco:  # MuJoCo needs a graphics library to draw.
+    if isinstance(task.domain, Levelled):
+        return task.domain.level_picture()
+    # MuJoCo needs a graphics library to draw.
+    if not drawing_of(task.domain) or uses_mujoco(task.domain):
         return None
     env = SteppedDomain(task, seeds_are_keys=True)
     env.reset(seed=0)
@@ -118,8 +120,7 @@ def map_figure(tasks: Sequence[tuple[str, Task]], columns: int) -> Figure:
 @styled
 def path_figure(task: Task, paths: Mapping[str, GreedyPath]) -> Figure:
     figure, axes = panels(len(paths), 2, (3.8, 3.6))
-    grid = task.traits.grid
-    assert grid is not None
+    grid = task.domain.grid
     for panel, (title, path) in zip(axes, paths.items(), strict=True):
         _set_title(panel, f"{title}: return {number(path.total_reward)}")
         _draw_map(panel, grid)

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from jaxcur.arguments import named_parameters
+from jaxcur.envs.built_in import BuiltInDomain
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.task import Task
-from jaxcur.envs.traits import BuiltInDomain
 
 _MOST_ITEMS, _LONGEST_ITEM, _WIDTH = 4, 32, 38
 

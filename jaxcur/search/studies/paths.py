@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from jaxcur.envs.maps import GridMap
 from jaxcur.errors import InputError
 from jaxcur.learners.sarsa.learner import Sarsa
 from jaxcur.search.execution.runs import TrainedAgents, train_runs
@@ -17,7 +18,7 @@ def greedy_paths(planner: Planner, curriculum: Curriculum) -> tuple[GreedyPath, 
     learner = planner.experiment.active_learner
     final = planner.experiment.by_name[planner.info.final]
     listing = final.listing
-    if not (isinstance(learner, Sarsa) and listing and final.traits.grid is not None):
+    if not (isinstance(learner, Sarsa) and listing and isinstance(final.domain, GridMap)):
         raise InputError("draw: this needs Sarsa(λ) on a map whose states can be listed")
     stages = tuple(map(planner.space.stage, (*curriculum, final.name)))
     left: list[TrainedAgents | None] = [None]

@@ -37,7 +37,7 @@ def _changed_keys(task: Any, keys: Any) -> list[str]:
 
 
 def _of_physics(task: Any) -> Iterator[str]:
-    libraries, domain = task.traits.libraries, task.domain
+    libraries, domain = task.libraries, task.domain
     if libraries == ("gymnasium",):
         paths = _changed_keys(task, {"attributes": dict(domain.recipe.attributes)})
         for path in filter(_IN_A_MODEL.search, paths):
@@ -56,7 +56,7 @@ def _of_physics(task: Any) -> Iterator[str]:
 def of_task(task: Any) -> Iterator[str]:
     """Yields the marks of every run in this task."""
     yield from _of_physics(task)
-    if task.traits.libraries != ("gymnasium",):
+    if task.libraries != ("gymnasium",):
         return
     domain, facts = task.domain, task.domain.facts
     is_id = isinstance(domain.env, str)
@@ -119,7 +119,7 @@ def of_run(learner: Any, tasks: Sequence[Any], sb3: Sb3Facts | None, *, carried:
     """
     marks = {}
     if learner.kind == "ppo":  # Both of these loops came to round differently.
-        in_python = any(task.traits.python_callback for task in tasks)
+        in_python = any(task.spec.python_callback for task in tasks)
         marks = {"python loop": in_python, "few kernels": learner.algorithm.vmapped}
         # Sampling from more than 64 actions also came to round differently.
         sizes = learner.algorithm.choices or [learner.algorithm.actions]
@@ -127,8 +127,8 @@ def of_run(learner: Any, tasks: Sequence[Any], sb3: Sb3Facts | None, *, carried:
     elif learner.kind == "sarsa":  # Its loop under `vmap` came to round differently.
         marks = {"bursts": learner.resources.runs_side_by_side() > 1}
     elif sb3:
-        bounds = {np.array(task.traits.action_bounds or ()).tobytes() for task in tasks}
-        firsts = any(task.traits.interface.get("first_action") for task in tasks)
+        bounds = {np.array(task.spec.action_bounds or ()).tobytes() for task in tasks}
+        firsts = any(task.spec.interface.get("first_action") for task in tasks)
         marks = {
             "target clock": carried and sb3.has_target_clock,
             "clipped observations": learner.settings.normalize,
@@ -142,7 +142,7 @@ def of_run(learner: Any, tasks: Sequence[Any], sb3: Sb3Facts | None, *, carried:
 
 
 def _is_off_centre(task: Any) -> bool:
-    bounds = task.traits.action_bounds
+    bounds = task.spec.action_bounds
     return bool(bounds) and not np.array_equal(bounds[0], -bounds[1])
 
 
@@ -152,7 +152,7 @@ def of_scores(tasks: Sequence[Any], *, has_function: bool) -> list[str]:
     Scores were wrong unless the user gave a function for them, or the domains were jaxcur's own.
     """
     is_ours = all(
-        type(t.domain).__module__.startswith("jaxcur.") and not t.traits.libraries for t in tasks
+        type(t.domain).__module__.startswith("jaxcur.") and not t.libraries for t in tasks
     )
-    in_python = any(task.traits.python_callback for task in tasks)
+    in_python = any(task.spec.python_callback for task in tasks)
     return ["scores"] if in_python or not (is_ours or has_function) else []

@@ -307,7 +307,7 @@ def test_a_demonstration_is_imitated_with_its_history(tmp_path):
 def test_an_explorer_saves_the_history_with_each_state():
     task, learner, weights = random_agent(Cart(), initial_std=3.0)
     algorithm, env = learner.acting((task,))
-    simulator = CompiledSimulator(algorithm, env, task.traits.action_bounds)
+    simulator = CompiledSimulator(algorithm, env, task.spec.action_bounds)
     level = SeededTask(TaskValue(np.int32(0)), 0)
     starts = [Start(level, simulator.first_state(level), 0, None)] * 64
     ((steps, save),) = simulator.explore(weights, starts, np.random.default_rng(0))
@@ -321,7 +321,7 @@ def test_an_explorer_saves_the_history_with_each_state():
 def test_a_replay_from_the_seed_restores_the_history():
     task, learner, weights = random_agent(jaxcur.Gymnasium.create(MotorEnv))
     algorithm, env = learner.acting((task,))
-    simulator = PythonSimulator(algorithm, env, task.traits.action_bounds, None)
+    simulator = PythonSimulator(algorithm, env, task.spec.action_bounds, None)
     level, wiring = SeededTask(TaskValue(np.int32(0)), 0), np.random.default_rng(0).choice([-1, 1])
     start = Start(level, None, 3, lambda: Path(level, np.float32([[5], [3], [9]]), None, None))
     assert simulator._go_back(0, start)[1].tolist() == [6, -wiring, 1, 3, wiring, 1]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.envs import traits
+from jaxcur.envs import dynamics
 from jaxcur.envs.stacking import Stack, compiled_forms, in_one_shape
 from tests.helpers import grid
 
@@ -74,8 +74,8 @@ def walks(kind, number=float):
 def test_each_task_of_a_stack_behaves_as_it_does_alone(tasks):
     def played(domain):
         def step(state, key):
-            state, *outcome = traits.transition(domain, key, state, jnp.int32(1))
-            seen = domain.observe(state), *outcome, traits.truncated(domain, state)
+            state, *outcome = dynamics.transition(domain, key, state, jnp.int32(1))
+            seen = domain.observe(state), *outcome, dynamics.truncated(domain, state)
             return state, jnp.hstack([jnp.float32(each) for each in seen])
 
         keys = jax.random.split(jax.random.key(0), 6)
