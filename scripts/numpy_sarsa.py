@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcur.learners.ranges import inputs_of
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.search.planning import Planner
 from jaxcur.xla.hashing import episode_stream, step_bits
@@ -55,7 +56,9 @@ class NumpySarsa:
 
     def enter(self, task: Any) -> None:
         def fits(layer: Any) -> bool:
-            return {v.name for v in layer.inputs.values()} <= {v.name for v in task.inputs.values()}
+            return {v.name for v in inputs_of(layer).values()} <= {
+                v.name for v in inputs_of(task).values()
+            }
 
         if self.experiment.transfer == "subset" and not all(map(fits, self.layers[-1:])):
             self.layers = []
@@ -63,13 +66,13 @@ class NumpySarsa:
 
     def tiles(self, task: Any, observation: np.ndarray) -> list[int]:
         values = {}
-        for column, v in task.inputs.items():
+        for column, v in inputs_of(task).items():
             raw = float(observation[column])
             inside = min(v.low, v.high) <= raw <= max(v.low, v.high)
             values[v.name] = 0.99 * (raw - v.low) / (v.high - v.low) if inside else 1.0
         rows = []
         for layer in self.layers:
-            scaled = [values[v.name] / v.width for v in layer.inputs.values()]
+            scaled = [values[v.name] / v.width for v in inputs_of(layer).values()]
             for k in range(self.tilings):
                 tile = layer.name, k, *(math.floor(x - k / self.tilings + 1e-5) for x in scaled)
                 rows.append(self.rows.setdefault(tile, len(self.rows)))

@@ -8,6 +8,8 @@ import pytest
 
 import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
+from jaxcur.learners.ranges import inputs_of
+from jaxcur.learners.sarsa.tiles import normalized_inputs
 from tests.helpers import REFERENCE, needs_reference, with_sarsa
 
 pytestmark = needs_reference
@@ -25,8 +27,8 @@ def test_every_transition_reward_and_variable_matches():
     for task in tasks:
         theirs, ours = tables[task.name], task.transitions
         actions = [task.domain.actions.index(action) for action in theirs["actions"]]
-        names = [variable.name for variable in task.inputs.values()]
-        normalized = task.normalize(ours.observations)[
+        names = [variable.name for variable in inputs_of(task).values()]
+        normalized = normalized_inputs(task, ours.observations)[
             :, [names.index(v) for v in theirs["variables"]]
         ]
         # Walking both tables from the start pairs up their states.

@@ -100,6 +100,8 @@ def _show_family(experiment: "jaxcur.Experiment") -> None:
 
 def _show_task(planner: "Planner", task: "jaxcur.Task") -> None:
     from jaxcur.envs.maps import GridMap, map_rows
+    from jaxcur.envs.return_bounds import goal_out_of_reach, steps_to_goal
+    from jaxcur.learners.ranges import inputs_of
     from jaxcur.text import precise
 
     experiment = planner.experiment
@@ -119,7 +121,7 @@ def _show_task(planner: "Planner", task: "jaxcur.Task") -> None:
     if isinstance(task.domain, GridMap):
         lines += map_rows(task.domain.grid)
     if isinstance(experiment.active_learner, jaxcur.Sarsa):
-        inputs = list(task.inputs.values())
+        inputs = list(inputs_of(task).values())
         variables = [f"{v.name} [{precise(v.low)}, {precise(v.high)}]" for v in inputs[:40]]
         lines.append(f"variables: {', '.join(variables)}{', …' if inputs[40:] else ''}")
         states = (
@@ -129,8 +131,8 @@ def _show_task(planner: "Planner", task: "jaxcur.Task") -> None:
         lines.append(f"compiled as: {_path(task)}")
     optimal = task.optimal_return
     lines.append(f"optimal return: {'unknown' if optimal is None else precise(optimal)}")
-    if task.goal_out_of_reach:
-        lines.append(f"warning: the goal is {task.steps_to_goal} steps away, beyond max_steps")
+    if goal_out_of_reach(task):
+        lines.append(f"warning: the goal is {steps_to_goal(task)} steps away, beyond max_steps")
     if task.name in experiment.sources:
         pairs = [(task.name, name) for name in experiment.by_name if name != task.name]
         targets = [pair[1] for pair in pairs if experiment.base_learner.remembered(pair) == pair]

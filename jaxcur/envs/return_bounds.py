@@ -1,18 +1,18 @@
-"""The returns that an episode of a task can have, which no interval may leave."""
+"""What is possible in a task: the bounds of its returns, and the distance to its goal."""
 
 import math
 
-import numpy as np
-
 from jaxcur.envs.built_in import BuiltInDomain
-from jaxcur.envs.task import Task
+from jaxcur.envs.capabilities import Levelled, PythonEnvironment
+from jaxcur.envs.maps import GridMap
+from jaxcur.envs.task import Task, once_per_task
 
 
 def return_bounds(task: Task) -> tuple[float, float]:
     """Returns the least and the greatest return of one episode, each infinite if it is unknown.
 
-    A built-in domain may give them through a method `return_bounds(max_steps)`. They are wider than
-    the scale of regret, which runs between the mean returns of the worst and the best policy.
+    No confidence interval may leave these bounds. They are wider than the scale of regret, which
+    runs between the mean returns of the worst and the best policy.
     """
     worst, best = task.spec.return_range
     low, high = -math.inf if worst is None else worst, math.inf if best is None else best
@@ -26,5 +26,29 @@ def return_bounds(task: Task) -> tuple[float, float]:
         return low, high
     worst, best = task.worst_return, task.optimal_return
     if worst is None or best is None:  # Noise only chooses among the listed transitions.
-        worst, best = (listing.extreme_return(task.max_steps, pick) for pick in (np.min, np.max))
+        worst, best = listing.worst_return(task.max_steps), listing.best_return(task.max_steps)
     return max(low, worst), min(high, best)
+
+
+@once_per_task
+def best_possible(task: Task) -> float | None:
+    """Returns a bound that no policy's expected return exceeds, or None if none is known."""
+    if isinstance(task.domain, Levelled):
+        return task.domain.best_return()
+    declared = task.spec.return_range[1]
+    return task.optimal_return if declared is None else declared
+
+
+@once_per_task
+def steps_to_goal(task: Task) -> float | None:
+    """Returns the fewest steps to the goal, which may be infinite, or None if that is unknown."""
+    if isinstance(task.domain, PythonEnvironment):
+        return task.domain.fewest_steps()
+    if isinstance(task.domain, GridMap) and task.listing:
+        return task.listing.distance(task.domain.at_goal(task.listing.states))
+    return None
+
+
+def goal_out_of_reach(task: Task) -> bool:
+    """Returns whether the goal is known to be more than `max_steps` steps away."""
+    return (steps_to_goal(task) or 0) > task.max_steps

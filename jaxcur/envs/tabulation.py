@@ -49,8 +49,15 @@ class Transitions:
             frontier, steps = reached[~seen[reached]], steps + 1
         return steps if frontier.size else math.inf
 
-    def extreme_return(self, steps: int, pick: Callable[..., np.ndarray]) -> float:
-        """Returns the best (`np.max`) or worst (`np.min`) undiscounted return within `steps`."""
+    def best_return(self, steps: int) -> float:
+        """Returns the greatest undiscounted return of an episode of at most `steps` steps."""
+        return self._value_iteration(steps, np.max)
+
+    def worst_return(self, steps: int) -> float:
+        """Returns the least undiscounted return of an episode of at most `steps` steps."""
+        return self._value_iteration(steps, np.min)
+
+    def _value_iteration(self, steps: int, pick: Callable[..., np.ndarray]) -> float:
         values = np.zeros(len(self))
         for _ in range(steps):
             updated = pick(self.reward + np.where(self.terminal, 0, values[self.successor]), axis=1)

@@ -3,23 +3,21 @@
 import dataclasses
 import functools
 import unicodedata
+import weakref
 from collections.abc import Callable, Mapping
-from types import ModuleType
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-import numpy as np
 from pydantic import AfterValidator, Field
 
 from jaxcur import limits
 from jaxcur.envs.built_in import Adapter, spec_of
-from jaxcur.envs.capabilities import Levelled, PythonEnvironment, Sampled
+from jaxcur.envs.capabilities import PythonEnvironment
 from jaxcur.envs.maps import GridMap
-from jaxcur.envs.protocol import Domain, Variable
+from jaxcur.envs.protocol import Domain
 from jaxcur.envs.spec import Spec
 from jaxcur.envs.tabulation import Transitions, tabulate, uses_randomness
 from jaxcur.errors import InputError, clean_name, located, unknown
 from jaxcur.validation import Count, Number, Schema, validated
-from jaxcur.xla.arrays import Array, Tree
 
 
 def _task_name(name: str) -> str:
@@ -159,13 +157,6 @@ class Task:
         if isinstance(self.domain, PythonEnvironment) and self.domain.fault:
             raise InputError(f"task {self.name!r}: {self.domain.fault}")
 
-    def require_one_choice(self, learner: str) -> None:
-        if self.spec.action_choices:
-            raise InputError(
-                f"task {self.name!r} has MultiDiscrete or MultiBinary actions, which {learner} "
-                'lacks; under [agent], set kind = "ppo"'
-            )
-
     def _check_variables(self) -> None:
         offered = [variable.name for variable in self.domain.variables]
         if not offered or len(set(offered)) < len(offered):
@@ -208,98 +199,26 @@ class Task:
 
     @functools.cached_property
     def optimal_return(self) -> float | None:
-        return self._extreme_return(np.max)
-
-    @functools.cached_property
-    def best_possible(self) -> float | None:
-        """A bound on any policy's expected return, where one is known."""
-        if isinstance(self.domain, Levelled):
-            return self.domain.best_return()
-        declared = self.spec.return_range[1]
-        return self.optimal_return if declared is None else declared
+        """The greatest return of an episode. None unless the task is finite and deterministic."""
+        return self.transitions.best_return(self.max_steps) if self.transitions else None
 
     @functools.cached_property
     def worst_return(self) -> float | None:
-        return self._extreme_return(np.min)
-
-    def _extreme_return(self, pick: Callable[..., np.ndarray]) -> float | None:
-        return self.transitions.extreme_return(self.max_steps, pick) if self.transitions else None
-
-    @functools.cached_property
-    def inputs(self) -> dict[int, Variable]:
-        """The variables in use with their final ranges and widths, by place in the observation."""
-        inputs = {}
-        for column, variable in enumerate(self.domain.variables):
-            if self.variables is not None and variable.name not in self.variables:
-                continue
-            chosen = (self.variables or {}).get(variable.name, VariableSettings())
-            low, high = chosen.range or self._default_range(column, variable)
-            with located(f"task {self.name!r}: variable {variable.name!r}"):
-                if not np.isfinite([low, high]).all():
-                    raise InputError("it has no bounds; give it a range under `variables`")
-                settings = {"range": [low, high], "width": chosen.width or variable.width}
-                validated(VariableSettings, settings)
-            width = chosen.width or variable.width
-            inputs[column] = Variable(variable.name, low, high, width, False, variable.categories)
-        return inputs
-
-    def _default_range(self, column: int, variable: Variable) -> tuple[float, float]:
-        if isinstance(self.domain, Sampled) and not variable.categories:
-            return self._widened(column, variable)
-        if not variable.fit:
-            return variable.low, variable.high
-        values = self.listing.observations[:, column] if self.listing else np.array([])
-        present = values[~np.isnan(values)].tolist() or [variable.low, variable.high]
-        low, high = min(present), max(present)
-        return low, high + (low == high)
-
-    @functools.cached_property
-    def _sampled(self) -> np.ndarray:
-        return self.domain.sample_observations(min(self.max_steps, 1000))
-
-    def reach(self, column: int) -> float:
-        """Of random play. A power of two is likely to be the same in similar tasks."""
-        greatest = np.nanmax(abs(self._sampled[:, column]))
-        return float(2.0 ** np.ceil(np.log2(max(greatest, 2.0**-10))))
-
-    def _widened(self, column: int, variable: Variable) -> tuple[float, float]:
-        """A library's bounds can be wrong, so they are widened to what random actions reach."""
-        low, high, seen = variable.low, variable.high, self._sampled[:, column]
-        reach = self.reach(column)
-        guesses, slack = self.domain.guesses_bounds, 1e-5 * reach
-        low = -reach if (seen < low - slack).any() or (guesses and np.isinf(low)) else low
-        high = reach if (seen > high + slack).any() or (guesses and np.isinf(high)) else high
-        return float(low), float(high + (low == high))
-
-    @functools.cached_property
-    def clipping(self) -> np.ndarray:
-        """[2, inputs] values are clipped to these: a library's bounds, or else infinity."""
-        ranged = {name for name, chosen in (self.variables or {}).items() if chosen.range}
-        sampled = isinstance(self.domain, Sampled)
-        clips = [sampled and v.name not in ranged for v in self.inputs.values()]
-        bounds = np.array([[v.low, v.high] for v in self.inputs.values()], float).T
-        return np.where(clips, bounds, [[-np.inf], [np.inf]])
-
-    def normalize(self, observations: np.ndarray) -> np.ndarray:
-        """Maps raw observations [..., variables] to the normalized `inputs`."""
-        low, high = np.array([[v.low, v.high] for v in self.inputs.values()], float).T
-        return normalize(np.clip(observations[..., list(self.inputs)], *self.clipping), low, high)
-
-    @functools.cached_property
-    def steps_to_goal(self) -> float | None:
-        """The fewest steps, or infinity. None without a goal or a list of the states."""
-        if isinstance(self.domain, PythonEnvironment):
-            return self.domain.fewest_steps()
-        if not (isinstance(self.domain, GridMap) and self.listing):
-            return None
-        return self.listing.distance(self.domain.at_goal(self.listing.states))
-
-    @property
-    def goal_out_of_reach(self) -> bool:
-        return (self.steps_to_goal or 0) > self.max_steps
+        """The least return of an episode. None unless the task is finite and deterministic."""
+        return self.transitions.worst_return(self.max_steps) if self.transitions else None
 
 
-def normalize(values: Array, low: Array, high: Array, xp: ModuleType = np) -> Tree:
-    """Maps a range to [0, 0.99], and what is absent or outside it to 1."""
-    inside = (values >= xp.minimum(low, high)) & (values <= xp.maximum(low, high))
-    return xp.where(inside, 0.99 * (values - low) / (high - low), 1.0)
+_Value = TypeVar("_Value")
+
+
+def once_per_task(function: Callable[[Task], _Value]) -> Callable[[Task], _Value]:
+    """Caches a function of a task while the task lives. The result must not refer to the task."""
+    results: weakref.WeakKeyDictionary[Task, _Value] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(function)
+    def cached(task: Task) -> _Value:
+        if task not in results:
+            results[task] = function(task)
+        return results[task]
+
+    return cached

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from jaxcur.envs.built_in import Adapter
 from jaxcur.envs.maps import GridMap
+from jaxcur.envs.return_bounds import best_possible, goal_out_of_reach, steps_to_goal
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located, warn
 from jaxcur.experiments.goals import return_scale
@@ -22,13 +23,13 @@ def check_task(task: Task) -> None:
             doubts = task.domain.review()
         for doubt in doubts:
             warn(f"{name}: {doubt}")
-    if task.steps_to_goal == math.inf:
+    if steps_to_goal(task) == math.inf:
         if isinstance(task.domain, GridMap):
             raise InputError(f"{name}: the goal cannot be reached from the start")
         warn(f"{name}: the goal cannot be reached from the start")
-    elif task.goal_out_of_reach:
+    elif goal_out_of_reach(task):
         warn(
-            f"{name}: the goal is {task.steps_to_goal} steps away, beyond max_steps = "
+            f"{name}: the goal is {steps_to_goal(task)} steps away, beyond max_steps = "
             f"{task.max_steps}, so no agent can reach it"
         )
     elif task.until is not None:
@@ -39,7 +40,7 @@ def check_final(task: Task, metrics: MetricSettings) -> None:
     name = f"task {task.name!r}"
     if task.until is not None and task.episodes:
         raise InputError(f"{name}: until has no effect on a final task in episodes; give steps")
-    if task.goal_out_of_reach:
+    if goal_out_of_reach(task):
         return
     if metrics.threshold is not None:
         _check_reachable(task, metrics.threshold, "the threshold", "lower it, or raise max_steps")
@@ -69,7 +70,7 @@ def check_metrics(metrics: MetricSettings, tasks: Sequence[Task], finals: Sequen
 
 
 def _check_reachable(task: Task, level: float, what: str, advice: str) -> None:
-    best = task.best_possible
+    best = best_possible(task)
     if best is not None and not reaches(best, level):
         warn(
             f"task {task.name!r}: {what} is {level:g}, and no policy's mean return is above "

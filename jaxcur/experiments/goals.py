@@ -3,7 +3,7 @@
 import math
 
 from jaxcur.envs.capabilities import Levelled
-from jaxcur.envs.return_bounds import return_bounds
+from jaxcur.envs.return_bounds import best_possible, goal_out_of_reach, return_bounds
 from jaxcur.envs.task import Task
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.tasks.target import Goals, reaches
@@ -31,7 +31,7 @@ def default_threshold(task: Task) -> float:
     if task.steps and task.until is not None:
         return task.until
     own = _first(task.spec.solved_at)
-    best = None if math.isnan(own) or task.goal_out_of_reach else task.best_possible
+    best = None if math.isnan(own) or goal_out_of_reach(task) else best_possible(task)
     if best is None or reaches(best, own):
         return own
     if isinstance(task.domain, Levelled):

@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxcur.envs.minigrid.domain import MiniGrid
 from jaxcur.envs.minigrid.easier_variants import easier_variants, needs_colours
+from jaxcur.envs.return_bounds import best_possible
 from jaxcur.envs.task import Task
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.settings import MetricSettings
@@ -25,7 +26,7 @@ def with_level_defaults(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _metrics(task: Task) -> dict[str, float]:
     """Where even the shortest paths lose much of the reward, the threshold is a share of theirs."""
-    best = task.best_possible or 1
+    best = best_possible(task) or 1
     return {} if best >= 0.9 else {"threshold": task.domain.threshold_for(best)}
 
 

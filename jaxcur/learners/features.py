@@ -11,6 +11,7 @@ from jaxcur.envs.protocol import Variable
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.inputs import KINDS, Features, OneHot, Scaled
+from jaxcur.learners.ranges import inputs_of, sampled_reach
 
 Layout = tuple[tuple[str, int], ...]  # Each variable's name, and its number of categories.
 Bounds = tuple[float, float]  # These are scaled to -1 and 1.
@@ -80,7 +81,7 @@ def common_bounds(tasks: Sequence[Task]) -> dict[str, Bounds]:
         hull = _AS_IT_IS if any(use[2] is _AS_IT_IS for use in main) else (min(lows), max(highs))
         task, column, _ = main[-1]
         if hull[1] - hull[0] > _WIDE and isinstance(task.domain, Sampled):
-            reach = max(1.0, task.reach(column))
+            reach = max(1.0, sampled_reach(task, column))
             hull = (-reach, reach) if _UNUSED * reach < hull[1] - hull[0] else hull
         if any(bounds != hull for _, _, bounds in uses):
             common[name] = hull
@@ -98,7 +99,7 @@ def features_of(
     """Without `common_bounds`, nothing is scaled."""
     if task.spec.observes == "cells" and task.variables is None:
         return _one_hot(len(layout), colours)
-    used = task.inputs.items() if task.spec.is_map else _used(task)
+    used = inputs_of(task).items() if task.spec.is_map else _used(task)
     own, nan, rows = {v.name: (column, v) for column, v in used}, np.nan, list[tuple[float, ...]]()
     for name, categories in layout:
         if name not in own:

@@ -7,6 +7,8 @@ import pytest
 import jaxcur
 from jaxcur.envs.domain_keys import variant
 from jaxcur.envs.mountaincar import CarState
+from jaxcur.learners.ranges import inputs_of
+from jaxcur.learners.sarsa.tiles import normalized_inputs
 from jaxcur.storage.migrations import corrections
 
 KEY = jax.random.key(0)
@@ -73,19 +75,22 @@ def test_gymnax_takes_constructor_arguments_arrays_and_any_observation():
     chain = jaxcur.Gymnax.create("DiscountingChain-bsuite", reward_timestep=[1, 2, 3, 4, 5])
     assert chain.params.reward_timestep.tolist() == [1, 2, 3, 4, 5]
     lake = jaxcur.Task("lake", jaxcur.Gymnax.create("FrozenLake-misc"), 1)
-    tiles = lake.normalize(np.arange(16.0)[:, None]) // lake.inputs[0].width
+    tiles = normalized_inputs(lake, np.arange(16.0)[:, None]) // inputs_of(lake)[0].width
     assert len(np.unique(tiles)) == 16
-    assert jaxcur.Task("bandit", jaxcur.Gymnax.create("SimpleBandit-bsuite"), 1).inputs[0].high == 2
+    assert (
+        inputs_of(jaxcur.Task("bandit", jaxcur.Gymnax.create("SimpleBandit-bsuite"), 1))[0].high
+        == 2
+    )
 
 
 def test_a_value_past_gymnaxs_bounds_is_not_absent():
     domain = jaxcur.Gymnax.create("GaussianBandit-misc")
     task, state = jaxcur.Task("bandit", domain, 10), domain.reset(KEY)
     seen = np.asarray(domain.step(KEY, state, 1)[0].observation)
-    assert (task.normalize(np.array([seen, seen + 1000, seen - 1000])) < 1).all()
+    assert (normalized_inputs(task, np.array([seen, seen + 1000, seen - 1000])) < 1).all()
     assert any(
         v.low < declared.low
-        for v, declared in zip(task.inputs.values(), domain.variables, strict=True)
+        for v, declared in zip(inputs_of(task).values(), domain.variables, strict=True)
     )
 
 

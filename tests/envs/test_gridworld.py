@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import jaxcur
+from jaxcur.envs.return_bounds import steps_to_goal
+from jaxcur.learners.ranges import inputs_of
+from jaxcur.learners.sarsa.tiles import normalized_inputs
 from tests.helpers import grid
 
 KEY = jax.random.key(0)
@@ -83,18 +86,20 @@ def test_normalization():
         "t", grid("F.T A.."), 1, variables={"treasure.x": {}, "fire1.x": {"range": [1, -1]}}
     )
     observations = np.array([[2, 0, 1, 0], [1, 0, -2, 0], [0, 0, NAN, 0]])
-    np.testing.assert_allclose(task.normalize(observations), [[0.99, 0], [0.495, 1], [0, 1]])
+    np.testing.assert_allclose(
+        normalized_inputs(task, observations), [[0.99, 0], [0.495, 1], [0, 1]]
+    )
 
 
 def test_a_variable_that_never_changes_gets_a_range_of_one():
-    variable = jaxcur.Task("t", grid("A.T"), 1).inputs[1]
+    variable = inputs_of(jaxcur.Task("t", grid("A.T"), 1))[1]
     assert (variable.name, variable.low, variable.high) == ("treasure.y", 0, 1)
 
 
 def test_optimal_and_worst_returns_respect_the_time_limit():
     world = grid("....T ..... AF...")
     task, short = jaxcur.Task("t", world, 1, 10), jaxcur.Task("t", world, 1, 3)
-    assert (task.optimal_return, task.worst_return, task.steps_to_goal) == (195, -5000, 6)
+    assert (task.optimal_return, task.worst_return, steps_to_goal(task)) == (195, -5000, 6)
     assert (short.optimal_return, short.worst_return) == (-3, -1500)
 
 

@@ -6,6 +6,7 @@ import pytest
 from gymnasium.envs.toy_text import FrozenLakeEnv
 
 import jaxcur
+from jaxcur.envs.return_bounds import best_possible
 from jaxcur.storage.migrations import corrections
 from tests.envs.test_gymnasium import Sign
 from tests.helpers import experiment_key
@@ -102,7 +103,7 @@ def test_a_table_stands_only_for_a_class_that_is_known_to_follow_it(monkeypatch)
     # Its table says that no return is above 1, and a win pays 100.
     bonus = jaxcur.Experiment([jaxcur.Task("t", gym("Bonus-v0"), 5)], "t")
     assert np.isnan([bonus.goals.regret_target, bonus.goals.regret_floor]).all()
-    assert np.isnan(bonus.goals.threshold) and bonus.tasks[0].best_possible is None
+    assert np.isnan(bonus.goals.threshold) and best_possible(bonus.tasks[0]) is None
     with pytest.raises(jaxcur.InputError, match="regret needs regret_target"):
         jaxcur.find_curriculum(bonus, "regret")
     assert gym("Large-v0").return_range[1] > 0.6

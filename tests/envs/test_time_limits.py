@@ -7,6 +7,7 @@ import pytest
 import jaxcur
 from jaxcur.envs.gymnasium.task_env import TaskEnv
 from jaxcur.envs.minigrid.original import level_of
+from jaxcur.envs.return_bounds import best_possible
 from tests.helpers import grid
 
 gym = jaxcur.Gymnasium.create
@@ -78,7 +79,7 @@ def test_minigrids_reward_follows_the_tasks_limit():
     domain = jaxcur.MiniGrid.create("Empty-5x5", levels=1)
     task = jaxcur.Task("t", domain, steps=1, max_steps=1000)
     assert task.domain.training.pool.limit.item() == task.domain.original().max_steps == 1000
-    assert task.best_possible == pytest.approx(1 - 0.9 * 5 / 1000)
+    assert best_possible(task) == pytest.approx(1 - 0.9 * 5 / 1000)
 
 
 @pytest.mark.parametrize(("limit", "best"), [(20, 0.199), (100, 0.744), (1000, 0.824)])

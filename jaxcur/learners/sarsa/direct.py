@@ -13,13 +13,21 @@ import numpy as np
 from jaxcur.envs import dynamics
 from jaxcur.envs.protocol import Domain, State, Transition
 from jaxcur.envs.tabulation import state_code
-from jaxcur.envs.task import Task, normalize
+from jaxcur.envs.task import Task
 from jaxcur.envs.tracing import DomainArgument, random_key
+from jaxcur.learners.ranges import inputs_of
 from jaxcur.learners.sarsa.engine import WeightSpaceEngine
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.state_index import StateIndex
 from jaxcur.learners.sarsa.step import World
-from jaxcur.learners.sarsa.tiles import Formula, TileLayer, hashed_places, tile_coordinates
+from jaxcur.learners.sarsa.tiles import (
+    Formula,
+    TileLayer,
+    clipping_of,
+    hashed_places,
+    normalize,
+    tile_coordinates,
+)
 from jaxcur.learners.sarsa.traces import Traces
 from jaxcur.xla.arrays import Array, Tree, pad_rows
 from jaxcur.xla.indexing import count_up, get
@@ -106,12 +114,12 @@ class DirectEngine(WeightSpaceEngine):
         formulas += formulas[-1:] * (rows - len(layers))
         stacked = Formula(*map(np.stack, zip(*formulas, strict=True)))
         tilings = np.arange(self._tilings, dtype=np.uint32)
-        inputs = self.task.inputs
+        inputs = inputs_of(self.task)
         return _Computed(
             columns=np.array(list(inputs), np.uint32),
             low=np.array([variable.low for variable in inputs.values()], np.float32),
             high=np.array([variable.high for variable in inputs.values()], np.float32),
-            clipping=self.task.clipping.astype(np.float32),
+            clipping=clipping_of(self.task).astype(np.float32),
             formulas=stacked,
             firsts=pad_rows(offsets, rows)[:, None] + stacked.size[:, None] * tilings,
         )

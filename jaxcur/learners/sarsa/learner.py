@@ -16,6 +16,7 @@ from jaxcur.errors import InputError, keyword, located
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Evaluation, Plan, WholeStage
 from jaxcur.learners.policy_arrays import task_header
+from jaxcur.learners.ranges import inputs_of
 from jaxcur.learners.resources import Resources
 from jaxcur.learners.sarsa.batching import BatchLoop
 from jaxcur.learners.sarsa.direct import DirectEngine
@@ -129,7 +130,11 @@ class Sarsa(EpisodeLearner):
         """Sets all of `_DERIVED`."""
         for task in tasks:
             task.require_domain("Sarsa(λ)")
-            task.require_one_choice("Sarsa(λ)")
+            if task.spec.action_choices:
+                raise InputError(
+                    f"task {task.name!r} has MultiDiscrete or MultiBinary actions, which Sarsa(λ) "
+                    'lacks; under [agent], set kind = "ppo"'
+                )
             if task.spec.action_bounds:
                 raise InputError(
                     f"task {task.name!r} has continuous actions, and Sarsa(λ) needs discrete ones; "
@@ -139,7 +144,7 @@ class Sarsa(EpisodeLearner):
                 raise InputError(f"task {task.name!r}: its actions differ from {tasks[0].name!r}'s")
         self._tasks = {task.name: task for task in tasks}
         self.tilings = self.settings.tilings or agent_default(tasks[0].domain, "tilings", 8)
-        self._variables = {t.name: frozenset(v.name for v in t.inputs.values()) for t in tasks}
+        self._variables = {t.name: frozenset(v.name for v in inputs_of(t).values()) for t in tasks}
         self.layer = functools.cache(self._make_layer)
         self.engine = functools.cache(self._make_engine)
         self._worlds_on = functools.lru_cache(64)(self._make_worlds)

@@ -5,9 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.envs.task import Task, normalize
+from jaxcur.envs.task import Task
 from jaxcur.learners.actors import Actor
-from jaxcur.learners.sarsa.tiles import TileLayer, hashed_places, tile_coordinates
+from jaxcur.learners.ranges import inputs_of
+from jaxcur.learners.sarsa.tiles import (
+    TileLayer,
+    clipping_of,
+    hashed_places,
+    normalize,
+    tile_coordinates,
+)
 
 
 def tile_arrays(
@@ -16,9 +23,9 @@ def tile_arrays(
     """Takes each layer's [slots, actions] weights."""
     # Listed states are coded in float64, and others in compiled code.
     number = np.float64 if task.listing else np.float32
-    bounds = np.array([[v.low, v.high] for v in task.inputs.values()], number)
-    arrays = {"columns": np.array(list(task.inputs)), "low": bounds[:, 0], "high": bounds[:, 1]}
-    arrays["clipping"] = task.clipping.astype(number)
+    bounds = np.array([[v.low, v.high] for v in inputs_of(task).values()], number)
+    arrays = {"columns": np.array(list(inputs_of(task))), "low": bounds[:, 0], "high": bounds[:, 1]}
+    arrays["clipping"] = clipping_of(task).astype(number)
     for index, (layer, own) in enumerate(zip(layers, weights, strict=True)):
         described = layer.described(task) | {"weights": own}
         described["widths"] = described["widths"].astype(number)

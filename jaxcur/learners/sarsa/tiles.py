@@ -16,11 +16,35 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcur.envs.capabilities import Sampled
 from jaxcur.envs.task import Task
-from jaxcur.xla.arrays import Array
+from jaxcur.learners.ranges import inputs_of
+from jaxcur.xla.arrays import Array, Tree
 from jaxcur.xla.hashing import Words, mix
 
 _NUDGE = 1e-5  # Keeps a value on a tile's edge in the same tile in float32 and float64.
+
+
+def normalize(values: Array, low: Array, high: Array, xp: ModuleType = np) -> Tree:
+    """Maps a range to [0, 0.99], and what is absent or outside the range to 1."""
+    inside = (values >= xp.minimum(low, high)) & (values <= xp.maximum(low, high))
+    return xp.where(inside, 0.99 * (values - low) / (high - low), 1.0)
+
+
+def clipping_of(task: Task) -> np.ndarray:
+    """Returns the [2, inputs] bounds to which values are clipped: a library's, or else infinity."""
+    inputs = inputs_of(task).values()
+    ranged = {name for name, chosen in (task.variables or {}).items() if chosen.range}
+    clips = [isinstance(task.domain, Sampled) and v.name not in ranged for v in inputs]
+    bounds = np.array([[v.low, v.high] for v in inputs], float).T
+    return np.where(clips, bounds, [[-np.inf], [np.inf]])
+
+
+def normalized_inputs(task: Task, observations: np.ndarray) -> np.ndarray:
+    """Maps a task's raw observations [..., variables] to the [..., inputs] that are tiled."""
+    inputs = inputs_of(task)
+    low, high = np.array([[v.low, v.high] for v in inputs.values()], float).T
+    return normalize(np.clip(observations[..., list(inputs)], *clipping_of(task)), low, high)
 
 
 def tile_coordinates(scaled: Array, tilings: int, xp: ModuleType = np) -> Array:
@@ -48,7 +72,9 @@ class TileLayer:
     """The tilings that `task` adds to an agent. Any task with its variables can read them."""
 
     def __init__(self, task: Task, readers: Sequence[Task], tilings: int, max_tiles: int) -> None:
-        self._widths = {v.name: v.width for v in sorted(task.inputs.values(), key=lambda v: v.name)}
+        self._widths = {
+            v.name: v.width for v in sorted(inputs_of(task).values(), key=lambda v: v.name)
+        }
         self._tilings = tilings
         # Odd 64-bit multipliers: two different tiles practically never get one sum.
         words = mix(np.arange(1, 2 * len(self._widths) + 1, dtype=np.uint32))
@@ -81,8 +107,8 @@ class TileLayer:
     def _sums(self, task: Task) -> np.ndarray:
         """Returns [states, tilings] numbers that identify the tiles of each listed state."""
         assert task.listing
-        normalized = task.normalize(task.listing.observations)
-        names = [variable.name for variable in task.inputs.values()]
+        normalized = normalized_inputs(task, task.listing.observations)
+        names = [variable.name for variable in inputs_of(task).values()]
         sums = np.zeros((len(normalized), self._tilings), np.uint64)
         for (name, width), stride in zip(self._widths.items(), self._strides, strict=True):
             scaled = normalized[:, [names.index(name)]] / width
@@ -102,7 +128,7 @@ class TileLayer:
 
     def formula(self, task: Task) -> Formula:
         """Returns the layer's formula for a task whose states are not listed."""
-        names = [variable.name for variable in task.inputs.values()]
+        names = [variable.name for variable in inputs_of(task).values()]
         strides = dict(zip(self._widths, self._strides.astype(np.uint32), strict=True))
         return Formula(
             widths=np.array([self._widths.get(name, 1) for name in names], np.float32),
@@ -113,7 +139,7 @@ class TileLayer:
 
     def described(self, task: Task) -> dict[str, np.ndarray]:
         """Returns what finds the slots of any observation in this task."""
-        names = [variable.name for variable in task.inputs.values()]
+        names = [variable.name for variable in inputs_of(task).values()]
         strides = dict(zip(self._widths, self._strides, strict=True))
         listed = [np.resize(sums, self._size) for sums in self._listed or ()]
         return {

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs.stacking import Stack
+from jaxcur.learners.ranges import inputs_of
 from jaxcur.learners.sarsa.direct import DirectEngine, DomainWorld, Listed
 from jaxcur.learners.sarsa.engine import Engine, WeightSpaceEngine, feature_rows, features_shape
 from jaxcur.learners.sarsa.episodes import Schedule
@@ -83,7 +84,7 @@ def call_key(lesson: Lesson, layers: Sequence[TileLayer]) -> Hashable:
     if tree_bytes(lesson.dynamics) > _STACKED_DOMAIN_BYTES:
         return key, sizes, engine
     leaves, structure = jax.tree.flatten(lesson.dynamics)
-    inputs = ("listed", task.listing.codes.shape[1]) if task.listing else len(task.inputs)
+    inputs = ("listed", task.listing.codes.shape[1]) if task.listing else len(inputs_of(task))
     return key, sizes, inputs, structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
 
 

@@ -2,14 +2,15 @@
 
 import math
 
+from jaxcur.envs import return_bounds
 from jaxcur.experiments.goals import return_scale
 from jaxcur.search.planning import Planner
 
 
 def goal_out_of_reach(planner: Planner) -> bool:
-    return any(
-        planner.experiment.by_name[name].goal_out_of_reach for name in planner.experiment.finals
-    )
+    experiment = planner.experiment
+    finals = (experiment.by_name[name] for name in experiment.finals)
+    return any(map(return_bounds.goal_out_of_reach, finals))
 
 
 def caveats(planner: Planner) -> list[str]:
