@@ -56,9 +56,8 @@ class NumpySarsa:
 
     def enter(self, task: Any) -> None:
         def fits(layer: Any) -> bool:
-            return {v.name for v in inputs_of(layer).values()} <= {
-                v.name for v in inputs_of(task).values()
-            }
+            names = {v.name for v in inputs_of(task).values()}
+            return all(v.name in names for v in inputs_of(layer).values())
 
         if self.experiment.transfer == "subset" and not all(map(fits, self.layers[-1:])):
             self.layers = []

@@ -26,7 +26,11 @@ class DudeState:
 
 @frozen
 class BlockDude(maps.GridMap):
-    """A BlockDude task. Build one with `from_map`."""
+    """A side view in which the agent stacks blocks to reach an exit. Build one with `from_map`.
+
+    Each step pays -1, and the exit ends the episode. The agent can climb one cell, fall any
+    distance, and carry one block.
+    """
 
     cells: Array  # [X, Y] character codes, padded
     size: Array  # [2] before padding
@@ -39,7 +43,19 @@ class BlockDude(maps.GridMap):
 
     @classmethod
     def from_map(cls, map: str | Sequence[str]) -> "BlockDude":
-        """Builds a task from rows of `.` free, `#` solid, `<` or `>` agent, `E` exit, `B` block."""
+        """Builds a domain from a map.
+
+        Args:
+          map: Text with a line for each row, or a list of rows, from the top down. `.` is free,
+            `#` solid, `E` the exit, `B` a block, and `<` or `>` the agent, facing that way.
+
+        Returns:
+          The domain.
+
+        Raises:
+          InputError: If the map is ragged, too large, has an unknown cell, or does not have exactly
+            one agent and one exit, or if the agent or a block is in mid-air.
+        """
         grid = maps.parse_map(map, ".#<>EB")
         position = maps.find_one(grid, "<>", "start")
         blocks = np.argwhere(grid == "B").astype(np.int32)
@@ -67,6 +83,7 @@ class BlockDude(maps.GridMap):
 
     @property
     def variables(self) -> list[Variable]:
+        """ "facing", "holding", and the x and y offsets to the exit, each block and each edge."""
         # A held block can ride above the top row.
         reach = int(self.size[0]) - 1, int(self.size[1]) + 1
         objects = [("exit", (0.5, 0.5))]
@@ -79,11 +96,29 @@ class BlockDude(maps.GridMap):
         ]
 
     def reset(self, key: jax.Array) -> DudeState:
+        """Starts an episode as the map shows it.
+
+        Args:
+          key: A JAX random key, which is not used.
+
+        Returns:
+          The first state.
+        """
         return jax.tree.map(jnp.asarray, self.start)
 
     def step(
         self, key: jax.Array, state: DudeState, action: jax.Array
     ) -> tuple[DudeState, jax.Array, jax.Array]:
+        """Walks, climbs, or picks up or puts down a block, where that is possible.
+
+        Args:
+          key: A JAX random key, which is not used.
+          state: One state, from `reset` or `step`.
+          action: [] an index into `actions`.
+
+        Returns:
+          The next state, the reward, and whether that state is terminal.
+        """
         x, y = state.position
         block_x, block_y = state.blocks.T
         walking = action <= _RIGHT
@@ -117,6 +152,14 @@ class BlockDude(maps.GridMap):
         return after, jnp.float32(-1), (after.position == self.exit).all()
 
     def observe(self, state: DudeState) -> jax.Array:
+        """Observes a state.
+
+        Args:
+          state: One state, from `reset` or `step`.
+
+        Returns:
+          [variables] two flags, and then offsets in cells.
+        """
         objects = jnp.concatenate([self.exit[None], state.blocks, self.edges])
         offsets = (objects - state.position[None]).ravel()
         flags = jnp.stack([state.facing, state.holding])

@@ -17,7 +17,20 @@ _MEMBERS = ("actions", "variables", "reset", "step", "observe")
 
 
 def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
-    """Plays random actions, and raises an `InputError` that explains the first fault."""
+    """Tests a domain of your own by playing random actions in it.
+
+    The domain must have the members of `Domain`, keep its state's shapes and dtypes, give finite
+    rewards, and give the same results outside `jit`, under `jit` and under `vmap`. If it has
+    `picture_of`, all of its pictures must be RGB images of one size.
+
+    Args:
+      domain: The domain to test.
+      steps: The number of steps to play, over as many episodes as that takes.
+      seed: The seed of the actions, and of the domain's keys.
+
+    Raises:
+      InputError: At the first fault, with what to change.
+    """
     _check_declarations(domain)
     with _explained("reset, step and observe must be traceable by jit: use jnp.where, not `if`"):
         key, action = jax.random.key(seed), random_action(domain, np.random.default_rng(seed))

@@ -20,7 +20,7 @@ Make = Callable[..., Any]
 
 
 def variant(domain: Any, make: Make | None, changes: Mapping[str, Any]) -> Any:
-    """`make` takes the changes alone."""
+    """Returns the domain with other values for some keys. `make`, if given, gets only those."""
     if make:
         check_names(make, changes)
         return make(**with_plain_meanings(make, changes))
@@ -36,7 +36,7 @@ def variant(domain: Any, make: Make | None, changes: Mapping[str, Any]) -> Any:
 
 
 def own_value(domain: Any, make: Make | None, key: str) -> Any:
-    """Returns None if it is unknown."""
+    """Returns the domain's value for a key, be it given or a default, or None if it is unknown."""
     if make:
         parameter = named_parameters(make).get(key)
         has_default = parameter and parameter.default is not parameter.empty
@@ -58,9 +58,13 @@ def key_for_draws(domain: Any, make: Make | None, key: str, *, log: bool) -> str
 
 
 def takes_parameter(domain: Any, key: str, variants: Sequence[tuple[Any, Any]]) -> bool:
-    """Whether `reset` can receive this key as a number, and then gives exactly the variants.
+    """Returns whether a key can be a traced number, so that it needs no listed variants.
 
-    Each of those comes with its value for the key.
+    Args:
+      domain: The final task's domain.
+      key: The key that varies.
+      variants: Pairs of a value for the key and the domain that is made with that value. Setting
+        the key's attribute alone has to give exactly those domains.
     """
     if isinstance(domain, Adapter):
         return domain.takes_parameter(key)
@@ -98,6 +102,6 @@ def _own_keys(domain: Any) -> dict[str, Any]:
 
 
 def _like(own: Any, value: Any) -> Any:
-    """An array stays one, so that the variants can be stacked."""
+    """Returns `value` as an array if `own` is one, so that the variants can be stacked."""
     is_array = isinstance(own, np.generic | np.ndarray | jax.Array)
     return np.asarray(value, own.dtype) if is_array else value

@@ -1,4 +1,4 @@
-"""Tells whether two variants of a task can behave differently. In doubt, they can."""
+"""Tells whether two variants of a task can behave differently. Where that is unknown, they can."""
 
 from typing import Any
 

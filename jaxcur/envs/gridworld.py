@@ -33,7 +33,12 @@ class GridState:
 
 @frozen
 class GridWorld(maps.GridMap):
-    """A GridWorld task. Build one with `from_map`."""
+    """A map on which the agent walks to a treasure, past fires and pits. Build one with `from_map`.
+
+    A move pays -1, or -250 beside a fire, -500 in a fire, -2500 in a pit and 200 at the treasure.
+    A pit or the treasure ends the episode. The agent sees the offset to the treasure, and the
+    offsets to the fires and pits within two moves.
+    """
 
     cells: Array  # [X, Y] character codes, padded
     size: Array  # [2] before padding
@@ -51,12 +56,20 @@ class GridWorld(maps.GridMap):
     def from_map(
         cls, map: str | Sequence[str], slip: float = 0.0, variables: Iterable[str] = ()
     ) -> "GridWorld":
-        """Builds a task.
+        """Builds a domain from a map.
 
         Args:
-          map: Rows of `.` free, `#` solid, `A` start, `T` treasure, `F` fire and `P` pit.
-          slip: The probability that a uniformly random action replaces the chosen one.
-          variables: Names such as "fire3.x" whose slots exist even if they are never filled.
+          map: Text with a line for each row, or a list of rows, from the top down. `.` is free,
+            `#` solid, `A` the start, `T` the treasure, `F` a fire and `P` a pit.
+          slip: The probability that a uniformly random action replaces the chosen action.
+          variables: Names such as "fire3.x", which then exist even if so many are never in sight.
+
+        Returns:
+          The domain.
+
+        Raises:
+          InputError: If the map is ragged, too large, has an unknown cell, or does not have exactly
+            one start and one treasure, or if `slip` is not from 0 to 1.
         """
         grid = maps.parse_map(map, ".#ATFP")
         start = maps.find_one(grid, "A", "start")
@@ -81,6 +94,7 @@ class GridWorld(maps.GridMap):
 
     @property
     def variables(self) -> list[Variable]:
+        """The x and y offsets to the treasure, and to each fire and pit that can be in sight."""
         pit_slots = self.hazards.shape[-1] // 2 - int(self.fire_slots)
         treasure = [
             Variable(f"treasure.{axis}", int(at - size + 1), int(at), 0.5, fit=True)
@@ -94,11 +108,29 @@ class GridWorld(maps.GridMap):
         ]
 
     def reset(self, key: jax.Array) -> GridState:
+        """Starts an episode at `A`.
+
+        Args:
+          key: A JAX random key, which is not used.
+
+        Returns:
+          The first state.
+        """
         return GridState(position=jnp.asarray(self.start))
 
     def step(
         self, key: jax.Array, state: GridState, action: jax.Array
     ) -> tuple[GridState, jax.Array, jax.Array]:
+        """Moves by one cell, unless a solid cell or the edge is in the way.
+
+        Args:
+          key: A JAX random key, which decides whether the agent slips.
+          state: One state, from `reset` or `step`.
+          action: [] an index into `actions`.
+
+        Returns:
+          The next state, the reward, and whether that state is terminal.
+        """
         if self.slip:
             luck, direction = jax.random.uniform(key, (2,), jnp.float32)
             action = jnp.where(luck < self.slip, (4 * direction).astype(jnp.int32), action)
@@ -109,6 +141,14 @@ class GridWorld(maps.GridMap):
         return GridState(position=position), jnp.asarray(self.rewards)[*position], terminal
 
     def observe(self, state: GridState) -> jax.Array:
+        """Observes a state.
+
+        Args:
+          state: One state, from `reset` or `step`.
+
+        Returns:
+          [variables] offsets in cells, with NaN where fewer fires or pits are in sight.
+        """
         treasure = (self.treasure - state.position).astype(jnp.float32)
         return jnp.concatenate([treasure, jnp.asarray(self.hazards)[*state.position]])
 

@@ -35,31 +35,30 @@ _DERIVED = {
 
 @functools.cache
 def _make(name: str, arguments: str) -> tuple[Any, Any]:
-    """One instance for all tasks: JAX would compile again for each new one."""
+    """Returns an environment and its default parameters. JAX would compile again for a new one."""
     gymnax = import_extra("gymnax", "gymnax")
     # In a worker the first call comes while tracing, and the instance must not hold tracers.
     with jax.ensure_compile_time_eval():
         try:
             given = json.loads(arguments)
-            return gymnax.make(name, **given and converted(type(_make(name, "{}")[0]), given))
+            if given:
+                given = converted(type(_make(name, "{}")[0]), given)
+            return gymnax.make(name, **given)
         except Exception as error:  # Constructors assert, and one downloads its data.
             raise InputError(f"{name} cannot be made with {arguments}: {error!r:.200}") from None
 
 
 def _like(default: Any, value: Any) -> Any:
-    """Checks a parameter. Floats and arrays are traced, so that tasks share one compilation."""
+    """Checks a parameter, and gives it the type of its default. Floats and arrays are traced."""
     kind, array = np.asarray(default).dtype.kind, np.asarray(value)
     allowed = {"f": "fiu", "i": "iuf", "u": "iuf", "b": "b"}.get(kind)
     if not allowed:
         return value
     if array.dtype.kind not in allowed or array.ndim != np.ndim(default) or np.isnan(array).any():
-        what = (
-            "a list of numbers"
-            if np.ndim(default)
-            else "true or false"
-            if kind == "b"
-            else "a number"
-        )
+        if np.ndim(default):
+            what = "a list of numbers"
+        else:
+            what = "true or false" if kind == "b" else "a number"
         raise InputError(f"should be {what}, not {value!r:.60}")
     if isinstance(default, int):  # Some have a whole default and take any number.
         return int(value) if kind != "b" and value == int(value) else value
@@ -82,18 +81,38 @@ class GymnaxState:
 
 @frozen
 class Gymnax(Adapter, Sampled):
-    """A gymnax environment with one set of parameters. Build one with `create`."""
+    """A gymnax environment with one set of parameters. Build one with `create`.
+
+    Attributes:
+      env: The environment's id.
+      params: Its `EnvParams`. Their floats are traced, so that tasks share one compilation.
+      arguments: The arguments of its constructor, as JSON.
+      limit_is_given: Whether the user gave `max_steps_in_episode`.
+    """
 
     env: str
     params: Any
-    arguments: str = "{}"  # The constructor's, as JSON.
-    limit_is_given: bool = False  # Whether the user gave `max_steps_in_episode`.
+    arguments: str = "{}"
+    limit_is_given: bool = False
 
     libraries = ("jax", "gymnax")
 
     @classmethod
     def create(cls, env: str, **params: Any) -> "Gymnax":
-        """Takes an id, values for fields of its `EnvParams`, and arguments of its constructor."""
+        """Builds a domain from one of gymnax's environments.
+
+        Args:
+          env: An id, such as "CartPole-v1".
+          **params: Values for fields of the environment's `EnvParams`, and arguments of its
+            constructor.
+
+        Returns:
+          The domain.
+
+        Raises:
+          InputError: If the id or a parameter is unknown, a value is of the wrong kind, or the
+            actions are neither Discrete nor a Box.
+        """
         env = keyword("gymnax environment", env, import_extra("gymnax", "gymnax").registered_envs)
         plain, defaults = _make(env, "{}")
         fields = [field.name for field in dataclasses.fields(defaults)]
@@ -122,7 +141,7 @@ class Gymnax(Adapter, Sampled):
         return domain
 
     def own_keys(self) -> dict[str, Any]:
-        """Those of its parameters that are not the defaults, which may follow other keys."""
+        """Returns the id, the arguments, and the parameters that differ from their defaults."""
         defaults, given = _make(self.env, self.arguments)[1], json.loads(self.arguments)
         for name, value in vars(self.params).items():
             is_limit = name == "max_steps_in_episode" and self.limit_is_given
@@ -149,11 +168,13 @@ class Gymnax(Adapter, Sampled):
 
     @property
     def actions(self) -> tuple[str, ...]:
+        """The names of the actions, or of the parts of one: "0", "1" and so on."""
         space = self._action_space
         return tuple(map(str, range(space.n if hasattr(space, "n") else np.prod(space.shape))))
 
     @property
     def action_bounds(self) -> tuple[Tree, Tree] | None:
+        """The least and the greatest action, [actions] each, or None for discrete actions."""
         space = self._action_space
         if not hasattr(space, "low"):
             return None
@@ -162,26 +183,30 @@ class Gymnax(Adapter, Sampled):
 
     @property
     def interface(self) -> Interface:
+        """How the original's observations and actions become this domain's."""
         actions = {"action_shape": list(self._action_space.shape)} if self.action_bounds else {}
         return {"rank": len(self.observation_shape() or ()), **actions}
 
     @property
     def time_limit(self) -> int:
+        """The environment's own limit on an episode's steps, which is a task's default."""
         return int(self.params.max_steps_in_episode)
 
     @property
     def variables(self) -> list[Variable]:
-        """Named obs0, obs1, …. gymnax marks a missing bound with float32's maximum."""
+        """The entries of the flattened observation: "obs0", "obs1" and so on."""
         space = self._environment.observation_space(self.params)
         if hasattr(space, "n"):
             return [Variable.categorical("obs0", int(space.n))]
         if not hasattr(space, "low"):
             raise InputError(f"{self.env}: its observations are neither Discrete nor a Box")
         low, high = (np.broadcast_to(x, space.shape).ravel() for x in (space.low, space.high))
+        # gymnax marks a missing bound with float32's maximum.
         low, high = np.where(low < -1e30, -np.inf, low), np.where(high > 1e30, np.inf, high)
         return [Variable(f"obs{i}", float(low[i]), float(high[i])) for i in range(len(low))]
 
     def observation_shape(self) -> tuple[int, ...] | None:
+        """Returns the shape of the original's observation, or None if its space has none."""
         return getattr(self._environment.observation_space(self.params), "shape", None)
 
     def sample_observations(self, steps: int) -> np.ndarray:
@@ -198,6 +223,14 @@ class Gymnax(Adapter, Sampled):
         return np.asarray(seen)[np.asarray(live)]
 
     def reset(self, key: jax.Array) -> GymnaxState:
+        """Starts an episode.
+
+        Args:
+          key: A JAX random key.
+
+        Returns:
+          The first state.
+        """
         return self._state(*self._environment.reset_env(key, self.params))
 
     def takes_parameter(self, key: str) -> bool:
@@ -207,6 +240,16 @@ class Gymnax(Adapter, Sampled):
         return dataclasses.replace(self, params=_with_values(self.env, self.params, values))
 
     def step(self, key: jax.Array, state: GymnaxState, action: jax.Array) -> Transition:
+        """Takes one step, with no automatic reset and no time limit.
+
+        Args:
+          key: A JAX random key.
+          state: One state, from `reset` or `step`.
+          action: [] an index into `actions`, or [actions] numbers where an action has parts.
+
+        Returns:
+          The next state, the reward, and whether that state is terminal.
+        """
         return self.transition(key, state, action)[:3]
 
     def transition(self, key: Tree, state: State, action: Tree) -> Outcome:
@@ -226,6 +269,14 @@ class Gymnax(Adapter, Sampled):
         return after, jnp.reshape(reward, ()), ended, given[0] if given else np.nan
 
     def observe(self, state: GymnaxState) -> jax.Array:
+        """Observes a state.
+
+        Args:
+          state: One state, from `reset` or `step`.
+
+        Returns:
+          [variables] the original's observation, flattened.
+        """
         return state.observation
 
     @staticmethod

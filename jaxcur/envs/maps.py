@@ -78,7 +78,7 @@ def map_rows(grid: np.ndarray) -> list[str]:
 
 
 def place(grid: np.ndarray, x: int, y: int) -> str:
-    """Names a cell the way that its author sees it."""
+    """Names a cell by its row and column as typed, for a message."""
     return f"row {grid.shape[1] - y}, column {x + 1}"
 
 

@@ -15,7 +15,7 @@ ADVICE = (
 
 
 def choose_backend() -> bool:
-    """Call it before MuJoCo is imported. Returns false if there is no way to draw."""
+    """Chooses how MuJoCo draws, before it is imported. Returns False if there is no way."""
     if not has_display() and "MUJOCO_GL" not in os.environ:
         found = (name for name, library in _BACKENDS.items() if ctypes.util.find_library(library))
         if (name := next(found, None)) is None:
@@ -25,7 +25,7 @@ def choose_backend() -> bool:
 
 
 def warn_once_in_mujoco() -> None:
-    """It would repeat a warning about a model for each of a run's many environments."""
+    """Makes MuJoCo print each warning once, and not for each of a run's many environments."""
     if (mujoco := sys.modules.get("mujoco")) and not mujoco.get_mju_user_warning():
         mujoco.set_mju_user_warning(_print_once)
 

@@ -16,6 +16,7 @@ Interface = Mapping[str, Any]
 
 
 def interface_of(task: Any) -> dict[str, Any]:
+    """Returns the interface of a task's original environment, as a saved policy records it."""
     whole = {"action_dtype": "int32"} if task.spec.action_choices else {}
     return {"size": len(task.domain.variables), "rank": 1, **whole, **task.spec.interface}
 
@@ -67,7 +68,7 @@ def _row(batch: Any, row: int) -> Any:
 
 
 def flat_observation(observation: Any, interface: Interface) -> np.ndarray:
-    """Returns what the domain's `observe` would."""
+    """Returns the [variables] that the domain's `observe` gives for an original observation."""
     try:
         if interface.get("image"):
             image = observation["image"] if isinstance(observation, Mapping) else observation
@@ -86,7 +87,7 @@ def flat_observation(observation: Any, interface: Interface) -> np.ndarray:
 
 
 def flat_observations(observations: Sequence[Any], interfaces: Sequence[Interface]) -> np.ndarray:
-    """Like `flat_observation` for each. Plain arrays, the usual case, are read in one call."""
+    """Returns [observations, variables]. Plain arrays, the usual case, are read in one call."""
     first, count = interfaces[0], len(observations)
     if first.get("paths") == [[]] and not any("offsets" in each for each in interfaces):
         with contextlib.suppress(TypeError, ValueError):  # The general case names the culprit.
@@ -155,6 +156,7 @@ def _whole_actions(actions: np.ndarray, sizes: int | Sequence[int], given: Any) 
 
 
 def follow(value: Any, path: Sequence[str | int]) -> Any:
+    """Returns the part of a nested value that a path of keys, indices and fields leads to."""
     for key in path:
         is_field = isinstance(key, str) and not isinstance(value, Mapping) and hasattr(value, key)
         value = getattr(value, str(key)) if is_field else value[key]

@@ -96,7 +96,10 @@ class _WithNumbers(dynamics.Dynamics):
 
 
 def with_traced_numbers(domains: Sequence[Any]) -> list[Any]:
-    """Returns them as they are unless they differ only in numbers that can be traced."""
+    """Gives a user's domains one shape, by turning the numbers in which they differ into arrays.
+
+    The domains come back unchanged if they differ in anything that cannot be traced.
+    """
     last = domains[-1]
     if isinstance(last, dynamics.Dynamics) or any(type(each) is not type(last) for each in domains):
         return list(domains)
@@ -172,10 +175,12 @@ def in_one_shape(forms: Sequence[DomainArgument]) -> list[DomainArgument] | None
 
 
 def is_same(first: Any, second: Any) -> bool:
+    """Returns whether two attributes are one object, or equal numbers or arrays."""
     return first is second or (not callable(first) and np.array_equal(first, second))
 
 
 def play(domain: Any, action: jax.Array) -> Tree:
+    """Resets, takes one step and observes. Tracing this shows whether a domain can be compiled."""
     key = jax.random.key(0)
     return domain.observe(domain.step(key, domain.reset(key), action)[0])
 

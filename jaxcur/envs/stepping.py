@@ -13,9 +13,10 @@ from jaxcur.xla.arrays import Tree
 
 
 class SteppedDomain:
-    """Its observations are the domain's variables, and it has no time limit.
+    """Plays a task's compiled domain through `reset`, `step` and `render`, with no time limit.
 
-    If `seeds_are_keys`, an episode begins as `reset(jax.random.key(seed))` does.
+    An observation is the vector of the domain's variables. If `seeds_are_keys`, an episode with a
+    seed begins as `domain.reset(jax.random.key(seed))` does.
     """
 
     def __init__(self, task: Task, *, seeds_are_keys: bool = False) -> None:

@@ -58,18 +58,27 @@ class TaskSettings(Schema):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Task:
-    """A source task, or the final task.
+    """A domain with a name, a length of training and a time limit: a source or a final task.
 
     Attributes:
-      domain: A `Domain` for Sarsa(λ). For a learner of your own, whatever it understands.
-      episodes, steps: How long an agent trains here. Give one of them.
+      name: What curricula and reports call the task. It is one line without commas.
+      domain: A `Domain`. For a learner of your own, it is whatever that learner understands.
+      episodes: How many episodes an agent trains here. Give either this or `steps`.
+      max_steps: The steps after which an episode is cut off. The default is the domain's
+        `time_limit`, or else 50.
+      variables: If given, only these of the domain's variables are used. It maps each name to a
+        table with an optional "range", `[low, high]`, and an optional tile "width".
+      steps: How many steps an agent trains here.
       until: An evaluation that reaches this return ends the training early.
-      max_steps: Where an episode is cut off. By default the environment's own limit, or 50.
-      variables: If given, exactly the variables to use, each with an optional "range" and "width".
-      easier: For a final task, the easier values of some of its domain's keys, easiest first.
-      vary: For a final task, the keys that vary in its target, as `Choice`, `Spread` or `Items`.
-      make: Returns a domain from values for those keys, where jaxcur cannot tell how.
-      place: For one of those easier variants, its position on each axis.
+      easier: For a final task, maps some of its domain's keys to easier values, easiest first.
+      vary: For a final task, maps the keys that vary in its target to a `Choice`, `Spread` or
+        `Items`.
+      make: Takes values for the keys of `easier` and `vary` by name, and returns a domain. It is
+        needed only where jaxcur cannot tell how to make another such domain.
+      place: For a variant of a final task, its position on each axis. jaxcur sets this.
+
+    Raises:
+      InputError: If a value is invalid, or both `episodes` and `steps` are given.
     """
 
     name: str
@@ -106,10 +115,12 @@ class Task:
 
     @property
     def has_axes(self) -> bool:
+        """Whether the task heads a family of variants, through `easier` or `vary`."""
         return bool(self.easier or self.vary)
 
     @functools.cached_property
     def spec(self) -> Spec:
+        """The domain's spaces, what is known of its episodes, and the cost of a step."""
         return spec_of(self.domain)
 
     @property
@@ -118,17 +129,26 @@ class Task:
         return self.domain.libraries if isinstance(self.domain, Adapter) else ()
 
     def compiled_form(self, *, evaluation: bool = False) -> Any:
-        """Returns the domain as it enters compiled code. Evaluation may be on other levels."""
+        """Prepares the domain for compiled code.
+
+        Args:
+          evaluation: Whether it is for evaluation, which may have other levels or rewards.
+
+        Returns:
+          The domain itself, or a pytree with the same functions that stands for it.
+        """
         if isinstance(self.domain, Adapter):
             return self.domain.compiled_form(evaluation=evaluation, max_steps=self.max_steps)
         return self.domain
 
     @property
     def length(self) -> int:
+        """How long an agent trains here, in `unit`."""
         return self.steps or self.episodes
 
     @property
     def unit(self) -> str:
+        """What `length` counts: "episodes" or "steps"."""
         return "episodes" if self.episodes else "steps"
 
     def __getstate__(self) -> dict[str, object]:
@@ -136,18 +156,49 @@ class Task:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def lasting(self, length: int) -> "Task":
-        """Returns the task with another length, in its own unit."""
+        """Changes how long the task trains, and keeps its unit.
+
+        Args:
+          length: A number of episodes or of steps, as `unit` says.
+
+        Returns:
+          A task with that length. This task is not changed.
+        """
         changes: dict[str, Any] = {self.unit: length}
         return self if length == self.length else dataclasses.replace(self, **changes)
 
     def in_episodes(self, episodes: int) -> "Task":
+        """Makes the task train for a number of episodes.
+
+        Args:
+          episodes: The number of episodes.
+
+        Returns:
+          A task with that length, and no `steps`. This task is not changed.
+        """
         same = episodes == self.episodes
         return self if same else dataclasses.replace(self, episodes=episodes, steps=None)
 
     def in_steps(self, steps: int) -> "Task":
+        """Makes the task train for a number of steps.
+
+        Args:
+          steps: The number of steps.
+
+        Returns:
+          A task with that length, and no `episodes`. This task is not changed.
+        """
         return dataclasses.replace(self, episodes=_UNSET, steps=steps)
 
     def require_domain(self, learner: str) -> None:
+        """Checks that a built-in learner can act in the task.
+
+        Args:
+          learner: The learner's name, for the message.
+
+        Raises:
+          InputError: If the domain is no `Domain`, or cannot take every action.
+        """
         if not isinstance(self.domain, Domain):
             raise InputError(
                 f"task {self.name!r}: {learner} needs a domain with actions, variables, reset, "
@@ -167,27 +218,26 @@ class Task:
 
     @functools.cached_property
     def listing(self) -> Transitions | None:
-        """The reachable states, if they can be listed. Noise is taken to add none."""
-        if (
-            not isinstance(self.domain, Domain)
-            or self.spec.action_bounds
-            or self.spec.action_choices
-        ):
+        """The reachable states and their transitions without noise, if those can be listed."""
+        spec = self.spec
+        if not isinstance(self.domain, Domain) or spec.python_callback:
             return None
-        return None if self.spec.python_callback else tabulate(self._noiseless)
+        if spec.action_bounds or spec.action_choices:
+            return None
+        return tabulate(self._noiseless)
 
     @functools.cached_property
-    def _noiseless(self) -> Domain:
+    def _noiseless(self) -> Any:
         return self.domain.without_noise() if isinstance(self.domain, GridMap) else self.domain
 
     @property
     def transitions(self) -> Transitions | None:
-        """The listing, as the task's own dynamics, if it is finite and deterministic."""
+        """The `listing`, if the domain has no noise, so that it is the task's exact dynamics."""
         return self.listing if self._noiseless is self.domain else None
 
     @functools.cached_property
     def may_have_chance(self) -> bool:
-        """False only where the same actions are known to give the same episode every time."""
+        """False only if the same actions are known to give the same episode every time."""
         if not isinstance(self.domain, Domain) or self.spec.python_callback:
             return True
         if self.transitions:

@@ -126,7 +126,7 @@ class Exploration:
         task = self._teacher.draw_task(self._rng, of_target=self._rng.random() < _TARGET_SHARE)
         if seeds := level_seeds(self._tasks[task.index].domain, evaluation=False):
             level = self._rng.integers(len(seeds), dtype=np.int32)
-            return SeededTask(task._replace(level=level), seeds[level])
+            return SeededTask(task._replace(level=level), seeds[int(level)])
         return SeededTask(task, int(self._rng.integers(2**31)))
 
     def _wins(self, task: TaskValue, progress: EpisodeProgress) -> np.ndarray:

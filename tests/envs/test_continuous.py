@@ -77,10 +77,8 @@ def test_gymnax_takes_constructor_arguments_arrays_and_any_observation():
     lake = jaxcur.Task("lake", jaxcur.Gymnax.create("FrozenLake-misc"), 1)
     tiles = normalized_inputs(lake, np.arange(16.0)[:, None]) // inputs_of(lake)[0].width
     assert len(np.unique(tiles)) == 16
-    assert (
-        inputs_of(jaxcur.Task("bandit", jaxcur.Gymnax.create("SimpleBandit-bsuite"), 1))[0].high
-        == 2
-    )
+    bandit = jaxcur.Task("bandit", jaxcur.Gymnax.create("SimpleBandit-bsuite"), 1)
+    assert inputs_of(bandit)[0].high == 2
 
 
 def test_a_value_past_gymnaxs_bounds_is_not_absent():

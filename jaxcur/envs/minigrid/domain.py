@@ -32,13 +32,24 @@ _SAMPLE_SEEDS = range(8)
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class MiniGrid(Adapter, PythonEnvironment, Levelled):
-    """A MiniGrid task. Build one with `create`. Its levels are drawn when first needed."""
+    """A MiniGrid environment with its rules in JAX. Build one with `create`.
+
+    Farama's own generator draws the levels when they are first needed. Evaluation is on 200 other
+    levels. A win pays 1 - 0.9 × steps / max_steps, and nothing else pays.
+
+    Attributes:
+      env: The environment's full id.
+      arguments: The arguments of its constructor.
+      simplifications: The changes to each level that make it easier.
+      levels: The number of training levels.
+      sample: A few levels, which show the task's shapes and its time limit.
+    """
 
     env: str
     arguments: Mapping[str, Any]
     simplifications: Simplifications
-    levels: int  # For training.
-    sample: Levels  # A few, which show the task's shapes and its time limit.
+    levels: int
+    sample: Levels
 
     actions = rules.ACTIONS
     return_range = 0.0, 1.0
@@ -54,14 +65,27 @@ class MiniGrid(Adapter, PythonEnvironment, Levelled):
         levels: Annotated[Count, Field(le=limits.LEVELS)] = 1000,
         **arguments: Any,
     ) -> "MiniGrid":
-        """Takes an id, the number of training levels, `Simplifications` and other arguments."""
+        """Builds a domain from one of MiniGrid's environments.
+
+        Args:
+          env: An id, such as "MiniGrid-DoorKey-8x8-v0". Its prefix and version may be left out.
+          levels: The number of training levels, which come from the seeds below that number.
+          **arguments: Arguments of the environment's constructor, and any of these simplifications:
+            `doors` ("unlocked" or "open"), `key_in_hand`, `room_size`, and `start_within`, the most
+            cells on the way from the start to the goal.
+
+        Returns:
+          The domain.
+
+        Raises:
+          InputError: If the id or an argument is unknown or refused, the grid is too large, or the
+            environment has rules of its own that jaxcur lacks.
+        """
         env = original.registered_id(env)
         constructor = original.constructor_of(env)
         # A room_size that the constructor would only pass on clashes with the one that it sets.
-        names = (
-            Simplifications.model_fields.keys()
-            & arguments.keys() - inspect.signature(constructor).parameters.keys()
-        )
+        not_the_constructors = arguments.keys() - inspect.signature(constructor).parameters.keys()
+        names = Simplifications.model_fields.keys() & not_the_constructors
         simplifications = validated(Simplifications, {name: arguments.pop(name) for name in names})
         if "max_episode_steps" in arguments:
             raise InputError(
@@ -93,20 +117,32 @@ class MiniGrid(Adapter, PythonEnvironment, Levelled):
         return f"MiniGrid({self.env}{''.join(f', {k}={v!r}' for k, v in given.items())})"
 
     def original(self) -> Any:
-        """Returns Farama's environment for this task."""
+        """Makes Farama's own environment, with this domain's arguments and simplifications.
+
+        Returns:
+          A new Gymnasium environment without wrappers.
+        """
         return original.make(self.env, self.arguments, self.simplifications)
 
     @functools.cached_property
     def training(self) -> Levels:
+        """The training levels, as a domain that starts each episode in one of them."""
         return with_simplifications(self.pool().levels(), self.simplifications)
 
     @functools.cached_property
     def unseen(self) -> Levels:
-        """For evaluation."""
+        """The evaluation levels, as a domain that starts each episode in one of them."""
         return with_simplifications(self.pool(UNSEEN_SEEDS).levels(), self.simplifications)
 
     def pool(self, seeds: range | None = None) -> Pool:
-        """By default, that for training."""
+        """Names levels in the cache on disk, before any door is opened or key handed over.
+
+        Args:
+          seeds: The levels' seeds. The default is those of training.
+
+        Returns:
+          The pool, which draws its levels or reads them when asked.
+        """
         simplifications = Simplifications(
             room_size=self.simplifications.room_size, start_within=self.simplifications.start_within
         )
@@ -190,21 +226,50 @@ class MiniGrid(Adapter, PythonEnvironment, Levelled):
 
     @property
     def interface(self) -> Interface:
+        """How the original's observations and actions become this domain's."""
         return {"image": True, "rank": 3}
 
     @property
     def time_limit(self) -> int:
+        """The environment's own limit on an episode's steps, which is a task's default."""
         return int(self.sample.pool.limit[0, 0])
 
     @property
     def variables(self) -> list[Variable]:
+        """A variable for each cell of the agent's view, which packs its kind, colour and state."""
         return self.sample.variables
 
     def reset(self, key: jax.Array) -> Level:
+        """Starts an episode in one of the training levels.
+
+        Args:
+          key: A JAX random key, which chooses the level.
+
+        Returns:
+          The first state.
+        """
         return self.training.reset(key)
 
     def step(self, key: jax.Array, state: Level, action: jax.Array) -> Transition:
+        """Takes one step.
+
+        Args:
+          key: A JAX random key, which is not used.
+          state: One state, from `reset` or `step`.
+          action: [] an index into `actions`.
+
+        Returns:
+          The next state, the reward, and whether that state is terminal.
+        """
         return self.sample.step(key, state, action)
 
     def observe(self, state: Level) -> jax.Array:
+        """Observes a state.
+
+        Args:
+          state: One state, from `reset` or `step`.
+
+        Returns:
+          [variables] the cells of the original's "image", column by column.
+        """
         return self.sample.observe(state)

@@ -21,7 +21,7 @@ def needed_key(cells: np.ndarray) -> tuple[int, int] | None:
 
 
 def _locks_around_the_prize(cells: np.ndarray) -> set[int]:
-    """Returns the colours of the locked doors that are the first on any way from it."""
+    """Returns the colours of the first locked doors on any way from the prize or the goal."""
     from scipy import ndimage
 
     kinds, colours, states = encoding.unpack(cells)

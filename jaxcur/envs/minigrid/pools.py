@@ -124,5 +124,5 @@ def with_simplifications(levels: Levels, simplifications: Simplifications) -> Le
         )
         doors = kinds == encoding.DOOR
         cells[doors] = (encoding.cell(kinds, colours, states) + prize)[doors]
-    changed = Level(**{**vars(pool), "cells": cells[None], "carried": carried[None]})
+    changed = dataclasses.replace(pool, cells=cells[None], carried=carried[None])
     return Levels(pool=changed, view=levels.view)

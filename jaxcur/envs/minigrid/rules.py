@@ -1,5 +1,6 @@
 """MiniGrid's rules. A cell is one number: see `encoding.py`."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
@@ -88,7 +89,7 @@ class Levels(Dynamics, Alignable):
         return self.level(words[0] ^ words[1])
 
     def level(self, number: jax.Array) -> Level:
-        """Takes a uint32, modulo the number of levels."""
+        """Returns the level with this uint32 number, modulo the number of levels."""
         index = self._level_index(number).astype(jnp.int32)
         return jax.tree.map(lambda field: _at(field, jnp.int32(0), index), self.pool)
 
@@ -193,4 +194,4 @@ def widened(levels: Level, side: int) -> Level:
     squares = np.reshape(levels.cells, (*leading, levels.side, levels.side))
     padding = [(0, 0)] * len(leading) + [(0, extra)] * 2
     cells = np.pad(squares, padding, constant_values=cell(WALL, GREY)).reshape(*leading, -1)
-    return Level(**{**vars(levels), "cells": cells})
+    return dataclasses.replace(levels, cells=cells)

@@ -16,9 +16,12 @@ class _Overlay:
     """A library with some of its members replaced."""
 
     def __init__(self, library: ModuleType, **members: Any) -> None:
-        vars(self).update(members, _library=library)
+        self._library = library
+        self._members = members
 
     def __getattr__(self, name: str) -> Any:
+        if name in self._members:
+            return self._members[name]
         return getattr(self._library, name)
 
 
@@ -31,12 +34,13 @@ def allow_old_clip(module_name: str) -> None:
 
     Brax's fluids use them, as do Playground's LeapCubeReorient and PandaRobotiqPushCube.
     """
-    names = vars(sys.modules[module_name])
-    if names.get("jp") is jnp:
-        names["jp"] = _Overlay(jnp, clip=_clip)
+    module: Any = sys.modules[module_name]
+    if getattr(module, "jp", None) is jnp:
+        module.jp = _Overlay(jnp, clip=_clip)
 
 
 def repair_playgrounds_reacher() -> None:
-    """It compares versions as text, and so takes MuJoCo 3.10 to be older than 3.3."""
-    if reacher := sys.modules.get("mujoco_playground._src.dm_control_suite.reacher"):
-        vars(reacher)["mujoco"] = _Overlay(importlib.import_module("mujoco"), __version__="3.3.0")
+    """Playground's Reacher compares versions as text, so MuJoCo 3.10 seems older than 3.3."""
+    reacher: Any = sys.modules.get("mujoco_playground._src.dm_control_suite.reacher")
+    if reacher:
+        reacher.mujoco = _Overlay(importlib.import_module("mujoco"), __version__="3.3.0")

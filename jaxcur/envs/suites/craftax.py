@@ -17,7 +17,10 @@ _NEVER = 2**31 - 1
 
 
 class Craftax(Suite):
-    """Its keys are fields of its `EnvParams`."""
+    """A Craftax game, such as "Craftax-Classic-Symbolic-v1". Build one with `create`.
+
+    Its keys are the fields of the game's `EnvParams`.
+    """
 
     library = "craftax"
 
@@ -37,13 +40,13 @@ class Craftax(Suite):
         return {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
 
     def default_numbers(self) -> Mapping[str, float]:
-        """The time limit is the task's, and no number of the game."""
+        """Returns the game's numbers. The time limit is not among them, since it is the task's."""
         given = self.default_settings().items()
         return {name: x for name, x in given if type(x) in (int, float) and name != "max_timesteps"}
 
     @property
     def _params(self) -> Any:
-        """Craftax would call the end of its time terminal."""
+        """The `EnvParams` without a time limit, whose end Craftax would call terminal."""
         defaults = self.default_numbers()
         own = {
             name: jnp.asarray(x).astype(type(defaults[name])) for name, x in self.numbers.items()
@@ -56,9 +59,11 @@ class Craftax(Suite):
 
     @property
     def actions(self) -> tuple[str, ...]:
+        """The names of the actions, or of the parts of one: "0", "1" and so on."""
         return numbered_actions(self.original[0].num_actions)
 
     def observation_shape(self) -> tuple[int, ...]:
+        """Returns the shape of the original's observation."""
         env, params = self.original
         return tuple(env.observation_space(params).shape)
 
@@ -67,13 +72,30 @@ class Craftax(Suite):
 
     @property
     def interface(self) -> Interface:
+        """How the original's observations and actions become this domain's."""
         return {"rank": len(self.observation_shape())}
 
     def reset(self, key: jax.Array) -> State:
+        """Starts an episode in a new world.
+
+        Args:
+          key: A JAX random key.
+
+        Returns:
+          The first state.
+        """
         return self.original[0].reset_env(key, self._params)[1]
 
     def advance(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
         return self.original[0].step_env(key, state, action, self._params)[1:4]
 
     def observe(self, state: State) -> jax.Array:
+        """Observes a state.
+
+        Args:
+          state: One state, from `reset` or `step`.
+
+        Returns:
+          [variables] the original's observation, flattened.
+        """
         return flat(self.original[0].get_obs(state))

@@ -16,13 +16,20 @@ from jaxcur.envs.spec import Spec
 from jaxcur.envs.suites.suite import Suite, flat, numbered_actions
 from jaxcur.errors import InputError, import_extra
 
-_MASK, _NO_LIMIT = "action_mask", 10_000  # Those without a limit end by themselves.
+_MASK = "action_mask"
+_NO_LIMIT = 10_000  # An environment without a time limit ends by itself.
 
 
 class Jumanji(Suite):
-    """Its keys are the constructor's. A state is Jumanji's, the observation, and a truncation."""
+    """A Jumanji environment, such as "Snake-v1". Build one with `create`.
 
-    library, limit_key = "jumanji", "time_limit"
+    Its keys are the arguments of the environment's constructor. Where it has several agents, one
+    policy acts for them all. A state holds Jumanji's state, its observation, and whether Jumanji
+    has cut the episode off.
+    """
+
+    library = "jumanji"
+    limit_key = "time_limit"
 
     @staticmethod
     def ids() -> Collection[str]:
@@ -50,20 +57,17 @@ class Jumanji(Suite):
     def declared_variables(self) -> list[Variable]:
         variables = []
         for path, spec in self._parts.items():
-            ends = (0, 1) if spec.dtype == bool else (-np.inf, np.inf)
-            given = getattr(spec, "minimum", ends[0]), getattr(spec, "maximum", ends[1])
-            bounds = zip(
-                *(np.broadcast_to(x, spec.shape).ravel().tolist() for x in given), strict=True
-            )
+            least, greatest = (0, 1) if spec.dtype == bool else (-np.inf, np.inf)
+            lows = np.broadcast_to(getattr(spec, "minimum", least), spec.shape).ravel().tolist()
+            highs = np.broadcast_to(getattr(spec, "maximum", greatest), spec.shape).ravel().tolist()
             stem = ".".join(path)
-            variables += [
-                Variable(f"{stem}.{i}", float(a), float(b)) for i, (a, b) in enumerate(bounds)
-            ]
+            for index, (low, high) in enumerate(zip(lows, highs, strict=True)):
+                variables.append(Variable(f"{stem}.{index}", float(low), float(high)))
         return variables
 
     @property
     def _sizes(self) -> np.ndarray:
-        """Of the action's parts, in its own shape."""
+        """The number of choices in each part of an action, in the action's own shape."""
         spec = self.original.action_spec
         sizes = np.broadcast_to(np.asarray(spec.maximum) - np.asarray(spec.minimum) + 1, spec.shape)
         # MultiCVRP's spec allows one node more than there are. Its mask has a flag for each.
@@ -82,6 +86,7 @@ class Jumanji(Suite):
 
     @property
     def action_bounds(self) -> tuple[Any, Any] | None:
+        """The least and the greatest action, [actions] each, or None for discrete actions."""
         spec = self.original.action_spec
         if not np.issubdtype(spec.dtype, np.floating):
             return None
@@ -90,11 +95,13 @@ class Jumanji(Suite):
 
     @property
     def action_choices(self) -> tuple[int, ...]:
+        """The size of each choice, if an action consists of several."""
         is_single = self.action_bounds or self._is_joint or not self._sizes.shape
         return () if is_single else tuple(self._sizes.ravel().tolist())
 
     @property
     def actions(self) -> tuple[str, ...]:
+        """The names of the actions, or of the parts of one: "0", "1" and so on."""
         has_parts = self.action_bounds or self.action_choices
         return numbered_actions(self._sizes.size if has_parts else int(self._sizes.prod()))
 
@@ -110,6 +117,7 @@ class Jumanji(Suite):
 
     @property
     def interface(self) -> Interface:
+        """How the original's observations and actions become this domain's."""
         (first, *_), spec = self._parts.values(), self.original.action_spec
         interface = {"paths": list(map(list, self._parts)), "rank": len(first.shape)}
         masks = [i for i, each in enumerate(self.variables) if each.name.startswith(f"{_MASK}.")]
@@ -119,6 +127,14 @@ class Jumanji(Suite):
         return interface | {"action_shape": list(spec.shape)} if spec.shape else interface
 
     def reset(self, key: jax.Array) -> State:
+        """Starts an episode.
+
+        Args:
+          key: A JAX random key.
+
+        Returns:
+          The first state.
+        """
         inner, step = self.original.reset(jax.random.key_data(key))
         return inner, step.observation, jnp.bool_(False)
 
@@ -133,12 +149,22 @@ class Jumanji(Suite):
         return after, step.reward, is_terminal, success
 
     def observe(self, state: State) -> jax.Array:
+        """Observes a state.
+
+        Args:
+          state: One state, from `reset` or `step`.
+
+        Returns:
+          [variables] all parts of the original's observation, flattened and joined.
+        """
         return jnp.concatenate([flat(follow(state[1], path)) for path in self._parts])
 
     def is_truncated(self, state: State) -> jax.Array:
+        """Returns [] whether Jumanji has cut the episode off in a `state` that is not terminal."""
         return state[2]
 
     def action_mask(self, state: State) -> jax.Array:
+        """Returns a flag for each action, or for each choice, that is true if `state` allows it."""
         return jnp.ravel(state[1].action_mask)
 
 
@@ -146,5 +172,5 @@ def _leaves(spec: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...],
     if hasattr(spec, "shape"):
         yield path, spec
         return
-    for name, part in vars(spec)["_specs"].items():
+    for name, part in spec._specs.items():  # noqa: SLF001  Jumanji has no public list of parts.
         yield from _leaves(part, (*path, name))

@@ -41,9 +41,9 @@ _WHY_WHOLE_MODELS = (
 
 
 class _Simulation(Suite, Drawn):
-    """A model's `gravity`, and factors on its masses, friction and motors, are numbers."""
+    """A robot whose `gravity`, and factors on its masses, friction and motors, can be traced."""
 
-    model_attribute = ""
+    model_attribute = ""  # Where the original keeps its model in JAX.
     uses_mujoco = True
 
     @classmethod
@@ -59,16 +59,17 @@ class _Simulation(Suite, Drawn):
 
     @property
     @abc.abstractmethod
-    def _compiled(self) -> Any:
+    def _mj_model(self) -> Any:
         """The original's `MjModel`."""
 
     @property
     def _env(self) -> Any:
+        """A shallow copy of the original, to which this domain's `numbers` are applied."""
         env, changes = copy.copy(self.original), scaling.Changes()
         model = getattr(env, self.model_attribute)
         for name, value in self.numbers.items():
             if name in _PHYSICAL:
-                changes |= _PHYSICAL[name](model, self._compiled, value)
+                changes |= _PHYSICAL[name](model, self._mj_model, value)
             else:
                 setattr(env, f"_{name}", value)
         setattr(env, self.model_attribute, model.tree_replace(changes))
@@ -89,9 +90,9 @@ class _Simulation(Suite, Drawn):
         raise InputError(f"each cannot draw single elements here: {_WHY_WHOLE_MODELS}")
 
     def why_ignored(self, number: str) -> str:
-        if number == "friction_scale" and not has_friction(self._compiled):
+        if number == "friction_scale" and not has_friction(self._mj_model):
             return "the model has no contact with friction"
-        return why_weightless(self._compiled) if number == "gravity" else ""
+        return why_weightless(self._mj_model) if number == "gravity" else ""
 
     @property
     def steps_a_second(self) -> float:
@@ -99,6 +100,7 @@ class _Simulation(Suite, Drawn):
 
     @property
     def actions(self) -> tuple[str, ...]:
+        """The names of the entries of an action: "0", "1" and so on. Each is from -1 to 1."""
         return numbered_actions(self.original.action_size)
 
     action_bounds = -1.0, 1.0
@@ -108,10 +110,25 @@ class _Simulation(Suite, Drawn):
         return numbered_variables(seen.size)
 
     def reset(self, key: jax.Array) -> State:
+        """Starts an episode.
+
+        Args:
+          key: A JAX random key.
+
+        Returns:
+          The first state.
+        """
         return self._env.reset(jax.random.key_data(key))
 
     def observe(self, state: State) -> jax.Array:
-        """Of several observations, "state" is the one that a real robot would have."""
+        """Observes a state.
+
+        Args:
+          state: One state, from `reset` or `step`.
+
+        Returns:
+          [variables] the observation. Of several, that is "state", which a real robot would have.
+        """
         if isinstance(state.obs, Mapping) and "state" not in state.obs:
             raise InputError(f"{self.env} has no observation 'state', only {', '.join(state.obs)}")
         return flat(state.obs["state"] if isinstance(state.obs, Mapping) else state.obs)
@@ -130,6 +147,7 @@ class _Simulation(Suite, Drawn):
 
     @property
     def interface(self) -> Interface:
+        """How the original's observations and actions become this domain's."""
         return {"part": "state"}
 
 
@@ -139,7 +157,7 @@ def _refuse_attributes(key: str) -> None:
 
 
 def _success(state: State) -> Any:
-    """Returns NaN if the environment reports none."""
+    """Returns whether the step met the goal, or NaN if the environment does not report that."""
     for table in (state.info, state.metrics):
         for name in (name for name in _SUCCESS_KEYS if name in table):
             return jnp.float32(table[name] > 0)
@@ -151,20 +169,28 @@ def _quietly(module: str, extra: str) -> Any:
         return import_extra(module, extra)
 
 
-class Brax(_Simulation):
-    """Its keys are the constructor's, and the `episode_length` and `action_repeat` of `create`."""
+def _brax_classes() -> Mapping[str, Any]:
+    return _quietly("brax.envs", "brax")._envs  # noqa: SLF001  Brax has no public list.
 
-    library, model_attribute = "brax", "sys"
+
+class Brax(_Simulation):
+    """A Brax robot, such as "hopper". Build one with `create`.
+
+    Its keys are the arguments of the robot's constructor, `episode_length` and `action_repeat`.
+    `gravity`, `mass_scale`, `friction_scale` and `motor_scale` change the model, and can vary in a
+    family without another compilation.
+    """
+
+    library = "brax"
+    model_attribute = "sys"
 
     @staticmethod
     def ids() -> Collection[str]:
-        return vars(_quietly("brax.envs", "brax"))["_envs"].keys() - {
-            "fast"
-        }  # That has no physics.
+        return _brax_classes().keys() - {"fast"}  # That environment has no physics.
 
     @staticmethod
     def construct(env: str, settings: Mapping[str, Any]) -> Any:
-        kind = vars(_quietly("brax.envs", "brax"))["_envs"][env]
+        kind = _brax_classes()[env]
         own = {name: value for name, value in settings.items() if name in named_parameters(kind)}
         compatibility.allow_old_clip("brax.fluid")
         with warnings.catch_warnings():
@@ -177,13 +203,13 @@ class Brax(_Simulation):
         return own | {"episode_length": 1000, "action_repeat": 1}
 
     def default_numbers(self) -> Mapping[str, float]:
-        """The constructor's weights and scales are kept as they are, under a private name."""
+        """Returns the model's numbers, and the weights that the constructor only stores."""
         kept, given = vars(self.original), self.default_settings().items()
         own = {name: x for name, x in given if type(x) is float and kept.get(f"_{name}") == x}
         return {**super().default_numbers(), **own}
 
     @property
-    def _compiled(self) -> Any:
+    def _mj_model(self) -> Any:
         return self.original.sys.mj_model
 
     def why_ignored(self, number: str) -> str:
@@ -205,13 +231,19 @@ class Brax(_Simulation):
         return super().why_ignored(number)
 
     def draw(self, state: State) -> np.ndarray:
-        return _picture(self._compiled, state.pipeline_state.q)
+        return _picture(self._mj_model, state.pipeline_state.q)
 
 
 class Playground(_Simulation):
-    """Its keys are those of the environment's configuration. MJX runs it in JAX by default."""
+    """A MuJoCo Playground environment, which MJX runs in JAX. Build one with `create`.
 
-    library, model_attribute = "mujoco_playground", "_mjx_model"
+    Its keys are those of the environment's configuration, with dots in the names of nested ones.
+    `gravity`, `mass_scale`, `friction_scale` and `motor_scale` change the model, and can vary in a
+    family without another compilation.
+    """
+
+    library = "mujoco_playground"
+    model_attribute = "_mjx_model"
 
     @staticmethod
     def ids() -> Collection[str]:
@@ -228,16 +260,17 @@ class Playground(_Simulation):
         return made
 
     @property
-    def _compiled(self) -> Any:
+    def _mj_model(self) -> Any:
         return self.original.mj_model
 
     def default_settings(self) -> Mapping[str, Any]:
-        return {"action_repeat": 1} | _with_dotted_names(vars(self.original)["_config"].to_dict())
+        config = self.original._config  # noqa: SLF001  Only this has the overrides.
+        return {"action_repeat": 1} | _with_dotted_names(config.to_dict())
 
     def draw(self, state: State) -> np.ndarray:
         data = state.data
         return _picture(
-            self._compiled, data.qpos, mocap_pos=data.mocap_pos, mocap_quat=data.mocap_quat
+            self._mj_model, data.qpos, mocap_pos=data.mocap_pos, mocap_quat=data.mocap_quat
         )
 
 

@@ -24,9 +24,13 @@ Settings = tuple[tuple[str, Hashable], ...]
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Suite(Adapter, Alignable):
-    """One environment of a suite. Build one with `create`.
+    """One environment of a suite that is written in JAX. Build one with `create`.
+
+    A subclass gives `ids`, `construct`, `default_settings`, `declared_variables`, `time_limit`
+    and `advance`, beside a `Domain`'s `actions`, `reset` and `observe`.
 
     Attributes:
+      env: The environment's id.
       settings: Keys that are compiled in. Each of their values costs a compilation.
       numbers: Keys that are traced, so that a family's tasks share one program.
     """
@@ -35,7 +39,7 @@ class Suite(Adapter, Alignable):
     settings: Settings
     numbers: dict[str, Any]
 
-    library: ClassVar[str]
+    library: ClassVar[str]  # The name under which the suite is imported.
     limit_key: ClassVar[str] = ""  # The setting that a task's `max_steps` has to reach.
 
     def __init_subclass__(cls) -> None:
@@ -43,29 +47,62 @@ class Suite(Adapter, Alignable):
 
     @staticmethod
     @abc.abstractmethod
-    def ids() -> Collection[str]: ...
+    def ids() -> Collection[str]:
+        """Returns the ids of the suite's environments."""
 
     @staticmethod
     @abc.abstractmethod
     def construct(env: str, settings: Mapping[str, Any]) -> Any:
-        """Returns the suite's own objects for an environment, with no automatic reset."""
+        """Makes the suite's own objects for an environment, with no automatic reset.
+
+        Args:
+          env: The environment's id.
+          settings: The keys that the user gave, and that are compiled in.
+
+        Returns:
+          What `original` then holds.
+        """
 
     @abc.abstractmethod
-    def default_settings(self) -> Mapping[str, Any]: ...
+    def default_settings(self) -> Mapping[str, Any]:
+        """Returns the keys that can be compiled in, each with the original's value."""
 
     def default_numbers(self) -> Mapping[str, float]:
+        """Returns the keys that can be traced, each with the original's value."""
         return {}
 
     @abc.abstractmethod
-    def declared_variables(self) -> list[Variable]: ...
+    def declared_variables(self) -> list[Variable]:
+        """Returns the variables, with the bounds that the suite declares."""
 
     @abc.abstractmethod
     def advance(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
-        """Returns the next state, the reward, whether that state is terminal, and any success."""
+        """Calls the original's step. `transition` gives the results their shapes and types.
+
+        Args:
+          key: A JAX random key.
+          state: One state, from `reset` or `step`.
+          action: [] an index into `actions`, or [actions] numbers where an action has parts.
+
+        Returns:
+          The next state, the reward, whether that state is terminal, and perhaps its success.
+        """
 
     @classmethod
     def create(cls, env: str, **keys: Any) -> Self:
-        """Takes an id, and the environment's parameters."""
+        """Builds a domain from one of the suite's environments.
+
+        Args:
+          env: The environment's id.
+          **keys: The environment's parameters. The docstring of the class says which there are.
+
+        Returns:
+          The domain.
+
+        Raises:
+          InputError: If the suite is not installed, the id or a key is unknown, or the environment
+            refuses a value.
+        """
         plain = cls(keyword(f"{cls.__name__} environment", env, cls.ids()), (), {})
         traced, defaults = plain.default_numbers(), plain.default_settings()
         for name, value in keys.items():
@@ -85,11 +122,12 @@ class Suite(Adapter, Alignable):
 
     @property
     def original(self) -> Any:
-        """Without the `numbers`."""
+        """The suite's own objects, made with the `settings` and without the `numbers`."""
         return _constructed(type(self), self.env, self.settings)
 
     @property
     def variables(self) -> list[Variable]:
+        """The entries of the flattened observation."""
         return _variables(type(self), self.env, self.settings)
 
     @property
@@ -104,6 +142,7 @@ class Suite(Adapter, Alignable):
         return {"env": self.env, **dict(self.settings), **numbers}
 
     def setting(self, key: str) -> Any:
+        """Returns the value of a key that is compiled in, be it given or a default."""
         return dict(self.settings).get(key, self.default_settings()[key])
 
     def own_value(self, key: str) -> Any:
@@ -113,11 +152,13 @@ class Suite(Adapter, Alignable):
     def with_time_limit(self, max_steps: int) -> Self:
         if self.limit_key not in self.default_settings() or max_steps == self.time_limit:
             return self
-        return self.create(**self.own_keys() | {self.limit_key: max_steps})
+        keys: dict[str, Any] = {**self.own_keys(), self.limit_key: max_steps}
+        return self.create(**keys)
 
     @property
     @abc.abstractmethod
-    def time_limit(self) -> int: ...
+    def time_limit(self) -> int:
+        """The environment's own limit on an episode's steps, which is a task's default."""
 
     def takes_parameter(self, key: str) -> bool:
         return key in self.default_numbers()
@@ -126,11 +167,11 @@ class Suite(Adapter, Alignable):
         return dataclasses.replace(self, numbers=self.numbers | dict(values))
 
     def behaves_like(self, other: "Suite") -> bool:
-        """To compare programs would take as long as to compile them."""
+        """Returns False, since to compare programs would take as long as to compile them."""
         return False
 
     def why_like(self, other: "Suite") -> str:
-        """Returns why the keys in which they differ have no effect, or nothing if one may have."""
+        """Returns why the keys in which two domains differ have no effect, or an empty string."""
         if (self.env, self.settings) != (other.env, other.settings):
             return ""
         names = sorted(self.numbers.keys() | other.numbers.keys())
@@ -138,7 +179,7 @@ class Suite(Adapter, Alignable):
         return reasons[0] if reasons and all(reasons) else ""
 
     def why_ignored(self, number: str) -> str:
-        """Returns why one of the `numbers` has no effect, or nothing if it may have one."""
+        """Returns why one of the `numbers` has no effect, or an empty string if it may have one."""
         return ""
 
     @classmethod
@@ -153,12 +194,24 @@ class Suite(Adapter, Alignable):
         def like(new: Tree, old: Tree) -> Tree:
             return new if is_key(old) else jnp.asarray(new, jnp.asarray(old).dtype)
 
-        # Some write into the dictionaries of the state that they are given.
-        after, reward, terminal, *own = self.advance(key, jax.tree.map(lambda x: x, state), action)
-        outcome = jnp.sum(reward, dtype=jnp.float32), jnp.all(terminal), own[0] if own else np.nan
-        return jax.tree.map(like, after, state), *outcome
+        # Some environments write into the dictionaries of the state that they are given.
+        copied = jax.tree.map(lambda leaf: leaf, state)
+        after, reward, terminal, *rest = self.advance(key, copied, action)
+        reward, terminal = jnp.sum(reward, dtype=jnp.float32), jnp.all(terminal)
+        success = rest[0] if rest else np.nan
+        return jax.tree.map(like, after, state), reward, terminal, success
 
     def step(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
+        """Takes one step, with no automatic reset.
+
+        Args:
+          key: A JAX random key.
+          state: One state, from `reset` or `step`.
+          action: [] an index into `actions`, or [actions] numbers where an action has parts.
+
+        Returns:
+          The next state, the reward, and whether that state is terminal.
+        """
         return self.transition(key, state, action)[:3]
 
 
@@ -175,7 +228,7 @@ def flat(observation: Tree) -> jax.Array:
 
 
 def _hashable(keys: Mapping[str, Any]) -> Settings:
-    """A table's entries get names with dots."""
+    """Returns the keys as sorted pairs. A table's entries get names with dots."""
     settings: dict[str, Any] = {}
     for name, value in keys.items():
         if isinstance(value, Mapping):

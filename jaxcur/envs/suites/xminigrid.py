@@ -16,9 +16,14 @@ from jaxcur.errors import InputError, import_extra
 
 
 class XLand(Suite, Drawn):
-    """Its keys are fields of its `EnvParams`. A `ruleset` is a number in a named `benchmark`."""
+    """An XLand-MiniGrid environment. Build one with `create`.
 
-    library, limit_key = "xminigrid", "max_steps"
+    Its keys are the fields of the environment's `EnvParams`. An environment without a goal of its
+    own also needs a `benchmark`, by name, and a `ruleset`, which is a number in that benchmark.
+    """
+
+    library = "xminigrid"
+    limit_key = "max_steps"
 
     @classmethod
     def create(cls, env: str, **keys: Any) -> "XLand":
@@ -55,6 +60,7 @@ class XLand(Suite, Drawn):
 
     @property
     def actions(self) -> tuple[str, ...]:
+        """The names of the actions, or of the parts of one: "0", "1" and so on."""
         env, params = self.original
         return numbered_actions(env.num_actions(params))
 
@@ -76,9 +82,18 @@ class XLand(Suite, Drawn):
 
     @property
     def interface(self) -> Interface:
+        """How the original's observations and actions become this domain's."""
         return {"rank": 3}
 
     def reset(self, key: jax.Array) -> State:
+        """Starts an episode in a new level.
+
+        Args:
+          key: A JAX random key.
+
+        Returns:
+          The first state.
+        """
         env, params = self.original
         return env.reset(params, key)
 
@@ -89,4 +104,12 @@ class XLand(Suite, Drawn):
         return after, after.reward, after.discount == 0, after.reward > 0
 
     def observe(self, state: State) -> jax.Array:
+        """Observes a state.
+
+        Args:
+          state: One state, from `reset` or `step`.
+
+        Returns:
+          [variables] the tile and the colour of each cell in the agent's view.
+        """
         return flat(state.observation)
