@@ -37,7 +37,7 @@ def test_no_files_import_each_other_even_for_types():
         for name, nodes in modules()
     }
     graphlib.TopologicalSorter(imports).prepare()
-    assert "jaxcur.search.planning" in imports["jaxcur.search.experiment"]
+    assert "jaxcur.search.planning" in imports["jaxcur.search.execution.evaluator"]
 
 
 def test_no_two_classes_share_a_name():

@@ -10,6 +10,7 @@ import pytest
 import jaxcur
 from jaxcur.learners.kinds import KINDS
 from jaxcur.search.execution.keys import lasting_keys
+from jaxcur.search.planning import Planner
 from jaxcur.storage.keys import StoreKeys
 from jaxcur.storage.migrations import store_2
 from tests.helpers import MAPS, ROOT, assert_identical, experiment_key, grid, python, small
