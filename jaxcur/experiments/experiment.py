@@ -116,7 +116,7 @@ class Experiment:
     def _check(self) -> None:
         self._check_names()
         self.check_trials(self.trials)
-        if self.learner is not None and not isinstance(self.learner, Learner):
+        if self.learner is not None and not isinstance(self.learner, BaseLearner | Learner):
             raise InputError("learner: wrap it in jaxcur.JaxLearner or jaxcur.PythonLearner")
         domains = {id(task.domain): task.domain for task in self.tasks}.values()
         levels = sum(domain.level_bytes() for domain in domains if isinstance(domain, Levelled))

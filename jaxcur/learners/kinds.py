@@ -45,7 +45,7 @@ class OwnSettings(Schema):
     kind: str
 
 
-def build_learner(tasks: Sequence[Task], settings: Schema, transfer: str) -> Learner:
+def build_learner(tasks: Sequence[Task], settings: Schema, transfer: str) -> BaseLearner | Learner:
     kind = dict(settings)["kind"]
     if isinstance(settings, OwnSettings):
         return _own_learner(settings)
@@ -53,7 +53,7 @@ def build_learner(tasks: Sequence[Task], settings: Schema, transfer: str) -> Lea
     return pkgutil.resolve_name(KINDS[kind].learner)(tasks, settings, **options)
 
 
-def _own_learner(settings: OwnSettings) -> Learner:
+def _own_learner(settings: OwnSettings) -> BaseLearner | Learner:
     from jaxcur.learners.custom.python_learner import PythonLearner
 
     factory = import_named("agent:", settings.kind)
@@ -67,7 +67,7 @@ def _own_learner(settings: OwnSettings) -> Learner:
         raise
     except Exception as error:  # This runs the user's code.
         raise InputError(f"agent: {settings.kind!r} cannot be made: {error!r}") from None
-    return made if isinstance(made, Learner) else PythonLearner(made)
+    return made if isinstance(made, BaseLearner | Learner) else PythonLearner(made)
 
 
 def agent_settings(given: Mapping[str, Any] | Schema) -> Schema:

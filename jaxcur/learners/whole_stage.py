@@ -86,7 +86,6 @@ def _resources_of(learner: Learner) -> Resources:
     return Resources(holds_gil=learner.holds_gil, job_size=lambda plan: learner.job_size)
 
 
-@Learner.register
 class EpisodeLearner(BaseLearner):
     """A learner of jaxcur's that has sessions, and is also a public `Learner`."""
 

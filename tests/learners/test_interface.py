@@ -31,7 +31,6 @@ class CountingSession(Session):
         return self._one_batch(self.agents.tolist(), np.zeros(len(self.agents), bool))
 
 
-@jaxcur.Learner.register
 class Counting(BaseLearner):
     def check_plan(self, plan):
         check_in_rollouts(plan, "Counting", self.rollout_steps)

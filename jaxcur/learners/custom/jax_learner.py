@@ -170,12 +170,15 @@ class _AnyTask(Task):
     """Stands for all tasks of one shape while the learner is traced."""
 
     def __init__(self, domain: Any, lengths: tuple[int, ...]) -> None:
-        vars(self).update(zip(_SHARED, lengths, strict=True), domain=domain)
+        self._shared = dict(zip(_SHARED, lengths, strict=True), domain=domain)
 
     def __getattribute__(self, name: str) -> Any:
-        if name not in (*_SHARED, "domain", "__dict__", "__class__"):
+        if name == "__class__":
+            return type(self)
+        shared = super().__getattribute__("_shared")
+        if name not in shared:
             raise _TaskSpecific
-        return object.__getattribute__(self, name)
+        return shared[name]
 
     def __eq__(self, other: object) -> NoReturn:
         raise _TaskSpecific

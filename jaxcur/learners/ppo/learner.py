@@ -26,7 +26,7 @@ from jaxcur.learners.ppo.policy_file import policy_of, settings_for, weights_fro
 from jaxcur.learners.ppo.session import PpoSession, compiled_loop
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import VectorEnv
-from jaxcur.learners.protocol import Agents, Learner
+from jaxcur.learners.protocol import Agents
 from jaxcur.learners.resources import Resources
 from jaxcur.learners.session import Session, SessionStart
 from jaxcur.memory import Needs
@@ -40,7 +40,6 @@ _ENVS_WORTH_A_CARD = 512  # Over all agents. An estimate: see docs/reference/gpu
 _WEIGHT_COPIES = 8  # With gradients and Adam's moments, before and after a call.
 
 
-@Learner.register  # So that it can be an experiment's `learner`. Only a session can train it.
 class PPO(BaseLearner):
     """Proximal policy optimization (Schulman et al., 2017), the built-in deep learner.
 
@@ -107,6 +106,10 @@ class PPO(BaseLearner):
                 "inputs each; use memory"
             )
 
+    def _bind(self, tasks: Sequence[Task]) -> None:
+        self._tasks, self._layout = list(tasks), common_layout(tasks, self.name)
+        self._check_tasks()
+
     def __getstate__(self) -> dict[str, object]:
         return {k: v for k, v in vars(self).items() if k not in ("_algorithms", "_env_on")}
 
@@ -151,10 +154,8 @@ class PPO(BaseLearner):
     def for_tasks(self, tasks: Sequence[Task]) -> "PPO":
         if set(tasks) <= set(self._tasks):
             return self
-        other = object.__new__(type(self))
-        layout = common_layout(tasks, self.name)
-        vars(other).update(self.__getstate__(), _tasks=list(tasks), _layout=layout)
-        other._check_tasks()
+        other = copy.copy(self)  # A subclass's constructor may take other arguments.
+        other._bind(tasks)  # noqa: SLF001
         return other
 
     def resolved_settings(self) -> dict[str, Any]:

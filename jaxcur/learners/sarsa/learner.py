@@ -1,8 +1,9 @@
 """The paper's learner: Sarsa(λ) over layers of tiles, one from each task that it remembers."""
 
+import copy
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,20 +14,16 @@ from jaxcur.envs.capabilities import PythonEnvironment
 from jaxcur.envs.task import Task
 from jaxcur.envs.tracing import same_domain
 from jaxcur.errors import InputError, keyword, located
-from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Evaluation, Plan, WholeStage
 from jaxcur.learners.policy_arrays import task_header
 from jaxcur.learners.ranges import inputs_of
 from jaxcur.learners.resources import Resources
-from jaxcur.learners.sarsa.batching import BatchLoop
 from jaxcur.learners.sarsa.direct import DirectEngine
 from jaxcur.learners.sarsa.engine import (
     Engine,
     Item,
     SarsaAgents,
-    has_diverged,
 )
-from jaxcur.learners.sarsa.episodes import Record
 from jaxcur.learners.sarsa.policy import tile_arrays
 from jaxcur.learners.sarsa.resumable import Worlds
 from jaxcur.learners.sarsa.session import VMAPPED_RUNS, SarsaSession
@@ -39,8 +36,9 @@ from jaxcur.learners.sarsa.tabulated import (
 )
 from jaxcur.learners.sarsa.tiles import TileLayer
 from jaxcur.learners.sarsa.transfer import TRANSFERS, Layers, layerwise
-from jaxcur.learners.sarsa.vmapped_batching import CALLS_AT_ONCE, WIDTHS, Cohort, train_cohorts
-from jaxcur.learners.sarsa.vmapped_tasks import Lesson, call_key
+from jaxcur.learners.sarsa.vmapped_batching import CALLS_AT_ONCE, WIDTHS
+from jaxcur.learners.sarsa.vmapped_tasks import Lesson
+from jaxcur.learners.sarsa.whole_stage import train_lesson
 from jaxcur.learners.sarsa.worlds import stack_worlds
 from jaxcur.learners.session import Session, SessionStart, TrainedBatch
 from jaxcur.learners.whole_stage import EpisodeLearner
@@ -48,11 +46,10 @@ from jaxcur.memory import Needs, available_bytes
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.migrations.defaults import without_defaults
 from jaxcur.validation import validated
-from jaxcur.xla.arrays import bucket, grouped_indices
+from jaxcur.xla.arrays import bucket
 from jaxcur.xla.device import current_device, device_bytes, is_accelerator
 
 _HOST_BYTES = 64 * 2**20  # Of weights in one worker's batch.
-_PACKED_ITEMS, _PACKED_BYTES = 16, 2**23  # What is packed at once on a CPU stays in its caches.
 _BATCH_STEPS = 20_000_000  # About a second: the work that an interruption can lose.
 _STATE_SPACE_SPEED = 4  # How many times as fast a step is in state space as on the weights.
 _LOGGED_EPISODES = 512
@@ -156,23 +153,28 @@ class Sarsa(EpisodeLearner):
         return own, list(self._tasks.values())
 
     def __setstate__(self, state: tuple[dict[str, object], list[Task]]) -> None:
-        vars(self).update(state[0])
-        self._bind(state[1])
+        attributes, tasks = state
+        for name, value in attributes.items():
+            setattr(self, name, value)
+        self._bind(tasks)
+
+    def _copy_with(self, tasks: Sequence[Task], settings: SarsaSettings) -> "Sarsa":
+        """A subclass's constructor may take other arguments, so this starts from a copy."""
+        other = copy.copy(self)
+        other.settings = settings
+        other._bind(tasks)  # noqa: SLF001
+        return other
 
     def for_tasks(self, tasks: Sequence[Task]) -> "Sarsa":
         if all(map(self._knows, tasks)):
             return self
-        other = object.__new__(type(self))
-        other.__setstate__((self.__getstate__()[0], list(tasks)))
-        return other
+        return self._copy_with(tasks, self.settings)
 
     def resolved_settings(self) -> dict[str, Any]:
         return self.settings.model_dump(by_alias=True) | {"tilings": self.tilings}
 
     def with_settings(self, changes: Mapping[str, Any]) -> "Sarsa":
-        (own, tasks), other = self.__getstate__(), object.__new__(type(self))
-        other.__setstate__((own | {"settings": self.settings.updated(changes)}, tasks))
-        return other
+        return self._copy_with(list(self._tasks.values()), self.settings.updated(changes))
 
     def _compare_with_own(self, task: Task) -> bool:
         """Whether the learner was built with this task, whatever its length."""
@@ -434,17 +436,10 @@ class Sarsa(EpisodeLearner):
 
     def train_stage(
         self, batch: Sequence[SarsaAgents], seeds: np.ndarray, stage: WholeStage
-    ) -> Iterator[TrainedBatch]:
+    ) -> Iterable[TrainedBatch]:
         lesson = self.lesson(stage)
         items = [Item(self._layers_of(agents), agents.weights) for agents in batch]
-        train = _under_vmap if lesson.spec.vmapped else _in_kernels
-        # Weights that have diverged overflow, and the curve reports that.
-        with np.errstate(over="ignore", invalid="ignore"):
-            trained = [
-                _leaving(lesson, batch, items, indices, record, stage)
-                for indices, record in train(lesson, items, seeds, stage)
-            ]
-        return iter(trained)
+        return train_lesson(lesson, batch, items, seeds, stage)
 
     def lesson(self, stage: WholeStage) -> Lesson:
         """Returns how agents train in a whole stage."""
@@ -483,65 +478,3 @@ class Sarsa(EpisodeLearner):
         """
         pairs = zip(agents.layers, agents.weights, strict=True)
         return np.sum([w[self.layer(name).active(task)].sum(1) for name, w in pairs], axis=0)
-
-
-def _under_vmap(
-    lesson: Lesson, items: Sequence[Item], seeds: np.ndarray, stage: WholeStage
-) -> Iterator[tuple[list[int], Record]]:
-    """Yields the indices of some items, and their agents' records."""
-    groups = grouped_indices(call_key(lesson, item.layers) for item in items)
-    cohorts = [Cohort(lesson, [items[index] for index in alike], seeds) for alike in groups]
-    return zip(groups, train_cohorts(cohorts), strict=True)
-
-
-def _in_kernels(
-    lesson: Lesson, items: Sequence[Item], seeds: np.ndarray, stage: WholeStage
-) -> Iterator[tuple[list[int], Record]]:
-    """Like `_under_vmap`, for a CPU."""
-    engine = lesson.engine
-    for alike in grouped_indices(engine.shape(item.layers) for item in items):
-        layers, weights = items[alike[0]]
-        loop = BatchLoop(
-            build=engine.build,
-            spec=lesson.spec,
-            shared=engine.shared(layers),
-            epsilons=lesson.epsilons,
-            seeds=seeds,
-            compile_quickly=stage.compile_quickly,
-        )
-        fitting = max(1, _PACKED_BYTES // sum(own.nbytes for own in weights))
-        size = min(fitting, _PACKED_ITEMS)
-        for chosen in (alike[first : first + size] for first in range(0, len(alike), size)):
-            yield chosen, loop.train(engine.pack([items[index] for index in chosen]))
-
-
-def _leaving(
-    lesson: Lesson,
-    batch: Sequence[SarsaAgents],
-    items: Sequence[Item],
-    indices: Sequence[int],
-    record: Record,
-    stage: WholeStage,
-) -> TrainedBatch:
-    """Takes the records of the items at `indices`, and returns their agents and curves."""
-    returns, before = record.returns[:, : stage.episodes], [batch[i].diverged for i in indices]
-    evaluations = None
-    if evaluation := lesson.spec.evaluation:
-        # XLA would multiply by a reciprocal, and so miss the mean of equal returns.
-        totals = record.phase_totals[:, : evaluation.phases(stage.episodes)]
-        evaluations = totals / np.float32(evaluation.episodes)
-    curve = Curve(
-        returns=returns,
-        actions=record.steps[:, : stage.episodes],
-        evaluations=evaluations,
-        diverged=np.concatenate(before) | has_diverged(record.peak, abs(returns).max(axis=1)),
-    )
-    if record.learned is None:
-        return TrainedBatch(indices, [None] * len(indices), curve)
-    learned = np.split(np.asarray(record.learned), len(indices))
-    diverged = curve.diverged.reshape(len(indices), -1)
-    agents = [
-        SarsaAgents(batch[index].layers, lesson.engine.unpack(items[index], own), own_diverged)
-        for index, own, own_diverged in zip(indices, learned, diverged, strict=True)
-    ]
-    return TrainedBatch(indices, agents, curve)

@@ -17,7 +17,7 @@ from jaxcur.learners.features import common_layout, features_of
 from jaxcur.learners.inputs import Features, feature_count
 from jaxcur.learners.interface import BaseLearner, check_in_rollouts
 from jaxcur.learners.plan import Plan, WholeStage
-from jaxcur.learners.protocol import Agents, Learner
+from jaxcur.learners.protocol import Agents
 from jaxcur.learners.resources import Resources
 from jaxcur.learners.sb3.settings import Sb3Settings
 from jaxcur.learners.session import Session, SessionStart
@@ -32,7 +32,6 @@ _NO_SEED = np.zeros(2, np.uint32)
 _WEIGHT_COPIES = 8  # Of two networks or more, each with gradients and Adam's moments.
 
 
-@Learner.register  # So that it can be an experiment's `learner`. Only a session can train it.
 class StableBaselines(BaseLearner):
     kind, name = "sb3", "Stable-Baselines3"
 

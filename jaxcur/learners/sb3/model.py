@@ -140,7 +140,7 @@ class Model:
         if agent["replay"]:
             replay.refill(model.replay_buffer, agent["replay"])
         if hasattr(model, "_n_calls"):  # DQN's clock for its target network.
-            vars(model)["_n_calls"] = agent["calls"]
+            model._n_calls = agent["calls"]  # noqa: SLF001
         self.diverged = agent["diverged"]
 
     def agent(self) -> bytes:
@@ -169,7 +169,8 @@ class Model:
         """An environment cannot be saved, so the episodes that were under way start again."""
         agent, counters, self._states, rngs = state
         self._load(pickle.loads(agent))
-        vars(self.sb3).update(counters, _last_obs=None)
+        for name, value in (counters | {"_last_obs": None}).items():
+            setattr(self.sb3, name, value)
         draws = np.random.default_rng([rng["state"]["state"] for rng in rngs])
         self.sb3.env.seed(int(draws.integers(2**31)))
 

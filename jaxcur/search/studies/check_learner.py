@@ -13,6 +13,7 @@ from jaxcur.experiments.settings import MetricSettings
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.custom.one_agent import OneAgentLearner
 from jaxcur.learners.custom.python_learner import PythonLearner
+from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.protocol import Learner
 from jaxcur.parallel import jax_settings, worker_context
 from jaxcur.search.execution.runs import TrainedAgents, train_runs
@@ -23,7 +24,7 @@ _EPISODES, _STEPS = 20, 2048
 
 
 def check_learner(
-    learner: Learner | OneAgentLearner | Experiment, tasks: Sequence[Task] = ()
+    learner: Learner | BaseLearner | OneAgentLearner | Experiment, tasks: Sequence[Task] = ()
 ) -> None:
     """Trains briefly in the first and last task, and raises an `InputError` for the first fault.
 
@@ -34,7 +35,7 @@ def check_learner(
     if not tasks:
         raise InputError("tasks: give the learner's tasks too, or pass an experiment")
     short = [t.lasting(min(t.length, _STEPS if t.steps else _EPISODES)) for t in tasks]
-    wrapped = learner if isinstance(learner, Learner) else PythonLearner(learner)
+    wrapped = learner if isinstance(learner, BaseLearner | Learner) else PythonLearner(learner)
     pace = MetricSettings(evaluation_episodes=2)
     experiment = Experiment(short, short[-1].name, learner=wrapped, metrics=pace)
     try:
