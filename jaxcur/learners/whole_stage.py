@@ -86,16 +86,12 @@ def _resources_of(learner: Learner) -> Resources:
     return Resources(holds_gil=learner.holds_gil, job_size=lambda plan: learner.job_size)
 
 
-class EpisodeLearner(BaseLearner):
+class _BothMetaclasses(type(BaseLearner), type(Learner)):  # type: ignore[misc]
+    """Python needs this for a class whose two bases have different metaclasses."""
+
+
+class EpisodeLearner(BaseLearner, Learner, metaclass=_BothMetaclasses):
     """A learner of jaxcur's that has sessions, and is also a public `Learner`."""
-
-    @abc.abstractmethod
-    def start(self, task: Task, seeds: np.ndarray) -> Agents:
-        """As in `Learner`."""
-
-    @abc.abstractmethod
-    def carry(self, agents: Agents, task: Task) -> Agents:
-        """As in `Learner`."""
 
     @abc.abstractmethod
     def train_stage(
@@ -127,16 +123,6 @@ class EpisodeLearner(BaseLearner):
             pairs = zip(agents, split_curve(curve, len(items)), strict=True)
             results.update(zip(items, pairs, strict=True))
         return [results[item] for item in range(len(batch))]
-
-    @property
-    def job_size(self) -> int:
-        """As in `Learner`."""
-        return 1
-
-    @property
-    def holds_gil(self) -> bool:
-        """As in `Learner`."""
-        return False
 
     @property
     def resources(self) -> Resources:
