@@ -20,7 +20,7 @@ from absl import flags
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.parallel import jax_settings
 from jaxcur.parallel.processes import SHARED_GPU
-from jaxcur.storage import registries
+from jaxcur.storage import libraries
 from jaxcur.storage.fingerprint import digest_of_code
 from jaxcur.storage.keys import task_inputs
 from jaxcur.storage.walker import Place, survey
@@ -59,8 +59,8 @@ def pack_value(value: object, dependencies: object, settings: jax_settings.Setti
         experiment=pickled,
         settings=settings,
         environment=surveyed.environment,
-        registered=_picklable(registries.registered()),
-        flags=_picklable(registries.flag_values(flags.FLAGS)),
+        registered=_picklable(libraries.registered()),
+        flags=_picklable(libraries.flag_values(flags.FLAGS)),
         data=_picklable({p: v for p, v in reached.items() if p not in code}),
         code={p: digest_of_code(v) for p, v in code.items() if _has_plain_bytecode(p[0])},
     )
@@ -101,9 +101,9 @@ def _apply(packed: bytes) -> None:
             setattr(_owner(place), place[1].rpartition(".")[2], pickle.loads(pickled))
     for (library, name), pickled in context.registered.items():
         with contextlib.suppress(ImportError):  # The experiment may have no use for it.
-            registries.register(library, name, pickle.loads(pickled))
+            libraries.register(library, name, pickle.loads(pickled))
     if context.flags:
-        registries.set_flags({name: pickle.loads(x) for name, x in context.flags.items()})
+        libraries.set_flags({name: pickle.loads(x) for name, x in context.flags.items()})
 
 
 class _Pickler(cloudpickle.Pickler):

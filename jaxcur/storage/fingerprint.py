@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from absl import flags
 
-from jaxcur.storage import registries
+from jaxcur.storage import libraries
 from jaxcur.storage.libraries import version
 from jaxcur.storage.names import FIELDS_AS_GIVEN, KEY_FIELDS
 from jaxcur.storage.walker import Fields, Walker, cell_contents, wrapper_parts
@@ -152,7 +152,7 @@ class _FolderFingerprinter(FingerprinterWithoutVersions):
         self.closures: dict[str, object] = {}
 
     def registered(self, name: str) -> list[object]:
-        for library, entry in registries.entries_by_library(name).items():
+        for library, entry in libraries.entries_by_library(name).items():
             self.optional[f"{library}'s {name}"] = entry
         return []
 

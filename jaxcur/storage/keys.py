@@ -146,6 +146,10 @@ class StoreKeys:
         layouts = (self._layout_digests[name] for stage in run for name in stage.tasks)
         return _joined(self.key_of(run), *layouts)
 
+    def counting_gymnax(self) -> "StoreKeys":
+        """Returns the same experiment's keys, as they are with `with_gymnax`."""
+        return StoreKeys(self.inputs, with_gymnax=True)
+
     def _agent_layout(self, task: Task) -> object:
         if isinstance(self.inputs.learner, HasAgentLayout):
             return self.inputs.learner.agent_layout(task)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxcur.errors import located
 from jaxcur.files import read_bytes, write_bytes
 from jaxcur.storage.archive import Archive, Arrays, prefixed, read_archive, within
+from jaxcur.storage.migrations import teachers
 
 # Format 3 adds a second layout of `auto`'s covariance, and its latest episodes.
 _FORMAT = 3
@@ -96,14 +97,12 @@ def read_teacher(path: str | os.PathLike[str]) -> Archive:
     """Reads a teacher's file of any format, with its arrays as today's format names them."""
     header, arrays, _ = read_archive(read_bytes(path), "saved teacher", ["teacher"], _FORMAT)
     if header["format"] == 1:
-        from jaxcur.storage.migrations import teacher_1
-
         method = header["method"] if header["built_in"] else ""
-        arrays = teacher_1.upgraded(arrays, method, teacher_1.sizes_of(header["family"]["axes"]))
+        arrays = teachers.teacher_from_1(
+            arrays, method, teachers.sizes_of(header["family"]["axes"])
+        )
     if header["format"] == 2:
-        from jaxcur.storage.migrations import teacher_2
-
-        arrays = teacher_2.upgraded(arrays)
+        arrays = teachers.teacher_from_2(arrays)
     return Archive(header, arrays)
 
 

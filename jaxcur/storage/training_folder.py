@@ -1,19 +1,41 @@
-"""The file that says what a training folder was made from."""
+"""The files of a training folder: what it was made from, and each run's checkpoint."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxcur.errors import InputError
-from jaxcur.storage.archive import check_format
+from jaxcur.storage.archive import Archive, Arrays, check_format, read_archive
+from jaxcur.storage.migrations import training_folders
+from jaxcur.storage.pickles import is_own, signature
 
 ABOUT = "training.json"
-_FORMAT = 3
-_KEYS = ("total_steps", "experiment", "settings", "chosen", "code", "task_keys", "files", "origin")
+_FOLDER_FORMAT = 3
+_FOLDER_KEYS = (
+    "total_steps",
+    "experiment",
+    "settings",
+    "chosen",
+    "code",
+    "task_keys",
+    "files",
+    "origin",
+)
+
+_CHECKPOINT_FORMAT = 3
+_CHECKPOINT_KEYS = (
+    "record",
+    "log_entries",
+    "left_out",
+    "is_last",
+    "agent_digest",
+    "signature",
+)
 
 
 class FolderInfo(NamedTuple):
-    """The contents of a folder's training.json. The fields are in the order of `_KEYS`.
+    """The contents of a folder's training.json. The fields are in the order of `_FOLDER_KEYS`.
 
     Attributes:
       total_steps: The budget of each run.
@@ -37,7 +59,9 @@ class FolderInfo(NamedTuple):
 
     def to_text(self) -> str:
         return json.dumps(
-            {"format": _FORMAT, **dict(zip(_KEYS, self, strict=True))}, indent=1, default=str
+            {"format": _FOLDER_FORMAT, **dict(zip(_FOLDER_KEYS, self, strict=True))},
+            indent=1,
+            default=str,
         )
 
     @classmethod
@@ -51,15 +75,11 @@ class FolderInfo(NamedTuple):
         """
         try:
             fields = json.loads(data)
-            check_format(fields["format"], _FORMAT)
+            check_format(fields["format"], _FOLDER_FORMAT)
             if fields["format"] == 1:
-                from jaxcur.storage.migrations import training_folder_1
-
-                fields = training_folder_1.upgraded(fields, asked)
+                fields = training_folders.folder_from_1(fields, asked)
             if fields["format"] <= 2:
-                from jaxcur.storage.migrations import training_folder_2
-
-                fields = training_folder_2.upgraded(fields)
+                fields = training_folders.folder_from_2(fields)
             return cls(
                 total_steps=int(fields["total_steps"]),
                 digests=dict(fields["experiment"]),
@@ -79,7 +99,7 @@ def origin_in(data: bytes) -> Sequence[Any] | None:
     """Returns the origin that a training.json records, or None if it has none."""
     try:
         fields = json.loads(data)
-        check_format(fields["format"], _FORMAT)
+        check_format(fields["format"], _FOLDER_FORMAT)
         origin = fields.get("origin")
         if origin is not None and list(map(type, origin)) != [str, dict, bool]:
             raise TypeError(origin)
@@ -88,3 +108,71 @@ def origin_in(data: bytes) -> Sequence[Any] | None:
         raise
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError("it is damaged") from None
+
+
+class Checkpoint(NamedTuple):
+    """A run's state. The fields after `arrays` are in the order of `_CHECKPOINT_KEYS`."""
+
+    arrays: Arrays  # Named as in docs/reference/formats.md.
+    record: Mapping[str, Any]  # The evaluations so far, as JSON.
+    log_entries: int  # How many the log had. Any later entries are written again.
+    left_out: Sequence[Sequence[int]]  # The places of the variants that have no levels.
+    is_last: bool = False  # Whether the run had ended.
+    agent_digest: str = ""  # The digest of the best agent's file.
+    signature: str = ""  # It covers the pickles among the arrays, and `agent_digest`.
+
+    def vouches_for(self, agent_file: bytes) -> bool:
+        """Whether this is the file of the best agent that the checkpoint has recorded."""
+        return self.agent_digest == digest_of(agent_file)
+
+    def signed(self) -> "Checkpoint":
+        """Returns the checkpoint with this user's signature, if it holds any pickles."""
+        pickles = self._pickles()
+        signed = signature(pickles) if pickles else None
+        return self._replace(signature=signed.hex() if signed else "")
+
+    @property
+    def is_safe(self) -> bool:
+        """Whether opening it runs no one else's code: this user has signed any pickles in it."""
+        pickles = self._pickles()
+        return not pickles or is_own(pickles, bytes.fromhex(self.signature))
+
+    def _pickles(self) -> bytes:
+        """Returns the text that is signed, which is empty if there are no pickles."""
+        digests = [
+            f"{name} {digest_of(x.tobytes())}"
+            for name, x in self.arrays.items()
+            if name.endswith("/pickle")
+        ]
+        return "\n".join([*sorted(digests), self.agent_digest]).encode() if digests else b""
+
+    def to_bytes(self) -> bytes:
+        header = {
+            "kind": "checkpoint",
+            "format": _CHECKPOINT_FORMAT,
+            **dict(zip(_CHECKPOINT_KEYS, self[1:], strict=True)),
+        }
+        return Archive(header, dict(self.arrays)).to_bytes(compress=False)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, teacher: str, axes: Mapping[str, int]) -> "Checkpoint":
+        """Reads a checkpoint of any format.
+
+        Args:
+          data: The file's contents.
+          teacher: The name of the run's teacher, which older formats did not record.
+          axes: The size of each of the family's axes, likewise.
+        """
+        header, arrays, _ = read_archive(
+            data, "saved checkpoint", ["checkpoint"], _CHECKPOINT_FORMAT
+        )
+        if header["format"] == 1:
+            header, arrays = training_folders.checkpoint_from_1(header, arrays, teacher, axes)
+        if header["format"] <= 2:
+            header, arrays = training_folders.checkpoint_from_2(header, arrays, teacher)
+        return cls(arrays, *(header[name] for name in _CHECKPOINT_KEYS))
+
+
+def digest_of(data: bytes) -> str:
+    """Returns the SHA-256 of the data, in hexadecimal."""
+    return hashlib.sha256(data).hexdigest()

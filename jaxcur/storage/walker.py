@@ -24,7 +24,7 @@ import numpy as np
 import pydantic
 from absl import flags
 
-from jaxcur.storage import registries
+from jaxcur.storage import libraries
 from jaxcur.storage.libraries import is_users, version
 from jaxcur.storage.migrations.defaults import released_state, without_additions
 from jaxcur.storage.names import KEY_FIELDS, stored_name
@@ -89,7 +89,7 @@ class Walker:
 
     def registered(self, name: str) -> list[object]:
         """Returns the environments that a text stands for, if it is a registered id."""
-        entries = registries.entries_by_library(name, with_gymnax=self._with_gymnax)
+        entries = libraries.entries_by_library(name, with_gymnax=self._with_gymnax)
         return [part for entry in entries.values() for part in entry]
 
     def flags_read(self, values: Mapping[str, object]) -> Mapping[str, object]:
@@ -140,7 +140,7 @@ class Walker:
         if isinstance(value, flags.FlagHolder):
             return [value.value]
         if isinstance(value, flags.FlagValues):
-            return [self.flags_read(registries.flag_values(value))]
+            return [self.flags_read(libraries.flag_values(value))]
         if isinstance(value, pydantic.BaseModel):
             return [kind, without_additions(kind, dict(value)), value.__pydantic_private__]
         if dataclasses.is_dataclass(value):
@@ -180,7 +180,7 @@ class Walker:
         for name in filter(namespace.__contains__, names):
             member = self.reached[module, name] = namespace[name]
             if member is flags or member is flags.FLAGS or member is sys.modules["absl"]:
-                defined = registries.flag_values(flags.FLAGS)
+                defined = libraries.flag_values(flags.FLAGS)
                 member = self.flags_read({n: v for n, v in defined.items() if n in names})
             elif isinstance(member, types.ModuleType) and is_users(member.__name__):
                 if member in inside:

@@ -20,7 +20,7 @@ from jaxcur.parallel.channels import QUEUE_LENGTH, Channel
 from jaxcur.parallel.workers import Workers
 from jaxcur.progress_bars import Bar
 from jaxcur.storage.archive import Archive
-from jaxcur.storage.checkpoint import Checkpoint
+from jaxcur.storage.training_folder import Checkpoint
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.text import number
 from jaxcur.training.folder import (

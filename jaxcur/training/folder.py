@@ -10,7 +10,7 @@ import filelock
 
 from jaxcur.errors import InputError
 from jaxcur.files import output_folder, read_bytes, writing
-from jaxcur.storage.checkpoint import Checkpoint
+from jaxcur.storage.training_folder import Checkpoint
 from jaxcur.tasks.family import Family
 
 # The slowest to draw come first.

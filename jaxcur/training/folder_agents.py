@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxcur.errors import InputError, warn
 from jaxcur.files import read_bytes, writing
-from jaxcur.storage.checkpoint import digest_of
+from jaxcur.storage.training_folder import digest_of
 from jaxcur.training.folder import (
     AGENT,
     CHECKPOINT,

@@ -7,7 +7,7 @@ from jaxcur.errors import InputError, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.interface import own_network_of
 from jaxcur.storage.fingerprint import CodeDigests
-from jaxcur.storage.migrations import training_folder_2
+from jaxcur.storage.migrations import training_folders
 from jaxcur.teachers.kinds import MakeMethod, method_named
 from jaxcur.teachers.names import TEACHERS
 from jaxcur.teachers.scores import score_function
@@ -39,7 +39,7 @@ def _users_code(learner: Any) -> object:
 def check_code(name: str, part: object, before: CodeDigests, now: CodeDigests) -> None:
     """Refuses a part that has changed since the folder recorded it, and names the change."""
     if before.get("format") == 2:
-        changes = {"": _has_changed(before, training_folder_2.digests_of(part, before))}
+        changes = {"": _has_changed(before, training_folders.digests_of(part, before))}
         causes = []
     else:
         changes = {"": _has_changed(before, now)}

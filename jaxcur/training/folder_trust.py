@@ -12,7 +12,7 @@ from jaxcur.errors import InputError, located
 from jaxcur.experiments.experiment import Origin
 from jaxcur.files import read_bytes
 from jaxcur.storage.libraries import is_installed
-from jaxcur.storage.signatures import is_trusted, remember_trust
+from jaxcur.storage.pickles import is_trusted, remember_trust
 from jaxcur.storage.training_folder import ABOUT, origin_in
 from jaxcur.training.folder import CHECKPOINT
 

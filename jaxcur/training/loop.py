@@ -13,8 +13,8 @@ from jaxcur.learners.interface import (
     SavesPolicies,
 )
 from jaxcur.storage.archive import Archive
-from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.storage.policy import policy_bytes
+from jaxcur.storage.training_folder import Checkpoint
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.training.best_agents import BestAgents
 from jaxcur.training.diagnosis import diagnosis

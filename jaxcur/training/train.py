@@ -20,8 +20,8 @@ from jaxcur.parallel.processes import SpareProcesses
 from jaxcur.parallel.workers import say_device, start_workers
 from jaxcur.progress_bars import Bar
 from jaxcur.storage.archive import Archive, within
-from jaxcur.storage.checkpoint import Checkpoint
 from jaxcur.storage.teacher import set_state
+from jaxcur.storage.training_folder import Checkpoint
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, methods_named

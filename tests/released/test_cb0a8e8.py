@@ -15,7 +15,7 @@ from jaxcur.search.execution.agent_cache import AgentCache
 from jaxcur.search.execution.keys import TemporaryKeys, lasting_keys
 from jaxcur.search.execution.runs import train_runs
 from jaxcur.search.planning import Planner
-from jaxcur.storage.migrations import store_2
+from jaxcur.storage.migrations import stores
 from jaxcur.storage.names import CLASSES, stored_class, stored_name
 from tests.helpers import experiment_key, run_of
 from tests.released import experiments
@@ -191,7 +191,7 @@ def test_stored_results_are_found_under_the_same_keys(name, monkeypatch):
     stages = run_of(experiment, *expected.pop("stages")).stages
     # The program that wrote these had imported gymnax, which has a Pendulum-v1 too.
     importlib.import_module("gymnax")
-    keys = store_2.keys_in_use(keys, has_any=lambda _: True)
+    keys = stores.keys_in_use(keys, has_any=lambda _: True)
     found = keys.experiment, keys.key_of(stages).hex(), keys.key_of_agents(stages[:1]).hex()
     assert found == tuple(expected.values())
 

@@ -10,10 +10,9 @@ import pytest
 from absl import flags
 
 import jaxcur
-from jaxcur.experiments.task_files import OUTPUT, file_digests
+from jaxcur.experiments.task_files import OUTPUT, file_digests, included_files
 from jaxcur.search.execution.keys import lasting_keys
 from jaxcur.search.planning import Planner
-from jaxcur.storage.file_digests import included_files
 from jaxcur.storage.fingerprint import FingerprinterWithoutVersions, code_digests
 from jaxcur.training.folder import TrainingFolder
 from jaxcur.training.folder_code import check_code

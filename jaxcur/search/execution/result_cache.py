@@ -18,7 +18,7 @@ from jaxcur.search.stage import Curriculum, Stages
 from jaxcur.search.store.agents import AgentStore
 from jaxcur.search.store.blocks import Block
 from jaxcur.search.store.store import Filed, Store
-from jaxcur.storage.migrations import store_1, store_2
+from jaxcur.storage.migrations import stores
 
 
 class ResultCache:
@@ -36,12 +36,12 @@ class ResultCache:
         keys = lasting_keys(planner, settings, backend()) if self.lasts else None
         self._store = Store(path)
         self._keys: Keys = (
-            store_2.keys_in_use(keys, self._store.has_any) if keys else TemporaryKeys()
+            stores.keys_in_use(keys, self._store.has_any) if keys else TemporaryKeys()
         )
         agent_store = AgentStore(self._store.database, agent_bytes) if self.lasts else None
         self.agents = AgentCache(agent_store, self._keys)
         version, is_usual = version_of(planner.learner), not jax_settings.changed(settings)
-        if self.lasts and is_usual and (old_key := store_1.key_of(planner, version)):
+        if self.lasts and is_usual and (old_key := stores.key_in_format_1(planner, version)):
             self._store.adopt(old_key, self._keys.experiment, self._refiled)
         key, listed = self._keys.experiment, listed and self.lasts
         self._number = self._store.register(key, planner.info) if listed else None

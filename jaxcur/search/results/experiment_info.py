@@ -6,12 +6,12 @@ import json
 from collections.abc import Mapping
 
 from jaxcur.search.space import Space
-from jaxcur.storage.table import outline_json, outline_values
+from jaxcur.storage.search_files import outline_json, outline_values
 
 
 @dataclasses.dataclass(frozen=True)
 class ExperimentInfo:
-    """The fields are in the order in which `storage/table.py` names them."""
+    """The fields are in the order in which `storage/search_files.py` names them."""
 
     name: str
     sources: tuple[str, ...]

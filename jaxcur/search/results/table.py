@@ -17,7 +17,7 @@ from jaxcur.search.results.result import SUMMARY, Result, Score, expand
 from jaxcur.search.results.scorer import Metric, Scorer, mixed
 from jaxcur.search.stage import Curriculum
 from jaxcur.stats import mean_over_trials
-from jaxcur.storage.table import read_table, write_table
+from jaxcur.storage.search_files import read_table, write_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame

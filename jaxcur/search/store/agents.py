@@ -5,7 +5,7 @@ with a secret of this user's, and one with another signature is never opened.
 """
 
 from jaxcur.search.store.database import Database
-from jaxcur.storage.signatures import SIGNATURE_BYTES, is_own, signature
+from jaxcur.storage.pickles import SIGNATURE_BYTES, is_own, signature
 
 _LARGEST = 500_000_000  # Well within SQLite's limit on a value.
 _WHERE = "WHERE key = ? AND first_trial = ? AND trials = ?"

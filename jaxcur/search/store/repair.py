@@ -11,7 +11,7 @@ from jaxcur.files import replacing, writing
 from jaxcur.search.store.blocks import is_intact
 from jaxcur.search.store.database import Database, peek, require_store
 from jaxcur.storage import store_format
-from jaxcur.storage.migrations import store_1
+from jaxcur.storage.migrations import stores
 from jaxcur.storage.store_format import is_sound
 
 
@@ -28,7 +28,9 @@ def repair(store: str | os.PathLike[str], out: str | os.PathLike[str]) -> dict[s
         database.transaction(write=True) as target,
     ):
         version = store_format.version_of(source)
-        tables = {1: store_1.TABLES, store_format.FORMAT: store_format.TABLES}.get(version)
+        tables = {1: stores.TABLES_OF_FORMAT_1, store_format.FORMAT: store_format.TABLES}.get(
+            version
+        )
         if not tables:
             raise InputError(f"store {store}: its format, {version}, is unknown")
         store_format.create(target, version, tables)
@@ -37,7 +39,7 @@ def repair(store: str | os.PathLike[str], out: str | os.PathLike[str]) -> dict[s
                 with contextlib.suppress(sqlite3.IntegrityError):
                     target.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
         if version == 1:
-            store_1.upgrade(target)
+            stores.upgrade_from_1(target)
         _drop_unsound(target)
         runs, unfiled, curricula = (
             target.execute(f"SELECT count(*) FROM {table}").fetchone()[0]

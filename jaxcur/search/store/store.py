@@ -15,7 +15,7 @@ from jaxcur.search.stage import Curriculum
 from jaxcur.search.store.blocks import Block, is_intact
 from jaxcur.search.store.database import Database, require_store
 from jaxcur.storage import store_format
-from jaxcur.storage.migrations import store_1
+from jaxcur.storage.migrations import stores
 from jaxcur.storage.store_format import from_blob, is_sound, sealed, to_blob
 
 _PAGE = 1000  # Rows in one transaction of a long read.
@@ -54,7 +54,7 @@ class Store:
             with self.database.transaction(write=True) as connection:
                 # Another process may have been here first.
                 if (version := store_format.version_of(connection)) < store_format.FORMAT:
-                    (store_1.upgrade if version else store_format.create)(connection)
+                    (stores.upgrade_from_1 if version else store_format.create)(connection)
 
     def close(self) -> None:
         self.database.close()

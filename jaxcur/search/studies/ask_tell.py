@@ -30,7 +30,7 @@ from jaxcur.search.stage import Curriculum, describe
 from jaxcur.search.studies.find import finding_of
 from jaxcur.search.studies.held_out import HELD_OUT_START
 from jaxcur.stats import mean_over_trials
-from jaxcur.storage.ask_tell_state import StateFile
+from jaxcur.storage.search_files import StateFile
 from jaxcur.validation import Count, Natural, checked, validated
 
 _Told = dict[Request, TrialResult]

@@ -12,7 +12,7 @@ from jaxcur.learners.kinds import KINDS
 from jaxcur.search.execution.keys import lasting_keys
 from jaxcur.search.planning import Planner
 from jaxcur.storage.keys import StoreKeys
-from jaxcur.storage.migrations import store_2
+from jaxcur.storage.migrations import stores
 from tests.helpers import MAPS, ROOT, assert_identical, experiment_key, grid, python, small
 
 
@@ -177,8 +177,8 @@ def test_results_that_were_stored_under_keys_with_gymnax_are_found():
     run = keys.inputs.stages[-1:]
     earlier = StoreKeys(keys.inputs, with_gymnax=True).key_of(run)
     assert earlier != keys.key_of(run)
-    assert store_2.keys_in_use(keys, lambda asked: earlier in asked).key_of(run) == earlier
-    assert store_2.keys_in_use(keys, lambda asked: keys.key_of(run) in asked) is keys
+    assert stores.keys_in_use(keys, lambda asked: earlier in asked).key_of(run) == earlier
+    assert stores.keys_in_use(keys, lambda asked: keys.key_of(run) in asked) is keys
 
 
 def test_a_librarys_version_counts(monkeypatch):

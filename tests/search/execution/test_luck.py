@@ -6,7 +6,7 @@ import pytest
 
 import jaxcur
 from jaxcur.search.planning import Planner
-from jaxcur.storage.migrations import store_1
+from jaxcur.storage.migrations import stores
 from tests.helpers import experiment_key
 
 
@@ -77,4 +77,6 @@ def test_a_store_does_not_serve_results_from_one_episode():
     default = alone(jaxcur.MountainCar.create())
     single = default.updated(metrics={"evaluation_episodes": 1})
     assert experiment_key(default) != experiment_key(single)
-    assert store_1.key_of(Planner(default), 1) is None and store_1.key_of(Planner(single), 1)
+    assert stores.key_in_format_1(Planner(default), 1) is None and stores.key_in_format_1(
+        Planner(single), 1
+    )

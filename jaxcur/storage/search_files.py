@@ -1,4 +1,4 @@
-"""The file in which `AskTell` keeps what it has been told: a header, and a line for each trial."""
+"""The files that a search saves besides its store: the state of an `AskTell`, and a table."""
 
 import contextlib
 import json
@@ -7,15 +7,37 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxcur.errors import InputError, located
 from jaxcur.files import read_bytes, write_bytes, writing
-from jaxcur.storage.archive import check_format
-from jaxcur.storage.migrations import ask_tell_1
+from jaxcur.storage.archive import Archive, check_format, read_archive
+from jaxcur.storage.migrations import search_files
 
 FILE_PART = "the file "  # The start of the name of a part that is a file which a task names.
-_FORMAT = 2
+_STATE_FORMAT = 2
 _HEADER_START = b'{"format": '
-_KEYS = {"curriculum", "trial", "value", "steps"}
+_RECORD_KEYS = {"curriculum", "trial", "value", "steps"}
+
+_TABLE_FORMAT = 2
+_ARRAYS = ("summaries", "agent", "source_steps", "kept")
+_OUTLINE = (
+    "name",
+    "sources",
+    "final",
+    "max_length",
+    "trials",
+    "seed",
+    "transfer",
+    "missing",
+    "other_finals",
+    "most_steps",
+    "jumpstart_steps",
+    "total_steps",
+    "durations",
+    "repeats",
+    "mix",
+)
 
 
 class StateFile:
@@ -46,7 +68,7 @@ class StateFile:
         self.records: list[dict[str, Any]] = []
         if not self._path:
             return
-        header = {"format": _FORMAT, "tasks": list(tasks), "experiment": identity}
+        header = {"format": _STATE_FORMAT, "tasks": list(tasks), "experiment": identity}
         if reuse_prefixes:
             header["reuse_prefixes"] = True
         with writing(self._path), located(f"state {self._path}"):
@@ -58,8 +80,13 @@ class StateFile:
             found = self._parsed(lines[0] if lines else b"", 1, {"format", "tasks"})
             self._check(found, header)
             if is_old := found["format"] == 1:
-                lines = [json.dumps(header).encode(), *ask_tell_1.upgraded(lines[1:], self._path)]
-            self.records = [self._parsed(line, n, _KEYS) for n, line in enumerate(lines[1:], 2)]
+                lines = [
+                    json.dumps(header).encode(),
+                    *search_files.state_from_1(lines[1:], self._path),
+                ]
+            self.records = [
+                self._parsed(line, n, _RECORD_KEYS) for n, line in enumerate(lines[1:], 2)
+            ]
             if is_old:
                 write_bytes(self._path, b"".join(line + b"\n" for line in lines))
                 return
@@ -77,7 +104,7 @@ class StateFile:
 
     def _check(self, found: Mapping[str, Any], header: Mapping[str, Any]) -> None:
         with located(f"state {self._path}"):
-            check_format(found["format"], _FORMAT)
+            check_format(found["format"], _STATE_FORMAT)
         if found["tasks"] != header["tasks"]:
             raise InputError(
                 f"state {self._path} is of a search with {found['tasks']!s:.80}, not "
@@ -116,3 +143,31 @@ class StateFile:
 def differences(first: dict[str, str], second: dict[str, str]) -> str:
     """Returns the names of the parts in which two experiments' identities differ."""
     return ", ".join(name for name in first | second if first.get(name) != second.get(name))
+
+
+def outline_json(values: Sequence[Any]) -> dict[str, Any]:
+    """Names the facts of an experiment, which come in the order of `_OUTLINE`."""
+    return dict(zip(_OUTLINE, values, strict=True))
+
+
+def outline_values(outline: Mapping[str, Any]) -> list[Any]:
+    """Reverses `outline_json`, for an outline of any format."""
+    values = map(search_files.outline_from_1(outline).__getitem__, _OUTLINE)
+    return [tuple(value) if isinstance(value, list) else value for value in values]
+
+
+def write_table(
+    path: str | os.PathLike[str], outline: Sequence[Any], arrays: Sequence[np.ndarray]
+) -> None:
+    """Writes a table, given its facts and arrays in the orders of `_OUTLINE` and `_ARRAYS`."""
+    header = {"format": _TABLE_FORMAT, "outline": outline_json(outline)}
+    write_bytes(path, Archive(header, dict(zip(_ARRAYS, arrays, strict=True))).to_bytes())
+
+
+def read_table(path: str | os.PathLike[str]) -> tuple[list[Any], list[np.ndarray]]:
+    """Returns the outline and the arrays that `write_table` was given."""
+    with located(path):
+        header, arrays, _ = read_archive(
+            read_bytes(path), "jaxcur store or table", [None], _TABLE_FORMAT
+        )
+    return outline_values(header["outline"]), [arrays[name] for name in _ARRAYS]

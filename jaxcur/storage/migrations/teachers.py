@@ -1,4 +1,4 @@
-"""Format 1 named a teacher's arrays after Python attributes, and held none of its settings."""
+"""Saved teachers of earlier formats. Each function converts one format to the next."""
 
 import ast
 from collections.abc import Mapping
@@ -24,9 +24,13 @@ _OF_HISTORY = tuple(
     f"history/{n}" for n in ("sizes", "firsts", "easiest_row", "final_row", "tasks")
 )
 
+_OF_AUTO = "method/model.covariance"  # A subclass has it too.
 
-def upgraded(old: Arrays, method: str, axes: Mapping[str, int]) -> dict[str, np.ndarray]:
+
+def teacher_from_1(old: Arrays, method: str, axes: Mapping[str, int]) -> dict[str, np.ndarray]:
     """Returns a teacher's arrays as format 2 names them.
+
+    Format 1 named a teacher's arrays after Python attributes, and held none of its settings.
 
     Args:
       old: The arrays of format 1.
@@ -80,3 +84,12 @@ def sizes_of(axes: Mapping[str, Any]) -> dict[str, int]:
         name: len(ast.literal_eval(axis)) if isinstance(axis, str) else axis["range"][2]
         for name, axis in axes.items()
     }
+
+
+def teacher_from_2(old: Arrays) -> dict[str, np.ndarray]:
+    """Returns the arrays of format 3. Each `auto` gets no neighbourhood, and so acts as before.
+
+    In format 2, `auto` did not remember its latest episodes.
+    """
+    prefixes = (name.removesuffix(_OF_AUTO) for name in old if name.endswith(_OF_AUTO))
+    return {**old, **{f"{prefix}method/neighbourhood": np.array("none") for prefix in prefixes}}

@@ -1,9 +1,15 @@
-"""Format 1 filed all of an experiment's runs under one key, and had no checksums."""
+"""Stores of earlier releases.
+
+Format 1 filed all of an experiment's runs under one key, and had no checksums. In format 2, a run
+once had another key if the program happened to have imported gymnax. That affected each task with
+an id that gymnax has too, such as Gymnasium's Pendulum-v1.
+"""
 
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +21,7 @@ from jaxcur.storage.store_format import checksum, create, from_blob, sealed
 
 _BLOCK = "experiment INTEGER, first_trial INTEGER, trials INTEGER, tasks TEXT, summary BLOB"
 _BY_TASKS = "PRIMARY KEY (experiment, first_trial, trials, tasks)"
-TABLES = {
+TABLES_OF_FORMAT_1 = {
     "experiments": "id INTEGER PRIMARY KEY, key TEXT UNIQUE, outline TEXT",
     "runs": f"{_BLOCK}, curve BLOB, {_BY_TASKS}",
     "curricula": f"{_BLOCK}, source_steps BLOB, kept INTEGER, kept_in_final INTEGER, {_BY_TASKS}",
@@ -29,12 +35,12 @@ _HASHED = {
 }
 
 
-def upgrade(connection: sqlite3.Connection) -> None:
+def upgrade_from_1(connection: sqlite3.Connection) -> None:
     """Converts a store of format 1 in place.
 
     Its runs wait in `unfiled_runs`, since only their experiment can say what they depend on.
     """
-    for table in TABLES:
+    for table in TABLES_OF_FORMAT_1:
         connection.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
     create(connection)
     connection.create_function("checksum", -1, lambda *values: checksum(values))
@@ -45,7 +51,7 @@ def upgrade(connection: sqlite3.Connection) -> None:
     connection.execute("CREATE INDEX old_lookup ON old_runs (experiment, tasks)")
     for number, key, outline in connection.execute("SELECT * FROM old_experiments").fetchall():
         _move_experiment(connection, number, key, outline)
-    for table in TABLES:
+    for table in TABLES_OF_FORMAT_1:
         connection.execute(f"DROP TABLE old_{table}")
 
 
@@ -87,7 +93,7 @@ def _agrees_with_its_runs(connection: sqlite3.Connection, row: tuple, final: str
         return False
 
 
-def key_of(planner: Any, learner_version: int) -> str | None:
+def key_in_format_1(planner: Any, learner_version: int) -> str | None:
     """Returns the experiment's key in format 1, or None if that key missed something relevant."""
     experiment = planner.experiment
     kinds = {stored_name(type(x)) for task in experiment.tasks for x in (task, task.domain)}
@@ -119,3 +125,18 @@ def _tokens(value: object) -> Iterator[bytes]:
     yield b"(%d" % len(parts)
     for part in parts:
         yield from _tokens(part)
+
+
+def keys_in_use(keys: Any, has_any: Callable[[Sequence[bytes]], bool]) -> Any:
+    """Returns the earlier keys if a store holds results under them, and otherwise `keys`.
+
+    Args:
+      keys: The experiment's `StoreKeys`.
+      has_any: Says whether the store has a run under any of some keys.
+    """
+    if keys.with_gymnax or not keys.is_lasting or "gymnax" not in sys.modules:
+        return keys
+    earlier = keys.counting_gymnax()
+    first_stages = [(stage,) for stage in keys.inputs.stages]
+    differing = set(map(earlier.key_of, first_stages)) - set(map(keys.key_of, first_stages))
+    return earlier if differing and has_any(list(differing)) else keys
