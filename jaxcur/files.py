@@ -86,9 +86,7 @@ def read_bytes(path: str | os.PathLike[str], limit: int | None = None, advice: s
 def check_memory_for(size: int) -> None:
     """Refuses to read a file that has this many bytes, if they do not fit in memory."""
     if size > _SMALL_FILE_BYTES:
-        from jaxcur import memory  # It imports psutil, which a teacher or a policy does not need.
-
-        memory.how_many_fit({"check that it is the right file": size}, "reading it")
+        limits.how_many_fit({"check that it is the right file": size}, "reading it")
 
 
 def output_folder(path: str | os.PathLike[str]) -> Path:

@@ -1,11 +1,20 @@
-"""Numbers and tables as plain text, Markdown and LaTeX, in which users' text stays text."""
+"""Numbers and tables as plain text, Markdown and LaTeX, and a report's page.
+
+A user's text is escaped in each of those formats.
+"""
 
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import tabulate
+
+from jaxcur.files import write_text
+
+if TYPE_CHECKING:
+    from jaxcur.stats import TrialData
 
 
 class TextTable(NamedTuple):
@@ -76,3 +85,22 @@ def latex(grid: TextTable) -> str:
     title = grid.title.translate(str.maketrans(tabulate.LATEX_ESCAPE_RULES))
     table = tabulate.tabulate(grid.rows, grid.header, "latex_booktabs", disable_numparse=True)
     return f"\\begin{{table}}\n\\centering\\small\n{table}\n\\caption{{{title}}}\n\\end{{table}}\n"
+
+
+def write_page(folder: Path, template: str, **content: object) -> None:
+    """Writes report.html from one of jaxcur's templates, which receives the `content`."""
+    import jinja2  # Only a report needs it.
+
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("jaxcur"), autoescape=True)
+    write_text(folder / "report.html", environment.get_template(template).render(content))
+
+
+def write_tables(
+    folder: Path, tables: Iterable[TextTable | None], data: "TrialData | None"
+) -> None:
+    """Writes the tables that have rows to tables.tex, and any trials' data as CSV files."""
+    write_text(
+        folder / "tables.tex", "\n".join(latex(table) for table in tables if table and table.rows)
+    )
+    if data:
+        data.to_csv(folder)

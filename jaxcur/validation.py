@@ -9,8 +9,8 @@ import pydantic
 from pydantic import BeforeValidator, Field
 from pydantic_core import ErrorDetails
 
+from jaxcur.arguments import NOTHING
 from jaxcur.errors import InputError, unknown
-from jaxcur.typed_text import NOTHING
 
 
 def _no_boolean(value: object) -> object:

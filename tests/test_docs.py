@@ -105,7 +105,9 @@ def test_each_public_name_is_documented():
     assert [name for name in jaxcur.__all__ if not re.search(rf"`{name}\b", api)] == []
 
 
-@pytest.mark.parametrize("name", [name for name in vars(limits) if name.isupper()])
+@pytest.mark.parametrize(
+    "name", [name for name in vars(limits) if name.isupper() and name[0] != "_"]
+)
 def test_each_limit_is_in_its_own_row(name):
     rows = (REFERENCE / "limits.md").read_text().splitlines()
     (row,) = (row for row in rows if row.startswith(f"| {LIMIT_ROWS[name]}"))

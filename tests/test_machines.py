@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur import memory, progress_bars
+from jaxcur import limits, progress_bars
 from jaxcur.search.execution.keys import lasting_keys
 from jaxcur.search.planning import Planner
 from jaxcur.search.studies import estimate
-from jaxcur.xla.batched import Batched
+from jaxcur.xla.dynamic_batching import Batched
 from tests.helpers import ROOT, small
 from tests.search.execution.test_stage_loop import Practice
 
@@ -23,7 +23,7 @@ from tests.search.execution.test_stage_loop import Practice
     ],
 )
 def test_what_does_not_fit_is_refused_at_once_with_its_key(agent, task, advice, monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 10**9)
+    monkeypatch.setattr(limits, "available_bytes", lambda: 10**9)
     domain = jaxcur.MiniGrid.create("Empty-5x5", **task)
     with pytest.raises(jaxcur.InputError, match=advice):
         tasks = [jaxcur.Task("t", domain, steps=10**8)]
@@ -41,12 +41,12 @@ def test_what_does_not_fit_is_refused_at_once_with_its_key(agent, task, advice, 
 def test_the_limit_is_that_of_the_processs_own_cgroup(line, file, tmp_path, monkeypatch):
     (tmp_path / "own").write_text(f"3:cpu:/other\n{line}\n")
     (tmp_path / file).parent.mkdir(parents=True)
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
     (tmp_path / file).write_text("max")
-    assert memory.available_bytes() > 0
+    assert limits.available_bytes() > 0
     (tmp_path / file).write_text("1000")
-    assert memory.available_bytes() == 0
+    assert limits.available_bytes() == 0
 
 
 def test_agents_that_do_not_fit_the_device_go_on_in_narrower_calls():

@@ -131,7 +131,7 @@ def test_a_pipe_is_read_only_up_to_the_limit():
 
 def test_an_archive_is_refused_by_its_unpacked_size(monkeypatch):
     data = Archive({"format": 1}, {"zeros": np.zeros(2**26, np.uint8)}).to_bytes()
-    monkeypatch.setattr("jaxcur.memory.available_bytes", lambda: 2**25)
+    monkeypatch.setattr("jaxcur.limits.available_bytes", lambda: 2**25)
     with pytest.raises(jaxcur.InputError, match="reading it needs about"):
         read_archive(data, "table", [None], 1)
 

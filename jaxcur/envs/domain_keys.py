@@ -8,13 +8,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcur.arguments import check_names, named_parameters, with_plain_meanings
+from jaxcur.arguments import (
+    KeyType,
+    check_names,
+    named_parameters,
+    plain_meaning,
+    with_plain_meanings,
+)
 from jaxcur.envs.built_in import ONLY_ATTRIBUTES_ARE_DRAWN, Adapter, BuiltInDomain, random_action
 from jaxcur.envs.dynamics import with_parameters
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.stacking import is_same, play
 from jaxcur.errors import InputError, unknown
-from jaxcur.typed_text import KeyType, plain_meaning
 
 Make = Callable[..., Any]
 

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from jaxcur import limits, memory
+from jaxcur import limits
 from jaxcur.envs.capabilities import Levelled
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, unknown, warn
@@ -120,7 +120,7 @@ class Experiment:
             raise InputError("learner: wrap it in jaxcur.JaxLearner or jaxcur.PythonLearner")
         domains = {id(task.domain): task.domain for task in self.tasks}.values()
         levels = sum(domain.level_bytes() for domain in domains if isinstance(domain, Levelled))
-        memory.how_many_fit({"lower `levels`, or the tasks' size": levels}, "drawing the levels")
+        limits.how_many_fit({"lower `levels`, or the tasks' size": levels}, "drawing the levels")
         for task in (task for task in self.tasks if not task.place):
             check_task(task)
             if task.name in self.finals:

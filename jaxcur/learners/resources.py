@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from jaxcur.envs.task import Task
 from jaxcur.learners.plan import Plan, WholeStage
-from jaxcur.memory import Needs
+from jaxcur.limits import Needs
 
 AgentCount = Callable[[Plan | WholeStage], int]
 MemoryEstimate = Callable[[Sequence[Task], int], Needs]

@@ -12,7 +12,7 @@ import cloudpickle
 import psutil
 
 from jaxcur.errors import InputError, TrainingError
-from jaxcur.memory import available_bytes
+from jaxcur.limits import available_bytes
 from jaxcur.parallel import open_envs, worker_context
 from jaxcur.parallel.processes import piped_process
 from jaxcur.parallel.shared_state import SharedState

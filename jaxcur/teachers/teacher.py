@@ -298,9 +298,9 @@ class Teacher:
 
     def report(self, folder: str | os.PathLike[str]) -> Path:
         """Writes report.html, with what was trained on when, and success on each axis."""
-        from jaxcur.pages import write_page
         from jaxcur.plotting import write_figures  # These load Matplotlib.
         from jaxcur.teachers.history_figures import history_figures
+        from jaxcur.text import write_page
 
         path, history = output_folder(folder), self.history
         about = {"teacher": self.name, "status": str(self.status()), "family": self.family}

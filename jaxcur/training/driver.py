@@ -8,7 +8,7 @@ from concurrent import futures
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxcur import memory
+from jaxcur import limits
 from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.solutions import Demos
@@ -135,7 +135,7 @@ class Driver:
                 most_agents(self._experiment, method, self._settings)
                 for method in self._methods.values()
             )
-            fit = max(1, memory.how_many_fit(needs, "one agent") // agents)
+            fit = max(1, limits.how_many_fit(needs, "one agent") // agents)
         waiting = collections.deque(self._batches(workers))
         running = set[futures.Future[list[Message]]]()
         if bar:

@@ -72,7 +72,7 @@ def write_report(training: Training, folder: Path, spare: SpareProcesses) -> Non
     """Spare processes draw the figures, while this one animates."""
     # These load Jinja and Pillow, which a run with no report does without.
     from jaxcur.experiments.provenance import environment, settings_of
-    from jaxcur.pages import write_page, write_tables
+    from jaxcur.text import write_page, write_tables
     from jaxcur.training.animation import animation, solution_shown
 
     experiment, history, family = training.experiment, training.history, training.experiment.family

@@ -43,7 +43,7 @@ from jaxcur.training.resolved_settings import with_settings
 from jaxcur.training.settings import LoopSettings, for_training
 from jaxcur.xla import device
 from jaxcur.xla.arrays import Tree
-from jaxcur.xla.batched import Batched
+from jaxcur.xla.dynamic_batching import Batched
 
 SARSA_AGENTS = 4096
 _SXM5 = {

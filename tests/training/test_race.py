@@ -11,7 +11,7 @@ from jaxcur.training import worker_job
 from jaxcur.training.folder import read_checkpoint
 from jaxcur.training.race import Race, Standing
 from jaxcur.training.trend import Trend
-from jaxcur.xla.batched import Batched
+from jaxcur.xla.dynamic_batching import Batched
 from tests.exploration.tasks import Lock, experiment
 from tests.training.test_train import PPO, SB3, Climber, ladder, log_of, street
 

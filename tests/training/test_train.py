@@ -23,7 +23,7 @@ from jaxcur.training.comparison import TeacherComparison
 from jaxcur.training.folder import TrainingFolder, read_checkpoint
 from jaxcur.training.record import Measurement, RunRecord
 from jaxcur.training.settings import LoopSettings
-from jaxcur.xla.batched import Batched
+from jaxcur.xla.dynamic_batching import Batched
 from tests.experiments.test_families import Street, family_file
 from tests.helpers import capped, python, small
 

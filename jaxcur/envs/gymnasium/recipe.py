@@ -14,7 +14,15 @@ from unittest import mock
 
 import numpy as np
 
-from jaxcur.arguments import check_names, converted, named_parameters, takes, with_entries
+from jaxcur.arguments import (
+    KeyType,
+    check_names,
+    converted,
+    named_parameters,
+    plain_meaning,
+    takes,
+    with_entries,
+)
 from jaxcur.envs.gymnasium.attributes import is_nested, read, with_paths, write_nested
 from jaxcur.envs.gymnasium.copies import SharedObjects, own_copy
 from jaxcur.envs.gymnasium.drawn_attributes import at_end, drawn, ends_of, is_drawn, path_of
@@ -22,7 +30,6 @@ from jaxcur.envs.gymnasium.generators import KINDS, fixed_draws, shared_generato
 from jaxcur.envs.mujoco_setup import warn_once_in_mujoco
 from jaxcur.errors import InputError, import_extra, import_named, keyword, located, unknown
 from jaxcur.parallel.shared_state import reachable
-from jaxcur.typed_text import KeyType, plain_meaning
 
 Wrapper = Callable[[Any], Any]
 _OF_MAKE = ("max_episode_steps", "disable_env_checker")

@@ -19,7 +19,7 @@ from jaxcur.learners.protocol import Agent
 from jaxcur.learners.seeds import derived_seeds
 from jaxcur.validation import Count, checked
 from jaxcur.xla.arrays import Tree
-from jaxcur.xla.batched import Batched
+from jaxcur.xla.dynamic_batching import Batched
 
 _Method = Callable[..., Tree]  # Of the user's learner, a task, its constants and one agent's row.
 _SHARED = ("episodes", "steps", "max_steps")

@@ -29,7 +29,7 @@ from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.protocol import Agents
 from jaxcur.learners.resources import Resources
 from jaxcur.learners.session import Session, SessionStart
-from jaxcur.memory import Needs
+from jaxcur.limits import Needs
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.migrations.defaults import ppo_settings_in_key
 from jaxcur.validation import Count, checked, validated

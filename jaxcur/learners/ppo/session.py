@@ -23,9 +23,8 @@ from jaxcur.learners.ppo.normalization import Moments
 from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.session import AdvanceResult, Session, SessionStart, TrainedBatch
 from jaxcur.tasks.buffer import TaskBuffer
-from jaxcur.xla.arrays import Tree, tree_bytes
-from jaxcur.xla.batched import Batched
-from jaxcur.xla.named_leaves import named_leaves, with_leaves
+from jaxcur.xla.arrays import Tree, named_leaves, tree_bytes, with_leaves
+from jaxcur.xla.dynamic_batching import Batched
 
 if TYPE_CHECKING:
     from jaxcur.learners.ppo.python_loop import PythonLoop

@@ -42,7 +42,7 @@ from jaxcur.learners.sarsa.whole_stage import train_lesson
 from jaxcur.learners.sarsa.worlds import stack_worlds
 from jaxcur.learners.session import Session, SessionStart, TrainedBatch
 from jaxcur.learners.whole_stage import EpisodeLearner
-from jaxcur.memory import Needs, available_bytes
+from jaxcur.limits import Needs, available_bytes
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.migrations.defaults import without_defaults
 from jaxcur.validation import validated

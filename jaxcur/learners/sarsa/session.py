@@ -19,11 +19,10 @@ from jaxcur.learners.sarsa.step import CHANCE_SCALE
 from jaxcur.learners.sarsa.transfer import Layers
 from jaxcur.learners.session import AdvanceResult, Session, SessionStart, TrainedBatch
 from jaxcur.tasks.buffer import Episodes, TaskBuffer
-from jaxcur.xla.arrays import Tree, pad_rows, power_of_four
-from jaxcur.xla.batched import Batched
+from jaxcur.xla.arrays import Tree, named_leaves, pad_rows, power_of_four, with_leaves
+from jaxcur.xla.dynamic_batching import Batched
 from jaxcur.xla.indexing import count_up, get, put
 from jaxcur.xla.kernel import OneKernel
-from jaxcur.xla.named_leaves import named_leaves, with_leaves
 
 _AGENTS_IN_A_CALL, _CALL_BYTES = 10, 2**22
 VMAPPED_RUNS = 256  # In one call, each with all its trials.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxcur import memory
+from jaxcur import limits
 from jaxcur.arguments import named_parameters
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, import_extra, located
@@ -53,7 +53,7 @@ class StableBaselines(BaseLearner):
             self.spec = ModelSpec(self.algorithm, own, self.arguments, normalizer, self.encoders)
             if not (self.flattens or all("gymnasium" in t.libraries for t in tasks)):
                 raise InputError(f'policy: {own.policy} needs domain = "gymnasium"')
-            memory.how_many_fit(self._memory_needs(tasks[:1], 1), "one agent")
+            limits.how_many_fit(self._memory_needs(tasks[:1], 1), "one agent")
             self._try_a_model(tasks)
 
     def untrained_model(self, task: Task) -> "Model":
@@ -121,7 +121,7 @@ class StableBaselines(BaseLearner):
         parameter = named_parameters(self.algorithm).get(name)
         return self.arguments.get(name, parameter.default) if parameter else 0
 
-    def _memory_needs(self, stages: Sequence[Task], length: int) -> memory.Needs:
+    def _memory_needs(self, stages: Sequence[Task], length: int) -> limits.Needs:
         task, settings = stages[-1], self.settings
         inputs = feature_count(self.features(task)) if self.flattens else len(task.domain.variables)
         each = 1 if settings.policy.startswith("Cnn") else 4  # Images are bytes.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxcur import limits, memory
+from jaxcur import limits
 from jaxcur.envs.capabilities import Levelled
 from jaxcur.errors import InputError
 from jaxcur.experiments.device_rule import choose_device
@@ -167,7 +167,7 @@ class Evaluator(Scorer):
     def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[Result]:
         allowed, tasks = self._checked(curricula), self.experiment.tasks
         points = len(allowed) * len(self._trials) * max(task.episodes or 0 for task in tasks)
-        memory.how_many_fit(
+        limits.how_many_fit(
             {"ask for fewer curricula at once": 16 * points}, "keeping these curves"
         )
         batch = self._batch(allowed, self._trials, curves=True)

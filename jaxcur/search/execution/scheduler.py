@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
-from jaxcur import memory
+from jaxcur import limits
 from jaxcur.parallel.workers import Workers
 from jaxcur.progress_bars import say
 from jaxcur.search.execution.jobs import Capacity, Job, JobResult, capacity_here
@@ -106,7 +106,7 @@ def agents_that_fit(planner: Planner, stages: Stages) -> int:
     """Refuses a run of which not even one agent fits in memory."""
     tasks = [task for stage in stages for task in planner.tasks_of(stage)]
     needs = planner.learner.resources.memory_needs(tasks, planner.plan(stages[-1]).length)
-    return memory.how_many_fit(needs, f"task {stages[-1].name!r}: one agent")
+    return limits.how_many_fit(needs, f"task {stages[-1].name!r}: one agent")
 
 
 def capacity_of(workers: Workers, planner: Planner) -> Capacity:

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from jaxcur import plotting as style
 from jaxcur.experiments.provenance import environment, settings_of
 from jaxcur.files import write_text
-from jaxcur.pages import write_page
 from jaxcur.search.report import figures, rank_grids
 from jaxcur.search.report.maps import map_figure, task_pictures
 from jaxcur.search.report.study import Study
+from jaxcur.text import write_page
 
 _CAPTIONS = {
     "figure1-maps": "Figure 1. The final task of each experiment.",

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from jaxcur.experiments.provenance import environment, settings_of
-from jaxcur.pages import write_page, write_tables
 from jaxcur.plotting import line_style, panels, styled, write_figures
 from jaxcur.search.planning import Planner
 from jaxcur.search.report.maps import task_pictures
@@ -26,7 +25,7 @@ from jaxcur.search.results.held_out_scores import CurriculumScore
 from jaxcur.search.results.result import Result
 from jaxcur.search.stage import describe
 from jaxcur.stats import Interval, confidence_band
-from jaxcur.text import TextTable, number
+from jaxcur.text import TextTable, number, write_page, write_tables
 
 _LEADERS, _MOST_ROWS = 10, 5000
 

@@ -14,7 +14,7 @@ from jaxcur.learners.session import NEVER, SessionStart
 from jaxcur.search.planning import Planner
 from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.xla import kernel
-from jaxcur.xla.batched import Batched
+from jaxcur.xla.dynamic_batching import Batched
 from tests.helpers import agents_after, assert_identical, grid
 
 TINY = {"kind": "ppo", "envs": 4, "horizon": 16, "hidden": [8], "learning_rate": 0.01}

@@ -3,7 +3,7 @@ import psutil
 import pytest
 
 import jaxcur
-from jaxcur import memory
+from jaxcur import limits
 from jaxcur.search.execution import agent_cache
 from jaxcur.search.execution import agent_cache as agent_size
 from jaxcur.search.space import Space
@@ -152,7 +152,7 @@ def test_a_view_counts_as_the_array_that_it_keeps_alive():
 
 
 def test_an_agent_too_large_for_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 4 * 10**9)
+    monkeypatch.setattr(limits, "available_bytes", lambda: 4 * 10**9)
     narrow = {name: {"width": 1e-4} for name in ("position", "velocity")}
     task = jaxcur.Task("f", jaxcur.MountainCar.create(), 1, variables=narrow)
     experiment = jaxcur.Experiment([task], "f", agent={"tilings": 64, "max_tiles": 2**22})
