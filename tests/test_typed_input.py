@@ -10,7 +10,7 @@ import jaxcur
 from jaxcur import limits
 from jaxcur.arguments import converted
 from jaxcur.envs.domain_keys import variant
-from jaxcur.experiments.overrides import parsed_overrides
+from jaxcur.experiments.loading import parsed_overrides
 from jaxcur.files import read_bytes
 from jaxcur.storage.archive import Archive, read_archive
 from jaxcur.training.demo_files import located_episodes

@@ -104,7 +104,7 @@ def load(
 
 
 def overrides(options: flags.FlagValues) -> dict[str, object]:
-    from jaxcur.experiments.overrides import parsed_overrides
+    from jaxcur.experiments.loading import parsed_overrides
 
     with located("--set"):
         return parsed_overrides(options.set if "set" in options else ())

@@ -29,7 +29,7 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.experiments.overrides import parsed_overrides
+    from jaxcur.experiments.loading import parsed_overrides
     from jaxcur.training.folder_trust import hide_untrusted_modules
 
     axis, values = options.axis, None

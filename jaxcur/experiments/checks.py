@@ -8,8 +8,7 @@ from jaxcur.envs.maps import GridMap
 from jaxcur.envs.return_bounds import best_possible, goal_out_of_reach, steps_to_goal
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located, warn
-from jaxcur.experiments.goals import return_scale
-from jaxcur.experiments.settings import MetricSettings
+from jaxcur.experiments.settings import MetricSettings, return_scale
 from jaxcur.learners.kinds import DEFAULT_KIND
 from jaxcur.tasks.target import reaches
 from jaxcur.teachers.scores import score_function

@@ -11,10 +11,16 @@ from jaxcur.envs.capabilities import Levelled
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, unknown, warn
 from jaxcur.experiments.checks import check_agent, check_final, check_metrics, check_task
-from jaxcur.experiments.family_builder import expanded
-from jaxcur.experiments.goals import goals_for, possible_returns
-from jaxcur.experiments.settings import TABLES, ExperimentSettings, merged, omitted, parsed_settings
-from jaxcur.experiments.task_family import MAX_LENGTH, TaskFamily, in_order
+from jaxcur.experiments.settings import (
+    TABLES,
+    ExperimentSettings,
+    goals_for,
+    merged,
+    omitted,
+    parsed_settings,
+    possible_returns,
+)
+from jaxcur.experiments.task_family import MAX_LENGTH, TaskFamily, expanded, in_order
 from jaxcur.experiments.variants import apart_from
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.kinds import DEFAULT_KIND, build_learner

@@ -1,12 +1,18 @@
-"""Reads experiment files."""
+"""Loads an experiment from a file, a bundled name or an environment's id.
 
+Each source first becomes the contents of a file, in which overrides may change single keys.
+"""
+
+import contextlib
 import copy
 import functools
+import importlib.util
 import inspect
 import io
 import os
+import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,18 +23,32 @@ from jaxcur.arguments import check_names, converted
 from jaxcur.envs.built_in import BuiltInDomain
 from jaxcur.envs.kinds import domain_named
 from jaxcur.envs.task import StepLimit, Task, TaskSettings
-from jaxcur.errors import InputError, import_named, located, unknown
+from jaxcur.errors import InputError, import_extra, import_named, located, unknown
 from jaxcur.experiments.experiment import Experiment, Origin, check_fields
-from jaxcur.experiments.ids import document_for_id
 from jaxcur.experiments.names import BUNDLED, file_or_bundled
-from jaxcur.experiments.overrides import overridden
 from jaxcur.experiments.settings import TABLES, ExperimentSettings, merged
 from jaxcur.files import read_bytes
 from jaxcur.learners.kinds import agent_settings
 from jaxcur.validation import validated
+from jaxcur.xla.device import is_accelerator
 
 Factory = Callable[..., object]  # From a task's own keys to its domain.
 Source = Experiment | str | os.PathLike[str]  # Or a file's path, or a bundled experiment's name.
+
+_STEPS, _STEPS_ON_MINIGRID, _STEPS_OF_A_ROBOT_ON_A_CARD = 1_024_000, 10_000_000, 50_000_000
+# The package of each domain that has ids, in the order in which they are searched.
+_PACKAGES = {
+    **{name: name for name in ("minigrid", "gymnasium", "gymnax", "brax", "jumanji", "craftax")},
+    **{"xminigrid": "xminigrid", "playground": "mujoco_playground"},
+}
+# What the ids of a package look like, so that it can be named where it is missing.
+_LOOKS = {
+    "minigrid": r"MiniGrid-.*",
+    "gymnax": r".*-(MinAtar|bsuite|misc)",
+    "craftax": r"Craftax-.*",
+    "xminigrid": r"XLand-.*",
+    "gymnasium": r"[\w.]+:.+|(BabyAI-|Fetch|PointMaze_|AntMaze_|Hand|Adroit|Franka).*-v\d+",
+}
 
 
 class _File(ExperimentSettings):
@@ -150,3 +170,143 @@ def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int | N
     remakes = (settings.easier or settings.vary) and not isinstance(domain, BuiltInDomain)
     make = functools.partial(factory, **parameters) if remakes else None
     return Task(domain=domain, make=make, **dict(settings))
+
+
+def parsed_overrides(texts: Iterable[str]) -> dict[str, Any]:
+    """Takes KEY=VALUE. A value is TOML, or else text, which then needs no quotes."""
+    overrides = {}
+    for text in texts:
+        key, equals, value = map(str.strip, text.partition("="))
+        if not (key and equals and value):
+            raise InputError(f"{text!r} should be KEY=VALUE, such as agent.hidden=[256,256]")
+        overrides[key] = _value(key, value)
+    return overrides
+
+
+def _value(key: str, text: str) -> Any:
+    for spelling in (text, re.sub(r"(?i)\b(true|false)\b", lambda word: word[0].lower(), text)):
+        try:
+            return tomllib.loads(f"value = {spelling}")["value"]
+        except tomllib.TOMLDecodeError:
+            continue
+    if re.fullmatch(r"-?\.\d+|-?\d+\.", text):
+        return float(text)
+    if text.startswith("[") and text.endswith("]") and not {*"[{"} & set(text[1:]):
+        # A shell takes away the quotes around each word.
+        return [_value(key, part.strip()) for part in text[1:-1].split(",") if part.strip()]
+    if text.startswith(("[", "{")):
+        raise InputError(f"{key}: {text!r} is no valid TOML; put quotes around it for the shell")
+    return text
+
+
+def overridden(
+    document: Mapping[str, Any], overrides: Mapping[str, Any], top_keys: Collection[str]
+) -> dict[str, Any]:
+    """A name that starts with none of the `top_keys`, or with "task", is of the final task."""
+    result = copy.deepcopy(dict(document))
+    for name, value in sorted(overrides.items(), key=lambda pair: pair[0] != "final"):
+        with located(name):
+            _put(*_owner(result, _parts(name), top_keys), value)
+    return result
+
+
+def _parts(name: str) -> list[str]:
+    """Drops the quotes that a file needs. A dot in a name, as in body("a.b"), does not split."""
+    return [part.strip("\"'") for part in re.split(r"\.(?![^(]*\))", name)]
+
+
+def _put(table: dict[str, Any], path: list[str], value: Any) -> None:
+    """A file may have several parts of the path in one quoted key, with other quotes and spaces."""
+    keys = {_compared(_parts(key)): key for key in table if isinstance(key, str)}
+    lengths = (length for length in range(len(path), 0, -1) if _compared(path[:length]) in keys)
+    length = next(lengths, 1)
+    key, rest = keys.get(_compared(path[:length]), path[0]), path[length:]
+    if not rest:
+        table[key] = value
+    elif isinstance(inner := table.setdefault(key, {}), dict):
+        _put(inner, rest, value)
+    else:
+        raise InputError(f"{key} is no table")
+
+
+def _compared(parts: list[str]) -> tuple[str, ...]:
+    return tuple(re.sub(r"[\"' ]", "", x) if x.endswith((")", "]")) else x for x in parts)
+
+
+def _owner(document: Any, path: list[str], top_keys: Collection[str]) -> tuple[Any, list[str]]:
+    rows, final = document.get("tasks"), document.get("final")
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        return document, path  # The file's own check says what is wrong.
+    by_name = {str(row.get("name")): row for row in rows}
+    if path[0] == "tasks" and path[2:]:
+        by_name = {str(index): row for index, row in enumerate(rows)} | by_name
+        name, path = path[1], path[2:]
+    elif path[0] in top_keys and not (path[0] == "max_steps" and len(rows) == 1):
+        return document, path
+    elif isinstance(final, str):
+        name, path = final, path[1:] if path[0] == "task" and path[1:] else path
+    else:
+        raise InputError("with several final tasks, name one: tasks.NAME.KEY")
+    if name not in by_name:
+        raise unknown("task", name, by_name)
+    return by_name[name], path
+
+
+def document_for_id(source: str | os.PathLike[str]) -> dict[str, Any] | None:
+    """Returns the experiment file that an id stands for, or None if this is no id."""
+    if not isinstance(source, str) or os.path.isfile(source) or source.endswith(".toml"):
+        return None
+    if source.strip().lower().replace("_", "-") in BUNDLED:
+        return None
+    domain, env = _found(source.strip())
+    steps, name = _STEPS, env.rpartition(":")[2]
+    if domain == "minigrid":
+        from jaxcur.envs.minigrid.original import registered_id
+
+        steps, name = _STEPS_ON_MINIGRID, registered_id(env).removeprefix("MiniGrid-")
+    if domain in ("brax", "playground") and is_accelerator():
+        steps = _STEPS_OF_A_ROBOT_ON_A_CARD
+    tables = {"agent": {"kind": "ppo"}, "tasks": [{"name": name, "env": env}]}
+    return {"domain": domain, "final": name, "total_steps": steps, **tables}
+
+
+def _found(typed: str) -> tuple[str, str]:
+    prefix, _, rest = typed.partition("/")
+    if rest and prefix.lower() in _PACKAGES:
+        return prefix.lower(), rest
+    for domain, pattern in _LOOKS.items():
+        if re.fullmatch(pattern, typed):
+            return domain, typed
+    known = list(BUNDLED)
+    for domain in (name for name in _PACKAGES if importlib.util.find_spec(_PACKAGES[name])):
+        ids = _ids(domain)
+        if any(typed in (each, each.rpartition("-v")[0]) for each in ids):
+            is_bare = domain not in ("minigrid", "gymnasium") and typed not in ids
+            return domain, max(
+                each for each in ids if each.startswith(f"{typed}-v")
+            ) if is_bare else typed
+        known += ids
+    if re.fullmatch(r".+-v\d+", typed):
+        import_extra("gymnasium", "gymnasium")
+    error = str(unknown("experiment", typed, known))
+    if "did you mean" not in error:
+        error = (
+            f"{unknown('experiment', typed, BUNDLED)}, or name an environment as module:ID or as "
+            f"DOMAIN/ID, with one of {', '.join(_PACKAGES)}"
+        )
+    raise InputError(f"no such file, and {error}")
+
+
+def _ids(domain: str) -> Collection[str]:
+    with contextlib.suppress(InputError):  # One that is broken must not hide the others.
+        if domain == "minigrid":
+            import_extra("minigrid", "minigrid")
+            ids = (each for each in _ids("gymnasium") if each.startswith("MiniGrid-"))
+            return [each.removeprefix("MiniGrid-") for each in ids]
+        if domain == "gymnasium":
+            return list(import_extra("gymnasium", "gymnasium").registry)
+        if domain == "gymnax":
+            return import_extra("gymnax", "gymnax").registered_envs
+        owner: Any = domain_named(domain)
+        return owner.__self__.ids()
+    return ()

@@ -1,23 +1,38 @@
-"""A family together with the tasks that a learner trains on."""
+"""A family together with the tasks that a learner trains on.
 
+A final task's axes become variants that are listed, and numbers that each episode receives.
+"""
+
+import functools
+import itertools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from jaxcur import limits
 from jaxcur.envs.capabilities import Levelled, PythonEnvironment
+from jaxcur.envs.domain_keys import takes_parameter
+from jaxcur.envs.effects import behave_alike, why_alike
 from jaxcur.envs.task import Task
-from jaxcur.errors import NoSuchLevel
-from jaxcur.experiments.goals import goals_for
-from jaxcur.experiments.settings import MetricSettings
+from jaxcur.errors import InputError, NoSuchLevel, located, warn
+from jaxcur.experiments.settings import MetricSettings, goals_for
+from jaxcur.experiments.variants import Place, TaskAxis, Variants, read_axes
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.progress_bars import counted
+from jaxcur.tasks.axes import RANGE_POINTS, Choice, Discrete, Items, Range, Scatter, Spread
 from jaxcur.tasks.family import Family
-from jaxcur.tasks.listing import Listing
+from jaxcur.tasks.listing import Listing, Parameter
+from jaxcur.tasks.nesting import Nesting
+from jaxcur.tasks.values import label
 from jaxcur.teachers.kinds import MakeMethod
 from jaxcur.teachers.sampler import SamplerSettings
 
 TEACHER_STEPS, TEACHER_EPISODES = 8192, 8
 MAX_LENGTH = 2  # A search's default.
+
+_LONGEST_NAME = 80
 
 
 class TaskFamily(NamedTuple):
@@ -95,3 +110,192 @@ def in_order(tasks: Sequence[Task]) -> TaskFamily:
     return TaskFamily(
         Listing(family, tuple((n,) for n in range(len(tasks)))), tuple(tasks), tasks[-1]
     )
+
+
+@functools.lru_cache(maxsize=2)  # A changed copy of an experiment keeps the levels that are drawn.
+def expanded(final: Task, *, takes_numbers: bool = False) -> TaskFamily:
+    """A learner that `takes_numbers` gets an axis's value at each `reset`, where the domain can."""
+    with located(f"task {final.name!r}"):
+        axes = read_axes(final)
+        variants = Variants(final, axes)
+        axes, passed = _arranged(variants, axes, takes_numbers)
+        family = Family({each.key: each.axis for each in axes})
+        given = {each.key: each for each in axes}
+        # An axis that a choice brings has no own value to leave unchanged.
+        columns = [
+            TaskAxis(key, axis, math.nan) if parent else given[key]
+            for key, axis, parent in zip(
+                family.keys, family.axes.values(), family.parents, strict=True
+            )
+        ]
+        is_passed = [each.key in passed for each in columns]
+        with located("vary" if final.vary else "easier"):
+            changes = dict(_listed_changes(family, columns, is_passed))
+            made, failures = _listed_tasks(variants, family, changes, is_passed)
+            for failure in failures.values() if passed else ():
+                raise failure
+        for index, each in enumerate(columns):
+            with located(each.table):
+                if is_passed[index]:
+                    pairs = _pairs_of_ends(variants, each, passed[each.key], list(changes.values()))
+                else:
+                    pairs = _pairs_along(index, each, made, failures)
+                _check_effect(final, each, pairs)
+    parameters = (
+        Parameter(index, _factor(each), each.offset, each.draws_key)
+        for index, each in enumerate(columns)
+        if is_passed[index]
+    )
+    listing = Listing(family.without(failures), tuple(made), tuple(parameters))
+    return TaskFamily(listing, tuple(made.values()), final)
+
+
+def _check_effect(final: Task, each: TaskAxis, pairs: Iterator[tuple[Task, Task]]) -> None:
+    """Refuses an axis that is known to have no effect, and warns of one that seems to have none."""
+    reasons = []
+    for pair in pairs:
+        reasons.append(why_alike(*pair))
+        if not (reasons[-1] or behave_alike(*pair)):
+            return
+    if reasons and all(reasons):
+        raise InputError(f"{each.key} can have no effect: {reasons[0]}")
+    if reasons:
+        warn(
+            f"task {final.name!r}: {each.table}: {each.key} has no effect on the environment; "
+            "remove it"
+        )
+
+
+def _factor(each: TaskAxis) -> Any:
+    """Whole values for a real number have to reach compiled code as real ones."""
+    is_real = isinstance(each.own, float) and not math.isnan(each.own)
+    return 1.0 if each.factor is None and is_real else each.factor
+
+
+def _arranged(
+    variants: Variants, axes: Sequence[TaskAxis], takes_numbers: bool
+) -> tuple[list[TaskAxis], dict[str, list[Task]]]:
+    """Returns the axes as they are trained on, and for each parameter the variants at its ends."""
+    passed: dict[str, list[Task]] = {}
+
+    def try_to_pass(each: TaskAxis) -> None:
+        with located(each.table):
+            if takes_numbers and (ends := _ends_as_parameter(variants, each)):
+                passed[each.key] = ends
+
+    def listed_size(some: Sequence[TaskAxis]) -> int:
+        return math.prod(len(each.axis) for each in some if each.key not in passed)
+
+    for each in axes:
+        if not (isinstance(each.axis, Discrete) or each.is_whole):
+            try_to_pass(each)
+        if isinstance(each.axis, Spread | Scatter | Items) and each.key not in passed:
+            raise InputError(
+                f"vary: {each.key} cannot be a number that each episode receives, as when it sets "
+                "a shape, a time limit or the actions' bounds, or other values are made from it; "
+                "list some values"
+            )
+    ranges = [x for x in axes if isinstance(x.axis, Range) and x.key not in passed]
+    arranged = {each.key: each for each in axes if each not in ranges}
+    for index, each in enumerate(ranges):  # They share what the lists leave of the limit on tasks.
+        room = limits.TASKS / listed_size(list(arranged.values()))
+        points = int(np.clip(room ** (1 / (len(ranges) - index)), 2, RANGE_POINTS))
+        arranged[each.key] = each.on_points(points)
+    axes = [arranged[each.key] for each in axes]
+    for each in axes if listed_size(axes) > limits.TASKS else ():
+        if isinstance(each.axis, Discrete):
+            try_to_pass(each)
+    return list(axes), passed
+
+
+def _ends_as_parameter(variants: Variants, each: TaskAxis) -> list[Task]:
+    """Returns its variants at both ends, or none if it cannot be a parameter."""
+    axis, final = each.axis, variants.final
+    values = axis.values if isinstance(axis, Discrete) else axis.at(np.array([0.0, len(axis) - 1]))
+    is_numeric = all(isinstance(value, int | float) for value in values)
+    if each.key == "max_steps" or not is_numeric or (isinstance(axis, Choice) and axis.branches):
+        return []
+    values = [min(values), max(values)]
+    try:
+        ends = [variants.at(each, value) for value in values]
+    except NoSuchLevel:
+        return []
+    if len({repr((task.spec.action_bounds, task.max_steps)) for task in (final, *ends)}) > 1:
+        return []
+    if any(map(_has_own_process, ends)) and not _has_own_process(final):
+        return []  # An episode's numbers would reach the other episodes in its process.
+    pairs = zip(values, ends, strict=True)
+    key = each.changed_key
+    changed = [(each.changes(x)[key], task.domain) for x, task in pairs if task is not final]
+    return ends if takes_parameter(final.domain, key, changed) else []
+
+
+def _has_own_process(task: Task) -> bool:
+    return task.spec.python_callback and task.domain.recipe.own_process
+
+
+def _listed_changes(
+    family: Family, columns: Sequence[TaskAxis], is_passed: Sequence[bool]
+) -> Iterator[tuple[Place, dict[str, Any]]]:
+    for each, parent in zip(columns, family.parents, strict=True):
+        if parent and not isinstance(each.axis, Discrete):
+            raise InputError(f"{each.key}: here, an axis that a choice brings has to be a list")
+    shape = np.where(is_passed, 1, family.shape).tolist()
+    advice = "use fewer values, or jaxcur.Teacher"
+    nesting = Nesting(shape, family.parents)
+    limits.enforce(nesting.count, limits.TASKS, "tasks in a family", advice)
+    places = nesting.places()
+    for place, task, present in zip(
+        places, family.tasks(places), family.present(places), strict=True
+    ):
+        own = itertools.compress(columns, present & np.logical_not(is_passed))
+        yield tuple(place.tolist()), {k: v for x in own for k, v in x.changes(task[x.key]).items()}
+
+
+def _listed_tasks(
+    variants: Variants,
+    family: Family,
+    changes: Mapping[Place, Mapping[str, Any]],
+    is_passed: Sequence[bool],
+) -> tuple[dict[Place, Task], dict[Place, NoSuchLevel]]:
+    made, failures = {}, {}
+    passed = set(itertools.compress(family.axes, is_passed))
+    labels = (list(map(label, family.values(axis))) for axis in family.axes.keys() - passed)
+    is_clear = all(len(set(each)) == len(each) for each in labels)
+    for place in counted(list(changes), "Making the variants"):
+        (values,) = family.tasks(np.array([place]))
+        name = " ".join(
+            f"{label(key)}={label(x)}" for key, x in values.items() if key not in passed
+        )
+        if len(name) > _LONGEST_NAME or not is_clear:
+            name = f"variant {'.'.join(map(str, place))}"
+        try:
+            made[place] = variants.made(name, changes[place], place)
+        except NoSuchLevel as error:
+            failures[place] = error
+    return made, failures
+
+
+def _pairs_along(
+    index: int, each: TaskAxis, made: Mapping[Place, Task], failures: Mapping[Place, NoSuchLevel]
+) -> Iterator[tuple[Task, Task]]:
+    """An axis may matter only in the easier variants, so both ends of the others are tried."""
+    top = len(each.axis) - 1
+    if top and not any(place[index] < top for place in made):
+        first = next(error for place, error in failures.items() if place[index] < top)
+        raise InputError(f"{each.key}: {first}")
+    for others, position in itertools.product([max(made), min(made)], range(top)):
+        easier, own = ((*others[:index], at, *others[index + 1 :]) for at in (position, top))
+        if {easier, own} <= made.keys():
+            yield made[easier], made[own]
+
+
+def _pairs_of_ends(
+    variants: Variants, each: TaskAxis, ends: Sequence[Task], listed: Sequence[Mapping[str, Any]]
+) -> Iterator[tuple[Task, Task]]:
+    if isinstance(each.axis, Items):  # Two of them may well be alike.
+        return
+    yield ends[0], ends[1]
+    low, high = each.axis.at(np.array([0.0, len(each.axis) - 1]))
+    for others in filter(None, (listed[0], listed[-1])):
+        yield variants.at(each, low, others), variants.at(each, high, others)

@@ -1,24 +1,249 @@
-"""Makes a final task's variants, and refuses any that one agent could not also play."""
+"""Reads a final task's `easier` and `vary` tables as axes, and makes the variants along them.
+
+A variant is refused if one agent could not play both it and the final task.
+"""
 
 import dataclasses
+import io
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxcur import limits
 from jaxcur.arguments import named_parameters
-from jaxcur.envs.built_in import BuiltInDomain, spec_of
-from jaxcur.envs.domain_keys import own_value, variant
+from jaxcur.envs.built_in import Adapter, BuiltInDomain, spec_of
+from jaxcur.envs.domain_keys import key_for_draws, own_value, variant
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.task import Task
-from jaxcur.errors import InputError, NoSuchLevel, ResultWarning
-from jaxcur.experiments.axis_tables import TaskAxis
-from jaxcur.tasks.values import label
+from jaxcur.errors import InputError, NoSuchLevel, ResultWarning, located, unknown, warn
+from jaxcur.files import read_bytes
+from jaxcur.tasks.axes import Axis, Choice, Items, Ladder, Range, Scatter, Spread
+from jaxcur.tasks.listing import received
+from jaxcur.tasks.values import is_number, label
+
+_TABLES = ("options", "attributes")
+_OF_THE_TASK = ("name", "episodes", "steps", "until", "variables", "easier", "vary")
+_OF_A_SPREAD = ("low", "high", "start", "log", "scale")
+_OF_AN_AXIS = {"from", "to", "values", "weights", "items", "features", *_OF_A_SPREAD}
+_SWITCHES = ("scale", "offset", "each")  # Of a spread.
 
 STAGES_IN_A_RUN = 5  # In a search, a variant is trained for this part of the final task's length.
 Place = tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskAxis:
+    key: str
+    axis: Axis
+    own: Any = None  # The task's own value, which needs no change.
+    factor: Any = None  # If so, its values multiply this.
+    offset: Any = None  # If so, this is added to the product.
+    draws_key: str | None = None  # For a `Scatter`, the task's key that takes the draws' ends.
+    of_tables: bool = False  # Whether each value has several keys, which move together.
+    is_whole: bool = False  # For a range, whether it stands for a list of whole numbers.
+
+    @property
+    def table(self) -> str:
+        return "easier" if self.axis.is_ordered and not self.draws_key else "vary"
+
+    @property
+    def changed_key(self) -> str:
+        """The key of the task that its values go to, unless they are tables."""
+        return self.draws_key or self.key
+
+    def changes(self, value: Any) -> dict[str, Any]:
+        """To the task's keys."""
+        if type(value) is type(self.own) and value == self.own:
+            return {}
+        if self.factor is not None:
+            value = received(self.axis, np.asarray(value), self.factor, self.offset).tolist()
+        return dict(_entries(value)) if self.of_tables else {self.changed_key: value}
+
+    def on_points(self, points: int) -> "TaskAxis":
+        """For a range that has to be listed."""
+        assert isinstance(self.axis, Range)
+        span = dataclasses.replace(self.axis, points=points)
+        if not self.is_whole:
+            return dataclasses.replace(self, axis=span)
+        values = dict.fromkeys(map(round, span.at(np.arange(points))))
+        return TaskAxis(self.key, Ladder(values.keys()), span.final)
+
+
+def read_axes(task: Task) -> list[TaskAxis]:
+    axes: dict[str, TaskAxis] = {}
+    for table, read in [("easier", _easier), ("vary", _varied)]:
+        for key, given in _flattened(getattr(task, table) or {}):
+            with located(f"{table}: {key}"):
+                if key in _OF_THE_TASK:
+                    raise InputError("an axis is a key of the domain, or max_steps")
+                if key in axes:
+                    raise InputError("it is an axis already")
+                own = (
+                    task.max_steps if key == "max_steps" else own_value(task.domain, task.make, key)
+                )
+                axes[key] = read(task, key, given, own)
+    limits.enforce(len(axes), limits.FAMILY_AXES, "axes", "move some together, as tables")
+    if isinstance(task.domain, Adapter) and not task.make:
+        task.domain.check_together([each.changed_key for each in axes.values()])
+    return list(axes.values())
+
+
+def _flattened(axes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads `attributes.model.x = [...]` as tables within tables."""
+    for name, given in axes.items():
+        is_outer = not prefix and name in (*_TABLES, "wrappers")
+        is_path = is_outer or (prefix + name).startswith(("attributes.", "wrappers."))
+        if is_path and isinstance(given, Mapping) and (is_outer or not given.keys() & _OF_AN_AXIS):
+            yield from _flattened(given, f"{prefix}{name}.")
+        else:
+            yield prefix + name, given
+
+
+def _entries(keys: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in keys.items():
+        if name in _TABLES and isinstance(value, Mapping):
+            yield from ((f"{name}.{key}", each) for key, each in value.items())
+        else:
+            yield name, value
+
+
+def _values(given: Any, expected: str) -> list[Any]:
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if not isinstance(given, list | tuple | range) or not len(given):
+        raise InputError(f"should be {expected}, not {given!r:.60}")
+    limits.enforce(len(given), limits.TASKS, "values", "use fewer, or a range")
+    return list(given)
+
+
+def _are_tables(key: str, values: list[Any], own: Any) -> bool:
+    return (
+        all(isinstance(value, Mapping) for value in values) and own is None and key not in _TABLES
+    )
+
+
+def _easier(task: Task, key: str, given: Any, own: Any) -> TaskAxis:
+    if isinstance(given, Choice | Spread | Items) or (
+        isinstance(given, Mapping) and "low" in given
+    ):
+        raise InputError("an axis that has no one final value belongs under `vary`")
+    if isinstance(given, Mapping | Range):
+        return _ranged(key, given, own)
+    values = _values(given, "a list of easier values, or a range")
+    if _are_tables(key, values, own):
+        final = {name: own_value(task.domain, task.make, name) for name, _ in _entries(values[-1])}
+        easier = [value for value in values if dict(_entries(value)) != final]
+        return TaskAxis(key, Ladder([*easier, final]), final, of_tables=True)
+    values = values[:-1] if own is not None and values[-1] == own else values
+    if not values or own in values:
+        raise InputError(f"the task's own value, {own!r:.40}, ends the axis; list only easier ones")
+    if len(values) > 1 and all(map(is_number, [*values, own])):
+        steps = np.sign(np.diff([*values, own]))
+        if (steps[:-1] == -steps[-1]).all():
+            warn(
+                f"task {task.name!r}: easier: {key} moves away from the task's own {own:g}, as if "
+                "it were listed hardest first"
+            )
+    return TaskAxis(key, ladder := Ladder([*values, own]), ladder[-1])
+
+
+def _ranged(key: str, given: Any, own: Any) -> TaskAxis:
+    if isinstance(given, Range):
+        given = {"from": given.easiest, "to": given.final}
+    _check_keys(given, "from", "to")
+    span = Range(given.get("from"), given.get("to", own))
+    if isinstance(own, int | float) and not math.isclose(own, span.final, rel_tol=1e-6):
+        raise InputError(
+            f"a range ends at the final task's value, which is {own:g} and not {span.final:g}"
+        )
+    return TaskAxis(key, span, float(span.final), is_whole=_is_whole(span.ends, own))
+
+
+def _is_whole(ends: tuple[float, float], own: Any) -> bool:
+    return all(isinstance(end, int) for end in ends) and not isinstance(own, float | list)
+
+
+def _varied(task: Task, key: str, given: Any, own: Any) -> TaskAxis:
+    if isinstance(given, Range) or (isinstance(given, Mapping) and given.keys() & {"from", "to"}):
+        raise InputError("a range belongs under `easier`; here, give low and high")
+    if isinstance(given, Mapping) and given.keys() & _OF_A_SPREAD:
+        return _spread(task, key, given, own)
+    if isinstance(given, Mapping) and given.keys() & {"items", "features"}:
+        _check_keys(given, "items", "features")
+        given = Items(given.get("items", 0), _features(given.get("features")))
+    elif isinstance(given, Mapping) and given.keys() & {"values", "weights"}:
+        _check_keys(given, "values", "weights")
+        given = Choice(given.get("values", ()), given.get("weights"))
+    elif isinstance(given, Mapping):
+        given = Choice(given)
+    elif not isinstance(given, Axis):
+        given = Choice(_values(given, "a list of values, or a table with low and high"))
+    if not isinstance(given, Choice):
+        return TaskAxis(key, given, own)
+    listed = next((value for value in given.values if value == own), math.nan)
+    return TaskAxis(key, given, listed, of_tables=_are_tables(key, given.values, own))
+
+
+def _spread(task: Task, key: str, given: Mapping[str, Any], own: Any) -> TaskAxis:
+    _check_keys(given, *dict.fromkeys([*_OF_A_SPREAD, *_SWITCHES]))
+    ends: Any = given.get("low"), given.get("high")
+    spread = Spread(ends[0], ends[1], given.get("start"), given.get("log", False))
+    scales, offsets, draws_each = (_switch(given, name) for name in _SWITCHES)
+    if offsets and (scales or spread.log):
+        raise InputError(f"an offset cannot have {'scale' if scales else 'log'} too")
+    # `unchanged` is the value on the axis that leaves the task as it is.
+    numbers, factor, offset, unchanged = _as_numbers(own), None, None, own
+    if scales:
+        if numbers is None or not numbers.any():
+            raise InputError(f"scale multiplies the task's own value, and that is {own!r:.40}")
+        factor, unchanged = numbers, 1.0
+    elif offsets:
+        if numbers is None:
+            raise InputError(f"offset adds to the task's own value, and that is {own!r:.40}")
+        factor, offset, unchanged = np.ones_like(numbers), numbers, 0.0
+    elif _is_whole(ends, own) and isinstance(own, int) and not (spread.log or draws_each):
+        return TaskAxis(key, Choice(_values(range(ends[0], ends[1] + 1), "")), own)
+    if "start" not in given and is_number(unchanged):
+        spread = dataclasses.replace(spread, start=min(max(unchanged, spread.low), spread.high))
+    if not draws_each:
+        return TaskAxis(key, spread, unchanged, factor, offset)
+    draws_key = key_for_draws(task.domain, task.make, key, log=spread.log)
+    if numbers is None or not numbers.ndim:
+        raise InputError(f"each draws the elements of an array, and the task has {own!r:.40}")
+    factor = np.ones_like(numbers) if factor is None else factor
+    unchanged_width = 0.0 if is_number(unchanged) and spread.start == unchanged else math.nan
+    return TaskAxis(key, Scatter(spread=spread), unchanged_width, factor, offset, draws_key)
+
+
+def _switch(given: Mapping[str, Any], name: str) -> bool:
+    if not isinstance(is_on := given.get(name, False), bool):
+        raise InputError(f"{name} should be true or false, not {is_on!r:.40}")
+    return is_on
+
+
+def _as_numbers(value: Any) -> np.ndarray | None:
+    """Returns None unless the value is a number or an array of numbers."""
+    try:
+        array = np.asarray(value)
+    except ValueError:  # Lists may differ in length.
+        return None
+    return array.astype(float) if array.dtype.kind in "iuf" else None
+
+
+def _features(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    try:
+        return np.load(io.BytesIO(read_bytes(given)))
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"features: {given} is no array from numpy.save: {error}") from None
+
+
+def _check_keys(given: Mapping[str, Any], *known: str) -> None:
+    for key in given.keys() - set(known):
+        raise unknown("key", key, known)
 
 
 class Variants:

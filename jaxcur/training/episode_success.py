@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxcur.envs.domain_keys import own_value
-from jaxcur.experiments.axis_tables import read_axes
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.variants import read_axes
 from jaxcur.teachers.scores import Episode, own_scores, score_function
 
 

@@ -10,10 +10,8 @@ from jaxcur.envs.built_in import BuiltInDomain
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
 from jaxcur.experiments.experiment import Experiment, Origin
-from jaxcur.experiments.family_builder import expanded
-from jaxcur.experiments.identity import digest_by_name, identity
-from jaxcur.experiments.task_family import TaskFamily
-from jaxcur.experiments.task_files import OUTPUT, file_digests
+from jaxcur.experiments.identity import OUTPUT, digest_by_name, file_digests, identity
+from jaxcur.experiments.task_family import TaskFamily, expanded
 from jaxcur.files import read_bytes, write_text
 from jaxcur.learners.interface import (
     HasNetwork,

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.overrides import overridden
+from jaxcur.experiments.loading import overridden
 from jaxcur.experiments.settings import TABLES, ExperimentSettings
 
 _TOP_KEYS = {*ExperimentSettings.model_fields, "domain", "max_steps", "tasks"}

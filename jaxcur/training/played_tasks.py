@@ -10,8 +10,7 @@ from jaxcur import limits
 from jaxcur.envs.domain_keys import own_value
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, NoSuchLevel, unknown
-from jaxcur.experiments.axis_tables import TaskAxis, read_axes
-from jaxcur.experiments.variants import Variants
+from jaxcur.experiments.variants import TaskAxis, Variants, read_axes
 from jaxcur.tasks.axes import RANGE_POINTS, Ladder
 from jaxcur.tasks.family import Family
 

@@ -10,8 +10,7 @@ from PIL import Image
 
 import jaxcur
 from jaxcur.envs import mujoco_setup
-from jaxcur.experiments.ids import document_for_id
-from jaxcur.experiments.overrides import parsed_overrides
+from jaxcur.experiments.loading import document_for_id, parsed_overrides
 from jaxcur.training.evaluation import TargetEvaluation
 from jaxcur.training.record import Measurement, RunRecord
 from jaxcur.training.settings import LoopSettings

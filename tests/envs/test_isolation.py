@@ -268,7 +268,7 @@ class KeepsArgumentInClass(Paying):
 
 @pytest.mark.parametrize("easier", [None, {"amount": [1.0]}, {"amount": jaxcur.Range(1.0, 0.0)}])
 def test_another_tasks_constructor_does_not_reach_the_final_task(easier, monkeypatch):
-    monkeypatch.setattr("jaxcur.experiments.family_builder.RANGE_POINTS", 2)
+    monkeypatch.setattr("jaxcur.experiments.task_family.RANGE_POINTS", 2)
     tasks = [jaxcur.Task("hard", gym(KeepsArgumentInClass), steps=2048, max_steps=4, easier=easier)]
     if not easier:
         tasks.insert(0, jaxcur.Task("easy", gym(KeepsArgumentInClass, amount=1.0), steps=2048))

@@ -10,7 +10,7 @@ import pytest
 from absl import flags
 
 import jaxcur
-from jaxcur.experiments.task_files import OUTPUT, file_digests, included_files
+from jaxcur.experiments.identity import OUTPUT, file_digests, included_files
 from jaxcur.search.execution.keys import lasting_keys
 from jaxcur.search.planning import Planner
 from jaxcur.storage.fingerprint import FingerprinterWithoutVersions, code_digests

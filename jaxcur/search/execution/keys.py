@@ -2,7 +2,7 @@
 
 import functools
 
-from jaxcur.experiments.task_files import file_digests, input_digests
+from jaxcur.experiments.identity import file_digests, input_digests
 from jaxcur.learners.kinds import version_of
 from jaxcur.parallel import jax_settings
 from jaxcur.search.planning import Planner

@@ -3,7 +3,7 @@
 import math
 
 from jaxcur.envs import return_bounds
-from jaxcur.experiments.goals import return_scale
+from jaxcur.experiments.settings import return_scale
 from jaxcur.search.planning import Planner
 
 

@@ -16,8 +16,8 @@ import numpy as np
 from jaxcur import limits
 from jaxcur.errors import InputError, clean_name, warn
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.identity import identity_with_files
 from jaxcur.experiments.settings import SpaceSettings
-from jaxcur.experiments.task_files import identity_with_files
 from jaxcur.search.algorithms import names as algorithms
 from jaxcur.search.algorithms.prefixes import Prefixes
 from jaxcur.search.algorithms.problem import Costs, Problem

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxcur.experiments.goals import goals_for, possible_returns
+from jaxcur.experiments.settings import goals_for, possible_returns
 from jaxcur.search.planning import Planner
 from jaxcur.search.report.study import RunDefault
 from jaxcur.search.stage import Curriculum

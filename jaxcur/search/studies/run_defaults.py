@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.experiments.goals import return_scale
+from jaxcur.experiments.settings import return_scale
 from jaxcur.learners.curves import Curve
 from jaxcur.search.execution.bars import expect, shown, silenced
 from jaxcur.search.execution.evaluator import Evaluator
