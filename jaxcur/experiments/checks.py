@@ -16,6 +16,7 @@ from jaxcur.validation import Schema
 
 
 def check_task(task: Task) -> None:
+    """Refuses a task's settings that have no effect, and warns if its goal is out of reach."""
     name = f"task {task.name!r}"
     if isinstance(task.domain, Adapter):
         with located(name):
@@ -36,6 +37,7 @@ def check_task(task: Task) -> None:
 
 
 def check_final(task: Task, metrics: MetricSettings) -> None:
+    """Checks what concerns only a final task: its `until`, and the threshold."""
     name = f"task {task.name!r}"
     if task.until is not None and task.episodes:
         raise InputError(f"{name}: until has no effect on a final task in episodes; give steps")
@@ -78,6 +80,7 @@ def _check_reachable(task: Task, level: float, what: str, advice: str) -> None:
 
 
 def check_agent(agent: Schema, transfer: str, tasks: Sequence[Task]) -> None:
+    """Refuses a transfer rule or a setting under `[agent]` that can have no effect."""
     settings = dict(agent)
     if transfer != "subset" and settings["kind"] != DEFAULT_KIND:
         raise InputError(f"transfer is Sarsa(λ)'s, and has no effect with {settings['kind']!r}")

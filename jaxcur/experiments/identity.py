@@ -83,6 +83,7 @@ def identity(experiment: Experiment, *, with_lengths: bool = True) -> dict[str, 
 
 
 def digest_by_name(value: object) -> str:
+    """Returns a short digest of a value, in which code counts by its name alone."""
     return _ByName(FIELDS_AS_GIVEN).digest(value).hex()[:16]
 
 
@@ -190,6 +191,7 @@ def _is_data_folder(path: Path) -> bool:
 
 
 def _digests(task: Task, paths: Mapping[str, Path], own_models: frozenset[str]) -> FileDigests:
+    """Returns the digests of a task's files, and of the files that its models include."""
     paths = dict(paths)
     if own_models and (model := _loaded_model(task)):
         is_named = any(Path(name).name == model.name for name in own_models)

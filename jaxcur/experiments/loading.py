@@ -35,11 +35,20 @@ from jaxcur.xla.device import is_accelerator
 Factory = Callable[..., object]  # From a task's own keys to its domain.
 Source = Experiment | str | os.PathLike[str]  # Or a file's path, or a bundled experiment's name.
 
-_STEPS, _STEPS_ON_MINIGRID, _STEPS_OF_A_ROBOT_ON_A_CARD = 1_024_000, 10_000_000, 50_000_000
+# The budgets of an experiment that is made from an id.
+_STEPS = 1_024_000
+_STEPS_ON_MINIGRID = 10_000_000
+_STEPS_OF_A_ROBOT_ON_A_CARD = 50_000_000
 # The package of each domain that has ids, in the order in which they are searched.
 _PACKAGES = {
-    **{name: name for name in ("minigrid", "gymnasium", "gymnax", "brax", "jumanji", "craftax")},
-    **{"xminigrid": "xminigrid", "playground": "mujoco_playground"},
+    "minigrid": "minigrid",
+    "gymnasium": "gymnasium",
+    "gymnax": "gymnax",
+    "brax": "brax",
+    "jumanji": "jumanji",
+    "craftax": "craftax",
+    "xminigrid": "xminigrid",
+    "playground": "mujoco_playground",
 }
 # What the ids of a package look like, so that it can be named where it is missing.
 _LOOKS = {
@@ -173,7 +182,7 @@ def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int | N
 
 
 def parsed_overrides(texts: Iterable[str]) -> dict[str, Any]:
-    """Takes KEY=VALUE. A value is TOML, or else text, which then needs no quotes."""
+    """Reads texts of the form KEY=VALUE. A value is TOML, or else text that needs no quotes."""
     overrides = {}
     for text in texts:
         key, equals, value = map(str.strip, text.partition("="))
@@ -202,7 +211,14 @@ def _value(key: str, text: str) -> Any:
 def overridden(
     document: Mapping[str, Any], overrides: Mapping[str, Any], top_keys: Collection[str]
 ) -> dict[str, Any]:
-    """A name that starts with none of the `top_keys`, or with "task", is of the final task."""
+    """Returns a copy of a file's contents, with single keys changed.
+
+    Args:
+      document: The contents of an experiment file.
+      overrides: The new values, by dotted names. A name that starts with "task", or with none of
+        the `top_keys`, belongs to the final task.
+      top_keys: The keys that the file may have at its top level.
+    """
     result = copy.deepcopy(dict(document))
     for name, value in sorted(overrides.items(), key=lambda pair: pair[0] != "final"):
         with located(name):
@@ -216,7 +232,7 @@ def _parts(name: str) -> list[str]:
 
 
 def _put(table: dict[str, Any], path: list[str], value: Any) -> None:
-    """A file may have several parts of the path in one quoted key, with other quotes and spaces."""
+    """Sets the value at a path. A file may spell several parts of the path as one quoted key."""
     keys = {_compared(_parts(key)): key for key in table if isinstance(key, str)}
     lengths = (length for length in range(len(path), 0, -1) if _compared(path[:length]) in keys)
     length = next(lengths, 1)
@@ -234,6 +250,7 @@ def _compared(parts: list[str]) -> tuple[str, ...]:
 
 
 def _owner(document: Any, path: list[str], top_keys: Collection[str]) -> tuple[Any, list[str]]:
+    """Returns the table that a dotted name starts in, and the rest of the name."""
     rows, final = document.get("tasks"), document.get("final")
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         return document, path  # The file's own check says what is wrong.
@@ -271,6 +288,7 @@ def document_for_id(source: str | os.PathLike[str]) -> dict[str, Any] | None:
 
 
 def _found(typed: str) -> tuple[str, str]:
+    """Returns the domain that has an environment's id, and the id as that domain spells it."""
     prefix, _, rest = typed.partition("/")
     if rest and prefix.lower() in _PACKAGES:
         return prefix.lower(), rest
@@ -281,10 +299,9 @@ def _found(typed: str) -> tuple[str, str]:
     for domain in (name for name in _PACKAGES if importlib.util.find_spec(_PACKAGES[name])):
         ids = _ids(domain)
         if any(typed in (each, each.rpartition("-v")[0]) for each in ids):
-            is_bare = domain not in ("minigrid", "gymnasium") and typed not in ids
-            return domain, max(
-                each for each in ids if each.startswith(f"{typed}-v")
-            ) if is_bare else typed
+            if typed in ids or domain in ("minigrid", "gymnasium"):  # These add a version later.
+                return domain, typed
+            return domain, max(each for each in ids if each.startswith(f"{typed}-v"))
         known += ids
     if re.fullmatch(r".+-v\d+", typed):
         import_extra("gymnasium", "gymnasium")
@@ -298,6 +315,7 @@ def _found(typed: str) -> tuple[str, str]:
 
 
 def _ids(domain: str) -> Collection[str]:
+    """Returns the ids of a domain's environments, or none if its package is broken."""
     with contextlib.suppress(InputError):  # One that is broken must not hide the others.
         if domain == "minigrid":
             import_extra("minigrid", "minigrid")

@@ -12,6 +12,7 @@ from jaxcur.experiments.experiment import Experiment
 
 
 def environment() -> dict[str, str]:
+    """Returns the versions of the software, and a description of this machine."""
     versions = {name: importlib.metadata.version(name) for name in ("jax", "jaxlib", "numpy")}
     devices = jax.local_devices()
     return {
@@ -33,6 +34,7 @@ def _processor() -> str:
 
 
 def settings_of(experiment: Experiment) -> dict[str, object]:
+    """Returns an experiment's settings as a report shows them."""
     learner = experiment.active_learner
     custom = {"learner": type(getattr(learner, "learner", learner)).__name__}
     optional = {

@@ -31,6 +31,8 @@ _SLACK = 0.05
 
 
 class MetricSettings(Schema):
+    """The keys of `[metrics]`."""
+
     jumpstart_episodes: Count = 10
     evaluate_every: Count = 10
     evaluate_steps: _Steps | None = None
@@ -44,6 +46,8 @@ class MetricSettings(Schema):
 
 
 class SpaceSettings(Schema):
+    """The keys of `[space]`."""
+
     durations: Annotated[
         tuple[_Share, ...], Field(min_length=1), AfterValidator(lambda x: tuple(sorted(set(x))))
     ] = (1,)
@@ -52,6 +56,8 @@ class SpaceSettings(Schema):
 
 
 class ExperimentSettings(Schema):
+    """The top-level keys that an experiment file and `Experiment` have in common."""
+
     final: Annotated[_Names, Field(min_length=1)]
     test: _Names = ()
     max_length: Annotated[Natural, Field(le=limits.TASKS)] | None = None
@@ -89,28 +95,32 @@ def omitted(table: Schema, given: Mapping[str, object]) -> dict[str, object]:
     if str(given.get("kind", kind)).lower() != kind.lower():
         return {}  # Another learner has other keys.
     aliases = {name: field.alias or name for name, field in type(table).model_fields.items()}
-    named = {aliases.get(key, key) for key in given} | ({"kind"} if kind == DEFAULT_KIND else set())
+    named = {aliases.get(key, key) for key in given}
+    if kind == DEFAULT_KIND:
+        named.add("kind")
     chosen = table.model_dump(by_alias=True, exclude_unset=True) | {"kind": kind}
     return {key: value for key, value in chosen.items() if key not in named}
 
 
-def goals_for(task: Task, given: MetricSettings, total_steps: int | None) -> Goals:
+def goals_for(task: Task, metrics: MetricSettings, total_steps: int | None) -> Goals:
+    """Returns a final task's threshold and scale of regret, with the defaults filled in."""
     in_steps = bool(task.steps or total_steps)
-    floor, target = return_scale(task, given)
+    floor, target = return_scale(task, metrics)
     threshold = (
-        _first(default_threshold(task), target) if given.threshold is None else given.threshold
+        _first(default_threshold(task), target) if metrics.threshold is None else metrics.threshold
     )
     if floor > target:
         floor = math.nan  # Regret would change its sign.
     elif in_steps and math.isnan(target - floor):
         target = _first(target, 0)  # Any scale ranks curricula alike.
         floor = target - 1
-    counts = (1, 1) if in_steps else (given.jumpstart_episodes, given.evaluate_every)
-    return Goals(counts[0], counts[1], target, floor, threshold)
+    if in_steps:
+        return Goals(1, 1, target, floor, threshold)
+    return Goals(metrics.jumpstart_episodes, metrics.evaluate_every, target, floor, threshold)
 
 
 def default_threshold(task: Task) -> float:
-    """Returns the task's own, or NaN. One that no policy reaches gives way to one near the best."""
+    """Returns the task's own threshold, or NaN. If no policy reaches that, returns a lower one."""
     if task.steps and task.until is not None:
         return task.until
     own = _first(task.spec.solved_at)
@@ -125,29 +135,30 @@ def default_threshold(task: Task) -> float:
     return own if near <= return_scale(task, MetricSettings())[0] else near
 
 
-def return_scale(task: Task, given: MetricSettings) -> tuple[float, float]:
+def return_scale(task: Task, metrics: MetricSettings) -> tuple[float, float]:
     """Returns the floor and the target of regret, or NaN."""
     worst, best = task.spec.return_range
-    floor, target = _first(given.regret_floor, worst), _first(given.regret_target, best)
+    floor, target = _first(metrics.regret_floor, worst), _first(metrics.regret_target, best)
     return (
         _first(task.worst_return) if math.isnan(floor) else floor,
         _first(task.optimal_return) if math.isnan(target) else target,
     )
 
 
-def possible_returns(task: Task, given: MetricSettings) -> tuple[float, float]:
+def possible_returns(task: Task, metrics: MetricSettings) -> tuple[float, float]:
     """Returns the least and the greatest return, which no confidence interval may leave.
 
     If the task has no such bounds, the user's `regret_floor` and `regret_target` stand in.
     """
     low, high = return_bounds(task)
-    floor, target = given.regret_floor, given.regret_target
+    floor, target = metrics.regret_floor, metrics.regret_target
     if math.isinf(high - low) and floor is not None and target is not None:
         return floor, target
     return low, high
 
 
 def _first(*values: float | None) -> float:
+    """Returns the first value that is neither None nor NaN, or else NaN."""
     return next(
         (value for value in values if value is not None and not math.isnan(value)), math.nan
     )

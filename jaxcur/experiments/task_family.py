@@ -36,20 +36,24 @@ _LONGEST_NAME = 80
 
 
 class TaskFamily(NamedTuple):
+    """The variants of a final task, as a teacher sees them and as a learner trains on them."""
+
     listing: Listing
-    tasks: tuple[Task, ...]  # The listed ones, in the order of the family's grid.
+    tasks: tuple[Task, ...]  # The listed variants, in the order of the family's grid.
     final: Task  # With its own values. A target of many tasks need not hold it.
 
     @property
     def family(self) -> Family:
+        """The axes and the target, which are all that a teacher sees."""
         return self.listing.family
 
     @property
     def is_listed(self) -> bool:
-        """Whether its tasks are all that there is to it, as a search needs."""
+        """Whether the listed tasks are the whole family, as a search needs."""
         return self.family.target.is_one_task and not self.listing.parameters
 
     def without(self, left_out: Sequence[Sequence[int]]) -> "TaskFamily":
+        """Returns the family without the variants at these places."""
         gone = set(map(tuple, left_out))
         kept = [row for row, place in enumerate(self.listing.places) if place not in gone]
         places = tuple(self.listing.places[row] for row in kept)
@@ -80,7 +84,11 @@ class TaskFamily(NamedTuple):
         steps: int = TEACHER_STEPS,
         episodes: int = TEACHER_EPISODES,
     ) -> SamplerSettings:
-        """The teacher learns after so many `steps`, or sooner where `episodes` come one by one."""
+        """Returns the settings with which a teacher samples this family for a learner.
+
+        The teacher learns after every `steps` steps. If the learner plays one episode at a time,
+        the teacher learns after the steps of `episodes` episodes, where those are fewer.
+        """
         if not learner.is_vectorized:
             steps = min(steps, episodes * max(task.max_steps for task in self.tasks))
         # Training episodes then have another reward than the one that a threshold is for.
@@ -100,12 +108,16 @@ class TaskFamily(NamedTuple):
     def note(self) -> str:
         """Says which variants are left out."""
         names = list(map(self.family.describe, self.family.left_out))
-        shown = "; ".join(names[:4]) + "; …" * bool(names[4:])
-        return f"{len(names)} variants have no levels, and are left out: {shown}." if names else ""
+        if not names:
+            return ""
+        shown = "; ".join(names[:4])
+        if len(names) > 4:
+            shown += "; …"
+        return f"{len(names)} variants have no levels, and are left out: {shown}."
 
 
 def in_order(tasks: Sequence[Task]) -> TaskFamily:
-    """Several tasks are a family too, with one axis."""
+    """Returns a family with one axis, along which the tasks lie in the given order."""
     family = Family({"task": [task.name for task in tasks]})
     return TaskFamily(
         Listing(family, tuple((n,) for n in range(len(tasks)))), tuple(tasks), tasks[-1]
@@ -114,7 +126,16 @@ def in_order(tasks: Sequence[Task]) -> TaskFamily:
 
 @functools.lru_cache(maxsize=2)  # A changed copy of an experiment keeps the levels that are drawn.
 def expanded(final: Task, *, takes_numbers: bool = False) -> TaskFamily:
-    """A learner that `takes_numbers` gets an axis's value at each `reset`, where the domain can."""
+    """Makes the family of a final task that has `easier` or `vary`.
+
+    Args:
+      final: The final task.
+      takes_numbers: Whether the learner can pass an axis's value to each `reset`. Where the domain
+        can receive it, such an axis needs no listed variants.
+
+    Raises:
+      InputError: If an axis is wrong or can have no effect, or there are too many variants.
+    """
     with located(f"task {final.name!r}"):
         axes = read_axes(final)
         variants = Variants(final, axes)
@@ -279,7 +300,7 @@ def _listed_tasks(
 def _pairs_along(
     index: int, each: TaskAxis, made: Mapping[Place, Task], failures: Mapping[Place, NoSuchLevel]
 ) -> Iterator[tuple[Task, Task]]:
-    """An axis may matter only in the easier variants, so both ends of the others are tried."""
+    """Yields pairs of tasks that differ in one axis, at both ends of the other axes."""
     top = len(each.axis) - 1
     if top and not any(place[index] < top for place in made):
         first = next(error for place, error in failures.items() if place[index] < top)
@@ -293,6 +314,7 @@ def _pairs_along(
 def _pairs_of_ends(
     variants: Variants, each: TaskAxis, ends: Sequence[Task], listed: Sequence[Mapping[str, Any]]
 ) -> Iterator[tuple[Task, Task]]:
+    """Yields pairs of tasks at the two ends of an axis whose values go to `reset`."""
     if isinstance(each.axis, Items):  # Two of them may well be alike.
         return
     yield ends[0], ends[1]

@@ -36,26 +36,29 @@ Place = tuple[int, ...]
 
 @dataclasses.dataclass(frozen=True)
 class TaskAxis:
+    """One entry of a task's `easier` or `vary` table: a key, and the values that it takes."""
+
     key: str
     axis: Axis
     own: Any = None  # The task's own value, which needs no change.
-    factor: Any = None  # If so, its values multiply this.
-    offset: Any = None  # If so, this is added to the product.
+    factor: Any = None  # If it is set, the axis's values multiply this.
+    offset: Any = None  # If it is set, it is added to that product.
     draws_key: str | None = None  # For a `Scatter`, the task's key that takes the draws' ends.
     of_tables: bool = False  # Whether each value has several keys, which move together.
     is_whole: bool = False  # For a range, whether it stands for a list of whole numbers.
 
     @property
     def table(self) -> str:
+        """The name of the table that the axis comes from."""
         return "easier" if self.axis.is_ordered and not self.draws_key else "vary"
 
     @property
     def changed_key(self) -> str:
-        """The key of the task that its values go to, unless they are tables."""
+        """The task's key that receives the axis's values, unless those values are tables."""
         return self.draws_key or self.key
 
     def changes(self, value: Any) -> dict[str, Any]:
-        """To the task's keys."""
+        """Returns the changes to the task's keys that give this axis the value."""
         if type(value) is type(self.own) and value == self.own:
             return {}
         if self.factor is not None:
@@ -63,7 +66,7 @@ class TaskAxis:
         return dict(_entries(value)) if self.of_tables else {self.changed_key: value}
 
     def on_points(self, points: int) -> "TaskAxis":
-        """For a range that has to be listed."""
+        """Returns a range as so many evenly spaced values, for a range that has to be listed."""
         assert isinstance(self.axis, Range)
         span = dataclasses.replace(self.axis, points=points)
         if not self.is_whole:
@@ -73,6 +76,7 @@ class TaskAxis:
 
 
 def read_axes(task: Task) -> list[TaskAxis]:
+    """Returns the axes of a task's `easier` table, and then those of its `vary` table."""
     axes: dict[str, TaskAxis] = {}
     for table, read in [("easier", _easier), ("vary", _varied)]:
         for key, given in _flattened(getattr(task, table) or {}):
@@ -92,7 +96,7 @@ def read_axes(task: Task) -> list[TaskAxis]:
 
 
 def _flattened(axes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads `attributes.model.x = [...]` as tables within tables."""
+    """Yields each axis with its dotted name, since TOML reads `a.b = [...]` as nested tables."""
     for name, given in axes.items():
         is_outer = not prefix and name in (*_TABLES, "wrappers")
         is_path = is_outer or (prefix + name).startswith(("attributes.", "wrappers."))
@@ -247,6 +251,8 @@ def _check_keys(given: Mapping[str, Any], *known: str) -> None:
 
 
 class Variants:
+    """Makes the variants of one final task."""
+
     def __init__(self, final: Task, axes: Sequence[TaskAxis]) -> None:
         self.final, self._limit = final, _chosen_limit(final)
         # A user's `make` gets a value for every axis, since it may have no defaults.
@@ -258,6 +264,7 @@ class Variants:
             self._own |= own if each.of_tables and isinstance(own, Mapping) else {each.key: own}
 
     def made(self, name: str, changes: Mapping[str, Any], place: Place = (0,)) -> Task:
+        """Returns the task whose keys differ from the final task's by `changes`."""
         if not changes:
             return self.final
         final, changes = self.final, dict(changes)
@@ -287,6 +294,7 @@ class Variants:
         return apart_from(task, final)
 
     def at(self, each: TaskAxis, value: Any, others: Mapping[str, Any] | None = None) -> Task:
+        """Returns the variant with this value on one axis, and with the `others` changes."""
         return self.made(
             f"{label(each.key)}={label(value)}", {**(others or {}), **each.changes(value)}
         )
@@ -301,14 +309,14 @@ def apart_from(task: Task, final: Task) -> Task:
 
 
 def _chosen_limit(final: Task) -> int | None:
-    """A limit that the user has set holds for all variants. Otherwise each has its own."""
+    """Returns the user's time limit, which holds for all variants, or None if there is none."""
     is_built_in = isinstance(final.domain, BuiltInDomain)
     spec = spec_of(variant(final.domain, None, {})) if is_built_in else final.spec
     return None if final.max_steps == spec.time_limit else final.max_steps
 
 
 def _ranges_of_the_final(final: Task, domain: Any) -> dict[str, Any] | None:
-    """Where a variant declares other bounds, the final task's scale its variables too."""
+    """Returns `variables` that make a variant scale its states as the final task does."""
     if not isinstance(domain, Domain) or final.spec.is_grid:
         return None
     ours, theirs = list(domain.variables), list(final.domain.variables)
@@ -319,6 +327,8 @@ def _ranges_of_the_final(final: Task, domain: Any) -> dict[str, Any] | None:
 
 
 def _difference_in_spaces(task: Task, final: Task) -> str:
+    """Returns "action space" or "observation space" if that differs, and otherwise ""."""
+
     def observations(each: Task) -> list[tuple[str, int]]:
         return [(variable.name, variable.categories) for variable in each.domain.variables]
 
