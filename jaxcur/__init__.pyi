@@ -37,11 +37,11 @@ from .search.results.result import Result as Result
 from .search.results.table import Table as Table
 from .search.store.tables import load_table as load_table
 from .search.studies.ask_tell import AskTell as AskTell
-from .search.studies.baselines import compare_curricula as compare_curricula
 from .search.studies.check_learner import check_learner as check_learner
 from .search.studies.compare import compare as compare
 from .search.studies.exhaust import exhaust as exhaust
 from .search.studies.find import find_curriculum as find_curriculum
+from .search.studies.held_out import compare_curricula as compare_curricula
 from .search.studies.reproduce import reproduce as reproduce
 from .tasks.axes import Choice as Choice
 from .tasks.axes import Items as Items

@@ -10,8 +10,7 @@ import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.search.results.baseline_comparison import BASELINES
 from jaxcur.search.stage import describe
-from jaxcur.search.studies.baselines import baseline_names
-from jaxcur.search.studies.held_out import on_held_out_trials
+from jaxcur.search.studies.held_out import baseline_names, on_held_out_trials
 from jaxcur.text import TextTable, markdown, number, percent
 
 RESULTS = Path(__file__).parent.parent / "results"

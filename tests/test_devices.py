@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 import jaxcur
-from jaxcur.search.execution.evaluator import device_for
+from jaxcur.search.execution.scheduler import device_for
 from jaxcur.search.planning import Planner
 from jaxcur.search.studies.exhaust import device_to_exhaust
 from tests.helpers import ROOT, python, small, with_sarsa

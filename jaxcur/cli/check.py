@@ -45,7 +45,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         _show_family(experiment)
     for metric, setting in planner.info.missing.items():
         print(f"Note: {metric} needs {setting} under [metrics].")
-    for caveat in caveats(planner):
+    for caveat in caveats(planner).notes:
         print(f"Note: {caveat}")
     if no_search:
         print(f"Note: this is for `jaxcur train` alone: {no_search}.")

@@ -11,7 +11,7 @@ from absl import flags
 import jaxcur
 from jaxcur.cli import common, search_options
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.search.algorithms.names import ALGORITHMS, DEFAULT_BUDGET, FIXED_TRIALS
+from jaxcur.search.algorithms.searches import ALGORITHMS, DEFAULT_BUDGET, FIXED_TRIALS
 
 ARGUMENT, COUNT = "TABLE", "*"
 

@@ -31,9 +31,8 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.search.studies.baselines import baseline_names
     from jaxcur.search.studies.estimate import announce, trial_steps
-    from jaxcur.search.studies.held_out import default_trials
+    from jaxcur.search.studies.held_out import baseline_names, default_trials
 
     planner = search_options.load_for_search(options, arguments[0])
     experiment = planner.experiment
@@ -62,9 +61,13 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         if options.save:
             evaluator.save_policy(curriculum, options.save, trial=options.trial)
         if rivals:
-            how = {"metric": options.metric, "trials": options.held_out_trials}
             comparison = jaxcur.compare_curricula(
-                evaluator, curriculum, against=against, baselines=baselines, **how
+                evaluator,
+                curriculum,
+                against=against,
+                baselines=baselines,
+                metric=options.metric,
+                trials=options.held_out_trials,
             )
     if comparison and options.csv:
         comparison.trial_data().to_csv(options.csv)
@@ -84,7 +87,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _show(result: "jaxcur.Result", planner: "Planner") -> None:
-    from jaxcur.search.report.caveats import caveats, goal_out_of_reach
+    from jaxcur.search.report.caveats import caveats
     from jaxcur.search.report.stages import stage_grid
     from jaxcur.search.studies.metric_bounds import metric_bounds
     from jaxcur.stats import mean_and_interval
@@ -95,7 +98,9 @@ def _show(result: "jaxcur.Result", planner: "Planner") -> None:
     print(f"Final task: {', '.join(info.finals)}, {info.trials} trials\n")
     if result.diverged:
         return print(f"The weights diverged in {result.diverged} trials. Lower the step size.")
-    missed = result.metrics["time_to_threshold"] == -math.inf
+    names = list(result.metrics)
+    if result.metrics["time_to_threshold"] == -math.inf:
+        names.append("censored_time_to_threshold")
 
     def shown(name: str) -> str:
         bounds = metric_bounds(planner, {name: 1}, result.curriculum)
@@ -105,15 +110,16 @@ def _show(result: "jaxcur.Result", planner: "Planner") -> None:
         [name, f"needs {info.missing[name]} under [metrics]"]
         if name in info.missing
         else [name, shown(name)]
-        for name in [*result.metrics, *["censored_time_to_threshold"] * missed]
+        for name in names
     ]
     stages = stage_grid(result, planner)
     print(
         f"{plain(['Metric', 'Mean [95% interval]'], rows)}\n\n{plain(stages.header, stages.rows)}"
     )
-    for caveat in caveats(planner):
+    notes, goal_out_of_reach = caveats(planner)
+    for caveat in notes:
         print(f"\n{caveat}")
-    if "time_to_threshold" not in info.missing and not goal_out_of_reach(planner):
+    if "time_to_threshold" not in info.missing and not goal_out_of_reach:
         print(f"\n{result.reached_threshold} of {info.trials} trials reached the threshold.")
 
 

@@ -7,7 +7,7 @@ from absl import flags
 
 import jaxcur
 from jaxcur.cli import common, notices, search_options
-from jaxcur.search.algorithms.names import ALGORITHMS, DEFAULT_BUDGET
+from jaxcur.search.algorithms.searches import ALGORITHMS, DEFAULT_BUDGET
 
 if TYPE_CHECKING:
     from jaxcur.search.results.finding import Finding
@@ -50,13 +50,9 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.files import output_folder
 
     experiment = search_options.load_for_search(options, arguments[0]).experiment
-    names = "metric", "algorithm", "width", "budget", "search_seed", "race", "held_out_trials"
-    given = {
-        name: getattr(options, name) for name in (*names, "step_budget", "minutes", "batch_size")
-    }
     compares = options.report and (options.held_out_trials is None or options.held_out_trials > 1)
-    given["baselines"] = options.baselines or ("all" if compares else "")
-    search_options.check_csv(options.csv, bool(given["baselines"]))
+    baselines = options.baselines or ("all" if compares else "")
+    search_options.check_csv(options.csv, bool(baselines))
     if options.save:
         search_options.check_save(experiment, options.save)
     if options.report:
@@ -65,7 +61,21 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         search_options.training(options, None) as settings,
         jaxcur.Evaluator(experiment, **settings) as evaluator,
     ):
-        found = jaxcur.find_curriculum(evaluator, command=notices.typed, **given)
+        found = jaxcur.find_curriculum(
+            evaluator,
+            metric=options.metric,
+            algorithm=options.algorithm,
+            width=options.width,
+            budget=options.budget,
+            step_budget=options.step_budget,
+            minutes=options.minutes,
+            search_seed=options.search_seed,
+            race=options.race,
+            held_out_trials=options.held_out_trials,
+            batch_size=options.batch_size,
+            baselines=baselines,
+            command=notices.typed,
+        )
         if options.save:
             evaluator.save_policy(found.curriculum, options.save)
         found = found.reported(options.report) if options.report else found

@@ -5,12 +5,14 @@ hold the first item's trials, then the second's, and so on.
 """
 
 import abc
+import traceback
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcur.envs.task import Task
+from jaxcur.errors import TrainingError
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent, Agents
@@ -149,3 +151,24 @@ class CurveFault(ValueError):
     def __init__(self, message: str, agent: int = 0) -> None:
         super().__init__(message)
         self.agent = agent
+
+
+def cause_of(error: Exception) -> BaseException | None:
+    """Returns the error that an `AgentError` stands for, and any other error as it is."""
+    return error.__cause__ if isinstance(error, AgentError) else error
+
+
+def training_error(place: str, culprit: str, cause: BaseException | None) -> TrainingError:
+    """Words an error in training, which may come from the user's code.
+
+    Args:
+      place: Says which run and trial met the error.
+      culprit: What raised the error, such as "the learner".
+      cause: The error.
+    """
+    if isinstance(cause, CurveFault):
+        return TrainingError(f"{place}: the learner {cause}")
+    error = TrainingError(f"{place}: {culprit} raised {cause!r}")
+    # A note survives the trip from another process, which a cause does not.
+    error.add_note("".join(traceback.format_exception(cause)))
+    return error

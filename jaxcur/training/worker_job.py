@@ -5,14 +5,13 @@ import dataclasses
 import functools
 import math
 import time
-import traceback
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jaxcur.errors import InputError, NotFinite, TrainingError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.solutions import Demos
-from jaxcur.learners.session import AgentError, CurveFault
+from jaxcur.learners.session import cause_of, training_error
 from jaxcur.parallel import jax_settings, worker_context
 from jaxcur.parallel.env_workers import EnvWorkers
 from jaxcur.storage.archive import Archive
@@ -57,20 +56,11 @@ class TrainingJob:
         except (InputError, TrainingError, Warning):
             raise
         except Exception as error:  # The learner, domain and teacher may be the user's code.
-            cause = error.__cause__ if isinstance(error, AgentError) else error
+            cause = cause_of(error)
             if isinstance(cause, NotFinite):
                 raise cause from None
-            what = (
-                f"the learner {cause}"
-                if isinstance(cause, CurveFault)
-                else f"training raised {cause!r}"
-            )
-            failure = TrainingError(
-                f"teacher {method_name(self.method)}; trial {self.trial}: {what}"
-            )
-            if not isinstance(cause, CurveFault):
-                failure.add_note("".join(traceback.format_exception(cause)))
-            raise failure from cause
+            place = f"teacher {method_name(self.method)}; trial {self.trial}"
+            raise training_error(place, "training", cause) from cause
 
     def _train(self, experiment: Experiment, env_workers: EnvWorkers) -> Message:
         loop = TrainingLoop(

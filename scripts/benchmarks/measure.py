@@ -21,7 +21,7 @@ from numpy_sarsa import NumpySarsa, World, table_world
 
 import jaxcur
 from jaxcur.learners.seeds import trial_seeds
-from jaxcur.search.algorithms.names import run_search, search_named
+from jaxcur.search.algorithms.searches import run_search, search_named
 from jaxcur.search.planning import Planner
 
 # The command, which prints its own peak memory as it ends.

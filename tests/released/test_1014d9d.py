@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 import jaxcur
-from jaxcur.search.algorithms.names import ALGORITHMS
+from jaxcur.search.algorithms.searches import ALGORITHMS
 from jaxcur.search.execution.agent_cache import AgentCache
 from jaxcur.search.execution.keys import TemporaryKeys
 from jaxcur.search.execution.runs import train_runs

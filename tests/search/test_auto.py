@@ -7,7 +7,7 @@ import pytest
 
 import jaxcur
 from jaxcur.search.algorithms.gaussian_process import CurriculumFeatures, Posterior
-from jaxcur.search.algorithms.names import ALGORITHMS
+from jaxcur.search.algorithms.searches import ALGORITHMS
 from jaxcur.search.space import Space
 from tests.helpers import small
 from tests.search.execution.test_stage_loop import practice

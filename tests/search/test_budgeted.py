@@ -5,8 +5,8 @@ import statistics
 import pytest
 
 import jaxcur
-from jaxcur.search.algorithms.names import ALGORITHMS, BUDGETED, run_search, search_named
-from jaxcur.search.algorithms.race import race
+from jaxcur.search.algorithms.searches import ALGORITHMS, BUDGETED, run_search, search_named
+from jaxcur.search.algorithms.selection import race
 from jaxcur.search.space import Space
 from tests.helpers import python
 
@@ -100,14 +100,15 @@ def helpful_tasks(curriculum):
 
 @pytest.mark.parametrize("name", ["tabu", "genetic", "ant_colony", "hts_cr"])
 def test_a_search_is_steered_by_the_values(name):
-    """Random search asks for the same curricula whatever their values, and so scores 0 here."""
+    """Its later curricula have more helpful tasks when those are rewarded than when punished."""
 
     def late_mean(sign, seed):
         problem, _ = solve(name, lambda c: sign * helpful_tasks(c), 12, 5, budget=400, seed=seed)
         return statistics.mean(map(helpful_tasks, list(problem.values)[200:]))
 
     gaps = [late_mean(1, seed) - late_mean(-1, seed) for seed in range(10)]
-    assert statistics.mean(gaps) > 4 * statistics.stdev(gaps) / math.sqrt(len(gaps)) >= 0
+    standard_error = statistics.stdev(gaps) / math.sqrt(len(gaps))
+    assert statistics.mean(gaps) > 4 * standard_error
     assert statistics.mean(gaps) > 0.1
 
 

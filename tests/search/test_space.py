@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 import jaxcur
-from jaxcur.search.algorithms.names import BUDGETED, run_search, search_named
+from jaxcur.search.algorithms.searches import BUDGETED, run_search, search_named
 from jaxcur.search.space import Space
 
 

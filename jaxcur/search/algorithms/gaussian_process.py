@@ -1,9 +1,10 @@
-"""A Gaussian process over curricula's tasks and order, fitted to noisy single trials."""
+"""A Gaussian process over features of curricula, and the `auto` search's model built on it."""
 
 import collections
 import functools
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -19,6 +20,69 @@ _MOST_POINTS, _POOLS = 600, 200  # Fitting is cubic, so a long search pools its 
 _ORDERED = 8  # Pairs of stages are features only among this many last ones.
 
 
+class _Fit(NamedTuple):
+    log_evidence: float
+    factor: tuple[np.ndarray, bool]  # Cholesky's, of the Gram matrix plus the noise.
+    noise: np.ndarray  # [points] variances, as multiples of the prior's
+    scale: float  # The prior deviation of the weights that best explains the targets.
+
+
+class GaussianProcess:
+    """Bayesian linear regression, solved through the Gram matrix of its sparse inputs.
+
+    The level of noise and the scale of the prior are those with the greatest evidence.
+
+    Args:
+      inputs: [points, features].
+      targets: [points], with a mean of about 0.
+      variances: [points] the noise of each target, relative to the others'.
+      noise_shares: The levels of noise to try, each as a multiple of a point's prior variance.
+      least_variance: Of the prior. On a plateau nothing is known, and draws must still differ.
+
+    Attributes:
+      mean_weights: [features, 1] the posterior mean.
+      scale: The prior standard deviation of each weight.
+    """
+
+    def __init__(
+        self,
+        inputs: sparse.csr_array,
+        targets: np.ndarray,
+        variances: np.ndarray,
+        *,
+        noise_shares: Sequence[float],
+        least_variance: float,
+    ) -> None:
+        gram = (inputs @ inputs.T).toarray()
+        noises = (share * gram.diagonal().mean() * variances for share in noise_shares)
+        fits = [_fit(gram, targets, noise, least_variance) for noise in noises]
+        self._inputs, self._fit = inputs, max(fits, key=lambda fit: fit.log_evidence)
+        self.mean_weights = self._regression(targets[:, None])
+        self.scale = self._fit.scale
+
+    def _regression(self, targets: np.ndarray) -> np.ndarray:
+        """Returns the [features, columns] mean weights for [points, columns] targets."""
+        return self._inputs.T @ linalg.cho_solve(self._fit.factor, targets, check_finite=False)
+
+    def weight_deviations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Returns [features, count] draws of the weights from the posterior, less their mean.
+
+        By Matheron's rule, such a draw is a draw from the prior, less what the regression would
+        recover of that draw from noisy targets.
+        """
+        points, features = self._inputs.shape
+        prior = rng.standard_normal((features, count))
+        noise = np.sqrt(self._fit.noise)[:, None] * rng.standard_normal((points, count))
+        return self.scale * (prior - self._regression(self._inputs @ prior + noise))
+
+
+def _fit(gram: np.ndarray, targets: np.ndarray, noise: np.ndarray, least_variance: float) -> _Fit:
+    factor = linalg.cho_factor(gram + np.diag(noise), check_finite=False)
+    variance = max(targets @ linalg.cho_solve(factor, targets) / len(targets), least_variance)
+    evidence = -len(targets) / 2 * np.log(variance) - np.log(factor[0].diagonal()).sum()
+    return _Fit(evidence, factor, noise, np.sqrt(variance))
+
+
 class CurriculumFeatures:
     """Numbers the features of curricula as it meets them, so that no space is ever listed."""
 
@@ -27,17 +91,18 @@ class CurriculumFeatures:
         self._columns: dict[Hashable, int] = {}
         self._row = functools.lru_cache(2**16)(self._new_row)
 
-    def _listed(self, curriculum: Curriculum) -> Iterator[tuple[Hashable, float]]:
+    def _shared_features(self, curriculum: Curriculum) -> Iterator[tuple[Hashable, float]]:
         """Yields each feature that others can share, with a weight. Having a task weighs 1."""
         yield ("length", len(curriculum)), 0.2
         groups = [self._space.stage(name).tasks for name in curriculum]
-        for place, index, scale in [("last", -1, 0.6), ("first", 0, 0.5)] if groups else ():
-            for task in groups[index]:
-                yield (place, task), scale / len(groups[index]) ** 0.5
+        if groups:
+            yield from ((("last", task), 0.6 / len(groups[-1]) ** 0.5) for task in groups[-1])
+            yield from ((("first", task), 0.5 / len(groups[0]) ** 0.5) for task in groups[0])
         for name, tasks in zip(curriculum, groups, strict=True):
             yield from ((("has", task), len(tasks) ** -0.5) for task in tasks)
             if not self._space.is_plain:  # A task's durations are alike, but not the same.
-                yield from [(("stage", name), 0.7), (("share", self._space.stage(name).share), 0.5)]
+                yield ("stage", name), 0.7
+                yield ("share", self._space.stage(name).share), 0.5
         ordered = groups[-_ORDERED:]
         yield from ((("before", *pair), 0.5) for pair in itertools.combinations(ordered, 2))
         yield from ((("adjacent", *pair), 0.3) for pair in itertools.pairwise(groups))
@@ -45,12 +110,13 @@ class CurriculumFeatures:
         yield ("last two", *groups[-2:]), 0.35
         yield ("last three", *groups[-3:]), 0.3
         yield ("in any order", frozenset(groups)), 0.4
-        # The agent that it makes, and the one that it goes on from.
-        yield from [(("agent", *groups), 0.35), (("agent", *groups[:-1]), 0.35)]
+        # The agent that the curriculum leaves, and the agent that enters its last stage.
+        yield ("agent", *groups), 0.35
+        yield ("agent", *groups[:-1]), 0.35
 
     def _new_row(self, curriculum: Curriculum) -> tuple[np.ndarray, np.ndarray]:
         weights: dict[Hashable, float] = collections.defaultdict(float)
-        for feature, weight in self._listed(curriculum):
+        for feature, weight in self._shared_features(curriculum):
             weights[feature] += weight
         features = *weights, ("itself", curriculum)
         columns = [self._columns.setdefault(feature, len(self._columns)) for feature in features]
@@ -59,7 +125,7 @@ class CurriculumFeatures:
         return np.array(columns), np.append(scales, _OWN_EFFECT)
 
     def matrix(self, curricula: Sequence[Curriculum]) -> sparse.csr_array:
-        """Its columns are only the features that these curricula have."""
+        """Returns [curricula, features], with only the features that these curricula have."""
         columns, scales = zip(*map(self._row, curricula), strict=True)
         _, compact = np.unique(np.concatenate(columns), return_inverse=True)
         ends = np.cumsum([0, *map(len, columns)])
@@ -67,7 +133,12 @@ class CurriculumFeatures:
 
 
 class Posterior:
-    """The posterior over `candidates`, given some curricula's values in single trials."""
+    """The posterior over `candidates`, given some curricula's values in single trials.
+
+    Attributes:
+      means: [candidates] in standardized units.
+      scale: The prior's standard deviation, in the same units.
+    """
 
     def __init__(
         self,
@@ -79,28 +150,21 @@ class Posterior:
         order = np.argsort(-means * np.sqrt(counts), kind="stable")
         tried = list(map(list(trials).__getitem__, order))
         inputs = features.matrix([*tried, *candidates])
-        self._tried, self._candidates = inputs[: len(tried)], inputs[len(tried) :]
-        self._targets, variances = means[order] - means[order].mean(), (spreads / counts)[order]
+        inputs, self._candidates = inputs[: len(tried)], inputs[len(tried) :]
+        targets = means[order] - means[order].mean()
+        variances = (spreads / counts)[order]
         if len(tried) > _MOST_POINTS:
             pools, variances = _pools(tried, means[order], variances)
-            self._tried, self._targets = pools @ self._tried, pools @ self._targets
-        gram = (self._tried @ self._tried.T).toarray()
-        noises = (share * gram.diagonal().mean() * variances for share in _NOISE_SHARES)
-        fits = [_fit(gram, self._targets, noise) for noise in noises]
-        _, self._factor, self._noise, self.scale = max(fits, key=lambda fit: fit[0])
-        self.means = self._through_data(self._targets[:, None])[:, 0]
-
-    def _through_data(self, targets: np.ndarray) -> np.ndarray:
-        weights = linalg.cho_solve(self._factor, targets, check_finite=False)
-        return self._candidates @ (self._tried.T @ weights)
+            inputs, targets = pools @ inputs, pools @ targets
+        self._process = GaussianProcess(
+            inputs, targets, variances, noise_shares=_NOISE_SHARES, least_variance=1e-4
+        )
+        self.means = (self._candidates @ self._process.mean_weights)[:, 0]
+        self.scale = self._process.scale
 
     def deviations(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Returns [candidates, count] draws less `means`, by Matheron's rule."""
-        prior = rng.standard_normal((self._tried.shape[1], count))
-        noise = np.sqrt(self._noise)[:, None] * rng.standard_normal((len(self._noise), count))
-        return self.scale * (
-            self._candidates @ prior - self._through_data(self._tried @ prior + noise)
-        )
+        """Returns [candidates, count] draws from the posterior, less `means`."""
+        return self._candidates @ self._process.weight_deviations(count, rng)
 
 
 def _targets(trials: Sequence[Sequence[float]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -118,8 +182,8 @@ def _targets(trials: Sequence[Sequence[float]]) -> tuple[np.ndarray, np.ndarray,
     firsts = np.cumsum(counts) - counts
     means = np.add.reduceat(values, firsts) / counts
     squares = np.add.reduceat((values - means.repeat(counts)) ** 2, firsts)
-    own = squares / squares.sum() * (counts - 1).sum() if squares.any() else counts - 1
-    spreads = (_USUAL_SPREAD + own) / (_USUAL_SPREAD + counts - 1)
+    scaled_squares = squares / squares.sum() * (counts - 1).sum() if squares.any() else counts - 1
+    spreads = (_USUAL_SPREAD + scaled_squares) / (_USUAL_SPREAD + counts - 1)
     return (means - np.median(means)) / (means.std() or 1), counts, spreads
 
 
@@ -139,14 +203,3 @@ def _pools(
     points[others] = alone + np.arange(len(others)) * _POOLS // len(others)
     pooled = 1 / np.bincount(points, 1 / variances)
     return sparse.csr_array((pooled[points] / variances, (points, np.arange(len(tried))))), pooled
-
-
-def _fit(
-    gram: np.ndarray, targets: np.ndarray, noise: np.ndarray
-) -> tuple[float, tuple, np.ndarray, float]:
-    """Returns the log evidence, the Cholesky factor, the noise and the best scale of the prior."""
-    factor = linalg.cho_factor(gram + np.diag(noise), check_finite=False)
-    # On a plateau nothing is known, and draws must still differ.
-    variance = max(targets @ linalg.cho_solve(factor, targets) / len(targets), 1e-4)
-    evidence = -len(targets) / 2 * np.log(variance) - np.log(factor[0].diagonal()).sum()
-    return evidence, factor, noise, np.sqrt(variance)

@@ -16,7 +16,16 @@ Tasks = Sequence[str] | Space
 
 
 def greedy_search(evaluate: Evaluate, tasks: Tasks, max_length: int) -> Curriculum:
-    """Algorithm 1: extends the best curriculum until a round is worse."""
+    """Algorithm 1: extends the best curriculum until a round is worse.
+
+    Args:
+      evaluate: Returns the value of each curriculum in a list. Greater is better.
+      tasks: The source tasks' names, which the paper calls T.
+      max_length: The most tasks in a curriculum, which the paper calls L.
+
+    Returns:
+      The best curriculum that was evaluated, as a tuple of names. It may be the empty one.
+    """
     space = Space.of(tasks, max_length)
     best: Curriculum = ()
     seen = _values(evaluate, [best])
@@ -31,12 +40,21 @@ def greedy_search(evaluate: Evaluate, tasks: Tasks, max_length: int) -> Curricul
 
 
 def generate_candidates(seeds: Iterable[Curriculum], space: Space) -> list[Curriculum]:
-    """Algorithm 2: each seed with each task that it lacks."""
+    """Algorithm 2: returns each seed, extended by each task that it lacks."""
     return [candidate for seed in seeds for candidate in space.extensions(seed)]
 
 
 def depth_search(evaluate: Evaluate, tasks: Tasks, max_length: int) -> Curriculum:
-    """Algorithm 3: extends each round's best curriculum up to the maximum length."""
+    """Algorithm 3: extends each round's best curriculum up to the maximum length.
+
+    Args:
+      evaluate: Returns the value of each curriculum in a list. Greater is better.
+      tasks: The source tasks' names, which the paper calls T.
+      max_length: The most tasks in a curriculum, which the paper calls L.
+
+    Returns:
+      The best curriculum that was evaluated, as a tuple of names. It may be the empty one.
+    """
     space = Space.of(tasks, max_length)
     leader: Curriculum = ()
     seen = _values(evaluate, [leader])
@@ -51,7 +69,20 @@ def depth_search(evaluate: Evaluate, tasks: Tasks, max_length: int) -> Curriculu
 def parallel_search(
     evaluate: Evaluate, tasks: Tasks, max_length: int, width: Count | None = None
 ) -> Curriculum:
-    """Algorithm 4: extends each round's best `width` curricula, by default one for each task."""
+    """Algorithm 4: extends each round's best `width` curricula up to the maximum length.
+
+    Args:
+      evaluate: Returns the value of each curriculum in a list. Greater is better.
+      tasks: The source tasks' names, which the paper calls T.
+      max_length: The most tasks in a curriculum, which the paper calls L.
+      width: The paper's M. By default, the number of tasks.
+
+    Returns:
+      The best curriculum that was evaluated, as a tuple of names. It may be the empty one.
+
+    Raises:
+      InputError: If `width` is not a positive integer.
+    """
     space = Space.of(tasks, max_length)
     seeds: list[Curriculum] = [()]
     seen = _values(evaluate, seeds)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from jaxcur.search.algorithms.trials import PrefixedRequest, Request
+from jaxcur.search.algorithms.problem import PrefixedRequest, Request
 from jaxcur.search.stage import Curriculum
 
 _FINAL = ""  # No stage has this name.

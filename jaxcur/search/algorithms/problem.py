@@ -1,5 +1,6 @@
 """One run of a search: what it may ask for, and the record of what it did."""
 
+import dataclasses
 import itertools
 import math
 import random
@@ -8,7 +9,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import NamedTuple, TypeVar
 
 from jaxcur.errors import InputError
-from jaxcur.search.algorithms.trials import Request, TrialResult, TrialSource
 from jaxcur.search.space import Space
 from jaxcur.search.stage import Curriculum
 
@@ -18,30 +18,99 @@ _LISTED = 200_000
 _Item = TypeVar("_Item")
 
 
+class Request(NamedTuple):
+    """Train on a curriculum and then on the final task, with the random numbers of this trial."""
+
+    curriculum: Curriculum
+    trial: int
+
+
+class PrefixedRequest(Request):
+    """A request whose `trained` is the start of its curriculum that the trial has been through."""
+
+    trained: Curriculum = ()
+
+
+class TrialResult(NamedTuple):
+    """The outcome of one `Request`."""
+
+    value: float  # NaN if the weights diverged.
+    steps: Mapping[Hashable, int]  # Of each run that it needs. Empty if a job has failed.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrialSource:
+    """Trains single trials, for a search that decides how many each curriculum gets.
+
+    Attributes:
+      run: Returns the result of each request in a batch.
+      runs_of: Names the runs that a curriculum needs: one for each stage, then the final tasks'.
+      most: Trials are numbered below this.
+      usual: The number of trials that the other searches give each curriculum.
+      width: The fewest trials to ask for at once.
+    """
+
+    run: Callable[[Sequence[Request]], list[TrialResult]]
+    runs_of: Callable[[Curriculum], Sequence[Hashable]]
+    most: int
+    usual: int
+    width: int = 1
+
+
 class BudgetSpent(Exception):
     """Ends a search from inside `Problem.evaluate`. A search need not catch it."""
 
 
+class Answer(NamedTuple):
+    """What a search returns."""
+
+    curriculum: Curriculum
+    runners_up: Sequence[Curriculum] = ()  # Those that a race could not tell from the winner.
+    raced: bool = False  # Whether the finalists were compared on further trials.
+
+
 class Progress(NamedTuple):
+    """A search's state after one evaluation."""
+
     evaluations: int
     steps: int  # Of learning, where shared prefixes and identical agents count once.
     best: float
 
 
 class Problem:
-    """What a search receives. Its answer is the best curriculum that it evaluates.
+    """What a search receives: the curricula that it may try, and a record of those that it has.
+
+    A search is a function of a `Problem`. Its answer is the best curriculum that it evaluates.
+    `Evaluator.problem` and `Table.problem` make the problem of an experiment.
+
+    Args:
+      evaluate: Returns the value of each curriculum in a list. Greater is better.
+      tasks: The source tasks' names, or a whole space of curricula.
+      max_length: The most stages in a curriculum. A space has its own.
+      budget: The most distinct curricula to evaluate. By default, all of them.
+      seed: Seeds `rng`.
+      canonical: Drops the tasks of a curriculum whose effect on the agent is erased.
+      costs: Returns the learning steps of each run that an evaluated curriculum needs. Runs with
+        equal keys count once.
+      step_budget: The learning steps after which the search is ended.
+      seconds: The time after which the search is ended.
+      source: Trains single trials. By default, a curriculum's value is its only trial.
+      on_best: Called with each new best curriculum and its value.
+      on_share: Called with the share of its budget that the `auto` search has spent.
 
     Attributes:
       space: The curricula that are allowed.
-      tasks: The source tasks' names.
-      max_length: The most tasks in a curriculum.
+      tasks: The names of the stages, which in the paper's space are the source tasks.
+      max_length: The most stages in a curriculum.
       budget: The most distinct curricula that the search may evaluate.
-      rng: The source of the search's randomness.
+      rng: The source of the search's randomness, a `random.Random`.
       values: Each curriculum evaluated so far, with its value: NaN if its weights diverged.
-      history: The best value after each evaluation.
+      history: The evaluations, the learning steps and the best value, after each evaluation.
       canonical: Drops the tasks whose effect on the agent is erased. The result is never worse.
-      steps, step_budget: The learning steps spent, and those after which the search is ended.
-      answer: The search's choice, if that is not the curriculum with the best value.
+      steps: The learning steps spent so far.
+      trial_values: For each curriculum that has had single trials, their values by trial.
+      run_steps: The learning steps of one whole trial of each curriculum.
+      lost_trials: How many trials have failed, at an unknown cost.
     """
 
     def __init__(
@@ -57,6 +126,8 @@ class Problem:
         step_budget: int | None = None,
         seconds: float | None = None,
         source: TrialSource | None = None,
+        on_best: Callable[[Curriculum, float], None] | None = None,
+        on_share: Callable[[float], None] | None = None,
     ) -> None:
         self.space = Space.of(tasks, max_length)
         self.tasks, self.max_length = self.space.names, self.space.max_length
@@ -66,22 +137,19 @@ class Problem:
         self.history: list[Progress] = []
         self.canonical = canonical
         self._evaluate, self._costs = evaluate, costs
-        self.on_best: Callable[[Curriculum, float], None] = _ignore
-        self.on_share: Callable[[float], None] = _ignore  # Of its budget, that `auto` has spent.
+        self._on_best, self._on_share = on_best or _ignore, on_share or _ignore
         self._paid: set[Hashable] = set()
         self.steps, self.step_budget = 0, step_budget
         self.seconds, self._started = seconds, time.monotonic()
         self._source = source
         self.trial_values: dict[Curriculum, dict[int, float]] = {}
         self._stage_steps: dict[Hashable, list[float]] = {}  # By the stage.
-        self.run_steps: dict[Curriculum, float] = {}  # What one whole trial of each takes.
-        self.lost_trials = 0  # Those that failed, at an unknown cost.
-        self.answer: Curriculum | None = None
-        self.runners_up: list[Curriculum] | None = None
+        self.run_steps: dict[Curriculum, float] = {}
+        self.lost_trials = 0
 
     @property
     def source(self) -> TrialSource:
-        """Without one of its own, a curriculum's value is its only trial."""
+        """Trains single trials. If none was given, a curriculum's value is its only trial."""
         if self._source:
             return self._source
 
@@ -97,16 +165,35 @@ class Problem:
 
     @property
     def share_of_time(self) -> float:
+        """The share of the time limit that has passed, or 0 without a limit."""
         return (time.monotonic() - self._started) / self.seconds if self.seconds else 0
 
+    def report_share(self, share: float) -> None:
+        """Tells the problem's `on_share` how much of its budget the search has spent.
+
+        Args:
+          share: From 0 to about 1.
+        """
+        self._on_share(share)
+
     def _check_limits(self) -> None:
-        if self.values and (
-            self.steps >= (self.step_budget or math.inf) or self.share_of_time >= 1
-        ):
+        is_spent = self.steps >= (self.step_budget or math.inf) or self.share_of_time >= 1
+        if self.values and is_spent:
             raise BudgetSpent
 
     def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[float]:
-        """Returns the values of a batch. A curriculum that was seen before is free."""
+        """Evaluates a batch of curricula. A curriculum that was evaluated before is free.
+
+        Args:
+          curricula: Each is a sequence of stages' names. A large batch trains faster.
+
+        Returns:
+          The value of each curriculum. It can be -∞, or NaN if the weights diverged.
+
+        Raises:
+          BudgetSpent: To end the search, once a budget is spent. A search need not catch it.
+          InputError: If a curriculum is not in the space.
+        """
         batch = list(map(self.space.check, curricula))
         new = [curriculum for curriculum in dict.fromkeys(batch) if curriculum not in self.values]
         for curriculum in new:
@@ -122,31 +209,50 @@ class Problem:
         return [self.values[curriculum] for curriculum in batch]
 
     def run_trials(self, requests: Sequence[Request]) -> dict[Request, float]:
-        """Returns the values of single trials, as far as `budget` allows. `values` holds means."""
+        """Trains single trials, and keeps each curriculum's mean so far in `values`.
+
+        Args:
+          requests: Pairs of a curriculum and the number of a trial.
+
+        Returns:
+          The value of each request, except for those of new curricula beyond `budget`.
+
+        Raises:
+          BudgetSpent: Once the budget of steps or of time is spent.
+        """
         new = [c for c in dict.fromkeys(c for c, _ in requests) if c not in self.values]
-        beyond = set(new[self.budget - len(self.values) :])
-        run, values = self.source.run, {}
-        for part in self._parts(
-            [request for request in requests if request.curriculum not in beyond]
-        ):
-            for request, (value, steps) in zip(part, run(part), strict=True):
-                values[request], (curriculum, trial) = value, request
-                self._pay({(name, trial): count for name, count in steps.items()})
-                self.lost_trials += not steps
-                for name, count in steps.items():
-                    self._stage_steps.setdefault(_stage_of(name), []).append(count)
-                own = self.trial_values.setdefault(curriculum, {})
-                own[trial], self.run_steps[curriculum] = value, sum(steps.values())
-                self._record(curriculum, sum(own.values()) / len(own))
+        beyond_budget = set(new[self.budget - len(self.values) :])
+        allowed = [request for request in requests if request.curriculum not in beyond_budget]
+        values = {}
+        for part in self._parts(allowed):
+            for request, result in zip(part, self.source.run(part), strict=True):
+                values[request] = result.value
+                self._record_trial(request, result)
         return values
 
+    def _record_trial(self, request: Request, result: TrialResult) -> None:
+        curriculum, trial = request
+        self._pay({(run, trial): steps for run, steps in result.steps.items()})
+        if not result.steps:
+            self.lost_trials += 1
+        for run, steps in result.steps.items():
+            self._stage_steps.setdefault(_stage_of(run), []).append(steps)
+        self.run_steps[curriculum] = sum(result.steps.values())
+        by_trial = self.trial_values.setdefault(curriculum, {})
+        by_trial[trial] = result.value
+        self._record(curriculum, sum(by_trial.values()) / len(by_trial))
+
     def extra_steps(self, request: Request) -> float:
-        """Estimates the steps that a trial would add."""
-        runs = [
-            r
-            for r in self.source.runs_of(request.curriculum)
-            if (r, request.trial) not in self._paid
-        ]
+        """Estimates what a trial would cost, from the latest runs of its stages.
+
+        Args:
+          request: A curriculum and the number of a trial.
+
+        Returns:
+          The learning steps of those of the trial's runs that are not trained yet.
+        """
+        needed = self.source.runs_of(request.curriculum)
+        runs = [run for run in needed if (run, request.trial) not in self._paid]
         usual = self.steps / max(1, len(self._paid))
         known = [self._stage_steps.get(_stage_of(run), [usual])[-5:] for run in runs]
         return sum(sum(steps) / len(steps) for steps in known)
@@ -168,28 +274,50 @@ class Problem:
         best = self.history[-1].best if self.history else -math.inf
         if self.trial_values:  # A mean changes with each trial, and one trial's is mostly luck.
             most = max(map(len, self.trial_values.values()))
-            best = best if 2 * len(self.trial_values[curriculum]) < most else self._best_of(most)
+            if 2 * len(self.trial_values[curriculum]) >= most:
+                best = self._best_well_tried(most)
         elif value > best:
             best = value
-            self.on_best(curriculum, value)
+            self._on_best(curriculum, value)
         self.history.append(Progress(len(self.values), self.steps, best))
 
-    def _best_of(self, trials: int) -> float:
-        """Among the curricula with at least half so many trials."""
-        leader = self.ranked(c for c, own in self.trial_values.items() if 2 * len(own) >= trials)[0]
-        self.on_best(leader, self.values[leader])
+    def _best_well_tried(self, most_trials: int) -> float:
+        """Returns the best mean among the curricula with at least half of `most_trials`."""
+        trials = self.trial_values
+        leader = self.ranked(c for c in trials if 2 * len(trials[c]) >= most_trials)[0]
+        self._on_best(leader, self.values[leader])
         return self.values[leader]
 
-    def choice(self) -> Curriculum:
-        return self.ranked()[0] if self.answer is None else self.answer
+    def best_evaluated(self) -> Answer:
+        """Gives the answer of a search that only evaluates.
+
+        Returns:
+          The curriculum with the best value so far.
+        """
+        return Answer(self.ranked()[0])
 
     def ranked(self, curricula: Iterable[Curriculum] | None = None) -> list[Curriculum]:
-        """Sorts evaluated curricula, by default all of them, best first."""
+        """Sorts evaluated curricula by their values.
+
+        Args:
+          curricula: Some of the curricula in `values`. By default, all of them.
+
+        Returns:
+          The curricula, best first. Among equals the shorter comes first, and NaN comes last.
+        """
         chosen = self.values if curricula is None else {c: self.values[c] for c in curricula}
         return self.space.ranked(chosen)
 
     def sample(self, count: int, *, canonical: bool = False) -> list[Curriculum]:
-        """Returns random curricula that are not yet evaluated: fewer if it finds no more."""
+        """Draws curricula uniformly from those that are not yet evaluated.
+
+        Args:
+          count: How many to draw.
+          canonical: Whether to drop the erased tasks of each curriculum.
+
+        Returns:
+          `count` different curricula, or fewer if no more are found.
+        """
         drawn = (self.space.at(self.rng.randrange(self.space.size)) for _ in range(20 * count))
         found: dict[Curriculum, None] = {}
         # Listing takes over when nearly everything has been seen.
@@ -203,7 +331,14 @@ class Problem:
         return list(found)
 
     def mutate(self, curriculum: Curriculum) -> Curriculum:
-        """Returns the curriculum with one stage inserted, deleted, replaced or moved."""
+        """Makes a random neighbour of a curriculum.
+
+        Args:
+          curriculum: Any curriculum of the space.
+
+        Returns:
+          The curriculum with one stage inserted, deleted, replaced or moved. It is in the space.
+        """
         tasks = list(curriculum)
         kind = self.rng.choice(["insert", "delete", "replace", "move"]) if tasks else "insert"
         unused = self.space.next_stages(curriculum)

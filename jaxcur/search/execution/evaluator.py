@@ -2,31 +2,25 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import functools
-import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from jaxcur import limits
-from jaxcur.envs.capabilities import Levelled
 from jaxcur.errors import InputError
-from jaxcur.experiments.device_rule import choose_device
 from jaxcur.experiments.loading import Source, experiment_of
 from jaxcur.learners.interface import policy_saver
-from jaxcur.parallel import jax_settings
-from jaxcur.parallel.workers import say_device, start_workers
+from jaxcur.parallel.workers import say_device
 from jaxcur.progress_bars import Bar
-from jaxcur.search.algorithms.problem import Costs
-from jaxcur.search.algorithms.trials import Request, TrialResult, TrialSource
-from jaxcur.search.execution.bars import expect
+from jaxcur.search.algorithms.problem import Costs, Request, TrialResult, TrialSource
 from jaxcur.search.execution.batch import Batch, RunsOf
 from jaxcur.search.execution.luck import warn_of_lucky_phases
-from jaxcur.search.execution.result_cache import ResultCache
-from jaxcur.search.execution.scheduler import Scheduler, agents_that_fit, capacity_of
+from jaxcur.search.execution.scheduler import EvaluatorSettings, start_scheduler
 from jaxcur.search.planning import Planner
 from jaxcur.search.results.result import Result, Score, StageResult
 from jaxcur.search.results.scorer import Metric, Scorer, values_of_results, values_of_scores
@@ -43,16 +37,17 @@ DEFAULT_BATCH_SIZE = 2  # It must not follow the workers, since it changes what 
 OnProgress = Callable[[float], object]
 
 
-class _Resources(NamedTuple):
-    store: str | os.PathLike[str] | None
-    agent_megabytes: int
-    workers: int | None
-    client: "Client | None"
-    device: str | DeviceChoice
+@dataclasses.dataclass
+class _StepCount:
+    """An evaluator shares this with its copies that differ only in where they report progress."""
+
+    steps: int = 0
 
 
 class Evaluator(Scorer):
-    """Evaluates curricula by training on them. It is a context manager that closes itself.
+    """Evaluates curricula by training on them, and trains nothing twice for the same result.
+
+    It is a context manager that closes itself.
 
     Args:
       experiment: An `Experiment`, a file's path or a bundled experiment's name.
@@ -64,8 +59,11 @@ class Evaluator(Scorer):
       agent_megabytes: The most that the store spends on the agents of expensive stages.
 
     Attributes:
-      steps: The learning steps that this evaluator has simulated.
+      experiment: The `Experiment` that it trains.
       best_so_far: After Ctrl-C in `find_curriculum`, what the search had found.
+
+    Raises:
+      InputError: If the experiment cannot be searched, or the store cannot be opened.
     """
 
     @checked
@@ -80,41 +78,36 @@ class Evaluator(Scorer):
         progress: OnProgress | bool | None = None,
         agent_megabytes: Natural = limits.STORED_AGENT_MEGABYTES,
     ) -> None:
-        bar = Bar() if progress is True else progress or None
-        resources = _Resources(store, agent_megabytes, workers, client, device)
-        self._open(Planner(experiment_of(experiment)), resources)
+        self._progress: OnProgress | None = Bar() if progress is True else progress or None
+        self._settings = EvaluatorSettings(store, agent_megabytes, workers, client, device)
+        self._open(experiment, listed=True)
         say_device(self._scheduler.workers, self.info.name)
-        self.progress: OnProgress | None = bar
 
-    def _open(
-        self,
-        planner: Planner,
-        resources: _Resources,
-        *,
-        listed: bool = True,
-        trials: range | None = None,
-        scheduler: Scheduler | None = None,
-    ) -> None:
-        """Given another evaluator's `scheduler`, this one uses it and never closes it."""
-        self.planner, self.experiment, self.steps = planner, planner.experiment, 0
-        self.best_so_far: Any = None
-        self._trials, self._runs_of = trials or range(self.experiment.trials), RunsOf(planner)
-        self.info = dataclasses.replace(planner.info, trials=len(self._trials))
-        self._owns_scheduler = scheduler is None
-        self._scheduler = scheduler or _new_scheduler(planner, resources, listed=listed)
+    def _open(self, experiment: Source, *, listed: bool) -> None:
+        """Starts workers and opens the store. `listed` has the store keep whole curricula too."""
+        self.planner = Planner(experiment_of(experiment))
+        self.experiment, self._runs_of = self.planner.experiment, RunsOf(self.planner)
+        self._scheduler = start_scheduler(self.planner, self._settings, listed=listed)
+        self._owns_scheduler = True
         # The evaluators that derive from this one keep its device, and so share its stored runs.
-        self._resources = resources._replace(device=self._scheduler.workers.device)
+        self._settings = self._settings._replace(device=self._scheduler.workers.device)
+        self._start_on(range(self.experiment.trials))
 
-    def _derived(self, planner: Planner, **options: Any) -> "Evaluator":
-        other = Evaluator.__new__(Evaluator)
-        other._open(planner, self._resources, **options)  # noqa: SLF001
-        other.progress = self.progress
+    def _start_on(self, trials: range) -> None:
+        self._trials, self._count = trials, _StepCount()
+        self.info = dataclasses.replace(self.planner.info, trials=len(trials))
+        self.best_so_far: Any = None
+
+    def _borrowing_copy(self, progress: OnProgress | None) -> Self:
+        """Returns a copy that uses this evaluator's store and workers, and never closes them."""
+        other = copy.copy(self)
+        other._owns_scheduler, other._progress = False, progress  # noqa: SLF001
         return other
 
     def close(self) -> None:
-        """Frees the store and the cached agents. A client stays open."""
+        """Frees the store and the cached agents. A Dask client stays open."""
         if self._owns_scheduler:
-            expect(self.progress, None)
+            self.expect(None)
             self._scheduler.close()
 
     def __enter__(self) -> Self:
@@ -128,43 +121,143 @@ class Evaluator(Scorer):
         return f"<Evaluator of {self.info.name!r}: {trials} trials, {self.steps:,} steps so far>"
 
     @property
+    def steps(self) -> int:
+        """The learning steps that this evaluator has simulated."""
+        return self._count.steps
+
+    @property
     def cores(self) -> int:
+        """The number of workers."""
         return self._scheduler.workers.count()
 
     @property
     def device(self) -> str:
-        """Where it trains: "cpu" or "gpu"."""
+        """Where the workers train: "cpu" or "gpu"."""
         return self._scheduler.backend
-
-    def in_driver(self) -> contextlib.AbstractContextManager[None]:
-        """Has JAX compute on this evaluator's device, in the calling thread."""
-        return self._scheduler.workers.device.in_driver()
-
-    def for_experiment(self, experiment: Source) -> "Evaluator":
-        """Returns a new evaluator with this one's workers and progress, even after `close`.
-
-        Its runs go into the same store, but not its curricula, which the user never asked for.
-        """
-        return self._derived(Planner(experiment_of(experiment)), listed=False)
-
-    def on_trials(self, trials: range) -> "Evaluator":
-        """Returns an evaluator for other trials. It borrows this one's store and workers."""
-        if not (isinstance(trials, range) and trials):
-            raise InputError(f"trials: should be a range that is not empty, not {trials!r:.60}")
-        self.experiment.check_trials(len(trials))
-        return self._derived(self.planner, trials=trials, scheduler=self._scheduler)
 
     @property
     def closed(self) -> bool:
+        """Whether `close` has been called."""
         return self._scheduler.closed
 
+    @property
+    def progress(self) -> OnProgress | None:
+        """The function that is called with each further number of curricula done."""
+        return self._progress
+
+    @property
+    def bar(self) -> Bar | None:
+        """`progress`, if that is jaxcur's own bar and not a user's function."""
+        return self._progress if isinstance(self._progress, Bar) else None
+
+    def expect(self, total: int | None, unit: str = "curricula") -> None:
+        """Ends the bar that is showing, if there is one, and sets up the next.
+
+        Args:
+          total: The amount of work that comes next, if it is known.
+          unit: What the bar calls that work.
+        """
+        if self.bar:
+            self.bar.expect(total, unit)
+
+    def with_progress(self, progress: OnProgress | None) -> Self:
+        """Makes a view of this evaluator that reports its progress elsewhere.
+
+        Args:
+          progress: Called with each further number of curricula done. None reports nothing.
+
+        Returns:
+          An evaluator with the same trials, store, workers and count of steps.
+        """
+        return self._borrowing_copy(progress)
+
+    def quiet(self) -> Self:
+        return self.with_progress(None)
+
+    @contextlib.contextmanager
+    def showing_bar(self, wanted: bool) -> Iterator[Self]:
+        """Gives a block of work a progress bar, and ends any bar afterwards.
+
+        Args:
+          wanted: Whether to show a bar even if this evaluator has none.
+
+        Yields:
+          The evaluator to work with.
+        """
+        evaluator = self.with_progress(Bar()) if wanted and not self.bar else self
+        try:
+            yield evaluator
+        finally:
+            evaluator.expect(None)
+
+    def in_driver(self) -> contextlib.AbstractContextManager[None]:
+        """Has JAX compute on this evaluator's device, in the calling thread.
+
+        Returns:
+          A context manager.
+        """
+        return self._scheduler.workers.device.in_driver()
+
+    def for_experiment(self, experiment: Source) -> Self:
+        """Makes an evaluator of another experiment with the same settings, even after `close`.
+
+        Its runs go into the same store, but not its curricula, which the user never asked for.
+
+        Args:
+          experiment: An `Experiment`, a file's path or a bundled experiment's name.
+
+        Returns:
+          A new evaluator, which the caller has to close.
+        """
+        other = copy.copy(self)
+        other._open(experiment, listed=False)  # noqa: SLF001
+        return other
+
+    def on_trials(self, trials: range) -> Self:
+        """Makes an evaluator for other trials, which borrows this one's store and workers.
+
+        Args:
+          trials: The trials' numbers, from which their random numbers follow.
+
+        Returns:
+          An evaluator with its own count of steps.
+
+        Raises:
+          InputError: If the range is empty or too long.
+        """
+        if not (isinstance(trials, range) and trials):
+            raise InputError(f"trials: should be a range that is not empty, not {trials!r:.60}")
+        self.experiment.check_trials(len(trials))
+        other = self._borrowing_copy(self._progress)
+        other._start_on(trials)  # noqa: SLF001
+        return other
+
     def scores_everywhere(self, curriculum: Curriculum) -> np.ndarray:
-        """Returns [stages, tasks, trials]: the agent after each stage, evaluated on every task."""
+        """Evaluates the agents on every task after each stage, which shows what they forget.
+
+        Args:
+          curriculum: The first final task follows it, as a last stage.
+
+        Returns:
+          [stages, tasks, trials] mean returns.
+        """
         scheduler, runs = self._scheduler, self._runs_of(curriculum)[: len(curriculum) + 1]
         parts = [scheduler.split(Run(self._trials, stages)) for stages in runs]
         return np.array([np.hstack(list(map(scheduler.evaluate_everywhere, p))) for p in parts])
 
     def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[Result]:
+        """Trains on each curriculum and then on the final task. Many train together, and faster.
+
+        Args:
+          curricula: Each is a sequence of stages' names. The empty one is the final task alone.
+
+        Returns:
+          A `Result` for each curriculum, with its learning curves.
+
+        Raises:
+          InputError: If a name is unknown, or the evaluator is closed.
+          TrainingError: If the learner raises an error. What had finished is kept.
+        """
         allowed, tasks = self._checked(curricula), self.experiment.tasks
         points = len(allowed) * len(self._trials) * max(task.episodes or 0 for task in tasks)
         limits.how_many_fit(
@@ -177,7 +270,15 @@ class Evaluator(Scorer):
         return results
 
     def scores(self, curricula: Sequence[Curriculum], *, in_order: bool = False) -> list[Score]:
-        """`in_order` promises that later batches follow this one depth first."""
+        """Like `evaluate`, without curves, for curricula that are known to be allowed.
+
+        Args:
+          curricula: Tuples of stages' names.
+          in_order: Promises that later batches follow depth first, so fewer agents are cached.
+
+        Returns:
+          A `Score` for each curriculum.
+        """
         batch = self._batch(curricula, self._trials, curves=False)
         self._train([batch], len(curricula), in_order=in_order)
         return batch.scores()
@@ -206,7 +307,16 @@ class Evaluator(Scorer):
     def save_policy(
         self, curriculum: Sequence[str], path: str | os.PathLike[str], *, trial: Natural = 0
     ) -> None:
-        """Writes one trial's agent as it leaves the first final task, for `load_policy`."""
+        """Writes one trial's agent as it leaves the first final task, for `load_policy`.
+
+        Args:
+          curriculum: The stages' names. The agent is trained again if it is not cached.
+          path: The file to write, such as "agent.npz".
+          trial: Counts from 0 among this evaluator's trials.
+
+        Raises:
+          InputError: If there is no such trial, or the learner cannot save a policy.
+        """
         (allowed,), learner = self._checked([curriculum]), self.experiment.base_learner
         if trial >= len(self._trials):
             raise InputError(f"trial: there are {len(self._trials)}, from 0, and no {trial}")
@@ -252,7 +362,8 @@ class Evaluator(Scorer):
         by_trial: dict[int, list[Curriculum]] = collections.defaultdict(list)
         for curriculum, trial in requests:
             by_trial[trial].append(curriculum)
-        first, batches, found = self._trials[0], {}, {}
+        first = self._trials[0]
+        batches, found = {}, {}
         for trial, curricula in by_trial.items():
             trials = range(first + trial, first + trial + 1)
             batches[trial] = self._batch(curricula, trials, cutoff, curves=callable(metric))
@@ -278,18 +389,28 @@ class Evaluator(Scorer):
     ) -> Batch:
         if self._scheduler.closed:
             raise InputError("this evaluator is closed; make a new one")
-        shared = self.planner, self._scheduler.results, self._runs_of
-        return Batch(*shared, curricula, trials, cutoff=cutoff, curves=curves)
+        return Batch(
+            planner=self.planner,
+            cache=self._scheduler.results,
+            runs_of=self._runs_of,
+            curricula=curricula,
+            trials=trials,
+            cutoff=cutoff,
+            curves=curves,
+        )
 
     def _train(self, batches: Sequence[Batch], count: int, *, in_order: bool = False) -> None:
         """Trains what the batches lack, and reports that as `count` curricula of progress."""
         scheduler = self._scheduler
         missing = {
-            p: batch for batch in batches for run in batch.missing() for p in scheduler.split(run)
+            part: batch
+            for batch in batches
+            for run in batch.missing()
+            for part in scheduler.split(run)
         }
         if not missing:
             return self._report(count)
-        last = tuple(map(self.planner.space.stage, batches[-1].curricula[-1]))
+        last = self.planner.stages(batches[-1].curricula[-1])
 
         def worth_caching(run: Run) -> bool:
             """Whether a later batch may extend the run's agents."""
@@ -299,60 +420,16 @@ class Evaluator(Scorer):
 
         curves = batches[0].curves
         for result, share in scheduler.train(missing, curves=curves, worth_caching=worth_caching):
-            self.steps += result.steps
+            self._count.steps += result.steps
             for run in result.blocks.keys() & missing.keys():
                 missing[run].add(run, result.blocks[run])
             self._report(share * count)
 
     def _report(self, curricula: float) -> None:
-        if self.progress:
-            self.progress(curricula)
+        if self._progress:
+            self._progress(curricula)
 
 
-def _new_scheduler(planner: Planner, resources: _Resources, *, listed: bool) -> Scheduler:
-    experiment = planner.experiment
-    family = experiment.family.family
-    if not family.target.is_one_task:
-        raise InputError("a search needs one final task, and `vary` makes many; use `jaxcur train`")
-    for name in itertools.compress(family.axes, family.is_range):
-        raise InputError(
-            f"a search needs lists of easier values, and {name} is a range; list some of its "
-            "values, or use `jaxcur train`"
-        )
-    limits.enforce(family.size, limits.TASKS, "tasks in a family", "use fewer, or `jaxcur train`")
-    for stage in (*planner.space.names, *experiment.finals):
-        planner.plan(stage)  # The learner may refuse it.
-    settings, agent_bytes = jax_settings.current(), resources.agent_megabytes * 10**6
-    device = device_for(planner, resources.device)
-    with device.in_driver():
-        for name in () if resources.client else (*experiment.sources, *experiment.finals):
-            agents_that_fit(planner, (planner.space.stage(name),))
-    for task in experiment.tasks:
-        if isinstance(task.domain, Levelled):
-            task.domain.draw_levels()
-    workers = start_workers(experiment, resources.workers, resources.client, device)
-    with device.in_driver():  # A learner's key may depend on how the device batches it.
-        results = ResultCache(
-            planner,
-            settings,
-            resources.store,
-            agent_bytes,
-            listed=listed,
-            backend=lambda: capacity_of(workers, planner).backend,
-        )
-    return Scheduler(planner, workers, results)
-
-
-def device_for(
-    planner: Planner, asked: str | DeviceChoice, curricula: int | None = None
-) -> DeviceChoice:
-    """Chooses the device for so many curricula at once. By default, for a greedy search's round."""
-    stages = planner.space.names
-    plans = (planner.plan(name).for_learner for name in (*stages, *planner.experiment.finals))
-    agents = planner.experiment.trials * (curricula or max(1, len(stages)))
-    return choose_device(asked, planner.learner, plans, agents)
-
-
-def evaluator_for(given: Evaluator | Source) -> contextlib.AbstractContextManager[Evaluator]:
+def evaluator_for(source: Evaluator | Source) -> contextlib.AbstractContextManager[Evaluator]:
     """Leaves a caller's own evaluator open, and closes one that it makes."""
-    return contextlib.nullcontext(given) if isinstance(given, Evaluator) else Evaluator(given)
+    return contextlib.nullcontext(source) if isinstance(source, Evaluator) else Evaluator(source)

@@ -1,7 +1,6 @@
 """Trains runs of one stage through the training loop, from the agents that their parents left."""
 
 import functools
-import traceback
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,7 +11,15 @@ from jaxcur.errors import TrainingError
 from jaxcur.learners.curves import Curve
 from jaxcur.learners.protocol import Agents
 from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import AgentError, CurveFault, Parent, SessionStart, TrainedBatch
+from jaxcur.learners.session import (
+    AgentError,
+    CurveFault,
+    Parent,
+    SessionStart,
+    TrainedBatch,
+    cause_of,
+    training_error,
+)
 from jaxcur.learners.whole_stage import train_whole_stage
 from jaxcur.search.execution.stage_history import StageHistory
 from jaxcur.search.execution.stage_loop import StageLoop
@@ -68,7 +75,7 @@ def train_runs(
                 finished += _finished(own, batches, [None] * len(own))
         except (AgentError, CurveFault) as error:
             item, trial = divmod(error.agent, len(own[0].trials))
-            cause = error.__cause__ if isinstance(error, AgentError) else error
+            cause = cause_of(error)
             raise _failure(own[item], trial, cause) from cause
         except Exception as error:  # The learner is the user's code.
             raise _failure(own[0], 0, error) from error
@@ -152,9 +159,4 @@ def evaluate_everywhere(planner: Planner, run: Run, trained: TrainedAgents) -> n
 def _failure(run: Run, trial: int, cause: BaseException | None) -> TrainingError:
     curriculum = describe(tuple(stage.name for stage in run.stages if not stage.is_final))
     place = f"curriculum {curriculum}; task {run.stage.name!r}; trial {run.trials[trial]}"
-    if isinstance(cause, CurveFault):
-        return TrainingError(f"{place}: the learner {cause}")
-    error = TrainingError(f"{place}: the learner raised {cause!r}")
-    # A note survives the trip from another process, which a cause does not.
-    error.add_note("".join(traceback.format_exception(cause)))
-    return error
+    return training_error(place, "the learner", cause)

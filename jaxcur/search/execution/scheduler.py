@@ -2,14 +2,21 @@
 
 import dataclasses
 import functools
+import itertools
 import math
+import os
 import sys
 from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxcur import limits
-from jaxcur.parallel.workers import Workers
+from jaxcur.envs.capabilities import Levelled
+from jaxcur.errors import InputError
+from jaxcur.experiments.device_rule import choose_device
+from jaxcur.parallel import jax_settings
+from jaxcur.parallel.workers import Workers, start_workers
 from jaxcur.progress_bars import say
 from jaxcur.search.execution.jobs import Capacity, Job, JobResult, capacity_here
 from jaxcur.search.execution.result_cache import ResultCache
@@ -17,9 +24,23 @@ from jaxcur.search.execution.run_tree import RunTree, call_with_planner, train_t
 from jaxcur.search.execution.runs import TrainedAgents, evaluate_everywhere, train_runs
 from jaxcur.search.planning import Planner
 from jaxcur.search.stage import Run, Stages
+from jaxcur.xla.device import DeviceChoice
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _FEW_STEPS = 200_000_000  # By the time limits. Fewer do not repay a second of compiling.
 EXPENSIVE_SECONDS = 0.25  # A run that takes this long has its agents stored.
+
+
+class EvaluatorSettings(NamedTuple):
+    """Where an evaluator trains and stores. The fields are `Evaluator`'s arguments."""
+
+    store: str | os.PathLike[str] | None
+    agent_megabytes: int
+    workers: int | None
+    client: "Client | None"
+    device: str | DeviceChoice
 
 
 class Scheduler:
@@ -115,3 +136,48 @@ def capacity_of(workers: Workers, planner: Planner) -> Capacity:
         with workers.device.in_driver():
             return capacity_here(planner)
     return workers.outcome(call_with_planner(workers, planner, capacity_here))
+
+
+def start_scheduler(planner: Planner, resources: EvaluatorSettings, *, listed: bool) -> Scheduler:
+    """Checks that an experiment can be searched, starts the workers and opens the store."""
+    experiment = planner.experiment
+    family = experiment.family.family
+    if not family.target.is_one_task:
+        raise InputError("a search needs one final task, and `vary` makes many; use `jaxcur train`")
+    for name in itertools.compress(family.axes, family.is_range):
+        raise InputError(
+            f"a search needs lists of easier values, and {name} is a range; list some of its "
+            "values, or use `jaxcur train`"
+        )
+    limits.enforce(family.size, limits.TASKS, "tasks in a family", "use fewer, or `jaxcur train`")
+    for stage in (*planner.space.names, *experiment.finals):
+        planner.plan(stage)  # The learner may refuse it.
+    settings, agent_bytes = jax_settings.current(), resources.agent_megabytes * 10**6
+    device = device_for(planner, resources.device)
+    with device.in_driver():
+        for name in () if resources.client else (*experiment.sources, *experiment.finals):
+            agents_that_fit(planner, (planner.space.stage(name),))
+    for task in experiment.tasks:
+        if isinstance(task.domain, Levelled):
+            task.domain.draw_levels()
+    workers = start_workers(experiment, resources.workers, resources.client, device)
+    with device.in_driver():  # A learner's key may depend on how the device batches it.
+        results = ResultCache(
+            planner,
+            settings,
+            resources.store,
+            agent_bytes,
+            listed=listed,
+            backend=lambda: capacity_of(workers, planner).backend,
+        )
+    return Scheduler(planner, workers, results)
+
+
+def device_for(
+    planner: Planner, asked: str | DeviceChoice, curricula: int | None = None
+) -> DeviceChoice:
+    """Chooses the device for so many curricula at once. By default, for a greedy search's round."""
+    stages = planner.space.names
+    plans = (planner.plan(name).for_learner for name in (*stages, *planner.experiment.finals))
+    agents = planner.experiment.trials * (curricula or max(1, len(stages)))
+    return choose_device(asked, planner.learner, plans, agents)

@@ -9,11 +9,11 @@ from jaxcur.learners.curve_checks import checked_curve
 from jaxcur.learners.plan import Evaluation
 from jaxcur.learners.seeds import derived_seeds
 from jaxcur.learners.session import NEVER, Session, TrainedBatch, diverged_before
-from jaxcur.search.execution.evaluation_progress import EvaluationProgress
 from jaxcur.search.execution.stage_history import StageHistory
 from jaxcur.search.planning import StagePlan
 from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.tasks.target import reaches
+from jaxcur.teachers.progress import EvaluationProgress
 from jaxcur.teachers.sampler import TaskSampler
 
 

@@ -5,18 +5,20 @@ import math
 from jaxcur.envs import return_bounds
 from jaxcur.experiments.settings import return_scale
 from jaxcur.search.planning import Planner
+from jaxcur.search.results.finding import Caveats
 
 
-def goal_out_of_reach(planner: Planner) -> bool:
+def _goal_out_of_reach(planner: Planner) -> bool:
     experiment = planner.experiment
     finals = (experiment.by_name[name] for name in experiment.finals)
     return any(map(return_bounds.goal_out_of_reach, finals))
 
 
-def caveats(planner: Planner) -> list[str]:
-    said = []
-    if goal_out_of_reach(planner):
-        said.append(
+def caveats(planner: Planner) -> Caveats:
+    """Returns what a reader must know before trusting an experiment's numbers."""
+    notes = []
+    if _goal_out_of_reach(planner):
+        notes.append(
             "No agent can reach the goal within max_steps, so these values say nothing of that."
         )
     scales = (
@@ -24,8 +26,8 @@ def caveats(planner: Planner) -> list[str]:
         for name in planner.experiment.finals
     )
     if "regret" not in planner.info.missing and math.isnan(sum(map(sum, scales))):
-        said.append(
+        notes.append(
             "The range of returns is unknown, so regret here is the mean evaluation return, less "
             "regret_target if that is set."
         )
-    return said
+    return Caveats(notes, _goal_out_of_reach(planner))

@@ -37,7 +37,7 @@ class HeldOut:
 
     @property
     def verdict(self) -> Verdict:
-        """The curriculum against none."""
+        """Whether the curriculum is "better" or "worse" than none, or that is "unclear"."""
         return verdict(self.gain, self.gain_interval, self.trials)
 
     @classmethod
@@ -59,6 +59,30 @@ class HeldOut:
         )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HeldOutScores:
+    """All that held-out trials show of a search's choice, against having no curriculum.
+
+    Attributes:
+      final: The search's metric in the final task.
+      run_steps: The mean learning steps of one trial of the choice.
+      success_rate: The share of trials that reach the threshold, if the metric has a threshold.
+      censored_time_to_threshold: That metric, if the search's metric has a threshold.
+      tests: The search's metric in each test task.
+      censored_final: `final`, with a miss of the threshold counted as the most steps in the final
+        task. It exists where a miss would make the metric -∞, and is then the figure printed.
+      censored_tests: The same for `tests`.
+    """
+
+    final: HeldOut
+    run_steps: int = 0
+    success_rate: HeldOut | None = None
+    censored_time_to_threshold: HeldOut | None = None
+    tests: dict[str, HeldOut] = dataclasses.field(default_factory=dict)
+    censored_final: HeldOut | None = None
+    censored_tests: dict[str, HeldOut] = dataclasses.field(default_factory=dict)
+
+
 @dataclasses.dataclass(frozen=True)
 class CurriculumScore:
     """One curriculum on held-out trials, and the chosen curriculum's paired gain over it."""
@@ -70,31 +94,34 @@ class CurriculumScore:
     success_rate: float  # The share of trials that reached the threshold.
     gain: float
     gain_interval: Interval
-    verdict: Verdict  # On the chosen one.
-    diverged: int = 0  # Trials.
+    verdict: Verdict  # Whether the chosen curriculum is better or worse than this one.
+    diverged: int = 0  # The number of trials in which the weights diverged.
 
     @classmethod
     def of(
         cls,
         curriculum: tuple[str, ...],
-        own: np.ndarray,
+        values: np.ndarray,
         chosen: np.ndarray,
         success: np.ndarray,
         bounds: Interval,
     ) -> "CurriculumScore":
-        """`bounds` are those of both curricula's values, since both have the same total steps."""
-        value, interval = mean_and_interval(own, bounds)
-        gain, gain_interval = paired_gain(chosen, own, bounds)
+        """Takes [trials] values of this curriculum and of the chosen one, and this one's successes.
+
+        `bounds` are those of both curricula's values, since both have the same total steps.
+        """
+        value, interval = mean_and_interval(values, bounds)
+        gain, gain_interval = paired_gain(chosen, values, bounds)
         return cls(
             curriculum=curriculum,
             value=value,
             interval=interval,
-            interquartile_mean=interquartile_mean(own),
+            interquartile_mean=interquartile_mean(values),
             success_rate=float(success.mean()),
             gain=gain,
             gain_interval=gain_interval,
-            verdict=verdict(gain, gain_interval, len(own)),
-            diverged=int(np.isnan(own).sum()),
+            verdict=verdict(gain, gain_interval, len(values)),
+            diverged=int(np.isnan(values).sum()),
         )
 
 

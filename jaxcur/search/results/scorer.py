@@ -3,13 +3,13 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import numpy.typing as npt
 
 from jaxcur.errors import InputError, keyword
-from jaxcur.search.algorithms.problem import Costs, Problem
-from jaxcur.search.algorithms.trials import TrialSource
+from jaxcur.search.algorithms.problem import Costs, Problem, TrialSource
 from jaxcur.search.results.experiment_info import ExperimentInfo
 from jaxcur.search.results.result import ALL_METRICS, Result, Score, expand
 from jaxcur.search.stage import Curriculum
@@ -23,34 +23,103 @@ UNCENSORED = ("time_to_threshold", "weak_time_to_threshold")  # One miss makes t
 
 
 class Scorer(abc.ABC):
+    """Gives the results of an experiment's curricula, by training or by looking them up."""
+
     info: ExperimentInfo
 
     @abc.abstractmethod
     def evaluate(self, curricula: Iterable[Sequence[str]]) -> list[Result]:
-        """Returns the result of each curriculum, a sequence of source tasks' names."""
+        """Evaluates curricula under every metric.
+
+        Args:
+          curricula: Each is a sequence of stages' names.
+
+        Returns:
+          A `Result` for each curriculum.
+        """
 
     @abc.abstractmethod
     def scores(self, curricula: Sequence[Curriculum]) -> list[Score]:
-        """Like `evaluate`, without curves, for curricula that are known to be allowed."""
+        """Like `evaluate`, without curves, for curricula that are known to be allowed.
+
+        Args:
+          curricula: Tuples of stages' names.
+
+        Returns:
+          A `Score` for each curriculum.
+        """
 
     @abc.abstractmethod
     def remembered(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        """Drops the first of these stages, as far as they leave no trace in an agent."""
+        """Drops the first stages of a sequence, as far as they leave no trace in an agent.
+
+        Args:
+          names: Of stages. The last may name a final task.
+
+        Returns:
+          The end of `names` that gives the same agent.
+        """
+
+    def quiet(self) -> Self:
+        """Gives a view for look-ups of results whose progress has been reported already.
+
+        Returns:
+          A scorer with the same results, which reports no progress.
+        """
+        return self
 
     def canonical(self, curriculum: Curriculum) -> Curriculum:
-        """Returns the stages that shape the agent in a final task."""
+        """Drops the stages whose effect is erased before the agent meets a final task.
+
+        Args:
+          curriculum: A tuple of stages' names.
+
+        Returns:
+          The shortest end of the curriculum that brings the same agent into every final task.
+        """
         return max((self.remembered((*curriculum, f))[:-1] for f in self.info.finals), key=len)
 
     @abc.abstractmethod
     def costs(self, curriculum: Curriculum) -> Costs:
-        """Returns the learning steps of each run that an evaluated curriculum needs."""
+        """Says what a curriculum has cost.
+
+        Args:
+          curriculum: It must have been evaluated.
+
+        Returns:
+          The learning steps of each run that it needs, over all trials. Curricula that share a run
+          have the same key for that run.
+        """
 
     def values(self, curricula: Iterable[Sequence[str]], metric: Metric) -> list[float]:
-        """Returns each curriculum's mean under `metric`."""
+        """Evaluates curricula under one metric. Greater is better.
+
+        Args:
+          curricula: Each is a sequence of stages' names.
+          metric: A name, weights by name, or a function of a `Result`.
+
+        Returns:
+          Each curriculum's mean over the trials. It is NaN if the weights diverged, and -∞ for a
+          time to threshold that some trial never reached.
+
+        Raises:
+          InputError: If a stage or the metric is unknown.
+        """
         return mean_over_trials(self.per_trial(curricula, metric)).tolist()
 
     def per_trial(self, curricula: Iterable[Sequence[str]], metric: Metric) -> np.ndarray:
-        """Returns [curricula, trials] under `metric`."""
+        """Like `values`, without the mean over the trials.
+
+        Args:
+          curricula: Each is a sequence of stages' names.
+          metric: A name, weights by name, or a function of a `Result`.
+
+        Returns:
+          [curricula, trials] values.
+
+        Raises:
+          InputError: If a stage or the metric is unknown.
+        """
         weights, checked = self.weights(metric), self._checked(curricula)
         if not checked:
             return np.empty((0, self.info.trials))
@@ -59,7 +128,17 @@ class Scorer(abc.ABC):
         return values_of_scores(self.scores(checked), weights, self.info)
 
     def weights(self, metric: Metric) -> dict[str, float]:
-        """Checks a metric and returns it as weights by name: none for a function."""
+        """Checks a metric.
+
+        Args:
+          metric: A name, weights by name, or a function of a `Result`.
+
+        Returns:
+          The weights that are not 0, by the metrics' names. A function has none.
+
+        Raises:
+          InputError: If a name is unknown, or the experiment lacks a setting that it needs.
+        """
         if callable(metric):
             return {}
         weights = {}
@@ -81,10 +160,24 @@ class Scorer(abc.ABC):
 
     @abc.abstractmethod
     def trial_source(self, metric: Metric) -> TrialSource:
-        """Returns single trials of curricula that are known to be allowed."""
+        """Gives access to single trials, for a search that allocates them.
+
+        Args:
+          metric: A name, weights by name, or a function of a `Result`.
+
+        Returns:
+          A source for curricula that are known to be allowed.
+        """
 
     def runs(self, curriculum: Curriculum) -> list[tuple[str, ...]]:
-        """Returns the stages that shape the agent in each stage, and then in each final task."""
+        """Names the runs that a curriculum needs.
+
+        Args:
+          curriculum: A tuple of stages' names.
+
+        Returns:
+          For each stage and then each final task, the names of the stages that shape its agent.
+        """
         prefixes = [curriculum[:length] for length in range(1, len(curriculum) + 1)]
         prefixes += [(*curriculum, final) for final in self.info.finals]
         return list(map(self.remembered, prefixes))
@@ -98,8 +191,27 @@ class Scorer(abc.ABC):
         step_budget: int | None = None,
         seconds: float | None = None,
         batch_size: int | None = None,
+        on_best: Callable[[Curriculum, float], None] | None = None,
+        on_share: Callable[[float], None] | None = None,
     ) -> Problem:
-        """Returns a new search problem over this experiment's curricula."""
+        """Makes a search problem over this experiment's curricula.
+
+        Args:
+          metric: A name, weights by name, or a function of a `Result`.
+          budget: The most distinct curricula to evaluate. By default, all of them.
+          seed: Seeds the search's own choices.
+          step_budget: The learning steps after which the search is ended.
+          seconds: The time after which the search is ended.
+          batch_size: The fewest single trials to ask for at once.
+          on_best: Called with each new best curriculum and its value.
+          on_share: Called with the share of its budget that the `auto` search has spent.
+
+        Returns:
+          A new `Problem`, in which nothing has been evaluated.
+
+        Raises:
+          InputError: If the metric is unknown, or lacks a setting.
+        """
         weights = self.weights(metric)
         # Erased tasks only cost time, so they can be dropped. A user's function may value them.
         droppable = weights and all(w >= 0 for name, w in weights.items() if name in STRONG)
@@ -115,6 +227,8 @@ class Scorer(abc.ABC):
             step_budget=step_budget,
             seconds=seconds,
             source=dataclasses.replace(source, width=batch_size or source.width),
+            on_best=on_best,
+            on_share=on_share,
         )
 
     def _checked(self, curricula: Iterable[Sequence[str]]) -> list[Curriculum]:
@@ -122,6 +236,7 @@ class Scorer(abc.ABC):
 
 
 def metric_name(metric: Metric) -> str:
+    """Returns what reports call a metric."""
     if isinstance(metric, str):
         return keyword("metric", metric, ALL_METRICS)
     if isinstance(metric, Mapping):
@@ -130,12 +245,14 @@ def metric_name(metric: Metric) -> str:
 
 
 def mixed(rows: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> np.ndarray:
+    """Returns the weighted sum of some of the metrics in `rows`."""
     return np.sum([weight * rows[name] for name, weight in weights.items()], axis=0)
 
 
 def values_of_scores(
     scores: Sequence[Score], weights: Mapping[str, float], info: ExperimentInfo
 ) -> np.ndarray:
+    """Returns [curricula, trials] values under weights by name."""
     summaries, source_steps, *_ = zip(*scores, strict=True)
     return mixed(expand(np.array(summaries), np.array(source_steps), info), weights)
 
@@ -155,6 +272,7 @@ def censored_values(
 def values_of_results(
     results: Sequence[Result], metric: Callable[[Result], npt.ArrayLike]
 ) -> np.ndarray:
+    """Returns [curricula, trials] values under a user's function."""
     return np.array([_call(metric, result) for result in results])
 
 

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxcur.errors import InputError
-from jaxcur.search.algorithms.problem import Costs
-from jaxcur.search.algorithms.trials import Request, TrialResult, TrialSource
+from jaxcur.search.algorithms.problem import Costs, Request, TrialResult, TrialSource
 from jaxcur.search.results.experiment_info import ExperimentInfo
 from jaxcur.search.results.frames import curricula_frame, results_frame
 from jaxcur.search.results.result import SUMMARY, Result, Score, expand

@@ -4,7 +4,6 @@ The state is only the values told. A new process runs the search again from them
 """
 
 import collections
-import dataclasses
 import functools
 import math
 import os
@@ -18,16 +17,21 @@ from jaxcur.errors import InputError, clean_name, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.identity import identity_with_files
 from jaxcur.experiments.settings import SpaceSettings
-from jaxcur.search.algorithms import names as algorithms
 from jaxcur.search.algorithms.prefixes import Prefixes
-from jaxcur.search.algorithms.problem import Costs, Problem
+from jaxcur.search.algorithms.problem import (
+    Answer,
+    Costs,
+    Problem,
+    Request,
+    TrialResult,
+    TrialSource,
+)
+from jaxcur.search.algorithms.searches import Search, SearchFunction, choose_search, run_search
 from jaxcur.search.algorithms.suspended import Suspended
-from jaxcur.search.algorithms.trials import Request, TrialResult, TrialSource
-from jaxcur.search.results.finding import OWN_SCORE, Finding
-from jaxcur.search.results.held_out_scores import HeldOut
+from jaxcur.search.results.finding import OWN_SCORE, Finding, SearchRecord
+from jaxcur.search.results.held_out_scores import HeldOut, HeldOutScores
 from jaxcur.search.space import Space
 from jaxcur.search.stage import Curriculum, describe
-from jaxcur.search.studies.find import finding_of
 from jaxcur.search.studies.held_out import HELD_OUT_START
 from jaxcur.stats import mean_over_trials
 from jaxcur.storage.search_files import StateFile
@@ -40,23 +44,31 @@ class AskTell:
     """A search that you drive: `ask` for trials, train them anywhere, and `tell` their values.
 
     Args:
-      tasks: The source tasks' names, or an experiment, which also has the next three.
+      tasks: The source tasks' names, or an experiment. An experiment also gives the defaults of
+        `max_length`, `trials` and `space`.
       max_length: The most stages in a curriculum. By default, the number of tasks.
       trials: Of each curriculum, by default 10. For "auto", it sets the default budget.
       space: The keys of an experiment file's `[space]` table.
-      algorithm, width, budget, step_budget, search_seed: As in `find_curriculum`.
+      algorithm: A search's name, or a function of a `Problem`.
+      width: The parallel search's beam. By default, the number of source tasks.
+      budget: The most curricula to evaluate, with the defaults of `find_curriculum`.
+      step_budget: The learning steps after which the search ends. "auto" has a default.
+      search_seed: Seeds the search's own choices.
       workers: How many trials you can train at once. "auto" asks for at least that many.
       state: A file that keeps what has been told. The same call goes on from it.
       reuse_prefixes: Whether you keep the agent after each stage of each trial. A request's
         `trained` then names the stages that you need not train again.
       held_out_trials: How many new trials score the choice, and no curriculum, after the search.
+
+    Raises:
+      InputError: If an argument is wrong, or `state` is damaged or from another search.
     """
 
     @checked
     def __init__(
         self,
         tasks: Sequence[str] | Experiment,
-        algorithm: str | algorithms.Search = "auto",
+        algorithm: str | SearchFunction = "auto",
         *,
         max_length: Natural | None = None,
         trials: Count | None = None,
@@ -73,7 +85,7 @@ class AskTell:
         allowed = _space(tasks, max_length, space)
         trials = trials or (tasks.trials if isinstance(tasks, Experiment) else 10)
         limits.enforce(max(trials, held_out_trials), limits.TRIALS, "trials", "use fewer")
-        search, budget = algorithms.choose(algorithm, allowed, width, budget)
+        search, budget = choose_search(algorithm, allowed, width, budget)
         self._told: _Told = {}
         self._out: dict[Request, Request] = {}  # Those asked for, as they were handed out.
         self._wanted: list[Request] | None = []
@@ -87,10 +99,17 @@ class AskTell:
                 self._keep(record)
         except (ValueError, TypeError):
             raise InputError(f"state {state}: not a search's state, or a damaged one") from None
-        options = {"budget": budget, "seed": search_seed, "step_budget": step_budget}
-        runs_of = Prefixes.runs_of if reuse_prefixes else lambda curriculum: [curriculum]
-        source = {"runs_of": runs_of, "usual": trials, "width": workers}
-        self._paused = _PausingProblem(self._told, allowed, source, options, held_out_trials)
+        self._paused = _PausingProblem(
+            self._told,
+            allowed,
+            reuse_prefixes=reuse_prefixes,
+            trials=trials,
+            held_out_trials=held_out_trials,
+            workers=workers,
+            budget=budget,
+            step_budget=step_budget,
+            seed=search_seed,
+        )
         self._trials = trials
         self._search = Suspended[list[Request]](functools.partial(self._paused.run, search))
 
@@ -124,11 +143,20 @@ class AskTell:
 
     @property
     def done(self) -> bool:
+        """Whether the search has ended, with any held-out trials."""
         return not self._missing()
 
     @checked
     def ask(self, count: Count | None = None) -> list[Request]:
-        """Returns up to `count` new trials. It has none while it waits for the rest of a round."""
+        """Hands out trials to train.
+
+        Args:
+          count: The most to hand out. By default, all that the search can use now.
+
+        Returns:
+          Requests, each with a `curriculum` and a `trial`, from which to seed the training. There
+          are none while the search waits for the rest of a round, or once it is done.
+        """
         requests = [request for request in self._missing() if request not in self._out][:count]
         requests = list(map(self._prefixes.marked, requests)) if self._prefixes else requests
         self._out |= {request: request for request in requests}
@@ -138,8 +166,14 @@ class AskTell:
     def tell(self, request: Sequence[Any], value: float, *, steps: Natural | None = None) -> None:
         """Takes a trial's value, where greater is better. The first value told for it stands.
 
-        `steps` count towards `step_budget`. Without them, each stage counts as one. With
-        `reuse_prefixes`, they are only those that this job has trained.
+        Args:
+          request: From `ask`. It may have been through JSON.
+          value: The score of the agent after the curriculum and the final task.
+          steps: The learning steps, which count towards `step_budget`. By default each stage counts
+            as one. With `reuse_prefixes`, give only the steps that this job has trained.
+
+        Raises:
+          InputError: If the search has not asked for this trial, or the value is not one number.
         """
         known = self._known(request)
         if isinstance(value, str | bytes) or np.ndim(value) or not hasattr(value, "__float__"):
@@ -148,7 +182,15 @@ class AskTell:
 
     @checked
     def retry(self, request: Sequence[Any], *, most: Natural = 3) -> None:
-        """For a crashed job. `ask` gives its trial again up to `most` times, and then it fails."""
+        """Reports a crashed job, so that `ask` hands its trial out again.
+
+        Args:
+          request: From `ask`.
+          most: How often the trial may be tried again. After that, it fails as in `fail`.
+
+        Raises:
+          InputError: If the search has not asked for this trial.
+        """
         known = self._known(request)
         self._crashes[known] += 1
         if self._crashes[known] <= most:
@@ -157,11 +199,18 @@ class AskTell:
             self.fail(known)
 
     def fail(self, request: Sequence[Any]) -> None:
-        """Rules out the trial's curriculum."""
+        """Reports a trial that cannot be trained, which rules out its curriculum.
+
+        Args:
+          request: From `ask`.
+
+        Raises:
+          InputError: If the search has not asked for this trial.
+        """
         self._record(self._known(request), math.nan, None, failed=True)
 
     def _known(self, request: Sequence[Any]) -> Request:
-        """It may have been through JSON, or have been asked for before a restart."""
+        """Checks a request, which may have been through JSON or asked for before a restart."""
         try:
             known = Request(tuple(request[0]), int(request[1]))
             if known in self._told or known in self._out or known in self._missing():
@@ -171,9 +220,14 @@ class AskTell:
         raise InputError(f"request: {request!r:.80} is not one that this search has asked for")
 
     def run(self, score: Callable[..., float]) -> Finding:
-        """Asks and tells to the end, with `score(curriculum, trial)`.
+        """Asks and tells to the end, one trial after another.
 
-        With `reuse_prefixes`, that also gets the request's `trained`.
+        Args:
+          score: Called as `score(curriculum, trial)` for a trial's value. With `reuse_prefixes`,
+            its third argument is the request's `trained`.
+
+        Returns:
+          What `result` returns.
         """
         while missing := self._missing():
             for request in missing:
@@ -182,18 +236,35 @@ class AskTell:
         return self.result()
 
     def result(self) -> Finding:
-        """Returns the choice or, until the search is done, the best so far."""
+        """Sums up the search.
+
+        Returns:
+          The choice or, until the search is done, the best so far. It prints as a summary.
+
+        Raises:
+          InputError: If no curriculum has all its values yet.
+        """
         self._missing()
-        if not self._paused.problem.values:
+        problem = self._paused.problem
+        if not problem.values:
             raise InputError("no curriculum has all its values yet; ask and tell first")
-        found = finding_of(self._paused.problem, OWN_SCORE, self._trials)
-        if lost := [tried.curriculum for tried in found.tried if tried.curriculum in self._failed]:
-            shown = "; ".join(map(describe, lost[:5])) + "; …" * bool(lost[5:])
+        record = SearchRecord.of(
+            problem,
+            self._paused.answer or problem.best_evaluated(),
+            metric=OWN_SCORE,
+            trials=self._trials,
+            failed=len(self._failed & problem.values.keys()),
+        )
+        if lost := [tried.curriculum for tried in record.tried if tried.curriculum in self._failed]:
+            shown = "; ".join(map(describe, lost[:5]))
+            if len(lost) > 5:
+                shown += "; …"
             warn(
                 f"{len(lost)} curricula were ruled out because a job failed, and the best may be "
                 f"among them: {shown}. For a job that has crashed, call retry in place of fail"
             )
-        return dataclasses.replace(found, failed=len(lost), held_out=self._paused.held_out)
+        held_out = self._paused.held_out
+        return Finding(record, HeldOutScores(final=held_out) if held_out else None)
 
 
 class _PausingProblem:
@@ -203,24 +274,43 @@ class _PausingProblem:
         self,
         told: _Told,
         space: Space,
-        trials: Mapping[str, Any],
-        options: Mapping[str, Any],
+        *,
+        reuse_prefixes: bool,
+        trials: int,
         held_out_trials: int,
+        workers: int,
+        budget: int | None,
+        step_budget: int | None,
+        seed: int,
     ) -> None:
-        source = TrialSource(run=self._outcomes, most=limits.TRIALS, **trials)
-        self._told, self._trials = told, range(source.usual)
+        self._told, self._trials = told, range(trials)
         self._held_out_trials = range(HELD_OUT_START, HELD_OUT_START + held_out_trials)
+        self.answer: Answer | None = None
         self.held_out: HeldOut | None = None
+        source = TrialSource(
+            run=self._outcomes,
+            runs_of=Prefixes.runs_of if reuse_prefixes else lambda curriculum: [curriculum],
+            most=limits.TRIALS,
+            usual=trials,
+            width=workers,
+        )
         self.problem = Problem(
-            self._means, space, space.max_length, costs=self._costs, source=source, **options
+            self._means,
+            space,
+            space.max_length,
+            budget=budget,
+            seed=seed,
+            costs=self._costs,
+            step_budget=step_budget,
+            source=source,
         )
 
-    def run(self, search: algorithms.Search, pause: Callable[[list[Request]], None]) -> None:
+    def run(self, search: Search, pause: Callable[[list[Request]], None]) -> None:
         self._pause = pause
-        algorithms.run_search(search, self.problem)
+        self.answer = run_search(search, self.problem)
         if not self._held_out_trials:
             return
-        pair = self.problem.choice(), ()
+        pair = self.answer.curriculum, ()
         pairs = [[Request(each, trial) for each in pair] for trial in self._held_out_trials]
         self._outcomes(list(dict.fromkeys(request for both in pairs for request in both)))
         # A trial in which either job failed is left out.

@@ -15,13 +15,12 @@ from jaxcur.errors import InputError, keyword
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.files import output_folder
 from jaxcur.parallel.processes import code_stamp, process_pool
-from jaxcur.search.algorithms.names import (
+from jaxcur.search.algorithms.searches import (
     ALGORITHMS,
-    AUTO,
     DEFAULT_BUDGET,
     FIXED_TRIALS,
-    PAPER,
     Search,
+    SearchFunction,
     run_search,
     search_named,
 )
@@ -60,7 +59,7 @@ class _Entry(NamedTuple):
 
 @checked
 def compare(
-    searches: Iterable[str | Search] = BUILT_IN,
+    searches: Iterable[str | SearchFunction] = BUILT_IN,
     *,
     tables: Iterable[Table | str | os.PathLike[str]] = PAPER_SIZED,
     metrics: Iterable[str] = ("jumpstart", "regret"),
@@ -76,16 +75,27 @@ def compare(
         0.5,
     ),
 ) -> Any:
-    """Runs each search with many seeds, on each table and for each metric.
+    """Runs each search with many seeds, on each table and for each metric. Nothing is trained.
 
     Args:
       searches: Names, or functions of a `Problem`.
+      tables: Tables, or their names or paths. By default, the four bundled ones.
+      metrics: The names of the metrics to search by.
+      budget: The most curricula that each search may evaluate.
+      seeds: How often each random search runs.
       out: A folder for the leaderboard and the plot.
       workers: How many processes run the searches.
       progress: Called with each further share of the work done.
       view: "rank" on the search's own trials against evaluations, or "value" on unseen trials
-        against steps. Either result prints as its leaderboard, and has `standings`.
+        against steps.
       shares: For "value": of the steps that the surrogate takes for `budget` curricula.
+
+    Returns:
+      A result that prints as the leaderboard. Its `standings` have one entry for each table, metric
+      and search.
+
+    Raises:
+      InputError: If a name is unknown, or `auto` is compared by rank.
     """
     limits.enforce(workers, limits.WORKERS, "workers", "use fewer")
     limits.enforce(
@@ -104,7 +114,7 @@ def compare(
     for table, metric in cases:
         table.weights(metric)
     by_value = keyword("view", view, ["rank", "value"]) == "value"
-    if AUTO in named and not by_value:
+    if not by_value and any(search.allocates_trials for search in named.values()):
         raise InputError(
             "auto gives curricula different trials, so it has no rank; use the view 'value'"
         )
@@ -121,7 +131,7 @@ def compare(
         return found
     entries = [
         # The paper's searches draw no random numbers.
-        _Entry(table, metric, name, search, 1 if name in PAPER else seeds, budget)
+        _Entry(table, metric, name, search, 1 if search.is_from_paper else seeds, budget)
         for table, metric in cases
         for name, search in named.items()
     ]
@@ -131,14 +141,14 @@ def compare(
     return Comparison(standings)
 
 
-def _named(searches: Iterable[str | Search]) -> Mapping[str, Search]:
+def _named(searches: Iterable[str | SearchFunction]) -> Mapping[str, Search]:
     named: dict[str, Search] = {}
     for search in searches:
         if callable(search):
             name = getattr(search, "__name__", type(search).__name__)
             while name in named or name in ALGORITHMS:
                 name += "'"
-            named[name] = search
+            named[name] = Search(search)
         else:
             name = keyword("algorithm", search, ALGORITHMS)
             named[name] = search_named(name)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import NEVER, Session, SessionStart
-from jaxcur.progress_bars import Bar, say
+from jaxcur.progress_bars import say
 from jaxcur.search.execution.evaluator import Evaluator
 from jaxcur.search.planning import Planner, StagePlan, most_steps_in
 from jaxcur.xla.device import on_cpu
@@ -31,7 +31,7 @@ def seconds_per_step(planner: Planner) -> float | None:
 
 
 def _learning_seconds(session: Session, more: int) -> float:
-    """For one step of every agent."""
+    """Returns the seconds that one step of every agent takes. `more` is the first call's steps."""
     agents, length = len(session.start.lengths), session.start.plan.length
     tasks = session.start.all_tasks_alike()
     done, rates = 0, list[tuple[float, float]]()
@@ -46,7 +46,7 @@ def _learning_seconds(session: Session, more: int) -> float:
 
 
 def _evaluation_seconds(session: Session, plan: StagePlan) -> float:
-    """For all evaluations of the plan, from a few episodes of the untrained agents."""
+    """Estimates the seconds of all of a plan's evaluations, from a few untrained episodes."""
     seeds = session.start.seeds
     assert plan.evaluation
     episodes, final = plan.evaluation.episodes, plan.final_evaluation
@@ -61,7 +61,7 @@ def _evaluation_seconds(session: Session, plan: StagePlan) -> float:
 
 
 def seconds_per_curriculum(planner: Planner) -> float:
-    """On one core, for a curriculum whose prefix is trained already."""
+    """Estimates the seconds on one core for a curriculum whose prefix is trained already."""
     experiment = planner.experiment
     with on_cpu():
         rate = seconds_per_step(planner)
@@ -85,8 +85,14 @@ def trial_steps(experiment: Experiment, stages: float) -> float:
 
 
 def announce(evaluator: Evaluator, search_seconds: float | None = None, **steps: float) -> None:
-    """Takes the most learning steps of each part of the work. Only jaxcur's own bar shows this."""
-    if not isinstance(evaluator.progress, Bar):
+    """Prints an estimate of the time above the evaluator's bar, if it has one.
+
+    Args:
+      evaluator: Its learner is timed for a moment.
+      search_seconds: The time limit of the part that is named `the_search`.
+      **steps: The most learning steps of each part of the work, by the part's name.
+    """
+    if not evaluator.bar:
         return
     try:
         with evaluator.in_driver():
@@ -99,7 +105,7 @@ def announce(evaluator: Evaluator, search_seconds: float | None = None, **steps:
             each["the_search"] = min(each["the_search"], search_seconds)
         parts = [f"{duration(seconds)} for {_in_words(name)}" for name, seconds in each.items()]
         detail = f": {', '.join(parts)}" if parts[1:] else ""
-        evaluator.progress.say(
+        evaluator.bar.say(
             f"Estimated time on {evaluator.cores} workers: up to {duration(sum(each.values()))}"
             f"{detail}. Promotion and stored results shorten it."
         )

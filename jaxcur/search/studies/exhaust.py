@@ -9,8 +9,8 @@ from jaxcur import limits
 from jaxcur.errors import warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.loading import Source, experiment_of
-from jaxcur.search.execution.bars import expect, shown
-from jaxcur.search.execution.evaluator import Evaluator, device_for
+from jaxcur.search.execution.evaluator import Evaluator
+from jaxcur.search.execution.scheduler import device_for
 from jaxcur.search.planning import Planner
 from jaxcur.search.results.experiment_info import ExperimentInfo
 from jaxcur.search.results.result import Score
@@ -23,21 +23,33 @@ _WINDOW, _WINDOW_ON_A_CARD = 2**12, 2**15  # Curricula in memory at once.
 
 
 def exhaust(experiment: Evaluator | Source, *, progress: bool = False) -> Table:
-    """Returns the results of all curricula up to the experiment's maximum length."""
-    with _evaluator_for(experiment) as evaluator, shown(evaluator, progress):
+    """Evaluates every curriculum up to the experiment's maximum length.
+
+    Args:
+      experiment: An experiment, its name or path, or an `Evaluator`, which is left open.
+      progress: Whether to show a bar.
+
+    Returns:
+      A `Table` of all results, on which any search runs without training.
+
+    Raises:
+      InputError: If there are too many curricula.
+      TrainingError: If the learner raises an error. A store keeps what had finished.
+    """
+    with _evaluator_for(experiment) as opened, opened.showing_bar(progress) as evaluator:
         count, loaded = check_size(evaluator.info), evaluator.experiment
         announce(evaluator, steps=count * loaded.trials * trial_steps(loaded, 1))
-        expect(evaluator.progress, count)
+        evaluator.expect(count)
         table = Table.collect(evaluator.info, _all_scores(evaluator))
     if all(table.all_tie(metric) for metric in ("jumpstart", "regret_raw") if _has(table, metric)):
         warn(f"{table.info.name}: all {len(table):,} curricula tie in the final task's returns")
     return table
 
 
-def _evaluator_for(given: Evaluator | Source) -> contextlib.AbstractContextManager[Evaluator]:
-    if isinstance(given, Evaluator):
-        return contextlib.nullcontext(given)
-    experiment = experiment_of(given)
+def _evaluator_for(source: Evaluator | Source) -> contextlib.AbstractContextManager[Evaluator]:
+    if isinstance(source, Evaluator):
+        return contextlib.nullcontext(source)
+    experiment = experiment_of(source)
     return Evaluator(experiment, device=device_to_exhaust(experiment, "auto"))
 
 
@@ -76,11 +88,8 @@ def _all_scores(evaluator: Evaluator) -> Iterator[tuple[Curriculum, Score]]:
     size = _WINDOW if evaluator.device == "cpu" else _WINDOW_ON_A_CARD
     # Progress follows the training, so that the estimate of the time left holds.
     weight = check_size(info) / sum(is_intact)
-    try:
-        for intact in (True, False):
-            evaluator.progress = (lambda n: report(n * weight)) if report and intact else None
-            curricula = itertools.compress(info.space.curricula(), map(intact.__eq__, is_intact))
-            while window := list(itertools.islice(curricula, size)):
-                yield from zip(window, evaluator.scores(window, in_order=True), strict=True)
-    finally:
-        evaluator.progress = report
+    scaled = evaluator.with_progress(report and (lambda count: report(count * weight)))
+    for intact, scorer in [(True, scaled), (False, evaluator.quiet())]:
+        curricula = itertools.compress(info.space.curricula(), map(intact.__eq__, is_intact))
+        while window := list(itertools.islice(curricula, size)):
+            yield from zip(window, scorer.scores(window, in_order=True), strict=True)

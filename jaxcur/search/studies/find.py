@@ -5,7 +5,7 @@ import dataclasses
 import math
 import os
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from typing import Annotated
 
 import numpy as np
@@ -15,40 +15,40 @@ from jaxcur.errors import InputError, TrainingError, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.loading import Source
 from jaxcur.progress_bars import Bar
-from jaxcur.search.algorithms import names as algorithms
-from jaxcur.search.algorithms.problem import Problem
-from jaxcur.search.algorithms.race import FINALISTS, race
-from jaxcur.search.algorithms.trials import Request
-from jaxcur.search.execution.bars import expect, shown, silenced
+from jaxcur.search.algorithms.problem import Answer, Problem, Request
+from jaxcur.search.algorithms.searches import (
+    Search,
+    SearchFunction,
+    answer_so_far,
+    choose_search,
+    run_search,
+)
+from jaxcur.search.algorithms.selection import FINALISTS, race
 from jaxcur.search.execution.evaluator import Evaluator
-from jaxcur.search.report.caveats import caveats, goal_out_of_reach
-from jaxcur.search.results.finding import Finding, Tried
+from jaxcur.search.report.caveats import caveats
+from jaxcur.search.results.finding import Finding, SearchRecord
 from jaxcur.search.results.held_out_scores import HeldOut
-from jaxcur.search.results.result import THRESHOLD_METRICS
 from jaxcur.search.results.scorer import STRONG, UNCENSORED, Metric, Scorer, metric_name
 from jaxcur.search.stage import Curriculum, describe
 from jaxcur.search.studies import estimate
-from jaxcur.search.studies.baselines import Baselines, EqualSteps, baseline_names, mean_steps
 from jaxcur.search.studies.explain import Explainer
 from jaxcur.search.studies.held_out import (
     RACE_START,
-    censored_held_out,
+    Baselines,
+    EqualSteps,
+    baseline_names,
     default_trials,
-    held_out,
-    on_held_out_trials,
-    on_test_tasks,
+    held_out_scores,
     tested_on,
 )
 from jaxcur.validation import Count, Natural, Number, checked
-
-_CENSORED = "censored_time_to_threshold"
 
 
 @checked
 def find_curriculum(
     experiment: Scorer | Source,
     metric: Metric = "regret",
-    algorithm: str | algorithms.Search = "parallel",
+    algorithm: str | SearchFunction = "parallel",
     *,
     width: Count | None = None,
     budget: Count | None = None,
@@ -83,60 +83,121 @@ def find_curriculum(
       batch_size: The fewest trials that "auto" asks for at once, by default 2. A search with
         `step_budget` or `minutes` checks them after twice as many. It changes the result.
 
+    Returns:
+      A `Finding`, which prints as `jaxcur search` does. It has the winner as `curriculum`, its gain
+      on new trials as `held_out`, and `report(folder)`.
+
     Raises:
+      InputError: If an argument is wrong, or a table is asked for further trials.
+      TrainingError: If the learner raises an error, or the weights diverge in every curriculum.
       KeyboardInterrupt: With the best so far as its `finding`, and as an evaluator's `best_so_far`.
     """
-    with contextlib.ExitStack() as stack:
-        given, started = experiment, time.perf_counter()
-        if not isinstance(given, Scorer | Experiment | str | os.PathLike):
-            raise InputError(
-                f"experiment: {given!r:.40} is none. With only names and a scoring function, use "
-                "jaxcur.AskTell(names).run(score)"
-            )
-        scorer = given if isinstance(given, Scorer) else stack.enter_context(Evaluator(given))
-        search, budget = algorithms.choose(algorithm, scorer.info.space, width, budget)
-        bounds = {"step_budget": step_budget, "seconds": minutes and 60 * minutes}
-        bounds["batch_size"] = batch_size
-        problem = scorer.problem(metric, budget=budget, seed=search_seed, **bounds)  # type: ignore[arg-type]
-        if race and algorithms.is_auto(search):
+    started = time.perf_counter()
+    with _scorer_for(experiment) as scorer:
+        search, budget = choose_search(algorithm, scorer.info.space, width, budget)
+        if race and search.allocates_trials:
             raise InputError("race: auto ends with a race of its own")
-        has_variants = isinstance(scorer, Evaluator) and scorer.experiment.has_variants
-        names = baseline_names(baselines, has_variants)
+        options = _Options(
+            width=width,
+            budget=budget,
+            search_seed=search_seed,
+            race=race,
+            step_budget=step_budget,
+            minutes=minutes,
+            batch_size=batch_size,
+        )
         if not isinstance(scorer, Evaluator):
-            if race or names:
-                option = "race" if race else "baselines"
-                raise InputError(
-                    f"{option}: a table has no further trials; search the experiment itself"
-                )
-            algorithms.run_search(search, problem)
-            return _concluded(scorer, problem, metric, _best(problem))
+            return _search_table(scorer, search, metric, options, baselines)
 
+        names = baseline_names(baselines, scorer.experiment.has_variants)
         trials = default_trials(scorer.experiment) if held_out_trials is None else held_out_trials
         _check(scorer, metric, trials, race=race, compares=bool(names))
-        stack.enter_context(shown(scorer, progress))
-        most = min(problem.budget, algorithms.most_tried(algorithm, problem.space, width))
-        if algorithms.is_auto(search):
-            most = algorithms.auto_curricula(problem.space)
-        extends, auto = algorithms.extends(algorithm), algorithms.is_auto(search)
-        _announce(scorer, problem, most, extends, trials, race, len(names), auto=auto)
-        expect(scorer.progress, *((100, "percent") if algorithms.is_auto(search) else (most,)))
-        stack.enter_context(_best_within_reach(scorer, problem, metric))
-        algorithms.run_search(search, problem)
-        best, race_steps = _race(scorer, problem, metric) if race else (_best(problem), 0)
-        found = _concluded(scorer, problem, metric, best, raced=race)
-        found = dataclasses.replace(found, search_steps=found.search_steps + race_steps)
-        options: dict[str, object] = {
-            "width": width,
-            "budget": budget,
-            "search_seed": search_seed,
-            "race": race,
-        }
-        options |= {"step_budget": step_budget, "minutes": minutes, "batch_size": batch_size}
-        command = command or _call(
-            scorer, found.metric, algorithm, held_out_trials=trials, **options
+        with scorer.showing_bar(progress) as evaluator:
+            problem = options.problem(evaluator, metric, evaluator.bar)
+            _announce(evaluator, search, problem, trials, race=race, baselines=len(names))
+            with _keeping_best_so_far(scorer, search, problem, metric):
+                record = _search_by_training(evaluator, search, problem, metric, race=race)
+                seconds = time.perf_counter() - started
+                winner = record.curriculum
+                scores = held_out_scores(evaluator, winner, metric, trials) if trials else None
+                comparison = None
+                if names:
+                    with EqualSteps(evaluator, winner, metric, trials, names) as equal:
+                        comparison = equal.comparison(search_steps=record.steps)
+        command = command or options.as_call(scorer.info.name, record.metric, algorithm, trials)
+        reporter = Explainer(scorer, metric, seconds, command)
+        return Finding(record, scores, comparison, caveats(scorer.planner), reporter)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Options:
+    """The arguments of `find_curriculum` that shape the search itself."""
+
+    width: int | None
+    budget: int | None
+    search_seed: int
+    race: bool
+    step_budget: int | None
+    minutes: float | None
+    batch_size: int | None
+
+    def problem(self, scorer: Scorer, metric: Metric, bar: Bar | None = None) -> Problem:
+        def show_best(curriculum: Curriculum, value: float) -> None:
+            if bar:
+                bar.best = f"best so far {value:.4g}: {describe(curriculum)}"
+
+        def show_share(share: float) -> None:
+            if bar:
+                bar.move_to(100 * share)
+
+        return scorer.problem(
+            metric,
+            budget=self.budget,
+            seed=self.search_seed,
+            step_budget=self.step_budget,
+            seconds=self.minutes and 60 * self.minutes,
+            batch_size=self.batch_size,
+            on_best=show_best,
+            on_share=show_share,
         )
-        explainer = Explainer(scorer, metric, time.perf_counter() - started, command)
-        return _with_held_out(scorer, found, metric, trials, names).reported_by(explainer)
+
+    def as_call(self, experiment: str, metric: str, algorithm: object, trials: int) -> str:
+        """Returns the call that repeats the search, for a report."""
+        options = {"held_out_trials": trials} | dataclasses.asdict(self)
+        keywords = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+        search = getattr(algorithm, "__name__", repr(algorithm))
+        return f"jaxcur.find_curriculum(<{experiment}>, {metric!r}, {search}{keywords})"
+
+
+def _scorer_for(source: Scorer | Source) -> contextlib.AbstractContextManager[Scorer]:
+    """Leaves a caller's own table or evaluator open, and closes an evaluator that it makes."""
+    if isinstance(source, Scorer):
+        return contextlib.nullcontext(source)
+    if not isinstance(source, Experiment | str | os.PathLike):
+        raise InputError(
+            f"experiment: {source!r:.40} is none. With only names and a scoring function, use "
+            "jaxcur.AskTell(names).run(score)"
+        )
+    return Evaluator(source)
+
+
+def _search_table(
+    table: Scorer, search: Search, metric: Metric, options: _Options, baselines: Baselines
+) -> Finding:
+    if options.race or baseline_names(baselines, has_variants=False):
+        option = "race" if options.race else "baselines"
+        raise InputError(f"{option}: a table has no further trials; search the experiment itself")
+    problem = options.problem(table, metric)
+    return Finding(_record(table, problem, metric, run_search(search, problem)))
+
+
+def _search_by_training(
+    evaluator: Evaluator, search: Search, problem: Problem, metric: Metric, *, race: bool
+) -> SearchRecord:
+    answer, race_steps = run_search(search, problem), 0
+    if race and (finalists := _finalists(problem)):
+        answer, race_steps = _race(evaluator, finalists, metric)
+    return _record(evaluator, problem, metric, answer, race_steps)
 
 
 def _check(
@@ -153,68 +214,60 @@ def _check(
             variant.weights(metric)
 
 
-def _depends_on_one_phase(weights: Mapping[str, float]) -> bool:
-    return any("threshold" in name or name in ("success_rate", "max_return") for name in weights)
-
-
 def _announce(
     evaluator: Evaluator,
+    search: Search,
     problem: Problem,
-    curricula: float,
-    extends: bool,
     trials: int,
+    *,
     race: bool,
     baselines: int,
-    *,
-    auto: bool,
 ) -> None:
+    """Estimates the time of the search and of what follows it, and sets up the search's bar."""
     experiment = evaluator.experiment
-    whole, alone = (estimate.trial_steps(experiment, n) for n in (experiment.longest, 0))
-    each = estimate.trial_steps(experiment, 1) if extends else whole
+    curricula = search.most_curricula(problem.space)
+    if not search.allocates_trials:
+        curricula = min(curricula, problem.budget)
+    whole = estimate.trial_steps(experiment, experiment.longest)
+    alone = estimate.trial_steps(experiment, 0)
+    each = estimate.trial_steps(experiment, 1) if search.is_from_paper else whole
     estimate.announce(
         evaluator,
         the_search=problem.step_budget or curricula * experiment.trials * each,
         search_seconds=problem.seconds,
-        the_race=race * FINALISTS * 8 * experiment.trials * whole,
+        the_race=FINALISTS * 8 * experiment.trials * whole if race else 0,
         held_out_trials=trials * (whole + alone) * (1 + len(experiment.test)),
         baselines=trials * whole * (baselines + bool(baselines)),
     )
-    is_limited = problem.step_budget or problem.seconds or auto
-    if (
-        is_limited
-        and isinstance(evaluator.progress, Bar)
-        and evaluator.cores > 2 * problem.source.width
-    ):
-        evaluator.progress.say(f"To keep all workers busy, add --batch_size={evaluator.cores}.")
+    has_small_batches = problem.step_budget or problem.seconds or search.allocates_trials
+    if has_small_batches and evaluator.bar and evaluator.cores > 2 * problem.source.width:
+        evaluator.bar.say(f"To keep all workers busy, add --batch_size={evaluator.cores}.")
+    if search.allocates_trials:
+        evaluator.expect(100, "percent")
+    else:
+        evaluator.expect(curricula)
 
 
 @contextlib.contextmanager
-def _best_within_reach(evaluator: Evaluator, problem: Problem, metric: Metric) -> Iterator[None]:
-    def show(curriculum: Curriculum, value: float) -> None:
-        if isinstance(evaluator.progress, Bar):
-            evaluator.progress.best = f"best so far {value:.4g}: {describe(curriculum)}"
-
-    problem.on_best = show
-    if isinstance(bar := evaluator.progress, Bar):
-        problem.on_share = lambda share: bar.move_to(100 * share)
+def _keeping_best_so_far(
+    evaluator: Evaluator, search: Search, problem: Problem, metric: Metric
+) -> Iterator[None]:
+    """On Ctrl-C, leaves the best so far in the exception and in the evaluator, as documented."""
     try:
         yield
     except KeyboardInterrupt as interrupt:
         if problem.values:
-            found = finding_of(problem, metric_name(metric), evaluator.info.trials)
+            record = SearchRecord.of(
+                problem,
+                answer_so_far(search, problem),
+                metric=metric_name(metric),
+                trials=evaluator.info.trials,
+                canonical=evaluator.canonical,
+            )
+            found = Finding(record)
             evaluator.best_so_far = interrupt.finding = found  # type: ignore[attr-defined]
             interrupt.add_note(f"{found.headline} so far. See this exception's `finding`.")
         raise
-
-
-def _best(problem: Problem) -> Curriculum:
-    best = problem.choice()
-    if math.isnan(problem.values[best]):
-        raise TrainingError(
-            "no curriculum has a value: the weights diverged in all of them (lower the step size), "
-            "or the learner gave no evaluations for this metric"
-        )
-    return best
 
 
 def _finalists(problem: Problem) -> list[Curriculum]:
@@ -226,135 +279,75 @@ def _finalists(problem: Problem) -> list[Curriculum]:
     return list(by_agent.values())
 
 
-def _race(evaluator: Evaluator, problem: Problem, metric: Metric) -> tuple[Curriculum, int]:
-    """Also returns the steps that it took."""
+def _race(evaluator: Evaluator, finalists: list[Curriculum], metric: Metric) -> tuple[Answer, int]:
+    """Returns the winner of a race on new trials, and the learning steps that the race took."""
     costs: dict[Hashable, int] = {}
 
     def evaluate(curricula: list[Curriculum], trials: range) -> list[float]:
-        expect(evaluator.progress, len(curricula), "finalists")
+        evaluator.expect(len(curricula), "finalists")
         shifted = range(RACE_START + trials.start, RACE_START + trials.stop)
         racing = evaluator.on_trials(shifted)
         values = racing.values(curricula, metric)
         costs.update({(r, trials): n for c in curricula for r, n in racing.costs(c).items()})
         return values
 
-    finalists = _finalists(problem) or [_best(problem)]
-    winner = race(evaluate, finalists, problem.space, 2 * evaluator.info.trials)
-    return winner, sum(costs.values())
+    winner = race(evaluate, finalists, evaluator.info.space, 2 * evaluator.info.trials)
+    return Answer(winner, raced=True), sum(costs.values())
 
 
-def finding_of(
-    problem: Problem, metric: str, trials: int, best: Curriculum | None = None
-) -> Finding:
-    values, best = problem.values, problem.choice() if best is None else best
-    counts = {curriculum: len(own) for curriculum, own in problem.trial_values.items()}
-    # A mean of few trials is mostly luck, so those with more come first.
-    order = sorted(problem.ranked(), key=lambda curriculum: -counts.get(curriculum, 0))
-    own = list(problem.trial_values.get(best, {}).values())
-    misses = own.count(-math.inf) if any(map(math.isfinite, own)) else 0
-    return Finding(
-        curriculum=best,
-        value=values[best],
-        baseline=values[()],
-        evaluations=len(values),
-        agents=len(set(map(problem.canonical, values))),
-        diverged=sum(map(math.isnan, values.values())),
-        held_out=None,
-        history=problem.history,
-        tied=len(values) > 1 and len(set(values.values())) == 1 and not misses,
-        metric=metric,
-        tried=[Tried(c, values[c], counts.get(c, trials)) for c in order],
-        runners_up=problem.runners_up or [],
-        raced=problem.runners_up is not None,
-        search_steps=problem.steps,
-        run_steps=round(problem.run_steps.get(best, 0)),
-        misses=misses,
+def _record(
+    scorer: Scorer, problem: Problem, metric: Metric, answer: Answer, race_steps: int = 0
+) -> SearchRecord:
+    """Sums up a finished search, and finds the curricula that are within the winner's noise."""
+    if math.isnan(problem.values[answer.curriculum]):
+        raise TrainingError(
+            "no curriculum has a value: the weights diverged in all of them (lower the step size), "
+            "or the learner gave no evaluations for this metric"
+        )
+    name, info = metric_name(metric), scorer.info
+    record = SearchRecord.of(
+        problem,
+        answer,
+        metric=name,
+        trials=info.trials,
+        canonical=scorer.canonical,
+        race_steps=race_steps,
+        counts_source_steps=name in STRONG or bool(info.total_steps and name != "jumpstart"),
     )
-
-
-def _concluded(
-    scorer: Scorer, problem: Problem, metric: Metric, best: Curriculum, *, raced: bool = False
-) -> Finding:
-    found = finding_of(problem, metric_name(metric), scorer.info.trials, best)
-    info = scorer.info
-    found = dataclasses.replace(
-        found,
-        agents=len(set(map(scorer.canonical, problem.values))),
-        raced=raced or found.raced,
-        cost_counted=found.metric in STRONG
-        or bool(info.total_steps and found.metric != "jumpstart"),
-    )
-    if found.misses and found.metric in UNCENSORED and info.most_steps:
-        found = _with_censored_times(scorer, problem, found)
-    if found.tied:
+    if record.misses and name in UNCENSORED and info.most_steps:
+        # Among the many trials that `auto` gives its winner, one miss would make the mean -∞.
+        value = _censored_mean(scorer.quiet(), problem, name, record.curriculum)
+        baseline = _censored_mean(scorer.quiet(), problem, name, ())
+        record = dataclasses.replace(record, value=value, baseline=baseline)
+    if record.tied:
         warn(
-            f"all {found.evaluations:,} curricula that were tried tie at {found.value:.4g}: the "
+            f"all {record.evaluations:,} curricula that were tried tie at {record.value:.4g}: the "
             "metric does not tell them apart"
         )
-    if found.tied or found.raced or callable(metric) or not math.isfinite(found.value):
-        return found
-    rivals = [c for c in _finalists(problem) if math.isfinite(problem.values[c]) and c != best]
-    with silenced(scorer):
-        own, *theirs = scorer.per_trial([best, *rivals], metric)
-    close = [
-        c for c, values in zip(rivals, theirs, strict=True) if HeldOut.of(own, values).within_noise
+    if record.tied or record.raced or callable(metric) or not math.isfinite(record.value):
+        return record
+    close = _within_noise(scorer.quiet(), problem, metric, record.curriculum)
+    return dataclasses.replace(record, runners_up=close)
+
+
+def _within_noise(
+    scorer: Scorer, problem: Problem, metric: Metric, winner: Curriculum
+) -> list[Curriculum]:
+    """Returns the finalists that the winner does not clearly beat on the search's own trials."""
+    rivals = [c for c in _finalists(problem) if math.isfinite(problem.values[c]) and c != winner]
+    winners_values, *rivals_values = scorer.per_trial([winner, *rivals], metric)
+    return [
+        rival
+        for rival, values in zip(rivals, rivals_values, strict=True)
+        if HeldOut.of(winners_values, values).within_noise
     ]
-    return dataclasses.replace(found, runners_up=close)
 
 
-def _with_censored_times(scorer: Scorer, problem: Problem, found: Finding) -> Finding:
-    """Among the many trials that `auto` gives its winner, one miss would make the mean -∞."""
-
-    def mean(curriculum: Curriculum) -> float:
-        requests = [Request(curriculum, trial) for trial in problem.trial_values[curriculum]]
-        times = [each.value for each in scorer.trial_source(_CENSORED).run(requests)]
-        if found.metric == "weak_time_to_threshold":
-            times = np.maximum(list(problem.trial_values[curriculum].values()), -most).tolist()
-        return float(np.mean(times))
-
-    most = np.mean(scorer.info.most_steps)
-    with silenced(scorer):
-        return dataclasses.replace(found, value=mean(found.curriculum), baseline=mean(()))
-
-
-def _with_held_out(
-    evaluator: Evaluator, found: Finding, metric: Metric, trials: int, baselines: list[str]
-) -> Finding:
-    best, weights = found.curriculum, evaluator.weights(metric)
-    found = dataclasses.replace(
-        found,
-        caveats=caveats(evaluator.planner),
-        goal_out_of_reach=goal_out_of_reach(evaluator.planner),
-    )
-    if not trials:
-        return found
-    expect(evaluator.progress, 2, "curricula on held-out trials")
-    if _depends_on_one_phase(weights):
-        on_held_out_trials(evaluator, trials).evaluate([best, ()])  # The curves show any luck.
-    found = dataclasses.replace(found, held_out=held_out(evaluator, best, metric, trials))
-    with silenced(evaluator):
-        (score,) = on_held_out_trials(evaluator, trials).scores([best])
-    found = dataclasses.replace(found, run_steps=mean_steps(score, evaluator.info))
-    if any("threshold" in name or name == "success_rate" for name in weights):
-        with silenced(evaluator):
-            share, censored = (
-                held_out(evaluator, best, name, trials) for name in THRESHOLD_METRICS
-            )
-        found = dataclasses.replace(found, success_rate=share, censored_time_to_threshold=censored)
-    tests, censored_tests = on_test_tasks(evaluator, best, metric, trials)
-    found = dataclasses.replace(
-        found,
-        tests=tests,
-        censored_held_out=censored_held_out(evaluator, best, metric, trials),
-        censored_tests=censored_tests,
-    )
-    if not baselines:
-        return found
-    with EqualSteps(evaluator, best, metric, trials, baselines) as equal:
-        return found.with_baselines(equal.comparison())
-
-
-def _call(evaluator: Evaluator, metric: str, algorithm: object, **options: object) -> str:
-    given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
-    search = getattr(algorithm, "__name__", repr(algorithm))
-    return f"jaxcur.find_curriculum(<{evaluator.info.name}>, {metric!r}, {search}{given})"
+def _censored_mean(scorer: Scorer, problem: Problem, metric: str, curriculum: Curriculum) -> float:
+    """Returns the mean time over single trials, with a miss counted as the whole final task."""
+    by_trial = problem.trial_values[curriculum]
+    if metric == "weak_time_to_threshold":
+        return float(np.maximum(list(by_trial.values()), -np.mean(scorer.info.most_steps)).mean())
+    requests = [Request(curriculum, trial) for trial in by_trial]
+    results = scorer.trial_source("censored_time_to_threshold").run(requests)
+    return float(np.mean([result.value for result in results]))

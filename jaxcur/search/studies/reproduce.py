@@ -17,8 +17,7 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.loading import Source, experiment_of
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.files import output_folder
-from jaxcur.search.algorithms.names import PAPER
-from jaxcur.search.algorithms.paper import parallel_search
+from jaxcur.search.algorithms.paper import depth_search, greedy_search, parallel_search
 from jaxcur.search.algorithms.problem import Evaluate
 from jaxcur.search.execution.evaluator import Evaluator, OnProgress
 from jaxcur.search.planning import Planner
@@ -62,8 +61,25 @@ def reproduce(
     """Evaluates every curriculum, and writes tables, figures and report.html into `out`.
 
     A threshold or a scale of regret that an experiment lacks is taken from its runs, and is listed
-    in its study's `defaults`. The last six arguments are those of `Evaluator`, except that
-    "auto" chooses each experiment's device for all of its curricula at once.
+    in its study's `defaults`.
+
+    Args:
+      experiments: Experiments, or their names or paths. By default, the four of the paper's sizes.
+      out: The folder to write into.
+      held_out_trials: How many new trials score each choice. By default 100, or fewer for a deep
+        learner.
+      store: A SQLite file that keeps results between runs.
+      workers: How many cores to use. By default all.
+      client: A `distributed.Client`, to train on its cluster instead.
+      device: "cpu" or "gpu". "auto" chooses for each experiment, by the number of its curricula.
+      progress: True for a bar, or a function to call with each further number of curricula done.
+      agent_megabytes: The most that the store spends on the agents of expensive stages.
+
+    Returns:
+      A `Study` of each experiment, with its `table` and each search's `choices` by metric.
+
+    Raises:
+      InputError: If an experiment has too many curricula, or `out` cannot be written.
     """
     started = time.perf_counter()
     if isinstance(experiments, Experiment | str | os.PathLike):
@@ -93,7 +109,7 @@ def reproduce(
             with evaluator:  # Frees its agents before the next one starts.
                 trials = held_out_trials or default_trials(evaluator.experiment)
                 studies.append(run_study(evaluator, trials))
-    gains = list(map(transfer_gains, evaluators))
+    gains = [transfer_gains(evaluator.quiet()) for evaluator in evaluators]
     write_reproduction(folder, studies, gains, started)
     return studies
 
@@ -110,10 +126,9 @@ def run_study(evaluator: Evaluator, held_out_trials: int) -> Study:
     """
     started = time.perf_counter()
     table, defaults = exhaust_with_defaults(evaluator)
-    evaluator.progress = None
     picks = {metric: _picks(table, metric) for metric in METRIC_LABELS}
     curricula = list(dict.fromkeys(itertools.chain.from_iterable(picks.values())))
-    on_new_trials = on_held_out_trials(evaluator, held_out_trials)
+    on_new_trials = on_held_out_trials(evaluator.quiet(), held_out_trials)
     results = evaluate_with_defaults(on_new_trials, curricula, defaults)
     held_out = dict(zip(curricula, results, strict=True))
     return Study(
@@ -135,7 +150,7 @@ def run_study(evaluator: Evaluator, held_out_trials: int) -> Study:
 def _picks(table: Table, metric: str) -> list[Curriculum]:
     """Returns the curriculum of each of COLUMNS."""
     evaluate, space = _lookup(table, metric), table.info.space
-    searches: list[Callable[..., Curriculum]] = list(PAPER.values())
+    searches: list[Callable[..., Curriculum]] = [greedy_search, depth_search, parallel_search]
     found = [search(evaluate, space, space.max_length) for search in searches]
     return [table.best(metric)[0], *found, ()]
 

@@ -14,7 +14,6 @@ import numpy as np
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.settings import return_scale
 from jaxcur.learners.curves import Curve
-from jaxcur.search.execution.bars import expect, shown, silenced
 from jaxcur.search.execution.evaluator import Evaluator
 from jaxcur.search.metrics import summarize
 from jaxcur.search.report.study import RunDefault
@@ -79,12 +78,12 @@ def exhaust_with_defaults(evaluator: Evaluator) -> tuple[Table, list[RunDefault]
         for default in _defaults_of(experiment, final, extremes)
     ]
     goals, summaries = _goals_with(experiment, defaults), []
-    with silenced(evaluator):
-        table = exhaust(evaluator)
-        one_per_agent = [table.info.space.at(index) for index in table.distinct().tolist()]
-        for curricula in _windows(experiment, one_per_agent):
-            pairs = zip(evaluator.evaluate(curricula), table.scores(curricula), strict=True)
-            summaries += [_summary(result, score, goals) for result, score in pairs]
+    quiet = evaluator.quiet()
+    table = exhaust(quiet)
+    one_per_agent = [table.info.space.at(index) for index in table.distinct().tolist()]
+    for curricula in _windows(experiment, one_per_agent):
+        pairs = zip(quiet.evaluate(curricula), table.scores(curricula), strict=True)
+        summaries += [_summary(result, score, goals) for result, score in pairs]
     return table.with_summaries(np.array(summaries)), defaults
 
 
@@ -130,9 +129,9 @@ def _train_all(evaluator: Evaluator) -> dict[str, _Extremes]:
         itertools.compress(evaluator.info.space.curricula(), which_are_intact(experiment))
     )
     extremes = {final: _Extremes() for final in experiment.finals}
-    with shown(evaluator, wanted=False):
+    with evaluator.showing_bar(wanted=False):
         announce(evaluator, steps=len(intact) * experiment.trials * trial_steps(experiment, 1))
-        expect(evaluator.progress, len(intact))
+        evaluator.expect(len(intact))
         for curricula in _windows(experiment, intact):
             for result in evaluator.evaluate(curricula):
                 if result.diverged:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxcur.errors import InputError
-from jaxcur.search.algorithms.names import Search, is_auto, run_search, search_named
+from jaxcur.search.algorithms.searches import Search, run_search, search_named
 from jaxcur.search.report.true_values import Scores
 from jaxcur.search.results.table import Table
 from jaxcur.search.stage import Curriculum
@@ -71,11 +71,9 @@ def _choices(
     seen: Table, metric: str, search: Search, seed: int, limits: Sequence[int]
 ) -> list[tuple[Curriculum, int]]:
     """Returns the choice within each limit, and the steps spent on it."""
-    if is_auto(search):  # It plans for its budget, so each needs a search of its own.
+    if search.allocates_trials:  # It plans for its budget, so each needs a search of its own.
         problems = [seen.problem(metric, seed=seed, step_budget=limit) for limit in limits]
-        for problem in problems:
-            run_search(search, problem)
-        return [(problem.choice(), problem.steps) for problem in problems]
+        return [(run_search(search, problem).curriculum, problem.steps) for problem in problems]
     problem = _usual(seen).problem(metric, seed=seed, step_budget=max(limits))
     run_search(search, problem)
     spent, tried = [step.steps for step in problem.history], list(problem.values)

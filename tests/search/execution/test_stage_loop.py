@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.search.execution.evaluation_progress import EvaluationProgress
 from jaxcur.search.execution.runs import evaluate_everywhere, train_runs
 from jaxcur.search.planning import Planner
+from jaxcur.teachers.progress import EvaluationProgress
 from tests.helpers import assert_identical, run_of
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.search.algorithms.names import ALGORITHMS
+from jaxcur.search.algorithms.searches import ALGORITHMS
 from tests.helpers import SMALL, grid, small
 from tests.learners.test_adapters import ByHand, experiment
 from tests.search.execution.test_stage_loop import practice

@@ -81,7 +81,7 @@ def test_auto_names_a_winner_although_some_trials_miss(metric):
     setup = practice().experiment.replace(learner=jaxcur.PythonLearner(Unreliable()), trials=10)
     options = {"held_out_trials": 0, "step_budget": 20_000}
     found = jaxcur.find_curriculum(jaxcur.Evaluator(setup, workers=1), metric, "auto", **options)
-    assert "quick" in found.curriculum and np.isfinite(found.value) and found.misses
+    assert "quick" in found.curriculum and np.isfinite(found.value) and found.search.misses
     assert found.headline.startswith("Best curriculum") and "missed the threshold" in str(found)
     hopeless = jaxcur.Evaluator(setup.updated(metrics={"threshold": 1e6}), workers=1)
     with pytest.warns(jaxcur.ResultWarning, match="tie"):
