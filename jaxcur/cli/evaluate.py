@@ -74,11 +74,16 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
     if not options.json:
         _show(result, planner)
         return print(f"\n{comparison}") if comparison else None
-    names = "curriculum metrics reached_threshold diverged returns actions evaluations"
     common.print_json(
         {
             "device": evaluator.device,
-            **{name: getattr(result, name) for name in names.split()},
+            "curriculum": result.curriculum,
+            "metrics": result.metrics,
+            "reached_threshold": result.reached_threshold,
+            "diverged": result.diverged,
+            "returns": result.returns,
+            "actions": result.actions,
+            "evaluations": result.evaluations,
             "censored_time_to_threshold": result.per_trial["censored_time_to_threshold"].mean(),
             "stages": [stage._asdict() for stage in result.stages],
             **(search_options.comparison_record(comparison) if comparison else {}),

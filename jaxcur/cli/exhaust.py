@@ -17,7 +17,7 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.search.results.result import METRICS
+    from jaxcur.search.metrics import METRICS
     from jaxcur.search.studies.exhaust import device_to_exhaust
     from jaxcur.text import plain, precise
 

@@ -93,11 +93,22 @@ def _record(found: "Finding") -> dict[str, object]:
             return None
         return vars(held_out) | {"within_noise": held_out.within_noise, "verdict": held_out.verdict}
 
-    plain = "curriculum value baseline evaluations agents diverged tied metric runners_up"
-    plain += " search_steps run_steps"
+    plain_keys = (
+        "curriculum",
+        "value",
+        "baseline",
+        "evaluations",
+        "agents",
+        "diverged",
+        "tied",
+        "metric",
+        "runners_up",
+        "search_steps",
+        "run_steps",
+    )
     held_out_keys = "held_out", "censored_held_out", "success_rate", "censored_time_to_threshold"
     return {
-        **{name: getattr(found, name) for name in plain.split()},
+        **{name: getattr(found, name) for name in plain_keys},
         **{name: held_out_record(getattr(found, name)) for name in held_out_keys},
         "tests": {name: held_out_record(each) for name, each in found.tests.items()},
         "censored_tests": {

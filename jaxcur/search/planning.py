@@ -13,7 +13,7 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.learners.interface import HasShorterRuns
 from jaxcur.learners.plan import Evaluation, Plan, WholeStage
 from jaxcur.learners.sarsa.settings import before_epsilon_falls
-from jaxcur.search.results.experiment_info import ExperimentInfo
+from jaxcur.search.experiment_info import ExperimentInfo
 from jaxcur.search.space import Space
 from jaxcur.search.stage import Curriculum, Stage, Stages
 from jaxcur.teachers.names import DEFAULT_METHOD

@@ -7,7 +7,7 @@ import pytest
 
 import jaxcur
 from jaxcur.cli.main import COMMANDS
-from jaxcur.search.results.result import METRICS
+from jaxcur.search.metrics import METRICS
 from tests.helpers import ROOT, SMALL, capped, python
 
 

@@ -9,6 +9,8 @@ _FINAL = ""  # No stage has this name.
 
 
 class Prefixes:
+    """Tracks which starts of curricula the user has trained, and what each stage has cost."""
+
     def __init__(self) -> None:
         self._steps: dict[Request, int] = {}  # Of the last stage of each prefix, in each trial.
 
@@ -18,10 +20,10 @@ class Prefixes:
         return [whole[:length] for length in range(1, len(whole) + 1)]
 
     def marked(self, request: Request) -> PrefixedRequest:
-        marked, runs = PrefixedRequest(*request), self.runs_of(request.curriculum)[:-1]
+        """Returns the request with the longest start that its trial has trained already."""
+        runs = self.runs_of(request.curriculum)[:-1]
         known = (run for run in runs if Request(run, request.trial) in self._steps)
-        marked.trained = max(known, key=len, default=())
-        return marked
+        return PrefixedRequest(*request, trained=max(known, key=len, default=()))
 
     def add(self, request: Request, steps: int) -> dict[Hashable, int]:
         """Spreads a job's steps over its new runs, and returns the steps of all its runs."""

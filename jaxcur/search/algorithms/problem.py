@@ -6,7 +6,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from jaxcur.errors import InputError
 from jaxcur.search.space import Space
@@ -29,6 +29,11 @@ class PrefixedRequest(Request):
     """A request whose `trained` is the start of its curriculum that the trial has been through."""
 
     trained: Curriculum = ()
+
+    def __new__(cls, curriculum: Curriculum, trial: int, trained: Curriculum = ()) -> Self:
+        request = super().__new__(cls, curriculum, trial)
+        request.trained = trained  # It is no field, so the request still unpacks as a pair.
+        return request
 
 
 class TrialResult(NamedTuple):

@@ -14,7 +14,10 @@ class _Abandoned(BaseException):
 
 
 class Suspended(Generic[Question]):
-    """`function(pause)` runs in its own thread, and only while the caller waits in `resume`."""
+    """Steps through a search that is written to call `evaluate`.
+
+    `function(pause)` runs in its own thread, and only while the caller waits in `resume`.
+    """
 
     def __init__(self, function: Callable[[Callable[[Question], None]], object]) -> None:
         self._go: queue.SimpleQueue[bool] = queue.SimpleQueue()

@@ -18,7 +18,7 @@ _MEMORY_BYTES = 256 * 2**20
 
 
 class AgentCache:
-    """Without a `store`, agents are only kept in memory."""
+    """Keeps recent agents in memory and, given a `store`, the agents of expensive runs in it."""
 
     def __init__(self, store: AgentStore | None, keys: Keys) -> None:
         self._store, self._keys = store, keys
@@ -54,7 +54,7 @@ class AgentCache:
 
 
 def bytes_held(tree: object) -> int:
-    """Counts the whole of an array of which a leaf is only a view."""
+    """Estimates the memory that a tree keeps alive. A view counts as the whole array behind it."""
     owners = {id(owner): owner for owner in map(_owner, jax.tree.leaves(tree))}
     return 1000 + sum(map(_size, owners.values()))
 

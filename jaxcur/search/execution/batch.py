@@ -9,8 +9,9 @@ import numpy as np
 from jaxcur import limits
 from jaxcur.learners.curves import Curve, Numbers
 from jaxcur.search.execution.result_cache import ResultCache
+from jaxcur.search.metrics import metrics_of
 from jaxcur.search.planning import Planner
-from jaxcur.search.results.result import Result, Score, StageResult, expand
+from jaxcur.search.results.result import Result, Score, StageResult
 from jaxcur.search.stage import Curriculum, Cutoff, Run, Stages
 from jaxcur.search.store.blocks import Block, cover
 from jaxcur.tasks.target import reaches
@@ -39,7 +40,11 @@ class RunsOf:
 
 
 class Batch:
-    """It starts with what is cached. Train what is `missing`, `add` it, and read the results."""
+    """The runs that some curricula need on some trials.
+
+    A batch starts with the results that are cached. The caller trains the runs that are `missing`,
+    hands each to `add`, and then reads the `scores` or the `results`.
+    """
 
     def __init__(
         self,
@@ -52,17 +57,20 @@ class Batch:
         cutoff: Cutoff = "all",
         curves: bool,
     ) -> None:
-        amount, advice = len(curricula) * len(trials), "ask for fewer at once"
-        limits.enforce(amount, limits.CURRICULUM_TRIALS, "curricula times trials", advice)
+        amount = len(curricula) * len(trials)
+        limits.enforce(
+            amount, limits.CURRICULUM_TRIALS, "curricula times trials", "ask for fewer at once"
+        )
         for stage in set().union(*curricula):
             planner.plan(stage)  # The learner may refuse it.
-        self._planner, self._cache, self._portion = planner, cache, cutoff
+        self._planner, self._cache, self._cutoff = planner, cache, cutoff
         self.curricula, self.trials, self.curves = curricula, trials, curves
         self._runs = {curriculum: runs_of(curriculum, cutoff) for curriculum in curricula}
         needed = dict.fromkeys(itertools.chain.from_iterable(self._runs.values()))
         self._found = cache.blocks(needed, trials, curves=curves)
 
     def missing(self) -> list[Run]:
+        """Returns the runs, or the ranges of their trials, that are still to be trained."""
         found = self._found.items()
         return [
             Run(gap, stages) for stages, blocks in found for gap in cover(blocks, self.trials)[1]
@@ -77,7 +85,7 @@ class Batch:
         return {stages: cover(blocks, self.trials)[0] for stages, blocks in self._found.items()}
 
     def scores(self) -> list[Score]:
-        """Whole curricula are also recorded in the cache."""
+        """Returns each curriculum's score, and records it if the final task was trained whole."""
         joined = {s: _joined([b.summary for b in parts], 1) for s, parts in self._blocks.items()}
         scores = []
         for curriculum in self.curricula:
@@ -86,15 +94,17 @@ class Batch:
             steps = sum((joined[source][0] for source in sources), np.zeros(len(self.trials)))
             remembered = len(sources[-1]) if sources else 0, max(map(len, finals)) - 1
             scores.append(Score(_joined([joined[run] for run in finals], 0), steps, *remembered))
-        if self._portion == "all":
+        if self._cutoff == "all":
             self._cache.record(self.trials, dict(zip(self.curricula, scores, strict=True)))
         return scores
 
     def results(self) -> list[Result]:
-        stage_result, results = functools.cache(self._stage_result), []
+        """Returns each curriculum's result, with the curves of all its stages."""
+        stage_result = functools.cache(self._stage_result)
+        results = []
         for curriculum, score in zip(self.curricula, self.scores(), strict=True):
             stages = tuple(map(stage_result, self._runs[curriculum]))
-            per_trial = expand(score.summary, score.source_steps, self._planner.info)
+            per_trial = metrics_of(score.summary, score.source_steps, self._planner.info)
             returns, actions, evaluations = mean_curves([s[3:] for s in stages[len(curriculum) :]])
             results.append(Result(curriculum, per_trial, returns, actions, evaluations, stages))
         return results

@@ -6,7 +6,7 @@ import functools
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,8 @@ from jaxcur.learners.curves import split_curve
 from jaxcur.parallel import jax_settings
 from jaxcur.search.execution.runs import FinishedRuns, Parents, TrainedAgents, train_runs
 from jaxcur.search.execution.stage_history import StageHistory
-from jaxcur.search.metrics import summarize
+from jaxcur.search.metrics import OF_THE_STAGE, summarize
 from jaxcur.search.planning import Planner
-from jaxcur.search.results.result import OF_THE_STAGE
 from jaxcur.search.stage import Run, Stage
 from jaxcur.search.store.blocks import Block, pack_curve
 from jaxcur.storage.pickles import pickled
@@ -31,24 +30,28 @@ _Parentage = Mapping[Run, Run | None]  # The parent of each of a job's runs.
 
 
 class Job(NamedTuple):
+    """Some runs for one worker. A run's parent is among the runs or in `parents`."""
+
     runs: Sequence[Run]
-    parents: Mapping[Run, TrainedAgents]  # Those that are not in the job.
+    parents: Mapping[Run, TrainedAgents]  # The agents of the parents that are not in the job.
     send_back: frozenset[Run]  # The runs whose agents the driver wants.
-    curves: bool
+    curves: bool  # Whether the driver wants the learning curves.
     expensive: float  # The seconds of training from which a run's agents are worth storing.
     compile_quickly: bool = False  # As in `WholeStage`.
 
 
 class JobResult(NamedTuple):
+    """What a worker sends back."""
+
     blocks: dict[Run, Block]
     agents: dict[Run, TrainedAgents]
     expensive: dict[Run, tuple[bytes, float]]  # Pickled `TrainedAgents`, and their seconds.
     steps: int  # Of learning.
-    error: TrainingError | None  # With it, the rest is what had finished.
+    error: TrainingError | None  # After an error, the other fields hold what had finished.
 
 
 class Capacity(NamedTuple):
-    """Of one worker."""
+    """What one worker can take."""
 
     job_size: int  # In agents.
     backend: str
@@ -61,10 +64,13 @@ def capacity_here(planner: Planner) -> Capacity:
 
 
 def run_job(planner: Planner, job: Job) -> JobResult:
+    """Trains a job's runs, parents first, and drops each run's agents once nothing needs them."""
     agents: dict[Run | None, TrainedAgents | None] = {None: None, **job.parents}  # type: ignore[dict-item]
     parent = {run: run.parent for run in job.runs}
     children = collections.Counter([None, *parent.values(), *job.send_back])
-    blocks, expensive, steps, error = dict[Run, Block](), {}, 0, None
+    blocks: dict[Run, Block] = {}
+    expensive: dict[Run, tuple[bytes, float]] = {}
+    steps, error = 0, None
     try:
         for batches in _rounds(planner, parent):
             started, runs = time.perf_counter(), [run for batch in batches for run in batch]
@@ -109,7 +115,7 @@ def _train_together(
         train(0)
     else:
         jax_settings.run_together([functools.partial(train, i) for i in range(len(batches))])
-    return [each for own in finished for each in own]
+    return [runs for of_batch in finished for runs in of_batch]
 
 
 def _rounds(planner: Planner, parent: _Parentage) -> Iterator[Sequence[_Batch]]:
@@ -129,8 +135,8 @@ def _by_level(planner: Planner, parent: _Parentage) -> Iterator[list[_Batch]]:
 
     levels: dict[float, dict[_Kind, _Batch]] = collections.defaultdict(dict)
     for run in parent:
-        own = levels[math.inf if run.stage.is_final else level(run)]
-        own.setdefault(_kind(planner, run), []).append(run)
+        by_kind = levels[math.inf if run.stage.is_final else level(run)]
+        by_kind.setdefault(_kind(planner, run), []).append(run)
     for _, batches in sorted(levels.items()):
         yield [batch for _, batch in sorted(batches.items())]
 
@@ -141,7 +147,9 @@ def _freeing_agents_early(planner: Planner, parent: _Parentage) -> Iterator[_Bat
     Final tasks have no children, so those of all depths share a batch. That batch goes as soon as
     it is large enough, which frees its parents' agents.
     """
-    sources, finals_after, ready = (collections.defaultdict[Any, _Batch](list) for _ in range(3))
+    sources: dict[tuple[int, _Kind], _Batch] = collections.defaultdict(list)  # By depth and kind.
+    finals_after: dict[Run | None, _Batch] = collections.defaultdict(list)
+    ready: dict[_Kind, _Batch] = collections.defaultdict(list)  # Final tasks with trained parents.
     for run, before in parent.items():
         if not run.stage.is_final:
             sources[len(run.stages), _kind(planner, run)].append(run)
@@ -167,14 +175,15 @@ def _kind(planner: Planner, run: Run) -> _Kind:
 
 
 def _blocks(planner: Planner, finished: FinishedRuns, with_curves: bool) -> list[Block]:
+    """Returns the results of each run: its metrics in a final task, and otherwise its steps."""
     (run, *_), trained, curve = finished
     plan, goals = planner.plan(run.stage), planner.experiment.goals_by_final.get(run.stage.name)
     summary = summarize(curve, goals) if goals else curve.actions.sum(1, dtype=np.float64)[None]
     if goals and plan.final_evaluation:
         history = StageHistory.joined([each.history for each in trained if each.history])
         curve = history.final_curve(plan.final_evaluation)._replace(diverged=curve.diverged)
-        own, summary = summary, summarize(curve, goals)
-        summary[OF_THE_STAGE] = own[OF_THE_STAGE]
+        of_stage, summary = summary, summarize(curve, goals)
+        summary[OF_THE_STAGE] = of_stage[OF_THE_STAGE]
     count = len(finished.runs)
     summaries = summary.reshape(len(summary), count, -1).swapaxes(0, 1).copy()
     with_curves |= plan.in_phases  # Those curves are short, and expensive to train again.

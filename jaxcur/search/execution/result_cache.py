@@ -11,9 +11,9 @@ from jaxcur.parallel.jax_settings import Settings
 from jaxcur.search.execution.agent_cache import AgentCache
 from jaxcur.search.execution.jobs import JobResult
 from jaxcur.search.execution.keys import Keys, TemporaryKeys, lasting_keys
-from jaxcur.search.metrics import summarize
+from jaxcur.search.metrics import OF_THE_STAGE, summarize
 from jaxcur.search.planning import Planner
-from jaxcur.search.results.result import OF_THE_STAGE, Score
+from jaxcur.search.results.result import Score
 from jaxcur.search.stage import Curriculum, Stages
 from jaxcur.search.store.agents import AgentStore
 from jaxcur.search.store.blocks import Block
@@ -22,6 +22,17 @@ from jaxcur.storage.migrations import stores
 
 
 class ResultCache:
+    """Finds and files an experiment's runs in a store.
+
+    Args:
+      planner: Of the experiment.
+      settings: JAX's settings, on which results depend.
+      path: Of a lasting store. Without it, the store is temporary.
+      agent_bytes: The most that a lasting store spends on agents.
+      listed: Whether a lasting store also keeps whole curricula, for `export` and `load_table`.
+      backend: Returns the platform on which the workers train, such as "cpu".
+    """
+
     def __init__(
         self,
         planner: Planner,

@@ -55,30 +55,42 @@ def train_runs(
     *,
     compile_quickly: bool = False,
 ) -> list[FinishedRuns]:
-    """Takes runs with the same stage, trials and `seed_name`."""
+    """Trains runs that have the same stage, trials and `seed_name`.
+
+    Args:
+      planner: Of the experiment.
+      runs: The runs to train.
+      parents: For each run, the agents that it starts from. None stands for untrained agents.
+      plan: Of the runs' stage. A plan without phases is one call to the learner, and any other plan
+        goes through a `StageLoop`.
+      compile_quickly: Whether there is too little to train to repay a slow compilation.
+
+    Raises:
+      TrainingError: If the learner raises an error. It names the curriculum and the trial.
+    """
     size = len(runs) if _train_as_one_batch(planner, plan) else 1
     finished = list[FinishedRuns]()
     for first in range(0, len(runs), size):
-        own, own_parents = runs[first : first + size], parents[first : first + size]
+        batch, batch_parents = runs[first : first + size], parents[first : first + size]
         try:
             if plan.in_phases:
-                loop = loop_for(planner, own[0], own_parents, plan)
+                loop = loop_for(planner, batch[0], batch_parents, plan)
                 batches = loop.run()
-                finished += _finished(own, batches, loop.history.split(len(own)))
+                finished += _finished(batch, batches, loop.history.split(len(batch)))
             else:
                 batches = train_whole_stage(
                     planner.experiment.active_learner,
                     plan.whole_stage(compile_quickly=compile_quickly),
-                    _for_learner(own_parents),
-                    _seeds(planner, own[0]),
+                    _for_learner(batch_parents),
+                    _seeds(planner, batch[0]),
                 )
-                finished += _finished(own, batches, [None] * len(own))
+                finished += _finished(batch, batches, [None] * len(batch))
         except (AgentError, CurveFault) as error:
-            item, trial = divmod(error.agent, len(own[0].trials))
+            item, trial = divmod(error.agent, len(batch[0].trials))
             cause = cause_of(error)
-            raise _failure(own[item], trial, cause) from cause
+            raise _failure(batch[item], trial, cause) from cause
         except Exception as error:  # The learner is the user's code.
-            raise _failure(own[0], 0, error) from error
+            raise _failure(batch[0], 0, error) from error
     return finished
 
 
@@ -139,7 +151,9 @@ def _finished(
 ) -> Iterator[FinishedRuns]:
     for items, agents, curve in batches:
         rows = zip(items, agents, curve.diverged.reshape(len(items), -1), strict=True)
-        trained = [TrainedAgents(own, diverged, histories[item]) for item, own, diverged in rows]
+        trained = [
+            TrainedAgents(trials, diverged, histories[item]) for item, trials, diverged in rows
+        ]
         yield FinishedRuns([runs[item] for item in items], trained, curve)
 
 

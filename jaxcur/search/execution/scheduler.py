@@ -29,7 +29,7 @@ from jaxcur.xla.device import DeviceChoice
 if TYPE_CHECKING:
     from distributed import Client
 
-_FEW_STEPS = 200_000_000  # By the time limits. Fewer do not repay a second of compiling.
+_FEW_STEPS = 200_000_000  # If all episodes ran to their limit. Fewer do not repay compiling.
 EXPENSIVE_SECONDS = 0.25  # A run that takes this long has its agents stored.
 
 
@@ -44,7 +44,7 @@ class EvaluatorSettings(NamedTuple):
 
 
 class Scheduler:
-    """Owns what an evaluator shares with those for its other trials."""
+    """Owns the workers and the store, which an evaluator shares with its views of other trials."""
 
     def __init__(self, planner: Planner, workers: Workers, results: ResultCache) -> None:
         self._planner, self.workers, self.results = planner, workers, results
@@ -124,14 +124,14 @@ class Scheduler:
 
 
 def agents_that_fit(planner: Planner, stages: Stages) -> int:
-    """Refuses a run of which not even one agent fits in memory."""
+    """Returns how many agents of a run fit in memory, and refuses the run if none does."""
     tasks = [task for stage in stages for task in planner.tasks_of(stage)]
     needs = planner.learner.resources.memory_needs(tasks, planner.plan(stages[-1]).length)
     return limits.how_many_fit(needs, f"task {stages[-1].name!r}: one agent")
 
 
 def capacity_of(workers: Workers, planner: Planner) -> Capacity:
-    """A cluster's devices need not be like the driver's."""
+    """Returns what one worker can take. A cluster has to be asked, since its devices may differ."""
     if workers.shares_memory:
         with workers.device.in_driver():
             return capacity_here(planner)

@@ -10,7 +10,10 @@ from jaxcur.search.planning import FinalTaskEvaluation, StagePlan
 
 
 class StageHistory(NamedTuple):
-    """Each field has the agents along its first axis. Stores hold it pickled: keep the order."""
+    """The evaluations that the loop of a stage has made, with the agents along each first axis.
+
+    Stores hold it pickled, so keep the order of the fields.
+    """
 
     evaluations: np.ndarray  # [agents, eval_steps] mean returns in the stage's own tasks
     steps_at: np.ndarray  # [agents, eval_steps] the steps taken by each of those
@@ -22,15 +25,15 @@ class StageHistory(NamedTuple):
 
     @classmethod
     def entering(cls, plan: StagePlan, agents: int, last: "StageHistory | None") -> "StageHistory":
-        """`last` is from the stage before, which matters only under a total budget."""
+        """Returns an empty history. `last` is the stage before's, for a total budget."""
         shape, zeros = (agents, len(plan.eval_steps)), np.zeros((4, agents), np.int64)
-        own = (np.zeros(shape), np.zeros(shape, np.int64), zeros[0], zeros[1])
+        empty = (np.zeros(shape), np.zeros(shape, np.int64), zeros[0], zeros[1])
         final = plan.final_evaluation
         if last and final:
             earlier = last.earlier_steps + last.steps
-            return cls(*own, earlier, last.final_evaluations.copy(), last.final_phases.copy())
+            return cls(*empty, earlier, last.final_evaluations.copy(), last.final_phases.copy())
         grid = (len(final.tasks), len(final.eval_steps)) if final else (0, 0)
-        return cls(*own, zeros[2], np.zeros((agents, *grid)), zeros[3])
+        return cls(*empty, zeros[2], np.zeros((agents, *grid)), zeros[3])
 
     @classmethod
     def joined(cls, histories: Sequence["StageHistory"]) -> "StageHistory":
@@ -40,7 +43,7 @@ class StageHistory(NamedTuple):
         return list(map(StageHistory, *(np.split(field, parts) for field in self)))
 
     def curve(self) -> Curve:
-        """Where a stage has ended early, its last evaluation is repeated, with no further steps."""
+        """Returns the stage's curve. After an early end, the last evaluation is repeated."""
         columns = np.minimum(np.arange(self.steps_at.shape[1]), self.phases[:, None] - 1)
         evaluations, steps = (np.take_along_axis(x, columns, 1) for x in self[:2])
         return Curve(evaluations, np.diff(steps, prepend=0), evaluations)

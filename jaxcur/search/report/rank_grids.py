@@ -99,10 +99,9 @@ def write_grids(studies: Sequence[Study], folder: Path) -> None:
     text = "\n".join(["# Tables\n", LEGEND + "\n", *map(markdown, grids)])
     write_text(folder / "tables.md", text)
     write_text(folder / "tables.tex", "\n".join(map(latex, grids)))
-    header = "experiment metric choice curriculum rank tied value held_out"
-    write_csv(
-        folder / "tables.csv", [*header.split(), "held_out_low", "held_out_high"], _records(studies)
-    )
+    header = ["experiment", "metric", "choice", "curriculum", "rank", "tied", "value"]
+    held_out = ["held_out", "held_out_low", "held_out_high"]
+    write_csv(folder / "tables.csv", [*header, *held_out], _records(studies))
 
 
 def _records(studies: Sequence[Study]) -> Iterator[list[object]]:

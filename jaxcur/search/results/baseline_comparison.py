@@ -27,7 +27,7 @@ CHOSEN = "this curriculum"
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class BaselineComparison:
-    """It prints as a table and a verdict."""
+    """A curriculum against its alternatives. It prints as a table and a verdict."""
 
     metric: str
     total_steps: int
@@ -43,13 +43,14 @@ class BaselineComparison:
     data: TrialData | None = dataclasses.field(default=None, compare=False)
 
     def trial_data(self) -> TrialData:
-        """By the names in `standings`."""
+        """Returns each trial's values and curves, by the names in `standings`."""
         if not self.data:
             raise InputError("this learner cannot be compared at equal total steps")
         return self.data
 
     @property
     def standings(self) -> dict[str, CurriculumScore]:
+        """The scores by name, with the chosen curriculum's first."""
         named = {CHOSEN: self.chosen, **self.others}
         return {name: standing for name, standing in named.items() if standing}
 
@@ -69,7 +70,7 @@ class BaselineComparison:
 
     @property
     def recommended(self) -> Curriculum | None:
-        """The best of those that beat the chosen curriculum, or else that one. None if unknown."""
+        """The best rival that beats the chosen curriculum, or else the chosen. None if unknown."""
         if not self.chosen or self.chosen.diverged:
             return None
         winners = [rival for rival in self._rivals.values() if rival.verdict == "worse"]
@@ -77,26 +78,30 @@ class BaselineComparison:
 
     @property
     def verdict(self) -> str:
+        """The outcome in a few sentences."""
         if not self.chosen:
             return "This learner cannot be compared at equal total steps."
         if self.chosen.diverged:
             return "The weights diverged in some held-out trials, so there is no verdict."
         rivals = {name: rival for name, rival in self._rivals.items() if not rival.diverged}
-        said = [self._against_better(rivals), self._against_none(rivals.get(BASELINES["none"]))]
+        sentences = [
+            self._against_better(rivals),
+            self._against_none(rivals.get(BASELINES["none"])),
+        ]
         phrases = {"unclear": "These trials cannot tell it from {}.", "better": "It beats {}."}
         for verdict, phrase in phrases.items():
             names = [
                 n for n, s in rivals.items() if s.verdict == verdict and n != BASELINES["none"]
             ]
-            said += [phrase.format(listed(names))] if names else []
-        said += [
+            sentences += [phrase.format(listed(names))] if names else []
+        sentences += [
             f"There is no verdict against {name}: its weights diverged in {rival.diverged} of "
             f"{self.trials} trials."
             for name, rival in self._rivals.items()
             if rival.diverged
         ]
-        said.append(self._as_good() if self.recommended == self.chosen.curriculum else "")
-        return " ".join(filter(None, [*said, self._need_for_search(), self._search_cost()]))
+        sentences.append(self._as_good() if self.recommended == self.chosen.curriculum else "")
+        return " ".join(filter(None, [*sentences, self._need_for_search(), self._search_cost()]))
 
     def _against_better(self, rivals: Mapping[str, CurriculumScore]) -> str:
         if not (names := [name for name, rival in rivals.items() if rival.verdict == "worse"]):
@@ -176,20 +181,19 @@ class BaselineComparison:
 
 
 def standings_grid(title: str, standings: Mapping[str, CurriculumScore]) -> TextTable:
-    rows = [
-        [
-            name,
-            with_interval(each.value, each.interval),
-            number(each.interquartile_mean),
-            percent(each.success_rate),
-            *(
-                ["", ""]
-                if name == CHOSEN
-                else [with_interval(each.gain, each.gain_interval), each.verdict]
-            ),
-        ]
-        for name, each in standings.items()
-    ]
+    """Returns a table with a row for each score."""
+    rows = []
+    for name, score in standings.items():
+        gain = [with_interval(score.gain, score.gain_interval), score.verdict]
+        rows.append(
+            [
+                name,
+                with_interval(score.value, score.interval),
+                number(score.interquartile_mean),
+                percent(score.success_rate),
+                *(["", ""] if name == CHOSEN else gain),
+            ]
+        )
     return TextTable(
         title,
         ["", "Mean", "Middle half", "Succeed", "This curriculum's gain", "This curriculum is"],
@@ -198,5 +202,6 @@ def standings_grid(title: str, standings: Mapping[str, CurriculumScore]) -> Text
 
 
 def label(curriculum: tuple[str, ...]) -> str:
-    """Never a baseline's name, even if a task has it."""
-    return describe(curriculum) + " " * (describe(curriculum) in (*BASELINES, CHOSEN))
+    """Returns a rival curriculum's name. A space sets it apart from a baseline of the same name."""
+    name = describe(curriculum)
+    return f"{name} " if name in (*BASELINES, CHOSEN) else name

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def curricula_frame(
     curricula: Sequence[Curriculum], columns: Mapping[str, npt.ArrayLike]
 ) -> "DataFrame":
-    """A curriculum is a tuple of names, as everywhere, so a row's can be evaluated again."""
+    """Returns a row for each curriculum, which stays a tuple so that it can be evaluated again."""
     about = {"curriculum": list(curricula), "length": list(map(len, curricula))}
     return import_extra("pandas", "pandas").DataFrame({**about, **columns})
 

@@ -10,8 +10,9 @@ import numpy.typing as npt
 
 from jaxcur.errors import InputError, keyword
 from jaxcur.search.algorithms.problem import Costs, Problem, TrialSource
-from jaxcur.search.results.experiment_info import ExperimentInfo
-from jaxcur.search.results.result import ALL_METRICS, Result, Score, expand
+from jaxcur.search.experiment_info import ExperimentInfo
+from jaxcur.search.metrics import ALL_METRICS, metrics_of
+from jaxcur.search.results.result import Result, Score
 from jaxcur.search.stage import Curriculum
 from jaxcur.stats import mean_over_trials
 
@@ -254,7 +255,7 @@ def values_of_scores(
 ) -> np.ndarray:
     """Returns [curricula, trials] values under weights by name."""
     summaries, source_steps, *_ = zip(*scores, strict=True)
-    return mixed(expand(np.array(summaries), np.array(source_steps), info), weights)
+    return mixed(metrics_of(np.array(summaries), np.array(source_steps), info), weights)
 
 
 def censored_values(
@@ -262,7 +263,7 @@ def censored_values(
 ) -> np.ndarray:
     """Like `values_of_scores`, but a miss of the threshold counts as the whole final task."""
     summaries, source_steps, *_ = zip(*scores, strict=True)
-    rows = expand(np.array(summaries), np.array(source_steps), info)
+    rows = metrics_of(np.array(summaries), np.array(source_steps), info)
     if not info.total_steps:  # With a total, every time is censored already.
         rows["time_to_threshold"] = rows["censored_time_to_threshold"]
         rows["weak_time_to_threshold"] = rows["censored_time_to_threshold"] + rows["source_steps"]

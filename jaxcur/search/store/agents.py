@@ -12,18 +12,25 @@ _WHERE = "WHERE key = ? AND first_trial = ? AND trials = ?"
 
 
 class AgentStore:
+    """Keeps the agents of expensive runs, so that a search that resumes need not train them again.
+
+    An agent can be any object, so it is pickled, and unpickling runs code. Each is therefore signed
+    with a secret of this user's, and an agent with another signature is never opened.
+    """
+
     def __init__(self, database: Database, capacity: int) -> None:
         self._database, self.capacity = database, capacity
 
     def put(self, key: bytes, trials: range, pickled: bytes, seconds: float) -> None:
-        """Makes room by dropping the agents that save the least time for their size."""
+        """Stores agents, and makes room by dropping those that save the least time per byte."""
         size = len(pickled) + SIGNATURE_BYTES
         place = key, trials.start, len(trials)
-        if size > min(self.capacity, _LARGEST) or not (
-            own := signature(repr(place).encode() + pickled)
-        ):
+        if size > min(self.capacity, _LARGEST):
             return
-        row = *place, seconds, size, own + pickled
+        signed = signature(repr(place).encode() + pickled)
+        if not signed:
+            return
+        row = *place, seconds, size, signed + pickled
         with self._database.transaction(write=True) as connection:
             connection.execute("INSERT OR REPLACE INTO agents VALUES (?, ?, ?, ?, ?, ?)", row)
             connection.execute(
@@ -40,5 +47,5 @@ class AgentStore:
             row = connection.execute(f"SELECT signed FROM agents {_WHERE}", place).fetchone()
         if not (row and isinstance(row[0], bytes)):
             return None
-        given, pickled = row[0][:SIGNATURE_BYTES], row[0][SIGNATURE_BYTES:]
-        return pickled if is_own(repr(place).encode() + pickled, given) else None
+        signed, pickled = row[0][:SIGNATURE_BYTES], row[0][SIGNATURE_BYTES:]
+        return pickled if is_own(repr(place).encode() + pickled, signed) else None

@@ -11,6 +11,8 @@ from jaxcur.learners.curves import Curve
 
 
 class Block(NamedTuple):
+    """A run's results in consecutive trials. A run's blocks may overlap, or leave gaps."""
+
     trials: range
     summary: np.ndarray  # [SUMMARY, trials] in the final task, else [1, trials] of steps
     curve: Curve | bytes | None  # Packed on its way to or from the store.
@@ -63,7 +65,7 @@ def pack_curve(curve: Curve) -> bytes:
 
 
 def unpack_curve(packed: bytes) -> Curve:
-    """Whether a trial diverged is in its summary, and not here."""
+    """Reverses `pack_curve`. Whether a trial diverged is in its summary, and not in its curve."""
     data = zlib.decompress(packed)
     buffer, arrays = io.BytesIO(data), []
     while buffer.tell() < len(data):

@@ -49,7 +49,7 @@ def require_store(path: Path, *, may_be_new: bool) -> None:
 
 
 class Database:
-    """Without a path, a temporary file that SQLite deletes."""
+    """A connection that threads share. Without a path, its file is temporary."""
 
     def __init__(self, path: Path | None) -> None:
         self.path, self._lock = path, threading.RLock()
@@ -63,7 +63,7 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """Keep it short: while it lasts, other processes cannot write."""
+        """Yields the connection. Keep the block short, since other processes cannot write in it."""
         try:
             with self._lock, self._connection:
                 self._connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")

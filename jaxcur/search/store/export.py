@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jaxcur.errors import InputError
 from jaxcur.files import write_csv
-from jaxcur.search.results.result import METRICS, expand
+from jaxcur.search.metrics import METRICS, metrics_of
 from jaxcur.search.store.store import Store
 
 _COLUMNS = ("experiment", "name", "final", "transfer", "seed", "curriculum", "trial")
@@ -28,7 +28,7 @@ def _rows(store: Store) -> Iterator[list[object]]:
             # Runs with different numbers of trials overlap.
             by_trial: dict[int, tuple[float, ...]] = {}
             for _, trials, score in records:
-                rows = expand(score.summary, score.source_steps, info)
+                rows = metrics_of(score.summary, score.source_steps, info)
                 columns = [rows[name].tolist() for name in _NUMBERS]
                 by_trial |= dict(zip(trials, zip(*columns, strict=True), strict=True))
             for trial, (*metrics, source, final) in sorted(by_trial.items()):

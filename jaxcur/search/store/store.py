@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from jaxcur.errors import InputError, warn
-from jaxcur.search.results.experiment_info import ExperimentInfo
+from jaxcur.search.experiment_info import ExperimentInfo
 from jaxcur.search.results.result import Score
 from jaxcur.search.stage import Curriculum
 from jaxcur.search.store.blocks import Block, is_intact
@@ -28,7 +28,12 @@ class Registered(NamedTuple):
 
 
 class Store:
-    """Without a path, a temporary file. With `create=False`, it is only read."""
+    """The experiments, runs and curricula in one SQLite file.
+
+    Args:
+      path: Of the file. Without it, the store is temporary.
+      create: Whether the file may be created or upgraded. Otherwise it is only read.
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None, *, create: bool = True) -> None:
         self.path = None if path is None else Path(path)

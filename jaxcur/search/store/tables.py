@@ -66,7 +66,17 @@ def load_table(
 ) -> Table:
     """Loads a bundled experiment's table by name, a saved table, or an exhaustive store.
 
-    For a store, `experiment` is the number of one of several, and `max_length` cuts it short.
+    Args:
+      source: A bundled table's name such as "gridworld-12", or the path of a file from
+        `Table.save` or of a store that `exhaust` has filled.
+      experiment: The number of the experiment, if a store holds several.
+      max_length: Cuts a store's table to this length.
+
+    Returns:
+      The results of every curriculum.
+
+    Raises:
+      InputError: If the source is unknown or damaged, or a store lacks some curricula.
     """
     path = file_or_bundled(source, "table", TABULATED, ".npz")
     if is_store(path):

@@ -26,9 +26,18 @@ _EPISODES, _STEPS = 20, 2048
 def check_learner(
     learner: Learner | BaseLearner | OneAgentLearner | Experiment, tasks: Sequence[Task] = ()
 ) -> None:
-    """Trains briefly in the first and last task, and raises an `InputError` for the first fault.
+    """Checks that a learner of your own is fit for a search, by training it briefly.
 
-    It takes an experiment, or a learner and its tasks. One that is not wrapped is taken for Python.
+    It trains in the first and the last task. Equal runs must give equal curves, and training must
+    leave the agent that it started from unchanged.
+
+    Args:
+      learner: An experiment, or a learner. A learner that is in neither `JaxLearner` nor
+        `PythonLearner` is taken to be in plain Python.
+      tasks: The learner's tasks, with the final one last. An experiment has its own.
+
+    Raises:
+      InputError: For the first fault that is found, with its likely cause.
     """
     if isinstance(learner, Experiment):
         tasks, learner = learner.tasks, learner.active_learner

@@ -24,9 +24,9 @@ from jaxcur.search.algorithms.searches import (
     run_search,
     search_named,
 )
+from jaxcur.search.metrics import ALL_METRICS
 from jaxcur.search.report.leaderboard import SearchRanks, leaderboard, write_comparison
 from jaxcur.search.report.true_values import TrueValues
-from jaxcur.search.results.result import ALL_METRICS
 from jaxcur.search.results.table import Table
 from jaxcur.search.store.tables import load_table
 from jaxcur.search.studies.true_values import score_searches

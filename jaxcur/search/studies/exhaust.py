@@ -11,8 +11,8 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.loading import Source, experiment_of
 from jaxcur.search.execution.evaluator import Evaluator
 from jaxcur.search.execution.scheduler import device_for
+from jaxcur.search.experiment_info import ExperimentInfo
 from jaxcur.search.planning import Planner
-from jaxcur.search.results.experiment_info import ExperimentInfo
 from jaxcur.search.results.result import Score
 from jaxcur.search.results.table import Table
 from jaxcur.search.stage import Curriculum

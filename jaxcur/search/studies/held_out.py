@@ -15,12 +15,13 @@ from jaxcur.errors import InputError, keyword
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.loading import Source
 from jaxcur.search.execution.evaluator import Evaluator, evaluator_for
+from jaxcur.search.experiment_info import ExperimentInfo
+from jaxcur.search.metrics import metrics_of
 from jaxcur.search.planning import Planner
 from jaxcur.search.report.study import RunDefault
 from jaxcur.search.results.baseline_comparison import BASELINES, CHOSEN, BaselineComparison, label
-from jaxcur.search.results.experiment_info import ExperimentInfo
 from jaxcur.search.results.held_out_scores import CurriculumScore, HeldOut, HeldOutScores
-from jaxcur.search.results.result import Score, expand
+from jaxcur.search.results.result import Score
 from jaxcur.search.results.scorer import UNCENSORED, Metric, censored_values, metric_name
 from jaxcur.search.stage import MIXING_ROLES, Curriculum
 from jaxcur.search.studies.metric_bounds import metric_bounds
@@ -286,5 +287,5 @@ def _mean_total(evaluator: Evaluator, curriculum: Curriculum) -> int:
 
 def mean_steps(score: Score, info: ExperimentInfo) -> int:
     """Returns the mean learning steps of one trial: a curriculum and then a final task."""
-    rows = expand(score.summary, score.source_steps, info)
+    rows = metrics_of(score.summary, score.source_steps, info)
     return max(1, round(float((rows["source_steps"] + rows["final_steps"]).mean())))

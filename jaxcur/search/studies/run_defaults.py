@@ -15,9 +15,9 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.settings import return_scale
 from jaxcur.learners.curves import Curve
 from jaxcur.search.execution.evaluator import Evaluator
-from jaxcur.search.metrics import summarize
+from jaxcur.search.metrics import OF_THE_STAGE, SUMMARY, metrics_of, summarize
 from jaxcur.search.report.study import RunDefault
-from jaxcur.search.results.result import OF_THE_STAGE, SUMMARY, Result, Score, expand
+from jaxcur.search.results.result import Result, Score
 from jaxcur.search.results.table import Table
 from jaxcur.search.stage import Curriculum
 from jaxcur.search.studies.estimate import announce, trial_steps
@@ -105,7 +105,7 @@ def evaluate_with_defaults(
         return results
     goals, measured = _goals_with(evaluator.experiment, defaults), []
     for result, score in zip(results, evaluator.scores(curricula), strict=True):
-        per_trial = expand(_summary(result, score, goals), score.source_steps, evaluator.info)
+        per_trial = metrics_of(_summary(result, score, goals), score.source_steps, evaluator.info)
         measured.append(dataclasses.replace(result, per_trial=per_trial))
     return measured
 

@@ -3,10 +3,9 @@ import pytest
 
 import jaxcur
 from jaxcur.experiments.settings import MetricSettings
-from jaxcur.search.metrics import summarize
-from jaxcur.search.results.experiment_info import ExperimentInfo
+from jaxcur.search.experiment_info import ExperimentInfo
+from jaxcur.search.metrics import metrics_of, summarize
 from jaxcur.search.results.held_out_scores import HeldOut
-from jaxcur.search.results.result import expand
 from jaxcur.stats import mean_and_interval, mean_over_trials
 from jaxcur.tasks.target import Goals
 from tests.helpers import small
@@ -21,7 +20,7 @@ OUTLINE = ExperimentInfo("", (), "end", 0, 2, 0, "", {}, most_steps=(50,))
 
 def metrics(**changes):
     settings = {"regret_target": 0, "regret_floor": -10, "threshold": 0} | changes
-    return expand(summarize(CURVE, Goals(2, 2, **settings)), np.array([100, 200]), OUTLINE)
+    return metrics_of(summarize(CURVE, Goals(2, 2, **settings)), np.array([100, 200]), OUTLINE)
 
 
 def test_each_metric():

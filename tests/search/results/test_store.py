@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.search.results.result import METRICS
+from jaxcur.search.metrics import METRICS
 from jaxcur.search.store.store import Store
 from tests.helpers import assert_identical, capped, python, small
 

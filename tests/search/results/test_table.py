@@ -6,7 +6,7 @@ import pytest
 import jaxcur
 from jaxcur.experiments.names import BUNDLED_FOLDER, PAPER_SIZED
 from jaxcur.search.algorithms.searches import FIXED_TRIALS
-from jaxcur.search.results.result import METRICS
+from jaxcur.search.metrics import METRICS
 from tests.helpers import assert_identical, small
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.search.results.result import METRICS
+from jaxcur.search.metrics import METRICS
 from jaxcur.search.studies.calibrate import calibrate
 from tests.helpers import small
 

@@ -11,7 +11,10 @@ from jaxcur.storage.search_files import outline_json, outline_values
 
 @dataclasses.dataclass(frozen=True)
 class ExperimentInfo:
-    """The fields are in the order in which `storage/search_files.py` names them."""
+    """An experiment's outline, without its tasks or its learner.
+
+    The fields are in the order in which `storage/search_files.py` names them.
+    """
 
     name: str
     sources: tuple[str, ...]
@@ -22,7 +25,7 @@ class ExperimentInfo:
     transfer: str
     missing: Mapping[str, str]  # The setting that each unavailable metric lacks.
     other_finals: tuple[str, ...] = ()
-    most_steps: tuple[int, ...] = ()  # That an agent can take in each final task.
+    most_steps: tuple[int, ...] = ()  # The most that an agent can take in each final task.
     jumpstart_steps: tuple[int, ...] = ()  # The most that jumpstart needs there, if known.
     total_steps: int | None = None
     durations: tuple[float, ...] = (1,)
