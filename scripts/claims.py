@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from scipy import stats
 
-from jaxcur.search.report.study import Study
+from jaxcur.search.report.text_tables import Study
 from jaxcur.text import TextTable
 
 _SEARCHES = ("Greedy", "Depth", "Parallel")

@@ -8,8 +8,8 @@ from absl import app, flags, logging
 
 import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.search.results.baseline_comparison import BASELINES
-from jaxcur.search.stage import describe
+from jaxcur.search.results.held_out_scores import BASELINES
+from jaxcur.search.space import describe
 from jaxcur.search.studies.held_out import baseline_names, on_held_out_trials
 from jaxcur.text import TextTable, markdown, number, percent
 

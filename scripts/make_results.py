@@ -12,9 +12,9 @@ from published import beside_the_paper
 import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.search.algorithms.searches import FIXED_TRIALS, run_search, search_named
-from jaxcur.search.report.rank_grids import LEGEND, held_out_table
+from jaxcur.search.report.text_tables import LEGEND, held_out_table
 from jaxcur.search.studies.held_out import on_held_out_trials
-from jaxcur.search.studies.reproduce import run_study
+from jaxcur.search.studies.paper_study import run_study
 from jaxcur.text import TextTable, markdown, number
 
 RESULTS = Path(__file__).parent.parent / "results"

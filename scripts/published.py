@@ -1,7 +1,6 @@
 """Tables I and II of Foglino and Leonetti, as rank and value."""
 
-from jaxcur.search.report.rank_grids import rank_grid
-from jaxcur.search.report.study import METRIC_LABELS, Study
+from jaxcur.search.report.text_tables import METRIC_LABELS, Study, rank_grid
 from jaxcur.text import TextTable
 
 # Opt, Greedy, Depth, Parallel, C0 and Random, for jumpstart, regret and time to threshold.

@@ -11,7 +11,7 @@ import jaxcur
 from jaxcur.parallel import jax_settings
 from jaxcur.search.execution.keys import lasting_keys
 from jaxcur.search.planning import Planner
-from jaxcur.search.stage import Run
+from jaxcur.search.space import Run
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT.parent / "shared" / "reference"

@@ -9,7 +9,7 @@ import pytest
 import jaxcur
 from jaxcur.search.execution.scheduler import device_for
 from jaxcur.search.planning import Planner
-from jaxcur.search.studies.exhaust import device_to_exhaust
+from jaxcur.search.studies.exhaustive import device_to_exhaust
 from tests.helpers import ROOT, python, small, with_sarsa
 
 

@@ -7,7 +7,7 @@ from scipy import stats
 import jaxcur
 from jaxcur.envs.return_bounds import return_bounds
 from jaxcur.search.planning import Planner
-from jaxcur.search.studies.metric_bounds import metric_bounds
+from jaxcur.search.studies.held_out import metric_bounds
 from jaxcur.stats import RATE, UNBOUNDED, confidence_band, mean_and_interval, paired_gain
 from tests.search.execution.test_stage_loop import Practice, practice
 from tests.training.test_train import Climber, ladder

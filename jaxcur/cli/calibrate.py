@@ -25,7 +25,7 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.search.studies.calibrate import alone, calibrate, calibrate_steps
+    from jaxcur.search.studies.calibration import alone, calibrate, calibrate_steps
     from jaxcur.search.studies.estimate import announce
     from jaxcur.search.studies.held_out import default_trials
     from jaxcur.text import plain, precise

@@ -21,7 +21,7 @@ def define(options: flags.FlagValues) -> None:
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.envs.capabilities import PythonEnvironment
     from jaxcur.learners.kinds import KINDS
-    from jaxcur.search.report.caveats import caveats
+    from jaxcur.search.report.text_tables import caveats
 
     planner = search_options.load_for_search(options, arguments[0])
     experiment = planner.experiment

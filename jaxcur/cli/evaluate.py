@@ -9,7 +9,7 @@ from absl import flags
 import jaxcur
 from jaxcur.cli import common, search_options
 from jaxcur.errors import InputError
-from jaxcur.search.stage import Curriculum, describe
+from jaxcur.search.space import Curriculum, describe
 
 if TYPE_CHECKING:
     from jaxcur.search.planning import Planner
@@ -92,9 +92,8 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
 
 
 def _show(result: "jaxcur.Result", planner: "Planner") -> None:
-    from jaxcur.search.report.caveats import caveats
-    from jaxcur.search.report.stages import stage_grid
-    from jaxcur.search.studies.metric_bounds import metric_bounds
+    from jaxcur.search.report.text_tables import caveats, stage_grid
+    from jaxcur.search.studies.held_out import metric_bounds
     from jaxcur.stats import mean_and_interval
     from jaxcur.text import plain, with_interval
 
@@ -131,8 +130,8 @@ def _show(result: "jaxcur.Result", planner: "Planner") -> None:
 def _draw(planner: "Planner", curriculum: Curriculum, path: Path) -> None:
     from jaxcur.files import output_folder
     from jaxcur.plotting import save_as
-    from jaxcur.search.report.maps import GreedyPath, path_figure
-    from jaxcur.search.studies.paths import greedy_paths
+    from jaxcur.search.report.task_drawings import GreedyPath, path_figure
+    from jaxcur.search.studies.transfer_effects import greedy_paths
 
     if path.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"draw: {path} should end in .png, .pdf or .svg")

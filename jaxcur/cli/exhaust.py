@@ -7,7 +7,7 @@ from absl import flags
 
 import jaxcur
 from jaxcur.cli import common, search_options
-from jaxcur.search.stage import describe
+from jaxcur.search.space import describe
 
 ARGUMENT, COUNT = "EXPERIMENT", 1
 
@@ -18,7 +18,7 @@ def define(options: flags.FlagValues) -> None:
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.search.metrics import METRICS
-    from jaxcur.search.studies.exhaust import device_to_exhaust
+    from jaxcur.search.studies.exhaustive import device_to_exhaust
     from jaxcur.text import plain, precise
 
     started = time.perf_counter()

@@ -22,6 +22,6 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
         return export_onnx(source / "policy.npz" if source.is_dir() else source, out)
     if source.suffix == ".npz" or source.is_dir():
         raise InputError("--out: a policy is exported as ONNX, so name a file that ends in .onnx")
-    from jaxcur.search.store.export import export_csv
+    from jaxcur.search.store_tools import export_csv
 
     export_csv(arguments[0], out)

@@ -12,7 +12,7 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.search.store.repair import repair
+    from jaxcur.search.store_tools import repair
 
     kept = repair(arguments[0], common.required(options, "out"))
     print(f"{options.out} has {kept['runs']:,} runs and {kept['curricula']:,} curricula.")

@@ -19,7 +19,7 @@ def define(options: flags.FlagValues) -> None:
 
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
-    from jaxcur.search.report.rank_grids import ranks_and_defaults
+    from jaxcur.search.report.text_tables import ranks_and_defaults
     from jaxcur.text import plain
 
     out = common.required(options, "out")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from jaxcur.progress_bars import Bar
     from jaxcur.search.planning import Planner
-    from jaxcur.search.results.baseline_comparison import BaselineComparison
+    from jaxcur.search.results.held_out_scores import BaselineComparison
     from jaxcur.xla.device import DeviceChoice
 
 TRAINING_FLAGS = (*EXPERIMENT_FLAGS, "store", "agent_megabytes", "workers", "scheduler", "device")

@@ -14,8 +14,7 @@ from jaxcur.learners.interface import HasShorterRuns
 from jaxcur.learners.plan import Evaluation, Plan, WholeStage
 from jaxcur.learners.sarsa.settings import before_epsilon_falls
 from jaxcur.search.experiment_info import ExperimentInfo
-from jaxcur.search.space import Space
-from jaxcur.search.stage import Curriculum, Stage, Stages
+from jaxcur.search.space import Curriculum, Space, Stage, Stages
 from jaxcur.teachers.names import DEFAULT_METHOD
 from jaxcur.teachers.sampler import SamplerSettings
 

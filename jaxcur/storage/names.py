@@ -33,8 +33,8 @@ CLASSES = {
     "Sb3Settings": "learners.sb3.settings:Sb3Settings",
     "TaskValue": "tasks.buffer:TaskValue",
     "MetricSettings": "experiments.settings:MetricSettings",
-    "TrainedAgents": "search.execution.runs:TrainedAgents",
-    "StageHistory": "search.execution.stage_history:StageHistory",
+    "TrainedAgents": "search.execution.jobs:TrainedAgents",
+    "StageHistory": "search.execution.stage_loop:StageHistory",
 }
 _NAMES = {f"jaxcur.{path}": name for name, path in CLASSES.items()}
 # The attributes that stand for an object in a key. They are listed, so that a new one changes none.

@@ -24,7 +24,7 @@ from jaxcur.experiments.provenance import environment
 from jaxcur.learners.ppo.learner import ACCELERATOR_WIDTH
 from jaxcur.learners.sarsa import learner as sarsa
 from jaxcur.search.planning import Planner
-from jaxcur.search.studies.exhaust import device_to_exhaust
+from jaxcur.search.studies.exhaustive import device_to_exhaust
 from jaxcur.stats import mean_and_interval
 from jaxcur.text import TextTable, with_interval
 from jaxcur.xla.device import full_precision, has_accelerator, is_accelerator

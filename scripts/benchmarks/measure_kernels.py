@@ -34,7 +34,7 @@ from jaxcur.learners.sarsa.vmapped_episodes import STEPS_BETWEEN_CHECKS
 from jaxcur.learners.sarsa.vmapped_tasks import StackedTasks
 from jaxcur.search.planning import Planner
 from jaxcur.search.studies.held_out import on_held_out_trials
-from jaxcur.search.studies.reproduce import run_study
+from jaxcur.search.studies.paper_study import run_study
 from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.text import TextTable
 from jaxcur.training import card_sizes

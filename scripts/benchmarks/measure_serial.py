@@ -15,10 +15,10 @@ from unittest import mock
 import jaxcur
 from benchmarks.measure import as_newcomer, use_cores
 from jaxcur.parallel import workers
-from jaxcur.search.execution import run_tree, scheduler
+from jaxcur.search.execution import scheduler
 from jaxcur.search.execution.jobs import Job, JobResult
 from jaxcur.search.planning import Planner
-from jaxcur.search.stage import Run
+from jaxcur.search.space import Run
 
 _SAMPLES_A_SECOND = 200
 
@@ -94,9 +94,9 @@ def scheduler_cost(count: int) -> tuple[int, float]:
         names = (each for c in window for each in (c, (*c, experiment.final)))
         runs = [Run(trials, tuple(map(space.stage, each))) for each in names]
         started = time.perf_counter()
-        tree = run_tree.RunTree(runs, lambda run: None)
+        tree = scheduler.RunTree(runs, lambda run: None)
         options = {"most_runs": 128, "most_jobs": 64, "send_back": lambda run: False}
-        jobs += sum(1 for _ in run_tree.train_tree(tree, idle, template=template, **options))
+        jobs += sum(1 for _ in scheduler.train_tree(tree, idle, template=template, **options))
         seconds += time.perf_counter() - started
     return jobs, seconds
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import jaxcur
-from jaxcur.search.report.maps import map_figure
+from jaxcur.search.report.task_drawings import map_figure
 
 
 class Hall:

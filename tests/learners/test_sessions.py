@@ -11,7 +11,7 @@ import jaxcur
 from jaxcur.envs.stacking import Stack, compiled_forms
 from jaxcur.learners.ppo import algorithm
 from jaxcur.learners.session import NEVER
-from jaxcur.search.execution.runs import loop_for, train_runs
+from jaxcur.search.execution.jobs import loop_for, train_runs
 from jaxcur.search.planning import Planner
 from jaxcur.tasks.buffer import TaskBuffer, TaskValue
 from tests.helpers import grid, run_of, small

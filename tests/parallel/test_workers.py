@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import jaxcur
-from jaxcur.search.execution import run_tree
+from jaxcur.search.execution import scheduler
 from tests.helpers import python, small
 from tests.learners.test_adapters import Diary, experiment
 
@@ -76,13 +76,13 @@ def test_a_failure_in_a_worker_says_so():
 
 
 def test_threads_serve_many_jobs_and_end_with_their_evaluator(monkeypatch):
-    threads, real = [], run_tree.run_job
+    threads, real = [], scheduler.run_job
 
     def run_job(*arguments, **options):
         threads.append(threading.current_thread())
         return real(*arguments, **options)
 
-    monkeypatch.setattr(run_tree, "run_job", run_job)
+    monkeypatch.setattr(scheduler, "run_job", run_job)
     with jaxcur.Evaluator(small(), workers=2) as evaluator:
         evaluator.values([("plain", "fire"), ("fire", "pit"), ("pit", "fire")], "regret")
     assert len(threads) > len(set(threads))

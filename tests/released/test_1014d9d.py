@@ -11,9 +11,9 @@ import pytest
 
 import jaxcur
 from jaxcur.search.algorithms.searches import ALGORITHMS
-from jaxcur.search.execution.agent_cache import AgentCache
+from jaxcur.search.execution.caches import AgentCache
+from jaxcur.search.execution.jobs import train_runs
 from jaxcur.search.execution.keys import TemporaryKeys
-from jaxcur.search.execution.runs import train_runs
 from jaxcur.search.planning import Planner
 from tests.helpers import run_of
 

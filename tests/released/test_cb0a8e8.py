@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.search.execution.agent_cache import AgentCache
+from jaxcur.search.execution.caches import AgentCache
+from jaxcur.search.execution.jobs import train_runs
 from jaxcur.search.execution.keys import TemporaryKeys, lasting_keys
-from jaxcur.search.execution.runs import train_runs
 from jaxcur.search.planning import Planner
 from jaxcur.storage.migrations import stores
 from jaxcur.storage.names import CLASSES, stored_class, stored_name

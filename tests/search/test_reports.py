@@ -7,7 +7,7 @@ import pytest
 import jaxcur
 from jaxcur import text as output
 from jaxcur.files import write_csv
-from jaxcur.search.studies.transfer import transfer_gains
+from jaxcur.search.studies.transfer_effects import transfer_gains
 from tests.helpers import SMALL, small
 
 AWKWARD = {"plain": "<b>", "fire": "50%_x", "pit": "=1+1", "both": "$a^{$|"}

@@ -23,7 +23,7 @@ from jaxcur.search.algorithms.selection import (
     successive_halving,
     thompson_choices,
 )
-from jaxcur.search.stage import Curriculum
+from jaxcur.search.space import Curriculum
 
 # Shares of the budget.
 _FIRST_BATCH = 0.04

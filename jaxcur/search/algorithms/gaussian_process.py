@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from jaxcur.search.space import Space
-from jaxcur.search.stage import Curriculum
+from jaxcur.search.space import Curriculum, Space
 
 _OWN_EFFECT = 0.2  # The prior deviation of a curriculum's own effect. Shared features have 1.
 _FLOOR = 0.5  # A single trial is clipped at this many deviations below the mean of all.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from jaxcur.errors import import_extra
 from jaxcur.search.algorithms.problem import Problem
-from jaxcur.search.stage import Curriculum
+from jaxcur.search.space import Curriculum
 
 if TYPE_CHECKING:
     from optuna import Trial

@@ -8,8 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from jaxcur.search.algorithms.problem import Evaluate
-from jaxcur.search.space import Space
-from jaxcur.search.stage import Curriculum
+from jaxcur.search.space import Curriculum, Space
 from jaxcur.validation import Count, checked
 
 Tasks = Sequence[str] | Space

@@ -9,8 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import NamedTuple, Self, TypeVar
 
 from jaxcur.errors import InputError
-from jaxcur.search.space import Space
-from jaxcur.search.stage import Curriculum
+from jaxcur.search.space import Curriculum, Space
 
 Evaluate = Callable[[list[Curriculum]], Iterable[float]]
 Costs = Mapping[Hashable, int]  # The learning steps of each run that a curriculum needs.

@@ -11,8 +11,7 @@ from jaxcur import limits
 from jaxcur.errors import InputError, import_extra, keyword
 from jaxcur.search.algorithms import paper
 from jaxcur.search.algorithms.problem import Answer, BudgetSpent, Problem
-from jaxcur.search.space import Space
-from jaxcur.search.stage import Curriculum
+from jaxcur.search.space import Curriculum, Space
 
 SearchFunction = Callable[[Problem], object]
 DEFAULT_BUDGET = 300  # In curricula.

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from jaxcur.search.algorithms.problem import Problem
-from jaxcur.search.space import Space
-from jaxcur.search.stage import Curriculum
+from jaxcur.search.space import Curriculum, Space
 
 FINALISTS = 16  # The most curricula in a race.
 _PARENTS = 20

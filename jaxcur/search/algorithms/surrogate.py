@@ -13,8 +13,7 @@ from scipy import sparse, stats
 from jaxcur.search.algorithms.gaussian_process import GaussianProcess
 from jaxcur.search.algorithms.problem import Problem
 from jaxcur.search.algorithms.selection import mutants, thompson_choices
-from jaxcur.search.space import Space
-from jaxcur.search.stage import Curriculum
+from jaxcur.search.space import Curriculum, Space
 
 # Chosen on the bundled tables.
 _FIRST_BATCH = 10

@@ -18,14 +18,20 @@ from jaxcur.learners.interface import policy_saver
 from jaxcur.parallel.workers import say_device
 from jaxcur.progress_bars import Bar
 from jaxcur.search.algorithms.problem import Costs, Request, TrialResult, TrialSource
-from jaxcur.search.execution.batch import Batch, RunsOf
-from jaxcur.search.execution.luck import warn_of_lucky_phases
+from jaxcur.search.execution.batches import Batch, RunsOf, warn_of_lucky_phases
 from jaxcur.search.execution.scheduler import EvaluatorSettings, start_scheduler
 from jaxcur.search.planning import Planner
-from jaxcur.search.results.result import Result, Score, StageResult
-from jaxcur.search.results.scorer import Metric, Scorer, values_of_results, values_of_scores
-from jaxcur.search.stage import Curriculum, Cutoff, Run, Stages
-from jaxcur.search.store.blocks import cover
+from jaxcur.search.results.scorer import (
+    Metric,
+    Result,
+    Score,
+    Scorer,
+    StageResult,
+    values_of_results,
+    values_of_scores,
+)
+from jaxcur.search.space import Curriculum, Cutoff, Run, Stages
+from jaxcur.search.store import cover
 from jaxcur.storage.policy import write_policy
 from jaxcur.validation import Count, Natural, checked
 from jaxcur.xla.device import DeviceChoice

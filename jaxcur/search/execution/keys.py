@@ -6,7 +6,7 @@ from jaxcur.experiments.identity import file_digests, input_digests
 from jaxcur.learners.kinds import version_of
 from jaxcur.parallel import jax_settings
 from jaxcur.search.planning import Planner
-from jaxcur.search.stage import Stage, Stages
+from jaxcur.search.space import Stage, Stages
 from jaxcur.storage.keys import (
     ExperimentInputs,
     FinalEvaluationInputs,

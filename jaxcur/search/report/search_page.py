@@ -12,18 +12,18 @@ from matplotlib.ticker import EngFormatter
 from jaxcur.experiments.provenance import environment, settings_of
 from jaxcur.plotting import line_style, panels, styled, write_figures
 from jaxcur.search.planning import Planner
-from jaxcur.search.report.maps import task_pictures
-from jaxcur.search.report.stages import stage_grid
-from jaxcur.search.results.baseline_comparison import (
+from jaxcur.search.report.task_drawings import task_pictures
+from jaxcur.search.report.text_tables import stage_grid
+from jaxcur.search.results.finding import Finding, Tried
+from jaxcur.search.results.held_out_scores import (
     BASELINES,
     CHOSEN,
     BaselineComparison,
+    CurriculumScore,
     standings_grid,
 )
-from jaxcur.search.results.finding import Finding, Tried
-from jaxcur.search.results.held_out_scores import CurriculumScore
-from jaxcur.search.results.result import Result
-from jaxcur.search.stage import describe
+from jaxcur.search.results.scorer import Result
+from jaxcur.search.space import describe
 from jaxcur.stats import Interval, confidence_band
 from jaxcur.text import TextTable, number, write_page, write_tables
 

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from jaxcur.errors import InputError
 from jaxcur.search.algorithms.problem import Answer, Problem, Progress
-from jaxcur.search.results.baseline_comparison import BaselineComparison
-from jaxcur.search.results.frames import curricula_frame
-from jaxcur.search.results.held_out_scores import HeldOut, HeldOutScores
-from jaxcur.search.stage import Curriculum, describe
+from jaxcur.search.results.held_out_scores import BaselineComparison, HeldOut, HeldOutScores
+from jaxcur.search.results.scorer import curricula_frame
+from jaxcur.search.space import Curriculum, describe
 from jaxcur.text import TextTable, multiple, number, percent, plain, with_interval
 
 if TYPE_CHECKING:

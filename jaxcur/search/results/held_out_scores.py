@@ -1,19 +1,38 @@
-"""Curricula's means on held-out trials, and their paired gains."""
+"""A chosen curriculum on held-out trials: against having none, and against its alternatives."""
 
 import dataclasses
 import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxcur.errors import InputError
+from jaxcur.search.results.scorer import curricula_frame
+from jaxcur.search.space import Curriculum, describe
 from jaxcur.stats import (
     UNBOUNDED,
     Interval,
+    TrialData,
     Verdict,
     mean_and_interval,
     mean_over_trials,
     paired_gain,
     verdict,
 )
+from jaxcur.text import TextTable, listed, multiple, number, percent, plain, with_interval
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+BASELINES = {
+    "none": "the final task alone",
+    "listed": "the source tasks in the file's order",
+    "uniform": "a uniform mixture of all tasks",
+    "teacher": "a teacher that follows learning progress",
+    "auto_teacher": "the default teacher of `jaxcur train`",
+}
+CHOSEN = "this curriculum"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,3 +149,185 @@ def interquartile_mean(samples: np.ndarray) -> float:
     cut = len(samples) // 4
     middle = np.sort(samples)[cut : len(samples) - cut]
     return math.nan if np.isnan(samples).any() else float(mean_over_trials(middle))
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class BaselineComparison:
+    """A curriculum against its alternatives. It prints as a table and a verdict."""
+
+    metric: str
+    total_steps: int
+    trials: int
+    chosen: CurriculumScore | None  # None if the learner cannot keep to a budget.
+    others: dict[str, CurriculumScore | None]  # By a baseline's name, or a curriculum's stages.
+    reasons: dict[str, str]  # For each of the others that is None.
+    # Whether the metric is known to be measured after equal steps. Jumpstart is not.
+    counts_cost: bool = True
+    search_steps: int = 0  # Of the search that chose the curriculum, if one did.
+    # The curriculum with a stage left out or two swapped, where a report has trained those.
+    variations: dict[str, CurriculumScore] = dataclasses.field(default_factory=dict)
+    data: TrialData | None = dataclasses.field(default=None, compare=False)
+
+    def trial_data(self) -> TrialData:
+        """Returns each trial's values and curves, by the names in `standings`."""
+        if not self.data:
+            raise InputError("this learner cannot be compared at equal total steps")
+        return self.data
+
+    @property
+    def standings(self) -> dict[str, CurriculumScore]:
+        """The scores by name, with the chosen curriculum's first."""
+        named = {CHOSEN: self.chosen, **self.others}
+        return {name: standing for name, standing in named.items() if standing}
+
+    @property
+    def _rivals(self) -> dict[str, CurriculumScore]:
+        """All that differ from the chosen curriculum, by their descriptions."""
+        chosen = self.chosen.curriculum if self.chosen else None
+        rivals = {BASELINES.get(n, f"[{n.strip()}]"): s for n, s in self.standings.items()}
+        known = {rival.curriculum for rival in rivals.values()}
+        winners = (s for s in self.variations.values() if s.verdict == "worse")
+        rivals |= {
+            f"[{describe(s.curriculum)}]" if s.curriculum else BASELINES["none"]: s
+            for s in winners
+            if s.curriculum not in known
+        }
+        return {name: rival for name, rival in rivals.items() if rival.curriculum != chosen}
+
+    @property
+    def recommended(self) -> Curriculum | None:
+        """The best rival that beats the chosen curriculum, or else the chosen. None if unknown."""
+        if not self.chosen or self.chosen.diverged:
+            return None
+        winners = [rival for rival in self._rivals.values() if rival.verdict == "worse"]
+        return max(winners, key=lambda rival: rival.value, default=self.chosen).curriculum
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in a few sentences."""
+        if not self.chosen:
+            return "This learner cannot be compared at equal total steps."
+        if self.chosen.diverged:
+            return "The weights diverged in some held-out trials, so there is no verdict."
+        rivals = {name: rival for name, rival in self._rivals.items() if not rival.diverged}
+        sentences = [
+            self._against_better(rivals),
+            self._against_none(rivals.get(BASELINES["none"])),
+        ]
+        phrases = {"unclear": "These trials cannot tell it from {}.", "better": "It beats {}."}
+        for outcome, phrase in phrases.items():
+            names = [
+                n for n, s in rivals.items() if s.verdict == outcome and n != BASELINES["none"]
+            ]
+            sentences += [phrase.format(listed(names))] if names else []
+        sentences += [
+            f"There is no verdict against {name}: its weights diverged in {rival.diverged} of "
+            f"{self.trials} trials."
+            for name, rival in self._rivals.items()
+            if rival.diverged
+        ]
+        sentences.append(self._as_good() if self.recommended == self.chosen.curriculum else "")
+        return " ".join(filter(None, [*sentences, self._need_for_search(), self._search_cost()]))
+
+    def _against_better(self, rivals: Mapping[str, CurriculumScore]) -> str:
+        if not (names := [name for name, rival in rivals.items() if rival.verdict == "worse"]):
+            return ""
+        best = next(name for name in names if rivals[name].curriculum == self.recommended)
+        return f"Use {best} instead: the curriculum loses to {listed(names)}."
+
+    def _against_none(self, none: CurriculumScore | None) -> str:
+        assert self.chosen
+        if not self.chosen.curriculum:
+            return "The choice is no curriculum: the search found none that helps."
+        if not none:
+            return ""
+        if not self.counts_cost:
+            relation = {"better": "above", "worse": "below", "unclear": "no different from"}
+            return (
+                f"Its {self.metric} is {relation[none.verdict]} that of the final task alone. That "
+                "does not show whether it repays its steps; compare by regret for that."
+            )
+        if none.verdict == "better" and self.recommended != self.chosen.curriculum:
+            return "It does beat the final task alone, at equal total steps."
+        return {
+            "better": "The curriculum is worth its cost: it beats the final task alone at equal "
+            "total steps.",
+            "worse": "The source tasks do not help: with their cost counted, the curriculum is "
+            "worse than the final task alone.",
+            "unclear": "The source tasks do not help, as far as these trials show: with their cost "
+            "counted, the curriculum is no better than the final task alone.",
+        }[none.verdict]
+
+    def _as_good(self) -> str:
+        simpler = {
+            name: each.value
+            for name, each in self.standings.items()
+            if name in BASELINES and each.verdict != "better" and math.isfinite(each.value)
+        }
+        best = max(simpler, key=simpler.__getitem__, default="")
+        return best and f"A simpler alternative is as good: {BASELINES[best]} ({best})."
+
+    def _need_for_search(self) -> str:
+        teacher = self.others.get("auto_teacher")
+        if not teacher or teacher.diverged or teacher.verdict == "better" or not self.counts_cost:
+            return ""
+        if teacher.verdict == "unclear" and not teacher.success_rate:
+            return ""
+        return (
+            "As far as these trials show, no search was needed: `jaxcur train` does it in one run."
+        )
+
+    def _search_cost(self) -> str:
+        if not self.search_steps:
+            return "The steps that it took to choose the curriculum are not counted."
+        return (
+            f"The search itself is not in these steps: it took {self.search_steps:,}, "
+            f"{multiple(self.search_steps / self.total_steps)} times one run."
+        )
+
+    def grid(self) -> TextTable:
+        when = "at" if self.counts_cost else "in runs of"
+        title = f"{self.metric} {when} {self.total_steps:,} total steps"
+        return standings_grid(f"{title}, on {self.trials} held-out trials", self.standings)
+
+    def to_frame(self) -> "DataFrame":
+        rows = [{"name": name, **vars(standing)} for name, standing in self.standings.items()]
+        columns = {key: [row[key] for row in rows] for key in rows[0]} if rows else {}
+        return curricula_frame(columns.pop("curriculum", []), columns)
+
+    def __repr__(self) -> str:
+        grid = self.grid()
+        lines = [f"{name} was not run: {why}." for name, why in self.reasons.items()]
+        table = (
+            [f"{grid.title}, with 95% intervals:", plain(grid.header, grid.rows)]
+            if grid.rows
+            else []
+        )
+        return "\n\n".join([*table, "\n".join([*lines, self.verdict])])
+
+
+def standings_grid(title: str, standings: Mapping[str, CurriculumScore]) -> TextTable:
+    """Returns a table with a row for each score."""
+    rows = []
+    for name, score in standings.items():
+        gain = [with_interval(score.gain, score.gain_interval), score.verdict]
+        rows.append(
+            [
+                name,
+                with_interval(score.value, score.interval),
+                number(score.interquartile_mean),
+                percent(score.success_rate),
+                *(["", ""] if name == CHOSEN else gain),
+            ]
+        )
+    return TextTable(
+        title,
+        ["", "Mean", "Middle half", "Succeed", "This curriculum's gain", "This curriculum is"],
+        rows,
+    )
+
+
+def label(curriculum: tuple[str, ...]) -> str:
+    """Returns a rival curriculum's name. A space sets it apart from a baseline of the same name."""
+    name = describe(curriculum)
+    return f"{name} " if name in (*BASELINES, CHOSEN) else name

@@ -1,1 +1,1 @@
-"""One file for each question that a user asks of the searches."""
+"""The questions that a user asks of the searches, each answered from start to end."""

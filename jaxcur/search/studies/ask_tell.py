@@ -7,8 +7,11 @@ import collections
 import functools
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import queue
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -17,27 +20,101 @@ from jaxcur.errors import InputError, clean_name, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.identity import identity_with_files
 from jaxcur.experiments.settings import SpaceSettings
-from jaxcur.search.algorithms.prefixes import Prefixes
 from jaxcur.search.algorithms.problem import (
     Answer,
     Costs,
+    PrefixedRequest,
     Problem,
     Request,
     TrialResult,
     TrialSource,
 )
 from jaxcur.search.algorithms.searches import Search, SearchFunction, choose_search, run_search
-from jaxcur.search.algorithms.suspended import Suspended
 from jaxcur.search.results.finding import OWN_SCORE, Finding, SearchRecord
 from jaxcur.search.results.held_out_scores import HeldOut, HeldOutScores
-from jaxcur.search.space import Space
-from jaxcur.search.stage import Curriculum, describe
+from jaxcur.search.space import Curriculum, Space, describe
 from jaxcur.search.studies.held_out import HELD_OUT_START
 from jaxcur.stats import mean_over_trials
 from jaxcur.storage.search_files import StateFile
 from jaxcur.validation import Count, Natural, checked, validated
 
+_FINAL = ""  # No stage has this name.
+
+Question = TypeVar("Question")
+
 _Told = dict[Request, TrialResult]
+
+
+class Prefixes:
+    """Tracks which starts of curricula the user has trained, and what each stage has cost."""
+
+    def __init__(self) -> None:
+        self._steps: dict[Request, int] = {}  # Of the last stage of each prefix, in each trial.
+
+    @staticmethod
+    def runs_of(curriculum: Curriculum) -> list[Curriculum]:
+        whole = (*curriculum, _FINAL)
+        return [whole[:length] for length in range(1, len(whole) + 1)]
+
+    def marked(self, request: Request) -> PrefixedRequest:
+        """Returns the request with the longest start that its trial has trained already."""
+        runs = self.runs_of(request.curriculum)[:-1]
+        known = (run for run in runs if Request(run, request.trial) in self._steps)
+        return PrefixedRequest(*request, trained=max(known, key=len, default=()))
+
+    def add(self, request: Request, steps: int) -> dict[Hashable, int]:
+        """Spreads a job's steps over its new runs, and returns the steps of all its runs."""
+        runs = [Request(run, request.trial) for run in self.runs_of(request.curriculum)]
+        new = [run for run in runs if run not in self._steps]
+        each, rest = divmod(steps, len(new) or 1)
+        self._steps |= {run: each + rest * (run is new[-1]) for run in new}
+        return {run.curriculum: self._steps[run] for run in runs}
+
+
+class _Abandoned(BaseException):
+    pass
+
+
+class Suspended(Generic[Question]):
+    """Steps through a search that is written to call `evaluate`.
+
+    `function(pause)` runs in its own thread, and only while the caller waits in `resume`.
+    """
+
+    def __init__(self, function: Callable[[Callable[[Question], None]], object]) -> None:
+        self._go: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._stops: queue.SimpleQueue[Question | BaseException | None] = queue.SimpleQueue()
+        self._running = False
+        # The thread holds no reference to this object, so that it ends when this is dropped.
+        threading.Thread(target=_run, args=(function, self._go, self._stops), daemon=True).start()
+        weakref.finalize(self, self._go.put, False)
+
+    def resume(self) -> Question | None:
+        """Returns what the function next pauses with, or None when it has ended."""
+        if not self._running:  # After Ctrl-C here, it is still on its way to the next stop.
+            self._go.put(True)
+        self._running = True
+        stop = self._stops.get()
+        self._running = False
+        if stop is None or isinstance(stop, BaseException):
+            self._stops.put(stop)  # Every later call gets the same.
+        if isinstance(stop, BaseException):
+            raise stop
+        return stop
+
+
+def _run(function: Callable[..., object], go: queue.SimpleQueue, stops: queue.SimpleQueue) -> None:
+    def pause(question: object) -> None:
+        stops.put(question)
+        if not go.get():
+            raise _Abandoned
+
+    try:
+        if go.get():
+            function(pause)
+        stops.put(None)
+    except BaseException as error:
+        stops.put(error)
 
 
 class AskTell:

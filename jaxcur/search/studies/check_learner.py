@@ -16,9 +16,9 @@ from jaxcur.learners.custom.python_learner import PythonLearner
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.protocol import Learner
 from jaxcur.parallel import jax_settings, worker_context
-from jaxcur.search.execution.runs import TrainedAgents, train_runs
+from jaxcur.search.execution.jobs import TrainedAgents, train_runs
 from jaxcur.search.planning import Planner
-from jaxcur.search.stage import Run
+from jaxcur.search.space import Run
 
 _EPISODES, _STEPS = 20, 2048
 

@@ -5,6 +5,7 @@ against baselines at equal total steps.
 """
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated
 
@@ -14,18 +15,24 @@ from pydantic import Field
 from jaxcur.errors import InputError, keyword
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.loading import Source
+from jaxcur.experiments.settings import goals_for, possible_returns
 from jaxcur.search.execution.evaluator import Evaluator, evaluator_for
 from jaxcur.search.experiment_info import ExperimentInfo
 from jaxcur.search.metrics import metrics_of
 from jaxcur.search.planning import Planner
-from jaxcur.search.report.study import RunDefault
-from jaxcur.search.results.baseline_comparison import BASELINES, CHOSEN, BaselineComparison, label
-from jaxcur.search.results.held_out_scores import CurriculumScore, HeldOut, HeldOutScores
-from jaxcur.search.results.result import Score
-from jaxcur.search.results.scorer import UNCENSORED, Metric, censored_values, metric_name
-from jaxcur.search.stage import MIXING_ROLES, Curriculum
-from jaxcur.search.studies.metric_bounds import metric_bounds
-from jaxcur.stats import TrialData
+from jaxcur.search.report.text_tables import RunDefault
+from jaxcur.search.results.held_out_scores import (
+    BASELINES,
+    CHOSEN,
+    BaselineComparison,
+    CurriculumScore,
+    HeldOut,
+    HeldOutScores,
+    label,
+)
+from jaxcur.search.results.scorer import UNCENSORED, Metric, Score, censored_values, metric_name
+from jaxcur.search.space import MIXING_ROLES, Curriculum
+from jaxcur.stats import RATE, UNBOUNDED, Interval, TrialData
 from jaxcur.validation import Integer, checked
 
 # Each purpose has trials of its own, beyond any that `limits.TRIALS` lets a search use.
@@ -33,6 +40,75 @@ HELD_OUT_START, RACE_START = 1_000_000, 2_000_000
 _DEFAULT_TRIALS = {"ppo": 20, "sb3": 10}  # Fewer than usual, where a trial is expensive.
 
 Baselines = str | Iterable[str]  # Names, with commas or as a sequence, or "all".
+
+
+def metric_bounds(
+    planner: Planner,
+    weights: Mapping[str, float],
+    curriculum: Curriculum,
+    defaults: Sequence[RunDefault] = (),
+) -> Interval:
+    """Returns the least and the greatest finite value of a curriculum. Unknown ones are infinite.
+
+    Args:
+      planner: Of the curriculum's experiment.
+      weights: Of each metric in a mix. A user's function has none, and no known bounds.
+      curriculum: Its source stages count towards a strong time to threshold.
+      defaults: Any settings that the values were measured by, and that the experiment lacks.
+    """
+    if not weights:
+        return UNBOUNDED
+    ends = []
+    for metric, weight in weights.items():
+        by_final = [
+            _in_final(planner, metric, final, curriculum, defaults)
+            for final in planner.experiment.finals
+        ]
+        ends.append(np.sort(weight * np.mean(by_final, axis=0)))
+    low, high = np.sum(ends, axis=0).tolist()
+    return low, high
+
+
+def _in_final(
+    planner: Planner,
+    metric: str,
+    final: str,
+    curriculum: Curriculum,
+    defaults: Sequence[RunDefault],
+) -> Interval:
+    if metric == "success_rate":
+        return RATE
+    if metric.endswith("time_to_threshold"):
+        stages = (final,) if metric.startswith("weak") else (*curriculum, final)
+        most = planner.experiment.total_steps or sum(_most_steps(planner, name) for name in stages)
+        return -most, 0
+    experiment = planner.experiment
+    goals = experiment.goals_by_final[final]
+    low, high = experiment.return_bounds[final]
+    if taken := {each.key: each.value for each in defaults if each.final == final}:
+        known = {key: value for key, value in taken.items() if not math.isnan(value)}
+        task = experiment.by_name[final]
+        metrics = experiment.metrics.model_copy(update=known)
+        goals = goals_for(task, metrics, experiment.total_steps)
+        low, high = possible_returns(task, metrics)
+    if metric == "regret":
+        return goals.regret_bounds((low, high))
+    if metric == "regret_raw":
+        if math.isnan(goals.regret_target):
+            return UNBOUNDED
+        points = _points_of_curve(planner, final)
+        return points * (low - goals.regret_target), points * (high - goals.regret_target)
+    return low, high
+
+
+def _most_steps(planner: Planner, stage: str) -> int:
+    plan = planner.plan(stage)
+    return plan.length * (1 if plan.in_steps else max(task.max_steps for task in plan.tasks))
+
+
+def _points_of_curve(planner: Planner, final: str) -> int:
+    plan = planner.plan(final)
+    return len((plan.final_evaluation or plan).eval_steps) if plan.in_phases else plan.length
 
 
 def on_held_out_trials(evaluator: Evaluator, trials: int) -> Evaluator:

@@ -4,10 +4,9 @@ import pytest
 
 import jaxcur
 from jaxcur import limits
-from jaxcur.search.execution import agent_cache
-from jaxcur.search.execution import agent_cache as agent_size
+from jaxcur.search.execution import caches
 from jaxcur.search.space import Space
-from jaxcur.search.studies import exhaust
+from jaxcur.search.studies import exhaustive
 from tests.helpers import ROOT, assert_identical, python, run_of, small
 
 EVERYTHING = list(Space.of(["plain", "fire", "pit"], 3).curricula())
@@ -44,7 +43,7 @@ def test_results_are_identical_at_any_job_size_and_number_of_workers(alone, job_
 
 
 def test_results_survive_the_loss_of_cached_agents(alone, monkeypatch):
-    monkeypatch.setattr(agent_cache, "_MEMORY_BYTES", 1)
+    monkeypatch.setattr(caches, "_MEMORY_BYTES", 1)
     evaluator = jaxcur.Evaluator(spied())
     assert_identical([evaluator.evaluate([c])[0] for c in EVERYTHING], alone)
     assert evaluator.experiment.learner.agents > 15 * 3
@@ -66,7 +65,7 @@ def test_a_trial_depends_on_its_index_and_the_seed_alone(alone):
 @pytest.mark.parametrize("job_size", [1, 6, 1000])
 @pytest.mark.parametrize("how", ["batch", "one by one", "exhaust"])
 def test_each_prefix_and_agent_is_trained_once(transfer, runs, job_size, how, monkeypatch):
-    monkeypatch.setattr(exhaust, "_WINDOW", 2)
+    monkeypatch.setattr(exhaustive, "_WINDOW", 2)
     done = []
     experiment = spied(job_size, transfer)
     evaluator = jaxcur.Evaluator(experiment, workers=1, progress=done.append)
@@ -148,7 +147,7 @@ def test_a_range_with_a_step_gives_its_own_trials(trials, cached, tmp_path):
 
 def test_a_view_counts_as_the_array_that_it_keeps_alive():
     batch = np.zeros((100, 1000))
-    assert agent_size.bytes_held([batch[0], batch[1]]) // 10_000 == batch.nbytes // 10_000
+    assert caches.bytes_held([batch[0], batch[1]]) // 10_000 == batch.nbytes // 10_000
 
 
 def test_an_agent_too_large_for_memory_is_refused(monkeypatch):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.search.execution.runs import evaluate_everywhere, train_runs
+from jaxcur.search.execution.jobs import evaluate_everywhere, train_runs
 from jaxcur.search.planning import Planner
 from jaxcur.teachers.progress import EvaluationProgress
 from tests.helpers import assert_identical, run_of

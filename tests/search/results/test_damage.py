@@ -6,8 +6,7 @@ import random
 import pytest
 
 import jaxcur
-from jaxcur.search.store.export import export_csv
-from jaxcur.search.store.repair import repair
+from jaxcur.search.store_tools import export_csv, repair
 from tests.helpers import assert_identical, small
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxcur.errors.ResultWarning")

@@ -13,7 +13,7 @@ import pytest
 
 import jaxcur
 from jaxcur.search.metrics import METRICS
-from jaxcur.search.store.store import Store
+from jaxcur.search.store import Store
 from tests.helpers import assert_identical, capped, python, small
 
 HERE = Path(__file__).parent

@@ -146,7 +146,7 @@ def test_ctrl_c_leaves_the_best_so_far(rich):
 
 def test_reproduce_trains_nothing_again_with_a_store(tmp_path, monkeypatch):
     options = {"out": tmp_path, "store": tmp_path / "store", "held_out_trials": 3}
-    monkeypatch.setattr("jaxcur.search.studies.reproduce.write_reproduction", lambda *_: None)
+    monkeypatch.setattr("jaxcur.search.studies.paper_study.write_reproduction", lambda *_: None)
     jaxcur.reproduce(small(), **options)
     monkeypatch.setattr(jaxcur.Sarsa, "train", None)
     jaxcur.reproduce(small(), **options)

@@ -6,7 +6,7 @@ import pytest
 import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.search.metrics import METRICS
-from jaxcur.search.studies.calibrate import calibrate
+from jaxcur.search.studies.calibration import calibrate
 from tests.helpers import small
 
 

@@ -10,11 +10,11 @@ import pytest
 
 import jaxcur
 from jaxcur.search.execution.scheduler import Scheduler
-from jaxcur.search.report import figures
-from jaxcur.search.report.rank_grids import defaults_table, held_out_table, rank_grid
+from jaxcur.search.report import reproduction
+from jaxcur.search.report.text_tables import defaults_table, held_out_table, rank_grid
 from jaxcur.search.studies.held_out import HELD_OUT_START
-from jaxcur.search.studies.reproduce import run_study
-from jaxcur.search.studies.transfer import transfer_gains
+from jaxcur.search.studies.paper_study import run_study
+from jaxcur.search.studies.transfer_effects import transfer_gains
 
 
 class Climber:
@@ -134,8 +134,8 @@ def test_a_figure_with_nothing_to_draw_says_why():
     assert {row[3] for row in defaults_table(study).rows} == {
         "the weights diverged in every curriculum"
     }
-    drawn = [figures.curve_figure([study]), figures.jumpstart_figure([study])]
-    for figure in [*drawn, figures.width_figure([study], "regret")]:
+    drawn = [reproduction.curve_figure([study]), reproduction.jumpstart_figure([study])]
+    for figure in [*drawn, reproduction.width_figure([study], "regret")]:
         (axes,) = figure.axes
         assert not axes.axison and "diverged" in axes.texts[0].get_text()
 

@@ -1,13 +1,33 @@
-"""Tables I and II, and the held-out scores of the curricula in them."""
+"""The paper's Tables I and II, and what else is reported in text. It needs no Matplotlib."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from jaxcur.envs import return_bounds
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.settings import return_scale
 from jaxcur.files import write_csv, write_text
-from jaxcur.search.report.study import COLUMNS, METRIC_LABELS, ChosenCurriculum, Study
-from jaxcur.search.stage import describe
-from jaxcur.text import TextTable, latex, markdown, precise, with_interval
+from jaxcur.search.planning import Planner
+from jaxcur.search.results.finding import Caveats
+from jaxcur.search.results.held_out_scores import HeldOut
+from jaxcur.search.results.lookup_table import Rank, Table
+from jaxcur.search.results.scorer import Result, StageResult
+from jaxcur.search.space import Curriculum, describe
+from jaxcur.text import TextTable, latex, markdown, number, precise, with_interval
+
+METRIC_LABELS = {
+    "jumpstart": "Jumpstart",
+    "regret": "Regret",
+    "time_to_threshold": "Time to threshold",
+    "max_return": "Max-return",
+}
+COLUMNS = ("Opt", "Greedy", "Depth", "Parallel", "C0")
+WIDTHS = range(1, 101)
 
 _PAPER_TABLES = {"GridWorld": "Table I", "BlockDude": "Table II"}
 LEGEND = (
@@ -19,6 +39,41 @@ LEGEND = (
     "never reached the threshold counts as the most steps that the final task can take. The number "
     "of trials that reached it follows."
 )
+
+
+class ChosenCurriculum(NamedTuple):
+    curriculum: Curriculum
+    value: float
+    rank: Rank | None
+    held_out: HeldOut  # For time to threshold, of the censored times.
+    held_out_result: Result
+
+
+class RunDefault(NamedTuple):
+    """A metric's setting that the experiment does not give, and that is taken from its runs."""
+
+    final: str  # The final task for which it holds.
+    key: str  # As under [metrics].
+    value: float  # NaN if the runs cannot give one.
+    rule: str  # How the value was taken, or why there is none.
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    experiment: Experiment
+    table: Table
+    choices: dict[str, dict[str, ChosenCurriculum]]  # By metric, and then by one of COLUMNS.
+    random: dict[str, float]  # Each metric's mean over all curricula that have a value.
+    width_ranks: dict[str, list[float]]  # The parallel search's rank at each of WIDTHS.
+    steps: int
+    device: str  # Where it trained: "cpu" or "gpu".
+    seconds: float
+    # The settings taken from the runs. `table` and `choices` use these, and `experiment` does not.
+    defaults: Sequence[RunDefault] = ()
+
+    @property
+    def diverged(self) -> int:
+        return int(np.isnan(self.table.all_values("jumpstart")).sum())
 
 
 def cell(choice: ChosenCurriculum) -> str:
@@ -120,3 +175,42 @@ def _records(studies: Sequence[Study]) -> Iterator[list[object]]:
                 ]
             mean = study.random[metric] if math.isfinite(study.random[metric]) else None
             yield [*place, "Random", None, None, None, mean, None, None, None]
+
+
+def stage_grid(result: Result, planner: Planner) -> TextTable:
+    def row(stage: StageResult) -> list[str]:
+        promotes = planner.plan(stage.name).until is not None
+        return [
+            stage.name,
+            f"{stage.steps.mean():,.0f}",
+            "" if stage.returns is None else number(stage.returns[:, -1].mean()),
+            f"{stage.promoted.sum()} of {len(stage.promoted)}" if promotes else "",
+        ]
+
+    header = ["Stage", "Mean steps", "Last return", "Promoted"]
+    return TextTable("The stages", header, list(map(row, result.stages)))
+
+
+def _goal_out_of_reach(planner: Planner) -> bool:
+    experiment = planner.experiment
+    finals = (experiment.by_name[name] for name in experiment.finals)
+    return any(map(return_bounds.goal_out_of_reach, finals))
+
+
+def caveats(planner: Planner) -> Caveats:
+    """Returns what a reader must know before trusting an experiment's numbers."""
+    notes = []
+    if _goal_out_of_reach(planner):
+        notes.append(
+            "No agent can reach the goal within max_steps, so these values say nothing of that."
+        )
+    scales = (
+        return_scale(planner.experiment.by_name[name], planner.experiment.metrics)
+        for name in planner.experiment.finals
+    )
+    if "regret" not in planner.info.missing and math.isnan(sum(map(sum, scales))):
+        notes.append(
+            "The range of returns is unknown, so regret here is the mean evaluation return, less "
+            "regret_target if that is set."
+        )
+    return Caveats(notes, _goal_out_of_reach(planner))

@@ -12,10 +12,16 @@ from jaxcur.errors import InputError
 from jaxcur.search.algorithms.problem import Costs, Request, TrialResult, TrialSource
 from jaxcur.search.experiment_info import ExperimentInfo
 from jaxcur.search.metrics import SUMMARY, metrics_of
-from jaxcur.search.results.frames import curricula_frame, results_frame
-from jaxcur.search.results.result import Result, Score
-from jaxcur.search.results.scorer import Metric, Scorer, mixed
-from jaxcur.search.stage import Curriculum
+from jaxcur.search.results.scorer import (
+    Metric,
+    Result,
+    Score,
+    Scorer,
+    curricula_frame,
+    mixed,
+    results_frame,
+)
+from jaxcur.search.space import Curriculum
 from jaxcur.stats import mean_over_trials
 from jaxcur.storage.search_files import read_table, write_table
 

@@ -1,28 +1,38 @@
-"""Takes the metric settings that an experiment lacks from its own runs.
+"""Evaluates every curriculum, and takes any missing settings of the metrics from the runs.
 
-A learning curve does not depend on the threshold or on the scale of regret. So the curricula train
-once, with their curves kept, and the metrics are computed again from those curves.
+A learning curve does not depend on the threshold or on the scale of regret. So without those
+settings the curricula train once, with their curves kept, and the metrics are computed from those.
 """
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from jaxcur import limits
+from jaxcur.errors import warn
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.loading import Source, experiment_of
 from jaxcur.experiments.settings import return_scale
 from jaxcur.learners.curves import Curve
 from jaxcur.search.execution.evaluator import Evaluator
+from jaxcur.search.execution.scheduler import device_for
+from jaxcur.search.experiment_info import ExperimentInfo
 from jaxcur.search.metrics import OF_THE_STAGE, SUMMARY, metrics_of, summarize
-from jaxcur.search.report.study import RunDefault
-from jaxcur.search.results.result import Result, Score
-from jaxcur.search.results.table import Table
-from jaxcur.search.stage import Curriculum
+from jaxcur.search.planning import Planner
+from jaxcur.search.report.text_tables import RunDefault
+from jaxcur.search.results.lookup_table import Table
+from jaxcur.search.results.scorer import Result, Score
+from jaxcur.search.space import Curriculum
 from jaxcur.search.studies.estimate import announce, trial_steps
-from jaxcur.search.studies.exhaust import exhaust, which_are_intact
 from jaxcur.tasks.target import Goals
+from jaxcur.xla.device import DeviceChoice
+
+_WINDOW, _WINDOW_ON_A_CARD = 2**12, 2**15  # Curricula in memory at once.
 
 _MOST_CURRICULA, _MOST_POINTS = 4096, 2**24  # Of the curves that are in memory at once.
 _THRESHOLD_SHARE = 0.9
@@ -32,6 +42,79 @@ _THRESHOLD_RULE = (
 )
 _NO_EVALUATIONS = "the learner gives no evaluations"
 _ALL_DIVERGED = "the weights diverged in every curriculum"
+
+
+def exhaust(experiment: Evaluator | Source, *, progress: bool = False) -> Table:
+    """Evaluates every curriculum up to the experiment's maximum length.
+
+    Args:
+      experiment: An experiment, its name or path, or an `Evaluator`, which is left open.
+      progress: Whether to show a bar.
+
+    Returns:
+      A `Table` of all results, on which any search runs without training.
+
+    Raises:
+      InputError: If there are too many curricula.
+      TrainingError: If the learner raises an error. A store keeps what had finished.
+    """
+    with _evaluator_for(experiment) as opened, opened.showing_bar(progress) as evaluator:
+        count, loaded = check_size(evaluator.info), evaluator.experiment
+        announce(evaluator, steps=count * loaded.trials * trial_steps(loaded, 1))
+        evaluator.expect(count)
+        table = Table.collect(evaluator.info, _all_scores(evaluator))
+    if all(table.all_tie(metric) for metric in ("jumpstart", "regret_raw") if _has(table, metric)):
+        warn(f"{table.info.name}: all {len(table):,} curricula tie in the final task's returns")
+    return table
+
+
+def _evaluator_for(source: Evaluator | Source) -> contextlib.AbstractContextManager[Evaluator]:
+    if isinstance(source, Evaluator):
+        return contextlib.nullcontext(source)
+    experiment = experiment_of(source)
+    return Evaluator(experiment, device=device_to_exhaust(experiment, "auto"))
+
+
+def device_to_exhaust(experiment: Experiment, asked: str | DeviceChoice) -> DeviceChoice:
+    """Chooses the device for all curricula. Curricula that give the same agent count as one."""
+    planner = Planner(experiment)
+    check_size(planner.info)
+    return device_for(planner, asked, sum(which_are_intact(experiment)))
+
+
+@functools.lru_cache(maxsize=8)
+def which_are_intact(experiment: Experiment) -> list[bool]:
+    """Returns for each curriculum whether its agent remembers all of it."""
+    planner = Planner(experiment)
+    return [planner.remembered(each) == each for each in planner.space.curricula()]
+
+
+def _has(table: Table, metric: str) -> bool:
+    return metric not in table.info.missing
+
+
+def check_size(info: ExperimentInfo) -> int:
+    """Returns the number of curricula, if they are few enough to exhaust."""
+    count = info.space.size
+    advice = "lower max_length, or search with the surrogate algorithm"
+    limits.enforce(count, limits.EXHAUSTIVE_CURRICULA, "curricula", advice)
+    what, advice = "curricula times trials", "lower max_length or trials"
+    limits.enforce(count * info.trials, limits.CURRICULUM_TRIALS, what, advice)
+    return count
+
+
+def _all_scores(evaluator: Evaluator) -> Iterator[tuple[Curriculum, Score]]:
+    """The curricula in which nothing is erased go first. The rest reuse their runs."""
+    info, report = evaluator.info, evaluator.progress
+    is_intact = which_are_intact(evaluator.experiment)
+    size = _WINDOW if evaluator.device == "cpu" else _WINDOW_ON_A_CARD
+    # Progress follows the training, so that the estimate of the time left holds.
+    weight = check_size(info) / sum(is_intact)
+    scaled = evaluator.with_progress(report and (lambda count: report(count * weight)))
+    for intact, scorer in [(True, scaled), (False, evaluator.quiet())]:
+        curricula = itertools.compress(info.space.curricula(), map(intact.__eq__, is_intact))
+        while window := list(itertools.islice(curricula, size)):
+            yield from zip(window, scorer.scores(window, in_order=True), strict=True)
 
 
 @dataclasses.dataclass

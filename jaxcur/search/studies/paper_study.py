@@ -22,7 +22,7 @@ from jaxcur.search.algorithms.problem import Evaluate
 from jaxcur.search.execution.evaluator import Evaluator, OnProgress
 from jaxcur.search.planning import Planner
 from jaxcur.search.report.reproduction import write_reproduction
-from jaxcur.search.report.study import (
+from jaxcur.search.report.text_tables import (
     COLUMNS,
     METRIC_LABELS,
     WIDTHS,
@@ -31,13 +31,17 @@ from jaxcur.search.report.study import (
     Study,
 )
 from jaxcur.search.results.held_out_scores import HeldOut
-from jaxcur.search.results.result import Result
-from jaxcur.search.results.table import Table
-from jaxcur.search.stage import Curriculum
-from jaxcur.search.studies.exhaust import check_size, device_to_exhaust
+from jaxcur.search.results.lookup_table import Table
+from jaxcur.search.results.scorer import Result
+from jaxcur.search.space import Curriculum
+from jaxcur.search.studies.exhaustive import (
+    check_size,
+    device_to_exhaust,
+    evaluate_with_defaults,
+    exhaust_with_defaults,
+)
 from jaxcur.search.studies.held_out import against_none, default_trials, on_held_out_trials
-from jaxcur.search.studies.run_defaults import evaluate_with_defaults, exhaust_with_defaults
-from jaxcur.search.studies.transfer import transfer_gains
+from jaxcur.search.studies.transfer_effects import transfer_gains
 from jaxcur.validation import Integer, checked
 from jaxcur.xla.device import DeviceChoice
 

@@ -1,9 +1,11 @@
-"""Drawings of tasks, and of paths on their maps."""
+"""Drawings of tasks and of paths on their maps. A task that cannot be drawn is described."""
 
+import dataclasses
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
@@ -11,16 +13,17 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from jaxcur import plotting as style
-from jaxcur.envs.built_in import uses_mujoco
+from jaxcur.arguments import named_parameters
+from jaxcur.envs.built_in import BuiltInDomain, uses_mujoco
 from jaxcur.envs.capabilities import Levelled
 from jaxcur.envs.maps import GridMap
 from jaxcur.envs.pictures import drawing_of
+from jaxcur.envs.protocol import Domain
 from jaxcur.envs.stepping import SteppedDomain
 from jaxcur.envs.task import Task
 from jaxcur.errors import warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.plotting import panels, styled
-from jaxcur.search.report.task_summary import task_summary
 from jaxcur.text import number
 
 _CELLS = {
@@ -36,6 +39,8 @@ _CELLS = {
 }
 _FREE = "free", "#F4F4F4"
 _LETTERED_SIDE = 30  # Larger maps have no room for letters and grid lines.
+
+_MOST_ITEMS, _LONGEST_ITEM, _WIDTH = 4, 32, 38
 
 
 class GreedyPath(NamedTuple):
@@ -136,3 +141,50 @@ def task_pictures(experiment: Experiment) -> str:
         tasks = [tasks[i] for i in dict.fromkeys(np.linspace(0, len(tasks) - 1, 12, dtype=int))]
     titled = [(f"{task.name} ({task.length:,} {task.unit})", task) for task in tasks]
     return style.data_url(map_figure(titled, columns=4))
+
+
+def task_summary(task: Task) -> str:
+    """Returns a few short lines: the domain's class and settings, its actions and its variables."""
+    domain = task.domain
+    name = getattr(domain, "__name__", None) or type(domain).__name__
+    lines = [_plain(domain) or str(name)]
+    settings = {key: _plain(value) for key, value in _settings(domain).items()}
+    if shown := [f"{key}={text}" for key, text in settings.items() if text]:
+        lines.append(_some(shown))
+    if isinstance(domain, Domain):
+        lines.append(f"Actions: {_some(list(map(str, domain.actions)))}")
+        lines.append(f"Observes: {_some([variable.name for variable in domain.variables])}")
+        lines.append(f"Up to {task.max_steps:,} steps an episode")
+    return "\n".join(textwrap.fill(line, _WIDTH, max_lines=3, placeholder=" …") for line in lines)
+
+
+def _settings(domain: Any) -> Mapping[str, Any]:
+    """Returns the arguments from which a domain was made, as far as it has kept them."""
+    if isinstance(domain, Mapping):
+        return domain
+    try:
+        if isinstance(domain, BuiltInDomain):
+            return domain.own_keys()
+        if dataclasses.is_dataclass(domain):
+            names = [field.name for field in dataclasses.fields(domain)]
+        else:
+            names = list(named_parameters(type(domain)))
+        return {name: getattr(domain, name, None) for name in names}
+    except Exception:  # A learner of the user's own may take any object as its domain.
+        return {}
+
+
+def _plain(value: Any) -> str:
+    """Returns a number or a text as it reads, and "" for any other object."""
+    if isinstance(value, np.generic | np.ndarray | jax.Array):
+        is_number = value.shape == () and jax.dtypes.issubdtype(value.dtype, np.number)
+        value = value.item() if is_number else None
+    if isinstance(value, float):
+        return f"{value:g}"
+    return str(value) if isinstance(value, int | str) else ""
+
+
+def _some(items: Sequence[str]) -> str:
+    short = [x if len(x) <= _LONGEST_ITEM else x[: _LONGEST_ITEM - 1] + "…" for x in items]
+    more = len(items) - _MOST_ITEMS
+    return ", ".join(short[:_MOST_ITEMS]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,24 +1,85 @@
-"""An experiment's view of a store: the results of runs, by their stages."""
+"""An experiment's view of a store: the results of runs, and the agents that they leave."""
 
+import contextlib
 import os
+import sys
 from collections.abc import Callable, Collection, Mapping
 
+import cachetools
+import cloudpickle
+import jax
 import numpy as np
 
 from jaxcur.learners.kinds import version_of
 from jaxcur.parallel import jax_settings
 from jaxcur.parallel.jax_settings import Settings
-from jaxcur.search.execution.agent_cache import AgentCache
-from jaxcur.search.execution.jobs import JobResult
+from jaxcur.search.execution.jobs import JobResult, TrainedAgents
 from jaxcur.search.execution.keys import Keys, TemporaryKeys, lasting_keys
 from jaxcur.search.metrics import OF_THE_STAGE, summarize
 from jaxcur.search.planning import Planner
-from jaxcur.search.results.result import Score
-from jaxcur.search.stage import Curriculum, Stages
-from jaxcur.search.store.agents import AgentStore
-from jaxcur.search.store.blocks import Block
-from jaxcur.search.store.store import Filed, Store
+from jaxcur.search.results.scorer import Score
+from jaxcur.search.space import Curriculum, Run, Stages
+from jaxcur.search.store import AgentStore, Block, Filed, Store
 from jaxcur.storage.migrations import stores
+from jaxcur.storage.pickles import unpickled
+
+_MEMORY_BYTES = 256 * 2**20
+
+
+class AgentCache:
+    """Keeps recent agents in memory and, given a `store`, the agents of expensive runs in it."""
+
+    def __init__(self, store: AgentStore | None, keys: Keys) -> None:
+        self._store, self._keys = store, keys
+        self._recent = cachetools.LRUCache[Run, TrainedAgents](_MEMORY_BYTES, bytes_held)
+
+    @property
+    def stores(self) -> bool:
+        return bool(self._store and self._store.capacity)
+
+    def get(self, run: Run) -> TrainedAgents | None:
+        return self._recent.get(run) or self._stored(run)
+
+    def _stored(self, run: Run) -> TrainedAgents | None:
+        pickled = self._store and self._store.get(self._keys.key_of_agents(run.stages), run.trials)
+        if not pickled:
+            return None
+        try:
+            return unpickled(pickled)
+        except Exception:  # It may name a class of the user's that has since moved.
+            return None
+
+    def keep(self, run: Run, agents: TrainedAgents) -> None:
+        with contextlib.suppress(ValueError):  # They are larger than the whole cache.
+            self._recent[run] = agents
+
+    def store(self, run: Run, pickled: bytes, seconds: float) -> None:
+        """Takes pickled `TrainedAgents`, and how long they took to train."""
+        if self._store:
+            self._store.put(self._keys.key_of_agents(run.stages), run.trials, pickled, seconds)
+
+    def clear(self) -> None:
+        self._recent.clear()
+
+
+def bytes_held(tree: object) -> int:
+    """Estimates the memory that a tree keeps alive. A view counts as the whole array behind it."""
+    owners = {id(owner): owner for owner in map(_owner, jax.tree.leaves(tree))}
+    return 1000 + sum(map(_size, owners.values()))
+
+
+def _owner(leaf: object) -> object:
+    while isinstance(leaf, np.ndarray) and isinstance(leaf.base, np.ndarray):
+        leaf = leaf.base
+    return leaf
+
+
+def _size(leaf: object) -> int:
+    if isinstance(leaf, np.ndarray | jax.Array):
+        return leaf.nbytes
+    with contextlib.suppress(Exception):  # An agent need not be picklable.
+        return len(leaf if isinstance(leaf, bytes) else cloudpickle.dumps(leaf))
+    return sys.getsizeof(leaf)
 
 
 class ResultCache:

@@ -1,1 +1,0 @@
-"""Results in one SQLite file. No JAX."""
