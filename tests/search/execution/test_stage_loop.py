@@ -179,7 +179,10 @@ def test_the_agents_of_a_learner_with_only_train_are_scored_in_every_task():
     run = run_of(experiment, "first")
     (finished,) = train_runs(Planner(experiment), [run], [None], Planner(experiment).plan("first"))
     # The skill is 60, and a copy learns for one more episode.
-    assert evaluate_everywhere(experiment, run, finished.trained[0])[:, 0].tolist() == [75, 65]
+    assert evaluate_everywhere(Planner(experiment), run, finished.trained[0])[:, 0].tolist() == [
+        75,
+        65,
+    ]
 
 
 class Keyed:
