@@ -1,7 +1,7 @@
 """What `load_policy` returns, and the one for a network in a file of arrays."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -167,8 +167,8 @@ class NetworkActor(Actor):
 
     def _layers(self, x: np.ndarray) -> np.ndarray:
         leaves = self._leaves
-        for weights, biases in zip(leaves[:-2:2], leaves[1:-2:2], strict=True):
-            x = _ACTIVATIONS[self.header["activation"]](x @ weights + biases)
+        layers = zip(leaves[:-2:2], leaves[1:-2:2], strict=True)
+        x = hidden_layers(layers, self.header["activation"], x)
         if self._cell:
             weights, biases, recurrent = self._cell
             memory = self._memory_for(len(x), len(recurrent))
@@ -217,6 +217,15 @@ class NetworkActor(Actor):
             return masks is None or np.reshape(masks, shape).astype(bool)
         except ValueError:
             raise InputError(f"action_masks: should be {shape[1]} flags an observation") from None
+
+
+def hidden_layers(
+    layers: Iterable[tuple[np.ndarray, np.ndarray]], activation: str, x: np.ndarray
+) -> np.ndarray:
+    """Passes [batch, inputs] through dense layers, each of which is its weights and biases."""
+    for weights, biases in layers:
+        x = _ACTIVATIONS[activation](x @ weights + biases)
+    return x
 
 
 def gru_step(projected: Any, memory: Any, recurrent: Any, xp: ModuleType) -> Any:

@@ -20,7 +20,7 @@ class Scaled(NamedTuple):
     greatest: Any
 
     def dense(self, observation: Any, xp: ModuleType) -> Any:
-        values = observation[self.column]
+        values = observation[..., self.column]
         scaled = xp.where(xp.isnan(values), 0, (values - self.centre) * self.scale)
         within = (values >= self.least) & (values <= self.greatest)
         return xp.where(xp.isnan(self.least), scaled, within).astype(xp.float32)

@@ -18,8 +18,10 @@ from jaxcur.parallel.processes import piped_process
 from jaxcur.parallel.shared_state import SharedState
 
 # A process must have this much to do in each step of the vector, since each also runs the network.
-_LEAST_SECONDS = 150e-6
+_LEAST_SECONDS = 100e-6
 _SECONDS_BEFORE_STARTING = 0.5  # Of steps, so that a short run is spared the processes.
+# A run with this much stepping ahead starts them sooner, while its update is being compiled.
+_LONG_RUN_SECONDS, _SECONDS_FOR_AN_ESTIMATE = 10, 0.02
 _BYTES = 2**30  # A worker has JAX and its environments, and should leave room for the rest.
 
 
@@ -127,11 +129,16 @@ class EnvWorkers:
         self._seconds, self._steps, self.have_replayed = 0.0, 0, False
         self._shared = SharedState(domains if self._most else ())
 
-    def note(self, seconds: float, steps: int, envs: int) -> None:
+    def note(self, seconds: float, steps: int, envs: int, steps_to_come: int = 0) -> None:
         """Takes the time for so many steps in each of so many environments."""
         self._seconds, self._steps = self._seconds + seconds, self._steps + steps
-        if self._most and self._seconds > _SECONDS_BEFORE_STARTING:
-            shares = int(min(envs, self._seconds / self._steps / _LEAST_SECONDS))
+        seconds_a_step = self._seconds / self._steps
+        is_long = (
+            self._seconds > _SECONDS_FOR_AN_ESTIMATE
+            and steps_to_come * seconds_a_step > _LONG_RUN_SECONDS
+        )
+        if self._most and (is_long or self._seconds > _SECONDS_BEFORE_STARTING):
+            shares = int(min(envs, seconds_a_step / _LEAST_SECONDS))
             count, self._most = min(self._most, shares - 1, available_bytes() // _BYTES), 0
             if count > 0 and not self._shared.may_have_changed():
                 with contextlib.suppress(InputError):  # It cannot be pickled.

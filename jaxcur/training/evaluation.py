@@ -19,6 +19,7 @@ from jaxcur.training.settings import LoopSettings, last_start
 
 _AGENT = np.array([0])  # The session's only one.
 _TEST, _HELD_OUT, _PLAYOFF, _UNTRAINED = 1, 2, 3, 4  # Each has seeds of its own.
+_NEGLIGIBLE_SHARE = 0.01  # Of the return that a run has gained over its untrained agent.
 
 
 class TargetEvaluation:
@@ -131,9 +132,13 @@ class TargetEvaluation:
             costs[agent] += cost
             return played, self._cost([Measurement(agent.steps, math.nan, cost, len(played))])
 
-        budget = max(1, self._loop.confirmation_share * record.steps) if self._share else math.inf
+        budget, negligible = math.inf, 0.0
+        if self._share:  # Steps are costly.
+            budget = max(1, self._share * record.steps)
+            learned = record.candidates[0].measured.mean_return - record.evaluations[0].mean_return
+            negligible = _NEGLIGIBLE_SHARE * learned
         passed = [each.measured.of for each in record.candidates if each.is_confirmed]
-        winner = play_off(list(agents), play, budget, passed)
+        winner = play_off(list(agents), play, budget, passed, negligible)
         return winner, [
             Measurement(agent.steps, float(own.mean()), costs[agent], len(own), agent.name)
             for agent, own in returns.items()

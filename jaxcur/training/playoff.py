@@ -6,6 +6,7 @@ out at once, and as the episodes are spent the field narrows to two, which so pl
 """
 
 import math
+import statistics
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
@@ -23,7 +24,11 @@ PlayRound = Callable[[Name, int], tuple[np.ndarray, float]]
 
 
 def play_off(
-    agents: Sequence[Name], play: PlayRound[Name], budget: float, passed: Collection[Name]
+    agents: Sequence[Name],
+    play: PlayRound[Name],
+    budget: float,
+    passed: Collection[Name],
+    negligible: float = 0,
 ) -> Name:
     """Returns the agent with the greatest mean return. Among equals it is the one listed first.
 
@@ -33,6 +38,7 @@ def play_off(
       budget: No round begins once so many steps are spent.
       passed: The agents that have passed the test of whether the task is solved. Another agent
         wins only if it is clearly better than all of these.
+      negligible: It ends early once more episodes could be expected to gain less return than this.
     """
     returns = {agent: np.empty(0) for agent in agents}
     field, steps, number = list(agents), 0.0, 0
@@ -48,7 +54,8 @@ def play_off(
         share_left = 1 - max(len(leader) / MOST_EPISODES, steps / budget)
         # The best agent that has passed stays in until it is clearly behind.
         defender = [agent for agent in field if agent in passed][:1]
-        if share_left <= 0:
+        doubt = sum(_expected_loss(returns[agent], leader) for agent in field[1:])
+        if share_left <= 0 or doubt < negligible:
             return (defender or field)[0]
         places = max(2, math.ceil(share_left * len(agents)))
         field = list(dict.fromkeys([*field[:places], *defender]))
@@ -58,6 +65,21 @@ def play_off(
 def _mean(returns: np.ndarray) -> float:
     mean = float(returns.mean())
     return -math.inf if math.isnan(mean) else mean
+
+
+def _expected_loss(returns: np.ndarray, leader: np.ndarray) -> float:
+    """Returns the mean return that may be lost by choosing the leader now, and not this agent.
+
+    That is the expected value of perfect information, if their difference is normal.
+    """
+    if len(returns) < _FEWEST_EPISODES:
+        return math.inf
+    gains = returns - leader
+    error = float(gains.std(ddof=1)) / math.sqrt(len(gains))
+    if not error > 0:  # Equal returns so far say nothing of the rare episodes that differ.
+        return math.inf
+    score, normal = float(gains.mean()) / error, statistics.NormalDist()
+    return error * (normal.pdf(score) + score * normal.cdf(score))
 
 
 def _is_behind(returns: np.ndarray, leader: np.ndarray) -> bool:

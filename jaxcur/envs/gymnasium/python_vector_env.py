@@ -133,7 +133,7 @@ class PythonVectorEnv:
     """
 
     def __init__(self, pools: Sequence[EnvPool], slots: int) -> None:
-        self.pools, self._limits = pools, np.array([pool.max_steps for pool in pools])
+        self.pools, self._limits = pools, [0] * slots
         self.tasks, self.times = np.zeros((2, slots), np.int32)
         self.successes = np.full(slots, np.nan, np.float32)
         self._interfaces = [pools[0].interface] * slots
@@ -155,34 +155,45 @@ class PythonVectorEnv:
     def _enter(self, slot: int, task: int, parameters: Parameters, env: Any, time: int) -> None:
         self.tasks[slot], self.times[slot], self._parameters[slot] = task, time, parameters
         self.envs[slot], self._interfaces[slot] = env, self.pools[task].interface
+        self._limits[slot] = self.pools[task].max_steps
 
     @functools.cached_property
     def _bounds(self) -> np.ndarray:
-        """A callback makes a vector for each step, and never clips."""
-        return np.array([pool.bounds or () for pool in self.pools], np.float32)
+        """[2, tasks, actions], or [2, actions] if all tasks have the same.
+
+        They are found late, since a callback makes a vector for each step and never clips.
+        """
+        bounds = np.array([pool.bounds or () for pool in self.pools], np.float32)
+        return bounds[0] if (bounds == bounds[0]).all() else bounds.swapaxes(0, 1)
 
     def clipped(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Returns the actions within the bounds of each slot's task, if they are continuous."""
         if not self._bounds.size:
             return actions
-        bounds = self._bounds[self.tasks[slots]]
-        return np.minimum(np.maximum(actions, bounds[:, 0]), bounds[:, 1])
+        low, high = self._bounds if self._bounds.ndim == 2 else self._bounds[:, self.tasks[slots]]
+        return np.minimum(np.maximum(actions, low), high)
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """Returns [4, slots]: the reward, terminal, cut off and not terminal, and success."""
-        outcomes, interfaces = [], [self._interfaces[slot] for slot in slots.tolist()]
-        for slot, action in zip(slots.tolist(), original_actions(actions, interfaces), strict=True):
+        """Returns [4, slots]: the reward, terminal, cut off and not terminal, and success.
+
+        It counts in plain Python. For a dozen slots, that is faster than NumPy's calls are.
+        """
+        indices, times, successes = slots.tolist(), self.times, self.successes
+        interfaces = [self._interfaces[slot] for slot in indices]
+        outcomes, all_rewards = list[float](), 0.0
+        for slot, action in zip(indices, original_actions(actions, interfaces), strict=True):
             self.seen[slot], reward, terminal, cut, info = self.envs[slot].step(action)
             self.infos[slot] = info
-            outcomes.append((float(reward), bool(terminal), bool(cut), success_in(info)))
-        self.times[slots] = times = self.times[slots] + 1
-        rewards, terminal, cut, success = result = np.array(outcomes).T
+            times[slot] = time = times.item(slot) + 1
+            is_cut = not terminal and (bool(cut) or time >= self._limits[slot])
+            if not math.isnan(success := success_in(info)) and successes.item(slot) != 1:
+                successes[slot] = success
+            all_rewards += (reward := float(reward))
+            outcomes += reward, bool(terminal), is_cut, successes.item(slot)
         # An action that is not finite comes from weights that have diverged.
-        if not math.isfinite(rewards.sum()) and np.isfinite(actions).all():
+        if not math.isfinite(all_rewards) and np.isfinite(actions).all():
             raise NotFinite("a reward is")
-        self.successes[slots] = np.fmax(self.successes[slots], success, out=success)
-        cut[:] = np.maximum(cut, times >= self._limits[self.tasks[slots]]) > terminal
-        return result
+        return np.array(outcomes, float).reshape(-1, 4).T
 
     def observe(self, slots: Sequence[int]) -> np.ndarray:
         """Returns [slots, variables]."""

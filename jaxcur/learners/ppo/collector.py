@@ -1,58 +1,35 @@
 """Acts in some of a run's Python environments, for a whole rollout or evaluation at a time."""
 
 import functools
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs.gymnasium.python_vector_env import EnvPool
-from jaxcur.envs.stacking import Stack
-from jaxcur.learners.ppo.algorithm import Algorithm, Weights
+from jaxcur.learners.ppo.acting import Acting, chooser_for
+from jaxcur.learners.ppo.algorithm import Algorithm
 from jaxcur.learners.ppo.draws import key_for
 from jaxcur.learners.ppo.live_envs import LiveEnvs, TrainingEnvs, task_at
 from jaxcur.learners.ppo.rollout import Rollout
-from jaxcur.learners.ppo.vector_env import Envs, VectorEnv, within_bounds
+from jaxcur.learners.ppo.vector_env import Envs
 from jaxcur.tasks.buffer import TaskValue
 from jaxcur.xla.arrays import Tree
-from jaxcur.xla.device import single_thread_device
 
 _NOISE_STEPS = 256  # An evaluation draws its noise for so many steps at once.
 
 
-class Acting(NamedTuple):
-    """What the compiled step needs of the tasks and of the agent."""
-
-    features: Stack
-    bounds: Stack | None  # Of the actions. Each array costs time, so only a history is given them.
-    weights: Weights
-
-    @classmethod
-    def of(cls, algorithm: Algorithm, env: VectorEnv, weights: Weights) -> "Acting":
-        (group,) = env.groups
-        return cls(group.features, group.bounds if algorithm.history.steps else None, weights)
-
-
 class Collector:
-    """It takes the arrays of all `count` environments, and returns those of its `own`.
-
-    The network always gets a row for each, since another size of batch would round differently.
-    """
+    """It takes the arrays of all `count` environments, and returns those of its `own` share."""
 
     def __init__(self, own: slice, count: int, algorithm: Algorithm, *pools: EnvPool) -> None:
         self._own, self._count, self._algorithm, self._pools = own, count, algorithm, pools
-        self._mask_size = algorithm.masked * algorithm.actions
-        self._size = pools[0].interface["size"]
-        noises = algorithm.actions if algorithm.continuous else len(algorithm.choices) or 1
-        self._given = np.zeros((count, self._size + 2 + self._mask_size + noises), np.float32)
-        # Found once, since to hash the algorithm takes as long as to act.
-        self._steps = [_acting_step(algorithm, self._size, flag) for flag in (False, True)]
 
     def resume(self, envs: Envs) -> bool:
-        """Takes its own alone, and returns `is_exact`."""
+        """Restores its share of the environments, which is all that `envs` holds.
+
+        Returns False if replaying an episode did not lead to where that episode was.
+        """
         self._live = TrainingEnvs(self._pools, envs)
         return self._live.is_exact
 
@@ -60,39 +37,56 @@ class Collector:
         return self._live.paused()
 
     def collect(self, acting: Acting, memory: Tree, draws: Tree) -> tuple[Tree, Rollout, float]:
-        """Returns the memory and the values after the rollout, it, and the seconds of its steps."""
-        live, (acting, memory) = self._live, _on_one_thread((acting, memory))
-        every, places = np.arange(len(live.times)), None
-        if acting.weights.task_inputs and live.values.place is not None:
-            places = np.zeros((self._count, live.values.place.shape[1]), np.float32)
+        """Plays one rollout.
 
-        def choose(memory: Tree, noise: np.ndarray) -> tuple[Tree, Sequence[np.ndarray]]:
-            if places is not None:
-                places[self._own] = live.values.place
-            return self._choose(live, acting, memory, noise, places=places)
-
+        Returns:
+          The memory and the values after the rollout, the rollout, and the seconds of its steps.
+        """
+        live, choose = self._live, chooser_for(self._algorithm, acting, self._own, self._count)
         noises, seeds, drawn = jax.tree.map(lambda x: x[:, self._own], draws)
-        steps, tasks, live.seconds = [], [], 0
+        every, live.seconds = np.arange(len(live.times)), 0
+        choices, tasks = [], []
+        firsts, ended = np.zeros((2, *seeds.shape[:2]), bool)
+        rewards, terminal, cut_values, returns, successes = np.zeros((5, *ended.shape), np.float32)
+        lengths = np.ones(ended.shape, np.int32)
+        firsts[0] = live.times == 0
+
+        def places() -> np.ndarray | None:
+            return live.values.place if acting.weights.task_inputs else None
+
         for time, noise in enumerate(noises):
-            firsts = live.times == 0
-            memory, (inputs, outputs, values, actions) = choose(memory, noise)
-            rewards, terminal, cut = live.play(every, live.clipped(every, actions))
-            cut_values = np.where(cut, choose(memory, noise)[1][2], 0) if cut.any() else cut
-            ended = terminal + cut > 0
-            episodes = live.totals.copy(), live.times.copy(), live.successes.copy(), terminal
-            seen = inputs, firsts, actions, outputs, values, rewards, ended, cut_values
-            steps.append(seen + episodes)
+            memory, chosen = choose(live, memory, noise, places())
+            choices.append(chosen)
             tasks.append(live.values)
-            for slot in ended.nonzero()[0].tolist():
+            outcome = live.play(every, live.clipped(every, chosen.actions))
+            rewards[time] = outcome[0]
+            if not np.count_nonzero(outcome[1:]):  # As in most steps, no episode has ended.
+                continue
+            _, terminal[time], cut = outcome
+            if cut.any():
+                cut_values[time] = np.where(cut, choose(live, memory, noise, places())[1].values, 0)
+            ended[time] = terminal[time] + cut > 0
+            returns[time], lengths[time], successes[time] = live.totals, live.times, live.successes
+            for slot in ended[time].nonzero()[0].tolist():
                 live.begin(slot, task_at(drawn, (time, slot)), seeds[time, slot])
-        (*columns,) = map(np.array, zip(*steps, strict=True))
+
+        firsts[1:] = ended[:-1]
+        inputs, outputs, values, actions = map(np.array, zip(*choices, strict=True))
         played = jax.tree.map(lambda *fields: np.array(fields), *tasks)
-        rollout = Rollout._make([*columns[:8], (played, *columns[8:])])
-        last = (
-            None if memory is None else np.asarray(memory)[self._own],
-            choose(memory, noise)[1][2],
+        rollout = Rollout(
+            observations=inputs,
+            firsts=None if memory is None else firsts,
+            actions=actions,
+            outputs=outputs,
+            values=values,
+            rewards=rewards,
+            ended=ended,
+            cut_values=cut_values,
+            episodes=(played, returns, lengths, successes, terminal),
         )
-        return last, rollout._replace(firsts=None) if memory is None else rollout, live.seconds
+        last_memory = None if memory is None else np.asarray(memory)[self._own]
+        last_values = choose(live, memory, noise, places())[1].values
+        return (last_memory, last_values), rollout, live.seconds
 
     def evaluate(
         self, acting: Acting, seed: np.ndarray, seeds: np.ndarray, tasks: TaskValue
@@ -104,51 +98,24 @@ class Collector:
             live.begin(slot, task_at(tasks, row), seeds[row])
         # As the saved policy acts.
         acting = acting._replace(weights=acting.weights._replace(task_inputs=None))
-        acting, memory = _on_one_thread((acting, algorithm.no_memory(self._count)))
-        key, most_likely = key_for(jnp.asarray(seed), 1), algorithm.settings.deterministic
+        choose = chooser_for(
+            algorithm, acting, self._own, self._count, most_likely=algorithm.settings.deterministic
+        )
+        memory = jax.device_get(algorithm.no_memory(self._count))
+        key = key_for(jnp.asarray(seed), 1)
         while going.size:
             key, noises = _evaluation_noise(algorithm, self._count, key)
             for noise in np.asarray(noises)[:, self._own]:
-                memory, (*_, actions) = self._choose(live, acting, memory, noise, most_likely)
-                _, terminal, cut = live.play(going, live.clipped(going, actions[going]))
-                for slot in going[terminal + cut > 0]:
+                memory, chosen = choose(live, memory, noise)
+                endings = live.play(going, live.clipped(going, chosen.actions[going]))[1:]
+                if not np.count_nonzero(endings):
+                    continue
+                ended = endings.any(axis=0)
+                for slot in going[ended]:
                     live.release(slot)
-                if not (going := going[terminal + cut == 0]).size:
+                if not (going := going[~ended]).size:
                     break
         return live.totals, live.times
-
-    def _choose(
-        self,
-        live: LiveEnvs,
-        acting: Acting,
-        memory: Tree,
-        noise: np.ndarray,
-        most_likely: bool = False,
-        places: np.ndarray | None = None,
-    ) -> tuple[Tree, Sequence[np.ndarray]]:
-        """Returns the next memory, and the network's inputs, outputs, values and actions."""
-        algorithm, size, flags = self._algorithm, self._size, self._mask_size
-        own = self._given[self._own]
-        own[:, :size], own[:, size], own[:, size + 1] = live.observations, live.tasks, live.times
-        own[:, size + 2 + flags :] = noise.reshape(len(own), -1)
-        if flags:
-            masks = live.masks(range(len(own)), live.observations, flags)
-            own[:, size + 2 : size + 2 + flags] = masks
-        memory, packed = self._steps[most_likely](*acting, memory, self._given, places)
-        rows = np.asarray(packed)[self._own]
-        first = algorithm.inputs + flags + algorithm.history.size
-        choices = algorithm.choices
-        shape = (len(choices), max(choices)) if choices else (algorithm.actions,)
-        last = first + math.prod(shape)
-        actions = rows[:, last + 1 :] if algorithm.continuous or choices else rows[:, -1]
-        actions = actions if algorithm.continuous else actions.astype(np.int32)
-        outputs = rows[:, first:last].reshape(-1, *shape)
-        return memory, (rows[:, :first], outputs, rows[:, last], actions)
-
-
-def _on_one_thread(tree: Tree) -> Tree:
-    """JAX's own device hands each call to other threads, which then spin against the simulator."""
-    return jax.device_put(jax.device_get(tree), single_thread_device())
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -158,34 +125,3 @@ def _evaluation_noise(algorithm: Algorithm, episodes: int, key: jax.Array) -> Tr
         return key, algorithm.noise(choosing, episodes)
 
     return jax.lax.scan(draw, key, length=_NOISE_STEPS)
-
-
-@functools.lru_cache(maxsize=64)
-def _acting_step(algorithm: Algorithm, size: int, most_likely: bool) -> Tree:
-    """Each array that comes from or goes to NumPy costs time, so each way there is one."""
-
-    history = algorithm.history
-
-    def act(
-        features: Stack,
-        bounds: Stack | None,
-        weights: Weights,
-        memory: Tree,
-        given: jax.Array,
-        places: Tree,
-    ) -> Tree:
-        seen, tasks, times = given[:, :size], given[:, size].astype(int), given[:, size + 1]
-        mask, noise = jnp.split(given[:, size + 2 :], [algorithm.masked * algorithm.actions], 1)
-        inputs = jax.vmap(lambda row, own: features.at(row).dense(own, jnp))(tasks, seen)
-        inputs, memory = history.recall(jnp.hstack([inputs, mask]), memory, times == 0, jnp)
-        played = TaskValue(tasks, place=places)
-        policy, values, memory = algorithm.forward(weights, inputs, memory, times == 0, played)
-        noise = noise if algorithm.continuous or algorithm.choices else noise[:, 0]
-        actions = policy.most_likely() if most_likely else policy.act(noise)
-        if bounds:
-            taken = jax.vmap(functools.partial(within_bounds, bounds))(tasks, actions)
-            memory = history.with_actions(memory, taken, jnp)
-        outputs = policy.outputs.reshape(len(seen), -1)
-        return memory, jnp.column_stack([inputs, outputs, values, actions])
-
-    return jax.jit(act)

@@ -26,12 +26,17 @@ class LiveEnvs(PythonVectorEnv):
         self.observations[slot], self.totals[slot] = self.observe([slot])[0], 0
 
     def play(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """Returns [3, slots]: the reward, terminal, and cut off and not terminal."""
+        """Steps these slots, which are in order.
+
+        Returns:
+          [3, slots] the reward, terminal, and cut off and not terminal.
+        """
         started = time.perf_counter()
         outcome = self.step(slots, actions).astype(np.float32)
         self.seconds += time.perf_counter() - started
-        self.observations[slots] = self.observe(slots.tolist())
-        self.totals[slots] += outcome[0]
+        rows = slice(None) if len(slots) == len(self.envs) else slots  # A slice is faster.
+        self.observations[rows] = self.observe(slots.tolist())
+        self.totals[rows] += outcome[0]
         # Only a domain of jaxcur's own kind marks an absent variable with NaN.
         if not np.isfinite(self.observations).all() and np.isfinite(actions).all():
             raise NotFinite("an observation is")

@@ -1,5 +1,6 @@
 """Running statistics of observations and of returns. Only an update changes them."""
 
+from types import ModuleType
 from typing import NamedTuple
 
 import jax
@@ -27,11 +28,13 @@ class Moments(NamedTuple):
         variance = (1 - share) * (self.variance + share * shift**2) + share * values.var(axis=0)
         return Moments(samples, self.mean + share * shift, variance)
 
-    def centre_and_deviation(self, least: tuple[float, ...]) -> tuple[Tree, Tree]:
+    def centre_and_deviation(
+        self, least: tuple[float, ...], xp: ModuleType = jnp
+    ) -> tuple[Tree, Tree]:
         """Where the `least` deviation is 0, they change nothing."""
         floor = np.array(least, np.float32)
-        deviation = jnp.maximum(jnp.sqrt(self.variance), floor)
-        return jnp.where(floor > 0, self.mean, 0), jnp.where(floor > 0, deviation, 1)
+        deviation = xp.maximum(xp.sqrt(self.variance), floor)
+        return xp.where(floor > 0, self.mean, 0), xp.where(floor > 0, deviation, 1)
 
 
 def standardized(inputs: jax.Array, moments: Moments, least: tuple[float, ...]) -> jax.Array:

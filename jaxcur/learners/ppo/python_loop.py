@@ -11,13 +11,13 @@ import operator
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs.gymnasium.python_callback import episode_seed
 from jaxcur.envs.gymnasium.python_vector_env import EnvPool
+from jaxcur.learners.ppo.acting import Acting
 from jaxcur.learners.ppo.algorithm import Algorithm, EpisodeLog, TrainState, Weights
-from jaxcur.learners.ppo.collector import Acting, Collector
+from jaxcur.learners.ppo.collector import Collector
 from jaxcur.learners.ppo.draws import evaluation_keys
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
 from jaxcur.parallel.env_workers import EnvWorkers
@@ -178,7 +178,8 @@ class PythonLoop:
             draws = _draws(algorithm, seed, number, buffer)
             given = jax.device_get((Acting.of(algorithm, env, now.weights), now.memory, draws))
             lasts, rollouts, seconds = zip(*collectors.call("collect", *given), strict=True)
-            workers.note(sum(seconds), settings.horizon, settings.envs)
+            steps_to_come = int(updates[2] - number - 1) * settings.horizon
+            workers.note(sum(seconds), settings.horizon, settings.envs, steps_to_come)
             (memory, last), rollout = _joined(lasts), _joined(rollouts, axis=1)
             now, log = _update(algorithm, now, rollout, last, seed, number, updates[2], blank)
             now = now._replace(memory=memory)
@@ -201,4 +202,4 @@ class PythonLoop:
         collectors = _Collectors(self._algorithm, env, episodes, workers)
         totals, lengths = _joined(collectors.call("evaluate", *given))
         collectors.recover_writes()
-        return jnp.mean(totals), lengths.sum(), totals
+        return totals.mean(), lengths.sum(), totals

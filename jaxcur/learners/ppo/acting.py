@@ -1,0 +1,235 @@
+"""Chooses the actions for one step of some Python environments, in NumPy or in compiled code.
+
+The network always gets a row for each of the run's environments, although a process steps only its
+`own` share of them. Another size of batch would round differently, and a seed's result would then
+depend on the number of processes.
+"""
+
+import functools
+import itertools
+import math
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcur.envs.stacking import Stack
+from jaxcur.learners.actors import hidden_layers
+from jaxcur.learners.inputs import Scaled
+from jaxcur.learners.ppo.algorithm import Algorithm, Weights
+from jaxcur.learners.ppo.live_envs import LiveEnvs
+from jaxcur.learners.ppo.network import Layer, Perceptron
+from jaxcur.learners.ppo.normalization import CLIP
+from jaxcur.learners.ppo.vector_env import VectorEnv, within_bounds
+from jaxcur.tasks.buffer import TaskValue
+from jaxcur.xla.arrays import Tree
+from jaxcur.xla.device import single_thread_device
+
+# Of one layer. For more, OpenBLAS starts threads, which would compete with the simulator.
+_MOST_NUMPY_PRODUCTS = 2**18
+
+
+class Acting(NamedTuple):
+    """What choosing an action needs of the tasks and of the agent."""
+
+    features: Stack
+    bounds: Stack | None  # Of the actions. Each array costs time, so only a history is given them.
+    weights: Weights
+
+    @classmethod
+    def of(cls, algorithm: Algorithm, env: VectorEnv, weights: Weights) -> "Acting":
+        (group,) = env.groups
+        return cls(group.features, group.bounds if algorithm.history.steps else None, weights)
+
+
+class Chosen(NamedTuple):
+    """What went into the network and what came of it. Fields [own environments, ...]"""
+
+    inputs: np.ndarray
+    outputs: np.ndarray
+    values: np.ndarray
+    actions: np.ndarray
+
+
+class Chooser(Protocol):
+    """Acts with fixed weights, for one rollout or evaluation."""
+
+    def __call__(
+        self, live: LiveEnvs, memory: Tree, noise: np.ndarray, places: np.ndarray | None = None
+    ) -> tuple[Tree, Chosen]:
+        """Returns the next memory, and the choice.
+
+        Args:
+          live: The process's own environments.
+          memory: The agent's, in all environments.
+          noise: [own environments, ...] as from `Algorithm.noise`.
+          places: [own environments, axes] of their tasks, for a network that is shown those.
+        """
+
+
+def chooser_for(
+    algorithm: Algorithm, acting: Acting, own: slice, count: int, *, most_likely: bool = False
+) -> Chooser:
+    """Returns the faster way to act in the `own` share of `count` environments."""
+    kind = NumpyChooser if _suits_numpy(algorithm, acting, count) else CompiledChooser
+    return kind(algorithm, acting, own, count, most_likely=most_likely)
+
+
+def _suits_numpy(algorithm: Algorithm, acting: Acting, count: int) -> bool:
+    """A call into JAX costs more than a small network's whole pass, if that has few operations."""
+    network, settings = algorithm.network, algorithm.settings
+    if not isinstance(network, Perceptron) or settings.memory or settings.history:
+        return False
+    if algorithm.masked or algorithm.choices or acting.weights.task_inputs:
+        return False
+    layers = itertools.pairwise([network.inputs, *network.hidden, network.outputs])
+    is_small = count * max(map(math.prod, layers)) <= _MOST_NUMPY_PRODUCTS
+    return is_small and _common_features(acting.features) is not None
+
+
+def _common_features(features: Stack) -> Scaled | None:
+    """Returns the features of all tasks, or None if they are not the same in each."""
+    if not isinstance(features.arrays, Scaled):
+        return None
+    fields = [np.atleast_2d(field) for field in features.arrays]
+    for field in fields:
+        if not np.array_equal(field[1:], field[:-1], equal_nan=True):
+            return None
+    return Scaled._make(field[0] for field in fields)
+
+
+class NumpyChooser:
+    """A `Chooser` for a plain perceptron. The policy and the critic share each operation."""
+
+    def __init__(
+        self, algorithm: Algorithm, acting: Acting, own: slice, count: int, *, most_likely: bool
+    ) -> None:
+        weights, features = acting.weights, _common_features(acting.features)
+        assert features
+        self._features, self._own, self._most_likely = features, own, most_likely
+        self._activation, self._scale = algorithm.settings.activation, weights.action_scale
+        self._batch = np.zeros((count, algorithm.inputs), np.float32)
+        self._moments = None
+        if moments := weights.input_moments:
+            self._moments = moments.centre_and_deviation(algorithm.least_deviations, np)
+        self._std = None
+        if algorithm.continuous:
+            self._std = np.exp(weights.log_std) * (self._scale.unit if self._scale else 1)
+
+        self._layers = list(map(_side_by_side, zip(*weights.network["bodies"], strict=True)))
+        policy_head, value_head = weights.network["heads"]
+        # The critic's one output is repeated, so that both heads have one shape.
+        wide_head = jax.tree.map(lambda x: x.repeat(algorithm.actions, axis=-1), value_head)
+        self._heads = _side_by_side((policy_head, wide_head))
+
+    @np.errstate(all="ignore")  # Weights that have diverged are reported after the update.
+    def __call__(
+        self, live: LiveEnvs, memory: Tree, noise: np.ndarray, places: np.ndarray | None = None
+    ) -> tuple[Tree, Chosen]:
+        standardized = inputs = self._features.dense(live.observations, np)
+        if self._moments:
+            centre, deviation = self._moments
+            standardized = np.minimum(np.maximum((inputs - centre) / deviation, -CLIP), CLIP)
+        self._batch[self._own] = standardized
+        tops = hidden_layers(self._layers, self._activation, self._batch)
+        both = tops @ self._heads[0] + self._heads[1]
+        outputs, values = both[0, self._own], both[1, self._own, 0]
+        if self._scale:
+            outputs = self._scale.centre + self._scale.unit * outputs
+        return memory, Chosen(inputs, outputs, values, self._actions(outputs, noise))
+
+    def _actions(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Draws as `Distribution` does."""
+        if self._std is not None:
+            return outputs if self._most_likely else outputs + self._std * noise
+        if self._most_likely:
+            return outputs.argmax(axis=1).astype(np.int32)
+        totals = np.exp(outputs - outputs.max(axis=1, keepdims=True)).cumsum(axis=1)
+        return (totals[:, :-1] <= noise[:, None] * totals[:, -1:]).sum(axis=1, dtype=np.int32)
+
+
+def _side_by_side(layers: tuple[Layer, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns weights [layers, inputs, outputs] and biases [layers, 1, outputs]."""
+    weights, biases = zip(*layers, strict=True)
+    return np.array(weights), np.array(biases)[:, None]
+
+
+class CompiledChooser:
+    """A `Chooser` for any network. Each array to or from JAX costs time, so each way has one."""
+
+    def __init__(
+        self, algorithm: Algorithm, acting: Acting, own: slice, count: int, *, most_likely: bool
+    ) -> None:
+        self._algorithm, self._own, self._count = algorithm, own, count
+        self._acting = _on_one_thread(acting)
+        self._step = _acting_step(algorithm, most_likely)
+        self._mask_size = algorithm.actions if algorithm.masked else 0
+
+    def __call__(
+        self, live: LiveEnvs, memory: Tree, noise: np.ndarray, places: np.ndarray | None = None
+    ) -> tuple[Tree, Chosen]:
+        algorithm, slots = self._algorithm, range(len(noise))
+        columns = [live.observations, live.tasks, live.times, noise]
+        if self._mask_size:
+            columns.append(live.masks(slots, live.observations, self._mask_size))
+        if isinstance(memory, np.ndarray):
+            memory = _on_one_thread(memory)
+        if places is not None:
+            places = self._in_whole_batch(places)
+        packed = self._in_whole_batch(np.column_stack(columns))
+        memory, packed = self._step(*self._acting, memory, packed, places)
+
+        rows, choices = np.asarray(packed)[self._own], algorithm.choices
+        shape = (len(choices), max(choices)) if choices else (algorithm.actions,)
+        inputs_end = algorithm.inputs + self._mask_size + algorithm.history.size
+        outputs_end = inputs_end + math.prod(shape)
+        actions = rows[:, outputs_end + 1 :] if algorithm.continuous or choices else rows[:, -1]
+        return memory, Chosen(
+            inputs=rows[:, :inputs_end],
+            outputs=rows[:, inputs_end:outputs_end].reshape(-1, *shape),
+            values=rows[:, outputs_end],
+            actions=actions if algorithm.continuous else actions.astype(np.int32),
+        )
+
+    def _in_whole_batch(self, rows: np.ndarray) -> np.ndarray:
+        batch = np.zeros((self._count, rows.shape[1]), np.float32)
+        batch[self._own] = rows
+        return batch
+
+
+def _on_one_thread(tree: Tree) -> Tree:
+    """JAX's own device hands each call to other threads, which then spin against the simulator."""
+    return jax.device_put(tree, single_thread_device())
+
+
+@functools.lru_cache(maxsize=64)
+def _acting_step(algorithm: Algorithm, most_likely: bool) -> Tree:
+    history = algorithm.history
+    noises = algorithm.actions if algorithm.continuous else len(algorithm.choices) or 1
+    mask_size = algorithm.actions if algorithm.masked else 0
+
+    def act(
+        features: Stack,
+        bounds: Stack | None,
+        weights: Weights,
+        memory: Tree,
+        packed: jax.Array,
+        places: Tree,
+    ) -> Tree:
+        size = packed.shape[1] - 2 - noises - mask_size
+        seen, tasks, times = packed[:, :size], packed[:, size].astype(int), packed[:, size + 1]
+        noise, mask = jnp.split(packed[:, size + 2 :], [noises], axis=1)
+        inputs = jax.vmap(lambda row, own: features.at(row).dense(own, jnp))(tasks, seen)
+        inputs, memory = history.recall(jnp.hstack([inputs, mask]), memory, times == 0, jnp)
+        played = TaskValue(tasks, place=places)
+        policy, values, memory = algorithm.forward(weights, inputs, memory, times == 0, played)
+        noise = noise if algorithm.continuous or algorithm.choices else noise[:, 0]
+        actions = policy.most_likely() if most_likely else policy.act(noise)
+        if bounds:
+            taken = jax.vmap(functools.partial(within_bounds, bounds))(tasks, actions)
+            memory = history.with_actions(memory, taken, jnp)
+        outputs = policy.outputs.reshape(len(seen), -1)
+        return memory, jnp.column_stack([inputs, outputs, values, actions])
+
+    return jax.jit(act)
