@@ -2,16 +2,20 @@
 
 import functools
 import importlib.util
+import itertools
 import json
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from concurrent import futures
 from pathlib import Path
+from statistics import geometric_mean
 from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+from absl import flags
 
 import jaxcur
 from benchmarks.measure import as_newcomer, isolated
@@ -21,6 +25,7 @@ from jaxcur.text import TextTable
 from jaxcur.training import card_sizes
 
 ROBOTS, RETURN = dict.fromkeys(["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"], 1_024_000), 1000
+SEEDS = range(3)
 _EPISODES = 32  # The return in training is the mean of so many.
 _PEER = Path(__file__).with_name("train_peer.py")
 BRAX_TASK, BRAX_BACKEND, BRAX_STEPS = "hopper", "spring", 128 * 32_768
@@ -32,9 +37,9 @@ class Timing(NamedTuple):
     last_return: float
 
 
-def _timed(command: list[str], log: str = "printed") -> Timing:
+def _timed(command: list[str], log: str = "printed", checkout: str = "") -> Timing:
     """Runs it with empty caches, and watches the training episodes in its `log`."""
-    with as_newcomer() as options, Path(options["cwd"], "printed").open("w") as printed:
+    with as_newcomer(checkout) as options, Path(options["cwd"], "printed").open("w") as printed:
         where = {"cwd": options["cwd"], "env": options["env"], "stderr": subprocess.DEVNULL}
         started, path = time.time(), Path(options["cwd"], log)
         process, sizes = subprocess.Popen([sys.executable, *command], stdout=printed, **where), []
@@ -52,20 +57,22 @@ def _timed(command: list[str], log: str = "printed") -> Timing:
     return Timing(written - started, reached, np.mean(returns[-_EPISODES:] or [np.nan]))
 
 
-def _ours(name: str) -> Timing:
-    flags = [f"--total_steps={ROBOTS[name]}", "--keep_going", "--out=run"]
-    return _timed(["-m", "jaxcur", "train", name, *flags], "run/auto-0/log.jsonl")
+def _ours(name: str, seed: int, checkout: str = "") -> Timing:
+    options = [f"--total_steps={ROBOTS[name]}", f"--seed={seed}", "--keep_going", "--out=run"]
+    return _timed(["-m", "jaxcur", "train", name, *options], "run/auto-0/log.jsonl", checkout)
 
 
-def _peer(library: str, vector: str, name: str, steps: int = 0) -> Timing:
-    return _timed([str(_PEER), library, vector, name, str(steps or ROBOTS[name])])
+def _peer(library: str, vector: str, name: str, seed: int, steps: int = 0) -> Timing:
+    return _timed([str(_PEER), library, vector, name, str(steps or ROBOTS[name]), str(seed)])
 
 
 def _better_vector_env(name: str) -> str:
     """By the seconds for more steps, since processes take long to start."""
 
     def seconds(vector: str) -> float:
-        short, long = (_peer("stable_baselines3", vector, name, n).seconds for n in (1024, 41_984))
+        short, long = (
+            _peer("stable_baselines3", vector, name, 0, n).seconds for n in (1024, 41_984)
+        )
         return short + (long - short) * (ROBOTS[name] - 1024) / 40_960
 
     estimates = {vector: seconds(vector) for vector in ("DummyVecEnv", "SubprocVecEnv")}
@@ -86,24 +93,56 @@ def _simulator_seconds(name: str, steps: int = 2**15) -> float:
     return (time.perf_counter() - started) * ROBOTS[name] / steps
 
 
+def _robot_rows(
+    name: str, learners: dict[str, Callable[[str, int], Timing]], peer: str
+) -> tuple[list[list[str]], dict[str, float]]:
+    """Returns a row for each learner, and how many times as fast as the `peer` each one is."""
+    with futures.ThreadPoolExecutor(2) as pool:
+        alone = np.mean(list(pool.map(isolated, [_simulator_seconds] * 2, [name] * 2))) / 2
+    runs = {label: list[Timing]() for label in learners}
+    for seed, (label, train) in itertools.product(SEEDS, learners.items()):
+        runs[label].append(train(name, seed))
+        # This is kept if a later run fails.
+        print(name, label, seed, runs[label][-1], sep=" | ", file=sys.stderr, flush=True)
+    seconds = {label: geometric_mean(run.seconds for run in own) for label, own in runs.items()}
+    ratios = {label: seconds[peer] / own for label, own in seconds.items()}
+    rows = [
+        [
+            f"{name}, {ROBOTS[name]:,} steps",
+            label,
+            f"{seconds[label]:.0f}",
+            f"{ratios[label]:.2f}",
+            f"{alone / seconds[label]:.0%}",
+            ", ".join(f"{x:.0f}" if (x := run.seconds_to_return) else "never" for run in own),
+            ", ".join(f"{run.last_return:.0f}" for run in own),
+        ]
+        for label, own in runs.items()
+    ]
+    return rows, ratios
+
+
 def mujoco() -> TextTable:
-    rows, vector = [], _better_vector_env(first := next(iter(ROBOTS)))
-    for name in ROBOTS:
-        with futures.ThreadPoolExecutor(2) as pool:
-            alone = np.mean(list(pool.map(isolated, [_simulator_seconds] * 2, [name] * 2))) / 2
-        theirs = _peer("stable_baselines3", vector, name)
-        runs = {"jaxcur train": _ours(name), f"Stable-Baselines3, {vector}": theirs}
-        if name == first:
-            runs[f"SBX, {vector}"] = _peer("sbx", vector, name)
-        for label, (seconds, reached, last) in runs.items():
-            ratios = f"{theirs.seconds / seconds:.2f}", f"{alone / seconds:.0%}"
-            to_return = f"{reached:.0f}" if reached else "never"
-            case = f"{name}, {ROBOTS[name]:,} steps", label
-            rows.append([*case, f"{seconds:.0f}", *ratios, to_return, f"{last:,.0f}"])
-            print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)  # Kept if a later one fails.
+    vector = _better_vector_env(first := next(iter(ROBOTS)))
+    peer = f"Stable-Baselines3, {vector}"
+    learners = {"jaxcur train": _ours, peer: functools.partial(_peer, "stable_baselines3", vector)}
+    if flags.FLAGS.earlier:
+        other = Path(flags.FLAGS.earlier).absolute()
+        learners[f"jaxcur {other.name}"] = functools.partial(_ours, checkout=str(other))
+    on_first = {}
+    if importlib.util.find_spec("sbx"):
+        on_first[f"SBX, {vector}"] = functools.partial(_peer, "sbx", vector)
+    results = [
+        _robot_rows(name, learners | (on_first if name == first else {}), peer) for name in ROBOTS
+    ]
+    rows = [row for own, _ in results for row in own]
+    for label in learners:
+        mean = geometric_mean(ratios[label] for _, ratios in results)
+        rows.append(["Geometric mean", label, "", f"{mean:.2f}", "", "", ""])
     header = ["Environment", "Learner", "Seconds", "× Stable-Baselines3", "Of the simulator alone"]
-    title = "From the command to the policy, on two cores, with empty caches and one seed"
-    return TextTable(title, [*header, f"Seconds to {RETURN:,}", "Last return"], rows)
+    title = (
+        f"From the command to the policy, on two cores, with empty caches and {len(SEEDS)} seeds"
+    )
+    return TextTable(title, [*header, f"Seconds to {RETURN:,}", "Last returns"], rows)
 
 
 def _reset_seconds(name: str, path: str, *, each: bool) -> float:

@@ -191,11 +191,20 @@ def test_workers_are_given_up_once_the_program_changes_their_data(is_changed, mo
     assert len(workers.ready()) == (not is_changed)
 
 
-@pytest.mark.parametrize(("seconds", "count"), [(130e-6, 0), (400e-6, 1), (1e-2, 3)])
+@pytest.mark.parametrize(("seconds", "count"), [(130e-6, 0), (250e-6, 1), (1e-2, 3)])
 def test_workers_start_only_where_a_step_costs_enough(seconds, count, monkeypatch):
     started = []
     monkeypatch.setattr(env_workers, "EnvWorker", started.append)
     workers = env_workers.EnvWorkers(bytes, most=3)
     for _ in range(100):
         workers.note(64 * seconds, steps=64, envs=16)
+    assert len(started) == count
+
+
+@pytest.mark.parametrize(("steps_to_come", "count"), [(1000, 0), (100_000, 1)])
+def test_a_long_run_starts_its_workers_after_one_rollout(steps_to_come, count, monkeypatch):
+    started = []
+    monkeypatch.setattr(env_workers, "EnvWorker", started.append)
+    workers = env_workers.EnvWorkers(bytes, most=1)
+    workers.note(64 * 400e-6, steps=64, envs=16, steps_to_come=steps_to_come)
     assert len(started) == count

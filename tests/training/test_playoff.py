@@ -100,6 +100,19 @@ def test_a_race_keeps_to_its_budget():
     assert close(budget=100) == (4, [10, 10, 20, 30, 30])
 
 
+@pytest.mark.parametrize(("negligible", "episodes"), [(13.4, 10), (13.2, 20), (6.0, 50)])
+def test_it_ends_once_little_can_be_gained(negligible, episodes):
+    """Two equal agents differ by ±100, so knowing the better is worth 100 / √(2π(n − 1))."""
+    rounds = []
+
+    def play(agent, number):
+        rounds.append(number)
+        return 100.0 * agent * np.resize([1, -1], 10), 10
+
+    play_off([0, 1], play, np.inf, (), negligible)
+    assert 10 * len(set(rounds)) == episodes
+
+
 def test_an_agent_that_has_passed_loses_only_to_a_clearly_better_one():
     assert close(passed=[0])[0] == 0
     assert played({0: 0, 1: 50}, noise=1, passed=[0])[0] == 1
