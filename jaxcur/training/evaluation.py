@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -47,21 +47,23 @@ class TargetEvaluation:
         self._every = learner.rollout_steps * math.ceil(every / learner.rollout_steps)
         self._growth = 0 if metrics.evaluate_steps else loop.evaluation_growth
 
-    def next_after(self, evaluated_at: int, earlier: Sequence[Measurement]) -> int:
+    def next_after(self, evaluated_at: int, earlier: Iterable[Measurement]) -> int:
         """Returns an agent's own steps at its next evaluation. The budget has no part in that.
 
         Args:
           evaluated_at: Its own steps at the last one, or -1.
-          earlier: All of its evaluations so far.
+          earlier: All of its evaluations so far. They are read only where their cost matters.
         """
         due, earliest = 0, evaluated_at + 1.0
         if self._share and self._is_spaced:
             earliest = max(earliest, self._cost(earlier) / self._share)
+        if not self._growth:
+            return self._every * math.ceil(earliest / self._every)
         while due < earliest:
             due += self._every * max(1, int(self._growth * due / self._every))
         return due
 
-    def _cost(self, measurements: Sequence[Measurement]) -> float:
+    def _cost(self, measurements: Iterable[Measurement]) -> float:
         """Where a learner does not say, each episode is taken to last to its limit."""
         longest = self._target.max_steps
         return sum(m.episodes * longest if math.isnan(m.cost) else m.cost for m in measurements)

@@ -1,8 +1,9 @@
 """What has been measured in one trial of one teacher."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,10 +118,10 @@ class RunRecord:
             self.side_evaluations.append(self.evaluations.pop())
         (self.evaluations if on_curve else self.side_evaluations).append(measured)
 
-    def evaluations_of(self, agent: str) -> list[Measurement]:
-        """Returns all evaluations of the agent with this name, in order of their steps."""
-        every = self.evaluations + self.side_evaluations
-        return sorted((each for each in every if each.agent == agent), key=lambda each: each.steps)
+    def evaluations_of(self, agent: str) -> Iterator[Measurement]:
+        """Yields the evaluations of the agent with this name: those on the curve, then the rest."""
+        every = itertools.chain(self.evaluations, self.side_evaluations)
+        return (each for each in every if each.agent == agent)
 
     @property
     def is_flat(self) -> bool:

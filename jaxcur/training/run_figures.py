@@ -61,7 +61,7 @@ def agents_figure(record: RunRecord, threshold: float) -> Figure:
     """Shows each agent of one race, against the steps of all agents together."""
     figure, (axes,) = panels(1, 1, (7, 3.2))
     for index, name in enumerate(record.agents):
-        own = record.evaluations_of(name)
+        own = sorted(record.evaluations_of(name), key=lambda each: each.steps)
         if name != EXPLORING and record.evaluations[0] not in own:
             own = [record.evaluations[0], *own]  # One evaluation serves all untrained agents.
         steps, returns = [each.steps for each in own], [each.mean_return for each in own]

@@ -105,6 +105,15 @@ def test_costly_evaluations_take_a_tenth_of_the_steps():
     assert 0.08 < record.evaluation_steps / experiment.total_steps < 0.12
 
 
+def test_evaluations_at_a_fixed_interval_need_no_look_at_the_earlier_ones():
+    experiment = jaxcur.load_experiment("Pendulum-v1", overrides={"metrics.evaluate_steps": 2048})
+    evaluation = TargetEvaluation(experiment, LoopSettings(), 0, 8192)
+    earlier = iter([Measurement(0, 0, 10_000, 10)])
+    due = [evaluation.next_after(steps, earlier) for steps in (-1, 0, 2047, 2048, 2**30)]
+    assert due == [0, 2048, 2048, 4096, 2**30 + 2048]
+    assert len(list(earlier)) == 1
+
+
 @pytest.mark.slow
 def test_an_agent_from_an_id_is_played(command, tmp_path, monkeypatch, no_report):
     monkeypatch.chdir(tmp_path)
