@@ -71,13 +71,25 @@ def examples(
     solutions: list[Solution], shape: tuple[int, int, int], rng: np.random.Generator
 ) -> Examples:
     """Returns [minibatches, steps, rows]. With several steps, each row follows whole solutions."""
-    picks = [solutions[index] for index in rng.integers(len(solutions), size=_IN_A_BATCH)]
-    inputs, actions = (np.concatenate([pick[field] for pick in picks]) for field in (0, 1))
-    lengths = np.array([len(pick.actions) for pick in picks])
-    starts = np.cumsum(lengths) - lengths
+    drawn = rng.integers(len(solutions), size=_IN_A_BATCH)
+    distinct, picks = np.unique(drawn, return_inverse=True)
+    chosen = [solutions[index] for index in distinct]
+    inputs, actions = (np.concatenate([each[field] for each in chosen]) for field in (0, 1))
+    lengths = np.array([len(each.actions) for each in chosen])
+
+    # Steps are numbered as if the picks lay end to end. A long solution may be picked every time,
+    # so the arrays above hold only one copy of each.
+    starts, total = _starts(lengths[picks]), lengths[picks].sum()
     if shape[1] == 1:
-        index = rng.integers(len(actions), size=shape)
+        index = rng.integers(total, size=shape)
     else:
         offsets = np.arange(shape[0] * shape[1]).reshape(*shape[:2], 1)
-        index = (offsets + starts[:: _IN_A_BATCH // shape[2]][: shape[2]]) % len(actions)
-    return Examples(inputs[index], actions[index], np.isin(index, starts))
+        index = (offsets + starts[:: _IN_A_BATCH // shape[2]][: shape[2]]) % total
+    places = np.searchsorted(starts, index, side="right") - 1
+    times = index - starts[places]
+    rows = _starts(lengths)[picks[places]] + times
+    return Examples(inputs[rows], actions[rows], times == 0)
+
+
+def _starts(lengths: np.ndarray) -> np.ndarray:
+    return np.cumsum(lengths) - lengths

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +35,35 @@ def test_explore_and_auto_solve_what_plain_training_cannot(tmp_path):
     assert not any("exploration_steps" in entry for entry in entries[:3])
     page = (tmp_path / "report.html").read_text()
     assert "a b b a b b a b b a b b</code>" in page and (tmp_path / "solution-cost.pdf").exists()
+
+
+@pytest.mark.parametrize("shape", [(4, 1, 16), (4, 16, 8)])
+def test_examples_come_from_the_drawn_solutions_laid_end_to_end(shape):
+    steps = [100 * number + np.arange(length) for number, length in enumerate([3, 1, 7, 20])]
+    shown = [solutions.Solution(-own[:, None], own, 0) for own in steps]
+    inputs, actions, firsts = solutions.examples(shown, shape, np.random.default_rng(0))
+
+    rng = np.random.default_rng(0)
+    joined = np.concatenate([steps[number] for number in rng.integers(4, size=128)])
+    if shape[1] == 1:
+        expected = joined[rng.integers(len(joined), size=shape)]
+    else:  # Each row reads on from the start of every sixteenth solution.
+        starts = np.flatnonzero(joined % 100 == 0)[::16]
+        expected = joined.take(np.arange(64).reshape(4, 16, 1) + starts, mode="wrap")
+    np.testing.assert_array_equal(actions, expected)
+    np.testing.assert_array_equal(inputs[..., 0], -expected)
+    np.testing.assert_array_equal(firsts, expected % 100 == 0)
+
+
+def test_a_long_solution_is_not_copied_for_each_time_that_it_is_drawn():
+    solution = solutions.Solution(np.zeros((50_000, 5), np.float32), np.zeros(50_000, np.int32), 0)
+    tracemalloc.start()
+    try:
+        solutions.examples([solution], (32, 1, 128), np.random.default_rng(0))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 3 * solution.inputs.nbytes
 
 
 def test_a_simulator_with_chance_is_solved():
