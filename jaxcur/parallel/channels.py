@@ -21,9 +21,8 @@ class Channel:
     def send(self, message: Any) -> None:
         self._receive(message)
 
-    def deliver(self, seconds: float) -> bool:
-        """Waits so long for a message, and returns whether there was one."""
-        return False
+    def deliver(self) -> None:
+        """Receives the messages that have been sent so far, and waits for no others."""
 
 
 class QueueChannel(Channel):
@@ -41,13 +40,9 @@ class QueueChannel(Channel):
             raise TrainingError("the driver has stopped")
         self._shared.put(pickle.dumps(message), timeout=_PATIENCE_SECONDS)
 
-    def deliver(self, seconds: float) -> bool:
-        try:
-            message = self._shared.get(timeout=seconds)
-        except (queue.Empty, TimeoutError):
-            return False
-        self._receive(pickle.loads(message))
-        return True
+    def deliver(self) -> None:
+        for _ in range(self._shared.qsize()):
+            self._receive(pickle.loads(self._shared.get(timeout=_PATIENCE_SECONDS)))
 
     def close(self) -> None:
         """Threads cannot be killed, so this makes them end at their next message."""

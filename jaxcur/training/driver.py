@@ -13,7 +13,7 @@ from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.solutions import Demos
 from jaxcur.files import output_folder, read_bytes, write_bytes
-from jaxcur.parallel.channels import QUEUE_LENGTH, Channel
+from jaxcur.parallel.channels import Channel
 from jaxcur.parallel.workers import Workers
 from jaxcur.progress_bars import Bar
 from jaxcur.storage.archive import Archive
@@ -135,14 +135,12 @@ class Driver:
         with workers.channel(self._receive) as channel:
             try:
                 while waiting or running:
-                    if waiting and len(running) < min(workers.count(), fit):
+                    while waiting and len(running) < min(workers.count(), fit):
                         jobs = [self._job(name, channel) for name in waiting.popleft()]
                         running.add(workers.call(functools.partial(run_jobs, jobs)))
-                    done = {future for future in running if future.done()}
+                    done, _ = futures.wait(running, _SECONDS_TO_WAIT, futures.FIRST_COMPLETED)
                     # All that those have sent is in the queue by now, and has to be taken first.
-                    for _ in range(QUEUE_LENGTH if done else 1):
-                        if not channel.deliver(_SECONDS_TO_WAIT):
-                            break
+                    channel.deliver()
                     running -= done
                     for message in (each for future in done for each in workers.outcome(future)):
                         self._receive(message)
