@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+import zlib
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +13,9 @@ from jaxcur.errors import InputError
 from jaxcur.files import check_memory_for
 
 Arrays = Mapping[str, np.ndarray]
+
+_SAMPLES, _SAMPLE_BYTES = 16, 4096
+_HARDLY_SMALLER = 0.85  # A compressed sample's share of its size. Dense float32 weights keep 0.93.
 
 
 class Archive(NamedTuple):
@@ -24,11 +28,21 @@ class Archive(NamedTuple):
         for name, array in {"header": np.array(json.dumps(self.header)), **self.arrays}.items():
             np.save(buffer := io.BytesIO(), array, allow_pickle=False)
             files[f"{name}.npy"] = buffer.getvalue()
-        method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
         with zipfile.ZipFile(whole := io.BytesIO(), "w") as archive:
             for name, data in {**files, **self.members}.items():
+                is_packed = compress and _is_worth_compressing(data)
+                method = zipfile.ZIP_DEFLATED if is_packed else zipfile.ZIP_STORED
                 archive.writestr(zipfile.ZipInfo(name), data, method)  # Undated.
         return whole.getvalue()
+
+
+def _is_worth_compressing(data: bytes) -> bool:
+    """A large network's weights take long to pack and to unpack, and hardly shrink."""
+    stride = len(data) // _SAMPLES
+    if stride < 4 * _SAMPLE_BYTES:  # A sample would save little time.
+        return True
+    sample = b"".join(data[start : start + _SAMPLE_BYTES] for start in range(0, len(data), stride))
+    return len(zlib.compress(sample)) < _HARDLY_SMALLER * len(sample)
 
 
 def read_archive(data: bytes, what: str, kinds: Collection[str | None], newest: int) -> Archive:
