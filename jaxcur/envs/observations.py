@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -33,6 +33,25 @@ def variable_stem(path: Sequence[str | int]) -> str:
     return "".join(f"{key}." for key in path) or "obs"
 
 
+class _DictBatch(Sequence[Any]):
+    """Dict observations as a vector environment gives them, with a batch under each key."""
+
+    def __init__(self, parts: Mapping[str, Any], count: int) -> None:
+        self.parts, self._count = parts, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, row: Any) -> Any:
+        return _row(self.parts, range(self._count)[row])
+
+    def flat(self, interface: Interface) -> np.ndarray:
+        """Returns [rows, variables], without taking the rows apart."""
+        parts = [np.asarray(part, np.float32) for part in _parts(self.parts, interface)]
+        joined = np.hstack([part.reshape(len(part), -1) for part in parts])
+        return _from_zero(joined.reshape(len(self), interface["size"]), interface)
+
+
 def split_batch(observation: Any, interface: Interface) -> Sequence[Any] | None:
     """Returns the single observations if this is a batch of them, as from a vector environment."""
     path = ["image"] if interface.get("image") else interface.get("paths", [[]])[0]
@@ -43,6 +62,10 @@ def split_batch(observation: Any, interface: Interface) -> Sequence[Any] | None:
     with contextlib.suppress(TypeError, ValueError, LookupError):  # `flat_observation` says why.
         first, rank = np.asarray(follow(observation, path)), interface.get("rank")
         if first.ndim > rank if rank is not None else _exceeds_one(observation, interface):
+            if isinstance(observation, np.ndarray):
+                return cast(Sequence[Any], observation)
+            if isinstance(observation, Mapping):
+                return _DictBatch(observation, len(first))
             return [_row(observation, row) for row in range(len(first))]
     return None
 
@@ -67,17 +90,34 @@ def _row(batch: Any, row: int) -> Any:
 
 def flat_observation(observation: Any, interface: Interface) -> np.ndarray:
     """Returns what the domain's `observe` would."""
+    return _from_zero(_joined(observation, interface), interface)
+
+
+def _parts(observation: Any, interface: Interface) -> list[Any]:
+    """Returns the arrays and numbers that hold the variables, in their order."""
+    if interface.get("image"):
+        image = observation["image"] if isinstance(observation, Mapping) else observation
+        observation = encoding.cell(*np.moveaxis(np.asarray(image, np.int32), -1, 0))
+    if "part" in interface and isinstance(observation, Mapping):
+        observation = observation[interface["part"]]
+    if columns := interface.get("grid_columns"):
+        observation = divmod(int(observation), columns)
+    return [follow(observation, path) for path in interface.get("paths", [[]])]
+
+
+def _from_zero(variables: np.ndarray, interface: Interface) -> np.ndarray:
+    """Makes each choice among [..., variables] count from 0."""
+    if "offsets" not in interface:
+        return variables
+    return variables - np.asarray(interface["offsets"], np.float32)
+
+
+def _joined(observation: Any, interface: Interface) -> np.ndarray:
+    """Returns one observation's numbers as a new vector."""
     try:
-        if interface.get("image"):
-            image = observation["image"] if isinstance(observation, Mapping) else observation
-            observation = encoding.cell(*np.moveaxis(np.asarray(image, np.int32), -1, 0))
-        if "part" in interface and isinstance(observation, Mapping):
-            observation = observation[interface["part"]]
-        if columns := interface.get("grid_columns"):
-            observation = divmod(int(observation), columns)
-        parts = [follow(observation, path) for path in interface.get("paths", [[]])]
-        flat = np.concatenate([np.ravel(np.asarray(part, np.float32)) for part in parts])
-        return flat.reshape(interface["size"]) - np.asarray(interface.get("offsets", 0), np.float32)
+        parts = _parts(observation, interface)
+        flat = np.concatenate(parts, axis=None, dtype=np.float32, casting="unsafe")
+        return flat.reshape(interface["size"])
     except (TypeError, ValueError, LookupError):
         raise InputError(
             f"expected one observation of the environment, not {observation!r:.60}"
@@ -87,10 +127,22 @@ def flat_observation(observation: Any, interface: Interface) -> np.ndarray:
 def flat_observations(observations: Sequence[Any], interfaces: Sequence[Interface]) -> np.ndarray:
     """Like `flat_observation` for each. Plain arrays, the usual case, are read in one call."""
     first, count = interfaces[0], len(observations)
-    if first.get("paths") == [[]] and not any("offsets" in each for each in interfaces):
-        with contextlib.suppress(TypeError, ValueError):  # The general case names the culprit.
+    try:
+        if isinstance(observations, _DictBatch):
+            return observations.flat(first)
+        if _is_one_array(first) and not any("offsets" in each for each in interfaces):
             return np.array(observations, np.float32).reshape(count, first["size"])
+    except (TypeError, ValueError, LookupError):
+        pass  # The general case names the culprit.
+    if all(each is first for each in interfaces):
+        return _from_zero(np.array([_joined(each, first) for each in observations]), first)
     return np.array(list(map(flat_observation, observations, interfaces)))
+
+
+def _is_one_array(interface: Interface) -> bool:
+    """Whether an observation's own numbers are the variables, as they come."""
+    is_encoded = "image" in interface or "grid_columns" in interface
+    return not is_encoded and interface.get("paths", [[]]) == [[]]
 
 
 def original_action(action: Any, interface: Interface) -> Any:
@@ -155,6 +207,9 @@ def _whole_actions(actions: np.ndarray, sizes: int | Sequence[int], given: Any) 
 
 def follow(value: Any, path: Sequence[str | int]) -> Any:
     for key in path:
+        if type(value) is dict:  # The usual case, which is spared the slow test for a Mapping.
+            value = value[key]
+            continue
         is_field = isinstance(key, str) and not isinstance(value, Mapping) and hasattr(value, key)
         value = getattr(value, str(key)) if is_field else value[key]
     return value

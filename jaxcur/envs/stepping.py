@@ -40,8 +40,9 @@ class SteppedDomain:
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action = np.ravel(action) if np.ndim(action) else np.int32(action)
         self._state, *outcome = _step(self._domain, self._words(), self._state, action)
-        seen, reward, terminal, cut, success = jax.device_get(outcome)
-        return seen, reward, terminal, cut, {} if np.isnan(success) else {"is_success": success}
+        seen, reward, terminal, cut, success = map(np.asarray, outcome)
+        info = {} if np.isnan(success) else {"is_success": success}
+        return seen, float(reward), bool(terminal), bool(cut), info
 
     def render(self) -> np.ndarray:
         assert self._draw

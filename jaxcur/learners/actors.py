@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcur.envs.action_bounds import Bounds
-from jaxcur.envs.observations import Interface, flat_observations, original_action, split_batch
+from jaxcur.envs.observations import Interface, flat_observations, original_actions, split_batch
 from jaxcur.errors import InputError
 from jaxcur.learners.history import PastSteps
 from jaxcur.learners.inputs import Features, OneHot, Scaled, feature_count, shaped
@@ -46,13 +46,15 @@ class Actor(abc.ABC):
         actions = self.actions_in(setting, given, action_masks)
         return actions[0] if rows is None else np.array(actions)
 
-    def actions_in(self, setting: Setting, observations: Sequence[Any], masks: Any) -> list[Any]:
+    def actions_in(
+        self, setting: Setting, observations: Sequence[Any], masks: Any
+    ) -> Sequence[Any]:
         """Returns an action of the setting's environment for each of its observations."""
         actions = self._decide(setting, observations, masks)
         if setting.bounds:
             actions = np.clip(actions, *setting.bounds)
         self._note_taken(actions)
-        return [original_action(each, setting.interface) for each in actions]
+        return original_actions(actions, [setting.interface] * len(actions))
 
     def _decide(self, setting: Setting, observations: Sequence[Any], masks: Any) -> np.ndarray:
         variables = flat_observations(observations, [setting.interface] * len(observations))
@@ -152,11 +154,12 @@ class NetworkActor(Actor):
     def _standardized(self, features: np.ndarray) -> np.ndarray:
         if not (clip := self.header.get("clip_obs")):
             return features
-        return np.clip((features - self._arrays["obs_mean"]) / self._arrays["obs_std"], -clip, clip)
+        standardized = (features - self._arrays["obs_mean"]) / self._arrays["obs_std"]
+        return np.minimum(np.maximum(standardized, -clip), clip)  # np.clip is slow to call.
 
     def _inputs(self, variables: np.ndarray) -> np.ndarray:
         """Returns the network's inputs, and adds the observations to any history."""
-        features = np.array([self._features.dense(row, np) for row in variables])
+        features = self._features.dense(variables, np)
         inputs, history = self._standardized(features), self._history
         if not history.steps:
             return inputs
@@ -195,8 +198,10 @@ class NetworkActor(Actor):
         outputs = self._forward(self._inputs(variables))
         draws = header["choice"] == "draw" and not header.get("deterministic")
         if "low" not in arrays:
-            outputs = outputs + (self._rng.gumbel(size=outputs.shape) if draws else 0)
-            outputs = np.where(self._allowed(variables, masks, outputs.shape), outputs, -np.inf)
+            if draws:
+                outputs = outputs + self._rng.gumbel(size=outputs.shape)
+            if masks is not None or header.get("masked"):
+                outputs = np.where(self._allowed(variables, masks, outputs.shape), outputs, -np.inf)
             if not (choices := header.get("choices")):
                 return outputs.argmax(axis=1)
             parts = np.split(outputs, np.cumsum(choices)[:-1], axis=1)
@@ -209,12 +214,12 @@ class NetworkActor(Actor):
         return centre + unit * outputs
 
     def _allowed(self, variables: np.ndarray, masks: Any, shape: tuple[int, ...]) -> Any:
-        if masks is None and self.header.get("masked"):
+        if masks is None:
             if not (columns := self.header.get("mask_columns")):
                 raise InputError("this agent was trained with masks: pass them as action_masks=")
             masks = variables[:, slice(*columns)]
         try:
-            return masks is None or np.reshape(masks, shape).astype(bool)
+            return np.reshape(masks, shape).astype(bool)
         except ValueError:
             raise InputError(f"action_masks: should be {shape[1]} flags an observation") from None
 

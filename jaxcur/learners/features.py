@@ -1,6 +1,7 @@
 """Chooses the features that one network is given in all of its tasks."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -54,7 +55,8 @@ def _used(task: Task) -> list[tuple[int, Variable]]:
 def _bounds(task: Task, variable: Variable) -> Bounds:
     chosen = (task.variables or {}).get(variable.name)
     low, high = (chosen and chosen.range) or (variable.low, variable.high)
-    return (low, high) if np.isfinite([low, high]).all() and low != high else _AS_IT_IS
+    is_finite = math.isfinite(low) and math.isfinite(high)
+    return (low, high) if is_finite and low != high else _AS_IT_IS
 
 
 def common_bounds(tasks: Sequence[Task]) -> dict[str, Bounds]:

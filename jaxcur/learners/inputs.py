@@ -20,7 +20,10 @@ class Scaled(NamedTuple):
     greatest: Any
 
     def dense(self, observation: Any, xp: ModuleType) -> Any:
-        values = observation[..., self.column]
+        """From [variables] to [features]. In NumPy, both may have a batch as a first axis."""
+        # Indexing a batch would lay it out by columns, which later products round differently.
+        is_batch = observation.ndim > 1
+        values = observation.take(self.column, axis=1) if is_batch else observation[self.column]
         scaled = xp.where(xp.isnan(values), 0, (values - self.centre) * self.scale)
         within = (values >= self.least) & (values <= self.greatest)
         return xp.where(xp.isnan(self.least), scaled, within).astype(xp.float32)
@@ -36,25 +39,27 @@ class OneHot(NamedTuple):
         return self.firsts.shape[1] * (KINDS + encoding.COLOURS * (len(self.firsts) - 1))
 
     def active(self, observation: Any, xp: ModuleType) -> Any:
-        """Returns the places of the features that are 1."""
+        """Returns the places of the features that are 1. In NumPy, it also takes a batch."""
         kind, colour, state = encoding.unpack(observation.astype(xp.int32))
         # A floor acts as an empty cell does, and a door's three states are three kinds.
         kind = xp.where(kind == encoding.FLOOR, encoding.EMPTY, kind)
         kind = kind + xp.where(
             kind > encoding.DOOR, 1, xp.where(kind == encoding.DOOR, state - 1, 0)
         )
-        offsets = xp.stack([kind, colour][: len(self.firsts)])
-        return (self.firsts + offsets).ravel().astype(xp.uint32)
+        offsets = xp.stack([kind, colour][: len(self.firsts)], axis=-2)
+        return (self.firsts + offsets).reshape(*observation.shape[:-1], -1).astype(xp.uint32)
 
     def dense(self, observation: Any, xp: ModuleType) -> Any:
-        channels = self.active(observation, xp).reshape(self.firsts.shape).astype(xp.int32)
+        """From [cells] to [features]. In NumPy, both may have a batch as a first axis."""
+        batch = observation.shape[:-1]
+        places = self.active(observation, xp).reshape(*batch, *self.firsts.shape).astype(xp.int32)
+        offsets = places - self.firsts
         hot = [
-            (row - first)[:, None] == xp.arange(count)[None]
-            for row, first, count in zip(
-                channels, self.firsts, [KINDS, encoding.COLOURS], strict=False
-            )
+            offsets[..., channel, :, None] == xp.arange(count)[None]
+            for channel, count in enumerate([KINDS, encoding.COLOURS][: len(self.firsts)])
         ]
-        return xp.concatenate([each.ravel() for each in hot]).astype(xp.float32)
+        flags = xp.concatenate([each.reshape(*batch, -1) for each in hot], axis=-1)
+        return flags.astype(xp.float32)
 
 
 KINDS = 11

@@ -33,10 +33,11 @@ def minari_episodes(source: str | os.PathLike[str], task: Task) -> Iterator[tupl
     for episode, own in zip(dataset.iterate_episodes(), about, strict=True):
         if own.get("seed") in held_out:
             raise InputError(f"its seed {own['seed']} is that of a level held out for evaluation")
-        seen = (split_batch(_numbers(episode.observations), interface) or [])[: len(episode)]
-        if len(seen) != len(episode):
+        seen = split_batch(_numbers(episode.observations), interface)
+        if seen is None or len(seen) < len(episode):
             raise InputError("its observations are not those of the task")
-        variables, total = flat_observations(seen, [interface] * len(seen)), episode.rewards.sum()
+        variables = flat_observations(seen, [interface] * len(seen))[: len(episode)]
+        total = episode.rewards.sum()
         flags = [np.max(episode.infos[key]) for key in SUCCESS_KEYS if key in (episode.infos or ())]
         success = total > 0 if task.traits.minigrid_cells else max(flags, default=np.nan)
         actions = domain_actions(task, episode.actions)

@@ -86,7 +86,7 @@ class TaskEnv(gymnasium.Env):
         self._unseeded.discard(task)
         self._vector.reset(0, task, own, options=options)
         self._return = 0.0
-        return self._shown(), self._vector.infos[0]
+        return self._shown(self._vector.observe([0])[0]), self._vector.infos[0]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         vector, task = self._vector, int(self._vector.tasks[0])
@@ -104,17 +104,17 @@ class TaskEnv(gymnasium.Env):
             actions
         ).all():
             raise NotFinite("an observation is")
-        return self._shown(), reward, bool(terminal), bool(cut), info
+        return self._shown(seen[0]), reward, bool(terminal), bool(cut), info
 
     def close(self) -> None:
         self._vector.release(0)
         for pool in self._vector.pools:
             pool.close()
 
-    def _shown(self) -> Any:
+    def _shown(self, variables: np.ndarray) -> Any:
         vector = self._vector
         if self._encoders:
-            return self._encoders[vector.tasks[0]](vector.observe([0])[0])
+            return self._encoders[vector.tasks[0]](variables)
         return numeric_observation(vector.seen[0], vector.envs[0].observation_space)
 
 

@@ -88,7 +88,8 @@ class PPO(StepsOnlyLearner):
             )
 
     def __getstate__(self) -> dict[str, object]:
-        return {k: v for k, v in vars(self).items() if k not in ("_algorithms", "_env_on")}
+        cached = ("_algorithms", "_env_on", "_features")
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
     @property
     def _outputs(self) -> int:
@@ -227,15 +228,20 @@ class PPO(StepsOnlyLearner):
             f"{lower} envs or horizon": each * 4 * activations,
         }
 
-    def _features(self, task: Task) -> Features:
-        return features_of(task, self._layout, self.bounds, colours=self.settings.colours)
+    @functools.cached_property
+    def _features(self) -> Callable[[Task], Features]:
+        """Every session and checkpoint asks, and an image has tens of thousands of variables."""
+        of_task = functools.partial(
+            features_of, layout=self._layout, common=self.bounds, colours=self.settings.colours
+        )
+        return functools.lru_cache(4)(of_task)
 
     def inputs(self, task: Task, variables: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Returns what `VectorEnv.observe` would for these [steps, ...]."""
         features = self._features(task)
         if isinstance(features, OneHot) and self._is_sparse:
-            return np.array([features.active(row, np) for row in variables])
-        return np.hstack([[features.dense(row, np) for row in variables], masks], dtype=np.float32)
+            return features.active(variables, np)
+        return np.hstack([features.dense(variables, np), masks], dtype=np.float32)
 
     @property
     def _is_sparse(self) -> bool:

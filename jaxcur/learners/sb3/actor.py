@@ -109,7 +109,7 @@ class Sb3Actor(Actor):
 
     def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
         features = features_in(self._arrays)
-        return np.array(self._each([features.dense(row, np) for row in variables], masks))
+        return np.array(self._each(list(features.dense(variables, np)), masks))
 
     def _each(self, seen: list[Any], masks: Any) -> list[Any]:
         if seen[1:] and (self._draws_noise or hasattr(self._policy, "lstm_actor")):

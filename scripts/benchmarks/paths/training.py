@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 import jaxcur
+from benchmarks.paths import environments
 from benchmarks.paths.timing import Case
 
 Work = Callable[[], object]
@@ -22,34 +24,24 @@ _DEMONSTRATIONS = 4
 _SHORT_HORIZON = 16
 
 
-def _environments() -> Any:
-    """Gymnasium is optional, so the other parts of the benchmark do not import it."""
-    from benchmarks.paths import environments
-
-    return environments
-
-
 def _experiment(
-    name: str, steps: int, agent: dict[str, Any] | None = None, **arguments: Any
+    kind: type[Any], steps: int, agent: dict[str, Any] | None = None, **arguments: Any
 ) -> jaxcur.Experiment:
-    domain = jaxcur.Gymnasium.create(getattr(_environments(), name), **arguments)
-    return _environments().experiment_on(domain, steps, agent)
+    domain = jaxcur.Gymnasium.create(kind, **arguments)
+    return environments.experiment_on(domain, steps, agent)
 
 
-def _growing(name: str, argument: str, size: int) -> Work:
-    """Trains in the environment with this name, whose `argument` is the size."""
-    _environments()
-    return lambda: jaxcur.train(_experiment(name, _STEPS, **{argument: size}))
+def _growing(kind: type[Any], argument: str, size: int) -> Work:
+    """Trains in an environment of this class, whose `argument` is the size."""
+    return lambda: jaxcur.train(_experiment(kind, _STEPS, **{argument: size}))
 
 
-def _bare_growing(name: str, argument: str, size: int) -> Work:
-    return _bare_ppo(getattr(_environments(), name)(**{argument: size}), _STEPS)
+def _bare_growing(kind: type[Any], argument: str, size: int) -> Work:
+    return _bare_ppo(kind(**{argument: size}), _STEPS)
 
 
 def _bare_ppo(env: Any, steps: int, envs: int = 16, horizon: int = 64) -> Work:
     """Takes the steps, and multiplies as PPO's default policy and critic do, in NumPy."""
-    from gymnasium import spaces
-
     rng, inputs = np.random.default_rng(0), spaces.flatdim(env.observation_space)
     layers = [
         rng.random(shape, np.float32)
@@ -60,7 +52,7 @@ def _bare_ppo(env: Any, steps: int, envs: int = 16, horizon: int = 64) -> Work:
     rows = [rng.random((minibatch, len(weights)), np.float32) for weights in layers]
 
     def work() -> None:
-        _environments().take_steps(env, steps)
+        environments.take_steps(env, steps)
         for _ in range(steps // (envs * horizon)):
             for x, weights in zip(rows, layers, strict=True):
                 for _ in range(horizon):
@@ -75,23 +67,21 @@ def _bare_ppo(env: Any, steps: int, envs: int = 16, horizon: int = 64) -> Work:
 
 
 def _memory(steps: int) -> Work:
-    experiment = _experiment("Beacon", steps, {"memory": 64})
+    experiment = _experiment(environments.Beacon, steps, {"memory": 64})
     jaxcur.train(experiment, total_steps=1024)
     return lambda: jaxcur.train(experiment)
 
 
 def _many_envs(envs: int) -> Work:
-    _environments()
     agent = {"envs": envs, "horizon": _SHORT_HORIZON}
-    return lambda: jaxcur.train(_experiment("Beacon", 4 * envs * _SHORT_HORIZON, agent))
+    return lambda: jaxcur.train(_experiment(environments.Beacon, 4 * envs * _SHORT_HORIZON, agent))
 
 
 def _bare_many_envs(envs: int) -> Work:
-    return _bare_ppo(_environments().Beacon(), 4 * envs * _SHORT_HORIZON, envs, _SHORT_HORIZON)
+    return _bare_ppo(environments.Beacon(), 4 * envs * _SHORT_HORIZON, envs, _SHORT_HORIZON)
 
 
 def _vary(axes: int) -> Work:
-    environments = _environments()
     vary = {f"attributes.gust{number}": {"low": -0.002, "high": 0.002} for number in range(axes)}
 
     def work() -> None:
@@ -102,29 +92,26 @@ def _vary(axes: int) -> Work:
 
 
 def _bare_vary(axes: int) -> Work:
-    return _bare_ppo(_environments().Beacon(gusts=axes), 4 * _STEPS)
+    return _bare_ppo(environments.Beacon(gusts=axes), 4 * _STEPS)
 
 
 def _demonstrations(length: int) -> Work:
     """The run replays them, and then learns for long enough to imitate them."""
-    _environments()
     actions = np.random.default_rng(0).integers(3, size=(_DEMONSTRATIONS, length)).tolist()
     episodes = [{"seed": seed, "actions": own} for seed, own in enumerate(actions)]
     Path("demos.json").write_text(json.dumps(episodes))
 
     def work() -> None:
         steps = _DEMONSTRATIONS * length + 3 * _STEPS
-        experiment = _experiment("Beacon", steps, length=length)
+        experiment = _experiment(environments.Beacon, steps, length=length)
         jaxcur.train(experiment.replace(metrics={"evaluation_episodes": 2}), demos="demos.json")
 
     return work
 
 
 def _sb3(steps: int) -> Work:
-    import stable_baselines3  # noqa: F401
-
     agent = {"kind": "sb3", "envs": 8, "n_steps": 128, "batch_size": 256, "n_epochs": 4}
-    experiment = _experiment("Beacon", steps, agent)
+    experiment = _experiment(environments.Beacon, steps, agent)
     jaxcur.train(experiment, total_steps=1024)
     return lambda: jaxcur.train(experiment)
 
@@ -135,7 +122,7 @@ def _bare_sb3(steps: int) -> Work:
     from stable_baselines3.common.env_util import make_vec_env
 
     def learn(steps: int) -> None:
-        envs = make_vec_env(_environments().Beacon, 8)
+        envs = make_vec_env(environments.Beacon, 8)
         PPO("MlpPolicy", envs, n_steps=128, batch_size=256, n_epochs=4, device="cpu").learn(steps)
 
     torch.set_num_threads(1)
@@ -144,13 +131,12 @@ def _bare_sb3(steps: int) -> Work:
 
 
 def _trials(trials: int) -> Work:
-    experiment = _environments().experiment_on(_environments().CompiledBeacon(), _STEPS)
+    experiment = environments.experiment_on(environments.CompiledBeacon(), _STEPS)
     jaxcur.train(experiment)
     return lambda: jaxcur.train(experiment, trials=trials)
 
 
 def _tasks(count: int) -> Work:
-    environments = _environments()
     easier = {"attributes.gust0": np.linspace(0, 0.001, count)[:-1].tolist()}
 
     def work() -> None:
@@ -161,21 +147,21 @@ def _tasks(count: int) -> Work:
 
 
 def _evaluations(count: int) -> Work:
-    experiment = _environments().often_evaluated(count)
+    experiment = environments.often_evaluated(count)
     jaxcur.train(experiment, total_steps=64)
     return lambda: jaxcur.train(experiment)
 
 
-def _growing_case(name: str, unit: str, size: int, environment: str, argument: str) -> Case:
+def _growing_case(name: str, unit: str, size: int, environment: type[Any], argument: str) -> Case:
     prepare = functools.partial(_growing, environment, argument)
     return Case(name, unit, size, prepare, functools.partial(_bare_growing, environment, argument))
 
 
 TITLE = "Training"
 CASES = [
-    _growing_case("train, images", "values", 3072, "SeenBeacon", "values"),
-    _growing_case("train, Dict observations", "keys", 10, "SensedBeacon", "keys"),
-    _growing_case("train, many actions", "actions", 1000, "Beacon", "actions"),
+    _growing_case("train, images", "values", 3072, environments.SeenBeacon, "values"),
+    _growing_case("train, Dict observations", "keys", 10, environments.SensedBeacon, "keys"),
+    _growing_case("train, many actions", "actions", 1000, environments.Beacon, "actions"),
     Case("train, memory, warm", "steps", _STEPS, _memory),
     Case("train, many environments", "environments", 256, _many_envs, _bare_many_envs),
     Case("train, vary", "axes", 3, _vary, _bare_vary),

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium.vector.utils import create_empty_array
 
 import jaxcur
+from benchmarks.paths import environments
 from benchmarks.paths.timing import Case, Command
-from benchmarks.paths.training import _environments
 from jaxcur.learners.features import common_layout, features_of
 from jaxcur.learners.ppo.policy_file import policy_of
 from jaxcur.storage.policy import write_policy
@@ -23,17 +24,13 @@ _EPISODES, _BATCHES = 20, 100
 
 def _with_policy(domain: Any, **agent: Any) -> jaxcur.Experiment:
     """Writes an untrained policy for the domain, and returns its experiment."""
-    experiment = _environments().experiment_on(domain, 1024, agent)
+    experiment = environments.experiment_on(domain, 1024, agent)
     (task,) = tasks = experiment.tasks
     algorithm = jaxcur.PPO(tasks, agent).algorithm
     features = features_of(task, common_layout(tasks, "PPO"), {}, colours=False)
     weights = algorithm.new_weights(np.zeros(2, np.uint32))
     write_policy(_POLICY, policy_of(weights, algorithm, task, features))
     return experiment
-
-
-def _domain(name: str, **arguments: Any) -> jaxcur.Gymnasium:
-    return jaxcur.Gymnasium.create(getattr(_environments(), name), **arguments)
 
 
 def _bare_forward(inputs: int) -> Callable[[np.ndarray], np.ndarray]:
@@ -58,51 +55,56 @@ def _bare_episodes(env: Any, episodes: int) -> Work:
 
 def _play(episodes: int) -> Work:
     return functools.partial(
-        jaxcur.play, _POLICY, _with_policy(_domain("Beacon")), episodes=episodes
+        jaxcur.play,
+        _POLICY,
+        _with_policy(jaxcur.Gymnasium.create(environments.Beacon)),
+        episodes=episodes,
     )
 
 
 def _bare_play(episodes: int) -> Work:
-    return _bare_episodes(_environments().Beacon(), episodes)
+    return _bare_episodes(environments.Beacon(), episodes)
 
 
 def _play_images(values: int) -> Work:
     return functools.partial(
-        jaxcur.play, _POLICY, _with_policy(_domain("SeenBeacon", values=values))
+        jaxcur.play,
+        _POLICY,
+        _with_policy(jaxcur.Gymnasium.create(environments.SeenBeacon, values=values)),
     )
 
 
 def _bare_play_images(values: int) -> Work:
-    return _bare_episodes(_environments().SeenBeacon(values), _EPISODES)
+    return _bare_episodes(environments.SeenBeacon(values), _EPISODES)
 
 
 def _play_compiled(episodes: int) -> Work:
-    experiment = _with_policy(_environments().CompiledBeacon())
+    experiment = _with_policy(environments.CompiledBeacon())
     return functools.partial(jaxcur.play, _POLICY, experiment, episodes=episodes)
 
 
 def _video(length: int) -> Work:
-    experiment = _with_policy(_domain("Beacon", length=length))
+    experiment = _with_policy(jaxcur.Gymnasium.create(environments.Beacon, length=length))
     return functools.partial(jaxcur.play, _POLICY, experiment, episodes=1, video="video.gif")
 
 
 def _export(values: int) -> Work:
-    _with_policy(_domain("SeenBeacon", values=values))
+    _with_policy(jaxcur.Gymnasium.create(environments.SeenBeacon, values=values))
     return Command(["export", _POLICY, "--out=policy.onnx"])
 
 
 def _load(values: int) -> Work:
-    _with_policy(_domain("SeenBeacon", values=values))
+    _with_policy(jaxcur.Gymnasium.create(environments.SeenBeacon, values=values))
     return functools.partial(jaxcur.load_policy, _POLICY)
 
 
 def _bare_load(values: int) -> Work:
-    _with_policy(_domain("SeenBeacon", values=values))
+    _with_policy(jaxcur.Gymnasium.create(environments.SeenBeacon, values=values))
     return lambda: dict(np.load(_POLICY))
 
 
 def _act(calls: int) -> Work:
-    _with_policy(_domain("Beacon"))
+    _with_policy(jaxcur.Gymnasium.create(environments.Beacon))
     policy, observation = jaxcur.load_policy(_POLICY), np.zeros(2, np.float32)
     return lambda: [policy(observation) for _ in range(calls)]
 
@@ -113,7 +115,7 @@ def _bare_act(calls: int) -> Work:
 
 
 def _act_on_batches(rows: int) -> Work:
-    _with_policy(_domain("Beacon"))
+    _with_policy(jaxcur.Gymnasium.create(environments.Beacon))
     policy, batch = jaxcur.load_policy(_POLICY), np.zeros((rows, 2), np.float32)
     return lambda: [policy(batch) for _ in range(_BATCHES)]
 
@@ -124,28 +126,26 @@ def _bare_act_on_batches(rows: int) -> Work:
 
 
 def _act_on_dicts(rows: int) -> Work:
-    from gymnasium.vector.utils import create_empty_array
-
-    _with_policy(_domain("SensedBeacon", keys=10))
+    _with_policy(jaxcur.Gymnasium.create(environments.SensedBeacon, keys=10))
     policy = jaxcur.load_policy(_POLICY)
-    batch = create_empty_array(_environments().SensedBeacon(10).observation_space, rows)
+    batch = create_empty_array(environments.SensedBeacon(10).observation_space, rows)
     return lambda: [policy(batch) for _ in range(_BATCHES)]
 
 
 def _resume(evaluations: int) -> Work:
     """The run goes on for one more rollout, and writes its report again."""
-    experiment = _environments().often_evaluated(evaluations)
+    experiment = environments.often_evaluated(evaluations)
     jaxcur.train(experiment, out="run")
     return lambda: jaxcur.train(experiment, out="run", total_steps=experiment.total_steps + 64)
 
 
 def _report(evaluations: int) -> Work:
-    training = jaxcur.train(_environments().often_evaluated(evaluations))
+    training = jaxcur.train(environments.often_evaluated(evaluations))
     return lambda: training.report("report")
 
 
 def _report_of_trials(trials: int) -> Work:
-    training = jaxcur.train(_environments().often_evaluated(10), ["auto", "none"], trials=trials)
+    training = jaxcur.train(environments.often_evaluated(10), ["auto", "none"], trials=trials)
     return lambda: training.report("report")
 
 
