@@ -67,10 +67,17 @@ def set_state(owner: object, state: Arrays, *, by_attribute: bool = False) -> No
 
 
 def write_teacher(
-    path: str | os.PathLike[str], family: Any, method: str, state: Arrays, *, built_in: bool
+    path: str | os.PathLike[str],
+    family: Any,
+    method: str,
+    state: Arrays,
+    *,
+    built_in: bool,
+    compress: bool = True,
 ) -> None:
     header = {"format": _FORMAT, "kind": "teacher", "family": family, "method": method}
-    write_bytes(path, Archive(header | {"built_in": built_in}, dict(state)).to_bytes())
+    archive = Archive(header | {"built_in": built_in}, dict(state))
+    write_bytes(path, archive.to_bytes(compress=compress))
 
 
 def read_teacher(path: str | os.PathLike[str]) -> Archive:

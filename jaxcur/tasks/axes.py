@@ -245,8 +245,8 @@ class Interval(Axis):
         return top if abs(at - top) <= self._slack else math.nan
 
     def positions(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
-        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "fiu":
-            at, top = self._unchecked(values.astype(float, copy=False)), self.points - 1
+        if (numbers := _as_numbers(values, "fiu")) is not None:
+            at, top = self._unchecked(numbers.astype(float, copy=False)), self.points - 1
             low, high = at.min(initial=0), at.max(initial=0)
             if low >= -self._slack and high <= top + self._slack:
                 if high >= top - self._slack:
@@ -385,8 +385,8 @@ class Items(Axis):
         return value if is_index and 0 <= value < self.count else math.nan
 
     def positions(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
-        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iu":
-            return np.where((values >= 0) & (values < self.count), values, np.nan)
+        if (numbers := _as_numbers(values, "iu")) is not None:
+            return np.where((numbers >= 0) & (numbers < self.count), numbers, np.nan)
         return super().positions(values)
 
     def target_shares(self) -> np.ndarray:
@@ -397,6 +397,16 @@ class Items(Axis):
 
     def to_json(self) -> Any:
         return {"items": self.count}
+
+
+def _as_numbers(values: Sequence[Any] | np.ndarray, kinds: str) -> np.ndarray | None:
+    """Returns the values as a vector with one of these kinds of dtype, or None if they are not."""
+    if not isinstance(values, np.ndarray):
+        # Among numbers, NumPy would take True for 1.
+        if not set(map(type, values)) <= {float, int}:
+            return None
+        values = np.array(values)
+    return values if values.ndim == 1 and values.dtype.kind in kinds else None
 
 
 def _is_listing(given: Any) -> bool:

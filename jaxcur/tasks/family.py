@@ -3,6 +3,7 @@
 Teachers see a task as a *place*: its position on each axis, from 0 at the first value.
 """
 
+import contextlib
 import copy
 import functools
 import math
@@ -36,6 +37,8 @@ class Family:
       size: The rows of `grid`. Those are all combinations, or each task once where a nested family
         has too many combinations to list.
       starts: The easiest position on each axis.
+      is_range, is_spread, is_choice, is_item: [axes] whether each is an interval of any kind, a
+        `Spread`, a `Choice`, or `Items`.
       target: The tasks that the agent is trained for.
       left_out: The places of tasks that do not exist.
     """
@@ -60,7 +63,8 @@ class Family:
         self._lists_each_once = self.is_nested and is_vast
         self.size = self._nesting.count if self._lists_each_once else self.combinations
         self.starts = np.array([axis.easiest_position for axis in every], float)
-        self.is_range, self.is_spread = self.is_kind(Interval), self.is_kind(Spread)
+        self.is_range, self.is_spread = self._is_kind(Interval), self._is_kind(Spread)
+        self.is_choice, self.is_item = self._is_kind(Choice), self._is_kind(Items)
         self.is_ordered = np.array([axis.is_ordered for axis in every])
         self.target = Target(every, self.without_absent)
         self.left_out = _left_out(left_out, self)
@@ -75,7 +79,7 @@ class Family:
             return f"tasks along {len(self.axes)} {'axes' if self.shape[1:] else 'axis'}"
         return f"{self.size - len(self.left_out):,} tasks"
 
-    def is_kind(self, kind: type[Any]) -> np.ndarray:
+    def _is_kind(self, kind: type[Any]) -> np.ndarray:
         return np.array([isinstance(axis, kind) for axis in self.axes.values()])
 
     def without(self, left_out: Iterable[Sequence[int]]) -> "Family":
@@ -118,11 +122,14 @@ class Family:
         """A point of an interval stands for the numbers around it, but a range's end for itself."""
         if not self.is_range.any():
             return points
-        places = np.asfortranarray(rng.uniform(-0.499, 0.499, points.shape))
+        noise = rng.uniform(-0.499, 0.499, points.shape)
+        places = np.array(noise, order="F")
         if not self.is_spread.all():
             places *= self.is_spread | (self.is_range & (points > 0) & (points < self.top))
+        # Places beyond either end are mirrored. New memory would cost more than this arithmetic.
         np.abs(np.add(places, points, out=places), out=places)
-        return np.minimum(places, 2.0 * self.top - places, out=places)
+        mirrored = np.subtract(2.0 * self.top, places, out=noise.reshape(places.T.shape).T)
+        return np.minimum(places, mirrored, out=places)
 
     def check_listable(self, advice: str) -> None:
         limits.enforce(self.size, limits.LISTED_FAMILY, "tasks in a family that is listed", advice)
@@ -158,7 +165,9 @@ class Family:
         return np.ravel_multi_index(tuple(points.T), self.shape)
 
     def tasks(self, places: np.ndarray) -> list[dict[str, Any]]:
-        tasks: list[dict[str, Any]] = [{} for _ in range(len(places))]
+        # Filling a copy is faster than growing a dictionary.
+        blank: dict[str, Any] = {} if self.is_nested else dict.fromkeys(self.keys)
+        tasks = [blank.copy() for _ in range(len(places))]
         present = self.present(places) if self.is_nested else None
         for column, (key, axis) in enumerate(zip(self.keys, self.axes.values(), strict=True)):
             own, positions = tasks, places[:, column]
@@ -184,7 +193,9 @@ class Family:
         """Refuses a task that is not in the family."""
         if not isinstance(task, Mapping):
             raise InputError(f"a task is a dictionary such as {self.final}, not {task!r:.60}")
-        place, present, keys = list[float](), list[bool](), list[str]()
+        place: list[float] = []
+        present: list[bool] = []
+        keys: list[str] = []
         for key, axis, parent in zip(self.keys, self.axes.values(), self.parents, strict=True):
             present.append(not parent or (present[parent[0]] and place[parent[0]] == parent[1]))
             if not present[-1]:
@@ -207,10 +218,11 @@ class Family:
 
     def places(self, tasks: Sequence[Mapping[str, Any]]) -> np.ndarray:
         """Returns each task's `place`, an axis at a time, which is faster for many."""
-        keys = set(self.keys)
         is_many = len(tasks) >= 16 and not self.is_nested
-        if is_many and all(type(t) is dict and t.keys() == keys for t in tasks):
-            return self.places_of_arrays({key: [task[key] for task in tasks] for key in keys})
+        if is_many and all(type(task) is dict and len(task) == len(self.keys) for task in tasks):
+            with contextlib.suppress(KeyError):  # `place` names the wrong key.
+                columns = {key: [task[key] for task in tasks] for key in self.keys}
+                return self.places_of_arrays(columns)
         return np.array(list(map(self.place, tasks)), float).reshape(-1, len(self.shape))
 
     def places_of_arrays(self, arrays: Mapping[str, Any]) -> np.ndarray:

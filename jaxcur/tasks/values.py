@@ -11,6 +11,8 @@ import numpy as np
 
 from jaxcur.errors import InputError
 
+_REAL = (float, int, numbers.Real)  # Checking for the abstract class is slow, so it comes last.
+
 
 def label(value: Any) -> str:
     """Returns one short line without commas, which can be part of a task's name."""
@@ -25,7 +27,7 @@ def label(value: Any) -> str:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+    return isinstance(value, _REAL) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def plain(value: Any) -> Any:
@@ -66,7 +68,8 @@ def literal(values: Sequence[Any]) -> str:
     try:
         if "inf" in (text := repr(values)):
             text = ast.unparse(_InfinityAsNumber().visit(ast.parse(text, mode="eval")))
-        ast.literal_eval(text)
+        if not set(map(type, values)) <= {bool, int, str}:  # Those always read back.
+            ast.literal_eval(text)
     except (ValueError, SyntaxError):
         raise InputError("only numbers, text, and lists or tables of those can be saved") from None
     return text

@@ -9,10 +9,11 @@ Where the model is too coarse for a family, a `Neighbourhood` corrects its predi
 candidates near the tasks that were won.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
-from jaxcur.tasks.axes import Choice
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 from jaxcur.teachers.neighbourhood import Neighbourhood, adds_to
@@ -31,6 +32,14 @@ _REPEAT = 0.9  # What an item is still worth after each use.
 _FEWEST_CANDIDATES, _CANDIDATES_FOR_A_TASK = 128, 8
 _BOLDEST = 0.3  # The least power to which a chance is raised.
 _PULL = 8.0  # The logarithm of how many times likelier a task is at the target than at the start.
+
+
+class _Candidates(NamedTuple):
+    """The tasks among which a batch is drawn."""
+
+    places: np.ndarray  # [candidates, axes]
+    tilted: np.ndarray  # [candidates] their weights in the tilted distribution
+    drawn: int  # The first so many are new draws, and the others come from earlier episodes.
 
 
 class Auto(TeachingMethod):
@@ -68,10 +77,10 @@ class Auto(TeachingMethod):
         """Returns each task's chance first."""
         chances, learnability = self.model.predicted(places)
         if not self._has_items:
-            return chances, learnability**_POWER + 1e-300
+            return chances, _sharpened(learnability, _POWER)
         uses = self.uses[index := self.model.offset_index(places)].astype(float)
         repeats = np.where(index < len(self.uses) - 1, uses - uses.min(), 0)
-        return chances, (learnability * _REPEAT**repeats) ** _ITEM_POWER + 1e-300
+        return chances, _sharpened(learnability * _REPEAT**repeats, _ITEM_POWER)
 
     def _probabilities(self, places: np.ndarray, tilted: np.ndarray) -> np.ndarray:
         """Takes candidates, and the weights that they have in the tilted distribution."""
@@ -96,8 +105,9 @@ class Auto(TeachingMethod):
             blend *= 1 - share
             blend[held] += share * _normalized(np.sqrt(worth[held]))
         lengths = self.model.offsets[2, self.model.offset_index(places)]
-        if not np.isnan(lengths).all():  # A task that has not been tried counts as the longest.
-            blend *= np.exp(-self.length_power * np.nan_to_num(lengths, nan=np.nanmax(lengths)))
+        if not (is_untried := np.isnan(lengths)).all():
+            lengths[is_untried] = lengths[~is_untried].max()
+            blend *= np.exp(-self.length_power * lengths)
         return _normalized(blend)
 
     def weights(self) -> np.ndarray | None:
@@ -109,11 +119,14 @@ class Auto(TeachingMethod):
 
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if self.neighbourhood:
-            places, probabilities = self._candidates_nearby(self.neighbourhood, count, rng)
+            candidates = self._candidates_nearby(self.neighbourhood, count, rng)
+            places = candidates.places
+            probabilities = self._probabilities_nearby(self.neighbourhood, candidates)
         elif self._lists_all:
             return super().propose(count, rng)
         else:
-            places, probabilities = self._candidates(count, rng)
+            places, tilted, _ = self._candidates(count, rng)
+            probabilities = self._probabilities(places, tilted)
         if self._has_items:  # The first to arrive are a draw without replacement.
             times = rng.exponential(size=len(places)) / np.maximum(probabilities, 1e-300)
             rows = times.argsort()[:count]
@@ -121,19 +134,19 @@ class Auto(TeachingMethod):
             rows = np.repeat(np.arange(len(places)), rng.multinomial(count, probabilities))
         return places.T.take(rng.permutation(rows), axis=1).T
 
-    def _candidates(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Returns places from which to draw `count` tasks, and their probabilities."""
+    def _candidates(self, count: int, rng: np.random.Generator) -> _Candidates:
+        """Returns places from which to draw `count` tasks."""
         size = _CANDIDATES
         if self._has_items:
             size = max(size, count, min(_CANDIDATES_FOR_AN_ITEM * count, _MOST_CANDIDATES))
         places = self._tilting.draw(size, rng)
         tilted = np.append(self._move_some_to_the_target(places), np.ones(len(self.promising)))
         places = np.concatenate([self.family.without_absent(places), self.promising])
-        return places, self._probabilities(places, tilted)
+        return _Candidates(places, tilted, drawn=size)
 
     def _candidates_nearby(
         self, neighbourhood: Neighbourhood, count: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> _Candidates:
         """Like `_candidates`, with half of them near tasks that were won."""
         size = min(max(_CANDIDATES_FOR_A_TASK * count, _FEWEST_CANDIDATES), _CANDIDATES)
         near_wins = neighbourhood.near_wins(size // 2, rng)
@@ -142,13 +155,18 @@ class Auto(TeachingMethod):
         # Tilting and wins both keep to what is known, and a target may have another mode.
         scouts, is_spread = places[: size // 4], self.family.is_spread
         scouts[:, is_spread] = self.family.target.draw(len(scouts), rng)[:, is_spread]
-        tilted = self._move_some_to_the_target(places)
-        chances, episodes = neighbourhood.predicted(places)
+        return _Candidates(places, self._move_some_to_the_target(places), drawn=len(drawn))
 
+    def _probabilities_nearby(
+        self, neighbourhood: Neighbourhood, candidates: _Candidates
+    ) -> np.ndarray:
+        """Like `_probabilities`, with the chances that the neighbourhood predicts."""
+        places, tilted, drawn = candidates
+        chances, episodes = neighbourhood.predicted(places)
         # Where a loss ends an episode early, as a crash does, trying is cheap. Raising the chances
         # to a power under 1 moves the best one from a half down to as little as a tenth.
-        hopes = chances ** np.clip(neighbourhood.cost_of_losing() ** 3, _BOLDEST, 1)
-        worth = (hopes * (1 - hopes)) ** _POWER + 1e-300
+        hopes = chances ** min(max(neighbourhood.cost_of_losing() ** 3, _BOLDEST), 1)
+        worth = _sharpened(hopes * (1 - hopes), _POWER)
         # More wins in a region give it more candidates, and so yet more episodes. Dividing by the
         # episodes that are already near a task keeps one region from taking them all.
         preferred = tilted * worth / np.sqrt(episodes)
@@ -159,12 +177,12 @@ class Auto(TeachingMethod):
             nearness = neighbourhood.points_of(places)[:, is_ordered].mean(axis=1)
             preferred *= np.exp(_PULL * nearness * np.minimum(2 * hopes, 1) ** 2)
         # Neither wins nor nearness may favour one value of a choice, or the others would starve.
-        if (is_choice := self.family.is_kind(Choice)).any():
-            kinds = np.unique(places[:, is_choice], axis=0, return_inverse=True)[1].ravel()
-            is_drawn = np.arange(size) < len(drawn)
+        if (is_choice := self.family.is_choice).any():
+            kinds = _numbered(places[:, is_choice])
+            is_drawn = np.arange(len(places)) < drawn
             shares = np.bincount(kinds, is_drawn * tilted * worth)
-            preferred *= (shares / np.bincount(kinds, preferred).clip(1e-300))[kinds]
-        return places, self._blended(places, tilted, preferred, chances, worth)
+            preferred *= (shares / np.maximum(np.bincount(kinds, preferred), 1e-300))[kinds]
+        return self._blended(places, tilted, preferred, chances, worth)
 
     def _move_some_to_the_target(self, places: np.ndarray) -> np.ndarray:
         """Moves every sixteenth of the `places` into the target, changing the array itself.
@@ -177,6 +195,20 @@ class Auto(TeachingMethod):
             places[::_IN_TARGET_EVERY, family.is_ordered] = family.top[family.is_ordered]
             weights[::_IN_TARGET_EVERY] = 1e-9
         return weights
+
+
+def _sharpened(learnability: np.ndarray, power: int) -> np.ndarray:
+    """Returns what each task is worth. That is never 0, so that any set of tasks can be drawn."""
+    return learnability**power + 1e-300
+
+
+def _numbered(rows: np.ndarray) -> np.ndarray:
+    """Returns an index for each row, which equal rows share. `np.unique` by rows is far slower."""
+    order = np.lexsort(rows.T)
+    is_new = (rows[order[1:]] != rows[order[:-1]]).any(axis=1)
+    numbers = np.zeros(len(rows), np.intp)
+    numbers[order[1:]] = is_new.cumsum()
+    return numbers
 
 
 def _normalized(weights: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ those whose rate, drawn from that posterior, is nearest a half.
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
-from jaxcur.tasks.axes import Items
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 
@@ -20,7 +19,7 @@ class BetaBandit(TeachingMethod):
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
-        if family.shape[1:] or not family.is_kind(Items).all():
+        if family.shape[1:] or not family.is_item.all():
             family.check_listable("the bandit has an arm for each, so use fewer axes")
         self.counts = np.zeros((2, family.size), np.float32)  # Of wins and of losses.
         has_gaps = family.left_out or family.is_nested

@@ -5,11 +5,12 @@ import itertools
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
-from jaxcur.tasks.axes import Axis, Choice
+from jaxcur.tasks.axes import Axis
 from jaxcur.tasks.family import Family
 
 _PERIODS, _MOST_ROWS, _MOST_CHOICES, _MOST_TASKS = 64, 24, 256, 64
 _MEMORY = 40  # The episodes of a row that its recent score stands for.
+_MANY_EPISODES = 512  # With so many, a loop over the axes is faster than repeating the scores.
 
 
 class History:
@@ -28,7 +29,7 @@ class History:
 
     def __init__(self, family: Family) -> None:
         self.family, self.period, self.steps, self.episodes = family, 1, 0, 0
-        most = np.where(family.is_kind(Choice), _MOST_CHOICES, _MOST_ROWS)
+        most = np.where(family.is_choice, _MOST_CHOICES, _MOST_ROWS)
         self.sizes = np.minimum(family.shape, most)
         self.firsts = np.cumsum(self.sizes) - self.sizes
         self.easiest_row, self.final_row = int(self.sizes.sum()), int(self.sizes.sum()) + 1
@@ -75,14 +76,9 @@ class History:
         periods = (np.maximum(ends - 1, 0) / self.period).astype(np.intp)
         held, rows = self._rows(places)
         first, span, width = periods[0], periods[-1] + 1 - periods[0], self.sums.shape[2] + 1
-        cells = (rows + (periods - first) * width if span > 1 else rows).ravel()
-        counts = np.bincount(cells, minlength=span * width)
-        totals = np.bincount(cells, np.tile(scores, len(rows)), span * width)
-        spent = (
-            counts
-            if (steps == 1).all()
-            else np.bincount(cells, np.tile(steps, len(rows)), span * width)
-        )
+        cells = rows + (periods - first) * width if span > 1 else rows
+        counts, totals = _summed(cells, 1, span * width), _summed(cells, scores, span * width)
+        spent = counts if (steps == 1).all() else _summed(cells, steps, span * width)
         added = np.array([counts, totals, spent]).reshape(3, span, width)[..., :-1]
         self.sums[:, first : first + span] += added
         new = added[:2].sum(axis=1)
@@ -90,9 +86,8 @@ class History:
         if self.family.target.is_one_task:
             return
         if not held.all():
-            own = rows[:, held].ravel()
-            weights = None, np.tile(scores[held], len(rows))
-            new = np.array([np.bincount(own, each, width)[:-1] for each in weights])
+            own = rows[:, held]
+            new = np.array([_summed(own, each, width)[:-1] for each in (1, scores[held])])
         self.in_target = _faded(self.in_target, new)
 
     def _rows(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -124,6 +119,19 @@ class History:
         episodes, scores = self.in_target if in_target else self.recent
         with np.errstate(invalid="ignore"):
             return scores / episodes
+
+
+def _summed(cells: np.ndarray, values: np.ndarray | float, size: int) -> np.ndarray:
+    """Returns `size` sums, given [any, episodes] indices into them and the episodes' values."""
+    sums = np.zeros(size)
+    if not isinstance(values, np.ndarray):
+        np.add.at(sums, cells.ravel(), float(values))
+    elif len(values) < _MANY_EPISODES:
+        np.add.at(sums, cells.ravel(), np.tile(values.astype(float), len(cells)))
+    else:
+        for own in cells:
+            np.add.at(sums, own, values.astype(float, copy=False))
+    return sums
 
 
 def _faded(old: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -11,7 +11,6 @@ linear and half logarithmic in the distance from the final value, so it is ever 
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
-from jaxcur.tasks.axes import Choice, Items
 from jaxcur.teachers.success_model import SuccessModel
 
 _EPISODES = 1024  # That are remembered.
@@ -30,7 +29,7 @@ _LEFT_ON_SCALE = (_LEFT + np.log1p(_LEFT / _FINEST) / np.log1p(1 / _FINEST)) / 2
 def adds_to(model: SuccessModel) -> bool:
     """Whether a neighbourhood can see what the model of this family cannot."""
     family = model.family
-    if family.is_nested or family.is_kind(Items).any():
+    if family.is_nested or family.is_item.any():
         return False
     if (family.is_range & family.is_ordered).any():
         return True
@@ -51,8 +50,10 @@ class Neighbourhood:
     def __init__(self, model: SuccessModel) -> None:
         self._model, self._family = model, model.family
         self._is_stretched = self._family.is_range & self._family.is_ordered
-        self._is_choice = self._family.is_kind(Choice)
+        self._stretched = np.flatnonzero(self._is_stretched).tolist()
+        self._is_choice = self._family.is_choice
         self._tops = np.maximum(self._family.top, 1)
+        self._nearly_there = self.points_of(self._tops[None] - 0.5)[0]
         self.points = np.empty((0, len(self._tops)), np.float32)
         self.scores, self.steps = np.empty((2, 0), np.float32)
 
@@ -65,7 +66,8 @@ class Neighbourhood:
 
     def _rescaled(self, shares: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
         """Changes the ranges of [count, axes] `shares` in place, and returns it."""
-        shares[:, self._is_stretched] = 1 - np.interp(1 - shares[:, self._is_stretched], old, new)
+        for axis in self._stretched:
+            shares[:, axis] = 1 - np.interp(1 - shares[:, axis], old, new)
         return shares
 
     def add(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
@@ -79,7 +81,8 @@ class Neighbourhood:
         wins, losses = self.scores, 1 - self.scores
         if not ((wins @ self.steps) > 0 and losses.any()):
             return 1.0
-        return float(np.average(self.steps, weights=losses) / np.average(self.steps, weights=wins))
+        lost, won = ((self.steps * weights).sum() / weights.sum() for weights in (losses, wins))
+        return float(lost / won)
 
     def between_grid_points(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Moves [count, axes] whole positions on intervals to the numbers that they stand for.
@@ -87,9 +90,9 @@ class Neighbourhood:
         At the end of a range, half of them stay, and the others take the last half step.
         """
         points = self.points_of(self._family.jittered(positions, rng))
-        (nearly_there,) = self.points_of(self._tops[None] - 0.5)
         moves = self._is_stretched & (positions == self._tops) & (rng.random(points.shape) < 0.5)
-        return self._places_of(np.where(moves, rng.uniform(nearly_there, 1, points.shape), points))
+        moved = self._nearly_there + (1 - self._nearly_there) * rng.random(points.shape)
+        return self._places_of(np.where(moves, moved, points))
 
     def near_wins(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Returns `count` places near tasks that scored well, or none if no task has scored."""
@@ -97,29 +100,34 @@ class Neighbourhood:
         if not totals.any():
             return np.empty((0, len(self._tops)))
         won = self.points[totals.searchsorted(rng.random(count) * totals[-1], "right")]
-        steps = rng.normal(_DRIFT * self._family.is_ordered, _STEP, won.shape)
+        steps = _DRIFT * self._family.is_ordered + _STEP * rng.standard_normal(won.shape)
         points = won + ~self._is_choice * steps
         mirrored = 1 - abs(1 - abs(points))  # Clipping would crowd a spread's ends.
         return self._places_of(np.where(self._family.is_spread, mirrored, points).clip(0, 1))
 
     def predicted(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns each task's chance of a win, and the number of episodes that this rests on."""
-        axes = np.argsort(-self._model.relevance(), kind="stable")[:_KERNEL_AXES]
-        kernel = self._kernel(self.points_of(places).astype(np.float32), axes)
-        wins, episodes = np.stack([self.scores, np.ones_like(self.scores)]) @ kernel.T
+        kernel = self._kernel(self.points_of(places).astype(np.float32), self._kernel_axes())
+        wins, episodes = np.array([self.scores, np.ones_like(self.scores)]) @ kernel.T
         episodes = episodes + _MODEL_EPISODES
         chances = (wins + _MODEL_EPISODES * self._model.predicted(places)[0]) / episodes
         return chances.clip(0, 1), episodes
+
+    def _kernel_axes(self) -> np.ndarray:
+        """Returns the axes along which distances are measured, the most relevant first."""
+        if len(self._tops) == 1:
+            return np.arange(1)
+        return np.argsort(-self._model.relevance(), kind="stable")[:_KERNEL_AXES]
 
     def _kernel(self, points: np.ndarray, axes: np.ndarray) -> np.ndarray:
         """Returns [points, episodes] Gaussian weights. Other values of a choice get none."""
         smooth = axes[~self._is_choice[axes]]
         new, old = (each[:, smooth] / np.float32(_BANDWIDTH) for each in (points, self.points))
-        exponents = new @ old.T
+        exponents = np.dot(new, old.T)  # On a single axis, `@` takes nine times as long.
         exponents -= (new**2).sum(axis=1)[:, None] / 2
         exponents -= (old**2).sum(axis=1) / 2
         # Smaller weights would be subnormal numbers, which are very slow.
-        kernel = np.exp(np.maximum(exponents, -40, out=exponents), out=exponents)
+        kernel = np.exp(exponents.clip(-40, np.inf, out=exponents), out=exponents)
         for axis in axes[self._is_choice[axes]]:
             kernel *= points[:, axis, None] == self.points[:, axis]
         return kernel

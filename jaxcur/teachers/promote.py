@@ -8,7 +8,6 @@ and the most advanced down.
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
-from jaxcur.tasks.axes import Choice
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 from jaxcur.teachers.uniform import with_target_values
@@ -49,4 +48,4 @@ class Promote(TeachingMethod):
             goes_on = rng.random((count, 1)) >= _RESTARTS
             points = goes_on * rng.choice(self.successors, count)
         drawn = with_target_values(family, points, rng)
-        return np.where(goes_on & family.is_kind(Choice), points, drawn)
+        return np.where(goes_on & family.is_choice, points, drawn)

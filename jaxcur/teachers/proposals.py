@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from jaxcur.tasks.axes import Items
 from jaxcur.teachers.method import TeachingMethod, checked_weights
 
 _REDRAWS = 20
@@ -12,7 +11,9 @@ _DRAWS = 4096  # From which a method without `weights` gets its probabilities.
 def drawn_places(method: TeachingMethod, count: int, rng: np.random.Generator) -> np.ndarray:
     """Draws again where it has to, and at last takes the nearest task, or an unused item."""
     family, places = method.family, _of_the_method(method, count, rng)
-    items = np.flatnonzero(family.is_kind(Items)).tolist()
+    if not (family.left_out or family.is_item.any()):
+        return places
+    items = np.flatnonzero(family.is_item).tolist()
 
     def absent() -> np.ndarray:
         return ~family.exists[family.index(places)] if family.left_out else np.zeros(count, bool)
@@ -25,8 +26,6 @@ def drawn_places(method: TeachingMethod, count: int, rng: np.random.Generator) -
         rows[np.flatnonzero(rows)[np.unique(places[rows, axis], return_index=True)[1]]] = False
         return rows
 
-    if not (family.left_out or items):
-        return places
     for _ in range(_REDRAWS):
         present = family.present(places)
         wrong = np.any([absent(), *(repeated(axis, present) for axis in items)], axis=0)
@@ -50,7 +49,7 @@ def _of_the_method(method: TeachingMethod, count: int, rng: np.random.Generator)
     if places.dtype.kind != "f":
         places = family.jittered(places, rng)
     else:
-        places = np.where(family.is_range, places, _rounded(places, rng))
+        places = _rounded(places, ~family.is_range, rng)
     return family.without_absent(places)
 
 
@@ -59,17 +58,18 @@ def probabilities(method: TeachingMethod, rng: np.random.Generator) -> np.ndarra
     family, weights = method.family, method.weights()
     if weights is None:
         places = _checked(method, _DRAWS, rng)
-        places = np.where(family.is_spread, np.rint(places), places)
-        drawn = family.index(family.without_absent(_rounded(places, rng)))
+        drawn = family.index(family.without_absent(_rounded(places, ~family.is_spread, rng)))
         weights = np.bincount(drawn, minlength=family.size)
     weights = checked_weights(weights, family)
     return weights / weights.sum()
 
 
-def _rounded(places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Rounds each up with the probability of its fraction."""
-    whole = np.floor(places)
-    return whole + (rng.random(places.shape) < places - whole)
+def _rounded(places: np.ndarray, axes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Rounds where the mask `axes` is true, upwards with the probability of the fraction."""
+    draws, rounded = rng.random(places.shape)[:, axes], places.copy(order="K")
+    whole = np.floor(places[:, axes])
+    rounded[:, axes] = whole + (draws < places[:, axes] - whole)
+    return rounded
 
 
 def _checked(method: TeachingMethod, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -11,7 +11,6 @@ import functools
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
-from jaxcur.tasks.axes import Choice, Items
 from jaxcur.tasks.family import Family
 from jaxcur.tasks.nesting import Parent
 from jaxcur.teachers.item_features import ItemFeatures
@@ -48,11 +47,12 @@ class SuccessModel:
 
     def __init__(self, family: Family) -> None:
         self.family, shape = family, np.array(family.shape)
-        self.is_choice, is_item = family.is_kind(Choice), family.is_kind(Items)
+        self.is_choice, is_item = family.is_choice, family.is_item
         most = np.where(self.is_choice, _MOST_CHOICES, _MOST_BINS)
         self.bins = np.where(is_item, 0, np.minimum(shape, most))
         self.firsts = 1 + np.cumsum(self.bins) - self.bins  # The bias comes first.
         self.items = np.flatnonzero(is_item)
+        self._long_choices = np.flatnonzero(self.bins == _MOST_CHOICES).tolist()
         features = family.features()
         self._features = {
             axis: ItemFeatures(features[name])
@@ -130,10 +130,12 @@ class SuccessModel:
     def _cells(self, places: np.ndarray) -> np.ndarray:
         """Returns [count, axes] indices of weights. 0 stands for none."""
         bins = (places * self._scales + 0.5).astype(np.intp)
-        if not (self.items.size or self.family.is_nested or self.bins.max() == _MOST_CHOICES):
-            return self.firsts + bins
-        applies = self.family.present(places) & (self.bins > 0)
-        return applies * (self.firsts + bins % np.maximum(self.bins, 1))
+        for axis in self._long_choices:
+            bins[:, axis] %= _MOST_CHOICES
+        bins += self.firsts
+        if not (self.items.size or self.family.is_nested or self._long_choices):
+            return bins
+        return (self.family.present(places) & (self.bins > 0)) * bins
 
     def _item_columns(self, places: np.ndarray) -> np.ndarray:
         present, columns = self.family.present(places), [np.empty((len(places), 0))]

@@ -18,7 +18,7 @@ from jaxcur.errors import InputError, located
 from jaxcur.files import output_folder
 from jaxcur.storage.archive import prefixed, within
 from jaxcur.storage.teacher import read_teacher, set_state, state_of, write_teacher
-from jaxcur.tasks.axes import Items, axes_from_json
+from jaxcur.tasks.axes import axes_from_json
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, make_method, method_name
@@ -66,7 +66,7 @@ class Teacher:
         self._results: list[list[float]] = []
         # Drawn, and not yet handed out: each task, with its place.
         self._proposals: list[tuple[dict[str, Any], np.ndarray]] = []
-        self._items = np.flatnonzero(self.family.is_kind(Items)).tolist()
+        self._items = np.flatnonzero(self.family.is_item).tolist()
         self._scales: DefaultScores | None = None  # For `update_episode`.
         self.home = Home(self)
         # A method's work on each batch grows with the family, so a large one has larger batches.
@@ -110,14 +110,15 @@ class Teacher:
             self._learn_if_due()
             if self._items and count > len(self._proposals):
                 self._proposals.clear()  # New ones might repeat their items.
-            if (lacking := count - len(self._proposals)) > 0:
-                ahead = min([self._batch, *(self.family.shape[axis] for axis in self._items)])
-                self._keep(self._drawn(max(lacking, ahead), self._rng))
-            handed, self._proposals[:count] = self._proposals[:count], []
-        return [task for task, _ in handed]
-
-    def _keep(self, places: np.ndarray) -> None:
-        self._proposals += zip(self.family.tasks(places), places, strict=True)
+            tasks = [task for task, _ in self._proposals[:count]]
+            if not (lacking := count - len(tasks)):
+                del self._proposals[:count]
+                return tasks
+            ahead = min([self._batch, *(self.family.shape[axis] for axis in self._items)])
+            places = self._drawn(max(lacking, ahead), self._rng)
+            drawn = self.family.tasks(places)
+            self._proposals = list(zip(drawn[lacking:], places[lacking:], strict=True))
+        return tasks + drawn[:lacking]
 
     def propose_arrays(self, count: int) -> dict[str, np.ndarray]:
         """Like `propose`, with an array for each axis, and far faster for many tasks."""
@@ -334,8 +335,8 @@ class Teacher:
             self._rng.bit_generator.state = json.loads(str(state["rng"]))
             self._results = state["results"].tolist()
             self._proposals = []
-            if state["proposals"].size:
-                self._keep(state["proposals"])
+            if (places := state["proposals"]).size:
+                self._proposals += zip(self.family.tasks(places), places, strict=True)
             # A migration may have kept an earlier method's knowledge, as episodes.
             for first in range(0, len(state.get("replay", ())), _FEWEST_RESULTS):
                 rows = state["replay"][first : first + _FEWEST_RESULTS]
@@ -343,8 +344,15 @@ class Teacher:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a NumPy archive of data alone, whole or not at all."""
-        arrays = self.state() | prefixed("features/", self.family.features())
-        write_teacher(path, self.family.to_json(), self.name, arrays, built_in=self._is_built_in)
+        features = self.family.features()
+        write_teacher(
+            path,
+            self.family.to_json(),
+            self.name,
+            self.state() | prefixed("features/", features),
+            built_in=self._is_built_in,
+            compress=not features,  # Features are most of a file, and hardly shrink.
+        )
 
     @classmethod
     def load(

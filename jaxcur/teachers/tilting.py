@@ -58,9 +58,8 @@ class Tilting:
         tilted, betas = self._tilted(places)
         totals = tilted.cumsum(axis=2, dtype=np.float32)[..., :-1].transpose(2, 1, 0)
         drawn = rng.random((len(self._bins), count), np.float32)
-        bins = np.minimum(
-            (totals[..., betas] <= drawn).sum(axis=0, dtype=np.int8).T, self._bins - 1
-        )
+        is_past = totals.take(betas, axis=2) <= drawn  # [bins, axes, count]
+        bins = np.minimum(is_past.sum(axis=0, dtype=np.int8).T, self._bins - 1)
         if not self.has_bin_for_each_value:
             within = (self._bins <= self._tops) * rng.uniform(-0.5, 0.5, bins.shape)
             bins = np.rint((bins + within) * self._tops / np.maximum(self._bins - 1, 1))

@@ -10,6 +10,7 @@ from jaxcur.envs.gymnasium.wrappers import layers
 from jaxcur.errors import InputError
 
 _CACHES = ("_cached_spec", "_metadata")
+_NOT_DATA = (gymnasium.Env, gymnasium.Space)
 
 
 class WrapperState:
@@ -59,8 +60,7 @@ def _data(wrapper: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value in vars(wrapper).items()
-        if not (isinstance(value, gymnasium.Env | gymnasium.Space) or callable(value))
-        and name not in _CACHES
+        if not (isinstance(value, _NOT_DATA) or callable(value)) and name not in _CACHES
     }
 
 
