@@ -301,6 +301,7 @@ def main(argv: list[str]) -> None:
     parts |= {"scheduler": scheduler, "start": start, "ppo": ppo, "curves": curves}
     parts |= {"train": measure_train.command, "family": measure_train.family}
     parts |= {"gymnasium": gymnasium, "teacher": measure_teacher.table}
+    parts["wide_teacher"] = partial(measure_teacher.wide_teacher, flags.FLAGS.earlier)
     parts |= {"mujoco": measure_robots.mujoco, "brax": measure_robots.brax}
     parts |= {"spreads": measure_train.spreads, "explore": measure_train.exploring}
     for name, module in _PATHS.items():

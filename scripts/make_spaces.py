@@ -4,13 +4,13 @@ It takes about half an hour on one core, and goes on from the rows of trials.csv
 `mujoco`. Arguments choose among "physics" and "prompts".
 """
 
-import time
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import sorting_grpo
 from absl import app, logging
+from benchmarks.time_wide_teacher import BARE_DRAW, median_seconds
 from trial_rows import TrialRows
 
 import jaxcur
@@ -83,17 +83,8 @@ def comparison(task: str, baseline: str, title: str) -> str:
 
 
 def costs() -> str:
-    """The two are timed in turn, so that they meet the same noise."""
-    axes = {f"p{index}": jaxcur.Spread(0.5, 2.0) for index in range(12)}
-    rng = np.random.default_rng(0)
-    teacher, scores, seconds = jaxcur.Teacher(axes), rng.integers(2, size=4096), []
-    for _ in range(300):
-        start = time.perf_counter()
-        teacher.update(teacher.propose_arrays(4096), scores)
-        middle = time.perf_counter()
-        _ = {name: rng.uniform(0.5, 2.0, 4096) for name in axes}
-        seconds.append([middle - start, time.perf_counter() - middle])
-    ours, plain = np.median(seconds, axis=0)
+    seconds, rng = median_seconds("propose_arrays", 300), np.random.default_rng(0)
+    ours, plain = seconds["propose_arrays and update"], seconds[BARE_DRAW]
     tracemalloc.start()
     teacher = jaxcur.Teacher({"prompt": jaxcur.Items(10**6)})
     teacher.update(teacher.propose_arrays(128), rng.integers(2, size=(128, 8)))

@@ -74,10 +74,12 @@ class History:
             halved = self.sums[:, 0::2] + self.sums[:, 1::2]
             self.sums, self.period = np.concatenate([halved, 0 * halved], axis=1), 2 * self.period
         periods = (np.maximum(ends - 1, 0) / self.period).astype(np.intp)
-        held, rows = self._rows(places)
+        held, cells = self._rows(places)
         first, span, width = periods[0], periods[-1] + 1 - periods[0], self.sums.shape[2] + 1
-        cells = rows + (periods - first) * width if span > 1 else rows
-        counts, totals = _summed(cells, 1, span * width), _summed(cells, scores, span * width)
+        if span > 1:
+            cells += (periods - first) * width
+        counts = np.bincount(cells.ravel(), minlength=span * width)
+        totals = _summed(cells, scores, span * width)
         spent = counts if (steps == 1).all() else _summed(cells, steps, span * width)
         added = np.array([counts, totals, spent]).reshape(3, span, width)[..., :-1]
         self.sums[:, first : first + span] += added
@@ -86,8 +88,9 @@ class History:
         if self.family.target.is_one_task:
             return
         if not held.all():
-            own = rows[:, held]
-            new = np.array([_summed(own, each, width)[:-1] for each in (1, scores[held])])
+            own = cells[:, held] % width
+            counts = np.bincount(own.ravel(), minlength=width)
+            new = np.array([counts, _summed(own, scores[held], width)])[:, :-1]
         self.in_target = _faded(self.in_target, new)
 
     def _rows(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -121,16 +124,13 @@ class History:
             return scores / episodes
 
 
-def _summed(cells: np.ndarray, values: np.ndarray | float, size: int) -> np.ndarray:
+def _summed(cells: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
     """Returns `size` sums, given [any, episodes] indices into them and the episodes' values."""
-    sums = np.zeros(size)
-    if not isinstance(values, np.ndarray):
-        np.add.at(sums, cells.ravel(), float(values))
-    elif len(values) < _MANY_EPISODES:
-        np.add.at(sums, cells.ravel(), np.tile(values.astype(float), len(cells)))
-    else:
-        for own in cells:
-            np.add.at(sums, own, values.astype(float, copy=False))
+    if len(values) < _MANY_EPISODES:
+        return np.bincount(cells.ravel(), np.tile(values, len(cells)), size)
+    sums, values = np.zeros(size), values.astype(float, copy=False)
+    for own in cells:
+        np.add.at(sums, own, values)
     return sums
 
 

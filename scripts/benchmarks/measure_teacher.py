@@ -1,18 +1,23 @@
-"""A teacher's own time for an episode, beside Syllabus's. It needs syllabus-rl."""
+"""A teacher's own time, beside NumPy's and beside Syllabus's. The latter needs syllabus-rl."""
 
 import itertools
+import json
+import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 import jaxcur
-from benchmarks.measure import isolated, rate, use_cores
+from benchmarks.measure import as_newcomer, isolated, rate, use_cores
+from benchmarks.time_wide_teacher import BARE_DRAW
 from jaxcur.text import TextTable, number
 
 _EPISODES = 4096  # In a timed call, so that it includes the teacher's learning.
+_WIDE_ROUNDS = 5
 Round = Callable[[int], None]  # Proposes so many tasks, and reports on each.
 
 
@@ -91,3 +96,29 @@ def table() -> TextTable:
         "Our learnability ÷ theirs",
     ]
     return TextTable(title, header, rows)
+
+
+def _wide_seconds(checkout: str) -> dict[str, float]:
+    script = Path(__file__).with_name("time_wide_teacher.py").absolute()
+    with as_newcomer(checkout) as options:
+        result = subprocess.run([sys.executable, script], check=True, **options)
+    return json.loads(result.stdout)
+
+
+def wide_teacher(earlier: str | None) -> TextTable:
+    """Alternates this checkout with any `earlier` one, because a machine's speed drifts."""
+    checkouts = ["", str(Path(earlier).absolute())] if earlier else [""]
+    rounds = [[_wide_seconds(checkout) for checkout in checkouts] for _ in range(_WIDE_ROUNDS)]
+    ours, *others = (
+        {call: np.median([run[call] for run in runs]) for call in runs[0]}
+        for runs in zip(*rounds, strict=True)
+    )
+    rows = []
+    for call, seconds in ours.items():
+        rows.append([call, f"{1000 * seconds:.2f}", f"{seconds / ours[BARE_DRAW]:.1f}"])
+        for theirs in others:
+            rows[-1] += [f"{1000 * theirs[call]:.2f}", f"{seconds / theirs[call]:.2f}"]
+    header = ["Call", "Milliseconds", "× NumPy's draw"]
+    if earlier:
+        header += [f"Milliseconds in {Path(checkouts[1]).name}", "Ratio"]
+    return TextTable("The default teacher on 4,096 tasks with 12 Spreads", header, rows)
