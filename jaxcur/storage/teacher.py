@@ -67,17 +67,10 @@ def set_state(owner: object, state: Arrays, *, by_attribute: bool = False) -> No
 
 
 def write_teacher(
-    path: str | os.PathLike[str],
-    family: Any,
-    method: str,
-    state: Arrays,
-    *,
-    built_in: bool,
-    compress: bool = True,
+    path: str | os.PathLike[str], family: Any, method: str, state: Arrays, *, built_in: bool
 ) -> None:
     header = {"format": _FORMAT, "kind": "teacher", "family": family, "method": method}
-    archive = Archive(header | {"built_in": built_in}, dict(state))
-    write_bytes(path, archive.to_bytes(compress=compress))
+    write_bytes(path, Archive(header | {"built_in": built_in}, dict(state)).to_bytes())
 
 
 def read_teacher(path: str | os.PathLike[str]) -> Archive:

@@ -344,15 +344,8 @@ class Teacher:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a NumPy archive of data alone, whole or not at all."""
-        features = self.family.features()
-        write_teacher(
-            path,
-            self.family.to_json(),
-            self.name,
-            self.state() | prefixed("features/", features),
-            built_in=self._is_built_in,
-            compress=not features,  # Features are most of a file, and hardly shrink.
-        )
+        arrays = self.state() | prefixed("features/", self.family.features())
+        write_teacher(path, self.family.to_json(), self.name, arrays, built_in=self._is_built_in)
 
     @classmethod
     def load(

@@ -293,3 +293,35 @@ def test_auto_keeps_spreads_wide_where_all_tasks_score_alike():
     tasks = rounds(teacher, 30, lambda tasks: 0.2, 256)
     # Of 9 points. Tilted as far as it can be, it would reach about 6 in so many tasks.
     assert np.mean([len(set(np.rint(4 * own[:30]))) for own in tasks.values()]) > 7
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ({"gap": True, "row": 3}, "gap = True"),
+        ({"gap": 1.5, "row": 3}, "gap = 1.5"),
+        ({"gap": 0.5, "row": True}, "row = True"),
+        ({"gap": 0.5, "row": 2.5}, "row = 2.5"),
+        ({"gap": 0.5, "row": 10**30}, "row = 1000"),
+        ({"gap": 0.5, "rows": 3}, "rows"),
+    ],
+)
+def test_one_wrong_task_among_many_is_named(last, message):
+    teacher = jaxcur.Teacher({"gap": jaxcur.Range(0, 1), "row": jaxcur.Items(9)})
+    with pytest.raises(jaxcur.InputError, match=message):
+        teacher.update([{"gap": 0.5, "row": 3}] * 99 + [last], [1] * 100)
+
+
+def test_a_history_has_the_same_sums_from_one_large_batch_as_from_small_ones():
+    axes = {"mass": jaxcur.Spread(1, 2), "level": [1, 2, 3]}
+    whole, parts = jaxcur.Teacher(axes, "uniform"), jaxcur.Teacher(axes, "uniform")
+    tasks, rng = whole.propose(1500), np.random.default_rng(0)
+    scores, steps = rng.integers(2, size=1500), rng.integers(1, 30, size=1500)
+    whole.update(tasks, scores, steps=steps)
+    for first in range(0, 1500, 300):
+        part = slice(first, first + 300)
+        parts.update(tasks[part], scores[part], steps=steps[part])
+    np.testing.assert_array_equal(whole.history.sums, parts.history.sums)
+    in_target = np.array([task["level"] == 3 for task in tasks])
+    expected = [in_target.sum(), scores[in_target].sum()]
+    np.testing.assert_array_equal(whole.history.in_target[:, whole.history.final_row], expected)
