@@ -6,6 +6,7 @@ The state is only the values told. A new process runs the search again from them
 import collections
 import dataclasses
 import functools
+import heapq
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -76,7 +77,9 @@ class AskTell:
         search, budget = algorithms.choose(algorithm, allowed, width, budget)
         self._told: _Told = {}
         self._out: dict[Request, Request] = {}  # Those asked for, as they were handed out.
-        self._wanted: list[Request] | None = []
+        self._untold: dict[Request, int] = {}  # The round's, each with its place in the round.
+        self._unasked: list[tuple[int, Request]] = []  # A heap, so that a retry keeps its place.
+        self._has_ended = False
         self._failed: set[Curriculum] = set()
         self._crashes = collections.Counter[Request]()
         known = identity_with_files(tasks) if state and isinstance(tasks, Experiment) else {}
@@ -103,6 +106,7 @@ class AskTell:
         if costs and self._prefixes:
             costs = self._prefixes.add(request, cost)
         self._told[request] = TrialResult(float(record["value"]), costs)
+        self._untold.pop(request, None)
         if record.get("failed") and request.trial < HELD_OUT_START:
             self._failed.add(request.curriculum)
 
@@ -115,12 +119,14 @@ class AskTell:
             self._file.append(record)
             self._keep(record)
 
-    def _missing(self) -> list[Request]:
-        while self._wanted is not None:
-            if missing := [request for request in self._wanted if request not in self._told]:
-                return missing
-            self._wanted = self._search.resume()
-        return []
+    def _missing(self) -> Mapping[Request, int]:
+        """Returns the round's trials that lack a value. Without any, it starts the next round."""
+        while not (self._untold or self._has_ended):
+            wanted = self._search.resume()
+            self._unasked = [pair for pair in enumerate(wanted or ()) if pair[1] not in self._told]
+            self._untold = {request: place for place, request in self._unasked}
+            self._has_ended = wanted is None
+        return self._untold
 
     @property
     def done(self) -> bool:
@@ -129,9 +135,13 @@ class AskTell:
     @checked
     def ask(self, count: Count | None = None) -> list[Request]:
         """Returns up to `count` new trials. It has none while it waits for the rest of a round."""
-        requests = [request for request in self._missing() if request not in self._out][:count]
-        requests = list(map(self._prefixes.marked, requests)) if self._prefixes else requests
-        self._out |= {request: request for request in requests}
+        missing = self._missing()
+        requests: list[Request] = []
+        while self._unasked and len(requests) != count:
+            _, request = heapq.heappop(self._unasked)
+            if request in missing and request not in self._out:
+                self._out[request] = self._prefixes.marked(request) if self._prefixes else request
+                requests.append(self._out[request])
         return requests
 
     @checked
@@ -153,6 +163,8 @@ class AskTell:
         self._crashes[known] += 1
         if self._crashes[known] <= most:
             self._out.pop(known, None)
+            if known in self._untold:
+                heapq.heappush(self._unasked, (self._untold[known], known))
         else:
             self.fail(known)
 
@@ -175,7 +187,7 @@ class AskTell:
 
         With `reuse_prefixes`, that also gets the request's `trained`.
         """
-        while missing := self._missing():
+        while missing := list(self._missing()):
             for request in missing:
                 trained = [self._prefixes.marked(request).trained] if self._prefixes else []
                 self.tell(request, score(*request, *trained))

@@ -37,6 +37,18 @@ def test_a_job_that_is_tried_again_changes_nothing():
     assert crashing.tried == calm.tried and calm.curriculum == ("easy", "medium")
 
 
+def test_a_job_that_is_tried_again_keeps_its_place_in_the_round():
+    search = jaxcur.AskTell(["a"], "greedy", trials=6)
+    first, second, third = search.ask(3)
+    for request in (third, first, first, second):
+        search.retry(request)
+    search.tell(second, 0)
+    search.tell(((), 4), 0)  # As from a job that was started before a restart.
+    assert [request.trial for request in search.ask(4)] == [0, 2, 3, 5]
+    assert search.ask() == [(("a",), trial) for trial in range(6)]
+    assert search.ask() == [] and not search.done
+
+
 def test_a_job_that_always_crashes_fails_in_the_end():
     search = jaxcur.AskTell(["a"], "greedy", trials=1)
     search.tell(search.ask(1)[0], 0)
