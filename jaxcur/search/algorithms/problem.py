@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import NamedTuple, TypeVar
 
 from jaxcur.errors import InputError
+from jaxcur.search.algorithms.leader import Leader
 from jaxcur.search.algorithms.trials import Request, TrialResult, TrialSource
 from jaxcur.search.space import Space
 from jaxcur.search.stage import Curriculum
@@ -73,6 +74,7 @@ class Problem:
         self.seconds, self._started = seconds, time.monotonic()
         self._source = source
         self.trial_values: dict[Curriculum, dict[int, float]] = {}
+        self._leader = Leader(self.space, self.values)
         self._stage_steps: dict[Hashable, list[float]] = {}  # By the stage.
         self.run_steps: dict[Curriculum, float] = {}  # What one whole trial of each takes.
         self.lost_trials = 0  # Those that failed, at an unknown cost.
@@ -173,18 +175,14 @@ class Problem:
         self.values[curriculum] = value
         best = self.history[-1].best if self.history else -math.inf
         if self.trial_values:  # A mean changes with each trial, and one trial's is mostly luck.
-            most = max(map(len, self.trial_values.values()))
-            best = best if 2 * len(self.trial_values[curriculum]) < most else self._best_of(most)
+            leader = self._leader.after_trial(curriculum, len(self.trial_values[curriculum]))
+            if leader is not None:
+                best = self.values[leader]
+                self.on_best(leader, best)
         elif value > best:
             best = value
             self.on_best(curriculum, value)
         self.history.append(Progress(len(self.values), self.steps, best))
-
-    def _best_of(self, trials: int) -> float:
-        """Among the curricula with at least half so many trials."""
-        leader = self.ranked(c for c, own in self.trial_values.items() if 2 * len(own) >= trials)[0]
-        self.on_best(leader, self.values[leader])
-        return self.values[leader]
 
     def choice(self) -> Curriculum:
         return self.ranked()[0] if self.answer is None else self.answer
