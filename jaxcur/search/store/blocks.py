@@ -1,11 +1,14 @@
 """A run's results come in blocks of consecutive trials, which may overlap or leave gaps."""
 
+import functools
 import io
+import math
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib import format as npy
 
 from jaxcur.learners.curves import Curve
 
@@ -65,10 +68,24 @@ def pack_curve(curve: Curve) -> bytes:
 def unpack_curve(packed: bytes) -> Curve:
     """Whether a trial diverged is in its summary, and not here."""
     data = zlib.decompress(packed)
-    buffer, arrays = io.BytesIO(data), []
-    while buffer.tell() < len(data):
-        arrays.append(np.load(buffer))
+    arrays, start = [], 0
+    while start < len(data):
+        # In NumPy's format, the magic string is followed by the length of the header's text.
+        text_start = start + npy.MAGIC_LEN + 2
+        text_end = text_start + int.from_bytes(data[text_start - 2 : text_start], "little")
+        shape, is_by_column, dtype = _parsed_header(data[start:text_end])
+        flat = np.frombuffer(data, dtype, math.prod(shape), offset=text_end).copy()
+        arrays.append(flat.reshape(shape, order="F" if is_by_column else "C"))
+        start = text_end + flat.nbytes
     return Curve(*arrays)
+
+
+@functools.lru_cache(1024)
+def _parsed_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """`np.load` spends most of its time on a curve's header, which many curves share."""
+    buffer = io.BytesIO(header)
+    npy.read_magic(buffer)
+    return npy.read_array_header_1_0(buffer)
 
 
 def is_intact(packed: bytes | None) -> bool:
