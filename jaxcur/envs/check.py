@@ -11,7 +11,7 @@ from jaxcur.envs.pictures import PICTURE_MEMBER, own_picture
 from jaxcur.envs.protocol import Domain, State, Variable
 from jaxcur.envs.traits import random_action
 from jaxcur.errors import InputError, located
-from jaxcur.xla.arrays import Tree
+from jaxcur.xla.arrays import Tree, plain_leaves
 
 _MEMBERS = ("actions", "variables", "reset", "step", "observe")
 
@@ -28,7 +28,13 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
         after, reward, terminal, *_ = domain.step(key, state, action)
         return domain.reset(key), after, reward, terminal, domain.observe(after)
 
-    compiled, batched = jax.jit(play), jax.jit(jax.vmap(play))
+    @jax.jit
+    def play_in_batch(*arguments: Tree) -> Tree:
+        """Plays two copies under `vmap`, and returns the outputs of the second."""
+        pair = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), arguments)
+        return jax.tree.map(lambda leaf: leaf[1], jax.vmap(play)(*pair))
+
+    compiled = jax.jit(play)
     state = compiled(key, jax.jit(domain.reset)(key), action)[0]
     rng, visited = np.random.default_rng(seed), [state]
     for step_key in jax.random.split(key, steps):
@@ -36,15 +42,14 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
         with _explained("the functions must also run outside jit"):
             plain, again = play(*arguments), play(*arguments)
         with _explained("the functions must work under vmap"):
-            pair = batched(*jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), arguments))
+            batched = play_in_batch(*arguments)
         start, after, reward, terminal, observation = outputs = compiled(*arguments)
         _require(np.isfinite(reward), f"step gave the reward {reward}")
         _require(not np.isinf(observation).any(), "observe gave an infinite value")
         advice = "take all randomness from `key`, and keep all that changes in the state"
         _require(_close(plain, again), f"two equal calls differ, so it is not pure: {advice}")
         _require(_close(plain, outputs), f"a call gives another result under jit: {advice}")
-        second = jax.tree.map(lambda leaf: leaf[1], pair)
-        _require(_close(outputs, second), "a call gives another result under vmap")
+        _require(_close(outputs, batched), "a call gives another result under vmap")
         state = start if terminal else after
         visited.append(after)
     if getattr(domain, PICTURE_MEMBER, None) is not None:
@@ -87,12 +92,12 @@ def _check_layout(domain: Domain, state: State, outputs: Tree) -> None:
 
 
 def _close(first: Tree, second: Tree) -> bool:
-    def numbers(leaf: Tree) -> np.ndarray:
-        is_key = jax.dtypes.issubdtype(jnp.asarray(leaf).dtype, jax.dtypes.prng_key)
-        return np.asarray(jax.random.key_data(leaf) if is_key else leaf, float)
+    pairs = zip(_numbers(first), _numbers(second), strict=True)
+    return all(np.allclose(a, b, 1e-4, 1e-6, equal_nan=True) for a, b in pairs)
 
-    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
-    return all(np.allclose(numbers(a), numbers(b), 1e-4, 1e-6, equal_nan=True) for a, b in pairs)
+
+def _numbers(tree: Tree) -> list[np.ndarray]:
+    return [np.asarray(leaf, float) for leaf in plain_leaves(tree)]
 
 
 def _require(condition: object, fault: str) -> None:
