@@ -29,7 +29,7 @@ max_steps = 40
 agent = {{ alpha = 0.2 }}
 
 [metrics]
-threshold = -25
+threshold = -35
 regret_target = -12
 regret_floor = -40
 jumpstart_episodes = 5
@@ -135,7 +135,7 @@ def _calibrate_command(episodes: int) -> Work:
 
 
 def _check_command(tasks: int) -> Work:
-    return Command(["check", _write(tasks - 1)])
+    return Command(["check", _write(tasks - 1, max_length=1)])
 
 
 def _compare_command(budget: int) -> Work:
@@ -230,7 +230,7 @@ def _papers_searches(tasks: int) -> Work:
 def _ask_tell(algorithm: str, trials: int) -> jaxcur.AskTell:
     """Makes a search that ends after about `trials` trials, or goes on with the saved one."""
     limit = {"step_budget": trials} if algorithm == "auto" else {"budget": trials // 10}
-    return jaxcur.AskTell(_names(20), algorithm, max_length=4, state="state.jsonl", **limit)
+    return jaxcur.AskTell(_names(30), algorithm, max_length=4, state="state.jsonl", **limit)
 
 
 def _ask_singly(algorithm: str, trials: int) -> Work:
@@ -287,7 +287,7 @@ CASES = [
     Case("jaxcur reproduce", "curricula", 20, _reproduce_command),
     Case("jaxcur evaluate", "episodes", 500, _evaluate_command),
     Case("jaxcur calibrate", "episodes", 100, _calibrate_command),
-    Case("jaxcur check", "tasks", 3, _check_command),
+    Case("jaxcur check", "tasks", 2, _check_command),
     Case("jaxcur compare", "curricula", 100, _compare_command),
     Case("jaxcur export, a store", "curricula", 200, partial(_store_command, "export", "all.csv")),
     Case("jaxcur repair", "curricula", 200, partial(_store_command, "repair", "new.db")),
@@ -296,12 +296,12 @@ CASES = [
     Case("Evaluator, a full store", "curricula", 200, _evaluate_stored),
     Case("Evaluator, one at a time", "curricula", 50, _evaluate_singly, _bare_evaluate),
     Case("Evaluator, loading and opening", "tasks", 20, _open_evaluator),
-    Case("find_curriculum, auto", "steps", 500_000, _find_by_steps),
+    Case("find_curriculum, auto", "steps", 300_000, _find_by_steps),
     Case("A search's report", "curricula", 20, _report),
-    Case("compare_curricula", "trials", 50, _compare_curricula),
+    Case("compare_curricula", "trials", 30, _compare_curricula),
     Case("greedy_search, depth_search and parallel_search", "tasks", 100, _papers_searches),
-    Case("AskTell, parallel, one at a time", "trials", 500, partial(_ask_singly, "parallel")),
-    Case("AskTell, auto, one at a time", "trials", 300, partial(_ask_singly, "auto")),
+    Case("AskTell, parallel, one at a time", "trials", 1000, partial(_ask_singly, "parallel")),
+    Case("AskTell, auto, one at a time", "trials", 1000, partial(_ask_singly, "auto")),
     Case("AskTell, going on from its state", "trials", 3000, _resume_ask_tell),
     Case("load_table and Table.save", "curricula", 200, _load_table),
     Case("load_experiment", "tasks", 50, _load_experiment),
