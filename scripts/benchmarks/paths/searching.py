@@ -1,6 +1,7 @@
 """The searches' commands and calls, on a user's own noisy domain."""
 
 import collections
+import gc
 import itertools
 import math
 import shutil
@@ -29,7 +30,7 @@ max_steps = 40
 agent = {{ alpha = 0.2 }}
 
 [metrics]
-threshold = -35
+threshold = -25
 regret_target = -12
 regret_floor = -40
 jumpstart_episodes = 5
@@ -104,7 +105,8 @@ def _bare_exhaust(curricula: int) -> Work:
 
 
 def _bare_evaluate(curricula: int) -> Work:
-    experiment = _warm(_with_curricula(curricula))
+    experiment = _load(_with_curricula(curricula))
+    _train_bare(experiment, [experiment.sources[:2]])  # Compiles.
     return partial(_train_bare, experiment, _all_curricula(experiment))
 
 
@@ -135,7 +137,7 @@ def _calibrate_command(episodes: int) -> Work:
 
 
 def _check_command(tasks: int) -> Work:
-    return Command(["check", _write(tasks - 1, max_length=1)])
+    return Command(["check", _write(tasks - 1, max_length=0)])
 
 
 def _compare_command(budget: int) -> Work:
@@ -144,48 +146,36 @@ def _compare_command(budget: int) -> Work:
     return Command(["compare", "gridworld-12", f"--algorithms={searches}", *options])
 
 
-def _fill_store(curricula: int) -> jaxcur.Experiment:
+def _store_command(command: str, out: str, curricula: int) -> Work:
     experiment = _load(_with_curricula(curricula, episodes=5, trials=2))
     with jaxcur.Evaluator(experiment, store=_STORE) as evaluator:
         jaxcur.exhaust(evaluator)
-    return experiment
-
-
-def _store_command(command: str, out: str, curricula: int) -> Work:
-    _fill_store(curricula)
     return Command([command, _STORE, f"--out={out}"])
 
 
-def _load_table(curricula: int) -> Work:
-    _fill_store(curricula)
+def _evaluate_all(experiment: jaxcur.Experiment, store: str | None = None) -> None:
+    with jaxcur.Evaluator(experiment, store=store, workers=1) as evaluator:
+        evaluator.evaluate(_all_curricula(experiment))
+
+
+def _evaluate(curricula: int) -> Work:
+    return partial(_evaluate_all, _warm(_with_curricula(curricula)))
+
+
+def _evaluate_with_store(curricula: int) -> Work:
+    experiment = _warm(_with_curricula(curricula))
 
     def work() -> None:
+        _evaluate_all(experiment, _STORE)
+        _evaluate_all(experiment, _STORE)  # Reads every curve, and trains nothing.
         jaxcur.load_table(_STORE).save("table.npz")
         jaxcur.load_table("table.npz")
 
     return work
 
 
-def _evaluate_all(experiment: jaxcur.Experiment, store: str | None) -> None:
-    with jaxcur.Evaluator(experiment, store=store, workers=1) as evaluator:
-        evaluator.evaluate(_all_curricula(experiment))
-
-
-def _evaluate(store: str | None, curricula: int) -> Work:
-    return partial(_evaluate_all, _warm(_with_curricula(curricula)), store)
-
-
-def _evaluate_stored(curricula: int) -> Work:
-    return partial(_evaluate_all, _fill_store(curricula), _STORE)
-
-
-def _evaluate_singly(curricula: int) -> Work:
-    experiment = _warm(_with_curricula(curricula))
-    evaluator = jaxcur.Evaluator(experiment, workers=1)
-    return lambda: [evaluator.values([each], "regret") for each in _all_curricula(experiment)]
-
-
 def _open_evaluator(tasks: int) -> Work:
+    _load(_write(2))  # Starts JAX.
     path = _write(tasks - 1)
     return lambda: jaxcur.Evaluator(_load(path), store=_STORE).close()
 
@@ -199,12 +189,13 @@ def _find_by_steps(steps: int) -> Work:
 
 def _report(curricula: int) -> Work:
     experiment = _load(_with_curricula(curricula))
-    found = jaxcur.find_curriculum(experiment, held_out_trials=10)
+    found = jaxcur.find_curriculum(experiment, held_out_trials=10, baselines="none")
     return partial(found.report, "report")
 
 
 def _compare_curricula(trials: int) -> Work:
-    compare = partial(jaxcur.compare_curricula, _load(_write(4)), ["river-3"])
+    experiment = _load(_write(2))
+    compare = partial(jaxcur.compare_curricula, experiment, ["river-1"], baselines="none,teacher")
     compare(trials=2)  # Compiles.
     return partial(compare, trials=trials)
 
@@ -227,32 +218,22 @@ def _papers_searches(tasks: int) -> Work:
     return lambda: [search(evaluate, _names(tasks), 5) for search in searches]
 
 
-def _ask_tell(algorithm: str, trials: int) -> jaxcur.AskTell:
-    """Makes a search that ends after about `trials` trials, or goes on with the saved one."""
+def _ask_and_tell(algorithm: str, trials: int) -> Work:
+    """Asks for about `trials` trials one at a time, and then goes on from the saved state."""
     limit = {"step_budget": trials} if algorithm == "auto" else {"budget": trials // 10}
-    return jaxcur.AskTell(_names(30), algorithm, max_length=4, state="state.jsonl", **limit)
+    start = partial(jaxcur.AskTell, _names(30), algorithm, max_length=4, state="state", **limit)
 
-
-def _ask_singly(algorithm: str, trials: int) -> Work:
     def work() -> None:
-        search = _ask_tell(algorithm, trials)
+        search = start()
         while not search.done:
             (request,) = search.ask(1)
             search.tell(request, _score(*request), steps=1)
-        search.result()
+        start().result()
 
     jaxcur.AskTell(_names(2), algorithm).run(_score)  # Imports the search.
+    # One collection of the benchmark's own imports takes longer than the usual size does.
+    gc.freeze()
     return work
-
-
-def _resume_ask_tell(trials: int) -> Work:
-    _ask_tell("random", trials).run(_score)
-    return lambda: _ask_tell("random", trials).result()
-
-
-def _load_experiment(tasks: int) -> Work:
-    _load(_write(2))  # Starts JAX.
-    return partial(_load, _write(tasks - 1))
 
 
 def _check_domain(steps: int) -> Work:
@@ -287,24 +268,19 @@ CASES = [
     Case("jaxcur reproduce", "curricula", 20, _reproduce_command),
     Case("jaxcur evaluate", "episodes", 500, _evaluate_command),
     Case("jaxcur calibrate", "episodes", 100, _calibrate_command),
-    Case("jaxcur check", "tasks", 2, _check_command),
+    Case("jaxcur check", "tasks", 1, _check_command),
     Case("jaxcur compare", "curricula", 100, _compare_command),
     Case("jaxcur export, a store", "curricula", 200, partial(_store_command, "export", "all.csv")),
     Case("jaxcur repair", "curricula", 200, partial(_store_command, "repair", "new.db")),
-    Case("Evaluator", "curricula", 50, partial(_evaluate, None), _bare_evaluate),
-    Case("Evaluator, a new store", "curricula", 50, partial(_evaluate, _STORE), _bare_evaluate),
-    Case("Evaluator, a full store", "curricula", 200, _evaluate_stored),
-    Case("Evaluator, one at a time", "curricula", 50, _evaluate_singly, _bare_evaluate),
-    Case("Evaluator, loading and opening", "tasks", 20, _open_evaluator),
-    Case("find_curriculum, auto", "steps", 300_000, _find_by_steps),
+    Case("Evaluator, no store", "curricula", 50, _evaluate, _bare_evaluate),
+    Case("Evaluator, a store, load_table", "curricula", 50, _evaluate_with_store),
+    Case("load_experiment, opening a store", "tasks", 20, _open_evaluator),
+    Case("find_curriculum, auto", "steps", 100_000, _find_by_steps),
     Case("A search's report", "curricula", 20, _report),
     Case("compare_curricula", "trials", 30, _compare_curricula),
-    Case("greedy_search, depth_search and parallel_search", "tasks", 100, _papers_searches),
-    Case("AskTell, parallel, one at a time", "trials", 1000, partial(_ask_singly, "parallel")),
-    Case("AskTell, auto, one at a time", "trials", 1000, partial(_ask_singly, "auto")),
-    Case("AskTell, going on from its state", "trials", 3000, _resume_ask_tell),
-    Case("load_table and Table.save", "curricula", 200, _load_table),
-    Case("load_experiment", "tasks", 50, _load_experiment),
-    Case("check_domain", "steps", 50, _check_domain),
+    Case("greedy_search, depth_search, parallel_search", "tasks", 100, _papers_searches),
+    Case("AskTell, parallel", "trials", 1000, partial(_ask_and_tell, "parallel")),
+    Case("AskTell, auto", "trials", 200, partial(_ask_and_tell, "auto")),
+    Case("check_domain", "steps", 20, _check_domain),
     Case("check_learner", "tasks", 20, _check_learner),
 ]
