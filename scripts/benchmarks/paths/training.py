@@ -19,7 +19,7 @@ from benchmarks.paths import environments
 from benchmarks.paths.timing import Case
 
 Work = Callable[[], object]
-_STEPS = 4096  # Where something else grows.
+_STEPS, _FEW_STEPS = 4096, 2048  # Where something else grows.
 _DEMONSTRATIONS = 4
 _SHORT_HORIZON = 16
 
@@ -33,11 +33,11 @@ def _experiment(
 
 def _growing(kind: type[Any], argument: str, size: int) -> Work:
     """Trains in an environment of this class, whose `argument` is the size."""
-    return lambda: jaxcur.train(_experiment(kind, _STEPS, **{argument: size}))
+    return lambda: jaxcur.train(_experiment(kind, _FEW_STEPS, **{argument: size}))
 
 
 def _bare_growing(kind: type[Any], argument: str, size: int) -> Work:
-    return _bare_ppo(kind(**{argument: size}), _STEPS)
+    return _bare_ppo(kind(**{argument: size}), _FEW_STEPS)
 
 
 def _bare_ppo(env: Any, steps: int, envs: int = 16, horizon: int = 64) -> Work:

@@ -139,11 +139,6 @@ def _resume(evaluations: int) -> Work:
     return lambda: jaxcur.train(experiment, out="run", total_steps=experiment.total_steps + 64)
 
 
-def _report(evaluations: int) -> Work:
-    training = jaxcur.train(environments.often_evaluated(evaluations))
-    return lambda: training.report("report")
-
-
 def _report_of_trials(trials: int) -> Work:
     training = jaxcur.train(environments.often_evaluated(10), ["auto", "none"], trials=trials)
     return lambda: training.report("report")
@@ -160,7 +155,6 @@ CASES = [
     Case("load_policy, acting", "calls", 5000, _act, _bare_act),
     Case("load_policy, 100 batches", "rows", 256, _act_on_batches, _bare_act_on_batches),
     Case("load_policy, 100 batches of Dicts", "rows", 256, _act_on_dicts),
-    Case("resuming", "evaluations", 200, _resume),
-    Case("the report, many evaluations", "evaluations", 200, _report),
+    Case("resuming, with the report", "evaluations", 200, _resume),
     Case("the report, many trials", "trials", 5, _report_of_trials),
 ]
