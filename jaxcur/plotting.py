@@ -27,6 +27,9 @@ _SETTINGS: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "pdf.fonttype": 42,
+    # Otherwise a user's own settings would give a figure a new engine in `_fix_layout`.
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
 }
 
 
@@ -58,9 +61,19 @@ def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure,
 
 
 @styled
+def _fix_layout(figure: Figure) -> None:
+    """Lays out a figure once for all of its files.
+
+    Matplotlib draws a figure twice for each file while it has a layout engine, even "none".
+    """
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+
+
 def save(figure: Figure, folder: Path, name: str) -> None:
+    _fix_layout(figure)
     save_as(figure, folder / f"{name}.png")
-    figure.set_layout_engine("none")  # It is laid out now, which takes most of the time.
     save_as(figure, folder / f"{name}.pdf")
 
 
@@ -82,7 +95,7 @@ def write_figures(folder: Path, figures: Mapping[str, Figure]) -> dict[str, str]
     """Also returns each as a URL for the page."""
     urls = {}
     for name, figure in figures.items():
+        _fix_layout(figure)
         urls[name] = data_url(figure)
-        figure.set_layout_engine("none")  # It is laid out now, which takes most of the time.
         save_as(figure, folder / f"{name.replace('_', '-')}.pdf")
     return urls

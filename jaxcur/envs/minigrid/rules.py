@@ -99,52 +99,11 @@ class Levels(BuiltInDomain, Alignable):
         return terminal & (reward != 0)
 
     def step(self, key: jax.Array, level: Level, action: jax.Array) -> tuple[Level, Tree, Tree]:
-        dx, dy = level.heading
-        ahead = (level.x + dx) * level.side + level.y + dy
-        front = _at(level.cells, ahead).astype(jnp.int32)
-        kind, colour, state = unpack(front)
-        is_door, hands_free = kind == DOOR, level.carried == EMPTY
-
-        flat = (kind == EMPTY) | (kind == FLOOR) | (kind == GOAL) | (kind == LAVA)
-        walks = (action == FORWARD) & (flat | (is_door & (state == OPEN)))
-        lifts = (action == PICKUP) & hands_free & (kind >= KEY) & (kind <= BOX)
-        drops = (action == DROP) & ~hands_free & (kind == EMPTY)
-        has_key = (level.carried & _VISIBLE) == cell(KEY, colour)
-        swings = (action == TOGGLE) & is_door & ((state != LOCKED) | has_key)
-        unboxes = (action == TOGGLE) & (kind == BOX)
-
-        held = front >> CONTENTS_SHIFT
-        after = jnp.where(lifts, EMPTY, jnp.where(drops, level.carried, front))
-        after = jnp.where(unboxes, jnp.where(held > 0, cell(KEY, held - 1), EMPTY), after)
-        after = jnp.where(swings, cell(DOOR, colour, state == OPEN) + (front & PRIZE), after)
-        places = jnp.arange(level.cells.size, dtype=jnp.int32)
-        moved = Level(
-            cells=jnp.where(places == ahead, after.astype(level.cells.dtype), level.cells),
-            x=level.x + walks * dx,
-            y=level.y + walks * dy,
-            direction=(level.direction + (action == RIGHT) - (action == LEFT)) & 3,
-            carried=jnp.where(lifts, front, jnp.where(drops, EMPTY, level.carried)),
-            time=level.time + 1,
-            limit=level.limit,
-            sees_through_walls=level.sees_through_walls,
-        )
-        claims = ((front & PRIZE) > 0) & (lifts | (swings & (state != OPEN)))
-        wins = claims | (walks & (kind == GOAL))
-        reward = wins * (1 - 0.9 * moved.time.astype(jnp.float32) / level.limit.astype(jnp.float32))
-        return moved, reward, wins | (walks & (kind == LAVA))
+        return _stepped(level, action)
 
     def observe(self, level: Level) -> jax.Array:
         """Returns the cells of the original's "image", column by column."""
-        view, side, (dx, dy) = self.view, level.side, level.heading
-        column, row = np.indices((view, view), np.int32)
-        sideways, onwards = column - view // 2, view - 1 - row
-        x, y = level.x + onwards * dx - sideways * dy, level.y + onwards * dy + sideways * dx
-        inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
-        found = _at(level.cells, jnp.where(inside, x * side + y, 0)).astype(jnp.int32) & _VISIBLE
-        cells = jnp.where(inside, found, cell(WALL, GREY))
-        seen = jnp.where(_lit(cells) | level.sees_through_walls, cells, UNSEEN)
-        own = (sideways == 0) & (onwards == 0)
-        return jnp.where(own, level.carried & _VISIBLE, seen).ravel().astype(jnp.float32)
+        return _observed(level, self.view)
 
 
 @frozen
@@ -155,6 +114,58 @@ class _SomeLevels(Levels):
 
     def _level_index(self, word: jax.Array) -> jax.Array:
         return self.span[0] + word % self.span[1]
+
+
+# Training, evaluation and exploration call these two in a dozen places. `jit` traces each once.
+@jax.jit
+def _stepped(level: Level, action: jax.Array) -> tuple[Level, Tree, Tree]:
+    dx, dy = level.heading
+    ahead = (level.x + dx) * level.side + level.y + dy
+    front = _at(level.cells, ahead).astype(jnp.int32)
+    kind, colour, state = unpack(front)
+    is_door, hands_free = kind == DOOR, level.carried == EMPTY
+
+    flat = (kind == EMPTY) | (kind == FLOOR) | (kind == GOAL) | (kind == LAVA)
+    walks = (action == FORWARD) & (flat | (is_door & (state == OPEN)))
+    lifts = (action == PICKUP) & hands_free & (kind >= KEY) & (kind <= BOX)
+    drops = (action == DROP) & ~hands_free & (kind == EMPTY)
+    has_key = (level.carried & _VISIBLE) == cell(KEY, colour)
+    swings = (action == TOGGLE) & is_door & ((state != LOCKED) | has_key)
+    unboxes = (action == TOGGLE) & (kind == BOX)
+
+    held = front >> CONTENTS_SHIFT
+    after = jnp.where(lifts, EMPTY, jnp.where(drops, level.carried, front))
+    after = jnp.where(unboxes, jnp.where(held > 0, cell(KEY, held - 1), EMPTY), after)
+    after = jnp.where(swings, cell(DOOR, colour, state == OPEN) + (front & PRIZE), after)
+    places = jnp.arange(level.cells.size, dtype=jnp.int32)
+    moved = Level(
+        cells=jnp.where(places == ahead, after.astype(level.cells.dtype), level.cells),
+        x=level.x + walks * dx,
+        y=level.y + walks * dy,
+        direction=(level.direction + (action == RIGHT) - (action == LEFT)) & 3,
+        carried=jnp.where(lifts, front, jnp.where(drops, EMPTY, level.carried)),
+        time=level.time + 1,
+        limit=level.limit,
+        sees_through_walls=level.sees_through_walls,
+    )
+    claims = ((front & PRIZE) > 0) & (lifts | (swings & (state != OPEN)))
+    wins = claims | (walks & (kind == GOAL))
+    reward = wins * (1 - 0.9 * moved.time.astype(jnp.float32) / level.limit.astype(jnp.float32))
+    return moved, reward, wins | (walks & (kind == LAVA))
+
+
+@functools.partial(jax.jit, static_argnames="view")
+def _observed(level: Level, view: int) -> jax.Array:
+    side, (dx, dy) = level.side, level.heading
+    column, row = np.indices((view, view), np.int32)
+    sideways, onwards = column - view // 2, view - 1 - row
+    x, y = level.x + onwards * dx - sideways * dy, level.y + onwards * dy + sideways * dx
+    inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
+    found = _at(level.cells, jnp.where(inside, x * side + y, 0)).astype(jnp.int32) & _VISIBLE
+    cells = jnp.where(inside, found, cell(WALL, GREY))
+    seen = jnp.where(_lit(cells) | level.sees_through_walls, cells, UNSEEN)
+    own = (sideways == 0) & (onwards == 0)
+    return jnp.where(own, level.carried & _VISIBLE, seen).ravel().astype(jnp.float32)
 
 
 def _at(array: Array, *index: Tree) -> jax.Array:
