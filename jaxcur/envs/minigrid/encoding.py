@@ -16,5 +16,9 @@ def cell(kind: Any, colour: Any = 0, state: Any = 0) -> Any:
     return kind + 16 * colour + 128 * state
 
 
+def kind_of(cells: Any) -> Any:
+    return cells & 15
+
+
 def unpack(cells: Any) -> tuple[Any, Any, Any]:
-    return cells & 15, (cells >> 4) & 7, (cells >> 7) & 3
+    return kind_of(cells), (cells >> 4) & 7, (cells >> 7) & 3

@@ -11,7 +11,7 @@ import numpy as np
 from jaxcur import limits
 from jaxcur.arguments import converted, named_parameters
 from jaxcur.envs.minigrid import encoding
-from jaxcur.envs.minigrid.needed_key import needed_key
+from jaxcur.envs.minigrid.needed_key import needed_keys
 from jaxcur.envs.minigrid.rules import Level, Levels
 from jaxcur.errors import InputError, NoSuchLevel, import_extra, keyword
 from jaxcur.progress_bars import counted
@@ -123,10 +123,11 @@ def _simplified(made: Any, reset: Any, simplifications: Simplifications) -> Any:
         things = made.grid.grid
         if simplifications.key_in_hand and not made.carrying:
             level = level_of(made)
-            if (at := needed_key(np.reshape(level.cells, (level.side, -1)))) is not None:
-                holder = made.grid.get(*at)
+            found, x, y = needed_keys(np.reshape(level.cells, (1, level.side, level.side)))
+            if found.size:
+                holder = made.grid.get(x.item(), y.item())
                 made.carrying = holder.contains or holder
-                made.grid.set(*at, None)
+                made.grid.set(x.item(), y.item(), None)
         for thing in things if simplifications.doors else ():
             if thing and thing.type == "door":
                 is_prize = _prize_of(made) == "door" and thing is made.door

@@ -16,7 +16,7 @@ import numpy as np
 import platformdirs
 
 from jaxcur.envs.minigrid import encoding, original
-from jaxcur.envs.minigrid.needed_key import needed_key
+from jaxcur.envs.minigrid.needed_key import needed_keys
 from jaxcur.envs.minigrid.original import Simplifications
 from jaxcur.envs.minigrid.rules import Level, Levels
 from jaxcur.errors import InputError, TrainingError
@@ -101,28 +101,26 @@ def _draw(pool: Pool) -> None:
         pool.levels()
 
 
-@functools.lru_cache(maxsize=4096)  # Variants that differ only in their doors share their levels.
-def _needed_key(cells: bytes, side: int) -> tuple[int, int] | None:
-    return needed_key(np.frombuffer(cells, np.int16).reshape(side, side))
-
-
 def with_simplifications(levels: Levels, simplifications: Simplifications) -> Levels:
     """Does to a whole pool what `original.make` does to each level, so that one draw serves all."""
     pool, side = levels.pool, levels.pool.side
     cells, carried = np.array(pool.cells[0]), np.array(pool.carried[0])
-    for row in np.flatnonzero(carried == encoding.EMPTY) if simplifications.key_in_hand else ():
-        level = cells[row].reshape(side, -1)
-        if (at := _needed_key(level.tobytes(), side)) is not None:
-            held = level[at] >> encoding.CONTENTS_SHIFT
-            carried[row] = encoding.cell(encoding.KEY, held - 1) if held else level[at]
-            level[at] = encoding.EMPTY
-    kinds, colours, _ = encoding.unpack(cells)
+    if simplifications.key_in_hand:
+        grids = cells.reshape(-1, side, side)  # A view, so that changes reach `cells`.
+        empty_handed = np.flatnonzero(carried == encoding.EMPTY)
+        found, x, y = needed_keys(grids[empty_handed])
+        rows = empty_handed[found]
+        holders = grids[rows, x, y]
+        held = holders >> encoding.CONTENTS_SHIFT
+        carried[rows] = np.where(held > 0, encoding.cell(encoding.KEY, held - 1), holders)
+        grids[rows, x, y] = encoding.EMPTY
     if simplifications.doors:
-        prize = cells & encoding.PRIZE
-        states = np.where(
-            (simplifications.doors == "open") & (prize == 0), encoding.OPEN, encoding.CLOSED
-        )
-        doors = kinds == encoding.DOOR
-        cells[doors] = (encoding.cell(kinds, colours, states) + prize)[doors]
+        is_door = encoding.kind_of(cells) == encoding.DOOR
+        doors = cells[is_door]
+        _, colours, _ = encoding.unpack(doors)
+        prize = doors & encoding.PRIZE
+        is_open = (simplifications.doors == "open") & (prize == 0)
+        states = np.where(is_open, encoding.OPEN, encoding.CLOSED)
+        cells[is_door] = encoding.cell(encoding.DOOR, colours, states) + prize
     changed = Level(**{**vars(pool), "cells": cells[None], "carried": carried[None]})
     return Levels(pool=changed, view=levels.view)
