@@ -1,5 +1,6 @@
 """The benchmark's measurements. Each runs in a new process, for its own compile time and memory."""
 
+import compileall
 import contextlib
 import dataclasses
 import functools
@@ -170,6 +171,8 @@ def as_newcomer(checkout: str = "") -> Iterator[dict[str, Any]]:
     """Yields `subprocess.run`'s options for an empty folder and cache, and any other checkout."""
     with tempfile.TemporaryDirectory() as folder:
         modules = checkout or str(Path(jaxcur.__file__).parents[1])
+        # pip does this on installing. A checkout has no bytecode under PYTHONDONTWRITEBYTECODE.
+        compileall.compile_dir(Path(modules, "jaxcur"), quiet=1)
         variables = os.environ | {"XDG_CACHE_HOME": folder, "PYTHONPATH": modules}
         variables.pop("JAX_COMPILATION_CACHE_DIR", None)
         yield {"cwd": folder, "env": variables, "capture_output": True, "text": True}

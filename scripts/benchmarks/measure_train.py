@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ import numpy as np
 import jaxcur
 from benchmarks import measure_ppo
 from benchmarks.measure import as_newcomer, isolated, peak_megabytes, use_cores
+from jaxcur.exploration.exploration import Exploration
 from jaxcur.learners.ppo.session import PpoSession
 from jaxcur.text import TextTable
 from jaxcur.training.loop import TrainingLoop
@@ -22,6 +24,7 @@ from jaxcur.training.settings import LoopSettings, for_training
 
 LEVEL, STEPS = "BlockedUnlockPickup", 2**19
 _PPO = {"kind": "ppo"}
+_LEARNING = "Learning alone"
 _SECONDS_FOR_A_CASE = 45  # A round of a second or two is too noisy to tell 80% from 90%.
 _AUTO = "frontier"  # Which neither races nor explores.
 _LINKS = [f"link_{name}_{n}" for name in ("length", "mass", "com_pos") for n in (1, 2)]
@@ -72,40 +75,57 @@ def family() -> TextTable:
     return TextTable(f"PPO under the default teacher on {LEVEL}, on one core", header, rows)
 
 
-def run_seconds() -> list[float]:
-    """The time in which the command's own run learns, and evaluates, without compiling."""
-    seconds = {"advance": 0.0, "evaluate": 0.0}
+def _seconds_covered(spans: list[tuple[float, float]]) -> float:
+    """Returns the time by the clock in which any of the spans, each a start and an end, lasts."""
+    total, reached = 0.0, -math.inf
+    for start, end in sorted(spans):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
 
-    def timed(session: PpoSession, real: Callable[..., Any], *arguments: Any) -> Any:
-        started, result = time.perf_counter(), real(session, *arguments)
-        seconds[real.__name__] += time.perf_counter() - started
+
+def run_seconds() -> dict[str, float]:
+    """The time in which the command's own run learns, explores and evaluates, without compiling.
+
+    Agents of a race may learn at once in threads, and such time counts once.
+    """
+    methods = {
+        _LEARNING: [(PpoSession, "advance")],
+        "Exploration alone": [(Exploration, "explore")],
+        "Evaluation alone": [(PpoSession, "evaluate"), (PpoSession, "episode_returns")],
+    }
+    spans = {label: list[tuple[float, float]]() for label in methods}
+
+    def timed(owner: object, label: str, real: Callable[..., Any], *arguments: Any) -> Any:
+        started, result = time.perf_counter(), real(owner, *arguments)
+        spans[label].append((started, time.perf_counter()))
         return result
 
-    jaxcur.train(LEVEL, total_steps=2**14)
-    for name in seconds:
-        setattr(PpoSession, name, functools.partialmethod(timed, getattr(PpoSession, name)))
+    jaxcur.train(LEVEL)  # Only a whole run compiles all programs, such as that for imitation.
+    for label, own in methods.items():
+        for kind, name in own:
+            setattr(kind, name, functools.partialmethod(timed, label, getattr(kind, name)))
     jaxcur.train(LEVEL)
-    return list(seconds.values())
+    return {label: _seconds_covered(own) for label, own in spans.items()}
 
 
-def _command_seconds() -> tuple[float, ...]:
-    """With empty caches, with warm ones, until the policy is written there, and `run_seconds`."""
-    seconds = []
+def _command_seconds() -> dict[str, float]:
+    seconds = {}
     with as_newcomer() as options:
-        for out in ("cold", "warm"):
+        for out, label in [("cold", "With empty caches"), ("warm", "With warm caches")]:
             command = [sys.executable, "-m", "jaxcur", "train", LEVEL, f"--out={out}"]
             started = time.time()
             subprocess.run(command, check=True, **options)
-            seconds.append(time.time() - started)
-        policy = Path(options["cwd"], out, "policy.npz").stat().st_mtime - started
-    return *seconds, policy, *isolated(run_seconds)
+            seconds[label] = time.time() - started
+        written = Path(options["cwd"], out, "policy.npz").stat().st_mtime
+    seconds["Of that, until the policy is written"] = written - started
+    return seconds | isolated(run_seconds)
 
 
 def command() -> TextTable:
-    labels = ["With empty caches", "With warm caches", "Of that, until the policy is written"]
-    medians = np.median([_command_seconds() for _ in range(3)], axis=0)
-    times = dict(zip([*labels, "Learning alone", "Evaluation alone"], medians, strict=True))
-    rows = [[label, f"{x:.1f}", f"{x / times['Learning alone']:.2f}"] for label, x in times.items()]
+    rounds = [_command_seconds() for _ in range(3)]
+    times = {label: np.median([each[label] for each in rounds]) for label in rounds[0]}
+    rows = [[label, f"{x:.1f}", f"{x / times[_LEARNING]:.2f}"] for label, x in times.items()]
     title = f"The command jaxcur train {LEVEL}, on two cores"
     return TextTable(title, ["Case", "Seconds", "× learning"], rows)
 
