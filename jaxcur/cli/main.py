@@ -20,7 +20,12 @@ from jaxcur import headless
 from jaxcur.cli import notices
 from jaxcur.errors import InputError, TrainingError, keyword, unknown
 from jaxcur.experiments.names import BUNDLED
-from jaxcur.parallel.processes import SHARED_GPU, leave, silence_resource_trackers
+from jaxcur.parallel.processes import (
+    SHARED_GPU,
+    collect_garbage_seldom,
+    leave,
+    silence_resource_trackers,
+)
 
 _HELP = ("--help", "-h")
 # Each is a module here, with a docstring, `define(flags)`, `run(flags, arguments)`, the name of
@@ -45,7 +50,7 @@ def main() -> NoReturn:
     # A handler stops the run even where an exception would be swallowed, as in a finalizer.
     signal.signal(signal.SIGINT, _interrupted)
     silence_resource_trackers()
-    gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
+    collect_garbage_seldom()
     os.environ.update(SHARED_GPU | dict(os.environ))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import pkgutil
 import signal
@@ -10,6 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from jaxcur.headless import quiet_variables
@@ -56,10 +58,10 @@ class SpareProcesses:
     def prepare(self, count: int, warm_up: str) -> None:
         import loky
 
-        start = {"initializer": _start_worker, "initargs": (os.getpid(), None)}
+        start = {"initializer": _start_spare, "initargs": (os.getpid(),)}
         self._pool = loky.ProcessPoolExecutor(count, env=_ONE_THREAD, **start)
         with starting_workers():
-            self._ready = [self._pool.submit(_call, warm_up) for _ in range(count)]
+            self._ready = [self._pool.submit(_call_when_idle, warm_up) for _ in range(count)]
 
     def start(self, function: str, *arguments: object) -> Callable[[], Any]:
         """Returns a function that waits for the result, or makes the call if no process can."""
@@ -72,6 +74,32 @@ class SpareProcesses:
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown(kill_workers=True)
+
+
+def _start_spare(parent: int) -> None:
+    _start_worker(parent, None)
+    collect_garbage_seldom()
+
+
+def _call_when_idle(function: str) -> None:
+    """Makes the call in a thread that, on Linux, gets a core only while nothing else wants one.
+
+    A priority cannot be raised again, so the process's own thread keeps the usual priority.
+    """
+
+    def call() -> None:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):  # A container may forbid it.
+                os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        _call(function)
+
+    with futures.ThreadPoolExecutor(1) as thread:
+        thread.submit(call).result()
+
+
+def collect_garbage_seldom() -> None:
+    """For jaxcur's own processes. Imports, tracing and drawing make many objects that all live."""
+    gc.set_threshold(100_000)
 
 
 def _call(function: str, *arguments: object) -> Any:
