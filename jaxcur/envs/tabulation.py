@@ -14,7 +14,7 @@ from jaxcur.envs.protocol import Domain, State
 from jaxcur.envs.tracing import DomainArgument, random_key
 from jaxcur.envs.traits import random_action, transition
 from jaxcur.xla.arrays import Tree
-from jaxcur.xla.device import known_options, on_cpu
+from jaxcur.xla.device import UNOPTIMISED, known_options, on_cpu
 
 MAX_STATES = 200_000
 _MAX_ROUNDS = 5_000  # A state that holds a counter would take a round for each count.
@@ -158,8 +158,7 @@ def _uses_key(traced: jax.stages.Traced) -> bool:
 @functools.cache
 def _quick(function: Callable[..., State]) -> jax.stages.Wrapped:
     """These run a few times each, so compiling them quickly matters more than their speed."""
-    options = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
-    return jax.jit(function, compiler_options=known_options(options))
+    return jax.jit(function, compiler_options=known_options(UNOPTIMISED))
 
 
 def _start(argument: DomainArgument, words: jax.Array) -> State:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +13,8 @@ from jaxcur.errors import InputError
 
 # A function that has been called before raises the second.
 OUT_OF_MEMORY_ERRORS = jax.errors.JaxRuntimeError, ValueError
+# With these options XLA compiles sooner, and the code runs slower.
+UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 
 
 def current_device() -> jax.Device:
@@ -94,6 +96,17 @@ def known_options(options: Mapping[str, object]) -> dict[str, object]:
     """Returns those of the compiler's options that this JAX has."""
     pairs = tuple(options.items())
     return dict(pairs if _compiles_with(pairs) else (p for p in pairs if _compiles_with((p,))))
+
+
+@functools.cache
+def quick_jit(function: Callable[..., Any], *static_argnums: int) -> jax.stages.Wrapped:
+    """Like `jax.jit`, for a function that takes longer to compile than all of its calls take.
+
+    The code is not optimised, so it may round floats differently. A function is wrapped only once.
+    """
+    # XLA's older way to emit code takes a third of the time.
+    options = UNOPTIMISED | {"xla_cpu_use_fusion_emitters": False}
+    return jax.jit(function, static_argnums=static_argnums, compiler_options=known_options(options))
 
 
 @functools.cache

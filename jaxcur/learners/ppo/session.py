@@ -25,6 +25,7 @@ from jaxcur.learners.session import AdvanceResult, Session, SessionStart, Traine
 from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.xla.arrays import Tree, tree_bytes
 from jaxcur.xla.batched import Batched
+from jaxcur.xla.device import quick_jit
 from jaxcur.xla.named_leaves import named_leaves, with_leaves
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ class CompiledLoop:
         self._across_tasks = across_tasks and (width or 1) > 1
 
     def begin(self, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
+        if env.pools:  # Python does the resets, so optimising the rest would gain nothing.
+            return [quick_jit(Algorithm.begin, 0)(self.algorithm, env, *row) for row in rows]
         return self._call(self.batched(self.algorithm.begin), env, rows)
 
     def train(self, records: bool, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
