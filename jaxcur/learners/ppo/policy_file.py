@@ -51,7 +51,7 @@ def policy_of(weights: Weights, algorithm: Algorithm, task: Task, features: Feat
     }
     policy.header.update({key: value for key, value in optional.items() if value})
     if inputs := weights.input_moments:
-        mean, std = jax.device_get(inputs.centre_and_deviation(algorithm.least_deviations))
+        mean, std = inputs.centre_and_deviation(algorithm.least_deviations, np)
         policy.arrays.update(obs_mean=mean, obs_std=std, obs_count=inputs.samples)
         policy.header["clip_obs"] = CLIP
     if returns := weights.return_moments:
