@@ -14,9 +14,10 @@ from jaxcur.learners.history import PastSteps
 from jaxcur.learners.inputs import Features, OneHot, Scaled, feature_count, shaped
 from jaxcur.storage.policy import ACTION_SCALE, ONE_HOT_FEATURES, SCALED_FEATURES
 
+# They overwrite their argument. In a large batch, new arrays cost more than the arithmetic does.
 _ACTIVATIONS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
-    "tanh": np.tanh,
-    "relu": lambda x: np.maximum(x, 0),
+    "tanh": lambda x: np.tanh(x, out=x),
+    "relu": lambda x: np.maximum(x, 0, out=x),
 }
 
 
@@ -229,7 +230,9 @@ def hidden_layers(
 ) -> np.ndarray:
     """Passes [batch, inputs] through dense layers, each of which is its weights and biases."""
     for weights, biases in layers:
-        x = _ACTIVATIONS[activation](x @ weights + biases)
+        sums = x @ weights
+        sums += biases
+        x = _ACTIVATIONS[activation](sums)
     return x
 
 
