@@ -22,9 +22,8 @@ class Channel:
         """Sends a message to the driver."""
         self._receive(message)
 
-    def deliver(self, seconds: float) -> bool:
-        """In the driver, waits up to `seconds` to receive a message. Returns whether one came."""
-        return False
+    def deliver(self) -> None:
+        """In the driver, receives the messages that have been sent so far, and waits for no others."""
 
 
 class QueueChannel(Channel):
@@ -42,13 +41,9 @@ class QueueChannel(Channel):
             raise TrainingError("the driver has stopped")
         self._shared.put(pickle.dumps(message), timeout=_PATIENCE_SECONDS)
 
-    def deliver(self, seconds: float) -> bool:
-        try:
-            message = self._shared.get(timeout=seconds)
-        except (queue.Empty, TimeoutError):
-            return False
-        self._receive(pickle.loads(message))
-        return True
+    def deliver(self) -> None:
+        for _ in range(self._shared.qsize()):
+            self._receive(pickle.loads(self._shared.get(timeout=_PATIENCE_SECONDS)))
 
     def close(self) -> None:
         """Makes each sender fail at its next message, since a thread cannot be killed."""

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from jaxcur.training.settings import LoopSettings, last_start
 
 _AGENT = np.array([0])  # The session's only one.
 _TEST, _HELD_OUT, _PLAYOFF, _UNTRAINED = 1, 2, 3, 4  # Each has seeds of its own.
+_NEGLIGIBLE_SHARE = 0.01  # Of the return that a run has gained over its untrained agent.
 
 
 class TargetEvaluation:
@@ -46,21 +47,23 @@ class TargetEvaluation:
         self._every = learner.rollout_steps * math.ceil(every / learner.rollout_steps)
         self._growth = 0 if metrics.evaluate_steps else loop.evaluation_growth
 
-    def next_after(self, evaluated_at: int, earlier: Sequence[Measurement]) -> int:
+    def next_after(self, evaluated_at: int, earlier: Iterable[Measurement]) -> int:
         """Returns an agent's own steps at its next evaluation. The budget has no part in that.
 
         Args:
           evaluated_at: Its own steps at the last one, or -1.
-          earlier: All of its evaluations so far.
+          earlier: All of its evaluations so far. They are read only where their cost matters.
         """
         due, earliest = 0, evaluated_at + 1.0
         if self._share and self._is_spaced:
             earliest = max(earliest, self._cost(earlier) / self._share)
+        if not self._growth:
+            return self._every * math.ceil(earliest / self._every)
         while due < earliest:
             due += self._every * max(1, int(self._growth * due / self._every))
         return due
 
-    def _cost(self, measurements: Sequence[Measurement]) -> float:
+    def _cost(self, measurements: Iterable[Measurement]) -> float:
         """Where a learner does not say, each episode is taken to last to its limit."""
         longest = self._target.max_steps
         return sum(m.episodes * longest if math.isnan(m.cost) else m.cost for m in measurements)
@@ -131,9 +134,13 @@ class TargetEvaluation:
             costs[agent] += cost
             return played, self._cost([Measurement(agent.steps, math.nan, cost, len(played))])
 
-        budget = max(1, self._loop.confirmation_share * record.steps) if self._share else math.inf
+        budget, negligible = math.inf, 0.0
+        if self._share:  # Steps are costly.
+            budget = max(1, self._share * record.steps)
+            learned = record.candidates[0].measured.mean_return - record.evaluations[0].mean_return
+            negligible = _NEGLIGIBLE_SHARE * learned
         passed = [each.measured.of for each in record.candidates if each.is_confirmed]
-        winner = play_off(list(agents), play, budget, passed)
+        winner = play_off(list(agents), play, budget, passed, negligible)
         return winner, [
             Measurement(agent.steps, float(own.mean()), costs[agent], len(own), agent.name)
             for agent, own in returns.items()

@@ -24,6 +24,7 @@ from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.session import AdvanceResult, Session, SessionStart, TrainedBatch
 from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.xla.arrays import Tree, named_leaves, tree_bytes, with_leaves
+from jaxcur.xla.device import quick_jit
 from jaxcur.xla.dynamic_batching import Batched
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ class CompiledLoop:
         self._across_tasks = across_tasks and (width or 1) > 1
 
     def begin(self, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
+        if env.pools:  # Python does the resets, so optimising the rest would gain nothing.
+            return [quick_jit(Algorithm.begin, 0)(self.algorithm, env, *row) for row in rows]
         return self._call(self.batched(self.algorithm.begin), env, rows)
 
     def train(self, records: bool, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import NamedTuple, Self, TypeVar
 
 from jaxcur.errors import InputError
+from jaxcur.search.algorithms.leader import Leader
 from jaxcur.search.space import Curriculum, Space
 
 Evaluate = Callable[[list[Curriculum]], Iterable[float]]
@@ -147,6 +148,7 @@ class Problem:
         self.seconds, self._started = seconds, time.monotonic()
         self._source = source
         self.trial_values: dict[Curriculum, dict[int, float]] = {}
+        self._leader = Leader(self.space, self.values)
         self._stage_steps: dict[Hashable, list[float]] = {}  # By the stage.
         self.run_steps: dict[Curriculum, float] = {}
         self.lost_trials = 0
@@ -277,20 +279,14 @@ class Problem:
         self.values[curriculum] = value
         best = self.history[-1].best if self.history else -math.inf
         if self.trial_values:  # A mean changes with each trial, and one trial's is mostly luck.
-            most = max(map(len, self.trial_values.values()))
-            if 2 * len(self.trial_values[curriculum]) >= most:
-                best = self._best_well_tried(most)
+            leader = self._leader.after_trial(curriculum, len(self.trial_values[curriculum]))
+            if leader is not None:
+                best = self.values[leader]
+                self._on_best(leader, best)
         elif value > best:
             best = value
             self._on_best(curriculum, value)
         self.history.append(Progress(len(self.values), self.steps, best))
-
-    def _best_well_tried(self, most_trials: int) -> float:
-        """Returns the best mean among the curricula with at least half of `most_trials`."""
-        trials = self.trial_values
-        leader = self.ranked(c for c in trials if 2 * len(trials[c]) >= most_trials)[0]
-        self._on_best(leader, self.values[leader])
-        return self.values[leader]
 
     def best_evaluated(self) -> Answer:
         """Gives the answer of a search that only evaluates.
