@@ -23,7 +23,7 @@ class Channel:
         self._receive(message)
 
     def deliver(self) -> None:
-        """In the driver, receives the messages that have been sent so far, and waits for no others."""
+        """In the driver, receives the messages sent so far, and waits for no others."""
 
 
 class QueueChannel(Channel):
