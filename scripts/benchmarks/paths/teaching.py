@@ -40,12 +40,13 @@ def _levels(tasks: int) -> Axes:
     return {"walls": range(tasks // 50), "keys": range(50)}
 
 
-def _ranges(axes: int) -> Axes:
-    return {f"gap {index}": jaxcur.Range(0.0, 1.0 + index) for index in range(axes)}
-
-
 def _spreads(axes: int) -> Axes:
     return {f"mass {index}": jaxcur.Spread(0.5, 2.0 + index) for index in range(axes)}
+
+
+def _intervals(axes: int) -> Axes:
+    ranges = {f"gap {index}": jaxcur.Range(0.0, 1.0 + index) for index in range(axes // 2)}
+    return ranges | _spreads(axes - len(ranges))
 
 
 def _items(count: int) -> Axes:
@@ -113,8 +114,8 @@ def _taught(axes: Mapping[str, Any]) -> jaxcur.Teacher:
     return pupil.teacher
 
 
-def status_and_report(branches: int) -> Work:
-    teacher = _taught(_nested(branches))
+def status_and_report(axes: int) -> Work:
+    teacher = _taught(_spreads(axes))
     return lambda: (teacher.status(), teacher.report("report"))
 
 
@@ -246,12 +247,11 @@ CASES = [
     Case("Teacher, one task at a time", "episodes", 1000, singly),
     Case("Teacher, one batch", "tasks", 16_384, one_batch, bare_batch),
     _growing("a Choice", "values", 2000, _choice),
-    _growing("Ranges", "axes", 3, _ranges),
-    _growing("Spreads", "axes", 3, _spreads),
+    _growing("Ranges and Spreads", "axes", 3, _intervals),
     _growing("Items with features", "items", 100_000, _items),
     _growing("a nested Choice", "branches", 20, _nested),
     Case("The other built-in methods, each in turn", "episodes", 250, other_methods),
-    Case("Teacher.status and report", "branches", 1, status_and_report),
+    Case("Teacher.status and report", "Spreads", 1, status_and_report),
     Case(
         "Teacher.save and load, with features", "items", 50_000, save_and_load, bare_save_and_load
     ),
