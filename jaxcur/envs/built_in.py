@@ -55,7 +55,7 @@ class BuiltInDomain(Dynamics, abc.ABC):
         return None
 
 
-class Adapter(BuiltInDomain):
+class LibraryDomain(BuiltInDomain):
     """A domain that stands for an environment of another library, which jaxcur cannot see into."""
 
     @property
@@ -117,7 +117,7 @@ def agent_default(domain: Any, setting: str, usual: Any) -> Any:
 
 def uses_mujoco(domain: Any) -> bool:
     """Returns whether any domain is known to be simulated by MuJoCo."""
-    return isinstance(domain, Adapter) and domain.uses_mujoco
+    return isinstance(domain, LibraryDomain) and domain.uses_mujoco
 
 
 def random_action(domain: Domain, rng: np.random.Generator) -> jax.Array:

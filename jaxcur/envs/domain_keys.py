@@ -15,7 +15,12 @@ from jaxcur.arguments import (
     plain_meaning,
     with_plain_meanings,
 )
-from jaxcur.envs.built_in import ONLY_ATTRIBUTES_ARE_DRAWN, Adapter, BuiltInDomain, random_action
+from jaxcur.envs.built_in import (
+    ONLY_ATTRIBUTES_ARE_DRAWN,
+    BuiltInDomain,
+    LibraryDomain,
+    random_action,
+)
 from jaxcur.envs.dynamics import with_parameters
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.stacking import is_same, play
@@ -57,7 +62,7 @@ def own_value(domain: Any, make: Make | None, key: str) -> Any:
 
 def key_for_draws(domain: Any, make: Make | None, key: str, *, log: bool) -> str:
     """Returns a key that takes two arrays, between which each episode draws `key`'s array."""
-    if make or not isinstance(domain, Adapter):
+    if make or not isinstance(domain, LibraryDomain):
         raise InputError(ONLY_ATTRIBUTES_ARE_DRAWN)
     return domain.key_for_draws(key, log=log)
 
@@ -71,7 +76,7 @@ def takes_parameter(domain: Any, key: str, variants: Sequence[tuple[Any, Any]]) 
       variants: Pairs of a value for the key and the domain that is made with that value. Setting
         the key's attribute alone has to give exactly those domains.
     """
-    if isinstance(domain, Adapter):
+    if isinstance(domain, LibraryDomain):
         return domain.takes_parameter(key)
     if not isinstance(domain, Domain):
         return False

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax.interpreters import partial_eval
 
-from jaxcur.envs.built_in import Adapter, random_action
+from jaxcur.envs.built_in import LibraryDomain, random_action
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.task import Task
 
@@ -15,7 +15,7 @@ def why_alike(first: Task, second: Task) -> str:
     """Returns why the physics of both tasks are certain to be the same, or an empty string."""
     if type(first.domain) is not type(second.domain) or first.max_steps != second.max_steps:
         return ""
-    return first.domain.why_like(second.domain) if isinstance(first.domain, Adapter) else ""
+    return first.domain.why_like(second.domain) if isinstance(first.domain, LibraryDomain) else ""
 
 
 def behave_alike(first: Task, second: Task) -> bool:
@@ -23,7 +23,7 @@ def behave_alike(first: Task, second: Task) -> bool:
     domains = first.domain, second.domain
     if first.max_steps != second.max_steps or not all(isinstance(d, Domain) for d in domains):
         return False
-    if isinstance(first.domain, Adapter):
+    if isinstance(first.domain, LibraryDomain):
         verdict = first.domain.behaves_like(second.domain)
         if verdict is not None:
             return verdict

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.arguments import converted, with_plain_meanings
-from jaxcur.envs.built_in import Adapter
+from jaxcur.envs.built_in import LibraryDomain
 from jaxcur.envs.capabilities import Sampled
 from jaxcur.envs.dynamics import Outcome
 from jaxcur.envs.observations import Interface
@@ -80,7 +80,7 @@ class GymnaxState:
 
 
 @frozen
-class Gymnax(Adapter, Sampled):
+class Gymnax(LibraryDomain, Sampled):
     """A gymnax environment with one set of parameters. Build one with `create`.
 
     Attributes:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, Field
 
 from jaxcur import limits
-from jaxcur.envs.built_in import Adapter, spec_of
+from jaxcur.envs.built_in import LibraryDomain, spec_of
 from jaxcur.envs.capabilities import PythonEnvironment
 from jaxcur.envs.maps import GridMap
 from jaxcur.envs.protocol import Domain
@@ -103,7 +103,7 @@ class Task:
                 raise InputError("give episodes or steps, not both")
             if not self.max_steps:
                 object.__setattr__(self, "max_steps", self.spec.time_limit)
-            elif isinstance(self.domain, Adapter):
+            elif isinstance(self.domain, LibraryDomain):
                 object.__setattr__(self, "domain", self.domain.with_time_limit(self.max_steps))
             if isinstance(self.domain, Domain):
                 self._check_variables()
@@ -126,7 +126,7 @@ class Task:
     @property
     def libraries(self) -> tuple[str, ...]:
         """The packages on whose versions a stored result in this task depends."""
-        return self.domain.libraries if isinstance(self.domain, Adapter) else ()
+        return self.domain.libraries if isinstance(self.domain, LibraryDomain) else ()
 
     def compiled_form(self, *, evaluation: bool = False) -> Any:
         """Prepares the domain for compiled code.
@@ -137,7 +137,7 @@ class Task:
         Returns:
           The domain itself, or a pytree with the same functions that stands for it.
         """
-        if isinstance(self.domain, Adapter):
+        if isinstance(self.domain, LibraryDomain):
             return self.domain.compiled_form(evaluation=evaluation, max_steps=self.max_steps)
         return self.domain
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from jaxcur.envs.built_in import Adapter
+from jaxcur.envs.built_in import LibraryDomain
 from jaxcur.envs.maps import GridMap
 from jaxcur.envs.return_bounds import best_possible, goal_out_of_reach, steps_to_goal
 from jaxcur.envs.task import Task
@@ -18,7 +18,7 @@ from jaxcur.validation import Schema
 def check_task(task: Task) -> None:
     """Refuses a task's settings that have no effect, and warns if its goal is out of reach."""
     name = f"task {task.name!r}"
-    if isinstance(task.domain, Adapter):
+    if isinstance(task.domain, LibraryDomain):
         with located(name):
             doubts = task.domain.review()
         for doubt in doubts:

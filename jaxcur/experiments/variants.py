@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxcur import limits
 from jaxcur.arguments import named_parameters
-from jaxcur.envs.built_in import Adapter, BuiltInDomain, spec_of
+from jaxcur.envs.built_in import BuiltInDomain, LibraryDomain, spec_of
 from jaxcur.envs.domain_keys import key_for_draws, own_value, variant
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.task import Task
@@ -90,7 +90,7 @@ def read_axes(task: Task) -> list[TaskAxis]:
                 )
                 axes[key] = read(task, key, given, own)
     limits.enforce(len(axes), limits.FAMILY_AXES, "axes", "move some together, as tables")
-    if isinstance(task.domain, Adapter) and not task.make:
+    if isinstance(task.domain, LibraryDomain) and not task.make:
         task.domain.check_together([each.changed_key for each in axes.values()])
     return list(axes.values())
 

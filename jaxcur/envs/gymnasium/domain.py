@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxcur.arguments import named_parameters
 from jaxcur.envs import dynamics
-from jaxcur.envs.built_in import Adapter
+from jaxcur.envs.built_in import LibraryDomain
 from jaxcur.envs.capabilities import PythonEnvironment, Sampled
 from jaxcur.envs.gymnasium import isolation
 from jaxcur.envs.gymnasium.attributes import names_element, overlap, read
@@ -42,7 +42,7 @@ _SAMPLED_STEPS = 2000
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Gymnasium(Adapter, PythonEnvironment, Sampled):
+class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
     """A Gymnasium task. Build one with `create`."""
 
     env: str | Callable[..., Any]

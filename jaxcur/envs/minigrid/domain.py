@@ -13,7 +13,7 @@ from pydantic import Field
 
 from jaxcur import limits
 from jaxcur.arguments import check_names
-from jaxcur.envs.built_in import Adapter
+from jaxcur.envs.built_in import LibraryDomain
 from jaxcur.envs.capabilities import Levelled, PythonEnvironment
 from jaxcur.envs.minigrid import encoding, original, rules
 from jaxcur.envs.minigrid.original import Simplifications
@@ -31,7 +31,7 @@ _SAMPLE_SEEDS = range(8)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class MiniGrid(Adapter, PythonEnvironment, Levelled):
+class MiniGrid(LibraryDomain, PythonEnvironment, Levelled):
     """A MiniGrid environment with its rules in JAX. Build one with `create`.
 
     Farama's own generator draws the levels when they are first needed. Evaluation is on 200 other

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.envs.built_in import Adapter
+from jaxcur.envs.built_in import LibraryDomain
 from jaxcur.envs.dynamics import Outcome
 from jaxcur.envs.protocol import State, Transition, Variable
 from jaxcur.envs.spec import Spec
@@ -23,7 +23,7 @@ Settings = tuple[tuple[str, Hashable], ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Suite(Adapter, Alignable):
+class Suite(LibraryDomain, Alignable):
     """One environment of a suite that is written in JAX. Build one with `create`.
 
     A subclass gives `ids`, `construct`, `default_settings`, `declared_variables`, `time_limit`
