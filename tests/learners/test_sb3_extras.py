@@ -216,7 +216,8 @@ def test_dqns_target_network_keeps_its_clock_between_stages():
         agent = model.agent()
         targets.append(model.sb3.q_net_target.q_net[0].weight.detach().numpy().copy())
     assert (targets[0] != targets[1]).any()
-    marks = functools.partial(corrections.of_run, setup.active_learner, setup.tasks)
+    facts = corrections.sb3_facts(setup.active_learner, setup.tasks[0])
+    marks = functools.partial(corrections.of_run, setup.active_learner, setup.tasks, facts)
     assert [marks(carried=c) for c in (False, True)] == [
         [],
         ["target clock"],
