@@ -44,7 +44,7 @@ def run(options: flags.FlagValues, arguments: list[str]) -> None:
                 bar(1)
                 continue
             evaluator = jaxcur.Evaluator(alone(experiment, task.lasting(length)), progress=bar)
-            if not any(each.steps for each in found):
+            if not any(earlier.steps for earlier in found):
                 announce(evaluator, steps=experiment.trials * sum(most[t] for t in most if t.steps))
             found[task] = calibrate_steps(evaluator, tolerance=options.tolerance)
     if options.json:

@@ -110,11 +110,11 @@ def _record(found: "Finding") -> dict[str, object]:
     return {
         **{name: getattr(found, name) for name in plain_keys},
         **{name: held_out_record(getattr(found, name)) for name in held_out_keys},
-        "tests": {name: held_out_record(each) for name, each in found.tests.items()},
+        "tests": {name: held_out_record(test) for name, test in found.tests.items()},
         "censored_tests": {
-            name: held_out_record(each) for name, each in found.censored_tests.items()
+            name: held_out_record(test) for name, test in found.censored_tests.items()
         },
         "history": [step._asdict() for step in found.history],
-        "tried": [each._asdict() for each in found.tried],
+        "tried": [tried._asdict() for tried in found.tried],
         **(search_options.comparison_record(found.baselines) if found.baselines else {}),
     }

@@ -73,10 +73,12 @@ def progress_bar(total: int | None, unit: str) -> Iterator["Bar"]:
 
 def comparison_record(comparison: "BaselineComparison") -> dict[str, object]:
     """Returns the JSON keys of a comparison at equal total steps."""
-    others = {name: each and dataclasses.asdict(each) for name, each in comparison.others.items()}
+    others = {
+        name: score and dataclasses.asdict(score) for name, score in comparison.others.items()
+    }
     return {
-        "baselines": {name: each for name, each in others.items() if name in BASELINE_NAMES},
-        "against": [each for name, each in others.items() if name not in BASELINE_NAMES],
+        "baselines": {name: score for name, score in others.items() if name in BASELINE_NAMES},
+        "against": [score for name, score in others.items() if name not in BASELINE_NAMES],
         "equal_steps": {
             "total_steps": comparison.total_steps,
             "trials": comparison.trials,

@@ -48,10 +48,12 @@ class Stage(NamedTuple):
 
     @property
     def whole(self) -> "Stage":
+        """The same stage without a cutoff."""
         return self._replace(cutoff="all")
 
 
 def describe(curriculum: Curriculum) -> str:
+    """Returns a curriculum as text for a user."""
     return ", ".join(curriculum) or "(no curriculum)"
 
 
@@ -78,8 +80,8 @@ class _Branch(NamedTuple):
     """The stages of one number of tasks that may follow a prefix."""
 
     choices: int
-    size: int  # The curricula that start with each.
-    used: int  # The tasks that are used after it.
+    size: int  # The curricula that start with the prefix and any one of those stages.
+    used: int  # How many tasks are used once such a stage is added.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,7 +163,7 @@ class Space:
         return Stage(tuple(sorted(members, key=self.tasks.index)), share)
 
     def _members(self, text: str) -> list[str]:
-        """A task's own name may hold a plus, so the longest that fits goes first."""
+        """Splits a mixture's name. A task's name may hold a plus, so the longest fit goes first."""
         parts = text.split("+")
         for count in range(len(parts), 0, -1):
             name = "+".join(parts[:count]).strip()
@@ -269,7 +271,7 @@ class Space:
 
     @functools.cached_property
     def _branches(self) -> dict[tuple[int, int], list[_Branch]]:
-        """By a prefix's length and the tasks that it uses, in the order of `next_stages`."""
+        """What may follow a prefix, by its length and its number of tasks, as in `next_stages`."""
         branches: dict[tuple[int, int], list[_Branch]] = {}
         for length in reversed(range(self.max_length)):
             for used in self._counts_by_used[length]:
@@ -300,7 +302,7 @@ class Space:
         return index
 
     def at(self, index: int) -> Curriculum:
-        """The inverse of `index`."""
+        """Returns the curriculum at a place in `curricula()`. It is the inverse of `index`."""
         curriculum: Curriculum = ()
         used = 0
         while index:

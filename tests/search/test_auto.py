@@ -139,6 +139,22 @@ def test_auto_on_live_training_keeps_its_budget_and_reports_true_trials(metric, 
     assert again.steps == 0
 
 
+def test_ctrl_c_in_auto_leaves_the_winner_of_its_trials_so_far():
+    looks = []
+
+    def metric(result):
+        looks.append(result.curriculum)
+        if len(looks) == 30:
+            raise KeyboardInterrupt
+        return float(result.curriculum == ("quick",))
+
+    evaluator = practice()
+    with pytest.raises(KeyboardInterrupt) as caught:
+        jaxcur.find_curriculum(evaluator, metric, "auto")
+    assert caught.value.finding is evaluator.best_so_far
+    assert (evaluator.best_so_far.curriculum, evaluator.best_so_far.value) == (("quick",), 1)
+
+
 def test_a_final_task_cut_to_its_jumpstart_gives_the_same_jumpstart_for_less():
     for evaluator, curriculum in [(jaxcur.Evaluator(small()), ("fire",)), (practice(), ("quick",))]:
         (outcome,) = evaluator.trial_source("jumpstart").run([(curriculum, 1)])

@@ -83,7 +83,7 @@ def _fit(gram: np.ndarray, targets: np.ndarray, noise: np.ndarray, least_varianc
 
 
 class CurriculumFeatures:
-    """Numbers the features of curricula as it meets them, so that no space is ever listed."""
+    """Describes curricula by their tasks and order, and gives each new feature the next column."""
 
     def __init__(self, space: Space) -> None:
         self._space = space

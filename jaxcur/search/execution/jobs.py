@@ -127,7 +127,7 @@ def loop_for(planner: Planner, run: Run, parents: Parents, plan: StagePlan) -> S
     """Returns the loop that takes each of `parents` through this run's stage and trials."""
     # Schedules are the same in a final task that is cut short.
     lengths = np.full(len(parents) * len(run.trials), planner.plan(run.stage.whole).length)
-    history = StageHistory.joined([_history(planner, run, each, plan) for each in parents])
+    history = StageHistory.joined([_history(planner, run, parent, plan) for parent in parents])
     if plan.final_evaluation and run.stage.is_final:
         lengths -= history.earlier_steps
     seeds = _seeds(planner, run)
@@ -341,7 +341,7 @@ def _blocks(planner: Planner, finished: FinishedRuns, with_curves: bool) -> list
     plan, goals = planner.plan(run.stage), planner.experiment.goals_by_final.get(run.stage.name)
     summary = summarize(curve, goals) if goals else curve.actions.sum(1, dtype=np.float64)[None]
     if goals and plan.final_evaluation:
-        history = StageHistory.joined([each.history for each in trained if each.history])
+        history = StageHistory.joined([agents.history for agents in trained if agents.history])
         curve = history.final_curve(plan.final_evaluation)._replace(diverged=curve.diverged)
         of_stage, summary = summary, summarize(curve, goals)
         summary[OF_THE_STAGE] = of_stage[OF_THE_STAGE]
@@ -350,4 +350,4 @@ def _blocks(planner: Planner, finished: FinishedRuns, with_curves: bool) -> list
     with_curves |= plan.in_phases  # Those curves are short, and expensive to train again.
     curves = map(pack_curve, split_curve(curve, count)) if with_curves else [None] * count
     label = goals.label if goals else ""
-    return [Block(run.trials, *each, label) for each in zip(summaries, curves, strict=True)]
+    return [Block(run.trials, *pair, label) for pair in zip(summaries, curves, strict=True)]

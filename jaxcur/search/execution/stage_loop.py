@@ -88,8 +88,8 @@ class StageLoop:
         """Returns the agents and their curves."""
         never = np.full_like(self._next_updates, NEVER)
         self._train_in_phases(self.history, never)
-        ((items, agents, given),) = self.session.finish()
-        curve = self.history.curve()._replace(diverged=given.diverged)
+        ((items, agents, learners_curve),) = self.session.finish()
+        curve = self.history.curve()._replace(diverged=learners_curve.diverged)
         start, points = self.session.start, curve.returns.shape[1]
         before = diverged_before(start.parents, len(start.seeds)).ravel()
         return [TrainedBatch(items, agents, checked_curve(curve, points, Evaluation(1, 1), before))]
@@ -163,4 +163,6 @@ class StageLoop:
         """Returns [agents, tasks]. The seeds depend on `counts`, so that the episodes are new."""
         seeds = (derived_seeds(self._seeds(task)[agents], counts[agents]) for task in tasks)
         pairs = zip(tasks, seeds, strict=True)
-        return np.array([self.session.evaluate(t, agents, own, episodes) for t, own in pairs]).T
+        return np.array(
+            [self.session.evaluate(t, agents, of_task, episodes) for t, of_task in pairs]
+        ).T

@@ -47,7 +47,7 @@ def _checkpoints(standings: Sequence[SearchRanks]) -> list[int]:
 
 def _by_search(standings: Sequence[SearchRanks]) -> dict[str, list[SearchRanks]]:
     names = dict.fromkeys(standing.search for standing in standings)
-    return {name: [each for each in standings if each.search == name] for name in names}
+    return {name: [case for case in standings if case.search == name] for name in names}
 
 
 def leaderboard(standings: Sequence[SearchRanks]) -> TextTable:
@@ -74,7 +74,7 @@ def leaderboard(standings: Sequence[SearchRanks]) -> TextTable:
 def case_grids(standings: Sequence[SearchRanks]) -> list[TextTable]:
     counts, grids = _checkpoints(standings), []
     for metric in dict.fromkeys(standing.metric for standing in standings):
-        by_search = _by_search([each for each in standings if each.metric == metric])
+        by_search = _by_search([case for case in standings if case.metric == metric])
         rows = [
             [name, *(" / ".join(precise(case.median_rank(n)) for n in counts) for case in cases)]
             for name, cases in by_search.items()
@@ -153,8 +153,8 @@ class TrueValues:
     standings: list[Scores]
 
     def by_search(self) -> dict[str, list[Scores]]:
-        names = dict.fromkeys(each.search for each in self.standings)
-        return {name: [each for each in self.standings if each.search == name] for name in names}
+        names = dict.fromkeys(case.search for case in self.standings)
+        return {name: [case for case in self.standings if case.search == name] for name in names}
 
     def leaderboard(self) -> TextTable:
         rows = []
@@ -189,9 +189,9 @@ class TrueValues:
             folder / "true-values.md", "\n".join([f"# True values\n\n{_VALUE_LEGEND}\n", *grids])
         )
         records = [
-            [*each[:3], *point]
-            for each in self.standings
-            for point in zip(self.shares, each.steps.mean(0), each.scores.mean(0), strict=True)
+            [*case[:3], *point]
+            for case in self.standings
+            for point in zip(self.shares, case.steps.mean(0), case.scores.mean(0), strict=True)
         ]
         header = ["table", "metric", "search", "share", "mean_steps", "mean_score"]
         write_csv(folder / "true-values.csv", header, records)

@@ -143,9 +143,12 @@ def write_reproduction(
     """`gains` are each experiment's heat map, and `started` is from `time.perf_counter`."""
     experiments = [study.experiment for study in studies]
     finals = [
-        (f"{each.name}: {final}" if each.finals[1:] else each.name, each.by_name[final])
-        for each in experiments
-        for final in each.finals
+        (
+            f"{experiment.name}: {final}" if experiment.finals[1:] else experiment.name,
+            experiment.by_name[final],
+        )
+        for experiment in experiments
+        for final in experiment.finals
     ]
     drawn = [
         map_figure(finals, columns=4),

@@ -213,4 +213,4 @@ def caveats(planner: Planner) -> Caveats:
             "The range of returns is unknown, so regret here is the mean evaluation return, less "
             "regret_target if that is set."
         )
-    return Caveats(notes, _goal_out_of_reach(planner))
+    return Caveats(tuple(notes), _goal_out_of_reach(planner))

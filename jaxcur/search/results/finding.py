@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -110,7 +110,7 @@ class SearchRecord:
 class Caveats(NamedTuple):
     """What a reader must know before trusting an experiment's numbers."""
 
-    notes: Sequence[str] = ()
+    notes: tuple[str, ...] = ()
     goal_out_of_reach: bool = False  # Then there is no verdict.
 
 

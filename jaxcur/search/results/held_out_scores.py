@@ -260,9 +260,9 @@ class BaselineComparison:
 
     def _as_good(self) -> str:
         simpler = {
-            name: each.value
-            for name, each in self.standings.items()
-            if name in BASELINES and each.verdict != "better" and math.isfinite(each.value)
+            name: score.value
+            for name, score in self.standings.items()
+            if name in BASELINES and score.verdict != "better" and math.isfinite(score.value)
         }
         best = max(simpler, key=simpler.__getitem__, default="")
         return best and f"A simpler alternative is as good: {BASELINES[best]} ({best})."

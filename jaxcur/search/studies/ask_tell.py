@@ -43,7 +43,7 @@ _FINAL = ""  # No stage has this name.
 
 Question = TypeVar("Question")
 
-_Told = dict[Request, TrialResult]
+_Told = dict[Request, TrialResult]  # All that the user has told.
 
 
 class Prefixes:
@@ -67,8 +67,10 @@ class Prefixes:
         """Spreads a job's steps over its new runs, and returns the steps of all its runs."""
         runs = [Request(run, request.trial) for run in self.runs_of(request.curriculum)]
         new = [run for run in runs if run not in self._steps]
-        each, rest = divmod(steps, len(new) or 1)
-        self._steps |= {run: each + rest * (run is new[-1]) for run in new}
+        share, rest = divmod(steps, len(new) or 1)
+        self._steps |= dict.fromkeys(new, share)
+        if new:
+            self._steps[new[-1]] += rest
         return {run.curriculum: self._steps[run] for run in runs}
 
 
@@ -165,7 +167,7 @@ class AskTell:
         limits.enforce(max(trials, held_out_trials), limits.TRIALS, "trials", "use fewer")
         search, budget = choose_search(algorithm, allowed, width, budget)
         self._told: _Told = {}
-        self._out: dict[Request, Request] = {}  # Those asked for, as they were handed out.
+        self._out: dict[Request, Request] = {}  # The requests that `ask` has handed out.
         self._untold: dict[Request, int] = {}  # The round's, each with its place in the round.
         self._unasked: list[tuple[int, Request]] = []  # A heap, so that a retry keeps its place.
         self._has_ended = False
@@ -400,7 +402,9 @@ class _PausingProblem:
         if not self._held_out_trials:
             return
         pair = self.answer.curriculum, ()
-        pairs = [[Request(each, trial) for each in pair] for trial in self._held_out_trials]
+        pairs = [
+            [Request(curriculum, trial) for curriculum in pair] for trial in self._held_out_trials
+        ]
         self._outcomes(list(dict.fromkeys(request for both in pairs for request in both)))
         # A trial in which either job failed is left out.
         kept = [both for both in pairs if all(self._told[request].steps for request in both)]

@@ -133,7 +133,7 @@ def compare(
             score_searches, searches=named, seeds=seeds, budget=budget, shares=shares
         )
         found = TrueValues(
-            shares, [s for each in _map(score, cases, workers, progress) for s in each]
+            shares, [s for of_case in _map(score, cases, workers, progress) for s in of_case]
         )
         if folder:
             found.write(folder)
@@ -228,7 +228,7 @@ def score_searches(
             f"{table.info.name}: for {metric}, even an exhaustive search has no finite gain "
             "over the median, so scores have no scale"
         )
-    split = {name: np.moveaxis(np.array(each), -1, 0) for name, each in outcomes.items()}
+    split = {name: np.moveaxis(np.array(by_seed), -1, 0) for name, by_seed in outcomes.items()}
     return [
         Scores(table.info.name, metric, n, gains / scale, steps)
         for n, (gains, steps) in split.items()

@@ -100,13 +100,13 @@ def announce(evaluator: Evaluator, search_seconds: float | None = None, **steps:
     except Exception:  # Training meets the same fault in the learner, and says where.
         return
     if rate:
-        each = {name: count * rate / evaluator.cores for name, count in steps.items() if count}
+        by_part = {name: count * rate / evaluator.cores for name, count in steps.items() if count}
         if search_seconds:
-            each["the_search"] = min(each["the_search"], search_seconds)
-        parts = [f"{duration(seconds)} for {_in_words(name)}" for name, seconds in each.items()]
+            by_part["the_search"] = min(by_part["the_search"], search_seconds)
+        parts = [f"{duration(seconds)} for {_in_words(name)}" for name, seconds in by_part.items()]
         detail = f": {', '.join(parts)}" if parts[1:] else ""
         evaluator.bar.say(
-            f"Estimated time on {evaluator.cores} workers: up to {duration(sum(each.values()))}"
+            f"Estimated time on {evaluator.cores} workers: up to {duration(sum(by_part.values()))}"
             f"{detail}. Promotion and stored results shorten it."
         )
 

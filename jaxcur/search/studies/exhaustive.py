@@ -86,7 +86,9 @@ def device_to_exhaust(experiment: Experiment, asked: str | DeviceChoice) -> Devi
 def which_are_intact(experiment: Experiment) -> list[bool]:
     """Returns for each curriculum whether its agent remembers all of it."""
     planner = Planner(experiment)
-    return [planner.remembered(each) == each for each in planner.space.curricula()]
+    return [
+        planner.remembered(curriculum) == curriculum for curriculum in planner.space.curricula()
+    ]
 
 
 def _has(table: Table, metric: str) -> bool:

@@ -235,10 +235,10 @@ def _announce(
         curricula = min(curricula, problem.budget)
     whole = estimate.trial_steps(experiment, experiment.longest)
     alone = estimate.trial_steps(experiment, 0)
-    each = estimate.trial_steps(experiment, 1) if search.is_from_paper else whole
+    new_steps = estimate.trial_steps(experiment, 1) if search.is_from_paper else whole
     estimate.announce(
         evaluator,
-        the_search=problem.step_budget or curricula * experiment.trials * each,
+        the_search=problem.step_budget or curricula * experiment.trials * new_steps,
         search_seconds=problem.seconds,
         the_race=FINALISTS * 8 * experiment.trials * whole if race else 0,
         held_out_trials=trials * (whole + alone) * (1 + len(experiment.test)),

@@ -85,7 +85,7 @@ def _in_final(
     experiment = planner.experiment
     goals = experiment.goals_by_final[final]
     low, high = experiment.return_bounds[final]
-    if taken := {each.key: each.value for each in defaults if each.final == final}:
+    if taken := {default.key: default.value for default in defaults if default.final == final}:
         known = {key: value for key, value in taken.items() if not math.isnan(value)}
         task = experiment.by_name[final]
         metrics = experiment.metrics.model_copy(update=known)
@@ -194,7 +194,7 @@ def held_out_scores(
 
 def tested_on(experiment: Experiment, name: str) -> Experiment:
     """Returns the experiment with a test task in the final task's place."""
-    others = [each for each in (*experiment.finals, *experiment.test) if each != name]
+    others = [other for other in (*experiment.finals, *experiment.test) if other != name]
     return experiment.replace(final=name, test=others)
 
 

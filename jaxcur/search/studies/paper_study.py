@@ -105,8 +105,10 @@ def reproduce(
     )
     with contextlib.ExitStack() as stack:
         evaluators = [
-            stack.enter_context(evaluator_for(each, device=device_to_exhaust(each, device)))
-            for each in loaded
+            stack.enter_context(
+                evaluator_for(experiment, device=device_to_exhaust(experiment, device))
+            )
+            for experiment in loaded
         ]
         folder, studies = output_folder(out), []
         for evaluator in evaluators:
@@ -171,7 +173,7 @@ def _choices(
     scored_by = "censored_time_to_threshold" if metric == "time_to_threshold" else metric
 
     def scored(pick: Curriculum) -> HeldOut:
-        values = np.array([held_out[each].per_trial[scored_by] for each in (pick, ())])
+        values = np.array([held_out[curriculum].per_trial[scored_by] for curriculum in (pick, ())])
         return against_none(planner, pick, {scored_by: 1}, values, defaults)
 
     return {

@@ -66,7 +66,7 @@ def greedy_paths(planner: Planner, curriculum: Curriculum) -> tuple[GreedyPath, 
     for length, stage in enumerate(stages, 1):
         plan = dataclasses.replace(planner.plan(stage), keep_agents=True)
         left += train_runs(planner, [Run(range(1), stages[:length])], left[-1:], plan)[0].trained
-    earlier, agents = (each and each.agents for each in left[-2:])
+    earlier, agents = (trained and trained.agents for trained in left[-2:])
     entering = learner.entering(earlier, [final], 1)
 
     def follow(values: np.ndarray) -> GreedyPath:
@@ -80,5 +80,7 @@ def greedy_paths(planner: Planner, curriculum: Curriculum) -> tuple[GreedyPath, 
         return GreedyPath(listing.states.position[states], total)
 
     assert agents
-    before, after = (follow(learner.action_values(each, final)) for each in (entering, agents))
+    before, after = (
+        follow(learner.action_values(learned, final)) for learned in (entering, agents)
+    )
     return before, after

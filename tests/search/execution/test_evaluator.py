@@ -165,3 +165,14 @@ def test_costly_evaluations_make_small_jobs():
     assert (
         len(jaxcur.Evaluator(experiment)._scheduler.split(run_of(experiment, "f", trials=10))) == 10
     )
+
+
+def test_a_quiet_view_counts_its_steps_in_the_evaluator_and_reports_nothing():
+    done = []
+    evaluator = jaxcur.Evaluator(small(), progress=done.append)
+    with evaluator.quiet() as quiet:
+        (result,) = quiet.evaluate([["plain"]])
+    assert evaluator.steps == sum(stage.steps.sum() for stage in result.stages)
+    assert done == []
+    evaluator.evaluate([["plain"]])  # Closing the view has left the evaluator open.
+    assert done == [1]
