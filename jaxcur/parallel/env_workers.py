@@ -115,19 +115,42 @@ def portable_error(error: Exception) -> Exception:
 
 
 class EnvWorkers:
-    """Starts up to `most` in the background. No result depends on how many there are.
+    """The processes that may step some of one run's environments.
 
-    `context` returns what `worker_context.pack` does. `have_replayed` is for the caller to set,
-    once their environments have been seen to give what its own do. There are no workers once the
-    data that the `domains` can reach has changed, since they would have stale copies of it.
+    They start in the background, once the steps are seen to be slow enough. A seed's run is the
+    same for any number of workers.
+
+    Args:
+      context: Returns what `worker_context.pack` does.
+      most: The greatest number of workers to start.
+      domains: The run's domains. There are no workers once the data that these can reach has
+        changed, since the workers would have stale copies of that data.
     """
 
     def __init__(self, context: Callable[[], bytes], most: int, domains: object = ()) -> None:
         self._context, self._workers = context, list[EnvWorker]()
         # A daemon, as a Dask worker is, cannot have children.
         self._most = 0 if multiprocessing.current_process().daemon else most
-        self._seconds, self._steps, self.have_replayed = 0.0, 0, False
+        self._seconds = 0.0
+        self._steps = 0
+        self._have_replayed = False
         self._shared = SharedState(domains if self._most else ())
+
+    @property
+    def have_replayed(self) -> bool:
+        """Whether the workers' environments have been seen to give what this process's do."""
+        return self._have_replayed
+
+    def note_replay(self, workers: Sequence[EnvWorker], *, is_exact: bool) -> None:
+        """Trusts the workers after an exact replay of the episodes under way, or else closes them.
+
+        Args:
+          workers: The workers that took part. A replay without any proves nothing.
+          is_exact: Whether every replayed episode came to where the original was.
+        """
+        self._have_replayed = is_exact and bool(workers)
+        if not is_exact:
+            self.close()
 
     def note(self, seconds: float, steps: int, envs: int, steps_to_come: int = 0) -> None:
         """Takes the time for so many steps in each of so many environments."""

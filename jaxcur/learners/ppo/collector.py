@@ -44,7 +44,7 @@ class Collector:
         """
         live, choose = self._live, chooser_for(self._algorithm, acting, self._own, self._count)
         noises, seeds, drawn = jax.tree.map(lambda x: x[:, self._own], draws)
-        every, live.seconds = np.arange(len(live.times)), 0
+        every = np.arange(len(live.times))
         choices, tasks = [], []
         firsts, ended = np.zeros((2, *seeds.shape[:2]), bool)
         rewards, terminal, cut_values, returns, successes = np.zeros((5, *ended.shape), np.float32)
@@ -86,7 +86,7 @@ class Collector:
         )
         last_memory = None if memory is None else np.asarray(memory)[self._own]
         last_values = choose(live, memory, noise, places())[1].values
-        return (last_memory, last_values), rollout, live.seconds
+        return (last_memory, last_values), rollout, live.take_seconds()
 
     def evaluate(
         self, acting: Acting, seed: np.ndarray, seeds: np.ndarray, tasks: TaskValue

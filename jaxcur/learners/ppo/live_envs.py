@@ -14,12 +14,19 @@ from jaxcur.tasks.buffer import TaskValue
 
 
 class LiveEnvs(PythonVectorEnv):
-    """Keeps each slot's last observation and its return so far, and the `seconds` of all steps."""
+    """Keeps each slot's last observation and its return so far, and times the steps."""
 
     def __init__(self, pools: Sequence[EnvPool], slots: int) -> None:
         super().__init__(pools, slots)
         self.observations = np.zeros((slots, pools[0].interface["size"]), np.float32)
-        self.totals, self.seconds = np.zeros(slots, np.float32), 0.0
+        self.totals = np.zeros(slots, np.float32)
+        self._seconds = 0.0
+
+    def take_seconds(self) -> float:
+        """Returns how long the environments' steps have taken since the last call."""
+        seconds = self._seconds
+        self._seconds = 0.0
+        return seconds
 
     def begin(self, slot: int, task: TaskValue, seed: np.ndarray) -> None:
         self.reset(slot, int(task.index), int(seed), task.parameters)
@@ -33,7 +40,7 @@ class LiveEnvs(PythonVectorEnv):
         """
         started = time.perf_counter()
         outcome = self.step(slots, actions).astype(np.float32)
-        self.seconds += time.perf_counter() - started
+        self._seconds += time.perf_counter() - started
         rows = slice(None) if len(slots) == len(self.envs) else slots  # A slice is faster.
         self.observations[rows] = self.observe(slots.tolist())
         self.totals[rows] += outcome[0]

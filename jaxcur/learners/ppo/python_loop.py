@@ -167,11 +167,11 @@ class PythonLoop:
         algorithm, workers = self._algorithm, self._workers
         settings, envs = algorithm.settings, jax.device_get(now.envs)
         collectors = _Collectors(algorithm, env, settings.envs, workers)
-        if not collectors.resume(envs):
-            workers.close()
+        is_exact = collectors.resume(envs)
+        workers.note_replay(collectors.remote, is_exact=is_exact)
+        if not is_exact:  # The workers are now closed, so this process takes every environment.
             collectors = _Collectors(algorithm, env, settings.envs, workers)
             collectors.resume(envs)
-        workers.have_replayed = bool(collectors.remote)
         blank = EpisodeLog.empty(settings.rollout_steps, envs.task) if records else None
         now, logs = now._replace(envs=None), []  # type: ignore[arg-type]
         for number in np.arange(*updates[:2], dtype=np.int32):
