@@ -3,7 +3,10 @@
 import ast
 import collections
 import graphlib
+import pkgutil
 from pathlib import Path
+
+import pytest
 
 import jaxcur
 from tests.helpers import ROOT
@@ -13,11 +16,18 @@ Learner MountainCar Problem PythonLearner Result Sarsa Table Task TrainingError 
 check_domain compare depth_search exhaust find_curriculum greedy_search load_experiment load_table
 parallel_search reproduce AskTell Gymnasium MiniGrid PPO ResultWarning check_learner
 compare_curricula load_policy"""
+RELEASED_PATHS = """adr.Adr alp_gmm.AlpGmm auto.Auto bandit.BetaBandit currot.Currot
+doraemon.Doraemon learnability.Learnability plr.Plr progress.LearningProgress promote.Promote"""
 
 
 def test_every_released_name_is_still_exported():
     assert set(RELEASED.split()) <= set(jaxcur.__all__)
     assert [name for name in jaxcur.__all__ if getattr(jaxcur, name).__name__ != name] == []
+
+
+@pytest.mark.parametrize("path", RELEASED_PATHS.split())
+def test_a_teaching_method_is_where_the_manual_has_said(path):
+    assert issubclass(pkgutil.resolve_name(f"jaxcur.teachers.{path}"), jaxcur.TeachingMethod)
 
 
 def modules():

@@ -12,22 +12,38 @@ from jaxcur.envs import mujoco_setup
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(
-    ("name", "module", "variables"),
-    [("Hopper", "mujoco", 11), ("FetchReach-v4", "gymnasium_robotics", 16)],
-)
-def test_a_robot_is_trained_and_drawn(name, module, variables, command, tmp_path, no_report):
+ROBOTS = [("Hopper", "mujoco", 11), ("FetchReach-v4", "gymnasium_robotics", 16)]
+
+
+def video_of(name, module, command, folder):
+    """Trains a robot and plays it. Returns the status and the errors of `play`."""
     if not importlib.util.find_spec(module):
         pytest.skip(f"{module} is not installed")
-    can_draw = mujoco_setup.choose_backend()
-    assert command("train", name, "--total_steps=1024", f"--out={tmp_path}")[0] == 0
+    assert command("train", name, "--total_steps=1024", f"--out={folder}")[0] == 0
+    flags = "--episodes=1", "--set=max_steps=6", f"--video={folder / 'robot.gif'}"
+    status, _, errors = command("play", folder, *flags)
+    return status, errors
+
+
+@pytest.mark.parametrize(("name", "module", "variables"), ROBOTS)
+def test_a_robot_is_trained_and_drawn(name, module, variables, command, tmp_path, no_report):
+    if not mujoco_setup.choose_backend():
+        pytest.skip("this machine has no library with which MuJoCo can draw")
+    status, errors = video_of(name, module, command, tmp_path)
+    assert status == 0, errors
     assert jaxcur.load_policy(tmp_path / "policy.npz").header["size"] == variables
-    flags = "--episodes=1", "--set=max_steps=6", f"--video={tmp_path / 'robot.gif'}"
-    status, _, errors = command("play", tmp_path, *flags)
-    if can_draw:
-        assert status == 0 and Image.open(tmp_path / "robot.gif").n_frames > 1
-    else:
-        assert status == 2 and "libosmesa6" in errors
+    assert Image.open(tmp_path / "robot.gif").n_frames > 1
+
+
+@pytest.mark.parametrize(("name", "module", "variables"), ROBOTS)
+def test_a_video_is_refused_where_mujoco_cannot_draw(
+    name, module, variables, command, tmp_path, no_report, monkeypatch
+):
+    monkeypatch.setattr(mujoco_setup, "choose_backend", lambda: False)
+    status, errors = video_of(name, module, command, tmp_path)
+    assert jaxcur.load_policy(tmp_path / "policy.npz").header["size"] == variables
+    assert status == 2 and "libosmesa6" in errors
+    assert not (tmp_path / "robot.gif").exists()
 
 
 def test_a_mazes_ball_of_four_times_the_mass_has_the_constants_of_one():
