@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcur.learners.ranges import inputs_of
-from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.features import inputs_of
+from jaxcur.learners.session import trial_seeds
 from jaxcur.search.planning import Planner
 from jaxcur.xla.hashing import episode_stream, step_bits
 

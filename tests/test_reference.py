@@ -8,7 +8,7 @@ import pytest
 
 import jaxcur
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.learners.ranges import inputs_of
+from jaxcur.learners.features import inputs_of
 from jaxcur.learners.sarsa.tiles import normalized_inputs
 from tests.helpers import REFERENCE, needs_reference, with_sarsa
 

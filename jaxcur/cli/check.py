@@ -101,7 +101,7 @@ def _show_family(experiment: "jaxcur.Experiment") -> None:
 def _show_task(planner: "Planner", task: "jaxcur.Task") -> None:
     from jaxcur.envs.maps import GridMap, map_rows
     from jaxcur.envs.return_bounds import goal_out_of_reach, steps_to_goal
-    from jaxcur.learners.ranges import inputs_of
+    from jaxcur.learners.features import inputs_of
     from jaxcur.text import precise
 
     experiment = planner.experiment

@@ -15,7 +15,7 @@ from jaxcur.exploration.record import ExplorationRecord
 from jaxcur.exploration.schedule import ExplorationSchedule
 from jaxcur.exploration.simulator import EpisodeProgress, SeededTask
 from jaxcur.exploration.solutions import Demos, Solution, Solutions, examples
-from jaxcur.learners.imitating import ImitatingLearner, ImitatingSession
+from jaxcur.learners.interface import ImitatingLearner, ImitatingSession
 from jaxcur.storage.archive import Arrays, prefixed, within
 from jaxcur.storage.teacher import set_state, state_of
 from jaxcur.tasks.buffer import Episodes, TaskValue

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcur.learners.ppo.imitation import Examples
+from jaxcur.learners.ppo.session import Examples
 from jaxcur.storage.archive import Arrays
 
 MOST_SOLUTIONS, MOST_BYTES = 256, 64 * 2**20

@@ -1,7 +1,8 @@
 """What a network is given of an observation. It is computed alike in JAX and in NumPy."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -82,3 +83,113 @@ def shaped(features: Any, shapes: Shapes | None, xp: ModuleType) -> Any:
     return xp.concatenate(
         [p.reshape(len(p), *s) for p, s in zip(parts, shapes, strict=True)], axis=-1
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PastSteps:
+    """Keeps the last steps in an agent's `memory`, which is [batch, size] and begins as zeros.
+
+    The latest step comes first. Each holds the action, the features of the observation in which
+    that action was taken, and a 1 that tells the step from a blank. Nothing in the memory is
+    standardized, so it stays valid when the running statistics change.
+
+    With no `steps`, `recall` and `with_actions` return what they are given.
+    """
+
+    steps: int = 0
+    features: int = 0
+    actions: int = 0  # The entries of a continuous action, or of a discrete one's one-hot code.
+    choices: tuple[int, ...] = ()  # The size of each part of a discrete action.
+
+    @classmethod
+    def of(
+        cls, steps: int, features: int, outputs: int, choices: Sequence[int], *, continuous: bool
+    ) -> "PastSteps":
+        """Takes the number of the network's `outputs`, and any `choices` that they divide into."""
+        parts = () if continuous else tuple(choices) or (outputs,)
+        return cls(steps=steps, features=features, actions=outputs, choices=parts)
+
+    @property
+    def step_size(self) -> int:
+        return self.actions + self.features + 1
+
+    @property
+    def size(self) -> int:
+        return self.steps * self.step_size
+
+    def recall(
+        self, observations: Any, memory: Any, firsts: Any, xp: ModuleType
+    ) -> tuple[Any, Any]:
+        """Returns the observations with their history appended, and the next memory.
+
+        The latest step of that memory lacks its action, until `with_actions` adds it.
+
+        Args:
+          observations: [batch, ...] the features, and after them any mask of the actions.
+          firsts: [batch] whether each begins an episode, which clears its history.
+        """
+        if not self.steps:
+            return observations, memory
+        past = xp.where(firsts[:, None], 0, memory)
+        return xp.hstack([observations, past]), self.with_step(past, observations, xp)
+
+    def with_step(self, memory: Any, observations: Any, xp: ModuleType) -> Any:
+        """Drops the oldest step, and adds one with these observations and a blank action."""
+        count = len(memory)
+        latest = [
+            xp.zeros((count, self.actions), np.float32),
+            observations[:, : self.features],
+            xp.ones((count, 1), np.float32),
+        ]
+        return xp.hstack([*latest, memory[:, : -self.step_size]])
+
+    def with_actions(self, memory: Any, actions: Any, xp: ModuleType) -> Any:
+        """Writes the actions into the latest step. Continuous ones must have been clipped."""
+        if not self.steps:
+            return memory
+        if self.choices:
+            parts = actions.reshape(len(actions), -1)
+            actions = xp.hstack(
+                [parts[:, i, None] == xp.arange(size)[None] for i, size in enumerate(self.choices)]
+            )
+        return xp.hstack([actions.astype(np.float32), memory[:, self.actions :]])
+
+    def along(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Takes one episode's [steps, ...], and returns its observations as `recall` gives them."""
+        if not self.steps:
+            return observations
+        count = len(observations)
+        blank = np.zeros((count, self.step_size), np.float32)
+        each = self.with_actions(self.with_step(blank, observations, np), actions, np)
+        padded = np.vstack([np.zeros((self.steps, self.step_size), np.float32), each])
+        earlier = (padded[self.steps - lag :][:count] for lag in range(1, self.steps + 1))
+        return np.hstack([observations, *earlier])
+
+    def inputs(
+        self,
+        past: Any,
+        standardize: Callable[[Any], Any],
+        action_scale: tuple[Any, Any] | None,
+        xp: ModuleType,
+    ) -> Any:
+        """Returns a [batch, size] history as the network takes it. A blank step stays all 0.
+
+        Args:
+          standardize: What is done to the present observation's [batch, features].
+          action_scale: The centre and the unit of the network's outputs, if there are any.
+        """
+        steps = past.reshape(-1, self.step_size)
+        actions, features, is_filled = xp.split(steps, [self.actions, self.step_size - 1], axis=1)
+        if action_scale:
+            centre, unit = action_scale
+            actions = (actions - centre[None]) / unit[None]
+        scaled = xp.hstack([actions, standardize(features), is_filled])
+        return (scaled * is_filled).reshape(past.shape)
+
+    def feature_places(self) -> np.ndarray:
+        """Returns [steps, features]: where each past feature is among all of a network's inputs.
+
+        The present features come before the history. Each step's flag follows its last feature.
+        """
+        firsts = self.features + self.actions + self.step_size * np.arange(self.steps)
+        return firsts[:, None] + np.arange(self.features)

@@ -1,21 +1,65 @@
 """The interface through which the rest of jaxcur uses any learner.
 
-Every learner is a `BaseLearner`. The protocols after it are for what only some learners do, as are
-those in `imitating.py`. A learner that can train a `WholeStage` is also a public `Learner`.
+Every learner is a `BaseLearner`. The protocols after it are for what only some learners do. A
+learner that can train a `WholeStage` is also a public `Learner`.
 """
 
 import abc
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.plan import Plan, WholeStage
 from jaxcur.learners.protocol import Agents
-from jaxcur.learners.resources import Resources
 from jaxcur.learners.session import Session, SessionStart
+from jaxcur.limits import Needs
 from jaxcur.storage.archive import Archive
 from jaxcur.validation import Schema
+
+if TYPE_CHECKING:
+    from jaxcur.learners.ppo.algorithm import Algorithm, Weights
+    from jaxcur.learners.ppo.session import Examples
+    from jaxcur.learners.ppo.vector_env import VectorEnv
+
+
+AgentCount = Callable[[Plan | WholeStage], int]
+MemoryEstimate = Callable[[Sequence[Task], int], Needs]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Resources:
+    """Tells the scheduler which workers to use, and how to cut the work into jobs.
+
+    The record is read before a device is chosen. So whatever depends on the thread's device, or is
+    slow to work out, is a function.
+
+    Attributes:
+      holds_gil: Whether training needs processes rather than threads to use several cores.
+      uses_accelerator: Whether the learner can train on JAX's accelerator.
+      jobs_for_a_card: How many jobs may use one GPU at the same time.
+      batches_runs: Whether several runs of one stage should always share a session. If not, they
+        share one only where they train side by side.
+      runs_side_by_side: Returns how many runs, in any tasks, can share one call to the device
+        through `xla/dynamic_batching.py`.
+      job_size: Returns how many agents with this plan a worker should take at once.
+      agents_worth_a_card: Returns how many agents with this plan must train at once for a GPU to
+        beat a CPU with many cores.
+      memory_needs: `memory_needs(stages, length)` estimates the bytes that one agent takes to
+        train for `length` in the last of the tasks `stages`, after the others.
+    """
+
+    holds_gil: bool = False
+    uses_accelerator: bool = True
+    jobs_for_a_card: int = 1
+    batches_runs: bool = True
+    runs_side_by_side: Callable[[], int] = lambda: 1
+    job_size: AgentCount = lambda plan: 1
+    agents_worth_a_card: AgentCount = lambda plan: 1
+    memory_needs: MemoryEstimate = lambda stages, length: {}
 
 
 class _ListsNamesForUsers(abc.ABCMeta):
@@ -134,3 +178,24 @@ def check_in_rollouts(plan: Plan | WholeStage, name: str, rollout_steps: int) ->
             f"{name} would learn nothing; add steps, or shorten the rollout under [agent]"
         )
     return plan
+
+
+@runtime_checkable
+class ImitatingLearner(Protocol):
+    """A learner whose sessions are `ImitatingSession`s."""
+
+    def acting(self, tasks: tuple[Task, ...]) -> "tuple[Algorithm, VectorEnv]":
+        """Returns its policy and the tasks' environment, for an explorer to step by itself."""
+
+    def inputs(self, task: Task, variables: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """Returns the network's inputs for the observations and action masks of [steps, ...]."""
+
+
+@runtime_checkable
+class ImitatingSession(Protocol):
+    """The session of one agent."""
+
+    def current_weights(self) -> "Weights": ...
+
+    def imitate(self, batch: "Examples", minibatches: int, *, fits_spread: bool = False) -> None:
+        """Clones the behaviour in the first `minibatches` of the batch."""

@@ -12,8 +12,7 @@ from jaxcur.envs.observations import original_action
 from jaxcur.errors import InputError, import_extra
 from jaxcur.files import write_bytes
 from jaxcur.learners.actors import action_scale_in, features_in, history_in, numbered
-from jaxcur.learners.history import PastSteps
-from jaxcur.learners.inputs import KINDS, OneHot, Scaled
+from jaxcur.learners.inputs import KINDS, OneHot, PastSteps, Scaled
 from jaxcur.storage.policy import read_policy
 
 _OPSET, _IR_VERSION = 17, 8  # Old enough for the runtimes on most robots.

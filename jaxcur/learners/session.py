@@ -5,20 +5,23 @@ hold the first item's trials, then the second's, and so on.
 """
 
 import abc
+import functools
+import hashlib
+import json
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import TrainingError
-from jaxcur.learners.curves import Curve
+from jaxcur.learners.curves import Curve, CurveFault
 from jaxcur.learners.plan import Plan
 from jaxcur.learners.protocol import Agent, Agents
-from jaxcur.learners.seeds import derived_seeds
 from jaxcur.storage.archive import Archive, Arrays
 from jaxcur.tasks.buffer import Episodes, TaskBuffer
+from jaxcur.xla.hashing import mix
 
 NEVER = 2**31 - 1  # A count of steps or episodes that is never reached.
 
@@ -145,14 +148,6 @@ class Session(abc.ABC):
         return [TrainedBatch(range(len(items)), items, Curve(None, None, diverged=diverged))]
 
 
-class CurveFault(ValueError):
-    """Its message follows the words "the learner"."""
-
-    def __init__(self, message: str, agent: int = 0) -> None:
-        super().__init__(message)
-        self.agent = agent
-
-
 def cause_of(error: Exception) -> BaseException | None:
     """Returns the error that an `AgentError` stands for, and any other error as it is."""
     return error.__cause__ if isinstance(error, AgentError) else error
@@ -172,3 +167,20 @@ def training_error(place: str, culprit: str, cause: BaseException | None) -> Tra
     # A note survives the trip from another process, which a cause does not.
     error.add_note("".join(traceback.format_exception(cause)))
     return error
+
+
+def trial_seeds(seed: int, task_name: str, trials: Iterable[int]) -> np.ndarray:
+    """Returns uint32 [trials, 2], which cannot be written to."""
+    return _hashed(seed, task_name, trials if isinstance(trials, range) else tuple(trials))
+
+
+@functools.lru_cache(256)
+def _hashed(seed: int, task_name: str, trials: Sequence[int]) -> np.ndarray:
+    messages = [json.dumps([seed, trial, task_name]).encode() for trial in trials]
+    digests = b"".join(hashlib.blake2b(message, digest_size=8).digest() for message in messages)
+    return np.frombuffer(digests, "<u4").reshape(-1, 2)
+
+
+def derived_seeds(seeds: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Returns new [agents, 2] seeds, which differ for each count of steps or episodes."""
+    return mix(seeds + mix(~counts.astype(np.uint32))[:, None])

@@ -8,20 +8,11 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
-from jaxcur.learners.curve_checks import checked_curve
-from jaxcur.learners.curves import split_curve
-from jaxcur.learners.interface import BaseLearner
+from jaxcur.learners.curves import CurveFault, checked_curve, split_curve
+from jaxcur.learners.interface import BaseLearner, Resources
 from jaxcur.learners.plan import Evaluation, Plan, WholeStage
 from jaxcur.learners.protocol import Agents, Learner, Trained
-from jaxcur.learners.resources import Resources
-from jaxcur.learners.session import (
-    CurveFault,
-    Parent,
-    Session,
-    SessionStart,
-    TrainedBatch,
-    diverged_before,
-)
+from jaxcur.learners.session import Parent, Session, SessionStart, TrainedBatch, diverged_before
 
 
 def train_whole_stage(

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.seeds import derived_seeds, trial_seeds
-from jaxcur.learners.session import Session
+from jaxcur.learners.session import Session, derived_seeds, trial_seeds
 from jaxcur.stats import Interval, mean_and_interval
 from jaxcur.storage.archive import Arrays
 from jaxcur.tasks.target import reaches

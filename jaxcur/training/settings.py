@@ -12,9 +12,8 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.task_family import TEACHER_EPISODES, TEACHER_STEPS, TaskFamily
 from jaxcur.exploration.schedule import ExplorationSchedule
 from jaxcur.exploration.waiting_schedule import WaitingSchedule
-from jaxcur.learners.imitating import ImitatingLearner
-from jaxcur.learners.plan import Plan
-from jaxcur.learners.task_inputs import TaskInputs
+from jaxcur.learners.interface import ImitatingLearner
+from jaxcur.learners.plan import Plan, TaskInputs
 from jaxcur.tasks.listing import Listing
 from jaxcur.teachers.kinds import MakeMethod, method_name
 from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE, PLAIN, TAUGHT, agent_of

@@ -10,9 +10,8 @@ import numpy as np
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.schedule import ExplorationSchedule
 from jaxcur.exploration.solutions import Demos
-from jaxcur.learners.imitating import ImitatingLearner, ImitatingSession
-from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import Session, SessionStart
+from jaxcur.learners.interface import ImitatingLearner, ImitatingSession
+from jaxcur.learners.session import Session, SessionStart, trial_seeds
 from jaxcur.parallel import jax_settings
 from jaxcur.storage.archive import Archive, Arrays, prefixed, within
 from jaxcur.tasks.buffer import TaskBuffer

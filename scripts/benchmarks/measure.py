@@ -21,7 +21,7 @@ import numpy as np
 from numpy_sarsa import NumpySarsa, World, table_world
 
 import jaxcur
-from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.session import trial_seeds
 from jaxcur.search.algorithms.searches import run_search, search_named
 from jaxcur.search.planning import Planner
 

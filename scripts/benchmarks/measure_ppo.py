@@ -14,8 +14,7 @@ import jaxcur
 from benchmarks.measure import rate, use_cores
 from jaxcur.learners.inputs import KINDS
 from jaxcur.learners.ppo.settings import PpoSettings
-from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import NEVER, SessionStart
+from jaxcur.learners.session import NEVER, SessionStart, trial_seeds
 from jaxcur.search.planning import Planner
 
 ENV, SETTINGS = "MiniGrid-DoorKey-8x8-v0", PpoSettings()

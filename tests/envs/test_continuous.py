@@ -7,7 +7,7 @@ import pytest
 import jaxcur
 from jaxcur.envs.domain_keys import variant
 from jaxcur.envs.mountaincar import CarState
-from jaxcur.learners.ranges import inputs_of
+from jaxcur.learners.features import inputs_of
 from jaxcur.learners.sarsa.tiles import normalized_inputs
 from jaxcur.storage.migrations import corrections
 

@@ -5,7 +5,7 @@ import pytest
 
 import jaxcur
 from jaxcur.envs.return_bounds import steps_to_goal
-from jaxcur.learners.ranges import inputs_of
+from jaxcur.learners.features import inputs_of
 from jaxcur.learners.sarsa.tiles import normalized_inputs
 from tests.helpers import grid
 

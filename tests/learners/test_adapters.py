@@ -10,7 +10,7 @@ import pytest
 
 import jaxcur
 from jaxcur.learners.plan import Evaluation, WholeStage
-from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.session import trial_seeds
 from jaxcur.search.space import Space
 from tests.helpers import assert_identical, small
 

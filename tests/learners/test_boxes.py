@@ -11,7 +11,7 @@ import jaxcur
 from jaxcur.envs.action_bounds import typical_range
 from jaxcur.envs.gymnasium.task_env import TaskEnv
 from jaxcur.learners.onnx_export import export_onnx
-from jaxcur.learners.ppo.action_scale import fitted_scale
+from jaxcur.learners.ppo.network import fitted_scale
 from jaxcur.learners.ppo.objective import RULED_OUT, Distribution
 
 SMALL_PPO = {"kind": "ppo", "hidden": [8], "envs": 4, "horizon": 16, "learning_rate": 0.01}

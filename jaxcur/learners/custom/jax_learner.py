@@ -11,12 +11,11 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.envs.tracing import DomainArgument, random_key
-from jaxcur.learners.curve_checks import agent_and_episodes, one_number
-from jaxcur.learners.curves import Curve
-from jaxcur.learners.custom.one_agent import Adapter, OneAgentLearner
+from jaxcur.learners.curves import Curve, agent_and_episodes, one_number
+from jaxcur.learners.custom.adapter import Adapter, OneAgentLearner
 from jaxcur.learners.plan import Evaluation, Plan, WholeStage
 from jaxcur.learners.protocol import Agent
-from jaxcur.learners.seeds import derived_seeds
+from jaxcur.learners.session import derived_seeds
 from jaxcur.validation import Count, checked
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.dynamic_batching import Batched

@@ -9,13 +9,12 @@ import cloudpickle
 import numpy as np
 
 from jaxcur.envs.task import Task
-from jaxcur.learners.curve_checks import agent_and_episodes, one_number, well_formed
-from jaxcur.learners.curves import Curve
-from jaxcur.learners.custom.one_agent import Adapter
+from jaxcur.learners.curves import Curve, CurveFault, agent_and_episodes, one_number, well_formed
+from jaxcur.learners.custom.adapter import Adapter
+from jaxcur.learners.interface import Resources
 from jaxcur.learners.plan import Plan, WholeStage
 from jaxcur.learners.protocol import Agent
-from jaxcur.learners.resources import Resources
-from jaxcur.learners.session import AgentError, CurveFault
+from jaxcur.learners.session import AgentError
 
 
 class _Live(NamedTuple):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -11,40 +10,44 @@ import numpy as np
 import optax
 from jax import lax
 
-from jaxcur.learners.history import PastSteps
-from jaxcur.learners.ppo.action_scale import ActionScale
-from jaxcur.learners.ppo.draws import (
-    drawn_tasks,
-    evaluation_keys,
-    key_for,
-    many_keys,
-    shuffled,
-    uniform,
-)
-from jaxcur.learners.ppo.network import Network, Perceptron
-from jaxcur.learners.ppo.normalization import Moments, scaled_rewards, standardized
+from jaxcur.learners.inputs import PastSteps
+from jaxcur.learners.plan import TaskInputs
+from jaxcur.learners.ppo.network import ActionScale, Network, Perceptron
 from jaxcur.learners.ppo.objective import (
     RULED_OUT,
     Distribution,
+    Moments,
     advantages,
     bound_loss,
     by_choice,
     clipped_objective,
     episode_sums,
+    scaled_rewards,
+    standardized,
 )
-from jaxcur.learners.ppo.rollout import Draws, Rollout, collect, collect_in_few_kernels
+from jaxcur.learners.ppo.rollout import (
+    Draws,
+    EpisodeLog,
+    Rollout,
+    collect,
+    collect_in_few_kernels,
+    drawn_tasks,
+    evaluation_keys,
+    first_fault,
+    key_for,
+    many_keys,
+    shuffled,
+    uniform,
+)
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
-from jaxcur.learners.task_inputs import TaskInputs
-from jaxcur.tasks.buffer import EPISODE_COLUMNS, Episodes, TaskBuffer, TaskValue
+from jaxcur.tasks.buffer import TaskBuffer, TaskValue
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.indexing import repeat
 
 _STEPS_BETWEEN_CHECKS = 32  # Under `vmap`, of whether an evaluation is over.
 _LOGGED_EPISODES = 4096  # A call to `train` returns once it has logged more.
 _UNROLLED_SUMS = 64  # On a GPU, each trip of a loop costs some launches of its own.
-LOSSES = ("policy_loss", "value_loss", "entropy")
-FAULTS = ("", "an observation is", "the weights", "a reward is")  # In the order of a step.
 
 
 class Weights(NamedTuple):
@@ -77,42 +80,6 @@ class TrainState(NamedTuple):
     memory: Tree = None  # [envs, bodies, units] of a recurrent network, or the `PastSteps`
     value_errors: Tree = None  # [envs] each episode's sum so far, if a teacher needs them
     discounted: Tree = None  # [envs] likewise of its rewards, for `return_moments`
-
-
-class EpisodeLog(NamedTuple):
-    tasks: TaskValue  # Fields [capacity, ...]
-    rows: jax.Array  # [capacity, columns] the other fields of `Episodes`
-    size: jax.Array  # [] the rows in use
-    losses: jax.Array  # The means of `LOSSES` in the last update.
-    fault: jax.Array  # [] the first thing that was not finite, as an index into `FAULTS`
-
-    @classmethod
-    def empty(cls, capacity: int, like: TaskValue) -> "EpisodeLog":
-        tasks = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), like)
-        rows = jnp.zeros((capacity, EPISODE_COLUMNS - 1), jnp.float32)
-        return cls(tasks, rows, jnp.int32(0), jnp.zeros(len(LOSSES), jnp.float32), jnp.int32(0))
-
-    def extended(self, tasks: TaskValue, rows: jax.Array, ended: jax.Array) -> "EpisodeLog":
-        """Appends those at which `ended` is true."""
-        # On a CPU a sort is cheaper than a scatter. The other rows land past `size`.
-        order = jnp.argsort(~ended, stable=True)
-
-        def appended(old: jax.Array, new: jax.Array) -> jax.Array:
-            return lax.dynamic_update_slice_in_dim(old, new[order], self.size, axis=0)
-
-        tasks, rows = jax.tree.map(appended, self[:2], (tasks, rows))
-        return self._replace(tasks=tasks, rows=rows, size=self.size + ended.sum(dtype=jnp.int32))
-
-
-def logged_episodes(logs: Sequence[EpisodeLog]) -> Episodes:
-    def joined(*fields: jax.Array) -> np.ndarray:
-        pairs = zip(fields, logs, strict=True)
-        return np.concatenate([np.asarray(field)[: int(log.size)] for field, log in pairs])
-
-    if not logs:
-        return Episodes.from_rows([])
-    tasks, rows = jax.tree.map(joined, *(log[:2] for log in logs))
-    return Episodes.from_rows([np.column_stack([tasks.index, rows])])._replace(tasks=tasks)
 
 
 class _Samples(NamedTuple):
@@ -361,7 +328,7 @@ class Algorithm:
             tasks = flat.episodes[0]
             columns = [*flat.episodes[1:], errors.ravel() / flat.episodes[2]]
             rows = jnp.stack([column.astype(jnp.float32) for column in columns], axis=1)
-            fault = jnp.where(log.fault > 0, log.fault, _first_fault(rollout))
+            fault = jnp.where(log.fault > 0, log.fault, first_fault(rollout))
             log = log.extended(tasks, rows, flat.ended)._replace(
                 losses=losses.mean(axis=0), fault=fault
             )
@@ -444,10 +411,3 @@ class Algorithm:
 def _keys(seed: jax.Array, number: jax.Array) -> jax.Array:
     """An update's keys, for acting and for shuffling."""
     return jax.random.split(jax.random.fold_in(key_for(seed, 3), number))
-
-
-def _first_fault(rollout: Rollout) -> jax.Array:
-    """Each kind of fault soon causes the others, so only the first one tells the cause."""
-    parts = rollout.observations, rollout.outputs, rollout.rewards
-    bad = jnp.stack([~jnp.isfinite(x).reshape(len(x), -1).all(axis=1) for x in parts], axis=1)
-    return jnp.where(bad.any(), 1 + bad.argmax() % len(parts), 0).astype(jnp.int32)

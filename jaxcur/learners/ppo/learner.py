@@ -13,21 +13,29 @@ import optax
 from jaxcur.envs.built_in import agent_default
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
-from jaxcur.learners.features import common_bounds, common_layout, features_of, least_deviations
-from jaxcur.learners.history import PastSteps
-from jaxcur.learners.inputs import Features, OneHot, Shapes, feature_count, shaped
-from jaxcur.learners.interface import BaseLearner, check_in_rollouts
-from jaxcur.learners.own_network import named_network, own_shapes
+from jaxcur.learners.features import (
+    common_bounds,
+    common_layout,
+    features_of,
+    least_deviations,
+    own_shapes,
+)
+from jaxcur.learners.inputs import Features, OneHot, PastSteps, Shapes, feature_count, shaped
+from jaxcur.learners.interface import BaseLearner, Resources, check_in_rollouts
 from jaxcur.learners.plan import Plan, WholeStage
-from jaxcur.learners.ppo.action_scale import fitted_scale, widest_bounds
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
-from jaxcur.learners.ppo.network import Network, Perceptron
+from jaxcur.learners.ppo.network import (
+    Network,
+    Perceptron,
+    fitted_scale,
+    named_network,
+    widest_bounds,
+)
 from jaxcur.learners.ppo.policy_file import policy_of, settings_for, weights_from
 from jaxcur.learners.ppo.session import PpoSession, compiled_loop
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import VectorEnv
 from jaxcur.learners.protocol import Agents
-from jaxcur.learners.resources import Resources
 from jaxcur.learners.session import Session, SessionStart
 from jaxcur.limits import Needs
 from jaxcur.storage.archive import Archive

@@ -3,18 +3,24 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.learners.actors import gru_step
-from jaxcur.learners.ppo.embedding import sum_rows
+from jaxcur.arguments import check_names, converted, named_parameters
+from jaxcur.envs.action_bounds import typical_range
+from jaxcur.envs.task import Task
+from jaxcur.errors import InputError, import_named
+from jaxcur.learners.actors import gru_step, spanning
 from jaxcur.xla.arrays import Array, Tree
+from jaxcur.xla.indexing import count_up, get, modify
+from jaxcur.xla.kernel import as_kernel
 
 Layer = tuple[Array, Array]  # Weights [inputs, outputs] and biases [outputs].
+_ROWS_AT_ONCE = 7  # More are no faster, and take longer to compile.
 
 
 class Network(Protocol):
@@ -132,3 +138,94 @@ def _layer(rng: np.random.Generator, inputs: int, outputs: int, gain: float) -> 
     return (weights if inputs >= outputs else weights.T).astype(np.float32), np.zeros(
         outputs, np.float32
     )
+
+
+def named_network(given: str | Mapping[str, Any], actions: int) -> Any:
+    """Calls it with the table's other keys, and with `actions` if it has that parameter."""
+    arguments = {"name": given} if isinstance(given, str) else dict(given)
+    if ":" not in (name := str(arguments.pop("name", ""))):
+        raise InputError(
+            f'network: should be "module:Name", or a table with that as its name, not {given!r:.60}'
+        )
+    make = import_named("network:", name)
+    try:
+        check_names(make, arguments)
+        arguments |= {"actions": actions} if "actions" in named_parameters(make) else {}
+        return make(**converted(make, arguments))
+    except Warning:  # The program has made warnings errors.
+        raise
+    except Exception as error:  # This runs the user's code.
+        raise InputError(f"network: {name!r} cannot be made: {error!r}") from None
+
+
+class ActionScale(NamedTuple):
+    """An output x of the network is the action `centre + unit * x`. Fields [actions]"""
+
+    centre: Tree
+    unit: Tree
+
+
+def fitted_scale(tasks: Sequence[Task]) -> ActionScale | None:
+    """Returns the scale on which the outputs -1 and 1 span the actions of all tasks.
+
+    The bounds of easier variants are ignored, so that an output means what it does in the final
+    task. The result is None where actions are discrete, or are from -1 to 1 already.
+    """
+    main_tasks = [task for task in tasks if not task.place] or tasks
+    bounds = [task.spec.action_bounds for task in main_tasks]
+    ranges = np.array([typical_range(each) for each in bounds if each])
+    if not ranges.size:
+        return None
+    low, high = ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)
+    if (low == -1).all() and (high == 1).all():
+        return None
+    centre, unit = spanning(low, high)
+    unit = np.where(high > low, unit, 1)
+    return ActionScale(centre.astype(np.float32), unit.astype(np.float32))
+
+
+def widest_bounds(tasks: Sequence[Task]) -> tuple[tuple[float, ...], ...]:
+    """Returns the least and the greatest action of any task, or nothing for discrete actions."""
+    bounds = np.array([task.spec.action_bounds for task in tasks if task.spec.action_bounds])
+    if not bounds.size:
+        return ()
+    return tuple(bounds[:, 0].min(axis=0).tolist()), tuple(bounds[:, 1].max(axis=0).tolist())
+
+
+@jax.custom_vjp
+def sum_rows(weights: jax.Array, active: jax.Array) -> jax.Array:
+    """Returns [B, width] for weights [inputs, width] and the [B, K] inputs that are 1."""
+    batch, count = active.shape
+    group = max(size for size in range(1, _ROWS_AT_ONCE + 1) if count % size == 0)
+
+    def add_group(total: jax.Array, columns: jax.Array) -> tuple[jax.Array, None]:
+        rows = (weights.at[column].get(mode="promise_in_bounds") for column in columns)
+        return functools.reduce(jnp.add, rows, total), None
+
+    zeros = jnp.zeros((batch, weights.shape[1]), weights.dtype)
+    return jax.lax.scan(add_group, zeros, active.T.reshape(-1, group, batch))[0]
+
+
+def _sum_rows_forward(
+    weights: jax.Array, active: jax.Array
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    return sum_rows(weights, active), (weights, active)
+
+
+def _sum_rows_backward(saved: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, None]:
+    weights, active = saved
+    return _add_rows(jnp.zeros_like(weights), active, gradient), None
+
+
+@as_kernel
+def _add_rows(total: jax.Array, active: jax.Array, rows: jax.Array) -> jax.Array:
+    def add_sample(sample: jax.Array, total: jax.Array) -> jax.Array:
+        add = functools.partial(jnp.add, get(rows, sample)[None])
+        return count_up(
+            0, active.shape[1], lambda k, total: modify(total, add, get(active, sample, k)), total
+        )
+
+    return count_up(0, len(active), add_sample, total)
+
+
+sum_rows.defvjp(_sum_rows_forward, _sum_rows_backward)

@@ -9,14 +9,17 @@ import numpy as np
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.actors import bounds_in, features_in, history_in, numbered
-from jaxcur.learners.history import PastSteps
-from jaxcur.learners.inputs import Features, OneHot, Scaled, feature_count
-from jaxcur.learners.policy_arrays import network_policy
-from jaxcur.learners.policy_fit import check_bounds, check_kind, misfit, variable_order
-from jaxcur.learners.ppo.action_scale import ActionScale
+from jaxcur.learners.inputs import Features, OneHot, PastSteps, Scaled, feature_count
+from jaxcur.learners.policy_fit import (
+    check_bounds,
+    check_kind,
+    misfit,
+    network_policy,
+    variable_order,
+)
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
-from jaxcur.learners.ppo.network import Layer, Perceptron
-from jaxcur.learners.ppo.normalization import CLIP, Moments
+from jaxcur.learners.ppo.network import ActionScale, Layer, Perceptron
+from jaxcur.learners.ppo.objective import CLIP, Moments
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.policy import ACTION_SCALE, SCALED_FEATURES
 from jaxcur.xla.arrays import Tree

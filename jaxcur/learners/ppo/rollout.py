@@ -2,22 +2,28 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxcur.learners.history import PastSteps
+from jaxcur.envs.tracing import random_key
+from jaxcur.learners.inputs import PastSteps
 from jaxcur.learners.ppo.objective import Distribution
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
-from jaxcur.tasks.buffer import TaskValue
+from jaxcur.tasks.buffer import EPISODE_COLUMNS, Episodes, TaskBuffer, TaskValue
 from jaxcur.xla.arrays import Tree
+from jaxcur.xla.hashing import mix
 
 UNROLLED_STEPS = 4  # On a GPU, each trip of a loop costs some launches of its own.
+LOSSES = ("policy_loss", "value_loss", "entropy")
+FAULTS = ("", "an observation is", "the weights", "a reward is")  # In the order of a step.
 # From observations, the memory, `firsts` and tasks, to the policy, the values and the next memory.
 Forward = Callable[[jax.Array, Tree, Tree, TaskValue], tuple[Distribution, jax.Array, Tree]]
+_MOST_COMPARED = 512  # Past so many tasks, a binary search is faster.
 
 
 class Draws(NamedTuple):
@@ -153,3 +159,97 @@ def collect_in_few_kernels(
 
 def _joined(*parts: jax.Array) -> jax.Array:
     return jnp.concatenate(parts)
+
+
+class EpisodeLog(NamedTuple):
+    tasks: TaskValue  # Fields [capacity, ...]
+    rows: jax.Array  # [capacity, columns] the other fields of `Episodes`
+    size: jax.Array  # [] the rows in use
+    losses: jax.Array  # The means of `LOSSES` in the last update.
+    fault: jax.Array  # [] the first thing that was not finite, as an index into `FAULTS`
+
+    @classmethod
+    def empty(cls, capacity: int, like: TaskValue) -> "EpisodeLog":
+        tasks = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), like)
+        rows = jnp.zeros((capacity, EPISODE_COLUMNS - 1), jnp.float32)
+        return cls(tasks, rows, jnp.int32(0), jnp.zeros(len(LOSSES), jnp.float32), jnp.int32(0))
+
+    def extended(self, tasks: TaskValue, rows: jax.Array, ended: jax.Array) -> "EpisodeLog":
+        """Appends those at which `ended` is true."""
+        # On a CPU a sort is cheaper than a scatter. The other rows land past `size`.
+        order = jnp.argsort(~ended, stable=True)
+
+        def appended(old: jax.Array, new: jax.Array) -> jax.Array:
+            return lax.dynamic_update_slice_in_dim(old, new[order], self.size, axis=0)
+
+        tasks, rows = jax.tree.map(appended, self[:2], (tasks, rows))
+        return self._replace(tasks=tasks, rows=rows, size=self.size + ended.sum(dtype=jnp.int32))
+
+
+def logged_episodes(logs: Sequence[EpisodeLog]) -> Episodes:
+    def joined(*fields: jax.Array) -> np.ndarray:
+        pairs = zip(fields, logs, strict=True)
+        return np.concatenate([np.asarray(field)[: int(log.size)] for field, log in pairs])
+
+    if not logs:
+        return Episodes.from_rows([])
+    tasks, rows = jax.tree.map(joined, *(log[:2] for log in logs))
+    return Episodes.from_rows([np.column_stack([tasks.index, rows])])._replace(tasks=tasks)
+
+
+def first_fault(rollout: Rollout) -> jax.Array:
+    """Each kind of fault soon causes the others, so only the first one tells the cause."""
+    parts = rollout.observations, rollout.outputs, rollout.rewards
+    bad = jnp.stack([~jnp.isfinite(x).reshape(len(x), -1).all(axis=1) for x in parts], axis=1)
+    return jnp.where(bad.any(), 1 + bad.argmax() % len(parts), 0).astype(jnp.int32)
+
+
+def drawn_tasks(key: jax.Array, buffer: TaskBuffer, *shape: int) -> TaskValue:
+    slots = _drawn_slots(key, jnp.asarray(buffer.probs, jnp.float32), *shape)
+    return jax.tree.map(
+        lambda x: jnp.asarray(x).at[slots].get(mode="promise_in_bounds"), buffer.tasks
+    )
+
+
+def _drawn_slots(key: jax.Array, probs: jax.Array, *shape: int) -> jax.Array:
+    if len(probs) > _MOST_COMPARED:
+        totals = jnp.cumsum(probs)
+        return jnp.searchsorted(totals[:-1], uniform(key, *shape) * totals[-1], "right").astype(
+            jnp.int32
+        )
+    edges = lax.expand_dims(jnp.cumsum(probs)[:-1], range(len(shape)))
+    return (edges <= uniform(key, *shape)[..., None]).sum(axis=-1, dtype=jnp.int32)
+
+
+def key_for(seed: jax.Array, purpose: int) -> jax.Array:
+    return jax.random.fold_in(random_key(seed), purpose)
+
+
+def evaluation_keys(seed: jax.Array, episodes: int) -> jax.Array:
+    """For the episodes' resets."""
+    return jax.random.split(key_for(seed, 0), episodes)
+
+
+def _words(key: jax.Array, *shape: int) -> jax.Array:
+    """Hashes a counter, which on a CPU costs far less than JAX's generator."""
+    first, second = jax.random.key_data(key)
+    return mix(first + mix(second ^ jnp.arange(math.prod(shape), dtype=jnp.uint32))).reshape(shape)
+
+
+def uniform(key: jax.Array, *shape: int) -> jax.Array:
+    return (_words(key, *shape) >> 8).astype(jnp.float32) / 2**24
+
+
+def many_keys(key: jax.Array, *shape: int) -> jax.Array:
+    return random_key(_words(key, *shape, 2))
+
+
+def shuffled(count: int, key: jax.Array) -> jax.Array:
+    """Returns a random order of `count` things without a sort, by a Feistel network on a grid."""
+    rows = max(size for size in range(1, math.isqrt(count) + 1) if count % size == 0)
+    columns = count // rows
+    row, column = jnp.divmod(jnp.arange(count, dtype=jnp.uint32), jnp.uint32(columns))
+    for first, second in _words(key, 3, 2):
+        row = (row + mix(column ^ first) % rows) % rows
+        column = (column + mix(row ^ second) % columns) % columns
+    return row * columns + column

@@ -15,7 +15,7 @@ from jaxcur.envs.protocol import Domain, State, Transition
 from jaxcur.envs.tabulation import state_code
 from jaxcur.envs.task import Task
 from jaxcur.envs.tracing import DomainArgument, random_key
-from jaxcur.learners.ranges import inputs_of
+from jaxcur.learners.features import inputs_of
 from jaxcur.learners.sarsa.engine import WeightSpaceEngine
 from jaxcur.learners.sarsa.spec import LoopSpec
 from jaxcur.learners.sarsa.state_index import StateIndex

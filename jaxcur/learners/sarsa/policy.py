@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.learners.actors import Actor
-from jaxcur.learners.ranges import inputs_of
+from jaxcur.learners.features import inputs_of
 from jaxcur.learners.sarsa.tiles import (
     TileLayer,
     clipping_of,

@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxcur.envs.capabilities import Sampled
 from jaxcur.envs.task import Task
-from jaxcur.learners.ranges import inputs_of
+from jaxcur.learners.features import inputs_of
 from jaxcur.xla.arrays import Array, Tree
 from jaxcur.xla.hashing import Words, mix
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs.stacking import Stack
-from jaxcur.learners.ranges import inputs_of
+from jaxcur.learners.features import inputs_of
 from jaxcur.learners.sarsa.direct import DirectEngine, DomainWorld, Listed
 from jaxcur.learners.sarsa.engine import Engine, WeightSpaceEngine, feature_rows, features_shape
 from jaxcur.learners.sarsa.episodes import Schedule

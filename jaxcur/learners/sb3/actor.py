@@ -15,8 +15,7 @@ from gymnasium import spaces
 from jaxcur.envs.gymnasium.spaces import numeric_observation
 from jaxcur.errors import InputError
 from jaxcur.learners.actors import Actor, Setting, bounds_in, features_in
-from jaxcur.learners.sb3.generators import generator_states, isolated
-from jaxcur.learners.sb3.model import is_noise_due
+from jaxcur.learners.sb3.model import generator_states, is_noise_due, isolated
 
 _LIBRARIES = ("torch", "stable_baselines3", "sb3_contrib")  # A file can import only these.
 _PARTS = torch.nn.Module, torch.optim.Optimizer

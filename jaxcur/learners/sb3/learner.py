@@ -1,11 +1,14 @@
 """Stable-Baselines3's algorithms, one agent at a time in worker processes."""
 
+import contextlib
 import functools
 import itertools
+import pickle
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import jax
 import numpy as np
 
@@ -15,14 +18,14 @@ from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, import_extra, located
 from jaxcur.learners.features import common_layout, features_of
 from jaxcur.learners.inputs import Features, feature_count
-from jaxcur.learners.interface import BaseLearner, check_in_rollouts
+from jaxcur.learners.interface import BaseLearner, Resources, check_in_rollouts
 from jaxcur.learners.plan import Plan, WholeStage
 from jaxcur.learners.protocol import Agents
-from jaxcur.learners.resources import Resources
 from jaxcur.learners.sb3.settings import Sb3Settings
-from jaxcur.learners.session import Session, SessionStart
-from jaxcur.storage.archive import Archive
+from jaxcur.learners.session import AdvanceResult, AgentError, Session, SessionStart, TrainedBatch
+from jaxcur.storage.archive import Archive, Arrays
 from jaxcur.storage.migrations.defaults import without_additions
+from jaxcur.tasks.buffer import Episodes, TaskBuffer
 from jaxcur.validation import validated
 
 if TYPE_CHECKING:
@@ -157,9 +160,16 @@ class StableBaselines(BaseLearner):
         return [functools.partial(self.features(task).dense, xp=np) for task in tasks]
 
     def session(self, start: SessionStart) -> Session:
-        from jaxcur.learners.sb3.session import Sb3Session
+        from jaxcur.learners.sb3.model import Model
 
-        return Sb3Session(self.spec, start)
+        (parent,) = start.parents
+        agents = parent.agents if parent else [None] * len(start.seeds)
+        lengths = np.maximum(start.lengths, 1).tolist()
+        models = [
+            Model(self.spec, start.plan.tasks, seed, length, agent)
+            for seed, length, agent in zip(start.seeds, lengths, agents, strict=True)
+        ]
+        return Sb3Session(start, models)
 
     def policy(self, agents: Agents, task: Task) -> Archive:
         from jaxcur.learners.sb3.model import Model
@@ -167,3 +177,65 @@ class StableBaselines(BaseLearner):
 
         with Model(self.spec, [task], _NO_SEED, 1, agents[0]) as model:
             return saved_policy(model, task, self.features(task) if self.flattens else None)
+
+
+class Sb3Session(Session):
+    def __init__(self, start: SessionStart, models: Sequence["Model"]) -> None:
+        super().__init__(start)
+        self._models = models
+
+    def advance(
+        self, steps: np.ndarray, episodes: np.ndarray, tasks: Sequence[TaskBuffer]
+    ) -> AdvanceResult:
+        ended, task_probs = [], self._task_probs(tasks)
+        for index, model in enumerate(self._models):
+            rows: list[tuple[float, ...]] = []
+            for env in model.envs:
+                env.task_probs, env.ended = task_probs[index], rows
+            try:
+                model.learn_until(int(steps[index]))
+            except Exception as error:  # The environment is the user's code.
+                raise AgentError(index) from error
+            ended.append(Episodes.from_rows([rows]))
+            self.losses[index] = model.losses()
+        return AdvanceResult(steps, np.zeros_like(steps), ended)
+
+    def evaluate(
+        self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
+    ) -> np.ndarray:
+        pairs = zip(agents, seeds, strict=True)
+        returns = []
+        for index, seed in pairs:
+            try:
+                returns.append(self._models[index].evaluate(task, seed, episodes))
+            except Exception as error:  # The environment is the user's code.
+                raise AgentError(int(index)) from error
+            self.evaluation_steps[index] = self._models[index].evaluation_steps
+        return np.array(returns)
+
+    def episode_returns(self, task: Task, seed: np.ndarray, episodes: int) -> np.ndarray:
+        returns = self._models[0].episode_returns(task, seed, episodes)
+        self.evaluation_steps[0] = self._models[0].evaluation_steps
+        return returns
+
+    def has_diverged(self) -> bool:
+        return self._models[0].diverged
+
+    def agent_arrays(self) -> dict[str, np.ndarray]:
+        return self._pickled("optimizer")
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return self._pickled("replay")
+
+    def _pickled(self, carry: str) -> dict[str, np.ndarray]:
+        pickled = cloudpickle.dumps([model.state(carry) for model in self._models])
+        return {"pickle": np.frombuffer(pickled, np.uint8)}
+
+    def from_arrays(self, arrays: Arrays) -> None:
+        for model, own in zip(self._models, pickle.loads(arrays["pickle"].tobytes()), strict=True):
+            model.restore(own)
+
+    def finish(self) -> list[TrainedBatch]:
+        with contextlib.ExitStack() as stack:
+            agents = [stack.enter_context(model).agent() for model in self._models]
+        return self._one_batch(agents, np.array([model.diverged for model in self._models]))

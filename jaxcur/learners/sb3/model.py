@@ -8,6 +8,9 @@ import copy
 import functools
 import inspect
 import pickle
+import random
+import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -25,8 +28,6 @@ from jaxcur.envs.capabilities import PythonEnvironment
 from jaxcur.envs.gymnasium.task_env import Encode, TaskEnv
 from jaxcur.envs.task import Task
 from jaxcur.learners.actors import spanning
-from jaxcur.learners.sb3 import replay
-from jaxcur.learners.sb3.generators import generator_states, isolated
 from jaxcur.learners.sb3.settings import Sb3Settings
 from jaxcur.storage.migrations import stored_agents
 
@@ -34,6 +35,8 @@ _SMALLEST_IMAGE = 36
 _COUNTERS = ("num_timesteps", "_n_updates", "_episode_num", "exploration_rate")
 # What PyTorch says of a distribution whose parameters are NaN or infinite.
 _NOT_FINITE = ("found invalid values", "probability tensor contains", "normal expects all elements")
+_GENERATOR_LOCK = threading.RLock()  # A Dask worker may have several threads.
+_REPLAY_COUNTERS = ("pos", "full", "_current_ep_start")
 
 
 class ModelSpec(NamedTuple):
@@ -64,12 +67,10 @@ class Model:
         self._spec, self._tasks, settings = spec, tasks, spec.settings
         self.arguments, self._seed = copy.deepcopy(dict(spec.arguments)), int(seed[0]) >> 1
         self._evaluation_envs: dict[tuple[Task, int], VecEnv] = {}
-        carried = (
-            stored_agents.upgraded_sb3(pickle.loads(agent), replay.filled_part) if agent else {}
-        )
+        carried = stored_agents.upgraded_sb3(pickle.loads(agent), filled_part) if agent else {}
         if buffer := inspect.signature(spec.algorithm).parameters.get("buffer_size"):
             # The rest would never be filled.
-            rows = replay.transitions_in(carried["replay"]) if carried.get("replay") else 0
+            rows = transitions_in(carried["replay"]) if carried.get("replay") else 0
             most = rows + length + settings.envs * (1 + (settings.carry == "replay"))
             self.arguments["buffer_size"] = min(
                 self.arguments.get("buffer_size", buffer.default), most
@@ -138,7 +139,7 @@ class Model:
         if normalizer := model.get_vec_normalize_env():
             normalizer.obs_rms, normalizer.ret_rms = agent["moments"]
         if agent["replay"]:
-            replay.refill(model.replay_buffer, agent["replay"])
+            refill(model.replay_buffer, agent["replay"])
         if hasattr(model, "_n_calls"):  # DQN's clock for its target network.
             model._n_calls = agent["calls"]  # noqa: SLF001
         self.diverged = agent["diverged"]
@@ -154,7 +155,7 @@ class Model:
             "parameters": {"policy": parameters["policy"]} if carry == "weights" else parameters,
             "entropy": None if entropy is None else entropy.detach(),
             "moments": normalizer and (vars(normalizer).get("obs_rms"), normalizer.ret_rms),
-            "replay": replay.filled_part(buffer) if buffer and carry == "replay" else None,
+            "replay": filled_part(buffer) if buffer and carry == "replay" else None,
             "calls": getattr(model, "_n_calls", 0),
             "diverged": self.diverged,
         }
@@ -287,3 +288,72 @@ def _centre_in_box(policy: Any, space: gymnasium.Space) -> None:
 
 def _is_vector(space: gymnasium.Space) -> bool:
     return isinstance(space, gymnasium.spaces.Box) and not is_image_space(space)
+
+
+def generator_states() -> tuple[Any, ...]:
+    return random.getstate(), np.random.get_state(), torch.get_rng_state()
+
+
+def _set_generators(states: tuple[Any, ...]) -> None:
+    random.setstate(states[0])
+    np.random.set_state(states[1])
+    torch.set_rng_state(states[2])
+
+
+@contextlib.contextmanager
+def isolated(states: tuple[Any, ...] | None = None) -> Iterator[None]:
+    """Starts from `states`, on one thread, and puts everything back afterwards."""
+    with _GENERATOR_LOCK:
+        before, threads = generator_states(), torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            _set_generators(states or before)
+            yield
+        finally:
+            _set_generators(before)
+            torch.set_num_threads(threads)
+
+
+def filled_part(buffer: Any) -> dict[str, Any]:
+    """Returns the attributes that `refill` needs."""
+    # With `optimize_memory_usage`, the row after the last holds its next observation.
+    rows = buffer.buffer_size if buffer.full else buffer.pos + 1
+
+    def trimmed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: trimmed(part) for key, part in value.items()}
+        return value[:rows]
+
+    def has_rows(value: Any) -> bool:
+        if isinstance(value, dict):
+            return bool(value) and all(map(has_rows, value.values()))
+        return isinstance(value, np.ndarray) and value.shape[:2] == (
+            buffer.buffer_size,
+            buffer.n_envs,
+        )
+
+    state = vars(buffer)
+    arrays = {name: trimmed(value) for name, value in state.items() if has_rows(value)}
+    return arrays | {name: state[name] for name in _REPLAY_COUNTERS if name in state}
+
+
+def transitions_in(part: dict[str, Any]) -> int:
+    return part["rewards"].size
+
+
+def refill(buffer: Any, part: dict[str, Any]) -> None:
+    def copy_into(target: Any, source: Any) -> None:
+        if isinstance(source, dict):
+            for key, rows in source.items():
+                copy_into(target[key], rows)
+        else:
+            target[: len(source)] = source
+
+    for name, value in part.items():
+        if name in _REPLAY_COUNTERS:
+            setattr(buffer, name, value)
+        else:
+            copy_into(getattr(buffer, name), value)
+    if hasattr(buffer, "truncate_last_trajectory"):  # Or HER would join two tasks' episodes.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            buffer.truncate_last_trajectory()

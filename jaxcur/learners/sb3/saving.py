@@ -13,7 +13,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from jaxcur.envs.task import Task
 from jaxcur.learners.actors import spanning
 from jaxcur.learners.inputs import Features
-from jaxcur.learners.policy_arrays import feature_arrays, network_policy, task_header
+from jaxcur.learners.policy_fit import feature_arrays, network_policy, task_header
 from jaxcur.learners.sb3.actor import described
 from jaxcur.learners.sb3.model import Model
 from jaxcur.storage.archive import Archive

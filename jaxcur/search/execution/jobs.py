@@ -12,17 +12,16 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import TrainingError
-from jaxcur.learners.curves import Curve, split_curve
+from jaxcur.learners.curves import Curve, CurveFault, split_curve
 from jaxcur.learners.protocol import Agents
-from jaxcur.learners.seeds import trial_seeds
 from jaxcur.learners.session import (
     AgentError,
-    CurveFault,
     Parent,
     SessionStart,
     TrainedBatch,
     cause_of,
     training_error,
+    trial_seeds,
 )
 from jaxcur.learners.whole_stage import train_whole_stage
 from jaxcur.parallel import jax_settings

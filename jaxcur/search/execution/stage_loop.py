@@ -6,11 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcur.envs.task import Task
-from jaxcur.learners.curve_checks import checked_curve
-from jaxcur.learners.curves import Curve
+from jaxcur.learners.curves import Curve, checked_curve
 from jaxcur.learners.plan import Evaluation
-from jaxcur.learners.seeds import derived_seeds
-from jaxcur.learners.session import NEVER, Session, TrainedBatch, diverged_before
+from jaxcur.learners.session import NEVER, Session, TrainedBatch, derived_seeds, diverged_before
 from jaxcur.search.planning import FinalTaskEvaluation, StagePlan
 from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.tasks.target import reaches

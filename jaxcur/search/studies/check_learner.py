@@ -11,7 +11,7 @@ from jaxcur.errors import InputError, TrainingError, warn
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.settings import MetricSettings
 from jaxcur.learners.curves import Curve
-from jaxcur.learners.custom.one_agent import OneAgentLearner
+from jaxcur.learners.custom.adapter import OneAgentLearner
 from jaxcur.learners.custom.python_learner import PythonLearner
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.learners.protocol import Learner

@@ -5,8 +5,7 @@ import time
 import numpy as np
 
 from jaxcur.experiments.experiment import Experiment
-from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import NEVER, Session, SessionStart
+from jaxcur.learners.session import NEVER, Session, SessionStart, trial_seeds
 from jaxcur.progress_bars import say
 from jaxcur.search.execution.evaluator import Evaluator
 from jaxcur.search.planning import Planner, StagePlan, most_steps_in

@@ -17,7 +17,7 @@ import jaxcur
 from benchmarks.paths import ferry
 from benchmarks.paths.timing import Case, Command
 from jaxcur.learners.plan import Evaluation
-from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.session import trial_seeds
 
 Work = Callable[[], object]
 Curriculum = tuple[str, ...]

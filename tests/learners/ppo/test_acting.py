@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.learners.ppo import acting, collector
+from jaxcur.learners.ppo import acting, python_loop
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -29,7 +29,7 @@ def trained_with_both(monkeypatch, name, **agent):
 
         return choose
 
-    monkeypatch.setattr(collector, "chooser_for", both)
+    monkeypatch.setattr(python_loop, "chooser_for", both)
     settings = {"kind": "ppo", "envs": 4, "horizon": 8, "hidden": [8, 8]} | agent
     task = jaxcur.Task(name, jaxcur.Gymnasium.create(name), steps=64, max_steps=10)
     jaxcur.train(jaxcur.Experiment([task], name, agent=settings), "none", workers=1)

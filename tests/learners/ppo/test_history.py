@@ -15,9 +15,9 @@ import jaxcur
 from jaxcur.exploration.compiled import CompiledSimulator
 from jaxcur.exploration.in_python import PythonSimulator
 from jaxcur.exploration.simulator import Path, SeededTask, Start
-from jaxcur.learners.history import PastSteps
+from jaxcur.learners.inputs import PastSteps
 from jaxcur.learners.onnx_export import export_onnx
-from jaxcur.learners.ppo.action_scale import fitted_scale
+from jaxcur.learners.ppo.network import fitted_scale
 from jaxcur.learners.ppo.policy_file import policy_of, weights_from
 from jaxcur.learners.ppo.rollout import collect
 from jaxcur.storage.policy import write_policy

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.learners.ppo.normalization import Moments, scaled_rewards
+from jaxcur.learners.ppo.objective import Moments, scaled_rewards
 from jaxcur.training.folder import read_checkpoint
 from tests.helpers import grid
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxcur.learners.ppo.algorithm import shuffled
-from jaxcur.learners.ppo.embedding import sum_rows
+from jaxcur.learners.ppo.network import sum_rows
 from jaxcur.learners.ppo.objective import Distribution, advantages, clipped_objective
+from jaxcur.learners.ppo.rollout import shuffled
 
 
 class ByHand(chex.TestCase):

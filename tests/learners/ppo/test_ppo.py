@@ -9,8 +9,7 @@ import pytest
 import jaxcur
 from jaxcur.learners.ppo.learner import PPO
 from jaxcur.learners.ppo.session import compiled_loop
-from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import NEVER, SessionStart
+from jaxcur.learners.session import NEVER, SessionStart, trial_seeds
 from jaxcur.search.planning import Planner
 from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.xla import kernel

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.learners.seeds import trial_seeds
-from jaxcur.learners.session import NEVER, SessionStart
+from jaxcur.learners.session import NEVER, SessionStart, trial_seeds
 from jaxcur.search.planning import Planner
 from tests.helpers import ROOT, agents_after, assert_identical, small, with_sarsa
 

@@ -13,7 +13,7 @@ from jaxcur.learners.sarsa import learner as sarsa
 from jaxcur.learners.sarsa.direct import DirectEngine
 from jaxcur.learners.sarsa.settings import epsilon_schedule
 from jaxcur.learners.sarsa.tabulated import LargeTabulatedEngine, SmallTabulatedEngine
-from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.session import trial_seeds
 from scripts.numpy_sarsa import NumpySarsa, World, table_world
 from tests.helpers import assert_identical, dude, grid, small, with_sarsa
 

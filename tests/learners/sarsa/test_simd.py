@@ -7,7 +7,7 @@ import pytest
 import jaxcur
 from jaxcur.learners.plan import Evaluation, WholeStage
 from jaxcur.learners.sarsa import batching
-from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.session import trial_seeds
 from jaxcur.search.execution import scheduler
 from tests.helpers import dude, small
 

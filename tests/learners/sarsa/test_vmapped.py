@@ -10,7 +10,7 @@ import pytest
 import jaxcur
 from jaxcur.learners.sarsa import learner as sarsa
 from jaxcur.learners.sarsa import vmapped_batching
-from jaxcur.learners.seeds import trial_seeds
+from jaxcur.learners.session import trial_seeds
 from jaxcur.search.planning import Planner
 from jaxcur.xla import device, kernel
 from tests.helpers import assert_identical, grid, small, with_sarsa
