@@ -8,11 +8,11 @@ from .envs.minigrid.domain import MiniGrid as MiniGrid
 from .envs.mountaincar import MountainCar as MountainCar
 from .envs.protocol import Domain as Domain
 from .envs.protocol import Variable as Variable
-from .envs.suites.craftax import Craftax as Craftax
-from .envs.suites.jumanji import Jumanji as Jumanji
+from .envs.suites.games import Craftax as Craftax
+from .envs.suites.games import Jumanji as Jumanji
+from .envs.suites.games import XLand as XLand
 from .envs.suites.physics import Brax as Brax
 from .envs.suites.physics import Playground as Playground
-from .envs.suites.xminigrid import XLand as XLand
 from .envs.task import Task as Task
 from .errors import InputError as InputError
 from .errors import ResultWarning as ResultWarning

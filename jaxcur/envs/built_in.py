@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.arguments import check_names, with_entries
-from jaxcur.envs.action_bounds import typical_range
 from jaxcur.envs.dynamics import Dynamics
-from jaxcur.envs.protocol import Domain
-from jaxcur.envs.spec import Spec
+from jaxcur.envs.observations import typical_range
+from jaxcur.envs.protocol import Domain, Spec
 from jaxcur.errors import InputError
 
 ONLY_ATTRIBUTES_ARE_DRAWN = "each needs an array under the `attributes` of a Gymnasium task"

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs.built_in import random_action
-from jaxcur.envs.pictures import PICTURE_MEMBER, own_picture
 from jaxcur.envs.protocol import Domain, State, Variable
+from jaxcur.envs.stepping import PICTURE_MEMBER, own_picture
 from jaxcur.errors import InputError, located
 from jaxcur.xla.arrays import Tree, plain_leaves
 

@@ -1,12 +1,17 @@
-"""Makes a domain again with other values for some of its keys."""
+"""Makes a domain from its name and keys, and variants of it with other values for some keys.
+
+`behave_alike` tells whether a change of keys is known to have no effect.
+"""
 
 import contextlib
 import dataclasses
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.interpreters import partial_eval
 
 from jaxcur.arguments import (
     KeyType,
@@ -24,9 +29,29 @@ from jaxcur.envs.built_in import (
 from jaxcur.envs.dynamics import with_parameters
 from jaxcur.envs.protocol import Domain
 from jaxcur.envs.stacking import is_same, play
-from jaxcur.errors import InputError, unknown
+from jaxcur.envs.task import Task
+from jaxcur.errors import InputError, keyword, unknown
+
+# Where the function is that makes each from a task's own keys.
+DOMAINS = {
+    "gridworld": "gridworld:GridWorld.from_map",
+    "blockdude": "blockdude:BlockDude.from_map",
+    "mountaincar": "mountaincar:MountainCar.create",
+    "gymnax": "gymnax:Gymnax.create",
+    "gymnasium": "gymnasium.domain:Gymnasium.create",
+    "minigrid": "minigrid.domain:MiniGrid.create",
+    "brax": "suites.physics:Brax.create",
+    "playground": "suites.physics:Playground.create",
+    "jumanji": "suites.games:Jumanji.create",
+    "xminigrid": "suites.games:XLand.create",
+    "craftax": "suites.games:Craftax.create",
+}
 
 Make = Callable[..., Any]
+
+
+def domain_named(name: str) -> Callable[..., Any]:
+    return pkgutil.resolve_name(f"jaxcur.envs.{DOMAINS[keyword('domain', name, DOMAINS)]}")
 
 
 def variant(domain: Any, make: Make | None, changes: Mapping[str, Any]) -> Any:
@@ -115,3 +140,44 @@ def _like(own: Any, value: Any) -> Any:
     """Returns `value` as an array if `own` is one, so that the variants can be stacked."""
     is_array = isinstance(own, np.generic | np.ndarray | jax.Array)
     return np.asarray(value, own.dtype) if is_array else value
+
+
+def why_alike(first: Task, second: Task) -> str:
+    """Returns why the physics of both tasks are certain to be the same, or an empty string."""
+    if type(first.domain) is not type(second.domain) or first.max_steps != second.max_steps:
+        return ""
+    return first.domain.why_like(second.domain) if isinstance(first.domain, LibraryDomain) else ""
+
+
+def behave_alike(first: Task, second: Task) -> bool:
+    """Returns whether the same actions are known to give the same episodes in both tasks."""
+    domains = first.domain, second.domain
+    if first.max_steps != second.max_steps or not all(isinstance(d, Domain) for d in domains):
+        return False
+    if isinstance(first.domain, LibraryDomain):
+        verdict = first.domain.behaves_like(second.domain)
+        if verdict is not None:
+            return verdict
+    return _equal(_program(first), _program(second))
+
+
+def _equal(first: list[Any], second: list[Any]) -> bool:
+    def same(ours: Any, theirs: Any) -> bool:
+        return np.array_equal(ours, theirs, equal_nan=np.asarray(ours).dtype.kind == "f")
+
+    return len(first) == len(second) and all(map(same, first, second))
+
+
+def _program(task: Task) -> list[Any]:
+    """Returns the text and the constants of all that a step computes."""
+    domain, action = task.compiled_form(), random_action(task.domain, np.random.default_rng(0))
+    # In training its arrays are JAX's, which a traced number can index.
+    domain = jax.tree.map(lambda x: jax.numpy.asarray(x) if type(x) is np.ndarray else x, domain)
+
+    def play(key: jax.Array, action: jax.Array) -> Any:
+        after, *outcome = domain.step(key, domain.reset(key), action)
+        return after, outcome, domain.observe(after)
+
+    closed = jax.make_jaxpr(play)(jax.random.key(0), action)
+    live, _ = partial_eval.dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars))
+    return [str(live), *closed.consts]

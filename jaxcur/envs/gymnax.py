@@ -15,10 +15,9 @@ import numpy as np
 from jaxcur.arguments import converted, with_plain_meanings
 from jaxcur.envs.built_in import LibraryDomain
 from jaxcur.envs.capabilities import Sampled
-from jaxcur.envs.dynamics import Outcome
+from jaxcur.envs.dynamics import DomainArgument, Outcome
 from jaxcur.envs.observations import Interface
 from jaxcur.envs.protocol import State, Transition, Variable, frozen
-from jaxcur.envs.tracing import DomainArgument
 from jaxcur.errors import InputError, import_extra, keyword, located, unknown
 from jaxcur.teachers.scores import SUCCESS_KEYS
 from jaxcur.xla.arrays import Tree

@@ -10,8 +10,7 @@ import numpy as np
 from jaxcur import limits
 from jaxcur.arguments import with_entries
 from jaxcur.envs.built_in import BuiltInDomain
-from jaxcur.envs.protocol import State
-from jaxcur.envs.spec import Spec
+from jaxcur.envs.protocol import Spec, State
 from jaxcur.errors import InputError
 from jaxcur.xla.arrays import Array
 

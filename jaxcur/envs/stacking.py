@@ -15,9 +15,9 @@ import numpy as np
 
 from jaxcur.envs import dynamics
 from jaxcur.envs.built_in import random_action
+from jaxcur.envs.dynamics import Alignable, Constant, DomainArgument
 from jaxcur.envs.protocol import State, Transition
 from jaxcur.envs.task import Task
-from jaxcur.envs.tracing import Alignable, Constant, DomainArgument
 from jaxcur.xla.arrays import Array, Index, Tree, grouped_indices
 from jaxcur.xla.indexing import get
 

@@ -11,9 +11,8 @@ import numpy as np
 from jax.interpreters import partial_eval
 
 from jaxcur.envs.built_in import random_action
-from jaxcur.envs.dynamics import transition
+from jaxcur.envs.dynamics import DomainArgument, random_key, transition
 from jaxcur.envs.protocol import Domain, State
-from jaxcur.envs.tracing import DomainArgument, random_key
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.device import UNOPTIMISED, known_options, on_cpu
 

@@ -13,8 +13,7 @@ from jaxcur import limits
 from jaxcur.envs.built_in import LibraryDomain, spec_of
 from jaxcur.envs.capabilities import PythonEnvironment
 from jaxcur.envs.maps import GridMap
-from jaxcur.envs.protocol import Domain
-from jaxcur.envs.spec import Spec
+from jaxcur.envs.protocol import Domain, Spec
 from jaxcur.envs.tabulation import Transitions, tabulate, uses_randomness
 from jaxcur.errors import InputError, clean_name, located, unknown
 from jaxcur.validation import Count, Number, Schema, validated

@@ -21,7 +21,7 @@ from pydantic import Field
 from jaxcur import limits
 from jaxcur.arguments import check_names, converted
 from jaxcur.envs.built_in import BuiltInDomain
-from jaxcur.envs.kinds import domain_named
+from jaxcur.envs.domain_keys import domain_named
 from jaxcur.envs.task import StepLimit, Task, TaskSettings
 from jaxcur.errors import InputError, import_extra, import_named, located, unknown
 from jaxcur.experiments.experiment import Experiment, Origin, check_fields

@@ -3,8 +3,7 @@
 import dataclasses
 from typing import Any
 
-from jaxcur.envs.minigrid.domain import MiniGrid
-from jaxcur.envs.minigrid.easier_variants import easier_variants, needs_colours
+from jaxcur.envs.minigrid.domain import MiniGrid, easier_variants, needs_colours
 from jaxcur.envs.return_bounds import best_possible
 from jaxcur.envs.task import Task
 from jaxcur.experiments.experiment import Experiment

@@ -13,8 +13,7 @@ import numpy as np
 
 from jaxcur import limits
 from jaxcur.envs.capabilities import Levelled, PythonEnvironment
-from jaxcur.envs.domain_keys import takes_parameter
-from jaxcur.envs.effects import behave_alike, why_alike
+from jaxcur.envs.domain_keys import behave_alike, takes_parameter, why_alike
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, NoSuchLevel, located, warn
 from jaxcur.experiments.settings import MetricSettings, goals_for

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcur.envs.tracing import random_key
+from jaxcur.envs.dynamics import random_key
 from jaxcur.exploration.simulator import (
     EpisodeProgress,
     Path,

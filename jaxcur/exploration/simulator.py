@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.envs.action_bounds import typical_range
+from jaxcur.envs.observations import typical_range
 from jaxcur.learners.ppo.algorithm import Algorithm, Weights
 from jaxcur.learners.ppo.objective import RULED_OUT
 from jaxcur.tasks.buffer import TaskValue

@@ -8,8 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcur.envs.action_bounds import Bounds
-from jaxcur.envs.observations import Interface, flat_observations, original_actions, split_batch
+from jaxcur.envs.observations import (
+    Bounds,
+    Interface,
+    flat_observations,
+    original_actions,
+    split_batch,
+)
 from jaxcur.errors import InputError, import_extra
 from jaxcur.learners.inputs import Features, OneHot, PastSteps, Scaled, feature_count, shaped
 from jaxcur.storage.policy import ACTION_SCALE, ONE_HOT_FEATURES, SCALED_FEATURES, read_policy

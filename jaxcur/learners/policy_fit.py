@@ -7,8 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcur.envs.action_bounds import Bounds
-from jaxcur.envs.observations import interface_of, stepped_interface, variable_stem
+from jaxcur.envs.observations import Bounds, interface_of, stepped_interface, variable_stem
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.learners.actors import Actor, Setting

@@ -15,7 +15,7 @@ CLASSES = {
     "Gymnax": "envs.gymnax:Gymnax",
     "GymnaxState": "envs.gymnax:GymnaxState",
     "Gymnasium": "envs.gymnasium.domain:Gymnasium",
-    "EpisodeState": "envs.gymnasium.python_callback:EpisodeState",
+    "EpisodeState": "envs.gymnasium.compiled_forms:EpisodeState",
     "MiniGrid": "envs.minigrid.domain:MiniGrid",
     "Level": "envs.minigrid.rules:Level",
     "Levels": "envs.minigrid.rules:Levels",

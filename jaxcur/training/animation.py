@@ -12,7 +12,7 @@ from PIL import Image
 from jaxcur.envs.built_in import uses_mujoco
 from jaxcur.envs.capabilities import PythonEnvironment, level_seeds
 from jaxcur.envs.observations import interface_of, original_action
-from jaxcur.envs.pictures import has_own_picture
+from jaxcur.envs.stepping import has_own_picture
 from jaxcur.envs.task import Task
 from jaxcur.learners.actors import Actor
 from jaxcur.text import listed, number

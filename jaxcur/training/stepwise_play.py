@@ -11,8 +11,7 @@ from jaxcur.envs import mujoco_setup
 from jaxcur.envs.built_in import BuiltInDomain, uses_mujoco
 from jaxcur.envs.capabilities import PythonEnvironment, success_of
 from jaxcur.envs.gymnasium.spaces import action_mask
-from jaxcur.envs.pictures import PICTURE_MEMBER, drawing_of
-from jaxcur.envs.stepping import SteppedDomain
+from jaxcur.envs.stepping import PICTURE_MEMBER, SteppedDomain, drawing_of
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.headless import quiet_media

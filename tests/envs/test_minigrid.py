@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import jaxcur
+from jaxcur.envs.dynamics import DomainArgument
 from jaxcur.envs.minigrid import encoding, original, rules
 from jaxcur.envs.minigrid.domain import UNSEEN_SEEDS
 from jaxcur.envs.observations import flat_observation
-from jaxcur.envs.tracing import DomainArgument
 
 KEY, SIDE = jax.random.key(0), 32
 ENVIRONMENTS = [

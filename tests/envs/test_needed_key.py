@@ -1,7 +1,7 @@
 import numpy as np
 
 from jaxcur.envs.minigrid import encoding
-from jaxcur.envs.minigrid.needed_key import needed_keys
+from jaxcur.envs.minigrid.original import needed_keys
 
 
 def test_each_level_with_a_key_gives_the_one_that_opens_the_way_to_the_goal():

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxcur
-from jaxcur.envs.tracing import DomainArgument
+from jaxcur.envs.dynamics import DomainArgument
 
 KEY = jax.random.key(0)
 MOVES = st.lists(st.integers(0, 19), min_size=40, max_size=40)

@@ -5,8 +5,8 @@ import pytest
 
 import jaxcur
 from jaxcur.envs.capabilities import level_seeds, success_of
-from jaxcur.envs.pictures import drawing_of
 from jaxcur.envs.return_bounds import best_possible, steps_to_goal
+from jaxcur.envs.stepping import drawing_of
 from tests.envs.test_check import Line
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.envs.minigrid import original, pools
-from jaxcur.envs.minigrid.easier_variants import easier_variants
+from jaxcur.envs.minigrid import original
+from jaxcur.envs.minigrid.domain import easier_variants
 
 
 def family_file(tmp_path, domain, keys, easier, more=""):
@@ -58,7 +58,7 @@ def test_an_id_is_an_experiment_whose_levels_are_the_originals(level):
     tasks = jaxcur.load_experiment(level).family.tasks
     assert len(tasks) > 5
     for domain in (task.domain for task in tasks):
-        ours = pools.with_simplifications(domain.pool(range(8)).levels(), domain.simplifications)
+        ours = original.with_simplifications(domain.pool(range(8)).levels(), domain.simplifications)
         np.testing.assert_equal(jax.tree.leaves(ours), jax.tree.leaves(domain.sample))
 
 
@@ -232,7 +232,7 @@ def test_init_and_check_know_families(command, tmp_path):
 
 
 def test_any_level_can_start_nearer_its_goal():
-    from jaxcur.envs.minigrid.shortest_paths import fewest_steps
+    from jaxcur.envs.minigrid.rules import fewest_steps
 
     def steps(**simplifications):
         return fewest_steps(

@@ -8,8 +8,8 @@ import pytest
 from gymnasium.spaces import Box, MultiBinary
 
 import jaxcur
-from jaxcur.envs.action_bounds import typical_range
 from jaxcur.envs.gymnasium.task_env import TaskEnv
+from jaxcur.envs.observations import typical_range
 from jaxcur.learners.onnx_export import export_onnx
 from jaxcur.learners.ppo.network import fitted_scale
 from jaxcur.learners.ppo.objective import RULED_OUT, Distribution

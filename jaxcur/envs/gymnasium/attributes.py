@@ -1,6 +1,10 @@
-"""Reads and sets attributes by paths, and sets what MuJoCo derives from those attributes.
+"""Reads and sets an environment's attributes by paths, and sets what MuJoCo derives from them.
 
 A path is such as `model.opt.gravity[2]` or `model.body("torso").mass`.
+
+The elements of a drawn attribute are sampled anew for every episode, from the episode's seed. Its
+name is such as "uniform(model.body_mass)" or "log_uniform(model.body_mass)", and its value is the
+two arrays between which the elements are drawn.
 """
 
 import functools
@@ -12,10 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcur.envs.gymnasium.drawn_attributes import path_of
 from jaxcur.envs.gymnasium.mujoco_edits import ModelEdits, check_editable, is_model
-from jaxcur.envs.gymnasium.mujoco_names import Element, ElementName
-from jaxcur.envs.gymnasium.mujoco_shapes import SHAPE_FIELDS
+from jaxcur.envs.gymnasium.mujoco_elements import SHAPE_FIELDS, Element, ElementName
 from jaxcur.errors import InputError, located, unknown
 
 _PART = re.compile(
@@ -24,6 +26,8 @@ _PART = re.compile(
 )
 # For each environment, the edits of its MuJoCo models, by the models' ids.
 _edits: weakref.WeakKeyDictionary[Any, dict[int, ModelEdits]] = weakref.WeakKeyDictionary()
+
+_DRAWN = re.compile(r"(log_)?uniform\((.+)\)")
 
 
 class ModelField(NamedTuple):
@@ -222,3 +226,40 @@ def _edit_model(env: Any, places: Mapping[str, ModelField], values: Mapping[str,
                 "effect; change those"
             )
     edits.update_copies(holders)
+
+
+def drawn_name(path: str, *, log: bool) -> str:
+    return f"log_uniform({path})" if log else f"uniform({path})"
+
+
+def is_drawn(name: str) -> bool:
+    return name.endswith(")") and bool(_DRAWN.fullmatch(name))
+
+
+def path_of(name: str) -> str:
+    """Takes the name of any attribute, drawn or not."""
+    return match[2] if (match := _DRAWN.fullmatch(name)) else name
+
+
+def ends_of(names: Iterable[str]) -> range:
+    """Returns the ends at which these attributes have different values, for `at_end`."""
+    return range(2 if any(map(is_drawn, names)) else 1)
+
+
+def at_end(attributes: Mapping[str, Any], end: int) -> dict[str, Any]:
+    """Returns the values by path, with each drawn attribute at its end 0 or 1."""
+    return {path_of(name): x[end] if is_drawn(name) else x for name, x in attributes.items()}
+
+
+def drawn(attributes: Mapping[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+    """Returns the values by path, with a draw for each drawn attribute."""
+    draws = {}
+    for name in sorted(filter(is_drawn, attributes)):  # JAX sorts an episode's numbers by key.
+        first, last = np.array(attributes[name], float)
+        shares = rng.random(first.shape)
+        if name.startswith("log_"):  # A factor leaves a 0 as it is, and keeps each sign.
+            ratios = np.divide(last, first, out=np.ones_like(first), where=first != 0)
+            draws[name] = first * ratios**shares
+        else:
+            draws[name] = first + (last - first) * shares
+    return {path_of(name): draws.get(name, value) for name, value in attributes.items()}

@@ -92,8 +92,7 @@ class CurriculumEnv(Env):
         return env
 
     def _adopt(self, env: Any, task: dict[str, Any]) -> None:
-        from jaxcur.envs.gymnasium.carried_state import WrapperState
-        from jaxcur.envs.gymnasium.wrappers import registered_threshold
+        from jaxcur.envs.gymnasium.wrappers import WrapperState, registered_threshold
 
         other = _users.get(id(env.unwrapped))
         if other is not None and other.env.unwrapped is env.unwrapped:

@@ -17,12 +17,17 @@ from jaxcur.arguments import named_parameters
 from jaxcur.envs import dynamics
 from jaxcur.envs.built_in import LibraryDomain
 from jaxcur.envs.capabilities import PythonEnvironment, Sampled
-from jaxcur.envs.gymnasium import isolation
-from jaxcur.envs.gymnasium.attributes import names_element, overlap, read
-from jaxcur.envs.gymnasium.drawn_attributes import drawn_name, is_drawn, path_of
-from jaxcur.envs.gymnasium.facts import Facts
-from jaxcur.envs.gymnasium.idle_attributes import why_same_physics
-from jaxcur.envs.gymnasium.python_callback import PythonCallback
+from jaxcur.envs.gymnasium import inspection
+from jaxcur.envs.gymnasium.attributes import (
+    drawn_name,
+    is_drawn,
+    names_element,
+    overlap,
+    path_of,
+    read,
+)
+from jaxcur.envs.gymnasium.compiled_forms import PythonCallback, TransitionTable
+from jaxcur.envs.gymnasium.inspection import Facts, why_same_physics
 from jaxcur.envs.gymnasium.python_vector_env import EnvPool
 from jaxcur.envs.gymnasium.recipe import (
     Recipe,
@@ -32,10 +37,8 @@ from jaxcur.envs.gymnasium.recipe import (
     wrapper_argument,
     wrapper_from,
 )
-from jaxcur.envs.gymnasium.transition_table import TransitionTable
 from jaxcur.envs.observations import Interface, flat_observation
-from jaxcur.envs.protocol import State, Transition, Variable
-from jaxcur.envs.spec import Spec
+from jaxcur.envs.protocol import Spec, State, Transition, Variable
 from jaxcur.errors import InputError, import_extra, located
 
 _SAMPLED_STEPS = 2000
@@ -82,7 +85,7 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
     def __post_init__(self) -> None:
         recipe = Recipe.of(self.env, self.arguments, self.wrappers)
         try:
-            recipe, env = isolation.first_instance(recipe.checked())
+            recipe, env = inspection.first_instance(recipe.checked())
         except Exception as error:  # The environment is the user's code.
             cause = str(error).partition(" was raised from")[0]
             cause = (
@@ -90,7 +93,7 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
             )
             raise InputError(f"{self!r} cannot be made: {cause}") from None
         with located(repr(self)):
-            recipe, facts = isolation.isolated(recipe, env)
+            recipe, facts = inspection.isolated(recipe, env)
         if facts.probe.wrapper_keeps_state:
             raise InputError(
                 f"{self!r}: a wrapper keeps state between episodes, as NormalizeObservation does, "
@@ -129,7 +132,7 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
         if other.facts is self.facts:
             return self
         with located(repr(self)):
-            recipe = isolation.apart_from(self.recipe, self.facts, other.recipe, other.facts)
+            recipe = inspection.apart_from(self.recipe, self.facts, other.recipe, other.facts)
         if recipe is self.recipe:
             return self
         apart = copy.copy(self)
@@ -232,7 +235,7 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
         """Returns a new environment. For `evaluation`, it gives the reward that is scored."""
         recipe, max_steps = recipe or self.recipe, max_steps or self.time_limit
         make = functools.partial(self._make_here, recipe, max_steps, evaluation=evaluation)
-        return isolation.placed(recipe, make)
+        return inspection.placed(recipe, make)
 
     def _make_here(self, recipe: Recipe, max_steps: int, *, evaluation: bool) -> Any:
         from jaxcur.envs.gymnasium.wrappers import OwnReward, set_time_limit

@@ -2,7 +2,7 @@
 
 `mj_setConst` redoes only the compiler's last step. The functions here redo its earlier steps, and
 what an environment's constructor has copied from the model. Only a geom's size or pose needs the
-compiler itself, which `mujoco_shapes.py` calls.
+compiler itself, which `mujoco_elements.py` calls.
 """
 
 import re
@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcur.envs.gymnasium.mujoco_names import describe
-from jaxcur.envs.gymnasium.mujoco_shapes import Shapes
+from jaxcur.envs.gymnasium.mujoco_elements import Shapes, describe
 from jaxcur.envs.mujoco_effects import LIMITED_BY
 from jaxcur.errors import InputError
 

@@ -11,7 +11,7 @@ from unittest import mock
 
 import numpy as np
 
-from jaxcur.envs.gymnasium.generators import noting_draws
+from jaxcur.envs.gymnasium.shared_objects import noting_draws
 from jaxcur.envs.gymnasium.spaces import Spaces, action_mask
 from jaxcur.envs.observations import Interface, flat_observation
 from jaxcur.teachers.scores import success_in

@@ -23,10 +23,24 @@ from jaxcur.arguments import (
     takes,
     with_entries,
 )
-from jaxcur.envs.gymnasium.attributes import is_nested, read, with_paths, write_nested
-from jaxcur.envs.gymnasium.copies import SharedObjects, own_copy
-from jaxcur.envs.gymnasium.drawn_attributes import at_end, drawn, ends_of, is_drawn, path_of
-from jaxcur.envs.gymnasium.generators import KINDS, fixed_draws, shared_generators
+from jaxcur.envs.gymnasium.attributes import (
+    at_end,
+    drawn,
+    ends_of,
+    is_drawn,
+    is_nested,
+    path_of,
+    read,
+    with_paths,
+    write_nested,
+)
+from jaxcur.envs.gymnasium.shared_objects import (
+    KINDS,
+    SharedObjects,
+    fixed_draws,
+    own_copy,
+    shared_generators,
+)
 from jaxcur.envs.mujoco_setup import warn_once_in_mujoco
 from jaxcur.errors import InputError, import_extra, import_named, keyword, located, unknown
 from jaxcur.parallel.shared_state import reachable
@@ -62,7 +76,7 @@ class Recipe:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # For `reset`.
     attributes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     score_reward: str | None = None  # "own" or "wrapped"
-    # What keeps its instances repeatable and apart. `isolation.py` finds out which it needs.
+    # What keeps its instances repeatable and apart. `inspection.py` finds out which it needs.
     fixes_draws: bool = False  # Whether each construction gets the same random numbers.
     global_generators: tuple[str, ...] = ()  # The libraries whose global generator it uses.
     program_generators: bool = False  # Whether it draws from a generator in the user's code.

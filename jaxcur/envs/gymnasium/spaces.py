@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcur.envs.action_bounds import float32_within, origin_of
-from jaxcur.envs.observations import variable_stem
+from jaxcur.envs.observations import float32_within, origin_of, variable_stem
 from jaxcur.envs.protocol import Variable
 from jaxcur.errors import InputError, import_extra
 

@@ -1,6 +1,11 @@
-"""What jaxcur adds to a user's environment. Importing this needs Gymnasium."""
+"""The wrappers that jaxcur adds to an environment, and what it reads from the user's wrappers.
+
+Importing this module needs Gymnasium.
+"""
 
 import contextlib
+import io
+import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,13 +13,15 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
-from jaxcur.envs.gymnasium.attributes import write_nested
-from jaxcur.envs.gymnasium.copies import own_copy
-from jaxcur.envs.gymnasium.drawn_attributes import drawn
-from jaxcur.envs.gymnasium.generators import SharedGenerator, seed_all, swapped_in
+from jaxcur.envs.gymnasium.attributes import drawn, write_nested
+from jaxcur.envs.gymnasium.shared_objects import SharedGenerator, own_copy, seed_all, swapped_in
+from jaxcur.errors import InputError
 
 _KEEP_REWARD = ("gymnasium.", "stable_baselines3.common.monitor")  # But for `shapes_reward`.
 _ATTRIBUTE_STREAM = 0xA77  # Keeps those draws apart from the environment's own, on the same seed.
+
+_CACHES = ("_cached_spec", "_metadata")
+_NOT_DATA = (gymnasium.Env, gymnasium.Space)
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -123,3 +130,72 @@ def registered_threshold(env: Any) -> float | None:
     if registered and limits - {registered.max_episode_steps}:
         return None
     return inner.spec and inner.spec.reward_threshold
+
+
+class WrapperState:
+    """A wrapper's state is the attributes that have changed since it was made.
+
+    The others are its settings, which may differ between tasks.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self.wrappers = list(layers(env))[:-1]
+        self.as_made = [
+            {name: _contents(value) for name, value in _data(each).items()}
+            for each in self.wrappers
+        ]
+
+    def changes(self) -> list[dict[str, Any]]:
+        return [
+            {
+                name: value
+                for name, value in _data(wrapper).items()
+                if made.get(name) is None or _contents(value) != made[name]
+            }
+            for wrapper, made in zip(self.wrappers, self.as_made, strict=True)
+        ]
+
+    def take_over(self, earlier: "WrapperState", changes: list[dict[str, Any]]) -> None:
+        """Pairs the wrappers by their class, from the outside in."""
+        unpaired = list(range(len(earlier.wrappers)))
+        for index, wrapper in enumerate(self.wrappers):
+            same = (at for at in unpaired if type(earlier.wrappers[at]) is type(wrapper))
+            if (at := next(same, None)) is None:
+                continue
+            unpaired.remove(at)
+            if earlier.wrappers[at] is wrapper:
+                self.as_made[index] = earlier.as_made[at]
+                continue
+            if _has_open_file(wrapper):
+                raise InputError(
+                    f"make: its {type(wrapper).__name__} would start its file again at each change "
+                    "of task; put that wrapper around the CurriculumEnv"
+                )
+            vars(wrapper).update(changes[at])
+            self.as_made[index] |= dict.fromkeys(changes[at])
+
+
+def _data(wrapper: Any) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in vars(wrapper).items()
+        if not (isinstance(value, _NOT_DATA) or callable(value)) and name not in _CACHES
+    }
+
+
+def _contents(value: object) -> object:
+    try:
+        return pickle.dumps(value)
+    except Exception:  # Any object can be here.
+        return id(value)
+
+
+def _has_open_file(wrapper: Any) -> bool:
+    own = list(_data(wrapper).values())
+    members = [member for each in own for member in getattr(each, "__dict__", {}).values()]
+    return any(isinstance(each, io.IOBase) and _is_overwritten(each) for each in own + members)
+
+
+def _is_overwritten(file: Any) -> bool:
+    """A standard stream has a name such as <stdout>."""
+    return "w" in getattr(file, "mode", "") and not str(getattr(file, "name", "<")).startswith("<")

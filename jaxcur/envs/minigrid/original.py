@@ -1,20 +1,35 @@
-"""Makes Farama's own environments, and reads their levels."""
+"""Makes Farama's own environments, simplifies them, and reads their levels.
 
+Farama's generators are slow, so each `Pool` of levels is drawn once and kept on disk.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import importlib.metadata
+import json
 import pkgutil
+import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import jax
+import loky
 import numpy as np
+import platformdirs
 
 from jaxcur import limits
 from jaxcur.arguments import converted, named_parameters
 from jaxcur.envs.minigrid import encoding
-from jaxcur.envs.minigrid.needed_key import needed_keys
 from jaxcur.envs.minigrid.rules import Level, Levels
-from jaxcur.errors import InputError, NoSuchLevel, import_extra, keyword
+from jaxcur.errors import InputError, NoSuchLevel, TrainingError, import_extra, keyword
+from jaxcur.files import output_folder, read_bytes, write_bytes
+from jaxcur.parallel.processes import code_stamp, process_pool
 from jaxcur.progress_bars import counted
+from jaxcur.storage.archive import Archive, read_archive
 from jaxcur.validation import Count, Schema
 
 # The classes whose `step` we have, with the attribute that holds what there is to win.
@@ -26,6 +41,9 @@ _PRIZES = {
     "KeyCorridorEnv": "obj",
     "ObstructedMazeEnv": "obj",
 }
+
+_FORMAT = 1  # Raise this with any change to how a level is read from the original.
+_SECONDS_WORTH_PROCESSES = 6  # They take two or three to start.
 
 
 class Simplifications(Schema):
@@ -181,3 +199,143 @@ def generate(made: Any, seeds: Sequence[int]) -> Levels:
         levels.append(level_of(made))
     pool = jax.tree.map(lambda *fields: np.stack(fields)[None], *levels)
     return Levels(pool=pool, view=int(made.agent_view_size))
+
+
+def needed_keys(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Finds in each level a key, or the box that holds it.
+
+    Of several keys, it is one that opens the room with the prize or the goal.
+
+    Args:
+      cells: [levels, x, y]
+
+    Returns:
+      The indices of the levels that have a key, and the x and the y of each one's key.
+    """
+    has_key = (encoding.kind_of(cells) == encoding.KEY) | (cells >> encoding.CONTENTS_SHIFT > 0)
+    levels, x, y = np.unravel_index(np.flatnonzero(has_key), cells.shape)
+    levels, firsts, counts = np.unique(levels, return_index=True, return_counts=True)
+    x, y = x[firsts], y[firsts]
+    for row in np.flatnonzero(counts > 1):
+        level = np.asarray(cells[levels[row]], np.int16)
+        x[row], y[row] = _best_of_several(level.tobytes(), len(level))
+    return levels, x, y
+
+
+@functools.lru_cache(maxsize=4096)  # Variants that differ only in their doors share their levels.
+def _best_of_several(level: bytes, side: int) -> tuple[int, int]:
+    cells = np.frombuffer(level, np.int16).reshape(side, side)
+    kinds, colours, _ = encoding.unpack(cells)
+    held = cells >> encoding.CONTENTS_SHIFT
+    keys = [(x, y, colours[x, y]) for y, x in np.argwhere((kinds == encoding.KEY).T).tolist()]
+    keys += [(x, y, held[x, y] - 1) for y, x in np.argwhere(held.T).tolist()]
+    wanted = _locks_around_the_prize(cells)
+    return min(keys, key=lambda key: key[2] not in wanted)[:2]
+
+
+def _locks_around_the_prize(cells: np.ndarray) -> set[int]:
+    """Returns the colours of the first locked doors on any way from the prize or the goal."""
+    from scipy import ndimage
+
+    kinds, colours, states = encoding.unpack(cells)
+    is_locked = (kinds == encoding.DOOR) & (states == encoding.LOCKED)
+    prize = (cells & encoding.PRIZE > 0) | (kinds == encoding.GOAL)
+    room = ndimage.binary_propagation(prize, mask=(kinds != encoding.WALL) & ~is_locked)
+    return set(colours[is_locked & ndimage.binary_dilation(room)].tolist())
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pool:
+    """The levels of some seeds, before any door is opened or key handed over."""
+
+    env: str
+    arguments: Mapping[str, Any]
+    simplifications: Simplifications  # Without those of `with_simplifications`.
+    seeds: range
+
+    @functools.cached_property
+    def file(self) -> Path | None:
+        """None where the user's own code has a part in the levels, since that may change."""
+        if not constructor_of(self.env).__module__.startswith("minigrid."):
+            return None
+        values = constructor_values(self.env) | dict(self.arguments)
+        parts = [_FORMAT, _versions(), constructor_of(self.env).__name__, values]
+        try:
+            text = json.dumps(
+                [*parts, self.simplifications.model_dump(exclude_defaults=True), repr(self.seeds)],
+                sort_keys=True,
+                default=_class_name,
+            )
+        except TypeError:
+            return None
+        name = hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+        return platformdirs.user_cache_path("jaxcur") / "levels" / f"{name}.npz"
+
+    def levels(self) -> Levels:
+        if self.file:
+            with contextlib.suppress(InputError):  # It is absent or damaged.
+                header, arrays, _ = read_archive(read_bytes(self.file), "pool", ["pool"], _FORMAT)
+                return Levels(pool=Level(**arrays), view=header["view"])
+        made = make(self.env, self.arguments, self.simplifications)
+        levels = generate(made, self.seeds)
+        if self.file:
+            header = {"kind": "pool", "format": _FORMAT, "view": levels.view}
+            # The cache may be read-only or full.
+            with contextlib.suppress(InputError, TrainingError):
+                output_folder(self.file.parent)
+                write_bytes(self.file, Archive(header, vars(levels.pool)).to_bytes())
+        return levels
+
+
+@functools.cache
+def _versions() -> list[str]:
+    return list(map(importlib.metadata.version, ("minigrid", "gymnasium", "numpy")))
+
+
+def _class_name(value: object) -> str:
+    if isinstance(value, type) and value.__module__.startswith("minigrid."):
+        return value.__name__
+    raise TypeError
+
+
+def draw_ahead(pools: Iterable[Pool]) -> None:
+    """Fills the cache, on all cores if the first pool shows that to be worth it."""
+    missing = list({p.file: p for p in pools if p.file and not p.file.exists()}.values())
+    if len(missing) < 3 or loky.cpu_count() == 1:
+        return
+    started = time.perf_counter()
+    _draw(missing.pop(len(missing) // 2))
+    if (time.perf_counter() - started) * len(missing) > _SECONDS_WORTH_PROCESSES:
+        workers = process_pool(min(loky.cpu_count(), len(missing)), code_stamp(), cpu_only=True)
+        drawn = workers.map(_draw, missing[::-1])  # The last are the slowest.
+        list(counted(drawn, "Drawing pools of levels", len(missing)))
+
+
+def _draw(pool: Pool) -> None:
+    with contextlib.suppress(InputError):  # Whoever needs the pool meets it again.
+        pool.levels()
+
+
+def with_simplifications(levels: Levels, simplifications: Simplifications) -> Levels:
+    """Does to a whole pool what `original.make` does to each level, so that one draw serves all."""
+    pool, side = levels.pool, levels.pool.side
+    cells, carried = np.array(pool.cells[0]), np.array(pool.carried[0])
+    if simplifications.key_in_hand:
+        grids = cells.reshape(-1, side, side)  # A view, so that changes reach `cells`.
+        empty_handed = np.flatnonzero(carried == encoding.EMPTY)
+        found, x, y = needed_keys(grids[empty_handed])
+        rows = empty_handed[found]
+        holders = grids[rows, x, y]
+        held = holders >> encoding.CONTENTS_SHIFT
+        carried[rows] = np.where(held > 0, encoding.cell(encoding.KEY, held - 1), holders)
+        grids[rows, x, y] = encoding.EMPTY
+    if simplifications.doors:
+        is_door = encoding.kind_of(cells) == encoding.DOOR
+        doors = cells[is_door]
+        _, colours, _ = encoding.unpack(doors)
+        prize = doors & encoding.PRIZE
+        is_open = (simplifications.doors == "open") & (prize == 0)
+        states = np.where(is_open, encoding.OPEN, encoding.CLOSED)
+        cells[is_door] = encoding.cell(encoding.DOOR, colours, states) + prize
+    changed = dataclasses.replace(pool, cells=cells[None], carried=carried[None])
+    return Levels(pool=changed, view=levels.view)

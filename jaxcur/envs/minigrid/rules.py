@@ -1,4 +1,7 @@
-"""MiniGrid's rules. A cell is one number: see `encoding.py`."""
+"""MiniGrid's rules, and the fewest steps that win a level.
+
+A cell is one number: see `encoding.py`.
+"""
 
 import dataclasses
 import functools
@@ -8,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.envs.dynamics import Dynamics
+from jaxcur.envs.dynamics import Alignable, Dynamics
 from jaxcur.envs.minigrid.encoding import (
     APPEARANCES,
     BOX,
@@ -29,7 +32,6 @@ from jaxcur.envs.minigrid.encoding import (
     unpack,
 )
 from jaxcur.envs.protocol import Variable, frozen
-from jaxcur.envs.tracing import Alignable
 from jaxcur.xla.arrays import Array, Tree
 
 # The numbers of `minigrid.core.actions`.
@@ -206,3 +208,31 @@ def widened(levels: Level, side: int) -> Level:
     padding = [(0, 0)] * len(leading) + [(0, extra)] * 2
     cells = np.pad(squares, padding, constant_values=cell(WALL, GREY)).reshape(*leading, -1)
     return dataclasses.replace(levels, cells=cells)
+
+
+def fewest_steps(pool: Level) -> np.ndarray:
+    """Returns one number for each level, as if no door were locked and nothing lay in the way."""
+    from scipy import sparse
+    from scipy.sparse import csgraph
+
+    cells, side = np.asarray(pool.cells[0], np.int32), pool.side
+    kind, _, state = unpack(cells.ravel())
+    # A node is a cell that can be entered, in any level, and one of four directions.
+    free = np.flatnonzero((kind != WALL) & (kind != LAVA))
+    node = np.full(cells.size, -1)
+    node[free] = 4 * np.arange(len(free))
+    own = node[free][:, None] + np.arange(4)
+    ahead = (free[:, None] + [side, 1, -side, -1]).clip(0, cells.size - 1)
+    enters = node[ahead] >= 0
+    cost = 1 + ((kind == DOOR) & (state != OPEN))[ahead]
+    sources = own[enters], own, own
+    targets = (node[ahead] + np.arange(4))[enters], np.roll(own, 1, 1), np.roll(own, -1, 1)
+    edges = np.concatenate(sources, axis=None), np.concatenate(targets, axis=None)
+    weights = np.append(cost[enters], np.ones(2 * own.size))
+    graph = sparse.csr_array((weights, edges), (own.size, own.size))
+    firsts = cells.shape[1] * np.arange(len(cells)) + pool.x[0] * side + pool.y[0]
+    steps = csgraph.dijkstra(graph, indices=node[firsts] + pool.direction[0], min_only=True)
+    wins = ((kind == GOAL) | (cells.ravel() & PRIZE > 0))[ahead]
+    fewest = np.full(len(cells), np.inf)
+    np.minimum.at(fewest, free // cells.shape[1], np.where(wins, steps[own] + 1, np.inf).min(1))
+    return fewest

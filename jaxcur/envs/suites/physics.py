@@ -1,4 +1,9 @@
-"""Brax and MuJoCo Playground, whose environments have the same calls and the same physics."""
+"""Brax and MuJoCo Playground, whose environments have the same calls and the same physics.
+
+Three parts follow each other here. The repairs let both libraries run with a newer JAX and MuJoCo,
+each by replacing a name within one module. The `with_` functions scale a model by a factor that may
+be traced, and return the changed fields by their paths, for `tree_replace`. The domains come last.
+"""
 
 import abc
 import atexit
@@ -8,8 +13,10 @@ import functools
 import importlib
 import inspect
 import io
+import sys
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from types import ModuleType
 from typing import Any, Self
 
 import jax
@@ -19,19 +26,144 @@ import numpy as np
 from jaxcur.arguments import converted, named_parameters
 from jaxcur.envs.capabilities import Drawn
 from jaxcur.envs.mujoco_effects import has_friction, why_weightless
-from jaxcur.envs.observations import Interface
+from jaxcur.envs.observations import Interface, follow
 from jaxcur.envs.protocol import State, Transition, Variable
-from jaxcur.envs.suites import compatibility, scaling
 from jaxcur.envs.suites.suite import Suite, flat, numbered_actions, numbered_variables
 from jaxcur.errors import InputError, import_extra
 from jaxcur.teachers.scores import SUCCESS_KEYS
 
-_FACTORS = {
-    "mass_scale": scaling.with_masses,
-    "friction_scale": scaling.with_friction,
-    "motor_scale": scaling.with_motors,
+Changes = dict[str, jax.Array]
+
+# What `mj_setConst` derives from the masses. Among other things, it sets how stiff contacts are.
+_CONSTANTS = (
+    "body_invweight0",
+    "dof_invweight0",
+    "tendon_invweight0",
+    "dof_M0",
+    "actuator_acc0",
+    "stat.meaninertia",
+)
+# Brax's own copies: the constant that each is taken from, and the part of that.
+_BRAX_CONSTANTS = {
+    "link.invweight": ("body_invweight0", np.s_[1:, 0]),
+    "dof.invweight": ("dof_invweight0", np.s_[:]),
 }
-_PHYSICAL = {"gravity": scaling.with_gravity, **_FACTORS}
+# The table of constants runs from 2 ** -_OCTAVES to 2 ** _OCTAVES. It is right to 1 in 10,000.
+_OCTAVES, _POINTS_AN_OCTAVE = 8, 16
+
+
+class _Overlay:
+    """A library with some of its members replaced."""
+
+    def __init__(self, library: ModuleType, **members: Any) -> None:
+        self._library = library
+        self._members = members
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._members:
+            return self._members[name]
+        return getattr(self._library, name)
+
+
+def _clip(*arguments: Any, **keywords: Any) -> jax.Array:
+    return jnp.clip(*arguments, **{name.removeprefix("a_"): x for name, x in keywords.items()})
+
+
+def allow_old_clip(module_name: str) -> None:
+    """JAX 0.10 has removed `clip`'s `a_min` and `a_max`.
+
+    Brax's fluids use them, as do Playground's LeapCubeReorient and PandaRobotiqPushCube.
+    """
+    module: Any = sys.modules[module_name]
+    if getattr(module, "jp", None) is jnp:
+        module.jp = _Overlay(jnp, clip=_clip)
+
+
+def repair_playgrounds_reacher() -> None:
+    """Playground's Reacher compares versions as text, so MuJoCo 3.10 seems older than 3.3."""
+    reacher: Any = sys.modules.get("mujoco_playground._src.dm_control_suite.reacher")
+    if reacher:
+        reacher.mujoco = _Overlay(importlib.import_module("mujoco"), __version__="3.3.0")
+
+
+def with_gravity(model: Any, compiled: Any, gravity: jax.Array) -> Changes:
+    down = gravity * jnp.array([0.0, 0, -1])
+    return dict.fromkeys(_fields(model, ["opt.gravity", "gravity"]), down)
+
+
+def with_masses(model: Any, compiled: Any, factor: jax.Array) -> Changes:
+    """`compiled` is the `MjModel` from which `model` was made."""
+    masses = "body_mass", "body_inertia", "body_subtreemass", "link.inertia.mass", "link.inertia.i"
+    changes = {path: factor * own for path, own in _fields(model, masses).items()}
+    position = (jnp.log2(factor) + _OCTAVES) * _POINTS_AN_OCTAVE
+    row = jnp.clip(jnp.floor(position), 0, 2 * _OCTAVES * _POINTS_AN_OCTAVE - 1).astype(int)
+    ratios = {}
+    for path, table in _log_ratios(compiled).items():
+        below, above = jnp.asarray(table)[row], jnp.asarray(table)[row + 1]
+        ratios[path] = jnp.exp(below + (position - row) * (above - below))
+    ratios |= {path: ratios[source][part] for path, (source, part) in _BRAX_CONSTANTS.items()}
+    return changes | {path: ratios[path] * own for path, own in _fields(model, ratios).items()}
+
+
+def with_friction(model: Any, compiled: Any, factor: jax.Array) -> Changes:
+    fields = _fields(model, ["geom_friction", "pair_friction"])
+    return {path: factor * own for path, own in fields.items()}
+
+
+def with_motors(model: Any, compiled: Any, factor: jax.Array) -> Changes:
+    """Scales each actuator's force. A factor on its gear would also move a servo's target."""
+    mujoco, changes = importlib.import_module("mujoco"), {}
+    for path, is_muscle in [
+        ("actuator_gainprm", compiled.actuator_gaintype == mujoco.mjtGain.mjGAIN_MUSCLE),
+        ("actuator_biasprm", compiled.actuator_biastype == mujoco.mjtBias.mjBIAS_MUSCLE),
+    ]:
+        own = getattr(model, path)
+        is_force = np.ones(own.shape, bool)
+        is_force[is_muscle] = np.isin(np.arange(own.shape[1]), [2, 3])  # The others are its shape.
+        changes[path] = jnp.where(is_force, factor * own, own)
+    limits = "actuator_forcerange", "jnt_actfrcrange", "tendon_actfrcrange"
+    of_brax = "actuator.gain", "actuator.bias_q", "actuator.bias_qd", "actuator.force_range"
+    for path, own in _fields(model, [*limits, *of_brax]).items():
+        changes[path] = jnp.where(jnp.isinf(own), own, factor * own)  # The factor may be 0.
+    return changes
+
+
+def _fields(model: Any, paths: Iterable[str]) -> dict[str, Any]:
+    """Returns the value at each of the `paths` that this kind of model has."""
+    found = {}
+    for path in paths:
+        own = functools.reduce(lambda x, name: getattr(x, name, None), path.split("."), model)
+        if own is not None:
+            found[path] = own
+    return found
+
+
+@functools.cache
+def _log_ratios(compiled: Any) -> dict[str, np.ndarray]:
+    """Returns for each constant [factors, ...]: the log of its value over that at a factor of 1.
+
+    Compiled code cannot call MuJoCo, and the joints' armature keeps the constants from being
+    proportional to the masses. Their logarithms are close to linear in the factor's.
+    """
+    mujoco, model = importlib.import_module("mujoco"), copy.copy(compiled)
+    data, middle = mujoco.MjData(model), _OCTAVES * _POINTS_AN_OCTAVE
+    rows: dict[str, list[np.ndarray]] = {path: [] for path in _CONSTANTS}
+    for factor in np.logspace(-_OCTAVES, _OCTAVES, 2 * middle + 1, base=2):
+        model.body_mass[:] = factor * compiled.body_mass
+        model.body_inertia[:] = factor * compiled.body_inertia
+        mujoco.mj_setConst(model, data)
+        model.stat.meaninertia = model.dof_M0.mean()  # From MuJoCo 4, only the compiler sets it.
+        for path, logs in rows.items():
+            logs.append(np.log(np.maximum(follow(model, path.split(".")), 1e-30)))
+    return {path: (np.array(logs) - logs[middle]).astype(np.float32) for path, logs in rows.items()}
+
+
+_FACTORS = {
+    "mass_scale": with_masses,
+    "friction_scale": with_friction,
+    "motor_scale": with_motors,
+}
+_PHYSICAL = {"gravity": with_gravity, **_FACTORS}
 _KEPT_MASSES = ("_torso_mass", "_cube_mass")  # Playground's random pushes are in proportion.
 _SUCCESS_KEYS = (*SUCCESS_KEYS, "reward/success")
 _WHY_WHOLE_MODELS = (
@@ -65,7 +197,7 @@ class _Simulation(Suite, Drawn):
     @property
     def _env(self) -> Any:
         """A shallow copy of the original, to which this domain's `numbers` are applied."""
-        env, changes = copy.copy(self.original), scaling.Changes()
+        env, changes = copy.copy(self.original), Changes()
         model = getattr(env, self.model_attribute)
         for name, value in self.numbers.items():
             if name in _PHYSICAL:
@@ -192,7 +324,7 @@ class Brax(_Simulation):
     def construct(env: str, settings: Mapping[str, Any]) -> Any:
         kind = _brax_classes()[env]
         own = {name: value for name, value in settings.items() if name in named_parameters(kind)}
-        compatibility.allow_old_clip("brax.fluid")
+        allow_old_clip("brax.fluid")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Brax System")  # At each task, on its maintenance.
             return kind(**converted(kind, own))
@@ -254,9 +386,9 @@ class Playground(_Simulation):
         registry = _quietly("mujoco_playground", "playground").registry
         given = {name: list(x) if isinstance(x, tuple) else x for name, x in settings.items()}
         in_jax = {"impl": "jax"} if "impl" in registry.get_default_config(env) else {}
-        compatibility.repair_playgrounds_reacher()
+        repair_playgrounds_reacher()
         made = registry.load(env, config_overrides=in_jax | given)
-        compatibility.allow_old_clip(type(made).__module__)
+        allow_old_clip(type(made).__module__)
         return made
 
     @property

@@ -11,10 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs.built_in import LibraryDomain
-from jaxcur.envs.dynamics import Outcome
-from jaxcur.envs.protocol import State, Transition, Variable
-from jaxcur.envs.spec import Spec
-from jaxcur.envs.tracing import Alignable
+from jaxcur.envs.dynamics import Alignable, Outcome
+from jaxcur.envs.protocol import Spec, State, Transition, Variable
 from jaxcur.errors import InputError, keyword, unknown
 from jaxcur.tasks.values import is_number
 from jaxcur.xla.arrays import Tree, is_key

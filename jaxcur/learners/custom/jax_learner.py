@@ -9,8 +9,8 @@ import jax
 import jaxlib
 import numpy as np
 
+from jaxcur.envs.dynamics import DomainArgument, random_key
 from jaxcur.envs.task import Task
-from jaxcur.envs.tracing import DomainArgument, random_key
 from jaxcur.learners.curves import Curve, agent_and_episodes, one_number
 from jaxcur.learners.custom.adapter import Adapter, OneAgentLearner
 from jaxcur.learners.plan import Evaluation, Plan, WholeStage

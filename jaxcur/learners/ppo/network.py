@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.arguments import check_names, converted, named_parameters
-from jaxcur.envs.action_bounds import typical_range
+from jaxcur.envs.observations import typical_range
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, import_named
 from jaxcur.learners.actors import gru_step, spanning

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcur.envs.gymnasium.python_callback import episode_seed
+from jaxcur.envs.gymnasium.compiled_forms import episode_seed
 from jaxcur.envs.gymnasium.python_vector_env import EnvPool
 from jaxcur.learners.ppo.acting import Acting, LiveEnvs, TrainingEnvs, chooser_for, task_at
 from jaxcur.learners.ppo.algorithm import Algorithm, TrainState, Weights

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcur.envs.tracing import random_key
+from jaxcur.envs.dynamics import random_key
 from jaxcur.learners.inputs import PastSteps
 from jaxcur.learners.ppo.objective import Distribution
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv

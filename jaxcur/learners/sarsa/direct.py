@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.envs import dynamics
+from jaxcur.envs.dynamics import DomainArgument, random_key
 from jaxcur.envs.protocol import Domain, State, Transition
 from jaxcur.envs.tabulation import state_code
 from jaxcur.envs.task import Task
-from jaxcur.envs.tracing import DomainArgument, random_key
 from jaxcur.learners.features import inputs_of
 from jaxcur.learners.sarsa.engine import WeightSpaceEngine
 from jaxcur.learners.sarsa.spec import LoopSpec

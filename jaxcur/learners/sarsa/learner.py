@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxcur.envs.built_in import agent_default
 from jaxcur.envs.capabilities import PythonEnvironment
+from jaxcur.envs.dynamics import same_domain
 from jaxcur.envs.task import Task
-from jaxcur.envs.tracing import same_domain
 from jaxcur.errors import InputError, keyword, located
 from jaxcur.learners.features import inputs_of
 from jaxcur.learners.interface import Resources

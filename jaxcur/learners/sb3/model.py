@@ -23,9 +23,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import configure_logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
-from jaxcur.envs.action_bounds import typical_range
 from jaxcur.envs.capabilities import PythonEnvironment
 from jaxcur.envs.gymnasium.task_env import Encode, TaskEnv
+from jaxcur.envs.observations import typical_range
 from jaxcur.envs.task import Task
 from jaxcur.learners.actors import spanning
 from jaxcur.learners.sb3.settings import Sb3Settings

@@ -17,9 +17,8 @@ from jaxcur.arguments import named_parameters
 from jaxcur.envs.built_in import BuiltInDomain, uses_mujoco
 from jaxcur.envs.capabilities import Levelled
 from jaxcur.envs.maps import GridMap
-from jaxcur.envs.pictures import drawing_of
 from jaxcur.envs.protocol import Domain
-from jaxcur.envs.stepping import SteppedDomain
+from jaxcur.envs.stepping import SteppedDomain, drawing_of
 from jaxcur.envs.task import Task
 from jaxcur.errors import warn
 from jaxcur.experiments.experiment import Experiment

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.envs.tracing import random_key
+from jaxcur.envs.dynamics import random_key
 from jaxcur.learners.sarsa import learner as sarsa
 from jaxcur.learners.sarsa.direct import DirectEngine
 from jaxcur.learners.sarsa.settings import epsilon_schedule

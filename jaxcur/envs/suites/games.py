@@ -1,4 +1,7 @@
-"""Jumanji's environments. Where one has several agents, a single policy acts for them all."""
+"""The suites of games and puzzles: Craftax, Jumanji and XLand-MiniGrid.
+
+Each library is imported only when one of its environments is made.
+"""
 
 import dataclasses
 import math
@@ -10,14 +13,101 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcur.arguments import converted, named_parameters
+from jaxcur.envs.capabilities import Drawn
 from jaxcur.envs.observations import Interface, follow
-from jaxcur.envs.protocol import State, Transition, Variable
-from jaxcur.envs.spec import Spec
-from jaxcur.envs.suites.suite import Suite, flat, numbered_actions
+from jaxcur.envs.protocol import Spec, State, Transition, Variable
+from jaxcur.envs.suites.suite import Suite, flat, numbered_actions, numbered_variables
 from jaxcur.errors import InputError, import_extra
+
+_NEVER = 2**31 - 1
 
 _MASK = "action_mask"
 _NO_LIMIT = 10_000  # An environment without a time limit ends by itself.
+
+
+class Craftax(Suite):
+    """A Craftax game, such as "Craftax-Classic-Symbolic-v1". Build one with `create`.
+
+    Its keys are the fields of the game's `EnvParams`.
+    """
+
+    library = "craftax"
+
+    @staticmethod
+    def ids() -> Collection[str]:
+        games, views = ("Craftax", "Craftax-Classic"), ("Symbolic", "Pixels")
+        return [f"{game}-{view}-v1" for game in games for view in views]
+
+    @staticmethod
+    def construct(env: str, settings: Mapping[str, Any]) -> Any:
+        make = import_extra("craftax.craftax_env", "craftax").make_craftax_env_from_name
+        made = make(env, auto_reset=False)
+        return made, made.default_params.replace(**settings)
+
+    def default_settings(self) -> Mapping[str, Any]:
+        params = self.original[1]
+        return {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+
+    def default_numbers(self) -> Mapping[str, float]:
+        """Returns the game's numbers. The time limit is not among them, since it is the task's."""
+        given = self.default_settings().items()
+        return {name: x for name, x in given if type(x) in (int, float) and name != "max_timesteps"}
+
+    @property
+    def _params(self) -> Any:
+        """The `EnvParams` without a time limit, whose end Craftax would call terminal."""
+        defaults = self.default_numbers()
+        own = {
+            name: jnp.asarray(x).astype(type(defaults[name])) for name, x in self.numbers.items()
+        }
+        return self.original[1].replace(max_timesteps=_NEVER, **own)
+
+    @property
+    def time_limit(self) -> int:
+        return int(self.original[1].max_timesteps)
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        """The names of the actions, or of the parts of one: "0", "1" and so on."""
+        return numbered_actions(self.original[0].num_actions)
+
+    def observation_shape(self) -> tuple[int, ...]:
+        """Returns the shape of the original's observation."""
+        env, params = self.original
+        return tuple(env.observation_space(params).shape)
+
+    def declared_variables(self) -> list[Variable]:
+        return numbered_variables(math.prod(self.observation_shape()), 0, 1)
+
+    @property
+    def interface(self) -> Interface:
+        """How the original's observations and actions become this domain's."""
+        return {"rank": len(self.observation_shape())}
+
+    def reset(self, key: jax.Array) -> State:
+        """Starts an episode in a new world.
+
+        Args:
+          key: A JAX random key.
+
+        Returns:
+          The first state.
+        """
+        return self.original[0].reset_env(key, self._params)[1]
+
+    def advance(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
+        return self.original[0].step_env(key, state, action, self._params)[1:4]
+
+    def observe(self, state: State) -> jax.Array:
+        """Observes a state.
+
+        Args:
+          state: One state, from `reset` or `step`.
+
+        Returns:
+          [variables] the original's observation, flattened.
+        """
+        return flat(self.original[0].get_obs(state))
 
 
 class Jumanji(Suite):
@@ -174,3 +264,103 @@ def _leaves(spec: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...],
         return
     for name, part in spec._specs.items():  # noqa: SLF001  Jumanji has no public list of parts.
         yield from _leaves(part, (*path, name))
+
+
+class XLand(Suite, Drawn):
+    """An XLand-MiniGrid environment. Build one with `create`.
+
+    Its keys are the fields of the environment's `EnvParams`. An environment without a goal of its
+    own also needs a `benchmark`, by name, and a `ruleset`, which is a number in that benchmark.
+    """
+
+    library = "xminigrid"
+    limit_key = "max_steps"
+
+    @classmethod
+    def create(cls, env: str, **keys: Any) -> "XLand":
+        domain = super().create(env, **keys)
+        if "ruleset" in domain.default_settings() and not keys.keys() >= {"benchmark", "ruleset"}:
+            raise InputError(
+                f'{domain.env} has no goal of its own; give it benchmark = "trivial-1m" and '
+                "ruleset = 0, or others"
+            )
+        return domain
+
+    @staticmethod
+    def ids() -> Collection[str]:
+        return import_extra("xminigrid", "xminigrid").registered_environments()
+
+    @staticmethod
+    def construct(env: str, settings: Mapping[str, Any]) -> Any:
+        xminigrid, given = import_extra("xminigrid", "xminigrid"), dict(settings)
+        if name := given.pop("benchmark", None):
+            benchmark, number = xminigrid.load_benchmark(name), given.get("ruleset", 0)
+            if not 0 <= number < benchmark.num_rulesets():
+                raise InputError(f"ruleset: {name} has {benchmark.num_rulesets():,}, from 0")
+            given["ruleset"] = benchmark.get_ruleset(number)
+        return xminigrid.make(env, **given)
+
+    def default_settings(self) -> Mapping[str, Any]:
+        params = self.original[1]
+        own = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+        return own | dict.fromkeys(["benchmark", "ruleset"] if "ruleset" in own else [])
+
+    @property
+    def time_limit(self) -> int:
+        return int(self.original[1].max_steps)
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        """The names of the actions, or of the parts of one: "0", "1" and so on."""
+        env, params = self.original
+        return numbered_actions(env.num_actions(params))
+
+    def declared_variables(self) -> list[Variable]:
+        constants = import_extra("xminigrid.core.constants", "xminigrid")
+        layers = {"tile": constants.NUM_TILES, "colour": constants.NUM_COLORS}
+        return [
+            Variable.categorical(f"{name}{cell}", count)
+            for cell in range(self.original[1].view_size ** 2)
+            for name, count in layers.items()
+        ]
+
+    def declared_spec(self) -> Spec:
+        return dataclasses.replace(super().declared_spec(), costly_steps=False)
+
+    def draw(self, state: State) -> np.ndarray:
+        env, params = self.original
+        return env.render(params, state)
+
+    @property
+    def interface(self) -> Interface:
+        """How the original's observations and actions become this domain's."""
+        return {"rank": 3}
+
+    def reset(self, key: jax.Array) -> State:
+        """Starts an episode in a new level.
+
+        Args:
+          key: A JAX random key.
+
+        Returns:
+          The first state.
+        """
+        env, params = self.original
+        return env.reset(params, key)
+
+    def advance(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
+        env, params = self.original
+        after = env.step(params, state, action)
+        # Only the goal pays. A Memory level also ends at the wrong object.
+        return after, after.reward, after.discount == 0, after.reward > 0
+
+    def observe(self, state: State) -> jax.Array:
+        """Observes a state.
+
+        Args:
+          state: One state, from `reset` or `step`.
+
+        Returns:
+          [variables] the tile and the colour of each cell in the agent's view.
+        """
+        return flat(state.observation)
