@@ -13,7 +13,7 @@ from jaxcur.envs.domain_keys import variant
 from jaxcur.experiments.loading import parsed_overrides
 from jaxcur.files import read_bytes
 from jaxcur.storage.archive import Archive, read_archive
-from jaxcur.training.demo_files import located_episodes
+from jaxcur.training.demos import located_episodes
 
 
 def constructor(

@@ -30,7 +30,7 @@ def define(options: flags.FlagValues) -> None:
 
 def run(options: flags.FlagValues, arguments: list[str]) -> None:
     from jaxcur.experiments.loading import parsed_overrides
-    from jaxcur.training.folder_trust import hide_untrusted_modules
+    from jaxcur.training.folder import hide_untrusted_modules
 
     axis, values = options.axis, None
     if axis and "=" in axis:

@@ -1,18 +1,20 @@
-"""Spreads the runs of `jaxcur train` over the workers, and keeps what they send in the folder."""
+"""Spreads the runs of `jaxcur train` over the workers, and writes their logs and checkpoints."""
 
 import collections
+import contextlib
 import functools
+import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxcur import limits
-from jaxcur.errors import InputError
+from jaxcur.errors import InputError, import_extra
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.solutions import Demos
-from jaxcur.files import output_folder, read_bytes, write_bytes
+from jaxcur.files import output_folder, read_bytes, write_bytes, writing
 from jaxcur.learners.interface import SavesPolicies
 from jaxcur.parallel.channels import Channel
 from jaxcur.parallel.workers import Workers
@@ -28,17 +30,67 @@ from jaxcur.training.folder import (
     POLICY,
     TrainingFolder,
     check_budget,
+    is_checkpoint_trusted,
+    keep_agent_at_the_top,
     read_checkpoint,
+    set_agents_aside,
+    trust_checkpoint,
 )
-from jaxcur.training.folder_agents import keep_agent_at_the_top, set_agents_aside
-from jaxcur.training.folder_trust import is_checkpoint_trusted, trust_checkpoint
-from jaxcur.training.log import Log
 from jaxcur.training.record import RunRecord
 from jaxcur.training.settings import LoopSettings, budget_of, last_start, most_agents
 from jaxcur.training.team import LogEntry
 from jaxcur.training.worker_job import Message, TrainingJob, run_jobs, runs_side_by_side
 
 _SECONDS_TO_WAIT = 0.02
+
+
+class Log:
+    """Keeps the first `entries` of any log that is in the folder."""
+
+    def __init__(self, folder: Path, entries: int, *, tensorboard: bool) -> None:
+        self._path, self._writer = folder / "log.jsonl", None
+        with writing(self._path):
+            old = self._path.read_bytes() if self._path.exists() else b""
+        kept = old.split(b"\n")[:-1][:entries]  # The last line is empty, or was cut short.
+        write_bytes(self._path, b"".join(line + b"\n" for line in kept))
+        if tensorboard:
+            with writing(folder):
+                for events in folder.glob("events.out.tfevents.*"):
+                    events.unlink()
+                self._writer = import_extra("tensorboard.summary", "tensorboard").Writer(
+                    str(folder)
+                )
+            self._to_tensorboard(list(_readable(kept)))
+
+    def add(self, entries: Sequence[dict[str, Any]]) -> None:
+        with writing(self._path), self._path.open("a", encoding="utf-8") as file:
+            file.writelines(f"{json.dumps(entry, allow_nan=False)}\n" for entry in entries)
+        self._to_tensorboard(entries)
+
+    def _to_tensorboard(self, entries: Sequence[dict[str, Any]]) -> None:
+        if not self._writer:
+            return
+        for entry in entries:
+            values = {
+                k: v for k, v in entry.items() if k not in ("kind", "steps", "agent", "tasks")
+            }
+            scalars = {f"{entry['kind']}/{k}": v for k, v in values.items() if v is not None}
+            scalars |= {f"episodes_in/{name}": n for name, n in entry.get("tasks", {}).items()}
+            # Each agent of a race has charts of its own.
+            suffix = f"/{entry['agent']}" if "agent" in entry else ""
+            for tag, value in scalars.items():
+                self._writer.add_scalar(tag + suffix, value, entry["steps"])
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+
+def _readable(lines: Sequence[bytes]) -> Iterator[dict[str, Any]]:
+    """A crash may have zeroed a line. Nothing depends on the log, so the rest is still of use."""
+    for line in lines:
+        with contextlib.suppress(ValueError):
+            yield json.loads(line.decode())
 
 
 def agent_file_name(experiment: Experiment) -> str:

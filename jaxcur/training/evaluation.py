@@ -1,4 +1,7 @@
-"""When the target is evaluated, and on which episodes. No episode serves two purposes."""
+"""When the target is evaluated, on which episodes, and the test of whether it is solved.
+
+No episode serves two purposes.
+"""
 
 import itertools
 import math
@@ -11,14 +14,47 @@ from jaxcur.learners.session import Session, derived_seeds, trial_seeds
 from jaxcur.stats import Interval, mean_and_interval
 from jaxcur.storage.archive import Arrays
 from jaxcur.tasks.target import reaches
-from jaxcur.training.confirmation import decision
 from jaxcur.training.playoff import play_off
 from jaxcur.training.record import AgentAt, Measurement, RunRecord
 from jaxcur.training.settings import LoopSettings, last_start
 
+ERROR_RATE, MOST_EPISODES = 0.05, 1000
+_EFFECT = 0.1  # In standard deviations of an episode's return.
+_GIVE_UP = -1.6  # A log likelihood ratio. An agent that is dropped too soon is tested again later.
+_RARE_LOSS = 0.05  # The share of lost episodes that must not go unseen.
+
 _AGENT = np.array([0])  # The session's only one.
 _TEST, _HELD_OUT, _PLAYOFF, _UNTRAINED = 1, 2, 3, 4  # Each has seeds of its own.
 _NEGLIGIBLE_SHARE = 0.01  # Of the return that a run has gained over its untrained agent.
+
+
+def decision(returns: np.ndarray, threshold: float, earlier_tests: int) -> bool | None:
+    """Decides by a sequential test whether an agent's mean return reaches the threshold.
+
+    This is Wald's test between a mean that is a tenth of a standard deviation below the threshold,
+    and a mean that is as far above it. With wins and losses, a gap of 0.05 is at least that much.
+    The tests of a run share one error rate, so more evaluations are no more chances to be lucky.
+
+    Args:
+      returns: [episodes] The returns of this test so far.
+      threshold: The return to reach.
+      earlier_tests: How many tests the run has had before this one.
+
+    Returns:
+      Whether the agent has passed, or None while the test needs more episodes.
+    """
+    error = ERROR_RATE / ((earlier_tests + 1) * (earlier_tests + 2))  # These sum to the rate.
+    # Until a loss has been seen, the spread says nothing of it.
+    is_enough = len(returns) >= math.log(error) / math.log(1 - _RARE_LOSS)
+    if reaches(returns, threshold).all():
+        return is_enough or None
+    if (spread := returns.std()) > 0:
+        log_ratio = 2 * _EFFECT * (returns - threshold).sum() / spread
+    else:
+        log_ratio = -len(returns) / 2
+    if is_enough and log_ratio >= -math.log(error):
+        return True
+    return None if log_ratio > _GIVE_UP and len(returns) < MOST_EPISODES else False
 
 
 class TargetEvaluation:

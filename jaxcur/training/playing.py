@@ -27,12 +27,9 @@ from jaxcur.learners.policy_fit import check_bounds, setting_in
 from jaxcur.stats import Interval, mean_and_interval
 from jaxcur.teachers.scores import Episode
 from jaxcur.text import number, plain, with_interval
-from jaxcur.training.episode_success import EpisodeSuccess
-from jaxcur.training.folder import AGENT, POLICY
-from jaxcur.training.folder_trust import origin_to_play
-from jaxcur.training.play_overrides import PlayOverrides
-from jaxcur.training.played_tasks import PlayedTask, played_tasks
-from jaxcur.training.stepwise_play import environment, frame, steps, summary
+from jaxcur.training.folder import AGENT, POLICY, origin_to_play
+from jaxcur.training.played_tasks import PlayedTask, PlayOverrides, played_tasks
+from jaxcur.training.stepwise_play import EpisodeSuccess, environment, frame, steps, summary
 from jaxcur.training.video import check_video, stride_for, write_video
 from jaxcur.validation import Count, Natural, checked
 from jaxcur.xla.device import on_cpu

@@ -20,9 +20,8 @@ from jaxcur.learners.interface import (
 from jaxcur.parallel.processes import SpareProcesses
 from jaxcur.stats import Interval
 from jaxcur.teachers.history import History
-from jaxcur.training.comparison import TeacherComparison
+from jaxcur.training.comparison import TeacherComparison, agents_table
 from jaxcur.training.folder import FIGURES, POLICY
-from jaxcur.training.race_summary import agents_table
 
 _WRITE_FIGURE = "jaxcur.training.run_figures:write_figure"
 
@@ -72,7 +71,7 @@ def write_report(training: Training, folder: Path, spare: SpareProcesses) -> Non
     # These load Jinja and Pillow, which a run with no report does without.
     from jaxcur.experiments.provenance import environment, settings_of
     from jaxcur.text import write_page, write_tables
-    from jaxcur.training.animation import animation, solution_shown
+    from jaxcur.training.video import animation, solution_shown
 
     experiment, history, family = training.experiment, training.history, training.experiment.family
     shown = folder, history, training.teachers, training.goals.threshold

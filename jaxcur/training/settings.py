@@ -20,27 +20,46 @@ from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE, PLAIN, TAUGHT, agent_
 from jaxcur.teachers.sampler import SamplerSettings
 from jaxcur.teachers.teacher import Teacher
 
+_NO_TEACHER = "none"
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LoopSettings:
-    """A folder records these by name. None depends on the budget, so a larger one extends a run."""
+    """The settings of the training loop, which a folder records by name.
+
+    No setting depends on the budget, so a larger budget extends a run.
+
+    Attributes:
+      teacher_steps: The steps between two updates of the teacher.
+      teacher_episodes: For a learner that plays one episode at a time, the teacher is updated after
+        the steps of so many episodes, where those are fewer.
+      evaluation_episodes: The episodes of an evaluation, unless the experiment says.
+      updates_between_evaluations: The fewest updates of the teacher between two evaluations.
+      evaluation_growth: Later evaluations are apart by this share of the steps so far.
+      held_out_episodes: The episodes on which the chosen agent is scored.
+      evaluation_share: Where steps are costly, evaluations take at most this share of the steps.
+      costly_episodes: The episodes of an evaluation where steps are costly.
+      confirmation_share: A test of whether the task is solved waits while the earlier tests have
+        cost more than this share of the steps.
+      auto_explores: Whether `auto` explores where training gets no signal.
+      auto_races: Whether `auto` has separate agents. If not, one agent is taught and explores.
+    """
 
     teacher_steps: int = TEACHER_STEPS
     teacher_episodes: int = TEACHER_EPISODES
     evaluation_episodes: int = 20
-    updates_between_evaluations: int = 4  # Of the teacher, at the least.
-    evaluation_growth: float = 0.05  # Later intervals are this share of the steps so far.
+    updates_between_evaluations: int = 4
+    evaluation_growth: float = 0.05
     held_out_episodes: int = 100
-    # Where steps are costly, evaluations take at most this share of them, and have fewer episodes.
     evaluation_share: float | None = 0.1
     costly_episodes: int = 10
-    confirmation_share: float = 0.25  # A test waits while earlier ones have cost more of the steps.
-    auto_explores: bool = True  # Where training gets no signal.
-    auto_races: bool = True  # If not, it has one agent, which is both taught and exploring.
+    confirmation_share: float = 0.25
+    auto_explores: bool = True
+    auto_races: bool = True
 
 
 def for_training(experiment: Experiment) -> Experiment:
-    """Returns it with a family and `total_steps`, and refuses one that no teacher can train."""
+    """Returns the experiment with a family and `total_steps`, or refuses to train on it."""
     if experiment.finals[1:]:
         raise InputError("train takes one final task; choose it with --final")
     if isinstance(experiment.family.final.domain, Levelled):
@@ -59,12 +78,14 @@ def for_training(experiment: Experiment) -> Experiment:
 
 
 def plan_for(tasks: tuple[Task, ...], steps: int, *, value_errors: bool = False) -> Plan:
+    """Returns the plan of a run, which lasts so many steps and reports every episode."""
     return Plan(
         tasks=tasks, length=steps, in_steps=True, reports_episodes=True, value_errors=value_errors
     )
 
 
 def check_method(experiment: Experiment, method: str | MakeMethod) -> None:
+    """Raises `InputError` if this teacher cannot train the experiment's learner."""
     if method == EXPLORE:
         if isinstance(explorer := explorer_for(experiment), CannotExplore):
             raise InputError(f"the teacher explore {explorer.reason}")
@@ -82,7 +103,7 @@ class CannotExplore:
     """Why an experiment's agents can neither explore nor imitate.
 
     Attributes:
-      reason: It follows the words "the teacher".
+      reason: The end of a sentence that begins with "the teacher".
       is_about_tasks: Whether the learner could explore in other tasks.
     """
 
@@ -114,7 +135,7 @@ def explorer_for(experiment: Experiment) -> ImitatingLearner | CannotExplore:
 
 
 def schedule_for(method: str | MakeMethod, loop: LoopSettings) -> ExplorationSchedule | None:
-    """Returns None for a teacher that neither explores nor imitates."""
+    """Returns how much a run explores, or None for a teacher that never explores."""
     waits = method == DEFAULT_METHOD and loop.auto_explores
     if not (waits or method == EXPLORE):
         return None
@@ -124,25 +145,41 @@ def schedule_for(method: str | MakeMethod, loop: LoopSettings) -> ExplorationSch
 
 
 def is_race(method: str | MakeMethod, loop: LoopSettings) -> bool:
+    """Whether separate agents share the run's budget."""
     return method == DEFAULT_METHOD and loop.auto_races
 
 
-def first_agents(experiment: Experiment, method: str | MakeMethod, loop: LoopSettings) -> list[str]:
-    """Returns the names of the agents with which a run begins."""
-    if is_race(method, loop):
-        return [TAUGHT, PLAIN] if experiment.family.family.size > 1 else [PLAIN]
-    return [agent_of(method_name(method))]
+def is_plain(method: str | MakeMethod) -> bool:
+    """Whether an agent under this teacher trains on the target alone."""
+    return method in (_NO_TEACHER, EXPLORE)
+
+
+def _picker_of_tasks(method: str | MakeMethod) -> str | MakeMethod:
+    """Returns the teaching method that picks the tasks under a teacher of `train`."""
+    return _NO_TEACHER if is_plain(method) else method
+
+
+def first_agents(
+    experiment: Experiment, method: str | MakeMethod, loop: LoopSettings
+) -> dict[str, str | MakeMethod]:
+    """Returns the names of the agents with which a run begins, each with its teaching method."""
+    if not is_race(method, loop):
+        return {agent_of(method_name(method)): _picker_of_tasks(method)}
+    if experiment.family.family.size == 1:  # A teacher would have no choice.
+        return {PLAIN: _NO_TEACHER}
+    return {TAUGHT: method, PLAIN: _NO_TEACHER}
 
 
 def most_agents(experiment: Experiment, method: str | MakeMethod, loop: LoopSettings) -> int:
     """Returns how many agents one run may have to hold in memory."""
     can_explore = not isinstance(explorer_for(experiment), CannotExplore)
     may_split = is_race(method, loop) and can_explore and schedule_for(method, loop) is not None
-    return len(first_agents(experiment, method, loop)) + may_split
+    at_first = len(first_agents(experiment, method, loop))
+    return at_first + 1 if may_split else at_first
 
 
 def budget_of(experiment: Experiment) -> int:
-    """A learner takes its steps in whole rollouts."""
+    """Returns `total_steps`, rounded down to a whole number of the learner's rollouts."""
     total = experiment.total_steps or 0
     return total - total % experiment.base_learner.rollout_steps
 
@@ -154,29 +191,36 @@ def last_start(experiment: Experiment) -> int:
 
 @functools.lru_cache(maxsize=1)
 def drawn_family(experiment: Experiment) -> TaskFamily:
+    """Returns the experiment's family with its levels drawn. The runs of a process share it."""
     return experiment.family.drawn()
 
 
 def teacher_and_plan(
     experiment: Experiment, method: str | MakeMethod, loop: LoopSettings
 ) -> tuple[SamplerSettings, Plan]:
-    method = "none" if method == EXPLORE else method
-    family, intervals = drawn_family(experiment), (loop.teacher_steps, loop.teacher_episodes)
-    sampler = family.sampler_settings(
-        method, experiment.base_learner, experiment.metrics, *intervals
+    """Returns the settings of a run's teacher, and the plan that all its agents train on."""
+    method = _picker_of_tasks(method)
+    family = drawn_family(experiment)
+    budget = budget_of(experiment)
+    teaching = family.sampler_settings(
+        method,
+        experiment.base_learner,
+        experiment.metrics,
+        steps=loop.teacher_steps,
+        episodes=loop.teacher_episodes,
     )
-    tasks, needs_errors = family.tasks, Teacher(family.family, method).needs_value_errors
-    is_one = family.family.target.is_one_task
-    if method == "none" and is_one:  # The learner is spared the other tasks.
+    has_one_target = family.family.target.is_one_task
+    if is_plain(method) and has_one_target:  # The learner is spared the other tasks.
         listing = Listing(family.family, (tuple(family.family.top.tolist()),))
-        tasks = (family.final,)
-        sampler = sampler._replace(listing=listing, own_thresholds=(math.nan,))
+        teaching = teaching._replace(listing=listing, own_thresholds=(math.nan,))
+        return teaching, plan_for((family.final,), budget)
+
+    needs_errors = Teacher(family.family, method).needs_value_errors
     if needs_errors:
-        seeds = (level_seeds(task.domain, evaluation=False) for task in tasks)
-        sampler = sampler._replace(levels=min(map(len, seeds)))
-    plan = plan_for(tasks, budget_of(experiment), value_errors=needs_errors)
-    if method != "none" or not is_one:
-        plan = dataclasses.replace(plan, task_inputs=TaskInputs.of(sampler.listing))
-    return sampler, plan if is_one else dataclasses.replace(
-        plan, draw_target=family.listing.target_values
-    )
+        seeds = (level_seeds(task.domain, evaluation=False) for task in family.tasks)
+        teaching = teaching._replace(levels=min(map(len, seeds)))
+    plan = plan_for(family.tasks, budget, value_errors=needs_errors)
+    plan = dataclasses.replace(plan, task_inputs=TaskInputs.of(teaching.listing))
+    if not has_one_target:
+        plan = dataclasses.replace(plan, draw_target=family.listing.target_values)
+    return teaching, plan

@@ -1,8 +1,9 @@
-"""Episodes of a saved policy, or of given actions, one step at a time."""
+"""Plays a saved policy, or given actions, one step at a time, and judges the episode."""
 
 import contextlib
+import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +11,17 @@ import numpy as np
 from jaxcur.envs import mujoco_setup
 from jaxcur.envs.built_in import BuiltInDomain, uses_mujoco
 from jaxcur.envs.capabilities import PythonEnvironment, success_of
+from jaxcur.envs.domain_keys import own_value
 from jaxcur.envs.gymnasium.spaces import action_mask
 from jaxcur.envs.stepping import PICTURE_MEMBER, SteppedDomain, drawing_of
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
+from jaxcur.experiments.experiment import Experiment
+from jaxcur.experiments.variants import read_axes
 from jaxcur.headless import quiet_media
 from jaxcur.learners.actors import Actor
 from jaxcur.learners.policy_fit import setting_in
-from jaxcur.teachers.scores import Episode, success_in
+from jaxcur.teachers.scores import Episode, own_scores, score_function, success_in
 
 
 class PlayedStep(NamedTuple):
@@ -100,3 +104,36 @@ def frame(env: Any) -> np.ndarray:
     except Exception as error:  # Drawing often needs a package or a display that training does not.
         advice = f"; {mujoco_setup.ADVICE}" if "mujoco" in sys.modules else ""
         raise InputError(f"the environment could not draw itself: {error!r}{advice}") from None
+
+
+class EpisodeSuccess:
+    """Call it with an episode for its success from 0 to 1, or NaN where nothing defines that.
+
+    `success` under `[metrics]` decides, and otherwise the environment. An episode's `task` needs
+    only the axes on which it differs from the final task.
+    """
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._function = score_function(experiment.metrics.success)
+        self._final_values = _final_values(experiment) if self._function else {}
+
+    def __call__(self, episode: Episode) -> float:
+        if self._function is None:
+            return episode.success
+        episode = episode._replace(task={**self._final_values, **(episode.task or {})})
+        return float(own_scores(self._function, [episode])[0])
+
+
+def _final_values(experiment: Experiment) -> Mapping[str, Any]:
+    """Returns the final task's value on each axis of the experiment's family."""
+    final = experiment.by_name[experiment.finals[0]]
+    if not final.has_axes:
+        return {"task": final.name}
+    values = {}
+    for each in read_axes(final):
+        # A choice need not list the task's own value, and then has NaN in its place.
+        if isinstance(each.own, float) and math.isnan(each.own):
+            values[each.key] = own_value(final.domain, final.make, each.key)
+        else:
+            values[each.key] = each.own
+    return values

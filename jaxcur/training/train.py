@@ -26,11 +26,14 @@ from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
 from jaxcur.teachers.kinds import MakeMethod, methods_named
 from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE
-from jaxcur.training.card_sizes import card_sizes
 from jaxcur.training.driver import Driver, RunName
 from jaxcur.training.folder import TrainingFolder, read_checkpoint
 from jaxcur.training.record import RunRecord
-from jaxcur.training.resolved_settings import defaults_for_easier_tasks, with_settings
+from jaxcur.training.resolved_settings import (
+    defaults_for,
+    starting_from,
+    with_settings,
+)
 from jaxcur.training.result import Training, write_report
 from jaxcur.training.settings import (
     LoopSettings,
@@ -101,8 +104,6 @@ def train(
         loaded = _changed(experiment, seed=seed, total_steps=total_steps)
     given, policy = for_training(loaded), None
     if init is not None:
-        from jaxcur.training.warm_start import starting_from
-
         given, policy = starting_from(given, init)
     methods = methods_named(teacher, functools.partial(_is_usable, given))
     limits.enforce(
@@ -126,10 +127,10 @@ def train(
             shown = read_demos(demos, given, methods)
         path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
         folder = stack.enter_context(TrainingFolder(path))
-        own = card_sizes(given) | defaults_for_easier_tasks(given)
+        own = defaults_for(given)
         given, settings = with_settings(given, LoopSettings(), own)
         if out is not None:
-            from jaxcur.training.folder_settings import claim
+            from jaxcur.training.folder_claim import claim
 
             starts = _starts(policy, shown)
             given, settings = claim(folder, given, settings, own, methods, loaded.origin, starts)

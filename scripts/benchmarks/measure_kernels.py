@@ -37,10 +37,10 @@ from jaxcur.search.studies.held_out import on_held_out_trials
 from jaxcur.search.studies.paper_study import run_study
 from jaxcur.tasks.buffer import TaskBuffer
 from jaxcur.text import TextTable
-from jaxcur.training import card_sizes
-from jaxcur.training.loop import TrainingLoop
+from jaxcur.training import resolved_settings
 from jaxcur.training.resolved_settings import with_settings
 from jaxcur.training.settings import LoopSettings, for_training
+from jaxcur.training.team import Team
 from jaxcur.xla import device
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.dynamic_batching import Batched
@@ -193,21 +193,21 @@ def ppo(agent: dict[str, Any], records: bool = False) -> Counts:
 @contextlib.contextmanager
 def _ppo_as_on_a_card() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for module in (card_sizes, ppo_learner):
+        for module in (resolved_settings, ppo_learner):
             stack.enter_context(mock.patch.object(module, "is_accelerator", return_value=True))
         yield
 
 
-def _training_loop(source: str, teacher: str, **overrides: Any) -> TrainingLoop:
+def _team(source: str, teacher: str, **overrides: Any) -> Team:
     """As `jaxcur train` would make it on a card. Its first state is made on the CPU."""
     with _ppo_as_on_a_card():
         experiment = jaxcur.load_experiment(source, overrides=overrides, total_steps=10**8)
-        sizes = card_sizes.card_sizes(experiment := for_training(experiment))
-        return TrainingLoop(*with_settings(experiment, LoopSettings(), sizes), teacher, 0)
+        sizes = resolved_settings.defaults_for(experiment := for_training(experiment))
+        return Team(*with_settings(experiment, LoopSettings(), sizes), teacher, 0)
 
 
 def training(source: str, width: int, **overrides: Any) -> Counts:
-    session = vars(_training_loop(source, "auto", **overrides).team.first.session)
+    session = vars(_team(source, "auto", **overrides).first.session)
     algorithm, (buffer,), (agent,) = session["_algorithm"], session["buffers"], session["_agents"]
     row = None, agent.training, np.uint32([0, 0]), np.int32([0, 1, 1]), buffer
     rows = _stacked(jax.eval_shape(lambda: row), width)
@@ -222,8 +222,8 @@ def exploring(module: ModuleType, name: str, steps: int | None) -> Counts:
     """Takes a function whose first argument is static, and its loop's trips if they are fixed."""
     real = getattr(module, name)
     with mock.patch.object(module, name, _catch), _ppo_as_on_a_card():
-        loop = _training_loop("Empty-5x5", "explore")
-        exploration, agent = loop.team.exploration, loop.team.first.session
+        team = _team("Empty-5x5", "explore")
+        exploration, agent = team.exploration, team.first.session
         try:
             exploration.explore(agent, 0, 8192, 10**6)
             exploration.imitate(agent)

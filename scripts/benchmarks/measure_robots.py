@@ -22,7 +22,7 @@ from benchmarks.measure import as_newcomer, isolated
 from jaxcur.envs.gymnasium.python_vector_env import PythonVectorEnv
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.text import TextTable
-from jaxcur.training import card_sizes
+from jaxcur.training import resolved_settings
 
 ROBOTS, RETURN = dict.fromkeys(["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"], 1_024_000), 1000
 SEEDS = range(3)
@@ -176,7 +176,7 @@ def resets() -> TextTable:
 def _ours_on_brax(seed: int) -> tuple[float, float]:
     """With the sizes that it would pick on a card."""
     overrides = {"backend": BRAX_BACKEND}
-    with mock.patch.object(card_sizes, "is_accelerator", return_value=True):
+    with mock.patch.object(resolved_settings, "is_accelerator", return_value=True):
         started = time.perf_counter()
         experiment = jaxcur.load_experiment(f"brax/{BRAX_TASK}", overrides=overrides)
         run = jaxcur.train(experiment, "none", seed=seed, total_steps=BRAX_STEPS).first
@@ -190,7 +190,7 @@ def _brax_own(seed: int) -> tuple[float, float]:
 
     # Brax 0.14 calls this, which JAX 0.10 has dropped.
     jax.device_put_replicated = lambda tree, _: jax.tree.map(lambda x: jax.numpy.stack([x]), tree)
-    sizes = (card_sizes.ROLLOUT | card_sizes.NETWORK).items()
+    sizes = (resolved_settings.ROLLOUT | resolved_settings.NETWORK).items()
     ours = PpoSettings(**{key.removeprefix("agent."): size for key, size in sizes})
     started = time.perf_counter()
     *_, metrics = train.train(

@@ -21,6 +21,7 @@ from jaxcur.learners.ppo.session import PpoSession
 from jaxcur.text import TextTable
 from jaxcur.training.loop import TrainingLoop
 from jaxcur.training.settings import LoopSettings, for_training
+from jaxcur.training.team import Team
 
 LEVEL, STEPS = "BlockedUnlockPickup", 2**19
 _PPO = {"kind": "ppo"}
@@ -136,7 +137,7 @@ def _step_seconds(cases: list[tuple[str, str, dict[str, Any]]], steps: int) -> n
     metrics = {"evaluate_steps": 2 * steps, "evaluation_episodes": 2}
 
     def timed(experiment: jaxcur.Experiment, teacher: str, stop: int) -> float:
-        lines = TrainingLoop(experiment, LoopSettings(), teacher, 0).run(keep_going=True)
+        lines = TrainingLoop(Team(experiment, LoopSettings(), teacher, 0)).run(keep_going=True)
         entries = itertools.chain.from_iterable(lines)
         first, started = next(each for each in entries if "episodes" in each), time.perf_counter()
         last = next(each for each in entries if each["steps"] >= stop)

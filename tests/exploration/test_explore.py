@@ -20,6 +20,7 @@ from jaxcur.training import worker_job
 from jaxcur.training.folder import read_checkpoint
 from jaxcur.training.loop import TrainingLoop
 from jaxcur.training.settings import LoopSettings, for_training
+from jaxcur.training.team import Team
 from tests.exploration.tasks import LOCK_SOLUTION, Corridor, Lock, Locked, Treacherous, experiment
 from tests.training.test_train import log_of, street
 
@@ -180,7 +181,7 @@ def test_an_interrupted_run_ends_bit_for_bit(agent, tmp_path, monkeypatch):
 
 
 def loop_of(given):
-    return TrainingLoop(for_training(given), LoopSettings(), "explore", 0)
+    return TrainingLoop(Team(for_training(given), LoopSettings(), "explore", 0))
 
 
 def test_the_schedule_does_not_depend_on_when_it_hears_of_episodes():

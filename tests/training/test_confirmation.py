@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.training.confirmation import decision
+from jaxcur.training.evaluation import decision
 from tests.training.test_train import Climber, ladder
 
 RUNS = 200

@@ -15,8 +15,7 @@ from jaxcur.search.execution.keys import lasting_keys
 from jaxcur.search.planning import Planner
 from jaxcur.storage.fingerprint import FingerprinterWithoutVersions, code_digests
 from jaxcur.training.folder import TrainingFolder
-from jaxcur.training.folder_code import check_code
-from jaxcur.training.folder_settings import claim
+from jaxcur.training.folder_claim import check_code, claim
 from jaxcur.training.settings import LoopSettings
 from tests.training.test_folder import agent
 from tests.training.test_train import ladder

@@ -9,8 +9,7 @@ import pytest
 import jaxcur
 from jaxcur.training import worker_job
 from jaxcur.training.folder import read_checkpoint
-from jaxcur.training.race import Race, Standing
-from jaxcur.training.trend import Trend
+from jaxcur.training.race import Race, Standing, Trend
 from jaxcur.xla.dynamic_batching import Batched
 from tests.exploration.tasks import Lock, experiment
 from tests.training.test_train import PPO, SB3, Climber, ladder, log_of, street
@@ -26,24 +25,25 @@ def trend(values):
 
 
 def test_a_trend_is_on_course_if_its_pace_is_enough():
-    line = trend(np.arange(31.0))  # Its last third has a mean of 25, and it gains 30 in 30 steps.
-    assert line.recent == 25
+    # Its last third has a mean of 25, and it gains 30 in 30 steps.
+    line = trend(np.arange(31.0)).pace()
+    assert line.recent.mean == 25
     assert line.is_on_course(25 + 2 * 30, patience=2)
     assert not line.is_on_course(26 + 2 * 30, patience=2)
-    assert not Trend().is_on_course(0, 6) and not line.is_on_course(math.nan, 6)
+    assert not Trend().pace().is_on_course(0, 6) and not line.is_on_course(math.nan, 6)
 
 
 def test_noise_is_seldom_taken_for_a_rise_and_a_rise_is_seen_through_it():
     noises = np.random.default_rng(0).normal(size=(200, 60))
-    assert np.mean([trend(noise).is_rising() for noise in noises]) < 0.25
-    assert all(trend(noise + 0.1 * np.arange(60)).is_rising() for noise in noises)
-    assert not trend([0.3] * 60).is_rising()
+    assert np.mean([trend(noise).pace().is_rising() for noise in noises]) < 0.25
+    assert all(trend(noise + 0.1 * np.arange(60)).pace().is_rising() for noise in noises)
+    assert not trend([0.3] * 60).pace().is_rising()
 
 
 def test_a_long_trend_stays_small_and_keeps_its_shape():
     line = trend(np.arange(3001.0))
     assert len(line.points) <= 256 and line.first == 0
-    assert line.recent == pytest.approx(2500)
+    assert line.pace().recent.mean == pytest.approx(2500)
 
 
 def standing(training, evaluations, goal=1.0, returns=range(10), lengths=range(10)):
@@ -54,7 +54,7 @@ def standing(training, evaluations, goal=1.0, returns=range(10), lengths=range(1
         trend(np.interp(range(61), np.linspace(0, 60, len(each)), each))
         for each in (training, evaluations)
     )
-    own.tell(np.array(returns, float), np.array(lengths, float))
+    own.add_episodes(np.array(returns, float), np.array(lengths, float))
     return own
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import jaxcur
 from jaxcur.tasks.listing import Listing, Parameter
-from jaxcur.training.task_counts import episodes_by_task
+from jaxcur.training.trainee import episodes_by_task
 
 GRAVITY, MASS = jaxcur.Range(1.0, 9.0), jaxcur.Spread(0.0, 8.0)
 

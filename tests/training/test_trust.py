@@ -9,7 +9,7 @@ import pytest
 
 import jaxcur
 from jaxcur.experiments.experiment import Origin
-from jaxcur.training.folder_trust import hide_untrusted_modules, origin_to_play, trust_origin
+from jaxcur.training.folder import hide_untrusted_modules, origin_to_play, trust_origin
 from tests.training.test_train import ladder
 
 
