@@ -1,4 +1,7 @@
-"""What `load_policy` returns, and the one for a network in a file of arrays."""
+"""Opens a policy file as a function that acts as its agent does.
+
+The built-in network needs only NumPy, so this module must not import JAX.
+"""
 
 import abc
 import os
@@ -19,7 +22,7 @@ from jaxcur.errors import InputError, import_extra
 from jaxcur.learners.inputs import Features, OneHot, PastSteps, Scaled, feature_count, shaped
 from jaxcur.storage.policy import ACTION_SCALE, ONE_HOT_FEATURES, SCALED_FEATURES, read_policy
 
-# They overwrite their argument. In a large batch, new arrays cost more than the arithmetic does.
+# These overwrite their argument. In a large batch, new arrays cost more than the arithmetic.
 _ACTIVATIONS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": lambda x: np.tanh(x, out=x),
     "relu": lambda x: np.maximum(x, 0, out=x),
@@ -30,26 +33,27 @@ class Setting(NamedTuple):
     """The environment that an actor acts in, which need not be the one that it was saved for."""
 
     interface: Interface
-    order: np.ndarray | slice  # Of the environment's variables, as the policy takes them.
+    order: np.ndarray | slice  # Puts the environment's variables in the policy's order.
     bounds: Bounds | None
 
 
 class Actor(abc.ABC):
-    """Call it with an observation of the original environment, or a batch, for its actions."""
+    """A saved agent. Call it with an observation of the original environment, or with a batch."""
 
-    outputs: int | None = None  # Of its network, where that is known.
-    bounds: Bounds | None = None  # Of its actions, if they are continuous.
+    outputs: int | None = None  # The number of its network's outputs, where that is known.
+    bounds: Bounds | None = None  # The bounds of its actions, if they are continuous.
 
     def __init__(self, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-        self.header, self._arrays = header, arrays
+        self.header = header
+        self._arrays = arrays
 
     def __call__(self, observation: Any, action_masks: Any = None) -> Any:
         rows = split_batch(observation, self.header)
-        given = [observation] if rows is None else rows
-        if not len(given):
+        batch = [observation] if rows is None else rows
+        if not len(batch):
             raise InputError("the batch has no observations")
         setting = Setting(self.header, slice(None), self.bounds)
-        actions = self.actions_in(setting, given, action_masks)
+        actions = self.actions_in(setting, batch, action_masks)
         return actions[0] if rows is None else np.array(actions)
 
     def actions_in(
@@ -68,13 +72,13 @@ class Actor(abc.ABC):
 
     @abc.abstractmethod
     def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
-        """From the domain's [batch, variables] to its actions, which are not yet clipped."""
+        """Returns the domain's actions, not yet clipped, for [batch, variables] observations."""
 
     def _note_taken(self, actions: np.ndarray) -> None:  # noqa: B027
-        """Is told the actions of the last `act`, once they have been clipped."""
+        """Takes the clipped actions of the last `act`, for an actor that remembers them."""
 
     def reset(self, where: Any = None) -> None:  # noqa: B027
-        """Starts a new episode, in all rows of a batch or in those `where` it is true."""
+        """Starts a new episode in all rows of a batch, or in those at which `where` is true."""
 
 
 def load_policy(
@@ -105,7 +109,8 @@ def load_policy(
         or a library that is missing.
     """
     header, arrays, members = read_policy(path)
-    header |= {} if deterministic is None else {"deterministic": deterministic}
+    if deterministic is not None:
+        header["deterministic"] = deterministic
     if header["kind"] == "tiles":
         from jaxcur.learners.sarsa.policy import TileActor
 
@@ -119,13 +124,14 @@ def load_policy(
 
 
 def features_in(arrays: Mapping[str, np.ndarray]) -> Features:
+    """Returns the features that a policy file's arrays describe."""
     if ONE_HOT_FEATURES[0] in arrays:
         return OneHot._make(arrays[name] for name in ONE_HOT_FEATURES)
     return Scaled._make(arrays[name] for name in SCALED_FEATURES)
 
 
 def bounds_in(arrays: Mapping[str, np.ndarray]) -> Bounds | None:
-    """Takes the arrays of a network. Returns None where its actions are discrete."""
+    """Returns the bounds of a saved network's actions, or None if the actions are discrete."""
     return (arrays["low"], arrays["high"]) if "low" in arrays else None
 
 
@@ -146,12 +152,13 @@ def action_scale_in(
 
 
 def numbered(arrays: Mapping[str, np.ndarray], name: str) -> list[np.ndarray]:
+    """Returns a file's arrays "name/0", "name/1" and so on, in order."""
     count = sum(key.startswith(f"{name}/") for key in arrays)
     return [arrays[f"{name}/{index}"] for index in range(count)]
 
 
 def history_in(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> PastSteps:
-    """Takes the header and the arrays of a network."""
+    """Returns how a saved network keeps its last steps. Most networks keep none."""
     if not header.get("history"):
         return PastSteps()
     return PastSteps.of(
@@ -164,6 +171,8 @@ def history_in(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> P
 
 
 class NetworkActor(Actor):
+    """Acts with saved dense layers in NumPy, or with the user's own `network` in JAX."""
+
     def __init__(
         self,
         header: Mapping[str, Any],
@@ -172,8 +181,10 @@ class NetworkActor(Actor):
         network: Any,
     ) -> None:
         super().__init__(header, arrays)
-        self._rng, self._features = rng, features_in(arrays)
-        self._leaves, self._cell = numbered(arrays, "weights"), numbered(arrays, "gru_weights")
+        self._rng = rng
+        self._features = features_in(arrays)
+        self._leaves = numbered(arrays, "weights")
+        self._cell = numbered(arrays, "gru_weights")
         self._forward = self._layers if header["activation"] else self._own_network(network)
         self._history = history_in(header, arrays)
         self._memory: Any = None  # [batch, ...] the GRU's state, or the history
@@ -187,6 +198,7 @@ class NetworkActor(Actor):
             self._memory[np.asarray(where, bool)] = 0
 
     def _memory_for(self, batch: int, size: int) -> np.ndarray:
+        """Returns the [batch, size] memory, which is zeros after a reset."""
         if self._memory is None:
             return np.zeros((batch, size), np.float32)
         if len(self._memory) != batch:
@@ -207,7 +219,8 @@ class NetworkActor(Actor):
     def _inputs(self, variables: np.ndarray) -> np.ndarray:
         """Returns the network's inputs, and adds the observations to any history."""
         features = self._features.dense(variables, np)
-        inputs, history = self._standardized(features), self._history
+        inputs = self._standardized(features)
+        history = self._history
         if not history.steps:
             return inputs
         past = self._memory_for(len(features), history.size)
@@ -216,6 +229,7 @@ class NetworkActor(Actor):
         return np.hstack([inputs, history.inputs(past, self._standardized, scale, np)])
 
     def _layers(self, x: np.ndarray) -> np.ndarray:
+        """Passes [batch, inputs] through the built-in network, and advances any GRU."""
         leaves = self._leaves
         layers = zip(leaves[:-2:2], leaves[1:-2:2], strict=True)
         x = hidden_layers(layers, self.header["activation"], x)
@@ -227,6 +241,7 @@ class NetworkActor(Actor):
         return x @ leaves[-2] + leaves[-1]
 
     def _own_network(self, network: Any) -> Callable[[np.ndarray], np.ndarray]:
+        """Returns the policy's half of a user's network, with the saved weights in it."""
         if network is None:
             raise InputError("this agent has a network of your own: pass it as network=")
         import jax
@@ -261,6 +276,7 @@ class NetworkActor(Actor):
         return centre + unit * outputs
 
     def _allowed(self, variables: np.ndarray, masks: Any, shape: tuple[int, ...]) -> Any:
+        """Returns which actions are allowed, from `masks` or else from the observations."""
         if masks is None:
             if not (columns := self.header.get("mask_columns")):
                 raise InputError("this agent was trained with masks: pass them as action_masks=")
@@ -283,9 +299,20 @@ def hidden_layers(
 
 
 def gru_step(projected: Any, memory: Any, recurrent: Any, xp: ModuleType) -> Any:
-    """Takes the inputs' projection, [..., 3 × units], and the weights, [units, 3 × units]."""
-    units, own = len(recurrent), memory @ recurrent
-    sums = projected[..., : 2 * units] + own[..., : 2 * units]
+    """Returns a gated recurrent unit's next memory (Cho et al., 2014).
+
+    Args:
+      projected: [..., 3 × units] the inputs times their weights, plus the biases. The three parts
+        are for the reset gate, the update gate and the candidate.
+      memory: [..., units] the memory so far.
+      recurrent: [units, 3 × units] the weights from the memory.
+      xp: NumPy or `jax.numpy`.
+    """
+    units = len(recurrent)
+    recalled = memory @ recurrent
+    sums = projected[..., : 2 * units] + recalled[..., : 2 * units]
     gates = (1 + xp.tanh(sums / 2)) / 2  # A sigmoid, which NumPy lacks.
-    candidate = xp.tanh(projected[..., 2 * units :] + gates[..., :units] * own[..., 2 * units :])
+    candidate = xp.tanh(
+        projected[..., 2 * units :] + gates[..., :units] * recalled[..., 2 * units :]
+    )
     return candidate + gates[..., units:] * (memory - candidate)

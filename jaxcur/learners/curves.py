@@ -1,4 +1,4 @@
-"""What is recorded of an agent's time in a task."""
+"""A learning curve, and the checks on what a learner returns before any metric is computed."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -38,24 +38,36 @@ def split_curve(curve: Curve, count: int) -> list[Curve]:
 
 
 class CurveFault(ValueError):
-    """Its message follows the words "the learner"."""
+    """A learner has returned something malformed. The message follows the words "the learner".
+
+    Attributes:
+      agent: The index of the agent at fault, within its batch.
+    """
 
     def __init__(self, message: str, agent: int = 0) -> None:
         super().__init__(message)
         self.agent = agent
 
 
-def as_curve(given: object) -> Curve:
-    if not (isinstance(given, tuple | list) and 2 <= len(given) <= len(Curve._fields)):
-        raise CurveFault(f"gave {given!r:.60} and not a jaxcur.Curve")
-    return Curve(*given)
+def as_curve(returned: object) -> Curve:
+    """Returns a tuple or a list as a `Curve`, or raises a `CurveFault`."""
+    if not (isinstance(returned, tuple | list) and 2 <= len(returned) <= len(Curve._fields)):
+        raise CurveFault(f"gave {returned!r:.60} and not a jaxcur.Curve")
+    return Curve(*returned)
 
 
 def well_formed(
-    given: object, length: int, evaluation: "Evaluation | None", leading: tuple[int, ...]
+    returned: object, length: int, evaluation: "Evaluation | None", leading: tuple[int, ...]
 ) -> Curve:
-    """Returns the curve as arrays of numbers, whose shapes start with `leading`."""
-    curve = as_curve(given)
+    """Returns a learner's curve as arrays of numbers, or raises a `CurveFault`.
+
+    Args:
+      returned: What the learner gave as a curve.
+      length: The number of episodes that it trained for.
+      evaluation: When it was asked to evaluate, if at all.
+      leading: The shape that every field begins with: () for one agent, or (agents,).
+    """
+    curve = as_curve(returned)
     evaluated = evaluation and curve.evaluations is not None
     phases = (*leading, evaluation.phases(length) if evaluation else 0)
     diverged = _numbers("diverged", curve.diverged, leading if np.ndim(curve.diverged) else ())
@@ -68,11 +80,15 @@ def well_formed(
 
 
 def checked_curve(
-    given: object, length: int, evaluation: "Evaluation | None", diverged_before: np.ndarray
+    returned: object, length: int, evaluation: "Evaluation | None", diverged_before: np.ndarray
 ) -> Curve:
-    """Takes several agents. One that has diverged, now or before, may hold any number."""
+    """Like `well_formed` for several agents, but also checks the numbers.
+
+    An agent that has diverged, in this stage or as the [agents] flags `diverged_before` say, may
+    hold any number.
+    """
     returns, actions, evaluations, diverged = well_formed(
-        given, length, evaluation, diverged_before.shape
+        returned, length, evaluation, diverged_before.shape
     )
     diverged = diverged | diverged_before
     uncountable = actions < 0
@@ -86,19 +102,20 @@ def checked_curve(
     return Curve(returns, actions, evaluations, diverged)
 
 
-def agent_and_episodes(given: object) -> tuple[Any, Any]:
-    """Checks what `train_episodes` gives."""
-    if not (isinstance(given, tuple) and len(given) == 2 and given[0] is not None):
-        raise CurveFault(f"gave {given!r:.60} from train_episodes, and not (agent, episodes)")
-    return given
+def agent_and_episodes(returned: object) -> tuple[Any, Any]:
+    """Returns the pair that a user's `train_episodes` gave, or raises a `CurveFault`."""
+    if not (isinstance(returned, tuple) and len(returned) == 2 and returned[0] is not None):
+        raise CurveFault(f"gave {returned!r:.60} from train_episodes, and not (agent, episodes)")
+    return returned
 
 
-def one_number(given: Numbers) -> float:
-    """Checks what `evaluate` gives."""
-    return float(_numbers("a mean return from evaluate", given, ()))
+def one_number(returned: Numbers) -> float:
+    """Returns the mean return that a user's `evaluate` gave, or raises a `CurveFault`."""
+    return float(_numbers("a mean return from evaluate", returned, ()))
 
 
 def _refuse(faulty: np.ndarray, excused: np.ndarray, what: str) -> None:
+    """Raises for the first [agents, index] entry that is faulty, unless its agent is excused."""
     if faulty.any():
         for agent, index in np.argwhere(faulty & ~excused[:, None]):
             raise CurveFault(f"gave {what}, first at index {index}", int(agent))

@@ -1,4 +1,7 @@
-"""Chooses the features that one network is given in all of its tasks."""
+"""Chooses what a learner sees of its tasks: each variable's range, and a network's features.
+
+One network serves all tasks of an experiment, so a feature must mean the same in each of them.
+"""
 
 import functools
 import math
@@ -17,8 +20,10 @@ from jaxcur.validation import validated
 _MOST_STEPS_SAMPLED = 1000  # In one episode.
 Layout = tuple[tuple[str, int], ...]  # Each variable's name, and its number of categories.
 Bounds = tuple[float, float]  # These are scaled to -1 and 1.
-_AS_IT_IS, _WIDE, _UNUSED = (-1.0, 1.0), 1000, 100
-_FEWEST_PIXELS = 256
+_AS_IT_IS = (-1.0, 1.0)  # The bounds that leave a variable unscaled.
+_WIDE = 1000  # Bounds that are further apart are compared with what random play reaches.
+_UNUSED = 100  # Bounds that are so many times wider than that reach are replaced.
+_FEWEST_PIXELS = 256  # An observation with so many variables is taken to be an image.
 
 
 @once_per_task
@@ -53,6 +58,7 @@ def sampled_reach(task: Task, column: int) -> float:
 
 
 def _default_range(task: Task, column: int, variable: Variable) -> tuple[float, float]:
+    """Returns the range of a variable for which the task gives none."""
     if isinstance(task.domain, Sampled) and not variable.categories:
         return _widened(task, column, variable)
     if not variable.fit:
@@ -64,10 +70,12 @@ def _default_range(task: Task, column: int, variable: Variable) -> tuple[float, 
 
 
 def _widened(task: Task, column: int, variable: Variable) -> tuple[float, float]:
-    """A library's bounds can be wrong, so they are widened to what random actions reach."""
+    """Widens a library's bounds, which can be wrong, to what random actions reach."""
     low, high = variable.low, variable.high
-    seen, reach = _samples(task)[:, column], sampled_reach(task, column)
-    guesses, slack = task.domain.guesses_bounds, 1e-5 * reach
+    seen = _samples(task)[:, column]
+    reach = sampled_reach(task, column)
+    guesses = task.domain.guesses_bounds
+    slack = 1e-5 * reach
     if (seen < low - slack).any() or (guesses and np.isinf(low)):
         low = -reach
     if (seen > high + slack).any() or (guesses and np.isinf(high)):
@@ -81,8 +89,17 @@ def _samples(task: Task) -> np.ndarray:
 
 
 def common_layout(tasks: Sequence[Task], learner: str) -> Layout:
-    """Checks that one network can serve the tasks. On maps it has the variables of them all."""
-    first, layout = tasks[0], dict[str, int]()
+    """Returns the variables of one network that serves all tasks. On maps, that is every map's.
+
+    Args:
+      tasks: The tasks.
+      learner: The learner's name, for an error's message.
+
+    Raises:
+      InputError: If the tasks differ in their actions or, unless they are maps, in their variables.
+    """
+    first = tasks[0]
+    layout = dict[str, int]()
     for task in tasks:
         task.require_domain(learner)
         if _actions(task) != _actions(first):
@@ -90,19 +107,20 @@ def common_layout(tasks: Sequence[Task], learner: str) -> Layout:
                 f"task {task.name!r} has {_actions(task)}, and {first.name!r} has "
                 f"{_actions(first)}; one network needs the same actions in all tasks"
             )
-        own = [(variable.name, variable.categories) for _, variable in _used(task)]
-        if layout and not (task.spec.is_map and first.spec.is_map) and dict(own) != layout:
-            odd = min(set(own) ^ set(layout.items()))[0]
+        variables = [(variable.name, variable.categories) for _, variable in _used(task)]
+        if layout and not (task.spec.is_map and first.spec.is_map) and dict(variables) != layout:
+            odd = min(set(variables) ^ set(layout.items()))[0]
             raise InputError(
-                f"task {task.name!r}: its observations ({len(own)} variables) differ from "
+                f"task {task.name!r}: its observations ({len(variables)} variables) differ from "
                 f"{first.name!r}'s ({len(layout)}), as in {odd!r}; one network needs the same "
                 "observations in all tasks"
             )
-        layout |= {name: max(count, layout.get(name, 0)) for name, count in own}
+        layout |= {name: max(count, layout.get(name, 0)) for name, count in variables}
     return tuple(sorted(layout.items()) if first.spec.is_map else layout.items())
 
 
 def _actions(task: Task) -> str:
+    """Describes a task's actions in words, by which two tasks are also compared."""
     kind = "continuous" if task.spec.action_bounds else "discrete"
     kind = f"simultaneous {task.spec.action_choices}" if task.spec.action_choices else kind
     kind = f"masked {kind}" if task.spec.has_masks else kind
@@ -110,11 +128,13 @@ def _actions(task: Task) -> str:
 
 
 def _used(task: Task) -> list[tuple[int, Variable]]:
+    """Returns the variables that a task uses, each with its column in an observation."""
     pairs = enumerate(task.domain.variables)
     return [(i, v) for i, v in pairs if task.variables is None or v.name in task.variables]
 
 
 def _bounds(task: Task, variable: Variable) -> Bounds:
+    """Returns the range that a task or its domain declares, if a variable can be scaled by it."""
     chosen = (task.variables or {}).get(variable.name)
     low, high = (chosen and chosen.range) or (variable.low, variable.high)
     is_finite = math.isfinite(low) and math.isfinite(high)
@@ -122,20 +142,20 @@ def _bounds(task: Task, variable: Variable) -> Bounds:
 
 
 def common_bounds(tasks: Sequence[Task]) -> dict[str, Bounds]:
-    """Returns bounds for the variables that their own would not scale well.
+    """Returns bounds, by name, for the variables that a task's own bounds would not scale well.
 
-    Where tasks declare different ones, a network would see one state as two. Where they are far
-    beyond what random play meets, it would see all states as one. Maps have a scale each.
+    Where tasks declare different bounds, a network would see one state as two. Where bounds are far
+    beyond what random play meets, it would see all states as one. Each map keeps its own scale.
     """
     declared: dict[str, list[tuple[Task, int, Bounds]]] = {}
     for task in (task for task in tasks if not task.spec.is_grid):
         for column, variable in _used(task):
             if not (variable.categories or _has_users_range(task, variable)):
-                own = task, column, _bounds(task, variable)
-                declared.setdefault(variable.name, []).append(own)
+                use = task, column, _bounds(task, variable)
+                declared.setdefault(variable.name, []).append(use)
     common = {}
     for name, uses in declared.items():
-        # A variant follows its final task.
+        # Ignore the easier variants' bounds, so that a state is scaled as in the final task.
         main = [use for use in uses if not use[0].place]
         if not main:
             continue
@@ -158,16 +178,25 @@ def _has_users_range(task: Task, variable: Variable) -> bool:
 def features_of(
     task: Task, layout: Layout, common: Mapping[str, Bounds] | None, *, colours: bool
 ) -> Features:
-    """Without `common_bounds`, nothing is scaled."""
+    """Returns how a task's observations become a network's features.
+
+    Args:
+      task: The task.
+      layout: From `common_layout`.
+      common: From `common_bounds`. With None, no variable is scaled.
+      colours: Whether MiniGrid's cells show their colours.
+    """
     if task.spec.observes == "cells" and task.variables is None:
         return _one_hot(len(layout), colours)
     used = inputs_of(task).items() if task.spec.is_map else _used(task)
-    own, nan, rows = {v.name: (column, v) for column, v in used}, np.nan, list[tuple[float, ...]]()
+    by_name = {variable.name: (column, variable) for column, variable in used}
+    nan = np.nan
+    rows = list[tuple[float, ...]]()  # For each feature, its entry in each field of `Scaled`.
     for name, categories in layout:
-        if name not in own:
+        if name not in by_name:
             rows += [(0, 0, 0, nan, nan)] * 2
             continue
-        column, variable = own[name]
+        column, variable = by_name[name]
         if categories:
             rows += [(column, 0, 0, value, value) for value in range(categories)]
             continue
@@ -175,7 +204,8 @@ def features_of(
         if common and name in common and not _has_users_range(task, variable):
             low, high = common[name]
         rows.append((column, (low + high) / 2, 2 / (high - low), nan, nan))
-        rows += [(column, 0, 0, -np.inf, np.inf)] * task.spec.is_map  # Whether it is present.
+        if task.spec.is_map:  # A map may lack a variable, so a flag says that it is present.
+            rows.append((column, 0, 0, -np.inf, np.inf))
     columns, *numbers = zip(*rows, strict=True)
     return Scaled(np.array(columns, np.int32), *np.array(numbers, np.float32))
 
@@ -189,10 +219,11 @@ def _one_hot(count: int, colours: bool) -> OneHot:
 
 
 def least_deviations(task: Task, features: Features) -> tuple[float, ...]:
-    """For running statistics, the least that each feature's is taken to be, or 0 to leave it be.
+    """Returns the least standard deviation that running statistics may assume for each feature.
 
-    A flag, or a pixel, that is seldom on would otherwise drown all others when it is. So many of
-    those are only centred, which they need: a thousand inputs of -1 hide the one that is 1.
+    A feature whose entry is 0 is not standardized. Without a floor, a flag or a pixel that is
+    seldom on would drown all others when it is on. An image's pixels are only centred, which they
+    need: a thousand inputs of -1 hide the one that is 1.
     """
     if isinstance(features, OneHot):
         return (0.0,) * features.size
@@ -205,7 +236,13 @@ def least_deviations(task: Task, features: Features) -> tuple[float, ...]:
 
 
 def own_shapes(task: Task, features: Features) -> Shapes:
-    """MiniGrid's is [view, view, channels], with a channel for each kind and perhaps colour."""
+    """Returns the shapes in which a user's network gets observations with `flatten = false`.
+
+    MiniGrid's view is [view, view, channels], with a channel for each kind and perhaps each colour.
+
+    Raises:
+      InputError: If the observation is not one array with a known shape.
+    """
     if isinstance(features, OneHot):
         view = math.isqrt(features.firsts.shape[1])
         return [(view, view, count) for count in (KINDS, encoding.COLOURS)[: len(features.firsts)]]

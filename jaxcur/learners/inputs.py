@@ -1,4 +1,7 @@
-"""What a network is given of an observation. It is computed alike in JAX and in NumPy."""
+"""A network's inputs: the features of an observation, and an episode's last few steps.
+
+Training computes them in JAX and a saved policy in NumPy, so functions take either module as `xp`.
+"""
 
 import dataclasses
 import math
@@ -12,16 +15,19 @@ from jaxcur.envs.minigrid import encoding
 
 
 class Scaled(NamedTuple):
-    """Each feature is one variable scaled, or whether it is in a range. An absent one gives 0."""
+    """Features of numbers: each is one variable scaled, or a flag of whether it is in a range.
 
-    column: Any  # [features] of the observation
+    A variable that is absent, and so is NaN, gives 0.
+    """
+
+    column: Any  # [features] which variable of the observation each feature reads
     centre: Any
     scale: Any
     least: Any  # Where this is not NaN, the feature is 1 from here to `greatest`.
     greatest: Any
 
     def dense(self, observation: Any, xp: ModuleType) -> Any:
-        """From [variables] to [features]. In NumPy, both may have a batch as a first axis."""
+        """Turns [variables] into [features]. In NumPy, both may have a batch as a first axis."""
         # Indexing a batch would lay it out by columns, which later products round differently.
         is_batch = observation.ndim > 1
         values = observation.take(self.column, axis=1) if is_batch else observation[self.column]
@@ -31,16 +37,16 @@ class Scaled(NamedTuple):
 
 
 class OneHot(NamedTuple):
-    """Each of MiniGrid's cells is one of a few kinds, and perhaps of a few colours."""
+    """Features of MiniGrid's view: a flag for each kind of each cell, and perhaps each colour."""
 
-    firsts: Any  # [1 or 2, cells] the place of each cell's first kind, and first colour
+    firsts: Any  # [1 or 2, cells] the index of each cell's first flag of kind, and of colour
 
     @property
     def size(self) -> int:
         return self.firsts.shape[1] * (KINDS + encoding.COLOURS * (len(self.firsts) - 1))
 
     def active(self, observation: Any, xp: ModuleType) -> Any:
-        """Returns the places of the features that are 1. In NumPy, it also takes a batch."""
+        """Returns the indices of the features that are 1. In NumPy, it also takes a batch."""
         kind, colour, state = encoding.unpack(observation.astype(xp.int32))
         # A floor acts as an empty cell does, and a door's three states are three kinds.
         kind = xp.where(kind == encoding.FLOOR, encoding.EMPTY, kind)
@@ -51,19 +57,21 @@ class OneHot(NamedTuple):
         return (self.firsts + offsets).reshape(*observation.shape[:-1], -1).astype(xp.uint32)
 
     def dense(self, observation: Any, xp: ModuleType) -> Any:
-        """From [cells] to [features]. In NumPy, both may have a batch as a first axis."""
+        """Turns [cells] into [features]. In NumPy, both may have a batch as a first axis."""
         batch = observation.shape[:-1]
-        places = self.active(observation, xp).reshape(*batch, *self.firsts.shape).astype(xp.int32)
-        offsets = places - self.firsts
+        indices = self.active(observation, xp).reshape(*batch, *self.firsts.shape).astype(xp.int32)
+        offsets = indices - self.firsts
         hot = [
             offsets[..., channel, :, None] == xp.arange(count)[None]
             for channel, count in enumerate([KINDS, encoding.COLOURS][: len(self.firsts)])
         ]
-        flags = xp.concatenate([each.reshape(*batch, -1) for each in hot], axis=-1)
+        flags = xp.concatenate(
+            [channel_flags.reshape(*batch, -1) for channel_flags in hot], axis=-1
+        )
         return flags.astype(xp.float32)
 
 
-KINDS = 11
+KINDS = 11  # How many kinds of MiniGrid's cells `OneHot` tells apart.
 
 Features = Scaled | OneHot
 
@@ -72,11 +80,11 @@ def feature_count(features: Features) -> int:
     return features.size if isinstance(features, OneHot) else len(features.column)
 
 
-Shapes = Sequence[Sequence[int]]  # Of the parts of an observation, which its last axis joins.
+Shapes = Sequence[Sequence[int]]  # Each part of an observation. Its last axis joins the parts.
 
 
 def shaped(features: Any, shapes: Shapes | None, xp: ModuleType) -> Any:
-    """Takes [batch, features]."""
+    """Gives [batch, features] the `shapes` that a user's network takes, if there are any."""
     if not shapes:
         return features
     parts = xp.split(features, np.cumsum(list(map(math.prod, shapes)))[:-1], axis=1)
@@ -105,7 +113,7 @@ class PastSteps:
     def of(
         cls, steps: int, features: int, outputs: int, choices: Sequence[int], *, continuous: bool
     ) -> "PastSteps":
-        """Takes the number of the network's `outputs`, and any `choices` that they divide into."""
+        """Makes the history for a network with `outputs` outputs, which any `choices` divide up."""
         parts = () if continuous else tuple(choices) or (outputs,)
         return cls(steps=steps, features=features, actions=outputs, choices=parts)
 
@@ -120,13 +128,17 @@ class PastSteps:
     def recall(
         self, observations: Any, memory: Any, firsts: Any, xp: ModuleType
     ) -> tuple[Any, Any]:
-        """Returns the observations with their history appended, and the next memory.
-
-        The latest step of that memory lacks its action, until `with_actions` adds it.
+        """Appends each observation's history to it, and adds the observation to the memory.
 
         Args:
           observations: [batch, ...] the features, and after them any mask of the actions.
-          firsts: [batch] whether each begins an episode, which clears its history.
+          memory: [batch, size] the earlier steps.
+          firsts: [batch] whether each observation begins an episode, which clears its history.
+          xp: NumPy or `jax.numpy`.
+
+        Returns:
+          The longer observations, and the next memory. The memory's latest step lacks its action
+          until `with_actions` adds that.
         """
         if not self.steps:
             return observations, memory
@@ -155,13 +167,13 @@ class PastSteps:
         return xp.hstack([actions.astype(np.float32), memory[:, self.actions :]])
 
     def along(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """Takes one episode's [steps, ...], and returns its observations as `recall` gives them."""
+        """Returns a whole episode's [steps, ...] observations as `recall` would give them."""
         if not self.steps:
             return observations
         count = len(observations)
         blank = np.zeros((count, self.step_size), np.float32)
-        each = self.with_actions(self.with_step(blank, observations, np), actions, np)
-        padded = np.vstack([np.zeros((self.steps, self.step_size), np.float32), each])
+        steps = self.with_actions(self.with_step(blank, observations, np), actions, np)
+        padded = np.vstack([np.zeros((self.steps, self.step_size), np.float32), steps])
         earlier = (padded[self.steps - lag :][:count] for lag in range(1, self.steps + 1))
         return np.hstack([observations, *earlier])
 
@@ -172,11 +184,13 @@ class PastSteps:
         action_scale: tuple[Any, Any] | None,
         xp: ModuleType,
     ) -> Any:
-        """Returns a [batch, size] history as the network takes it. A blank step stays all 0.
+        """Returns a history as the network takes it. A blank step stays all 0.
 
         Args:
+          past: [batch, size] the history.
           standardize: What is done to the present observation's [batch, features].
           action_scale: The centre and the unit of the network's outputs, if there are any.
+          xp: NumPy or `jax.numpy`.
         """
         steps = past.reshape(-1, self.step_size)
         actions, features, is_filled = xp.split(steps, [self.actions, self.step_size - 1], axis=1)
@@ -186,7 +200,7 @@ class PastSteps:
         scaled = xp.hstack([actions, standardize(features), is_filled])
         return (scaled * is_filled).reshape(past.shape)
 
-    def feature_places(self) -> np.ndarray:
+    def feature_indices(self) -> np.ndarray:
         """Returns [steps, features]: where each past feature is among all of a network's inputs.
 
         The present features come before the history. Each step's flag follows its last feature.

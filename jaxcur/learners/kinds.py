@@ -20,6 +20,8 @@ DEFAULT_KIND = "sarsa"
 
 
 class Kind(NamedTuple):
+    """What is known of a built-in learner before its module is imported."""
+
     settings: type[Schema]  # The keys of `[agent]`, with `kind` among them.
     # Raise this with any change to the learner or the domains that can alter a result: it is part
     # of every key in a store.
@@ -38,7 +40,7 @@ KINDS = {
 
 
 class OwnSettings(Schema):
-    """The kind is "package.module:Name", and any other key is an argument of it."""
+    """An `[agent]` table whose kind is "package.module:Name". Other keys are its arguments."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -46,6 +48,7 @@ class OwnSettings(Schema):
 
 
 def build_learner(tasks: Sequence[Task], settings: Schema, transfer: str) -> BaseLearner | Learner:
+    """Makes the learner that a checked `[agent]` table describes. Only Sarsa(λ) uses `transfer`."""
     kind = dict(settings)["kind"]
     if isinstance(settings, OwnSettings):
         return _own_learner(settings)
@@ -54,13 +57,14 @@ def build_learner(tasks: Sequence[Task], settings: Schema, transfer: str) -> Bas
 
 
 def _own_learner(settings: OwnSettings) -> BaseLearner | Learner:
+    """Imports and makes a user's learner. Code for one agent is wrapped in a `PythonLearner`."""
     from jaxcur.learners.custom.python_learner import PythonLearner
 
     factory = import_named("agent:", settings.kind)
-    given = settings.model_extra or {}
+    arguments = settings.model_extra or {}
     try:
-        check_names(factory, given)
-        made = factory(**converted(factory, given))
+        check_names(factory, arguments)
+        made = factory(**converted(factory, arguments))
     except InputError as error:
         raise InputError(f"agent: {error}") from None
     except Warning:  # The program has made warnings errors.
@@ -70,19 +74,22 @@ def _own_learner(settings: OwnSettings) -> BaseLearner | Learner:
     return made if isinstance(made, BaseLearner | Learner) else PythonLearner(made)
 
 
-def agent_settings(given: Mapping[str, Any] | Schema) -> Schema:
+def agent_settings(table: Mapping[str, Any] | Schema) -> Schema:
     """Checks an `[agent]` table against the settings of its kind."""
-    if isinstance(given, Schema):
-        return given
-    if not isinstance(given, Mapping):
-        raise InputError(f"agent: should be a table of settings, not {given!r:.60}")
-    if ":" in str(given.get("kind")):
-        return validated(OwnSettings, given, within=["agent"])
+    if isinstance(table, Schema):
+        return table
+    if not isinstance(table, Mapping):
+        raise InputError(f"agent: should be a table of settings, not {table!r:.60}")
+    if ":" in str(table.get("kind")):
+        return validated(OwnSettings, table, within=["agent"])
     with located("agent"):
-        name = keyword("kind", given.get("kind", DEFAULT_KIND), KINDS)
-    return validated(KINDS[name].settings, {**given, "kind": name}, within=["agent"])
+        name = keyword("kind", table.get("kind", DEFAULT_KIND), KINDS)
+    return validated(KINDS[name].settings, {**table, "kind": name}, within=["agent"])
 
 
 def version_of(learner: BaseLearner) -> int:
-    """A learner of the user's own has the default kind's, which covers the built-in domains."""
+    """Returns the version that a learner's stored results are keyed by.
+
+    A user's own learner has the default kind's version, which covers the built-in domains.
+    """
     return KINDS.get(learner.kind, KINDS[DEFAULT_KIND]).version

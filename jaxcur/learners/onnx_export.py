@@ -15,11 +15,16 @@ from jaxcur.learners.actors import action_scale_in, features_in, history_in, num
 from jaxcur.learners.inputs import KINDS, OneHot, PastSteps, Scaled
 from jaxcur.storage.policy import read_policy
 
-_OPSET, _IR_VERSION = 17, 8  # Old enough for the runtimes on most robots.
+# These versions are old enough for the runtimes on most robots.
+_OPSET = 17
+_IR_VERSION = 8
 
 
 class _Graph:
-    """Calling it adds a node. An argument is another node's name, or a constant."""
+    """An ONNX graph under construction. Calling it adds a node, and returns the node's name.
+
+    An argument of a node is another node's name, or a constant.
+    """
 
     def __init__(self) -> None:
         self._onnx = import_extra("onnx", "onnx")
@@ -27,13 +32,17 @@ class _Graph:
         self._ports: tuple[list[Any], list[Any]] = [], []
 
     def __call__(self, operator: str, *arguments: Any, **attributes: Any) -> str:
-        names = [each if isinstance(each, str) else self.constant(each) for each in arguments]
+        names = [
+            argument if isinstance(argument, str) else self.constant(argument)
+            for argument in arguments
+        ]
         name = attributes.pop("name", f"node{len(self._nodes)}")
         self._nodes.append(self._onnx.helper.make_node(operator, names, [name], **attributes))
         return name
 
     def constant(self, value: Any, dtype: Any = None) -> str:
-        array, name = np.asarray(value), f"constant{len(self._constants)}"
+        array = np.asarray(value)
+        name = f"constant{len(self._constants)}"
         array = array.astype(dtype or {"f": np.float32, "b": bool}.get(array.dtype.kind, np.int64))
         self._constants.append(self._onnx.numpy_helper.from_array(array, name))
         return name
@@ -64,20 +73,28 @@ class _Graph:
 
 
 def export_onnx(policy: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
+    """Writes the network of the policy file `policy` to the ONNX file `out`.
+
+    Raises:
+      InputError: If the policy does not consist of dense layers, or the package onnx is missing.
+    """
     header, arrays, _ = read_policy(policy)
     if header["kind"] != "network" or not header["activation"]:
         raise InputError(
             f"{policy}: only dense layers can be exported, and this is Sarsa(λ)'s tiles, a network "
             "of your own, or in Stable-Baselines3's own format"
         )
-    graph, features, layers = _Graph(), features_in(arrays), numbered(arrays, "weights")
+    graph = _Graph()
+    features = features_in(arrays)
+    layers = numbered(arrays, "weights")
     variables = _variables(graph, header)
     seen = (
         _one_hot(graph, variables, features)
         if isinstance(features, OneHot)
         else _scaled(graph, variables, features)
     )
-    x, history = _standardized(graph, seen, header, arrays), history_in(header, arrays)
+    x = _standardized(graph, seen, header, arrays)
+    history = history_in(header, arrays)
     if history.steps:
         past = graph.port("memory", [history.size])
         x = graph("Concat", x, _history_inputs(graph, past, history, header, arrays), axis=1)
@@ -85,10 +102,15 @@ def export_onnx(policy: str | os.PathLike[str], out: str | os.PathLike[str]) -> 
         x = graph(header["activation"].capitalize(), graph.dense(x, weights, biases))
     if cell := numbered(arrays, "gru_weights"):
         x = graph("Concat", x, _remembered(graph, x, *cell), axis=1)
-    outputs, size = graph.dense(x, *layers[-2:]), len(layers[-1])
+    outputs = graph.dense(x, *layers[-2:])
+    size = len(layers[-1])
     if header.get("masked"):
-        own = header.get("mask_columns")
-        mask = graph.columns(variables, *own) if own else graph.port("action_masks", [size], bool)
+        columns = header.get("mask_columns")
+        mask = (
+            graph.columns(variables, *columns)
+            if columns
+            else graph.port("action_masks", [size], bool)
+        )
         outputs = graph("Where", graph.cast(mask, bool), outputs, -1e9)
     if "low" in arrays:
         outputs = _mean_action(graph, outputs, header, arrays)
@@ -102,7 +124,7 @@ def export_onnx(policy: str | os.PathLike[str], out: str | os.PathLike[str]) -> 
 
 
 def _variables(graph: _Graph, header: Mapping[str, Any]) -> str:
-    """As `flat_observation` does. It takes an image or a cell's number as it is."""
+    """Adds the input `observation`, and turns it into variables as `flat_observation` does."""
     if header.get("image"):
         view = round(header["size"] ** 0.5)
         image = graph.cast(graph.port("observation", [view, view, 3], np.uint8), np.float32)
@@ -117,6 +139,7 @@ def _variables(graph: _Graph, header: Mapping[str, Any]) -> str:
 
 
 def _scaled(graph: _Graph, variables: str, features: Scaled) -> str:
+    """Adds the nodes for `Scaled.dense`."""
     values = graph("Gather", variables, features.column, axis=1)
     scaled = graph("Mul", graph("Sub", values, features.centre), features.scale)
     is_flag = ~np.isnan(features.least)
@@ -130,14 +153,17 @@ def _scaled(graph: _Graph, variables: str, features: Scaled) -> str:
 
 def _one_hot(graph: _Graph, variables: str, features: OneHot) -> str:
     """Looks each cell up in a table of what every appearance would be encoded as."""
-    codes, appearances = graph.cast(variables, np.int64), np.arange(encoding.APPEARANCES)
+    codes = graph.cast(variables, np.int64)
+    appearances = np.arange(encoding.APPEARANCES)
     offsets = OneHot(np.zeros((len(features.firsts), 1), np.int32)).active(appearances, np)
     rows = zip(offsets.reshape(-1, len(appearances)), (KINDS, encoding.COLOURS), strict=False)
-    tables = [(own[:, None] == np.arange(count)).astype(float) for own, count in rows]
+    tables = [(row[:, None] == np.arange(count)).astype(float) for row, count in rows]
     return graph("Concat", *(graph("Flatten", graph("Gather", t, codes)) for t in tables), axis=1)
 
 
-def _standardized(graph: _Graph, features: str, header: Mapping[str, Any], arrays: Any) -> str:
+def _standardized(
+    graph: _Graph, features: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> str:
     if not (clip := header.get("clip_obs")):
         return features
     x = graph("Div", graph("Sub", features, arrays["obs_mean"]), arrays["obs_std"])
@@ -145,12 +171,16 @@ def _standardized(graph: _Graph, features: str, header: Mapping[str, Any], array
 
 
 def _history_inputs(
-    graph: _Graph, past: str, history: PastSteps, header: Mapping[str, Any], arrays: Any
+    graph: _Graph,
+    past: str,
+    history: PastSteps,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, np.ndarray],
 ) -> str:
-    """As `PastSteps.inputs` does."""
+    """Adds the nodes for `PastSteps.inputs`."""
     steps = graph("Reshape", past, [-1, history.step_size])
     edges = itertools.pairwise([0, history.actions, history.step_size - 1, history.step_size])
-    actions, features, is_filled = (graph.columns(steps, *own) for own in edges)
+    actions, features, is_filled = (graph.columns(steps, *span) for span in edges)
     if "low" in arrays:
         centre, unit = action_scale_in(header, arrays)
         actions = graph("Div", graph("Sub", actions, centre), unit)
@@ -160,7 +190,7 @@ def _history_inputs(
 
 
 def _next_history(graph: _Graph, past: str, features: str, action: str, history: PastSteps) -> str:
-    """As `PastSteps.with_step` and `PastSteps.with_actions` do."""
+    """Adds the nodes for `PastSteps.with_step` and `PastSteps.with_actions`."""
     if history.choices:
         parts = graph("Reshape", action, [-1, len(history.choices)])
         flags = (
@@ -173,12 +203,12 @@ def _next_history(graph: _Graph, past: str, features: str, action: str, history:
 
 
 def _remembered(graph: _Graph, x: str, weights: Any, biases: Any, recurrent: np.ndarray) -> str:
-    """As `gru_step` does."""
+    """Adds the nodes for `gru_step`, with the input `memory` and the output `next_memory`."""
     units = len(recurrent)
     memory = graph.port("memory", [units])
     both = graph.dense(x, weights, biases), graph("MatMul", memory, recurrent)
     reset, update, new = (
-        [graph.columns(each, i * units, (i + 1) * units) for each in both] for i in range(3)
+        [graph.columns(sums, i * units, (i + 1) * units) for sums in both] for i in range(3)
     )
     kept = graph("Mul", graph("Sigmoid", graph("Add", *reset)), new[1])
     candidate = graph("Tanh", graph("Add", new[0], kept))
@@ -186,26 +216,32 @@ def _remembered(graph: _Graph, x: str, weights: Any, biases: Any, recurrent: np.
     return graph.port("next_memory", [units], node=graph("Add", candidate, change))
 
 
-def _mean_action(graph: _Graph, outputs: str, header: Mapping[str, Any], arrays: Any) -> str:
-    """As `NetworkActor.act` does."""
+def _mean_action(
+    graph: _Graph, outputs: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> str:
+    """Turns outputs into continuous actions, as `NetworkActor.act` does without noise."""
     if header["choice"] == "squash":
         outputs = graph("Tanh", outputs)
     centre, unit = action_scale_in(header, arrays)
     return graph("Add", graph("Mul", outputs, unit), centre)
 
 
-def _best_action(graph: _Graph, outputs: str, header: Mapping[str, Any], arrays: Any) -> str:
+def _best_action(
+    graph: _Graph, outputs: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> str:
     """Returns the domain's action, within any bounds."""
     if "low" in arrays:
         return graph("Min", graph("Max", outputs, arrays["low"]), arrays["high"])
     if choices := header.get("choices"):
         edges = itertools.pairwise(np.cumsum([0, *choices]))
-        parts = (graph("ArgMax", graph.columns(outputs, *own), axis=1) for own in edges)
+        parts = (graph("ArgMax", graph.columns(outputs, *span), axis=1) for span in edges)
         return graph("Concat", *parts, axis=1)
     return graph("ArgMax", outputs, axis=1, keepdims=0)
 
 
-def _add_action(graph: _Graph, action: str, header: Mapping[str, Any], arrays: Any) -> None:
+def _add_action(
+    graph: _Graph, action: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> None:
     """Adds the output `action`, in the type and the shape that `original_action` gives."""
     example = np.asarray(original_action(_some_action(header, arrays), header))
     if "low" in arrays:
@@ -219,7 +255,7 @@ def _add_action(graph: _Graph, action: str, header: Mapping[str, Any], arrays: A
     graph.port("action", example.shape, example.dtype, action)
 
 
-def _some_action(header: Mapping[str, Any], arrays: Any) -> np.ndarray | int:
+def _some_action(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> np.ndarray | int:
     """Returns an action of the policy's domain."""
     parts = len(arrays["low"] if "low" in arrays else header.get("choices", ()))
     return np.zeros(parts, np.float32) if parts else 0

@@ -10,12 +10,12 @@ from jaxcur.envs.task import Task
 from jaxcur.tasks.buffer import TaskValue
 from jaxcur.tasks.listing import Listing
 
-# Of an axis's input. Its weights begin at 0, so a wide span lets them matter sooner.
+# The range of an axis's input. Its weights begin at 0, so a wide range lets them matter sooner.
 _SPAN = 8.0
 
 
 class TaskInputs(NamedTuple):
-    """Gives one input for each axis of the family.
+    """The inputs, one for each axis of a family, by which an agent can tell its tasks apart.
 
     An axis of easier values gives 0 at the final task's value. So a network that adds these inputs
     to its first layer acts in the final task as it would without them, and its saved policy needs
@@ -32,7 +32,7 @@ class TaskInputs(NamedTuple):
 
     @classmethod
     def of(cls, listing: Listing) -> "TaskInputs | None":
-        """Returns None if no axis has anything to show."""
+        """Returns the inputs for a family's tasks, or None if no axis has anything to show."""
         family = listing.family
         is_shown = (family.is_ordered | family.is_range) & (family.top > 0)
         if not is_shown.any():
@@ -46,7 +46,7 @@ class TaskInputs(NamedTuple):
         return cls._make(np.asarray(field, np.float32) for field in fields)
 
     def for_critic(self, tasks: TaskValue) -> Any:
-        """Takes a batch of tasks, and returns [batch, axes]."""
+        """Returns the [batch, axes] inputs for a batch of tasks."""
         places = self.listed_places[tasks.index] if tasks.place is None else tasks.place
         return (places - self.origin[None]) * self.scale[None]
 
@@ -62,6 +62,7 @@ class Evaluation(NamedTuple):
     episodes: int
 
     def phases(self, task_episodes: int) -> int:
+        """Returns how many evaluations a task of so many episodes has."""
         return -(-task_episodes // self.every)
 
 

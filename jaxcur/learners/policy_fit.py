@@ -1,4 +1,7 @@
-"""Matches a saved policy with a task, by the names of what it observes, or refuses the pair."""
+"""Describes a task in a policy file, and matches a saved policy with a task by that description.
+
+Variables are matched by their names. A policy that does not fit is refused with the reason.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -29,13 +32,21 @@ def network_policy(
     choice: str = "draw",
     deterministic: bool = False,
 ) -> Archive:
-    """With an `activation`, `weights` are dense layers. Without, they are a user's network's.
+    """Returns a trained network as a policy file.
 
-    The `choice` of an action is to "draw" it, take the "best", or "squash" it into the bounds.
+    Args:
+      task: The task that the policy is for.
+      features: How the task's observations become the network's inputs.
+      weights: The dense layers, or the weights of a user's network.
+      activation: The dense layers' activation, or None for a user's network.
+      log_std: [actions] the log of the spread of continuous actions.
+      choice: How outputs become an action: "draw" it, take the "best", or "squash" it into bounds.
+      deterministic: Whether a policy that could draw its action takes the most likely one.
     """
     arrays = feature_arrays(task, features)
     arrays |= {f"weights/{i}": np.asarray(x) for i, x in enumerate(jax.tree.leaves(weights))}
-    arrays |= {} if log_std is None else {"log_std": log_std}
+    if log_std is not None:
+        arrays["log_std"] = log_std
     header = {"kind": "network", "activation": activation, "choice": choice}
     return Archive(header | task_header(task) | {"deterministic": deterministic}, arrays)
 
@@ -47,6 +58,7 @@ def task_header(task: Task) -> dict[str, Any]:
 
 
 def feature_arrays(task: Task, features: Features) -> dict[str, np.ndarray]:
+    """Returns a policy file's arrays for a task's features, and for any bounds of its actions."""
     names = ONE_HOT_FEATURES if isinstance(features, OneHot) else SCALED_FEATURES
     arrays = dict(zip(names, map(np.asarray, features), strict=True))
     if bounds := task.spec.action_bounds:
@@ -55,6 +67,7 @@ def feature_arrays(task: Task, features: Features) -> dict[str, np.ndarray]:
 
 
 def misfit(task: Task, reason: str) -> InputError:
+    """Returns the error for a policy that does not fit a task."""
     return InputError(
         f"the policy is for other observations or actions than {task.name}'s: {reason}; use a "
         "policy that was trained in this environment"
@@ -76,19 +89,22 @@ def check_kind(header: Header, bounds: Bounds | None, outputs: int | None, task:
     """Refuses a policy that is for another environment, or whose actions the task cannot take.
 
     Args:
-      header, bounds: The policy's.
-      outputs: The number of its network's outputs, or None if that is unknown.
+      header: The policy's header.
+      bounds: The bounds of the policy's actions, or None if they are discrete.
+      outputs: The number of the policy's network's outputs, or None if that is unknown.
+      task: The task to act in.
     """
     spec = task.spec
-    saved, own = header.get("environment"), spec.interface.get("environment")
-    if saved and own and saved != own:
-        raise misfit(task, f"it is for Gymnasium's {saved}, and not for its {own}")
+    saved = header.get("environment")
+    wanted = spec.interface.get("environment")
+    if saved and wanted and saved != wanted:
+        raise misfit(task, f"it is for Gymnasium's {saved}, and not for its {wanted}")
     if bool(bounds) != bool(spec.action_bounds):
         raise misfit(task, "only one of them has continuous actions")
     count = len(bounds[0]) if bounds else outputs
-    own_count = sum(spec.action_choices) or len(task.domain.actions)
-    if count not in (None, own_count):
-        raise misfit(task, f"it has {count} actions, and the task {own_count}")
+    task_count = sum(spec.action_choices) or len(task.domain.actions)
+    if count not in (None, task_count):
+        raise misfit(task, f"it has {count} actions, and the task {task_count}")
     if header["kind"] == "sb3":  # Such a file does not list its choices.
         is_alike = bounds or header.get("action_shape") == spec.interface.get("action_shape")
     else:
@@ -120,9 +136,11 @@ def variable_order(header: Header, task: Task) -> np.ndarray:
     if header["size"] != len(names):
         raise misfit(task, f"it observes {header['size']} variables, and the task {len(names)}")
     paths = header.get("paths", [[]])
-    keys, own_keys = _keys(header), _keys(interface_of(task))
-    if keys != own_keys:
-        raise misfit(task, f"only one of them observes a part named {min(keys ^ own_keys)!r}")
+    saved_keys, task_keys = _keys(header), _keys(interface_of(task))
+    if saved_keys != task_keys:
+        raise misfit(
+            task, f"only one of them observes a part named {min(saved_keys ^ task_keys)!r}"
+        )
     saved_names = header.get("variables") or _in_order_of(paths, names)
     if saved_names == names:
         return np.arange(len(names))

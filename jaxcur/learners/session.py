@@ -1,4 +1,4 @@
-"""A session holds a batch of agents in the middle of a stage. A loop drives it.
+"""A session holds a batch of agents in the middle of a stage. Its caller advances and evaluates it.
 
 A batch has one item for each run, and each item has one agent for each trial. Arrays over agents
 hold the first item's trials, then the second's, and so on.
@@ -40,17 +40,20 @@ def diverged_before(parents: Sequence[Parent | None], trials: int) -> np.ndarray
 
 
 class SessionStart(NamedTuple):
+    """All that a learner needs in order to begin a session."""
+
     plan: Plan
     parents: Sequence[Parent | None]  # For each item. None for untrained agents.
     seeds: np.ndarray  # [trials, 2] the same for every item
     lengths: np.ndarray  # [agents] what schedules take as the stage's length, in the plan's unit
     evaluates_only: bool = False  # The parents are then taken as they are, without a transfer.
-    buffers: Sequence[TaskBuffer] | None = None  # Of each agent's first episodes. By default alike.
+    buffers: Sequence[TaskBuffer] | None = None  # For each agent's first episodes, or uniform.
     policy: Archive | None = None  # Untrained agents start as this one, after `starting_from`.
     env_workers: Any = None  # `EnvWorkers`, which a learner may have step its Python environments.
 
     @property
     def agent_seeds(self) -> np.ndarray:
+        """The seeds of all items' agents, [agents, 2]."""
         return np.tile(self.seeds, (len(self.parents), 1))
 
     def all_tasks_alike(self) -> list[TaskBuffer]:
@@ -60,6 +63,8 @@ class SessionStart(NamedTuple):
 
 
 class AdvanceResult(NamedTuple):
+    """How far each agent has come after `Session.advance`."""
+
     steps: np.ndarray  # [agents] since the stage began
     episodes: np.ndarray  # [agents] likewise; 0 from a learner that trains in steps alone
     ended: Sequence[Episodes] = ()  # Each agent's in this call, if the plan asks for them.
@@ -81,10 +86,11 @@ class AgentError(Exception):
 
 
 class Session(abc.ABC):
-    """No agent's result may depend on which others are in the session.
+    """A batch of agents in the middle of a stage. No agent's result may depend on the others.
 
     Attributes:
-      evaluation_steps: [agents] since the session began, or NaN if the learner does not say.
+      evaluation_steps: [agents] the steps of all evaluations so far, or NaN if the learner does not
+        say.
       losses: For each agent, what its last update measured, if the plan reports episodes.
     """
 
@@ -109,11 +115,21 @@ class Session(abc.ABC):
     def evaluate(
         self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int
     ) -> np.ndarray:
-        """Returns the mean return of the agents at these indices, and leaves them unchanged."""
+        """Plays episodes without learning, and leaves the agents unchanged.
+
+        Args:
+          task: The task to play.
+          agents: [chosen] the indices of the agents that play.
+          seeds: uint32 [chosen, 2] a seed for each of those agents.
+          episodes: How many episodes each agent plays.
+
+        Returns:
+          The [chosen] mean returns.
+        """
 
     @abc.abstractmethod
     def finish(self) -> list[TrainedBatch]:
-        """Returns every item once."""
+        """Ends the stage, and returns the agents of every item, each item once."""
 
     # The rest is for a session of one agent under a teacher.
 
@@ -123,6 +139,7 @@ class Session(abc.ABC):
         return np.concatenate([self.evaluate(task, np.array([0]), s[None], 1) for s in seeds])
 
     def has_diverged(self) -> bool:
+        """Whether the agent's weights are no longer finite."""
         return False
 
     def agent_arrays(self) -> dict[str, np.ndarray]:
@@ -142,7 +159,7 @@ class Session(abc.ABC):
         return np.array([buffer.index_probs(len(self.start.plan.tasks)) for buffer in tasks])
 
     def _one_batch(self, agents: Sequence[Agent], diverged: np.ndarray) -> list[TrainedBatch]:
-        """`finish` for a learner whose items are lists of agents."""
+        """Returns what `finish` does, for a learner whose items are lists of agents."""
         trials = len(self.start.seeds)
         items = [list(agents[first : first + trials]) for first in range(0, len(agents), trials)]
         return [TrainedBatch(range(len(items)), items, Curve(None, None, diverged=diverged))]
@@ -153,24 +170,27 @@ def cause_of(error: Exception) -> BaseException | None:
     return error.__cause__ if isinstance(error, AgentError) else error
 
 
-def training_error(place: str, culprit: str, cause: BaseException | None) -> TrainingError:
+def training_error(where: str, culprit: str, cause: BaseException | None) -> TrainingError:
     """Words an error in training, which may come from the user's code.
 
     Args:
-      place: Says which run and trial met the error.
+      where: Says which run and trial met the error.
       culprit: What raised the error, such as "the learner".
       cause: The error.
     """
     if isinstance(cause, CurveFault):
-        return TrainingError(f"{place}: the learner {cause}")
-    error = TrainingError(f"{place}: {culprit} raised {cause!r}")
+        return TrainingError(f"{where}: the learner {cause}")
+    error = TrainingError(f"{where}: {culprit} raised {cause!r}")
     # A note survives the trip from another process, which a cause does not.
     error.add_note("".join(traceback.format_exception(cause)))
     return error
 
 
 def trial_seeds(seed: int, task_name: str, trials: Iterable[int]) -> np.ndarray:
-    """Returns uint32 [trials, 2], which cannot be written to."""
+    """Returns a seed for each trial of a stage, as uint32 [trials, 2] that cannot be written to.
+
+    A seed depends on the experiment's seed, the trial and the task's name, and on nothing else.
+    """
     return _hashed(seed, task_name, trials if isinstance(trials, range) else tuple(trials))
 
 

@@ -44,12 +44,14 @@ def train_whole_stage(
     diverged = diverged_before(parents, len(seeds))
     indices = np.arange(diverged.size).reshape(diverged.shape)
     checked = []
-    for items, agents, given in trained:
-        own = indices[list(items)].ravel()
+    for items, agents, unchecked in trained:
+        agent_indices = indices[list(items)].ravel()
         try:
-            curve = checked_curve(given, stage.episodes, stage.evaluation, diverged.ravel()[own])
+            curve = checked_curve(
+                unchecked, stage.episodes, stage.evaluation, diverged.ravel()[agent_indices]
+            )
         except CurveFault as fault:
-            fault.agent = int(own[fault.agent])
+            fault.agent = int(agent_indices[fault.agent])
             raise
         checked.append(TrainedBatch(items, agents, curve))
     return checked
@@ -62,6 +64,7 @@ def _has_default_train(learner: Learner) -> bool:
 def _through_train(
     learner: Learner, batch: Sequence[Agents], seeds: np.ndarray, stage: WholeStage
 ) -> Iterator[TrainedBatch]:
+    """Trains a stage with the public `Learner.train`, and yields each item by itself."""
     if stage.evaluation and stage.keep_agents:
         raise InputError(f"{type(learner).__name__} cannot hand on an agent that it evaluates")
     trained = list(

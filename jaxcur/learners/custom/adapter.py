@@ -1,4 +1,8 @@
-"""The session of a user's learner in a search."""
+"""What `JaxLearner` and `PythonLearner` share: they run a user's methods for one agent on many.
+
+An `Adapter` checks that the user's object has the methods that a plan needs. Its sessions call
+those methods through the `AgentMap` that each of the two learners implements.
+"""
 
 import abc
 import contextlib
@@ -31,7 +35,7 @@ _EPISODES_IN_A_CALL = 16
 
 
 class AgentMap(abc.ABC):
-    """Maps each of the user's methods over a list of agents. `seeds` has a row for each."""
+    """Maps each of the user's methods over a list of agents. `seeds` has a row for each agent."""
 
     @abc.abstractmethod
     def start(self, task: Task, seeds: np.ndarray) -> list[Agent]: ...
@@ -55,7 +59,19 @@ class AgentMap(abc.ABC):
         more: np.ndarray,
         lengths: np.ndarray,
     ) -> list[Agent]:
-        """Trains for `more` steps, after `done` in this stage. It may change the agents given."""
+        """Trains each agent for more steps. It may change the agents that it is given.
+
+        Args:
+          agents: The agents.
+          plan: The stage's plan.
+          seeds: uint32 [agents, 2].
+          done: [agents] the steps so far in this stage.
+          more: [agents] the steps to take now.
+          lengths: [agents] the steps for which the stage is planned.
+
+        Returns:
+          The trained agents.
+        """
 
     @abc.abstractmethod
     def evaluate_each(
@@ -78,14 +94,15 @@ class AgentMap(abc.ABC):
 
 
 class OneAgentSession(Session):
-    """Calls the learner's `advance` and `evaluate`."""
+    """The session of a user's learner in a search, which calls its `advance` and `evaluate`."""
 
-    def __init__(self, each: AgentMap, start: SessionStart) -> None:
+    def __init__(self, agent_map: AgentMap, start: SessionStart) -> None:
         super().__init__(start)
-        self._each, self._seeds = each, start.agent_seeds
+        self._agent_map = agent_map
+        self._seeds = start.agent_seeds
         task = self._entered_task()
         items = [
-            each.carry(parent.agents, task) if parent else each.start(task, start.seeds)
+            agent_map.carry(parent.agents, task) if parent else agent_map.start(task, start.seeds)
             for parent in start.parents
         ]
         self._agents = [agent for agents in items for agent in agents]
@@ -94,7 +111,7 @@ class OneAgentSession(Session):
         self.evaluation_steps[:] = np.nan
 
     def _entered_task(self) -> Task:
-        return self._each.task_for_advance(self.start.plan)
+        return self._agent_map.task_for_advance(self.start.plan)
 
     def _get(self, indices: np.ndarray) -> list[Agent]:
         return [self._agents[index] for index in indices]
@@ -108,7 +125,7 @@ class OneAgentSession(Session):
     ) -> AdvanceResult:
         behind = np.flatnonzero(steps > self._steps)
         with among(behind):
-            trained = self._each.advance_each(
+            trained = self._agent_map.advance_each(
                 self._get(behind),
                 self.start.plan,
                 self._seeds[behind],
@@ -125,16 +142,20 @@ class OneAgentSession(Session):
     ) -> np.ndarray:
         chosen = self._get(agents)
         with among(agents):
-            chosen = chosen if task in self.start.plan.tasks else self._each.carry(chosen, task)
+            chosen = (
+                chosen if task in self.start.plan.tasks else self._agent_map.carry(chosen, task)
+            )
             return self._mean_returns(chosen, task, seeds, episodes)
 
     def _mean_returns(
         self, agents: list[Agent], task: Task, seeds: np.ndarray, episodes: int
     ) -> np.ndarray:
-        return np.array(self._each.evaluate_each(agents, task, seeds, episodes))
+        return np.array(self._agent_map.evaluate_each(agents, task, seeds, episodes))
 
     def finish(self) -> list[TrainedBatch]:
-        return self._one_batch(self._each.leaving(self._agents, self.start.plan), self._diverged)
+        return self._one_batch(
+            self._agent_map.leaving(self._agents, self.start.plan), self._diverged
+        )
 
 
 class EvaluationSession(OneAgentSession):
@@ -155,7 +176,7 @@ class EvaluationSession(OneAgentSession):
         stage = WholeStage(
             task=task, episodes=1, evaluation=Evaluation(1, episodes), keep_agents=False
         )
-        curves = [curve for _, curve in self._each.train_each(agents, seeds, stage)]
+        curves = [curve for _, curve in self._agent_map.train_each(agents, seeds, stage)]
         had_diverged = np.zeros(len(agents), bool)
         curve = checked_curve(stack_curves(curves), stage.episodes, stage.evaluation, had_diverged)
         return (curve.returns if curve.evaluations is None else curve.evaluations)[:, 0]
@@ -167,7 +188,7 @@ def stack_curves(curves: Sequence[Curve]) -> Curve:
 
 @contextlib.contextmanager
 def among(indices: np.ndarray) -> Iterator[None]:
-    """Turns a failed agent's place among `indices` into its place in the session."""
+    """Turns a failed agent's position in `indices` into its index in the session."""
     try:
         yield
     except (AgentError, CurveFault) as error:
@@ -176,16 +197,20 @@ def among(indices: np.ndarray) -> Iterator[None]:
 
 
 class EpisodeSession(OneAgentSession):
-    """The steps by which an episode passes a stop count towards the next call."""
+    """The session of a user's learner under a teacher, which calls its `train_episodes`.
 
-    def __init__(self, each: AgentMap, start: SessionStart) -> None:
-        super().__init__(each, start)
+    Episodes are played whole, so the steps by which one passes a stop count towards the next call.
+    """
+
+    def __init__(self, agent_map: AgentMap, start: SessionStart) -> None:
+        super().__init__(agent_map, start)
         self._longest = max(task.max_steps for task in start.plan.tasks)
 
     def advance(
         self, steps: np.ndarray, episodes: np.ndarray, tasks: Sequence[TaskBuffer]
     ) -> AdvanceResult:
-        ended, task_probs = [], self._task_probs(tasks)
+        ended = []
+        task_probs = self._task_probs(tasks)
         for index, stop in enumerate(steps.tolist()):
             rows = []
             try:
@@ -200,19 +225,22 @@ class EpisodeSession(OneAgentSession):
         return AdvanceResult(np.minimum(self._steps, steps), self._episodes.copy(), ended)
 
     def _train_once(self, index: int, count: int, probs: np.ndarray) -> np.ndarray:
+        """Trains one agent on `count` drawn tasks, and returns rows for `Episodes.from_rows`."""
         (seed,) = derived_seeds(self._seeds[[index]], self._episodes[[index]])
         tasks = self.start.plan.tasks
         drawn = np.random.default_rng([*seed, 2]).choice(len(tasks), count, p=probs)
-        chosen = [tasks[each] for each in drawn]
-        self._agents[index], given = self._each.train_episodes(self._agents[index], chosen, seed)
-        rows = np.column_stack([drawn, _rows(given, count), np.full(count, np.nan)])
+        chosen = [tasks[task_index] for task_index in drawn]
+        self._agents[index], episodes = self._agent_map.train_episodes(
+            self._agents[index], chosen, seed
+        )
+        rows = np.column_stack([drawn, _rows(episodes, count), np.full(count, np.nan)])
         # An episode counts as a step at least, or the budget might never be spent.
         self._steps[index] += int(np.maximum(rows[:, 2], 1).sum())
         self._episodes[index] += count
         return rows
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        pickled = cloudpickle.dumps(self._each.leaving(self._agents, self.start.plan))
+        pickled = cloudpickle.dumps(self._agent_map.leaving(self._agents, self.start.plan))
         counts = np.array([self._steps, self._episodes])
         return {"pickle": np.frombuffer(pickled, np.uint8), "counts": counts}
 
@@ -221,11 +249,12 @@ class EpisodeSession(OneAgentSession):
         self._steps, self._episodes = arrays["counts"].copy()
 
 
-def _rows(given: Sequence[Any], count: int) -> np.ndarray:
+def _rows(episodes: Sequence[Any], count: int) -> np.ndarray:
+    """Checks the episodes that a user's learner reports, and returns them as [count, 4] numbers."""
     try:
-        rows = np.array([Episode(*episode)[:4] for episode in given], float).reshape(-1, 4)
+        rows = np.array([Episode(*episode)[:4] for episode in episodes], float).reshape(-1, 4)
     except (TypeError, ValueError):
-        raise CurveFault(f"gave {given!r:.60} and not a list of jaxcur.Episode") from None
+        raise CurveFault(f"gave {episodes!r:.60} and not a list of jaxcur.Episode") from None
     if len(rows) != count:
         raise CurveFault(f"gave {len(rows)} episodes for {count} tasks")
     if not (np.isfinite(rows[:, :2]).all() and (rows[:, 1] >= 0).all()):
@@ -234,12 +263,10 @@ def _rows(given: Sequence[Any], count: int) -> np.ndarray:
 
 
 class OneAgentLearner(Protocol):
-    """`random` is a JAX key or a NumPy `Generator`, as the adapter says.
+    """What a user writes: the methods for one agent.
 
-    For tasks in episodes it also has `train(agent, task, random, evaluation) -> (agent, Curve)`.
-    For tasks in steps it has `advance(agent, task, random, steps) -> agent` and
-    `evaluate(agent, task, random, episodes) -> mean return`. For a teacher it has `evaluate` and
-    `train_episodes(agent, tasks, random) -> (agent, an Episode for each task)`.
+    Every such learner has `start` and `carry`. Its `random` is a JAX key in a `JaxLearner`, and a
+    NumPy `Generator` in a `PythonLearner`. Those classes list the methods that train.
     """
 
     def start(self, task: Task, random: Any, /) -> Agent: ...
@@ -248,12 +275,15 @@ class OneAgentLearner(Protocol):
 
 
 class Adapter(EpisodeLearner, AgentMap):
+    """A learner that is made of a user's `OneAgentLearner`."""
+
     def __init__(self, learner: OneAgentLearner) -> None:
         self.learner: Any = learner
-        own = (name for name in ("advance", "train_episodes") if hasattr(learner, name))
-        self._require("start", "carry", next(own, "train"))
+        trainers = (name for name in ("advance", "train_episodes") if hasattr(learner, name))
+        self._require("start", "carry", next(trainers, "train"))
 
     def _require(self, *methods: str, why: str = "") -> None:
+        """Raises an `InputError`, ending in `why`, if the user's learner lacks a method."""
         for method in methods:
             if not callable(getattr(self.learner, method, None)):
                 name = type(self.learner).__name__
@@ -290,7 +320,8 @@ class Adapter(EpisodeLearner, AgentMap):
     def train_stage(
         self, batch: Sequence[list[Agent]], seeds: np.ndarray, stage: WholeStage
     ) -> list[TrainedBatch]:
-        entering, trials = [agent for agents in batch for agent in agents], len(seeds)
+        entering = [agent for agents in batch for agent in agents]
+        trials = len(seeds)
         trained = self.train_each(entering, np.tile(seeds, (len(batch), 1)), stage)
         items = (zip(*trained[i : i + trials], strict=True) for i in range(0, len(trained), trials))
         return [

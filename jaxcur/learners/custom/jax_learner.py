@@ -20,7 +20,9 @@ from jaxcur.validation import Count, checked
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.dynamic_batching import Batched
 
-_Method = Callable[..., Tree]  # Of the user's learner, a task, its constants and one agent's row.
+# Calls one of the user's methods. It takes the learner, a task, constants, and one agent's row.
+_Method = Callable[..., Tree]
+# What a learner may read of a task, besides its domain, and still share a compilation.
 _SHARED = ("episodes", "steps", "max_steps")
 
 
@@ -94,11 +96,12 @@ class JaxLearner(Adapter):
     def train_each(
         self, agents: list[Agent], seeds: np.ndarray, stage: WholeStage
     ) -> list[tuple[Agent, Curve]]:
-        task, rows = _lasting(stage.task, stage.episodes), list(zip(agents, seeds, strict=True))
+        task = _lasting(stage.task, stage.episodes)
+        rows = list(zip(agents, seeds, strict=True))
         return self._map(_train, task, (stage.evaluation,), rows)
 
     def task_for_advance(self, plan: Plan) -> Task:
-        return _lasting(plan.tasks[-1], plan.length, True)
+        return _lasting(plan.tasks[-1], plan.length, in_steps=True)
 
     def advance_each(
         self,
@@ -116,10 +119,11 @@ class JaxLearner(Adapter):
     def train_episodes(
         self, agent: Agent, tasks: Sequence[Task], seed: np.ndarray
     ) -> tuple[Agent, Sequence[Any]]:
-        """Compiled code takes one task at a time."""
-        episodes, seeds = [], derived_seeds(np.tile(seed, (len(tasks), 1)), np.arange(len(tasks)))
-        for task, own in zip(tasks, seeds, strict=True):
-            ((agent, ended),) = self._map(_train_episodes, task, (), [(agent, own)])
+        """Trains one agent with a call for each episode, since compiled code takes one task."""
+        episodes = []
+        seeds = derived_seeds(np.tile(seed, (len(tasks), 1)), np.arange(len(tasks)))
+        for task, episode_seed in zip(tasks, seeds, strict=True):
+            ((agent, ended),) = self._map(_train_episodes, task, (), [(agent, episode_seed)])
             episodes += ended
         return agent, jax.device_get(episodes)
 
@@ -132,7 +136,10 @@ class JaxLearner(Adapter):
     def _map(
         self, method: _Method, task: Task, constants: tuple[Hashable, ...], rows: Sequence[Tree]
     ) -> list[Tree]:
-        """Tasks share a compilation if the learner reads only their lengths and domains' arrays."""
+        """Calls a method, compiled and batched, on each agent's row of arguments.
+
+        Tasks share a compilation if the learner reads only their lengths and their domains' arrays.
+        """
         lengths = tuple(getattr(task, name) for name in _SHARED)
         argument = DomainArgument.of(task.domain)
 
@@ -150,14 +157,14 @@ class JaxLearner(Adapter):
             with contextlib.suppress(Exception, _TaskSpecific):  # A real fault shows again below.
                 return shared(argument, rows)
             self._compiled[key] = None
-        own = self._compiled.setdefault(
+        specific = self._compiled.setdefault(
             (method, constants, task), self._batched(method, on_this_task)
         )
-        assert own
-        return own(None, rows)
+        assert specific
+        return specific(None, rows)
 
     def _batched(self, method: _Method, function: _Method) -> Batched:
-        """Under a teacher each agent has other tasks, and so goes alone."""
+        """Batches a function, except under a teacher, where each agent has other tasks."""
         return Batched(function, None if method is _train_episodes else self._batch_size)
 
 
@@ -188,7 +195,7 @@ class _AnyTask(Task):
 
 @functools.lru_cache(maxsize=256)
 def _lasting(task: Task, length: int, in_steps: bool = False) -> Task:
-    """The same object each time, since it is a key of the compiled code."""
+    """Returns a task with another length. It is cached, since it is a key of the compiled code."""
     return task.in_steps(length) if in_steps else task.in_episodes(length)
 
 

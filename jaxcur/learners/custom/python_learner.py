@@ -95,8 +95,8 @@ class PythonLearner(Adapter):
 
         def train(pickled: bytes, seed: np.ndarray) -> tuple[bytes, Curve]:
             rng = np.random.default_rng([*seed, 1])
-            agent, given = self.learner.train(pickle.loads(pickled), task, rng, stage.evaluation)
-            curve = well_formed(given, stage.episodes, stage.evaluation, ())
+            agent, returned = self.learner.train(pickle.loads(pickled), task, rng, stage.evaluation)
+            curve = well_formed(returned, stage.episodes, stage.evaluation, ())
             return cloudpickle.dumps(agent) if stage.keep_agents else b"", curve
 
         return _map(train, agents, seeds)
@@ -124,10 +124,10 @@ class PythonLearner(Adapter):
     def train_episodes(
         self, agent: bytes | _Live, tasks: Sequence[Task], seed: np.ndarray
     ) -> tuple[_Live, Sequence[Any]]:
-        own = agent.agent if isinstance(agent, _Live) else pickle.loads(agent)
+        unpickled = agent.agent if isinstance(agent, _Live) else pickle.loads(agent)
         rng = np.random.default_rng([*seed, 1])
-        own, episodes = agent_and_episodes(self.learner.train_episodes(own, tasks, rng))
-        return _Live(own, tasks[-1], rng), episodes
+        unpickled, episodes = agent_and_episodes(self.learner.train_episodes(unpickled, tasks, rng))
+        return _Live(unpickled, tasks[-1], rng), episodes
 
     def evaluate_each(
         self, agents: list[bytes | _Live], task: Task, seeds: np.ndarray, episodes: int
@@ -151,6 +151,7 @@ def _copy(agent: bytes | _Live) -> Agent:
 
 
 def _map(function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+    """Like `map`, but an error becomes an `AgentError` that says which agent met it."""
     results = []
     for index, row in enumerate(zip(*columns, strict=True)):
         try:

@@ -1,8 +1,8 @@
-"""Chooses the actions for one step of some Python environments, in NumPy or in compiled code.
+"""Takes one step in some Python environments: keeps their episodes, and chooses their actions.
 
 The network always gets a row for each of the run's environments, although a process steps only its
-`own` share of them. Another size of batch would round differently, and a seed's result would then
-depend on the number of processes.
+`share` of them. Another size of batch would round differently. So a seed's run is the same for any
+number of workers, while another number of cores in the machine may still round differently.
 """
 
 import functools
@@ -29,12 +29,12 @@ from jaxcur.tasks.buffer import TaskValue
 from jaxcur.xla.arrays import Tree
 from jaxcur.xla.device import single_thread_device
 
-# Of one layer. For more, OpenBLAS starts threads, which would compete with the simulator.
+# The multiplications in one layer. For more, OpenBLAS starts threads, which slow the simulator.
 _MOST_NUMPY_PRODUCTS = 2**18
 
 
 class LiveEnvs(PythonVectorEnv):
-    """Keeps each slot's last observation and its return so far, and times the steps."""
+    """Python environments in slots, with each slot's last observation and return so far."""
 
     def __init__(self, pools: Sequence[EnvPool], slots: int) -> None:
         super().__init__(pools, slots)
@@ -49,14 +49,20 @@ class LiveEnvs(PythonVectorEnv):
         return seconds
 
     def begin(self, slot: int, task: TaskValue, seed: np.ndarray) -> None:
+        """Starts an episode of a task in one slot."""
         self.reset(slot, int(task.index), int(seed), task.parameters)
-        self.observations[slot], self.totals[slot] = self.observe([slot])[0], 0
+        self.observations[slot] = self.observe([slot])[0]
+        self.totals[slot] = 0
 
     def play(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """Steps these slots, which are in order.
+        """Takes one step in each of these slots, which are in ascending order.
 
         Returns:
-          [3, slots] the reward, terminal, and cut off and not terminal.
+          [3, slots] the reward, whether the state is terminal, and whether the episode was cut off
+          in a state that is not terminal.
+
+        Raises:
+          NotFinite: If finite actions led to an observation that is NaN or infinite.
         """
         started = time.perf_counter()
         outcome = self.step(slots, actions).astype(np.float32)
@@ -71,18 +77,19 @@ class LiveEnvs(PythonVectorEnv):
 
 
 class TrainingEnvs(LiveEnvs):
-    """It also keeps what `paused` needs to make `Envs` again.
+    """Live environments that go on with the episodes in an `Envs`, and can be paused into one.
 
     Attributes:
       values: Each slot's task. A reset replaces the arrays, so a rollout can keep the old ones.
-      is_exact: Whether all episodes that had to be replayed have come to where they were,
-        with the same return and success, and without ending on the way.
+      is_exact: Whether all episodes that had to be replayed have come to where they were, with the
+        same return and success, and without ending on the way.
     """
 
     def __init__(self, pools: Sequence[EnvPool], envs: Envs) -> None:
         super().__init__(pools, len(envs.time))
         (self._state,), self.values, _, self.totals, successes = jax.tree.map(np.array, envs)
-        self.observations[:], self.is_exact = self._state.observation, True
+        self.observations[:] = self._state.observation
+        self.is_exact = True
         for slot, index in enumerate(self.values.index.tolist()):
             episode = self._episode(slot, self._state.time[slot])
             replayed = self.resume(slot, index, *episode, task_at(self.values, slot).parameters)
@@ -92,6 +99,7 @@ class TrainingEnvs(LiveEnvs):
         self.successes = successes
 
     def _is_as_saved(self, slot: int, replayed: np.ndarray, success: float) -> bool:
+        """Whether a slot's replayed steps have given what the paused episode recorded."""
         rewards, terminal, cut, _ = replayed.astype(np.float32)
         total = sum(rewards, np.float32(0))  # In the order in which `play` adds them.
         return (
@@ -102,21 +110,25 @@ class TrainingEnvs(LiveEnvs):
         )
 
     def _episode(self, slot: int, time: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the seed and the actions by which a slot's episode can be replayed."""
         return self._state.seed[slot], self._state.actions[slot, :time]
 
     def begin(self, slot: int, task: TaskValue, seed: np.ndarray) -> None:
-        self._state.actions[slot, : self.times[slot]], self._state.seed[slot] = 0, seed
+        self._state.actions[slot, : self.times[slot]] = 0
+        self._state.seed[slot] = seed
         super().begin(slot, task, seed)
         self.values = jax.tree.map(np.copy, self.values)
-        for own, value in zip(*map(jax.tree.leaves, (self.values, task)), strict=True):
-            own[slot] = value
+        for field, value in zip(*map(jax.tree.leaves, (self.values, task)), strict=True):
+            field[slot] = value
 
     def play(self, slots: np.ndarray, actions: np.ndarray) -> np.ndarray:
         self._state.actions[slots, self.times[slots]] = actions
         return super().play(slots, actions)
 
     def paused(self) -> Envs:
-        self._state.time[:], self._state.success[:] = self.times, self.successes
+        """Gives the environments back to their pools, and returns their episodes as arrays."""
+        self._state.time[:] = self.times
+        self._state.success[:] = self.successes
         self._state.observation[:] = self.observations
         for slot, length in enumerate(self.times):
             self.pause(slot, *self._episode(slot, length))
@@ -125,6 +137,7 @@ class TrainingEnvs(LiveEnvs):
 
 
 def task_at(tasks: TaskValue, index: Any) -> TaskValue:
+    """Returns a copy of the task at an index of a batch of tasks."""
     return jax.tree.map(lambda field: field[index].copy(), tasks)
 
 
@@ -142,7 +155,7 @@ class Acting(NamedTuple):
 
 
 class Chosen(NamedTuple):
-    """What went into the network and what came of it. Fields [own environments, ...]"""
+    """What went into the network and what came of it. Fields [the share's environments, ...]"""
 
     inputs: np.ndarray
     outputs: np.ndarray
@@ -156,27 +169,31 @@ class Chooser(Protocol):
     def __call__(
         self, live: LiveEnvs, memory: Tree, noise: np.ndarray, places: np.ndarray | None = None
     ) -> tuple[Tree, Chosen]:
-        """Returns the next memory, and the choice.
+        """Chooses an action in each of this process's environments.
 
         Args:
-          live: The process's own environments.
-          memory: The agent's, in all environments.
-          noise: [own environments, ...] as from `Algorithm.noise`.
-          places: [own environments, axes] of their tasks, for a network that is shown those.
+          live: This process's share of the environments.
+          memory: The agent's memory in all of the run's environments, or None.
+          noise: [share, ...] as from `Algorithm.noise`.
+          places: [share, axes] each task's position in its family, for a network that is shown it.
+
+        Returns:
+          The next memory, and the choice.
         """
 
 
 def chooser_for(
-    algorithm: Algorithm, acting: Acting, own: slice, count: int, *, most_likely: bool = False
+    algorithm: Algorithm, acting: Acting, share: slice, count: int, *, most_likely: bool = False
 ) -> Chooser:
-    """Returns the faster way to act in the `own` share of `count` environments."""
+    """Returns the faster way to act in a `share` of the run's `count` environments."""
     kind = NumpyChooser if _suits_numpy(algorithm, acting, count) else CompiledChooser
-    return kind(algorithm, acting, own, count, most_likely=most_likely)
+    return kind(algorithm, acting, share, count, most_likely=most_likely)
 
 
 def _suits_numpy(algorithm: Algorithm, acting: Acting, count: int) -> bool:
-    """A call into JAX costs more than a small network's whole pass, if that has few operations."""
-    network, settings = algorithm.network, algorithm.settings
+    """Whether the network is so small and plain that its pass costs less than a call into JAX."""
+    network = algorithm.network
+    settings = algorithm.settings
     if not isinstance(network, Perceptron) or settings.memory or settings.history:
         return False
     if algorithm.masked or algorithm.choices or acting.weights.task_inputs:
@@ -201,12 +218,16 @@ class NumpyChooser:
     """A `Chooser` for a plain perceptron. The policy and the critic share each operation."""
 
     def __init__(
-        self, algorithm: Algorithm, acting: Acting, own: slice, count: int, *, most_likely: bool
+        self, algorithm: Algorithm, acting: Acting, share: slice, count: int, *, most_likely: bool
     ) -> None:
-        weights, features = acting.weights, _common_features(acting.features)
+        weights = acting.weights
+        features = _common_features(acting.features)
         assert features
-        self._features, self._own, self._most_likely = features, own, most_likely
-        self._activation, self._scale = algorithm.settings.activation, weights.action_scale
+        self._features = features
+        self._share = share
+        self._most_likely = most_likely
+        self._activation = algorithm.settings.activation
+        self._scale = weights.action_scale
         self._batch = np.zeros((count, algorithm.inputs), np.float32)
         self._moments = None
         if moments := weights.input_moments:
@@ -229,16 +250,16 @@ class NumpyChooser:
         if self._moments:
             centre, deviation = self._moments
             standardized = np.minimum(np.maximum((inputs - centre) / deviation, -CLIP), CLIP)
-        self._batch[self._own] = standardized
+        self._batch[self._share] = standardized
         tops = hidden_layers(self._layers, self._activation, self._batch)
         both = tops @ self._heads[0] + self._heads[1]
-        outputs, values = both[0, self._own], both[1, self._own, 0]
+        outputs, values = both[0, self._share], both[1, self._share, 0]
         if self._scale:
             outputs = self._scale.centre + self._scale.unit * outputs
         return memory, Chosen(inputs, outputs, values, self._actions(outputs, noise))
 
     def _actions(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """Draws as `Distribution` does."""
+        """Draws actions as `Distribution` does, or takes the most likely ones."""
         if self._std is not None:
             return outputs if self._most_likely else outputs + self._std * noise
         if self._most_likely:
@@ -248,18 +269,24 @@ class NumpyChooser:
 
 
 def _side_by_side(layers: tuple[Layer, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns weights [layers, inputs, outputs] and biases [layers, 1, outputs]."""
+    """Stacks layers of one shape as weights [layers, inputs, outputs] and biases to match."""
     weights, biases = zip(*layers, strict=True)
     return np.array(weights), np.array(biases)[:, None]
 
 
 class CompiledChooser:
-    """A `Chooser` for any network. Each array to or from JAX costs time, so each way has one."""
+    """A `Chooser` for any network.
+
+    Each array that passes to or from JAX costs time, so the arguments are packed into one array,
+    and so are the results.
+    """
 
     def __init__(
-        self, algorithm: Algorithm, acting: Acting, own: slice, count: int, *, most_likely: bool
+        self, algorithm: Algorithm, acting: Acting, share: slice, count: int, *, most_likely: bool
     ) -> None:
-        self._algorithm, self._own, self._count = algorithm, own, count
+        self._algorithm = algorithm
+        self._share = share
+        self._count = count
         self._acting = _on_one_thread(acting)
         self._step = _acting_step(algorithm, most_likely)
         self._mask_size = algorithm.actions if algorithm.masked else 0
@@ -267,7 +294,8 @@ class CompiledChooser:
     def __call__(
         self, live: LiveEnvs, memory: Tree, noise: np.ndarray, places: np.ndarray | None = None
     ) -> tuple[Tree, Chosen]:
-        algorithm, slots = self._algorithm, range(len(noise))
+        algorithm = self._algorithm
+        slots = range(len(noise))
         columns = [live.observations, live.tasks, live.times, noise]
         if self._mask_size:
             columns.append(live.masks(slots, live.observations, self._mask_size))
@@ -278,7 +306,8 @@ class CompiledChooser:
         packed = self._in_whole_batch(np.column_stack(columns))
         memory, packed = self._step(*self._acting, memory, packed, places)
 
-        rows, choices = np.asarray(packed)[self._own], algorithm.choices
+        rows = np.asarray(packed)[self._share]
+        choices = algorithm.choices
         shape = (len(choices), max(choices)) if choices else (algorithm.actions,)
         inputs_end = algorithm.inputs + self._mask_size + algorithm.history.size
         outputs_end = inputs_end + math.prod(shape)
@@ -291,18 +320,24 @@ class CompiledChooser:
         )
 
     def _in_whole_batch(self, rows: np.ndarray) -> np.ndarray:
+        """Pads the share's rows with zeros for the other processes' environments."""
         batch = np.zeros((self._count, rows.shape[1]), np.float32)
-        batch[self._own] = rows
+        batch[self._share] = rows
         return batch
 
 
 def _on_one_thread(tree: Tree) -> Tree:
-    """JAX's own device hands each call to other threads, which then spin against the simulator."""
+    """Moves arrays to a device with one thread. Other threads would spin against the simulator."""
     return jax.device_put(tree, single_thread_device())
 
 
 @functools.lru_cache(maxsize=64)
 def _acting_step(algorithm: Algorithm, most_likely: bool) -> Tree:
+    """Compiles one step of `CompiledChooser`.
+
+    A row of the packed argument is the observation, the task's index, the episode's time, the noise
+    and any mask. A row of the result is the inputs, the outputs, the value and the action.
+    """
     history = algorithm.history
     noises = algorithm.actions if algorithm.continuous else len(algorithm.choices) or 1
     mask_size = algorithm.actions if algorithm.masked else 0
@@ -316,9 +351,13 @@ def _acting_step(algorithm: Algorithm, most_likely: bool) -> Tree:
         places: Tree,
     ) -> Tree:
         size = packed.shape[1] - 2 - noises - mask_size
-        seen, tasks, times = packed[:, :size], packed[:, size].astype(int), packed[:, size + 1]
+        seen = packed[:, :size]
+        tasks = packed[:, size].astype(int)
+        times = packed[:, size + 1]
         noise, mask = jnp.split(packed[:, size + 2 :], [noises], axis=1)
-        inputs = jax.vmap(lambda row, own: features.at(row).dense(own, jnp))(tasks, seen)
+        inputs = jax.vmap(lambda row, variables: features.at(row).dense(variables, jnp))(
+            tasks, seen
+        )
         inputs, memory = history.recall(jnp.hstack([inputs, mask]), memory, times == 0, jnp)
         played = TaskValue(tasks, place=places)
         policy, values, memory = algorithm.forward(weights, inputs, memory, times == 0, played)

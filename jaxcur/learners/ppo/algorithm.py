@@ -1,4 +1,10 @@
-"""PPO for one agent: acting, learning and evaluation."""
+"""PPO for one agent: acting, learning and evaluation.
+
+`Algorithm.train` is the whole method. It repeats two steps: play `horizon` steps in each of `envs`
+environments, and then `update` the weights by a few epochs of gradient descent on that rollout.
+
+Every method is pure, and `session.py` compiles and batches them. A `seed` is uint32 [2].
+"""
 
 import dataclasses
 import functools
@@ -26,11 +32,11 @@ from jaxcur.learners.ppo.objective import (
     standardized,
 )
 from jaxcur.learners.ppo.rollout import (
+    ONE_AFTER_ANOTHER,
     Draws,
     EpisodeLog,
     Rollout,
-    collect,
-    collect_in_few_kernels,
+    Strategy,
     drawn_tasks,
     evaluation_keys,
     first_fault,
@@ -43,17 +49,16 @@ from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
 from jaxcur.tasks.buffer import TaskBuffer, TaskValue
 from jaxcur.xla.arrays import Tree
-from jaxcur.xla.indexing import repeat
 
-_STEPS_BETWEEN_CHECKS = 32  # Under `vmap`, of whether an evaluation is over.
 _LOGGED_EPISODES = 4096  # A call to `train` returns once it has logged more.
-_UNROLLED_SUMS = 64  # On a GPU, each trip of a loop costs some launches of its own.
 
 
 class Weights(NamedTuple):
+    """All that an agent needs in order to act."""
+
     network: Tree
     log_std: Tree  # [actions] on the network's scale, or None where they are discrete
-    # Weights mean nothing without these, so they travel together. None where they are not kept.
+    # The network means nothing without the rest, so they travel together. Each is None if unused.
     input_moments: Moments | None = None
     return_moments: Moments | None = None
     action_scale: ActionScale | None = None
@@ -61,6 +66,7 @@ class Weights(NamedTuple):
 
     @property
     def trainable(self) -> "Weights":
+        """The part that gradient descent changes."""
         return Weights(self.network, self.log_std)
 
     @property
@@ -78,23 +84,25 @@ class TrainState(NamedTuple):
     opt_state: optax.OptState
     envs: Envs
     memory: Tree = None  # [envs, bodies, units] of a recurrent network, or the `PastSteps`
-    value_errors: Tree = None  # [envs] each episode's sum so far, if a teacher needs them
-    discounted: Tree = None  # [envs] likewise of its rewards, for `return_moments`
+    value_errors: Tree = None  # [envs] each episode's sum of |advantage|, if a teacher needs it
+    discounted: Tree = None  # [envs] each episode's discounted rewards so far, for `return_moments`
 
 
 class _Samples(NamedTuple):
+    """A rollout as the data of an update. Fields [samples, ...]"""
+
     observations: jax.Array
     actions: jax.Array
     log_probs: jax.Array
     advantages: jax.Array
     returns: jax.Array
     firsts: Tree = None  # For a recurrent network, whether each begins an episode.
-    tasks: TaskValue | None = None  # For a network that is shown them.
+    tasks: TaskValue | None = None  # For a network that is shown each sample's task.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Algorithm:
-    """The constants that are compiled in. Each method takes a seed of two uint32 words."""
+    """PPO's steps. The fields are the constants that are compiled into them."""
 
     settings: PpoSettings
     network: Network | Perceptron
@@ -105,11 +113,11 @@ class Algorithm:
     reward_scale: float
     choices: tuple[int, ...] = ()  # The size of each part of a MultiDiscrete action.
     masked: bool = False  # If so, an observation ends with a flag for each action.
-    least_deviations: tuple[float, ...] = ()  # Of the inputs, if they are standardized.
+    least_deviations: tuple[float, ...] = ()  # For each input, if the inputs are standardized.
     scales_rewards: bool = False
     # The least and the greatest action of any task, if the means are kept within them.
     action_bounds: tuple[tuple[float, ...], ...] = ()
-    vmapped: bool = False  # Whether agents run side by side under `vmap`.
+    strategy: Strategy = ONE_AFTER_ANOTHER
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
@@ -117,24 +125,29 @@ class Algorithm:
         return optax.chain(clipping, optax.scale_by_adam(eps=1e-5))
 
     def new_weights(self, seed: np.ndarray) -> Weights:
+        """Returns the weights of an untrained agent."""
         if isinstance(self.network, Perceptron):
             network = self.network.new_weights(np.random.default_rng(seed))
         else:
             blank = jnp.zeros((1, self.inputs), np.float32)
             network = self.network.init(key_for(jnp.asarray(seed), 0), blank)
+        log_std = np.full(self.actions, np.log(self.settings.initial_std), np.float32)
         return Weights(
-            network,
-            np.full(self.actions, np.log(self.settings.initial_std), np.float32)
-            if self.continuous
-            else None,
-            Moments.empty(self.inputs) if self.least_deviations else None,
-            Moments.empty() if self.scales_rewards else None,
+            network=network,
+            log_std=log_std if self.continuous else None,
+            input_moments=Moments.empty(self.inputs) if self.least_deviations else None,
+            return_moments=Moments.empty() if self.scales_rewards else None,
         )
 
     def begin(
         self, env: VectorEnv, weights: Weights, seed: jax.Array, buffer: TaskBuffer | None = None
     ) -> TrainState:
-        envs, key = self.settings.envs, key_for(seed, 1)
+        """Starts a stage, with a new optimizer and a new episode in each environment.
+
+        The first tasks are drawn from `buffer`, or else uniformly from the environment's tasks.
+        """
+        envs = self.settings.envs
+        key = key_for(seed, 1)
         if buffer:
             tasks = drawn_tasks(key, buffer, envs)
         else:
@@ -145,46 +158,53 @@ class Algorithm:
         return TrainState(weights, opt_state, started, self.no_memory(envs), discounted=sums)
 
     def no_memory(self, envs: int) -> Tree:
+        """Returns the memory at the start of an episode, or None for an agent that has none."""
         if self.history.steps:
             return jnp.zeros((envs, self.history.size), jnp.float32)
         if not (isinstance(self.network, Perceptron) and self.network.memory):
             return None
-        return jnp.zeros((envs, 2 - self.network.shared, self.network.memory), jnp.float32)
+        return jnp.zeros((envs, self.network.bodies, self.network.memory), jnp.float32)
 
     def train(
         self,
         records: bool,
         env: VectorEnv,
-        now: TrainState,
+        state: TrainState,
         seed: jax.Array,
         updates: jax.Array,
         buffer: TaskBuffer,
     ) -> tuple[jax.Array, TrainState, EpisodeLog | None]:
-        """Makes updates until a stop or a full log, and returns the next update's number first.
+        """Alternates rollouts and updates, until the stop or until the log is full.
 
-        `updates` holds the first update's number, the stop, and the stage's total. There is a log
-        only if it `records`, which costs some 5% of the time.
+        Args:
+          records: Whether to log the episodes that end, which costs some 5% of the time.
+          env: The tasks' environment.
+          state: From `begin`, or from an earlier call.
+          seed: The agent's seed in this stage.
+          updates: int32 [3] the first update's number, the stop, and the stage's total.
+          buffer: What each new episode's task is drawn from.
+
+        Returns:
+          The next update's number, the new state, and the log if there is one.
         """
 
-        act = collect_in_few_kernels if self.vmapped else collect
-
-        def update(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> Tree:
-            number, now, log = carry
-            forward = functools.partial(self.forward, now.weights)
+        def act_and_learn(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> Tree:
+            number, state, log = carry
+            forward = functools.partial(self.forward, state.weights)
             draws = self.draws(seed, number, buffer)
-            envs, memory, rollout, last = act(
-                forward, self.history, env, now.envs, now.memory, draws
+            envs, memory, rollout, last_values = self.strategy.collect(
+                forward, self.history, env, state.envs, state.memory, draws
             )
-            now, log = self.update(now, rollout, last, seed, number, updates[2], log)
-            return number + 1, now._replace(envs=envs, memory=memory), log
+            state, log = self.update(state, rollout, last_values, seed, number, updates[2], log)
+            return number + 1, state._replace(envs=envs, memory=memory), log
 
-        def going(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> jax.Array:
+        def goes_on(carry: tuple[jax.Array, TrainState, EpisodeLog | None]) -> jax.Array:
             number, _, log = carry
             return (number < updates[1]) & (log is None or log.size <= _LOGGED_EPISODES)
 
         capacity = _LOGGED_EPISODES + self.settings.rollout_steps
-        log = EpisodeLog.empty(capacity, now.envs.task) if records else None
-        return lax.while_loop(going, update, (updates[0], now, log))
+        log = EpisodeLog.empty(capacity, state.envs.task) if records else None
+        return lax.while_loop(goes_on, act_and_learn, (updates[0], state, log))
 
     def evaluate(
         self,
@@ -194,12 +214,17 @@ class Algorithm:
         seed: jax.Array,
         tasks: TaskValue | None = None,
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Returns the mean return of whole episodes, their steps in all, and each one's return."""
+        """Plays one whole episode in each of `episodes` environments, without learning.
 
-        def play(now: Tree) -> Tree:
-            envs, memory, key, totals, steps, live = now
+        Returns:
+          The mean return, the steps in all, and the [episodes] returns.
+        """
+
+        def play(carry: Tree) -> Tree:
+            envs, memory, key, totals, steps, live = carry
             key, choosing, stepping = jax.random.split(key, 3)
-            observations, firsts = env.observe(envs), envs.time == 0
+            observations = env.observe(envs)
+            firsts = envs.time == 0
             observations, memory = self.history.recall(observations, memory, firsts, jnp)
             policy, _, memory = self.forward(weights, observations, memory, firsts)
             drawn = policy.act(self.noise(choosing, episodes))
@@ -211,11 +236,11 @@ class Algorithm:
 
         tasks = tasks or TaskValue(jnp.zeros(episodes, jnp.int32))
         envs = env.start(evaluation_keys(seed, episodes), tasks)
-        zeros = jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32)
-        first = envs, self.no_memory(episodes), key_for(seed, 1), *zeros, jnp.ones(episodes, bool)
-        several = functools.partial(repeat, _STEPS_BETWEEN_CHECKS, lambda _, now: play(now))
-        body = several if self.vmapped else play
-        *_, totals, steps, _ = lax.while_loop(lambda now: now[-1].any(), body, first)
+        totals = jnp.zeros(episodes, jnp.float32)
+        steps = jnp.zeros(episodes, jnp.int32)
+        memory = self.no_memory(episodes)
+        first = envs, memory, key_for(seed, 1), totals, steps, jnp.ones(episodes, bool)
+        *_, totals, steps, _ = self.strategy.play_out(lambda carry: carry[-1].any(), play, first)
         return totals.mean(), steps.sum(), totals
 
     def forward(
@@ -226,11 +251,18 @@ class Algorithm:
         firsts: Tree = None,
         tasks: TaskValue | None = None,
     ) -> tuple[Distribution, jax.Array, Tree]:
-        """Returns the policy, the values and the next memory.
+        """Passes observations through the network.
 
-        For a recurrent network, the observations are one or more steps of each environment in the
-        `memory`. With a history, they are as `PastSteps.recall` gives them, and the memory is
-        unused. Without `tasks`, the network acts as in the final task.
+        Args:
+          weights: The agent's weights.
+          observations: [batch, ...] as `PastSteps.recall` gives them. For a recurrent network,
+            these are one or more steps of each environment, in order of time.
+          memory: [envs, bodies, units] for a recurrent network. Any other leaves it unchanged.
+          firsts: [batch] whether each observation begins an episode, for a recurrent network.
+          tasks: Each observation's task. By default, the network acts as in the final task.
+
+        Returns:
+          The policy, the [batch] values, and the next memory.
         """
         observations, allowed = self._inputs_and_mask(weights, observations)
         shown = []
@@ -254,14 +286,15 @@ class Algorithm:
     def _inputs_and_mask(
         self, weights: Weights, observations: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """Each observation holds its features, any mask and any history, in that order."""
+        """Splits observations, which hold features, any mask and any history, in that order."""
 
         def standardize(features: jax.Array) -> jax.Array:
             if not weights.input_moments:
                 return features
             return standardized(features, weights.input_moments, self.least_deviations)
 
-        features, rest = observations[:, : self.inputs], observations[:, self.inputs :]
+        features = observations[:, : self.inputs]
+        rest = observations[:, self.inputs :]
         if not self.history.steps:
             return standardize(features), rest
         allowed, past = rest[:, : -self.history.size], rest[:, -self.history.size :]
@@ -269,15 +302,17 @@ class Algorithm:
         return jnp.hstack([standardize(features), past]), allowed
 
     def noise(self, key: jax.Array, *shape: int) -> jax.Array:
+        """Returns the random numbers that `Distribution.act` takes, for `shape` states."""
         if self.continuous:
             return jax.random.normal(key, (*shape, self.actions), jnp.float32)
-        drawn = uniform(key, *shape, *[len(self.choices)] * bool(self.choices))
+        drawn = uniform(key, *shape, len(self.choices)) if self.choices else uniform(key, *shape)
         # Rounding must not carry a draw past the last action that is allowed.
         return 0.99999 * drawn if self.masked or self.choices else drawn
 
     def draws(self, seed: jax.Array, number: jax.Array, buffer: TaskBuffer) -> Draws:
+        """Returns all random numbers of the rollout before update `number`."""
         shape = self.settings.horizon, self.settings.envs
-        choosing, stepping, resetting, mixing = jax.random.split(_keys(seed, number)[0], 4)
+        choosing, stepping, resetting, mixing = jax.random.split(_update_keys(seed, number)[0], 4)
         return Draws(
             noise=self.noise(choosing, *shape),
             step_keys=many_keys(stepping, *shape),
@@ -287,7 +322,7 @@ class Algorithm:
 
     def update(
         self,
-        now: TrainState,
+        state: TrainState,
         rollout: Rollout,
         last_values: jax.Array,
         seed: jax.Array,
@@ -295,8 +330,19 @@ class Algorithm:
         total: jax.Array,
         log: EpisodeLog | None,
     ) -> tuple[TrainState, EpisodeLog | None]:
-        """Learns from a rollout that began at `now`, in update `number` of the stage's `total`."""
-        settings, (now, rewards) = self.settings, self._with_statistics(now, rollout)
+        """Estimates a rollout's advantages, learns from them, and logs the episodes that ended.
+
+        Args:
+          state: The state in which the rollout began. Its `envs` and `memory` are not advanced.
+          rollout: The experience.
+          last_values: [envs] the values of the states after the rollout.
+          seed: The agent's seed in this stage.
+          number: This update's number, from 0.
+          total: The stage's number of updates, over which the learning rate may anneal.
+          log: The log to extend, or None.
+        """
+        settings = self.settings
+        state, rewards = self._with_statistics(state, rollout)
         estimates = advantages(
             rewards * self.reward_scale,
             jnp.concatenate([rollout.values, last_values[None]]),
@@ -304,13 +350,14 @@ class Algorithm:
             rollout.cut_values,
             gamma=settings.gamma,
             lambda_=settings.lambda_,
-            unroll=_UNROLLED_SUMS if self.vmapped else 1,
+            unroll=self.strategy.unrolled_sums,
         )
-        sums, errors = now.value_errors, jnp.full_like(estimates, jnp.nan)
+        sums, errors = state.value_errors, jnp.full_like(estimates, jnp.nan)
         if sums is not None:
             sums, errors = episode_sums(sums, abs(estimates), rollout.ended)
         flat, estimates = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (rollout, estimates))
-        policy = Distribution(flat.outputs, now.weights.action_log_std)
+        policy = Distribution(flat.outputs, state.weights.action_log_std)
+        tasks, *outcomes = flat.episodes
         samples = _Samples(
             observations=flat.observations,
             actions=flat.actions,
@@ -318,80 +365,85 @@ class Algorithm:
             advantages=estimates,
             returns=estimates + flat.values,
             firsts=flat.firsts,
-            tasks=flat.episodes[0]._replace(parameters=None) if now.weights.task_inputs else None,
+            tasks=tasks._replace(parameters=None) if state.weights.task_inputs else None,
         )
         rate = jnp.float32(settings.learning_rate * (1 - number / total if settings.anneal else 1))
         (weights, opt_state), losses = self._learn(
-            now, samples, _keys(seed, number)[1], rate, bool(log)
+            state, samples, _update_keys(seed, number)[1], rate, bool(log)
         )
         if log:
-            tasks = flat.episodes[0]
-            columns = [*flat.episodes[1:], errors.ravel() / flat.episodes[2]]
+            columns = [*outcomes, errors.ravel() / flat.episodes.lengths]
             rows = jnp.stack([column.astype(jnp.float32) for column in columns], axis=1)
             fault = jnp.where(log.fault > 0, log.fault, first_fault(rollout))
-            log = log.extended(tasks, rows, flat.ended)._replace(
-                losses=losses.mean(axis=0), fault=fault
-            )
-        return now._replace(weights=weights, opt_state=opt_state, value_errors=sums), log
+            log = log.extended(tasks, rows, flat.ended)
+            log = log._replace(losses=losses.mean(axis=0), fault=fault)
+        return state._replace(weights=weights, opt_state=opt_state, value_errors=sums), log
 
-    def _with_statistics(self, now: TrainState, rollout: Rollout) -> tuple[TrainState, jax.Array]:
-        """They change before the weights do, so a new task's values are never far out of scale."""
-        inputs, returns = now.weights.input_moments, now.weights.return_moments
-        rewards, sums = rollout.rewards, now.discounted
-        if inputs:
-            inputs = inputs.with_batch(
-                rollout.observations[..., : self.inputs].reshape(-1, self.inputs)
+    def _with_statistics(self, state: TrainState, rollout: Rollout) -> tuple[TrainState, jax.Array]:
+        """Adds a rollout to the running moments, and also returns its rewards on their scale.
+
+        The moments change before the weights do, so a new task's values are never far out of scale.
+        """
+        weights = state.weights
+        rewards = rollout.rewards
+        if moments := weights.input_moments:
+            features = rollout.observations[..., : self.inputs].reshape(-1, self.inputs)
+            weights = weights._replace(input_moments=moments.with_batch(features))
+        if moments := weights.return_moments:
+            rewards, discounted, moments = scaled_rewards(
+                rewards, rollout.ended, state.discounted, moments, self.settings.gamma
             )
-        if returns:
-            given = rewards, rollout.ended, sums, returns, self.settings.gamma
-            rewards, sums, returns = scaled_rewards(*given)
-        weights = now.weights._replace(input_moments=inputs, return_moments=returns)
-        return now._replace(weights=weights, discounted=sums), rewards
+            weights = weights._replace(return_moments=moments)
+            state = state._replace(discounted=discounted)
+        return state._replace(weights=weights), rewards
 
     def _learn(
-        self, now: TrainState, samples: _Samples, key: jax.Array, rate: jax.Array, records: bool
+        self, state: TrainState, samples: _Samples, key: jax.Array, rate: jax.Array, records: bool
     ) -> tuple[tuple[Weights, optax.OptState], Tree]:
-        """If it `records`, it also returns `LOSSES` for each minibatch."""
+        """Descends on shuffled minibatches. With `records`, it also gives each one's `LOSSES`."""
 
         def with_moments(trainable: Weights) -> Weights:
-            return now.weights._replace(network=trainable.network, log_std=trainable.log_std)
+            return state.weights._replace(network=trainable.network, log_std=trainable.log_std)
 
-        def descend(state: tuple[Weights, optax.OptState], rows: jax.Array) -> tuple[Tree, Tree]:
+        def descend(carry: tuple[Weights, optax.OptState], rows: jax.Array) -> tuple[Tree, Tree]:
             minibatch = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), samples)
-            memory = now.memory[rows[: len(rows) // settings.horizon]] if settings.memory else None
+            memory = (
+                state.memory[rows[: len(rows) // settings.horizon]] if settings.memory else None
+            )
 
             def loss(trainable: Weights) -> Tree:
                 return self._loss(with_moments(trainable), minibatch, memory)
 
-            gradient, losses = jax.grad(loss, has_aux=True)(state[0])
-            return self.descended(*state, gradient, rate), jnp.stack(losses) if records else None
+            gradient, losses = jax.grad(loss, has_aux=True)(carry[0])
+            return self.descended(*carry, gradient, rate), jnp.stack(losses) if records else None
 
         settings = self.settings
         count = settings.envs if settings.memory else settings.rollout_steps
-        orders = jax.vmap(functools.partial(shuffled, count))(
-            jax.random.split(key, settings.epochs)
-        )
+        epoch_keys = jax.random.split(key, settings.epochs)
+        orders = jax.vmap(functools.partial(shuffled, count))(epoch_keys)
         minibatches = orders.reshape(settings.epochs * settings.minibatches, -1)
-        if settings.memory:  # Each has all steps of some environments, in order of time.
+        if settings.memory:  # A minibatch has all steps of some environments, in order of time.
             offsets = jnp.arange(0, settings.rollout_steps, settings.envs, jnp.uint32)
-            minibatches = (offsets[None, :, None] + minibatches[:, None]).reshape(
-                len(minibatches), -1
-            )
+            rows = offsets[None, :, None] + minibatches[:, None]
+            minibatches = rows.reshape(len(minibatches), -1)
         (trained, opt_state), losses = lax.scan(
-            descend, (now.weights.trainable, now.opt_state), minibatches
+            descend, (state.weights.trainable, state.opt_state), minibatches
         )
         return (with_moments(trained), opt_state), losses
 
     def descended(
         self, trainable: Weights, opt_state: optax.OptState, gradient: Weights, rate: Tree
     ) -> tuple[Weights, optax.OptState]:
+        """Takes one step of Adam, with the gradient clipped, at the learning rate `rate`."""
         changes, opt_state = self._optimizer.update(gradient, opt_state)
         return jax.tree.map(lambda w, change: w - rate * change, trainable, changes), opt_state
 
     def _loss(
         self, weights: Weights, samples: _Samples, memory: Tree = None
     ) -> tuple[jax.Array, Tree]:
-        settings, gains = self.settings, samples.advantages
+        """Returns equation 9 of the PPO paper as a loss to minimize, and its terms as `LOSSES`."""
+        settings = self.settings
+        gains = samples.advantages
         policy, values, _ = self.forward(
             weights, samples.observations, memory, samples.firsts, samples.tasks
         )
@@ -408,6 +460,6 @@ class Algorithm:
         return total, (-objective, value_loss, entropy)
 
 
-def _keys(seed: jax.Array, number: jax.Array) -> jax.Array:
-    """An update's keys, for acting and for shuffling."""
+def _update_keys(seed: jax.Array, number: jax.Array) -> jax.Array:
+    """Returns an update's two keys: one for acting, and one for shuffling."""
     return jax.random.split(jax.random.fold_in(key_for(seed, 3), number))

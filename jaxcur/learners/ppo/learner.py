@@ -1,4 +1,4 @@
-"""The built-in deep learner."""
+"""The built-in deep learner, which builds an `Algorithm` for an experiment's tasks."""
 
 import copy
 import functools
@@ -32,6 +32,7 @@ from jaxcur.learners.ppo.network import (
     widest_bounds,
 )
 from jaxcur.learners.ppo.policy_file import policy_of, settings_for, weights_from
+from jaxcur.learners.ppo.rollout import ONE_AFTER_ANOTHER, SIDE_BY_SIDE, Strategy
 from jaxcur.learners.ppo.session import PpoSession, compiled_loop
 from jaxcur.learners.ppo.settings import PpoSettings
 from jaxcur.learners.ppo.vector_env import VectorEnv
@@ -43,7 +44,8 @@ from jaxcur.storage.migrations.defaults import ppo_settings_in_key
 from jaxcur.validation import Count, checked, validated
 from jaxcur.xla.device import current_device, is_accelerator
 
-ACCELERATOR_WIDTH, _ENVS_TO_FILL_A_CARD = 64, 1024
+ACCELERATOR_WIDTH = 64  # By default, so many agents train side by side on an accelerator.
+_ENVS_TO_FILL_A_CARD = 1024  # An agent with so many environments has the accelerator to itself.
 _ENVS_WORTH_A_CARD = 512  # Over all agents. An estimate: see docs/reference/gpu.md.
 _WEIGHT_COPIES = 8  # With gradients and Adam's moments, before and after a call.
 
@@ -76,8 +78,10 @@ class PPO(BaseLearner):
 
     _names_for_users = ()
 
-    kind, name = "ppo", "PPO"
-    has_value_errors = is_vectorized = True
+    kind = "ppo"
+    name = "PPO"
+    has_value_errors = True
+    is_vectorized = True
 
     @checked
     def __init__(
@@ -90,7 +94,9 @@ class PPO(BaseLearner):
     ) -> None:
         with located("agent"):
             self.settings = validated(PpoSettings, settings or {})
-        self._tasks, self._network, self._batch_size = list(tasks), network, batch_size
+        self._tasks = list(tasks)
+        self._network = network
+        self._batch_size = batch_size
         self._layout = common_layout(tasks, self.name)
         self.rollout_steps = self.settings.rollout_steps
         self._check_tasks()
@@ -103,6 +109,7 @@ class PPO(BaseLearner):
             raise InputError("agent: flatten = false needs a network of your own")
 
     def _check_tasks(self) -> None:
+        """Refuses tasks that the settings cannot serve, and fits the scales to the others."""
         sizes = {len(task.domain.variables) for task in self._tasks}
         if self._tasks[0].spec.has_masks and self._holds_gil and len(sizes) > 1:
             raise InputError("with action masks, Python environments need the same observations")
@@ -115,7 +122,8 @@ class PPO(BaseLearner):
             )
 
     def _bind(self, tasks: Sequence[Task]) -> None:
-        self._tasks, self._layout = list(tasks), common_layout(tasks, self.name)
+        self._tasks = list(tasks)
+        self._layout = common_layout(tasks, self.name)
         self._check_tasks()
 
     def __getstate__(self) -> dict[str, object]:
@@ -124,14 +132,17 @@ class PPO(BaseLearner):
 
     @property
     def _outputs(self) -> int:
+        """The number of the policy's logits or means."""
         return sum(self._tasks[0].spec.action_choices) or len(self._tasks[0].domain.actions)
 
     @property
     def _shapes(self) -> Shapes | None:
+        """The shapes in which a user's network gets an observation, or None for a flat vector."""
         task = self._tasks[0]
         return None if self.settings.flatten else own_shapes(task, self._features(task))
 
     def _check_network(self) -> None:
+        """Refuses a user's network that the settings rule out, or that gives the wrong shapes."""
         if self.settings.memory:
             raise InputError("agent: memory needs the built-in network, whose state it knows")
         if self.settings.history:
@@ -145,10 +156,10 @@ class PPO(BaseLearner):
         blank = jax.numpy.zeros((2, self.algorithm.inputs), np.float32)
         network: Any = self.algorithm.network
         try:
-            given = jax.eval_shape(
+            answer = jax.eval_shape(
                 lambda key: network.apply(network.init(key, blank), blank), jax.random.key(0)
             )
-            shapes = given[0].shape, given[1].size
+            shapes = answer[0].shape, answer[1].size
         except Exception as error:  # The network is the user's code.
             raise InputError(
                 f"network: on observations {shaped(blank, self._shapes, np).shape}, it raised "
@@ -168,20 +179,21 @@ class PPO(BaseLearner):
         return other
 
     def resolved_settings(self) -> dict[str, Any]:
-        first, given = self._tasks[0], self.settings
+        first = self._tasks[0]
+        chosen = self.settings
         is_grid = first.spec.is_grid
         reward_scale = agent_default(first.domain, "reward_scale", 1)
         defaults = {
             "shared": agent_default(first.domain, "shared", False),
-            "reward_scale": 1 if given.normalize_rewards else reward_scale,
-            "normalize_rewards": not (is_grid or given.reward_scale),
-            "normalize_observations": given.normalize and not is_grid,
+            "reward_scale": 1 if chosen.normalize_rewards else reward_scale,
+            "normalize_rewards": not (is_grid or chosen.reward_scale),
+            "normalize_observations": chosen.normalize and not is_grid,
             # A new GRU then keeps 88% of its state at each step. At a half, a cue is soon gone.
-            "memory_bias": 2 if given.memory else 0,
+            "memory_bias": 2 if chosen.memory else 0,
             # A grid shows its own size and layout, and there the task's numbers gained nothing.
             "sees_task": not is_grid and self._network is None,
         }
-        settings = given.model_dump(by_alias=True)
+        settings = chosen.model_dump(by_alias=True)
         settings |= {name: value for name, value in defaults.items() if settings[name] is None}
         settings["normalize_observations"] &= any(self._least_deviations)
         return settings
@@ -205,7 +217,7 @@ class PPO(BaseLearner):
 
     def key_parts(self, task: Task) -> object:
         """Returns what a stored result in this task depends on."""
-        own = None if type(self) is PPO else self
+        subclass = None if type(self) is PPO else self
         defaults = self.algorithm.reward_scale, self._width, self._layout
         others: list[object] = [self.bounds] if self.bounds else []
         settings = ppo_settings_in_key(self.settings, self.resolved_settings())
@@ -213,7 +225,7 @@ class PPO(BaseLearner):
             others.append("masks")
         if self._action_scale:
             others.append(tuple(self._action_scale))
-        return settings, self._network, defaults, own, jax, jaxlib, optax, *others
+        return settings, self._network, defaults, subclass, jax, jaxlib, optax, *others
 
     @property
     def _holds_gil(self) -> bool:
@@ -221,6 +233,7 @@ class PPO(BaseLearner):
 
     @property
     def _width(self) -> int | None:
+        """How many agents train side by side under `vmap`, or None for one after another."""
         on_card = 1 if self.settings.envs >= _ENVS_TO_FILL_A_CARD else ACCELERATOR_WIDTH
         by_default = on_card if is_accelerator() else None
         return None if self._holds_gil else self._batch_size or by_default
@@ -249,28 +262,30 @@ class PPO(BaseLearner):
         return -(-_ENVS_WORTH_A_CARD // self.settings.envs)
 
     def _memory_needs(self, stages: Sequence[Task], length: int) -> Needs:
+        """Estimates the bytes of a call, by the advice that would lower each part."""
         inputs = self.algorithm.inputs + self.algorithm.history.size
         sizes = np.array([inputs, *self.settings.hidden, *[3 * self.settings.memory] * 2])
-        weights, activations = int(sizes[:-1] @ sizes[1:]), self.rollout_steps * int(sizes.sum())
-        each = 4 * (self._width or 1)
+        weights = int(sizes[:-1] @ sizes[1:])
+        activations = self.rollout_steps * int(sizes.sum())
+        bytes_a_number = 4 * (self._width or 1)  # A float32 for each agent in a call.
         lower = (
             "under [agent], lower history or" if self.settings.history else "under [agent], lower"
         )
         return {
-            f"{lower} hidden": each * 2 * _WEIGHT_COPIES * weights,
-            f"{lower} envs or horizon": each * 4 * activations,
+            f"{lower} hidden": bytes_a_number * 2 * _WEIGHT_COPIES * weights,
+            f"{lower} envs or horizon": bytes_a_number * 4 * activations,
         }
 
     @functools.cached_property
     def _features(self) -> Callable[[Task], Features]:
-        """Every session and checkpoint asks, and an image has tens of thousands of variables."""
+        """Gives a task's features. It is cached, since an image has very many variables."""
         of_task = functools.partial(
             features_of, layout=self._layout, common=self.bounds, colours=self.settings.colours
         )
         return functools.lru_cache(4)(of_task)
 
     def inputs(self, task: Task, variables: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        """Returns what `VectorEnv.observe` would for these [steps, ...]."""
+        """Returns the network's inputs for [steps, ...] observations, as in a rollout."""
         features = self._features(task)
         if isinstance(features, OneHot) and self._is_sparse:
             return features.active(variables, np)
@@ -278,18 +293,24 @@ class PPO(BaseLearner):
 
     @property
     def _is_sparse(self) -> bool:
-        return self._network is None and not self._width
+        """Whether one-hot features reach the network as the indices of their ones."""
+        return self._network is None and self._strategy.sums_rows
+
+    @property
+    def _strategy(self) -> Strategy:
+        """The arrangement of the loops for this thread's device."""
+        return SIDE_BY_SIDE if self._width else ONE_AFTER_ANOTHER
 
     @property
     def algorithm(self) -> Algorithm:
         """The algorithm as it is compiled for this thread's device."""
-        return self._algorithms(bool(self._width))
+        return self._algorithms(self._strategy)
 
     @functools.cached_property
-    def _algorithms(self) -> Callable[[bool], Algorithm]:
+    def _algorithms(self) -> Callable[[Strategy], Algorithm]:
         return functools.cache(self._make_algorithm)
 
-    def _make_algorithm(self, vmapped: bool) -> Algorithm:
+    def _make_algorithm(self, strategy: Strategy) -> Algorithm:
         settings = self.settings
         spec = self._tasks[0].spec
         resolved = self.resolved_settings()
@@ -298,7 +319,7 @@ class PPO(BaseLearner):
         history = PastSteps.of(
             settings.history, inputs, self._outputs, spec.action_choices, continuous=continuous
         )
-        built_in = Perceptron(
+        network: Network | Perceptron = Perceptron(
             inputs=inputs + history.size,
             hidden=settings.hidden,
             outputs=self._outputs,
@@ -307,11 +328,11 @@ class PPO(BaseLearner):
             memory=settings.memory,
             memory_bias=resolved["memory_bias"],
         )
+        if self._network is not None:
+            network = _HashableNetwork(self._network, self._shapes)
         return Algorithm(
             settings=settings,
-            network=built_in
-            if self._network is None
-            else _HashableNetwork(self._network, self._shapes),
+            network=network,
             inputs=inputs,
             history=history,
             actions=self._outputs,
@@ -322,11 +343,11 @@ class PPO(BaseLearner):
             least_deviations=self._least_deviations if resolved["normalize_observations"] else (),
             scales_rewards=resolved["normalize_rewards"],
             action_bounds=widest_bounds(self._tasks) if settings.bound_weight else (),
-            vmapped=vmapped,
+            strategy=strategy,
         )
 
     def acting(self, tasks: tuple[Task, ...]) -> tuple[Algorithm, VectorEnv]:
-        return self.algorithm, self.env(tasks, False)
+        return self.algorithm, self.env(tasks, evaluation=False)
 
     def env(self, tasks: tuple[Task, ...], evaluation: bool) -> VectorEnv:
         """Returns the tasks' environment on this thread's device, for training or evaluation."""
@@ -334,6 +355,8 @@ class PPO(BaseLearner):
 
     @functools.cached_property
     def _env_on(self) -> Callable[..., VectorEnv]:
+        """Makes an environment once for each device. The device is only a key of the cache."""
+
         def make(_: jax.Device, sparse: bool, tasks: tuple[Task, ...], evaluation: bool) -> Any:
             features = list(map(self._features, tasks))
             env = VectorEnv.of(tasks, features, sparse=sparse, evaluation=evaluation)
@@ -362,12 +385,13 @@ class PPO(BaseLearner):
     def policy(self, agents: Agents, task: Task) -> Archive:
         weights = jax.device_get(agents[0].training.weights)
         policy = policy_of(weights, self.algorithm, task, self._features(task))
-        policy.header.update({"shapes": self._shapes} if self._shapes else {})
+        if self._shapes:
+            policy.header.update(shapes=self._shapes)
         return policy
 
 
 class _HashableNetwork:
-    """Wraps a user's network, which need not be hashable."""
+    """Makes a user's network hashable, and gives it observations in their own shapes."""
 
     def __init__(self, network: Network, shapes: Shapes | None) -> None:
         self.init = jax.jit(lambda key, x: network.init(key, shaped(x, shapes, jax.numpy)))

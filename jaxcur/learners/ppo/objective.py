@@ -1,4 +1,7 @@
-"""PPO's equations, for one agent."""
+"""PPO's equations for one agent, and the running statistics that scale its inputs and rewards.
+
+In shapes, B is a batch of states, T the steps of a rollout, and E the environments.
+"""
 
 import math
 from types import ModuleType
@@ -14,17 +17,17 @@ from jaxcur.xla.arrays import Tree
 RULED_OUT = -1e9  # The logit of an action that is not allowed.
 # Up to so many actions, a draw is fastest as one fused sum, although that is quadratic in them.
 FEW_ACTIONS = 64
-CLIP = 10.0  # In standard deviations.
+CLIP = 10.0  # Inputs and rewards are clipped at so many standard deviations.
 
 
 class Distribution(NamedTuple):
-    """A policy's choice in each of B states: among logits, or with `log_std` about means."""
+    """A policy in each of B states: a softmax over logits or, with `log_std`, a Gaussian."""
 
     outputs: jax.Array  # [B, actions], or [B, choices, actions] where an action is several
     log_std: jax.Array | None  # [actions]
 
     def act(self, noise: jax.Array) -> jax.Array:
-        """`noise` is uniform, [B] or [B, choices], or standard normal, [B, actions]."""
+        """Draws actions. `noise` is uniform, [B] or [B, choices], or normal, [B, actions]."""
         if self.outputs.ndim == 3:
             return jax.vmap(Distribution.act, 1, 1)(self, noise)
         if self.log_std is not None:
@@ -37,11 +40,13 @@ class Distribution(NamedTuple):
         return (below <= noise[:, None]).sum(axis=1, dtype=jnp.int32)
 
     def most_likely(self) -> jax.Array:
-        return (
-            self.outputs.argmax(axis=-1).astype(jnp.int32) if self.log_std is None else self.outputs
-        )
+        """Returns the best action in each state, or the Gaussian's mean."""
+        if self.log_std is not None:
+            return self.outputs
+        return self.outputs.argmax(axis=-1).astype(jnp.int32)
 
     def log_prob(self, actions: jax.Array) -> jax.Array:
+        """Returns the [B] log probabilities, or log densities, of an action in each state."""
         if self.outputs.ndim == 3:
             return jax.vmap(Distribution.log_prob, 1)(self, actions).sum(axis=0)
         if self.log_std is None:
@@ -51,7 +56,7 @@ class Distribution(NamedTuple):
         return (-(distance**2) / 2 - self.log_std[None] - math.log(math.tau) / 2).sum(axis=1)
 
     def entropy(self) -> jax.Array:
-        """The mean over the states."""
+        """Returns the mean entropy over the states."""
         if self.outputs.ndim == 3:
             return jax.vmap(Distribution.entropy, 1)(self).sum()
         if self.log_std is not None:
@@ -69,12 +74,16 @@ def _drawn_among_many(probs: jax.Array, noise: jax.Array) -> jax.Array:
 
 
 def by_choice(logits: jax.Array, choices: tuple[int, ...]) -> jax.Array:
-    """Gives each of any `choices` a row of its own, padded to the longest."""
+    """Splits the logits of a MultiDiscrete action into [B, choices, the largest choice].
+
+    The padding is ruled out. Without `choices`, the logits stay as they are.
+    """
     if not choices:
         return logits
-    sizes, places = np.array(choices)[:, None], np.arange(max(choices))[None]
-    columns = np.cumsum(sizes)[:, None] - sizes + np.minimum(places, sizes - 1)
-    return jnp.where((places < sizes)[None], logits[:, columns], RULED_OUT)
+    sizes = np.array(choices)[:, None]
+    options = np.arange(max(choices))[None]
+    columns = np.cumsum(sizes)[:, None] - sizes + np.minimum(options, sizes - 1)
+    return jnp.where((options < sizes)[None], logits[:, columns], RULED_OUT)
 
 
 def advantages(
@@ -87,19 +96,29 @@ def advantages(
     lambda_: float,
     unroll: int = 1,
 ) -> jax.Array:
-    """Generalized advantage estimation (arXiv 1506.02438), over T steps of E environments.
+    """Generalized advantage estimation (Schulman et al., 2015, arXiv 1506.02438).
+
+    A(t) = δ(t) + gamma λ A(t + 1) within an episode, where δ(t) = r(t) + gamma V(t + 1) - V(t).
 
     Args:
-      rewards: [T, E]
-      values: [T + 1, E] of the state before each step, and of the one after the last.
+      rewards: [T, E] each step's reward.
+      values: [T + 1, E] the value of the state before each step, and of the state after the last.
       ended: [T, E] whether a step ended its episode, in a terminal state or at the time limit.
-      cut_values: [T, E] the value of the state in which the time limit ended it, and else 0.
+      cut_values: [T, E] the value of the state in which the time limit ended an episode, and else
+        0.
+      gamma: The discount.
+      lambda_: How far an error reaches back. At 0 the advantage is the one-step error.
+      unroll: How many steps are taken in one trip of the compiled loop.
+
+    Returns:
+      The [T, E] advantages.
     """
     chex.assert_equal_shape([rewards, values[1:], ended, cut_values])
     errors = rewards + gamma * jnp.where(ended, cut_values, values[1:]) - values[:-1]
 
     def earlier(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        advantage = step[0] + gamma * lambda_ * jnp.where(step[1], 0, later)
+        error, has_ended = step
+        advantage = error + gamma * lambda_ * jnp.where(has_ended, 0, later)
         return advantage, advantage
 
     last = jnp.zeros_like(errors[0])
@@ -109,16 +128,21 @@ def advantages(
 def episode_sums(
     before: jax.Array, values: jax.Array, ended: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Adds [T, E] values to the episodes' [E] sums. Returns the last sums, and each step's."""
+    """Sums [T, E] values within each episode, going on from the [E] sums `before`.
+
+    Returns:
+      The [E] sums of the episodes still under way, and the [T, E] sums after each step.
+    """
 
     def add(sums: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        return jnp.where(step[1], 0, sums + step[0]), sums + step[0]
+        value, has_ended = step
+        return jnp.where(has_ended, 0, sums + value), sums + value
 
     return jax.lax.scan(add, before, (values, ended))
 
 
 def bound_loss(means: jax.Array, low: jax.Array, high: jax.Array, unit: jax.Array) -> jax.Array:
-    """The squared distance of [B, actions] means from their [actions] bounds, in these units.
+    """The mean squared distance by which [B, actions] means pass their bounds, in units of `unit`.
 
     Far past a bound, every draw is clipped to the same action. The policy gradient is then 0, so
     nothing else would bring a mean back when a harder task needs a gentler action.
@@ -128,13 +152,21 @@ def bound_loss(means: jax.Array, low: jax.Array, high: jax.Array, unit: jax.Arra
 
 
 def clipped_objective(log_ratios: jax.Array, advantages: jax.Array, clip: float) -> jax.Array:
-    """Equation 7 of the PPO paper."""
+    """Equation 7 of the PPO paper: the mean of min(r A, clip(r, 1 - ε, 1 + ε) A).
+
+    Args:
+      log_ratios: [B] log r, each action's log probability now, less that when it was taken.
+      advantages: [B] A.
+      clip: ε.
+    """
     chex.assert_rank([log_ratios, advantages], 1)
     ratios = jnp.exp(log_ratios)
     return jnp.minimum(ratios * advantages, ratios.clip(1 - clip, 1 + clip) * advantages).mean()
 
 
 class Moments(NamedTuple):
+    """The running mean and variance of all samples so far. Only an update changes them."""
+
     samples: Tree
     mean: Tree
     variance: Tree
@@ -144,22 +176,27 @@ class Moments(NamedTuple):
         return cls(np.float32(0), np.zeros(shape, np.float32), np.ones(shape, np.float32))
 
     def with_batch(self, values: jax.Array) -> "Moments":
-        """Takes [samples, ...]."""
+        """Returns the moments with [samples, ...] more values in them."""
         samples = self.samples + len(values)
-        share, shift = len(values) / samples, values.mean(axis=0) - self.mean
+        share = len(values) / samples
+        shift = values.mean(axis=0) - self.mean
         variance = (1 - share) * (self.variance + share * shift**2) + share * values.var(axis=0)
         return Moments(samples, self.mean + share * shift, variance)
 
     def centre_and_deviation(
         self, least: tuple[float, ...], xp: ModuleType = jnp
     ) -> tuple[Tree, Tree]:
-        """Where the `least` deviation is 0, they change nothing."""
+        """Returns what to subtract from each input, and what to divide it by.
+
+        No deviation is below its entry in `least`. An input whose entry is 0 is left as it is.
+        """
         floor = np.array(least, np.float32)
         deviation = xp.maximum(xp.sqrt(self.variance), floor)
         return xp.where(floor > 0, self.mean, 0), xp.where(floor > 0, deviation, 1)
 
 
 def standardized(inputs: jax.Array, moments: Moments, least: tuple[float, ...]) -> jax.Array:
+    """Centres, scales and clips [B, inputs], as `Moments.centre_and_deviation` says."""
     centre, deviation = moments.centre_and_deviation(least)
     return jnp.clip((inputs - centre[None]) / deviation[None], -CLIP, CLIP)
 
@@ -167,15 +204,24 @@ def standardized(inputs: jax.Array, moments: Moments, least: tuple[float, ...]) 
 def scaled_rewards(
     rewards: jax.Array, ended: jax.Array, sums: jax.Array, moments: Moments, gamma: float
 ) -> tuple[jax.Array, jax.Array, Moments]:
-    """Divides [T, E] rewards by the deviation of the discounted sums of each episode's so far.
+    """Divides rewards by the running standard deviation of the episodes' discounted sums.
 
-    It also returns the next [E] `sums`, and the moments with this rollout in them.
+    Args:
+      rewards: [T, E] each step's reward.
+      ended: [T, E] whether a step ended its episode.
+      sums: [E] the discounted sum of each episode's rewards before this rollout.
+      moments: The moments of all earlier sums.
+      gamma: The discount.
+
+    Returns:
+      The scaled rewards, the sums after this rollout, and the moments with this rollout in them.
     """
 
     def add(before: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        after = gamma * before + step[0]
-        return jnp.where(step[1], 0, after), after
+        reward, has_ended = step
+        after = gamma * before + reward
+        return jnp.where(has_ended, 0, after), after
 
-    sums, each = jax.lax.scan(add, sums, (rewards, ended))
-    moments = moments.with_batch(each.ravel())
+    sums, step_sums = jax.lax.scan(add, sums, (rewards, ended))
+    moments = moments.with_batch(step_sums.ravel())
     return jnp.clip(rewards / jnp.sqrt(moments.variance + 1e-8), -CLIP, CLIP), sums, moments

@@ -24,12 +24,12 @@ from jaxcur.storage.archive import Archive
 from jaxcur.storage.policy import ACTION_SCALE, SCALED_FEATURES
 from jaxcur.xla.arrays import Tree
 
-_ASSUMED_SAMPLES = 100_000  # Behind the statistics of a file that does not say.
+_ASSUMED_SAMPLES = 100_000  # The weight of a file's input statistics, if the file does not say.
 
 
-def _parts(network: Tree, *, is_own: bool) -> dict[str, Tree]:
+def _parts(network: Tree, *, is_users: bool) -> dict[str, Tree]:
     """Returns the parts of a network by the names of their arrays in a file."""
-    if is_own:
+    if is_users:
         return {"weights": network}
     bodies, cells, heads = network["bodies"], network.get("cells", []), network["heads"]
     return {
@@ -40,11 +40,21 @@ def _parts(network: Tree, *, is_own: bool) -> dict[str, Tree]:
 
 
 def policy_of(weights: Weights, algorithm: Algorithm, task: Task, features: Features) -> Archive:
-    settings, is_own = algorithm.settings, not isinstance(algorithm.network, Perceptron)
-    parts, activation = _parts(weights.network, is_own=is_own), settings.activation
-    options = {"log_std": weights.log_std, "deterministic": settings.deterministic}
-    policy = network_policy(task, features, [], None if is_own else activation, **options)
-    for name, part in parts.items():
+    """Returns the policy file of an agent that acts in `task`, which has these `features`.
+
+    The file also holds the critic and the running statistics, so that training can start from it.
+    """
+    settings = algorithm.settings
+    is_users = not isinstance(algorithm.network, Perceptron)
+    policy = network_policy(
+        task,
+        features,
+        weights=[],
+        activation=None if is_users else settings.activation,
+        log_std=weights.log_std,
+        deterministic=settings.deterministic,
+    )
+    for name, part in _parts(weights.network, is_users=is_users).items():
         policy.arrays.update({f"{name}/{i}": x for i, x in enumerate(jax.tree.leaves(part))})
     optional = {
         "memory": settings.memory,
@@ -65,7 +75,11 @@ def policy_of(weights: Weights, algorithm: Algorithm, task: Task, features: Feat
 
 
 def settings_for(policy: Archive) -> dict[str, Any]:
-    """Returns the keys of `[agent]` that follow from the file."""
+    """Returns the keys of `[agent]` that give PPO the network in a policy file.
+
+    Raises:
+      InputError: If the file's agent is of a kind that PPO cannot start from.
+    """
     header, arrays, _ = policy
     if header["kind"] != "network" or header["choice"] != "draw":
         raise InputError("PPO can start only from a network that draws its actions, as PPO's does")
@@ -84,15 +98,24 @@ def settings_for(policy: Archive) -> dict[str, Any]:
 def weights_from(
     policy: Archive, new: Weights, algorithm: Algorithm, task: Task, features: Features
 ) -> Weights:
-    """Returns weights that act in `task`, which has these `features`, as the policy does.
+    """Returns weights that act in a task as a saved policy does.
 
-    What the file lacks, such as a critic, stays as in the `new` weights.
+    Args:
+      policy: The policy file.
+      new: Untrained weights. They supply whatever the file lacks, such as a critic.
+      algorithm: The algorithm that is to train the weights.
+      task: The task to act in.
+      features: The task's features, which may differ from the policy's in order and in scale.
+
+    Raises:
+      InputError: If the policy does not fit the task or the network.
     """
     header, arrays, _ = policy
-    is_own, saved = not isinstance(algorithm.network, Perceptron), features_in(arrays)
-    if is_own == bool(header["activation"]):
+    is_users = not isinstance(algorithm.network, Perceptron)
+    saved = features_in(arrays)
+    if is_users == bool(header["activation"]):
         raise InputError("one of the policy and the agent has a network of your own, and one not")
-    outputs = None if is_own else len(numbered(arrays, "weights")[-1])
+    outputs = None if is_users else len(numbered(arrays, "weights")[-1])
     check_kind(header, bounds_in(arrays), outputs, task)
     check_bounds(bounds_in(arrays), task)
     order = _feature_order(header, saved, task, features)
@@ -101,16 +124,16 @@ def weights_from(
         arrays = policy.arrays
         saved = features_in(arrays)
     leaves, structure = jax.tree.flatten(new.network)
-    for name, part in _parts(
-        jax.tree.unflatten(structure, range(len(leaves))), is_own=is_own
-    ).items():
-        own, places = numbered(arrays, name), jax.tree.leaves(part)
-        if own and [x.shape for x in own] != [leaves[place].shape for place in places]:
+    leaf_indices = jax.tree.unflatten(structure, range(len(leaves)))
+    for name, part in _parts(leaf_indices, is_users=is_users).items():
+        stored = numbered(arrays, name)
+        indices = jax.tree.leaves(part)
+        if stored and [x.shape for x in stored] != [leaves[index].shape for index in indices]:
             raise InputError(
                 "the policy is for other actions, or another network, than the agent's"
             )
-        for place, array in zip(places, own, strict=False):
-            leaves[place] = array
+        for index, array in zip(indices, stored, strict=False):
+            leaves[index] = array
     weights = new._replace(
         network=jax.tree.unflatten(structure, leaves), log_std=arrays.get("log_std")
     )
@@ -151,8 +174,8 @@ def _reordered(policy: Archive, order: np.ndarray, task: Task) -> Archive:
     history = history_in(policy.header, policy.arrays)
     rows = np.arange(len(order) + history.size)
     rows[: len(order)] = order
-    for places in history.feature_places():
-        rows[places] = places[order]
+    for columns in history.feature_indices():
+        rows[columns] = columns[order]
     orders = dict.fromkeys([*SCALED_FEATURES, "obs_mean", "obs_std"], order) | {"weights/0": rows}
     if len(numbered(policy.arrays, "critic")) > 2:  # The critic has a body of its own.
         orders["critic/0"] = rows
@@ -172,9 +195,9 @@ def _conversion(saved: Features, features: Features) -> tuple[np.ndarray, np.nda
 
 
 def _with_inputs(
-    weights: Weights, policy: Archive, algorithm: Algorithm, factors: Tree, shifts: Tree
+    weights: Weights, policy: Archive, algorithm: Algorithm, factors: np.ndarray, shifts: np.ndarray
 ) -> Weights:
-    """Makes the network act on this task's features as it did on its own."""
+    """Makes a policy's network act on a task's features, given their `_conversion`."""
     arrays = policy.arrays
     if weights.input_moments:
         samples = np.float32(arrays.get("obs_count", _ASSUMED_SAMPLES))
@@ -196,13 +219,14 @@ def _with_inputs(
     return weights._replace(network=weights.network | {"bodies": bodies})
 
 
-def _converted(layer: Layer, history: PastSteps, factors: Tree, shifts: Tree) -> Layer:
+def _converted(layer: Layer, history: PastSteps, factors: np.ndarray, shifts: np.ndarray) -> Layer:
     """Returns a first layer that takes features x as `layer` takes `factors * x + shifts`."""
     old, biases = layer
-    new, present = np.array(old), old[: len(factors)]
+    new = np.array(old)
+    present = old[: len(factors)]
     new[: len(factors)] = factors[:, None] * present
-    for places in history.feature_places():
-        new[places] = factors[:, None] * old[places]
+    for rows in history.feature_indices():
+        new[rows] = factors[:, None] * old[rows]
         # A blank step must not be shifted, so the step's flag stands in for the bias.
-        new[places[-1] + 1] += shifts @ old[places]
+        new[rows[-1] + 1] += shifts @ old[rows]
     return new, biases + shifts @ present

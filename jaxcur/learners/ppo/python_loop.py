@@ -1,7 +1,11 @@
-"""PPO on Gymnasium environments: Python drives the steps, and calls compiled code to act and learn.
+"""PPO on Gymnasium environments: Python drives the steps, and calls compiled code to learn.
 
-A callback from compiled code costs more than ten steps of CartPole. This takes the same steps as
-`Algorithm.train` and `Algorithm.evaluate` would with callbacks, on the same random numbers.
+A callback from compiled code costs more than ten steps of CartPole. `PythonLoop` takes the steps
+that `Algorithm.train` and `Algorithm.evaluate` would take with callbacks, on the same random
+numbers. Each process of the run has a `Collector`, which plays a share of the environments.
+
+A seed's run is the same for any number of workers. Another number of cores in the machine may round
+differently.
 """
 
 import contextlib
@@ -18,7 +22,7 @@ from jaxcur.envs.gymnasium.compiled_forms import episode_seed
 from jaxcur.envs.gymnasium.python_vector_env import EnvPool
 from jaxcur.learners.ppo.acting import Acting, LiveEnvs, TrainingEnvs, chooser_for, task_at
 from jaxcur.learners.ppo.algorithm import Algorithm, TrainState, Weights
-from jaxcur.learners.ppo.rollout import EpisodeLog, Rollout, evaluation_keys, key_for
+from jaxcur.learners.ppo.rollout import EpisodeEnds, EpisodeLog, Rollout, evaluation_keys, key_for
 from jaxcur.learners.ppo.vector_env import Envs, VectorEnv
 from jaxcur.parallel.env_workers import EnvWorkers
 from jaxcur.parallel.shared_state import SharedState
@@ -30,31 +34,52 @@ _NO_WORKERS = EnvWorkers(bytes, most=0)
 
 
 class Collector:
-    """It takes the arrays of all `count` environments, and returns those of its `own` share."""
+    """Acts in a share of a run's environments, for a whole rollout or evaluation at a time.
 
-    def __init__(self, own: slice, count: int, algorithm: Algorithm, *pools: EnvPool) -> None:
-        self._own, self._count, self._algorithm, self._pools = own, count, algorithm, pools
+    `collect` and `evaluate` take the arrays of all environments, and return those of the share.
+
+    Args:
+      share: Which environments this collector steps.
+      count: The number of environments in all shares together.
+      algorithm: The agent's algorithm.
+      *pools: Each task's pool of Python environments.
+    """
+
+    def __init__(self, share: slice, count: int, algorithm: Algorithm, *pools: EnvPool) -> None:
+        self._share = share
+        self._count = count
+        self._algorithm = algorithm
+        self._pools = pools
 
     def resume(self, envs: Envs) -> bool:
-        """Restores its share of the environments, which is all that `envs` holds.
+        """Restores this collector's share of the environments, which is all that `envs` holds.
 
-        Returns False if replaying an episode did not lead to where that episode was.
+        Returns:
+          False if replaying an episode did not lead to where that episode was.
         """
         self._live = TrainingEnvs(self._pools, envs)
         return self._live.is_exact
 
     def paused(self) -> Envs:
+        """Stops playing, and returns the share's episodes in the form that `resume` takes."""
         return self._live.paused()
 
     def collect(self, acting: Acting, memory: Tree, draws: Tree) -> tuple[Tree, Rollout, float]:
         """Plays one rollout.
 
+        Args:
+          acting: The agent's weights and the tasks' features.
+          memory: The agent's memory, or None.
+          draws: The noise, the seeds of new episodes, and their tasks, each [horizon, envs, ...].
+
         Returns:
-          The memory and the values after the rollout, the rollout, and the seconds of its steps.
+          A pair of the memory and the values after the rollout, then the rollout, and then the
+          seconds that the environments' steps took.
         """
-        live, choose = self._live, chooser_for(self._algorithm, acting, self._own, self._count)
-        noises, seeds, drawn = jax.tree.map(lambda x: x[:, self._own], draws)
-        every = np.arange(len(live.times))
+        live = self._live
+        choose = chooser_for(self._algorithm, acting, self._share, self._count)
+        noises, seeds, drawn = jax.tree.map(lambda x: x[:, self._share], draws)
+        all_slots = np.arange(len(live.times))
         choices, tasks = [], []
         firsts, ended = np.zeros((2, *seeds.shape[:2]), bool)
         rewards, terminal, cut_values, returns, successes = np.zeros((5, *ended.shape), np.float32)
@@ -68,7 +93,7 @@ class Collector:
             memory, chosen = choose(live, memory, noise, places())
             choices.append(chosen)
             tasks.append(live.values)
-            outcome = live.play(every, live.clipped(every, chosen.actions))
+            outcome = live.play(all_slots, live.clipped(all_slots, chosen.actions))
             rewards[time] = outcome[0]
             if not np.count_nonzero(outcome[1:]):  # As in most steps, no episode has ended.
                 continue
@@ -76,7 +101,9 @@ class Collector:
             if cut.any():
                 cut_values[time] = np.where(cut, choose(live, memory, noise, places())[1].values, 0)
             ended[time] = terminal[time] + cut > 0
-            returns[time], lengths[time], successes[time] = live.totals, live.times, live.successes
+            returns[time] = live.totals
+            lengths[time] = live.times
+            successes[time] = live.successes
             for slot in ended[time].nonzero()[0].tolist():
                 live.begin(slot, task_at(drawn, (time, slot)), seeds[time, slot])
 
@@ -92,30 +119,46 @@ class Collector:
             rewards=rewards,
             ended=ended,
             cut_values=cut_values,
-            episodes=(played, returns, lengths, successes, terminal),
+            episodes=EpisodeEnds(played, returns, lengths, successes, terminal),
         )
-        last_memory = None if memory is None else np.asarray(memory)[self._own]
+        last_memory = None if memory is None else np.asarray(memory)[self._share]
         last_values = choose(live, memory, noise, places())[1].values
         return (last_memory, last_values), rollout, live.take_seconds()
 
     def evaluate(
         self, acting: Acting, seed: np.ndarray, seeds: np.ndarray, tasks: TaskValue
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each episode's return and its length."""
-        algorithm, rows = self._algorithm, range(self._count)[self._own]
-        live, going = LiveEnvs(self._pools, len(rows)), np.arange(len(rows))
+        """Plays one whole episode in each of the share's environments.
+
+        Args:
+          acting: The agent's weights and the tasks' features.
+          seed: The seed of the actions' noise.
+          seeds: [count] each episode's seed.
+          tasks: Each episode's task.
+
+        Returns:
+          Each episode's return, and its length.
+        """
+        algorithm = self._algorithm
+        rows = range(self._count)[self._share]
+        live = LiveEnvs(self._pools, len(rows))
+        going = np.arange(len(rows))
         for slot, row in enumerate(rows):
             live.begin(slot, task_at(tasks, row), seeds[row])
-        # As the saved policy acts.
+        # The saved policy is not shown its task, so neither is the agent that is evaluated.
         acting = acting._replace(weights=acting.weights._replace(task_inputs=None))
         choose = chooser_for(
-            algorithm, acting, self._own, self._count, most_likely=algorithm.settings.deterministic
+            algorithm,
+            acting,
+            self._share,
+            self._count,
+            most_likely=algorithm.settings.deterministic,
         )
         memory = jax.device_get(algorithm.no_memory(self._count))
         key = key_for(jnp.asarray(seed), 1)
         while going.size:
             key, noises = _evaluation_noise(algorithm, self._count, key)
-            for noise in np.asarray(noises)[:, self._own]:
+            for noise in np.asarray(noises)[:, self._share]:
                 memory, chosen = choose(live, memory, noise)
                 endings = live.play(going, live.clipped(going, chosen.actions[going]))[1:]
                 if not np.count_nonzero(endings):
@@ -130,6 +173,8 @@ class Collector:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _evaluation_noise(algorithm: Algorithm, episodes: int, key: jax.Array) -> Tree:
+    """Returns the next key, and the noise that `Algorithm.evaluate` draws in its next steps."""
+
     def draw(key: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
         key, choosing, _ = jax.random.split(key, 3)
         return key, algorithm.noise(choosing, episodes)
@@ -138,17 +183,18 @@ def _evaluation_noise(algorithm: Algorithm, episodes: int, key: jax.Array) -> Tr
 
 
 class _WorkersCollector(Collector):
-    """It also answers the checks on whether its process can stand in for the user's."""
+    """A worker's collector. It also answers checks on whether its process can be trusted."""
 
-    def __init__(self, own: slice, count: int, algorithm: Algorithm, *pools: EnvPool) -> None:
-        super().__init__(own, count, algorithm, *pools)
+    def __init__(self, share: slice, count: int, algorithm: Algorithm, *pools: EnvPool) -> None:
+        super().__init__(share, count, algorithm, *pools)
         self._shared = _shared_state(pools)
 
     def traces(self) -> list[bytes]:
+        """Returns digests of seeded play, to compare with those of the user's process."""
         return _traces(self._pools)
 
     def has_written(self) -> bool:
-        """Whether its environments have changed data of the user's program, here in a copy."""
+        """Whether the environments have changed this worker's copy of the user's data."""
         return self._shared.may_have_changed()
 
 
@@ -167,55 +213,69 @@ def _traces(pools: Sequence[EnvPool]) -> list[bytes]:
 
 
 class _Collectors:
-    """One in this process and one in each worker that is ready, with equal shares of the envs."""
+    """A collector in this process and one in each worker that is ready, with equal shares.
+
+    If the workers' environments do not play as this process's do, the workers are closed.
+
+    Attributes:
+      remote: The workers that have a share.
+    """
 
     def __init__(
         self, algorithm: Algorithm, env: VectorEnv, count: int, workers: EnvWorkers
     ) -> None:
-        self.remote, kept = workers.ready()[: count - 1], (algorithm, *env.pools)
+        self.remote = workers.ready()[: count - 1]
+        kept = (algorithm, *env.pools)
         edges = np.ceil(np.linspace(0, count, len(self.remote) + 2)).astype(int).tolist()
-        self._parts = list(itertools.starmap(slice, itertools.pairwise(edges)))
+        self._shares = list(itertools.starmap(slice, itertools.pairwise(edges)))
         try:
-            for worker, part in zip(self.remote, self._parts[1:], strict=True):
-                worker.hold(_WorkersCollector, (part, count), kept)
+            for worker, share in zip(self.remote, self._shares[1:], strict=True):
+                worker.hold(_WorkersCollector, (share, count), kept)
             can_stand_in = workers.have_replayed or self._play_alike(env.pools)
         except Exception:  # The user's code may not travel.
             can_stand_in = False
         if not can_stand_in:
             workers.close()
-            self.remote, self._parts = [], [slice(0, count)]
-        self._collector = lambda part: Collector(part, count, algorithm, *env.pools)
-        self.own, self._workers = self._collector(self._parts[0]), workers
+            self.remote = []
+            self._shares = [slice(0, count)]
+        self._collector = lambda share: Collector(share, count, algorithm, *env.pools)
+        self._local = self._collector(self._shares[0])
+        self._workers = workers
         # For each worker, the methods that it has been sent, with their arguments.
         self._sent: list[list[tuple[str, Sequence[object]]]] = [[] for _ in self.remote]
 
     def _play_alike(self, pools: Sequence[EnvPool]) -> bool:
+        """Whether each worker's seeded play is the same as this process's."""
         if not self.remote:
             return True
         for worker in self.remote:
             worker.send("traces")
-        own = _traces(pools)
-        return all(worker.receive() == own for worker in self.remote)
+        expected = _traces(pools)
+        return all(worker.receive() == expected for worker in self.remote)
 
     def _send(self, index: int, method: str, *arguments: object) -> None:
         self.remote[index].send(method, *arguments)
         self._sent[index].append((method, arguments))
 
     def call(self, method: str, *arguments: object) -> list[Tree]:
+        """Calls a method of every collector at once, and returns the results in order of shares."""
         for index in range(len(self.remote)):
             self._send(index, method, *arguments)
-        return [getattr(self.own, method)(*arguments), *(each.receive() for each in self.remote)]
+        return [
+            getattr(self._local, method)(*arguments),
+            *(worker.receive() for worker in self.remote),
+        ]
 
     def resume(self, envs: Envs) -> bool:
-        """Returns false, with all episodes paused again, if a worker cannot replay its own."""
-        own, *others = (jax.tree.map(operator.itemgetter(part), envs) for part in self._parts)
+        """Hands out the episodes. If a worker cannot replay its share, pauses and returns False."""
+        local, *others = (jax.tree.map(operator.itemgetter(share), envs) for share in self._shares)
         for index, theirs in enumerate(others):
             self._send(index, "resume", theirs)
-        self.own.resume(own)
+        self._local.resume(local)
         with contextlib.suppress(Exception):  # This process then meets the error itself.
             if all([worker.receive() for worker in self.remote]):  # noqa: C419
                 return True
-        self.own.paused()
+        self._local.paused()
         return False
 
     def recover_writes(self) -> None:
@@ -229,12 +289,13 @@ class _Collectors:
         if writers:
             self._workers.close()
         for index in writers:
-            collector = self._collector(self._parts[index + 1])
+            collector = self._collector(self._shares[index + 1])
             for method, arguments in self._sent[index]:
                 getattr(collector, method)(*arguments)
 
 
 def _joined(parts: Sequence[Tree], axis: int = 0) -> Tree:
+    """Concatenates the collectors' results along the axis of the environments."""
     return jax.tree.map(lambda *x: np.concatenate(x, axis), *parts) if parts[1:] else parts[0]
 
 
@@ -248,15 +309,17 @@ def _evaluation_seeds(episodes: int, seed: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _draws(algorithm: Algorithm, seed: jax.Array, number: jax.Array, buffer: TaskBuffer) -> Tree:
+    """Returns `Algorithm.draws` as a collector takes them, with seeds in place of keys."""
     draws = algorithm.draws(seed, number, buffer)
     return draws.noise, jax.vmap(jax.vmap(episode_seed))(draws.reset_keys), draws.tasks
 
 
 class PythonLoop:
-    """Is `CompiledLoop` for an `env` that has `pools`. It takes one agent after another."""
+    """Stands in for `CompiledLoop` with Python environments. It takes one agent after another."""
 
     def __init__(self, algorithm: Algorithm, workers: EnvWorkers | None) -> None:
-        self._algorithm, self._workers = algorithm, workers or _NO_WORKERS
+        self._algorithm = algorithm
+        self._workers = workers or _NO_WORKERS
 
     def train(self, records: bool, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
         return [self._train(records, env, *row) for row in rows]
@@ -268,13 +331,17 @@ class PythonLoop:
         self,
         records: bool,
         env: VectorEnv,
-        now: TrainState,
+        state: TrainState,
         seed: np.ndarray,
         updates: np.ndarray,
         buffer: TaskBuffer,
     ) -> tuple[int, TrainState, list[EpisodeLog]]:
-        algorithm, workers = self._algorithm, self._workers
-        settings, envs = algorithm.settings, jax.device_get(now.envs)
+        """Like `Algorithm.train`, but always reaches the stop, with a log for each update."""
+        algorithm = self._algorithm
+        workers = self._workers
+        settings = algorithm.settings
+        first, stop, total = updates
+        envs = jax.device_get(state.envs)
         collectors = _Collectors(algorithm, env, settings.envs, workers)
         is_exact = collectors.resume(envs)
         workers.note_replay(collectors.remote, is_exact=is_exact)
@@ -282,20 +349,26 @@ class PythonLoop:
             collectors = _Collectors(algorithm, env, settings.envs, workers)
             collectors.resume(envs)
         blank = EpisodeLog.empty(settings.rollout_steps, envs.task) if records else None
-        now, logs = now._replace(envs=None), []  # type: ignore[arg-type]
-        for number in np.arange(*updates[:2], dtype=np.int32):
+        logs = []
+        # The collectors hold the episodes now, and the update need not be handed them.
+        state = state._replace(envs=None)  # type: ignore[arg-type]
+        for number in np.arange(first, stop, dtype=np.int32):
             draws = _draws(algorithm, seed, number, buffer)
-            given = jax.device_get((Acting.of(algorithm, env, now.weights), now.memory, draws))
-            lasts, rollouts, seconds = zip(*collectors.call("collect", *given), strict=True)
-            steps_to_come = int(updates[2] - number - 1) * settings.horizon
+            acting = Acting.of(algorithm, env, state.weights)
+            acting, memory, draws = jax.device_get((acting, state.memory, draws))
+            collected = collectors.call("collect", acting, memory, draws)
+            lasts, rollouts, seconds = zip(*collected, strict=True)
+            steps_to_come = int(total - number - 1) * settings.horizon
             workers.note(sum(seconds), settings.horizon, settings.envs, steps_to_come)
-            (memory, last), rollout = _joined(lasts), _joined(rollouts, axis=1)
-            now, log = _update(algorithm, now, rollout, last, seed, number, updates[2], blank)
-            now = now._replace(memory=memory)
-            logs += [log] if log else []
-        now = now._replace(envs=_joined(collectors.call("paused")))
+            memory, last_values = _joined(lasts)
+            rollout = _joined(rollouts, axis=1)
+            state, log = _update(algorithm, state, rollout, last_values, seed, number, total, blank)
+            state = state._replace(memory=memory)
+            if log:
+                logs.append(log)
+        state = state._replace(envs=_joined(collectors.call("paused")))
         collectors.recover_writes()
-        return updates[1], now, logs
+        return stop, state, logs
 
     def _evaluate(
         self,
@@ -305,10 +378,12 @@ class PythonLoop:
         seed: np.ndarray,
         tasks: TaskValue | None,
     ) -> Tree:
-        seeds, tasks = _evaluation_seeds(episodes, seed), tasks or TaskValue(np.zeros(episodes))
-        given = jax.device_get((Acting.of(self._algorithm, env, weights), seed, seeds, tasks))
+        seeds = _evaluation_seeds(episodes, seed)
+        tasks = tasks or TaskValue(np.zeros(episodes))
+        acting = Acting.of(self._algorithm, env, weights)
+        acting, seed, seeds, tasks = jax.device_get((acting, seed, seeds, tasks))
         workers = self._workers if self._workers.have_replayed else _NO_WORKERS
         collectors = _Collectors(self._algorithm, env, episodes, workers)
-        totals, lengths = _joined(collectors.call("evaluate", *given))
+        totals, lengths = _joined(collectors.call("evaluate", acting, seed, seeds, tasks))
         collectors.recover_writes()
         return totals.mean(), lengths.sum(), totals

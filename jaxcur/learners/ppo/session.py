@@ -1,4 +1,4 @@
-"""PPO's session. Agents stay on the device between calls."""
+"""Trains, evaluates and saves PPO's agents, which stay on the device between calls."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -24,12 +24,15 @@ from jaxcur.xla.dynamic_batching import Batched
 if TYPE_CHECKING:
     from jaxcur.learners.ppo.python_loop import PythonLoop
 
-_LEAST_SPREAD = 0.1  # Of the first. A demonstration may have none, and PPO needs some.
+_LEAST_SPREAD = 0.1  # As a share of `initial_std`. PPO needs a spread that examples may lack.
 _COPIED_ENV_BYTES = 2**23  # A larger environment is not copied, and so has its own calls.
 
 
 class Examples(NamedTuple):
-    """Fields [minibatches, steps, rows, ...]. A row goes on from one minibatch to the next."""
+    """Observations with the actions to imitate. Fields [minibatches, steps, rows, ...]
+
+    A row goes on from one minibatch to the next, so that a recurrent network keeps its memory.
+    """
 
     inputs: Tree
     actions: Tree
@@ -45,16 +48,25 @@ def imitate(
     count: Array,
     fits_spread: Array,
 ) -> tuple[Weights, optax.OptState]:
-    """Descends on the first `count` minibatches.
+    """Clones behaviour between PPO's updates, with PPO's own optimizer.
 
-    If it `fits_spread`, that of continuous actions falls to the examples' own about the policy's
-    means. Adam would take dozens of calls for that.
+    Args:
+      algorithm: The agent's algorithm.
+      weights: The agent's weights.
+      opt_state: The state of the agent's optimizer.
+      batch: The examples.
+      count: [] how many of the batch's minibatches to descend on.
+      fits_spread: [] whether the spread of continuous actions falls at once to the examples' spread
+        about the policy's means. Adam would take dozens of calls for that.
+
+    Returns:
+      The new weights, and the optimizer's new state.
     """
 
     def loss(network: Tree, memory: Tree, minibatch: Examples) -> tuple[jax.Array, Tree]:
         inputs, actions, firsts = (x.reshape(-1, *x.shape[2:]) for x in minibatch)
-        own = weights._replace(network=network)
-        policy, _, memory = algorithm.forward(own, inputs, memory, firsts)
+        current = weights._replace(network=network)
+        policy, _, memory = algorithm.forward(current, inputs, memory, firsts)
         squares = ((actions - policy.outputs) ** 2).mean(axis=0) if algorithm.continuous else 0
         return -policy.log_prob(actions).mean(), (memory, squares)
 
@@ -67,8 +79,8 @@ def imitate(
         rate = algorithm.settings.learning_rate
         return *algorithm.descended(trainable, opt_state, gradient, rate), memory, total + squares
 
-    memory, zeros = algorithm.no_memory(batch.firsts.shape[2]), np.zeros(algorithm.actions, "f4")
-    first = weights.trainable, opt_state, memory, zeros
+    memory = algorithm.no_memory(batch.firsts.shape[2])
+    first = weights.trainable, opt_state, memory, np.zeros(algorithm.actions, np.float32)
     trained, opt_state, _, total = jax.lax.fori_loop(0, count, descend, first)
     if (log_std := weights.log_std) is not None:
         unit = weights.action_scale.unit if weights.action_scale else 1
@@ -79,27 +91,36 @@ def imitate(
 
 
 class PpoAgent(NamedTuple):
+    """One trial's agent, as a store or the next stage gets it."""
+
     training: TrainState
-    updates: int  # In its last stage.
+    updates: int  # How many it has made in its last stage.
 
 
 class CompiledLoop:
-    """The algorithm's methods, for rows that each hold one agent's arguments.
+    """Runs `Algorithm.begin`, `train` and `evaluate` for a batch of agents, compiled.
+
+    Each method takes a row for each agent, which holds the arguments that follow `env` in the
+    algorithm's method. It returns a result for each row.
 
     Args:
-      width: How many agents train side by side under `vmap`, if any do.
+      algorithm: The algorithm.
+      width: How many agents train side by side under `vmap`, or None for one after another.
       across_tasks: Whether agents in different tasks of one shape may share a call. Each row then
         holds its own copy of the environment.
     """
 
     def __init__(self, algorithm: Algorithm, width: int | None, across_tasks: bool = False) -> None:
         def batched(method: Callable[..., Tree], *static: int) -> Batched:
-            def on_either_env(common: VectorEnv | None, own: VectorEnv | None, *row: Tree) -> Tree:
-                return method(*static, common or own, *row)
+            def on_either_env(
+                common: VectorEnv | None, copied: VectorEnv | None, *row: Tree
+            ) -> Tree:
+                return method(*static, common or copied, *row)
 
             return Batched(on_either_env, width)
 
-        self.algorithm, self.batched = algorithm, functools.cache(batched)
+        self.algorithm = algorithm
+        self.batched = functools.cache(batched)
         self._across_tasks = across_tasks and (width or 1) > 1
 
     def begin(self, env: VectorEnv, rows: Sequence[Tree]) -> list[Tree]:
@@ -124,10 +145,13 @@ compiled_loop = functools.lru_cache(maxsize=32)(CompiledLoop)
 
 
 class PpoSession(Session):
-    """Steps are taken in whole rollouts, so a stop inside one is rounded down.
+    """PPO's session. Steps are taken in whole rollouts, so a stop inside one is rounded down.
 
-    `make_env` is from tasks, and whether they are to be evaluated, to their environment.
-    `first_weights` is from a seed to those of an untrained agent.
+    Args:
+      start: The plan, the agents so far, and their seeds.
+      loop: The compiled algorithm.
+      make_env: `make_env(tasks, evaluation)` returns the environment of these tasks.
+      first_weights: `first_weights(seed)` returns the weights of an untrained agent.
     """
 
     def __init__(
@@ -139,16 +163,21 @@ class PpoSession(Session):
     ) -> None:
         super().__init__(start)
         self._first_weights = first_weights
-        self._algorithm, self._loop, self._make_env = loop.algorithm, loop, make_env
-        self._env, self._seeds = make_env(start.plan.tasks, False), start.agent_seeds
+        self._algorithm = loop.algorithm
+        self._loop = loop
+        self._make_env = make_env
+        self._env = make_env(start.plan.tasks, False)
+        self._seeds = start.agent_seeds
         untrained = [None] * len(start.seeds)
         past: list[Any] = [
-            a for parent in start.parents for a in (parent.agents if parent else untrained)
+            agent for parent in start.parents for agent in (parent.agents if parent else untrained)
         ]
         self._agents: list[PpoAgent] = past if start.evaluates_only else self._entering(past)
 
     def _entering(self, past: Sequence[PpoAgent | None]) -> list[PpoAgent]:
-        carry, rows = self._algorithm.settings.carry, []
+        """Starts each agent in this stage, with what the setting `carry` keeps of its past."""
+        carry = self._algorithm.settings.carry
+        rows = []
         buffers: list[Any] = list(map(_in_float32, self.start.buffers or ())) or [None] * len(past)
         for agent, seed, buffer in zip(past, self._seeds, buffers, strict=True):
             if agent and carry != "body":
@@ -172,6 +201,7 @@ class PpoSession(Session):
         return agents
 
     def _loop_for(self, env: VectorEnv) -> "CompiledLoop | PythonLoop":
+        """Returns the loop for an environment. Only Python environments need Gymnasium."""
         if not env.pools:
             return self._loop
         from jaxcur.learners.ppo.python_loop import PythonLoop
@@ -181,10 +211,13 @@ class PpoSession(Session):
     def advance(
         self, steps: np.ndarray, episodes: np.ndarray, tasks: Sequence[TaskBuffer]
     ) -> AdvanceResult:
-        rollout = self._algorithm.settings.rollout_steps
-        stops, totals = steps // rollout, self.start.lengths // rollout
-        records, loop = self.start.plan.reports_episodes, self._loop_for(self._env)
+        rollout_steps = self._algorithm.settings.rollout_steps
+        stops = steps // rollout_steps
+        totals = self.start.lengths // rollout_steps
+        records = self.start.plan.reports_episodes
+        loop = self._loop_for(self._env)
         logs = [list[EpisodeLog]() for _ in self._agents]
+        # A call returns early when its log is full, so an agent may need several.
         while rows := {
             index: (
                 agent.training,
@@ -196,13 +229,15 @@ class PpoSession(Session):
             if agent.updates < stops[index]
         }:
             trained = loop.train(records, self._env, list(rows.values()))
-            for index, (updates, training, own) in zip(rows, trained, strict=True):
+            for index, (updates, training, agent_logs) in zip(rows, trained, strict=True):
                 self._agents[index] = PpoAgent(training, int(updates))
-                logs[index] += own
-                if own:
-                    self.losses[index] = dict(zip(LOSSES, own[-1].losses.tolist(), strict=True))
-        for own in logs:
-            _check_environment(own)
+                logs[index] += agent_logs
+                if agent_logs:
+                    self.losses[index] = dict(
+                        zip(LOSSES, agent_logs[-1].losses.tolist(), strict=True)
+                    )
+        for agent_logs in logs:
+            _check_environment(agent_logs)
         ended = list(map(logged_episodes, logs)) if records else ()
         return AdvanceResult(steps, np.zeros_like(steps), ended)
 
@@ -215,6 +250,7 @@ class PpoSession(Session):
         return self._played(task, np.array([0]), seed[None], episodes)[0][2]
 
     def _played(self, task: Task, agents: np.ndarray, seeds: np.ndarray, episodes: int) -> Tree:
+        """Returns what `Algorithm.evaluate` gives for each agent, and counts the steps."""
         weights = (self._agents[index].training.weights for index in agents)
         draw = self.start.plan.draw_target
         env = self._make_env(self.start.plan.tasks if draw else (task,), True)
@@ -228,10 +264,16 @@ class PpoSession(Session):
         return self._agents[0].training.weights
 
     def imitate(self, batch: Examples, minibatches: int, *, fits_spread: bool = False) -> None:
-        ((now, updates),) = self._agents
-        given = now.weights, now.opt_state, batch, np.int32(minibatches), np.bool_(fits_spread)
-        weights, opt_state = imitate(self._algorithm, *given)
-        self._agents = [PpoAgent(now._replace(weights=weights, opt_state=opt_state), updates)]
+        ((state, updates),) = self._agents
+        weights, opt_state = imitate(
+            self._algorithm,
+            state.weights,
+            state.opt_state,
+            batch,
+            count=np.int32(minibatches),
+            fits_spread=np.bool_(fits_spread),
+        )
+        self._agents = [PpoAgent(state._replace(weights=weights, opt_state=opt_state), updates)]
 
     def has_diverged(self) -> bool:
         return _has_diverged(self._agents[0])
@@ -255,6 +297,7 @@ def _has_diverged(agent: PpoAgent) -> bool:
 
 
 def _check_environment(logs: Sequence[EpisodeLog]) -> None:
+    """Raises `NotFinite` if the environment, and not the network, first gave a NaN or infinity."""
     fault = next(filter(None, (FAULTS[int(log.fault)] for log in logs)), "")
     if fault not in ("", "the weights"):
         raise NotFinite(fault)
@@ -265,11 +308,13 @@ def _in_float32(buffer: TaskBuffer) -> TaskBuffer:
 
 
 def _in_checkpoint(agent: PpoAgent) -> Tree:
+    """Returns an agent's arrays under the names that they have in a checkpoint."""
+
     def named(weights: Weights) -> Tree:
         return {"network": weights.network, "log_std": weights.log_std}
 
-    def moments(own: Moments | None) -> Tree:
-        return own and {"count": own.samples, "mean": own.mean, "variance": own.variance}
+    def moments(kept: Moments | None) -> Tree:
+        return kept and {"count": kept.samples, "mean": kept.mean, "variance": kept.variance}
 
     (weights, opt_state, envs, memory, value_errors, discounted), updates = agent
     count, mean, variance = opt_state[1]
@@ -283,5 +328,7 @@ def _in_checkpoint(agent: PpoAgent) -> Tree:
         "task_inputs": weights.task_inputs and weights.task_inputs._asdict(),
         "adam": {"count": count, "mean": named(mean), "variance": named(variance)},
         "envs": episodes | {n: getattr(envs.task, n) for n in ("level", "parameters", "place")},
-        **{"memory": memory, "value_errors": value_errors, "updates": updates},
+        "memory": memory,
+        "value_errors": value_errors,
+        "updates": updates,
     }

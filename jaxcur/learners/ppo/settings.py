@@ -12,6 +12,11 @@ _Size = Annotated[Count, Field(le=4096)]
 
 
 class PpoSettings(Schema):
+    """PPO's settings, each of which docs/reference/ppo.md describes.
+
+    Where a default depends on the tasks it is None here, and `PPO.resolved_settings` fills it in.
+    """
+
     kind: Literal["ppo"] = "ppo"
     learning_rate: _Positive = 1e-3
     anneal: bool = False
@@ -71,4 +76,4 @@ class PpoSettings(Schema):
         return self
 
     def __hash__(self) -> int:
-        return hash(repr(self))  # It may hold a table.
+        return hash(repr(self))  # `network` may be a table, which has no hash.

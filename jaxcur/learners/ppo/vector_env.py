@@ -21,17 +21,17 @@ from jaxcur.xla.indexing import get
 
 
 class Envs(NamedTuple):
-    """Fields [envs, ...]"""
+    """The episodes under way in a vector of environments. Fields [envs, ...]"""
 
-    states: tuple[State, ...]  # One for each group of tasks. Only that of `task` is in use.
+    states: tuple[State, ...]  # One for each group of tasks. Only `task`'s group is in use.
     task: TaskValue
-    time: jax.Array
+    time: jax.Array  # The episode's steps so far.
     total: jax.Array  # The episode's return so far.
-    success: jax.Array  # Whether it has met its goal so far, or NaN.
+    success: jax.Array  # Whether the episode has met its goal so far, or NaN if it has no goal.
 
 
 class StepResult(NamedTuple):
-    """Fields [envs]"""
+    """What one step gave in each environment. Fields [envs]"""
 
     rewards: jax.Array
     terminal: jax.Array
@@ -39,7 +39,7 @@ class StepResult(NamedTuple):
 
 
 class _Group(NamedTuple):
-    """Tasks of one shape. Each field has a row for each."""
+    """Tasks of one shape. Each field has a row for each task."""
 
     domains: Stack
     features: Stack
@@ -49,26 +49,35 @@ class _Group(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class VectorEnv:
-    """Tasks of different shapes form groups, and under `vmap` every group is stepped."""
+    """Resets and steps many environments at once, each in any one of a stage's tasks.
+
+    It holds the tasks, and `Envs` holds what changes. Tasks whose arrays have one shape are stacked
+    into a group. Under `vmap` every group is stepped in every environment.
+    """
 
     groups: list[_Group]
     places: Array  # [tasks, 2] each task's group, and its row there
-    limits: Array  # [tasks]
+    limits: Array  # [tasks] each task's time limit
     # Whether a one-hot observation is given as the indices of its ones.
     sparse: bool = dataclasses.field(metadata={"static": True})
+    # Whether the domains call back into Python.
     python_callback: bool = dataclasses.field(metadata={"static": True})
+    # Whether an observation ends with a mask of the actions.
     masked: bool = dataclasses.field(metadata={"static": True})
+    # Whether a reset costs so much that it is worth skipping when no episode has ended.
     costly: bool = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def of(
         cls, tasks: Sequence[Task], features: list[Features], *, sparse: bool, evaluation: bool
     ) -> "VectorEnv":
+        """Stacks tasks, each with its features, in their form for training or for evaluation."""
         bounds = [task.spec.action_bounds for task in tasks]
         parts = list(
             zip(compiled_forms(tasks, evaluation=evaluation), features, bounds, strict=True)
         )
-        places, groups = np.zeros((len(tasks), 2), np.int32), list[_Group]()
+        places = np.zeros((len(tasks), 2), np.int32)
+        groups = list[_Group]()
         for members in groups_by_shape(parts):
             places[members] = [(len(groups), row) for row in range(len(members))]
             columns = zip(*(parts[member] for member in members), strict=True)
@@ -90,44 +99,53 @@ class VectorEnv:
         return self.groups[0].domains.arrays.domain.pools if in_python else ()
 
     def start(self, keys: jax.Array, tasks: TaskValue) -> Envs:
-        return self._each(self._reset, keys, tasks)
+        """Begins an episode for each of [envs] random keys and tasks."""
+        return self._over_envs(self._reset, keys, tasks)
 
     def _reset(self, key: jax.Array, task: TaskValue) -> Envs:
         def first_state(domain: Any) -> State:
-            return (
-                domain.reset(key)
-                if task.level is None
-                else domain.level(task.level.astype(jnp.uint32))
-            )
+            if task.level is None:
+                return domain.reset(key)
+            return domain.level(task.level.astype(jnp.uint32))
 
         states = tuple(first_state(self._domain(group, task)) for group in self.groups)
-        counts = jnp.int32(0), jnp.float32(0), jnp.float32(jnp.nan)
-        return Envs(jax.tree.map(_strongly_typed, states), task, *counts)
+        return Envs(
+            states=jax.tree.map(_strongly_typed, states),
+            task=task,
+            time=jnp.int32(0),
+            total=jnp.float32(0),
+            success=jnp.float32(jnp.nan),
+        )
 
     def _domain(self, group: _Group, task: TaskValue) -> Any:
+        """Returns a task's domain in a group, with the task's own numbers in it."""
         domain = group.domains.at(self._row(task)).domain
         return dynamics.with_parameters(domain, task.parameters) if task.parameters else domain
 
     def auto_reset(self, envs: Envs, ended: jax.Array, keys: jax.Array, tasks: TaskValue) -> Envs:
-        """Starts a new episode, in the task given, wherever one has ended."""
+        """Starts a new episode, with its entry of `keys` and `tasks`, wherever one has ended."""
 
         def one(env: Envs, ended: jax.Array, key: jax.Array, task: TaskValue) -> Envs:
             return lax.cond(ended, lambda: self._reset(key, task), lambda: env)
 
         def reset() -> Envs:
-            return self._each(one, envs, ended, keys, tasks)
+            return self._over_envs(one, envs, ended, keys, tasks)
 
         # Under `vmap` every environment is reset, and most of that is thrown away.
         return lax.cond(ended.any(), reset, lambda: envs) if self.costly else reset()
 
     def step(self, envs: Envs, keys: jax.Array, actions: jax.Array) -> tuple[Envs, StepResult]:
+        """Takes one step in each environment. An episode that ends is left for `auto_reset`."""
+
         def one(index: int, env: Envs, key: jax.Array, action: jax.Array) -> Tree:
-            group, before = self.groups[index], env.states[index]
+            group = self.groups[index]
+            before = env.states[index]
             domain = self._domain(group, env.task)
             action = within_bounds(group.bounds, self._row(env.task), action)
             after, reward, terminal, success = dynamics.transition(domain, key, before, action)
             after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, before)
-            reward, terminal = jnp.asarray(reward, jnp.float32), jnp.asarray(terminal, bool)
+            reward = jnp.asarray(reward, jnp.float32)
+            terminal = jnp.asarray(terminal, bool)
             env = env._replace(
                 states=(*env.states[:index], after, *env.states[index + 1 :]),
                 time=env.time + 1,
@@ -136,7 +154,7 @@ class VectorEnv:
             )
             return env, StepResult(reward, terminal, jnp.asarray(dynamics.truncated(domain, after)))
 
-        envs, result = self._each(self._in_its_group(one), envs, keys, actions)
+        envs, result = self._over_envs(self._in_its_group(one), envs, keys, actions)
         out_of_time = envs.time >= self.limits[envs.task.index]
         return envs, result._replace(truncated=~result.terminal & (result.truncated | out_of_time))
 
@@ -149,11 +167,12 @@ class VectorEnv:
         return jax.vmap(self._in_its_group(one))(envs, actions)
 
     def observe(self, envs: Envs) -> jax.Array:
-        """Returns the features, and after them any mask of the actions."""
+        """Returns the network's [envs, ...] inputs: the features, and then any mask of actions."""
 
         def one(index: int, env: Envs) -> jax.Array:
             group = self.groups[index]
-            domain, state = self._domain(group, env.task), env.states[index]
+            domain = self._domain(group, env.task)
+            state = env.states[index]
             seen = jnp.asarray(domain.observe(state), jnp.float32)
             features = group.features.at(self._row(env.task))
             if self.sparse and isinstance(features, OneHot):
@@ -164,12 +183,14 @@ class VectorEnv:
         return jax.vmap(self._in_its_group(one))(envs)
 
     def variables(self, envs: Envs) -> jax.Array:
-        """Returns what the domains observe, with zeros after that of any smaller group."""
+        """Returns what the domains observe, [envs, variables], padded with zeros to one size."""
+
+        def observe(group: _Group, task: TaskValue, state: State) -> jax.Array:
+            return self._domain(group, task).observe(state)
+
         parts = [
-            jax.vmap(lambda task, state, g=group: self._domain(g, task).observe(state))(
-                envs.task, own
-            )
-            for group, own in zip(self.groups, envs.states, strict=True)
+            jax.vmap(functools.partial(observe, group))(envs.task, states)
+            for group, states in zip(self.groups, envs.states, strict=True)
         ]
         size = max(part.shape[1] for part in parts)
         padded = jnp.stack([jnp.pad(x, [(0, 0), (0, size - x.shape[1])]) for x in parts])
@@ -177,9 +198,11 @@ class VectorEnv:
         return padded[groups, jnp.arange(len(envs.time))].astype(jnp.float32)
 
     def _row(self, task: TaskValue) -> jax.Array:
+        """Returns a task's row in its group."""
         return get(self.places, task.index, 1) if self.groups[1:] else task.index
 
     def _in_its_group(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        """Turns `function(group index, env, ...)` into a function that looks up the env's group."""
         branches = [functools.partial(function, index) for index in range(len(self.groups))]
         if not branches[1:]:
             return branches[0]
@@ -187,10 +210,14 @@ class VectorEnv:
             get(self.places, env.task.index, 0), branches, env, *rest
         )
 
-    def _each(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
-        """Under `vmap` both branches of a condition run, which Python code cannot afford."""
+    def _over_envs(self, function: Callable[..., Tree], *arguments: Tree) -> Tree:
+        """Maps a function over the environments.
+
+        Under `vmap` both branches of a condition run. Python code cannot afford that, so it gets a
+        loop.
+        """
         if self.python_callback:
-            return lax.map(lambda each: function(*each), arguments)
+            return lax.map(lambda row: function(*row), arguments)
         return jax.vmap(function)(*arguments)
 
 
@@ -201,5 +228,5 @@ def within_bounds(bounds: Stack, row: jax.Array, action: jax.Array) -> jax.Array
 
 
 def _strongly_typed(leaf: Tree) -> jax.Array:
-    """A loop's state must not have weak types."""
+    """Drops a weak type, which a loop's state must not have."""
     return jnp.asarray(leaf, jnp.asarray(leaf).dtype)

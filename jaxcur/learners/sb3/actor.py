@@ -22,7 +22,7 @@ _PARTS = torch.nn.Module, torch.optim.Optimizer
 
 
 def described(value: Any) -> dict[str, Any]:
-    """For `json.dumps`, which calls it with what is not JSON."""
+    """Describes a space or a network's class as JSON. It is the `default` of `json.dumps`."""
     if isinstance(value, type) and issubclass(value, _PARTS) and "<" not in value.__qualname__:
         return {"@class": [value.__module__, value.__qualname__]}
     if isinstance(value, spaces.Dict):
@@ -41,6 +41,7 @@ def described(value: Any) -> dict[str, Any]:
 
 
 def _built(table: dict[str, Any]) -> Any:
+    """Undoes `described`. It is the `object_hook` of `json.loads`."""
     match list(table.items()):
         case [("@class", [module, name])]:
             return _class(module, name)
@@ -56,6 +57,7 @@ def _built(table: dict[str, Any]) -> Any:
 
 
 def _class(module: str, name: str) -> type:
+    """Finds a network's class, importing nothing but PyTorch and Stable-Baselines3's packages."""
     if module not in sys.modules and module.partition(".")[0] not in _LIBRARIES:
         raise InputError(f"this policy has the class {name}: import {module} before loading it")
     try:
@@ -68,7 +70,7 @@ def _class(module: str, name: str) -> type:
 
 
 class Sb3Actor(Actor):
-    """A policy that was trained with masks also takes `action_masks`."""
+    """Acts with a rebuilt Stable-Baselines3 policy, one observation at a time."""
 
     def __init__(
         self,
@@ -78,7 +80,8 @@ class Sb3Actor(Actor):
         seed: int | None,
     ) -> None:
         super().__init__(header, arrays)
-        self.bounds, recipe = bounds_in(arrays), header["sb3"]
+        self.bounds = bounds_in(arrays)
+        recipe = header["sb3"]
         if "obstacle" in recipe:
             raise InputError(
                 f"{recipe['obstacle']}; open this file with {recipe['algorithm']}.load, which "
@@ -98,28 +101,32 @@ class Sb3Actor(Actor):
         self.reset()
 
     def reset(self, where: Any = None) -> None:
-        self._memory, self._time = None, 0
+        self._memory = None
+        self._time = 0
 
     def _decide(self, setting: Setting, observations: Sequence[Any], masks: Any) -> np.ndarray:
         if self._original_space is None:
             return super()._decide(setting, observations, masks)
-        seen = [numeric_observation(each, self._original_space) for each in observations]
-        return np.array(self._each(seen, masks))
+        seen = [
+            numeric_observation(observation, self._original_space) for observation in observations
+        ]
+        return np.array(self._act_on_batch(seen, masks))
 
     def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
         features = features_in(self._arrays)
-        return np.array(self._each(list(features.dense(variables, np)), masks))
+        return np.array(self._act_on_batch(list(features.dense(variables, np)), masks))
 
-    def _each(self, seen: list[Any], masks: Any) -> list[Any]:
+    def _act_on_batch(self, seen: list[Any], masks: Any) -> list[Any]:
         if seen[1:] and (self._draws_noise or hasattr(self._policy, "lstm_actor")):
             raise InputError("this policy keeps the state of one episode, so it takes no batch")
         if masks is None:
             return list(map(self._act, seen))
         rows = zip(seen, np.reshape(masks, (len(seen), -1)), strict=True)
-        return [self._act(each, action_masks=mask) for each, mask in rows]
+        return [self._act(observation, action_masks=mask) for observation, mask in rows]
 
     def _act(self, observation: Any, **masks: np.ndarray) -> Any:
-        seen, first = self._normalized(observation), np.array([self._time == 0])
+        seen = self._normalized(observation)
+        first = np.array([self._time == 0])
         with isolated(self._states):
             if self._draws_noise and is_noise_due(
                 self._time, self.header["sb3"]["sde_sample_freq"]
@@ -129,7 +136,8 @@ class Sb3Actor(Actor):
             action, self._memory = self._policy.predict(
                 seen, self._memory, first, deterministic, **masks
             )
-            self._states, self._time = generator_states(), self._time + 1
+            self._states = generator_states()
+            self._time += 1
         return action
 
     def _normalized(self, seen: Any, key: str = "") -> Any:

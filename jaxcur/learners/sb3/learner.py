@@ -36,7 +36,18 @@ _WEIGHT_COPIES = 8  # Of two networks or more, each with gradients and Adam's mo
 
 
 class StableBaselines(BaseLearner):
-    kind, name = "sb3", "Stable-Baselines3"
+    """The learner for `kind = "sb3"`. Stable-Baselines3 is imported only when one is made.
+
+    Args:
+      tasks: All tasks that an agent may meet.
+      settings: The keys of the `[agent]` table.
+
+    Raises:
+      InputError: If the library is missing, or refuses the settings or the tasks.
+    """
+
+    kind = "sb3"
+    name = "Stable-Baselines3"
 
     def __init__(
         self, tasks: Sequence[Task], settings: Mapping[str, Any] | Sb3Settings | None = None
@@ -48,14 +59,16 @@ class StableBaselines(BaseLearner):
         self._tasks = list(tasks)
         self._layout = common_layout(tasks, self.name)
         with located("agent"):
-            self.settings = own = validated(Sb3Settings, settings or {})
-            self.algorithm = arguments.algorithm_named(own.algorithm)
+            self.settings = checked = validated(Sb3Settings, settings or {})
+            self.algorithm = arguments.algorithm_named(checked.algorithm)
             actions = len(tasks[0].domain.actions)
-            self.arguments = arguments.constructor_arguments(self.algorithm, own, actions)
-            normalizer = arguments.normalizer_arguments(own)
-            self.spec = ModelSpec(self.algorithm, own, self.arguments, normalizer, self.encoders)
+            self.arguments = arguments.constructor_arguments(self.algorithm, checked, actions)
+            normalizer = arguments.normalizer_arguments(checked)
+            self.spec = ModelSpec(
+                self.algorithm, checked, self.arguments, normalizer, self.encoders
+            )
             if not (self.flattens or all("gymnasium" in t.libraries for t in tasks)):
-                raise InputError(f'policy: {own.policy} needs domain = "gymnasium"')
+                raise InputError(f'policy: {checked.policy} needs domain = "gymnasium"')
             limits.how_many_fit(self._memory_needs(tasks[:1], 1), "one agent")
             self._try_a_model(tasks)
 
@@ -67,15 +80,19 @@ class StableBaselines(BaseLearner):
 
     def _try_a_model(self, tasks: Sequence[Task]) -> None:
         """Refuses now what would fail in training, and notes what only a model can tell."""
-        name, needs = self.settings.algorithm, []
+        name = self.settings.algorithm
+        needs = []
         try:
             with self.untrained_model(tasks[0]) as model:
-                self.rollout_steps, self._left_arguments = model.rollout_steps, model.arguments
+                self.rollout_steps = model.rollout_steps
+                self._left_arguments = model.arguments
                 sb3 = model.sb3
                 self._uses_her = hasattr(getattr(sb3, "replay_buffer", None), "her_ratio")
                 self._deterministic = model.deterministic
-                needs += ["action_masks"] * ("action_masks" in named_parameters(sb3.predict))
-                needs += ["compute_reward"] * self._uses_her
+                if "action_masks" in named_parameters(sb3.predict):
+                    needs.append("action_masks")
+                if self._uses_her:
+                    needs.append("compute_reward")
                 missing = [method for method in needs if not hasattr(model.envs[0], method)]
         except Warning:  # The program has made warnings errors.
             raise
@@ -86,7 +103,7 @@ class StableBaselines(BaseLearner):
 
     @property
     def flattens(self) -> bool:
-        """Whether it sees the features that the built-in PPO does, rather than observations."""
+        """Whether the policy sees flat features, as the built-in PPO does, or raw observations."""
         return self.settings.policy in ("MlpPolicy", "MlpLstmPolicy")
 
     @property
@@ -120,16 +137,18 @@ class StableBaselines(BaseLearner):
         return settings, self.algorithm, self._layout, libraries, np
 
     def _argument(self, name: str) -> Any:
-        """Returns its value or its default, or 0 if the algorithm has no such parameter."""
+        """Returns a constructor argument's value or default, or 0 if there is no such parameter."""
         parameter = named_parameters(self.algorithm).get(name)
         return self.arguments.get(name, parameter.default) if parameter else 0
 
     def _memory_needs(self, stages: Sequence[Task], length: int) -> limits.Needs:
-        task, settings = stages[-1], self.settings
+        """Estimates the bytes of one model, by the advice that would lower each part."""
+        task = stages[-1]
+        settings = self.settings
         inputs = feature_count(self.features(task)) if self.flattens else len(task.domain.variables)
-        each = 1 if settings.policy.startswith("Cnn") else 4  # Images are bytes.
-        row = each * inputs + 4 * len(task.domain.actions) + 16
-        earlier = sum(each.length for each in stages[:-1]) if settings.carry == "replay" else 0
+        bytes_an_input = 1 if settings.policy.startswith("Cnn") else 4  # Images are bytes.
+        row = bytes_an_input * inputs + 4 * len(task.domain.actions) + 16
+        earlier = sum(stage.length for stage in stages[:-1]) if settings.carry == "replay" else 0
         buffer = min(self._argument("buffer_size"), earlier + length)
         sizes = [inputs, *jax.tree.leaves((self._argument("policy_kwargs") or {}).get("net_arch"))]
         weights = sum(a * b for a, b in itertools.pairwise(sizes))
@@ -155,6 +174,7 @@ class StableBaselines(BaseLearner):
         return features_of(task, self._layout, None, colours=self.settings.colours)
 
     def encoders(self, tasks: Sequence[Task]) -> list[Any] | None:
+        """Returns each task's function from variables to features, or None for raw observations."""
         if not self.flattens:
             return None
         return [functools.partial(self.features(task).dense, xp=np) for task in tasks]
@@ -180,6 +200,8 @@ class StableBaselines(BaseLearner):
 
 
 class Sb3Session(Session):
+    """The session of Stable-Baselines3, with one model for each trial of one run."""
+
     def __init__(self, start: SessionStart, models: Sequence["Model"]) -> None:
         super().__init__(start)
         self._models = models
@@ -187,7 +209,8 @@ class Sb3Session(Session):
     def advance(
         self, steps: np.ndarray, episodes: np.ndarray, tasks: Sequence[TaskBuffer]
     ) -> AdvanceResult:
-        ended, task_probs = [], self._task_probs(tasks)
+        ended = []
+        task_probs = self._task_probs(tasks)
         for index, model in enumerate(self._models):
             rows: list[tuple[float, ...]] = []
             for env in model.envs:
@@ -232,8 +255,10 @@ class Sb3Session(Session):
         return {"pickle": np.frombuffer(pickled, np.uint8)}
 
     def from_arrays(self, arrays: Arrays) -> None:
-        for model, own in zip(self._models, pickle.loads(arrays["pickle"].tobytes()), strict=True):
-            model.restore(own)
+        for model, state in zip(
+            self._models, pickle.loads(arrays["pickle"].tobytes()), strict=True
+        ):
+            model.restore(state)
 
     def finish(self) -> list[TrainedBatch]:
         with contextlib.ExitStack() as stack:

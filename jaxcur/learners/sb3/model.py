@@ -1,4 +1,4 @@
-"""One Stable-Baselines3 model in one stage.
+"""One Stable-Baselines3 model in one stage, with its random generators and its replay buffer.
 
 Each stage has a new model, so its step counter, its schedules and its buffers start afresh.
 """
@@ -50,10 +50,18 @@ class ModelSpec(NamedTuple):
 
 
 class Model:
-    """`agent` is from an earlier model's `agent()`.
+    """A Stable-Baselines3 model with its environments. A `with` block closes the environments.
+
+    Args:
+      spec: What the model is built from.
+      tasks: The stage's tasks.
+      seed: uint32 [2].
+      length: The steps for which the stage is planned, which schedules follow.
+      agent: What an earlier model's `agent()` returned, or None for an untrained agent.
 
     Attributes:
-      arguments: Those of the constructor, as it has left them.
+      sb3: The library's model.
+      arguments: The arguments of the library's constructor, as the constructor has left them.
     """
 
     def __init__(
@@ -64,12 +72,15 @@ class Model:
         length: int,
         agent: bytes | None = None,
     ) -> None:
-        self._spec, self._tasks, settings = spec, tasks, spec.settings
-        self.arguments, self._seed = copy.deepcopy(dict(spec.arguments)), int(seed[0]) >> 1
+        settings = spec.settings
+        self._spec = spec
+        self._tasks = tasks
+        self.arguments = copy.deepcopy(dict(spec.arguments))
+        self._seed = int(seed[0]) >> 1
         self._evaluation_envs: dict[tuple[Task, int], VecEnv] = {}
         carried = stored_agents.upgraded_sb3(pickle.loads(agent), filled_part) if agent else {}
         if buffer := inspect.signature(spec.algorithm).parameters.get("buffer_size"):
-            # The rest would never be filled.
+            # A larger buffer would never be filled.
             rows = transitions_in(carried["replay"]) if carried.get("replay") else 0
             most = rows + length + settings.envs * (1 + (settings.carry == "replay"))
             self.arguments["buffer_size"] = min(
@@ -86,17 +97,18 @@ class Model:
         # `learn` takes its own call for the whole run, and would start each schedule again.
         progress = model._update_current_progress_remaining  # noqa: SLF001
         model._update_current_progress_remaining = lambda steps, _: progress(steps, length)  # noqa: SLF001
-        self.on_policy, self.diverged = isinstance(model, OnPolicyAlgorithm), False
+        self.on_policy = isinstance(model, OnPolicyAlgorithm)
+        self.diverged = False
         if self.on_policy:
             _centre_in_box(model.policy, model.action_space)
-        each = model.n_steps if self.on_policy else model.train_freq.frequency
-        self.rollout_steps = each * settings.envs
+        horizon = model.n_steps if self.on_policy else model.train_freq.frequency
+        self.rollout_steps = horizon * settings.envs
         self.evaluation_steps = 0
         if carried:
             self._load(carried)
 
     def _vectorized(self, envs: Sequence[TaskEnv]) -> DummyVecEnv:
-        """An image in a Dict that is too small for the default CNN, such as MiniGrid's, is flat."""
+        """Joins environments. An image in a Dict that is too small for the default CNN is flat."""
         space = envs[0].observation_space
         is_default = "features_extractor_class" not in (self.arguments.get("policy_kwargs") or {})
         if is_default and isinstance(space, gymnasium.spaces.Dict):
@@ -106,10 +118,11 @@ class Model:
         return DummyVecEnv([functools.partial(lambda env: env, env) for env in envs])
 
     def _normalized(self, env: VecEnv) -> VecEnv:
-        """Images and choices keep their spaces, from which the policy picks its network."""
+        """Adds any `VecNormalize`. Images and choices keep their spaces, which pick the network."""
         if self._spec.normalizer is None:
             return env
-        space, defaults = env.observation_space, {"gamma": self.arguments.get("gamma", 0.99)}
+        space = env.observation_space
+        defaults = {"gamma": self.arguments.get("gamma", 0.99)}
         if isinstance(space, gymnasium.spaces.Dict):
             keys = [key for key, part in space.items() if _is_vector(part)]
             defaults |= {"norm_obs": bool(keys), "norm_obs_keys": keys}
@@ -132,6 +145,7 @@ class Model:
         return not self.on_policy if chosen is None else chosen
 
     def _load(self, agent: dict[str, Any]) -> None:
+        """Copies a carried agent into the model."""
         model = self.sb3
         model.set_parameters(agent["parameters"], exact_match=False, device=model.device)
         if agent["entropy"] is not None:
@@ -145,12 +159,15 @@ class Model:
         self.diverged = agent["diverged"]
 
     def agent(self) -> bytes:
+        """Returns, pickled, what the setting `carry` hands on to the next stage."""
         return self._pickled(self._spec.settings.carry)
 
     def _pickled(self, carry: str) -> bytes:
         model = self.sb3
-        normalizer, entropy = model.get_vec_normalize_env(), getattr(model, "log_ent_coef", None)
-        parameters, buffer = model.get_parameters(), getattr(model, "replay_buffer", None)
+        normalizer = model.get_vec_normalize_env()
+        entropy = getattr(model, "log_ent_coef", None)
+        parameters = model.get_parameters()
+        buffer = getattr(model, "replay_buffer", None)
         carried = {
             "parameters": {"policy": parameters["policy"]} if carry == "weights" else parameters,
             "entropy": None if entropy is None else entropy.detach(),
@@ -162,12 +179,14 @@ class Model:
         return pickle.dumps(carried)
 
     def state(self, carry: str) -> tuple[Any, ...]:
-        model, rngs = self.sb3, [env.np_random.bit_generator.state for env in self.envs]
+        """Returns the agent as `carry` would keep it, with the counters and the generators."""
+        model = self.sb3
+        rngs = [env.np_random.bit_generator.state for env in self.envs]
         counters = {name: getattr(model, name) for name in _COUNTERS if hasattr(model, name)}
         return self._pickled(carry), counters, self._states, rngs
 
     def restore(self, state: tuple[Any, ...]) -> None:
-        """An environment cannot be saved, so the episodes that were under way start again."""
+        """Goes on from `state`. Environments cannot be saved, so episodes under way start again."""
         agent, counters, self._states, rngs = state
         self._load(pickle.loads(agent))
         for name, value in (counters | {"_last_obs": None}).items():
@@ -176,7 +195,7 @@ class Model:
         self.sb3.env.seed(int(draws.integers(2**31)))
 
     def learn_until(self, steps: int) -> None:
-        """`learn` finishes a rollout that passes its budget, so it is only given whole ones."""
+        """Trains up to `steps`, rounded down to whole rollouts, since `learn` would round up."""
         model = self.sb3
         if self.diverged or (more := steps - steps % self.rollout_steps - model.num_timesteps) <= 0:
             return
@@ -192,26 +211,27 @@ class Model:
             self._states = generator_states()
 
     def losses(self) -> dict[str, float]:
-        """Returns what its last update has logged."""
+        """Returns what the model's last update has logged."""
         logged = self.sb3.logger.name_to_value.items()
-        own = {k.removeprefix("train/"): float(v) for k, v in logged if k.startswith("train/")}
-        return own | ({"entropy": -own["entropy_loss"]} if "entropy_loss" in own else {})
+        losses = {k.removeprefix("train/"): float(v) for k, v in logged if k.startswith("train/")}
+        return losses | ({"entropy": -losses["entropy_loss"]} if "entropy_loss" in losses else {})
 
     @contextlib.contextmanager
     def _noting_divergence(self) -> Iterator[None]:
+        """Sets `diverged` in place of PyTorch's errors about numbers that are not finite."""
         try:
             yield
         except (ValueError, RuntimeError) as error:
             if not any(text in str(error) for text in _NOT_FINITE):
                 raise
             self.diverged = True
-        self.diverged |= not all(each.isfinite().all() for each in self.sb3.policy.parameters())
+        self.diverged |= not all(tensor.isfinite().all() for tensor in self.sb3.policy.parameters())
 
     def evaluate(self, task: Task, seed: np.ndarray, episodes: int) -> float:
         return float(self.episode_returns(task, seed, episodes).mean())
 
     def episode_returns(self, task: Task, seed: np.ndarray, episodes: int) -> np.ndarray:
-        """They are NaN once it has diverged."""
+        """Plays episodes without learning. Their returns are NaN once the model has diverged."""
         returns = np.full(episodes, np.nan)
         if not self.diverged:
             with isolated(), self._noting_divergence(), self._evaluation_env(task, episodes) as env:
@@ -223,26 +243,33 @@ class Model:
 
     @contextlib.contextmanager
     def _evaluation_env(self, task: Task, episodes: int) -> Iterator[VecEnv]:
-        """In a task outside the stage, actions have that task's bounds, as they would there."""
+        """Lends an environment for each episode. In another stage's task, its bounds apply."""
         if (env := self._evaluation_envs.pop((task, episodes), None)) is None:
             encoders = self._spec.encoders([task])
             env = self._vectorized(
                 [TaskEnv([task], encoders, evaluation=True) for _ in range(episodes)]
             )
-        policy, own = self.sb3.policy, self.sb3.policy.action_space
-        policy.action_space = own if task in self._tasks else env.action_space
+        policy = self.sb3.policy
+        training_space = policy.action_space
+        policy.action_space = training_space if task in self._tasks else env.action_space
         try:
             yield env
         finally:
-            policy.action_space = own
+            policy.action_space = training_space
             if isinstance(task.domain, PythonEnvironment) and task.domain.keeps_state:
                 env.close()
             else:
                 self._evaluation_envs[task, episodes] = env
 
     def _play(self, env: VecEnv) -> np.ndarray:
-        model, count, normalizer = self.sb3, env.num_envs, self.sb3.get_vec_normalize_env()
-        totals, live, memory, time = np.zeros(count), np.ones(count, bool), None, 0
+        """Returns the return of one whole episode in each environment."""
+        model = self.sb3
+        count = env.num_envs
+        normalizer = model.get_vec_normalize_env()
+        totals = np.zeros(count)
+        live = np.ones(count, bool)
+        memory = None
+        time = 0
         takes_masks = "action_masks" in inspect.signature(model.predict).parameters
         seen: Any = env.reset()
         while live.any():
@@ -261,7 +288,9 @@ class Model:
             )
             seen, rewards, ended, _ = env.step(actions)
             self.evaluation_steps += int(live.sum())
-            totals, live, time = totals + np.where(live, rewards, 0), live & ~ended, time + 1
+            totals = totals + np.where(live, rewards, 0)
+            live = live & ~ended
+            time += 1
         return totals
 
 
@@ -291,6 +320,7 @@ def _is_vector(space: gymnasium.Space) -> bool:
 
 
 def generator_states() -> tuple[Any, ...]:
+    """Returns the states of Python's, NumPy's and PyTorch's global random generators."""
     return random.getstate(), np.random.get_state(), torch.get_rng_state()
 
 
@@ -302,9 +332,13 @@ def _set_generators(states: tuple[Any, ...]) -> None:
 
 @contextlib.contextmanager
 def isolated(states: tuple[Any, ...] | None = None) -> Iterator[None]:
-    """Starts from `states`, on one thread, and puts everything back afterwards."""
+    """Keeps a model's random draws its own, although Stable-Baselines3 uses global generators.
+
+    The block starts from `states`, and runs on one thread. Everything is put back afterwards.
+    """
     with _GENERATOR_LOCK:
-        before, threads = generator_states(), torch.get_num_threads()
+        before = generator_states()
+        threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
             _set_generators(states or before)
@@ -315,7 +349,7 @@ def isolated(states: tuple[Any, ...] | None = None) -> Iterator[None]:
 
 
 def filled_part(buffer: Any) -> dict[str, Any]:
-    """Returns the attributes that `refill` needs."""
+    """Returns what `refill` needs of a replay buffer, without the rows that were never filled."""
     # With `optimize_memory_usage`, the row after the last holds its next observation.
     rows = buffer.buffer_size if buffer.full else buffer.pos + 1
 
@@ -338,10 +372,13 @@ def filled_part(buffer: Any) -> dict[str, Any]:
 
 
 def transitions_in(part: dict[str, Any]) -> int:
+    """Counts the transitions in a replay buffer's `filled_part`."""
     return part["rewards"].size
 
 
 def refill(buffer: Any, part: dict[str, Any]) -> None:
+    """Copies an earlier stage's `filled_part` into a new replay buffer."""
+
     def copy_into(target: Any, source: Any) -> None:
         if isinstance(source, dict):
             for key, rows in source.items():

@@ -21,7 +21,7 @@ from jaxcur.storage.policy import ACTION_SCALE
 
 
 def saved_policy(model: Model, task: Task, features: Features | None) -> Archive:
-    """`features` are None for a policy that is given observations."""
+    """Returns a model's policy file for a task. Without `features`, it sees raw observations."""
     if features and _is_plain(model):
         layers, log_std, choice = dense_layers(model)
         activation = model.sb3.policy.activation_fn.__name__.lower()
@@ -44,14 +44,16 @@ def saved_policy(model: Model, task: Task, features: Features | None) -> Archive
         if saved.header.get("choice") == "squash":
             saved.arrays.update(zip(ACTION_SCALE, spanning(space.low, space.high), strict=True))
     if (normalizer := model.sb3.get_vec_normalize_env()) and normalizer.norm_obs:
-        saved.header["clip_obs"], moments = float(normalizer.clip_obs), normalizer.obs_rms
-        for key, own in (moments if isinstance(moments, dict) else {"": moments}).items():
-            saved.arrays[f"obs_mean{key}"] = own.mean
-            saved.arrays[f"obs_std{key}"] = np.sqrt(own.var + normalizer.epsilon)
+        saved.header["clip_obs"] = float(normalizer.clip_obs)
+        moments = normalizer.obs_rms
+        for key, statistics in (moments if isinstance(moments, dict) else {"": moments}).items():
+            saved.arrays[f"obs_mean{key}"] = statistics.mean
+            saved.arrays[f"obs_std{key}"] = np.sqrt(statistics.var + normalizer.epsilon)
     return saved
 
 
 def _is_plain(model: Model) -> bool:
+    """Whether the policy is only dense layers, with which NumPy can act."""
     sb3, policy = model.sb3, model.sb3.policy
     is_built_in = all(type(x).__module__.startswith("stable_baselines3.") for x in (sb3, policy))
     return (
@@ -84,8 +86,9 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
 
 
 def _in_own_format(model: Model, task: Task, features: Features | None) -> Archive:
-    """The file also describes the policy in JSON, so that `load_policy` unpickles nothing."""
-    sb3, buffer = model.sb3, io.BytesIO()
+    """Returns the library's zip, with a description in JSON so that loading unpickles nothing."""
+    sb3 = model.sb3
+    buffer = io.BytesIO()
     sb3.save(buffer, exclude=["_update_current_progress_remaining"])
     with zipfile.ZipFile(buffer) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}

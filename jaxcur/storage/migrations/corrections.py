@@ -120,7 +120,7 @@ def of_run(learner: Any, tasks: Sequence[Any], sb3: Sb3Facts | None, *, carried:
     marks = {}
     if learner.kind == "ppo":  # Both of these loops came to round differently.
         in_python = any(task.spec.python_callback for task in tasks)
-        marks = {"python loop": in_python, "few kernels": learner.algorithm.vmapped}
+        marks = {"python loop": in_python, "few kernels": learner.algorithm.strategy.vmapped}
         # Sampling from more than 64 actions also came to round differently.
         sizes = learner.algorithm.choices or [learner.algorithm.actions]
         marks["many actions"] = not learner.algorithm.continuous and max(sizes) > 64
