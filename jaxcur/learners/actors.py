@@ -256,7 +256,8 @@ class NetworkActor(Actor):
         return lambda x: np.asarray(apply(weights, shaped(x, shapes, np))[0])
 
     def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
-        header, arrays = self.header, self._arrays
+        header = self.header
+        arrays = self._arrays
         outputs = self._forward(self._inputs(variables))
         draws = header["choice"] == "draw" and not header.get("deterministic")
         if "low" not in arrays:

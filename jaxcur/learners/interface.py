@@ -66,7 +66,8 @@ class _ListsNamesForUsers(abc.ABCMeta):
     """Keeps jaxcur's own calls to a learner out of `help` for a class with `_names_for_users`."""
 
     def __dir__(cls) -> list[str]:
-        names, shown = super().__dir__(), cls.__dict__.get("_names_for_users")
+        names = super().__dir__()
+        shown = cls.__dict__.get("_names_for_users")
         return [name for name in names if shown is None or name in shown or name.startswith("_")]
 
 

@@ -28,7 +28,8 @@ class _Graph:
 
     def __init__(self) -> None:
         self._onnx = import_extra("onnx", "onnx")
-        self._nodes, self._constants = list[Any](), list[Any]()
+        self._nodes = list[Any]()
+        self._constants = list[Any]()
         self._ports: tuple[list[Any], list[Any]] = [], []
 
     def __call__(self, operator: str, *arguments: Any, **attributes: Any) -> str:

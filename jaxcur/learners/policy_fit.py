@@ -136,7 +136,8 @@ def variable_order(header: Header, task: Task) -> np.ndarray:
     if header["size"] != len(names):
         raise misfit(task, f"it observes {header['size']} variables, and the task {len(names)}")
     paths = header.get("paths", [[]])
-    saved_keys, task_keys = _keys(header), _keys(interface_of(task))
+    saved_keys = _keys(header)
+    task_keys = _keys(interface_of(task))
     if saved_keys != task_keys:
         raise misfit(
             task, f"only one of them observes a part named {min(saved_keys ^ task_keys)!r}"

@@ -78,7 +78,8 @@ class Tally(NamedTuple):
         tasks, scores, done, steps = map(
             jnp.ravel, jnp.broadcast_arrays(tasks, scores, done, steps)
         )
-        done, known = done.astype(bool), jnp.clip(tasks, 0, len(self.episodes) - 1)
+        done = done.astype(bool)
+        known = jnp.clip(tasks, 0, len(self.episodes) - 1)
         scores = jnp.where((known == tasks) & (scores >= 0) & (scores <= 1), scores, jnp.nan)
         return Tally._make(
             sums.at[known].add(jnp.where(done, values, 0).astype(sums.dtype))

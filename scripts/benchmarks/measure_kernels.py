@@ -208,7 +208,9 @@ def _team(source: str, teacher: str, **overrides: Any) -> Team:
 
 def training(source: str, width: int, **overrides: Any) -> Counts:
     session = vars(_team(source, "auto", **overrides).first.session)
-    algorithm, (buffer,), (agent,) = session["_algorithm"], session["buffers"], session["_agents"]
+    algorithm = session["_algorithm"]
+    (buffer,) = session["start"].buffers
+    (agent,) = session["_agents"]
     row = None, agent.training, np.uint32([0, 0]), np.int32([0, 1, 1]), buffer
     rows = _stacked(jax.eval_shape(lambda: row), width)
     function = session["_loop"].batched(algorithm.train, True).compiled

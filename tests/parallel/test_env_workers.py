@@ -80,7 +80,7 @@ def pids(folder, steps=1):
 
 
 @pytest.mark.usefixtures("workers_at_once")
-def test_a_seed_gives_the_same_run_on_any_number_of_cores(tmp_path):
+def test_a_seed_gives_the_same_run_with_any_number_of_workers(tmp_path):
     experiment = drift(tmp_path)
     alone = jaxcur.train(experiment, workers=1, out=tmp_path / "1")
     assert pids(tmp_path) == {os.getpid()}

@@ -19,13 +19,10 @@ Encode = Callable[[np.ndarray], np.ndarray]  # From a domain's variables to a ne
 
 
 class TaskEnv(gymnasium.Env):
-    """Draws each episode from one of the tasks by `task_probs`, and ends it at that task's limit.
+    """Draws each episode from one of the tasks, and ends it at that task's limit.
 
     Gymnasium's and MiniGrid's own environments do the stepping, and any method of the current one
     can be called on this. Without `encoders`, observations are theirs too, less any text.
-
-    Attributes:
-      ended: A row of `Episodes` for each episode that has ended, for the caller to take.
     """
 
     def __init__(
@@ -43,9 +40,9 @@ class TaskEnv(gymnasium.Env):
                 )
         self._vector = PythonVectorEnv(pools, 1)
         self._vector.envs[0] = self._first
-        self.task_probs = np.full(len(tasks), 1 / len(tasks))
+        self._task_probs = np.full(len(tasks), 1 / len(tasks))
         self._unseeded, self._return = set(range(len(tasks))), 0.0
-        self.ended: list[tuple[float, ...]] = []
+        self._ended: list[tuple[float, ...]] = []
         self.action_space = self._common_actions()
         if encoders:
             size = len(encoders[0](np.zeros(pools[0].interface["size"], np.float32)))
@@ -74,11 +71,22 @@ class TaskEnv(gymnasium.Env):
             raise AttributeError(name)
         return self._vector.envs[0].get_wrapper_attr(name)
 
+    def mix_tasks(self, task_probs: np.ndarray, *, log: list[tuple[float, ...]]) -> None:
+        """Says how to draw the next episodes' tasks, which at first are equally likely.
+
+        Args:
+          task_probs: [tasks] the chance of each task.
+          log: A row of `Episodes` is appended to this list whenever an episode ends. Environments
+            that share a list fill it in the order in which their episodes end.
+        """
+        self._task_probs = task_probs
+        self._ended = log
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Like any environment, each task's is seeded once and then uses its own generator."""
         super().reset(seed=seed)
         self._unseeded |= set() if seed is None else set(range(len(self._tasks)))
-        task, own = int(self.np_random.choice(len(self._tasks), p=self.task_probs)), None
+        task, own = int(self.np_random.choice(len(self._tasks), p=self._task_probs)), None
         if levels := level_seeds(self._tasks[task].domain, evaluation=self._evaluation):
             own = levels[int(self.np_random.integers(len(levels)))]
         elif task in self._unseeded:
@@ -97,7 +105,7 @@ class TaskEnv(gymnasium.Env):
         length = int(vector.times[0])
         if (terminal or cut) and not self._evaluation:
             success = success_of(self._tasks[task].domain, reward, success)
-            self.ended.append((task, self._return, length, success, terminal, np.nan))
+            self._ended.append((task, self._return, length, success, terminal, np.nan))
             info["episode"] = {"r": self._return, "l": length}  # For Stable-Baselines3's log.
         seen = vector.observe([0])
         is_python = isinstance(self._tasks[task].domain, PythonEnvironment)

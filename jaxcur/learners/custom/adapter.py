@@ -106,7 +106,8 @@ class OneAgentSession(Session):
             for parent in start.parents
         ]
         self._agents = [agent for agents in items for agent in agents]
-        self._steps, self._episodes = np.zeros((2, len(self._agents)), np.int64)
+        self._steps = np.zeros(len(self._agents), np.int64)
+        self._episodes = np.zeros(len(self._agents), np.int64)
         self._diverged = np.zeros(len(self._agents), bool)
         self.evaluation_steps[:] = np.nan
 

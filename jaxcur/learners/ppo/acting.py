@@ -253,7 +253,8 @@ class NumpyChooser:
         self._batch[self._share] = standardized
         tops = hidden_layers(self._layers, self._activation, self._batch)
         both = tops @ self._heads[0] + self._heads[1]
-        outputs, values = both[0, self._share], both[1, self._share, 0]
+        outputs = both[0, self._share]
+        values = both[1, self._share, 0]
         if self._scale:
             outputs = self._scale.centre + self._scale.unit * outputs
         return memory, Chosen(inputs, outputs, values, self._actions(outputs, noise))

@@ -297,7 +297,8 @@ class Algorithm:
         rest = observations[:, self.inputs :]
         if not self.history.steps:
             return standardize(features), rest
-        allowed, past = rest[:, : -self.history.size], rest[:, -self.history.size :]
+        allowed = rest[:, : -self.history.size]
+        past = rest[:, -self.history.size :]
         past = self.history.inputs(past, standardize, weights.action_scale, jnp)
         return jnp.hstack([standardize(features), past]), allowed
 
@@ -352,7 +353,8 @@ class Algorithm:
             lambda_=settings.lambda_,
             unroll=self.strategy.unrolled_sums,
         )
-        sums, errors = state.value_errors, jnp.full_like(estimates, jnp.nan)
+        sums = state.value_errors
+        errors = jnp.full_like(estimates, jnp.nan)
         if sums is not None:
             sums, errors = episode_sums(sums, abs(estimates), rollout.ended)
         flat, estimates = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (rollout, estimates))

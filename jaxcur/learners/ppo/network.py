@@ -117,7 +117,8 @@ class Perceptron:
             after = gru_step(projected, jnp.where(is_first[:, None], 0, before), recurrent, jnp)
             return after, after
 
-        tops, lasts = [], []
+        tops = []
+        lasts = []
         for index, top in enumerate(self._bodies(weights, observations, task_inputs)):
             layer, recurrent = weights["cells"][index]
             steps = _dense(layer, top).reshape(*firsts.shape, -1), firsts

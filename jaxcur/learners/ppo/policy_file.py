@@ -31,7 +31,9 @@ def _parts(network: Tree, *, is_users: bool) -> dict[str, Tree]:
     """Returns the parts of a network by the names of their arrays in a file."""
     if is_users:
         return {"weights": network}
-    bodies, cells, heads = network["bodies"], network.get("cells", []), network["heads"]
+    bodies = network["bodies"]
+    cells = network.get("cells", [])
+    heads = network["heads"]
     return {
         "weights": [bodies[0], heads[0]],
         "gru_weights": cells[:1],

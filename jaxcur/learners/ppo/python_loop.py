@@ -80,10 +80,17 @@ class Collector:
         choose = chooser_for(self._algorithm, acting, self._share, self._count)
         noises, seeds, drawn = jax.tree.map(lambda x: x[:, self._share], draws)
         all_slots = np.arange(len(live.times))
-        choices, tasks = [], []
-        firsts, ended = np.zeros((2, *seeds.shape[:2]), bool)
-        rewards, terminal, cut_values, returns, successes = np.zeros((5, *ended.shape), np.float32)
-        lengths = np.ones(ended.shape, np.int32)
+        choices = []
+        tasks = []
+        shape = seeds.shape[:2]  # [horizon, share]
+        firsts = np.zeros(shape, bool)
+        ended = np.zeros(shape, bool)
+        rewards = np.zeros(shape, np.float32)
+        terminal = np.zeros(shape, np.float32)
+        cut_values = np.zeros(shape, np.float32)
+        returns = np.zeros(shape, np.float32)
+        successes = np.zeros(shape, np.float32)
+        lengths = np.ones(shape, np.int32)
         firsts[0] = live.times == 0
 
         def places() -> np.ndarray | None:

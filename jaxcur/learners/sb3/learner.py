@@ -214,7 +214,7 @@ class Sb3Session(Session):
         for index, model in enumerate(self._models):
             rows: list[tuple[float, ...]] = []
             for env in model.envs:
-                env.task_probs, env.ended = task_probs[index], rows
+                env.mix_tasks(task_probs[index], log=rows)
             try:
                 model.learn_until(int(steps[index]))
             except Exception as error:  # The environment is the user's code.
