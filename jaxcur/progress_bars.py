@@ -1,7 +1,8 @@
 """Progress bars, for a terminal or a notebook."""
 
+import contextlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
@@ -9,19 +10,36 @@ from tqdm.auto import tqdm
 _SECONDS_WORTH_A_BAR = 5
 _Item = TypeVar("_Item")
 
-is_verbose = False  # The command sets it. The library shows only the bars that it is asked for.
+_is_explaining = False
+
+
+@contextlib.contextmanager
+def explaining_waits() -> Iterator[None]:
+    """Lets `say` and `counted` write to standard error during the block, from any thread.
+
+    A command runs inside this block. The library shows only the bars that it is asked for.
+    """
+    global _is_explaining
+    before = _is_explaining
+    _is_explaining = True
+    try:
+        yield
+    finally:
+        _is_explaining = before
 
 
 def say(text: str) -> None:
     """Tells a command's user what a wait is for, without breaking any bar that is showing."""
-    if is_verbose:
+    if _is_explaining:
         tqdm.write(f"jaxcur: {text}", file=sys.stderr)
 
 
 def counted(items: Iterable[_Item], what: str, total: int | None = None) -> Iterable[_Item]:
     """Returns the items. Under a command, a bar appears if going through them proves slow."""
-    seconds = {"delay": _SECONDS_WORTH_A_BAR, "mininterval": _seconds_between_redraws()}
-    return tqdm(items, what, total, leave=False, **seconds) if is_verbose else items
+    if not _is_explaining:
+        return items
+    pause = _seconds_between_redraws()
+    return tqdm(items, what, total, leave=False, delay=_SECONDS_WORTH_A_BAR, mininterval=pause)
 
 
 def _seconds_between_redraws() -> float:
@@ -38,7 +56,8 @@ class Bar:
     def expect(self, total: int | None, unit: str = "curricula") -> None:
         """Ends the bar that is showing, and sets up the next."""
         self.close()
-        self._total, self._unit = total, unit
+        self._total = total
+        self._unit = unit
         self.best = ""  # Describes the best curriculum so far, or how training is going.
 
     def __call__(self, amount: float) -> None:

@@ -69,10 +69,11 @@ def test_agents_that_do_not_fit_the_device_go_on_in_narrower_calls():
 
 def test_only_the_command_says_what_a_wait_is_for(monkeypatch, capsys):
     monkeypatch.setattr(progress_bars, "_SECONDS_WORTH_A_BAR", 0)
-    for is_verbose in (False, True):
-        monkeypatch.setattr(progress_bars, "is_verbose", is_verbose)
+    with progress_bars.explaining_waits():
         assert list(progress_bars.counted(range(3), "Drawing")) == [0, 1, 2]
-        assert ("Drawing" in capsys.readouterr().err) == is_verbose
+    assert "Drawing" in capsys.readouterr().err
+    assert list(progress_bars.counted(range(3), "Drawing")) == [0, 1, 2]
+    assert not capsys.readouterr().err
 
 
 def test_an_estimate_counts_evaluation(monkeypatch):

@@ -32,12 +32,9 @@ def as_lines() -> Iterator[None]:
             progress_bars.say(f"warning: {message}")
 
     shown.clear()
-    with warnings.catch_warnings(action="always", category=ResultWarning):
-        warnings.showwarning, progress_bars.is_verbose = show, True
-        try:
-            yield
-        finally:
-            progress_bars.is_verbose = False
+    with warnings.catch_warnings(action="always", category=ResultWarning), progress_bars.explaining_waits():
+        warnings.showwarning = show
+        yield
 
 
 def _forget_compilations(name: str) -> None:

@@ -1,4 +1,8 @@
-"""Processes that step some of one run's environments, once that is seen to pay."""
+"""Processes that hold Python environments.
+
+`EnvWorkers` step some of one run's environments, once that is seen to save time. `forked` starts a
+process for a single environment, whose instances cannot share a process.
+"""
 
 import contextlib
 import multiprocessing
@@ -7,55 +11,74 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
-
 import cloudpickle
 import psutil
-
 from jaxcur.errors import InputError, TrainingError
 from jaxcur.limits import available_bytes
 from jaxcur.parallel import open_envs, worker_context
 from jaxcur.parallel.processes import piped_process
 from jaxcur.parallel.shared_state import SharedState
+import atexit
+import functools
+import os
+import pkgutil
+import signal
+import subprocess
+import threading
+from multiprocessing import Pipe, reduction
+from multiprocessing.connection import Connection
+from jaxcur.errors import TrainingError
+from jaxcur.parallel.processes import CPU_WORKER
 
 # A process must have this much to do in each step of the vector, since each also runs the network.
 _LEAST_SECONDS = 100e-6
 _SECONDS_BEFORE_STARTING = 0.5  # Of steps, so that a short run is spared the processes.
 # A run with this much stepping ahead starts them sooner, while its update is being compiled.
-_LONG_RUN_SECONDS, _SECONDS_FOR_AN_ESTIMATE = 10, 0.02
-_BYTES = 2**30  # A worker has JAX and its environments, and should leave room for the rest.
+_LONG_RUN_SECONDS = 10
+_SECONDS_FOR_AN_ESTIMATE = 0.02
+_WORKER_BYTES = 2**30  # A worker has JAX and its environments, and should leave room for the rest.
+# A worker sends two messages while it starts: when it runs, and when it has applied the context.
+_START_MESSAGES = 2
+_host_lock = threading.Lock()
 
 
 class EnvWorker:
-    """Holds one object, and calls its methods. Each `send` needs one `receive`."""
+    """A process that holds one object, and calls its methods. Each `send` needs one `receive`."""
 
     def __init__(self, context: bytes) -> None:
         self._process, self._pipe = piped_process(_serve)
-        self._context, self._sent = context, dict[int, object]()
-        self._stage = 0  # Of its start: 1 once it has the context, and 2 once it has taken that.
+        self._context = context
+        self._sent = dict[int, object]()
+        self._start_messages = 0  # Received so far.
 
     def is_ready(self) -> bool:
-        """Never waits."""
-        while self._stage < 2 and self._pipe.poll():
+        """Whether the worker has started and applied the context. This never waits."""
+        while self._start_messages < _START_MESSAGES and self._pipe.poll():
             self.receive()
-            if not self._stage:
+            if not self._start_messages:
                 self._pipe.send((self._context, sys.stdout is sys.stderr))
-            self._stage += 1
-        return self._stage == 2
+            self._start_messages += 1
+        return self._start_messages == _START_MESSAGES
 
     def hold(
-        self, kind: Callable[..., object], others: Sequence[Any], parts: Sequence[Any]
+        self, make: Callable[..., object], arguments: Sequence[Any], parts: Sequence[Any]
     ) -> None:
-        """Has it make `kind(*others, *parts)`. It keeps its copy of each part for later calls."""
+        """Has the worker hold `make(*arguments, *parts)`.
+
+        Each part is sent only once. The worker keeps its copy for later calls.
+        """
         new = {id(part): part for part in parts if id(part) not in self._sent}
-        self.send("", cloudpickle.dumps((kind, new)), list(map(id, parts)), others)
+        self.send("", cloudpickle.dumps((make, new)), list(map(id, parts)), arguments)
         self._sent |= new
         self.receive()
 
     def send(self, method: str, *arguments: object) -> None:
-        with contextlib.suppress(OSError):  # `receive` then says so.
+        """Starts a call of the held object's method. `receive` returns the result."""
+        with contextlib.suppress(OSError):  # `receive` reports a dead worker.
             self._pipe.send((method, arguments))
 
     def receive(self) -> Any:
+        """Waits for the result of the last `send`, and raises any error that the call raised."""
         try:
             error, result = self._pipe.recv()
         except (EOFError, OSError):
@@ -65,27 +88,34 @@ class EnvWorker:
         return result
 
     def close(self) -> None:
+        """Ends the process, by force if it does not end by itself."""
         self._pipe.close()
-        self._process.join(2 * (self._stage == 2))  # So that it can close its environments.
+        if self._start_messages == _START_MESSAGES:
+            self._process.join(2)  # So that the worker can close its environments.
         self._process.terminate()
         self._process.join(3)
-        if self._process.is_alive():  # Compiled code keeps it from answering the signal.
+        if self._process.is_alive():  # Compiled code keeps the worker from answering the signal.
             psutil.Process(self._process.pid).kill()
         self._process.join()
 
 
-def _serve(pipe: Any) -> None:
+def _serve(pipe: Connection) -> None:
+    """Runs in a worker, and answers each message of its `EnvWorker` with an error or a result."""
     held: Any = None
     parts: dict[int, Any] = {}
 
-    def call(method: str, arguments: Any) -> object:
+    def hold(pickled: bytes, part_ids: Sequence[int], arguments: Sequence[Any]) -> None:
         nonlocal held
-        if method:
-            return getattr(held, method)(*arguments)
-        kind, new = pickle.loads(arguments[0])
-        parts.update(new)
-        held = kind(*arguments[2], *(parts[key] for key in arguments[1]))
-        return None
+        make, new_parts = pickle.loads(pickled)
+        parts.update(new_parts)
+        held = make(*arguments, *(parts[part_id] for part_id in part_ids))
+
+    def call(method: str, arguments: Sequence[Any]) -> object:
+        function = getattr(held, method) if method else hold
+        return function(*arguments)
+
+    def apply(context: bytes) -> None:
+        worker_context.receive(context)  # The experiment that it returns need not be sent back.
 
     def answer(function: Callable[..., object], *arguments: object) -> None:
         try:
@@ -94,10 +124,11 @@ def _serve(pipe: Any) -> None:
             pipe.send((portable_error(error), None))
 
     with open_envs.closed_afterwards(), contextlib.suppress(EOFError, OSError):
-        answer(bool)
+        pipe.send((None, None))
         context, is_redirected = pipe.recv()
-        sys.stdout = sys.stderr if is_redirected else sys.stdout
-        answer(lambda: bool(worker_context.receive(context)))
+        if is_redirected:
+            sys.stdout = sys.stderr
+        answer(apply, context)
         while True:
             answer(call, *pipe.recv())
 
@@ -128,7 +159,8 @@ class EnvWorkers:
     """
 
     def __init__(self, context: Callable[[], bytes], most: int, domains: object = ()) -> None:
-        self._context, self._workers = context, list[EnvWorker]()
+        self._context = context
+        self._workers = list[EnvWorker]()
         # A daemon, as a Dask worker is, cannot have children.
         self._most = 0 if multiprocessing.current_process().daemon else most
         self._seconds = 0.0
@@ -153,8 +185,16 @@ class EnvWorkers:
             self.close()
 
     def note(self, seconds: float, steps: int, envs: int, steps_to_come: int = 0) -> None:
-        """Takes the time for so many steps in each of so many environments."""
-        self._seconds, self._steps = self._seconds + seconds, self._steps + steps
+        """Records how long stepping took, and starts the workers once they would save time.
+
+        Args:
+          seconds: The time that the steps took.
+          steps: How many steps each environment took in that time.
+          envs: How many environments there are.
+          steps_to_come: How many more steps each environment will take in the run, if known.
+        """
+        self._seconds = self._seconds + seconds
+        self._steps = self._steps + steps
         seconds_a_step = self._seconds / self._steps
         is_long = (
             self._seconds > _SECONDS_FOR_AN_ESTIMATE
@@ -162,24 +202,105 @@ class EnvWorkers:
         )
         if self._most and (is_long or self._seconds > _SECONDS_BEFORE_STARTING):
             shares = int(min(envs, seconds_a_step / _LEAST_SECONDS))
-            count, self._most = min(self._most, shares - 1, available_bytes() // _BYTES), 0
+            count = min(self._most, shares - 1, available_bytes() // _WORKER_BYTES)
+            self._most = 0
             if count > 0 and not self._shared.may_have_changed():
-                with contextlib.suppress(InputError):  # It cannot be pickled.
+                with contextlib.suppress(InputError):  # The experiment cannot be pickled.
                     context = self._context()
                     self._workers = [EnvWorker(context) for _ in range(count)]
 
     def ready(self) -> list[EnvWorker]:
-        """Returns all or none, so that an episode changes its process only once."""
+        """Returns the workers once all are ready, so that an episode changes process only once."""
         if self._workers and self._shared.may_have_changed():
             self.close()
         try:
-            # A list, so that each goes on with its start.
-            return self._workers * all([each.is_ready() for each in self._workers])  # noqa: C419
+            # Every worker is asked, since asking also moves its start along.
+            are_ready = [worker.is_ready() for worker in self._workers]
         except Exception:  # Whatever keeps them from starting, this process can do their work.
             self.close()
             return []
+        return list(self._workers) if all(are_ready) else []
 
     def close(self) -> None:
+        """Ends the workers, and starts no others."""
         self._most = 0
         while self._workers:
             self._workers.pop().close()
+
+
+
+
+
+def forked(serve: str) -> Connection:
+    """Starts a process quickly, as a fork of a host process that has already done the imports.
+
+    This process cannot fork, since JAX has threads. The fork server of `multiprocessing` would run
+    the user's main module again, and cannot be started from a Dask worker.
+
+    Args:
+      serve: A function, as "module:name", that the new process calls with one end of a pipe. The
+        process has this one's folder and import path, and ends when the function returns.
+
+    Returns:
+      The other end of the pipe.
+
+    Raises:
+      TrainingError: If the host has died.
+    """
+    ours, theirs = Pipe()
+    with _host_lock, theirs:
+        try:
+            reduction.send_handle(_pipe_to_host(serve, os.getpid()), theirs.fileno(), 0)
+        except OSError:
+            _pipe_to_host.cache_clear()
+            raise TrainingError("the process that starts environments has died") from None
+    ours.send((os.getcwd(), sys.path, dict(os.environ) | CPU_WORKER, sys.stdout is sys.stderr))
+    return ours
+
+
+@functools.cache
+def _pipe_to_host(serve: str, parent: int) -> Connection:
+    """Returns the pipe to the host of the process `parent`. The host ends when that closes."""
+    ours, theirs = Pipe()
+    with theirs:
+        code = (
+            f"import sys; sys.path[:] = {list(map(str, sys.path))}; "
+            f"from {__name__} import run_host; run_host({theirs.fileno()}, {serve!r})"
+        )
+        process = subprocess.Popen(
+            [sys.executable, "-c", code],
+            stdin=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            env=os.environ | CPU_WORKER,
+            process_group=0,  # Ctrl-C is for the parent to answer.
+        )
+    atexit.register(process.wait)
+    atexit.register(process.terminate)
+    return ours
+
+
+def run_host(handle: int, serve: str) -> None:
+    """Runs in the host, and forks a process that calls `serve` for each pipe that it receives."""
+    function = pkgutil.resolve_name(serve)
+    requests = Connection(handle)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that ended forks need no waiting for.
+    while True:
+        try:
+            pipe = Connection(reduction.recv_handle(requests))
+        except (EOFError, OSError):
+            return
+        if os.fork():
+            pipe.close()
+            continue
+        try:
+            requests.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            folder, sys.path[:], environment, is_redirected = pipe.recv()
+            os.chdir(folder)
+            os.environ.update(environment)
+            if is_redirected:
+                sys.stdout = sys.stderr
+            function(pipe)
+            sys.stdout.flush()
+        finally:
+            os._exit(0)

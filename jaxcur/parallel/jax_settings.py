@@ -59,11 +59,13 @@ def run_in_threads(calls: Sequence[Callable[[], Result]]) -> list[Result]:
     """Makes the calls at the same time, on this thread's device and with its settings."""
     with futures.ThreadPoolExecutor(len(calls)) as pool:
         started = [pool.submit(_as_in_this_thread(call)) for call in calls[1:]]
-        return [calls[0](), *(each.result() for each in started)]
+        return [calls[0](), *(future.result() for future in started)]
 
 
 def _as_in_this_thread(call: Callable[[], Result]) -> Callable[[], Result]:
-    device, settings = current_device(), current()
+    """Wraps a call so that any thread makes it with this thread's device and settings."""
+    device = current_device()
+    settings = current()
 
     def run() -> Result:
         with jax.default_device(device), in_this_thread(settings):

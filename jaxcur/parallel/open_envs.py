@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ _jobs = 0  # Under way in this process. A Dask worker may have several, which sh
 
 def add(env: Any) -> None:
     """Records an environment as open, so that it is closed after the last job."""
+    _register_hooks()
     _open[id(env)] = env
 
 
@@ -52,6 +54,9 @@ def closed_afterwards() -> Iterator[None]:
                 close_all()
 
 
-atexit.register(close_all)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_open.clear)  # They are the parent's to close.
+@functools.cache
+def _register_hooks() -> None:
+    """Has the environments closed at exit, by this process and by none of its forks."""
+    atexit.register(close_all)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_open.clear)

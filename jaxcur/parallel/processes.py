@@ -48,8 +48,7 @@ def process_pool(
     if cpu_only:
         environment["JAX_PLATFORMS"] = "cpu"
     environment |= quiet_variables()
-    start = {"initializer": _start_worker, "initargs": (os.getpid(), stamp)}
-    return loky.get_reusable_executor(count, env=environment | _ONE_THREAD, **start)
+    return loky.get_reusable_executor(count, env=environment | _ONE_THREAD, initializer=_start_worker, initargs=(os.getpid(), stamp))
 
 
 class SpareProcesses:
@@ -60,28 +59,30 @@ class SpareProcesses:
 
     def __init__(self) -> None:
         self._pool: Any = None
+        self._warm_ups: list[futures.Future[None]] = []
 
     def prepare(self, count: int, warm_up: str) -> None:
         """Starts `count` processes, each of which calls the function `warm_up`."""
         import loky
 
-        start = {"initializer": _start_spare, "initargs": (os.getpid(),)}
-        self._pool = loky.ProcessPoolExecutor(count, env=_ONE_THREAD, **start)
+        self._pool = loky.ProcessPoolExecutor(count, env=_ONE_THREAD, initializer=_start_spare, initargs=(os.getpid(),))
         with starting_workers():
-            self._ready = [self._pool.submit(_call_when_idle, warm_up) for _ in range(count)]
+            self._warm_ups = [self._pool.submit(_call_when_idle, warm_up) for _ in range(count)]
 
     def start(self, function: str, *arguments: object) -> Callable[[], Any]:
         """Starts a call in a spare process, and returns a function that waits for its result.
 
         If no process is ready, or the call fails there, that function makes the call itself.
         """
-        here = functools.partial(_call, function, *arguments)
-        if not (self._pool and all(each.done() and not each.exception() for each in self._ready)):
-            return here
-        future = self._pool.submit(here)
-        return lambda: here() if future.exception() else future.result()
+        call = functools.partial(_call, function, *arguments)
+        are_warm = all(future.done() and not future.exception() for future in self._warm_ups)
+        if not (self._pool and are_warm):
+            return call
+        future = self._pool.submit(call)
+        return lambda: call() if future.exception() else future.result()
 
     def close(self) -> None:
+        """Kills the processes, with any calls that they are making."""
         if self._pool:
             self._pool.shutdown(kill_workers=True)
 
@@ -108,7 +109,10 @@ def _call_when_idle(function: str) -> None:
 
 
 def collect_garbage_seldom() -> None:
-    """For jaxcur's own processes. Imports, tracing and drawing make many objects that all live."""
+    """Makes garbage collection rare, which suits only jaxcur's own processes.
+
+    Imports, tracing and drawing make many objects, and nearly all of them stay alive.
+    """
     gc.set_threshold(100_000)
 
 
@@ -153,8 +157,8 @@ def code_stamp() -> object:
         getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.copy().values()
     )
     libraries = os.path.dirname(os.__file__), os.path.dirname(__file__), *site.getsitepackages()
-    users = sorted(f for f in files if isinstance(f, str) and not f.startswith(libraries))
-    changes = [(f, os.stat(f).st_mtime_ns, os.stat(f).st_size) for f in users if os.path.isfile(f)]
+    user_files = sorted(path for path in files if isinstance(path, str) and not path.startswith(libraries))
+    changes = [(path, os.stat(path).st_mtime_ns, os.stat(path).st_size) for path in user_files if os.path.isfile(path)]
     return os.getcwd(), list(sys.path), changes
 
 
@@ -194,6 +198,10 @@ def leave(status: int) -> NoReturn:
 
 
 def _start_worker(parent: int, stamp: object) -> None:
+    """Makes a new worker ignore Ctrl-C, and end with its parent.
+
+    `stamp` is unused here. loky compares these arguments to decide whether to reuse a pool.
+    """
     # Ctrl-C reaches every process, and the parent alone should answer it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: leave(1))

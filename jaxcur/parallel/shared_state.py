@@ -29,13 +29,13 @@ class SharedState:
         surveyed = survey(roots, (types.FunctionType, type, io.IOBase, logging.Logger))
         found = surveyed.found
         self._roots = roots
-        self._places = list(surveyed.reached)
+        self._global_names = list(surveyed.reached)
         self._functions = [
-            each
-            for each in found
-            if isinstance(each, types.FunctionType) and is_users(each.__globals__.get("__name__"))
+            function
+            for function in found
+            if isinstance(function, types.FunctionType) and is_users(function.__globals__.get("__name__"))
         ]
-        self._classes = [x for x in found if isinstance(x, type) and is_users(x.__module__)]
+        self._classes = [kind for kind in found if isinstance(kind, type) and is_users(kind.__module__)]
         self._hides_writes = bool(surveyed.doubts) or any(map(_is_output, found))
         self._first = self._digest()
 
@@ -46,7 +46,7 @@ class SharedState:
     def _digest(self) -> bytes:
         data = [
             self._roots,
-            [_global(module, name) for module, name in self._places],
+            [_global(module, name) for module, name in self._global_names],
             [list(_function_data(function)) for function in self._functions],
             [_class_data(kind) for kind in self._classes],
         ]
@@ -58,6 +58,7 @@ def _global(module: str, name: str) -> object:
 
 
 def _function_data(function: types.FunctionType) -> Iterator[object]:
+    """Yields a function's defaults and attributes, the globals that it names, and its closure."""
     yield function.__defaults__, function.__kwdefaults__, vars(function)
     # A function that came by pickle has globals of its own, which are in no module.
     yield [function.__globals__.get(name) for name in function.__code__.co_names]
@@ -67,12 +68,15 @@ def _function_data(function: types.FunctionType) -> Iterator[object]:
 
 
 def _class_data(kind: type) -> dict[str, object]:
-    """Python and `pickle` keep caches in a class, under names with two underscores."""
-    return {name: x for name, x in vars(kind).items() if not name.startswith(("__", "_abc_"))}
+    """Returns a class's attributes, without the caches that Python and `pickle` keep there."""
+    return {name: value for name, value in vars(kind).items() if not name.startswith(("__", "_abc_"))}
 
 
 def _is_output(value: object) -> bool:
-    """A worker has the standard streams, but neither the program's open files nor its handlers."""
+    """Whether the value is an open file or an active logger, which a worker would not share.
+
+    The standard streams do not count, since a worker has those too.
+    """
     if isinstance(value, logging.Logger):
         return value.hasHandlers() and value.isEnabledFor(logging.INFO)
     return isinstance(value, io.IOBase) and value not in (sys.stdout, sys.stderr)

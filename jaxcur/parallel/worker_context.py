@@ -53,16 +53,16 @@ def pack_value(value: object, dependencies: object, settings: jax_settings.Setti
     """Returns what `receive` takes: the value, with the state that its `dependencies` read."""
     pickled = _dumps(value)
     surveyed = survey(dependencies)
-    reached = {place: each for place, each in surveyed.reached.items() if _is_imported(place)}
-    code = {place: each for place, each in reached.items() if _is_code(each)}
+    reached = {place: target for place, target in surveyed.reached.items() if _is_imported(place)}
+    code = {place: target for place, target in reached.items() if _is_code(target)}
     context = WorkerContext(
         experiment=pickled,
         settings=settings,
         environment=surveyed.environment,
         registered=_picklable(libraries.registered()),
         flags=_picklable(libraries.flag_values(flags.FLAGS)),
-        data=_picklable({p: v for p, v in reached.items() if p not in code}),
-        code={p: digest_of_code(v) for p, v in code.items() if _has_plain_bytecode(p[0])},
+        data=_picklable({place: target for place, target in reached.items() if place not in code}),
+        code={place: digest_of_code(target) for place, target in code.items() if _has_plain_bytecode(place[0])},
     )
     return pickle.dumps(context)
 
@@ -86,6 +86,7 @@ def _unpack(packed: bytes) -> tuple[Any, jax_settings.Settings]:
 
 @functools.lru_cache(maxsize=1)
 def _apply(packed: bytes) -> None:
+    """Gives this process the driver's variables, settings, globals, registrations and flags."""
     context: WorkerContext = pickle.loads(packed)
     os.environ.update(SHARED_GPU | dict(os.environ) | dict(context.environment))
     jax_settings.set_for_process(context.settings)
@@ -98,15 +99,16 @@ def _apply(packed: bytes) -> None:
     for place, pickled in context.data.items():
         # Equal data stays, so that whatever refers to it still does.
         if _picklable({place: _look_up(place)}).get(place) != pickled:
-            setattr(_owner(place), place[1].rpartition(".")[2], pickle.loads(pickled))
+            setattr(_owner(place), _attribute(place), pickle.loads(pickled))
     for (library, name), pickled in context.registered.items():
         with contextlib.suppress(ImportError):  # The experiment may have no use for it.
             libraries.register(library, name, pickle.loads(pickled))
     if context.flags:
-        libraries.set_flags({name: pickle.loads(x) for name, x in context.flags.items()})
+        libraries.set_flags({name: pickle.loads(pickled) for name, pickled in context.flags.items()})
 
 
 class _Pickler(cloudpickle.Pickler):
+    """Pickles absl's `FLAGS` by name, so that it stands for the worker's own flags."""
     def reducer_override(self, value: object) -> Any:
         if value is flags.FLAGS:
             return pkgutil.resolve_name, ("absl.flags:FLAGS",)
@@ -120,6 +122,7 @@ def _dumps(value: object) -> bytes:
 
 
 def _picklable(values: Mapping[Any, object]) -> dict[Any, bytes]:
+    """Returns each value pickled, leaving out those that cannot be."""
     pickled = {}
     for name, value in values.items():
         with contextlib.suppress(Exception):  # Any object can be here, with any complaint.
@@ -128,7 +131,7 @@ def _picklable(values: Mapping[Any, object]) -> dict[Any, bytes]:
 
 
 def _is_imported(place: Place) -> bool:
-    """Whether a worker gets this by importing it. cloudpickle sends the rest by value."""
+    """Whether a worker gets a global by importing it. cloudpickle sends the rest by value."""
     module, name = place
     on_disk = getattr(sys.modules.get(module), "__file__", None)
     by_value = module == "__main__" or module in cloudpickle.list_registry_pickle_by_value()
@@ -136,21 +139,30 @@ def _is_imported(place: Place) -> bool:
 
 
 def _has_plain_bytecode(module: str) -> bool:
-    """An import hook, such as pytest's, changes the bytecode in this process alone."""
+    """Whether no import hook, such as pytest's, may have changed a module's bytecode here."""
     loader = getattr(sys.modules[module], "__loader__", None)
     return type(loader) is importlib.machinery.SourceFileLoader
 
 
 def _is_code(value: object) -> bool:
+    """Whether a value is a module, a class, a function or a descriptor, and so not data."""
     kinds = types.ModuleType | type | types.FunctionType
     return isinstance(value, kinds) or hasattr(type(value), "__get__")
 
 
 def _owner(place: Place) -> object:
-    *path, _ = place[1].split(".")
-    module: object = importlib.import_module(place[0])
-    return functools.reduce(lambda owner, name: getattr(owner, name, None), path, module)
+    """Returns the module or class that holds the place's value, or None if there is none."""
+    module, dotted_name = place
+    owner: object = importlib.import_module(module)
+    for name in dotted_name.split(".")[:-1]:
+        owner = getattr(owner, name, None)
+    return owner
+
+
+def _attribute(place: Place) -> str:
+    _, dotted_name = place
+    return dotted_name.rpartition(".")[2]
 
 
 def _look_up(place: Place) -> object:
-    return getattr(_owner(place), "__dict__", {}).get(place[1].rpartition(".")[2])
+    return getattr(_owner(place), "__dict__", {}).get(_attribute(place))

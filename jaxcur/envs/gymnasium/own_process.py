@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import gymnasium
 
 from jaxcur.errors import InputError, TrainingError
-from jaxcur.parallel import forks, jax_settings, worker_context
-from jaxcur.parallel.env_workers import portable_error
+from jaxcur.parallel import jax_settings, worker_context
+from jaxcur.parallel.env_workers import forked, portable_error
 
 # The host of the forks imports this module, and so spares each of them that import.
 importlib.import_module("jaxcur.envs.gymnasium.domain")
@@ -24,7 +24,7 @@ class _Process:
     """Holds an environment, and calls functions of it."""
 
     def __init__(self, packed: bytes) -> None:
-        self._pipe = forks.forked(f"{__name__}:serve")
+        self._pipe = forked(f"{__name__}:serve")
         self._pipe.send(packed)
         self._receive()
 
