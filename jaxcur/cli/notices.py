@@ -32,7 +32,10 @@ def as_lines() -> Iterator[None]:
             progress_bars.say(f"warning: {message}")
 
     shown.clear()
-    with warnings.catch_warnings(action="always", category=ResultWarning), progress_bars.explaining_waits():
+    with (
+        warnings.catch_warnings(action="always", category=ResultWarning),
+        progress_bars.explaining_waits(),
+    ):
         warnings.showwarning = show
         yield
 

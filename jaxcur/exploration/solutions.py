@@ -8,33 +8,41 @@ import numpy as np
 from jaxcur.learners.ppo.session import Examples
 from jaxcur.storage.archive import Arrays
 
-MOST_SOLUTIONS, MOST_BYTES = 256, 64 * 2**20
-_IN_A_BATCH = 128
+MOST_SOLUTIONS = 256
+MOST_BYTES = 64 * 2**20
+_IN_A_BATCH = 128  # How many solutions are drawn for one batch of examples.
 
 
 class Solution(NamedTuple):
-    inputs: np.ndarray  # [steps, ...] the network's
+    """An episode for the agent to imitate."""
+
+    inputs: np.ndarray  # [steps, ...], the network's inputs.
     actions: np.ndarray  # [steps, ...]
     total: float  # Its return, or infinity if it is worth imitating whatever the agent's is.
 
 
 class Demo(NamedTuple):
-    """An episode that the user has given. Fields [steps, ...] but for the last."""
+    """An episode that the user has given. The arrays are [steps, ...]."""
 
     variables: np.ndarray
-    masks: np.ndarray  # It has no columns unless the task has masks.
+    masks: np.ndarray  # There are no columns unless the task has masks.
     actions: np.ndarray
     total: float  # As in a `Solution`.
 
 
 class Demos(NamedTuple):
+    """The user's demonstrations."""
+
     episodes: list[Demo]
-    steps: int  # That it took to replay them.
+    steps: int  # The steps that replaying the episodes took.
 
 
 class Solutions:
+    """Keeps the latest solutions, up to a number and a size in bytes."""
+
     def __init__(self) -> None:
-        self._kept, self._bytes = collections.deque[Solution](), 0
+        self._kept = collections.deque[Solution]()
+        self._bytes = 0
 
     def add(self, solution: Solution) -> None:
         self._kept.append(solution)
@@ -45,7 +53,8 @@ class Solutions:
             self._bytes -= self._kept.popleft().inputs.nbytes
 
     def better_than(self, total: float) -> list[Solution]:
-        return [each for each in self._kept if each.total > total]
+        """Returns the solutions whose return is above `total`."""
+        return [solution for solution in self._kept if solution.total > total]
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         if not self._kept:
@@ -59,7 +68,8 @@ class Solutions:
         }
 
     def from_arrays(self, arrays: Arrays) -> None:
-        self._kept, self._bytes = collections.deque(), 0
+        self._kept = collections.deque()
+        self._bytes = 0
         if arrays:
             cuts = np.cumsum(arrays["lengths"])[:-1]
             parts = np.split(arrays["inputs"], cuts), np.split(arrays["actions"], cuts)
@@ -70,24 +80,34 @@ class Solutions:
 def examples(
     solutions: list[Solution], shape: tuple[int, int, int], rng: np.random.Generator
 ) -> Examples:
-    """Returns [minibatches, steps, rows]. With several steps, each row follows whole solutions."""
+    """Draws a batch of steps to imitate.
+
+    Args:
+      solutions: The solutions to draw from.
+      shape: The minibatches, steps and rows of the batch. With one step, each example is drawn by
+        itself. With several, each row follows whole solutions, as a network with memory needs.
+      rng: The source of the draws.
+    """
     drawn = rng.integers(len(solutions), size=_IN_A_BATCH)
     distinct, picks = np.unique(drawn, return_inverse=True)
     chosen = [solutions[index] for index in distinct]
-    inputs, actions = (np.concatenate([each[field] for each in chosen]) for field in (0, 1))
-    lengths = np.array([len(each.actions) for each in chosen])
+    inputs = np.concatenate([solution.inputs for solution in chosen])
+    actions = np.concatenate([solution.actions for solution in chosen])
+    lengths = np.array([len(solution.actions) for solution in chosen])
 
     # Steps are numbered as if the picks lay end to end. A long solution may be picked every time,
     # so the arrays above hold only one copy of each.
-    starts, total = _starts(lengths[picks]), lengths[picks].sum()
-    if shape[1] == 1:
+    starts = _starts(lengths[picks])
+    total = lengths[picks].sum()
+    minibatches, steps, row_count = shape
+    if steps == 1:
         index = rng.integers(total, size=shape)
     else:
-        offsets = np.arange(shape[0] * shape[1]).reshape(*shape[:2], 1)
-        index = (offsets + starts[:: _IN_A_BATCH // shape[2]][: shape[2]]) % total
-    places = np.searchsorted(starts, index, side="right") - 1
-    times = index - starts[places]
-    rows = _starts(lengths)[picks[places]] + times
+        offsets = np.arange(minibatches * steps).reshape(minibatches, steps, 1)
+        index = (offsets + starts[:: _IN_A_BATCH // row_count][:row_count]) % total
+    pick_numbers = np.searchsorted(starts, index, side="right") - 1
+    times = index - starts[pick_numbers]
+    rows = _starts(lengths)[picks[pick_numbers]] + times
     return Examples(inputs[rows], actions[rows], times == 0)
 
 

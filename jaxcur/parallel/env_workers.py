@@ -4,31 +4,31 @@
 process for a single environment, whose instances cannot share a process.
 """
 
-import contextlib
-import multiprocessing
-import pickle
-import sys
-import traceback
-from collections.abc import Callable, Sequence
-from typing import Any
-import cloudpickle
-import psutil
-from jaxcur.errors import InputError, TrainingError
-from jaxcur.limits import available_bytes
-from jaxcur.parallel import open_envs, worker_context
-from jaxcur.parallel.processes import piped_process
-from jaxcur.parallel.shared_state import SharedState
 import atexit
+import contextlib
 import functools
+import multiprocessing
 import os
+import pickle
 import pkgutil
 import signal
 import subprocess
+import sys
 import threading
+import traceback
+from collections.abc import Callable, Sequence
 from multiprocessing import Pipe, reduction
 from multiprocessing.connection import Connection
-from jaxcur.errors import TrainingError
-from jaxcur.parallel.processes import CPU_WORKER
+from typing import Any
+
+import cloudpickle
+import psutil
+
+from jaxcur.errors import InputError, TrainingError
+from jaxcur.limits import available_bytes
+from jaxcur.parallel import open_envs, worker_context
+from jaxcur.parallel.processes import CPU_WORKER, piped_process
+from jaxcur.parallel.shared_state import SharedState
 
 # A process must have this much to do in each step of the vector, since each also runs the network.
 _LEAST_SECONDS = 100e-6
@@ -226,9 +226,6 @@ class EnvWorkers:
         self._most = 0
         while self._workers:
             self._workers.pop().close()
-
-
-
 
 
 def forked(serve: str) -> Connection:

@@ -48,7 +48,12 @@ def process_pool(
     if cpu_only:
         environment["JAX_PLATFORMS"] = "cpu"
     environment |= quiet_variables()
-    return loky.get_reusable_executor(count, env=environment | _ONE_THREAD, initializer=_start_worker, initargs=(os.getpid(), stamp))
+    return loky.get_reusable_executor(
+        count,
+        env=environment | _ONE_THREAD,
+        initializer=_start_worker,
+        initargs=(os.getpid(), stamp),
+    )
 
 
 class SpareProcesses:
@@ -65,7 +70,9 @@ class SpareProcesses:
         """Starts `count` processes, each of which calls the function `warm_up`."""
         import loky
 
-        self._pool = loky.ProcessPoolExecutor(count, env=_ONE_THREAD, initializer=_start_spare, initargs=(os.getpid(),))
+        self._pool = loky.ProcessPoolExecutor(
+            count, env=_ONE_THREAD, initializer=_start_spare, initargs=(os.getpid(),)
+        )
         with starting_workers():
             self._warm_ups = [self._pool.submit(_call_when_idle, warm_up) for _ in range(count)]
 
@@ -157,8 +164,14 @@ def code_stamp() -> object:
         getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.copy().values()
     )
     libraries = os.path.dirname(os.__file__), os.path.dirname(__file__), *site.getsitepackages()
-    user_files = sorted(path for path in files if isinstance(path, str) and not path.startswith(libraries))
-    changes = [(path, os.stat(path).st_mtime_ns, os.stat(path).st_size) for path in user_files if os.path.isfile(path)]
+    user_files = sorted(
+        path for path in files if isinstance(path, str) and not path.startswith(libraries)
+    )
+    changes = [
+        (path, os.stat(path).st_mtime_ns, os.stat(path).st_size)
+        for path in user_files
+        if os.path.isfile(path)
+    ]
     return os.getcwd(), list(sys.path), changes
 
 

@@ -33,9 +33,12 @@ class SharedState:
         self._functions = [
             function
             for function in found
-            if isinstance(function, types.FunctionType) and is_users(function.__globals__.get("__name__"))
+            if isinstance(function, types.FunctionType)
+            and is_users(function.__globals__.get("__name__"))
         ]
-        self._classes = [kind for kind in found if isinstance(kind, type) and is_users(kind.__module__)]
+        self._classes = [
+            kind for kind in found if isinstance(kind, type) and is_users(kind.__module__)
+        ]
         self._hides_writes = bool(surveyed.doubts) or any(map(_is_output, found))
         self._first = self._digest()
 
@@ -69,7 +72,9 @@ def _function_data(function: types.FunctionType) -> Iterator[object]:
 
 def _class_data(kind: type) -> dict[str, object]:
     """Returns a class's attributes, without the caches that Python and `pickle` keep there."""
-    return {name: value for name, value in vars(kind).items() if not name.startswith(("__", "_abc_"))}
+    return {
+        name: value for name, value in vars(kind).items() if not name.startswith(("__", "_abc_"))
+    }
 
 
 def _is_output(value: object) -> bool:

@@ -62,7 +62,11 @@ def pack_value(value: object, dependencies: object, settings: jax_settings.Setti
         registered=_picklable(libraries.registered()),
         flags=_picklable(libraries.flag_values(flags.FLAGS)),
         data=_picklable({place: target for place, target in reached.items() if place not in code}),
-        code={place: digest_of_code(target) for place, target in code.items() if _has_plain_bytecode(place[0])},
+        code={
+            place: digest_of_code(target)
+            for place, target in code.items()
+            if _has_plain_bytecode(place[0])
+        },
     )
     return pickle.dumps(context)
 
@@ -104,11 +108,14 @@ def _apply(packed: bytes) -> None:
         with contextlib.suppress(ImportError):  # The experiment may have no use for it.
             libraries.register(library, name, pickle.loads(pickled))
     if context.flags:
-        libraries.set_flags({name: pickle.loads(pickled) for name, pickled in context.flags.items()})
+        libraries.set_flags(
+            {name: pickle.loads(pickled) for name, pickled in context.flags.items()}
+        )
 
 
 class _Pickler(cloudpickle.Pickler):
     """Pickles absl's `FLAGS` by name, so that it stands for the worker's own flags."""
+
     def reducer_override(self, value: object) -> Any:
         if value is flags.FLAGS:
             return pkgutil.resolve_name, ("absl.flags:FLAGS",)

@@ -4,29 +4,25 @@
 running job sends its messages to the driver through a `Channel`.
 """
 
+import abc
 import contextlib
+import functools
+import itertools
 import pickle
 import queue
-from collections.abc import Callable
-from typing import Any
-from jaxcur.errors import TrainingError
-import abc
-import importlib
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from typing import TYPE_CHECKING, Any, TypeVar
+
 import loky
+
 from jaxcur import limits
 from jaxcur.errors import InputError, TrainingError
-from jaxcur.parallel import jax_settings, open_envs
-from jaxcur.progress_bars import say
-from jaxcur.xla.device import DeviceChoice, current_device, has_accelerator
-import functools
 from jaxcur.parallel import jax_settings, open_envs, worker_context
 from jaxcur.parallel.processes import code_stamp, process_manager, process_pool, starting_workers
 from jaxcur.parallel.shared_state import SharedState
-from jaxcur.xla.device import DeviceChoice
+from jaxcur.progress_bars import say
+from jaxcur.xla.device import DeviceChoice, current_device, has_accelerator
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -78,9 +74,6 @@ class QueueChannel(Channel):
         with contextlib.suppress(queue.Empty):
             while True:
                 self._shared.get_nowait()
-
-
-
 
 
 class Workers(abc.ABC):
@@ -171,11 +164,6 @@ class _Threads(Workers):
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
-
-
-
-
-
 
 
 class Processes(Workers):
@@ -325,9 +313,6 @@ def start_workers(
 
 def _platform(_: object) -> str:
     return current_device().platform
-
-
-
 
 
 def say_device(workers: Workers, name: str) -> None:

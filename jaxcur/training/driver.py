@@ -16,8 +16,7 @@ from jaxcur.experiments.experiment import Experiment
 from jaxcur.exploration.solutions import Demos
 from jaxcur.files import output_folder, read_bytes, write_bytes, writing
 from jaxcur.learners.interface import SavesPolicies
-from jaxcur.parallel.workers import Channel
-from jaxcur.parallel.workers import Workers
+from jaxcur.parallel.workers import Channel, Workers
 from jaxcur.progress_bars import Bar
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.training_folder import Checkpoint

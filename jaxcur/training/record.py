@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcur.exploration.record import ExplorationRecord
+from jaxcur.exploration.schedule import ExplorationRecord
 from jaxcur.stats import Interval
 from jaxcur.teachers.names import TAUGHT
 

@@ -10,8 +10,7 @@ from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.task_family import TEACHER_EPISODES, TEACHER_STEPS, TaskFamily
-from jaxcur.exploration.schedule import ExplorationSchedule
-from jaxcur.exploration.waiting_schedule import WaitingSchedule
+from jaxcur.exploration.schedule import ExplorationSchedule, WaitingSchedule
 from jaxcur.learners.interface import ImitatingLearner
 from jaxcur.learners.plan import Plan, TaskInputs
 from jaxcur.tasks.listing import Listing

@@ -21,7 +21,7 @@ from jax.stages import Compiled
 import jaxcur
 from benchmarks import measure_ppo, measure_train
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.exploration import compiled as explorer
+from jaxcur.exploration import simulator
 from jaxcur.learners.ppo import learner as ppo_learner
 from jaxcur.learners.ppo import session as ppo_session
 from jaxcur.learners.ppo.learner import ACCELERATOR_WIDTH
@@ -379,7 +379,7 @@ def table() -> TextTable:
         "One agent on Brax's hopper (spring), in 2,048 environments": functools.partial(
             training, "brax/hopper", 1, backend="spring"
         ),
-        "One explorer on Empty-5x5": functools.partial(exploring, explorer, "_explore", 16),
+        "One explorer on Empty-5x5": functools.partial(exploring, simulator, "_explore", 16),
         "Its imitation, for a minibatch": functools.partial(
             exploring, ppo_session, "imitate", None
         ),

@@ -11,10 +11,9 @@ import pytest
 
 import jaxcur
 from jaxcur.exploration import cell_archive, solutions
-from jaxcur.exploration.cells import Cells, binned, cell_keys
-from jaxcur.exploration.schedule import ExplorationSchedule
+from jaxcur.exploration.cell_archive import Cells, binned, cell_keys
+from jaxcur.exploration.schedule import ExplorationSchedule, WaitingSchedule
 from jaxcur.exploration.simulator import Path
-from jaxcur.exploration.waiting_schedule import WaitingSchedule
 from jaxcur.storage.archive import within
 from jaxcur.training import worker_job
 from jaxcur.training.folder import read_checkpoint
@@ -305,11 +304,14 @@ def test_an_old_folder_tries_exploring_only_where_sparse_returns_have_stalled():
 
 
 def test_exploring_stops_once_training_wins_often():
-    schedule = ExplorationSchedule(is_active=True)
-    schedule.has_chance = True
-    schedule.tell(np.zeros(100), np.full(100, 100), np.arange(100) < 10)
-    assert schedule.exploration_share(has_solutions=True) == pytest.approx(1 - 512 / 1000)
-    schedule.tell(np.zeros(100), np.full(100, 100), np.arange(100) < 50)
-    assert schedule.exploration_share(has_solutions=True) == schedule.need == 0
-    schedule.has_chance = False
-    assert schedule.need == pytest.approx(1 - 0.3 / 0.9)
+    lucky, certain = (ExplorationSchedule(is_active=True) for _ in range(2))
+    lucky.explored(1000, 1, depends_on_chance=True)
+    lucky.explored(1000, 1)
+    certain.explored(1000, 1)
+    for schedule in lucky, certain:
+        schedule.tell(np.zeros(100), np.full(100, 100), np.arange(100) < 10)
+    assert lucky.exploration_share(has_solutions=True) == pytest.approx(1 - 512 / 1000)
+    for schedule in lucky, certain:
+        schedule.tell(np.zeros(100), np.full(100, 100), np.arange(100) < 50)
+    assert lucky.exploration_share(has_solutions=True) == lucky.need == 0
+    assert certain.need == pytest.approx(1 - 0.3 / 0.9)

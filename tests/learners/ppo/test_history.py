@@ -12,9 +12,8 @@ import onnxruntime
 import pytest
 
 import jaxcur
-from jaxcur.exploration.compiled import CompiledSimulator
-from jaxcur.exploration.in_python import PythonSimulator
-from jaxcur.exploration.simulator import Path, SeededTask, Start
+from jaxcur.exploration.python_simulator import PythonSimulator
+from jaxcur.exploration.simulator import CompiledSimulator, Path, SeededTask, Start
 from jaxcur.learners.inputs import PastSteps
 from jaxcur.learners.onnx_export import export_onnx
 from jaxcur.learners.ppo.network import fitted_scale
