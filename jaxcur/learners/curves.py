@@ -1,13 +1,21 @@
 """A learning curve, and the checks on what a learner returns before any metric is computed."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-if TYPE_CHECKING:  # Reading a stored curve does not need JAX.
-    from jaxcur.learners.plan import Evaluation
-
 Numbers: TypeAlias = Any  # A list, or an array of any library: a user's learner chooses.
+
+
+class Evaluation(NamedTuple):
+    """Training is evaluated on `episodes` episodes at each multiple of `every`, and at its end."""
+
+    every: int
+    episodes: int
+
+    def phases(self, task_episodes: int) -> int:
+        """Returns how many evaluations a task of so many episodes has."""
+        return -(-task_episodes // self.every)
 
 
 class Curve(NamedTuple):
@@ -57,7 +65,7 @@ def as_curve(returned: object) -> Curve:
 
 
 def well_formed(
-    returned: object, length: int, evaluation: "Evaluation | None", leading: tuple[int, ...]
+    returned: object, length: int, evaluation: Evaluation | None, leading: tuple[int, ...]
 ) -> Curve:
     """Returns a learner's curve as arrays of numbers, or raises a `CurveFault`.
 
@@ -80,7 +88,7 @@ def well_formed(
 
 
 def checked_curve(
-    returned: object, length: int, evaluation: "Evaluation | None", diverged_before: np.ndarray
+    returned: object, length: int, evaluation: Evaluation | None, diverged_before: np.ndarray
 ) -> Curve:
     """Like `well_formed` for several agents, but also checks the numbers.
 

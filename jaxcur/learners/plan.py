@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcur.envs.task import Task
+from jaxcur.learners.curves import Evaluation
 from jaxcur.tasks.buffer import TaskValue
 from jaxcur.tasks.listing import Listing
 
@@ -53,17 +54,6 @@ class TaskInputs(NamedTuple):
     def for_policy(self, tasks: TaskValue) -> Any:
         """Like `for_critic`, with 0 on each axis that varies within the target."""
         return self.for_critic(tasks) * self.is_for_policy[None]
-
-
-class Evaluation(NamedTuple):
-    """Training is evaluated on `episodes` episodes at each multiple of `every`, and at its end."""
-
-    every: int
-    episodes: int
-
-    def phases(self, task_episodes: int) -> int:
-        """Returns how many evaluations a task of so many episodes has."""
-        return -(-task_episodes // self.every)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

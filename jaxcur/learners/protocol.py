@@ -6,8 +6,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from jaxcur.envs.task import Task
-from jaxcur.learners.curves import Curve
-from jaxcur.learners.plan import Evaluation
+from jaxcur.learners.curves import Curve, Evaluation
 
 Agent: TypeAlias = Any  # What a learner has learned in one trial. Only the learner looks inside.
 Agents: TypeAlias = Any  # One agent for each trial of a run, in a form that the learner chooses.

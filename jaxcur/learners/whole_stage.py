@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
-from jaxcur.learners.curves import CurveFault, checked_curve, split_curve
+from jaxcur.learners.curves import CurveFault, Evaluation, checked_curve, split_curve
 from jaxcur.learners.interface import BaseLearner, Resources
-from jaxcur.learners.plan import Evaluation, Plan, WholeStage
+from jaxcur.learners.plan import Plan, WholeStage
 from jaxcur.learners.protocol import Agents, Learner, Trained
 from jaxcur.learners.session import Parent, Session, SessionStart, TrainedBatch, diverged_before
 

@@ -10,8 +10,9 @@ from jaxcur import limits
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, located
 from jaxcur.experiments.experiment import Experiment
+from jaxcur.learners.curves import Evaluation
 from jaxcur.learners.interface import HasShorterRuns
-from jaxcur.learners.plan import Evaluation, Plan, WholeStage
+from jaxcur.learners.plan import Plan, WholeStage
 from jaxcur.learners.sarsa.settings import before_epsilon_falls
 from jaxcur.search.experiment_info import ExperimentInfo
 from jaxcur.search.space import Curriculum, Space, Stage, Stages

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.learners.plan import Evaluation, WholeStage
+from jaxcur.learners.curves import Evaluation
+from jaxcur.learners.plan import WholeStage
 from jaxcur.learners.session import trial_seeds
 from jaxcur.search.space import Space
 from tests.helpers import assert_identical, small

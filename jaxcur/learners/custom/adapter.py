@@ -16,8 +16,8 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError
-from jaxcur.learners.curves import Curve, CurveFault, checked_curve
-from jaxcur.learners.plan import Evaluation, Plan, WholeStage
+from jaxcur.learners.curves import Curve, CurveFault, Evaluation, checked_curve
+from jaxcur.learners.plan import Plan, WholeStage
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.session import (
     AdvanceResult,

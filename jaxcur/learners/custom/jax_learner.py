@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxcur.envs.dynamics import DomainArgument, random_key
 from jaxcur.envs.task import Task
-from jaxcur.learners.curves import Curve, agent_and_episodes, one_number
+from jaxcur.learners.curves import Curve, Evaluation, agent_and_episodes, one_number
 from jaxcur.learners.custom.adapter import Adapter, OneAgentLearner
-from jaxcur.learners.plan import Evaluation, Plan, WholeStage
+from jaxcur.learners.plan import Plan, WholeStage
 from jaxcur.learners.protocol import Agent
 from jaxcur.learners.session import derived_seeds
 from jaxcur.validation import Count, checked

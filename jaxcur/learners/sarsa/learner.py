@@ -14,9 +14,10 @@ from jaxcur.envs.capabilities import PythonEnvironment
 from jaxcur.envs.dynamics import same_domain
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, keyword, located
+from jaxcur.learners.curves import Evaluation
 from jaxcur.learners.features import inputs_of
 from jaxcur.learners.interface import Resources
-from jaxcur.learners.plan import Evaluation, Plan, WholeStage
+from jaxcur.learners.plan import Plan, WholeStage
 from jaxcur.learners.policy_fit import task_header
 from jaxcur.learners.sarsa.direct import DirectEngine
 from jaxcur.learners.sarsa.engine import (

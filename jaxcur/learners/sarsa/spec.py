@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from jaxcur.learners.plan import Evaluation
+from jaxcur.learners.curves import Evaluation
 
 _LEAST_SCALE = 1 / 256  # Of decay^t, between folds.
 # Under `vmap`, all agents take a burst of steps and then fold. An episode that has ended waits for

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcur.envs.task import Task
-from jaxcur.learners.curves import Curve, checked_curve
-from jaxcur.learners.plan import Evaluation
+from jaxcur.learners.curves import Curve, Evaluation, checked_curve
 from jaxcur.learners.session import NEVER, Session, TrainedBatch, derived_seeds, diverged_before
 from jaxcur.search.planning import FinalTaskEvaluation, StagePlan
 from jaxcur.tasks.buffer import TaskBuffer

@@ -16,7 +16,7 @@ import numpy as np
 import jaxcur
 from benchmarks.paths import ferry
 from benchmarks.paths.timing import Case, Command
-from jaxcur.learners.plan import Evaluation
+from jaxcur.learners.curves import Evaluation
 from jaxcur.learners.session import trial_seeds
 
 Work = Callable[[], object]
