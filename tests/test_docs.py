@@ -1,6 +1,5 @@
 """Runs the manual: a block that starts with a file name is saved, and `python` and `sh` run."""
 
-import importlib
 import re
 import shlex
 import sys
@@ -10,7 +9,7 @@ from absl import flags
 
 import jaxcur
 from jaxcur import limits
-from jaxcur.cli.main import COMMANDS
+from jaxcur.cli.main import COMMANDS, load_command
 from tests.helpers import ROOT
 
 REFERENCE = ROOT / "docs" / "reference"
@@ -96,7 +95,7 @@ def test_links_lead_somewhere(page):
 def test_each_flag_is_documented_for_its_own_command(name):
     _, shared, *sections = (REFERENCE / "commands.md").read_text().split("\n## ")
     (own,) = (section for section in sections if section.startswith(f"`jaxcur {name}"))
-    importlib.import_module(f"jaxcur.cli.{name}").define(options := flags.FlagValues())
+    load_command(name).define(options := flags.FlagValues())
     assert [flag for flag in options if not re.search(rf"--{flag}\b", own + shared)] == []
 
 

@@ -13,7 +13,7 @@ from absl import flags
 
 import jaxcur
 from jaxcur import limits
-from jaxcur.cli import notices
+from jaxcur.cli.command import Notices
 from jaxcur.errors import InputError, import_extra, located
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "total_steps", "final", "set")
 BASELINE_NAMES = ("none", "listed", "uniform", "teacher", "auto_teacher")
+# For each flag, the function that defines it, its default and its help.
 _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
     "seed": (flags.DEFINE_integer, None, "Replaces the experiment's seed."),
     "trials": (flags.DEFINE_integer, None, "Replaces the number of trials of each curriculum."),
@@ -74,29 +75,39 @@ _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
 
 
 def define(options: flags.FlagValues, *names: str) -> None:
+    """Adds the shared flags of these names to a command's flags."""
     for name in names:
         definer, default, text = _FLAGS[name]
         definer(name, default, text, flag_values=options)
 
 
 def required(options: flags.FlagValues, name: str) -> str:
+    """Returns a flag's value, and raises `InputError` if the flag was left out."""
     if not options[name].value:
         raise InputError(f"--{name} is required: {options[name].help}")
     return str(options[name].value)
 
 
 def comma_list(text: str) -> list[str]:
+    """Splits a text at its commas, and leaves out empty parts."""
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
 def load(
     options: flags.FlagValues, source: str, names: Sequence[str] = EXPERIMENT_FLAGS
 ) -> "jaxcur.Experiment":
+    """Sets the process up, and loads an experiment with the changes that the flags make.
+
+    Args:
+      options: The command's parsed flags.
+      source: The experiment's file, its bundled name or an environment's id.
+      names: The flags that replace the experiment's keys of the same names.
+    """
     prepare(Path(source).parent)
     if "device" in options and options.device.strip().lower() == "cpu":
         _leave_gpus_alone()
-    given = {name: options[name].value for name in names if name in options and name != "set"}
-    changes = {name: value for name, value in given.items() if value is not None}
+    values = {name: options[name].value for name in names if name in options and name != "set"}
+    changes = {name: value for name, value in values.items() if value is not None}
     if "," in changes.get("final", ""):
         changes["final"] = comma_list(changes["final"])
     with results_only():
@@ -104,6 +115,7 @@ def load(
 
 
 def overrides(options: flags.FlagValues) -> dict[str, object]:
+    """Returns the keys and values of all --set flags."""
     from jaxcur.experiments.loading import parsed_overrides
 
     with located("--set"):
@@ -111,19 +123,24 @@ def overrides(options: flags.FlagValues) -> dict[str, object]:
 
 
 def prepare(beside: Path) -> None:
-    """A file's own domain may sit beside it, or where the command runs."""
+    """Turns on the cache of compilations, and lets an experiment import the user's modules.
+
+    Those modules may be in the folder `beside`, or in the folder where the command runs.
+    """
     _cache_compilations()
-    sys.path += [each for each in (str(beside.absolute()), os.getcwd()) if each not in sys.path]
+    folders = str(beside.absolute()), os.getcwd()
+    sys.path += [folder for folder in folders if folder not in sys.path]
 
 
 def _leave_gpus_alone() -> None:
-    """JAX would otherwise spend a second or so on starting them, and take some of their memory."""
+    """Keeps JAX from spending a second or so on starting GPUs, and from taking their memory."""
     import jax
 
     jax.config.update("jax_platforms", "cpu")
 
 
 def _cache_compilations() -> None:
+    """Keeps compiled code in the user's cache folder, unless JAX has been given a folder."""
     import jax
     import platformdirs
 
@@ -135,11 +152,12 @@ def _cache_compilations() -> None:
 
 
 def results_only() -> contextlib.AbstractContextManager[object]:
-    """Keeps what a user's domain prints out of the JSON."""
+    """Sends what a user's code prints to standard error, so that it stays out of the JSON."""
     return contextlib.redirect_stdout(sys.stderr)
 
 
 def client(address: str | None) -> contextlib.AbstractContextManager["Client | None"]:
+    """Returns a connection to the Dask scheduler at the address, or None without an address."""
     if address is None:
         return contextlib.nullcontext()
     distributed = import_extra("distributed", "dask")
@@ -149,12 +167,13 @@ def client(address: str | None) -> contextlib.AbstractContextManager["Client | N
         raise InputError(f"scheduler {address}: {error}") from None
 
 
-def print_json(record: Mapping[str, object]) -> None:
+def print_json(notices: Notices, record: Mapping[str, object]) -> None:
+    """Prints a command's results as one JSON object, with the warnings that were shown."""
     print(json.dumps(_jsonable({**record, "warnings": notices.shown}), allow_nan=False))
 
 
 def _jsonable(value: object) -> object:
-    """JSON has no -∞ or NaN, so both become null."""
+    """Returns the value in JSON's types. JSON has no infinity or NaN, so those become null."""
     if hasattr(value, "tolist"):
         return _jsonable(value.tolist())
     if isinstance(value, dict):

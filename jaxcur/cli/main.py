@@ -1,23 +1,21 @@
 """Picks the command, parses its flags and turns errors into exit statuses."""
 
 import gc
-import importlib
 import io
 import itertools
 import os
+import pkgutil
 import re
-import shlex
 import signal
 import sys
 from collections.abc import Sequence
-from types import ModuleType
 from typing import NoReturn
 
 from absl import flags
 
 import jaxcur
 from jaxcur import headless
-from jaxcur.cli import notices
+from jaxcur.cli.command import Command, Notices
 from jaxcur.errors import InputError, TrainingError, keyword, unknown
 from jaxcur.experiments.names import BUNDLED
 from jaxcur.parallel.processes import (
@@ -28,27 +26,28 @@ from jaxcur.parallel.processes import (
 )
 
 _HELP = ("--help", "-h")
-# Each is a module here, with a docstring, `define(flags)`, `run(flags, arguments)`, the name of
-# its ARGUMENT, and their COUNT: 1, "?" for at most one, or "*" for any number.
-COMMANDS = (
-    "train",
-    "play",
-    "search",
-    "evaluate",
-    "exhaust",
-    "reproduce",
-    "compare",
-    "export",
-    "repair",
-    "init",
-    "check",
-    "calibrate",
-)
+# Where each `Command` is in this package. Only the module of the command that runs is imported.
+COMMANDS = {
+    "train": "agents:TRAIN",
+    "play": "agents:PLAY",
+    "search": "curricula:SEARCH",
+    "evaluate": "curricula:EVALUATE",
+    "exhaust": "paper_studies:EXHAUST",
+    "reproduce": "paper_studies:REPRODUCE",
+    "compare": "paper_studies:COMPARE",
+    "export": "conversions:EXPORT",
+    "repair": "conversions:REPAIR",
+    "init": "experiment_files:INIT",
+    "check": "experiment_files:CHECK",
+    "calibrate": "experiment_files:CALIBRATE",
+}
 
 
 def main() -> NoReturn:
+    """Sets this process up as jaxcur's own, runs its command line, and exits."""
+    notices = Notices(sys.argv[1:])
     # A handler stops the run even where an exception would be swallowed, as in a finalizer.
-    signal.signal(signal.SIGINT, _interrupted)
+    signal.signal(signal.SIGINT, lambda *_: _interrupted(notices))
     silence_resource_trackers()
     collect_garbage_seldom()
     os.environ.update(SHARED_GPU | dict(os.environ))
@@ -56,7 +55,7 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        status = run(sys.argv[1:])
+        status = _run(sys.argv[1:], notices)
         sys.stdout.flush()
     except BrokenPipeError:
         os._exit(1)
@@ -64,52 +63,64 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
-def _interrupted(*_: object) -> NoReturn:
+def _interrupted(notices: Notices) -> NoReturn:
     """Leaves at once. Compiled code cannot be interrupted, and a store needs no closing."""
-    os.write(2, f"\njaxcur: interrupted; {notices.parting_words()}".rstrip("; ").encode() + b"\n")
+    os.write(2, f"\n{notices.interruption()}\n".encode())
     leave(130)
 
 
 def run(argv: Sequence[str]) -> int:
-    """Returns 0, 2 for bad input, or 1 for a run that could not go on."""
-    notices.typed = shlex.join(["jaxcur", *argv])
+    """Runs a command line in a process that goes on afterwards, and returns the exit status.
+
+    The status is 0, or 2 for bad input, or 1 for a run that could not go on.
+    """
+    return _run(argv, Notices(argv))
+
+
+def _run(argv: Sequence[str], notices: Notices) -> int:
     try:
         with headless.quiet_media(), notices.as_lines():
-            _dispatch(list(argv))
+            _dispatch(list(argv), notices)
     except (InputError, TrainingError) as error:
         print(f"jaxcur: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     return 0
 
 
-def _dispatch(argv: list[str]) -> None:
+def _dispatch(argv: list[str], notices: Notices) -> None:
+    """Prints the version or the help that was asked for, or else runs the command."""
     if "--version" in argv:
         return print(f"jaxcur {jaxcur.__version__}")
     words = [word for word in itertools.dropwhile("help".__eq__, argv) if word not in _HELP]
     if not words:
         return print(_overview())
-    name, options = keyword("command", words[0], COMMANDS), flags.FlagValues()
-    command = _command(name)
+    name = keyword("command", words[0], list(COMMANDS))
+    options = flags.FlagValues()
+    command = load_command(name)
     command.define(options)
-    shown = {1: "{}", "?": "[{}]", "*": "[{} ...]"}[command.COUNT].format(command.ARGUMENT)
-    usage = f"usage: jaxcur {name} {shown}{' [flags]' * bool(options)}"
-    if words != argv:
-        return print(f"{usage}\n\n{str(command.__doc__).strip()}{_flag_help(options)}")
+    shown = {1: "{}", "?": "[{}]", "*": "[{} ...]"}[command.how_many].format(command.argument)
+    usage = f"usage: jaxcur {name} {shown}"
+    if options:
+        usage += " [flags]"
+    asks_for_help = words != argv
+    if asks_for_help:
+        return print(f"{usage}\n\n{command.description}{_flag_help(options)}")
     try:
         arguments = options([name, *_normalized(argv[1:])])[1:]
     except flags.UnrecognizedFlagError as error:
         raise unknown("flag", f"--{error.flagname}", [f"--{flag}" for flag in options]) from None
     except flags.Error as error:
         raise InputError(str(error)) from None
-    if command.COUNT == 1 and not arguments:
-        raise InputError(f"{command.ARGUMENT} is required; {usage}")
-    if command.COUNT != "*" and arguments[1:]:
+    if command.how_many == 1 and not arguments:
+        raise InputError(f"{command.argument} is required; {usage}")
+    if command.how_many != "*" and arguments[1:]:
         raise InputError(f"unrecognized arguments: {' '.join(arguments[1:])}; {usage}")
-    command.run(options, arguments)
+    command.run(options, arguments, notices)
 
 
 def _overview() -> str:
-    summaries = (str(_command(name).__doc__).splitlines()[0] for name in COMMANDS)
+    """Returns the help that lists the commands."""
+    summaries = (load_command(name).description.splitlines()[0] for name in COMMANDS)
     return "\n".join(
         [
             "usage: jaxcur COMMAND ...\n\ncommands:",
@@ -123,14 +134,15 @@ def _overview() -> str:
 def _flag_help(options: flags.FlagValues) -> str:
     lines = ["\n\nflags:"] if options else []
     for flag in (options[name] for name in options):
-        has_default = flag.default not in (None, "", []) and not flag.boolean
-        lines.append(
-            _entry(f"--{flag.name}", flag.help + f" Default: {flag.default}." * has_default)
-        )
+        text = flag.help
+        if flag.default not in (None, "", []) and not flag.boolean:
+            text += f" Default: {flag.default}."
+        lines.append(_entry(f"--{flag.name}", text))
     return "\n".join(lines)
 
 
 def _entry(name: str, text: str) -> str:
+    """Returns one command's or flag's wrapped lines in the help."""
     return flags.text_wrap(text, 96, " " * 21, f"  {name:<19}")
 
 
@@ -146,8 +158,10 @@ def _normalized(argv: Sequence[str]) -> list[str]:
 
 
 def _flag_name(match: re.Match[str]) -> str:
+    """Spells a typed flag as absl does, so that --no-keep-going becomes --nokeep_going."""
     return f"--{'no' if match[1] else ''}{match[2].replace('-', '_')}"
 
 
-def _command(name: str) -> ModuleType:
-    return importlib.import_module(f"jaxcur.cli.{name}")
+def load_command(name: str) -> Command:
+    """Imports and returns one of the `COMMANDS`."""
+    return pkgutil.resolve_name(f"jaxcur.cli.{COMMANDS[name]}")

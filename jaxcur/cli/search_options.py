@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypedDict
 from absl import flags
 
 import jaxcur
-from jaxcur.cli import notices
+from jaxcur.cli.command import Notices
 from jaxcur.cli.common import BASELINE_NAMES, EXPERIMENT_FLAGS, client, load, results_only
 from jaxcur.errors import InputError
 
@@ -45,12 +45,14 @@ def load_for_search(options: flags.FlagValues, source: str) -> "Planner":
 
 
 @contextlib.contextmanager
-def training(options: flags.FlagValues, total: int | None) -> Iterator[EvaluatorOptions]:
+def training(
+    options: flags.FlagValues, notices: Notices, total: int | None
+) -> Iterator[EvaluatorOptions]:
     """Connects to the scheduler, if any, and shows a progress bar over `total` curricula."""
     with (
         client(options.scheduler) as connected,
         results_only(),
-        progress_bar(total, "curricula") as update,
+        progress_bar(notices, total, "curricula") as update,
     ):
         yield {
             "store": options.store,
@@ -63,11 +65,12 @@ def training(options: flags.FlagValues, total: int | None) -> Iterator[Evaluator
 
 
 @contextlib.contextmanager
-def progress_bar(total: int | None, unit: str) -> Iterator["Bar"]:
+def progress_bar(notices: Notices, total: int | None, unit: str) -> Iterator["Bar"]:
+    """Yields a progress bar. An interrupted command ends by showing the bar's best result."""
     from jaxcur.progress_bars import Bar
 
     with contextlib.closing(Bar(total, unit)) as bar:
-        notices.parting_words = lambda: bar.best
+        notices.on_interrupt(lambda: bar.best)
         yield bar
 
 
@@ -91,6 +94,7 @@ def comparison_record(comparison: "BaselineComparison") -> dict[str, object]:
 
 
 def check_csv(folder: str | None, compares: bool) -> None:
+    """Makes the folder of --csv, and refuses that flag if the command compares nothing."""
     from jaxcur.files import output_folder
 
     if folder and not compares:
@@ -100,7 +104,7 @@ def check_csv(folder: str | None, compares: bool) -> None:
 
 
 def check_save(experiment: "jaxcur.Experiment", path: str) -> None:
-    """Refuses before the training what could not be saved after it."""
+    """Refuses a --save that would fail, before any time is spent on training."""
     from jaxcur.files import output_folder
     from jaxcur.learners.interface import policy_saver
 
