@@ -13,12 +13,12 @@ def test_a_spare_process_takes_a_call_only_if_it_can():
     with contextlib.closing(SpareProcesses()) as spare:
         assert spare.start("os:getpid")() == os.getpid()
         spare.prepare(1, "os:getpid")
-        spare._ready[0].result()
+        spare._warm_ups[0].result()
         assert spare.start("os:getpid")() != os.getpid()
         assert spare.start("builtins:id", lock)() == id(lock)  # It cannot be sent.
     with contextlib.closing(SpareProcesses()) as spare:
         spare.prepare(1, "no_such_module:f")
-        assert spare._ready[0].exception()
+        assert spare._warm_ups[0].exception()
         assert spare.start("os:getpid")() == os.getpid()
 
 
@@ -30,6 +30,6 @@ def refuse_the_usual_priority():
 def test_a_spare_process_gives_way_only_while_it_gets_ready():
     with contextlib.closing(SpareProcesses()) as spare:
         spare.prepare(1, f"{__name__}:refuse_the_usual_priority")
-        spare._ready[0].result()
+        spare._warm_ups[0].result()
         assert spare.start("os:getpid")() != os.getpid()
         assert spare.start("os:sched_getscheduler", 0)() == os.sched_getscheduler(0)
