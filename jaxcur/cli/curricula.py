@@ -10,7 +10,6 @@ import jaxcur
 from jaxcur.cli import common, search_options
 from jaxcur.cli.command import Command, Notices
 from jaxcur.errors import InputError
-from jaxcur.search.algorithms.searches import ALGORITHMS, DEFAULT_BUDGET
 from jaxcur.search.space import Curriculum, describe
 
 if TYPE_CHECKING:
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
 
 
 def _define_search(options: flags.FlagValues) -> None:
+    from jaxcur.search.algorithms.searches import ALGORITHMS, DEFAULT_BUDGET
+
     flags.DEFINE_string(
         "algorithm", "parallel", f"One of {', '.join(ALGORITHMS)}.", flag_values=options
     )

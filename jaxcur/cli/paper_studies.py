@@ -10,7 +10,6 @@ import jaxcur
 from jaxcur.cli import common, search_options
 from jaxcur.cli.command import Command, Notices
 from jaxcur.experiments.names import PAPER_SIZED
-from jaxcur.search.algorithms.searches import ALGORITHMS, DEFAULT_BUDGET, FIXED_TRIALS
 from jaxcur.search.space import describe
 
 
@@ -113,6 +112,8 @@ REPRODUCE = Command(
 
 
 def _define_compare(options: flags.FlagValues) -> None:
+    from jaxcur.search.algorithms.searches import DEFAULT_BUDGET
+
     flags.DEFINE_string(
         "out", None, "A folder for the leaderboard and the plot.", flag_values=options
     )
@@ -147,6 +148,8 @@ def _define_compare(options: flags.FlagValues) -> None:
 
 def _compare(options: flags.FlagValues, arguments: list[str], notices: Notices) -> None:
     import loky
+
+    from jaxcur.search.algorithms.searches import ALGORITHMS, FIXED_TRIALS
 
     names = ALGORITHMS if options.view.lower() == "value" else FIXED_TRIALS
     available = [name for name in names if name != "tpe" or importlib.util.find_spec("optuna")]
