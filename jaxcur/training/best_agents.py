@@ -18,20 +18,23 @@ class BestAgents:
         self._kept: dict[AgentAt, Arrays] = {}
 
     def best(self, record: RunRecord) -> Arrays:
+        """Returns the arrays of the record's best agent, or none before any evaluation."""
         return self._kept[record.best.of] if record.best else {}
 
     def consider(
         self, record: RunRecord, measured: Measurement, session: Session, *, is_confirmed: bool
     ) -> None:
         """Makes the session's agent a candidate if it ranks high enough. Among equals it leads."""
-        earlier = [each for each in record.candidates if each.measured.of != measured.of]
+        earlier = [
+            candidate for candidate in record.candidates if candidate.measured.of != measured.of
+        ]
         candidates = [Candidate(measured, is_confirmed), *earlier]
-        candidates.sort(key=lambda each: each.rank, reverse=True)
+        candidates.sort(key=lambda candidate: candidate.rank, reverse=True)
         record.candidates = candidates[:CANDIDATES]
         record.best, record.is_confirmed = record.candidates[0]
         self._kept = {
             agent: session.agent_arrays() if agent == measured.of else self._kept[agent]
-            for agent in (each.measured.of for each in record.candidates)
+            for agent in (candidate.measured.of for candidate in record.candidates)
         }
 
     def choose(
@@ -46,10 +49,15 @@ class BestAgents:
         The candidates stay as they are, so a run that is later extended is not affected.
 
         Args:
-          spare: Plays for each agent in turn.
+          record: The run's record, which gets the choice and the score.
+          evaluation: Plays the episodes.
+          spare: A session that plays for each agent in turn.
           last: Agents as they are now, which compete with the candidates.
         """
-        agents = {each.measured.of: self._kept[each.measured.of] for each in record.candidates}
+        agents = {
+            candidate.measured.of: self._kept[candidate.measured.of]
+            for candidate in record.candidates
+        }
         winner = record.candidates[0].measured.of
         if evaluation.is_choice_open(record):
             for agent, session in last.items():
@@ -66,6 +74,7 @@ class BestAgents:
         record.best, record.chosen_at = record.held_out[-1], record.steps
 
     def to_arrays(self, record: RunRecord) -> dict[str, np.ndarray]:
+        """Returns the arrays of all kept agents, for a checkpoint."""
         arrays: dict[str, np.ndarray] = {}
         for agent, prefix in _prefixes(record).items():
             arrays |= prefixed(prefix, self._kept[agent])
@@ -77,6 +86,6 @@ class BestAgents:
 
 def _prefixes(record: RunRecord) -> dict[AgentAt, str]:
     """Says where each agent is among a checkpoint's arrays."""
-    agents = (each.measured.of for each in record.candidates)
+    agents = (candidate.measured.of for candidate in record.candidates)
     prefixes = {agent: f"candidates/{agent.name}-{agent.steps}/" for agent in agents}
     return prefixes | ({record.best.of: "best/"} if record.best else {})

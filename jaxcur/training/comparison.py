@@ -28,28 +28,44 @@ _WORDS = {TIME: "time to threshold", "regret": "regret", "max_return": "max-retu
 _METRICS = (*_WORDS, "final_return")
 
 _WHO = {PLAIN: "plain training", TAUGHT: "the taught agent", EXPLORING: "the exploring agent"}
-COMPARE = "One run is only evidence; for a comparison, add --teacher=auto,none --trials=10."
+_COMPARE = "One run is only evidence; for a comparison, add --teacher=auto,none --trials=10."
 
 
 class TeacherScore(NamedTuple):
-    """One teacher's mean over the trials, and the first teacher's paired gain over it."""
+    """One teacher's result in one metric, beside the first teacher's.
+
+    Attributes:
+      value: The mean over the trials. Greater is better, so a time is negative.
+      interval: The 95% interval of that mean.
+      gain: The first teacher's value minus this teacher's, from trials with the same seed.
+      gain_interval: The 95% interval of that gain.
+      verdict: Whether the first teacher is "better" or "worse" than this one, or "unclear".
+    """
 
     value: float
     interval: Interval
     gain: float
     gain_interval: Interval
-    verdict: Verdict  # On the first teacher.
+    verdict: Verdict
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
 class TeacherComparison:
-    """It prints as tables and a verdict."""
+    """The runs of one or more teachers. It prints as tables and a verdict.
+
+    Attributes:
+      final: The name of the final task.
+      goals: The metrics' settings with their defaults, such as `goals.threshold`.
+      total_steps: The budget of each run.
+      keep_going: Whether solved runs went on to the end of the budget.
+      teachers: For each teacher's name, a list with the `RunRecord` of each trial.
+    """
 
     final: str
     goals: Goals
     total_steps: int
     keep_going: bool
-    teachers: dict[str, list[RunRecord]]  # By name, with a record for each trial.
+    teachers: dict[str, list[RunRecord]]
 
     @property
     def return_bounds(self) -> Interval:
@@ -58,21 +74,38 @@ class TeacherComparison:
 
     @property
     def first(self) -> RunRecord:
-        """The first teacher's first trial."""
+        """The record of the first teacher's first trial."""
         return next(iter(self.teachers.values()))[0]
 
     @property
     def trials(self) -> int:
+        """The number of runs of each teacher."""
         return len(next(iter(self.teachers.values())))
 
     @property
     def metrics(self) -> list[str]:
-        """The others need a curve over the whole budget."""
-        timed = [] if math.isnan(self.goals.threshold) else [TIME]
-        return timed + (["regret", "max_return"] if self.keep_going or not timed else [])
+        """The names of the metrics on which these runs can be compared.
+
+        The time to threshold needs a threshold. Regret and max-return need curves over the whole
+        budget, which runs have under `keep_going` or without a threshold.
+        """
+        if math.isnan(self.goals.threshold):
+            return ["regret", "max_return"]
+        return [TIME, "regret", "max_return"] if self.keep_going else [TIME]
 
     def per_trial(self, metric: str) -> dict[str, np.ndarray]:
-        """Returns [trials] for each teacher. Greater is better, so a time is negative."""
+        """Gives each run's value of a metric.
+
+        Args:
+          metric: One of `metrics`, or "final_return".
+
+        Returns:
+          For each teacher's name, an array [trials]. Greater is better, so a time to threshold is
+          negative. An unsolved run's time is the whole budget.
+
+        Raises:
+          InputError: If the metric is unknown, or these runs cannot be compared on it.
+        """
         metric = keyword("metric", metric, _METRICS)
         if metric in _WORDS and metric not in self.metrics:
             raise InputError(f"{metric} needs {'a threshold' if metric == TIME else 'keep_going'}")
@@ -82,47 +115,71 @@ class TeacherComparison:
         }
 
     def trial_data(self) -> TrialData:
-        """A curve is NaN after its run has ended, so for whole ones, train with `keep_going`.
+        """Gives every run's metrics and learning curve, in the shapes that rliable takes.
 
-        Where runs were evaluated at different steps, each is interpolated at those of the others.
+        Returns:
+          A `TrialData`. Its `values[metric][teacher]` is [trials, 1], and its `curves[teacher]` is
+          [trials, 1, points] at `steps` [points]. A curve is interpolated where only other runs
+          were evaluated. It is NaN after its run has ended, so for whole curves, train with
+          `keep_going`.
         """
-        values = {
-            metric: {
-                name: own[:, None].astype(float) for name, own in self.per_trial(metric).items()
+        values = {}
+        for metric in (*self.metrics, "final_return"):
+            values[metric] = {
+                name: per_trial[:, None].astype(float)
+                for name, per_trial in self.per_trial(metric).items()
             }
-            for metric in (*self.metrics, "final_return")
-        }
-        steps = np.unique(
-            np.concatenate([r.curve[0] for own in self.teachers.values() for r in own])
-        )
+        runs = [record for records in self.teachers.values() for record in records]
+        steps = np.unique(np.concatenate([record.curve[0] for record in runs]))
         curves = {name: np.full((self.trials, 1, len(steps)), np.nan) for name in self.teachers}
         for name, records in self.teachers.items():
-            for trial, (own, returns) in enumerate(record.curve for record in records):
-                curves[name][trial, 0] = np.interp(steps, own, returns, right=np.nan)
+            for trial, record in enumerate(records):
+                evaluated_at, returns = record.curve
+                curves[name][trial, 0] = np.interp(steps, evaluated_at, returns, right=np.nan)
         return TrialData(values, steps, curves)
 
     def _value(self, record: RunRecord, metric: str) -> float:
-        (steps, returns), goals = record.curve, self.goals
+        """Returns one run's value of a metric. Greater is better."""
+        steps, returns = record.curve
+        goals = self.goals
         if metric == TIME:
             return -self.total_steps if record.solved_at is None else -record.solved_at
         if metric == "final_return":
             return record.final_return
-        if record.diverged or metric == "max_return":
-            return math.nan if record.diverged else returns.max()
+        if record.diverged:
+            return math.nan
+        if metric == "max_return":
+            return returns.max()
         # Evaluations grow further apart, so each counts for the steps around it.
         mean = np.trapezoid(returns, steps) / steps[-1]
         span = goals.regret_target - goals.regret_floor
         return (mean - goals.regret_target) / span if span else 0
 
     def scores(self, metric: str) -> dict[str, TeacherScore]:
-        values, bounds, scores = self.per_trial(metric), self._bounds(metric), {}
-        for name, own in values.items():
-            gain = paired_gain(next(iter(values.values())), own, bounds)
-            mean = mean_and_interval(own, bounds)
-            scores[name] = TeacherScore(*mean, *gain, verdict(*gain, len(own)))
+        """Compares each teacher with the first teacher in one metric.
+
+        Args:
+          metric: One of `metrics`, or "final_return".
+
+        Returns:
+          For each teacher's name, a `TeacherScore` with its mean and the first teacher's gain.
+
+        Raises:
+          InputError: If the metric is unknown, or these runs cannot be compared on it.
+        """
+        values = self.per_trial(metric)
+        bounds = self._bounds(metric)
+        of_first_teacher = next(iter(values.values()))
+        scores = {}
+        for name, per_trial in values.items():
+            mean, interval = mean_and_interval(per_trial, bounds)
+            gain, gain_interval = paired_gain(of_first_teacher, per_trial, bounds)
+            judged = verdict(gain, gain_interval, len(per_trial))
+            scores[name] = TeacherScore(mean, interval, gain, gain_interval, judged)
         return scores
 
     def _bounds(self, metric: str) -> Interval:
+        """Returns the least and the greatest value that a run can have in a metric."""
         metric = keyword("metric", metric, _METRICS)
         if metric == TIME:
             return -self.total_steps, 0
@@ -131,29 +188,49 @@ class TeacherComparison:
         return self.return_bounds
 
     def median_steps(self, teacher: str) -> float:
-        """Until solved. It is infinite if half the trials or more were not."""
+        """Gives the median of the steps that a teacher's trials took to solve the task.
+
+        Args:
+          teacher: A name in `teachers`.
+
+        Returns:
+          The median, which is infinite if half of the trials or more are unsolved.
+
+        Raises:
+          KeyError: If no teacher has that name.
+        """
         records = self.teachers[teacher]
         return float(np.median([np.inf if r.solved_at is None else r.solved_at for r in records]))
 
     def solved(self, teacher: str) -> int:
+        """Counts the trials in which a teacher solved the task.
+
+        Args:
+          teacher: A name in `teachers`.
+
+        Returns:
+          A number from 0 to `trials`.
+
+        Raises:
+          KeyError: If no teacher has that name.
+        """
         return sum(record.solved_at is not None for record in self.teachers[teacher])
 
     def grids(self) -> list[TextTable]:
+        """Makes the tables that are printed, and shown in the report.
+
+        Returns:
+          An overview with a row for each teacher. With several teachers and several trials, a table
+          for each of `metrics` follows.
+        """
         finals = self.scores("final_return")
         rows = [
             [
                 name,
                 f"{self.solved(name)} of {self.trials}",
                 _steps(self.median_steps(name)),
-                _steps(
-                    np.mean(
-                        [
-                            np.nan if r.evaluation_steps is None else r.evaluation_steps
-                            for r in records
-                        ]
-                    )
-                ),
-                with_interval(*finals[name][:2]),
+                _steps(_mean_evaluation_steps(records)),
+                with_interval(finals[name].value, finals[name].interval),
             ]
             for name, records in self.teachers.items()
         ]
@@ -163,11 +240,20 @@ class TeacherComparison:
         return [overview, *map(self._grid, self.metrics if compares else ())]
 
     def _grid(self, metric: str) -> TextTable:
-        first, rows = next(iter(self.teachers)), []
-        for name, (value, (low, high), gain, gain_interval, judged) in self.scores(metric).items():
-            own = (abs(value), (abs(high), abs(low))) if metric == TIME else (value, (low, high))
-            against = [with_interval(gain, gain_interval), judged] if name != first else ["", ""]
-            rows.append([name, with_interval(*own), *against])
+        """Returns the table that compares the teachers in one metric."""
+        first = next(iter(self.teachers))
+        rows = []
+        for name, score in self.scores(metric).items():
+            if metric == TIME:  # It is negative, and is shown as a number of steps.
+                low, high = score.interval
+                mean = with_interval(abs(score.value), (abs(high), abs(low)))
+            else:
+                mean = with_interval(score.value, score.interval)
+            if name == first:
+                rows.append([name, mean, "", ""])
+            else:
+                gain = with_interval(score.gain, score.gain_interval)
+                rows.append([name, mean, gain, score.verdict])
         if metric != TIME:
             header = ["Teacher", "Mean", f"Gain of {first}", f"{first} is"]
             return TextTable(
@@ -180,44 +266,58 @@ class TeacherComparison:
 
     @property
     def verdict(self) -> str:
+        """A few sentences that say whether the task was solved, and how the teachers compare."""
         if self.trials == len(self.teachers) == 1:
             return self._of_one(self.first)
         name, records = next(iter(self.teachers.items()))
-        said = [f"With {name}, {self.solved(name)} of {self.trials} trials solved {self.final}."]
+        sentences = [
+            f"With {name}, {self.solved(name)} of {self.trials} trials solved {self.final}."
+        ]
         if math.isnan(self.goals.threshold):
-            said = [f"{self.final} has no threshold, so no trial counts as solved."]
-        elif unsolved := [i for i, record in enumerate(records) if record.solved_at is None]:
-            said.append(f"Trial {unsolved[0]} did not. {records[unsolved[0]].explanation}")
-        for teacher, own in self.teachers.items():
-            if own[0].is_race and own[1:]:
-                said.append(summary_of_trials(teacher, own))
-            elif own[0].is_race:
-                said.append(f"With {teacher}: {summary_of_run(own[0])}")
+            sentences = [f"{self.final} has no threshold, so no trial counts as solved."]
+        elif unsolved := [
+            trial for trial, record in enumerate(records) if record.solved_at is None
+        ]:
+            sentences.append(f"Trial {unsolved[0]} did not. {records[unsolved[0]].explanation}")
+        for teacher, runs in self.teachers.items():
+            if runs[0].is_race and len(runs) > 1:
+                sentences.append(summary_of_trials(teacher, runs))
+            elif runs[0].is_race:
+                sentences.append(f"With {teacher}: {summary_of_run(runs[0])}")
         if len(self.teachers) > 1 and self.trials == 1:
-            said.append("One trial cannot compare teachers; add trials.")
+            sentences.append("One trial cannot compare teachers; add trials.")
         elif len(self.teachers) > 1:
-            said += [self._of_metric(name, metric) for metric in self.metrics]
-        for teacher, own in self.teachers.items():
-            if diverged := sum(record.diverged for record in own):
-                said.append(f"With {teacher}, the weights diverged in {diverged} of the trials.")
-        return " ".join(said)
+            sentences += [self._of_metric(name, metric) for metric in self.metrics]
+        for teacher, runs in self.teachers.items():
+            if diverged := sum(record.diverged for record in runs):
+                sentences.append(
+                    f"With {teacher}, the weights diverged in {diverged} of the trials."
+                )
+        return " ".join(sentences)
 
     def _of_metric(self, first: str, metric: str) -> str:
-        verdicts = {n: score.verdict for n, score in self.scores(metric).items() if n != first}
+        """Says which teachers the first teacher beats in a metric, and which beat it."""
+        verdicts = {
+            name: score.verdict for name, score in self.scores(metric).items() if name != first
+        }
         phrases = {
             "worse": "is worse than",
             "better": "is better than",
             "unclear": "cannot be told from",
         }
-        groups = {p: [n for n in verdicts if verdicts[n] == v] for v, p in phrases.items()}
-        parts: Sequence[str] = [
-            f"{phrase} {listed(names)}" for phrase, names in groups.items() if names
-        ]
+        parts = []
+        for judged, phrase in phrases.items():
+            if names := [name for name in verdicts if verdicts[name] == judged]:
+                parts.append(f"{phrase} {listed(names)}")
         return f"In {_WORDS[metric]}, {first} {'; it '.join(parts)}."
 
     def _of_one(self, record: RunRecord) -> str:
-        threshold, best = self.goals.threshold, record.best.steps if record.best else record.steps
-        own = with_interval(record.final_return, record.final_interval or (math.nan, math.nan))
+        """Returns the verdict where there is only one run."""
+        threshold = self.goals.threshold
+        best = record.best.steps if record.best else record.steps
+        final_return = with_interval(
+            record.final_return, record.final_interval or (math.nan, math.nan)
+        )
         whose = "Its" if best == record.steps else f"The best agent is from {best:,} steps. Its"
         if math.isnan(threshold):
             opening = (
@@ -233,24 +333,31 @@ class TeacherComparison:
                 opening = opening[:-1] + explored
             whose = f"After {best:,}, its" if best == record.steps > record.solved_at else whose
         against = "" if math.isnan(threshold) else f", and the threshold is {number(threshold)}"
-        said = [f"{opening} {whose} return is {own} on new episodes{against}."]
+        sentences = [f"{opening} {whose} return is {final_return} on new episodes{against}."]
         if record.is_race:
-            said.append(summary_of_run(record))
+            sentences.append(summary_of_run(record))
         if record.diverged or (against and record.solved_at is None):
-            said.append(record.explanation)
+            sentences.append(record.explanation)
         if len(record.agents) > 1:
-            said.append(COMPARE)
-        return " ".join(said)
+            sentences.append(_COMPARE)
+        return " ".join(sentences)
 
     def __repr__(self) -> str:
         if self.trials == len(self.teachers) == 1:
             return self.verdict
         tables = [f"{grid.title}:\n\n{plain(grid.header, grid.rows)}" for grid in self.grids()]
         note = "Brackets are 95% intervals. Gains are from trials with the same seed."
-        return "\n\n".join([*tables, *[note] * (self.trials > 1), self.verdict])
+        notes = [note] if self.trials > 1 else []
+        return "\n\n".join([*tables, *notes, self.verdict])
 
 
-def _steps(count: float | np.floating) -> str:
+def _mean_evaluation_steps(records: Sequence[RunRecord]) -> float:
+    """Returns NaN if the learner does not count the steps of its evaluations."""
+    counts = [record.evaluation_steps for record in records]
+    return float(np.mean([math.nan if count is None else count for count in counts]))
+
+
+def _steps(count: float) -> str:
     return f"{count:,.0f}" if math.isfinite(count) else "n/a"
 
 
@@ -258,9 +365,9 @@ def summary_of_run(record: RunRecord) -> str:
     """Says which agent won a finished race, and how far plain training had come."""
     if len(record.agents) == 1:
         return "It was plain training, with no easier variants and nothing to imitate."
-    plain = record.agents[PLAIN]
+    plain_steps = record.agents[PLAIN].steps
     if record.is_flat and record.solved_at is None:
-        return f"No agent improved on the untrained one. Plain training had {plain.steps:,} steps."
+        return f"No agent improved on the untrained one. Plain training had {plain_steps:,} steps."
     winner = record.winner
     opening = f"{_WHO[winner].capitalize()} did best, in {record.agents[winner].steps:,} steps"
     if winner == PLAIN:
@@ -269,8 +376,8 @@ def summary_of_run(record: RunRecord) -> str:
         ]
         return " ".join([f"{opening} of its own, so no curriculum was seen to help.", *others])
     origin = f" after it was copied from {_WHO[next(iter(record.agents))]}"
-    own = origin if winner == EXPLORING else " of its own"
-    return f"{opening}{own}. Plain training {_progress(record, PLAIN)}."
+    whose = origin if winner == EXPLORING else " of its own"
+    return f"{opening}{whose}. Plain training {_progress(record, PLAIN)}."
 
 
 def _rivals(record: RunRecord) -> list[str]:
@@ -278,6 +385,7 @@ def _rivals(record: RunRecord) -> list[str]:
 
 
 def _progress(record: RunRecord, name: str) -> str:
+    """Returns the end of a sentence that says how far an agent of a race had come."""
     agent = record.agents[name]
     if agent.diverged:
         return f"diverged after {agent.steps:,} steps"
@@ -294,6 +402,7 @@ def summary_of_trials(teacher: str, records: Sequence[RunRecord]) -> str:
 
 
 def agents_table(record: RunRecord) -> TextTable:
+    """Returns the report's table of a race, with a row for each agent."""
     rows = [
         [
             name,

@@ -43,6 +43,8 @@ _REMEDY = "use a data set of this environment, or give seeds and actions, which 
 
 
 class _Episode(Schema):
+    """One episode as a file of demonstrations has it."""
+
     seed: Annotated[Natural, Field(lt=2**32)]
     actions: Annotated[list[Any], Field(min_length=1)]
 
@@ -50,8 +52,21 @@ class _Episode(Schema):
 def read_demos(
     source: str | os.PathLike[str], experiment: Experiment, teachers: Collection[str]
 ) -> Demos:
-    """Keeps the best, and none that fails where the task says so."""
-    task, path = experiment.family.final, Path(source)
+    """Reads the best demonstrations, and leaves out those that the task counts as failures.
+
+    Args:
+      source: A JSON or JSON Lines file, or the folder or the id of a Minari data set.
+      experiment: Its final task is the task that the demonstrations were played in.
+      teachers: The names of the teachers that will train. One of them must imitate.
+
+    Returns:
+      The demonstrations, with the steps that replaying them has cost.
+
+    Raises:
+      InputError: If the source cannot be read, does not fit the task, or has no usable episode.
+    """
+    task = experiment.family.final
+    path = Path(source)
     with located(f"demos: {os.fspath(source)}"):
         if not {DEFAULT_METHOD, EXPLORE} & set(teachers):
             raise InputError("only the teachers auto and explore imitate; add one of them")
@@ -59,11 +74,12 @@ def read_demos(
             raise InputError(f"the teacher {explorer.reason}")
         is_file = path.is_file() or path.suffix.lower() in (".json", ".jsonl")
         episodes = _of_file(path, task) if is_file else minari_episodes(source, task)
-        success_of = EpisodeSuccess(experiment)
+        judge = EpisodeSuccess(experiment)
         count = steps = failed = 0
         best: list[tuple[float, int, Demo]] = []
         for count, (episode, demo) in enumerate(episodes, 1):
-            success, total = success_of(episode), episode.total_reward
+            success = judge(episode)
+            total = episode.total_reward
             steps += episode.length if is_file else 0
             if success == 0:
                 failed += 1
@@ -73,7 +89,7 @@ def read_demos(
         if not count:
             raise InputError("it has no episodes")
         if not best:
-            why = "; were they played in this task, from these seeds?" * is_file
+            why = "; were they played in this task, from these seeds?" if is_file else ""
             raise InputError(f"none of its {count} episodes reaches the goal{why}")
         if steps > last_start(experiment):
             raise InputError(f"to replay them takes {steps:,} steps, which is the whole budget")
@@ -83,22 +99,24 @@ def read_demos(
 
 
 def _of_file(path: Path, task: Task) -> Iterator[_Scored]:
+    """Replays each episode of a file of seeds and actions."""
     episodes = located_episodes(path)
     with environment(task, drawn=False) as env:
-        for place, episode in episodes:
-            with located(place):
+        for where, episode in episodes:
+            with located(where):
                 yield _replayed(task, env, validated(_Episode, episode))
 
 
 def _replayed(task: Task, env: Any, episode: _Episode) -> _Scored:
+    """Replays one episode, with the likeliest reading of its actions that the environment takes."""
     if episode.seed in level_seeds(task.domain, evaluation=True):
         raise InputError(f"its seed {episode.seed} is that of a level held out for evaluation")
     actions = domain_actions(task, episode.actions)
     *precise, fitting = _readings(task, env, episode.actions, actions)
-    for given in precise:
+    for reading in precise:
         # An environment may insist on the type of its Box, and then it was not played with these.
         with contextlib.suppress(Exception):
-            return _played(task, env, episode.seed, given, actions)
+            return _played(task, env, episode.seed, reading, actions)
     return _played(task, env, episode.seed, fitting, actions)
 
 
@@ -121,21 +139,26 @@ def _readings(task: Task, env: Any, recorded: Any, actions: np.ndarray) -> list[
     return [list(map(np.array, reading)) for reading in readings]
 
 
-def _played(task: Task, env: Any, seed: int, given: Sequence[Any], actions: np.ndarray) -> _Scored:
-    """Replays the environment's actions `given`, which stand for the domain's `actions`."""
-    interface, played, seen, masks = stepped_interface(task), [], [], list[Any]()
+def _played(
+    task: Task, env: Any, seed: int, env_actions: Sequence[Any], actions: np.ndarray
+) -> _Scored:
+    """Replays the environment's actions `env_actions`, which stand for the domain's `actions`."""
+    interface = stepped_interface(task)
+    played = []
+    seen = []
+    masks: list[Any] = []
     is_python = isinstance(task.domain, PythonEnvironment)
-    for step in replayed(task, env, seed, given):
+    for step in replayed(task, env, seed, env_actions):
         played.append(step)
-        own = step.observation
-        seen.append(flat_observation(own, interface) if is_python else own)
-        masks.append(action_mask(env, own) if task.spec.has_masks else [])
+        observation = step.observation
+        seen.append(flat_observation(observation, interface) if is_python else observation)
+        masks.append(action_mask(env, observation) if task.spec.has_masks else [])
     demo = Demo(np.array(seen[:-1]), np.array(masks[:-1]), actions[: len(seen) - 1], 0)
     return summary(played), demo
 
 
 def located_episodes(path: Path) -> list[tuple[str, Any]]:
-    """Returns each episode as it is written, after its place in the file for messages."""
+    """Returns each episode as it is written, with words that say where in the file it is."""
     data = read_bytes(path, limits.DEMO_BYTES, "use fewer episodes, or Minari")
     if path.suffix.lower() == ".jsonl":
         return list(_of_lines(data))
@@ -150,6 +173,7 @@ def located_episodes(path: Path) -> list[tuple[str, Any]]:
 
 
 def _of_lines(data: bytes) -> Iterator[tuple[str, Any]]:
+    """Yields the episodes of a JSON Lines file, as `located_episodes` returns them."""
     count = 0
     for number, line in enumerate(data.splitlines(), 1):
         if line.strip():
@@ -158,18 +182,23 @@ def _of_lines(data: bytes) -> Iterator[tuple[str, Any]]:
 
 
 def _parsed(data: bytes, first_line: int) -> Any:
+    """Parses JSON that begins at this line of a file. An error names the line at fault."""
     try:
         return json.loads(data)
     except json.JSONDecodeError as error:
-        line, cause = first_line + error.lineno - 1, f"{error.msg} (column {error.colno})"
+        line = first_line + error.lineno - 1
+        cause = f"{error.msg} (column {error.colno})"
     except UnicodeDecodeError as error:
-        line, cause = first_line + data.count(b"\n", 0, error.start), "it is not UTF-8"
+        line = first_line + data.count(b"\n", 0, error.start)
+        cause = "it is not UTF-8"
     except (ValueError, RecursionError):
-        line, cause = first_line, "what starts there is nested too deeply, or a number is too long"
+        line = first_line
+        cause = "what starts there is nested too deeply, or a number is too long"
     raise InputError(f"it is not JSON at line {line}: {cause}")
 
 
 def _starts_with_a_whole_line(data: bytes) -> bool:
+    """Whether the first line is a JSON object by itself, as in JSON Lines."""
     try:
         return isinstance(json.loads(data.lstrip().partition(b"\n")[0]), dict)
     except (ValueError, RecursionError):
@@ -177,8 +206,9 @@ def _starts_with_a_whole_line(data: bytes) -> bool:
 
 
 def minari_episodes(source: str | os.PathLike[str], task: Task) -> Iterator[tuple[Episode, Demo]]:
-    """Yields each episode of a data set. None is replayed, so this needs no seeds or steps."""
-    dataset, interface = _opened(source), interface_of(task)
+    """Yields each episode of a Minari data set. None is replayed, so this costs no steps."""
+    dataset = _opened(source)
+    interface = interface_of(task)
     _check_environment(dataset.env_spec, task)
     _check_spaces(dataset, task)
     columns = interface.get("mask_columns", (0, 0))
@@ -186,9 +216,11 @@ def minari_episodes(source: str | os.PathLike[str], task: Task) -> Iterator[tupl
         raise InputError("it lacks the task's action masks; give seeds and actions instead")
     held_out = level_seeds(task.domain, evaluation=True)
     about = dataset.storage.get_episode_metadata(dataset.episode_indices)
-    for episode, own in zip(dataset.iterate_episodes(), about, strict=True):
-        if own.get("seed") in held_out:
-            raise InputError(f"its seed {own['seed']} is that of a level held out for evaluation")
+    for episode, metadata in zip(dataset.iterate_episodes(), about, strict=True):
+        if metadata.get("seed") in held_out:
+            raise InputError(
+                f"its seed {metadata['seed']} is that of a level held out for evaluation"
+            )
         seen = split_batch(_numbers(episode.observations), interface)
         if seen is None or len(seen) < len(episode):
             raise InputError("its observations are not those of the task")
@@ -204,6 +236,7 @@ def minari_episodes(source: str | os.PathLike[str], task: Task) -> Iterator[tupl
 
 
 def _opened(source: str | os.PathLike[str]) -> Any:
+    """Opens a Minari data set, by its folder or by its id."""
     minari = import_extra("minari", "minari")
     try:
         folder = Path(source, "data") if Path(source, "data").is_dir() else Path(source)
@@ -216,7 +249,7 @@ def _opened(source: str | os.PathLike[str]) -> Any:
 
 
 def _check_environment(recorded: Any, task: Task) -> None:
-    """Takes the data set's `EnvSpec`, if it has one. No code that this names is imported."""
+    """Refuses a data set whose `EnvSpec` is of another environment. No code is imported for it."""
     if recorded is None:
         return
     own_id = getattr(task.domain, "env", None) if isinstance(task.domain, BuiltInDomain) else None
@@ -232,6 +265,7 @@ def _check_environment(recorded: Any, task: Task) -> None:
 
 
 def _is_another(recorded: Any, env: Any) -> bool:
+    """Whether a data set's `EnvSpec` describes another environment than `env`."""
     if spec := env.spec:
         is_made_alike = (spec.entry_point, spec.kwargs) == (recorded.entry_point, recorded.kwargs)
         return not is_made_alike and _plain_name(spec.id) != _plain_name(recorded.id)
@@ -251,12 +285,12 @@ def _check_spaces(dataset: Any, task: Task) -> None:
     if not isinstance(task.domain, PythonEnvironment):
         return
     with environment(task, drawn=False) as env:
-        own = read_spaces(env, None)
+        expected = read_spaces(env, None)
     recorded = read_spaces(dataset, None)
     reads_only_an_image = task.spec.interface.get("image")
-    if not reads_only_an_image and not _observed(own) <= _observed(recorded):
+    if not reads_only_an_image and not _observed(expected) <= _observed(recorded):
         raise InputError(f"its observations are not those of the task; {_REMEDY}")
-    if _kind_of_actions(own) != _kind_of_actions(recorded):
+    if _kind_of_actions(expected) != _kind_of_actions(recorded):
         raise InputError(f"its actions are not those of the task; {_REMEDY}")
 
 
@@ -269,7 +303,9 @@ def _kind_of_actions(spaces: Spaces) -> tuple[object, ...]:
 
 
 def _numbers(observations: Any) -> Any:
-    """Leaves out text, such as a mission."""
+    """Returns the observations without any text, such as a mission."""
     if not isinstance(observations, dict):
         return observations
-    return {key: _numbers(x) for key, x in observations.items() if not isinstance(x, list)}
+    return {
+        key: _numbers(value) for key, value in observations.items() if not isinstance(value, list)
+    }

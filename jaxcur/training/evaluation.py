@@ -18,13 +18,18 @@ from jaxcur.training.playoff import play_off
 from jaxcur.training.record import AgentAt, Measurement, RunRecord
 from jaxcur.training.settings import LoopSettings, last_start
 
-ERROR_RATE, MOST_EPISODES = 0.05, 1000
+ERROR_RATE = 0.05  # Of all the tests of a run together.
+MOST_EPISODES = 1000  # In one test.
 _EFFECT = 0.1  # In standard deviations of an episode's return.
 _GIVE_UP = -1.6  # A log likelihood ratio. An agent that is dropped too soon is tested again later.
 _RARE_LOSS = 0.05  # The share of lost episodes that must not go unseen.
 
 _AGENT = np.array([0])  # The session's only one.
-_TEST, _HELD_OUT, _PLAYOFF, _UNTRAINED = 1, 2, 3, 4  # Each has seeds of its own.
+# The purposes of episodes. Each purpose has seeds of its own.
+_TEST = 1
+_HELD_OUT = 2
+_PLAYOFF = 3
+_UNTRAINED = 4
 _NEGLIGIBLE_SHARE = 0.01  # Of the return that a run has gained over its untrained agent.
 
 
@@ -58,20 +63,32 @@ def decision(returns: np.ndarray, threshold: float, earlier_tests: int) -> bool 
 
 
 class TargetEvaluation:
-    """By default, evaluations cost no more than the learning, and far less if steps are slow."""
+    """Schedules and plays one run's episodes in the target.
+
+    By default, evaluations cost no more steps than the learning, and far fewer if steps are slow.
+
+    Args:
+      experiment: Its final task is the target.
+      loop: The settings of the training loop.
+      trial: The number of the trial, which decides the seeds.
+      teacher_steps: The steps between two updates of the teacher.
+    """
 
     def __init__(
         self, experiment: Experiment, loop: LoopSettings, trial: int, teacher_steps: int
     ) -> None:
         learner, metrics = experiment.base_learner, experiment.metrics
         target = experiment.family.final
-        self._target, self._loop = target, loop
+        self._target = target
+        self._loop = loop
         self._seeds = trial_seeds(experiment.seed, f"\n{target.name}", [trial])
-        self._threshold, self._last_start = experiment.goals.threshold, last_start(experiment)
+        self._threshold = experiment.goals.threshold
+        self._last_start = last_start(experiment)
         self._return_bounds = experiment.return_bounds[experiment.finals[0]]
         self._is_exact = learner.evaluation_episodes(target) == 1  # Every episode is the same.
         self._share = loop.evaluation_share if target.spec.costly_steps else None
-        self._episodes, self._is_spaced = metrics.evaluation_episodes, not metrics.evaluate_steps
+        self._is_spaced = not metrics.evaluate_steps
+        self._episodes = metrics.evaluation_episodes
         if "evaluation_episodes" not in metrics.model_fields_set:
             usual = loop.costly_episodes if self._share else loop.evaluation_episodes
             self._episodes = 1 if self._is_exact else usual
@@ -86,24 +103,26 @@ class TargetEvaluation:
         """Returns an agent's own steps at its next evaluation. The budget has no part in that.
 
         Args:
-          evaluated_at: Its own steps at the last one, or -1.
-          earlier: All of its evaluations so far. They are read only where their cost matters.
+          evaluated_at: The agent's steps at its last evaluation, or -1.
+          earlier: The agent's evaluations so far. They are read only where their cost matters.
         """
-        due, earliest = 0, evaluated_at + 1.0
+        earliest = evaluated_at + 1.0
         if self._share and self._is_spaced:
             earliest = max(earliest, self._cost(earlier) / self._share)
         if not self._growth:
             return self._every * math.ceil(earliest / self._every)
+        due = 0
         while due < earliest:
             due += self._every * max(1, int(self._growth * due / self._every))
         return due
 
     def _cost(self, measurements: Iterable[Measurement]) -> float:
-        """Where a learner does not say, each episode is taken to last to its limit."""
+        """Returns the measurements' steps. An episode of unknown length counts as the longest."""
         longest = self._target.max_steps
         return sum(m.episodes * longest if math.isnan(m.cost) else m.cost for m in measurements)
 
     def measure(self, session: Session, agent: AgentAt) -> Measurement:
+        """Plays one evaluation with the session's agent, which `agent` names."""
         before = session.evaluation_steps[0]
         seeds = derived_seeds(self._seeds, np.array([agent.steps]))
         (mean,) = session.evaluate(self._target, _AGENT, seeds, self._episodes).tolist()
@@ -154,13 +173,14 @@ class TargetEvaluation:
 
         Args:
           session: Plays for each agent in turn.
-          agents: The arrays of each. Among equals, the first wins.
-          record: Of the run, at its end.
+          agents: The arrays of each agent. Among equals, the first agent wins.
+          record: The run's record, at the end of the run.
 
         Returns:
           The winner, and what was measured of each agent.
         """
-        returns, costs = dict[AgentAt, np.ndarray](), dict.fromkeys(agents, 0.0)
+        returns: dict[AgentAt, np.ndarray] = {}
+        costs = dict.fromkeys(agents, 0.0)
 
         def play(agent: AgentAt, number: int) -> tuple[np.ndarray, float]:
             session.from_arrays(agents[agent])
@@ -169,22 +189,25 @@ class TargetEvaluation:
             costs[agent] += cost
             return played, self._cost([Measurement(agent.steps, math.nan, cost, len(played))])
 
-        budget, negligible = math.inf, 0.0
+        budget = math.inf
+        negligible = 0.0
         if self._share:  # Steps are costly.
             budget = max(1, self._share * record.steps)
             learned = record.candidates[0].measured.mean_return - record.evaluations[0].mean_return
             negligible = _NEGLIGIBLE_SHARE * learned
-        passed = [each.measured.of for each in record.candidates if each.is_confirmed]
+        passed = [
+            candidate.measured.of for candidate in record.candidates if candidate.is_confirmed
+        ]
         winner = play_off(list(agents), play, budget, passed, negligible)
         return winner, [
-            Measurement(agent.steps, float(own.mean()), costs[agent], len(own), agent.name)
-            for agent, own in returns.items()
+            Measurement(agent.steps, float(scores.mean()), costs[agent], len(scores), agent.name)
+            for agent, scores in returns.items()
         ]
 
     def held_out(
         self, session: Session, agent: AgentAt, record: RunRecord
     ) -> tuple[Measurement, Interval | None]:
-        """Scores the session's agent. It also returns the 95% interval of the mean."""
+        """Scores the session's agent on new episodes, and gives the 95% interval of the mean."""
         most = 1 if self._is_exact else self._loop.held_out_episodes
         budget = self._share * record.steps / 2 if self._share else math.inf
         for measured, returns in self._rounds(session, agent, _HELD_OUT):
@@ -196,18 +219,23 @@ class TargetEvaluation:
     def _rounds(
         self, session: Session, agent: AgentAt, purpose: int
     ) -> Iterator[tuple[Measurement, np.ndarray]]:
-        """Yields all returns so far after each round."""
-        returns, total_cost = np.empty(0), 0.0
+        """Plays rounds without end. Each yields the measurement and all returns so far."""
+        returns = np.empty(0)
+        total_cost = 0.0
         for number in itertools.count():
             played, cost = self._round(session, agent.steps, purpose, number)
-            returns, total_cost = np.append(returns, played), total_cost + cost
+            returns = np.append(returns, played)
+            total_cost += cost
             mean = float(returns.mean())
             yield Measurement(agent.steps, mean, total_cost, len(returns), agent.name), returns
 
     def _round(
         self, session: Session, steps: int, purpose: int, number: int
     ) -> tuple[np.ndarray, float]:
-        """Returns the returns and the steps of a round, whose size is compiled already."""
+        """Plays a round of episodes, and returns their returns and their steps.
+
+        A round is as large as an evaluation, so that it needs nothing new to be compiled.
+        """
         seeds = self._seeds
         for part in (steps, purpose, number):
             seeds = derived_seeds(seeds, np.array([part]))

@@ -24,7 +24,7 @@ from jaxcur.storage.pickles import is_trusted, remember_trust
 from jaxcur.storage.training_folder import ABOUT, Checkpoint, digest_of, origin_in
 from jaxcur.tasks.family import Family
 
-# The slowest to draw come first.
+# The report's figures. The slowest to draw come first.
 FIGURES = (
     "task_shares",
     "axis_shares",
@@ -34,8 +34,10 @@ FIGURES = (
     "agents",
     "final_score",
 )
-CHECKPOINT, POLICY, AGENT = "checkpoint.npz", "policy.npz", "agent.pickle"
-LAST = "last-"  # In front of either name, for a run's last agent.
+CHECKPOINT = "checkpoint.npz"
+POLICY = "policy.npz"
+AGENT = "agent.pickle"  # The agent of a user's own learner.
+LAST = "last-"  # In front of `POLICY` or `AGENT`, for a run's last agent.
 ELSEWHERE = "choose another folder with --out"
 
 AGENT_FILES = (POLICY, AGENT, LAST + POLICY, LAST + AGENT)
@@ -44,7 +46,7 @@ _LIBRARY_WRAPPER = re.compile(r"(gymnasium|minigrid)\.wrappers[:.][A-Z]\w*")
 
 
 class TrainingFolder:
-    """A context manager, which holds the folder's lock."""
+    """The folder that `train` writes. As a context manager, it holds the folder's lock."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = output_folder(path)
@@ -74,16 +76,20 @@ class TrainingFolder:
         return sorted(self.path.glob(self.of_run(teacher, 0).name.removesuffix("0") + "[0-9]*"))
 
     def of_run(self, teacher: str, trial: int) -> Path:
+        """Returns the path of one run's own folder, such as "auto-0"."""
         return self.path / f"{re.sub(r'[^A-Za-z0-9_.]', '_', teacher)}-{trial}"
 
 
 def first_few(names: Sequence[str]) -> str:
     """Lists what differs between two experiments, for a message."""
-    return ", ".join([*names[:3], "…"] if names[3:] else names)
+    return ", ".join([*names[:3], "…"] if len(names) > 3 else names)
 
 
 def read_checkpoint(folder: Path, family: Family | None = None) -> Checkpoint | None:
-    """Takes a run's own folder, and its family if the run is to go on."""
+    """Reads the checkpoint in a run's own folder, or returns None if there is none.
+
+    A run that is to go on needs its `family`, whose sizes the oldest format did not record.
+    """
     axes = {name: len(axis) for name, axis in family.axes.items()} if family else {}
     if not (path := folder / CHECKPOINT).exists():
         return None
@@ -94,6 +100,7 @@ def read_checkpoint(folder: Path, family: Family | None = None) -> Checkpoint | 
 
 
 def check_budget(run: Path, checkpoint: Checkpoint, total_steps: int) -> None:
+    """Raises `InputError` if the run has already taken more steps than this budget."""
     if (steps := checkpoint.record["steps"]) > total_steps:
         raise InputError(
             f"the run {run.name} has taken {steps:,} steps, and a budget cannot be less; raise "
@@ -140,7 +147,7 @@ def set_agents_aside(folder: Path) -> None:
     if not agents:
         return
     prefixes = (f"kept-{number}-" for number in itertools.count(1))
-    prefix = next(each for each in prefixes if not any(folder.glob(f"{each}*")))
+    prefix = next(option for option in prefixes if not any(folder.glob(f"{option}*")))
     for agent in agents:
         with writing(agent):
             agent.rename(folder / (prefix + agent.name))
@@ -149,14 +156,16 @@ def set_agents_aside(folder: Path) -> None:
 
 def trust_checkpoint(run: Path) -> None:
     """Remembers that this user trusts the pickles in this run's checkpoint, as it is now."""
-    remember_trust(_checkpoint_with_place(run))
+    remember_trust(_checkpoint_with_path(run))
 
 
 def is_checkpoint_trusted(run: Path) -> bool:
-    return is_trusted(_checkpoint_with_place(run))
+    """Whether this user has trusted the pickles in this run's checkpoint, as it is now."""
+    return is_trusted(_checkpoint_with_path(run))
 
 
-def _checkpoint_with_place(run: Path) -> bytes:
+def _checkpoint_with_path(run: Path) -> bytes:
+    """Returns the bytes that trust is tied to: the run's path, and its checkpoint's contents."""
     return os.fsencode(run.resolve()) + b"\0" + read_bytes(run / CHECKPOINT)
 
 
@@ -171,6 +180,7 @@ def origin_to_play(policy_file: Path, *, trust: bool) -> Origin | None:
     """Returns what a policy's folder was made from, or None if it does not say.
 
     Args:
+      policy_file: The policy's path.
       trust: Whether the folder may name code, though this user has not trained it.
     """
     if not (found := _folder_and_origin(policy_file)):
@@ -199,7 +209,7 @@ def hide_untrusted_modules(path: Path) -> None:
 
 
 def _folder_and_origin(file: Path) -> tuple[Path, Origin] | None:
-    """A policy lies in its training folder, or in a run's folder within that."""
+    """Returns the training folder that holds a file, at its top or in a run, with its origin."""
     for folder in file.absolute().parents[:2]:
         with located(about := folder / ABOUT):
             if about.exists() and (origin := origin_in(read_bytes(about))):
@@ -208,13 +218,16 @@ def _folder_and_origin(file: Path) -> tuple[Path, Origin] | None:
 
 
 def _import_paths_in(folder: Path) -> list[str]:
-    """Leaves out a virtual environment, which the user has chosen to run."""
+    """Returns the entries of `sys.path` that lie in the folder.
+
+    A virtual environment is left out, since the user has chosen to run that.
+    """
     inside = (entry for entry in sys.path if Path(entry).resolve().is_relative_to(folder.resolve()))
     return [entry for entry in inside if not is_installed(entry)]
 
 
 def _as_bytes(origin: Origin, folder: Path | None = None) -> bytes:
-    """Is the same before and after the origin has been stored as JSON."""
+    """Returns the bytes that trust is tied to. Storing the origin as JSON does not change them."""
     stored = json.loads(json.dumps(origin.document, default=str))
     return json.dumps([stored, folder and os.path.realpath(folder)], sort_keys=True).encode()
 

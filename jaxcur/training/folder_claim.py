@@ -38,10 +38,14 @@ from jaxcur.training.resolved_settings import resolved_settings, with_settings
 from jaxcur.training.settings import LoopSettings, budget_of
 
 _AMONG_THE_SETTINGS = ("seed", "agent", "metrics", "total_steps")
+# The files that training writes at the top of a folder.
 _WRITTEN = (
     *AGENT_FILES,
     "report.html",
-    *("values.csv", "curves.csv", "tables.tex", *(f"{n.replace('_', '-')}.pdf" for n in FIGURES)),
+    "values.csv",
+    "curves.csv",
+    "tables.tex",
+    *(f"{name.replace('_', '-')}.pdf" for name in FIGURES),
 )
 
 
@@ -54,17 +58,29 @@ def claim(
     origin: Origin | None,
     starts: Mapping[str, object],
 ) -> tuple[Experiment, LoopSettings]:
-    """Refuses a folder with anything else in it than the start of this very training.
+    """Records this training in the folder, or refuses a folder that holds anything else.
 
-    Returns the experiment and the loop's settings, with the defaults that the folder had.
-    `defaults` names the experiment's settings that the user did not choose.
+    Args:
+      folder: The folder, whose lock is held.
+      experiment: The experiment that is about to be trained.
+      loop: The settings of the training loop.
+      defaults: The names of the experiment's settings that jaxcur has set, and not the user.
+      methods: The teachers by name.
+      origin: The file or the id that the experiment is from, which `play` loads again.
+      starts: The policy and the demonstrations that the runs begin with, by name.
+
+    Returns:
+      The experiment and the loop's settings, with the defaults that the folder's runs began with.
+
+    Raises:
+      InputError: If the folder is from another experiment, or training would overwrite a file.
     """
     about = folder.path / ABOUT
     parts = code_parts(experiment, methods)
     code = {name: code_digests(part) for name, part in parts.items()}
     info = _info(experiment, loop, code, starts)
     by_task = file_digests(experiment.family.tasks)
-    files = {name: digest for each in by_task.values() for name, digest in each.items()}
+    files = {name: digest for of_task in by_task.values() for name, digest in of_task.items()}
     info = info._replace(chosen=[name for name in info.chosen if name not in defaults])
     with located(folder.path):
         if not about.exists():
@@ -72,13 +88,14 @@ def claim(
         elif (found := _read(about, info)) and has_trained(folder):
             if (with_grid := _with_its_ranges(experiment, found)) is not experiment:
                 return claim(folder, with_grid, loop, defaults, methods, origin, starts)
-            kept = found.settings.keys() & info.settings.keys() - {*found.chosen, *info.chosen}
-            changes = {n: found.settings[n] for n in kept if found.settings[n] != info.settings[n]}
-            if changes and found.settings.get("agent.kind") in (None, info.settings["agent.kind"]):
-                digested = {n: x for n, x in changes.items() if n not in LATER_PPO_SETTINGS}
-                before = _info(*with_settings(experiment, loop, digested), info.code, starts)
+            if changes := _defaults_that_differ(found, info):
+                digested = {
+                    name: value for name, value in changes.items() if name not in LATER_PPO_SETTINGS
+                }
+                as_digested, loop_as_digested = with_settings(experiment, loop, digested)
+                before = _info(as_digested, loop_as_digested, info.code, starts)
                 experiment, loop = with_settings(experiment, loop, changes)
-                settings = resolved_settings(experiment, loop)[0]
+                settings = resolved_settings(experiment, loop).values
                 info = info._replace(digests=before.digests, settings=settings)
             _check(found, info, experiment)
             # A schedule could not grow again, so nothing is recorded of a budget that is too small.
@@ -96,7 +113,9 @@ def claim(
             for name in sorted(found.code.keys() & code.keys() - idle):
                 check_code(name, parts[name], found.code[name], code[name])
             info = info._replace(code={**found.code, **info.code})
-    digests = {name: x for name, x in info.digests.items() if name not in _AMONG_THE_SETTINGS}
+    digests = {
+        name: value for name, value in info.digests.items() if name not in _AMONG_THE_SETTINGS
+    }
     if origin:
         origin = origin._replace(document=origin.document | {"final": experiment.final})
         trust_origin(folder.path, origin)
@@ -104,7 +123,21 @@ def claim(
     return experiment, loop
 
 
+def _defaults_that_differ(found: FolderInfo, asked: FolderInfo) -> dict[str, Any]:
+    """Returns the folder's values of the settings that nobody chose, where today's differ."""
+    if found.settings.get("agent.kind") not in (None, asked.settings["agent.kind"]):
+        return {}
+    chosen = {*found.chosen, *asked.chosen}
+    defaults = (found.settings.keys() & asked.settings.keys()) - chosen
+    return {
+        name: found.settings[name]
+        for name in defaults
+        if found.settings[name] != asked.settings[name]
+    }
+
+
 def _refuse_others_files(folder: TrainingFolder, methods: Iterable[str]) -> None:
+    """Refuses a folder with no training.json, if training would overwrite one of its files."""
     written = (folder.path.glob(pattern) for pattern in (f"*/{CHECKPOINT}", *_WRITTEN))
     for paths in (*written, *map(folder.runs_of, methods)):
         for path in paths:
@@ -115,6 +148,7 @@ def _refuse_others_files(folder: TrainingFolder, methods: Iterable[str]) -> None
 
 
 def _check_files(found: Mapping[str, str], asked: Mapping[str, str]) -> None:
+    """Refuses a change to a file that a task names. Both arguments map names to digests."""
     inputs = [name for name in found if OUTPUT not in (found[name], asked.get(name))]
     if changed := [name for name in inputs if found[name] != asked.get(name)]:
         raise InputError(
@@ -129,22 +163,24 @@ def _info(
     code: Mapping[str, Any],
     starts: Mapping[str, object],
 ) -> FolderInfo:
+    """Returns what a folder records of this experiment, apart from its files and its origin."""
     order = digest_by_name([task.name for task in experiment.family.tasks])
     digests = identity(experiment, with_lengths=False) | {"the order of the tasks": order}
     if not experiment.family.is_listed:
         digests["the axes"] = digest_by_name(_axes(experiment.family.listing))
-    digests |= {name: digest_by_name(each) for name, each in starts.items()}
+    digests |= {name: digest_by_name(part) for name, part in starts.items()}
     learner = experiment.base_learner
     if isinstance(learner, HasNetwork) and learner.bounds:
         digests["the scale of the observations"] = digest_by_name(learner.bounds)
     settings, chosen = resolved_settings(experiment, loop)
     # A variant differs only if its final task or the axes do.
-    given = (task for task in experiment.tasks if not task.place)
-    task_keys = {f"task {task.name!r}": _key_digests(task) for task in given}
+    originals = (task for task in experiment.tasks if not task.place)
+    task_keys = {f"task {task.name!r}": _key_digests(task) for task in originals}
     return FolderInfo(budget_of(experiment), digests, settings, chosen, code, task_keys)
 
 
 def _key_digests(task: Task) -> dict[str, str]:
+    """Returns a short digest of each key of a task, so that a message can name a changed key."""
     domain = task.domain
     keys: Mapping[Any, object]
     if isinstance(domain, BuiltInDomain):
@@ -156,13 +192,15 @@ def _key_digests(task: Task) -> dict[str, str]:
 
 
 def _axes(listing: Listing) -> object:
+    """Returns a description of a family's axes, from which their digest is made."""
+
     def described(axis: Axis) -> object:
         if isinstance(axis, Discrete):  # Its values may be objects, which JSON cannot hold.
             return axis.is_ordered, axis.values, axis.target_shares()
         return axis.to_json()
 
     axes = [(name, described(axis)) for name, axis in listing.family.axes.items()]
-    return axes, listing.family.features(), [each.factor for each in listing.parameters]
+    return axes, listing.family.features(), [parameter.factor for parameter in listing.parameters]
 
 
 class _ExperimentOnAGrid(Experiment):
@@ -173,7 +211,7 @@ class _ExperimentOnAGrid(Experiment):
 
 
 def _with_its_ranges(experiment: Experiment, found: FolderInfo) -> Experiment:
-    """A folder whose ranges were trained on as a grid of tasks goes on with that grid."""
+    """Returns the experiment with its ranges as a grid of tasks, if the folder trained so."""
     family = experiment.family
     if family.is_listed or family.final.vary or "the axes" in found.digests:
         return experiment
@@ -183,6 +221,7 @@ def _with_its_ranges(experiment: Experiment, found: FolderInfo) -> Experiment:
 
 
 def _read(about: Path, asked: FolderInfo) -> FolderInfo:
+    """Reads a training.json. `asked` fills in what the oldest format did not record."""
     try:
         return FolderInfo.from_bytes(read_bytes(about), asked)
     except InputError as error:
@@ -208,6 +247,7 @@ def _differences(found: FolderInfo, asked: FolderInfo) -> list[str]:
 
 
 def _check(found: FolderInfo, asked: FolderInfo, experiment: Experiment) -> None:
+    """Refuses another experiment, and a larger budget for a learner that has a schedule."""
     if differences := _differences(found, asked):
         raise InputError(
             f"it is from another experiment, which differs in {first_few(differences)}; {ELSEWHERE}"

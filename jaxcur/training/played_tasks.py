@@ -23,8 +23,10 @@ _TRAINING_KEYS_OF_A_TASK = ("steps", "episodes", "until", "variables")
 
 
 class PlayedTask(NamedTuple):
+    """The task of one episode, with its values on the axes where it is not the final task."""
+
     task: Task
-    values: Mapping[str, Any]  # On the axes where it is not the final task.
+    values: Mapping[str, Any]
 
 
 class _Point(NamedTuple):
@@ -45,6 +47,8 @@ def played_tasks(
     """Returns each row's task in each episode. Keys that no argument changes keep their values.
 
     Args:
+      final: The task that is played, or whose variants are.
+      episodes: The number of episodes in each row.
       axis, values: As for `play`. Without an axis there is one row.
       draws: If given, each episode draws the other axes under `vary`, alike in all rows.
     """
@@ -53,28 +57,34 @@ def played_tasks(
     axes = read_axes(final)
     variants = Variants(final, axes)
     rows = _along(final, axes, axis, values) if axis else {final.name: _Point({}, {})}
-    varied = [each for each in axes if each.table == "vary" and each.key != axis]
+    varied = [
+        task_axis for task_axis in axes if task_axis.table == "vary" and task_axis.key != axis
+    ]
     drawn = _drawn(varied, episodes, draws) if draws and varied else [_Point({}, {})]
 
-    def task_at(name: str, row: _Point, own: _Point) -> PlayedTask:
-        task = variants.made(name, {**own.changes, **row.changes})
-        return PlayedTask(task, {**own.values, **row.values})
+    def task_at(name: str, row: _Point, draw: _Point) -> PlayedTask:
+        task = variants.made(name, {**draw.changes, **row.changes})
+        return PlayedTask(task, {**draw.values, **row.values})
 
     tasks = {}
     for name, row in rows.items():
         # A family leaves out the easier values that have no levels.
         with contextlib.suppress(NoSuchLevel) if axis and not values else contextlib.nullcontext():
-            tasks[name] = [task_at(name, row, own) for own in drawn] * (episodes // len(drawn))
+            tasks[name] = [task_at(name, row, draw) for draw in drawn] * (episodes // len(drawn))
     return tasks
 
 
 def _along(
     final: Task, axes: Sequence[TaskAxis], axis: str, values: Sequence[Any] | None
 ) -> dict[str, _Point]:
+    """Returns a point for each value of the axis, by the name of its row in the table."""
     if values:
-        own = final.max_steps if axis == "max_steps" else own_value(final.domain, final.make, axis)
-        chosen, labels = TaskAxis(axis, Ladder(values), own), list(map(str, values))
-    elif axis not in (by_key := {each.key: each for each in axes}):
+        final_value = (
+            final.max_steps if axis == "max_steps" else own_value(final.domain, final.make, axis)
+        )
+        chosen = TaskAxis(axis, Ladder(values), final_value)
+        labels = list(map(str, values))
+    elif axis not in (by_key := {task_axis.key: task_axis for task_axis in axes}):
         hint = unknown("axis", axis, by_key) if axes else f"{final.name} has no axes"
         raise InputError(f"{hint}; or give its values, as in --axis={axis}=[1,2]")
     else:
@@ -88,9 +98,9 @@ def _along(
 
 
 def _drawn(axes: Sequence[TaskAxis], count: int, rng: np.random.Generator) -> list[_Point]:
-    """Draws from the target, as an evaluation in training does."""
-    by_key = {each.key: each for each in axes}
-    family = Family({each.key: each.axis for each in axes})
+    """Draws points on these axes from the target, as an evaluation in training does."""
+    by_key = {task_axis.key: task_axis for task_axis in axes}
+    family = Family({task_axis.key: task_axis.axis for task_axis in axes})
     points = []
     for values in family.tasks(family.target.draw(count, rng)):
         changes: dict[str, Any] = {}
@@ -102,25 +112,29 @@ def _drawn(axes: Sequence[TaskAxis], count: int, rng: np.random.Generator) -> li
 
 
 class PlayOverrides:
-    """Takes the overrides, and whether an axis is played at the values under `easier`.
+    """Sorts the `overrides` of `play` by their effect, so that none is dropped in silence.
+
+    Args:
+      overrides: As `play` takes them.
+      plays_easier: Whether an axis is played at the values under `easier`.
 
     Attributes:
-      played: Those that change what is played. All others concern training alone.
+      played: The overrides that change what is played. All others concern training alone.
     """
 
     def __init__(self, overrides: Mapping[str, Any], *, plays_easier: bool) -> None:
-        self._given = dict(_single_keys(overrides))
+        self._overrides = dict(_single_keys(overrides))
         self.played = {
-            name: value for name, value in self._given.items() if _is_played(name, plays_easier)
+            name: value for name, value in self._overrides.items() if _is_played(name, plays_easier)
         }
 
     def change(self, key: str) -> bool:
-        """Whether any of them changes this key of a task, or an entry in it."""
-        return any(_task_key(name) == key for name in self._given)
+        """Whether any override changes this key of a task, or an entry in that key's table."""
+        return any(_task_key(name) == key for name in self._overrides)
 
     def deterministic(self, asked: bool | None, experiment: Experiment) -> bool | None:
         """Returns whether to take the most likely action, or None to leave that to the policy."""
-        if "agent.deterministic" not in self._given:
+        if "agent.deterministic" not in self._overrides:
             return asked
         setting = dict(experiment.agent)["deterministic"]
         if asked not in (None, setting):
@@ -133,11 +147,11 @@ class PlayOverrides:
         Args:
           experiment: As loaded with the overrides in `played`.
         """
-        if not self._given:
+        if not self._overrides:
             return
         assert experiment.origin
         document = experiment.origin.document
-        for name, value in self._given.items():
+        for name, value in self._overrides.items():
             if name in self.played:
                 _refuse_other_task(name, document, experiment.finals[0])
             elif overridden(document, {name: value}, _TOP_KEYS) != document:
@@ -145,9 +159,10 @@ class PlayOverrides:
 
 
 def _single_keys(overrides: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yields the overrides, with each whole table split into its keys."""
     for name, value in overrides.items():
         if name in TABLES and isinstance(value, Mapping):
-            yield from ((f"{name}.{key}", each) for key, each in value.items())
+            yield from ((f"{name}.{key}", entry) for key, entry in value.items())
         else:
             # The file's `max_steps` is only a default, which the final task may not use.
             yield "task.max_steps" if name == "max_steps" else name, value
@@ -168,6 +183,7 @@ def _task_key(name: str) -> str | None:
 
 
 def _is_played(name: str, plays_easier: bool) -> bool:
+    """Whether an override changes what `play` does."""
     key, parts = _task_key(name), _parts(name)
     if key == "easier":
         return plays_easier
@@ -177,6 +193,7 @@ def _is_played(name: str, plays_easier: bool) -> bool:
 
 
 def _refuse_other_task(name: str, document: Mapping[str, Any], final: str) -> None:
+    """Raises `InputError` if an override changes a task that is not played."""
     table, *path = _parts(name)
     index = [row["name"] for row in document["tasks"]].index(final)
     if table == "tasks" and path and path[0] not in (final, str(index)):
@@ -187,6 +204,7 @@ def _refuse_other_task(name: str, document: Mapping[str, Any], final: str) -> No
 
 
 def _remedy(name: str) -> str:
+    """Says what to do in place of an override that has no effect."""
     if name == "seed":
         return "for other episodes, give --seed"
     if _task_key(name) == "easier":

@@ -33,15 +33,17 @@ def play_off(
     """Returns the agent with the greatest mean return. Among equals it is the one listed first.
 
     Args:
-      agents: Their names.
+      agents: The names of the agents.
       play: Plays a round. All agents get the same episodes in it.
       budget: No round begins once so many steps are spent.
       passed: The agents that have passed the test of whether the task is solved. Another agent
         wins only if it is clearly better than all of these.
-      negligible: It ends early once more episodes could be expected to gain less return than this.
+      negligible: The play-off ends once more episodes are expected to gain less return than this.
     """
     returns = {agent: np.empty(0) for agent in agents}
-    field, steps, number = list(agents), 0.0, 0
+    field = list(agents)
+    steps = 0.0
+    number = 0
     while len(field) > 1:
         for agent in field:
             played, cost = play(agent, number)
@@ -57,12 +59,13 @@ def play_off(
         doubt = sum(_expected_loss(returns[agent], leader) for agent in field[1:])
         if share_left <= 0 or doubt < negligible:
             return (defender or field)[0]
-        places = max(2, math.ceil(share_left * len(agents)))
-        field = list(dict.fromkeys([*field[:places], *defender]))
+        kept = max(2, math.ceil(share_left * len(agents)))
+        field = list(dict.fromkeys([*field[:kept], *defender]))
     return field[0]
 
 
 def _mean(returns: np.ndarray) -> float:
+    """Returns the mean, with NaN counted as the worst."""
     mean = float(returns.mean())
     return -math.inf if math.isnan(mean) else mean
 

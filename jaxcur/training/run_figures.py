@@ -21,32 +21,32 @@ _STEPS = "Steps of learning and exploration"
 def write_figure(
     name: str, folder: Path, history: History, teachers: Records, threshold: float
 ) -> dict[str, str]:
-    """Also returns it as a URL for the page, unless it has nothing to show."""
+    """Saves one of `FIGURES`, and returns its URL by its name, unless it has nothing to show."""
     figures = history_figures(history, name)
     if name == "curves":
         figures[name] = evaluation_figure(teachers, threshold)
     first = next(iter(teachers.values()))[0]
     if name == "agents" and len(first.agents) > 1:
         figures[name] = agents_figure(first, threshold)
-    has_costs = any(record.exploration.costs for each in teachers.values() for record in each)
+    has_costs = any(record.exploration.costs for records in teachers.values() for record in records)
     if name == "solution_cost" and has_costs:
         figures[name] = solution_cost_figure(teachers)
     return write_figures(folder, figures)
 
 
 def warm_up() -> None:
-    """The first figure of a process has to load the fonts and the backends."""
+    """Draws a blank figure, so that this process has loaded the fonts and the backends."""
     with tempfile.TemporaryDirectory() as folder:
         write_figures(Path(folder), {"blank": panels(1, 1, (1, 1))[0]})
 
 
 @styled
 def evaluation_figure(teachers: Records, threshold: float) -> Figure:
-    """Runs end at different steps, so each has its own line, and there is no mean."""
+    """Draws each run's learning curve. Runs end at different steps, so there is no mean."""
     figure, (axes,) = panels(1, 1, (7, 3.2))
     for index, (name, records) in enumerate(teachers.items()):
         style = line_style(index)
-        style["alpha"] = 0.6 if records[1:] else 1
+        style["alpha"] = 0.6 if len(records) > 1 else 1
         for trial, record in enumerate(records):
             axes.plot(*record.curve, label=None if trial else name, linewidth=1.3, **style)
             for steps, mean, *_ in record.confirmations:
@@ -61,16 +61,17 @@ def agents_figure(record: RunRecord, threshold: float) -> Figure:
     """Shows each agent of one race, against the steps of all agents together."""
     figure, (axes,) = panels(1, 1, (7, 3.2))
     for index, name in enumerate(record.agents):
-        own = sorted(record.evaluations_of(name), key=lambda each: each.steps)
-        if name != EXPLORING and record.evaluations[0] not in own:
-            own = [record.evaluations[0], *own]  # One evaluation serves all untrained agents.
-        steps, returns = [each.steps for each in own], [each.mean_return for each in own]
+        points = sorted(record.evaluations_of(name), key=lambda point: point.steps)
+        if name != EXPLORING and record.evaluations[0] not in points:
+            points = [record.evaluations[0], *points]  # One evaluation serves all untrained agents.
+        steps, returns = [point.steps for point in points], [point.mean_return for point in points]
         axes.plot(steps, returns, label=name, marker=".", linewidth=1.3, **line_style(index))
     _label_returns(figure, threshold)
     return figure
 
 
 def _label_returns(figure: Figure, threshold: float) -> None:
+    """Adds the threshold, the labels and the legend to a figure of returns."""
     (axes,) = figure.axes
     if np.isfinite(threshold):
         axes.axhline(threshold, color="#555555", linestyle=":", linewidth=1, label="threshold")
@@ -81,6 +82,7 @@ def _label_returns(figure: Figure, threshold: float) -> None:
 
 @styled
 def solution_cost_figure(teachers: Records) -> Figure:
+    """Draws how many steps of exploration one solution took, over the course of each run."""
     figure, (axes,) = panels(1, 1, (7, 2.8))
     for index, (name, records) in enumerate(teachers.items()):
         for trial, costs in enumerate(filter(None, (r.exploration.costs for r in records))):

@@ -35,9 +35,14 @@ class PlayedStep(NamedTuple):
 
 @contextlib.contextmanager
 def environment(task: Task, *, drawn: bool, small: bool = False) -> Iterator[Any]:
-    """Gives the original environment where that is in Python.
+    """Opens the task as an environment with Gymnasium's `reset` and `step`, and closes it after.
 
-    If `drawn`, the environment can `render`, and with `small` it may do so in fewer pixels.
+    A task that is written in Python gives its original environment.
+
+    Args:
+      task: The task to open.
+      drawn: Whether the environment must be able to `render`.
+      small: Whether it may render in fewer pixels.
     """
     domain = task.domain
     if drawn and uses_mujoco(domain) and not mujoco_setup.choose_backend():
@@ -78,25 +83,26 @@ def replayed(task: Task, env: Any, seed: int, actions: Sequence[Any]) -> Iterato
 def _episode(
     task: Task, env: Any, seed: int, choose: Callable[[int, Any], Any], most_steps: int
 ) -> Iterator[PlayedStep]:
-    """`choose` is from the time and the observation to an action."""
-    seen, _ = env.reset(seed=seed)
-    yield PlayedStep(0, np.nan, False, seen)
+    """Yields the reset and each step. `choose` maps the time and the observation to an action."""
+    observation, _ = env.reset(seed=seed)
+    yield PlayedStep(0, np.nan, False, observation)
     for time in range(most_steps):
-        seen, reward, terminated, truncated, info = env.step(choose(time, seen))
+        observation, reward, terminated, truncated, info = env.step(choose(time, observation))
         success = success_of(task.domain, reward, success_in(info))
-        yield PlayedStep(float(reward), success, bool(terminated), seen)
+        yield PlayedStep(float(reward), success, bool(terminated), observation)
         if terminated or truncated:
             return
 
 
 def summary(played: Iterable[PlayedStep]) -> Episode:
-    """Takes the reset and the steps of one episode."""
+    """Sums up an episode from its reset and its steps."""
     rewards, successes, terminated = np.array([step[:3] for step in played], float).T
     success = float(np.fmax.reduce(successes))
     return Episode(rewards.sum(), len(rewards) - 1, success, float(terminated[-1]))
 
 
 def frame(env: Any) -> np.ndarray:
+    """Returns a picture [height, width, channels] of the environment as it is now."""
     try:
         return np.asarray(env.render(), np.uint8)
     except InputError:
@@ -107,10 +113,11 @@ def frame(env: Any) -> np.ndarray:
 
 
 class EpisodeSuccess:
-    """Call it with an episode for its success from 0 to 1, or NaN where nothing defines that.
+    """Judges an episode that was played or replayed, as the experiment's training would.
 
-    `success` under `[metrics]` decides, and otherwise the environment. An episode's `task` needs
-    only the axes on which it differs from the final task.
+    A call returns the episode's success from 0 to 1, or NaN where nothing defines success. The
+    setting `success` under `[metrics]` decides, and otherwise the environment does. An episode's
+    `task` needs only the axes on which it differs from the final task.
     """
 
     def __init__(self, experiment: Experiment) -> None:
@@ -130,10 +137,10 @@ def _final_values(experiment: Experiment) -> Mapping[str, Any]:
     if not final.has_axes:
         return {"task": final.name}
     values = {}
-    for each in read_axes(final):
+    for axis in read_axes(final):
         # A choice need not list the task's own value, and then has NaN in its place.
-        if isinstance(each.own, float) and math.isnan(each.own):
-            values[each.key] = own_value(final.domain, final.make, each.key)
+        if isinstance(axis.own, float) and math.isnan(axis.own):
+            values[axis.key] = own_value(final.domain, final.make, axis.key)
         else:
-            values[each.key] = each.own
+            values[axis.key] = axis.own
     return values

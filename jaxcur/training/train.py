@@ -72,26 +72,50 @@ def train(
     progress: bool = False,
     command: str = "",
 ) -> Training:
-    """Trains until the final task is solved, or for `total_steps`.
+    """Trains an agent until the final task is solved, or for `total_steps`.
+
+    A teacher picks the task of each training episode from the final task's family. The final task
+    is evaluated now and then. It counts as solved once an agent's mean return has passed a
+    sequential test against the threshold. Each trial of each teacher is a separate run, with the
+    whole budget.
 
     Args:
-      experiment: An `Experiment`, a file's path, a bundled experiment's name or an id.
-      teacher: A name, a subclass of `TeachingMethod`, several of those, or "all". The default,
-        "auto", shares the steps among a plain agent, a taught one and one that explores.
-      trials: For each teacher. A trial has the same seed under all of them.
+      experiment: An `Experiment`, the path of an experiment file, the name of a bundled experiment,
+        or an environment's id. It must have one final task.
+      teacher: A teacher's name, a subclass of `TeachingMethod`, several of those, or "all". The
+        default, "auto", shares the steps among a plain agent, a taught agent and an exploring
+        agent.
+      trials: The number of runs for each teacher. A trial has the same seed under all teachers.
       keep_going: Whether to spend the whole budget, even once the task is solved.
-      out: A folder for the policy, the report, logs and checkpoints. A run there goes on.
-      seed, total_steps: These replace the experiment's.
-      workers: How many cores to use. By default all.
-      client: A `distributed.Client`, to train on its cluster instead.
+      out: A folder for the policy, the report, the logs and the checkpoints. Runs that are already
+        in the folder go on from their checkpoints. By default, no files are kept.
+      seed: Replaces the experiment's seed.
+      total_steps: Replaces the experiment's budget, which counts the steps of learning and of
+        exploration in one run.
+      workers: How many cores to use. By default, all are used.
+      client: A `distributed.Client`, to train on its cluster and not on this machine.
       device: "cpu" or "gpu". With "auto", a GPU is used if the runs together can keep it busy.
-      tensorboard: Whether to write the logs for TensorBoard too.
-      trust: Whether to open a pickled agent in `out` that this user has not signed.
-      init: A saved policy, or a folder with one, from which each run starts.
-      demos: Solutions for `auto` and `explore` to imitate: a Minari data set, or a JSON file.
-      on_log: It gets each line of each run's log, with the run's `teacher` and `trial`.
-      progress: Whether to show a bar.
-      command: What the report gives as the way to repeat this. By default, this call.
+      tensorboard: Whether to write the logs for TensorBoard too. This needs `out`.
+      trust: Whether to open a pickled agent in `out` that this user has not signed. Opening a
+        pickle runs any code in it.
+      init: A saved policy, or a folder with one, from which each run starts. This needs PPO.
+      demos: Solutions for the teachers "auto" and "explore" to imitate. This is a Minari data set,
+        or a JSON or JSON Lines file of seeds and actions.
+      on_log: A function that is called with each line of each run's log, as a dictionary that
+        also has the run's `teacher` and `trial`.
+      progress: Whether to show a progress bar.
+      command: What the report gives as the way to repeat this training. By default, this call.
+
+    Returns:
+      A `Training`, which prints as a verdict. Its `policy()` is the agent of the first teacher's
+      first trial, `first` is the record of that run, and `teachers` has the records of all runs.
+      A run that ends unsolved, or whose weights diverge, is no error: its record says so.
+
+    Raises:
+      InputError: If an argument or the experiment is invalid, if a teacher cannot train this
+        learner, or if `out` holds another experiment, is in use or cannot be written.
+      TrainingError: If the learner, the environment or a teacher raises an error during training,
+        or if a reward or an observation is NaN or infinite.
     """
     if tensorboard:
         import_extra("tensorboard", "tensorboard")
@@ -102,43 +126,46 @@ def train(
     # An id's default budget follows the device.
     with on_cpu() if device == "cpu" else contextlib.nullcontext():
         loaded = _changed(experiment, seed=seed, total_steps=total_steps)
-    given, policy = for_training(loaded), None
+    experiment = for_training(loaded)
+    policy = None
     if init is not None:
-        given, policy = starting_from(given, init)
-    methods = methods_named(teacher, functools.partial(_is_usable, given))
+        experiment, policy = starting_from(experiment, init)
+    methods = methods_named(teacher, functools.partial(_is_usable, experiment))
     limits.enforce(
         trials * len(methods), limits.TRAINING_RUNS, "trials times teachers", "use fewer"
     )
     for method in methods.values():
-        check_method(given, method)
-    if given.family.family.size == 1 and methods.keys() - {"none", DEFAULT_METHOD, EXPLORE}:
+        check_method(experiment, method)
+    if experiment.family.family.size == 1 and methods.keys() - {"none", DEFAULT_METHOD, EXPLORE}:
         warn(
-            f"{given.final} has no easier tasks, so a teacher has no choice; list some under "
+            f"{experiment.final} has no easier tasks, so a teacher has no choice; list some under "
             "`easier`"
         )
-    plan = plan_for(given.family.tasks, budget_of(given))
-    chosen = choose_device(device, given.base_learner, [plan], trials * len(methods))
+    plan = plan_for(experiment.family.tasks, budget_of(experiment))
+    device_choice = choose_device(device, experiment.base_learner, [plan], trials * len(methods))
     with contextlib.ExitStack() as stack:
-        stack.enter_context(chosen.in_driver() if client else chosen.entered())
-        shown = None
+        stack.enter_context(device_choice.in_driver() if client else device_choice.entered())
+        demonstrations = None
         if demos is not None:
             from jaxcur.training.demos import read_demos
 
-            shown = read_demos(demos, given, methods)
+            demonstrations = read_demos(demos, experiment, methods)
         path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
         folder = stack.enter_context(TrainingFolder(path))
-        own = defaults_for(given)
-        given, settings = with_settings(given, LoopSettings(), own)
+        defaults = defaults_for(experiment)
+        experiment, settings = with_settings(experiment, LoopSettings(), defaults)
         if out is not None:
             from jaxcur.training.folder_claim import claim
 
-            starts = _starts(policy, shown)
-            given, settings = claim(folder, given, settings, own, methods, loaded.origin, starts)
-        pool = start_workers(given, workers, client, chosen, most=trials * len(methods))
+            starts = _starts(policy, demonstrations)
+            experiment, settings = claim(
+                folder, experiment, settings, defaults, methods, loaded.origin, starts
+            )
+        pool = start_workers(experiment, workers, client, device_choice, most=trials * len(methods))
         stack.callback(pool.close)
-        say_device(pool, given.name)
-        runs = Driver(
-            given,
+        say_device(pool, experiment.name)
+        driver = Driver(
+            experiment,
             settings,
             folder,
             methods,
@@ -147,33 +174,37 @@ def train(
             tensorboard=tensorboard,
             trust=trust,
             init=policy,
-            demos=shown,
+            demos=demonstrations,
             on_log=on_log,
         )
         cores = workers or loky.cpu_count()
         spare = stack.enter_context(contextlib.closing(SpareProcesses()))
-        if runs.unfinished:
-            drawn_family(given)
-            if out is not None and len(runs.unfinished) < cores:
+        if driver.unfinished:
+            drawn_family(experiment)  # Any levels are drawn once, before the runs need them.
+            if out is not None and len(driver.unfinished) < cores:
                 spare.prepare(min(cores, 3), "jaxcur.training.run_figures:warm_up")
             with contextlib.closing(Bar()) as bar:
-                runs.train(pool, 1 if client else cores, bar if progress else None)
-        first = folder.of_run(next(iter(methods)), 0)
-        checkpoint = read_checkpoint(first)
+                driver.train(pool, 1 if client else cores, bar if progress else None)
+        first_run = folder.of_run(next(iter(methods)), 0)
+        checkpoint = read_checkpoint(first_run)
         assert checkpoint
         options = f"{list(methods)}, trials={trials}, keep_going={keep_going}"
+        records = {
+            name: [driver.records[RunName(name, trial)] for trial in range(trials)]
+            for name in methods
+        }
         training = Training(
-            final=given.finals[0],
-            goals=given.goals,
-            total_steps=budget_of(given),
+            final=experiment.finals[0],
+            goals=experiment.goals,
+            total_steps=budget_of(experiment),
             keep_going=keep_going,
-            teachers={n: [runs.records[RunName(n, i)] for i in range(trials)] for n in methods},
-            experiment=given,
-            history=_history(checkpoint, given.family.family),
-            agent_file=read_bytes(first / runs.file_name),
-            best_run=runs.best_run.name,
+            teachers=records,
+            experiment=experiment,
+            history=_history(checkpoint, experiment.family.family),
+            agent_file=read_bytes(first_run / driver.file_name),
+            best_run=driver.best_run.name,
             device=pool.platform(),
-            command=command or f"jaxcur.train(<{given.name}>, {options})",
+            command=command or f"jaxcur.train(<{experiment.name}>, {options})",
         )
         if out is not None:
             write_report(training, folder.path, spare)
@@ -181,13 +212,17 @@ def train(
 
 
 def _starts(policy: Archive | None, demos: Demos | None) -> dict[str, object]:
-    """What the runs begin with, by the names under which a folder records it."""
-    starts: dict[str, object] = {"the demonstrations": demos.episodes} if demos else {}
-    return starts | ({"the policy that it started from": dict(policy.arrays)} if policy else {})
+    """Returns what the runs begin with, by the names under which a folder records those things."""
+    starts: dict[str, object] = {}
+    if demos:
+        starts["the demonstrations"] = demos.episodes
+    if policy:
+        starts["the policy that it started from"] = dict(policy.arrays)
+    return starts
 
 
 def _history(checkpoint: Checkpoint, family: Family) -> History:
-    """Returns that of the agent which the run has chosen."""
+    """Returns the teacher's history of the agent that a run has chosen."""
     history = History(family.without(checkpoint.left_out))
     record = RunRecord.from_json(checkpoint.record)
     agent = prefix_of(record.winner, list(record.agents))
@@ -196,6 +231,7 @@ def _history(checkpoint: Checkpoint, family: Family) -> History:
 
 
 def _is_usable(experiment: Experiment, method: str) -> bool:
+    """Whether the teacher can train this experiment. If not, a warning gives the reason."""
     try:
         check_method(experiment, method)
     except InputError as error:
@@ -204,8 +240,9 @@ def _is_usable(experiment: Experiment, method: str) -> bool:
     return True
 
 
-def _changed(source: Source, **given: int | None) -> Experiment:
-    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+def _changed(source: Source, **options: int | None) -> Experiment:
+    """Loads the experiment, and replaces the settings for which `options` has a value."""
+    changes: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if not isinstance(source, Experiment):
         return load_experiment(source, **changes)
     return source.replace(**changes) if changes else source

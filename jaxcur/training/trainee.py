@@ -27,7 +27,7 @@ _MOST_NAMES = 100  # For one listed task. Each name is also a chart in TensorBoa
 
 
 class Practice(NamedTuple):
-    """The training episodes between two updates of the teacher, and their scores."""
+    """The training episodes between two updates of the teacher, and their scores [episodes]."""
 
     episodes: Episodes
     scores: np.ndarray
