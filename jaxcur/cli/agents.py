@@ -72,7 +72,7 @@ def _define_train(options: flags.FlagValues) -> None:
 
 
 def _train(options: flags.FlagValues, arguments: list[str], notices: Notices) -> None:
-    from jaxcur.teachers.kinds import methods_named
+    from jaxcur.teachers.method import methods_named
 
     methods_named(options.teacher)  # A wrong name is refused before the slow loading.
     experiment = common.load(options, arguments[0], ("seed", "total_steps", "final"))

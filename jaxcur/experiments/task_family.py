@@ -21,11 +21,11 @@ from jaxcur.experiments.variants import Place, TaskAxis, Variants, read_axes
 from jaxcur.learners.interface import BaseLearner
 from jaxcur.progress_bars import counted
 from jaxcur.tasks.axes import RANGE_POINTS, Choice, Discrete, Items, Range, Scatter, Spread
+from jaxcur.tasks.buffer import Listing, Parameter
 from jaxcur.tasks.family import Family
-from jaxcur.tasks.listing import Listing, Parameter
 from jaxcur.tasks.nesting import Nesting
 from jaxcur.tasks.values import label
-from jaxcur.teachers.kinds import MakeMethod
+from jaxcur.teachers.method import MakeMethod
 from jaxcur.teachers.sampler import SamplerSettings
 
 TEACHER_STEPS, TEACHER_EPISODES = 8192, 8

@@ -20,9 +20,9 @@ from jaxcur.envs.protocol import Domain
 from jaxcur.envs.task import Task
 from jaxcur.errors import InputError, NoSuchLevel, ResultWarning, located, unknown, warn
 from jaxcur.files import read_bytes
-from jaxcur.tasks.axes import Axis, Choice, Items, Ladder, Range, Scatter, Spread
-from jaxcur.tasks.listing import received
-from jaxcur.tasks.values import is_number, label
+from jaxcur.tasks.axes import Choice, Items, Ladder, Range, Scatter, Spread
+from jaxcur.tasks.buffer import received
+from jaxcur.tasks.values import Axis, is_number, label
 
 _TABLES = ("options", "attributes")
 _OF_THE_TASK = ("name", "episodes", "steps", "until", "variables", "easier", "vary")

@@ -8,8 +8,7 @@ import numpy as np
 
 from jaxcur.envs.task import Task
 from jaxcur.learners.curves import Evaluation
-from jaxcur.tasks.buffer import TaskValue
-from jaxcur.tasks.listing import Listing
+from jaxcur.tasks.buffer import Listing, TaskValue
 
 # The range of an axis's input. Its weights begin at 0, so a wide range lets them matter sooner.
 _SPAN = 8.0

@@ -1,7 +1,6 @@
 """The kinds of axis. Each maps positions, from 0 to its length less one, to values and back."""
 
 import abc
-import ast
 import contextlib
 import dataclasses
 import functools
@@ -14,52 +13,9 @@ import numpy.typing as npt
 
 from jaxcur import limits
 from jaxcur.errors import InputError, located
-from jaxcur.tasks.values import in_float32, is_number, label, literal, lookup_key, plain
+from jaxcur.tasks.values import Axis, in_float32, is_number, literal, lookup_key, plain
 
 RANGE_POINTS = 9
-
-
-class Axis(abc.ABC):
-    is_ordered = False  # If so, the target holds its last value alone.
-
-    @abc.abstractmethod
-    def __len__(self) -> int: ...
-
-    @property
-    def easiest_position(self) -> float:
-        return 0
-
-    @abc.abstractmethod
-    def array(self, positions: np.ndarray) -> np.ndarray:
-        """Returns the values there."""
-
-    def at(self, positions: np.ndarray) -> list[Any]:
-        return self.array(positions).tolist()
-
-    @abc.abstractmethod
-    def position(self, value: Any) -> float:
-        """Returns NaN for a value that it lacks. A number may have been through float32."""
-
-    def positions(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
-        return np.fromiter(map(self.position, values), float, len(values))
-
-    def labels(self, positions: np.ndarray) -> list[str]:
-        """Each value has its own: a short one, or where those clash, the whole value."""
-        values = self.at(positions)
-        for labels in (map(label, values), map(repr, values)):
-            if len(set(listed := list(labels))) == len(values):
-                return listed
-        return [f"{label(value)} ({at})" for at, value in zip(positions, values, strict=True)]
-
-    def target_shares(self) -> np.ndarray:
-        """Returns the target's probability of being nearest to each position."""
-        return np.eye(1, len(self), len(self) - 1)[0]
-
-    def draw_target(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return np.full(count, len(self) - 1)
-
-    @abc.abstractmethod
-    def to_json(self) -> Any: ...
 
 
 class Discrete(Axis):
@@ -206,7 +162,6 @@ class Interval(Axis):
     def ends(self) -> tuple[float, float]: ...
 
     def _check(self, name: str) -> None:
-        vars(self).update({field: plain(value) for field, value in vars(self).items()})
         if not all(map(is_number, self.ends)) or self.ends[0] == self.ends[1]:
             raise InputError(f"a {name} needs two different, finite numbers, not {self.ends}")
         if not (isinstance(self.points, int) and self.points >= 2):
@@ -255,7 +210,7 @@ class Interval(Axis):
         return super().positions(values)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(unsafe_hash=True)
 class Range(Interval):
     """All numbers from the easiest to the final task's. For whole numbers, use a list."""
 
@@ -266,6 +221,9 @@ class Range(Interval):
     is_ordered = True
 
     def __post_init__(self) -> None:
+        self.easiest = plain(self.easiest)
+        self.final = plain(self.final)
+        self.points = plain(self.points)
         self._check("range")
 
     @property
@@ -276,7 +234,7 @@ class Range(Interval):
         return {"range": [*map(float, self.ends), self.points]}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(unsafe_hash=True)
 class Spread(Interval):
     """All numbers from low to high, which the target holds alike, or alike in their logarithm.
 
@@ -292,11 +250,16 @@ class Spread(Interval):
     points = RANGE_POINTS
 
     def __post_init__(self) -> None:
+        self.low = plain(self.low)
+        self.high = plain(self.high)
+        self.start = plain(self.start)
+        self.log = plain(self.log)
         self._check("Spread")
         if not isinstance(self.log, bool):
             raise InputError(f"a Spread's log should be true or false, not {self.log!r:.40}")
         if self.low > self.high or (self.log and self.low <= 0):
-            raise InputError(f"a Spread needs {'0 < ' * self.log}low < high, not {self.ends}")
+            rule = "0 < low < high" if self.log else "low < high"
+            raise InputError(f"a Spread needs {rule}, not {self.ends}")
         if math.isnan(self.easiest_position):
             raise InputError(f"a Spread's start, {self.start!r:.40}, should be within {self.ends}")
 
@@ -318,7 +281,7 @@ class Spread(Interval):
         return {"spread": [*self.ends, self.start, self.log]}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(unsafe_hash=True)
 class Scatter(Range):
     """How widely the elements of an array are drawn, each on its own.
 
@@ -435,25 +398,3 @@ def axes_to_json(axes: Mapping[str, Axis]) -> dict[str, Any]:
         with located(f"axis {name!r}"):
             written[name] = axis.to_json()
     return written
-
-
-def axes_from_json(
-    written: Mapping[str, Any], features: Mapping[str, np.ndarray], prefix: str = ""
-) -> dict[str, Axis]:
-    """`features` are by the names of a family's axes."""
-
-    def axis(name: str, own: Any) -> Axis:
-        if isinstance(own, str):
-            return Ladder(ast.literal_eval(own))
-        if "choice" in own:
-            values = ast.literal_eval(own["choice"])
-            pairs = zip(values, own["branches"], strict=False)
-            nested = {value: axes_from_json(x, features, f"{prefix}{value}.") for value, x in pairs}
-            return Choice(nested or values, own["weights"])
-        if "items" in own:
-            return Items(own["items"], features.get(prefix + name))
-        if "scatter" in own:
-            return Scatter(spread=Spread(*own["scatter"]))
-        return Range(*own["range"]) if "range" in own else Spread(*own["spread"])
-
-    return {name: axis(name, own) for name, own in written.items()}

@@ -4,7 +4,6 @@ Teachers see a task as a *place*: its position on each axis, from 0 at the first
 """
 
 import contextlib
-import copy
 import functools
 import math
 import operator
@@ -15,10 +14,10 @@ import numpy as np
 
 from jaxcur import limits
 from jaxcur.errors import InputError, unknown
-from jaxcur.tasks.axes import Axis, Choice, Interval, Items, Spread, axes_of, axes_to_json
-from jaxcur.tasks.nesting import Nesting, Parent
+from jaxcur.tasks.axes import Choice, Interval, Items, Spread, axes_of, axes_to_json
+from jaxcur.tasks.nesting import Nesting, check_keys, flattened, most_axes
 from jaxcur.tasks.target import Target
-from jaxcur.tasks.values import label
+from jaxcur.tasks.values import Axis, label
 
 _MOST_DIMENSIONS = 63  # Of an array from `np.indices`.
 
@@ -44,12 +43,12 @@ class Family:
     """
 
     def __init__(self, axes: Mapping[str, Any], *, left_out: Iterable[Sequence[int]] = ()) -> None:
-        self._given = axes_of(axes)
-        names, self.keys, every, self.parents = zip(*_flattened(self._given), strict=True)
+        self._top_axes = axes_of(axes)
+        names, self.keys, every, self.parents = zip(*flattened(self._top_axes), strict=True)
         advice = "move some together, as tables"
-        limits.enforce(_most_axes(self._given), limits.FAMILY_AXES, "axes", advice)
+        limits.enforce(most_axes(self._top_axes), limits.FAMILY_AXES, "axes", advice)
         limits.enforce(len(names), limits.NESTED_AXES, "axes in all choices", advice)
-        _check_keys(self._given)
+        check_keys(self._top_axes)
         self.axes: dict[str, Axis] = dict(zip(names, every, strict=True))
         if len(self.axes) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
@@ -70,7 +69,7 @@ class Family:
         self.left_out = _left_out(left_out, self)
 
     def __repr__(self) -> str:
-        return f"Family({self._given!r:.200})"
+        return f"Family({self._top_axes!r:.200})"
 
     @property
     def summary(self) -> str:
@@ -84,11 +83,7 @@ class Family:
 
     def without(self, left_out: Iterable[Sequence[int]]) -> "Family":
         """Returns it with these left out, in place of its own."""
-        other = copy.copy(self)
-        for cached in ("exists", "easiest_place"):
-            vars(other).pop(cached, None)
-        other.left_out = _left_out(left_out, self)
-        return other
+        return Family(self._top_axes, left_out=left_out)
 
     @property
     def final(self) -> dict[str, Any]:
@@ -260,39 +255,7 @@ class Family:
     def to_json(self) -> dict[str, Any]:
         """Returns all but the `features`."""
         left_out = [list(map(int, place)) for place in self.left_out]
-        return {"axes": axes_to_json(self._given), "left_out": left_out}
-
-
-def _flattened(
-    axes: Mapping[str, Axis], prefix: str = "", parent: Parent = None, first: int = 0
-) -> list[tuple[str, str, Axis, Parent]]:
-    flat: list[tuple[str, str, Axis, Parent]] = []
-    for key, axis in axes.items():
-        index = first + len(flat)
-        flat.append((prefix + key, key, axis, parent))
-        for position, (value, own) in enumerate(_branches(axis).items()):
-            flat += _flattened(own, f"{prefix}{value}.", (index, position), first + len(flat))
-    return flat
-
-
-def _branches(axis: Axis) -> Mapping[str, Mapping[str, Axis]]:
-    return axis.branches if isinstance(axis, Choice) else {}
-
-
-def _most_axes(axes: Mapping[str, Axis]) -> int:
-    """In any one task."""
-    return sum(1 + max(map(_most_axes, _branches(x).values()), default=0) for x in axes.values())
-
-
-def _check_keys(axes: Mapping[str, Axis]) -> set[str]:
-    """Returns all keys that its tasks may have, and refuses one that a task would have twice."""
-    keys = set(axes)
-    for name, axis in axes.items():
-        brought = set[str]().union(*map(_check_keys, _branches(axis).values()))
-        for key in brought & keys:
-            raise InputError(f"axis {name!r} brings {key!r}, which its tasks have already")
-        keys |= brought
-    return keys
+        return {"axes": axes_to_json(self._top_axes), "left_out": left_out}
 
 
 def _merged(chosen: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,9 +1,18 @@
-"""Which axes a task has, where a `Choice` brings axes of its own, and how to number such tasks."""
+"""The tree of axes that arises where a `Choice` brings axes of its own.
 
+This module lists such a tree, checks it, reads it from JSON, and numbers its tasks.
+"""
+
+import ast
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+
+from jaxcur.errors import InputError
+from jaxcur.tasks.axes import Choice, Items, Ladder, Range, Scatter, Spread
+from jaxcur.tasks.values import Axis
 
 Parent = tuple[int, int] | None  # The `Choice` that brings an axis, and its position there.
 
@@ -84,3 +93,57 @@ def _levels(parents: Sequence[Parent]) -> list[np.ndarray]:
         if parent:
             levels.setdefault(depths[axis], []).append((axis, *parent))
     return [np.array(levels[depth]).T for depth in sorted(levels)]
+
+
+def flattened(
+    axes: Mapping[str, Axis], prefix: str = "", parent: Parent = None, first: int = 0
+) -> list[tuple[str, str, Axis, Parent]]:
+    flat: list[tuple[str, str, Axis, Parent]] = []
+    for key, axis in axes.items():
+        index = first + len(flat)
+        flat.append((prefix + key, key, axis, parent))
+        for position, (value, own) in enumerate(_branches(axis).items()):
+            flat += flattened(own, f"{prefix}{value}.", (index, position), first + len(flat))
+    return flat
+
+
+def _branches(axis: Axis) -> Mapping[str, Mapping[str, Axis]]:
+    return axis.branches if isinstance(axis, Choice) else {}
+
+
+def most_axes(axes: Mapping[str, Axis]) -> int:
+    """In any one task."""
+    return sum(1 + max(map(most_axes, _branches(x).values()), default=0) for x in axes.values())
+
+
+def check_keys(axes: Mapping[str, Axis]) -> set[str]:
+    """Returns all keys that its tasks may have, and refuses one that a task would have twice."""
+    keys = set(axes)
+    for name, axis in axes.items():
+        brought = set[str]().union(*map(check_keys, _branches(axis).values()))
+        for key in brought & keys:
+            raise InputError(f"axis {name!r} brings {key!r}, which its tasks have already")
+        keys |= brought
+    return keys
+
+
+def axes_from_json(
+    written: Mapping[str, Any], features: Mapping[str, np.ndarray], prefix: str = ""
+) -> dict[str, Axis]:
+    """`features` are by the names of a family's axes."""
+
+    def axis(name: str, own: Any) -> Axis:
+        if isinstance(own, str):
+            return Ladder(ast.literal_eval(own))
+        if "choice" in own:
+            values = ast.literal_eval(own["choice"])
+            pairs = zip(values, own["branches"], strict=False)
+            nested = {value: axes_from_json(x, features, f"{prefix}{value}.") for value, x in pairs}
+            return Choice(nested or values, own["weights"])
+        if "items" in own:
+            return Items(own["items"], features.get(prefix + name))
+        if "scatter" in own:
+            return Scatter(spread=Spread(*own["scatter"]))
+        return Range(*own["range"]) if "range" in own else Spread(*own["spread"])
+
+    return {name: axis(name, own) for name, own in written.items()}

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from jaxcur.tasks.axes import Axis, Scatter
+from jaxcur.tasks.axes import Scatter
+from jaxcur.tasks.values import Axis
 
 
 class Target:

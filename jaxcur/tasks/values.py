@@ -1,5 +1,6 @@
-"""The values on an axis: how they are compared, shown and written down."""
+"""What every axis provides, and how its values are compared, shown and written down."""
 
+import abc
 import ast
 import json
 import math
@@ -12,6 +13,49 @@ import numpy as np
 from jaxcur.errors import InputError
 
 _REAL = (float, int, numbers.Real)  # Checking for the abstract class is slow, so it comes last.
+
+
+class Axis(abc.ABC):
+    is_ordered = False  # If so, the target holds its last value alone.
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    def easiest_position(self) -> float:
+        return 0
+
+    @abc.abstractmethod
+    def array(self, positions: np.ndarray) -> np.ndarray:
+        """Returns the values there."""
+
+    def at(self, positions: np.ndarray) -> list[Any]:
+        return self.array(positions).tolist()
+
+    @abc.abstractmethod
+    def position(self, value: Any) -> float:
+        """Returns NaN for a value that it lacks. A number may have been through float32."""
+
+    def positions(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
+        return np.fromiter(map(self.position, values), float, len(values))
+
+    def labels(self, positions: np.ndarray) -> list[str]:
+        """Each value has its own: a short one, or where those clash, the whole value."""
+        values = self.at(positions)
+        for labels in (map(label, values), map(repr, values)):
+            if len(set(listed := list(labels))) == len(values):
+                return listed
+        return [f"{label(value)} ({at})" for at, value in zip(positions, values, strict=True)]
+
+    def target_shares(self) -> np.ndarray:
+        """Returns the target's probability of being nearest to each position."""
+        return np.eye(1, len(self), len(self) - 1)[0]
+
+    def draw_target(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return np.full(count, len(self) - 1)
+
+    @abc.abstractmethod
+    def to_json(self) -> Any: ...
 
 
 def label(value: Any) -> str:

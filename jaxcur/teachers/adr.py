@@ -9,8 +9,7 @@ import numpy as np
 
 from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
-from jaxcur.teachers.method import TeachingMethod
-from jaxcur.teachers.uniform import with_target_values
+from jaxcur.teachers.method import TeachingMethod, with_target_values
 
 _MOST_MOVES = 32  # An axis with more values than this moves by several at a time.
 _SIDE_STEP = 0.5  # In positions, of which a Spread is 8 wide.

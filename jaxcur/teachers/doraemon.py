@@ -13,8 +13,7 @@ from scipy import optimize, special
 from jaxcur.errors import InputError
 from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
-from jaxcur.teachers.method import TeachingMethod
-from jaxcur.teachers.uniform import with_target_values
+from jaxcur.teachers.method import TeachingMethod, with_target_values
 
 _CONCENTRATION = 200  # At the start, as in Beta(100, 100).
 _MOST_EPISODES = 2048  # In one step.

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from jaxcur.storage.teacher import saved_as
-from jaxcur.tasks.axes import Axis
 from jaxcur.tasks.family import Family
+from jaxcur.tasks.values import Axis
 
 _PERIODS, _MOST_ROWS, _MOST_CHOICES, _MOST_TASKS = 64, 24, 256, 64
 _MEMORY = 40  # The episodes of a row that its recent score stands for.

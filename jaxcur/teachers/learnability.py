@@ -9,8 +9,7 @@ import numpy as np
 
 from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
-from jaxcur.teachers.method import TeachingMethod
-from jaxcur.teachers.running_means import RunningMeans
+from jaxcur.teachers.method import RunningMeans, TeachingMethod
 
 
 class Learnability(TeachingMethod):

@@ -16,8 +16,8 @@ METHODS = {
     "promote": "promote:Promote",
     "doraemon": "doraemon:Doraemon",
     "bandit": "bandit:BetaBandit",
-    "uniform": "uniform:Uniform",
-    "none": "uniform:TargetOnly",
+    "uniform": "method:Uniform",
+    "none": "method:TargetOnly",
 }
 TEACHERS = (*METHODS, EXPLORE)
 # The agents of a run of `train`: on the target alone, under a teacher, and imitating solutions.

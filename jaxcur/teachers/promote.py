@@ -9,8 +9,7 @@ import numpy as np
 
 from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
-from jaxcur.teachers.method import TeachingMethod
-from jaxcur.teachers.uniform import with_target_values
+from jaxcur.teachers.method import TeachingMethod, with_target_values
 
 _KEPT = 256  # Next tasks, unless one batch has more.
 _RESTARTS = 0.02  # Where tasks are drawn from those, this share keeps a kind from dying out.

@@ -6,13 +6,13 @@ import numpy as np
 
 from jaxcur.storage.archive import Arrays, prefixed, within
 from jaxcur.storage.teacher import set_state, state_of
-from jaxcur.tasks.buffer import EPISODE_COLUMNS, Episodes, TaskBuffer, TaskValue
-from jaxcur.tasks.listing import Listing
+from jaxcur.tasks.buffer import EPISODE_COLUMNS, Episodes, Listing, TaskBuffer, TaskValue
+from jaxcur.tasks.family import Family
 from jaxcur.tasks.target import reaches
-from jaxcur.teachers.kinds import MakeMethod
-from jaxcur.teachers.method import LEVEL
+from jaxcur.teachers.history import History
+from jaxcur.teachers.method import LEVEL, MakeMethod
 from jaxcur.teachers.scores import DefaultScores, Episode, ScoreFunction, own_scores, score_function
-from jaxcur.teachers.teacher import Teacher
+from jaxcur.teachers.teaching import Teaching
 
 _BUFFER = 512  # The tasks that are drawn for one interval, where they are not all listed.
 _MOST_SCALES = 1024
@@ -32,13 +32,17 @@ class TaskSampler:
     """Its `buffer` changes only in `update`, so it does not depend on when episodes are told."""
 
     def __init__(self, settings: SamplerSettings, seed: int) -> None:
-        self._settings, self._listing = settings, settings.listing
-        family, self._places = self._listing.family, np.array(self._listing.places)
-        self._by_level, method = None, settings.method
+        self._settings = settings
+        self._listing = settings.listing
+        self._places = np.array(self._listing.places)
+        family = self._listing.family
+        method = settings.method
+        self._by_level = None
         if settings.levels:  # Another teacher then chooses, and this one only keeps the history.
             axes = {"task": range(len(self._places)), LEVEL: range(settings.levels)}
-            self._by_level, method = Teacher(axes, method, seed=seed), "none"
-        self.teacher = Teacher(family, method, seed=seed)
+            self._by_level = Teaching(Family(axes), method, seed)
+            method = "none"
+        self._teaching = Teaching(family, method, seed)
         # Ranges may change what a task pays, so their points have scales of their own.
         is_gridded = family.target.is_one_task and family.size <= _MOST_SCALES
         self._scales_by_point = bool(self._listing.parameters) and is_gridded
@@ -54,15 +58,20 @@ class TaskSampler:
         if self._by_level:
             return TaskBuffer.listing(self._by_level.probabilities(), self._settings.levels)
         if self._listing.parameters:
-            return self._holding(self.teacher.propose_places(_BUFFER))
+            return self._holding(self._teaching.propose_places(_BUFFER))
         if len(self._places) == 1:  # Its family may be too large to list.
             return TaskBuffer.listing(np.ones(1))
-        probs = self.teacher.probabilities()[self._listing.family.index(self._places)]
+        probs = self._teaching.probabilities()[self._listing.family.index(self._places)]
         return TaskBuffer.listing(probs / probs.sum())
 
     def _holding(self, places: np.ndarray) -> TaskBuffer:
         self._drawn = places
         return TaskBuffer(self._listing.task_values(places), np.full(len(places), 1 / len(places)))
+
+    @property
+    def history(self) -> History:
+        """A copy of what the teacher has learned from, up to the last `update`."""
+        return self._teaching.history()
 
     @property
     def scores_returns(self) -> bool:
@@ -121,9 +130,9 @@ class TaskSampler:
             index = self.buffer.tasks.index[slots]
             ended, places = ended._replace(tasks=TaskValue(index)), self._places[index]
         scores = self._scores(ended, places)
-        self.teacher.update_places(places, scores, ended.lengths, errors)
+        self._teaching.add_batch(places, scores, ended.lengths, errors)
         if by_level := self._by_level:
-            by_level.update_places(by_level.family.grid[slots], scores, ended.lengths, errors)
+            by_level.add_batch(by_level.family.grid[slots], scores, ended.lengths, errors)
         self.buffer = self._proposed()
         return ended, scores
 
@@ -141,7 +150,7 @@ class TaskSampler:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {
-            **self.teacher.state(),
+            **self._teaching.state(),
             **prefixed("levels/", self._by_level.state() if self._by_level else {}),
             **prefixed("scores/", state_of(self._default)),
             "waiting": self._waiting,
@@ -150,7 +159,7 @@ class TaskSampler:
         }
 
     def from_arrays(self, arrays: Arrays) -> None:
-        self.teacher.restore(arrays)
+        self._teaching.restore(arrays)
         if self._by_level:
             self._by_level.restore(within("levels/", arrays))
         set_state(self._default, within("scores/", arrays))

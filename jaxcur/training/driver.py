@@ -21,7 +21,7 @@ from jaxcur.parallel.workers import Channel, Workers
 from jaxcur.progress_bars import Bar
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.training_folder import Checkpoint
-from jaxcur.teachers.kinds import MakeMethod
+from jaxcur.teachers.method import MakeMethod
 from jaxcur.text import number
 from jaxcur.training.folder import (
     AGENT,

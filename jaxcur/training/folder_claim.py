@@ -18,9 +18,10 @@ from jaxcur.storage.fingerprint import CodeDigests, code_digests
 from jaxcur.storage.migrations import training_folders
 from jaxcur.storage.migrations.defaults import LATER_PPO_SETTINGS
 from jaxcur.storage.training_folder import ABOUT, FolderInfo
-from jaxcur.tasks.axes import Axis, Discrete
-from jaxcur.tasks.listing import Listing
-from jaxcur.teachers.kinds import MakeMethod, method_named
+from jaxcur.tasks.axes import Discrete
+from jaxcur.tasks.buffer import Listing
+from jaxcur.tasks.values import Axis
+from jaxcur.teachers.method import MakeMethod, method_named
 from jaxcur.teachers.names import TEACHERS
 from jaxcur.teachers.scores import score_function
 from jaxcur.training.folder import (

@@ -215,7 +215,7 @@ def diagnosis(team: Team, record: RunRecord) -> str:
 
 def _teachers_status(teacher: TaskSampler, record: RunRecord) -> str:
     """Says how far the teacher has come through the family, and what may help."""
-    history = teacher.teacher.history
+    history = teacher.history
     is_unsolved = record.solved_at is None
     if teacher.scores_returns and history.family.size == 1 and is_unsolved:
         # Scores that only rescale one task's returns say nothing more than the returns do.

@@ -13,8 +13,8 @@ from jaxcur.experiments.task_family import TEACHER_EPISODES, TEACHER_STEPS, Task
 from jaxcur.exploration.schedule import ExplorationSchedule, WaitingSchedule
 from jaxcur.learners.interface import ImitatingLearner
 from jaxcur.learners.plan import Plan, TaskInputs
-from jaxcur.tasks.listing import Listing
-from jaxcur.teachers.kinds import MakeMethod, method_name
+from jaxcur.tasks.buffer import Listing
+from jaxcur.teachers.method import MakeMethod, method_name
 from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE, PLAIN, TAUGHT, agent_of
 from jaxcur.teachers.sampler import SamplerSettings
 from jaxcur.teachers.teacher import Teacher

@@ -15,7 +15,7 @@ from jaxcur.learners.session import Session, SessionStart, trial_seeds
 from jaxcur.parallel import jax_settings
 from jaxcur.storage.archive import Archive, Arrays, prefixed, within
 from jaxcur.tasks.buffer import TaskBuffer
-from jaxcur.teachers.kinds import MakeMethod
+from jaxcur.teachers.method import MakeMethod
 from jaxcur.teachers.names import EXPLORING
 from jaxcur.teachers.sampler import SamplerSettings
 from jaxcur.training.race import Race

@@ -24,7 +24,7 @@ from jaxcur.storage.teacher import set_state
 from jaxcur.storage.training_folder import Checkpoint
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.history import History
-from jaxcur.teachers.kinds import MakeMethod, methods_named
+from jaxcur.teachers.method import MakeMethod, methods_named
 from jaxcur.teachers.names import DEFAULT_METHOD, EXPLORE
 from jaxcur.training.driver import Driver, RunName
 from jaxcur.training.folder import TrainingFolder, read_checkpoint

@@ -11,11 +11,10 @@ from jaxcur.errors import NotFinite
 from jaxcur.learners.session import NEVER, Session
 from jaxcur.storage.archive import Arrays, prefixed, within
 from jaxcur.storage.teacher import saved_as, set_state, state_of
-from jaxcur.tasks.axes import Axis, Interval
-from jaxcur.tasks.buffer import Episodes, TaskBuffer, TaskValue
+from jaxcur.tasks.axes import Interval
+from jaxcur.tasks.buffer import Episodes, Listing, TaskBuffer, TaskValue
 from jaxcur.tasks.family import Family
-from jaxcur.tasks.listing import Listing
-from jaxcur.tasks.values import label
+from jaxcur.tasks.values import Axis, label
 from jaxcur.teachers.sampler import SamplerSettings, TaskSampler
 from jaxcur.training.race import Standing
 from jaxcur.training.settings import is_plain

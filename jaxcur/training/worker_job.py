@@ -16,7 +16,7 @@ from jaxcur.parallel import jax_settings, worker_context
 from jaxcur.parallel.env_workers import EnvWorkers
 from jaxcur.storage.archive import Archive
 from jaxcur.storage.training_folder import Checkpoint, digest_of
-from jaxcur.teachers.kinds import MakeMethod, method_name
+from jaxcur.teachers.method import MakeMethod, method_name
 from jaxcur.training.loop import TrainingLoop
 from jaxcur.training.record import Measurement
 from jaxcur.training.settings import LoopSettings

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import jaxcur
+from jaxcur.storage.archive import within
+from jaxcur.storage.teacher import set_state
 from jaxcur.tasks.nesting import Nesting
 from jaxcur.teachers import success_model
+from jaxcur.teachers.teaching import Teaching
 
 
 def branches(count, first=0, key="level"):
@@ -59,7 +62,7 @@ def test_the_filter_by_branch_takes_the_step_of_the_whole_one(monkeypatch):
     rows = {"row": jaxcur.Items(9, rng.random((9, 2))), "wind": jaxcur.Spread(0.0, 1.0)}
     kinds = jaxcur.Choice({n: {"level": range(3 + 2 * (n % 2))} for n in range(6)} | {6: rows})
     family = jaxcur.Family({"size": range(5), "kind": kinds})
-    places, scores = jaxcur.Teacher(family, "uniform").propose_places(300), rng.random(300)
+    places, scores = Teaching(family, "uniform", seed=0).propose_places(300), rng.random(300)
     whole, by_branch = updated(1000), updated(0)
     assert by_branch.covariance.size < whole.covariance.size
     np.testing.assert_allclose(by_branch.logits(places), whole.logits(places), atol=1e-4)
@@ -72,7 +75,9 @@ def test_auto_learns_each_branchs_own_level(others):
     tasks = [
         {"kind": n, "level": 2} | ({"other": 1000, "size": 1} if others else {}) for n in range(60)
     ]
-    chances, _ = teacher._method.model.predicted(teacher.family.places(tasks))
+    model = success_model.SuccessModel(teacher.family)
+    set_state(model, within("method/model.", teacher.state()))
+    chances, _ = model.predicted(teacher.family.places(tasks))
     assert chances[1::2].min() > chances[::2].max()
 
 

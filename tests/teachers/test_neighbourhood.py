@@ -5,8 +5,7 @@ import pytest
 
 import jaxcur
 from jaxcur import Choice, Range, Spread
-from jaxcur.teachers.auto import Auto
-from jaxcur.teachers.neighbourhood import Neighbourhood
+from jaxcur.teachers.auto import Auto, Neighbourhood
 from jaxcur.teachers.success_model import SuccessModel, sigmoid
 
 SQUARE = {"x": Spread(0.0, 1.0), "y": Spread(0.0, 1.0)}

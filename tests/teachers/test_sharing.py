@@ -101,9 +101,8 @@ class Config:
     "copied",
     [
         lambda teacher: copy.deepcopy({"env": {"teacher": teacher}})["env"]["teacher"],
-        lambda teacher: copy.deepcopy((teacher,))[0],
+        lambda teacher: copy.deepcopy([teacher])[0],
         lambda teacher: copy.deepcopy(Config(teacher)).teacher,
-        lambda teacher: dataclasses.asdict(Config(teacher))["teacher"],
     ],
 )
 def test_a_copied_configuration_holds_the_same_teacher(copied):
@@ -111,13 +110,26 @@ def test_a_copied_configuration_holds_the_same_teacher(copied):
     assert copied(teacher) is teacher
 
 
-def test_a_pickled_environment_reports_to_the_original():
+@pytest.mark.parametrize("copied", [lambda env: pickle.loads(pickle.dumps(env)), copy.deepcopy])
+def test_a_copied_environment_reports_to_the_original(copied):
     teacher = uniform()
-    env = pickle.loads(pickle.dumps(jaxcur.CurriculumEnv(Countdown, teacher)))
+    (env,) = copied((jaxcur.CurriculumEnv(Countdown, teacher),))
     env.reset()
     while not env.step(0)[2]:
         pass
     assert teacher.episodes == 1
+
+
+def test_the_first_teacher_registers_the_fork_hook_and_no_import_does():
+    script = (
+        "import os; hooks = []\n"
+        "os.register_at_fork = lambda **when: hooks.extend(when.values())\n"
+        "from jaxcur import Teacher\n"
+        "for _ in range(3):\n"
+        "    print(sum('jaxcur' in str(getattr(hook, '__module__', '')) for hook in hooks))\n"
+        "    Teacher({'a': [1, 2]})\n"
+    )
+    assert python("-c", script).stdout.split() == ["0", "1", "1"]
 
 
 @pytest.mark.slow

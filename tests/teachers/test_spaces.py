@@ -12,7 +12,8 @@ import pytest
 import jaxcur
 from jaxcur import Choice, Items, Spread
 from jaxcur.teachers.auto import Auto
-from jaxcur.teachers.results import rates_with_the_same_spread
+from jaxcur.teachers.scores import rates_with_the_same_spread
+from jaxcur.teachers.teaching import Teaching
 from tests.helpers import python
 
 ROBOT = {
@@ -101,7 +102,7 @@ def test_each_method_is_told_either_form_and_goes_on_after_saving(space, method,
 @pytest.mark.parametrize("space", SPACES)
 def test_both_forms_of_a_task_have_one_place_also_after_float32(space):
     family = jaxcur.Family(SPACES[space])
-    places = jaxcur.Teacher(family, "uniform").propose_places(200)
+    places = Teaching(family, "uniform", seed=0).propose_places(200)
     arrays = {k: np.float32(x) if x.dtype == float else x for k, x in family.arrays(places).items()}
     np.testing.assert_allclose(family.places(family.tasks(places)), places, atol=1e-9)
     np.testing.assert_allclose(family.places_of_arrays(arrays), places, atol=1e-5)

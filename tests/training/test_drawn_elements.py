@@ -10,7 +10,7 @@ import pytest
 import jaxcur
 from jaxcur.envs.gymnasium.python_vector_env import PythonVectorEnv
 from jaxcur.envs.gymnasium.snapshots import sound_snapshots
-from jaxcur.tasks.axes import axes_from_json
+from jaxcur.tasks.nesting import axes_from_json
 from jaxcur.training.folder import read_checkpoint
 from jaxcur.training.played_tasks import played_tasks
 

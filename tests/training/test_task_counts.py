@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.tasks.listing import Listing, Parameter
+from jaxcur.tasks.buffer import Listing, Parameter
 from jaxcur.training.trainee import episodes_by_task
 
 GRAVITY, MASS = jaxcur.Range(1.0, 9.0), jaxcur.Spread(0.0, 8.0)

@@ -1,6 +1,5 @@
 """A Gymnasium environment whose task a teacher chooses at each reset."""
 
-import copy
 import inspect
 import math
 import weakref
@@ -12,8 +11,9 @@ import numpy as np
 from jaxcur.errors import InputError, import_extra
 from jaxcur.tasks.values import is_number
 from jaxcur.teachers.scores import Episode, ScoreFunction, own_scores, score_function, success_in
-from jaxcur.teachers.sharing import Home, in_vector_worker
-from jaxcur.teachers.teacher import Teacher
+from jaxcur.teachers.sharing import in_vector_worker
+from jaxcur.teachers.teacher import Teacher, TeacherProxy
+from jaxcur.teachers.teaching import Teaching
 
 if TYPE_CHECKING:
     from gymnasium import Env
@@ -24,26 +24,40 @@ else:
         Env = object
 
 
-# By the id of an unwrapped environment, the last to have been given it.
+# By the id of an unwrapped environment, the last `CurriculumEnv` that `make` gave it to.
 _users: "weakref.WeakValueDictionary[int, CurriculumEnv]" = weakref.WeakValueDictionary()
-_OWN = ("env", "task", "observation_space", "action_space")
+_NOT_FORWARDED = ("env", "task", "observation_space", "action_space")
 
 
 class CurriculumEnv(Env):
-    """Takes its task from the teacher at each reset, and reports each episode as it ends.
+    """A Gymnasium environment that takes its task from a teacher at each reset.
 
-    Copies in this process and in its workers all use the one teacher.
+    It reports each episode to the teacher as the episode ends. Copies of the environment, in this
+    process and in its workers, all use the one teacher. Other attributes are read from, and set on,
+    the current task's environment.
 
     Args:
-      make: From a task's values, as keyword arguments, to its environment. It is called whenever
-        the task changes, and may return the same environment with new settings.
+      make: A function from a task's values, as keyword arguments, to the task's environment. It is
+        called whenever the task changes, and may return the same environment with new settings.
+      teacher: The `Teacher` that chooses the tasks. Make it in the main process.
       success: "terminated", or a function from an `Episode` to a score from 0 to 1. By default the
-        info's `is_success` or `success`, or else the return on each task's own scale.
-      threshold: For that scale, the return that solves the final task. By default its spec's.
+        score is the info's `is_success` or `success`, or else the return on each task's own scale.
+      threshold: The return that solves the final task, for that scale. By default it is the
+        threshold that the environment is registered with.
 
     Attributes:
-      task: That of the episode under way, or of the last one.
+      task: The task of the episode under way, or of the last episode.
+      env: That task's environment.
+
+    Raises:
+      InputError: If `make` does not take the family's axes or gives no environment, if the teacher
+        needs value errors or was made in a vector environment's worker, or if `success` or
+        `threshold` is invalid.
     """
+
+    env: Any
+    task: dict[str, Any]
+    _task_threshold: float  # The return that solves the current task, or NaN.
 
     def __init__(
         self,
@@ -64,14 +78,26 @@ class CurriculumEnv(Env):
             pass
         if not (threshold is None or is_number(threshold)):
             raise InputError(f"threshold: should be a finite number, not {threshold!r:.60}")
-        self._make, self._teacher, self._function = make, teacher, score_function(success)
-        self._closes_first, self._set_from_outside = isinstance(make, type), set[str]()
-        self._has_instance = self._is_seeded = self._under_way = self._clips = False
-        self._given_threshold, self._return, self._length, self._success = threshold, 0.0, 0, 0.0
+        self._make = make
+        self._teacher = TeacherProxy.of(teacher)
+        self._function = score_function(success)
+        self._given_threshold = threshold
+        self._closes_first = isinstance(make, type)  # Before the next environment is made.
+        self._set_from_outside: set[str] = set()
+        self._has_instance = False
+        self._is_seeded = False
+        self._clips = False
+        # Of the current episode.
+        self._under_way = False
+        self._return = 0.0
+        self._length = 0
+        self._success = 0.0
         self._adopt(self._made(teacher.family.final), teacher.family.final)
-        self._threshold = self._own_threshold if threshold is None else threshold
-        own = ("observation_space", "action_space", "metadata", "render_mode")
-        vars(self).update({name: getattr(self.env, name) for name in own})
+        self._threshold = self._task_threshold if threshold is None else threshold
+        self.observation_space = self.env.observation_space
+        self.action_space = self.env.action_space
+        self.metadata = self.env.metadata
+        self.render_mode = self.env.render_mode
         if hasattr(self.action_space, "low"):
             self._span_the_actions()
 
@@ -92,17 +118,22 @@ class CurriculumEnv(Env):
         return env
 
     def _adopt(self, env: Any, task: dict[str, Any]) -> None:
+        """Makes `env` the current environment, taking it from any other `CurriculumEnv`."""
         from jaxcur.envs.gymnasium.wrappers import WrapperState, registered_threshold
 
         other = _users.get(id(env.unwrapped))
         if other is not None and other.env.unwrapped is env.unwrapped:
-            vars(other).update(_has_instance=False)
-        vars(self).update(env=env, task=task, _wrappers=WrapperState(env), _has_instance=True)
+            other._has_instance = False  # noqa: SLF001
+        self._wrappers = WrapperState(env)
+        self.task = task
+        self.env = env
+        self._has_instance = True
         _users[id(env.unwrapped)] = self
-        own = registered_threshold(env) if self._given_threshold is None else None
-        self._own_threshold = math.nan if own is None else own
+        registered = registered_threshold(env) if self._given_threshold is None else None
+        self._task_threshold = math.nan if registered is None else registered
 
     def _change_to(self, task: dict[str, Any]) -> None:
+        """Makes the task's environment, and carries over the state of wrappers and attributes."""
         old, wrappers, changes = self.env, self._wrappers, self._wrappers.changes()
         attributes = {name: old.get_wrapper_attr(name) for name in self._set_from_outside}
         if self._closes_first:
@@ -131,32 +162,65 @@ class CurriculumEnv(Env):
             env.set_wrapper_attr(name, value)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """A seed also decides the task. An episode that is still under way counts as cut off."""
+        """Starts an episode in the teacher's next task.
+
+        An episode that is still under way is reported as cut off.
+
+        Args:
+          seed: Seeds the episode, and decides the task until the teacher learns more.
+          options: Passed on to the task's environment.
+
+        Returns:
+          The first observation and the info, from the task's environment.
+
+        Raises:
+          InputError: If the task's spaces do not fit those of the final task.
+        """
         super().reset(seed=seed)
         if self._under_way and self._length:
             # Where each step costs, being cut short is no way to reach a registered threshold.
-            if self._own_threshold < 0 and not self._function:
+            if self._task_threshold < 0 and not self._function:
                 self._return = math.nan
             self._report(terminated=False)
-        task = self._teacher.propose()[0] if seed is None else self._teacher.task_for_seed(seed)
+        if seed is None:
+            (task,) = self._teacher.call(Teaching.propose, 1)
+        else:
+            task = self._teacher.call(Teaching.task_for_seed, seed)
         if task != self.task or not self._has_instance:
             self._change_to(task)
         self._check_actions()
-        own = None if seed is None and self._is_seeded else int(self.np_random.integers(2**31))
-        self._is_seeded = self._under_way = True
-        self._return, self._length, self._success = 0.0, 0, math.nan
-        return self.env.reset(seed=own if seed is None else seed, options=options)
+        if seed is not None or not self._is_seeded:
+            drawn_seed = int(self.np_random.integers(2**31))  # For an instance that is new.
+            seed = drawn_seed if seed is None else seed
+        self._is_seeded = True
+        self._under_way = True
+        self._return = 0.0
+        self._length = 0
+        self._success = math.nan
+        return self.env.reset(seed=seed, options=options)
 
     def _check_actions(self) -> None:
-        own = self.env.action_space
-        if hasattr(own, "low") and not _holds(self.action_space, own):
+        space = self.env.action_space
+        if hasattr(space, "low") and not _holds(self.action_space, space):
             raise InputError(
-                f"the task {self.task} has the actions {own}, beyond those of the easiest and the "
-                f"final task, {self.action_space}; give all the same with RescaleAction"
+                f"the task {self.task} has the actions {space}, beyond those of the easiest and "
+                f"the final task, {self.action_space}; give all the same with RescaleAction"
             )
-        self._clips = hasattr(own, "low") and not _holds(own, self.action_space)
+        self._clips = hasattr(space, "low") and not _holds(space, self.action_space)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        """Steps the task's environment, and tells the teacher if the episode ends.
+
+        Args:
+          action: An element of `action_space`. A continuous action is clipped to the task's bounds.
+
+        Returns:
+          The observation, the reward, `terminated`, `truncated` and the info, all unchanged.
+
+        Raises:
+          InputError: If the environment is closed or another `CurriculumEnv` has taken it, or if
+            the `success` function fails or gives a score outside 0 to 1.
+        """
         if not self._has_instance:
             raise InputError(
                 "its environment is closed, or `make` has given the same instance to another "
@@ -165,7 +229,8 @@ class CurriculumEnv(Env):
         if self._clips:
             action = np.clip(action, self.env.action_space.low, self.env.action_space.high)
         _, reward, terminated, truncated, info = result = self.env.step(action)
-        self._return, self._length = self._return + float(reward), self._length + 1
+        self._return += float(reward)
+        self._length += 1
         if not self._success >= (success := success_in(info)) and not math.isnan(success):
             self._success = success
         # Here, and not at the next reset, whose time differs between vector environments.
@@ -174,16 +239,23 @@ class CurriculumEnv(Env):
         return result
 
     def _report(self, *, terminated: bool) -> None:
+        """Tells the teacher of the episode that has just ended."""
         self._under_way = False
         episode = Episode(self._return, self._length, self._success, float(terminated), self.task)
         if self._function:
             episode = episode._replace(success=own_scores(self._function, [episode])[0])
-        self._teacher.update_episode(episode, self._threshold, self._own_threshold)
+        self._teacher.call(Teaching.add_episode, episode, self._threshold, self._task_threshold)
 
     def render(self) -> Any:
+        """Renders the current task's environment.
+
+        Returns:
+          What that environment's `render_mode` gives, such as a [height, width, 3] image.
+        """
         return self.env.render()
 
     def close(self) -> None:
+        """Closes the current task's environment. A later `reset` makes a new environment."""
         if self._has_instance:
             self._has_instance = False
             self.env.close()
@@ -196,26 +268,13 @@ class CurriculumEnv(Env):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """An attribute that is set from outside goes to this environment, and to each later one."""
-        is_own = name.startswith("_") or name in _OWN or hasattr(type(self), name)
-        if is_own or "env" not in vars(self):
+        stays_here = name.startswith("_") or name in _NOT_FORWARDED or hasattr(type(self), name)
+        if stays_here or "env" not in vars(self):
             return super().__setattr__(name, value)
         if name in self.task:
             raise InputError(f"{name} is an axis, which the teacher sets")
         self.env.set_wrapper_attr(name, value)
         self._set_from_outside.add(name)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "CurriculumEnv":
-        other = memo[id(self)] = object.__new__(type(self))
-        vars(other).update(copy.deepcopy(vars(self), memo))
-        return other
-
-    def __getstate__(self) -> tuple[dict[str, Any], Home]:
-        return vars(self), self._teacher.home
-
-    def __setstate__(self, state: tuple[dict[str, Any], Home]) -> None:
-        """In the original teacher's own process, an unpickled teacher would be a separate one."""
-        attributes, home = state
-        vars(self).update(attributes, _teacher=home.original() or attributes["_teacher"])
 
 
 def _check_teacher(teacher: object) -> None:
@@ -223,7 +282,7 @@ def _check_teacher(teacher: object) -> None:
         raise InputError(f"teacher: should be a jaxcur.Teacher, not {teacher!r:.60}")
     if teacher.needs_value_errors:
         raise InputError(f"{teacher.name} needs value errors, which an environment lacks")
-    if teacher.home.is_here and in_vector_worker():
+    if TeacherProxy.of(teacher).is_original_here and in_vector_worker():
         raise InputError(
             "this teacher was made in a vector environment's worker, which alone would use it; "
             "make it in the main process, and not when a module is imported"
@@ -231,11 +290,12 @@ def _check_teacher(teacher: object) -> None:
 
 
 def _holds(wide: Any, narrow: Any) -> bool:
+    """Returns whether the bounds of the box `wide` contain those of the box `narrow`."""
     return bool((wide.low <= narrow.low).all() and (wide.high >= narrow.high).all())
 
 
 def _layout(space: Any) -> object:
-    """Bounds may differ between tasks."""
+    """Returns what all tasks' spaces must have in common. Their bounds may differ."""
     if hasattr(space, "spaces"):
         parts = space.spaces
         return {
