@@ -19,7 +19,7 @@ RANGE_POINTS = 9
 
 
 class Discrete(Axis):
-    """Values that are given one by one."""
+    """An axis whose values are listed one by one."""
 
     def __init__(self, values: Any) -> None:
         if isinstance(values, range):
@@ -58,14 +58,18 @@ class Discrete(Axis):
         return self._rounded_positions.get(lookup_key(in_float32(value)), math.nan)
 
     def positions(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
-        own = self._array
-        if isinstance(values, np.ndarray) and values.ndim == own.ndim == 1 and own.dtype != object:
-            if values.dtype != object and (values.dtype.kind == "U") == (own.dtype.kind == "U"):
-                found = self._order[own.searchsorted(values, sorter=self._order) % len(own)]
-                if (own[found] == values).all():
+        listed = self._array
+        if (
+            isinstance(values, np.ndarray)
+            and values.ndim == listed.ndim == 1
+            and listed.dtype != object
+        ):
+            if values.dtype != object and (values.dtype.kind == "U") == (listed.dtype.kind == "U"):
+                found = self._order[listed.searchsorted(values, sorter=self._order) % len(listed)]
+                if (listed[found] == values).all():
                     return found
             values = values.tolist()
-        with contextlib.suppress(KeyError, TypeError):  # Those need a conversion.
+        with contextlib.suppress(KeyError, TypeError):  # Such values need a conversion.
             return np.fromiter(map(self._positions.__getitem__, values), float, len(values))
         return super().positions(values)
 
@@ -77,7 +81,7 @@ class Discrete(Axis):
     def _rounded_positions(self) -> dict[Hashable, float]:
         """NaN where float32 cannot tell two values apart."""
         positions: dict[Hashable, float] = {}
-        for position, key in enumerate(lookup_key(in_float32(each)) for each in self.values):
+        for position, key in enumerate(lookup_key(in_float32(value)) for value in self.values):
             positions[key] = math.nan if key in positions else position
         return positions
 
@@ -110,10 +114,21 @@ class Ladder(Discrete, Sequence[Any]):
 
 
 class Choice(Discrete):
-    """Values in no order. The target holds each, by its weight.
+    """An axis whose values are in no order, such as kinds of terrain. The target holds them all.
 
     Args:
-      values: A list, or a dictionary from each name to the axes that it brings.
+      values: A list of different values. Or a dictionary from each value to the axes that only
+        tasks with that value have, as in {"stairs": {"height": [5, 10]}, "flat": {}}.
+      weights: [values] numbers above 0, in whose proportion the target holds the values. By default
+        all values count alike.
+
+    Attributes:
+      values: The list of values.
+      weights: The [values] weights.
+      branches: The axes that each value brings. It is empty if `values` was a list.
+
+    Raises:
+      InputError: If there is no value, a value comes twice or is NaN, or a weight is invalid.
     """
 
     def __init__(
@@ -129,13 +144,13 @@ class Choice(Discrete):
             for name, axes in values.items() if isinstance(values, Mapping) else ():
                 with located(name):
                     self.branches[name] = {} if axes == {} else axes_of(axes)
-            given = [1] * len(self) if weights is None else plain(weights)
-            is_sound = isinstance(given, list | tuple) and all(
-                is_number(x) and x > 0 for x in given
+            numbers = [1] * len(self) if weights is None else plain(weights)
+            is_sound = isinstance(numbers, list | tuple) and all(
+                is_number(x) and x > 0 for x in numbers
             )
-            if not is_sound or len(given) != len(self):
+            if not is_sound or len(numbers) != len(self):
                 raise InputError(f"it needs {len(self)} weights above 0, not {weights!r:.60}")
-        self.weights = np.array(given, float)
+        self.weights = np.array(numbers, float)
 
     def __repr__(self) -> str:
         return f"Choice({self.branches or self.values})"
@@ -147,8 +162,11 @@ class Choice(Discrete):
         return np.cumsum(self.target_shares())[:-1].searchsorted(rng.random(count), "right")
 
     def to_json(self) -> Any:
-        own = {"choice": literal(self.values), "weights": self.weights.tolist()}
-        return own | {"branches": list(map(axes_to_json, self.branches.values()))}
+        return {
+            "choice": literal(self.values),
+            "weights": self.weights.tolist(),
+            "branches": list(map(axes_to_json, self.branches.values())),
+        }
 
 
 class Interval(Axis):
@@ -159,9 +177,11 @@ class Interval(Axis):
 
     @property
     @abc.abstractmethod
-    def ends(self) -> tuple[float, float]: ...
+    def ends(self) -> tuple[float, float]:
+        """The values at the first and at the last position."""
 
     def _check(self, name: str) -> None:
+        """Refuses invalid ends or points. `name` is the kind of axis, for the message."""
         if not all(map(is_number, self.ends)) or self.ends[0] == self.ends[1]:
             raise InputError(f"a {name} needs two different, finite numbers, not {self.ends}")
         if not (isinstance(self.points, int) and self.points >= 2):
@@ -171,7 +191,8 @@ class Interval(Axis):
         return self.points
 
     def array(self, positions: np.ndarray) -> np.ndarray:
-        (first, last), top = self.ends, self.points - 1
+        first, last = self.ends
+        top = self.points - 1
         values = np.multiply(
             positions, (math.log(last / first) if self.log else last - first) / top, dtype=float
         )
@@ -180,7 +201,9 @@ class Interval(Axis):
         return values
 
     def _unchecked(self, numbers: Any) -> Any:
-        (first, last), top = self.ends, self.points - 1
+        """Returns the positions of numbers, also of numbers beyond the ends."""
+        first, last = self.ends
+        top = self.points - 1
         if self.log:
             return np.log(np.maximum(numbers / first, 1e-300)) * (top / math.log(last / first))
         return (numbers - first) * (top / (last - first))
@@ -212,11 +235,22 @@ class Interval(Axis):
 
 @dataclasses.dataclass(unsafe_hash=True)
 class Range(Interval):
-    """All numbers from the easiest to the final task's. For whole numbers, use a list."""
+    """An axis with all numbers from the easiest to the final task's. The target holds the last.
+
+    For whole numbers, use a list.
+
+    Args:
+      easiest: The value of the easiest task. It may be above or below `final`.
+      final: The value of the final task.
+      points: The size of the even grid on which teachers keep their statistics.
+
+    Raises:
+      InputError: If the ends are equal or not finite, or if there are fewer than 2 points.
+    """
 
     easiest: float
     final: float
-    points: int = RANGE_POINTS  # Of the even grid on which teachers keep their statistics.
+    points: int = RANGE_POINTS
 
     is_ordered = True
 
@@ -236,10 +270,19 @@ class Range(Interval):
 
 @dataclasses.dataclass(unsafe_hash=True)
 class Spread(Interval):
-    """All numbers from low to high, which the target holds alike, or alike in their logarithm.
+    """An axis with all numbers from low to high, all of which the target holds.
 
-    Attributes:
-      start: Near which it is easiest. By default the middle.
+    This is domain randomization: most teachers begin near `start`, and widen to both sides.
+
+    Args:
+      low: The least value.
+      high: The greatest value.
+      start: The value near which tasks are easiest. By default it is the middle.
+      log: Whether the target is uniform in the value's logarithm, and not in the value.
+
+    Raises:
+      InputError: If `low` is not below `high`, an end is not finite, `start` is outside the ends,
+        or `log` is set and `low` is not above 0.
     """
 
     low: float
@@ -303,17 +346,24 @@ class Scatter(Range):
 
 
 class Items(Axis):
-    """An index into a data set. The target holds every item.
+    """An axis whose value is an index into a data set. The target holds every item alike.
 
     Args:
-      features: [count, any] numbers that describe each item, such as embeddings. It is not copied.
+      count: The number of items. Their indices run from 0 to `count - 1`.
+      features: [count, any] or [count] numbers that describe each item, such as embeddings. With
+        them, the default teacher judges untried items by similar ones. The array is not copied.
+
+    Raises:
+      InputError: If `count` is not a whole number from 1 up to the limit, or if the features have
+        another shape or are not all finite.
     """
 
     def __init__(self, count: int, features: npt.ArrayLike | None = None) -> None:
         if type(count := plain(count)) is not int or count < 1:
             raise InputError(f"Items: count should be a whole number, 1 or more, not {count!r:.40}")
         limits.enforce(count, limits.ITEMS, "items", "teach on a part of them")
-        self.count, self.features = count, None
+        self.count = count
+        self.features: np.ndarray | None = None
         if features is None:
             return
         try:
@@ -372,27 +422,29 @@ def _as_numbers(values: Sequence[Any] | np.ndarray, kinds: str) -> np.ndarray | 
     return values if values.ndim == 1 and values.dtype.kind in kinds else None
 
 
-def _is_listing(given: Any) -> bool:
-    is_iterable = isinstance(given, Iterable) and getattr(given, "ndim", None) != 0
-    return is_iterable and not isinstance(given, str | bytes | Mapping | set)
+def _is_listing(values: Any) -> bool:
+    """Returns whether a user's object is a collection of values that has an order."""
+    is_iterable = isinstance(values, Iterable) and getattr(values, "ndim", None) != 0
+    return is_iterable and not isinstance(values, str | bytes | Mapping | set)
 
 
-def axes_of(given: Any) -> dict[str, Axis]:
-    """Takes the user's dictionary, in which a list stands for a `Ladder`."""
-    if not (isinstance(given, Mapping) and given and all(isinstance(n, str) for n in given)):
-        raise InputError(f"a family needs a dictionary of one or more axes, not {given!r:.60}")
+def axes_of(by_name: Any) -> dict[str, Axis]:
+    """Returns the axes of a user's dictionary, in which a list stands for a `Ladder`."""
+    if not (isinstance(by_name, Mapping) and by_name and all(isinstance(n, str) for n in by_name)):
+        raise InputError(f"a family needs a dictionary of one or more axes, not {by_name!r:.60}")
     axes = {}
-    for name, own in given.items():
+    for name, axis in by_name.items():
         with located(f"axis {name!r}"):
-            if not (isinstance(own, Axis) or _is_listing(own)):
+            if not (isinstance(axis, Axis) or _is_listing(axis)):
                 raise InputError(
-                    f"should be a list or a jaxcur.Range, Choice, Spread or Items, not {own!r:.60}"
+                    f"should be a list or a jaxcur.Range, Choice, Spread or Items, not {axis!r:.60}"
                 )
-            axes[name] = own if isinstance(own, Axis) else Ladder(own)
+            axes[name] = axis if isinstance(axis, Axis) else Ladder(axis)
     return axes
 
 
 def axes_to_json(axes: Mapping[str, Axis]) -> dict[str, Any]:
+    """Returns the axes as data that JSON can hold, which `axes_from_json` reads."""
     written = {}
     for name, axis in axes.items():
         with located(f"axis {name!r}"):

@@ -32,7 +32,7 @@ class TaskBuffer(NamedTuple):
 
     @classmethod
     def listing(cls, probs: np.ndarray, levels: int = 0) -> "TaskBuffer":
-        """Has each listed task in turn or, with `levels`, so many of each task's levels."""
+        """Returns a buffer with each listed task in turn or, with `levels`, each task's levels."""
         slots = np.arange(len(probs), dtype=np.int32)
         return cls(TaskValue(*np.divmod(slots, levels)) if levels else TaskValue(slots), probs)
 
@@ -55,7 +55,7 @@ class Episodes(NamedTuple):
 
     @classmethod
     def from_rows(cls, parts: Sequence[npt.ArrayLike]) -> "Episodes":
-        """A row has the task's index and then the other fields."""
+        """Joins [any, EPISODE_COLUMNS] arrays, whose rows have a task's index and then the rest."""
         rows = np.concatenate([NO_ROWS, *(np.reshape(x, (-1, EPISODE_COLUMNS)) for x in parts)])
         index, returns, lengths, *ends = rows.T
         return cls(TaskValue(index.astype(np.int64)), returns, lengths.astype(np.int64), *ends)
@@ -75,13 +75,16 @@ class Parameter(NamedTuple):
 
 
 class Listing(NamedTuple):
+    """How a learner gets a family's tasks: some are listed, and other axes are `Parameter`s."""
+
     family: Family
     places: tuple[tuple[int, ...], ...]  # Of the listed tasks, with 0 on a parameter's axis.
     parameters: tuple[Parameter, ...] = ()
 
     def task_values(self, places: np.ndarray) -> TaskValue:
+        """Returns what `reset` receives for each of [count, axes] places."""
         listed = np.rint(places).astype(int)
-        listed[:, [each.axis for each in self.parameters]] = 0
+        listed[:, [parameter.axis for parameter in self.parameters]] = 0
         rows = {place: row for row, place in enumerate(self.places)}
         index = np.array([rows[tuple(place)] for place in listed.tolist()], np.int32)
         if not self.parameters:
@@ -89,11 +92,12 @@ class Listing(NamedTuple):
         numbers = {}
         for column, factor, offset, key in self.parameters:
             axis = self.family.axis_list[column]
-            own = received(axis, axis.array(places[:, column]), factor, offset)
-            numbers[key or self.family.keys[column]] = _compact(own)
+            values = received(axis, axis.array(places[:, column]), factor, offset)
+            numbers[key or self.family.keys[column]] = _compact(values)
         return TaskValue(index, parameters=numbers, place=places.astype(np.float32))
 
     def target_values(self, seed: np.ndarray, count: int) -> TaskValue:
+        """Returns `count` tasks that are drawn from the target, the same for the same seed."""
         return self.task_values(self.family.target.draw(count, np.random.default_rng(seed)))
 
 
@@ -110,5 +114,5 @@ def received(
 
 
 def _compact(values: np.ndarray) -> np.ndarray:
-    """Returns them in JAX's types."""
+    """Returns an array in JAX's 32-bit types."""
     return values.astype({"f": np.float32, "i": np.int32}.get(values.dtype.kind, values.dtype))

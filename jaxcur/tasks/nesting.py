@@ -98,12 +98,13 @@ def _levels(parents: Sequence[Parent]) -> list[np.ndarray]:
 def flattened(
     axes: Mapping[str, Axis], prefix: str = "", parent: Parent = None, first: int = 0
 ) -> list[tuple[str, str, Axis, Parent]]:
+    """Lists a tree of axes depth first: each axis's full name, its key, itself and its parent."""
     flat: list[tuple[str, str, Axis, Parent]] = []
     for key, axis in axes.items():
         index = first + len(flat)
         flat.append((prefix + key, key, axis, parent))
-        for position, (value, own) in enumerate(_branches(axis).items()):
-            flat += flattened(own, f"{prefix}{value}.", (index, position), first + len(flat))
+        for position, (value, branch) in enumerate(_branches(axis).items()):
+            flat += flattened(branch, f"{prefix}{value}.", (index, position), first + len(flat))
     return flat
 
 
@@ -112,12 +113,12 @@ def _branches(axis: Axis) -> Mapping[str, Mapping[str, Axis]]:
 
 
 def most_axes(axes: Mapping[str, Axis]) -> int:
-    """In any one task."""
+    """Returns the greatest number of axes that any one task has."""
     return sum(1 + max(map(most_axes, _branches(x).values()), default=0) for x in axes.values())
 
 
 def check_keys(axes: Mapping[str, Axis]) -> set[str]:
-    """Returns all keys that its tasks may have, and refuses one that a task would have twice."""
+    """Returns all keys that the tasks may have, and refuses a key that a task would have twice."""
     keys = set(axes)
     for name, axis in axes.items():
         brought = set[str]().union(*map(check_keys, _branches(axis).values()))
@@ -130,20 +131,20 @@ def check_keys(axes: Mapping[str, Axis]) -> set[str]:
 def axes_from_json(
     written: Mapping[str, Any], features: Mapping[str, np.ndarray], prefix: str = ""
 ) -> dict[str, Axis]:
-    """`features` are by the names of a family's axes."""
+    """Reads the result of `axes_to_json`. `features` has those of `Items`, by each axis's name."""
 
-    def axis(name: str, own: Any) -> Axis:
-        if isinstance(own, str):
-            return Ladder(ast.literal_eval(own))
-        if "choice" in own:
-            values = ast.literal_eval(own["choice"])
-            pairs = zip(values, own["branches"], strict=False)
+    def axis(name: str, data: Any) -> Axis:
+        if isinstance(data, str):
+            return Ladder(ast.literal_eval(data))
+        if "choice" in data:
+            values = ast.literal_eval(data["choice"])
+            pairs = zip(values, data["branches"], strict=False)
             nested = {value: axes_from_json(x, features, f"{prefix}{value}.") for value, x in pairs}
-            return Choice(nested or values, own["weights"])
-        if "items" in own:
-            return Items(own["items"], features.get(prefix + name))
-        if "scatter" in own:
-            return Scatter(spread=Spread(*own["scatter"]))
-        return Range(*own["range"]) if "range" in own else Spread(*own["spread"])
+            return Choice(nested or values, data["weights"])
+        if "items" in data:
+            return Items(data["items"], features.get(prefix + name))
+        if "scatter" in data:
+            return Scatter(spread=Spread(*data["scatter"]))
+        return Range(*data["range"]) if "range" in data else Spread(*data["spread"])
 
-    return {name: axis(name, own) for name, own in written.items()}
+    return {name: axis(name, data) for name, data in written.items()}

@@ -11,7 +11,11 @@ from jaxcur.tasks.values import Axis
 
 
 class Target:
-    """The distribution of tasks that count: it is evaluated, and `none` trains on it.
+    """The distribution of tasks that count. Agents are evaluated on it, and `none` trains on it.
+
+    Args:
+      axes: The family's axes.
+      without_absent: The family's method of that name.
 
     Attributes:
       is_one_task: Whether it is the final task alone: all axes are ordered, and none a `Scatter`.
@@ -30,6 +34,7 @@ class Target:
         return (places[:, self._ordered] == self._ends).all(axis=1)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Returns the [count, axes] places of tasks that are drawn from the target."""
         drawn = np.array([axis.draw_target(count, rng) for axis in self._axes], float)
         return self._without_absent(drawn.T)
 
@@ -72,5 +77,8 @@ class Goals:
 
 
 def reaches(evaluations: np.ndarray | float, threshold: np.ndarray | float) -> np.ndarray:
-    """Evaluations are float32 sums, so the threshold is lowered by their rounding error."""
+    """Returns whether each return is at least the threshold.
+
+    Evaluations are float32 sums, so the threshold is lowered by their rounding error.
+    """
     return np.greater_equal(evaluations, threshold - 1e-5 * np.abs(threshold))

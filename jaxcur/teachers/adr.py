@@ -16,7 +16,17 @@ _SIDE_STEP = 0.5  # In positions, of which a Spread is 8 wide.
 
 
 class Adr(TeachingMethod):
-    queue, high, low = 16, 0.75, 0.1  # The scores at an edge, and the means at which it moves.
+    """Widens a box of tasks while the agent does well at the box's edges.
+
+    Attributes:
+      edges: [axes] the hardest position inside the box.
+      counts, totals: [axes] the episodes in each edge's queue, and the sum of their scores.
+      sides: [2, spreads] the low and the high side of each `Spread`.
+    """
+
+    queue = 16  # The episodes at an edge after which the edge may move.
+    high = 0.75  # At this mean score, the edge moves out.
+    low = 0.1  # At this mean score, the edge moves in.
     file_names = saved_as("edges counts totals sides side_counts side_totals queue high low")
 
     def __init__(self, family: Family) -> None:
@@ -26,7 +36,7 @@ class Adr(TeachingMethod):
         self._strides = np.maximum(1, family.top // _MOST_MOVES)
         self._spreads = np.flatnonzero(family.is_spread)
         self._starts = family.starts[self._spreads]
-        self.sides = np.array([self._starts] * 2, float)  # The low and the high one of each Spread.
+        self.sides = np.array([self._starts] * 2, float)
         self.side_counts, self.side_totals = np.zeros((2, *self.sides.shape))
         self.lists_tasks = bool(family.left_out)
         self._pass_empty_edges()
@@ -57,7 +67,7 @@ class Adr(TeachingMethod):
         return (full & (means >= self.high)).astype(int) - (full & (means <= self.low))
 
     def _pass_empty_edges(self) -> None:
-        """An edge at which no task exists would never get a score."""
+        """Moves out each edge at which no task exists, since that edge would never get a score."""
         while self.family.left_out:
             inside = self.family.grid[self.inside()]
             empty = ~(inside == self.edges).any(axis=0) & (self.edges < self.family.top)
@@ -66,7 +76,7 @@ class Adr(TeachingMethod):
             self.edges[empty.argmax()] += 1
 
     def inside(self) -> np.ndarray:
-        """For each row of the family's grid."""
+        """Returns whether each row of the family's grid is a task inside the box."""
         return (self.family.grid <= self.edges).all(axis=1) & self.family.exists
 
     def weights(self) -> np.ndarray | None:

@@ -9,7 +9,10 @@ from jaxcur.teachers.method import TeachingMethod
 
 
 class AlpGmm(TeachingMethod):
-    """It works on points, which are places scaled to between 0 and 1."""
+    """Draws tasks from Gaussians, in proportion to each Gaussian's absolute learning progress.
+
+    It works on *points*, which are places scaled to between 0 and 1.
+    """
 
     window = 250  # The episodes between fits, and in each.
     most_gaussians = 10
@@ -31,7 +34,8 @@ class AlpGmm(TeachingMethod):
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
         first = len(self.scores)
         self.points = np.concatenate([self.points, places / self._scale])
-        self.scores, self.since_fit = np.append(self.scores, scores), self.since_fit + len(scores)
+        self.scores = np.append(self.scores, scores)
+        self.since_fit += len(scores)
         fitted = range(max(first, len(self.scores) - self.window), len(self.scores))
         self.progress = np.append(self.progress, list(map(self._progress, fitted)))[-self.window :]
         self.points, self.scores = self.points[-self.remembered :], self.scores[-self.remembered :]
@@ -39,19 +43,19 @@ class AlpGmm(TeachingMethod):
             self._fit()
 
     def _progress(self, episode: int) -> float:
-        """Of equally near tasks, the latest counts."""
+        """Returns how far an episode's score is from that of the latest nearest earlier task."""
+        if not episode:
+            return 0
         distances = ((self.points[:episode][::-1] - self.points[episode]) ** 2).sum(axis=1)
-        return (
-            abs(self.scores[episode] - self.scores[episode - 1 - distances.argmin()])
-            if episode
-            else 0
-        )
+        return abs(self.scores[episode] - self.scores[episode - 1 - distances.argmin()])
 
     def _fit(self) -> None:
+        """Fits mixtures of several sizes to the latest episodes, and keeps the best by AIC."""
         from sklearn.mixture import GaussianMixture
         from threadpoolctl import threadpool_limits
 
-        self.since_fit, self.fits = 0, self.fits + 1
+        self.since_fit = 0
+        self.fits += 1
         points, rng = self.points[-self.window :], np.random.default_rng(self.fits)
         # Gaussians would collapse onto the few values of a list, so each stands for those near it.
         on_grid = np.isclose(points * self._scale, np.rint(points * self._scale)).all(axis=0)

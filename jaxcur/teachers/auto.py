@@ -18,7 +18,9 @@ from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod, target_weights
 from jaxcur.teachers.success_model import SuccessModel
 
-_CANDIDATES, _CANDIDATES_FOR_AN_ITEM, _IN_TARGET_EVERY = 1024, 16, 16
+_CANDIDATES = 1024  # The tasks among which a batch is drawn.
+_CANDIDATES_FOR_AN_ITEM = 16
+_IN_TARGET_EVERY = 16  # One in so many candidates is moved into the target.
 _MOST_CANDIDATES = 2**18
 _UNWEIGHTED = 0.1  # This share of the tasks are candidates as they come.
 _LEAST_TARGET_SHARE = 0.02
@@ -41,20 +43,30 @@ class _Candidates(NamedTuple):
 
 
 class Auto(TeachingMethod):
+    """Proposes tasks that are predicted to be won about half the time, and tasks of the target.
+
+    Attributes:
+      target_sums: [2] the recent episodes in the target, and the sum of their scores.
+      uses: [items + 1] how many batches each item has been in. It is empty without items.
+      promising: [any, axes] places of the items that are most worth trying again.
+    """
+
     final_share = 0.8  # The target's, at a score of 1. The rest keeps the agent from forgetting.
     length_power = 0.75  # At 1, the weights would be shares of the steps.
-    seeks_spread, lists_tasks = True, False
+    seeks_spread = True
+    lists_tasks = False
     neighbourhood: "Neighbourhood | None" = None
     file_names = saved_as("model neighbourhood target_sums uses promising final_share length_power")
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
         self.model = SuccessModel(family)
-        self._tilting, self._has_items = Tilting(self.model), bool(self.model.items.size)
+        self._tilting = Tilting(self.model)
+        self._has_items = bool(self.model.items.size)
         if adds_to(self.model):
             self.neighbourhood = Neighbourhood(self.model)
-        self.target_sums = np.array([1.0, 0])  # Its recent episodes, and their scores.
-        self.uses = np.zeros(self.model.offsets.shape[1] * self._has_items, np.float32)
+        self.target_sums = np.array([1.0, 0])
+        self.uses = np.zeros(self.model.offsets.shape[1] if self._has_items else 0, np.float32)
         self.promising = np.empty((0, len(family.shape)), np.int32)
         is_small = family.combinations <= _CANDIDATES and not self._has_items
         self._lists_all = is_small and self._tilting.has_bin_for_each_value
@@ -72,7 +84,7 @@ class Auto(TeachingMethod):
             self.promising = tried[np.argsort(-self._worth(tried)[1], kind="stable")[:_PROMISING]]
 
     def _worth(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each task's chance first."""
+        """Returns each task's chance of a win, and how much the task is worth training on."""
         chances, learnability = self.model.predicted(places)
         if not self._has_items:
             return chances, _sharpened(learnability, _POWER)
@@ -81,7 +93,7 @@ class Auto(TeachingMethod):
         return chances, _sharpened(learnability * _REPEAT**repeats, _ITEM_POWER)
 
     def _probabilities(self, places: np.ndarray, tilted: np.ndarray) -> np.ndarray:
-        """Takes candidates, and the weights that they have in the tilted distribution."""
+        """Returns the candidates' probabilities, from their weights in the tilted distribution."""
         chances, worth = self._worth(places)
         return self._blended(places, tilted, tilted * worth, chances, worth)
 
@@ -260,7 +272,7 @@ class Tilting:
         return (1 - strays) * tilted + strays * self._uniform, (means[:, :-1] < aim).sum(axis=1)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Returns whole positions, also on the axes that a task lacks."""
+        """Returns [count, axes] whole positions, also on the axes that a task lacks."""
         places = np.zeros((count, len(self._is_tilted)), np.int32)
         for column, axis in enumerate(self._family.axes.values()):
             if not self._is_tilted[column]:
@@ -300,7 +312,7 @@ _LEFT_ON_SCALE = (_LEFT + np.log1p(_LEFT / _FINEST) / np.log1p(1 / _FINEST)) / 2
 
 
 def adds_to(model: SuccessModel) -> bool:
-    """Whether a neighbourhood can see what the model of this family cannot."""
+    """Returns whether a `Neighbourhood` can see what the model of this family cannot."""
     family = model.family
     if family.is_nested or family.is_item.any():
         return False
@@ -338,6 +350,7 @@ class Neighbourhood:
         self.scores, self.steps = np.empty((2, 0), np.float32)
 
     def points_of(self, places: np.ndarray) -> np.ndarray:
+        """Returns the points of [count, axes] places."""
         return self._rescaled(places / self._tops, _LEFT, _LEFT_ON_SCALE)
 
     def _places_of(self, points: np.ndarray) -> np.ndarray:
@@ -351,6 +364,7 @@ class Neighbourhood:
         return shares
 
     def add(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
+        """Remembers a batch of episodes, and forgets the oldest."""
         sample = slice(None, None, -(-len(places) // _EPISODES))  # A batch may be sorted by task.
         self.points = _latest(self.points, self.points_of(places[sample]))
         self.scores = _latest(self.scores, scores[sample])
@@ -402,7 +416,7 @@ class Neighbourhood:
     def _kernel(self, points: np.ndarray, axes: np.ndarray) -> np.ndarray:
         """Returns [points, episodes] Gaussian weights. Other values of a choice get none."""
         smooth = axes[~self._is_choice[axes]]
-        new, old = (each[:, smooth] / np.float32(_BANDWIDTH) for each in (points, self.points))
+        new, old = (rows[:, smooth] / np.float32(_BANDWIDTH) for rows in (points, self.points))
         exponents = np.dot(new, old.T)  # On a single axis, `@` takes nine times as long.
         exponents -= (new**2).sum(axis=1)[:, None] / 2
         exponents -= (old**2).sum(axis=1) / 2

@@ -12,9 +12,12 @@ from jaxcur.teachers.method import TeachingMethod
 
 
 class BetaBandit(TeachingMethod):
+    """Proposes the candidates whose success rate, drawn from its posterior, is nearest a half."""
+
     decay = 0.5  # Of a task's earlier counts, whenever a batch has new ones.
     pool = 16  # The candidates for each task that is proposed.
-    seeks_spread, lists_tasks = True, False
+    seeks_spread = True
+    lists_tasks = False
     file_names = saved_as("counts decay pool")
 
     def __init__(self, family: Family) -> None:

@@ -10,11 +10,15 @@ from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.method import TeachingMethod
 
-_CANDIDATES, _MOST_UNITS = 32, 8
+_CANDIDATES = 32  # The moves that each particle considers.
+_MOST_UNITS = 8  # The length of a long axis.
 
 
 class Currot(TeachingMethod):
-    """A unit of distance is one value of an axis, or an eighth of a long one."""
+    """Draws tasks from particles, which move towards the final task as far as tasks are won.
+
+    A unit of distance is one value of an axis, or an eighth of a long axis.
+    """
 
     level = 0.8  # The least predicted score at which a particle may stand.
     radius = 1.0
@@ -30,7 +34,9 @@ class Currot(TeachingMethod):
         if not family.target.is_one_task:
             raise InputError("currot moves to one final task, and this family's target has many")
         self._unit, axes = np.maximum(1, family.top / _MOST_UNITS), len(family.shape)
-        self._target, self.since_move, self.moves = family.top / self._unit, 0, 0
+        self._target = family.top / self._unit
+        self.since_move = 0
+        self.moves = 0
         self.particles = np.empty((0, axes))  # Without any, tasks are uniform.
         # Rows of a point and its score: the best or nearest so far, and the latest of the others.
         self.kept, self.recent = np.empty((2, 0, axes + 1))
@@ -48,13 +54,14 @@ class Currot(TeachingMethod):
         self.kept = rows[np.sort(order[: self.count])]
         self.since_move = self.since_move + len(scores)
         if self.since_move >= self.period:
-            self.since_move, self.moves = 0, self.moves + 1
+            self.since_move = 0
+            self.moves += 1
             rng = np.random.default_rng(self.moves)
             has_started = np.median(self.kept[:, -1]) >= self.level
             self.particles = self._moved(rng) if has_started else self._around_the_best(rng)
 
     def predicted(self, points: np.ndarray) -> np.ndarray:
-        """Nadaraya and Watson's kernel regression."""
+        """Returns the score at each of [..., axes] points, by Nadaraya and Watson's regression."""
         known = np.concatenate([self.kept, self.recent])
         closeness = (points @ known[:, :-1].T - (known[:, :-1] ** 2).sum(axis=1) / 2) / (
             self.bandwidth * self.radius
@@ -71,6 +78,7 @@ class Currot(TeachingMethod):
         return np.clip(rng.normal(centres, self.radius / 2), 0, self._target)
 
     def _moved(self, rng: np.random.Generator) -> np.ndarray:
+        """Moves each particle to the nearby point nearest the target that is likely to be won."""
         won = self.kept[self.kept[:, -1] >= self.level, :-1]
         predicted = self.predicted(won)
         successes = rng.choice(won[predicted >= min(self.level, predicted.max())], self.count)

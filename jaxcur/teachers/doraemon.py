@@ -21,6 +21,8 @@ _Function = Callable[[np.ndarray], float]  # Of the logarithms of all parameters
 
 
 class Doraemon(TeachingMethod):
+    """Widens a Beta distribution on each axis, as far as the success rate stays at `level`."""
+
     level = 0.5  # The least success rate.
     trust = 0.1  # The greatest KL divergence of one step, for each axis.
     period = 100  # The episodes between steps.
@@ -51,6 +53,7 @@ class Doraemon(TeachingMethod):
             self.points, self.scores = self.points[:0], self.scores[:0]
 
     def _step(self) -> None:
+        """Takes one constrained step, from the episodes since the last step."""
         old, logs = self.parameters, np.hstack([np.log(self.points), np.log1p(-self.points)])
 
         def success(flat: np.ndarray) -> float:
@@ -87,14 +90,14 @@ def _divergence(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _maximized(objective: _Function, start: np.ndarray, constraints: list[_Function]) -> np.ndarray:
-    """Each constraint has to be 0 or more. It returns the start if it finds nothing better."""
+    """Maximizes `objective` with each constraint at 0 or more, or else returns `start`."""
     found = optimize.minimize(
         lambda flat: -objective(flat),
         start,
         method="SLSQP",
         bounds=[(0, np.log(_CONCENTRATION))] * len(start),
-        constraints=[{"type": "ineq", "fun": each} for each in constraints],
+        constraints=[{"type": "ineq", "fun": rule} for rule in constraints],
         options={"maxiter": 50, "ftol": 1e-4},
     ).x
-    is_sound = all(each(found) >= -1e-2 for each in constraints)
+    is_sound = all(rule(found) >= -1e-2 for rule in constraints)
     return found if is_sound and objective(found) >= objective(start) else start

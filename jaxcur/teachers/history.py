@@ -8,7 +8,9 @@ from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
 from jaxcur.tasks.values import Axis
 
-_PERIODS, _MOST_ROWS, _MOST_CHOICES, _MOST_TASKS = 64, 24, 256, 64
+_PERIODS = 64
+_MOST_ROWS, _MOST_CHOICES = 24, 256  # The rows of one axis, and of a `Choice`.
+_MOST_TASKS = 64  # Up to this size, each task of a family has a row too.
 _MEMORY = 40  # The episodes of a row that its recent score stands for.
 _MANY_EPISODES = 512  # With so many, a loop over the axes is faster than repeating the scores.
 
@@ -28,11 +30,15 @@ class History:
     file_names = saved_as("period steps episodes sums recent in_target")
 
     def __init__(self, family: Family) -> None:
-        self.family, self.period, self.steps, self.episodes = family, 1, 0, 0
+        self.family = family
+        self.period = 1  # In steps.
+        self.steps = 0
+        self.episodes = 0
         most = np.where(family.is_choice, _MOST_CHOICES, _MOST_ROWS)
         self.sizes = np.minimum(family.shape, most)
         self.firsts = np.cumsum(self.sizes) - self.sizes
-        self.easiest_row, self.final_row = int(self.sizes.sum()), int(self.sizes.sum()) + 1
+        self.easiest_row = int(self.sizes.sum())
+        self.final_row = self.easiest_row + 1
         easiest = family.easiest_place if family.left_out else family.starts
         self._easiest = np.rint(easiest).astype(int)
         self._ranges = np.flatnonzero(family.is_range & family.is_ordered)
@@ -41,41 +47,48 @@ class History:
         self.recent, self.in_target = np.zeros((2, 2, self.sums.shape[2]))
 
     def axis_rows(self, axis: int) -> slice:
+        """Returns the rows of an axis's values."""
         return slice(self.firsts[axis], self.firsts[axis] + self.sizes[axis])
 
     def axis_labels(self, axis: int) -> list[str]:
-        """A group of values is named after its first and its last."""
-        own, edges = self._grouped(axis)
+        """Returns a label for each row of an axis. A group is named by its first and last value."""
+        values, edges = self._grouped(axis)
         ends = np.union1d(edges[:-1], edges[1:] - 1)
-        labels = dict(zip(ends, own.labels(ends), strict=True))
+        labels = dict(zip(ends, values.labels(ends), strict=True))
         return [
             " to ".join(dict.fromkeys([labels[a], labels[b - 1]]))
             for a, b in itertools.pairwise(edges)
         ]
 
     def target_shares(self, axis: int) -> np.ndarray:
-        """For each of the axis's rows."""
-        own, edges = self._grouped(axis)
-        return np.add.reduceat(own.target_shares(), edges[:-1])
+        """Returns the share of the target's tasks in each of an axis's rows."""
+        values, edges = self._grouped(axis)
+        return np.add.reduceat(values.target_shares(), edges[:-1])
 
     def _grouped(self, axis: int) -> tuple[Axis, np.ndarray]:
         """Returns the axis, and the position at which each of its rows starts, and then its end."""
-        own, size = self.family.axis_list[axis], self.sizes[axis]
-        return own, -(-np.arange(size + 1) * len(own) // size)
+        values, size = self.family.axis_list[axis], self.sizes[axis]
+        return values, -(-np.arange(size + 1) * len(values) // size)
 
     @property
     def task_rows(self) -> slice:
+        """The rows of single tasks, in the order of the grid. Only a small family has them."""
         return slice(self.final_row + 1, None)
 
     def add(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
+        """Counts a batch of episodes: [episodes, axes] places, and [episodes] scores and steps."""
         ends = self.steps + np.cumsum(steps)
-        self.steps, self.episodes = int(ends[-1]), self.episodes + len(scores)
+        self.steps = int(ends[-1])
+        self.episodes += len(scores)
         while self.steps > self.period * _PERIODS:
             halved = self.sums[:, 0::2] + self.sums[:, 1::2]
-            self.sums, self.period = np.concatenate([halved, 0 * halved], axis=1), 2 * self.period
+            self.sums = np.concatenate([halved, 0 * halved], axis=1)
+            self.period *= 2
         periods = (np.maximum(ends - 1, 0) / self.period).astype(np.intp)
-        held, cells = self._rows(places)
-        first, span, width = periods[0], periods[-1] + 1 - periods[0], self.sums.shape[2] + 1
+        is_in_target, cells = self._rows(places)
+        first = periods[0]
+        span = periods[-1] + 1 - first
+        width = self.sums.shape[2] + 1
         if span > 1:
             cells += (periods - first) * width
         counts = np.bincount(cells.ravel(), minlength=span * width)
@@ -87,10 +100,10 @@ class History:
         self.recent = _faded(self.recent, new)
         if self.family.target.is_one_task:
             return
-        if not held.all():
-            own = cells[:, held] % width
-            counts = np.bincount(own.ravel(), minlength=width)
-            new = np.array([counts, _summed(own, scores[held], width)])[:, :-1]
+        if not is_in_target.all():
+            target_cells = cells[:, is_in_target] % width
+            counts = np.bincount(target_cells.ravel(), minlength=width)
+            new = np.array([counts, _summed(target_cells, scores[is_in_target], width)])[:, :-1]
         self.in_target = _faded(self.in_target, new)
 
     def _rows(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -118,7 +131,7 @@ class History:
         return held, rows
 
     def recent_scores(self, *, in_target: bool = False) -> np.ndarray:
-        """For each row, or NaN where nothing has been tried."""
+        """Returns each row's recent mean score or NaN, of all episodes or only the target's."""
         episodes, scores = self.in_target if in_target else self.recent
         with np.errstate(invalid="ignore"):
             return scores / episodes
@@ -129,10 +142,11 @@ def _summed(cells: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
     if len(values) < _MANY_EPISODES:
         return np.bincount(cells.ravel(), np.tile(values, len(cells)), size)
     sums, values = np.zeros(size), values.astype(float, copy=False)
-    for own in cells:
-        np.add.at(sums, own, values)
+    for indices in cells:
+        np.add.at(sums, indices, values)
     return sums
 
 
 def _faded(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Adds [2, rows] episodes and scores to older ones, which fade with each new episode."""
     return old * (1 - 1 / _MEMORY) ** new[0] + new

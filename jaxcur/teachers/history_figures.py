@@ -24,7 +24,7 @@ class _Rows(NamedTuple):
 
 
 def history_figures(history: History, only: str = "") -> dict[str, Figure]:
-    """Leaves out any that has nothing to show."""
+    """Returns the figures that have something to show by name, or just the one named `only`."""
     drawers = {
         "final_score": final_score_figure,
         "axis_shares": axis_share_figure,
@@ -37,6 +37,7 @@ def history_figures(history: History, only: str = "") -> dict[str, Figure]:
 
 @styled
 def final_score_figure(history: History) -> Figure:
+    """Plots the mean score over time, in the target and in the easiest task."""
     figure, (axes,) = panels(1, 1, (7, 2.6))
     edges, (episodes, scores, _) = _edges(history), _sums(history)
     target = "final task" if history.family.target.is_one_task else "target"
@@ -52,17 +53,19 @@ def final_score_figure(history: History) -> Figure:
 
 
 def axis_share_figure(history: History) -> Figure:
+    """Shows over time what share of the steps each value of each axis has had."""
     return _heat_maps(history, _axes(history), _shares(history), "Share of training", "Blues")
 
 
 def axis_score_figure(history: History) -> Figure:
+    """Shows over time the mean score at each value of each axis."""
     episodes, scores, _ = _sums(history)
     with np.errstate(invalid="ignore"):
         return _heat_maps(history, _axes(history), scores / episodes, "Mean score", "viridis")
 
 
 def task_share_figure(history: History) -> Figure | None:
-    """For a family with few enough tasks, and with more than the one axis that shows them all."""
+    """Shows over time each task's share of the steps, in a small family with several axes."""
     family = history.family
     if not history.tasks or len(family.shape) == 1:
         return None
@@ -75,7 +78,7 @@ def task_share_figure(history: History) -> Figure | None:
 
 
 def _axes(history: History) -> list[_Rows]:
-    """A nested family may have hundreds, of which those with the most episodes are shown."""
+    """Returns the rows of the axes with the most episodes. A nested family may have hundreds."""
     names, episodes = list(history.family.axes), history.sums[0].sum(axis=0)
     counts = np.add.reduceat(episodes[: history.easiest_row], history.firsts)
     shown = sorted(np.argsort(-counts, kind="stable")[: limits.FAMILY_AXES])
@@ -83,6 +86,7 @@ def _axes(history: History) -> list[_Rows]:
 
 
 def _edges(history: History) -> np.ndarray:
+    """Returns the [periods + 1] steps at which the used periods start and end."""
     return np.append(np.arange(0, max(history.steps, 1), history.period), max(history.steps, 1))
 
 
@@ -91,6 +95,7 @@ def _sums(history: History) -> np.ndarray:
 
 
 def _shares(history: History) -> np.ndarray:
+    """Returns each row's [periods, rows] share of a period's steps."""
     steps = _sums(history)[2]
     with np.errstate(invalid="ignore"):
         return steps / steps[:, history.axis_rows(0)].sum(axis=1, keepdims=True)

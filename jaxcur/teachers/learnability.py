@@ -13,6 +13,8 @@ from jaxcur.teachers.method import RunningMeans, TeachingMethod
 
 
 class Learnability(TeachingMethod):
+    """Weighs each task by p(1 - p), where p is the task's recent mean score."""
+
     floor = 0.01  # Keeps trying the tasks that are always won or always lost.
     seeks_spread = True
     file_names = saved_as("scores floor")

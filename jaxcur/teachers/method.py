@@ -17,29 +17,62 @@ LEVEL = "level"  # The axis that `jaxcur train` adds on MiniGrid.
 
 
 class TeachingMethod:
-    """Chooses tasks from their scores. A subclass gives `update`, and `weights` or `propose`.
+    """The base class of methods, which choose tasks from the scores of earlier episodes.
 
-    A place is a task's position on each axis of the family, from 0 at the easiest value. Keep all
-    state in attributes that are arrays or numbers: those are what a saved teacher holds.
+    A subclass defines `update`, and either `weights` or `propose`. It sees a task as a *place*: the
+    task's position on each axis of the family, from 0 at the easiest value. Keep all state in
+    attributes that are NumPy arrays or numbers, since only those are saved.
+
+    Args:
+      family: The tasks to choose from.
+
+    Attributes:
+      family: That `Family`. Its `grid` lists all places, and its `index` numbers them.
+      needs_value_errors: Set this in a subclass to get value errors in place of scores.
+      seeks_spread: Set this to get, for each rollout of a group, the success rate that has the same
+        variance as the group's scores.
+      lists_tasks: Whether the work on each batch grows with the family. If so, a large family's
+        episodes come in larger batches.
     """
 
-    needs_value_errors = False  # If so, `update` gets them in place of the scores.
-    # If so, a group of rollouts counts as the success rate that has the same variance.
+    needs_value_errors = False
     seeks_spread = False
-    lists_tasks = True  # Whether its work on each batch grows with the family.
+    lists_tasks = True
 
     def __init__(self, family: Family) -> None:
         self.family = family
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
-        """Takes [episodes, axes] places, scores from 0 to 1, and lengths, or 1 if unknown."""
+        """Learns from a batch of episodes. By default it does nothing.
+
+        Args:
+          places: [episodes, axes] places of the episodes' tasks.
+          scores: [episodes] scores from 0 to 1.
+          steps: [episodes] lengths, which are 1 where they are unknown.
+        """
 
     def weights(self) -> np.ndarray | None:
-        """Returns the weight with which to draw each row of `family.grid`."""
+        """Says how often each task should be drawn.
+
+        Returns:
+          A weight of 0 or more for each of the [family.size] rows of `family.grid`. The weights
+          need not sum to 1. By default None, for a method that defines `propose` instead.
+        """
         return None
 
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Returns [count, axes] places. Between two listed values, either is drawn."""
+        """Draws tasks, by default by their `weights`. Define it for a family too large to list.
+
+        Args:
+          count: The number of tasks.
+          rng: The teacher's random numbers. Use no others, so that a run can be repeated.
+
+        Returns:
+          [count, axes] places. A fraction between two listed values becomes either value.
+
+        Raises:
+          NotImplementedError: If the subclass defines neither this method nor `weights`.
+        """
         weights = self.weights()
         if weights is None:
             raise NotImplementedError(f"{type(self).__name__} needs `weights` or `propose`")
@@ -47,8 +80,9 @@ class TeachingMethod:
         return self.family.grid[totals.searchsorted(rng.random(count) * totals[-1], "right")]
 
 
-def checked_weights(given: np.ndarray, family: Family) -> np.ndarray:
-    weights = np.asarray(given, float)
+def checked_weights(weights: np.ndarray, family: Family) -> np.ndarray:
+    """Returns a method's weights with 0 for tasks that do not exist, or even ones if all are 0."""
+    weights = np.asarray(weights, float)
     if weights.shape != (family.size,) or not (np.isfinite(weights.sum()) and weights.min() >= 0):
         raise ValueError(f"a teacher's weights should be {family.size} numbers, 0 or more")
     weights = weights * family.exists if family.left_out or family.is_nested else weights
@@ -56,7 +90,7 @@ def checked_weights(given: np.ndarray, family: Family) -> np.ndarray:
 
 
 class Uniform(TeachingMethod):
-    """Alike on the ordered axes, and as in the target on the others."""
+    """A baseline that draws ordered axes uniformly, and the other axes as the target does."""
 
     lists_tasks = False
 
@@ -71,6 +105,8 @@ class Uniform(TeachingMethod):
 
 
 class TargetOnly(TeachingMethod):
+    """A baseline without a curriculum: it draws only the target's tasks."""
+
     lists_tasks = False
 
     def weights(self) -> np.ndarray:
@@ -89,7 +125,10 @@ def with_target_values(family: Family, points: np.ndarray, rng: np.random.Genera
 
 
 def target_weights(family: Family, *, any_order: bool = False) -> np.ndarray:
-    """For each row of the grid. With `any_order`, an ordered axis has all its values alike."""
+    """Returns the target's [family.size] weight for each row of the grid.
+
+    With `any_order`, all values of an ordered axis count alike, and not only the last.
+    """
     weights, present = family.exists.astype(float), family.present(family.grid)
     for column, axis in enumerate(family.axes.values()):
         is_even = any_order and axis.is_ordered
@@ -102,9 +141,12 @@ _MOST_FORGOTTEN = 20  # A large batch forgets only as much as this many episodes
 
 
 class RunningMeans:
-    """Older episodes count less, by `decay` for each new one in the same task.
+    """Each task's recent mean of some quantity.
 
-    Each task starts with `prior_weight` episodes of the value 0.
+    Args:
+      tasks: The number of tasks.
+      decay: What older episodes are multiplied by, for each new episode in the same task.
+      prior_weight: Each task starts with so many episodes of the value 0.
     """
 
     file_names = saved_as("weights means", decay="_decay")
@@ -114,6 +156,7 @@ class RunningMeans:
         self._decay = decay
 
     def update(self, tasks: np.ndarray, values: np.ndarray) -> None:
+        """Takes the [episodes] indices of tasks, and the episodes' values."""
         touched, inverse, counts = np.unique(tasks, return_inverse=True, return_counts=True)
         kept = self.weights[touched] * self._decay ** np.minimum(counts, _MOST_FORGOTTEN)
         self.weights[touched] = kept + counts
@@ -124,17 +167,18 @@ class RunningMeans:
 MakeMethod = Callable[[Family], TeachingMethod]
 
 
-def method_name(given: str | MakeMethod) -> str:
-    if not isinstance(given, str):
-        return getattr(given, "__name__", type(given).__name__)
-    return given.strip() if ":" in given else keyword("teacher", given, TEACHERS)
+def method_name(choice: str | MakeMethod) -> str:
+    """Returns the name under which a method is shown and saved. It refuses an unknown name."""
+    if not isinstance(choice, str):
+        return getattr(choice, "__name__", type(choice).__name__)
+    return choice.strip() if ":" in choice else keyword("teacher", choice, TEACHERS)
 
 
-def method_named(given: str | MakeMethod) -> Any:
-    """Takes a name, "package.module:Name", or a subclass of `TeachingMethod`."""
-    if not isinstance(given, str):
-        return given
-    if (name := method_name(given)) == EXPLORE:
+def method_named(choice: str | MakeMethod) -> Any:
+    """Returns the class for a built-in name, for "package.module:Name", or for a class."""
+    if not isinstance(choice, str):
+        return choice
+    if (name := method_name(choice)) == EXPLORE:
         raise InputError(
             "the teacher explore steps the simulator and trains the network itself, so only "
             "jaxcur.train has it"
@@ -142,33 +186,40 @@ def method_named(given: str | MakeMethod) -> Any:
     return import_named("teacher", f"jaxcur.teachers.{METHODS[name]}" if name in METHODS else name)
 
 
-def make_method(given: str | MakeMethod, family: Family) -> TeachingMethod:
-    method = make(family) if callable(make := method_named(given)) else None
+def make_method(choice: str | MakeMethod, family: Family) -> TeachingMethod:
+    """Makes a method for a family, from the method's name or class."""
+    method = make(family) if callable(make := method_named(choice)) else None
     if not isinstance(method, TeachingMethod):
-        raise InputError(f"teacher: {given!r:.60} is no name and no jaxcur.TeachingMethod")
+        raise InputError(f"teacher: {choice!r:.60} is no name and no jaxcur.TeachingMethod")
     return method
 
 
 def methods_named(
-    given: str | MakeMethod | Iterable[str | MakeMethod], is_usable: Callable[[str], bool] = bool
+    choice: str | MakeMethod | Iterable[str | MakeMethod], is_usable: Callable[[str], bool] = bool
 ) -> dict[str, str | MakeMethod]:
-    """Takes one or several, names with commas, or "all" for each built-in one that `is_usable`."""
-    several = (
-        given.split(",")
-        if isinstance(given, str)
-        else given
-        if isinstance(given, Iterable)
-        else [given]
-    )
+    """Returns the methods that a user has asked for, by name.
+
+    Args:
+      choice: A method, a list of methods, or names with commas. "all" stands for the built-in ones.
+      is_usable: Says which of the built-in names "all" includes.
+    """
+    several: Iterable[str | MakeMethod]
+    if isinstance(choice, str):
+        several = choice.split(",")
+    else:
+        several = choice if isinstance(choice, Iterable) else [choice]
     methods: dict[str, str | MakeMethod] = {}
-    for each in several:
-        if not isinstance(each, str):
-            if methods.setdefault(name := method_name(each), each) is not each or name in TEACHERS:
+    for method in several:
+        if not isinstance(method, str):
+            if (
+                methods.setdefault(name := method_name(method), method) is not method
+                or name in TEACHERS
+            ):
                 raise InputError(f"teacher: two are named {name}; rename one")
-        elif each.strip().lower() == "all":
+        elif method.strip().lower() == "all":
             methods |= {name: name for name in filter(is_usable, TEACHERS)}
-        elif each.strip():
-            methods[method_name(each)] = method_name(each)
+        elif method.strip():
+            methods[method_name(method)] = method_name(method)
     if not methods:
         raise InputError(f"teacher: name one or more of {', '.join(TEACHERS)}")
     return methods

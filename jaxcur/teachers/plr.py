@@ -8,6 +8,11 @@ from jaxcur.teachers.method import LEVEL, TeachingMethod
 
 
 class Plr(TeachingMethod):
+    """Draws unseen tasks, or replays tasks by the rank of their value error and by staleness.
+
+    Its `update` gets value errors in place of scores.
+    """
+
     needs_value_errors = True
     temperature = 0.1
     staleness: float | None = None  # By default 0.1, or 0.3 on MiniGrid's levels.

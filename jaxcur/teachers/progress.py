@@ -12,6 +12,8 @@ from jaxcur.teachers.method import RunningMeans, TeachingMethod
 
 
 class LearningProgress(TeachingMethod):
+    """Weighs each task by how fast its training score is changing."""
+
     exploration = 0.2  # The share of tasks that are drawn uniformly.
     file_names = saved_as("fast slow exploration")
 
@@ -25,6 +27,7 @@ class LearningProgress(TeachingMethod):
             means.update(self.family.index(places), scores)
 
     def slopes(self) -> np.ndarray:
+        """Returns the gap between each task's fast and slow running mean."""
         return abs(self.fast.means - self.slow.means)
 
     def weights(self) -> np.ndarray:

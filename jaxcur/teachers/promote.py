@@ -16,17 +16,23 @@ _RESTARTS = 0.02  # Where tasks are drawn from those, this share keeps a kind fr
 
 
 class Promote(TeachingMethod):
-    high, low = 0.5, 0.5  # A score goes up from the first, and down below the second.
+    """Moves each task up a level after a win, and down a level after a loss."""
+
+    high = 0.5  # From this score, a task goes up a level.
+    low = 0.5  # Below this score, a task goes down a level.
     lists_tasks = False
     file_names = saved_as("successors latest updates high low")
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
-        self.successors, self.latest, self.updates = np.empty((0, len(family.shape)), int), 0, 0
+        self.successors = np.empty((0, len(family.shape)), int)  # The next task after each episode.
+        self.latest = 0  # The size of the last batch.
+        self.updates = 0
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
         family, points = self.family, np.rint(places).astype(int)
-        self.latest, self.updates = len(points), self.updates + 1
+        self.latest = len(points)
+        self.updates += 1
         movable = family.present(places) & family.is_ordered & (family.top > 0)
         shares, up = points / np.maximum(family.top, 1), scores >= self.high
         axis = np.where(movable, np.where(up[:, None], -shares, shares), -np.inf).argmax(axis=1)
@@ -38,7 +44,7 @@ class Promote(TeachingMethod):
         self.successors = np.concatenate([self.successors, points])[-max(_KEPT, len(points)) :]
 
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """As many tasks as were last told are those tasks' successors, in the same order."""
+        """Samples successors. If `count` is the last batch's size, they are that batch's."""
         family, points = self.family, np.zeros((count, len(self.family.shape)), int)
         goes_on = np.full((count, 1), count == self.latest)
         if count == self.latest:

@@ -19,6 +19,8 @@ _MOST_SCALES = 1024
 
 
 class SamplerSettings(NamedTuple):
+    """All that a `TaskSampler` is made from, but for its seed."""
+
     listing: Listing
     method: str | MakeMethod
     every: int  # The steps between the teacher's updates.
@@ -29,7 +31,12 @@ class SamplerSettings(NamedTuple):
 
 
 class TaskSampler:
-    """Its `buffer` changes only in `update`, so it does not depend on when episodes are told."""
+    """Hands a learner a buffer of tasks, scores the learner's episodes, and teaches from them.
+
+    Attributes:
+      buffer: The tasks to draw from. It changes only in `update`, so it does not depend on when
+        `tell` is called.
+    """
 
     def __init__(self, settings: SamplerSettings, seed: int) -> None:
         self._settings = settings
@@ -49,12 +56,14 @@ class TaskSampler:
         scales = family.size if self._scales_by_point else len(self._places)
         self._default = DefaultScores(scales, settings.threshold)
         self._function = score_function(settings.success)
-        # A row of `Episodes` for each, and after that any place.
+        # The places of the buffer's tasks, where those are not listed.
         self._drawn = np.empty((0, len(family.shape) if self._listing.parameters else 0))
+        # For each episode since the last update, a row of `Episodes` and then any place.
         self._waiting = np.empty((0, EPISODE_COLUMNS + self._drawn.shape[1]))
         self.buffer = self._proposed()
 
     def _proposed(self) -> TaskBuffer:
+        """Returns a new buffer, from the teacher's current choices."""
         if self._by_level:
             return TaskBuffer.listing(self._by_level.probabilities(), self._settings.levels)
         if self._listing.parameters:
@@ -65,6 +74,7 @@ class TaskSampler:
         return TaskBuffer.listing(probs / probs.sum())
 
     def _holding(self, places: np.ndarray) -> TaskBuffer:
+        """Returns a buffer with these [count, axes] places, all equally likely."""
         self._drawn = places
         return TaskBuffer(self._listing.task_values(places), np.full(len(places), 1 / len(places)))
 
@@ -75,11 +85,12 @@ class TaskSampler:
 
     @property
     def scores_returns(self) -> bool:
-        """Whether it has no measure of success."""
+        """Whether scores are only rescaled returns, for lack of a measure of success."""
         return not (self._function or self._default.has_success)
 
     @property
     def knows_wins(self) -> bool:
+        """Whether a high score in the target means that the target is won."""
         return bool(self._function) or self._default.knows_wins
 
     @property
@@ -88,13 +99,15 @@ class TaskSampler:
         return not self._function and self._default.has_success
 
     def places_of(self, tasks: TaskValue) -> np.ndarray:
+        """Returns the [count, axes] places of tasks in the family."""
         return self._places[tasks.index] if tasks.place is None else tasks.place
 
     def in_target(self, tasks: TaskValue) -> np.ndarray:
+        """Returns whether each task is in the target."""
         return self._listing.family.target.holds(self.places_of(tasks))
 
     def draw_task(self, rng: np.random.Generator, *, of_target: bool) -> TaskValue:
-        """Returns one from the target, or else as training would draw it."""
+        """Draws one task, from the target if `of_target`, and otherwise from the buffer."""
         if of_target:
             tasks, slot = self._listing.task_values(self._listing.family.target.draw(1, rng)), 0
         else:
@@ -110,20 +123,26 @@ class TaskSampler:
             return self._scores(ended, self.places_of(ended.tasks)) >= 1
         if self._default.has_success or not np.isnan(ended.successes).all():
             return ended.successes > 0
-        own = np.array(self._settings.own_thresholds)[ended.tasks.index]
-        return np.asarray(reaches(ended.returns, np.fmin(own, self._settings.threshold)))
+        thresholds = np.array(self._settings.own_thresholds)[ended.tasks.index]
+        return np.asarray(reaches(ended.returns, np.fmin(thresholds, self._settings.threshold)))
 
     def tell(self, ended: Episodes) -> None:
+        """Keeps episodes that have ended until the next `update`."""
         index, level, place = ended.tasks.index, ended.tasks.level, ended.tasks.place
         slots = index if level is None else index * self._settings.levels + level
-        rows = np.column_stack([slots, *ended[1:], *[place] * (place is not None)])
-        self._waiting = np.concatenate([self._waiting, rows]) if len(rows) else self._waiting
+        columns = [slots, *ended[1:]]
+        if place is not None:
+            columns.append(place)
+        if len(slots):
+            self._waiting = np.concatenate([self._waiting, np.column_stack(columns)])
 
     def update(self) -> tuple[Episodes, np.ndarray]:
         """Learns from the episodes since the last update, and returns them with their scores."""
         rows, places = np.hsplit(self._waiting, [EPISODE_COLUMNS])
-        ended, self._waiting = Episodes.from_rows([rows]), self._waiting[:0]
-        slots, errors = ended.tasks.index, np.nan_to_num(ended.value_errors)
+        self._waiting = self._waiting[:0]
+        ended = Episodes.from_rows([rows])
+        slots = ended.tasks.index
+        errors = np.nan_to_num(ended.value_errors)
         if self._listing.parameters:
             ended = ended._replace(tasks=TaskValue(slots, place=places))
         else:
@@ -139,16 +158,17 @@ class TaskSampler:
     def _scores(self, ended: Episodes, places: np.ndarray) -> np.ndarray:
         family = self._listing.family
         if not self._function:
-            index, own = ended.tasks.index, np.array(self._settings.own_thresholds)
+            index, thresholds = ended.tasks.index, np.array(self._settings.own_thresholds)
             in_target = family.target.holds(places)
             scales = family.index(places) if self._scales_by_point else index
             return self._default.scores(
-                scales, in_target, ended.returns, ended.successes, own[index]
+                scales, in_target, ended.returns, ended.successes, thresholds[index]
             )
         episodes = map(Episode, *(column.tolist() for column in ended[1:5]), family.tasks(places))
         return own_scores(self._function, list(episodes))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
+        """Returns the whole state, for a checkpoint."""
         return {
             **self._teaching.state(),
             **prefixed("levels/", self._by_level.state() if self._by_level else {}),
@@ -159,6 +179,7 @@ class TaskSampler:
         }
 
     def from_arrays(self, arrays: Arrays) -> None:
+        """Restores the result of `to_arrays`."""
         self._teaching.restore(arrays)
         if self._by_level:
             self._by_level.restore(within("levels/", arrays))

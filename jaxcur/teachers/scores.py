@@ -19,13 +19,23 @@ from jaxcur.tasks.target import reaches
 
 
 class Episode(NamedTuple):
-    """A training episode that has ended. NaN stands for what is unknown."""
+    """A training episode that has ended. NaN stands for what is unknown.
+
+    A `success` function turns an episode into a score, and a learner of your own reports episodes.
+
+    Args:
+      total_reward: The undiscounted sum of the episode's rewards.
+      length: The number of steps.
+      success: 1 if the episode met the domain's own goal, and 0 if not.
+      terminated: 1 if the episode ended in a terminal state, and 0 if it was cut off.
+      task: The task's value on each axis. jaxcur fills this in for a `success` function.
+    """
 
     total_reward: float
     length: int
-    success: float = math.nan  # 1 if it met the domain's own goal, and 0 if not.
-    terminated: float = math.nan  # 1 if it ended in a terminal state, and 0 if it was cut off.
-    task: Mapping[str, Any] | None = None  # Its value on each axis. jaxcur fills this in.
+    success: float = math.nan
+    terminated: float = math.nan
+    task: Mapping[str, Any] | None = None
 
 
 ScoreFunction = Callable[[Episode], float]
@@ -35,13 +45,13 @@ SUCCESS_KEYS = ("is_success", "success")  # In the info of a step.
 def success_in(info: Any) -> float:
     """Returns whether a step's info reports success, or NaN where it does not say."""
     for key in SUCCESS_KEYS if isinstance(info, dict) else ():
-        if (given := info.get(key)) is not None:
-            return float(np.all(given))
+        if (success := info.get(key)) is not None:
+            return float(np.all(success))
     return np.nan
 
 
 def score_function(success: str | ScoreFunction | None) -> ScoreFunction | None:
-    """Takes "terminated", "package.module:name" or a function."""
+    """Returns the function that "terminated" or "package.module:name" stands for."""
     if not isinstance(success, str):
         return success
     if ":" not in success:
@@ -60,6 +70,7 @@ def _terminated(episode: Episode) -> float:
 
 
 def own_scores(function: ScoreFunction, episodes: Sequence[Episode]) -> np.ndarray:
+    """Returns the [episodes] scores of a user's function, and refuses any outside 0 to 1."""
     scores = []
     for episode in episodes:
         try:
@@ -72,19 +83,25 @@ def own_scores(function: ScoreFunction, episodes: Sequence[Episode]) -> np.ndarr
 
 
 class DefaultScores:
-    """Success where the domain defines it. Otherwise the return, on each task's own scale.
+    """Scores an episode by its success if the domain defines that, and otherwise by its return.
 
-    A return that reaches the task's threshold is a win. One below it scores less than a half, by
-    its place between the worst so far and that threshold. An easier task without a threshold of its
-    own has the target's, once any task has reached that and so shown that they pay about as much.
-    With no threshold, the scale runs from 0 at the worst return so far to 1 at the best.
+    A return that reaches the task's threshold scores 1. A lower return scores from 0, at the task's
+    worst return so far, up to a half. A variant with no threshold of its own uses the target's,
+    once any episode has reached that return. With no threshold, the scale runs from 0 at the task's
+    worst return so far to 1 at its best.
+
+    Args:
+      tasks: The number of scales.
+      threshold: The return that solves the target, or NaN.
     """
 
     file_names = saved_as("worst best has_success threshold_reached", threshold="_threshold")
 
     def __init__(self, tasks: int, threshold: float = math.nan) -> None:
         self.worst, self.best = np.full(tasks, np.inf), np.full(tasks, -np.inf)
-        self.has_success, self.threshold_reached, self._threshold = False, False, threshold
+        self.has_success = False
+        self.threshold_reached = False
+        self._threshold = threshold
 
     @property
     def knows_wins(self) -> bool:
@@ -99,7 +116,15 @@ class DefaultScores:
         successes: np.ndarray,
         own_thresholds: np.ndarray | float = math.nan,
     ) -> np.ndarray:
-        """`tasks` are indices, each with a scale of its own."""
+        """Widens the scales by a batch of episodes, and returns the [episodes] scores.
+
+        Args:
+          tasks: [episodes] the index of each episode's scale.
+          in_target: [episodes] whether the task is in the target.
+          returns: [episodes] total rewards.
+          successes: [episodes] 1 or 0, or NaN where the domain does not say.
+          own_thresholds: [episodes] the threshold of each episode's task, or NaN.
+        """
         self.has_success |= not np.isnan(successes).all()
         if self.has_success:  # Some environments report it only when they succeed.
             return np.nan_to_num(successes).clip(0, 1)
@@ -120,7 +145,7 @@ _PLAIN = (float, int, bool)
 
 
 def read_places(family: Family, tasks: Any) -> np.ndarray:
-    """Takes a task, a list of them, or a dictionary with an array for each key."""
+    """Returns the [tasks, axes] places of a task, a list of tasks, or a dictionary of arrays."""
     if type(tasks) is list:
         return family.places(tasks)
     if not isinstance(tasks, Mapping | str) and isinstance(tasks, Iterable):
@@ -143,13 +168,14 @@ def _has_rows(values: Any) -> bool:
     return isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
 
 
-def _array(name: str, given: Any) -> np.ndarray:
+def _array(name: str, data: Any) -> np.ndarray:
+    """Returns any library's array as NumPy's. `name` is the argument's, for the message."""
     try:
-        return np.asarray(given)
+        return np.asarray(data)
     except (TypeError, ValueError, RuntimeError):  # A tensor on a GPU, or one with a gradient.
-        if not hasattr(given, "tolist"):
-            raise InputError(f"{name}: should be an array of numbers, not {given!r:.60}") from None
-        return np.asarray(given.tolist())
+        if not hasattr(data, "tolist"):
+            raise InputError(f"{name}: should be an array of numbers, not {data!r:.60}") from None
+        return np.asarray(data.tolist())
 
 
 class _Numbers(NamedTuple):
@@ -173,7 +199,7 @@ def read_results(
     """Reads the arguments of `Teacher.update`, and leaves out the episodes without a score.
 
     Returns:
-      The episodes' places, and [3, episodes] scores, steps, and what the method learns from.
+      The [episodes, axes] places, and the [3, episodes] scores, steps and signals for the method.
     """
     count = len(places)
     scored = _numbers("scores", scores, count, 1)
@@ -182,8 +208,8 @@ def read_results(
     if steps is not None:
         results[1] = _for_each_score("steps", _numbers("steps", steps, count, 2**40), scored)
     if value_errors is not None:
-        given = _numbers("value_errors", value_errors, count, 1e300)
-        errors = _for_each_score("value_errors", given, scored)
+        numbers = _numbers("value_errors", value_errors, count, 1e300)
+        errors = _for_each_score("value_errors", numbers, scored)
         if needs.value_errors:
             results[2] = errors
     if _is_one_each(scored) and not scored.has_gaps:
@@ -203,32 +229,34 @@ def _is_one_each(numbers: _Numbers) -> bool:
     return isinstance(numbers.sizes, int) and numbers.sizes == 1
 
 
-def _for_each_score(name: str, given: _Numbers, scores: _Numbers) -> np.ndarray:
-    """Takes one number for each task, or one for each score."""
-    if _is_one_each(given):
-        values = given.values if _is_one_each(scores) else given.values.repeat(scores.sizes)
-    elif np.all(given.sizes == scores.sizes):
-        values = given.values
+def _for_each_score(name: str, numbers: _Numbers, scores: _Numbers) -> np.ndarray:
+    """Returns a number for each score, from one for each task or one for each score."""
+    if _is_one_each(numbers):
+        values = numbers.values if _is_one_each(scores) else numbers.values.repeat(scores.sizes)
+    elif np.all(numbers.sizes == scores.sizes):
+        values = numbers.values
     else:
         raise InputError(f"{name}: their shape is not that of the scores")
-    if given.has_gaps and (np.isnan(values) & ~np.isnan(scores.values)).any():
+    if numbers.has_gaps and (np.isnan(values) & ~np.isnan(scores.values)).any():
         raise InputError(f"{name}: one is missing or NaN, for an episode that has a score")
     return values
 
 
-def _numbers(name: str, given: Any, count: int, most: float) -> _Numbers:
+def _numbers(name: str, data: Any, count: int, most: float) -> _Numbers:
     """Takes a number, a list or any library's array of them, or a list of groups of any sizes."""
-    if count == 1 and type(given) is list and len(given) == 1:
-        given = given[0] if type(given[0]) in _PLAIN else given
-    if count == 1 and type(given) in _PLAIN and 0 <= given <= most:  # Most calls are these.
-        return _Numbers(np.array([given], float), 1, False)
-    is_lazy = isinstance(given, Iterable) and not (hasattr(given, "ndim") or isinstance(given, str))
-    given = list(given) if is_lazy else given
+    if count == 1 and type(data) is list and len(data) == 1:
+        data = data[0] if type(data[0]) in _PLAIN else data
+    if count == 1 and type(data) in _PLAIN and 0 <= data <= most:  # Most calls are these.
+        return _Numbers(np.array([data], float), 1, False)
+    is_lazy = isinstance(data, Iterable) and not (hasattr(data, "ndim") or isinstance(data, str))
+    data = list(data) if is_lazy else data
     sizes: np.ndarray | int
-    if (rows := _regular(name, given)) is not None:
-        found, values, sizes = len(rows), rows.ravel(), rows.shape[1] if rows.ndim == 2 else 1
+    if (rows := _regular(name, data)) is not None:
+        found = len(rows)
+        values = rows.ravel()
+        sizes = rows.shape[1] if rows.ndim == 2 else 1
     else:
-        groups = [_group(name, group) for group in given]
+        groups = [_group(name, group) for group in data]
         found, values = len(groups), np.concatenate(groups)
         sizes = np.array([len(group) for group in groups])
     if found != count:
@@ -239,16 +267,16 @@ def _numbers(name: str, given: Any, count: int, most: float) -> _Numbers:
     return _Numbers(values, sizes, bool(np.isnan(values).any()))
 
 
-def _regular(name: str, given: Any) -> np.ndarray | None:
+def _regular(name: str, data: Any) -> np.ndarray | None:
     """Returns floats with one or two axes and NaN for None, or else None for a list of groups."""
-    if isinstance(given, np.ma.MaskedArray):
-        given = np.where(np.ma.getmaskarray(given), np.nan, given.data)
-    if type(given) is list and given and isinstance(given[0], np.ma.MaskedArray):
+    if isinstance(data, np.ma.MaskedArray):
+        data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
+    if type(data) is list and data and isinstance(data[0], np.ma.MaskedArray):
         return None  # NumPy would drop the masks in stacking them.
     try:
-        values = np.atleast_1d(_array(name, given))
+        values = np.atleast_1d(_array(name, data))
     except InputError:
-        if type(given) is list:
+        if type(data) is list:
             return None
         raise
     if values.dtype.kind == "O" and not any(isinstance(x, str) for x in values.flat):
@@ -257,16 +285,17 @@ def _regular(name: str, given: Any) -> np.ndarray | None:
         with contextlib.suppress(TypeError, ValueError):
             values = values.astype(float)
     if not np.can_cast(values.dtype, float, "same_kind") or values.ndim > 2:
-        raise InputError(f"{name}: should be numbers, not {given!r:.60}")
+        raise InputError(f"{name}: should be numbers, not {data!r:.60}")
     return values.astype(float, copy=False)
 
 
-def _group(name: str, given: Any) -> np.ndarray:
-    values = _regular(name, given)
-    if values is None and not any(map(_has_rows, given)):  # Such as tensors on a GPU.
-        return np.concatenate([_group(name, each) for each in given])
+def _group(name: str, data: Any) -> np.ndarray:
+    """Returns the numbers of one group of rollouts, as a vector."""
+    values = _regular(name, data)
+    if values is None and not any(map(_has_rows, data)):  # Such as tensors on a GPU.
+        return np.concatenate([_group(name, number) for number in data])
     if values is None or values.ndim > 1:
-        raise InputError(f"{name}: a group should be a list of numbers, not {given!r:.60}")
+        raise InputError(f"{name}: a group should be a list of numbers, not {data!r:.60}")
     return values
 
 

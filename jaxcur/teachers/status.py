@@ -21,7 +21,9 @@ _LEAST_FALL = 0.2
 _LEAST_SWINGS = 7.0  # A fall has to be this many times the usual swing of the target's score.
 # The square of 4.5 standard errors, since there are hundreds of comparisons at each of many calls.
 _LEAST_EVIDENCE = 20.0
-_WON, _VARIANT_EPISODES, _EPISODES_FOR_A_VALUE = 0.7, 20, 10
+_WON = 0.7  # The easier variants have to score this much.
+_VARIANT_EPISODES = 20  # The fewest episodes of easier variants in a recent stretch.
+_EPISODES_FOR_A_VALUE = 10  # With so many, an easier value counts fully in the variants' score.
 
 
 class Fall(NamedTuple):
@@ -189,24 +191,27 @@ def _entropy(chance: np.ndarray) -> np.ndarray:
     return -chance * np.log(chance) - (1 - chance) * np.log1p(-chance)
 
 
-_ENOUGH_EPISODES, _EPISODES_FOR_A_WIN, _LOW, _HIGH = 20, 10, 0.05, 0.7
-_MOST_NAMED = 32
+_ENOUGH_EPISODES = 20  # With fewer, it is too early to say anything.
+_EPISODES_FOR_A_WIN = 10  # The fewest recent episodes in the target that can show it to be won.
+_LOW, _HIGH = 0.05, 0.7  # The scores of a task that is hardly ever won, and mostly won.
+_MOST_NAMED = 32  # Axes in one sentence.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Status:
-    """It prints as a few sentences.
+    """How far an agent has come under a teacher. It prints as a few sentences.
 
     Attributes:
-      final_score: The recent mean score in the target, or NaN if it has not been tried. In a target
-        of many tasks, it is of those that the teacher chose, and no held-out evaluation.
+      episodes: The number of episodes that the teacher has been told of.
+      final_score: The recent mean score in the target, or NaN if the target is untried. In a target
+        of many tasks, the mean is over the teacher's choices, and is no held-out evaluation.
       scores: The recent mean score at each value that has been tried, by axis and value's label.
-      worst: For each axis, the label of the value with the lowest recent score.
+      explanation: How far the agent has come, or where it is stuck.
       is_won: Whether enough recent episodes show that the target is mostly won.
+      worst: For each axis, the label of the value with the lowest recent score.
       may_be_misled: Whether the target's score has clearly fallen, and is not mostly won, while the
         easier variants are being won. The variants may then teach what fails in the target. It is
-        False where scores are only rescaled returns, since those fall whenever the best one rises.
-      explanation: How far the agent has come, or where it is stuck.
+        False where scores are only rescaled returns, which fall whenever the best return rises.
     """
 
     episodes: int
@@ -236,11 +241,11 @@ def status_of(
     # Only in the target do values meet on equal terms: elsewhere, a hard kind has easier levels.
     in_target = _by_label(history, history.recent_scores(in_target=True))
     compared = {
-        name: in_target[name] if len(in_target[name]) == len(own) else own
-        for name, own in scores.items()
-        if own
+        name: in_target[name] if len(in_target[name]) == len(by_label) else by_label
+        for name, by_label in scores.items()
+        if by_label
     }
-    worst = {name: min(own, key=own.__getitem__) for name, own in compared.items()}
+    worst = {name: min(by_label, key=by_label.__getitem__) for name, by_label in compared.items()}
     count = history.recent[0, history.final_row]
     # Two standard errors above a half, at the greatest spread that scores can have.
     is_high = bool(count >= _EPISODES_FOR_A_WIN and final >= max(_HIGH, 0.5 + count**-0.5))
@@ -265,16 +270,20 @@ def status_of(
 
 
 def _by_label(history: History, recent: np.ndarray) -> dict[str, dict[str, float]]:
+    """Returns the scores of a history's rows by axis and label, without the untried values."""
     scores = {}
     for axis, name in enumerate(history.family.axes):
-        own = recent[history.axis_rows(axis)].tolist()
-        pairs = zip(history.axis_labels(axis), own, strict=True)
+        axis_scores = recent[history.axis_rows(axis)].tolist()
+        pairs = zip(history.axis_labels(axis), axis_scores, strict=True)
         scores[name] = {label: score for label, score in pairs if not np.isnan(score)}
     return scores
 
 
 def _target_score(history: History) -> float:
-    """A teacher may keep to a target's easy part. So values count as in it, and untried as lost."""
+    """Returns the recent score in the target, allowing for a teacher that keeps to its easy part.
+
+    Each value of an unordered axis counts by its share of the target, and an untried value as lost.
+    """
     family, scores = history.family, [history.recent_scores()[history.final_row]]
     recent = np.nan_to_num(history.recent_scores(in_target=True))
     for axis in np.flatnonzero(~family.is_ordered).tolist():
@@ -284,12 +293,12 @@ def _target_score(history: History) -> float:
 
 
 def _worst_values(history: History, worst: dict[str, tuple[str, float]]) -> str:
-    """An item's index says nothing, so items are left out."""
+    """Returns a sentence on each axis's worst value. Items have no names, and are left out."""
     shown = [name for name in worst if not isinstance(history.family.axes[name], Items)]
     shown.sort(key=lambda name: worst[name][1])
     parts = [f"{name}={worst[name][0]} ({worst[name][1]:.2f})" for name in shown[:_MOST_NAMED]]
-    more = ", …" * bool(shown[_MOST_NAMED:])
-    subject = "values are" if parts[1:] else "value is"
+    more = ", …" if len(shown) > _MOST_NAMED else ""
+    subject = "values are" if len(parts) > 1 else "value is"
     return f" The worst {subject} {', '.join(parts)}{more}." if parts else ""
 
 
@@ -310,6 +319,7 @@ def _explanation(
     is_high: bool,
     knows_wins: bool,
 ) -> str:
+    """Returns the sentences for an agent whose score in the target has not fallen."""
     if history.episodes < _ENOUGH_EPISODES:
         return "It is too early to say how the agent is doing."
     target = "The final task" if history.family.target.is_one_task else "The target"

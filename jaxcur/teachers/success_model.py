@@ -22,7 +22,10 @@ _SAMPLE, _MOST_COMPONENTS = 4096, 128
 
 
 class ItemFeatures:
-    """Standardizes them. Of wide ones, such as embeddings, it keeps the principal components."""
+    """Items' features at a common scale and a bounded width, without a copy of them all.
+
+    They are standardized. Of wide features, such as embeddings, the principal components are kept.
+    """
 
     def __init__(self, features: np.ndarray) -> None:
         self._features, count = features, len(features)
@@ -40,6 +43,7 @@ class ItemFeatures:
         self.size = self._map.shape[1]
 
     def of(self, items: np.ndarray) -> np.ndarray:
+        """Returns the [count, size] features of the items at these indices."""
         return (self._features[items] - self._mean) @ self._map
 
 
@@ -90,11 +94,13 @@ class DenseFilter:
         self._precision = np.linalg.inv(self._covariance)
 
     def start(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the prior's weights and covariance."""
         return self._mean.copy(), self._covariance.copy()
 
     def updated(
         self, weights: np.ndarray, covariance: np.ndarray, evidence: Evidence
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the weights and their covariance after one step of the Kalman filter."""
         design, errors, slopes, drift = evidence
         gradient = errors.astype(np.float32) @ design
         design = design * np.sqrt(slopes, dtype=np.float32)[:, None]
@@ -152,8 +158,8 @@ class BranchFilter:
     def start(self) -> tuple[np.ndarray, np.ndarray]:
         covariance, width = np.zeros(self._shape), len(self._common)
         covariance[self._common, :width] = self._common_covariance
-        for indices, own, _ in self._groups:
-            covariance[indices, width : width + indices.shape[1]] = own
+        for indices, in_branch, _ in self._groups:
+            covariance[indices, width : width + indices.shape[1]] = in_branch
         return np.append(self._mean, np.zeros(_KNOTS)), covariance
 
     def updated(
@@ -167,8 +173,8 @@ class BranchFilter:
         unknowns = np.append(weights[:-_KNOTS] - self._mean - self._walk @ steps, steps)
         unknowns += posterior.times(columns @ errors)
         unknowns -= _REVERSION * drift * posterior.times(self._times_prior_precision(unknowns))
-        own, steps = unknowns[:-_KNOTS], unknowns[-_KNOTS:]
-        weights = np.append(self._mean + own + self._walk @ steps, steps)
+        residuals, steps = unknowns[:-_KNOTS], unknowns[-_KNOTS:]
+        weights = np.append(self._mean + residuals + self._walk @ steps, steps)
         return weights, posterior.covariance(self._shape)
 
     def _posterior(self, covariance: np.ndarray, columns: np.ndarray) -> "_Posterior":
@@ -182,12 +188,12 @@ class BranchFilter:
         precision, branches = before + common @ common.T, []
         for (indices, _, _), block in zip(self._groups, blocks, strict=True):
             rows = covariance[indices]
-            cross, own = rows[..., :width], rows[..., width : width + indices.shape[1]]
+            cross, in_branch = rows[..., :width], rows[..., width : width + indices.shape[1]]
             gain = cross @ before
-            own_precision = np.linalg.inv(own - gain @ _transposed(cross))
-            precision += np.tensordot(gain, own_precision @ gain, ([0, 1], [0, 1]))
-            coupling = np.tensordot(block, common, (2, 1)) - own_precision @ gain
-            residual = np.linalg.inv(own_precision + (block * sharpness) @ _transposed(block))
+            branch_precision = np.linalg.inv(in_branch - gain @ _transposed(cross))
+            precision += np.tensordot(gain, branch_precision @ gain, ([0, 1], [0, 1]))
+            coupling = np.tensordot(block, common, (2, 1)) - branch_precision @ gain
+            residual = np.linalg.inv(branch_precision + (block * sharpness) @ _transposed(block))
             gain = -residual @ coupling
             precision += np.tensordot(coupling, gain, ([0, 1], [0, 1]))
             branches.append((indices, gain, residual))
@@ -220,13 +226,15 @@ class _Posterior(NamedTuple):
         return product
 
     def covariance(self, shape: tuple[int, int]) -> np.ndarray:
-        """Returns it as `BranchFilter` keeps it."""
+        """Returns the covariance in the layout of `BranchFilter`."""
         covariance, width = np.zeros(shape), len(self.common)
         covariance[self.common, :width] = self.common_covariance
         for indices, gain, residual in self.branches:
             covariance[indices, :width] = cross = gain @ self.common_covariance
-            own = residual + cross @ _transposed(gain)
-            covariance[indices, width : width + indices.shape[1]] = (own + _transposed(own)) / 2
+            in_branch = residual + cross @ _transposed(gain)
+            covariance[indices, width : width + indices.shape[1]] = (
+                in_branch + _transposed(in_branch)
+            ) / 2
         return covariance
 
 
@@ -258,7 +266,7 @@ class SuccessModel:
 
     Attributes:
       bins: [axes] the weights that each axis has. Items have none.
-      offsets: [3, tasks or items] each one's mean, its variance, and the task's log length or NaN.
+      offsets: [3, tasks or items] the offset's mean and variance, and the log length or NaN.
     """
 
     file_names = saved_as("weights covariance offsets")
@@ -283,9 +291,11 @@ class SuccessModel:
         self.weights, self.covariance = (self._by_branch if is_large else self._dense).start()
         self._scales = np.where(self.is_choice, 1, (self.bins - 1) / np.maximum(family.top, 1))
         self._variance = _ITEM_VARIANCE if self.items.size else _TASK_VARIANCE
-        own = shape[self.items].sum() or family.size * (family.combinations <= _MOST_OFFSETS)
+        count = shape[self.items].sum()
+        if not count and family.combinations <= _MOST_OFFSETS:
+            count = family.size
         # The last is for a task that has none.
-        self.offsets = np.tile(np.array([[0], [self._variance], [np.nan]], np.float32), own + 1)
+        self.offsets = np.tile(np.array([[0], [self._variance], [np.nan]], np.float32), count + 1)
         self.offsets[1, -1] = 0
 
     @property
@@ -295,7 +305,7 @@ class SuccessModel:
 
     def relevance(self) -> np.ndarray:
         """Returns how far the logit varies along each axis of a family without items."""
-        return np.array([own.std() for own in np.split(self.weights, self.firsts)[1:]])
+        return np.array([of_axis.std() for of_axis in np.split(self.weights, self.firsts)[1:]])
 
     @functools.cached_property
     def _dense(self) -> DenseFilter:
@@ -311,7 +321,7 @@ class SuccessModel:
         starts = self.family.starts / np.maximum(self.family.top, 1)
         away = (1 + np.arange(len(axis)) - self.firsts[axis]) / tops - starts[axis]
         away *= ~is_choice / np.maximum(starts, 1 - starts)[axis]
-        sizes = [each.size for each in self._features.values()]
+        sizes = [features.size for features in self._features.values()]
         variances = [
             _BIAS_VARIANCE,
             *np.where(is_choice, _CHOICE_VARIANCE, _VALUE_VARIANCE),
@@ -341,7 +351,9 @@ class SuccessModel:
             for position in range(bins)
         ]
         of_features = [
-            number(parents[axis]) for axis, own in self._features.items() for _ in range(own.size)
+            number(parents[axis])
+            for axis, features in self._features.items()
+            for _ in range(features.size)
         ]
         return np.array([-1, *of_values, *of_features])
 
@@ -356,12 +368,14 @@ class SuccessModel:
         return (self.family.present(places) & (self.bins > 0)) * bins
 
     def _item_columns(self, places: np.ndarray) -> np.ndarray:
+        """Returns the [count, features] standardized features of each task's items."""
         present, columns = self.family.present(places), [np.empty((len(places), 0))]
         for axis, features in self._features.items():
             columns.append(present[:, axis, None] * features.of(places[:, axis].astype(np.intp)))
         return np.hstack(columns)
 
     def offset_index(self, places: np.ndarray) -> np.ndarray:
+        """Returns each task's column in `offsets`, which is the last for a task that has none."""
         index, first = np.full(len(places), self.offsets.shape[1] - 1), 0
         if not self.items.size:
             return self.family.index(places) if self.has_offsets else index
@@ -373,7 +387,7 @@ class SuccessModel:
         return index
 
     def logits(self, places: np.ndarray, axes: np.ndarray | None = None) -> np.ndarray:
-        """Returns each task's mean without its offset. Of the axes' weights it takes only these."""
+        """Returns each task's mean logit without its offset, from all axes or the masked `axes`."""
         cells = self._cells(places)
         of_values = np.append(0, self.weights[1:])[cells if axes is None else cells[:, axes]]
         logits = self.weights[0] + of_values @ np.ones(of_values.shape[1])
@@ -389,6 +403,7 @@ class SuccessModel:
         return chances, factors * chances * (1 - chances)
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
+        """Learns from [episodes, axes] places, and the episodes' scores and steps."""
         sample = slice(None, None, -(-len(places) // _MOST_EPISODES))
         drift = -np.expm1(-len(places[sample]) / _DRIFT_EPISODES)
         if not self.has_offsets:
@@ -397,9 +412,11 @@ class SuccessModel:
             )
             return
         errors, slopes = self._errors(places, scores)
-        own, inverse, counts = np.unique(self.offset_index(places), False, True, True)
-        offsets, variances, lengths = self.offsets[:, own].astype(float)
-        has_offset = own < self.offsets.shape[1] - 1
+        columns, inverse, counts = np.unique(
+            self.offset_index(places), return_inverse=True, return_counts=True
+        )
+        offsets, variances, lengths = self.offsets[:, columns].astype(float)
+        has_offset = columns < self.offsets.shape[1] - 1
         variances += _OFFSET_DRIFT * (has_offset * self._variance - variances)
         # The episodes of one task share its offset, so together they say less of the weights.
         shrinking, before = 1 / (1 + variances * np.bincount(inverse, slopes)), self.logits(places)
@@ -411,10 +428,14 @@ class SuccessModel:
         offsets += variances * shrinking * np.bincount(inverse, left)
         means = np.log(np.bincount(inverse, np.maximum(steps, 1)) / counts)
         lengths = np.where(np.isnan(lengths), means, means + 0.9**counts * (lengths - means))
-        self.offsets[:, own] = offsets, variances * shrinking, np.where(has_offset, lengths, np.nan)
+        self.offsets[:, columns] = (
+            offsets,
+            variances * shrinking,
+            np.where(has_offset, lengths, np.nan),
+        )
 
     def _errors(self, places: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Also returns the slopes of the predictions."""
+        """Returns the scores less their predictions, and the slopes of those predictions."""
         chances, slopes = self.predicted(places)
         # After a surprise the slope at the old mean is too flat, and a full step would overshoot.
         errors = scores - chances

@@ -25,7 +25,8 @@ from jaxcur.teachers.teaching import Teaching
 
 Example = Callable[[dict[str, Any], int], Mapping[str, Any]]  # From a task and a seed, to a row.
 FILE, SCALES_FILE = "teacher.npz", "reward_scales.npz"  # In each of the trainer's checkpoints.
-_WRAPPED = ("_generate_and_score_completions", "_calculate_rewards")
+_GENERATE = "_generate_and_score_completions"  # The trainer's private methods that are wrapped.
+_REWARD = "_calculate_rewards"
 
 
 def teach_grpo(
@@ -35,18 +36,28 @@ def teach_grpo(
     *,
     reward_range: tuple[float, float] | None = None,
 ) -> None:
-    """From now on, the teacher picks each training prompt, and hears of each group's rewards.
+    """Lets a teacher pick each training prompt of a GRPO trainer, and learn from the rewards.
+
+    Call it once, before `trainer.train()`. The teacher is saved in each of the trainer's
+    checkpoints, and restored when training resumes. Evaluation is left alone.
 
     Args:
-      teacher: With several processes, each makes its own. The main one's choices count.
-      example: From a task and a seed, to a row with a "prompt" and the columns that the reward
-        functions take. By default the task is an index into the trainer's data set.
+      trainer: A `trl.GRPOTrainer`, which is changed in place.
+      teacher: The teacher. With several processes each makes its own, and the main process's
+        choices count.
+      example: A function from a task and a seed to a row, with a "prompt" and the columns that the
+        reward functions take. By default a task is an index into the trainer's data set.
       reward_range: The least and the greatest weighted sum of rewards, for one fixed scale. By
         default the scales are learned from the rewards.
+
+    Raises:
+      InputError: If the trainer is of another kind or has a teacher already, if the teacher needs
+        value errors, if `reward_range` is invalid, or if `example` is missing and the family is not
+        the `Items` of the trainer's data set.
     """
-    if not all(hasattr(trainer, name) for name in _WRAPPED):
+    if not (hasattr(trainer, _GENERATE) and hasattr(trainer, _REWARD)):
         raise InputError("trainer: should be a trl.GRPOTrainer, of a version that the extra allows")
-    if _WRAPPED[0] in vars(trainer):
+    if _GENERATE in vars(trainer):
         raise InputError("trainer: it has a teacher already")
     if not isinstance(teacher, Teacher) or teacher.needs_value_errors:
         raise InputError("teacher: should be a jaxcur.Teacher, and one that needs no value errors")
@@ -54,8 +65,12 @@ def teach_grpo(
         _check_range(reward_range)
     example = example or _row_of(trainer.train_dataset, teacher)
     hooks = _Hooks(trainer, teacher, example, reward_range)
-    own: tuple[Callable[..., Any], ...] = hooks.generate, hooks.reward, hooks.train
-    for name, hook in zip((*_WRAPPED, "train"), own, strict=True):
+    by_method: dict[str, Callable[..., Any]] = {
+        _GENERATE: hooks.generate,
+        _REWARD: hooks.reward,
+        "train": hooks.train,
+    }
+    for name, hook in by_method.items():
         setattr(trainer, name, functools.partial(hook, getattr(trainer, name)))
 
     class TeacherCheckpoints(import_extra("transformers", "trl").TrainerCallback):  # type: ignore[misc]
@@ -68,14 +83,15 @@ def teach_grpo(
     trainer.add_callback(TeacherCheckpoints())
 
 
-def _check_range(given: Any) -> None:
-    ends = plain(given)
+def _check_range(reward_range: Any) -> None:
+    ends = plain(reward_range)
     is_pair = isinstance(ends, list | tuple) and len(ends) == 2 and all(map(is_number, ends))
     if not (is_pair and ends[0] < ends[1]):
-        raise InputError(f"reward_range: should be (least, greatest), not {given!r:.60}")
+        raise InputError(f"reward_range: should be (least, greatest), not {reward_range!r:.60}")
 
 
 def _row_of(dataset: Any, teacher: Teacher) -> Example:
+    """Returns the default `example`, which looks up a task's item in the data set."""
     (key, axis), *others = teacher.family.axes.items()
     if others or not isinstance(axis, Items) or not hasattr(dataset, "__len__"):
         raise InputError("give `example`, unless the one axis is the Items of an indexed data set")
@@ -85,6 +101,8 @@ def _row_of(dataset: Any, teacher: Teacher) -> Example:
 
 
 class _Hooks:
+    """What runs around a trainer's own methods. Each hook gets the original method first."""
+
     def __init__(
         self,
         trainer: Any,
@@ -107,8 +125,12 @@ class _Hooks:
         self._models = trainer.accelerator.num_processes // self._ranks_of_a_model
 
     def generate(self, original: Callable[..., Any], inputs: list[Any]) -> Any:
-        """Each copy of the model has an equal slice of the groups, which may cut through one."""
-        trainer, self._places = self._trainer, None
+        """Generates completions for the teacher's prompts, in place of the data loader's.
+
+        Each copy of the model has an equal slice of the groups, which may cut through a group.
+        """
+        trainer = self._trainer
+        self._places = None
         if not trainer.model.training:
             return original(inputs)
         group = trainer.num_generations
@@ -124,13 +146,16 @@ class _Hooks:
         rng = np.random.default_rng([trainer.args.seed, self._teacher.episodes])
         seeds = rng.integers(2**31, size=len(tasks)).tolist()
         model = trainer.accelerator.process_index // self._ranks_of_a_model
-        own = ((model * len(inputs) + np.arange(len(inputs))) // group).tolist()
-        rows = {index: self._example(tasks[index], seeds[index]) for index in dict.fromkeys(own)}
-        return original([dict(rows[index]) for index in own])
+        groups = ((model * len(inputs) + np.arange(len(inputs))) // group).tolist()
+        rows = {index: self._example(tasks[index], seeds[index]) for index in dict.fromkeys(groups)}
+        return original([dict(rows[index]) for index in groups])
 
-    def reward(self, original: Callable[..., Any], *given: Any, **named: Any) -> Any:
-        """The trainer gathers [completions, functions] from all processes. NaN means no reward."""
-        gathered = original(*given, **named)
+    def reward(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Computes the rewards, and tells the teacher of them.
+
+        The trainer gathers [completions, functions] from all processes. NaN means no reward.
+        """
+        gathered = original(*args, **kwargs)
         if self._places is None:
             return gathered
         functions = len(self._weights)
@@ -171,22 +196,25 @@ class _Hooks:
         self,
         original: Callable[..., Any],
         resume_from_checkpoint: Any = None,
-        *given: Any,
-        **named: Any,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
+        """Notes which checkpoint training resumes from, since no callback is told."""
         self._resumed = resume_from_checkpoint
-        return original(resume_from_checkpoint, *given, **named)
+        return original(resume_from_checkpoint, *args, **kwargs)
 
     def _checkpoint(self) -> Path:
         trainer = self._trainer
         return Path(trainer.args.output_dir, f"checkpoint-{trainer.state.global_step}")
 
     def save(self) -> None:
+        """Writes the teacher and the scales into the checkpoint that the trainer has just made."""
         if self._trainer.args.should_save:
             self._teacher.save(self._checkpoint() / FILE)
             write_reward_scales(self._checkpoint() / SCALES_FILE, self._scales.to_arrays())
 
     def restore(self) -> None:
+        """Reads the teacher and the scales from the checkpoint, if training resumes."""
         if not self._resumed:
             return
         path = (self._checkpoint() if self._resumed is True else Path(self._resumed)) / FILE
@@ -211,6 +239,8 @@ _OUTLIERS = 0.1  # This share of those, the widest, count only as much as the ne
 
 
 class Scored(NamedTuple):
+    """What a teacher is told of groups of rollouts."""
+
     scores: np.ndarray  # [groups, rollouts] from 0 to 1, or NaN for a rollout without a reward
     rates: np.ndarray  # [groups] the success rate that has each group's spread
 
@@ -231,12 +261,17 @@ class RewardScales:
 
     def __init__(self, weights: np.ndarray) -> None:
         self._weights = weights
-        self._least, self._most = np.zeros((2, len(weights)))  # Of each one's weighted rewards.
+        self._least, self._most = np.zeros(
+            (2, len(weights))
+        )  # Of each function's weighted rewards.
         # For each source, [groups, 2] least and greatest sums.
         self._extremes: dict[tuple[bool, ...], np.ndarray] = {}
 
     def scored(self, rewards: np.ndarray) -> Scored:
-        """Takes [groups, rollouts, functions] rewards, with NaN where a function gave none."""
+        """Learns from [groups, rollouts, functions] rewards, and scores them.
+
+        A reward is NaN where a function gave none.
+        """
         weighted = weighted_rewards(rewards, self._weights)
         self._least = np.fmin(self._least, np.fmin.reduce(weighted, axis=(0, 1)))
         self._most = np.fmax(self._most, np.fmax.reduce(weighted, axis=(0, 1)))
@@ -258,6 +293,7 @@ class RewardScales:
         return Scored(_scaled(totals, min(lost, 0), top), rates)
 
     def _remember(self, source: tuple[bool, ...], totals: np.ndarray) -> np.ndarray:
+        """Adds the groups whose rewards differ, and returns the source's [groups, 2] extremes."""
         new = np.column_stack([np.nanmin(totals, axis=1), np.nanmax(totals, axis=1)])
         # Sums that differ only by float32's rounding, such as 0.1 + 0.2 and 0.3, are equal.
         differs = ~np.isclose(new[:, 0], new[:, 1], rtol=1e-6, atol=0)
@@ -266,12 +302,16 @@ class RewardScales:
         return self._extremes[source]
 
     def _top(self, source: np.ndarray) -> float:
-        """A function is taken to pay up to 1 or more, unless it has only ever punished."""
+        """Returns the most that a source's functions can pay together.
+
+        A function is taken to pay up to 1 or more, unless it has only ever punished.
+        """
         is_penalty = (self._least < 0) & (self._most == 0)
         return float(np.maximum(self._most, self._weights)[source & ~is_penalty].sum())
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        sources = [source for source, own in self._extremes.items() for _ in own]
+        """Returns what has been learned, for a checkpoint."""
+        sources = [source for source, groups in self._extremes.items() for _ in groups]
         return {
             "least": self._least,
             "most": self._most,
@@ -280,6 +320,7 @@ class RewardScales:
         }
 
     def from_arrays(self, arrays: Arrays) -> None:
+        """Restores the result of `to_arrays`."""
         self._least, self._most, sources = arrays["least"], arrays["most"], arrays["sources"]
         self._extremes = {
             tuple(source.tolist()): arrays["extremes"][(sources == source).all(axis=1)]
@@ -288,7 +329,7 @@ class RewardScales:
 
 
 def weighted_rewards(rewards: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A reward is NaN if it is missing or infinite, or if its function has no weight."""
+    """Multiplies rewards by weights. A missing, infinite or unweighted reward becomes NaN."""
     return np.where(np.isfinite(rewards) & (weights != 0), rewards, np.nan) * weights
 
 

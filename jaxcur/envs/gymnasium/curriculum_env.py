@@ -133,8 +133,10 @@ class CurriculumEnv(Env):
         self._task_threshold = math.nan if registered is None else registered
 
     def _change_to(self, task: dict[str, Any]) -> None:
-        """Makes the task's environment, and carries over the state of wrappers and attributes."""
-        old, wrappers, changes = self.env, self._wrappers, self._wrappers.changes()
+        """Makes the task's environment, and carries over wrappers' state and set attributes."""
+        old = self.env
+        wrappers = self._wrappers
+        changes = wrappers.changes()
         attributes = {name: old.get_wrapper_attr(name) for name in self._set_from_outside}
         if self._closes_first:
             self.close()
@@ -146,7 +148,8 @@ class CurriculumEnv(Env):
             if self._closes_first:
                 raise
             self.close()
-            env, self._closes_first = self._made(task), True
+            env = self._made(task)
+            self._closes_first = True
         if env.unwrapped is not old.unwrapped:
             self.close()
             self._is_seeded = False
