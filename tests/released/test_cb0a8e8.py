@@ -15,8 +15,11 @@ from jaxcur.search.execution.caches import AgentCache
 from jaxcur.search.execution.jobs import train_runs
 from jaxcur.search.execution.keys import TemporaryKeys, lasting_keys
 from jaxcur.search.planning import Planner
+from jaxcur.storage.archive import within
 from jaxcur.storage.migrations import stores
 from jaxcur.storage.names import CLASSES, stored_class, stored_name
+from jaxcur.storage.teacher import set_state
+from jaxcur.teachers.success_model import SuccessModel
 from tests.helpers import experiment_key, run_of
 from tests.released import experiments
 
@@ -123,7 +126,9 @@ def test_a_saved_auto_tells_the_new_one_what_it_knew(tmp_path):
     known, tried = old["method/learnability.scores.means"], old["method/lengths.weights"] > 3
 
     def error(each):
-        return abs(each._method.model.predicted(each.family.grid)[0] - known)[tried].mean()
+        model = SuccessModel(each.family)
+        set_state(model, within("method/model.", each.state()))
+        return abs(model.predicted(each.family.grid)[0] - known)[tried].mean()
 
     assert error(teacher) < error(jaxcur.Teacher(teacher.family)) / 2
 
