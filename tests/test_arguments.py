@@ -40,7 +40,7 @@ class Forwarding(Sign):
 def test_a_key_that_is_swallowed_is_refused_and_one_that_is_passed_on_is_not():
     with pytest.raises(jaxcur.InputError, match="ignores it; did you mean 'length'"):
         jaxcur.Gymnasium.create(Swallowing, lenght=2)
-    assert jaxcur.Gymnasium.create(Forwarding, pay=2).make().pay == 2
+    assert jaxcur.Gymnasium.create(Forwarding, pay=2).make_env().pay == 2
     check_names(lambda **others: Sign(**others), ["pay"])
 
 
@@ -86,7 +86,7 @@ def test_a_key_with_no_effect_is_refused(make):
 
 def test_options_reach_reset_and_attributes_the_environment():
     keys = {"options": {"x_init": 0.01, "y_init": 0.01}, "attributes": {"m": 3.0}}
-    env = jaxcur.Gymnasium.create("Pendulum-v1", **keys).make()
+    env = jaxcur.Gymnasium.create("Pendulum-v1", **keys).make_env()
     assert abs(env.reset(seed=1)[0][1:]).max() <= 0.01 and env.m == 3
 
 

@@ -87,11 +87,11 @@ def test_every_place_that_takes_a_value_reads_it_so():
 
     lake = loaded("FrozenLake-v1", "is_slippery=no", "agent.reward_scale=None", "agent.anneal=on")
     domain = lake.tasks[0].domain
-    assert len(domain.make().unwrapped.P[0][1]) == 1  # A move has one outcome.
+    assert len(domain.make_env().unwrapped.P[0][1]) == 1  # A move has one outcome.
     assert domain.arguments == {"is_slippery": False}
     assert (lake.agent.reward_scale, lake.agent.anneal) == (None, True)
     pole = loaded("CartPole-v1", "attributes.isopen=off").tasks[0].domain
-    assert pole.make().unwrapped.isopen is False
+    assert pole.make_env().unwrapped.isopen is False
     for typed in ("attributes.gravity=1,5", "options.low=1,5", "agent.gamma=0,9"):
         with pytest.raises(jaxcur.InputError, match=r"'[01],[59]'"):
             loaded("CartPole-v1", typed)

@@ -79,13 +79,7 @@ class EnvWorker:
 
     def receive(self) -> Any:
         """Waits for the result of the last `send`, and raises any error that the call raised."""
-        try:
-            error, result = self._pipe.recv()
-        except (EOFError, OSError):
-            raise TrainingError("a process that steps the environment has died") from None
-        if error:
-            raise error
-        return result
+        return receive_answer(self._pipe, "a process that steps the environment has died")
 
     def close(self) -> None:
         """Ends the process, by force if it does not end by itself."""
@@ -117,11 +111,7 @@ def _serve(pipe: Connection) -> None:
     def apply(context: bytes) -> None:
         worker_context.receive(context)  # The experiment that it returns need not be sent back.
 
-    def answer(function: Callable[..., object], *arguments: object) -> None:
-        try:
-            pipe.send((None, function(*arguments)))
-        except Exception as error:  # The environment is the user's code.
-            pipe.send((portable_error(error), None))
+    answer = functools.partial(send_answer, pipe)
 
     with open_envs.closed_afterwards(), contextlib.suppress(EOFError, OSError):
         pipe.send((None, None))
@@ -131,6 +121,25 @@ def _serve(pipe: Connection) -> None:
         answer(apply, context)
         while True:
             answer(call, *pipe.recv())
+
+
+def send_answer(pipe: Any, function: Callable[..., object], *arguments: object) -> None:
+    """Calls a function, and sends its result or its error to `receive_answer`."""
+    try:
+        pipe.send((None, function(*arguments)))
+    except Exception as error:  # The environment is the user's code.
+        pipe.send((portable_error(error), None))
+
+
+def receive_answer(pipe: Any, if_dead: str) -> Any:
+    """Returns the result from `send_answer`, or raises its error. `if_dead` is a message."""
+    try:
+        error, result = pipe.recv()
+    except (EOFError, OSError):
+        raise TrainingError(if_dead) from None
+    if error:
+        raise error
+    return result
 
 
 def portable_error(error: Exception) -> Exception:

@@ -109,7 +109,7 @@ def test_what_is_derived_from_a_parameter_follows_it(change):
         jaxcur.Gymnax.create("CartPole-v1", **change).params,
         variant(longer, None, true).params,
         longer.with_parameters(true).params,
-        python.make().unwrapped,
+        python.make_env().unwrapped,
     ):
         assert [made.total_mass, made.polemass_length] == pytest.approx(expected)
     assert jaxcur.Gymnax.create("CartPole-v1", total_mass=9, **change).params.total_mass == 9

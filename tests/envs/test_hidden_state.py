@@ -73,7 +73,7 @@ def test_score_reward_chooses_what_evaluation_counts():
     def rewards(score):
         wrappers = [{"name": "ClipReward", "max_reward": 2}]
         domain = gym(Sign, pay=5, wrappers=wrappers, score_reward=score)
-        for env in (domain.make(), domain.make(evaluation=True)):
+        for env in (domain.make_env(), domain.make_env(evaluation=True)):
             yield env.step(env.reset(seed=0)[0]["sign"])[1]
         yield two(domain)
 

@@ -43,7 +43,7 @@ class Paying(gymnasium.Env):
 def in_turn(domains, seeds=(0, 1)):
     """Returns each environment's rewards in an episode, with all of them stepped in turn."""
     with contextlib.ExitStack() as stack:
-        envs = [stack.enter_context(domain.make()) for domain in domains]
+        envs = [stack.enter_context(domain.make_env()) for domain in domains]
         for env, seed in zip(envs, seeds, strict=False):
             env.reset(seed=seed)
         return np.array([[env.step(0)[1] for env in envs] for _ in range(4)]).T.tolist()
@@ -233,7 +233,7 @@ class OneAtATime(Cart):
 def test_instances_that_share_a_simulator_get_a_process_each(env):
     domain = gym(env)
     assert in_turn([domain, domain]) == [[1, 2, 3, 4]] * 2
-    with domain.make() as made:
+    with domain.make_env() as made:
         process = psutil.Process(made.process())
         assert process.pid != os.getpid()
         with pytest.raises(AttributeError, match="time"):

@@ -164,7 +164,7 @@ def test_hopper_with_a_longer_foot_moves_as_one_from_such_a_file(tmp_path):
         (path := tmp_path / "long.xml").write_text(file.read().replace("0.06 0.195", "0.06 0.3"))
     longer = {'model.geom("foot_geom").size[1]': 0.3}
     envs = [
-        jaxcur.Gymnasium.create("Hopper-v5", attributes=longer).make(),
+        jaxcur.Gymnasium.create("Hopper-v5", attributes=longer).make_env(),
         gymnasium.make("Hopper-v5", xml_file=str(path)),
         usual,
     ]

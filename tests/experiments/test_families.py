@@ -111,7 +111,7 @@ def test_gymnasiums_arguments_options_and_attributes(load):
     easier = "g = [5.0]\noptions.x_init = [0.01]\nattributes.m = [0.5]"
     easiest, *_, final = load("gymnasium", 'env = "Pendulum-v1"', easier).family.tasks
     for task, expected in [(easiest, (5, 0.5, True)), (final, (10, 1, False))]:
-        env = task.domain.make()
+        env = task.domain.make_env()
         upright = all(env.reset(seed=seed)[0][0] > 0.999 for seed in range(5))
         assert (env.unwrapped.g, env.unwrapped.m, upright) == expected
 

@@ -98,7 +98,7 @@ def test_a_saved_policy_acts_as_the_model_does(algorithm, tmp_path):
     evaluator.save_policy([], tmp_path / "agent.npz")
     agent = evaluator._scheduler.replay(run_of(setup, "b")).agents[0]
     model = Model(setup.active_learner.spec, [task], SEED, 1, agent).sb3
-    policy, env = jaxcur.load_policy(tmp_path / "agent.npz"), task.domain.make()
+    policy, env = jaxcur.load_policy(tmp_path / "agent.npz"), task.domain.make_env()
     (encode,), agree = setup.active_learner.encoders([task]), []
     for seen in (env.reset(seed=seed)[0] for seed in range(30)):
         features = encode(flat_observation(seen, interface_of(task)))

@@ -71,7 +71,10 @@ def evaluator(env, steps, agent, episodes=40, **keys):
 def played(evaluator, path, **options):
     """The saved policy's mean return."""
     evaluator.save_policy([], path)
-    policy, env = jaxcur.load_policy(path, **options), evaluator.experiment.tasks[0].domain.make()
+    policy, env = (
+        jaxcur.load_policy(path, **options),
+        evaluator.experiment.tasks[0].domain.make_env(),
+    )
     total = 0
     for seed in range(40):
         seen, over = env.reset(seed=seed)[0], []

@@ -48,19 +48,19 @@ def test_a_video_is_refused_where_mujoco_cannot_draw(
 
 def test_a_mazes_ball_of_four_times_the_mass_has_the_constants_of_one():
     pytest.importorskip("gymnasium_robotics")
-    usual = jaxcur.Gymnasium.create("PointMaze_UMaze-v3").make().unwrapped.point_env.model
+    usual = jaxcur.Gymnasium.create("PointMaze_UMaze-v3").make_env().unwrapped.point_env.model
     heavier = {"point_env.model.body_mass": (4 * usual.body_mass).tolist()}
     domain = jaxcur.Gymnasium.create("PointMaze_UMaze-v3", attributes=heavier)
-    model = domain.make().unwrapped.point_env.model
+    model = domain.make_env().unwrapped.point_env.model
     np.testing.assert_allclose(model.body_inertia, 4 * usual.body_inertia)
     np.testing.assert_allclose(model.dof_invweight0, usual.dof_invweight0 / 4)
 
 
 def test_fetch_pushes_a_larger_block_and_keeps_its_constructors_welds():
     pytest.importorskip("gymnasium_robotics")
-    usual = jaxcur.Gymnasium.create("FetchPush-v4").make().unwrapped.model
+    usual = jaxcur.Gymnasium.create("FetchPush-v4").make_env().unwrapped.model
     larger = {"model.geom(object0).size": [0.05] * 3, "model.joint(robot0:slide0).damping": 5e10}
-    model = jaxcur.Gymnasium.create("FetchPush-v4", attributes=larger).make().unwrapped.model
+    model = jaxcur.Gymnasium.create("FetchPush-v4", attributes=larger).make_env().unwrapped.model
     # The file gives the block's mass, so only its inertia grows.
     np.testing.assert_allclose(model.body("object0").inertia, 4 * usual.body("object0").inertia)
     np.testing.assert_allclose(model.geom("object0").rbound, 2 * usual.geom("object0").rbound)
@@ -71,7 +71,7 @@ def test_fetch_pushes_a_larger_block_and_keeps_its_constructors_welds():
 def test_adroits_actions_span_an_edited_range():
     pytest.importorskip("gymnasium_robotics")
     narrower = {"model.actuator_ctrlrange[0]": [0.0, 0.1]}
-    env = jaxcur.Gymnasium.create("AdroitHandDoor-v1", attributes=narrower).make()
+    env = jaxcur.Gymnasium.create("AdroitHandDoor-v1", attributes=narrower).make_env()
     env.reset(seed=0)
     env.step(env.action_space.high)
     assert env.unwrapped.data.ctrl[0] == pytest.approx(0.1)

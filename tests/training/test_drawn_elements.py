@@ -156,7 +156,7 @@ def test_a_robot_gets_each_kind_of_number_and_the_next_episode_none(hopper):
 def test_a_snapshot_fits_another_robot_of_the_same_seed(hopper):
     drawn = {"model.geom(foot_geom).size[:2]": [[0.04, 0.1], [0.08, 0.3]]}
     attributes = {f"uniform({path})": ends for path, ends in drawn.items()}
-    assert sound_snapshots(jaxcur.Gymnasium.create("Hopper-v5", attributes=attributes).make)
+    assert sound_snapshots(jaxcur.Gymnasium.create("Hopper-v5", attributes=attributes).make_env)
 
 
 @pytest.mark.parametrize(
@@ -208,5 +208,5 @@ def test_play_draws_the_elements_when_it_draws_from_vary():
     final, rng = experiment(low=2, high=3, scale=True).family.final, np.random.default_rng(0)
     (row,) = played_tasks(final, 1, axis=None, values=None, draws=rng).values()
     assert row[0].values == {"attributes.weights": 1.0}
-    first, second, _ = row[0].task.domain.make().reset(seed=0)[0] / [2, -4, 1]
+    first, second, _ = row[0].task.domain.make_env().reset(seed=0)[0] / [2, -4, 1]
     assert 2 < first < 3 and 2 < second < 3 and first != second

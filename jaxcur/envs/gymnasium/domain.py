@@ -1,13 +1,9 @@
 """A Gymnasium task as a domain."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
-import inspect
-import itertools
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -20,14 +16,10 @@ from jaxcur.envs.capabilities import PythonEnvironment, Sampled
 from jaxcur.envs.gymnasium import inspection
 from jaxcur.envs.gymnasium.attributes import (
     drawn_name,
-    is_drawn,
-    names_element,
-    overlap,
-    path_of,
     read,
 )
 from jaxcur.envs.gymnasium.compiled_forms import PythonCallback, TransitionTable
-from jaxcur.envs.gymnasium.inspection import Facts, why_same_physics
+from jaxcur.envs.gymnasium.inspection import Facts
 from jaxcur.envs.gymnasium.python_vector_env import EnvPool
 from jaxcur.envs.gymnasium.recipe import (
     Recipe,
@@ -37,7 +29,7 @@ from jaxcur.envs.gymnasium.recipe import (
     wrapper_argument,
     wrapper_from,
 )
-from jaxcur.envs.observations import Interface, flat_observation
+from jaxcur.envs.observations import flat_observation
 from jaxcur.envs.protocol import Spec, State, Transition, Variable
 from jaxcur.errors import InputError, import_extra, located
 
@@ -46,14 +38,26 @@ _SAMPLED_STEPS = 2000
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
-    """A Gymnasium task. Build one with `create`."""
+    """A Gymnasium environment as a `Domain`. Build one with `create`.
+
+    FrozenLake, CliffWalking and Taxi run compiled, from their tables of transitions. Any other
+    environment is stepped in Python, and `reset` and `step` then work through callbacks.
+
+    Attributes:
+      env: The registered id, or the function that makes the environment.
+      arguments: The other keys that `create` received.
+      wrappers: The functions that wrap the environment, innermost first.
+      recipe: How an instance is made.
+      facts: What making and playing the environment has shown.
+      time_limit: The task's `max_steps`, or else the environment's own limit.
+    """
 
     env: str | Callable[..., Any]
     arguments: Mapping[str, Any]
     wrappers: tuple[Wrapper, ...]
-    recipe: Recipe = dataclasses.field(init=False)
-    facts: Facts = dataclasses.field(init=False)
-    time_limit: int = dataclasses.field(init=False)  # The task's, or else the environment's own.
+    recipe: Recipe
+    facts: Facts
+    time_limit: int
 
     guesses_bounds = True
     libraries = ("gymnasium",)
@@ -66,11 +70,22 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
         wrappers: Sequence[str | Mapping[str, Any] | Wrapper] = (),
         **arguments: Any,
     ) -> "Gymnasium":
-        """Takes an id, "module:id" or a function that makes the environment, and its arguments.
+        """Makes a domain, and plays the environment briefly to learn how it behaves.
 
-        A wrapper is a function, a name in `gymnasium.wrappers`, "module:Name", or a table of such
-        a `name` and further arguments. `options` go to `reset`, `attributes` are set on the
-        unwrapped environment, and `score_reward` is "own" or "wrapped".
+        Args:
+          env: A registered id, "module:id", or a function that makes the environment.
+          wrappers: Innermost first. Each is a function, a name in `gymnasium.wrappers`,
+            "module:Name", or a table of such a `name` and the wrapper's arguments.
+          **arguments: For the environment's constructor, except for three keys. `options` go to
+            each `reset`. `attributes` are set on the unwrapped environment. `score_reward` says
+            whether evaluation counts its "own" reward or the "wrapped" reward.
+
+        Returns:
+          The domain, with the environment's own time limit.
+
+        Raises:
+          InputError: If a key is unknown, the environment cannot be made, its spaces are not
+            supported, or its results could not be repeated.
         """
         gymnasium = import_extra("gymnasium", "gymnasium")
         if isinstance(env, gymnasium.Env) or not (isinstance(env, str) or callable(env)):
@@ -79,47 +94,36 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
                 "such as `lambda: gymnasium.make(...)`, and not a live environment"
             )
         listed: Any = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
-        name = registered_id(env) if isinstance(env, str) else env
-        return cls(name, arguments, tuple(map(wrapper_from, listed)))
-
-    def __post_init__(self) -> None:
-        recipe = Recipe.of(self.env, self.arguments, self.wrappers)
-        try:
-            recipe, env = inspection.first_instance(recipe.checked())
-        except Exception as error:  # The environment is the user's code.
-            cause = str(error).partition(" was raised from")[0]
-            cause = (
-                cause or f"{error!r} in {traceback.extract_tb(error.__traceback__)[-1].filename}"
-            )
-            raise InputError(f"{self!r} cannot be made: {cause}") from None
-        with located(repr(self)):
-            recipe, facts = inspection.isolated(recipe, env)
-        if facts.probe.wrapper_keeps_state:
-            raise InputError(
-                f"{self!r}: a wrapper keeps state between episodes, as NormalizeObservation does, "
-                "which neither evaluation nor a saved policy would have; remove it, and for "
-                "statistics set normalize under [agent]"
-            )
+        if isinstance(env, str):
+            env = registered_id(env)
+        wrapping = tuple(map(wrapper_from, listed))
+        recipe = Recipe.of(env, arguments, wrapping)
+        recipe, facts = inspection.inspected(recipe, _label(env, arguments))
         # Text such as "no" counts by its meaning, in a store's keys and as an axis's own value.
-        meant = {
-            k: v for k, v in recipe.arguments.items() if isinstance(self.arguments.get(k), str)
+        meanings = {
+            name: value
+            for name, value in recipe.arguments.items()
+            if isinstance(arguments.get(name), str)
         }
-        vars(self).update(arguments={**self.arguments, **meant})
-        vars(self).update(recipe=recipe, facts=facts, time_limit=facts.time_limit)
+        return cls(
+            env=env,
+            arguments=arguments | meanings,
+            wrappers=wrapping,
+            recipe=recipe,
+            facts=facts,
+            time_limit=facts.time_limit,
+        )
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def __repr__(self) -> str:
-        given = "".join(f", {name}={value!r:.40}" for name, value in self.arguments.items())
-        return f"Gymnasium({getattr(self.env, '__name__', self.env)}{given})"
+        return _label(self.env, self.arguments)
 
     def with_time_limit(self, max_steps: int) -> Self:
         if max_steps == self.time_limit:
             return self
-        limited = copy.copy(self)
-        vars(limited).update(time_limit=max_steps)
-        return limited
+        return dataclasses.replace(self, time_limit=max_steps)
 
     def own_keys(self) -> dict[str, Any]:
         return {"env": self.env, "wrappers": self.wrappers, **self.arguments}
@@ -128,16 +132,22 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
         return self.create(**changed_keys(self.own_keys(), changes))
 
     def apart_from(self, other: "Gymnasium") -> Self:
-        """Returns itself, or a copy with a process for each instance if they affect the other's."""
+        """Keeps this domain's instances from affecting those of another task.
+
+        Args:
+          other: The other task's domain.
+
+        Returns:
+          This domain, or a copy that puts each instance in a process if that is needed.
+
+        Raises:
+          InputError: If separate processes do not keep the instances apart either.
+        """
         if other.facts is self.facts:
             return self
         with located(repr(self)):
             recipe = inspection.apart_from(self.recipe, self.facts, other.recipe, other.facts)
-        if recipe is self.recipe:
-            return self
-        apart = copy.copy(self)
-        vars(apart).update(recipe=recipe)
-        return apart
+        return self if recipe is self.recipe else dataclasses.replace(self, recipe=recipe)
 
     def takes_parameter(self, key: str) -> bool:
         return self.python_callback
@@ -149,19 +159,8 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
         return f"attributes.{drawn_name(path, log=log)}"
 
     def check_together(self, keys: Sequence[str]) -> None:
-        """A name hides its index, so the user may not see that one axis would undo another."""
         names = [key.removeprefix("attributes.") for key in keys if key.startswith("attributes.")]
-        checked = {name for name in names if is_drawn(name) or names_element(name)}
-        if not (checked and names[1:]):
-            return
-        with contextlib.closing(self.recipe.make()) as env:
-            for pair in itertools.combinations(names, 2):
-                first, second = map(path_of, pair)
-                if checked.intersection(pair) and overlap(env.unwrapped, first, second):
-                    raise InputError(
-                        f"the axes attributes.{first} and attributes.{second} set some of the "
-                        "same numbers; keep them apart, with a slice such as body_mass[2:]"
-                    )
+        self.recipe.check_no_overlap(names)
 
     def own_value(self, key: str) -> Any:
         table, _, name = key.partition(".")
@@ -170,11 +169,9 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
         if table == "wrappers" and name:
             index, argument = wrapper_argument(self.wrappers, key)
             parameter = named_parameters(self.wrappers[index]).get(argument)
-            return (
-                parameter.default
-                if parameter and parameter.default is not parameter.empty
-                else None
-            )
+            if parameter and parameter.default is not parameter.empty:
+                return parameter.default
+            return None
         with contextlib.closing(self.recipe.make()) as env:
             if table == "attributes" and name:
                 return read(env.unwrapped, name)
@@ -188,84 +185,53 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
     def behaves_like(self, other: "Gymnasium") -> bool | None:
         if not self.python_callback:
             return None
-        digest = self.facts.probe.digest
-        is_wrapped_alike = self.wrappers == other.wrappers
+        if not _play_alike(self, other) or self.wrappers != other.wrappers:
+            return False
         # Random play may never meet the effect of a nested attribute, such as a limit on a joint.
-        is_nested_alike = repr(self.recipe.split_attributes()[1]) == repr(
-            other.recipe.split_attributes()[1]
-        )
-        play_alike = (
-            digest and digest == other.facts.probe.digest and is_wrapped_alike and is_nested_alike
-        )
-        return bool(play_alike) and not _read_attributes_differ(self, other)
+        if repr(self.recipe.split_attributes()[1]) != repr(other.recipe.split_attributes()[1]):
+            return False
+        if self.recipe.own_process or other.recipe.own_process:
+            return False  # Two such instances cannot be looked into side by side.
+        return not inspection.code_reads_a_difference(self.make_env, other.make_env)
 
     def why_like(self, other: "Gymnasium") -> str:
-        """Returns why both domains are certain to have the same physics, or else an empty text.
-
-        They also have to play alike, since their own code may read what MuJoCo ignores.
-        """
-        digest = self.facts.probe.digest
-        plays_alike = digest and digest == other.facts.probe.digest
-        return why_same_physics(self.recipe, other.recipe) if plays_alike else ""
+        # The environments' own code may read what MuJoCo ignores.
+        if not _play_alike(self, other):
+            return ""
+        return inspection.why_same_physics(self.recipe, other.recipe)
 
     def make_env(self, *, evaluation: bool = False) -> Any:
-        return self.make(evaluation=evaluation)
+        """Makes an instance of the Gymnasium environment, for the caller to close.
+
+        Args:
+          evaluation: Whether the instance pays the reward that is scored, and not training's.
+
+        Returns:
+          A `gymnasium.Env` with the task's wrappers, options, attributes and time limit.
+        """
+        return _instance(self, self.time_limit, evaluation=evaluation)
 
     def make_drawn_env(self, *, small: bool = False) -> Any:
-        recipe = self.recipe
-        with contextlib.closing(recipe.make()) as env:
-            takes_mode = isinstance(self.env, str) or "render_mode" in named_parameters(self.env)
-            if "rgb_array" not in env.metadata.get("render_modes", ()):
-                return None
-        if takes_mode:
-            recipe = dataclasses.replace(
-                recipe, arguments={**recipe.arguments, "render_mode": "rgb_array"}
-            )
+        recipe = self.recipe.for_drawing()
+        if recipe is None:
+            return None
         env = recipe.make(self.time_limit)
         env.unwrapped.render_mode = "rgb_array"
         return env
 
-    def make(
-        self,
-        max_steps: int | None = None,
-        *,
-        evaluation: bool = False,
-        recipe: Recipe | None = None,
-    ) -> Any:
-        """Returns a new environment. For `evaluation`, it gives the reward that is scored."""
-        recipe, max_steps = recipe or self.recipe, max_steps or self.time_limit
-        make = functools.partial(self._make_here, recipe, max_steps, evaluation=evaluation)
-        return inspection.placed(recipe, make)
-
-    def _make_here(self, recipe: Recipe, max_steps: int, *, evaluation: bool) -> Any:
-        from jaxcur.envs.gymnasium.wrappers import OwnReward, set_time_limit
-
-        env = recipe.make(max_steps)
-        if max_steps != self.facts.time_limit:
-            set_time_limit(env, max_steps, in_attribute=self.facts.limit_in_attribute)
-        return OwnReward(env) if evaluation and self._scores_own_reward else env
-
-    @property
-    def _scores_own_reward(self) -> bool:
-        """A reward that follows running statistics is no score at all."""
-        return self.recipe.score_reward == "own" or self.facts.probe.reward_keeps_state
-
     @functools.cached_property
     def _callbacks(self) -> Callable[[int, bool], PythonCallback]:
-        def callback(max_steps: int, own_reward: bool) -> PythonCallback:
-            make = functools.partial(self.make, max_steps, evaluation=own_reward)
-            reuses = not self.facts.probe.keeps_state or self.facts.probe.only_reward_keeps_state
-            given = make, self.interface, self.action_bounds, max_steps
-            return PythonCallback((EnvPool(*given, reuses=reuses, recipe=self.recipe),))
-
-        return functools.cache(callback)
+        """`_callback` with a cache, so that its environments and its compilations are reused."""
+        return functools.cache(functools.partial(_callback, self))
 
     def compiled_form(
         self, *, evaluation: bool, max_steps: int
     ) -> TransitionTable | PythonCallback:
         # A pure step function has no running statistics, so it also learns without them.
-        own = self.facts.probe.reward_keeps_state or (evaluation and self._scores_own_reward)
-        return self.facts.table or self._callbacks(max_steps, own)
+        own_reward = self.facts.probe.reward_keeps_state or (
+            evaluation and _scores_own_reward(self)
+        )
+        return self.facts.table or self._callbacks(max_steps, own_reward)
 
     @property
     def _form(self) -> Any:
@@ -281,7 +247,8 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
             super().declared_spec(),
             action_choices=self.facts.spaces.choices,
             has_masks=self.facts.probe.has_masks,
-            observes="map" if "grid_columns" in self.interface else "values",
+            interface=self.facts.spaces.interface,
+            observes="map" if "grid_columns" in self.facts.spaces.interface else "values",
             python_callback=self.python_callback,
             costly_steps=self.python_callback,
         )
@@ -300,7 +267,7 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
 
     @property
     def scores_other_reward(self) -> bool:
-        return self._scores_own_reward and not self.facts.probe.reward_keeps_state
+        return _scores_own_reward(self) and not self.facts.probe.reward_keeps_state
 
     @property
     def fault(self) -> str:
@@ -311,43 +278,12 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
         return self.facts.table.fewest_steps() if self.facts.table else None
 
     def review(self) -> list[str]:
-        given = self.recipe.arguments.get("max_episode_steps", self.time_limit)
-        if isinstance(self.env, str) and given != self.time_limit:
+        limit = self.recipe.arguments.get("max_episode_steps", self.time_limit)
+        if isinstance(self.env, str) and limit != self.time_limit:
             raise InputError(
                 f"max_episode_steps has no effect beside max_steps = {self.time_limit}; remove it"
             )
-        return list(self._doubts())
-
-    def _doubts(self) -> Iterator[str]:
-        probe = self.facts.probe
-        if probe.ignores_seed:
-            yield (
-                "two environments differ on the same seed, so results cannot be repeated; take all "
-                "randomness from `self.np_random`, after `super().reset(seed=seed)`"
-            )
-        if probe.reward_keeps_state:
-            yield (
-                "a wrapper's reward depends on earlier episodes, as NormalizeReward's does, so "
-                "scores are in the environment's own reward; remove it, and under [agent] set "
-                "reward_scale for ppo or normalize for sb3"
-            )
-        if probe.keeps_state and not probe.only_reward_keeps_state:
-            yield (
-                "an episode depends on earlier ones, which evaluation does not have; keep that "
-                "state out of the environment"
-            )
-
-    def _is_threshold_void(self, threshold: float) -> bool:
-        """A registered threshold is for the environment's own reward, and its own time limit."""
-        facts, each = self.facts, self.facts.probe.constant_reward
-        if facts.probe.changes_reward and not self._scores_own_reward:
-            return True
-        if each and each < 0 and each * self.time_limit >= threshold:  # Every episode reaches it.
-            return True
-        if facts.table and self.arguments and isinstance(self.env, str):
-            usual = _registered_table(self.env)
-            return bool(usual and not np.isin(facts.table.reward, usual.reward).all())
-        return False
+        return list(self.facts.probe.warnings())
 
     @property
     def actions(self) -> tuple[str, ...]:
@@ -355,6 +291,7 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
 
     @property
     def action_bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The least and the greatest action, [actions] each, or None unless actions are a Box."""
         return self.facts.spaces.action_bounds
 
     @property
@@ -362,53 +299,55 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
         return self.facts.spaces.variables
 
     @property
-    def interface(self) -> Interface:
-        return self.facts.spaces.interface
-
-    @property
     def solved_at(self) -> float | None:
-        """Where each step pays the same, as in CartPole, a lower time limit lowers it too."""
-        facts, each = self.facts, self.facts.probe.constant_reward
-        if facts.solved_at is None or self._is_threshold_void(facts.solved_at):
+        """The registered threshold, or None. In CartPole and its like, it falls with the limit."""
+        facts = self.facts
+        step_reward = facts.probe.constant_reward
+        if facts.solved_at is None or _is_threshold_void(self, facts.solved_at):
             return None
-        if each and 0 < each * self.time_limit < facts.solved_at:
+        if step_reward and 0 < step_reward * self.time_limit < facts.solved_at:
             return facts.solved_at * min(1, self.time_limit / facts.time_limit)
         return facts.solved_at
 
     @functools.cached_property
     def return_range(self) -> tuple[float | None, float | None]:
-        """A table `P` says nothing of the returns of a class that may not follow it."""
-        table, steps = self.facts.table, self.time_limit
+        """The worst and the best policy's expected return, if a table with chance gives them."""
+        table = self.facts.table
         if not table or table.is_deterministic:
             return None, None  # Tabulation gives a deterministic task's.
-        return table.expected_return(steps, np.min), table.expected_return(steps, np.max)
+        return table.expected_return(self.time_limit, np.min), table.expected_return(
+            self.time_limit, np.max
+        )
 
     def return_bounds(self, max_steps: int) -> tuple[float, float]:
-        """Returns the least and the greatest return of an episode.
-
-        Without a transition table, these are known only if each step pays the same, as in CartPole.
-        """
         if self.facts.table:
             return self.facts.table.return_bounds(max_steps)
+        # Without a table, the bounds are known only if each step pays the same, as in CartPole.
         probe = self.facts.probe
-        if not probe.constant_reward or (probe.changes_reward and not self._scores_own_reward):
+        if not probe.constant_reward or (probe.changes_reward and not _scores_own_reward(self)):
             return -np.inf, np.inf
         whole_episode = probe.constant_reward * max_steps
         return min(0, whole_episode), max(0, whole_episode)
 
     def observation_shape(self) -> tuple[int, ...] | None:
-        with contextlib.closing(self.make()) as env:
+        """Finds the shape of an observation, for a convolution.
+
+        Returns:
+          The shape of the observation space, or None for a Dict or a Tuple.
+        """
+        with contextlib.closing(self.make_env()) as env:
             return env.observation_space.shape
 
     def sample_observations(self, steps: int) -> np.ndarray:
-        """Returns [samples, variables] from random episodes."""
-        with contextlib.closing(self.make(steps)) as env:
+        with contextlib.closing(_instance(self, steps)) as env:
             env.action_space.seed(0)
-            seen = [env.reset(seed=0)[0]]
+            samples = [env.reset(seed=0)[0]]
             for _ in range(_SAMPLED_STEPS):
                 observation, _, terminal, truncated, _ = env.step(env.action_space.sample())
-                seen.append(env.reset()[0] if terminal or truncated else observation)
-        return np.array([flat_observation(each, self.interface) for each in seen])
+                samples.append(env.reset()[0] if terminal or truncated else observation)
+        return np.array(
+            [flat_observation(sample, self.facts.spaces.interface) for sample in samples]
+        )
 
     def reset(self, key: jax.Array) -> State:
         return self._form.reset(key)
@@ -426,27 +365,73 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
         return dynamics.truncated(self._form, state)
 
 
+def _label(env: str | Callable[..., Any], arguments: Mapping[str, Any]) -> str:
+    """Returns what messages call the domain."""
+    listed = "".join(f", {name}={value!r:.40}" for name, value in arguments.items())
+    return f"Gymnasium({getattr(env, '__name__', env)}{listed})"
+
+
+def _instance(
+    domain: Gymnasium, max_steps: int, *, evaluation: bool = False, recipe: Recipe | None = None
+) -> Any:
+    """Returns a new environment, perhaps in a process of its own. A `recipe` is an episode's."""
+    recipe = recipe or domain.recipe
+    make = functools.partial(_instance_here, domain, recipe, max_steps, evaluation=evaluation)
+    return inspection.placed(recipe, make)
+
+
+def _instance_here(domain: Gymnasium, recipe: Recipe, max_steps: int, *, evaluation: bool) -> Any:
+    from jaxcur.envs.gymnasium.wrappers import OwnReward, set_time_limit
+
+    env = recipe.make(max_steps)
+    if max_steps != domain.facts.time_limit:
+        set_time_limit(env, max_steps, in_attribute=domain.facts.limit_in_attribute)
+    return OwnReward(env) if evaluation and _scores_own_reward(domain) else env
+
+
+def _callback(domain: Gymnasium, max_steps: int, own_reward: bool) -> PythonCallback:
+    """Returns a pure step function over a new pool of the domain's environments."""
+    probe = domain.facts.probe
+    pool = EnvPool(
+        make=functools.partial(_instance, domain, max_steps, evaluation=own_reward),
+        interface=domain.facts.spaces.interface,
+        bounds=domain.action_bounds,
+        max_steps=max_steps,
+        reuses=not probe.keeps_state or probe.only_reward_keeps_state,
+        recipe=domain.recipe,
+    )
+    return PythonCallback((pool,))
+
+
+def _scores_own_reward(domain: Gymnasium) -> bool:
+    """Returns whether evaluation counts the reward of the unwrapped environment."""
+    # A wrapper's reward that follows running statistics is no score at all.
+    return domain.recipe.score_reward == "own" or domain.facts.probe.reward_keeps_state
+
+
+def _play_alike(first: Gymnasium, second: Gymnasium) -> bool:
+    """Returns whether both domains have been probed, with the same results."""
+    digest = first.facts.probe.digest
+    return bool(digest) and digest == second.facts.probe.digest
+
+
+def _is_threshold_void(domain: Gymnasium, threshold: float) -> bool:
+    """Returns whether the registered threshold is for other rewards or another time limit."""
+    facts = domain.facts
+    if facts.probe.changes_reward and not _scores_own_reward(domain):
+        return True
+    step_reward = facts.probe.constant_reward
+    if step_reward and step_reward < 0 and step_reward * domain.time_limit >= threshold:
+        return True  # Every episode reaches the threshold.
+    if facts.table and domain.arguments and isinstance(domain.env, str):
+        usual = _registered_table(domain.env)
+        return bool(usual and not np.isin(facts.table.reward, usual.reward).all())
+    return False
+
+
 @functools.cache
 def _registered_table(env: str) -> TransitionTable | None:
+    """Returns the table of an id's environment with its default arguments, if it has a table."""
     with contextlib.suppress(InputError):  # It may need arguments.
         return Gymnasium.create(env).facts.table
     return None
-
-
-def _read_attributes_differ(first: Gymnasium, second: Gymnasium) -> bool:
-    """Random play may never meet a difference, such as a goal's place. The code would read it."""
-    if first.recipe.own_process or second.recipe.own_process:
-        return True  # Two of them cannot be looked into side by side.
-    with contextlib.closing(first.make()) as ours, contextlib.closing(second.make()) as theirs:
-        for env in (ours, theirs):
-            env.reset(seed=0)
-        own, other = vars(ours.unwrapped), vars(theirs.unwrapped)
-        differing = {name for name in own | other if repr(own.get(name)) != repr(other.get(name))}
-        kinds = [
-            kind for kind in type(ours.unwrapped).__mro__ if kind.__module__ != "gymnasium.core"
-        ]
-    methods = (m for kind in kinds for name, m in vars(kind).items() if name != "__init__")
-    read = {name for m in methods if inspect.isfunction(m) for name in m.__code__.co_names}
-    return bool(differing & read - {"np_random", "spec"}) or type(ours.unwrapped) is not type(
-        theirs.unwrapped
-    )

@@ -10,18 +10,16 @@ from typing import Any, NoReturn
 
 import gymnasium
 
-from jaxcur.errors import InputError, TrainingError
+from jaxcur.errors import InputError
 from jaxcur.parallel import jax_settings, worker_context
-from jaxcur.parallel.env_workers import forked, portable_error
+from jaxcur.parallel.env_workers import forked, portable_error, receive_answer, send_answer
 
 # The host of the forks imports this module, and so spares each of them that import.
 importlib.import_module("jaxcur.envs.gymnasium.domain")
 
-_COPIED = ("observation_space", "action_space", "metadata", "render_mode")
-
 
 class _Process:
-    """Holds an environment, and calls functions of it."""
+    """A process that holds one environment."""
 
     def __init__(self, packed: bytes) -> None:
         self._pipe = forked(f"{__name__}:serve")
@@ -32,18 +30,13 @@ class _Process:
         raise TypeError("an environment's process cannot be copied")
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Returns `function(env, *arguments)`, as computed in the process."""
         with contextlib.suppress(OSError):  # `_receive` then says so.
             self._pipe.send((function, arguments))
         return self._receive()
 
     def _receive(self) -> Any:
-        try:
-            error, result = self._pipe.recv()
-        except (EOFError, OSError):
-            raise TrainingError("the process of an environment has died") from None
-        if error:
-            raise error
-        return result
+        return receive_answer(self._pipe, "the process of an environment has died")
 
     def close(self) -> None:
         """Waits until the environment is closed, since another may need what it has held."""
@@ -65,8 +58,12 @@ class EnvInOwnProcess(gymnasium.Env):
             packed = worker_context.pack_value(make, make, jax_settings.current())
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(f"{cause}, but it cannot be pickled ({error}); {remedy}") from None
-        self._process, self._methods = _Process(packed), set[str]()
-        vars(self).update({name: self._process.call(getattr, name) for name in _COPIED})
+        self._process = _Process(packed)
+        self._methods = set[str]()  # The names that are known to be methods.
+        self.observation_space = self._process.call(getattr, "observation_space")
+        self.action_space = self._process.call(getattr, "action_space")
+        self.metadata = self._process.call(getattr, "metadata")
+        self.render_mode = self._process.call(getattr, "render_mode")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         return self._process.call(_reset, seed, options)
@@ -100,6 +97,7 @@ class EnvInOwnProcess(gymnasium.Env):
 
 
 def _attribute(env: Any, name: str) -> tuple[bool, Any]:
+    """Returns whether an attribute is a method, and otherwise its value."""
     value = env.get_wrapper_attr(name)
     return (True, None) if callable(value) else (False, value)
 
@@ -137,7 +135,4 @@ def serve(pipe: Connection) -> None:
     with contextlib.closing(env), contextlib.suppress(EOFError, OSError):
         pipe.send((None, None))
         for function, arguments in iter(pipe.recv, None):
-            try:
-                pipe.send((None, function(env, *arguments)))
-            except Exception as error:
-                pipe.send((portable_error(error), None))
+            send_answer(pipe, function, env, *arguments)

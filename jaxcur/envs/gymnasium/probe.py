@@ -5,9 +5,9 @@ import copy
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Generator
-from typing import Any
-from unittest import mock
+import itertools
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,41 +16,145 @@ from jaxcur.envs.gymnasium.spaces import Spaces, action_mask
 from jaxcur.envs.observations import Interface, flat_observation
 from jaxcur.teachers.scores import success_in
 
-_STEPS, _LONGEST_EPISODE, _RESETS = 120, 40, 20
-TIME_LIMIT, _LONGEST_SOUGHT = 1000, 10_000  # The first is for an environment that has none.
+TIME_LIMIT = 1000  # For an environment that has no limit of its own.
+_STEPS = 120
+_LONGEST_EPISODE = 40
+_RESETS = 20
+_LONGEST_SOUGHT = 10_000  # The most steps to wait for an episode to end by itself.
 _LIMITS = ("max_episode_steps", "_max_episode_steps", "max_path_length", "horizon")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Probe:
-    failure: str = ""  # The error that a reset or a step raised.
-    ignores_seed: bool = False  # Two new environments differ.
-    differs_as_made: bool = False  # Two new environments differ, although each repeats itself.
-    is_disturbed: bool = False  # One gives other results if another instance is stepped in turn.
-    global_generators: tuple[str, ...] = ()  # The libraries from whose own generator it draws.
-    keeps_state: bool = False  # One environment differs from itself, after other episodes.
-    reward_keeps_state: bool = False  # That comes from what a wrapper does to the reward.
+    """What repeated random play has shown about an environment.
+
+    Attributes:
+      failure: The error that a reset or a step raised, or "".
+      ignores_seed: Two new instances differ on the same seeds.
+      differs_as_made: Two new instances differ, although each repeats itself.
+      is_disturbed: An instance gives other results if a second instance is stepped in turn.
+      global_generators: The libraries from whose global generator the environment draws.
+      keeps_state: An instance gives other results after it has played other episodes.
+      reward_keeps_state: What a wrapper does to the reward depends on earlier episodes.
+      only_reward_keeps_state: Nothing but that reward depends on earlier episodes.
+      wrapper_keeps_state: A wrapper makes more than the reward depend on earlier episodes.
+      changes_reward: A wrapper gives another reward than the unwrapped environment does.
+      constant_reward: The unwrapped environment's reward, if every step gave the same.
+      digest: A digest of all rewards, endings and observations in the play.
+      max_steps: The greatest value that the environment has set as its `max_steps`, or 0.
+      has_masks: The environment says which actions are allowed.
+    """
+
+    failure: str = ""
+    ignores_seed: bool = False
+    differs_as_made: bool = False
+    is_disturbed: bool = False
+    global_generators: tuple[str, ...] = ()
+    keeps_state: bool = False
+    reward_keeps_state: bool = False
     only_reward_keeps_state: bool = False
-    wrapper_keeps_state: bool = (
-        False  # More than the reward differs, and that comes from a wrapper.
-    )
-    changes_reward: bool = False  # A wrapper gives another reward than the environment.
-    constant_reward: float | None = None  # The environment's own, if every step gave the same.
-    digest: bytes = b""  # Of all that happened.
-    max_steps: int = 0  # The greatest that the environment has set as its attribute.
+    wrapper_keeps_state: bool = False
+    changes_reward: bool = False
+    constant_reward: float | None = None
+    digest: bytes = b""
+    max_steps: int = 0
     has_masks: bool = False
+
+    def warnings(self) -> Iterator[str]:
+        """Yields a warning for each finding that makes results hard to trust."""
+        if self.ignores_seed:
+            yield (
+                "two environments differ on the same seed, so results cannot be repeated; take all "
+                "randomness from `self.np_random`, after `super().reset(seed=seed)`"
+            )
+        if self.reward_keeps_state:
+            yield (
+                "a wrapper's reward depends on earlier episodes, as NormalizeReward's does, so "
+                "scores are in the environment's own reward; remove it, and under [agent] set "
+                "reward_scale for ppo or normalize for sb3"
+            )
+        if self.keeps_state and not self.only_reward_keeps_state:
+            yield (
+                "an episode depends on earlier ones, which evaluation does not have; keep that "
+                "state out of the environment"
+            )
+
+
+class _Moment(NamedTuple):
+    """What a reset or a step has returned. A reset has no reward."""
+
+    observation: Any
+    reward: Any
+    terminal: bool
+    truncated: bool
+    info: dict[str, Any]
+    is_reset: bool = False
+
+
+def _random_play(
+    env: Any,
+    seed_after: Callable[[int, int], int],
+    *,
+    space: Any = None,
+    longest_episode: int | None = None,
+    before_step: Callable[[], object] | None = None,
+) -> Iterator[_Moment]:
+    """Plays random episodes without end, and yields each reset and each step.
+
+    Args:
+      env: The environment.
+      seed_after: From the numbers of steps and of episodes so far to the next episode's seed.
+      space: The seeded space from which actions are drawn. By default, the environment's own.
+      longest_episode: The number of steps after which an episode is abandoned.
+      before_step: Called before each step.
+    """
+    steps = 0
+    for episode in itertools.count():
+        observation, info = env.reset(seed=seed_after(steps, episode))
+        yield _Moment(observation, None, False, False, info, is_reset=True)
+        for length in itertools.count(1):
+            if before_step:
+                before_step()
+            action = random_action(env, observation, space)
+            observation, reward, terminal, truncated, info = env.step(action)
+            steps += 1
+            yield _Moment(observation, reward, terminal, truncated, info)
+            if terminal or truncated or length == longest_episode:
+                break
+
+
+def _first_steps(play: Iterator[_Moment], count: int) -> Iterator[_Moment]:
+    """Returns the first `count` steps of a play, without its resets."""
+    return itertools.islice((moment for moment in play if not moment.is_reset), count)
+
+
+def _short_episodes(env: Any, before_step: Callable[[], object] | None = None) -> Iterator[_Moment]:
+    """Yields the resets and steps of the play that a probe repeats. It ends with a step."""
+    env.action_space.seed(0)
+    play = _random_play(
+        env,
+        lambda steps, episodes: steps + episodes,
+        longest_episode=_LONGEST_EPISODE,
+        before_step=before_step,
+    )
+    for count, moment in enumerate(play, 1):
+        yield moment
+        if count >= _STEPS and not moment.is_reset:
+            return
 
 
 def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
+    """Plays new environments from `make` on the same seeds, and compares what they give."""
     from jaxcur.envs.gymnasium.wrappers import layers, shapes_reward
 
-    make_played, generators = functools.partial(with_both_rewards, make), set[str]()
+    make_played = functools.partial(with_both_rewards, make)
+    generators = set[str]()
     try:
-        with contextlib.closing(make_played()) as used, noting_draws(generators):
-            first, again = _play(used, spaces), _play(used, spaces)
-            is_shaped = any(map(shapes_reward, layers(used)))  # Random play may earn nothing.
-            limit = _own_limit(used)
-            mask = None if spaces.action_bounds else action_mask(used, used.reset(seed=0)[0])
+        with contextlib.closing(make_played()) as env, noting_draws(generators):
+            first, again = _play(env, spaces), _play(env, spaces)
+            is_shaped = any(map(shapes_reward, layers(env)))  # Random play may earn nothing.
+            limit = _own_limit(env)
+            mask = None if spaces.action_bounds else action_mask(env, env.reset(seed=0)[0])
         # Most environments agree here, which shows both that they follow their seed and are apart.
         is_apart = seeded = not is_disturbed(make_played, make, spaces, _digest(first))
         differs_as_made = False
@@ -63,7 +167,8 @@ def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
         in_wrapper = not _same(first[:, 1:], again[:, 1:]) and _wrappers_keep_state(make)
     except Exception as error:  # The environment is the user's code.
         return Probe(failure=repr(error))
-    own = first[:, 1][~np.isnan(first[:, 1])]
+    # Column 0 has the wrappers' reward, and column 1 has the unwrapped environment's.
+    own_rewards = first[:, 1][~np.isnan(first[:, 1])]
     changes_reward = not np.allclose(first[:, 0], first[:, 1], equal_nan=True)
     in_reward = seeded and changes_reward and not _same(first[:, 0], again[:, 0])
     return Probe(
@@ -76,7 +181,7 @@ def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
         only_reward_keeps_state=in_reward and _same(first[:, 1:], again[:, 1:]),
         wrapper_keeps_state=seeded and in_wrapper,
         changes_reward=changes_reward or is_shaped,
-        constant_reward=float(own[0]) if len(set(own)) == 1 else None,
+        constant_reward=float(own_rewards[0]) if len(set(own_rewards)) == 1 else None,
         digest=_digest(first),
         max_steps=limit,
         has_masks=mask is not None and len(mask) == (sum(spaces.choices) or len(spaces.actions)),
@@ -84,7 +189,7 @@ def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
 
 
 def with_both_rewards(make: Callable[[], Any]) -> Any:
-    """Returns a new environment that gives its own reward, and keeps that of its wrappers."""
+    """Returns a new environment that pays its unwrapped reward, and records the wrapped reward."""
     from jaxcur.envs.gymnasium.wrappers import OwnReward
 
     return OwnReward(make())
@@ -93,34 +198,52 @@ def with_both_rewards(make: Callable[[], Any]) -> Any:
 def is_disturbed(
     make: Callable[[], Any], make_other: Callable[[], Any], spaces: Spaces, alone: bytes
 ) -> bool:
-    """Whether an environment differs from its `Probe.digest`, `alone`, beside another instance.
+    """Returns whether an environment gives other results beside a second instance.
 
-    `make` gives it `with_both_rewards`. The other is made, stepped and closed between its steps.
+    Args:
+      make: Makes the environment that is watched, by `with_both_rewards`.
+      make_other: Makes the instance that is made, stepped and closed between the watched steps.
+      spaces: The watched environment's spaces.
+      alone: The watched environment's `Probe.digest`.
     """
     try:
         with (
             contextlib.closing(make()) as env,
             contextlib.closing(_turns(make_other)) as turns,
-            # A space in a class attribute counts in the task's key with its generator's state.
-            mock.patch.dict(vars(env.action_space)),
+            _generator_kept(env.action_space),
         ):
-            return _digest(_play(env, spaces, between=lambda: next(turns, None))) != alone
+            return _digest(_play(env, spaces, before_step=lambda: next(turns, None))) != alone
     except Exception:  # A simulator may allow one instance, or be closed with the other.
         return True
 
 
-def _turns(make: Callable[[], Any]) -> Generator[None, None, None]:
-    """Plays a new environment on other seeds and actions than `_play`, and yields at each step."""
-    # A failure of its own steps says nothing about the environment that is being watched.
+@contextlib.contextmanager
+def _generator_kept(space: Any) -> Iterator[None]:
+    """Gives a space its generator back afterwards, since `seed` replaces that.
+
+    A space in a class attribute counts in the task's key, with the state of its generator.
+    """
+    generator = getattr(space, "_np_random", None)
+    try:
+        yield
+    finally:
+        space._np_random = generator  # noqa: SLF001
+
+
+def _seeded_copy(space: Any, seed: int) -> Any:
+    """Returns a seeded copy of an action space, which instances may share."""
+    copied = copy.deepcopy(space)
+    copied.seed(seed)
+    return copied
+
+
+def _turns(make: Callable[[], Any]) -> Generator[_Moment, None, None]:
+    """Plays a new environment on other seeds and actions than `_play`, and yields each step."""
+    # A failure of these steps says nothing about the environment that is being watched.
     with contextlib.closing(make()) as env, contextlib.suppress(Exception):
-        space, is_over = copy.deepcopy(env.action_space), True  # Instances may share their space.
-        space.seed(1)
-        for turn in range(_STEPS // 2):
-            if is_over:
-                seen, _ = env.reset(seed=_STEPS + turn)
-            seen, _, terminal, truncated, _ = env.step(random_action(env, seen, space))
-            is_over = terminal or truncated
-            yield
+        space = _seeded_copy(env.action_space, 1)
+        play = _random_play(env, lambda steps, _: _STEPS + steps, space=space)
+        yield from _first_steps(play, _STEPS // 2)
 
 
 def trace(make: Callable[[], Any], interface: Interface, max_steps: int) -> bytes:
@@ -128,17 +251,13 @@ def trace(make: Callable[[], Any], interface: Interface, max_steps: int) -> byte
 
     The play lasts until an episode could have ended, since a reward often comes only then.
     """
-    rows, is_over = [], True
+    rows = []
     with contextlib.closing(make()) as env:
-        space = copy.deepcopy(env.action_space)
-        space.seed(0)
-        for step in range(min(max(_STEPS, max_steps), TIME_LIMIT)):
-            if is_over:
-                seen, _ = env.reset(seed=step)
-            seen, reward, terminal, truncated, info = env.step(random_action(env, seen, space))
-            outcome = [float(reward), bool(terminal), bool(truncated), success_in(info)]
-            rows.append(np.append(outcome, flat_observation(seen, interface)))
-            is_over = terminal or truncated
+        play = _random_play(env, lambda steps, _: steps, space=_seeded_copy(env.action_space, 0))
+        for step in _first_steps(play, min(max(_STEPS, max_steps), TIME_LIMIT)):
+            ending = [bool(step.terminal), bool(step.truncated), success_in(step.info)]
+            variables = flat_observation(step.observation, interface)
+            rows.append(np.append([float(step.reward), *ending], variables))
     return _digest(np.array(rows))
 
 
@@ -146,30 +265,27 @@ def _digest(rows: np.ndarray) -> bytes:
     return hashlib.blake2b(rows.tobytes(), digest_size=16).digest()
 
 
-def _play(env: Any, spaces: Spaces, between: Callable[[], object] = bool) -> np.ndarray:
-    """Returns rows of both rewards, whether the episode is over, and the observation."""
-    rows, time = list[np.ndarray](), 0
-    env.action_space.seed(0)
-    while len(rows) < _STEPS:
-        if not time:
-            seen, _ = env.reset(seed=len(rows))
-            rows.append(np.append([np.nan, np.nan, 0], flat_observation(seen, spaces.interface)))
-        between()
-        seen, reward, terminal, truncated, _ = env.step(random_action(env, seen))
-        over = terminal or truncated
-        flat = flat_observation(seen, spaces.interface)
-        rows.append(np.append([env.wrapped_reward, reward, over], flat))
-        time = 0 if over else (time + 1) % _LONGEST_EPISODE
+def _play(env: Any, spaces: Spaces, before_step: Callable[[], object] | None = None) -> np.ndarray:
+    """Returns rows of the wrapped reward, the unwrapped one, the episode's end, and variables."""
+    rows = []
+    for moment in _short_episodes(env, before_step):
+        if moment.is_reset:
+            outcome = [np.nan, np.nan, 0]
+        else:
+            outcome = [env.wrapped_reward, moment.reward, moment.terminal or moment.truncated]
+        rows.append(np.append(outcome, flat_observation(moment.observation, spaces.interface)))
     return np.array(rows[:_STEPS])
 
 
 def _own_limit(env: Any) -> int:
-    """BabyAI sets `max_steps` at each reset, by the mission."""
+    """Returns the greatest `max_steps` in some episodes, or 0. BabyAI sets that at each reset."""
+    if not isinstance(getattr(env.unwrapped, "max_steps", None), int):
+        return 0
     limits = []
-    for seed in range(_RESETS if isinstance(getattr(env.unwrapped, "max_steps", None), int) else 0):
+    for seed in range(_RESETS):
         env.reset(seed=seed)
         limits.append(env.unwrapped.max_steps)
-    return max(limits, default=0)
+    return max(limits)
 
 
 def own_length(make: Callable[[], Any]) -> int:
@@ -178,39 +294,32 @@ def own_length(make: Callable[[], Any]) -> int:
     # A step that fails is for `probe` to report.
     with contextlib.suppress(Exception), contextlib.closing(make()) as env:
         declared = (getattr(env.unwrapped, name, None) for name in _LIMITS)
-        longest = max([longest, *(each for each in declared if type(each) is int)])
+        longest = max([longest, *(limit for limit in declared if type(limit) is int)])
         env.action_space.seed(0)
-        seen = env.reset(seed=0)[0]
-        for length in range(1, _LONGEST_SOUGHT + 1):
-            seen, _, *over, _ = env.step(random_action(env, seen))
-            if any(over):
+        play = _random_play(env, lambda steps, episodes: 0)
+        for length, step in enumerate(_first_steps(play, _LONGEST_SOUGHT), 1):
+            if step.terminal or step.truncated:
                 return max(longest, length)
     return longest
 
 
 def _wrappers_keep_state(make: Callable[[], Any]) -> bool:
-    """Takes an environment that keeps state, and looks for that in the unwrapped one."""
+    """Returns whether an environment that keeps state repeats itself without its wrappers."""
     from gymnasium.utils.env_checker import data_equivalence
 
     def play(env: Any) -> list[Any]:
-        """Has as many episodes as `_play`: in Box2D, only some differ."""
-        env.action_space.seed(0)
-        steps, time = list[Any](), 0
-        while len(steps) < _STEPS:
-            if not time:
-                steps.append(copy.deepcopy(env.reset(seed=len(steps))[:1]))
-            steps.append(copy.deepcopy(env.step(random_action(env, steps[-1][0]))[:4]))
-            time = 0 if any(steps[-1][2:]) else (time + 1) % _LONGEST_EPISODE
-        return steps
+        # This needs as many episodes as `_play` has, since in Box2D only some of them differ.
+        return [copy.deepcopy(moment[:4]) for moment in _short_episodes(env)]
 
     with contextlib.closing(make()) as env:
         inner = env.unwrapped
         return inner is not env and data_equivalence(play(inner), play(inner), exact=True)
 
 
-def random_action(env: Any, seen: Any, space: Any = None) -> Any:
+def random_action(env: Any, observation: Any, space: Any = None) -> Any:
+    """Draws an action that is allowed now from `space`, which by default is the environment's."""
     space = env.action_space if space is None else space
-    if hasattr(space, "low") or (allowed := action_mask(env, seen)) is None:
+    if hasattr(space, "low") or (allowed := action_mask(env, observation)) is None:
         return space.sample()
     mask = allowed.astype(np.int8)
     if hasattr(space, "nvec") and len(mask) == space.nvec.sum():

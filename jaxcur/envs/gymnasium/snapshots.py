@@ -18,6 +18,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import data_equivalence
 
 from jaxcur.envs.gymnasium.probe import random_action
+from jaxcur.envs.gymnasium.wrappers import restore_attribute
 
 _SEEDS, _STEPS_BEFORE, _STEPS_AFTER = 3, 25, 25
 _CONSTANT = gymnasium.Space, EnvSpec, types.ModuleType, types.FunctionType, types.MethodType
@@ -89,7 +90,7 @@ class Snapshots:
         if self._own_methods:
             env.unwrapped.set_state(own)
         for place, name, value in values:
-            vars(holders[place])[name] = value
+            restore_attribute(holders[place], name, value)
         for place, name, state in physics:
             _set_mujoco_state(getattr(holders[place], name), state)
         return attached

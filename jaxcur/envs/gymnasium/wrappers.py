@@ -31,6 +31,14 @@ def layers(env: Any) -> Iterator[Any]:
         yield from layers(env.env)
 
 
+def restore_attribute(holder: Any, name: str, value: Any) -> None:
+    """Puts back a value that was read from the `vars` of a user's environment or wrapper.
+
+    An assignment would run any `__setattr__` or property of the class, and so change more.
+    """
+    vars(holder)[name] = value
+
+
 class _Transparent(gymnasium.Wrapper):
     """Hides none of the environment's own methods."""
 
@@ -107,7 +115,8 @@ def set_time_limit(env: Any, max_steps: int, *, in_attribute: bool) -> None:
     """Changes each `TimeLimit`, and the environment's own `max_steps` if that is its limit."""
     for layer in layers(env):
         if isinstance(layer, TimeLimit):
-            vars(layer).update(_max_episode_steps=max_steps, _cached_spec=None)
+            layer._max_episode_steps = max_steps  # noqa: SLF001
+            layer._cached_spec = None  # noqa: SLF001
     if in_attribute:
         with contextlib.suppress(AttributeError):  # A property may have no setter.
             env.unwrapped.max_steps = max_steps
@@ -171,7 +180,8 @@ class WrapperState:
                     f"make: its {type(wrapper).__name__} would start its file again at each change "
                     "of task; put that wrapper around the CurriculumEnv"
                 )
-            vars(wrapper).update(changes[at])
+            for name, value in changes[at].items():
+                restore_attribute(wrapper, name, value)
             self.as_made[index] |= dict.fromkeys(changes[at])
 
 

@@ -72,9 +72,9 @@ def of_task(task: Any) -> Iterator[str]:
         yield "instances apart"
     if domain.recipe.split_attributes()[1] and not facts.uses_mujoco:
         yield "attributes of shared objects"
-    if "action_dtype" in domain.interface:
+    if "action_dtype" in facts.spaces.interface:
         yield "type of actions"
-    if domain.action_bounds and "first_action" in domain.interface:
+    if domain.action_bounds and "first_action" in facts.spaces.interface:
         yield "actions far from 0"
     if domain.recipe.derives_from_attributes():
         yield "derived attributes"
