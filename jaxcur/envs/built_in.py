@@ -31,11 +31,19 @@ class BuiltInDomain(Dynamics, abc.ABC):
         """Returns the keys from which this very domain is made."""
 
     def own_value(self, key: str) -> Any:
-        """Returns the domain's value for a key, given or default, or None if that is unknown."""
+        """Returns the domain's value for a key, given or default, or None if that is unknown.
+
+        Args:
+          key: The name of a key, as an axis would give it.
+        """
         return self.own_keys().get(key)
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
-        """Returns the domain with other values for some keys. "a.b" is an entry of the table a."""
+        """Returns the domain with other values for some keys. "a.b" is an entry of the table a.
+
+        Args:
+          changes: The new values, by their keys.
+        """
         create = type(self).create  # type: ignore[attr-defined]
         keys = with_entries(self.own_keys(), changes)
         check_names(create, (key.partition(".")[0] for key in changes))
@@ -50,7 +58,11 @@ class BuiltInDomain(Dynamics, abc.ABC):
         return {}
 
     def return_bounds(self, max_steps: int) -> tuple[float, float] | None:
-        """Returns the least and the greatest return of one episode, if the domain knows them."""
+        """Returns the least and the greatest return of one episode, if the domain knows them.
+
+        Args:
+          max_steps: The task's time limit.
+        """
         return None
 
 
@@ -68,36 +80,76 @@ class LibraryDomain(BuiltInDomain):
         return False
 
     def with_time_limit(self, max_steps: int) -> Self:
-        """Returns the domain for a task with this limit, on which the rewards may depend."""
+        """Returns the domain for a task with this limit, on which the rewards may depend.
+
+        Args:
+          max_steps: The task's time limit.
+        """
         return self
 
     def compiled_form(self, *, evaluation: bool, max_steps: int) -> Any:
-        """Returns the pytree that enters compiled code in the domain's place."""
+        """Returns the pytree that enters compiled code in the domain's place.
+
+        Args:
+          evaluation: Whether the form is for evaluation, which may have other levels or rewards.
+          max_steps: The task's time limit.
+        """
         return self
 
     def review(self) -> list[str]:
-        """Returns warnings about results in the domain. Raises `InputError` for a useless key."""
+        """Returns warnings about results in the domain.
+
+        Raises:
+          InputError: If one of the domain's keys is useless in this task.
+        """
         return []
 
     # A family of tasks asks the rest, about the keys that are its axes.
 
     @abc.abstractmethod
     def takes_parameter(self, key: str) -> bool:
-        """Returns whether `with_parameters` can set this key."""
+        """Returns whether `with_parameters` can set this key.
+
+        Args:
+          key: The name of a key, as an axis would give it.
+        """
 
     def key_for_draws(self, key: str, *, log: bool) -> str:
-        """Returns a key that takes two arrays, between which each episode draws `key`'s array."""
+        """Returns a key that takes two arrays, between which each episode draws `key`'s array.
+
+        Args:
+          key: The key of an array, such as "attributes.model.body_mass".
+          log: Whether the draws are uniform in the logarithm.
+
+        Raises:
+          InputError: If the domain cannot draw the elements of that key.
+        """
         raise InputError(ONLY_ATTRIBUTES_ARE_DRAWN)
 
     def check_together(self, keys: Sequence[str]) -> None:
-        """Raises `InputError` if these keys cannot all be axes of one family."""
+        """Checks that some keys can all be axes of one family.
+
+        Args:
+          keys: The keys that the axes change.
+
+        Raises:
+          InputError: If one axis would undo another.
+        """
 
     def behaves_like(self, other: Any) -> bool | None:
-        """Returns whether a variant acts just as this domain does, or None to compare programs."""
+        """Returns whether a variant acts just as this domain does, or None to compare programs.
+
+        Args:
+          other: A domain of the same class, with other values for some keys.
+        """
         return None
 
     def why_like(self, other: Any) -> str:
-        """Returns why a variant is certain to have the same physics, or an empty string."""
+        """Returns why a variant is certain to have the same physics, or an empty string.
+
+        Args:
+          other: A domain of the same class, with other values for some keys.
+        """
         return ""
 
 

@@ -15,7 +15,11 @@ class Drawn(abc.ABC):
 
     @abc.abstractmethod
     def draw(self, state: "State") -> np.ndarray:
-        """Returns a [height, width, 3] RGB image of one state. It is called outside `jit`."""
+        """Returns a [height, width, 3] RGB image of one state. It is called outside `jit`.
+
+        Args:
+          state: One state, from `reset` or `step`.
+        """
 
     @property
     def steps_a_second(self) -> float | None:
@@ -30,7 +34,11 @@ class Sampled(abc.ABC):
 
     @abc.abstractmethod
     def sample_observations(self, steps: int) -> np.ndarray:
-        """Returns [samples, variables] from random episodes of at most `steps` steps."""
+        """Returns [samples, variables] from random episodes of at most `steps` steps.
+
+        Args:
+          steps: The time limit of those episodes.
+        """
 
 
 class PythonEnvironment(abc.ABC):
@@ -38,17 +46,27 @@ class PythonEnvironment(abc.ABC):
 
     @abc.abstractmethod
     def make_env(self, *, evaluation: bool = False) -> Any:
-        """Returns a new instance of the original. For `evaluation`, it pays the scored reward."""
+        """Returns a new instance of the original environment, for the caller to close.
+
+        Args:
+          evaluation: Whether the instance pays the reward that is scored, and not training's.
+        """
 
     @abc.abstractmethod
     def make_drawn_env(self, *, small: bool = False) -> Any:
         """Returns an instance whose `render` gives an RGB image, or None if it cannot draw.
 
-        With `small`, the image may have fewer pixels, if that makes drawing faster.
+        Args:
+          small: Whether the image may have fewer pixels, if that makes drawing faster.
         """
 
     def success_of(self, reward: float, reported: float) -> float:
-        """Returns 1 for a win, 0 for none, or NaN. The original's `info` has `reported` this."""
+        """Returns 1 for a win, 0 for none, or NaN if the environment has no rule of success.
+
+        Args:
+          reward: The reward of the episode's last step.
+          reported: The success that the original's `info` has reported, or NaN.
+        """
         return reported
 
     def fewest_steps(self) -> float | None:
@@ -81,7 +99,11 @@ class Levelled(abc.ABC):
 
     @abc.abstractmethod
     def level_seeds(self, *, evaluation: bool) -> Sequence[int]:
-        """Returns the seeds with which the original's `reset` makes the levels."""
+        """Returns the seeds with which the original's `reset` makes the levels.
+
+        Args:
+          evaluation: Whether to return the seeds of evaluation, and not those of training.
+        """
 
     @abc.abstractmethod
     def level_bytes(self) -> int:
@@ -94,7 +116,11 @@ class Levelled(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def draw_ahead(cls, domains: Sequence[Self]) -> None:
-        """Fills the cache with the training levels of many domains, perhaps on all cores."""
+        """Fills the cache with the training levels of many domains, perhaps on all cores.
+
+        Args:
+          domains: The domains whose levels will be needed.
+        """
 
     @abc.abstractmethod
     def best_return(self) -> float:
@@ -102,7 +128,11 @@ class Levelled(abc.ABC):
 
     @abc.abstractmethod
     def threshold_for(self, best_return: float) -> float:
-        """Returns the return that counts as solved, if `best_return` is below the usual one."""
+        """Returns the return that counts as solved, if `best_return` is below the usual one.
+
+        Args:
+          best_return: The bound that the method of that name returns.
+        """
 
     @abc.abstractmethod
     def level_picture(self) -> np.ndarray:

@@ -29,17 +29,33 @@ class Dynamics:
     """
 
     def transition(self, key: jax.Array, state: State, action: Tree) -> Outcome:
-        """Takes a step, and returns what `step` returns, followed by the step's success."""
+        """Returns the next state, the reward, `terminal` and the success of one step.
+
+        Args:
+          key: A JAX random key.
+          state: One state, from `reset` or `step`.
+          action: As for `step`.
+        """
         after, reward, terminal, *rest = self.step(key, state, action)  # type: ignore[attr-defined]
         success = rest[0] if rest else self.succeeded(after, reward, terminal)
         return after, reward, terminal, success
 
     def succeeded(self, state: State, reward: Tree, terminal: Tree) -> Tree:
-        """Returns whether the step into `state` met the goal, or NaN if there is no goal."""
+        """Returns whether the step into `state` met the goal, or NaN if there is no goal.
+
+        Args:
+          state: The state after the step.
+          reward: [] the step's reward.
+          terminal: [] whether the step has ended the episode.
+        """
         return np.nan
 
     def with_parameters(self, values: Mapping[str, Any]) -> Any:
-        """Returns a copy of the domain with other `values`, perhaps traced, for some keys."""
+        """Returns a copy of the domain with other `values`, perhaps traced, for some keys.
+
+        Args:
+          values: The new values, by their keys.
+        """
         return with_attributes(self, values)
 
 
@@ -82,7 +98,11 @@ class Alignable(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def aligned(cls, domains: Sequence[Any]) -> list[Any]:
-        """Returns domains that behave as these do, and that `stacking.py` can stack."""
+        """Returns domains that behave as these do, and that `stacking.py` can stack.
+
+        Args:
+          domains: The domains of this class that one learner will mix.
+        """
 
 
 class Constant:

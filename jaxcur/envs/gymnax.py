@@ -209,7 +209,11 @@ class Gymnax(LibraryDomain, Sampled):
         return getattr(self._environment.observation_space(self.params), "shape", None)
 
     def sample_observations(self, steps: int) -> np.ndarray:
-        """Returns [samples, variables] from random episodes, without their terminal states."""
+        """Returns [samples, variables] from random episodes, without their terminal states.
+
+        Args:
+          steps: The time limit of those episodes.
+        """
         shape, rng = (steps, _SAMPLED_EPISODES), np.random.default_rng(0)
         bounds = self.action_bounds
         count = len(self.actions)

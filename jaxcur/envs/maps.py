@@ -31,7 +31,11 @@ class GridMap(BuiltInDomain):
 
     @abc.abstractmethod
     def at_goal(self, states: State) -> np.ndarray:
-        """Returns [states] whether the agent is at the goal, for a batch of states."""
+        """Returns [states] whether the agent is at the goal, for a batch of states.
+
+        Args:
+          states: One state, or many that are stacked along a leading axis.
+        """
 
     def without_noise(self) -> Self:
         """Returns a deterministic domain with the same reachable states, which can be listed."""

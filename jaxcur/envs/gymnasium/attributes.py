@@ -39,14 +39,15 @@ class ModelField(NamedTuple):
 
 
 def is_nested(path: str) -> bool:
+    """Returns whether a path leads further than to one attribute of the environment."""
     return not path.isidentifier()
 
 
 def with_paths(env: Any, values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads `model.opt.timestep = 0.01` as tables within tables."""
+    """Yields each value with its whole path, since TOML reads a dotted name as nested tables."""
     for name, value in values.items():
-        own = read(env, path_of(prefix + name))
-        if isinstance(value, Mapping) and not isinstance(own, Mapping | None):
+        current = read(env, path_of(prefix + name))
+        if isinstance(value, Mapping) and not isinstance(current, Mapping | None):
             yield from with_paths(env, value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
@@ -76,6 +77,7 @@ def path_parts(path: str) -> list[Any]:
 
 
 def child_of(owner: Any, part: Any) -> Any:
+    """Returns what one part from `path_parts` leads to in `owner`."""
     if isinstance(part, tuple):
         try:
             return owner[part if part[1:] else part[0]]
@@ -101,6 +103,7 @@ def object_at(env: Any, parts: Iterable[Any]) -> Any:
 
 
 def read(env: Any, path: str) -> Any:
+    """Returns the value at a path. An array is copied."""
     *outer, last = path_parts(path)
     owner = object_at(env, outer)
     value = child_of(owner, last)
@@ -119,26 +122,27 @@ def overlap(env: Any, first: str, second: str) -> bool:
         return owner[(*last, ...)] if is_entry else child_of(owner, last)
 
     views = [view(first), view(second)]
-    return all(isinstance(each, np.ndarray) for each in views) and np.shares_memory(*views)
+    return all(isinstance(array, np.ndarray) for array in views) and np.shares_memory(*views)
 
 
 def names_element(path: str) -> bool:
+    """Returns whether a path names a MuJoCo element, as `model.body("torso").mass` does."""
     return any(isinstance(part, ElementName) for part in path_parts(path))
 
 
 def _write(env: Any, path: str, value: Any) -> None:
     *outer, last = path_parts(path)
     env = object_at(env, outer)
-    own = child_of(env, last)
+    current = child_of(env, last)
     try:
         if (
-            isinstance(own, np.ndarray | np.integer)
-            and own.dtype.kind in "iu"
+            isinstance(current, np.ndarray | np.integer)
+            and current.dtype.kind in "iu"
             and np.mod(value, 1).any()
         ):
             raise ValueError("it holds whole numbers")
-        if isinstance(own, np.ndarray):  # A simulator may hold the same memory.
-            own[...] = value
+        if isinstance(current, np.ndarray):  # A simulator may hold the same memory.
+            current[...] = value
         elif isinstance(last, tuple):
             env[last if last[1:] else last[0]] = value
         elif isinstance(env, dict):
@@ -161,6 +165,7 @@ def find_model(env: Any, path: str) -> ModelField | None:
 
 
 def _field_at(model: Any, parts: Sequence[Any]) -> str:
+    """Returns the name of the model's field that the rest of a path leads to."""
     if not isinstance(parts[0], ElementName):
         return ".".join(itertools.takewhile(lambda x: isinstance(x, str), parts))
     element = Element(model, parts[0])
@@ -170,7 +175,7 @@ def _field_at(model: Any, parts: Sequence[Any]) -> str:
 
 
 def write_nested(env: Any, values: Mapping[str, Any]) -> None:
-    """Takes the unwrapped environment, which has to be reset afterwards."""
+    """Sets values by their paths in an unwrapped environment, which then needs a reset."""
     by_model: dict[int, dict[str, ModelField]] = {}
     others = {}
     for path, value in values.items():
@@ -180,8 +185,8 @@ def write_nested(env: Any, values: Mapping[str, Any]) -> None:
                 by_model.setdefault(id(found.model), {})[path] = found
             else:
                 others[path] = value
-    for places in by_model.values():
-        _edit_model(env, places, {path: values[path] for path in places})
+    for by_path in by_model.values():
+        _edit_model(env, by_path, {path: values[path] for path in by_path})
     _write_all(env, others)  # These come last, since they may replace what follows from a model.
 
 
@@ -191,21 +196,21 @@ def _write_all(env: Any, values: Mapping[str, Any]) -> None:
             _write(env, path, value)
 
 
-def _edit_model(env: Any, places: Mapping[str, ModelField], values: Mapping[str, Any]) -> None:
+def _edit_model(env: Any, by_path: Mapping[str, ModelField], values: Mapping[str, Any]) -> None:
     """Writes values into one MuJoCo model, with all that follows from them."""
-    model, _, holders = next(iter(places.values()))
+    model, _, holders = next(iter(by_path.values()))
     known = _edits.setdefault(env, {})
     is_first = id(model) not in known
     if is_first:
         known[id(model)] = ModelEdits(model)
-    edits, fields = known[id(model)], {place.field for place in places.values()}
+    edits, fields = known[id(model)], {entry.field for entry in by_path.values()}
 
     def write(wanted: Container[str]) -> None:
-        _write_all(env, {path: x for path, x in values.items() if places[path].field in wanted})
+        _write_all(env, {path: x for path, x in values.items() if by_path[path].field in wanted})
 
     edits.restore()
     if not fields.isdisjoint(SHAPE_FIELDS):  # These come first, since masses follow from them.
-        shaped = ", ".join(f"attributes.{x}" for x in values if places[x].field in SHAPE_FIELDS)
+        shaped = ", ".join(f"attributes.{x}" for x in values if by_path[x].field in SHAPE_FIELDS)
         with located(shaped):
             edits.restore_shapes(holders)
         write(SHAPE_FIELDS)
@@ -237,7 +242,7 @@ def is_drawn(name: str) -> bool:
 
 
 def path_of(name: str) -> str:
-    """Takes the name of any attribute, drawn or not."""
+    """Returns an attribute's path, without any "uniform(...)" around it."""
     return match[2] if (match := _DRAWN.fullmatch(name)) else name
 
 

@@ -54,7 +54,7 @@ class TransitionTable(Dynamics):
         return terminal & jnp.asarray(self.goals)[state]
 
     def fewest_steps(self) -> float:
-        """To a goal, with any luck."""
+        """Returns the fewest steps to a goal with the best luck, or 0 if there is no goal."""
         possible = np.diff(self.chances, prepend=0) > 0
         reached = np.diff(self.starts, prepend=0) > 0
         for steps in range(1, len(reached) + 1):
@@ -73,7 +73,7 @@ class TransitionTable(Dynamics):
         return not (self._slips or self.starts_at_random)
 
     def expected_return(self, steps: int, pick: Callable[..., np.ndarray]) -> float:
-        """Of the best (`np.max`) or worst (`np.min`) policy."""
+        """Returns the expected return of the best (`np.max`) or the worst (`np.min`) policy."""
         values, weights = np.zeros(len(self.starts)), np.diff(self.chances, prepend=0)
         for _ in range(steps):
             outcomes = self.reward + np.where(self.terminal, 0, values[self.successor])
@@ -93,6 +93,7 @@ class TransitionTable(Dynamics):
 
 
 def _drawn(cumulative: Tree, key: jax.Array | None) -> jax.Array:
+    """Returns an index drawn by cumulative chances. Without a key, only one index is possible."""
     point = 0.5 if key is None else jax.random.uniform(key, (), jnp.float32)
     return (jnp.asarray(cumulative)[:-1] <= point).sum(dtype=jnp.int32)
 
@@ -113,7 +114,7 @@ def is_its_table(env: Any) -> bool:
 
 
 def seems_to_follow_its_table(env: Any) -> bool:
-    """Random play cannot prove it."""
+    """Returns whether random play agrees with the environment's table `P`, which is no proof."""
     inner, rng = env.unwrapped, np.random.default_rng(0)
     lacks_rule = getattr(inner, "fickle_passenger", False)  # Too rare for random play to meet.
     if lacks_rule or not (hasattr(inner, "P") and hasattr(inner, "initial_state_distrib")):
@@ -131,13 +132,14 @@ def seems_to_follow_its_table(env: Any) -> bool:
 
 
 def read_table(inner: Any, observe: Callable[[int], np.ndarray]) -> TransitionTable:
+    """Reads an unwrapped environment's `P`. `observe` gives the variables of a state's number."""
     states, actions = len(inner.P), len(inner.P[0])
-    places = list(np.ndindex(states, actions))
-    outcomes = [[row for row in inner.P[s][a] if row[0] > 0] for s, a in places]
+    pairs = list(np.ndindex(states, actions))
+    outcomes = [[row for row in inner.P[s][a] if row[0] > 0] for s, a in pairs]
     rows = -(-states // 64) * 64  # Maps of similar sizes share a compilation.
     table = np.zeros((rows, actions, max(map(len, outcomes)), 4))
-    for place, own in zip(places, outcomes, strict=True):
-        table[place][: len(own)] = own
+    for pair, listed in zip(pairs, outcomes, strict=True):
+        table[pair][: len(listed)] = listed
     chances, successor, reward, terminal = np.moveaxis(table, -1, 0)
     goals, ends = np.zeros(rows, bool), terminal > 0
     goals[successor[ends & (reward == reward[ends].max(initial=-np.inf))].astype(int)] = True
@@ -156,6 +158,8 @@ def read_table(inner: Any, observe: Callable[[int], np.ndarray]) -> TransitionTa
 
 @frozen
 class EpisodeState:
+    """A point in an episode, from which any environment of the task can replay the episode."""
+
     seed: jax.Array  # []
     actions: jax.Array  # [max_steps, ...]
     time: jax.Array  # []
@@ -176,7 +180,10 @@ def _played(
     else:
         envs.reset(0, 0, int(seed), parameters)
     seen = envs.observe([0])[0]
-    envs.release(0) if outcome[1:3].any() else envs.pause(0, seed, played)
+    if outcome[1:3].any():  # The episode is terminal or cut off.
+        envs.release(0)
+    else:
+        envs.pause(0, seed, played)
     return np.concatenate([outcome, seen], dtype=np.float32)
 
 
@@ -221,8 +228,8 @@ class PythonCallback(Dynamics, Alignable):
 
     def reset(self, key: jax.Array) -> EpisodeState:
         seed, no = episode_seed(key), jnp.bool_(False)
-        own, longest = self.pools[0].interface, max(pool.max_steps for pool in self.pools)
-        shape = (math.prod(own["action_shape"]),) if "action_shape" in own else ()
+        interface, longest = self.pools[0].interface, max(pool.max_steps for pool in self.pools)
+        shape = (math.prod(interface["action_shape"]),) if "action_shape" in interface else ()
         return EpisodeState(
             seed=seed,
             actions=jnp.zeros((longest, *shape), jnp.float32),

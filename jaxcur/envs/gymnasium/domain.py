@@ -287,6 +287,7 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
 
     @property
     def actions(self) -> tuple[str, ...]:
+        """The names "0", "1" and so on, for each Discrete action or each entry of any other."""
         return self.facts.spaces.actions
 
     @property
@@ -296,6 +297,7 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
 
     @property
     def variables(self) -> list[Variable]:
+        """A `Variable` for each number in an observation. Text is left out."""
         return self.facts.spaces.variables
 
     @property
@@ -350,18 +352,52 @@ class Gymnasium(LibraryDomain, PythonEnvironment, Sampled):
         )
 
     def reset(self, key: jax.Array) -> State:
+        """Starts an episode.
+
+        Args:
+          key: A JAX random key, which decides the episode's seed or its first state.
+
+        Returns:
+          The first state. That is an index into the table, or else an `EpisodeState`.
+        """
         return self._form.reset(key)
 
     def step(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
+        """Takes one step.
+
+        Args:
+          key: A JAX random key. Only a table uses it, since other chance follows from the seed.
+          state: One state, from `reset` or `step`.
+          action: [] an index into `actions`, or [actions] numbers where an action has parts.
+
+        Returns:
+          The next state, the [] reward, and [] whether the next state is terminal.
+        """
         return self._form.step(key, state, action)
 
     def succeeded(self, state: State, reward: Any, terminal: Any) -> Any:
         return self.facts.table.succeeded(state, reward, terminal) if self.facts.table else np.nan
 
     def observe(self, state: State) -> jax.Array:
+        """Observes a state.
+
+        Args:
+          state: One state, from `reset` or `step`.
+
+        Returns:
+          [variables] the numbers of the environment's observation.
+        """
         return self._form.observe(state)
 
     def is_truncated(self, state: State) -> jax.Array:
+        """Tells whether the environment has cut the episode off.
+
+        Args:
+          state: One state, from `reset` or `step`.
+
+        Returns:
+          [] whether the episode is over, although the state is not terminal.
+        """
         return dynamics.truncated(self._form, state)
 
 

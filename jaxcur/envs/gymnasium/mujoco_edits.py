@@ -117,9 +117,9 @@ class ModelEdits:
         start, controls = self.model.qpos0, self.model.actuator_ctrlrange
         if not np.array_equal(start, self._start):
             for holder in _with_inner_envs(holders):
-                own = getattr(holder, "init_qpos", None)
-                if isinstance(own, np.ndarray) and own.shape == start.shape:
-                    holder.init_qpos = np.where(own == self._start, start, own)
+                copied = getattr(holder, "init_qpos", None)
+                if isinstance(copied, np.ndarray) and copied.shape == start.shape:
+                    holder.init_qpos = np.where(copied == self._start, start, copied)
             self._start = start.copy()
         if not np.array_equal(controls, self._controls):
             for holder in _with_inner_envs(holders):
@@ -155,12 +155,12 @@ class ModelEdits:
     def _place_free_bodies(self) -> None:
         """The model has a free body's pose three times. Whichever was edited decides."""
         model, self._has_moved_bodies = self.model, True
-        for name, body, place in self._free_poses():
-            of_body, of_joint = getattr(model, name)[body], model.qpos0[place]
-            pose = np.where(of_joint != self._compiled["qpos0"][place], of_joint, of_body)
+        for name, body, span in self._free_poses():
+            of_body, of_joint = getattr(model, name)[body], model.qpos0[span]
+            pose = np.where(of_joint != self._compiled["qpos0"][span], of_joint, of_body)
             if name == "body_quat":
                 _normalize(pose, name)
-            of_body[:] = of_joint[:] = model.qpos_spring[place] = pose
+            of_body[:] = of_joint[:] = model.qpos_spring[span] = pose
 
     def _check_simple_bodies(self) -> None:
         """A simple body's mass matrix is diagonal, and has no memory for other entries."""
@@ -213,8 +213,8 @@ def _with_inner_envs(holders: Sequence[Any]) -> list[Any]:
     from gymnasium import Env
 
     attributes = (x for holder in holders for x in getattr(holder, "__dict__", {}).values())
-    inner = [each.unwrapped for each in attributes if isinstance(each, Env)]
-    return list({id(each): each for each in [*holders, *inner]}.values())
+    inner = [found.unwrapped for found in attributes if isinstance(found, Env)]
+    return list({id(found): found for found in [*holders, *inner]}.values())
 
 
 def _update_controls(holder: Any, old: np.ndarray, new: np.ndarray) -> None:

@@ -34,13 +34,24 @@ class EnvPool:
         reuses: bool = True,
         recipe: Any = None,
     ) -> None:
-        """Unless it `reuses` them, each episode has a new environment.
+        """Makes an empty pool.
 
-        An episode can have parameters if there is a `Recipe`. `make` then takes a changed one.
+        Args:
+          make: Returns a new environment. For an episode with parameters, it takes a `recipe`.
+          interface: How the environment's observations and actions become the domain's.
+          bounds: The least and the greatest action, if actions are continuous.
+          max_steps: The task's time limit.
+          reuses: Whether an environment may play several episodes.
+          recipe: The task's `Recipe`, without which an episode cannot have parameters.
         """
-        self.recipe, self._varying = recipe, dict[tuple[str, ...], EnvPool]()
-        self.interface, self.bounds, self.max_steps = interface, bounds, max_steps
-        self._make, self._reuses, self._spare = make, reuses, list[Any]()
+        self.recipe = recipe
+        self._varying = dict[tuple[str, ...], EnvPool]()
+        self.interface = interface
+        self.bounds = bounds
+        self.max_steps = max_steps
+        self._make = make
+        self._reuses = reuses
+        self._spare = list[Any]()
         # By episode, oldest first. Those without a step are apart, so that they push out no others.
         self._paused, self._just_reset = dict[bytes, Any](), dict[bytes, Any]()
         self._most_paused = _PAUSED_EPISODES
@@ -50,9 +61,16 @@ class EnvPool:
     def varying(self, keys: tuple[str, ...]) -> "EnvPool":
         """Returns the pool for episodes with these parameters, which must not reach any others."""
         if keys and keys not in self._varying:
-            given = self._make, self.interface, self.bounds, self.max_steps
             reuses = self._reuses and self.recipe.can_retune(keys)
-            self._varying.setdefault(keys, EnvPool(*given, reuses=reuses, recipe=self.recipe))
+            pool = EnvPool(
+                self._make,
+                self.interface,
+                self.bounds,
+                self.max_steps,
+                reuses=reuses,
+                recipe=self.recipe,
+            )
+            self._varying.setdefault(keys, pool)
         return self._varying[keys] if keys else self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -101,7 +119,7 @@ class EnvPool:
         self._most_paused = max(self._most_paused, _PAUSED_EPISODES + episodes)
 
     def take_back(self, env: Any, episode: bytes | None = None, *, steps: int = 0) -> None:
-        """With an `episode`, the environment has taken so many `steps` of that one."""
+        """Keeps an environment as a spare, or as paused after `steps` steps of an `episode`."""
         waiting = self._paused if steps else self._just_reset
         with self._lock:
             if episode is None or open_envs.is_open(waiting.get(episode)):
@@ -119,7 +137,7 @@ class EnvPool:
 
 
 def _as_typed(value: np.ndarray) -> Any:
-    """A listed 0.1 is 0.1 again, after float32."""
+    """Returns a parameter as the Python value that the user wrote: float32's 0.1 is 0.1 again."""
     return float(str(value)) if value.dtype.kind == "f" and not value.ndim else value.tolist()
 
 
@@ -133,7 +151,8 @@ class PythonVectorEnv:
     """
 
     def __init__(self, pools: Sequence[EnvPool], slots: int) -> None:
-        self.pools, self._limits = pools, [0] * slots
+        self.pools = pools
+        self._limits = [0] * slots
         self.tasks, self.times = np.zeros((2, slots), np.int32)
         self.successes = np.full(slots, np.nan, np.float32)
         self._interfaces = [pools[0].interface] * slots
@@ -147,6 +166,7 @@ class PythonVectorEnv:
     def reset(
         self, slot: int, task: int, seed: int | None, parameters: Parameters = None, **options: Any
     ) -> None:
+        """Starts an episode of a task in a slot. The `options` go to the environment's reset."""
         self.release(slot)
         self._enter(slot, task, parameters, self._pool(task, parameters).lend(parameters), 0)
         self.successes[slot] = np.nan
@@ -211,6 +231,7 @@ class PythonVectorEnv:
         return np.array(masks, np.float32)
 
     def release(self, slot: int, episode: bytes | None = None) -> None:
+        """Returns a slot's environment to its pool, as paused if an `episode` is named."""
         if self.envs[slot] is not None:
             pool = self._pool(self.tasks[slot], self._parameters[slot])
             pool.take_back(self.envs[slot], episode, steps=self.times[slot])
@@ -246,4 +267,5 @@ class PythonVectorEnv:
 
 
 def _episode(seed: np.ndarray, played: np.ndarray, parameters: Parameters) -> bytes:
+    """Returns the bytes that identify one point of one episode."""
     return b"".join(part.tobytes() for part in (seed, played, *(parameters or {}).values()))

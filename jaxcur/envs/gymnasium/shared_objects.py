@@ -35,7 +35,7 @@ _DEPTH, _WIDTH = 3, 1000  # How far other references to a shared object are soug
 
 
 class SharedGenerator(NamedTuple):
-    """Its states can be compared with `==`. A snapshot of an environment must not copy it."""
+    """The calls to a shared generator, whose states compare with `==`. It refuses any copy."""
 
     state: Callable[[], Any]
     set_state: Callable[[Any], object]
@@ -46,7 +46,7 @@ class SharedGenerator(NamedTuple):
 
 
 def _adapted(rng: Any) -> SharedGenerator:
-    """Takes one of `KINDS`, or the module that stands for a library's global one."""
+    """Returns the calls to a generator, or to a library's module that stands for one."""
     if hasattr(rng, "getstate"):
         return SharedGenerator(rng.getstate, rng.setstate, rng.seed)
     if hasattr(rng, "get_state"):
@@ -62,13 +62,14 @@ def _adapted(rng: Any) -> SharedGenerator:
 
 
 def _with_lists(state: Any) -> Any:
-    """NumPy also takes a state with lists twenty times as fast as one with arrays."""
+    """Returns a state with lists for arrays, which compare with `==` and are set much faster."""
     if isinstance(state, dict):
         return {name: _with_lists(part) for name, part in state.items()}
     return state.tolist() if isinstance(state, np.ndarray) else state
 
 
 def _of_library(name: str) -> SharedGenerator:
+    """Returns the calls to the global generator of the module with this name."""
     module = importlib.import_module(name)
     if name != "torch":
         return _adapted(module)
@@ -120,8 +121,8 @@ def swapped_in(generators: Sequence[SharedGenerator], states: list[Any]) -> Iter
 def seed_all(generators: Sequence[SharedGenerator], seed: int | None) -> None:
     """Seeds each generator differently, or two of one kind would draw the same numbers."""
     seeds = np.random.SeedSequence(seed).generate_state(len(generators)).tolist()
-    for rng, own in zip(generators, seeds, strict=True):
-        rng.seed(own)
+    for rng, generator_seed in zip(generators, seeds, strict=True):
+        rng.seed(generator_seed)
 
 
 @contextlib.contextmanager
@@ -214,7 +215,7 @@ class SharedObjects:
         self._references = outermost if self._on_paths else []
 
     def replace_in(self, env: Any) -> None:
-        """Gives an unwrapped environment copies of them, wherever it refers to them."""
+        """Gives an unwrapped environment copies of the shared objects, wherever it holds them."""
         memo: dict[int, Any] = {}
         for path, route in self._on_paths:
             shared = object_at(env, route)
@@ -254,6 +255,7 @@ def _objects(make: Callable[[], Any], routes: Mapping[str, Route]) -> dict[str, 
 
 
 def _members(owner: Any, route: Route) -> Iterator[tuple[Route, Any]]:
+    """Yields the objects that `owner` holds, and those a few levels deeper, with their routes."""
     members: Sequence[tuple[Any, Any]]
     if isinstance(owner, list) and len(owner) <= _WIDTH:
         members = [((index,), value) for index, value in enumerate(owner)]
@@ -275,7 +277,7 @@ def _is_shared(ours: Any, theirs: Any) -> bool:
 
 
 def _put(env: Any, route: Route, value: Any) -> None:
-    """Does nothing where the owner takes no other value."""
+    """Replaces the object at a route, unless its owner takes no other value."""
     owner, last = object_at(env, route[:-1]), route[-1]
     with contextlib.suppress(AttributeError, TypeError):
         if isinstance(last, tuple):

@@ -20,7 +20,9 @@ from gymnasium.utils.env_checker import data_equivalence
 from jaxcur.envs.gymnasium.probe import random_action
 from jaxcur.envs.gymnasium.wrappers import restore_attribute
 
-_SEEDS, _STEPS_BEFORE, _STEPS_AFTER = 3, 25, 25
+_SEEDS = 3
+_STEPS_BEFORE = 25
+_STEPS_AFTER = 25
 _CONSTANT = gymnasium.Space, EnvSpec, types.ModuleType, types.FunctionType, types.MethodType
 _CONSTANT_NAMES = ("_ezpickle_args", "_ezpickle_kwargs", "_saved_kwargs", "metadata")
 
@@ -28,8 +30,8 @@ _CONSTANT_NAMES = ("_ezpickle_args", "_ezpickle_kwargs", "_saved_kwargs", "metad
 def _holders(env: Any) -> list[Any]:
     """Returns the wrappers, the environment, and any environments that it has as attributes."""
     found = [env]
-    for each in found:
-        inner = (x for x in vars(each).values() if isinstance(x, gymnasium.Env))
+    for holder in found:
+        inner = (x for x in vars(holder).values() if isinstance(x, gymnasium.Env))
         found += {id(x): x for x in inner if all(x is not known for known in found)}.values()
     return found
 
@@ -39,14 +41,14 @@ def _is_mujoco(value: object, kind: str) -> bool:
 
 
 class _SnapshotPickler(pickle.Pickler):
-    """A reference to one of the `holders` is then to its like in the environment that loads it."""
+    """Pickles each of the `holders` as its index, which then means the loader's own holder."""
 
     def __init__(self, file: io.BytesIO, holders: list[Any]) -> None:
         super().__init__(file)
-        self._places = {id(each): place for place, each in enumerate(holders)}
+        self._indices = {id(holder): index for index, holder in enumerate(holders)}
 
     def persistent_id(self, value: object) -> int | None:
-        return self._places.get(id(value))
+        return self._indices.get(id(value))
 
 
 class Snapshots:
@@ -62,37 +64,39 @@ class Snapshots:
         self._is_state: dict[tuple[int, str, type], bool] = {}
 
     def _attributes(self, holders: list[Any]) -> Iterator[tuple[int, str, Any]]:
-        for place, holder in enumerate(holders):
+        """Yields the holder's index, the name and the value of each attribute that is saved."""
+        for index, holder in enumerate(holders):
             has_own = self._own_methods and not isinstance(holder, gymnasium.Wrapper)
             for name, value in vars(holder).items():
-                if (key := (place, name, type(value))) not in self._is_state:
+                if (key := (index, name, type(value))) not in self._is_state:
                     is_wanted = name == "_np_random" if has_own else name not in _CONSTANT_NAMES
                     self._is_state[key] = is_wanted and _can_be_saved(value, holders)
                 if self._is_state[key]:
-                    yield place, name, value
+                    yield index, name, value
 
     def take(self, env: Any, attached: Any = None) -> bytes:
+        """Returns the environment's state as bytes, with any other value that is `attached`."""
         holders, values, physics = _holders(env), [], []
-        for place, name, value in self._attributes(holders):
+        for index, name, value in self._attributes(holders):
             if _is_mujoco(value, "MjData"):
-                physics.append((place, name, _mujoco_state(value)))
+                physics.append((index, name, _mujoco_state(value)))
             else:
-                values.append((place, name, value))
-        own = env.unwrapped.get_state() if self._own_methods else None
-        _SnapshotPickler(file := io.BytesIO(), holders).dump((values, physics, own, attached))
+                values.append((index, name, value))
+        own_state = env.unwrapped.get_state() if self._own_methods else None
+        _SnapshotPickler(file := io.BytesIO(), holders).dump((values, physics, own_state, attached))
         return file.getvalue()
 
     def restore(self, env: Any, snapshot: bytes) -> Any:
-        """Returns what was `attached`."""
+        """Puts the environment into a snapshot's state, and returns the attached value."""
         holders, unpickler = _holders(env), pickle.Unpickler(io.BytesIO(snapshot))
         unpickler.persistent_load = holders.__getitem__  # type: ignore[method-assign]
-        values, physics, own, attached = unpickler.load()
+        values, physics, own_state, attached = unpickler.load()
         if self._own_methods:
-            env.unwrapped.set_state(own)
-        for place, name, value in values:
-            restore_attribute(holders[place], name, value)
-        for place, name, state in physics:
-            _set_mujoco_state(getattr(holders[place], name), state)
+            env.unwrapped.set_state(own_state)
+        for index, name, value in values:
+            restore_attribute(holders[index], name, value)
+        for index, name, state in physics:
+            _set_mujoco_state(getattr(holders[index], name), state)
         return attached
 
 
@@ -130,7 +134,7 @@ def _set_mujoco_state(data: Any, state: list[np.ndarray]) -> None:
 
 
 def sound_snapshots(make: Callable[[], Any]) -> Snapshots | None:
-    """Returns the first kind that passes the test, or None."""
+    """Returns a kind of snapshot that is seen to restore the environment exactly, or None."""
     for own_methods in (True, False):
         snapshots = Snapshots(own_methods=own_methods)
         # The environment is the user's code, and may lack those methods.
@@ -141,7 +145,7 @@ def sound_snapshots(make: Callable[[], Any]) -> Snapshots | None:
 
 
 def _goes_alike(make: Callable[[], Any], snapshots: Snapshots, seed: int) -> bool:
-    """One environment takes over another's episode, after an episode of its own."""
+    """Returns whether a used instance, restored to another's state, repeats the other's steps."""
     with contextlib.closing(make()) as first, contextlib.closing(make()) as second:
         saved = []
         for env, steps in [(second, 2 * _STEPS_BEFORE), (first, _STEPS_BEFORE + _STEPS_AFTER)]:
@@ -152,7 +156,8 @@ def _goes_alike(make: Callable[[], Any], snapshots: Snapshots, seed: int) -> boo
                 action = random_action(env, seen, space)
                 before = snapshots.take(env)
                 seen, *outcome = pickle.loads(pickle.dumps(env.step(action)[:4]))
-                saved += [(before, action, (seen, *outcome))] * (env is first)
+                if env is first:
+                    saved.append((before, action, (seen, *outcome)))
                 if any(outcome[1:]):
                     break
         snapshots.restore(second, saved[len(saved) // 2][0])

@@ -14,6 +14,8 @@ MASK_KEY = "action_mask"
 
 
 class Spaces(NamedTuple):
+    """An environment's observations and actions, in a domain's terms."""
+
     variables: list[Variable]
     actions: tuple[str, ...]
     action_bounds: tuple[np.ndarray, np.ndarray] | None
@@ -22,7 +24,7 @@ class Spaces(NamedTuple):
 
 
 def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
-    """A `grid` of rows and columns has one number for each cell as its observation."""
+    """Reads an environment's spaces. With a `grid`, a cell's number becomes a row and a column."""
     kinds, action = import_extra("gymnasium", "gymnasium").spaces, env.action_space
     leaves = list(_leaves(env.observation_space, []))
     if not leaves:
@@ -33,7 +35,8 @@ def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
     interface |= {"offsets": offsets} if any(offsets) else {}
     if grid:  # Unlike a cell's number, these mean much the same on maps of any size.
         variables = [
-            Variable.categorical(*each) for each in zip(("row", "column"), grid, strict=True)
+            Variable.categorical(*name_and_count)
+            for name_and_count in zip(("row", "column"), grid, strict=True)
         ]
         interface = {"grid_columns": grid[1]}
     interface |= {"size": len(variables), "rank": len(leaves[0][1].shape)}
@@ -72,7 +75,7 @@ def _environment(env: Any) -> dict[str, str]:
 
 
 def _box_that_counts(env: Any) -> Any:
-    """`ClipAction` declares no bounds, but its actions differ only within the Box that it wraps."""
+    """Returns the action space, or the Box inside a `ClipAction`, which declares no bounds."""
     gymnasium, layer = import_extra("gymnasium", "gymnasium"), env
     while isinstance(layer, gymnasium.Wrapper) and layer.action_space is env.action_space:
         if isinstance(layer, gymnasium.wrappers.ClipAction):
@@ -84,7 +87,7 @@ def _box_that_counts(env: Any) -> Any:
 
 
 def _leaves(space: Any, path: list[str | int]) -> Iterator[tuple[list[str | int], Any]]:
-    """Leaves out what is not numbers, such as a mission's text."""
+    """Yields each space of numbers within a space, with its path. Text is left out."""
     kinds = import_extra("gymnasium", "gymnasium").spaces
     if isinstance(space, kinds.Dict | kinds.Tuple):
         parts = space.spaces.items() if isinstance(space, kinds.Dict) else enumerate(space.spaces)
@@ -95,7 +98,7 @@ def _leaves(space: Any, path: list[str | int]) -> Iterator[tuple[list[str | int]
 
 
 def _variables(path: list[str | int], space: Any) -> Iterator[tuple[Variable, int]]:
-    """Yields each with the number from which it counts."""
+    """Yields each variable of a space, with the number from which its values count."""
     kinds = import_extra("gymnasium", "gymnasium").spaces
     stem = variable_stem(path)
     if isinstance(space, kinds.Discrete | kinds.MultiDiscrete):
@@ -131,10 +134,10 @@ def numeric_observation(observation: Any, space: Any) -> Any:
 def action_mask(env: Any, seen: Any) -> np.ndarray | None:
     """Returns the actions that are allowed now, if the environment says. Choices are joined."""
     if isinstance(seen, Mapping) and MASK_KEY in seen:
-        given = seen[MASK_KEY]
+        reported = seen[MASK_KEY]
     elif env.has_wrapper_attr("action_masks"):
-        given = env.get_wrapper_attr("action_masks")()
+        reported = env.get_wrapper_attr("action_masks")()
     else:
         return None
-    parts = [given] if isinstance(given, np.ndarray) else given
+    parts = [reported] if isinstance(reported, np.ndarray) else reported
     return np.concatenate([np.ravel(part) for part in parts]).astype(bool)

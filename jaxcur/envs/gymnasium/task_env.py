@@ -56,10 +56,10 @@ class TaskEnv(gymnasium.Env):
 
     def _common_actions(self) -> gymnasium.Space:
         """Choices count from 0. A Box spans the bounds of all tasks, and each clips to its own."""
-        task, own = self._tasks[0], getattr(self._first, "action_space", None)
+        task, original = self._tasks[0], getattr(self._first, "action_space", None)
         if task.spec.action_choices:
             return numeric_space(
-                own or gymnasium.spaces.MultiDiscrete(list(task.spec.action_choices))
+                original or gymnasium.spaces.MultiDiscrete(list(task.spec.action_choices))
             )
         if not task.spec.action_bounds:
             return gymnasium.spaces.Discrete(len(task.domain.actions))
@@ -85,14 +85,15 @@ class TaskEnv(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Like any environment, each task's is seeded once and then uses its own generator."""
         super().reset(seed=seed)
-        self._unseeded |= set() if seed is None else set(range(len(self._tasks)))
-        task, own = int(self.np_random.choice(len(self._tasks), p=self._task_probs)), None
+        if seed is not None:
+            self._unseeded = set(range(len(self._tasks)))
+        task, episode_seed = int(self.np_random.choice(len(self._tasks), p=self._task_probs)), None
         if levels := level_seeds(self._tasks[task].domain, evaluation=self._evaluation):
-            own = levels[int(self.np_random.integers(len(levels)))]
+            episode_seed = levels[int(self.np_random.integers(len(levels)))]
         elif task in self._unseeded:
-            own = int(self.np_random.integers(2**31))
+            episode_seed = int(self.np_random.integers(2**31))
         self._unseeded.discard(task)
-        self._vector.reset(0, task, own, options=options)
+        self._vector.reset(0, task, episode_seed, options=options)
         self._return = 0.0
         return self._shown(self._vector.observe([0])[0]), self._vector.infos[0]
 
@@ -121,6 +122,7 @@ class TaskEnv(gymnasium.Env):
             pool.close()
 
     def _shown(self, variables: np.ndarray) -> Any:
+        """Returns the observation that the learner gets: features, or the environment's numbers."""
         vector = self._vector
         if self._encoders:
             return self._encoders[vector.tasks[0]](variables)
@@ -142,7 +144,7 @@ def _spare(pool: EnvPool) -> Any:
 
 
 def _inner_bounds(bounds: tuple[np.ndarray, np.ndarray], env: Any) -> Bounds:
-    """A wrapper such as `ClipAction` takes any action, and the bounds are then those inside it."""
+    """Returns the first finite bounds inside wrappers such as `ClipAction`, or else `bounds`."""
     for space in (getattr(layer, "action_space", None) for layer in layers(env)):
         is_box = isinstance(space, gymnasium.spaces.Box) and space.low.size == len(bounds[0])
         if is_box and space and space.is_bounded():

@@ -49,13 +49,17 @@ class _Transparent(gymnasium.Wrapper):
 
 
 class ResetOptions(_Transparent):
+    """Passes a task's `options` to each reset."""
+
     def __init__(self, env: Any, options: Mapping[str, Any]) -> None:
         super().__init__(env)
         self.reset_options = options
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        own = own_copy(dict(self.reset_options))  # An environment may keep them and change them.
-        return self.env.reset(seed=seed, options={**own, **(options or {})})
+        defaults = own_copy(
+            dict(self.reset_options)
+        )  # An environment may keep them and change them.
+        return self.env.reset(seed=seed, options={**defaults, **(options or {})})
 
 
 class DrawnAttributes(_Transparent):
@@ -63,7 +67,8 @@ class DrawnAttributes(_Transparent):
 
     def __init__(self, env: Any, attributes: Mapping[str, Any]) -> None:
         super().__init__(env)
-        self.nested_attributes, self._rng = attributes, np.random.default_rng(_ATTRIBUTE_STREAM)
+        self.nested_attributes = attributes
+        self._rng = np.random.default_rng(_ATTRIBUTE_STREAM)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         if seed is not None:
@@ -77,7 +82,8 @@ class OwnGenerators(_Transparent):
 
     def __init__(self, env: Any, generators: Sequence[SharedGenerator]) -> None:
         super().__init__(env)
-        self._generators, self._states = generators, list[Any]()
+        self._generators = generators
+        self._states = list[Any]()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         with swapped_in(self._generators, self._states):
@@ -95,7 +101,9 @@ class OwnReward(_Transparent):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._own, self.wrapped_reward, step = 0.0, 0.0, env.unwrapped.step
+        self._own = 0.0
+        self.wrapped_reward = 0.0
+        step = env.unwrapped.step
 
         def recorded(action: Any) -> Any:
             outcome = step(action)
@@ -125,17 +133,22 @@ def set_time_limit(env: Any, max_steps: int, *, in_attribute: bool) -> None:
 
 
 def shapes_reward(layer: Any) -> bool:
+    """Returns whether a layer is one of Gymnasium's wrappers for changing the reward."""
     return isinstance(layer, gymnasium.RewardWrapper | gymnasium.wrappers.NormalizeReward)
 
 
 def registered_threshold(env: Any) -> float | None:
-    """Returns None if a wrapper may change the reward, or the time limit is another."""
+    """Returns the id's `reward_threshold`, or None if the reward or the time limit may differ."""
     *wrappers, inner = layers(env)
     for layer in wrappers:
         if shapes_reward(layer) or not type(layer).step.__module__.startswith(_KEEP_REWARD):
             return None
     registered = inner.spec and gymnasium.registry.get(inner.spec.id)
-    limits = {vars(each)["_max_episode_steps"] for each in wrappers if isinstance(each, TimeLimit)}
+    limits = {
+        vars(wrapper)["_max_episode_steps"]
+        for wrapper in wrappers
+        if isinstance(wrapper, TimeLimit)
+    }
     if registered and limits - {registered.max_episode_steps}:
         return None
     return inner.spec and inner.spec.reward_threshold
@@ -150,11 +163,12 @@ class WrapperState:
     def __init__(self, env: Any) -> None:
         self.wrappers = list(layers(env))[:-1]
         self.as_made = [
-            {name: _contents(value) for name, value in _data(each).items()}
-            for each in self.wrappers
+            {name: _contents(value) for name, value in _data(wrapper).items()}
+            for wrapper in self.wrappers
         ]
 
     def changes(self) -> list[dict[str, Any]]:
+        """Returns each wrapper's attributes that have changed since the wrapper was made."""
         return [
             {
                 name: value
@@ -165,7 +179,7 @@ class WrapperState:
         ]
 
     def take_over(self, earlier: "WrapperState", changes: list[dict[str, Any]]) -> None:
-        """Pairs the wrappers by their class, from the outside in."""
+        """Gives these wrappers an earlier environment's `changes`, paired by their classes."""
         unpaired = list(range(len(earlier.wrappers)))
         for index, wrapper in enumerate(self.wrappers):
             same = (at for at in unpaired if type(earlier.wrappers[at]) is type(wrapper))
@@ -186,6 +200,7 @@ class WrapperState:
 
 
 def _data(wrapper: Any) -> dict[str, Any]:
+    """Returns a wrapper's attributes, without environments, spaces, functions and caches."""
     return {
         name: value
         for name, value in vars(wrapper).items()
@@ -194,6 +209,7 @@ def _data(wrapper: Any) -> dict[str, Any]:
 
 
 def _contents(value: object) -> object:
+    """Returns something that compares unequal once the value has changed."""
     try:
         return pickle.dumps(value)
     except Exception:  # Any object can be here.
@@ -201,11 +217,13 @@ def _contents(value: object) -> object:
 
 
 def _has_open_file(wrapper: Any) -> bool:
-    own = list(_data(wrapper).values())
-    members = [member for each in own for member in getattr(each, "__dict__", {}).values()]
-    return any(isinstance(each, io.IOBase) and _is_overwritten(each) for each in own + members)
+    values = list(_data(wrapper).values())
+    members = [member for value in values for member in getattr(value, "__dict__", {}).values()]
+    return any(
+        isinstance(value, io.IOBase) and _is_overwritten(value) for value in values + members
+    )
 
 
 def _is_overwritten(file: Any) -> bool:
-    """A standard stream has a name such as <stdout>."""
+    """Returns whether a file is open for overwriting, and is no stream such as <stdout>."""
     return "w" in getattr(file, "mode", "") and not str(getattr(file, "name", "<")).startswith("<")

@@ -317,7 +317,7 @@ def _draw(pool: Pool) -> None:
 
 
 def with_simplifications(levels: Levels, simplifications: Simplifications) -> Levels:
-    """Does to a whole pool what `original.make` does to each level, so that one draw serves all."""
+    """Does to a whole pool what `make` does to each level, so that one draw serves all."""
     pool, side = levels.pool, levels.pool.side
     cells, carried = np.array(pool.cells[0]), np.array(pool.carried[0])
     if simplifications.key_in_hand:

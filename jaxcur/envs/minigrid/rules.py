@@ -221,18 +221,18 @@ def fewest_steps(pool: Level) -> np.ndarray:
     free = np.flatnonzero((kind != WALL) & (kind != LAVA))
     node = np.full(cells.size, -1)
     node[free] = 4 * np.arange(len(free))
-    own = node[free][:, None] + np.arange(4)
+    poses = node[free][:, None] + np.arange(4)
     ahead = (free[:, None] + [side, 1, -side, -1]).clip(0, cells.size - 1)
     enters = node[ahead] >= 0
     cost = 1 + ((kind == DOOR) & (state != OPEN))[ahead]
-    sources = own[enters], own, own
-    targets = (node[ahead] + np.arange(4))[enters], np.roll(own, 1, 1), np.roll(own, -1, 1)
+    sources = poses[enters], poses, poses
+    targets = (node[ahead] + np.arange(4))[enters], np.roll(poses, 1, 1), np.roll(poses, -1, 1)
     edges = np.concatenate(sources, axis=None), np.concatenate(targets, axis=None)
-    weights = np.append(cost[enters], np.ones(2 * own.size))
-    graph = sparse.csr_array((weights, edges), (own.size, own.size))
+    weights = np.append(cost[enters], np.ones(2 * poses.size))
+    graph = sparse.csr_array((weights, edges), (poses.size, poses.size))
     firsts = cells.shape[1] * np.arange(len(cells)) + pool.x[0] * side + pool.y[0]
     steps = csgraph.dijkstra(graph, indices=node[firsts] + pool.direction[0], min_only=True)
     wins = ((kind == GOAL) | (cells.ravel() & PRIZE > 0))[ahead]
     fewest = np.full(len(cells), np.inf)
-    np.minimum.at(fewest, free // cells.shape[1], np.where(wins, steps[own] + 1, np.inf).min(1))
+    np.minimum.at(fewest, free // cells.shape[1], np.where(wins, steps[poses] + 1, np.inf).min(1))
     return fewest

@@ -196,6 +196,11 @@ class Jumanji(Suite):
         return numbered_actions(self._sizes.size if has_parts else int(self._sizes.prod()))
 
     def declared_spec(self) -> Spec:
+        """Returns the domain's `Spec`, which says whether the environment masks actions.
+
+        Raises:
+          InputError: If the environment's mask does not fit its actions.
+        """
         outputs = sum(self.action_choices) or len(self.actions)
         has_masks = bool(self._mask_shape)
         if has_masks and (self.action_bounds or math.prod(self._mask_shape) != outputs):
@@ -250,11 +255,19 @@ class Jumanji(Suite):
         return jnp.concatenate([flat(follow(state[1], path)) for path in self._parts])
 
     def is_truncated(self, state: State) -> jax.Array:
-        """Returns [] whether Jumanji has cut the episode off in a `state` that is not terminal."""
+        """Returns [] whether Jumanji has cut the episode off in a `state` that is not terminal.
+
+        Args:
+          state: One state, from `reset` or `step`.
+        """
         return state[2]
 
     def action_mask(self, state: State) -> jax.Array:
-        """Returns a flag for each action, or for each choice, that is true if `state` allows it."""
+        """Returns a flag for each action, or for each choice, that is true if `state` allows it.
+
+        Args:
+          state: One state, from `reset` or `step`.
+        """
         return jnp.ravel(state[1].action_mask)
 
 
@@ -292,18 +305,30 @@ class XLand(Suite, Drawn):
 
     @staticmethod
     def construct(env: str, settings: Mapping[str, Any]) -> Any:
-        xminigrid, given = import_extra("xminigrid", "xminigrid"), dict(settings)
-        if name := given.pop("benchmark", None):
-            benchmark, number = xminigrid.load_benchmark(name), given.get("ruleset", 0)
+        """Makes the library's environment.
+
+        Args:
+          env: The environment's id.
+          settings: For `xminigrid.make`. A "benchmark" and a "ruleset" number choose the rules.
+
+        Returns:
+          The environment and its parameters.
+
+        Raises:
+          InputError: If the benchmark has no such ruleset.
+        """
+        xminigrid, arguments = import_extra("xminigrid", "xminigrid"), dict(settings)
+        if name := arguments.pop("benchmark", None):
+            benchmark, number = xminigrid.load_benchmark(name), arguments.get("ruleset", 0)
             if not 0 <= number < benchmark.num_rulesets():
                 raise InputError(f"ruleset: {name} has {benchmark.num_rulesets():,}, from 0")
-            given["ruleset"] = benchmark.get_ruleset(number)
-        return xminigrid.make(env, **given)
+            arguments["ruleset"] = benchmark.get_ruleset(number)
+        return xminigrid.make(env, **arguments)
 
     def default_settings(self) -> Mapping[str, Any]:
         params = self.original[1]
-        own = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
-        return own | dict.fromkeys(["benchmark", "ruleset"] if "ruleset" in own else [])
+        defaults = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+        return defaults | dict.fromkeys(["benchmark", "ruleset"] if "ruleset" in defaults else [])
 
     @property
     def time_limit(self) -> int:

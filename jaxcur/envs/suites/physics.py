@@ -260,6 +260,9 @@ class _Simulation(Suite, Drawn):
 
         Returns:
           [variables] the observation. Of several, that is "state", which a real robot would have.
+
+        Raises:
+          InputError: If there are several observations, and none is named "state".
         """
         if isinstance(state.obs, Mapping) and "state" not in state.obs:
             raise InputError(f"{self.env} has no observation 'state', only {', '.join(state.obs)}")

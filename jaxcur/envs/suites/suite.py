@@ -140,7 +140,11 @@ class Suite(LibraryDomain, Alignable):
         return {"env": self.env, **dict(self.settings), **numbers}
 
     def setting(self, key: str) -> Any:
-        """Returns the value of a key that is compiled in, be it given or a default."""
+        """Returns the value of a key that is compiled in, be it given or a default.
+
+        Args:
+          key: The name of the setting.
+        """
         return dict(self.settings).get(key, self.default_settings()[key])
 
     def own_value(self, key: str) -> Any:
@@ -165,11 +169,19 @@ class Suite(LibraryDomain, Alignable):
         return dataclasses.replace(self, numbers=self.numbers | dict(values))
 
     def behaves_like(self, other: "Suite") -> bool:
-        """Returns False, since to compare programs would take as long as to compile them."""
+        """Returns False, since to compare programs would take as long as to compile them.
+
+        Args:
+          other: A domain of the same class, with other values for some keys.
+        """
         return False
 
     def why_like(self, other: "Suite") -> str:
-        """Returns why the keys in which two domains differ have no effect, or an empty string."""
+        """Returns why the keys in which two domains differ have no effect, or an empty string.
+
+        Args:
+          other: A domain of the same class, with other values for some keys.
+        """
         if (self.env, self.settings) != (other.env, other.settings):
             return ""
         names = sorted(self.numbers.keys() | other.numbers.keys())
@@ -177,7 +189,11 @@ class Suite(LibraryDomain, Alignable):
         return reasons[0] if reasons and all(reasons) else ""
 
     def why_ignored(self, number: str) -> str:
-        """Returns why one of the `numbers` has no effect, or an empty string if it may have one."""
+        """Returns why one of the `numbers` has no effect, or an empty string if it may have one.
+
+        Args:
+          number: The name of one of the environment's numbers.
+        """
         return ""
 
     @classmethod
