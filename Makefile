@@ -31,6 +31,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/lint_design.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

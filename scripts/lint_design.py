@@ -85,7 +85,7 @@ def docstring_faults(source: str, docstring: str | None) -> Iterator[str]:
         return
     function = ast.parse(textwrap.dedent(source)).body[0]
     assert isinstance(function, ast.FunctionDef)
-    for argument in ast.walk(function.args):
+    for argument in ast.iter_child_nodes(function.args):
         name = argument.arg if isinstance(argument, ast.arg) else "self"
         if name not in ("self", "cls") and not _describes(docstring, name):
             yield f"does not describe its argument {name}"
