@@ -178,7 +178,7 @@ def _show_task(planner: "Planner", task: "jaxcur.Task") -> None:
 
 def _compiled_as(task: "jaxcur.Task") -> str:
     """Says whether Sarsa's loop in the task compiles to one kernel, and if not, why."""
-    from jaxcur.learners.sarsa.direct import why_not_one_kernel
+    from jaxcur.learners.sarsa.worlds import why_not_one_kernel
     from jaxcur.xla.kernel import attribute_works
 
     if not attribute_works():

@@ -112,7 +112,7 @@ def load_policy(
     if deterministic is not None:
         header["deterministic"] = deterministic
     if header["kind"] == "tiles":
-        from jaxcur.learners.sarsa.policy import TileActor
+        from jaxcur.learners.sarsa.tiles import TileActor
 
         return TileActor(header, arrays)
     if header["kind"] == "sb3":

@@ -21,7 +21,7 @@ CLASSES = {
     "Levels": "envs.minigrid.rules:Levels",
     "Sarsa": "learners.sarsa.learner:Sarsa",
     "SarsaSettings": "learners.sarsa.settings:SarsaSettings",
-    "SarsaAgents": "learners.sarsa.engine:SarsaAgents",
+    "SarsaAgents": "learners.sarsa.transfer:SarsaAgents",
     "PPO": "learners.ppo.learner:PPO",
     "PpoSettings": "learners.ppo.settings:PpoSettings",
     "PpoAgent": "learners.ppo.session:PpoAgent",

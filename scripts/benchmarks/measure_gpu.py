@@ -22,7 +22,7 @@ from benchmarks.measure import isolated
 from jaxcur.experiments.names import PAPER_SIZED
 from jaxcur.experiments.provenance import environment
 from jaxcur.learners.ppo.learner import ACCELERATOR_WIDTH
-from jaxcur.learners.sarsa import learner as sarsa
+from jaxcur.learners.sarsa import engines
 from jaxcur.search.planning import Planner
 from jaxcur.search.studies.exhaustive import device_to_exhaust
 from jaxcur.stats import mean_and_interval
@@ -74,8 +74,8 @@ def _returns(experiment: jaxcur.Experiment, curricula: list[tuple[str, ...]]) ->
 
 
 def _agreement(source: str, engine: str) -> Row:
-    largest = 0 if engine == "large" else sarsa.MAX_STATE_SPACE
-    with mock.patch.object(sarsa, "MAX_STATE_SPACE", largest):
+    largest = 0 if engine == "large" else engines.MAX_STATE_SPACE
+    with mock.patch.object(engines, "MAX_STATE_SPACE", largest):
         vmapped, plain = (_sarsa(source, engine, vmapped=each) for each in (True, False))
         curricula = [(), vmapped.sources[-1:], (vmapped.sources[0], vmapped.sources[-2])]
         there, here = _returns(vmapped, curricula), _returns(plain, curricula)

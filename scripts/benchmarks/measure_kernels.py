@@ -29,9 +29,9 @@ from jaxcur.learners.ppo.rollout import UNROLLED_STEPS
 from jaxcur.learners.ppo.session import CompiledLoop
 from jaxcur.learners.sarsa import learner as sarsa_learner
 from jaxcur.learners.sarsa import resumable, vmapped_batching
-from jaxcur.learners.sarsa.spec import LoopSpec
-from jaxcur.learners.sarsa.vmapped_episodes import STEPS_BETWEEN_CHECKS
-from jaxcur.learners.sarsa.vmapped_tasks import StackedTasks
+from jaxcur.learners.sarsa.settings import LoopSpec
+from jaxcur.learners.sarsa.vmapped_batching import StackedTasks
+from jaxcur.learners.sarsa.vmapped_loop import STEPS_BETWEEN_CHECKS
 from jaxcur.search.planning import Planner
 from jaxcur.search.studies.held_out import on_held_out_trials
 from jaxcur.search.studies.paper_study import run_study
@@ -256,7 +256,7 @@ def _catch(*call: Any) -> None:
 
 
 def _first_call(experiment: jaxcur.Experiment) -> tuple[Any, ...]:
-    real_batch, real_call = Batched._side_by_side, vmapped_batching.call  # noqa: SLF001
+    real_batch, real_call = Batched._side_by_side, vmapped_batching.batched_call  # noqa: SLF001
 
     def side_by_side(batched: Batched, common: Tree, rows: Sequence[Tree]) -> Tree:
         if isinstance(rows[0][-1], resumable.AdvanceArgs):
@@ -268,7 +268,7 @@ def _first_call(experiment: jaxcur.Experiment) -> tuple[Any, ...]:
 
     with (
         mock.patch.object(Batched, "_side_by_side", side_by_side),
-        mock.patch.object(vmapped_batching, "call", call),
+        mock.patch.object(vmapped_batching, "batched_call", call),
     ):
         try:
             jaxcur.Evaluator(experiment, workers=1).evaluate([[]])
@@ -297,10 +297,10 @@ def sarsa(engine: str, in_steps: bool) -> Counts:
         each, steps = sum(learner.resources.memory_needs([final], 1000).values()), final.max_steps
     else:
         plan = Planner(experiment).plan(final.name)
-        layers = [learner.layer(final.name)]
-        each = vmapped_batching.bytes_for_an_agent(
-            learner.lesson(plan.whole_stage()), layers, SARSA_AGENTS
-        )
+        task_set = learner._task_set  # noqa: SLF001
+        lesson = task_set.lesson(plan.whole_stage(), vmapped=True)
+        layers = [task_set.layer(final.name)]
+        each = vmapped_batching.bytes_for_an_agent(lesson, layers, SARSA_AGENTS)
         steps = STEPS_BETWEEN_CHECKS
     return _counts(whole, loop, steps, program, SARSA_AGENTS * each)._replace(update=None)
 
@@ -312,7 +312,7 @@ class _LaunchCounter:
     """
 
     def __init__(self) -> None:
-        self._real, self._programs = vmapped_batching.call, dict[Hashable, Loop]()
+        self._real, self._programs = vmapped_batching.batched_call, dict[Hashable, Loop]()
         self.calls = self.steps = self.launches = 0
 
     def __call__(self, spec: LoopSpec, tasks: StackedTasks, agents: Tree) -> Tree:
@@ -347,7 +347,7 @@ def launches() -> TextTable:
             choices = run_study(evaluator, held_out_trials=2).choices
         picks = {pick.curriculum for metric in choices.values() for pick in metric.values()}
         with (
-            mock.patch.object(vmapped_batching, "call", counter),
+            mock.patch.object(vmapped_batching, "batched_call", counter),
             mock.patch.object(device, "is_accelerator", return_value=True),
             jaxcur.Evaluator(_vmapped(base), workers=1) as evaluator,
             warnings.catch_warnings(action="ignore"),  # All the made-up returns tie.

@@ -1,82 +1,115 @@
-"""Tile coding: which of a layer's weights a state uses.
+"""Tile coding: which of a layer's weights a state uses, in training and in a saved policy.
 
 A layer spans all of its task's variables jointly, so nearly all of its tiles are out of reach.
 Each tile gets a slot in the layer's weights in the first of these ways that fits `max_tiles`:
 
-1. listed: one for each tile that some task can activate, where all their states are listed;
-2. grid: one for each tile;
-3. hashed: tiles share a power of two of slots.
+1. Listed: each tile that some task can activate has a slot. All tasks' states must be listed.
+2. Grid: each tile has a slot.
+3. Hashed: the tiles share a number of slots that is a power of two.
+
+Within a tiling, a tile is known by its *code*: the sum of its coordinates times the strides.
 """
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcur.envs.capabilities import Sampled
 from jaxcur.envs.task import Task
+from jaxcur.learners.actors import Actor
 from jaxcur.learners.features import inputs_of
-from jaxcur.xla.arrays import Array, Tree
+from jaxcur.xla.arrays import Array
 from jaxcur.xla.hashing import Words, mix
 
 _NUDGE = 1e-5  # Keeps a value on a tile's edge in the same tile in float32 and float64.
 
 
-def normalize(values: Array, low: Array, high: Array, xp: ModuleType = np) -> Tree:
-    """Maps a range to [0, 0.99], and what is absent or outside the range to 1."""
+def normalize(values: Array, low: Array, high: Array, xp: ModuleType = np) -> Array:
+    """Maps a range to [0, 0.99], and a value that is absent or outside the range to 1."""
     inside = (values >= xp.minimum(low, high)) & (values <= xp.maximum(low, high))
     return xp.where(inside, 0.99 * (values - low) / (high - low), 1.0)
 
 
+def bounds_of(task: Task) -> np.ndarray:
+    """Returns [2, inputs]: the low and the high end of the range of each variable that is tiled."""
+    return np.array([[v.low, v.high] for v in inputs_of(task).values()], float).T
+
+
 def clipping_of(task: Task) -> np.ndarray:
     """Returns the [2, inputs] bounds to which values are clipped: a library's, or else infinity."""
-    inputs = inputs_of(task).values()
-    ranged = {name for name, chosen in (task.variables or {}).items() if chosen.range}
-    clips = [isinstance(task.domain, Sampled) and v.name not in ranged for v in inputs]
-    bounds = np.array([[v.low, v.high] for v in inputs], float).T
-    return np.where(clips, bounds, [[-np.inf], [np.inf]])
+    has_own_range = {name for name, chosen in (task.variables or {}).items() if chosen.range}
+    is_clipped = [
+        isinstance(task.domain, Sampled) and name not in has_own_range
+        for name in _input_names(task)
+    ]
+    return np.where(is_clipped, bounds_of(task), [[-np.inf], [np.inf]])
 
 
-def normalized_inputs(task: Task, observations: np.ndarray) -> np.ndarray:
+def normalized_inputs(task: Task, observations: np.ndarray) -> Array:
     """Maps a task's raw observations [..., variables] to the [..., inputs] that are tiled."""
-    inputs = inputs_of(task)
-    low, high = np.array([[v.low, v.high] for v in inputs.values()], float).T
-    return normalize(np.clip(observations[..., list(inputs)], *clipping_of(task)), low, high)
+    low, high = bounds_of(task)
+    clipped = np.clip(observations[..., list(inputs_of(task))], *clipping_of(task))
+    return normalize(clipped, low, high)
 
 
 def tile_coordinates(scaled: Array, tilings: int, xp: ModuleType = np) -> Array:
-    """Maps values over widths, [..., variables], to [..., tilings, variables] counted from 0."""
+    """Finds the tile that holds a point, in each tiling.
+
+    Args:
+      scaled: [..., variables], the normalized values divided by the tiles' widths.
+      tilings: The number of tilings. Tiling k is shifted by k / tilings of a tile.
+      xp: NumPy, or `jax.numpy` in compiled code.
+
+    Returns:
+      [..., tilings, variables], whole numbers from 0 in the type of `scaled`.
+    """
     shifts = (np.arange(tilings) / tilings).astype(scaled.dtype)
     shifts = shifts.reshape((1,) * (scaled.ndim - 1) + (tilings, 1))
     return xp.floor(scaled[..., None, :] - shifts + _NUDGE) + 1
 
 
-def hashed_places(sums: Words, size: Words | int) -> Words:
-    """Spreads uint32 sums over `size` slots, a power of two so that no division is needed."""
-    return mix(sums) & (size - 1)
+def hashed_slots(codes: Words, size: Words | int) -> Words:
+    """Spreads uint32 codes over `size` slots, a power of two so that no division is needed."""
+    return mix(codes) & (size - 1)
+
+
+def _input_names(task: Task) -> list[str]:
+    return [variable.name for variable in inputs_of(task).values()]
 
 
 class Formula(NamedTuple):
-    """How a layer finds its slots from a task's normalized variables, without any list."""
+    """How a layer computes its slots from a task's normalized inputs, without any list."""
 
-    widths: Array  # [variables]
-    strides: Array  # [variables] 0 for those that the layer does not read
+    widths: Array  # [inputs] of a tile
+    strides: Array  # [inputs] 0 for an input that the layer does not read
     size: Array  # [] slots in each tiling
     hashed: Array  # []
 
 
 class TileLayer:
-    """The tilings that `task` adds to an agent. Any task with its variables can read them."""
+    """The tilings that a task adds to an agent. Any task with the same variables can read them.
+
+    Args:
+      task: The task that adds the layer. It gives the variables and the tiles' widths.
+      readers: All tasks that have those variables, with `task` among them.
+      tilings: The number of tilings.
+      max_tiles: The most slots in a tiling.
+
+    Attributes:
+      slots: The number of slots in all tilings together.
+      hashed: Whether different tiles may share a slot.
+      active: `active(task)` returns the [states, tilings] slots of a task whose states are listed.
+    """
 
     def __init__(self, task: Task, readers: Sequence[Task], tilings: int, max_tiles: int) -> None:
-        self._widths = {
-            v.name: v.width for v in sorted(inputs_of(task).values(), key=lambda v: v.name)
-        }
+        variables = sorted(inputs_of(task).values(), key=lambda variable: variable.name)
+        self._widths = {variable.name: variable.width for variable in variables}
         self._tilings = tilings
-        # Odd 64-bit multipliers: two different tiles practically never get one sum.
+        # With odd 64-bit strides, two different tiles practically never get the same code.
         words = mix(np.arange(1, 2 * len(self._widths) + 1, dtype=np.uint32))
         self._strides = words.view("<u8") | np.uint64(1)
         self._listed = self._list_tiles(readers, max_tiles)
@@ -88,65 +121,134 @@ class TileLayer:
             self._size = math.prod(extents)
             self._strides = np.cumprod([1, *extents[:-1]]).astype(np.uint64)
         else:
-            self._size, self.hashed = 1 << (max_tiles.bit_length() - 1), True
+            self._size = 1 << (max_tiles.bit_length() - 1)
+            self.hashed = True
         self.slots = tilings * self._size
         self.active = functools.cache(self._active)
 
     @property
     def layout(self) -> object:
-        """What decides which slot a tile has."""
+        """All that decides which slot a tile has."""
         return self._listed, self._size, self.hashed
 
     def _list_tiles(self, readers: Sequence[Task], max_tiles: int) -> list[np.ndarray] | None:
+        """Returns each tiling's reachable codes in order, or None if they cannot be listed."""
         if not all(reader.listing for reader in readers):
             return None
-        sums = np.concatenate([self._sums(reader) for reader in readers])
-        listed = [np.unique(column) for column in sums.T]
+        codes = np.concatenate([self._codes(reader) for reader in readers])
+        listed = [np.unique(of_tiling) for of_tiling in codes.T]
         return listed if max(map(len, listed)) <= max_tiles else None
 
-    def _sums(self, task: Task) -> np.ndarray:
-        """Returns [states, tilings] numbers that identify the tiles of each listed state."""
+    def _codes(self, task: Task) -> np.ndarray:
+        """Returns the [states, tilings] codes of the tiles of each listed state."""
         assert task.listing
         normalized = normalized_inputs(task, task.listing.observations)
-        names = [variable.name for variable in inputs_of(task).values()]
-        sums = np.zeros((len(normalized), self._tilings), np.uint64)
+        names = _input_names(task)
+        codes = np.zeros((len(normalized), self._tilings), np.uint64)
         for (name, width), stride in zip(self._widths.items(), self._strides, strict=True):
             scaled = normalized[:, [names.index(name)]] / width
-            sums += tile_coordinates(scaled, self._tilings)[..., 0].astype(np.uint64) * stride
-        return sums
+            codes += tile_coordinates(scaled, self._tilings)[..., 0].astype(np.uint64) * stride
+        return codes
 
     def _active(self, task: Task) -> np.ndarray:
-        """Returns [states, tilings] slots for a task whose states are listed."""
-        sums = self._sums(task)
+        codes = self._codes(task)
         if self._listed:
-            places = np.stack(list(map(np.searchsorted, self._listed, sums.T)), axis=1)
+            in_tiling = np.stack(list(map(np.searchsorted, self._listed, codes.T)), axis=1)
         elif self.hashed:
-            places = hashed_places(sums.astype(np.uint32), self._size)
+            in_tiling = hashed_slots(codes.astype(np.uint32), self._size)
         else:
-            places = sums
-        return places.astype(np.uint32) + np.arange(self._tilings, dtype=np.uint32) * self._size
+            in_tiling = codes
+        return in_tiling.astype(np.uint32) + np.arange(self._tilings, dtype=np.uint32) * self._size
+
+    def _widths_and_strides(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
+        """Returns float64 widths and uint64 strides, in the order of the task's inputs."""
+        names = _input_names(task)
+        strides = dict(zip(self._widths, self._strides, strict=True))
+        return (
+            np.array([self._widths.get(name, 1) for name in names], float),
+            np.array([strides.get(name, 0) for name in names], np.uint64),
+        )
 
     def formula(self, task: Task) -> Formula:
         """Returns the layer's formula for a task whose states are not listed."""
-        names = [variable.name for variable in inputs_of(task).values()]
-        strides = dict(zip(self._widths, self._strides.astype(np.uint32), strict=True))
+        widths, strides = self._widths_and_strides(task)
         return Formula(
-            widths=np.array([self._widths.get(name, 1) for name in names], np.float32),
-            strides=np.array([strides.get(name, 0) for name in names], np.uint32),
+            widths=widths.astype(np.float32),
+            strides=strides.astype(np.uint32),
             size=np.array(self._size, np.uint32),
             hashed=np.array(self.hashed),
         )
 
-    def described(self, task: Task) -> dict[str, np.ndarray]:
-        """Returns what finds the slots of any observation in this task."""
-        names = [variable.name for variable in inputs_of(task).values()]
-        strides = dict(zip(self._widths, self._strides, strict=True))
-        listed = [np.resize(sums, self._size) for sums in self._listed or ()]
+    def policy_arrays(self, task: Task) -> dict[str, np.ndarray]:
+        """Returns the arrays with which `TileActor` finds the slots of an observation."""
+        widths, strides = self._widths_and_strides(task)
+        if self._listed:
+            listed = np.array([np.resize(codes, self._size) for codes in self._listed], np.uint64)
+        else:
+            listed = np.zeros((self._tilings, 0), np.uint64)
         return {
-            "widths": np.array([self._widths.get(name, 1) for name in names], float),
-            "strides": np.array([strides.get(name, 0) for name in names], np.uint64),
-            "listed": np.array(listed, np.uint64).reshape(
-                self._tilings, len(listed) and self._size
-            ),
+            "widths": widths,
+            "strides": strides,
+            "listed": listed,
             "hashed": np.array(self.hashed),
         }
+
+
+def tile_arrays(
+    task: Task, layers: Sequence[TileLayer], weights: Sequence[np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Returns the arrays of a policy file, given one agent's [slots, A] weights for each layer."""
+    # The policy has to round as training did: listed states in float64, and others in float32.
+    precision = np.float64 if task.listing else np.float32
+    low, high = bounds_of(task).astype(precision)
+    arrays = {
+        "columns": np.array(list(inputs_of(task))),
+        "low": low,
+        "high": high,
+        "clipping": clipping_of(task).astype(precision),
+    }
+    for index, (layer, layer_weights) in enumerate(zip(layers, weights, strict=True)):
+        of_layer = layer.policy_arrays(task) | {"weights": layer_weights}
+        of_layer["widths"] = of_layer["widths"].astype(precision)
+        arrays |= {f"{index}/{name}": array for name, array in of_layer.items()}
+    return arrays
+
+
+class TileActor(Actor):
+    """Sarsa(λ)'s greedy policy, computed in NumPy from the arrays of `tile_arrays`."""
+
+    def __init__(self, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        super().__init__(header, arrays)
+        self.outputs = arrays["0/weights"].shape[1]
+
+    def act(self, variables: np.ndarray, masks: Any = None) -> np.ndarray:
+        return np.array([self._best_action(observation) for observation in variables])
+
+    def _best_action(self, observation: np.ndarray) -> np.integer:
+        arrays = self._arrays
+        clipped = np.clip(observation[arrays["columns"]], *arrays["clipping"])
+        normalized = normalize(clipped, arrays["low"], arrays["high"])
+        layers = range(self.header["layers"])
+        return np.argmax(sum(self._layer_values(layer, normalized) for layer in layers))
+
+    def _layer_values(self, layer: int, normalized: Array) -> np.ndarray:
+        """Returns what one layer adds to the value of each action."""
+        widths = self._arrays[f"{layer}/widths"]
+        strides = self._arrays[f"{layer}/strides"]
+        listed = self._arrays[f"{layer}/listed"]
+        weights = self._arrays[f"{layer}/weights"]
+        tilings = len(listed)
+        size = len(weights) // tilings
+        tiles = tile_coordinates(normalized.astype(widths.dtype) / widths, tilings)
+        codes = (tiles.astype(np.uint64) * strides).sum(axis=1, dtype=np.uint64)
+        has_weights = np.ones(tilings, bool)
+        if listed.size:
+            matches = listed == codes[:, None]
+            in_tiling = matches.argmax(axis=1)
+            has_weights = matches.any(axis=1)  # A tile that no task can reach has none.
+        elif self._arrays[f"{layer}/hashed"]:
+            in_tiling = hashed_slots(codes.astype(np.uint32), size)
+        else:
+            in_tiling = codes
+        slots = np.arange(tilings) * size + in_tiling.astype(int)
+        return weights[slots[has_weights]].sum(axis=0)

@@ -9,7 +9,7 @@ import pytest
 
 import jaxcur
 from jaxcur.errors import ResultWarning
-from jaxcur.learners.sarsa.direct import why_not_one_kernel
+from jaxcur.learners.sarsa.worlds import why_not_one_kernel
 from jaxcur.xla import kernel
 from jaxcur.xla.device import known_options, single_thread_device
 from tests.helpers import assert_identical, small

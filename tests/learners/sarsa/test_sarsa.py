@@ -9,10 +9,9 @@ import pytest
 
 import jaxcur
 from jaxcur.envs.dynamics import random_key
-from jaxcur.learners.sarsa import learner as sarsa
-from jaxcur.learners.sarsa.direct import DirectEngine
+from jaxcur.learners.sarsa import engines, task_set
+from jaxcur.learners.sarsa.engines import DirectEngine, LargeTabulatedEngine, SmallTabulatedEngine
 from jaxcur.learners.sarsa.settings import epsilon_schedule
-from jaxcur.learners.sarsa.tabulated import LargeTabulatedEngine, SmallTabulatedEngine
 from jaxcur.learners.session import trial_seeds
 from scripts.numpy_sarsa import NumpySarsa, World, table_world
 from tests.helpers import assert_identical, dude, grid, small, with_sarsa
@@ -30,11 +29,11 @@ ENGINES = {
 def on_engine(request, monkeypatch):
     options, kind = ENGINES[request.param]
     if kind is LargeTabulatedEngine:
-        monkeypatch.setattr(sarsa, "MAX_STATE_SPACE", 0)
+        monkeypatch.setattr(engines, "MAX_STATE_SPACE", 0)
 
     def build(experiment):
         experiment = with_sarsa(experiment, **options)
-        assert type(experiment.learner.engine(experiment.final)) is kind
+        assert type(experiment.learner._task_set.engine(experiment.final)) is kind
         return experiment
 
     return build
@@ -117,7 +116,7 @@ def test_matches_numpy_through_three_tasks(on_engine, transfer, curriculum):
 @pytest.mark.slow
 def test_values_match_numpy_after_500_step_episodes_that_time_out(on_engine, agent, monkeypatch):
     # With ε = 1 throughout, the walk does not depend on the values, so no close call can matter.
-    monkeypatch.setattr(sarsa, "epsilon_schedule", lambda epsilon, episodes: np.ones(episodes))
+    monkeypatch.setattr(task_set, "epsilon_schedule", lambda epsilon, episodes: np.ones(episodes))
     monkeypatch.setattr(Oracle, "choose", lambda self, *args: NumpySarsa.choose(self, *args[:2], 1))
     maze = grid(
         "........... .#########. .#F......#. .#.#####.#. .#.T#....#. .####.####. ...A#......"
@@ -151,7 +150,7 @@ def test_a_slippery_task_is_stepped_and_averages_its_evaluations():
         [small(8).tasks[0], slippery], "ice", trials=4, metrics={"evaluation_episodes": 3}
     )
     assert slippery.transitions is None
-    assert type(experiment.active_learner.engine("ice")) is DirectEngine
+    assert type(experiment.active_learner._task_set.engine("ice")) is DirectEngine
     assert_agrees(experiment, ["plain"], stepping_world)
 
 

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxcur.learners.sarsa.state_index import StateIndex
+from jaxcur.learners.sarsa.worlds import StateIndex
 
 
 @pytest.mark.parametrize("count", [1, 17, 2**15])

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from absl.testing import parameterized
 
-from jaxcur.learners.sarsa.spec import LoopSpec
+from jaxcur.learners.sarsa.settings import LoopSpec
 from jaxcur.learners.sarsa.step import Behaviour, first_step, fold, learn_step, sarsa_update
-from jaxcur.learners.sarsa.tabulated import TabulatedWorld
 from jaxcur.learners.sarsa.traces import StateTraces, WeightTraces
-from jaxcur.learners.sarsa.vmapped_traces import VmappedStateTraces, VmappedWeightTraces
+from jaxcur.learners.sarsa.vmapped_loop import VmappedStateTraces, VmappedWeightTraces
+from jaxcur.learners.sarsa.worlds import Tables, TabulatedWorld
 
 
 def spec_for(vmapped):
@@ -21,7 +21,7 @@ def spec_for(vmapped):
 
 
 # Either action leads from state 0 to 1 for a reward of 1, and then to the terminal 2 for 8.
-CHAIN = (
+CHAIN = Tables(
     np.uint32([[1, 1], [2, 2], [2, 2]]),
     np.float32([[1, 1], [8, 8], [0, 0]]),
     np.array([[False, False], [True, True], [True, True]]),

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import jaxcur
-from jaxcur.learners.sarsa import learner as sarsa
-from jaxcur.learners.sarsa import vmapped_batching
+from jaxcur.learners.sarsa import engines, vmapped_batching
 from jaxcur.learners.session import trial_seeds
 from jaxcur.search.planning import Planner
 from jaxcur.xla import device, kernel
@@ -68,21 +67,21 @@ def drifts():
 )
 def experiment(request, monkeypatch):
     if request.param == "weights":
-        monkeypatch.setattr(sarsa, "MAX_STATE_SPACE", 0)
+        monkeypatch.setattr(engines, "MAX_STATE_SPACE", 0)
     return drifts() if request.param == "direct" else unlike_maps()
 
 
 @pytest.fixture
 def calls(monkeypatch):
     """For each batched call: whether it is for final tasks, and its tasks and agents."""
-    seen, real = [], vmapped_batching.call
+    seen, real = [], vmapped_batching.batched_call
 
     def spy(spec, tasks, agents):
         used = agents.task[agents.task > 0]
         seen.append(("final" if spec.evaluation else "sources", len(set(used)), len(used)))
         return real(spec, tasks, agents)
 
-    monkeypatch.setattr(vmapped_batching, "call", spy)
+    monkeypatch.setattr(vmapped_batching, "batched_call", spy)
     return seen
 
 
@@ -127,7 +126,7 @@ def test_most_trials_take_the_path_that_they_take_on_a_cpu(experiment):
 
 @pytest.mark.slow
 def test_a_batch_is_halved_until_it_fits(monkeypatch):
-    experiment, real, widths = unlike_maps().replace(trials=3), vmapped_batching.call, []
+    experiment, real, widths = unlike_maps().replace(trials=3), vmapped_batching.batched_call, []
     expected = jaxcur.Evaluator(experiment, workers=1).evaluate(ROUND)
 
     def call(spec, tasks, agents):
@@ -136,7 +135,7 @@ def test_a_batch_is_halved_until_it_fits(monkeypatch):
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return real(spec, tasks, agents)
 
-    monkeypatch.setattr(vmapped_batching, "call", call)
+    monkeypatch.setattr(vmapped_batching, "batched_call", call)
     results = jaxcur.Evaluator(experiment, workers=1).evaluate(ROUND)
     assert_identical(results, expected)
     np.testing.assert_equal(every_stage(results), every_stage(expected))
@@ -150,14 +149,14 @@ class Stopped(Exception):
 def traced_call(monkeypatch, tasks, trials):
     """Returns the call that would train agents who carry a layer from each task, and its width."""
     learner, seeds = jaxcur.Sarsa(tasks, vmapped=True), trial_seeds(0, "", range(trials))
-    agents, real = learner.start(tasks[0], seeds), vmapped_batching.call
+    agents, real = learner.start(tasks[0], seeds), vmapped_batching.batched_call
     for task in tasks[1:]:
         agents = learner.carry(agents, task)
 
     def stop(spec, tasks, agents):
         raise Stopped(real.trace(spec, tasks, agents), len(agents.seed))
 
-    monkeypatch.setattr(vmapped_batching, "call", stop)
+    monkeypatch.setattr(vmapped_batching, "batched_call", stop)
     with pytest.raises(Stopped) as stopped:
         learner.train([agents], tasks[-1], seeds, Planner(small()).plan("both").evaluation)
     return stopped.value.args
