@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from absl import app, logging
+from pages import PAGE_ONLY, names_or, paragraph
 from scipy import stats
 from trial_rows import Row, TrialRows
 
@@ -39,22 +40,40 @@ _COLUMNS = ["task", "teacher", "trial", "solved_at", "final_return", "winner", "
 ROWS = TrialRows(FOLDER / "trials.csv", _COLUMNS)
 _INTRO = f"""# The default teacher against its own parts
 
-Written by `scripts/make_auto.py`. Each cell is `jaxcur train` with `--trials={TRIALS}` and
-`--total_steps={BUDGET}`. [`trials.csv`](trials.csv) has every trial.
+The default teacher, [`auto`](../../docs/training/auto.md), shares one budget of steps among up to
+three agents. The *plain* agent trains on the final task alone. The *taught* agent trains on the
+easier variants that a teacher picks. The *exploring* agent also imitates winning episodes that it
+finds from saved states. This page measures what that race costs or gains, against giving all steps
+to one agent.
 
-[`auto`](../../docs/training/auto.md) shares its steps among several agents, and all of those steps
-count. `none` gives them all to plain training, and `frontier` to the taught agent. "Not shown its
-task" is `sees_task = false` under `[agent]`, which is the default on MiniGrid anyway.
+| Column | Who gets the steps |
+|---|---|
+| `auto` | All three agents, and the steps of all of them count. |
+| `none` | The plain agent. |
+| `frontier` | The taught agent. |
+| `frontier`, not shown its task | The taught agent, with `sees_task = false` under `[agent]`, so \
+that PPO is not told which variant it is in. On MiniGrid that is the default. |
 
-The first eight tasks are in [`examples/physics_tasks.py`](../../examples/physics_tasks.py), and the
-car is [this one](../../examples/mountaincar_continuous.toml). **The rule and its constants were
-chosen on these same tasks**, with other seeds. The rule for tasks with only `vary` was added after
-the double pendulum's own seeds had shown a loss without it. On `windy`, a random policy wins fewer
-than one episode in two hundred even at the easiest values that were tried, so there is no easy end
-to start from.
+Each cell is `jaxcur train` with `--trials={TRIALS} --total_steps={BUDGET}`. The measure is the
+number of training steps until the task is
+[solved](../../docs/training/teachers.md#when-a-run-is-solved), and an unsolved trial counts as the
+whole budget. The first eight tasks are in
+[`examples/physics_tasks.py`](../../examples/physics_tasks.py). Then come
+[a mountain car](../../examples/mountaincar_continuous.toml) and four MiniGrid levels.
+`python scripts/make_auto.py` writes the page, and [`trials.csv`](trials.csv) has every trial.
 """
-_PENDULUM = """The [double pendulum](../spaces/pendulum.toml) varies in twelve ways, and has no
-easier values. Brackets are 95% intervals, and the gain's is paired.
+_PENDULUM = """\
+The [double pendulum](../spaces/pendulum.toml) has twelve physical numbers that vary from episode to
+episode, and no easier variants. Brackets are 95% intervals, and the gain is paired by trial.
+"""
+_LIMITS = """## Limits
+
+- **The race's rule and its constants were chosen on these same tasks**, with other seeds. So the
+  race may cost more on a new task.
+- The double pendulum's seeds are not held out: the rule for tasks that have only `vary` was chosen
+  on them.
+- `windy` has no easy end for a teacher to start from. Even at the easiest values that were checked,
+  a random policy wins fewer than one episode in two hundred.
 """
 
 
@@ -96,22 +115,26 @@ def winners(rows: list[Row]) -> str:
 
 
 def steps_table() -> str:
-    rows, ratios = [], []
+    rows, ratios, unsolved = [], [], []
     for task in (task for task in _TEACHERS if task not in _ROBOTS):
         own = {teacher: ROWS.where(task=task, teacher=teacher) for teacher in _PARTS}
         best = min(median_steps(own["none"]), median_steps(own["frontier"]))
         ratio = median_steps(own["auto"]) / best if best < BUDGET else None
         ratios += [ratio] if ratio else []
         solved = [row for row in own["auto"] if row["solved_at"]]
+        if not solved:
+            unsolved.append(f"`{task}`")
         cells = [*map(steps_cell, own.values()), f"{ratio:.2f}" if ratio else "", winners(solved)]
         rows.append([task, *cells])
     header = ["Task", *_PARTS, "auto over the better of none and frontier", "Which agent solved it"]
     title = "Median millions of steps until solved, with the trials solved if not all"
     note = (
-        "An unsolved trial counts as the whole budget. The geometric mean of the ratios is "
-        f"{stats.gmean(ratios):.2f}.\n"
+        f"`auto` takes from {min(ratios):.2f} to {max(ratios):.2f} times the steps of the better "
+        f"of `none` and `frontier`, and the geometric mean is {stats.gmean(ratios):.2f}. Which of "
+        "those two is better depends on the task, and is known only after running both. Every "
+        f"trial of `auto` fails on {names_or(unsolved, 'no task')}."
     )
-    return f"{markdown(TextTable(title, header, rows))}\n{note}"
+    return f"{markdown(TextTable(title, header, rows))}\n{paragraph(note)}"
 
 
 def final_returns(task: str, teacher: str) -> np.ndarray:
@@ -147,10 +170,10 @@ def main(argv: list[str]) -> None:
     FOLDER.mkdir(exist_ok=True)
     for task in argv[1:] or _TEACHERS:
         for teacher in _TEACHERS[task]:
-            if not ROWS.where(task=task, teacher=teacher):
+            if not PAGE_ONLY.value and not ROWS.where(task=task, teacher=teacher):
                 run(task, teacher, work)
     if len(ROWS.where()) == TRIALS * sum(map(len, _TEACHERS.values())):
-        text = "\n".join([_INTRO, steps_table(), pendulum_table(), hopper_note()])
+        text = "\n".join([_INTRO, steps_table(), pendulum_table(), hopper_note(), _LIMITS])
         (FOLDER / "README.md").write_text(text, encoding="utf-8")
 
 

@@ -20,9 +20,24 @@ _SEARCHES = {"minigrid-doorkey": "parallel", "minigrid-keycorridor": "depth"} | 
 _LONG_RUN = 1_500_000
 _INTRO = """# The searched curriculum against the baselines
 
-Written by `scripts/make_baselines.py`. Each row is `jaxcur search NAME --algorithm=SEARCH
---baselines=all`. A cell gives the mean regret at equal total steps on held-out trials, the share of
-trials that reached the threshold, and the verdict on the searched curriculum against that baseline.
+A *curriculum* is a sequence of source tasks on which an agent trains before the final task. Is the
+curriculum that a search finds worth its steps? This page gives that curriculum and four
+[baselines](../docs/searching/baselines.md) the same total steps, with the steps on the source tasks
+counted. `python scripts/make_baselines.py` runs the searches and writes the page.
+
+| Baseline | Training |
+|---|---|
+| `none` | The final task alone. |
+| `listed` | The source tasks in the order of the experiment's file, and then the final task. |
+| `uniform` | Each episode in a task that is drawn uniformly. |
+| `teacher` | Most episodes in the task whose evaluation is changing the most. |
+
+Each row is `jaxcur search NAME --algorithm=SEARCH --baselines=all`, on a bundled experiment. The
+trials are *held out*: the search never saw their seeds. A cell gives the mean
+[regret](../docs/searching/method.md), for which higher is better, and the share of trials that
+reached the threshold. A baseline's cell then says whether the searched curriculum is better or
+worse than that baseline. The steps of the search itself are not counted, and the verdicts under the
+table give them.
 """
 
 
@@ -45,7 +60,9 @@ def doorkey_otherwise(experiment: jaxcur.Experiment, total_steps: int) -> str:
     )
     intro = (
         "## `minigrid-doorkey` with no search\n\n"
-        "Here the curriculum is `small, medium`, and those are the only source tasks.\n"
+        "A curriculum that is written by hand needs no search. Here the curriculum is\n"
+        "`small, medium`, and those are the only source tasks. The second table shows how often\n"
+        "the final task alone is learned with a larger budget.\n"
     )
     return "\n".join([intro, markdown(comparison.grid()), markdown(reached)])
 

@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from absl import app, logging
+from pages import PAGE_ONLY
 from trial_rows import TrialRows
 
 import jaxcur
@@ -27,21 +28,35 @@ SEEDS, EPISODES = range(3), 20
 _ROWS = TrialRows(FOLDER / "trials.csv", ["env", "learner", "seed", "return"])
 _INTRO = f"""# PPO's defaults on control tasks
 
-Written by `scripts/make_control.py`. A cell is the mean over the seeds, with the least and
-the greatest. Each agent plays {EPISODES} new episodes in Gymnasium's own environment, and draws its
-actions. [`trials.csv`](trials.csv) has every trial.
+Does the built-in PPO learn as well as Stable-Baselines3's PPO? This page compares their returns
+after equally many steps on five Gymnasium tasks, with no curriculum.
+`python scripts/make_control.py` writes the page, and [`trials.csv`](trials.csv) has every trial.
 
-jaxcur is `jaxcur train ID --total_steps=STEPS --keep_going`. "Last" is the agent at the end, which
-is like for like. "Best" is the `policy.npz` that a user gets. Stable-Baselines3 is its PPO under
-`VecNormalize`, with 16 environments of 64 steps, 4 epochs of 4 minibatches, a learning rate of
-0.001 and an entropy weight of 0.01. Those are not its own defaults, or tuned for these tasks. The
-last column divides the last agent's gain over a random policy by Stable-Baselines3's.
+**Stable-Baselines3 runs with jaxcur's settings, and not with its own defaults.** It has
+`VecNormalize`, 16 environments of 64 steps, 4 epochs of 4 minibatches, a learning rate of 0.001 and
+an entropy weight of 0.01, as in [the built-in PPO](../../docs/reference/ppo.md). So the page
+compares two implementations of one algorithm, and neither is tuned for these tasks.
 
-So few seeds tell only large differences. [PPO's defaults](../../docs/reference/ppo.md) are the same
-settings. With layers of 128 ReLUs, 8 epochs, half the learning rate and an entropy weight of 0.003
-on the continuous tasks, the mean ratio was 1.00 on these seeds, and HalfCheetah took 1.4 times as
-long. RL Baselines3 Zoo tunes PPO for each task, and reports 2,410 on Hopper-v3 and 3,479 on
-Walker2d-v3.
+jaxcur's trials are `jaxcur train ID --total_steps=STEPS --keep_going`. After training, each agent
+plays {EPISODES} new episodes in Gymnasium's own environment, with sampled actions. A cell is the
+mean return over the seeds, with the least and the greatest in brackets.
+
+| Column | Meaning |
+|---|---|
+| jaxcur, last | The agent at the end of training, which is like for like with Stable-Baselines3. |
+| jaxcur, best | The agent that jaxcur picks among its checkpoints, and saves as `policy.npz`. |
+| Ratio of gains | The last agent's gain over a random policy, divided by Stable-Baselines3's \
+gain. At 1, the two learn equally well. |
+"""
+_LIMITS = """## Limits
+
+- So few seeds show only large differences. The seeds of one learner differ by more than the two
+  learners do.
+- Tuned settings can do better. RL Baselines3 Zoo tunes PPO for each task, and reports 2,410 on
+  Hopper-v3 and 3,479 on Walker2d-v3.
+- The defaults use a small network because it is fast. On the continuous tasks, layers of 128 ReLUs
+  with 8 epochs, half the learning rate and an entropy weight of 0.003 raise the mean ratio only to
+  1.00 on these seeds, and take 1.4 times as long on HalfCheetah. The script does not run those.
 """
 Policy = Callable[[Any], Any]
 
@@ -85,6 +100,11 @@ def mean_return(name: str, policy: Policy) -> float:
     return total / EPISODES
 
 
+def _mean_and_range(returns: list[float]) -> str:
+    mean = f"{np.mean(returns):,.0f}"
+    return f"{mean} ({min(returns):,.0f} to {max(returns):,.0f})" if len(returns) > 1 else mean
+
+
 def table(seeds: list[str]) -> TextTable:
     learners, rows, shares = [*_LEARNERS, "jaxcur, best"], [], []
     for name, steps in STEPS.items():
@@ -94,9 +114,7 @@ def table(seeds: list[str]) -> TextTable:
         ]
         floor, rival, last, _ = map(np.mean, own)
         shares.append((last - floor) / (rival - floor))
-        cells = [
-            f"{np.mean(x):,.0f}" + f" ({min(x):,.0f} to {max(x):,.0f})" * bool(x[1:]) for x in own
-        ]
+        cells = [_mean_and_range(returns) for returns in own]
         rows.append([name, f"{steps:,}", f"{floor:,.0f}", *cells[1:], f"{shares[-1]:.2f}"])
     rows.append(["Mean", *[""] * 5, f"{np.mean(shares):.2f}"])
     return TextTable(
@@ -113,12 +131,14 @@ def main(argv: list[str]) -> None:
     for seed in SEEDS:
         for learner in argv[1:] or _LEARNERS:
             for name in STEPS:
-                if not _ROWS.where(env=name, learner=learner, seed=str(seed)):
+                is_done = _ROWS.where(env=name, learner=learner, seed=str(seed))
+                if not PAGE_ONLY.value and not is_done:
                     policies = _LEARNERS[learner](name, seed, work).items()
                     rows = [[name, x, seed, round(mean_return(name, p), 1)] for x, p in policies]
                     _ROWS.add(rows, work)
     if done := [s for s in map(str, SEEDS) if len(_ROWS.where(seed=s)) == 4 * len(STEPS)]:
-        (FOLDER / "README.md").write_text(f"{_INTRO}\n{markdown(table(done))}", encoding="utf-8")
+        text = "\n".join([_INTRO, markdown(table(done)), _LIMITS])
+        (FOLDER / "README.md").write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Trains tasks that have no easier variants, and writes results/explore.
 
 It takes about an hour on one core, and goes on from the rows of trials.csv. It needs the extras
-`minigrid`, `gymnax`, `robotics` and `craftax`. Name some tasks to run only those.
+`minigrid`, `gymnax` and `robotics`. Name some tasks to run only those.
 """
 
 import tempfile
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from absl import app, logging
+from pages import PAGE_ONLY
 from trial_rows import Row, TrialRows
 
 import jaxcur
@@ -51,31 +52,51 @@ _HARD = {
 _EASY = {
     "CartPole": Case("CartPole-v1", 300_000, {}, ("auto", "none")),
     "Acrobot": Case("Acrobot-v1", 300_000, {}, ("auto", "none")),
-    "Hopper": Case("Hopper-v5", 400_000, {}, ("auto", "none"), 3),
     "FrozenLake8x8": Case(
         "FrozenLake8x8-v1", 1_000_000, {"metrics.threshold": 0.7}, ("auto", "none", "explore")
     ),
 }
-_OTHER = {
-    "FetchPush": Case("FetchPush-v4", 200_000, {}, ("explore", "none"), 1),
-    "Craftax-Classic": Case("Craftax-Classic-Symbolic-v1", 500_000, {}, ("explore", "none"), 1),
-}
 _INTRO = """# Teaching with no easier variants
 
-Written by `scripts/make_explore.py`, with [the defaults](../../docs/training/exploring.md)
-throughout. Trial *n* has the seed *n*, and [`trials.csv`](trials.csv) has them all. Steps count
-every step of the simulator but evaluation. The defaults were chosen on most of the first table's
-tasks and on FrozenLake, with other seeds. PointMaze's first trial had stalled under earlier
-defaults, before the last change to them.
+When a reward is sparse and the task has no easier variants, the teacher
+[`explore`](../../docs/training/exploring.md) goes back to saved states of the simulator until it
+finds winning episodes, and PPO imitates those. This page measures how many steps that takes.
+`python scripts/make_explore.py` writes the page, and [`trials.csv`](trials.csv) has every trial.
 
-[Solved](../../docs/training/teachers.md#when-a-run-is-solved) is a return of 0.8, but 0.5 in
-MultiRoom, 0.9 in gymnax's DeepSea of size 32, 85 in Gymnasium's MountainCarContinuous, 0.7 in the
-slippery FrozenLake, and the registered threshold elsewhere. PointMaze has `continuing_task =
-false`.
+Trial *n* is `jaxcur train ID --teacher=TEACHER --seed=n`, with the default settings. Steps are in
+millions, and count every step of the simulator except evaluation. "No" marks an unsolved trial.
+"Exploration" is the share of the steps that went into the search for winning episodes.
 
-**These are not like for like with published results**, such as [the ladder's](../ladder/README.md).
-`explore` goes back to saved states, and those methods do not. FetchPush was not learned in its
-small budget: no evaluation beat the untrained agent's.
+A task is [solved](../../docs/training/teachers.md#when-a-run-is-solved) when the mean return passes
+a test against its threshold:
+
+| Task | Threshold |
+|---|---|
+| MiniGrid's levels | 0.8, but 0.5 in MultiRoom |
+| gymnax's DeepSea, of size 32 | 0.9 |
+| Gymnasium's MountainCarContinuous | 85 |
+| PointMaze, with `continuing_task = false` | 0.8 |
+| FrozenLake, which is slippery | 0.7 |
+| CartPole and Acrobot | The threshold that Gymnasium registers |
+
+## Where rewards are sparse
+
+For the MiniGrid levels, [the ladder](../ladder/README.md) shows how plain training does.
+"""
+_WHERE_PLAIN_LEARNS = """## Where plain training learns
+
+Here exploration is not needed, so the question is what it costs. `none` is plain training. The
+default teacher, `auto`, explores only when training makes too little progress. The last column is
+the gain in final return over `none`, paired by trial, with its 95% interval.
+"""
+_LIMITS = """## Limits
+
+- **These figures are not like for like with published results**, such as those in the ladder.
+  `explore` goes back to saved states, and those methods do not.
+- The defaults were chosen on most of the first table's tasks and on FrozenLake, with other seeds.
+  PointMaze's first seed is not held out: it had a part in choosing them.
+- Nothing here shows that exploration helps in manipulation or in an open world. In one short trial
+  each on FetchPush and Craftax-Classic, it did about as well as plain training.
 """
 
 
@@ -124,15 +145,14 @@ def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     warnings.simplefilter("ignore", jaxcur.ResultWarning)
     FOLDER.mkdir(exist_ok=True)
-    cases = _HARD | _EASY | _OTHER
-    for name in argv[1:] or cases:
-        train(name, cases[name])
-    tables = [
-        table("Millions of steps until solved, where rewards are sparse", _HARD),
-        table("The same where plain training learns", _EASY),
-        table("Manipulation and an open world, which have no threshold", _OTHER),
-    ]
-    (FOLDER / "README.md").write_text("\n".join([_INTRO, *map(markdown, tables)]), encoding="utf-8")
+    cases = _HARD | _EASY
+    if not PAGE_ONLY.value:
+        for name in argv[1:] or cases:
+            train(name, cases[name])
+    hard = markdown(table("Millions of steps until solved, where rewards are sparse", _HARD))
+    easy = markdown(table("Millions of steps until solved, where plain training learns", _EASY))
+    text = "\n".join([_INTRO, hard, _WHERE_PLAIN_LEARNS, easy, _LIMITS])
+    (FOLDER / "README.md").write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

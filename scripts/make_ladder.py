@@ -12,10 +12,11 @@ from pathlib import Path
 import gymnasium
 import minigrid  # noqa: F401
 from absl import app, flags, logging
+from pages import PAGE_ONLY, paragraph
 from trial_rows import Row, TrialRows
 
 import jaxcur
-from jaxcur.text import TextTable, markdown, number
+from jaxcur.text import TextTable, listed, markdown, number
 
 FOLDER = Path(__file__).parent.parent / "results" / "ladder"
 # A level's trials have the seeds 0, 1 and so on, and end once most have failed.
@@ -30,64 +31,57 @@ _ROWS = TrialRows(
     FOLDER / "trials.csv",
     ["level", "tasks", "threshold", "teacher", "trial", "solved_at", "final_return"],
 )
-_NO_SAVED_STATES = "; it does not go back to saved states, and we do"
 _PUBLISHED = {
-    "KeyCorridorS3R3-v0": "RAPID: 0.9 at 4",
-    "KeyCorridorS4R3-v0": "RAPID: 0.35 at 20",
-    "ObstructedMaze-1Dlhb-v0": "PLR: 0.85 at 50, mixed with two easier levels",
-    "ObstructedMaze-2Dlh-v0": "RL Baselines3 Zoo's PPO: 0 at 10",
+    "KeyCorridorS3R3-v0": "RAPID: 0.9 at 4 million steps",
+    "KeyCorridorS4R3-v0": "RAPID: 0.35 at 20 million steps",
+    "ObstructedMaze-1Dlhb-v0": "PLR: 0.85 at 50 million steps, mixed with two easier levels",
+    "ObstructedMaze-2Dlh-v0": "RL Baselines3 Zoo's PPO: 0 at 10 million steps",
 }
 _INTRO = """# MiniGrid's levels, from their names alone
 
-Written by `scripts/make_ladder.py`. Each trial is `jaxcur train ID --teacher=TEACHER --seed=N`,
-until [solved](../../docs/training/teachers.md#when-a-run-is-solved) or for ten million steps.
-`auto` has three, or two if both fail. A cell gives the millions of steps, with all exploration, or
-in brackets the final return of a trial that was not solved. Playground gives no reward, so nothing
-solves it. Families, colours and thresholds come from
-[rules for each class](../../docs/training/teachers.md#minigrid-ids). `explore` and `none` do not
-use the families.
+How much of MiniGrid does jaxcur solve with no settings at all? This page, the *ladder*, trains the
+built-in PPO on every MiniGrid level that jaxcur compiles. `python scripts/make_ladder.py` writes
+the page, and [`trials.csv`](trials.csv) has every trial.
 
-**The column `auto` is of one agent that is both taught and explores.** The default teacher also
-[races](../../docs/training/auto.md) other agents, which [changes the steps](../auto/README.md) a
-little. Delete that column's rows from `trials.csv` to measure it again.
+A trial is `jaxcur train ID --teacher=TEACHER --seed=N`. It ends when the level is
+[solved](../../docs/training/teachers.md#when-a-run-is-solved), which means that the mean return on
+held-out layouts passes a test against a threshold, or else after ten million steps.
 
-PPO's rounding depends on the processor, so yours may give other steps for the same seed.
+| Teacher | What it does | Trials |
+|---|---|---|
+| [`auto`](../../docs/training/auto.md) | The default. It shares the steps among plain training, \
+training on easier variants of the level, and exploration. | Three, or two if both fail |
+| [`explore`](../../docs/training/exploring.md) | It searches for winning episodes from saved \
+states of the simulator, and imitates them. It uses no variants. | One |
+| `none` | Plain training on the level. | One |
 
-**The published figures are not like for like.** `auto` and `explore`
-[go back to saved states](../../docs/training/exploring.md), and `auto` also trains on easier
-variants. The published methods do neither, except as noted. They give a return at so many million
-steps, read from the papers' plots and the Zoo's table.
+[A rule for each class of level](../../docs/training/teachers.md#minigrid-ids) chooses the variants,
+the colours and the threshold.
+
+## The levels
+
+A cell gives the millions of steps until solved, with the steps of all agents and of exploration. A
+number in brackets is the final return of a trial that was not solved. "Tasks" counts the level and
+its easier variants.
 """
-_MAZES = """
-## The large mazes
+_LIMITS = """## Limits
 
-There solutions are cheap, and the learner is the limit. Only a convolution has clearly helped, and
-only on the smaller maze. `--teachers=convolution` runs `auto` with [such a
-network](../../examples/minigrid_convolution.py), for twice the steps. It is no default, since it
-solves no more levels and a step takes nearly four times as long. In ObstructedMaze's `v0` a ball
-can also cover a key, so that some levels cannot be won.
+- `explore` and `none` have one trial for each level, so their cells show only large differences.
+- **The published figures are not like for like.** `auto` and `explore` go back to saved states, and
+  `auto` also trains on easier variants. The published methods do neither, except where the cell
+  says so. The figures are read from the papers' plots and from RL Baselines3 Zoo's table.
+- Playground gives no reward, so nothing can solve it.
+- In ObstructedMaze's `v0` a ball can cover a key, so some layouts cannot be won.
+"""
+_MAZES = """## The large mazes
 
-{table}
-These changes were tried with one seed each. Seeds alone differ by 0.1 or more.
+In the large mazes, exploration finds winning episodes cheaply, and the limit is what the network
+learns from them. `--teachers=convolution` runs `auto` with
+[a convolutional network](../../examples/minigrid_convolution.py), for twice the steps. It is not
+the default network, since it solves no more levels and a step takes nearly four times as long.
 
-| Level | Change | Millions of steps | Final return |
-|---|---|---|---|
-| ObstructedMaze-2Dlhb-v1 | Two 2×2 convolutions | 6 | 0.64 |
-| | A memory of 64 | 6 | 0.26 |
-| | Two layers of 128 ReLUs | 6 to 8 | 0.27 |
-| | 64 environments and a discount of 0.995 | 6 to 8 | 0.22 |
-| | An input that says whether the key fits the door | 6 to 8 | 0.48 |
-| | Exploring from the states in which the agent is stuck | 6 to 8 | 0.33 |
-| | A learning rate that falls to 0 | 10 | 0.47 |
-| LockedRoom-v0 | A learning rate that falls to 0 | 10 | 0.64 |
-| FourRooms-v0 | A memory of 64 | 4 | 0.62 |
-| | 64 environments | 4 | 0.47 |
-| | 10,000 training levels in place of 1,000 | 3 | 0.46 |
-| | A learning rate that falls to 0 | 10 | 0.52 |
-| MazeS11-v0 | A memory of 64 | 4 | 0.59 |
-| | 10,000 training levels | 3 | 0.69 |
-| | A learning rate that falls to 0 | 10 | 0.75 |
-| | Smaller mazes as easier variants | 10 | 0.70 |
+The convolution has one trial for each level, and seeds alone differ by 0.1 or more. Its trials also
+trained a single agent that was both taught and explored, without `auto`'s race among agents.
 """
 
 
@@ -138,26 +132,31 @@ def _convolution() -> TextTable:
 
 
 def write(names: list[str]) -> None:
-    table, solved, missing = [], dict.fromkeys(TRIALS, 0), []
+    table, missing = [], []
+    solved: dict[str, list[str]] = {teacher: [] for teacher in TRIALS}
     for name in names:
         runs = {teacher: _ROWS.where(level=name, teacher=teacher) for teacher in TRIALS}
         if not runs["auto"]:
             missing.append(name)
             continue
         first = runs["auto"][0]
-        published = _PUBLISHED[name] + _NO_SAVED_STATES if name in _PUBLISHED else ""
         about = name, first["tasks"], number(float(first["threshold"]))
-        table.append([*about, *map(_cell, runs.values()), published])
+        table.append([*about, *map(_cell, runs.values()), _PUBLISHED.get(name, "")])
         for teacher, rows in runs.items():
-            solved[teacher] += 2 * sum(bool(row["solved_at"]) for row in rows) > len(rows)
+            if 2 * sum(bool(row["solved_at"]) for row in rows) > len(rows):
+                solved[teacher].append(name)
     title = (
-        f"Of {len(table)} levels, auto solves {solved['auto']} in two trials or more, explore "
-        f"{solved['explore']} and none {solved['none']}"
+        f"Of {len(table)} levels, auto solves {len(solved['auto'])} in two trials or more, explore "
+        f"{len(solved['explore'])} and none {len(solved['none'])}"
     )
-    header = ["Level", "Tasks", "Threshold", *TRIALS, "Published"]
-    rest = f"\nNot yet run: {', '.join(missing)}.\n" if missing else ""
-    ladder, mazes = TextTable(title, header, table), _MAZES.format(table=markdown(_convolution()))
-    text = f"{_INTRO}\n{markdown(ladder)}{rest}{mazes}"
+    header = ["Level", "Tasks", "Threshold", *TRIALS, "Published return"]
+    unsolved = [row[0] for row in table if row[0] not in solved["auto"]]
+    parts = [_INTRO, markdown(TextTable(title, header, table))]
+    if unsolved:
+        parts.append(paragraph(f"`auto` does not solve {listed(unsolved)}."))
+    if missing:
+        parts.append(paragraph(f"Not yet run: {listed(missing)}."))
+    text = "\n".join([*parts, _LIMITS, _MAZES, markdown(_convolution())])
     (FOLDER / "README.md").write_text(text, encoding="utf-8")
 
 
@@ -166,9 +165,10 @@ def main(argv: list[str]) -> None:
     warnings.simplefilter("ignore", jaxcur.ResultWarning)
     sys.path.append(str(FOLDER.parents[1] / "examples"))
     names = levels()
-    for name in argv[1:] or names:
-        for teacher in flags.FLAGS.teachers:
-            train(name, teacher)
+    if not PAGE_ONLY.value:
+        for name in argv[1:] or names:
+            for teacher in flags.FLAGS.teachers:
+                train(name, teacher)
     write(names)
 
 

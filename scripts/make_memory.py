@@ -28,11 +28,17 @@ _AGENTS = {
 }
 _INTRO = f"""# PPO with memory
 
-Written by `scripts/make_memory.py`. The task shows a bit once, and pays 1 for giving it back
-{DELAY} steps later, so a policy with no memory averages 0.5. Each learner has {TRIALS} trials of at
-most {BUDGET:,} steps, the built-in PPO's settings, and a learning rate of {_RATE}. Ours has a GRU
-and theirs an LSTM, each of {UNITS} units. A trial is solved at a return of 0.95. Its saved policy
-is then opened with `load_policy`, and plays {EPISODES} new episodes.
+This page checks that the built-in PPO's [`memory`](../docs/reference/ppo.md) works, beside
+sb3-contrib's RecurrentPPO. `python scripts/make_memory.py` trains the agents and writes the page.
+
+The task shows a bit once, and pays 1 for giving that bit back {DELAY} steps later. So a policy with
+no memory averages 0.5. Each learner has {TRIALS} trials of at most {BUDGET:,} steps, and a trial is
+solved at a return of 0.95. The saved policy is then opened with `load_policy`, and plays
+{EPISODES} new episodes. "No" marks an unsolved trial.
+
+The built-in PPO has a GRU and RecurrentPPO has an LSTM, each of {UNITS} units. Both run with the
+built-in PPO's settings and a learning rate of {_RATE}, so RecurrentPPO does not have its own
+defaults. The task is tiny, and says little about which learner is better on a hard task.
 """
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from absl import app, flags, logging
+from pages import PAGE_ONLY
 from published_page import write_page
 from trial_rows import TrialRows
 
@@ -133,8 +134,9 @@ def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     WORK.mkdir(parents=True, exist_ok=True)
     FOLDER.mkdir(exist_ok=True)
-    for name in argv[1:] or [*BENCHMARKS, *physics_tasks.PROBLEMS]:
-        (run_benchmark if name in BENCHMARKS else run_small_task)(name)
+    if not PAGE_ONLY.value:
+        for name in argv[1:] or [*BENCHMARKS, *physics_tasks.PROBLEMS]:
+            (run_benchmark if name in BENCHMARKS else run_small_task)(name)
     write_page(ROWS, TEACHERS, list(physics_tasks.PROBLEMS))
 
 

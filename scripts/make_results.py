@@ -21,10 +21,43 @@ RESULTS = Path(__file__).parent.parent / "results"
 _TRANSFERS = ("layerwise", "subset")
 HELD_OUT_TRIALS = 100  # As `reproduce` takes for Sarsa(λ).
 _SEEDS = 30
-_CREDIT = (
-    "Measured by jaxcur, with seed 0 and 10 trials, on the task sets of Francesco Foglino's "
-    "repository (github.com/francescofoglino/Curriculum-Learning), which are not part of jaxcur."
-)
+_CREDIT = """\
+The authors' task sets are from Francesco Foglino's repository
+(github.com/francescofoglino/Curriculum-Learning), and are not part of jaxcur. jaxcur measured them
+with seed 0 and 10 trials."""
+_AUTHORS_INTRO = f"""\
+This page sets jaxcur's results beside Tables I and II of the paper by Foglino and Leonetti.
+`python scripts/make_results.py tables --reference=FOLDER` writes the page.
+{_CREDIT}
+
+A row marked "paper" has the published figures. The rows "layerwise" and "subset" are jaxcur's,
+under its two [rules of transfer](../docs/searching/method.md) from one task to the next. "Opt" is
+the best of all curricula, and Greedy, Depth and Parallel are the paper's searches. In a title, n is
+the number of source tasks and L is a curriculum's greatest length. The held-out trials, whose seeds
+no search saw, are under layerwise. The figures are
+[not comparable digit for digit](../docs/searching/reproduction.md)."""
+_CLAIMS_INTRO = """\
+This page counts the evidence for [the claims of the paper](../docs/searching/reproduction.md) by
+Foglino and Leonetti. `python scripts/make_results.py tables --reference=FOLDER` writes the page.
+
+Each column covers four experiments, two in GridWorld and two in BlockDude, on
+[the authors' task sets](authors-tasks.md) or on those bundled with jaxcur. "Layerwise" and "subset"
+are the two [rules of transfer](../docs/searching/method.md) from one task to the next. Greedy,
+Depth and Parallel are the paper's searches, and the width is that of Parallel's beam.
+
+Rank 1 is the best of all curricula. A typical rank is a geometric mean over the three searches and
+the experiments. "Long" stands for the two experiments with the longest curricula, and "many tasks"
+for the two with the most source tasks. All counts rest on one seed, with 10 trials."""
+_SURROGATE_INTRO = f"""\
+The search [`surrogate`](../../docs/searching/searches.md) fits a model of the curricula's values,
+and evaluates the most promising ones. This page compares it with the paper's Parallel search, on
+tasks that had no part in choosing its settings.
+`python scripts/make_results.py searches --reference=FOLDER` writes the page.
+{_CREDIT}
+
+Rank 1 is the best of all curricula, and the third column gives the rank after 50, 100 and 300
+evaluations. "There" means after as many evaluations as Parallel takes. A held-out value is from
+trials that no search saw, and higher is better. "None" is the final task with no curriculum."""
 
 
 def reference_evaluator(name: str, transfer: str) -> jaxcur.Evaluator:
@@ -49,11 +82,10 @@ def tables() -> None:
         for transfer in _TRANSFERS
     )
     grids = [*map(beside_the_paper, layerwise, subset), *map(held_out_table, layerwise)]
-    intro = f"{_CREDIT} The held-out trials are under layerwise.\n\n{LEGEND}"
+    intro = f"{_AUTHORS_INTRO}\n\n{LEGEND}"
     write("authors-tasks.md", "The authors' task sets, beside the paper", intro, grids)
     sets = {"Authors', layerwise": layerwise, "Authors', subset": subset, **sets}
-    intro = "A typical rank is a geometric mean over the three searches and the experiments."
-    write("claims.md", "The paper's claims", intro, [claims_grid(sets)])
+    write("claims.md", "The paper's claims", _CLAIMS_INTRO, [claims_grid(sets)])
 
 
 def searches() -> None:
@@ -75,7 +107,8 @@ def searches() -> None:
     grid = TextTable(
         title, header, [row for name in PAPER_SIZED for row in _against_parallel(name)]
     )
-    write("searches/authors-tasks.md", "The surrogate on the authors' task sets", _CREDIT, [grid])
+    heading = "The surrogate on the authors' task sets"
+    write("searches/authors-tasks.md", heading, _SURROGATE_INTRO, [grid])
 
 
 def _against_parallel(name: str) -> list[list[str]]:

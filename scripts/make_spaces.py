@@ -4,13 +4,12 @@ It takes about half an hour on one core, and goes on from the rows of trials.csv
 `mujoco`. Arguments choose among "physics" and "prompts".
 """
 
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import sorting_grpo
 from absl import app, logging
-from benchmarks.time_wide_teacher import BARE_DRAW, median_seconds
+from pages import PAGE_ONLY
 from trial_rows import TrialRows
 
 import jaxcur
@@ -21,29 +20,55 @@ FOLDER, TRIALS = Path(__file__).parent.parent / "results" / "spaces", 5
 _ROWS = TrialRows(FOLDER / "trials.csv", ["task", "teacher", "trial", "value"])
 _TEACHERS = {
     "physics": ["auto", "doraemon", "adr", "none"],
-    "prompts": ["auto with features", "auto", "uniform", "dynamic sampling", "no GRPO"],
+    "prompts": ["auto with features", "auto", "bandit", "uniform", "dynamic sampling", "no GRPO"],
 }
 _INTRO = f"""# Teachers on physics and on prompts
 
-Written by `scripts/make_spaces.py`. Each row has {TRIALS} trials, with the same seeds in all rows.
-Brackets are 95% intervals, and a gain's is paired. No setting was tuned for either task.
+Some problems have no single final task. A robot has to cope with any friction, and a language model
+with a whole data set. The goal is then a high mean score over
+[a distribution of tasks](../../docs/training/spaces.md), which is called the *target*. This page
+compares teachers on one problem of each kind. `python scripts/make_spaces.py` writes the page, and
 [`trials.csv`](trials.csv) has every trial.
+
+Each row has {TRIALS} trials, with the same seeds in all rows. Brackets are 95% intervals, and gains
+are paired by trial. A gain is "unclear" if its interval includes 0. No setting was tuned for either
+problem.
 """
 _PHYSICS = """## A double pendulum with twelve Spreads
 
-This is `jaxcur train pendulum.toml --teacher=auto,doraemon,adr,none --trials=5 --keep_going`, with
-[this file](pendulum.toml). The value is the final return of each run's best agent, on new tasks
-from the target. `none` is plain domain randomization. A return of 1,870 would be perfect, and some
-of the tasks may be impossible. [`results/auto`](../auto/README.md) has five times this budget.
+A `Spread` is a number that each episode draws from an interval.
+[This double pendulum](pendulum.toml) has twelve of them, such as masses, dampings and gravity. The
+command is `jaxcur train pendulum.toml --teacher=auto,doraemon,adr,none --trials=5 --keep_going`.
+`none` draws every episode from the target, which is plain domain randomization.
+
+The value is the mean return of each run's best agent, on new tasks from the target. A return of
+1,870 would be perfect, though some of the tasks may be impossible.
+"""
+_PHYSICS_LIMITS = """\
+No teacher beats plain domain randomization here. The budget of 300,032 steps is small, which may
+count against `doraemon` and `adr`, since they widen the distribution gradually.
+[The default teacher's page](../auto/README.md) compares `auto` and `none` on five times the budget.
 """
 _PROMPTS = """## Sorting digits by GRPO
 
-A transformer of two layers and width 32 sorts 2 to 8 digits, and is paid for a wholly right answer.
-It imitates answers until it gets 15% right. Each method then has 100,000 rollouts, in groups of 8,
-on 20,000 prompts. The value is the accuracy on 1,000 further prompts from the same generator, of
-which the short ones are among the training prompts too. The features are the prompt's length.
-Dynamic sampling fills each batch with groups that have both wins and losses, so it makes fewer
-updates from its rollouts.
+A transformer of two layers and width 32 sorts 2 to 8 digits, and is rewarded for a wholly right
+answer. It first imitates answers until it gets 15% right, which is the row "no GRPO". Each method
+then picks among 20,000 prompts, for 100,000 rollouts in groups of 8. The value is the accuracy on
+1,000 further prompts from the same generator.
+
+| Method | How it picks prompts |
+|---|---|
+| `auto` | It predicts which prompts will get both right and wrong answers. |
+| `auto` with features | The same, and it is also told each prompt's length. |
+| `bandit` | It prefers prompts whose success rate, drawn from a Beta posterior, is near a half. |
+| uniform | It takes the prompts in a random order. |
+| dynamic sampling | It takes them in a random order, and learns only from groups that have both \
+right and wrong answers. So it makes fewer updates from its rollouts. |
+"""
+_PROMPT_LIMITS = """\
+The gains over uniform prompts are small, and so is the model. The short prompts of the test are
+among the training prompts too, since there are few of them. The rollouts suffice for only 12,500
+groups, so a teacher without features knows nothing about most prompts.
 """
 
 
@@ -58,19 +83,26 @@ def physics(work: Path) -> None:
 
 def prompts(work: Path) -> None:
     for seed in range(TRIALS):
-        if not _ROWS.where(task="prompts", trial=str(seed)):
-            trial = sorting_grpo.Trial(seed)
-            *methods, before = _TEACHERS["prompts"]
-            values = {name: trial.run(name) for name in methods}
-            values[before] = trial.accuracy(trial.weights)
-            _ROWS.add([["prompts", name, seed, round(x, 3)] for name, x in values.items()], work)
+        done = {row["teacher"] for row in _ROWS.where(task="prompts", trial=str(seed))}
+        missing = [name for name in _TEACHERS["prompts"] if name not in done]
+        if not missing:
+            continue
+        trial = sorting_grpo.Trial(seed)
+        for name in missing:
+            accuracy = trial.accuracy(trial.weights) if name == "no GRPO" else trial.run(name)
+            _ROWS.add([["prompts", name, seed, round(accuracy, 3)]], work)
+            print(name, seed, accuracy, flush=True)
+
+
+def _values(task: str, method: str) -> np.ndarray:
+    """Returns the values in the order of the trials, which pairs them."""
+    rows = sorted(_ROWS.where(task=task, teacher=method), key=lambda row: int(row["trial"]))
+    return np.array([float(row["value"]) for row in rows])
 
 
 def comparison(task: str, baseline: str, title: str) -> str:
-    values = {
-        name: np.array([float(row["value"]) for row in _ROWS.where(task=task, teacher=name)])
-        for name in _TEACHERS[task]
-    }
+    values = {name: _values(task, name) for name in _TEACHERS[task]}
+    values = {name: own for name, own in values.items() if len(own) == TRIALS}
     rows = []
     for name, own in values.items():
         row = [name, with_interval(*mean_and_interval(own))]
@@ -82,30 +114,21 @@ def comparison(task: str, baseline: str, title: str) -> str:
     return markdown(TextTable(title, header, rows))
 
 
-def costs() -> str:
-    seconds, rng = median_seconds("propose_arrays", 300), np.random.default_rng(0)
-    ours, plain = seconds["propose_arrays and update"], seconds[BARE_DRAW]
-    tracemalloc.start()
-    teacher = jaxcur.Teacher({"prompt": jaxcur.Items(10**6)})
-    teacher.update(teacher.propose_arrays(128), rng.integers(2, size=(128, 8)))
-    held = tracemalloc.get_traced_memory()[0]
-    return f"""## What auto costs
-
-`propose_arrays` and `update` for 4,096 tasks on 12 Spreads take {ours * 1000:.1f} ms. That is
-{ours / plain:.1f} times what NumPy takes to draw as many uniform tasks. Each is the median of 300
-calls, in one run. A teacher of a million items holds {held / 10**6:.0f} bytes for each, beside
-their features.
-"""
-
-
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     (work := Path("runs", "spaces")).mkdir(parents=True, exist_ok=True)
-    for name in argv[1:] or _TEACHERS:
-        {"physics": physics, "prompts": prompts}[name](work)
-    if len(_ROWS.where()) == TRIALS * sum(map(len, _TEACHERS.values())):
-        parts = [_INTRO, _PHYSICS, comparison("physics", "none", "Final return")]
-        parts += [_PROMPTS, comparison("prompts", "uniform", "Accuracy"), costs()]
+    if not PAGE_ONLY.value:
+        for name in argv[1:] or _TEACHERS:
+            {"physics": physics, "prompts": prompts}[name](work)
+    compared = [
+        ("physics", "none"),
+        ("physics", "auto"),
+        ("prompts", "uniform"),
+        ("prompts", "auto"),
+    ]
+    if all(len(_values(task, method)) == TRIALS for task, method in compared):
+        parts = [_INTRO, _PHYSICS, comparison("physics", "none", "Final return"), _PHYSICS_LIMITS]
+        parts += [_PROMPTS, comparison("prompts", "uniform", "Accuracy"), _PROMPT_LIMITS]
         (FOLDER / "README.md").write_text("\n".join(parts), encoding="utf-8")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from absl import app, flags, logging
+from pages import PAGE_ONLY, paragraph
 from scipy import stats
 from trial_rows import Row, TrialRows
 
@@ -22,14 +23,6 @@ from jaxcur.text import TextTable, markdown
 ROOT = Path(__file__).parent.parent
 FOLDER, BUDGET, TRIALS = ROOT / "results" / "teachers", 3_000_000, 10
 LEVELS = ("BlockedUnlockPickup", "KeyCorridorS3R3", "DoorKey-16x16", "LavaCrossingS11N5")
-MAIN = {
-    **{level: level for level in LEVELS},
-    "MountainCarContinuous": str(ROOT / "examples" / "mountaincar_continuous.toml"),
-}
-FAMILIES = MAIN | {
-    "The same, three ranges": str(FOLDER / "three-ranges.toml"),
-    "MountainCar": str(FOLDER / "mountaincar.toml"),
-}
 _ROWS = TrialRows(
     FOLDER / "trials.csv",
     [
@@ -45,24 +38,36 @@ _ROWS = TrialRows(
 _FIRST_SEED, _EPISODES = 2_000_000, 500  # Neither training nor evaluation has met their levels.
 _INTRO = f"""# The teachers compared
 
-Written by `scripts/make_teachers.py`. Each cell is
-`jaxcur train NAME --teacher=TEACHER --trials={TRIALS} --total_steps={BUDGET}`, with the built-in
-PPO's defaults. The levels are named by their ids alone, and their threshold is 0.8. The cars are
-[one with lists](../../examples/mountaincar_continuous.toml), [one with ranges](three-ranges.toml)
-and [the discrete one](mountaincar.toml). An unsolved trial counts as the whole budget.
-[`trials.csv`](trials.csv) has every trial.
+A teacher picks the task of each training episode from a *family*: a final task and its easier
+variants. This page compares [the teachers](../../docs/training/teaching-methods.md) on four
+MiniGrid levels, by the steps that the built-in PPO needs to
+[solve](../../docs/training/teachers.md#when-a-run-is-solved) the final task at a return of 0.8.
+`python scripts/make_teachers.py` writes the page, and [`trials.csv`](trials.csv) has every trial.
 
-`plr`, `alp_gmm` and `currot` each had four settings [tried on other seeds](tuning.md). Where the
-best was not the default, it has a row here, and its name gives the settings. `auto` has an
-advantage: about ten versions of it were tried on the first five families, with other seeds.
-`promote`, `doraemon` and `bandit` are for [other kinds of family](../spaces/README.md).
+Each cell is `jaxcur train LEVEL --teacher=TEACHER --trials={TRIALS} --total_steps={BUDGET}`, with
+PPO's defaults. An unsolved trial counts as the whole budget.
 
-**Here `auto` only chooses tasks**, as its rivals do: it is `--teacher=frontier`. The default
-also races a plain agent and explores, and [`results/auto`](../auto/README.md) has that.
+`frontier` stands for the default teacher, `auto`. It picks tasks as `auto` does, and like its
+rivals it trains one agent and does not explore. `none` trains on the final task alone. Other pages
+measure [`auto` as a whole](../auto/README.md), [`promote` and `bandit`](../methods/README.md), and
+[`doraemon`](../published/README.md).
+"""
+_IN_FARAMA = """\
+jaxcur trains in its own JAX version of MiniGrid. The next table checks that the saved policies do
+as well in Farama's original environments.
+"""
+_EVALUATION = """\
+The steps above leave out evaluation. The next table gives evaluation's share of all steps.
+"""
+_LIMITS = """## Limits
 
-Only the final task is scored, and only `auto` and `currot` favour it. The others were published to
-cover a whole family, so these tables do not test their own claims. `currot` starts from uniform
-tasks here, and in its authors' maze from the easiest ones.
+- `frontier` has had more tuning than its rivals. It was chosen among about ten designs on these
+  levels, with other seeds. `plr`, `alp_gmm` and `currot` each had four settings tried, on other
+  seeds, with a laxer test of "solved" and without PPO's running statistics. For `alp_gmm` the
+  defaults were best. For the other two, the best settings have a row of their own.
+- Only the final task is scored, and only `frontier` and `currot` aim for it. The other teachers
+  were published to cover a whole family, so these tables do not test their authors' claims.
+- `currot` starts from uniformly drawn tasks here, and in its authors' maze from the easiest tasks.
 """
 
 
@@ -75,9 +80,8 @@ _TUNED = (
     variation("plr", Plr, {"replay": 0.8, "temperature": 1}),
     variation("currot", Currot, {"level": 0.5}),
 )
-_FOR_OTHER_SPACES = ("promote", "doraemon", "bandit")
-_TEACHERS = {name: name for name in METHODS if name not in (*_FOR_OTHER_SPACES, "frontier")}
-_TEACHERS["auto"] = "frontier"
+_ON_OTHER_PAGES = ("auto", "promote", "doraemon", "bandit")
+_TEACHERS = {name: name for name in METHODS if name not in _ON_OTHER_PAGES}
 _TEACHERS |= {method.__name__: method for method in _TUNED}
 
 
@@ -97,64 +101,81 @@ def steps(rows: list[Row], budget: int) -> np.ndarray:
     return np.array([int(row["solved_at"] or budget) for row in rows]) / 1e6
 
 
+def median_steps(level: str, teacher: str) -> float:
+    return float(np.median(steps(_ROWS.where(family=level, teacher=teacher), BUDGET)))
+
+
+def typical_steps(teacher: str) -> float:
+    return stats.gmean([median_steps(level, teacher) for level in LEVELS])
+
+
 def steps_grid(teachers: list[str]) -> TextTable:
-    rows = []
-    for teacher in teachers:
-        cells, medians = [], {}
-        for name in FAMILIES:
-            own = _ROWS.where(family=name, teacher=teacher)
-            medians[name] = float(np.median(steps(own, BUDGET)))
-            solved = sum(bool(row["solved_at"]) for row in own)
-            cells.append(f"{medians[name]:.2f}" + f" ({solved})" * (solved < TRIALS))
-        rows.append([teacher, *cells, f"{stats.gmean([medians[name] for name in MAIN]):.2f}"])
+    def cell(level: str, teacher: str) -> str:
+        median = f"{median_steps(level, teacher):.2f}"
+        solved = sum(bool(row["solved_at"]) for row in _ROWS.where(family=level, teacher=teacher))
+        return f"{median} ({solved})" if solved < TRIALS else median
+
+    rows = [
+        [teacher, *(cell(level, teacher) for level in LEVELS), f"{typical_steps(teacher):.2f}"]
+        for teacher in teachers
+    ]
     title = "Median millions of steps until solved, with the trials solved if not all"
-    return TextTable(title, ["Teacher", *FAMILIES, "Geometric mean of the first five"], rows)
+    return TextTable(title, ["Teacher", *LEVELS, "Geometric mean"], rows)
+
+
+def finding(teachers: list[str]) -> str:
+    first, second, *_ = sorted(teachers, key=typical_steps)
+    return paragraph(
+        f"By the geometric mean, `{first}` is the fastest, with {typical_steps(first):.2f} million "
+        f"steps, and `{second}` is next, with {typical_steps(second):.2f}. Seeds differ widely, so "
+        "the next table shows which differences are beyond the noise. An empty cell is unclear."
+    )
 
 
 def verdict_grid(teachers: list[str]) -> TextTable:
-    def cell(name: str, teacher: str) -> str:
-        auto, rival = (
-            -steps(_ROWS.where(family=name, teacher=t), BUDGET) for t in ("auto", teacher)
+    def cell(level: str, teacher: str) -> str:
+        frontier, rival = (
+            -steps(_ROWS.where(family=level, teacher=t), BUDGET) for t in ("frontier", teacher)
         )
-        words = {"better": "auto is faster", "worse": "auto is slower", "unclear": ""}
-        return words[verdict(*paired_gain(auto, rival), TRIALS)]
+        words = {"better": "frontier is faster", "worse": "frontier is slower", "unclear": ""}
+        return words[verdict(*paired_gain(frontier, rival), TRIALS)]
 
-    rows = [[teacher, *(cell(name, teacher) for name in FAMILIES)] for teacher in teachers[1:]]
-    title = "Where the paired 95% interval of the mean steps tells a teacher from auto"
-    return TextTable(title, ["Teacher", *FAMILIES], rows)
+    rows = [[teacher, *(cell(level, teacher) for level in LEVELS)] for teacher in teachers[1:]]
+    title = "Where the paired 95% interval of the mean steps tells a teacher from frontier"
+    return TextTable(title, ["Teacher", *LEVELS], rows)
 
 
 def original_grid() -> TextTable:
     rows = []
     for level in LEVELS:
-        own = _ROWS.where(family=level, teacher="auto")
+        own = _ROWS.where(family=level, teacher="frontier")
         ours, theirs = (
             np.array([float(r[key]) for r in own]) for key in ("final_return", "return_in_farama")
         )
         means = (f"{x:.2f}" for x in (ours.mean(), theirs.mean(), theirs.min()))
         rows.append([level, *means, str((theirs < 0.8).sum())])
-    title = f"The policies that auto saved, each on {_EPISODES} new levels in Farama's environments"
-    header = ["Level", "Mean final return", "Mean there", "Worst policy there", "Under 0.8"]
+    title = f"The policies of frontier, each on {_EPISODES} new layouts in Farama's environments"
+    header = ["Level", "Mean in jaxcur", "Mean in Farama's", "Worst policy", "Policies under 0.8"]
     return TextTable(title, header, rows)
 
 
 def evaluation_grid() -> TextTable:
     def share(name: str) -> str:
-        own = _ROWS.where(family=name, teacher="auto")
+        own = _ROWS.where(family=name, teacher="frontier")
         spent = np.array([int(row["evaluation_steps"]) for row in own]) / 1e6
         return f"{np.median(spent / (spent + steps(own, BUDGET))):.0%}"
 
-    title = "The median share of auto's steps that evaluation took"
-    return TextTable(title, list(FAMILIES), [list(map(share, FAMILIES))])
+    title = "The median share of frontier's steps that evaluation took"
+    return TextTable(title, LEVELS, [list(map(share, LEVELS))])
 
 
 def run(name: str, teacher: str, work: Path) -> None:
     out, rows = work / name / teacher, []
     options = {"trials": TRIALS, "total_steps": BUDGET, "workers": flags.FLAGS.workers}
-    found = jaxcur.train(FAMILIES[name], [_TEACHERS[teacher]], out=out, **options)
+    found = jaxcur.train(name, [_TEACHERS[teacher]], out=out, **options)
     for trial, record in enumerate(*found.teachers.values()):
         there = None
-        if teacher == "auto" and name in LEVELS:
+        if teacher == "frontier":
             (policy,) = out.glob(f"*-{trial}/policy.npz")
             there = round(played(policy, f"MiniGrid-{name}-v0", trial), 4)
         values = record.solved_at, record.evaluation_steps, round(record.final_return, 4)
@@ -166,13 +187,14 @@ def run(name: str, teacher: str, work: Path) -> None:
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     for teacher in argv[1:] or _TEACHERS:
-        for name in FAMILIES:
-            if not _ROWS.where(family=name, teacher=teacher):
+        for name in LEVELS:
+            if not PAGE_ONLY.value and not _ROWS.where(family=name, teacher=teacher):
                 run(name, teacher, Path(flags.FLAGS.work))
-    done = [t for t in _TEACHERS if len(_ROWS.where(teacher=t)) == TRIALS * len(FAMILIES)]
-    if "auto" in done:
-        grids = steps_grid(done), verdict_grid(done), original_grid(), evaluation_grid()
-        text = "\n".join([_INTRO, *map(markdown, grids)])
+    done = [t for t in _TEACHERS if len(_ROWS.where(teacher=t)) == TRIALS * len(LEVELS)]
+    if "frontier" in done and len(done) > 1:
+        parts = [_INTRO, markdown(steps_grid(done)), finding(done), markdown(verdict_grid(done))]
+        parts += [_IN_FARAMA, markdown(original_grid()), _EVALUATION, markdown(evaluation_grid())]
+        text = "\n".join([*parts, _LIMITS])
         (FOLDER / "README.md").write_text(text, encoding="utf-8")
 
 

@@ -17,9 +17,14 @@ _PUBLISHED = {
 }
 _INTRO = """# The field's own benchmarks
 
-Written by `scripts/make_published.py`. [`trials.csv`](trials.csv) has every trial. Brackets are
-95% intervals. The [teachers](../../docs/training/teaching-methods.md) and PPO have their defaults,
-except for each benchmark's own discount. `none` trains on the target alone.
+This page runs `jaxcur train` on benchmarks from papers on curriculum learning, and sets the scores
+beside the published ones. `python scripts/make_published.py` writes the page, and
+[`trials.csv`](trials.csv) has every trial.
+
+A [teacher](../../docs/training/teaching-methods.md) picks the task of each training episode. `auto`
+is the default teacher. `none` trains only on the *target*: the task, or the distribution of tasks,
+on which the agent is scored. The teachers and the built-in PPO have their default settings, except
+for each benchmark's own discount. Higher scores are better, and brackets are 95% intervals.
 
 ## Two point-mass tasks and a maze
 
@@ -35,23 +40,23 @@ impossible. | 4,000,000 | The share of the possible goals that are reached. |
 _DIFFERENCES = """
 **The comparison with the published figures is loose**, for these reasons:
 
-- The environments are our own JAX versions, written from the authors' settings.
-- The learners differ. We use our PPO everywhere, and it is
+- The environments are jaxcur's own JAX versions, written from the authors' settings.
+- The learners differ. jaxcur uses its PPO everywhere, which is
   [shown each episode's task](../../docs/training/auto.md#the-agent-is-shown-its-task). The
   papers use another implementation of PPO on the gates, and SAC on the maze.
-- We score the policy that each run saves, which is its best checkpoint, on new episodes. The papers
-  score the last checkpoint.
+- The score here is that of each run's best checkpoint, on new episodes. The papers score the last
+  checkpoint.
 - `auto` and PPO's `bound_weight` were developed on these benchmarks, with other seeds. The two
-  gates' seeds are not quite held out: they had been run once before
-  [the race's rule](../../docs/training/auto.md#the-rule) for a plain agent that never wins was
-  added, and gave 7.9.
+  gates' seeds are not quite held out: they were also run before one part of
+  [the race's rule](../../docs/training/auto.md#the-rule) was chosen, with the same mean of 7.9.
 - The rival teachers were not tuned here, and
   [differ](../../docs/training/teaching-methods.md#differences-from-the-published-methods) from
-  their authors' versions. Our `currot` cannot run where the target is a distribution.
+  their authors' versions. jaxcur's `currot` cannot run where the target is a distribution,
+  so its cells are empty there.
 
-The one gate's figures are from Table 1 of Klink and others, *Self-Paced Deep Reinforcement
-Learning* (2020), over 20 seeds. CURROT's (Klink and others, 2022) are read by eye from the plots in
-its repository.
+The published figures for one gate are from Table 1 of Klink and others, *Self-Paced Deep
+Reinforcement Learning* (SPDL, 2020), over 20 seeds. The figures of CURROT (Klink and others, 2022)
+are read by eye from the plots in its repository.
 
 ## Two robots in MuJoCo
 
@@ -68,21 +73,27 @@ Hopper. Hopper's agents are far from trained, so its row says little.
 
 - On FetchPush, the agent under either teacher sees only the offsets from the gripper to the block
   and from the block to the goal. An easier variant has a nearer block, a shorter and straighter
-  push, a wider tolerance, or an episode that ends soon after the block arrives. These choices came
-  from trial runs on another seed. Without the early end, `auto` made little progress in 450,000
-  steps. In about one episode in twenty the block starts at the goal.
-- Hindsight replay does better on FetchPush, and needs no easier variants. With it, TQC reaches 90%
-  in 0.2 million steps (RL Baselines3 Zoo's logs, one seed). We know of no result for PPO.
+  push, a wider tolerance, or an episode that ends soon after the block arrives. These variants
+  were chosen on another seed. The early end matters: without it, `auto` makes little progress in
+  450,000 steps. In about one episode in twenty the block starts at the goal, so an agent that does
+  nothing scores about 0.05.
+- Hindsight experience replay does better on FetchPush, and needs no easier variants. With it, the
+  off-policy learner TQC reaches 90% in 0.2 million steps (RL Baselines3 Zoo's logs, one seed). We
+  know of no published result for PPO.
 - DORAEMON (Tiboni and others, 2024) trains SAC on this Hopper for 15 million steps, and calls a
   return of 1,600 a success. Here `none` is plain domain randomisation, and `auto` races that
   against an agent whose teacher picks the physics.
 
 ## Eight small tasks
 
-These are in [`examples/physics_tasks.py`](../../examples/physics_tasks.py). Easier variants help in
-some, and mislead in `shop` and `crane`. The columns of `auto` and `none` are from
-[`results/auto`](../auto/README.md). The budget is 1.5 million steps, and an unsolved trial counts
-as all of it. An empty cell has not been run or, for `currot`, has a target that is a distribution.
+These tasks are jaxcur's own, in [`examples/physics_tasks.py`](../../examples/physics_tasks.py).
+Easier variants help in some of them, and mislead in `shop` and `crane`. The measure is the steps
+until the task is [solved](../../docs/training/teachers.md#when-a-run-is-solved), so less is better.
+The budget is 1.5 million steps, and an unsolved trial counts as the whole budget. An empty cell has
+not been run or, for `currot`, has a target that is a distribution.
+
+The columns of `auto` and `none` are from [the default teacher's page](../auto/README.md). `auto`
+was developed on these tasks, with other seeds, and its rivals were not.
 """
 
 
@@ -129,8 +140,8 @@ def _robots(rows: TrialRows) -> str:
     if not (gain := _gain(*history)):
         return table
     return (
-        f"{table}\nHopper's policy sees its last five steps. Under `none`, the paired gain from "
-        f"that\n[`history`](../../docs/reference/ppo.md#history) is {gain}.\n"
+        f"{table}\nHopper's policy sees its last five steps. Under `none`, the paired gain in"
+        f"\nreturn from that [`history`](../../docs/reference/ppo.md#history) is {gain}.\n"
     )
 
 

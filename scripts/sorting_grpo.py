@@ -88,15 +88,18 @@ class Trial:
         given = completed(weights, prompts, jax.random.key(self._seed), 1)[:, 0]
         return float((given == answers).all(axis=1).mean())
 
-    def _teacher(self, *, with_features: bool) -> jaxcur.Teacher:
+    def _teacher(self, method: str) -> jaxcur.Teacher | None:
+        if method in ("uniform", "dynamic sampling"):
+            return None
+        name = method.removesuffix(" with features")
         lengths = (self._prompts != PAD).sum(axis=1, keepdims=True)
-        features = lengths == np.arange(2, LONGEST + 1) if with_features else None
-        return jaxcur.Teacher({"prompt": jaxcur.Items(PROMPTS, features)}, seed=self._seed)
+        features = lengths == np.arange(2, LONGEST + 1) if name != method else None
+        return jaxcur.Teacher({"prompt": jaxcur.Items(PROMPTS, features)}, name, seed=self._seed)
 
     def run(self, method: str) -> float:
         """Returns the accuracy on held-out prompts after `ROLLOUTS`, used or not."""
         state, waiting = (self.weights, _GRPO.init(self.weights)), list[Any]()
-        teacher = method.startswith("auto") and self._teacher(with_features="features" in method)
+        teacher = self._teacher(method)
         order = np.random.default_rng(self._seed).permutation(PROMPTS).reshape(-1, BATCH)
         for batch in range(ROLLOUTS // (BATCH * GROUP)):
             items = teacher.propose_arrays(BATCH)["prompt"] if teacher else order[batch]
