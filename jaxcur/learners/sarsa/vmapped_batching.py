@@ -141,14 +141,14 @@ def _train_alike(cohorts: Sequence[Cohort]) -> Record:
     return Record.joined(parts)
 
 
-class _Group(NamedTuple):
+class _AgentGroup(NamedTuple):
     """Agents in one task with the same layers, who therefore have the same features."""
 
     engine: Engine
     layers: tuple[TileLayer, ...]
 
     @classmethod
-    def of(cls, engine: Engine, layers: Sequence[TileLayer]) -> "_Group":
+    def of(cls, engine: Engine, layers: Sequence[TileLayer]) -> "_AgentGroup":
         # Overlaps are sums of whole numbers, so in state space the order makes no difference.
         in_order = layers if isinstance(engine, WeightSpaceEngine) else sorted(layers, key=id)
         return cls(engine, tuple(in_order))
@@ -165,7 +165,9 @@ class StackedTasks(NamedTuple):
     step_sizes: Array  # [groups]
 
     @classmethod
-    def of(cls, lessons: Sequence[Lesson], groups: Sequence[_Group], width: int) -> "StackedTasks":
+    def of(
+        cls, lessons: Sequence[Lesson], groups: Sequence[_AgentGroup], width: int
+    ) -> "StackedTasks":
         """Stacks lessons and groups that have one `call_key`, for a call of `width` agents.
 
         The first lesson becomes task 1.
@@ -212,7 +214,7 @@ def _padded_rows(count: int, row_bytes: int, *, usual: int) -> int:
     return generous if generous * row_bytes <= _TABLE_BYTES else bucket(count, 1)
 
 
-def _features(groups: Sequence[_Group], lessons: Sequence[Lesson]) -> list[FeatureData]:
+def _features(groups: Sequence[_AgentGroup], lessons: Sequence[Lesson]) -> list[FeatureData]:
     """Returns each group's `Engine.group_data`, in shapes that `_padded_stack` may pad."""
     rows = feature_rows(max(len(group.layers) for group in groups))
     features = [group.engine.group_data(group.layers, rows) for group in groups]
@@ -295,7 +297,7 @@ class _Batch:
         # Every call gets all tasks, so that all calls' records have one shape.
         lessons = list(dict.fromkeys(cohort.lesson for cohort in self._cohorts))
         task_indices = {lesson: index for index, lesson in enumerate(lessons, 1)}
-        group_indices: dict[_Group, int] = {}
+        group_indices: dict[_AgentGroup, int] = {}
         task_of = np.zeros(width, np.uint32)  # The padding stays in task 0.
         group_of = np.zeros(width, np.uint32)
         start_of = np.zeros((width, *self._start_shape), np.float32)
@@ -308,7 +310,7 @@ class _Batch:
                 offset += len(seeds)
                 if trials.start >= trials.stop:
                     continue
-                group = _Group.of(lesson.engine, item.layers)
+                group = _AgentGroup.of(lesson.engine, item.layers)
                 task_of[rows] = task_indices[lesson]
                 group_of[rows] = group_indices.setdefault(group, len(group_indices))
                 seed_of[rows] = seeds[trials]

@@ -7,7 +7,6 @@ import numpy as np
 from jaxcur.envs.maps import GridMap
 from jaxcur.errors import InputError
 from jaxcur.learners.sarsa.learner import Sarsa
-from jaxcur.learners.sarsa.transfer import SarsaAgents
 from jaxcur.search.execution.evaluator import Evaluator
 from jaxcur.search.execution.jobs import TrainedAgents, train_runs
 from jaxcur.search.planning import Planner
@@ -68,7 +67,10 @@ def greedy_paths(planner: Planner, curriculum: Curriculum) -> tuple[GreedyPath, 
         plan = dataclasses.replace(planner.plan(stage), keep_agents=True)
         left += train_runs(planner, [Run(range(1), stages[:length])], left[-1:], plan)[0].trained
     earlier, agents = (trained and trained.agents for trained in left[-2:])
-    entering = learner.carry(earlier or SarsaAgents.without_layers(trials=1), final)
+    if earlier:
+        entering = learner.carry(earlier, final)
+    else:  # An untrained agent's weights are zero, whatever its seed.
+        entering = learner.start(final, seeds=np.zeros((1, 2), np.uint32))
 
     def follow(values: np.ndarray) -> GreedyPath:
         states, total = [0], 0.0
