@@ -1,6 +1,7 @@
 """Trains every MiniGrid id from its name alone, and writes results/ladder.
 
 It takes hours, and goes on from the rows of trials.csv. Name some levels to run only those.
+`--most_trials=1` runs only the first trial of each.
 `--teachers=convolution` trains them under auto with examples/minigrid_convolution.py.
 """
 
@@ -50,7 +51,7 @@ held-out layouts passes a test against a threshold, or else after ten million st
 | Teacher | What it does | Trials |
 |---|---|---|
 | [`auto`](../../docs/training/auto.md) | The default. It shares the steps among plain training, \
-training on easier variants of the level, and exploration. | Three, or two if both fail |
+training on easier variants of the level, and exploration. | Up to three |
 | [`explore`](../../docs/training/exploring.md) | It searches for winning episodes from saved \
 states of the simulator, and imitates them. It uses no variants. | One |
 | `none` | Plain training on the level. | One |
@@ -100,7 +101,7 @@ def levels() -> list[str]:
 def train(level: str, teacher: str) -> None:
     overrides, method = (_ITS_SETTINGS, "auto") if teacher == CONVOLUTION else ({}, teacher)
     experiment, trials = jaxcur.load_experiment(level, overrides=overrides), TRIALS.get(teacher, 1)
-    for trial in range(trials):
+    for trial in range(min(trials, flags.FLAGS.most_trials)):
         rows = _ROWS.where(level=level, teacher=teacher)
         if trial < len(rows) or 2 * sum(not row["solved_at"] for row in rows) > trials:
             continue
@@ -138,24 +139,25 @@ def write(names: list[str]) -> None:
         runs = {teacher: _ROWS.where(level=name, teacher=teacher) for teacher in TRIALS}
         if not runs["auto"]:
             missing.append(name)
+        if not (any_rows := _ROWS.where(level=name)):
             continue
-        first = runs["auto"][0]
+        first = (runs["auto"] or any_rows)[0]
         about = name, first["tasks"], number(float(first["threshold"]))
         table.append([*about, *map(_cell, runs.values()), _PUBLISHED.get(name, "")])
         for teacher, rows in runs.items():
-            if 2 * sum(bool(row["solved_at"]) for row in rows) > len(rows):
+            if 2 * sum(bool(row["solved_at"]) for row in rows) > TRIALS[teacher]:
                 solved[teacher].append(name)
     title = (
         f"Of {len(table)} levels, auto solves {len(solved['auto'])} in two trials or more, explore "
         f"{len(solved['explore'])} and none {len(solved['none'])}"
     )
     header = ["Level", "Tasks", "Threshold", *TRIALS, "Published return"]
-    unsolved = [row[0] for row in table if row[0] not in solved["auto"]]
+    unsolved = [row[0] for row in table if row[0] not in [*solved["auto"], *missing]]
     parts = [_INTRO, markdown(TextTable(title, header, table))]
     if unsolved:
-        parts.append(paragraph(f"`auto` does not solve {listed(unsolved)}."))
+        parts.append(paragraph(f"Under `auto`, these do not count as solved: {listed(unsolved)}."))
     if missing:
-        parts.append(paragraph(f"Not yet run: {listed(missing)}."))
+        parts.append(paragraph(f"`auto` has not been run on {listed(missing)}."))
     text = "\n".join([*parts, _LIMITS, _MAZES, markdown(_convolution())])
     (FOLDER / "README.md").write_text(text, encoding="utf-8")
 
@@ -173,5 +175,6 @@ def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    flags.DEFINE_integer("most_trials", max(TRIALS.values()), "The most trials for one cell.")
     flags.DEFINE_list("teachers", list(TRIALS), "The columns to run.")
     app.run(main)

@@ -1,6 +1,6 @@
 """Measures demonstrations and the teachers `promote` and `bandit`, and writes results/methods.
 
-It takes about six minutes on two cores, and goes on from the rows of trials.csv. Arguments choose
+It takes about five minutes on two cores, and goes on from the rows of trials.csv. Arguments choose
 among "teachers" and "demonstrations". Run `make_auto.py` first: the teachers are compared with its
 rows of `auto`, `frontier` and `none`.
 """
@@ -105,10 +105,12 @@ give with `--demos`. Two teachers imitate demonstrations: `explore`, which train
 alone, and the default `auto`, which also uses any easier variants. Both also search for winning
 episodes by themselves. `none` is plain training.
 
-The task is MiniGrid's {DEMO_TASK}, which has a new layout in each episode. A planner that sees the
-whole grid makes {DEMOS_IN_A_TRIAL} demonstrations for each trial, by the shortest way to the key,
-the door and the goal. Evaluation uses other layouts. Each method has {DEMO_TRIALS} trials of at
-most {DEMO_BUDGET:,} steps, and the steps that replay the demonstrations count.
+The task is MiniGrid's {DEMO_TASK}, whose layout changes from episode to episode. A planner that
+sees the whole grid makes {DEMOS_IN_A_TRIAL} demonstrations for each trial, by the shortest way to \
+the key, the door
+and the goal. Evaluation uses other layouts. Each method has {DEMO_TRIALS} trials of at most \
+{DEMO_BUDGET:,} steps,
+and the steps that replay the demonstrations count.
 """
 _DEMONSTRATION_LIMITS = """\
 This is one task, chosen because its reward is hard to find, and the demonstrations have no
