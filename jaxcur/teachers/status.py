@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jaxcur.tasks.axes import Items
+from jaxcur.tasks.axes import Interval, Items
 from jaxcur.teachers.history import History
 
 # In periods, of which a run fills 32 to 64. Shorter stretches would catch a learner's passing dips.
@@ -366,9 +366,13 @@ def _obstacles(history: History, scores: dict[str, dict[str, float]]) -> list[st
     said = []
     if falls and (steepest := max(falls))[0] > 0.2:
         _, name, easier, harder = steepest
+        if isinstance(family.axes[name], Interval):  # It has no list to add a value to.
+            advice = "More training or a stronger learner may help."
+        else:
+            advice = "A value between them may help."
         said.append(
             f"The hardest step is on {name}, from {easier} (score {scores[name][easier]:.2f}) to "
-            f"{harder} ({scores[name][harder]:.2f}). A value between them may help."
+            f"{harder} ({scores[name][harder]:.2f}). {advice}"
         )
     reached = {name: list(scores[name])[-1] for name in ends}
     if short := [f"{name}={at}" for name, at in reached.items() if at != ends[name]]:

@@ -221,6 +221,19 @@ def test_the_status_explains_a_stall(scores, words):
     assert words in str(told("auto", scores).status())
 
 
+@pytest.mark.parametrize(
+    ("axis", "advice"),
+    [
+        ([0.0, 0.5, 1.0], "A value between them may help."),
+        (jaxcur.Range(0.0, 1.0, points=3), "More training or a stronger learner may help."),
+    ],
+)
+def test_only_a_list_is_advised_to_get_a_value_between_two_others(axis, advice):
+    teacher = jaxcur.Teacher({"wind": axis})
+    teacher.update([{"wind": wind} for wind in (0.0, 0.5, 1.0)] * 30, [1, 1, 0] * 30)
+    assert teacher.status().explanation.endswith(f"(score 1.00) to 1 (0.00). {advice}")
+
+
 class Hardest(jaxcur.TeachingMethod):
     def __init__(self, family):
         super().__init__(family)
