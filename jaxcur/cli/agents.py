@@ -20,52 +20,70 @@ def _define_train(options: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "teacher",
         DEFAULT_METHOD,
-        f"Any of {', '.join(TEACHERS)} and package.module:Name, with commas, or all.",
+        f"The method that picks each episode's task: one of {', '.join(TEACHERS)}, or "
+        "package.module:Name for your own. The teacher none trains on the final task alone. To "
+        "compare teachers, give several with commas, or all.",
         flag_values=options,
     )
     flags.DEFINE_integer(
         "trials",
         1,
-        "The runs for each teacher. A trial has the same seed under all of them.",
+        "How many times to train with each teacher. Trial n has the same seed under all teachers.",
         flag_values=options,
     )
     flags.DEFINE_boolean(
-        "keep_going", False, "Spends the whole budget, even once solved.", flag_values=options
+        "keep_going",
+        False,
+        "Trains for all of --total_steps, even after the final task is solved.",
+        flag_values=options,
     )
     flags.DEFINE_string(
         "out",
         None,
-        "The folder for policy.npz, report.html, logs and checkpoints. By default runs/NAME.",
+        "The folder for the agent (policy.npz), report.html, logs and checkpoints. Default: "
+        "runs/NAME, where NAME is the experiment's name.",
         flag_values=options,
     )
     flags.DEFINE_integer(
         "total_steps",
         None,
-        "The most learning steps of a run. For an id, by default a million or more.",
+        "The most environment steps that one run may learn from, in all tasks together. Default: "
+        "the experiment's total_steps. For an id, that is 1,024,000, or 10,000,000 on MiniGrid, "
+        "or 50,000,000 for a Brax or Playground robot on a GPU.",
         flag_values=options,
     )
     flags.DEFINE_float(
         "threshold",
         None,
-        "Replaces the return at which the final task counts as solved.",
+        "The mean return at which the final task counts as solved. Default: the experiment's "
+        "threshold, or for an id the environment's own.",
         flag_values=options,
     )
     flags.DEFINE_boolean(
-        "tensorboard", False, "Writes the logs for TensorBoard too.", flag_values=options
+        "tensorboard",
+        False,
+        "Also writes the logs for TensorBoard. This needs jaxcur's optional extra `tensorboard`.",
+        flag_values=options,
     )
     flags.DEFINE_boolean(
         "trust",
         False,
-        "Opens a pickled agent in the folder that you have not signed. That runs its code.",
+        "Resumes from a checkpoint whose agent someone else has pickled. Opening a pickle runs "
+        "any code in it, so give this flag only if you trust the folder.",
         flag_values=options,
     )
     flags.DEFINE_string(
-        "init", None, "A saved policy from which each run starts.", flag_values=options
+        "init",
+        None,
+        "A saved policy, or a folder that holds one, from which each run starts. By default, a "
+        "run starts with an untrained agent.",
+        flag_values=options,
     )
     flags.DEFINE_string(
         "demos",
         None,
-        "Solutions to imitate: a Minari data set, or a JSON file of seeds and actions.",
+        "Demonstrations for the agent to imitate: a Minari data set, or a JSON file of seeds and "
+        "actions.",
         flag_values=options,
     )
     common.define(options, "set", "seed", "final", "workers", "scheduler", "device", "json")
@@ -150,13 +168,26 @@ def _training_record(training: "Training") -> dict[str, object]:
     }
 
 
+_TRAIN_HELP = """\
+Trains one agent on a hard task, while a teacher picks easier variants for it to practise.
+
+examples:
+  jaxcur train DoorKey-8x8 --out=doorkey
+  jaxcur train CartPole-v1 --set=easier.attributes.gravity=[3.0,6.0]
+  jaxcur train DoorKey-8x8 --teacher=auto,none --trials=5
+
+EXPERIMENT_OR_ID is an environment's id, a bundled experiment's name, or a TOML file that
+describes the tasks and the learner. `jaxcur init --family` writes such a file.
+
+The final task is the task that you want solved. A teacher picks the task of each episode, from
+how the agent is doing. Training stops when the agent's mean return in the final task reaches
+the threshold and a test on new episodes confirms it, or when --total_steps are spent.
+
+To resume an interrupted run from its last checkpoint, give the same command again. To extend a
+run, give the command again with a larger --total_steps."""
+
 TRAIN = Command(
-    description=(
-        "Trains an agent for a final task in one run, with a teacher that picks each "
-        "episode's task.\n\n"
-        "The same command goes on from the last checkpoint, and another --total_steps moves a"
-        " run's end."
-    ),
+    description=_TRAIN_HELP,
     argument="EXPERIMENT_OR_ID",
     how_many=1,
     define=_define_train,
@@ -165,37 +196,51 @@ TRAIN = Command(
 
 
 def _define_play(options: flags.FlagValues) -> None:
-    flags.DEFINE_integer("episodes", 20, "The episodes in each task.", flag_values=options)
+    flags.DEFINE_integer(
+        "episodes", 20, "How many episodes to play in each task.", flag_values=options
+    )
     flags.DEFINE_string(
         "experiment",
         None,
-        "A file or an id whose final task is played. By default the folder's own.",
+        "An experiment file or an environment's id, whose final task the agent plays. Default: "
+        "the experiment that the folder was trained on.",
         flag_values=options,
     )
     flags.DEFINE_string(
         "axis",
         None,
-        "NAME plays each of that axis's values, and NAME=[1,2,3] these values of any key.",
+        "Plays one task for each value of a setting, on the same seeds. --axis=NAME takes the "
+        "values that the experiment lists for that setting. --axis=NAME=[1,2,3] takes these "
+        "values, for any key of the task.",
         flag_values=options,
     )
-    flags.DEFINE_string("table", None, "A CSV file with a row for each task.", flag_values=options)
+    flags.DEFINE_string(
+        "table",
+        None,
+        "A CSV file to write, with a row of results for each task.",
+        flag_values=options,
+    )
     flags.DEFINE_string(
         "video",
         None,
-        "A file that ends in .mp4 or .gif, for the first episode of each task.",
+        "A video to write, with the first episode of each task. Its name ends in .mp4 or .gif.",
         flag_values=options,
     )
     flags.DEFINE_boolean(
         "deterministic",
         None,
-        "Takes the most likely action. By default, as in evaluation.",
+        "Always takes the most likely action. --nodeterministic samples the actions. By default, "
+        "the agent acts as it did when it was evaluated in training.",
         flag_values=options,
     )
-    flags.DEFINE_integer("seed", 0, "For the episodes and the actions.", flag_values=options)
+    flags.DEFINE_integer(
+        "seed", 0, "The seed of the episodes and of the sampled actions.", flag_values=options
+    )
     flags.DEFINE_boolean(
         "trust",
         False,
-        "Runs the code that the folder names, though you have not trained it.",
+        "Runs the Python modules that the folder's experiment names, though you have not trained "
+        "that experiment yourself. This flag is needed only once.",
         flag_values=options,
     )
     common.define(options, "set", "json")
@@ -238,8 +283,18 @@ def _play(options: flags.FlagValues, arguments: list[str], notices: Notices) -> 
         played.to_csv(options.table)
 
 
+_PLAY_HELP = """\
+Runs a trained agent and prints its mean return. It can also write a table or a video.
+
+examples:
+  jaxcur play runs/CartPole-v1 --video=pole.gif
+  jaxcur play runs/CartPole-v1 --axis=attributes.gravity=[9.8,20,40] --table=gravity.csv
+
+FOLDER_OR_POLICY is a folder that `jaxcur train` wrote, or a policy's file. The agent plays the
+final task, which is the task that it was trained to solve. It learns nothing while it plays."""
+
 PLAY = Command(
-    description="Runs a trained agent, and can write a table over an axis or a video.",
+    description=_PLAY_HELP,
     argument="FOLDER_OR_POLICY",
     how_many=1,
     define=_define_play,

@@ -65,7 +65,8 @@ class Command(NamedTuple):
     """One of the commands of `jaxcur`.
 
     Attributes:
-      description: The help text. Its first line is the summary in the list of commands.
+      description: The help text, wrapped already. Its first line is the summary in the list of
+        commands, and examples follow that line.
       argument: What the usage line calls the positional argument.
       how_many: How many such arguments there are: 1, "?" for at most one, or "*" for any number.
       define: Adds the command's flags to an empty set of flags.

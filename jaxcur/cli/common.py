@@ -24,53 +24,116 @@ EXPERIMENT_FLAGS = ("seed", "trials", "transfer", "max_length", "total_steps", "
 BASELINE_NAMES = ("none", "listed", "uniform", "teacher", "auto_teacher")
 # For each flag, the function that defines it, its default and its help.
 _FLAGS: dict[str, tuple[Callable[..., object], object, str]] = {
-    "seed": (flags.DEFINE_integer, None, "Replaces the experiment's seed."),
-    "trials": (flags.DEFINE_integer, None, "Replaces the number of trials of each curriculum."),
-    "transfer": (flags.DEFINE_string, None, "Replaces the transfer rule: subset or layerwise."),
-    "max_length": (flags.DEFINE_integer, None, "Replaces the most tasks in a curriculum."),
-    "final": (flags.DEFINE_string, None, "Makes this task the final one, or these, with commas."),
-    "total_steps": (flags.DEFINE_integer, None, "Gives every curriculum this many steps in all."),
+    "seed": (
+        flags.DEFINE_integer,
+        None,
+        "The seed of the learning's random numbers. Default: the experiment's seed.",
+    ),
+    "trials": (
+        flags.DEFINE_integer,
+        None,
+        "How many times to train on each curriculum. Default: the experiment's trials.",
+    ),
+    "transfer": (
+        flags.DEFINE_string,
+        None,
+        "What Sarsa(λ) carries into the next task. With subset, it carries all its weights if the "
+        "next task has all of the last task's variables, and otherwise none. With layerwise, that "
+        "is decided for each earlier task's weights separately. Default: the experiment's "
+        "transfer.",
+    ),
+    "max_length": (
+        flags.DEFINE_integer,
+        None,
+        "The most source tasks in a curriculum. Default: the experiment's max_length.",
+    ),
+    "final": (
+        flags.DEFINE_string,
+        None,
+        "The name of the task to use as the final task, which is the task that you want solved. "
+        "Except in `train`, you may give several names with commas. Default: the experiment's "
+        "final.",
+    ),
+    "total_steps": (
+        flags.DEFINE_integer,
+        None,
+        "Gives every curriculum this many learning steps in all, so the final task gets the steps "
+        "that the source tasks leave. Default: the experiment's total_steps, if it has any.",
+    ),
     "set": (
         flags.DEFINE_multi_string,
         [],
-        "KEY=VALUE changes a key of the experiment or of its final task, such as agent.gamma=0.9.",
+        "Changes one key of the experiment or of its final task, as in --set=agent.gamma=0.9. "
+        "Repeat the flag to change several keys.",
     ),
     "baselines": (
         flags.DEFINE_string,
         "",
-        f"Compares at equal total steps with any of {', '.join(BASELINE_NAMES)}, or with all.",
+        "Compares the curriculum with simple alternatives, at equal total steps. Give names with "
+        "commas, or all. The names are none (the final task alone), listed (the source tasks in "
+        "the file's order), uniform (a random task in each episode), teacher (mostly the task "
+        "whose return is changing fastest) and auto_teacher (the default teacher of `jaxcur "
+        "train`).",
     ),
     "metric": (
         flags.DEFINE_string,
         "regret",
-        "One of jumpstart, regret, regret_raw, max_return, time_to_threshold, "
-        "weak_time_to_threshold, success_rate and censored_time_to_threshold.",
+        "What curricula are compared by, in the final task. Greater is always better. The metrics "
+        "are jumpstart (the mean of the first returns), regret_raw (the summed shortfall from the "
+        "optimal return, negated), regret (the same, scaled from -1 to 0), max_return (the best "
+        "evaluation), time_to_threshold (minus the steps in all tasks until the return reaches "
+        "the threshold), weak_time_to_threshold (the same, without the source tasks' steps), "
+        "censored_time_to_threshold (a miss counts as the whole final task) and success_rate (the "
+        "share of trials that reach the threshold).",
     ),
-    "save": (flags.DEFINE_string, None, "A file for a trained agent, which load_policy reads."),
+    "save": (
+        flags.DEFINE_string,
+        None,
+        "A file, such as agent.npz, in which to save an agent that has trained on the curriculum "
+        "and the final task. jaxcur.load_policy opens the file.",
+    ),
     "csv": (
         flags.DEFINE_string,
         None,
-        "A folder for each trial's values and curves in the comparison.",
+        "A folder in which to write each trial's values and learning curves as CSV. This needs a "
+        "comparison, such as --baselines.",
     ),
-    "store": (flags.DEFINE_string, None, "A SQLite file that keeps results, so that runs resume."),
+    "store": (
+        flags.DEFINE_string,
+        None,
+        "A SQLite file in which to keep results, so that an interrupted command resumes and later "
+        "commands reuse them. By default, no results are kept.",
+    ),
     "agent_megabytes": (
         flags.DEFINE_integer,
         limits.STORED_AGENT_MEGABYTES,
-        "The most that the store spends on the agents of expensive stages.",
+        "The most megabytes that the store spends on trained agents, from which longer curricula "
+        "go on.",
     ),
-    "workers": (flags.DEFINE_integer, None, "How many cores to use. By default, all."),
-    "scheduler": (flags.DEFINE_string, None, "The address of a Dask scheduler to train on."),
+    "workers": (flags.DEFINE_integer, None, "How many CPU cores to use. Default: all of them."),
+    "scheduler": (
+        flags.DEFINE_string,
+        None,
+        "The address of a Dask scheduler, such as tcp://HOST:8786, to train on its cluster. By "
+        "default, training runs on this machine.",
+    ),
     "device": (
         flags.DEFINE_string,
         "auto",
-        "cpu or gpu. With auto, a GPU is used where enough agents can train at once.",
+        "Where to train: cpu, gpu or auto. With auto, a GPU is used only if enough agents can "
+        "train at once for it to be faster.",
     ),
     "held_out_trials": (
         flags.DEFINE_integer,
         None,
-        "How many held-out trials score a choice. By default 100, or fewer for a deep learner.",
+        "How many held-out trials score a curriculum. They are new trials, which had no part in "
+        "choosing it. Default: 100, or 20 for PPO and 10 for Stable-Baselines3.",
     ),
-    "json": (flags.DEFINE_boolean, False, "Prints one JSON object and nothing else."),
+    "json": (
+        flags.DEFINE_boolean,
+        False,
+        "Prints the results as one JSON object, and nothing else on standard output.",
+    ),
 }
 
 

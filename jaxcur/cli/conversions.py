@@ -11,7 +11,11 @@ from jaxcur.errors import InputError
 
 def _define_export(options: flags.FlagValues) -> None:
     flags.DEFINE_string(
-        "out", None, "The file to write: FILE.onnx, or a CSV file.", flag_values=options
+        "out",
+        None,
+        "The file to write. Give a name that ends in .onnx for a policy, or a CSV file for a "
+        "store.",
+        flag_values=options,
     )
 
 
@@ -29,11 +33,19 @@ def _export(options: flags.FlagValues, arguments: list[str], notices: Notices) -
     export_csv(arguments[0], out)
 
 
+_EXPORT_HELP = """\
+Converts a trained policy to an ONNX model, or a search's stored results to CSV.
+
+examples:
+  jaxcur export runs/CartPole-v1 --out=policy.onnx
+  jaxcur export results.db --out=results.csv
+
+POLICY_OR_STORE is a policy's file, a folder that `jaxcur train` wrote, or a store. A store is
+the SQLite file that a command writes with --store. Its CSV file has a row for each curriculum
+and trial. Writing ONNX needs jaxcur's optional extra `onnx`."""
+
 EXPORT = Command(
-    description=(
-        "Writes a policy as an ONNX model, or a store as CSV with a row for each curriculum "
-        "and trial."
-    ),
+    description=_EXPORT_HELP,
     argument="POLICY_OR_STORE",
     how_many=1,
     define=_define_export,
@@ -42,7 +54,12 @@ EXPORT = Command(
 
 
 def _define_repair(options: flags.FlagValues) -> None:
-    flags.DEFINE_string("out", None, "The new store.", flag_values=options)
+    flags.DEFINE_string(
+        "out",
+        None,
+        "The file to write the new store to. It must not exist yet.",
+        flag_values=options,
+    )
 
 
 def _repair(options: flags.FlagValues, arguments: list[str], notices: Notices) -> None:
@@ -53,8 +70,17 @@ def _repair(options: flags.FlagValues, arguments: list[str], notices: Notices) -
     print("What was lost is trained again when a command needs it.")
 
 
+_REPAIR_HELP = """\
+Copies the undamaged results of a damaged store into a new store.
+
+example:
+  jaxcur repair results.db --out=repaired.db
+
+STORE is the SQLite file that a command wrote with --store. Results that were lost are trained
+again when a command needs them."""
+
 REPAIR = Command(
-    description="Copies what is sound in a damaged store into a new one.",
+    description=_REPAIR_HELP,
     argument="STORE",
     how_many=1,
     define=_define_repair,

@@ -22,44 +22,66 @@ def _define_search(options: flags.FlagValues) -> None:
     from jaxcur.search.algorithms.searches import ALGORITHMS, DEFAULT_BUDGET
 
     flags.DEFINE_string(
-        "algorithm", "parallel", f"One of {', '.join(ALGORITHMS)}.", flag_values=options
+        "algorithm",
+        "parallel",
+        f"The search algorithm: one of {', '.join(ALGORITHMS)}. The paper's searches are greedy, "
+        "depth and parallel. Use auto unless you are comparing with the paper.",
+        flag_values=options,
     )
     flags.DEFINE_integer(
         "width",
         None,
-        "The parallel search's beam. By default, the number of source tasks.",
+        "How many of the best curricula the parallel search extends in each round. Default: the "
+        "number of source tasks.",
         flag_values=options,
     )
     flags.DEFINE_integer(
         "budget",
         None,
-        f"The most curricula to try. By default {DEFAULT_BUDGET}; the paper's searches have none.",
+        f"The most distinct curricula to try. Default: {DEFAULT_BUDGET}, but auto and the paper's "
+        "searches have no such limit.",
         flag_values=options,
     )
     flags.DEFINE_integer(
         "step_budget",
         None,
-        "The learning steps after which the search ends. For auto, there is a default.",
+        "Ends the search after this many learning steps in all, with its best curriculum so far. "
+        "By default, auto gets the steps that 100 curricula cost, and other searches have no "
+        "limit.",
         flag_values=options,
     )
     flags.DEFINE_float(
         "minutes",
         None,
-        "The time after which the search ends, with its best so far.",
+        "Ends the search after this many minutes, with its best curriculum so far. By default, "
+        "there is no time limit.",
         flag_values=options,
     )
     flags.DEFINE_integer(
         "batch_size",
         None,
-        "The fewest trials that auto asks for at once, by default 2. It changes the result.",
+        "The fewest trials that the search auto trains at once. Raise it to keep many workers "
+        "busy. Unlike --workers, it changes the result. Default: 2.",
         flag_values=options,
     )
-    flags.DEFINE_integer("search_seed", 0, "Seeds the search's own choices.", flag_values=options)
-    flags.DEFINE_boolean("race", False, "Races the finalists on more trials.", flag_values=options)
+    flags.DEFINE_integer(
+        "search_seed",
+        0,
+        "The seed of the search's own random choices. --seed is the seed of the learning.",
+        flag_values=options,
+    )
+    flags.DEFINE_boolean(
+        "race",
+        False,
+        "After the search, gives the 16 best curricula more trials, in rounds that each drop the "
+        "worse half. This makes a lucky winner less likely.",
+        flag_values=options,
+    )
     flags.DEFINE_string(
         "report",
         None,
-        "A folder for report.html, which also has all baselines unless some are named.",
+        "A folder in which to write report.html, with the verdict and the learning curves. The "
+        "report compares the winner with all baselines, unless --baselines names some.",
         flag_values=options,
     )
     common.define(
@@ -151,8 +173,26 @@ def _finding_record(found: "Finding") -> dict[str, object]:
     }
 
 
+_SEARCH_HELP = """\
+Searches for the best sequence of tasks to train on before a final task.
+
+examples:
+  jaxcur search gridworld-7
+  jaxcur search experiment.toml --algorithm=auto --metric=jumpstart --report=report
+
+EXPERIMENT is a TOML file that describes the tasks and the learner, or the name of a bundled
+experiment. `jaxcur init` writes such a file.
+
+A curriculum is a sequence of source tasks, on which an agent trains before the final task. A
+trial is one such training, with random numbers of its own. The search compares curricula by the
+mean of a metric over their trials. It then scores its winner against no curriculum on held-out
+trials. Held-out trials are new trials that had no part in choosing the curriculum, so luck in
+the choice does not inflate their scores.
+
+A search trains many agents. If you only want one trained agent, use `jaxcur train`."""
+
 SEARCH = Command(
-    description="Finds the best curriculum for a metric, and scores it on held-out trials.",
+    description=_SEARCH_HELP,
     argument="EXPERIMENT",
     how_many=1,
     define=_define_search,
@@ -162,21 +202,33 @@ SEARCH = Command(
 
 def _define_evaluate(options: flags.FlagValues) -> None:
     flags.DEFINE_string(
-        "curriculum", None, "Stages in order, with commas. By default, none.", flag_values=options
+        "curriculum",
+        None,
+        "The source tasks in order, with commas. small@0.25 trains on the task small for a "
+        "quarter of its length, and small+medium mixes two tasks. By default, the agent trains on "
+        "the final task alone.",
+        flag_values=options,
     )
     flags.DEFINE_string(
         "draw",
         None,
-        "A PNG, PDF or SVG file for the greedy path on the map, with and without the curriculum.",
+        "A PNG, PDF or SVG file to write. It shows the greedy agent's path on the final task's "
+        "map, with and without the curriculum.",
         flag_values=options,
     )
     flags.DEFINE_multi_string(
         "against",
         [],
-        "Another curriculum to compare with at equal total steps. It may be given many times.",
+        "Another curriculum to compare with, written as for --curriculum. Repeat the flag to "
+        "compare with several.",
         flag_values=options,
     )
-    flags.DEFINE_integer("trial", 0, "The trial whose agent --save writes.", flag_values=options)
+    flags.DEFINE_integer(
+        "trial",
+        0,
+        "The number of the trial whose agent --save writes, counted from 0.",
+        flag_values=options,
+    )
     shared = "baselines", "metric", "held_out_trials", "save", "csv"
     common.define(options, *shared, *search_options.TRAINING_FLAGS, "json")
 
@@ -194,7 +246,9 @@ def _evaluate(options: flags.FlagValues, arguments: list[str], notices: Notices)
     if options.save:
         search_options.check_save(experiment, options.save)
         if not 0 <= options.trial < experiment.trials:
-            raise InputError(f"trial: should be from 0 to {experiment.trials - 1}")
+            raise InputError(
+                f"trial: should be from 0 to {experiment.trials - 1}, not {options.trial}"
+            )
     if options.draw:
         _draw_paths(planner, curriculum, Path(options.draw))
     with (
@@ -307,8 +361,23 @@ def _draw_paths(planner: "Planner", curriculum: Curriculum, path: Path) -> None:
     save_as(path_figure(final, paths), path)
 
 
+_EVALUATE_HELP = """\
+Trains on a curriculum that you name and then on the final task, and shows every metric.
+
+examples:
+  jaxcur evaluate experiment.toml --curriculum=field,fire
+  jaxcur evaluate experiment.toml --curriculum=field,fire --against=fire --baselines=all
+
+EXPERIMENT is a TOML file that describes the tasks and the learner, or the name of a bundled
+experiment. `jaxcur init` writes such a file.
+
+A curriculum is a sequence of source tasks, on which an agent trains before the final task. A
+trial is one such training, with random numbers of its own. Each metric is a mean over the
+trials. With --against or --baselines, the command also compares the curriculum with others,
+which all get the same total number of learning steps."""
+
 EVALUATE = Command(
-    description="Trains on one curriculum and then on the final task, and shows every metric.",
+    description=_EVALUATE_HELP,
     argument="EXPERIMENT",
     how_many=1,
     define=_define_evaluate,

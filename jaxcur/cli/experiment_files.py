@@ -20,7 +20,8 @@ def _define_init(options: flags.FlagValues) -> None:
     flags.DEFINE_boolean(
         "family",
         False,
-        "Writes a final task with easier variants, for `jaxcur train`.",
+        "Writes one final task with easier variants, for `jaxcur train`. By default, the file has "
+        "several separate tasks, for `jaxcur search`.",
         flag_values=options,
     )
 
@@ -28,13 +29,23 @@ def _define_init(options: flags.FlagValues) -> None:
 def _init(options: flags.FlagValues, arguments: list[str], notices: Notices) -> None:
     path = Path(arguments[0] if arguments else "experiment.toml")
     if path.exists():
-        raise InputError(f"cannot write to {path}: it exists")
+        raise InputError(f"cannot write to {path}: it exists; name a new file")
     write_text(path, (FAMILY_STARTER if options.family else STARTER).read_text(encoding="utf-8"))
     print(f"Wrote {path}. Edit it, and then run: jaxcur check {path}")
 
 
+_INIT_HELP = """\
+Writes a commented experiment file for you to edit.
+
+examples:
+  jaxcur init
+  jaxcur init mine.toml --family
+
+An experiment file describes the tasks and the learner, in TOML. FILE is the file to write, by
+default experiment.toml. The command never overwrites a file."""
+
 INIT = Command(
-    description="Writes a commented experiment file to start from. By default, experiment.toml.",
+    description=_INIT_HELP,
     argument="FILE",
     how_many="?",
     define=_define_init,
@@ -208,9 +219,20 @@ def _show_costs(planner: "Planner") -> None:
     print(plain(["Search", "Curricula, at most", "Estimated seconds on one core"], rows))
 
 
+_CHECK_HELP = """\
+Checks an experiment for mistakes, and shows its tasks and how long a search would take.
+
+examples:
+  jaxcur check experiment.toml
+  jaxcur check DoorKey-8x8
+
+EXPERIMENT is a TOML file that describes the tasks and the learner, the name of a bundled
+experiment, or an environment's id. If the final task has easier variants, the command lists
+them. If the experiment names an environment or a learner of your own, the command runs that
+code to test it."""
+
 CHECK = Command(
-    description="Validates an experiment, and shows its tasks, its family, and "
-    "what a search costs.",
+    description=_CHECK_HELP,
     argument="EXPERIMENT",
     how_many=1,
     define=_define_check,
@@ -220,25 +242,32 @@ CHECK = Command(
 
 def _define_calibrate(options: flags.FlagValues) -> None:
     flags.DEFINE_integer(
-        "max_episodes", 1000, "The most episodes to try.", lower_bound=1, flag_values=options
+        "max_episodes",
+        1000,
+        "The most episodes to try, in a task whose length is in episodes.",
+        lower_bound=1,
+        flag_values=options,
     )
     flags.DEFINE_float(
         "tolerance",
         0.2,
-        "How close is close, as a share of the optimal return's size.",
+        "How far below the optimal return still counts as near, as a share of that return's "
+        "absolute value.",
         flag_values=options,
     )
     flags.DEFINE_integer(
         "most_steps",
         None,
-        "The most steps to try, in a task that has steps. By default, three times its own.",
+        "The most steps to try, in a task whose length is in steps. Default: three times the "
+        "task's own steps.",
         lower_bound=1,
         flag_values=options,
     )
     flags.DEFINE_integer(
         "trials",
         None,
-        "Trials of each length. By default 100, or fewer for a deep learner.",
+        "How many trials to train at each length. Default: 100, or 20 for PPO and 10 for "
+        "Stable-Baselines3.",
         flag_values=options,
     )
     common.define(options, "seed", "json")
@@ -288,14 +317,23 @@ def _calibrate(options: flags.FlagValues, arguments: list[str], notices: Notices
     print(plain(["Task", f"{units} in the file", "Needed", "Return to reach", "Mean return"], rows))
 
 
+_CALIBRATE_HELP = """\
+Measures how long each task takes to learn from scratch, to help you set its length.
+
+example:
+  jaxcur calibrate experiment.toml --max_episodes=300
+
+EXPERIMENT is a TOML file that describes the tasks and the learner, or the name of a bundled
+experiment. `jaxcur init` writes such a file.
+
+The command trains on each task alone, in several trials with different random numbers. A task
+counts as learned when 90% of the trials end with a greedy return near the optimal return. If
+the optimal return is unknown, the trials' mean must come near their mean after --max_episodes.
+A task whose length is in steps is trained once, and counts as learned at the first evaluation
+by which 90% of the trials have reached its `until`, or else that return."""
+
 CALIBRATE = Command(
-    description=(
-        "Measures the episodes or steps that each task needs to converge without a "
-        "curriculum.\n\n"
-        "A task has converged when 90% of the trials end with a greedy return close to the "
-        "optimal one.\n"
-        "Where that is unknown, the mean must come close to the mean after --max_episodes."
-    ),
+    description=_CALIBRATE_HELP,
     argument="EXPERIMENT",
     how_many=1,
     define=_define_calibrate,

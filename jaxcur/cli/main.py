@@ -8,6 +8,7 @@ import pkgutil
 import re
 import signal
 import sys
+import textwrap
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -26,6 +27,27 @@ from jaxcur.parallel.processes import (
 )
 
 _HELP = ("--help", "-h")
+_WIDTH = 96
+_OVERVIEW = """\
+usage: jaxcur COMMAND ...
+
+jaxcur trains reinforcement-learning agents with curricula: an agent practises on easier tasks, so
+that it can learn a hard one, the final task.
+
+examples:
+  jaxcur train DoorKey-8x8 --out=doorkey    Trains one agent on an environment, given by its id.
+  jaxcur play doorkey --video=doorkey.gif   Shows what that agent has learned.
+  jaxcur search gridworld-7                 Finds the best order of a bundled experiment's tasks.
+
+commands:
+{commands}
+
+Most commands take an experiment, which describes the tasks and the learner. An experiment is a
+TOML file, an environment's id, or one of these bundled experiments:
+{bundled}
+
+For a command's examples and flags, run: jaxcur COMMAND --help
+For jaxcur's version, run: jaxcur --version"""
 # Where each `Command` is in this package. Only the module of the command that runs is imported.
 COMMANDS = {
     "train": "agents:TRAIN",
@@ -121,20 +143,18 @@ def _dispatch(argv: list[str], notices: Notices) -> None:
 def _overview() -> str:
     """Returns the help that lists the commands."""
     summaries = (load_command(name).description.splitlines()[0] for name in COMMANDS)
-    return "\n".join(
-        [
-            "usage: jaxcur COMMAND ...\n\ncommands:",
-            *map(_entry, COMMANDS, summaries),
-            f"\nEXPERIMENT is a TOML file, an environment's id or one of {', '.join(BUNDLED)}.",
-            "For a command's flags, run: jaxcur COMMAND --help",
-        ]
-    )
+    commands = "\n".join(map(_entry, COMMANDS, summaries))
+    bundled = _wrapped(", ".join(BUNDLED), first="  ")
+    return _OVERVIEW.format(commands=commands, bundled=bundled)
 
 
 def _flag_help(options: flags.FlagValues) -> str:
-    lines = ["\n\nflags:"] if options else []
+    lines = (
+        ["\n\nflags (write --name=VALUE, or --name alone to turn a switch on):"] if options else []
+    )
     for flag in (options[name] for name in options):
-        text = flag.help
+        # To the help of a flag that may be repeated, absl adds a line that says so again.
+        text = flag.help.partition(";\n")[0]
         if flag.default not in (None, "", []) and not flag.boolean:
             text += f" Default: {flag.default}."
         lines.append(_entry(f"--{flag.name}", text))
@@ -143,7 +163,15 @@ def _flag_help(options: flags.FlagValues) -> str:
 
 def _entry(name: str, text: str) -> str:
     """Returns one command's or flag's wrapped lines in the help."""
-    return flags.text_wrap(text, 96, " " * 21, f"  {name:<19}")
+    return _wrapped(text, first=f"  {name:<19}")
+
+
+def _wrapped(text: str, *, first: str) -> str:
+    """Wraps text after `first`, and aligns the later lines. A name with a hyphen stays whole."""
+    indent = " " * len(first)
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False
+    )
 
 
 def _normalized(argv: Sequence[str]) -> list[str]:

@@ -67,10 +67,22 @@ def _exhaust(options: flags.FlagValues, arguments: list[str], notices: Notices) 
     print("\nThe best of many is partly luck. `jaxcur reproduce` scores these on held-out trials.")
 
 
+_EXHAUST_HELP = """\
+Trains on every possible curriculum, and shows the best curriculum for each metric.
+
+example:
+  jaxcur exhaust experiment.toml --max_length=2 --store=results.db
+
+EXPERIMENT is a TOML file that describes the tasks and the learner, or the name of a bundled
+experiment. `jaxcur init` writes such a file.
+
+A curriculum is a sequence of source tasks, on which an agent trains before the final task. A
+trial is one such training, with random numbers of its own. The number of curricula grows
+quickly with --max_length, so first run `jaxcur check`, which estimates the time. With --store,
+`jaxcur compare` can later benchmark searches on the results."""
+
 EXHAUST = Command(
-    description=(
-        "Evaluates every curriculum up to the maximum length, and shows the best for each metric."
-    ),
+    description=_EXHAUST_HELP,
     argument="EXPERIMENT",
     how_many=1,
     define=_define_exhaust,
@@ -79,7 +91,12 @@ EXHAUST = Command(
 
 
 def _define_reproduce(options: flags.FlagValues) -> None:
-    flags.DEFINE_string("out", None, "The folder to write into.", flag_values=options)
+    flags.DEFINE_string(
+        "out",
+        None,
+        "The folder to write the tables, the figures and report.html into. It must be given.",
+        flag_values=options,
+    )
     shared = [name for name in search_options.TRAINING_FLAGS if name != "final"]
     common.define(options, "held_out_trials", *shared)
 
@@ -99,11 +116,24 @@ def _reproduce(options: flags.FlagValues, arguments: list[str], notices: Notices
     print(f"A cell is rank (+ties) / value. The report is {out}/report.html")
 
 
+_REPRODUCE_HELP = """\
+Writes the tables and figures of the paper that jaxcur implements, and an HTML report.
+
+examples:
+  jaxcur reproduce --out=paper
+  jaxcur reproduce experiment.toml --out=mine
+
+The paper is "An Optimization Framework for Task Sequencing in Curriculum Learning", by Foglino
+and Leonetti. The command trains on every curriculum, and ranks the choice of each of the
+paper's searches among them. A curriculum is a sequence of source tasks, on which an agent
+trains before the final task. A trial is one such training, with random numbers of its own.
+
+EXPERIMENT is a TOML file that describes the tasks and the learner, or the name of a bundled
+experiment. `jaxcur init` writes such a file. Without an EXPERIMENT, the command takes the four
+bundled experiments of the paper's sizes."""
+
 REPRODUCE = Command(
-    description=(
-        "Writes the paper's tables and figures, and an HTML report.\n\n"
-        "Without an EXPERIMENT, it takes the four bundled ones of the paper's sizes."
-    ),
+    description=_REPRODUCE_HELP,
     argument="EXPERIMENT",
     how_many="*",
     define=_define_reproduce,
@@ -115,32 +145,57 @@ def _define_compare(options: flags.FlagValues) -> None:
     from jaxcur.search.algorithms.searches import DEFAULT_BUDGET
 
     flags.DEFINE_string(
-        "out", None, "A folder for the leaderboard and the plot.", flag_values=options
+        "out",
+        None,
+        "A folder in which to write the leaderboard and the plot. By default, the leaderboard is "
+        "only printed.",
+        flag_values=options,
     )
     flags.DEFINE_string(
         "algorithms",
         None,
-        "Searches, with commas. By default all, with tpe if Optuna is installed.",
+        "The searches to compare, with commas. The names are those of `jaxcur search "
+        "--algorithm`. Default: all that suit --view, with tpe only if Optuna is installed.",
         flag_values=options,
     )
-    flags.DEFINE_string("metrics", "jumpstart,regret", "Metrics, with commas.", flag_values=options)
-    flags.DEFINE_integer(
-        "budget", DEFAULT_BUDGET, "Curricula for each search.", flag_values=options
+    flags.DEFINE_string(
+        "metrics",
+        "jumpstart,regret",
+        "The metrics that the searches maximize, with commas. `jaxcur search --help` explains "
+        "them.",
+        flag_values=options,
     )
-    flags.DEFINE_integer("seeds", 30, "Runs of each random search.", flag_values=options)
+    flags.DEFINE_integer(
+        "budget",
+        DEFAULT_BUDGET,
+        "The most distinct curricula that each search may try.",
+        flag_values=options,
+    )
+    flags.DEFINE_integer(
+        "seeds",
+        30,
+        "How many times to run each search that makes random choices.",
+        flag_values=options,
+    )
     flags.DEFINE_integer(
         "experiment",
         None,
-        "Which experiment of a store, where it holds several.",
+        "The number of the experiment to use, if a store holds several. Without this flag, the "
+        "command lists them.",
         flag_values=options,
     )
     flags.DEFINE_integer(
-        "max_length", None, "Cuts a store's table to this length.", flag_values=options
+        "max_length",
+        None,
+        "Uses only a store's curricula of at most this many tasks.",
+        flag_values=options,
     )
     flags.DEFINE_string(
         "view",
         "rank",
-        "rank, on a search's own trials, or value, on trials that it never saw, against steps.",
+        "How to score a search's choice. With rank, the score is its rank among all curricula, on "
+        "the search's own trials. With value, the score is its value on trials that the search "
+        "never saw, against the learning steps spent. The search auto needs value.",
         flag_values=options,
     )
     common.define(options, "workers")
@@ -172,13 +227,23 @@ def _compare(options: flags.FlagValues, arguments: list[str], notices: Notices) 
     print(comparison)
 
 
+_COMPARE_HELP = """\
+Benchmarks search algorithms against each other on stored results, with no training.
+
+examples:
+  jaxcur compare gridworld-7 --algorithms=parallel,random --seeds=5
+  jaxcur compare results.db --view=value --out=board
+
+A TABLE holds the results of every curriculum of one experiment, so a search looks its values
+up. A TABLE is a bundled experiment's name, a store that `jaxcur exhaust --store` has filled, or
+a file from Table.save. Without a TABLE, the command takes the four bundled tables of the
+paper's sizes.
+
+To compare teachers, use `jaxcur train --teacher`. To compare curricula, use `jaxcur evaluate
+--against`."""
+
 COMPARE = Command(
-    description=(
-        "Benchmarks searches over many seeds, with no training.\n\n"
-        "A TABLE is a bundled experiment's name or a store filled by `jaxcur exhaust`. By "
-        "default, the four\n"
-        "bundled tables."
-    ),
+    description=_COMPARE_HELP,
     argument="TABLE",
     how_many="*",
     define=_define_compare,

@@ -98,7 +98,7 @@ def check_csv(folder: str | None, compares: bool) -> None:
     from jaxcur.files import output_folder
 
     if folder and not compares:
-        raise InputError("csv: it is for a comparison; add --baselines")
+        raise InputError("csv: it is for a comparison, and none was asked for; add --baselines")
     if folder:
         output_folder(folder)
 

@@ -4,9 +4,10 @@ import sys
 
 import numpy as np
 import pytest
+from absl.flags import FlagValues
 
 import jaxcur
-from jaxcur.cli.main import COMMANDS
+from jaxcur.cli.main import COMMANDS, load_command
 from jaxcur.search.metrics import METRICS
 from tests.helpers import ROOT, SMALL, capped, python
 
@@ -218,6 +219,16 @@ def test_the_overview_lists_every_command(command, line):
 def test_a_commands_help(command, line):
     status, output, _ = command(*line.split())
     assert status == 0 and "usage: jaxcur export" in output and "--out " in output
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_help_has_examples_whose_flags_the_command_takes(command, name):
+    output = command(name, "--help")[1]
+    examples = [line.split()[1:] for line in output.splitlines() if line.startswith("  jaxcur ")]
+    assert examples and "repeat this option" not in output
+    for example in examples:
+        load_command(name).define(options := FlagValues())
+        assert options(example)[0] == name
 
 
 @pytest.mark.parametrize("name", ["evaluate", "search", "exhaust", "calibrate"])
