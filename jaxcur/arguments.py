@@ -283,6 +283,9 @@ def with_entries(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     for key, value in changes.items():
         table, _, name = key.partition(".")
         if name and not isinstance(changed.get(table, {}), Mapping):
-            raise InputError(f"{key}: {table} is no table, so it has no entry {name!r}")
+            raise InputError(
+                f"{key}: {table} is not a table, so it has no entry {name!r}; give {table} a value "
+                "as a whole"
+            )
         changed[table] = {**changed.get(table, {}), name: value} if name else value
     return changed

@@ -79,7 +79,7 @@ def _check_pictures(domain: Domain, states: Sequence[State]) -> None:
 
 def _check_declarations(domain: Domain) -> None:
     lacking = [member for member in _MEMBERS if not hasattr(domain, member)]
-    _require(not lacking, f"it lacks {', '.join(lacking)}")
+    _require(not lacking, f"it lacks {', '.join(lacking)}, which every domain needs")
     named = isinstance(domain.actions, list | tuple) and len(domain.actions) > 0
     _require(named, "actions should be a list or tuple of one or more names")
     declared = all(isinstance(variable, Variable) for variable in domain.variables)

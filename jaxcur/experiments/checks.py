@@ -40,7 +40,10 @@ def check_final(task: Task, metrics: MetricSettings) -> None:
     """Checks what concerns only a final task: its `until`, and the threshold."""
     name = f"task {task.name!r}"
     if task.until is not None and task.episodes:
-        raise InputError(f"{name}: until has no effect on a final task in episodes; give steps")
+        raise InputError(
+            f"{name}: until has no effect on a final task in episodes; give steps in place of "
+            "episodes, or remove until"
+        )
     if goal_out_of_reach(task):
         return
     if metrics.threshold is not None:
@@ -62,7 +65,10 @@ def check_metrics(metrics: MetricSettings, tasks: Sequence[Task], finals: Sequen
     for final in finals:
         floor, target = return_scale(final, metrics)
         if floor > target and metrics.regret_floor is not None:
-            raise InputError(f"metrics: regret_floor, {floor:g}, is above the target, {target:g}")
+            raise InputError(
+                f"metrics: regret_floor, {floor:g}, is above the target, {target:g}; lower "
+                "regret_floor, or raise regret_target"
+            )
         if floor > target:
             warn(
                 f"metrics: regret_target, {target:g}, is below the worst return, {floor:g}, so "
@@ -83,7 +89,10 @@ def check_agent(agent: Schema, transfer: str, tasks: Sequence[Task]) -> None:
     """Refuses a transfer rule or a setting under `[agent]` that can have no effect."""
     settings = dict(agent)
     if transfer != "subset" and settings["kind"] != DEFAULT_KIND:
-        raise InputError(f"transfer is Sarsa(λ)'s, and has no effect with {settings['kind']!r}")
+        raise InputError(
+            f"transfer = {transfer!r} is a setting of Sarsa(λ), and has no effect with "
+            f"{settings['kind']!r}; remove it"
+        )
     is_built_in = ":" not in settings["kind"]
     has_cells = any(task.spec.observes == "cells" for task in tasks)
     if is_built_in and settings.get("colours") and not has_cells:

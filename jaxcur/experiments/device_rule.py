@@ -36,8 +36,9 @@ def choose_device(
         return DeviceChoice(wants_card=False, reason="as asked")
     if not resources.uses_accelerator and name == "gpu":
         raise InputError(
-            "device: jaxcur keeps environments in Python, Sarsa(λ) with vmapped=False and "
-            "Stable-Baselines3 on the CPU; for the last, set `device` under [agent] instead"
+            "device: this experiment cannot train on a GPU, since jaxcur keeps environments in "
+            "Python, Sarsa(λ) with vmapped=False and Stable-Baselines3 on the CPU; use the device "
+            "cpu or auto, and for Stable-Baselines3's networks set `device` under [agent] instead"
         )
     if not resources.uses_accelerator:
         return DeviceChoice(wants_card=False, reason="which this learner or environment needs")

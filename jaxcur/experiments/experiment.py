@@ -123,7 +123,10 @@ class Experiment:
         self._check_names()
         self.check_trials(self.trials)
         if self.learner is not None and not isinstance(self.learner, BaseLearner | Learner):
-            raise InputError("learner: wrap it in jaxcur.JaxLearner or jaxcur.PythonLearner")
+            raise InputError(
+                f"learner: a {type(self.learner).__name__} is not a jaxcur.Learner; wrap it in "
+                "jaxcur.JaxLearner or jaxcur.PythonLearner"
+            )
         domains = {id(task.domain): task.domain for task in self.tasks}.values()
         levels = sum(domain.level_bytes() for domain in domains if isinstance(domain, Levelled))
         limits.how_many_fit({"lower `levels`, or the tasks' size": levels}, "drawing the levels")
@@ -309,7 +312,10 @@ def _with_lengths(tasks: Iterable[Task], settings: ExperimentSettings) -> list[T
             complete.append(task.in_steps(settings.total_steps))
         else:
             remedy = "'steps', or set total_steps" if is_final else "'steps'"
-            raise InputError(f"task {task.name!r}: the key 'episodes' is missing; or give {remedy}")
+            raise InputError(
+                f"task {task.name!r}: the key 'episodes' is missing, so the task has no length; "
+                f"give 'episodes' or {remedy}"
+            )
     return complete
 
 

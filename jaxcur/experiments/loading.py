@@ -242,7 +242,7 @@ def _put(table: dict[str, Any], path: list[str], value: Any) -> None:
     elif isinstance(inner := table.setdefault(key, {}), dict):
         _put(inner, rest, value)
     else:
-        raise InputError(f"{key} is no table")
+        raise InputError(f"{key} is not a table, so {'.'.join(rest)} cannot be set inside it")
 
 
 def _compared(parts: list[str]) -> tuple[str, ...]:
@@ -263,7 +263,10 @@ def _owner(document: Any, path: list[str], top_keys: Collection[str]) -> tuple[A
     elif isinstance(final, str):
         name, path = final, path[1:] if path[0] == "task" and path[1:] else path
     else:
-        raise InputError("with several final tasks, name one: tasks.NAME.KEY")
+        raise InputError(
+            "with several final tasks, it is unclear whose key this is; name the task, as in "
+            f"tasks.NAME.{'.'.join(path)}"
+        )
     if name not in by_name:
         raise unknown("task", name, by_name)
     return by_name[name], path

@@ -211,9 +211,10 @@ def _arranged(
             try_to_pass(each)
         if isinstance(each.axis, Spread | Scatter | Items) and each.key not in passed:
             raise InputError(
-                f"vary: {each.key} cannot be a number that each episode receives, as when it sets "
-                "a shape, a time limit or the actions' bounds, or other values are made from it; "
-                "list some values"
+                f"vary: {each.key} cannot be a number that each episode receives, so it cannot be "
+                "drawn from an interval. That happens when a key sets a shape, a time limit or "
+                "the actions' bounds, or when other values are made from it; list some values "
+                "instead"
             )
     ranges = [x for x in axes if isinstance(x.axis, Range) and x.key not in passed]
     arranged = {each.key: each for each in axes if each not in ranges}
@@ -259,7 +260,10 @@ def _listed_changes(
 ) -> Iterator[tuple[Place, dict[str, Any]]]:
     for each, parent in zip(columns, family.parents, strict=True):
         if parent and not isinstance(each.axis, Discrete):
-            raise InputError(f"{each.key}: here, an axis that a choice brings has to be a list")
+            raise InputError(
+                f"{each.key}: in an experiment, an axis that belongs to one value of a choice has "
+                "to be a list; list some of its values"
+            )
     shape = np.where(is_passed, 1, family.shape).tolist()
     advice = "use fewer values, or jaxcur.Teacher"
     nesting = Nesting(shape, family.parents)

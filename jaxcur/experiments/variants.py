@@ -82,9 +82,14 @@ def read_axes(task: Task) -> list[TaskAxis]:
         for key, given in _flattened(getattr(task, table) or {}):
             with located(f"{table}: {key}"):
                 if key in _OF_THE_TASK:
-                    raise InputError("an axis is a key of the domain, or max_steps")
+                    raise InputError(
+                        "this setting of the task cannot vary; an axis is a key of the domain, or "
+                        "max_steps"
+                    )
                 if key in axes:
-                    raise InputError("it is an axis already")
+                    raise InputError(
+                        "it is an axis already; give each key once, under either `easier` or `vary`"
+                    )
                 own = (
                     task.max_steps if key == "max_steps" else own_value(task.domain, task.make, key)
                 )
@@ -132,7 +137,10 @@ def _easier(task: Task, key: str, given: Any, own: Any) -> TaskAxis:
     if isinstance(given, Choice | Spread | Items) or (
         isinstance(given, Mapping) and "low" in given
     ):
-        raise InputError("an axis that has no one final value belongs under `vary`")
+        raise InputError(
+            "an axis under `easier` leads to one final value; a choice, a spread from low to "
+            "high, or a set of items belongs under `vary`"
+        )
     if isinstance(given, Mapping | Range):
         return _ranged(key, given, own)
     values = _values(given, "a list of easier values, or a range")
@@ -142,7 +150,10 @@ def _easier(task: Task, key: str, given: Any, own: Any) -> TaskAxis:
         return TaskAxis(key, Ladder([*easier, final]), final, of_tables=True)
     values = values[:-1] if own is not None and values[-1] == own else values
     if not values or own in values:
-        raise InputError(f"the task's own value, {own!r:.40}, ends the axis; list only easier ones")
+        raise InputError(
+            f"the task's own value, {own!r:.40}, ends the axis; list only easier ones, and at "
+            "least one"
+        )
     if len(values) > 1 and all(map(is_number, [*values, own])):
         steps = np.sign(np.diff([*values, own]))
         if (steps[:-1] == -steps[-1]).all():
@@ -171,7 +182,9 @@ def _is_whole(ends: tuple[float, float], own: Any) -> bool:
 
 def _varied(task: Task, key: str, given: Any, own: Any) -> TaskAxis:
     if isinstance(given, Range) or (isinstance(given, Mapping) and given.keys() & {"from", "to"}):
-        raise InputError("a range belongs under `easier`; here, give low and high")
+        raise InputError(
+            "a range with `from` and `to` belongs under `easier`; under `vary`, give low and high"
+        )
     if isinstance(given, Mapping) and given.keys() & _OF_A_SPREAD:
         return _spread(task, key, given, own)
     if isinstance(given, Mapping) and given.keys() & {"items", "features"}:
@@ -196,16 +209,24 @@ def _spread(task: Task, key: str, given: Mapping[str, Any], own: Any) -> TaskAxi
     spread = Spread(ends[0], ends[1], given.get("start"), given.get("log", False))
     scales, offsets, draws_each = (_switch(given, name) for name in _SWITCHES)
     if offsets and (scales or spread.log):
-        raise InputError(f"an offset cannot have {'scale' if scales else 'log'} too")
+        raise InputError(
+            f"an offset cannot have {'scale' if scales else 'log'} too; remove one of the two"
+        )
     # `unchanged` is the value on the axis that leaves the task as it is.
     numbers, factor, offset, unchanged = _as_numbers(own), None, None, own
     if scales:
         if numbers is None or not numbers.any():
-            raise InputError(f"scale multiplies the task's own value, and that is {own!r:.40}")
+            raise InputError(
+                f"scale multiplies the task's own value, and that is {own!r:.40}; scale needs a "
+                "number other than 0, so remove scale and give the values themselves"
+            )
         factor, unchanged = numbers, 1.0
     elif offsets:
         if numbers is None:
-            raise InputError(f"offset adds to the task's own value, and that is {own!r:.40}")
+            raise InputError(
+                f"offset adds to the task's own value, and that is {own!r:.40}; offset needs a "
+                "number, so remove offset and give the values themselves"
+            )
         factor, offset, unchanged = np.ones_like(numbers), numbers, 0.0
     elif _is_whole(ends, own) and isinstance(own, int) and not (spread.log or draws_each):
         return TaskAxis(key, Choice(_values(range(ends[0], ends[1] + 1), "")), own)
@@ -215,7 +236,10 @@ def _spread(task: Task, key: str, given: Mapping[str, Any], own: Any) -> TaskAxi
         return TaskAxis(key, spread, unchanged, factor, offset)
     draws_key = key_for_draws(task.domain, task.make, key, log=spread.log)
     if numbers is None or not numbers.ndim:
-        raise InputError(f"each draws the elements of an array, and the task has {own!r:.40}")
+        raise InputError(
+            f"`each = true` draws the elements of an array, and the task has {own!r:.40}, which is "
+            "not an array of numbers; remove `each`"
+        )
     factor = np.ones_like(numbers) if factor is None else factor
     unchanged_width = 0.0 if is_number(unchanged) and spread.start == unchanged else math.nan
     return TaskAxis(key, Scatter(spread=spread), unchanged_width, factor, offset, draws_key)

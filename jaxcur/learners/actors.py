@@ -203,7 +203,9 @@ class NetworkActor(Actor):
             return np.zeros((batch, size), np.float32)
         if len(self._memory) != batch:
             raise InputError(
-                "a policy with memory or a history needs a reset() before another batch size"
+                f"this policy remembers {len(self._memory)} episodes, and was given {batch} "
+                "observations; a policy with memory or a history needs a reset() before another "
+                "batch size"
             )
         return self._memory
 
@@ -285,7 +287,10 @@ class NetworkActor(Actor):
         try:
             return np.reshape(masks, shape).astype(bool)
         except ValueError:
-            raise InputError(f"action_masks: should be {shape[1]} flags an observation") from None
+            raise InputError(
+                f"action_masks: should be {shape[1]} flags for each observation, one for each "
+                "action"
+            ) from None
 
 
 def hidden_layers(

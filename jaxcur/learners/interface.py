@@ -160,7 +160,10 @@ class HasShorterRuns(Protocol):
 def policy_saver(learner: BaseLearner) -> SavesPolicies:
     """Returns the learner itself, or raises an `InputError` if it cannot save a policy."""
     if not isinstance(learner, SavesPolicies):
-        raise InputError("save: jaxcur does not know what is inside this learner's agents")
+        raise InputError(
+            "save: jaxcur does not know what is inside this learner's agents, so it cannot save "
+            "one as a policy; only the built-in learners can"
+        )
     return learner
 
 

@@ -82,8 +82,8 @@ def export_onnx(policy: str | os.PathLike[str], out: str | os.PathLike[str]) -> 
     header, arrays, _ = read_policy(policy)
     if header["kind"] != "network" or not header["activation"]:
         raise InputError(
-            f"{policy}: only dense layers can be exported, and this is Sarsa(λ)'s tiles, a network "
-            "of your own, or in Stable-Baselines3's own format"
+            f"{policy}: only dense layers can be exported as ONNX, and this file holds Sarsa(λ)'s "
+            "tiles, a network of your own, or an agent in Stable-Baselines3's own format"
         )
     graph = _Graph()
     features = features_in(arrays)

@@ -293,7 +293,9 @@ def start_workers(
       InputError: If both `count` and `client` are given, or `count` is over the limit.
     """
     if client is not None and count is not None:
-        raise InputError("workers: a Dask cluster has its own; leave it out")
+        raise InputError(
+            "workers: a Dask cluster has its own workers; give either workers or the cluster"
+        )
     limits.enforce(count or 0, limits.WORKERS, "workers", "use fewer, or a Dask cluster")
     if client is not None:
         return Cluster(experiment, client, device)

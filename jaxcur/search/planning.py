@@ -192,7 +192,9 @@ class Planner:
         tasks = self.tasks_of(stage)
         total, metrics = self.experiment.total_steps, self.experiment.metrics
         if stage.role not in ("source", "final") and not total:
-            raise InputError("this baseline needs total_steps")
+            raise InputError(
+                f"the baseline {stage.role} needs total_steps; set that in the experiment"
+            )
         episodes = self._evaluation_episodes(tasks)
         sampler = None
         if stage.role == "auto_teacher":

@@ -157,7 +157,10 @@ class Space:
             tasks, share = name, 1
         members = self._members(tasks)
         if not 0 < share <= limits.DURATION:
-            raise InputError(f"curriculum: in {name!r}, a share is above 0 and up to 10")
+            raise InputError(
+                f"curriculum: in {name!r}, the share after the @ should be above 0 and up to "
+                f"{limits.DURATION}"
+            )
         if len(set(members)) < len(members):
             raise InputError(f"curriculum: {name!r} has a task twice")
         return Stage(tuple(sorted(members, key=self.tasks.index)), share)
@@ -195,7 +198,10 @@ class Space:
         used: set[str] = set()
         for name in curriculum:
             if not (any_stage or name in known):
-                raise InputError(f"curriculum: the stage {name!r} is not in this [space]")
+                raise InputError(
+                    f"curriculum: the stage {name!r} is not in this [space]; allow it with "
+                    "`durations` or `mix` in that table of the experiment"
+                )
             for task in self.stage(name).tasks:
                 if task in used and not self.repeats:
                     raise InputError(

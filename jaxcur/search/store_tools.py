@@ -95,7 +95,10 @@ def load_table(
         with Store(path, create=False) as store:
             return table_from_store(store, experiment, max_length)
     if max_length is not None:
-        raise InputError(f"max_length: {source} is not a store, and has a length of its own")
+        raise InputError(
+            f"max_length: {source} is not a store, and only a store's table can be cut to another "
+            "length; leave max_length out"
+        )
     return Table.read(path)
 
 

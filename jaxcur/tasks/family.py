@@ -440,5 +440,8 @@ def _left_out(left_out: Any, family: Family) -> list[tuple[int, ...]]:
             f"not {left_out!r:.60}"
         ) from None
     if places and family.target.holds(np.array(places)).any():
-        raise InputError("left_out: the final task has to exist, as all of the target do")
+        raise InputError(
+            "left_out: the final task has to exist, and so does every other task of the target; "
+            "leave out only easier variants"
+        )
     return places

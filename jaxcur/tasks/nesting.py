@@ -123,7 +123,10 @@ def check_keys(axes: Mapping[str, Axis]) -> set[str]:
     for name, axis in axes.items():
         brought = set[str]().union(*map(check_keys, _branches(axis).values()))
         for key in brought & keys:
-            raise InputError(f"axis {name!r} brings {key!r}, which its tasks have already")
+            raise InputError(
+                f"axis {name!r} brings {key!r}, which its tasks have already from another axis; "
+                "rename one of the two"
+            )
         keys |= brought
     return keys
 

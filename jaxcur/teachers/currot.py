@@ -32,7 +32,10 @@ class Currot(TeachingMethod):
     def __init__(self, family: Family) -> None:
         super().__init__(family)
         if not family.target.is_one_task:
-            raise InputError("currot moves to one final task, and this family's target has many")
+            raise InputError(
+                "the teacher currot moves to one final task, and this family's target has many "
+                "tasks; choose another teacher, such as auto"
+            )
         self._unit, axes = np.maximum(1, family.top / _MOST_UNITS), len(family.shape)
         self._target = family.top / self._unit
         self.since_move = 0

@@ -33,7 +33,10 @@ class Doraemon(TeachingMethod):
         super().__init__(family)
         self._axes = np.flatnonzero((family.is_ordered | family.is_spread) & (family.top > 0))
         if not self._axes.size or family.is_nested:
-            raise InputError("doraemon needs Spreads or ordered axes, which all tasks have")
+            raise InputError(
+                "the teacher doraemon needs Spreads or ordered axes, and no axis may belong to "
+                "one value of a Choice; choose another teacher, such as auto"
+            )
         self._tops = family.top[self._axes]
         modes = family.easiest_place[self._axes] / self._tops
         self.parameters = 1 + (_CONCENTRATION - 2) * np.array([modes, 1 - modes])

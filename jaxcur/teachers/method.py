@@ -190,7 +190,10 @@ def make_method(choice: str | MakeMethod, family: Family) -> TeachingMethod:
     """Makes a method for a family, from the method's name or class."""
     method = make(family) if callable(make := method_named(choice)) else None
     if not isinstance(method, TeachingMethod):
-        raise InputError(f"teacher: {choice!r:.60} is no name and no jaxcur.TeachingMethod")
+        raise InputError(
+            "teacher: should be a method's name or a subclass of jaxcur.TeachingMethod, not "
+            f"{choice!r:.60}"
+        )
     return method
 
 

@@ -65,7 +65,10 @@ def score_function(success: str | ScoreFunction | None) -> ScoreFunction | None:
 
 def _terminated(episode: Episode) -> float:
     if math.isnan(episode.terminated):
-        raise InputError("the learner does not say whether its episodes terminated")
+        raise InputError(
+            "success depends on termination here, and the learner does not say whether its "
+            "episodes terminated; set `terminated` in each jaxcur.Episode"
+        )
     return episode.terminated
 
 
@@ -236,7 +239,10 @@ def _for_each_score(name: str, numbers: _Numbers, scores: _Numbers) -> np.ndarra
     elif np.all(numbers.sizes == scores.sizes):
         values = numbers.values
     else:
-        raise InputError(f"{name}: their shape is not that of the scores")
+        raise InputError(
+            f"{name}: their shape is not that of the scores; give one for each task, or one for "
+            "each score"
+        )
     if numbers.has_gaps and (np.isnan(values) & ~np.isnan(scores.values)).any():
         raise InputError(f"{name}: one is missing or NaN, for an episode that has a score")
     return values

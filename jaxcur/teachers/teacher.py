@@ -303,7 +303,9 @@ class Teacher:
             if header["built_in"] and name in METHODS:
                 method = name
             if not method:
-                raise InputError(f"its method {name} is your own; pass it as method=")
+                raise InputError(
+                    f"its method {name} is your own, and the file holds no code; pass it as method="
+                )
             axes = axes_from_json(header["family"]["axes"], within("features/", arrays))
             teacher = cls(Family(axes, left_out=header["family"]["left_out"]), method)
             if not teacher._shared.access(Teaching.can_restore, arrays):

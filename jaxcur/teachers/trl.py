@@ -56,7 +56,10 @@ def teach_grpo(
         the `Items` of the trainer's data set.
     """
     if not (hasattr(trainer, _GENERATE) and hasattr(trainer, _REWARD)):
-        raise InputError("trainer: should be a trl.GRPOTrainer, of a version that the extra allows")
+        raise InputError(
+            "trainer: should be a trl.GRPOTrainer, of a version of TRL that jaxcur's extra 'trl' "
+            "allows"
+        )
     if _GENERATE in vars(trainer):
         raise InputError("trainer: it has a teacher already")
     if not isinstance(teacher, Teacher) or teacher.needs_value_errors:
@@ -94,7 +97,10 @@ def _row_of(dataset: Any, teacher: Teacher) -> Example:
     """Returns the default `example`, which looks up a task's item in the data set."""
     (key, axis), *others = teacher.family.axes.items()
     if others or not isinstance(axis, Items) or not hasattr(dataset, "__len__"):
-        raise InputError("give `example`, unless the one axis is the Items of an indexed data set")
+        raise InputError(
+            "give `example`, a function that turns a task into a row of the data set. It can be "
+            "left out only if the teacher's one axis is the Items of an indexed data set"
+        )
     if len(axis) != len(dataset):
         raise InputError(f"the teacher has {len(axis):,} items, and the data set {len(dataset):,}")
     return lambda task, _: dataset[task[key]]

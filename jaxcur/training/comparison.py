@@ -108,7 +108,9 @@ class TeacherComparison:
         """
         metric = keyword("metric", metric, _METRICS)
         if metric in _WORDS and metric not in self.metrics:
-            raise InputError(f"{metric} needs {'a threshold' if metric == TIME else 'keep_going'}")
+            if metric == TIME:
+                raise InputError(f"{metric} needs a threshold; set one under [metrics]")
+            raise InputError(f"{metric} needs keep_going, so that each run spends the whole budget")
         return {
             name: np.array([self._value(record, metric) for record in records])
             for name, records in self.teachers.items()

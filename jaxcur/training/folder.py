@@ -103,8 +103,8 @@ def check_budget(run: Path, checkpoint: Checkpoint, total_steps: int) -> None:
     """Raises `InputError` if the run has already taken more steps than this budget."""
     if (steps := checkpoint.record["steps"]) > total_steps:
         raise InputError(
-            f"the run {run.name} has taken {steps:,} steps, and a budget cannot be less; raise "
-            f"total_steps, or {ELSEWHERE}"
+            f"the run {run.name} has taken {steps:,} steps, and a budget cannot be less, as "
+            f"{total_steps:,} is; raise total_steps, or {ELSEWHERE}"
         )
 
 

@@ -143,7 +143,10 @@ def play(
     plays_easier = bool(axis) and not values
     changes = PlayOverrides(overrides or {}, plays_easier=plays_easier)
     if isinstance(experiment, Experiment) and overrides:
-        raise InputError("overrides: change the Experiment itself, or give its file")
+        raise InputError(
+            "overrides: they apply to a file or an id, and not to an Experiment object; change "
+            "the Experiment itself, or give its file"
+        )
     if axis and values and axis in (overrides or {}):
         raise InputError(f"{axis} is given both with --set and with --axis; give one of them")
     with warnings.catch_warnings(action="ignore", category=ResultWarning):  # They are on training.
@@ -208,8 +211,8 @@ def _experiment(
     if origin := origin_to_play(file, trust=trust):
         return from_origin(origin, overrides)
     raise InputError(
-        f"{file}: nothing here says which task it is for, as when that was made in Python; give "
-        "an experiment file or an id, with --experiment"
+        f"{file}: nothing here says which task it is for, which happens if the experiment was made "
+        "in Python; give an experiment file or an id, with --experiment"
     )
 
 

@@ -171,5 +171,8 @@ def starting_from(
         settings, chosen = resolved_settings(experiment, LoopSettings())
         changes = {name: value for name, value in needed.items() if settings[name] != value}
         for name in changes.keys() & chosen:
-            raise InputError(f"the policy has {name} = {changes[name]}, and not {settings[name]}")
+            raise InputError(
+                f"the policy has {name} = {changes[name]}, and not {settings[name]} as the "
+                "experiment says; remove that setting, or start from another policy"
+            )
         return with_settings(experiment, LoopSettings(), changes)[0], policy

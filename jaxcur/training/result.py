@@ -102,7 +102,9 @@ class Training(TeacherComparison):
           InputError: If the learner is a built-in one. Its agent is `policy()`.
         """
         if isinstance(self.experiment.base_learner, SavesPolicies):
-            raise InputError("a built-in learner's agent is its policy()")
+            raise InputError(
+                "`agent` is for a learner of your own; for a built-in learner, call policy()"
+            )
         return pickle.loads(self.agent_file)
 
     def report(self, folder: str | os.PathLike[str]) -> None:

@@ -60,7 +60,10 @@ class LoopSettings:
 def for_training(experiment: Experiment) -> Experiment:
     """Returns the experiment with a family and `total_steps`, or refuses to train on it."""
     if experiment.finals[1:]:
-        raise InputError("train takes one final task; choose it with --final")
+        raise InputError(
+            f"train takes one final task, and this experiment has {', '.join(experiment.finals)}; "
+            "choose it with --final"
+        )
     if isinstance(experiment.family.final.domain, Levelled):
         from jaxcur.experiments.minigrid_defaults import with_built_in_family
 

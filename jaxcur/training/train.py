@@ -120,7 +120,7 @@ def train(
     if tensorboard:
         import_extra("tensorboard", "tensorboard")
         if out is None:
-            raise InputError("tensorboard: it needs a folder; give out")
+            raise InputError("tensorboard: it needs a folder for the logs; give one as out=")
     if not (on_log is None or callable(on_log)):
         raise InputError(f"on_log: should be a function of one dictionary, not {on_log!r:.60}")
     # An id's default budget follows the device.
@@ -139,7 +139,7 @@ def train(
     if experiment.family.family.size == 1 and methods.keys() - {"none", DEFAULT_METHOD, EXPLORE}:
         warn(
             f"{experiment.final} has no easier tasks, so a teacher has no choice; list some under "
-            "`easier`"
+            "`easier` in the experiment file, or with --set=easier.KEY=[...]"
         )
     plan = plan_for(experiment.family.tasks, budget_of(experiment))
     device_choice = choose_device(device, experiment.base_learner, [plan], trials * len(methods))

@@ -82,7 +82,7 @@ def test_any_key_can_be_set(small_file):
         ("agent.hiden", "'hidden'"),
         ("G", "'G'"),
         ("tasks.x.g", "unknown task"),
-        ("total_steps.x", "no table"),
+        ("total_steps.x", "not a table"),
     ]:
         with pytest.raises(jaxcur.InputError, match=message):
             jaxcur.load_experiment("Pendulum-v1", overrides={key: 1})

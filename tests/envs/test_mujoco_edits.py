@@ -173,10 +173,10 @@ def test_gymnasiums_robots_take_their_bounds_and_first_state_from_the_edited_mod
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        ("geom_rbound[1]", 0.4, "cannot change that in a compiled model"),
-        ("body_parentid[2]", 1, "cannot change that in a compiled model"),
-        ("dof_invweight0[0]", 9.0, "computes that from other numbers"),
-        ("body_subtreemass[2]", 9.0, "computes that from other numbers"),
+        ("geom_rbound[1]", 0.4, "cannot change geom_rbound in a compiled model"),
+        ("body_parentid[2]", 1, "cannot change body_parentid in a compiled model"),
+        ("dof_invweight0[0]", 9.0, "computes that attribute from other numbers"),
+        ("body_subtreemass[2]", 9.0, "computes that attribute from other numbers"),
         ("body_ipos[3, 0]", 0.01, "compiled body 3 as symmetric"),
         ("geom_contype[5]", 1, "geom 5 was compiled without collisions"),
         ("body_mass[2]", -1.0, "cannot be negative, as that of body 'dumbbell'"),
@@ -187,7 +187,7 @@ def test_gymnasiums_robots_take_their_bounds_and_first_state_from_the_edited_mod
         ("joint(axle).dampng", 1.0, "did you mean 'damping'"),
         ("bodies(table).mass", 1.0, "did you mean 'body'"),
         ("body(table)", 1.0, "needs one of its attributes"),
-        ("body(table).parentid", 1, "cannot change that in a compiled model"),
+        ("body(table).parentid", 1, "cannot change body_parentid in a compiled model"),
         ("jnt_axis[2]", 0.0, "cannot be all zeros"),
     ],
 )

@@ -67,8 +67,8 @@ def test_a_stage_has_one_spelling_and_a_tasks_exact_name_wins():
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["a@0"], "a share is above 0"),
-        (["a@nan"], "a share is above 0"),
+        (["a@0"], "the share after the @ should be above 0"),
+        (["a@nan"], "the share after the @ should be above 0"),
         (["a+a"], "a task twice"),
         (["a+z"], "'z' is the final task"),
         (["a+b", "b@0.5"], "'b' is repeated"),

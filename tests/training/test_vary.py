@@ -247,7 +247,7 @@ def test_a_mujoco_model_moves_as_one_compiled_with_those_values(tmp_path):
         env.reset(seed=0)
     for _ in range(60):  # It lands, so contacts count too.
         np.testing.assert_allclose(*(x.step(np.full(3, 0.1))[0] for x in (ours, theirs)), atol=1e-4)
-    with pytest.raises(jaxcur.InputError, match="cannot change that in a compiled model"):
+    with pytest.raises(jaxcur.InputError, match="cannot change geom_rbound in a compiled model"):
         load(tmp_path, "attributes.model.geom_rbound = { low = 1, high = 2, scale = true }", keys)
     with pytest.raises(jaxcur.InputError, match="`reset` sets it again"):
         load(tmp_path, '"attributes.data.qpos[0]" = { low = 1.0, high = 2.0 }', keys)

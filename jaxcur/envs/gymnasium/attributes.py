@@ -227,8 +227,8 @@ def _edit_model(env: Any, by_path: Mapping[str, ModelField], values: Mapping[str
     for path, value in written.items():
         if not np.allclose(read(env, path), value, rtol=1e-9, atol=0):
             raise InputError(
-                f"attributes.{path}: MuJoCo computes that from other numbers, so it would have no "
-                "effect; change those"
+                f"attributes.{path}: MuJoCo computes that attribute from other numbers, so setting "
+                "it would have no effect; change the numbers that it is computed from"
             )
     edits.update_copies(holders)
 

@@ -114,7 +114,10 @@ class CurriculumEnv(Env):
 
     def _made(self, task: Mapping[str, Any]) -> Any:
         if not isinstance(env := self._make(**task), Env):
-            raise InputError(f"make: for {task}, it gave {env!r:.60} and not an environment")
+            raise InputError(
+                f"make: for the task {task}, it gave {env!r:.60} and not an environment; it should "
+                "return a gymnasium.Env"
+            )
         return env
 
     def _adopt(self, env: Any, task: dict[str, Any]) -> None:
@@ -284,7 +287,11 @@ def _check_teacher(teacher: object) -> None:
     if not isinstance(teacher, Teacher):
         raise InputError(f"teacher: should be a jaxcur.Teacher, not {teacher!r:.60}")
     if teacher.needs_value_errors:
-        raise InputError(f"{teacher.name} needs value errors, which an environment lacks")
+        raise InputError(
+            f"the teacher {teacher.name} needs value errors from the learner's critic, which a "
+            "CurriculumEnv cannot see; choose another method, or pass value_errors to "
+            "Teacher.update in your own loop"
+        )
     if TeacherProxy.of(teacher).is_original_here and in_vector_worker():
         raise InputError(
             "this teacher was made in a vector environment's worker, which alone would use it; "

@@ -44,7 +44,10 @@ def is_model(value: object) -> bool:
 
 def check_editable(field: str) -> None:
     if _COMPILED_IN.fullmatch(field):
-        raise InputError("MuJoCo cannot change that in a compiled model; vary its xml_file")
+        raise InputError(
+            f"MuJoCo cannot change {field} in a compiled model; write an XML file for each value, "
+            "and vary its xml_file"
+        )
 
 
 class ModelEdits:

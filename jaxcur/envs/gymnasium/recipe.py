@@ -326,8 +326,8 @@ def _check_reset_keeps(recipe: Recipe, paths: Sequence[str]) -> None:
         env.reset(seed=0)
         for path in (p for p in paths if repr(read(env.unwrapped, p)) != before[p]):
             raise InputError(
-                f"attributes.{path}: `reset` sets it again, so it would have no effect; "
-                "vary what that is made from"
+                f"attributes.{path}: `reset` sets it again, so it would have no effect; change the "
+                "argument or the attribute from which `reset` computes it"
             )
 
 
@@ -418,7 +418,10 @@ def wrapper_argument(wrappers: Sequence[Wrapper], key: str) -> tuple[int, str]:
     """Takes "wrappers.Name.argument", and returns that wrapper's index and the argument."""
     name, _, argument = key.removeprefix("wrappers.").rpartition(".")
     if not (name and wrappers):
-        raise InputError("write wrappers.NAME.ARGUMENT, for one that the task has under `wrappers`")
+        raise InputError(
+            "write wrappers.NAME.ARGUMENT, where NAME is a wrapper that the task lists under "
+            "`wrappers`"
+        )
     names = [getattr(getattr(wrapper, "func", wrapper), "__name__", "") for wrapper in wrappers]
     if name not in names:
         raise unknown("wrapper", name, names)

@@ -321,7 +321,10 @@ class XLand(Suite, Drawn):
         if name := arguments.pop("benchmark", None):
             benchmark, number = xminigrid.load_benchmark(name), arguments.get("ruleset", 0)
             if not 0 <= number < benchmark.num_rulesets():
-                raise InputError(f"ruleset: {name} has {benchmark.num_rulesets():,}, from 0")
+                raise InputError(
+                    f"ruleset: {name} has {benchmark.num_rulesets():,} rulesets, numbered from 0, "
+                    f"and no ruleset {number}"
+                )
             arguments["ruleset"] = benchmark.get_ruleset(number)
         return xminigrid.make(env, **arguments)
 

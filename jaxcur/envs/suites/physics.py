@@ -219,7 +219,7 @@ class _Simulation(Suite, Drawn):
         return super().own_value(key)
 
     def key_for_draws(self, key: str, *, log: bool) -> str:
-        raise InputError(f"each cannot draw single elements here: {_WHY_WHOLE_MODELS}")
+        raise InputError(f"`each = true` cannot draw single elements here: {_WHY_WHOLE_MODELS}")
 
     def why_ignored(self, number: str) -> str:
         if number == "friction_scale" and not has_friction(self._mj_model):

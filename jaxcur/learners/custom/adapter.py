@@ -301,7 +301,10 @@ class Adapter(EpisodeLearner, AgentMap):
             why = " for a teacher; or use jaxcur.Teacher in a training loop of your own"
             return self._require("train_episodes", "evaluate", why=why)
         if len(plan.tasks) > 1:
-            raise InputError("a learner of your own is given one task at a time, and cannot mix")
+            raise InputError(
+                "a learner of your own is given one task at a time, and cannot mix several tasks "
+                "in one stage"
+            )
         # Pausing `train` would take a call for each part, and each call starts its schedules again.
         self._require(
             "advance",

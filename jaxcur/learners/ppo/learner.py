@@ -112,7 +112,10 @@ class PPO(BaseLearner):
         """Refuses tasks that the settings cannot serve, and fits the scales to the others."""
         sizes = {len(task.domain.variables) for task in self._tasks}
         if self._tasks[0].spec.has_masks and self._holds_gil and len(sizes) > 1:
-            raise InputError("with action masks, Python environments need the same observations")
+            raise InputError(
+                "with action masks, Python environments need the same observations in all tasks, "
+                f"and these tasks observe {sorted(sizes)} variables"
+            )
         self.bounds = common_bounds(self._tasks) if self.settings.normalize else None
         self._action_scale = fitted_scale(self._tasks)
         if self.settings.history and isinstance(self._features(self._tasks[0]), OneHot):
@@ -144,14 +147,20 @@ class PPO(BaseLearner):
     def _check_network(self) -> None:
         """Refuses a user's network that the settings rule out, or that gives the wrong shapes."""
         if self.settings.memory:
-            raise InputError("agent: memory needs the built-in network, whose state it knows")
+            raise InputError(
+                "agent: memory needs the built-in network; remove either memory or network"
+            )
         if self.settings.history:
-            raise InputError("agent: history needs the built-in network, whose inputs it knows")
+            raise InputError(
+                "agent: history needs the built-in network; remove either history or network"
+            )
         if self.settings.sees_task:
-            raise InputError("agent: sees_task needs the built-in network, whose layers it knows")
+            raise InputError(
+                "agent: sees_task needs the built-in network; remove either sees_task or network"
+            )
         if self.settings.carry == "body":
             raise InputError(
-                'agent: carry = "body" needs the built-in network, whose heads it knows'
+                'agent: carry = "body" needs the built-in network; remove either carry or network'
             )
         blank = jax.numpy.zeros((2, self.algorithm.inputs), np.float32)
         network: Any = self.algorithm.network

@@ -84,7 +84,10 @@ def settings_for(policy: Archive) -> dict[str, Any]:
     """
     header, arrays, _ = policy
     if header["kind"] != "network" or header["choice"] != "draw":
-        raise InputError("PPO can start only from a network that draws its actions, as PPO's does")
+        raise InputError(
+            "PPO can start only from a network that draws its actions from a distribution, as "
+            "PPO's does; give a policy that PPO has trained"
+        )
     settings: dict[str, Any] = {"normalize_observations": "obs_mean" in arrays}
     if isinstance(features := features_in(arrays), OneHot):
         settings["colours"] = len(features.firsts) > 1
@@ -116,7 +119,10 @@ def weights_from(
     is_users = not isinstance(algorithm.network, Perceptron)
     saved = features_in(arrays)
     if is_users == bool(header["activation"]):
-        raise InputError("one of the policy and the agent has a network of your own, and one not")
+        raise InputError(
+            "either the saved policy or the agent has a network of your own, and the other has "
+            "the built-in network; set `network` under [agent] as it was for the policy"
+        )
     outputs = None if is_users else len(numbered(arrays, "weights")[-1])
     check_kind(header, bounds_in(arrays), outputs, task)
     check_bounds(bounds_in(arrays), task)

@@ -204,7 +204,10 @@ class Problem:
         new = [curriculum for curriculum in dict.fromkeys(batch) if curriculum not in self.values]
         for curriculum in new:
             if len(curriculum) > self.max_length:
-                raise InputError(f"curriculum: {list(curriculum)} is longer than max_length")
+                raise InputError(
+                    f"curriculum: {list(curriculum)} is longer than max_length, which is "
+                    f"{self.max_length}"
+                )
         for part in self._parts(new[: self.budget - len(self.values)]):
             for curriculum, value in zip(part, self._evaluate(part), strict=True):
                 self._pay(costs := self._costs(curriculum))

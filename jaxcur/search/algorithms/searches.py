@@ -110,7 +110,9 @@ def choose_search(
     limits.enforce(budget or 0, limits.SEARCH_CURRICULA, "curricula to search", "lower the budget")
     search = Search(algorithm) if callable(algorithm) else search_named(algorithm)
     if width is not None and not search.has_width:
-        raise InputError("width: only the parallel search has one")
+        raise InputError(
+            "width: only the parallel search has a width; leave it out, or choose that search"
+        )
     search = dataclasses.replace(search, width=width)
     if search.is_from_paper and budget is None:
         advice = "lower width or max_length, or set a budget"

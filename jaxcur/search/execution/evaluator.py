@@ -325,7 +325,10 @@ class Evaluator(Scorer):
         """
         (allowed,), learner = self._checked([curriculum]), self.experiment.base_learner
         if trial >= len(self._trials):
-            raise InputError(f"trial: there are {len(self._trials)}, from 0, and no {trial}")
+            raise InputError(
+                f"trial: there are {len(self._trials)} trials, numbered from 0, and no trial "
+                f"{trial}"
+            )
         saver = policy_saver(learner)
         run = Run(self._trials[trial : trial + 1], self._runs_of(allowed)[len(allowed)])
         agents, diverged, _ = self._scheduler.replay(run)

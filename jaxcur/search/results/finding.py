@@ -21,7 +21,7 @@ OWN_SCORE = "the score"  # The metric of ask and tell.
 _AGAINST_NONE = {
     "better": "better than none",
     "worse": "worse than none",
-    "unclear": "not told from none",
+    "unclear": "neither clearly better nor clearly worse than none",
 }
 
 
@@ -260,7 +260,10 @@ class Finding:
     def reported(self, folder: str | os.PathLike[str]) -> "Finding":
         """Like `report`, but returns the finding with the comparison that is in the report."""
         if not self.reporter:
-            raise InputError("report: this needs the result of a search that trained, as returned")
+            raise InputError(
+                "report: this needs the result of a search that trained, as find_curriculum "
+                "returned it; a result that was pickled, or is from a table or AskTell, has none"
+            )
         return dataclasses.replace(self, baselines=self.reporter(self, Path(folder)))
 
     def to_frame(self) -> "DataFrame":
@@ -278,8 +281,8 @@ class Finding:
         """A sentence that names the winner."""
         if self._never_reached:
             return (
-                "No curriculum reached the threshold in every trial. Lower it, train for longer, "
-                "or search by censored_time_to_threshold."
+                "No curriculum reached the threshold in every trial. Lower the threshold, train "
+                "for longer, or search by censored_time_to_threshold."
             )
         return f"Best curriculum for {self.metric}: {describe(self.curriculum)}"
 
@@ -373,7 +376,10 @@ class Finding:
         if math.isnan(held_out.value) or math.isnan(held_out.baseline):
             return "The weights diverged in some held-out trials, so the gain is unknown."
         if not math.isfinite(held_out.gain):
-            return "One miss makes a mean -inf, so the gain in this metric is unknown."
+            return (
+                "A trial that misses the threshold makes the mean -inf, so the gain in this "
+                "metric is unknown."
+            )
         return {
             "worse": "On held-out trials this curriculum is worse than none: its win was luck. "
             "Train on the final task alone.",

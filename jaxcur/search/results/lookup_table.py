@@ -237,7 +237,10 @@ class Table(Scorer):
 
     def _index(self, curriculum: Curriculum) -> int:
         if len(curriculum) > self.info.max_length:
-            raise InputError(f"curriculum: this table ends at {self.info.max_length} tasks")
+            raise InputError(
+                f"curriculum: {list(curriculum)} is too long, since this table ends at "
+                f"{self.info.max_length} tasks"
+            )
         if curriculum not in self._places:
             self._places[curriculum] = self.info.space.index(curriculum)
         return self._places[curriculum]

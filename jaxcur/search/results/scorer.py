@@ -249,7 +249,10 @@ class Scorer(abc.ABC):
                     f"cannot be computed for the task {self.info.final!r}"
                 )
             if name.startswith("censored") and not self.info.most_steps:
-                raise InputError(f"the metric {name} is not in a table of format 1; exhaust again")
+                raise InputError(
+                    f"the metric {name} is not in a table of format 1, which an earlier jaxcur "
+                    "wrote; run exhaust again to make a new table"
+                )
             weights[name] = float(weight)
         if not any(weights.values()):
             raise InputError("metric: a mix needs a weight that is not 0")

@@ -125,7 +125,8 @@ def compare(
     by_value = keyword("view", view, ["rank", "value"]) == "value"
     if not by_value and any(search.allocates_trials for search in named.values()):
         raise InputError(
-            "auto gives curricula different trials, so it has no rank; use the view 'value'"
+            "the search auto gives curricula different numbers of trials, so its choice has no "
+            "rank; use the view 'value'"
         )
     folder = output_folder(out) if out else None
     if by_value:

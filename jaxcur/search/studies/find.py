@@ -101,7 +101,7 @@ def find_curriculum(
     with _scorer_for(experiment) as scorer:
         search, budget = choose_search(algorithm, scorer.info.space, width, budget)
         if race and search.allocates_trials:
-            raise InputError("race: auto ends with a race of its own")
+            raise InputError("race: the search auto ends with a race of its own; leave race out")
         options = _Options(
             width=width,
             budget=budget,
@@ -180,8 +180,8 @@ def _scorer_for(source: Scorer | Source) -> contextlib.AbstractContextManager[Sc
         return contextlib.nullcontext(source)
     if not isinstance(source, Experiment | str | os.PathLike):
         raise InputError(
-            f"experiment: {source!r:.40} is none. With only names and a scoring function, use "
-            "jaxcur.AskTell(names).run(score)"
+            f"experiment: should be an Experiment, a file or a bundled name, not {source!r:.40}. "
+            "With only names and a scoring function, use jaxcur.AskTell(names).run(score)"
         )
     return Evaluator(source)
 
@@ -191,7 +191,10 @@ def _search_table(
 ) -> Finding:
     if options.race or baseline_names(baselines, has_variants=False):
         option = "race" if options.race else "baselines"
-        raise InputError(f"{option}: a table has no further trials; search the experiment itself")
+        raise InputError(
+            f"{option}: this needs new trials, and a table has no further trials; search the "
+            "experiment itself"
+        )
     problem = options.problem(table, metric)
     return Finding(_record(table, problem, metric, run_search(search, problem)))
 
@@ -213,7 +216,7 @@ def _check(
     experiment.check_trials(max(trials, 16 * evaluator.info.trials * race))
     evaluator.weights(metric)
     if compares and trials < 2:
-        raise InputError("baselines: they need 2 or more held_out_trials")
+        raise InputError(f"baselines: they need 2 or more held_out_trials, not {trials}")
     for name in experiment.test if trials else ():
         with evaluator.for_experiment(tested_on(experiment, name)) as variant:
             variant.weights(metric)
