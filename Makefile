@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all test-suites lint
+.PHONY: run test test-all test-suites lint docs
 
 run: .venv/installed
 	$(BIN)/jaxcur train BlockedUnlockPickup --out=out/agent
@@ -33,6 +33,12 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/lint_design.py
 
+# Builds the manual into site/. A broken link or anchor, or a page missing from the nav, is an error.
+# The theme's notice about MkDocs 2 does not apply, since pyproject.toml rules that version out.
+docs: .venv/installed-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	@echo "To read the site with its search: $(PYTHON) -m http.server --bind 127.0.0.1 --directory site"
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -43,3 +49,7 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@ .venv/installed
+
+.venv/installed-docs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[docs]'
+	touch $@

@@ -73,15 +73,15 @@ class Domain(Protocol):
 
     A domain may also have any of these members:
 
-      action_bounds: `(low, high)`, each a number or [actions]. Actions are then continuous.
-      action_choices: A size for each of `actions`. An action is then one choice for each.
-      action_mask(state): Returns a flag for each action, which says whether it is allowed.
-      is_truncated(state): Returns whether the episode is cut off, though not terminal.
-      observation_shape: The shape of the observation as an array, for a convolution.
-      time_limit: The default `max_steps` of the domain's tasks.
-      return_range: `(worst, best)`, which give the metrics their defaults.
-      solved_at: The return at which a task counts as solved.
-      picture_of(state): Returns a [height, width, 3] RGB image. It runs outside `jit`.
+    - `action_bounds`: `(low, high)`, each a number or [actions]. Actions are then continuous.
+    - `action_choices`: A size for each of `actions`. An action is then one choice for each.
+    - `action_mask(state)`: Returns a flag for each action, which says whether it is allowed.
+    - `is_truncated(state)`: Returns whether the episode is cut off, though not terminal.
+    - `observation_shape`: The shape of the observation as an array, for a convolution.
+    - `time_limit`: The default `max_steps` of the domain's tasks.
+    - `return_range`: `(worst, best)`, which give the metrics their defaults.
+    - `solved_at`: The return at which a task counts as solved.
+    - `picture_of(state)`: Returns a [height, width, 3] RGB image. It runs outside `jit`.
     """
 
     @property

@@ -48,6 +48,16 @@ class Actor(abc.ABC):
         self._arrays = arrays
 
     def __call__(self, observation: Any, action_masks: Any = None) -> Any:
+        """Chooses an action.
+
+        Args:
+          observation: An observation as the original environment gives it, or a batch of them
+            along a first axis.
+          action_masks: Which actions are allowed, if the agent was trained with masks.
+
+        Returns:
+          The environment's action, or a batch of actions.
+        """
         rows = split_batch(observation, self.header)
         batch = [observation] if rows is None else rows
         if not len(batch):

@@ -19,7 +19,12 @@ _Item = TypeVar("_Item")
 
 
 class Request(NamedTuple):
-    """Train on a curriculum and then on the final task, with the random numbers of this trial."""
+    """A trial to train: on a curriculum and then on the final task. `AskTell.ask` hands these out.
+
+    Attributes:
+      curriculum: The stages' names.
+      trial: The trial's number, from which its random numbers should be made.
+    """
 
     curriculum: Curriculum
     trial: int

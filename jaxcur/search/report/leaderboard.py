@@ -27,14 +27,24 @@ _VALUE_LEGEND = (
 
 
 class SearchRanks(NamedTuple):
-    """One search on one table for one metric."""
+    """One search on one table for one metric.
+
+    Attributes:
+      table: The table's name.
+      metric: The metric's name.
+      search: The search's name.
+      ranks: [seeds, budget] the rank of the best curriculum so far, after each evaluation.
+      steps: [seeds, budget] the learning steps that a search without a table would have taken.
+      evaluations: [seeds] the evaluations made, which are below the budget if the search stopped
+        by itself.
+    """
 
     table: str
     metric: str
     search: str
-    ranks: np.ndarray  # [seeds, budget] of the best curriculum after each evaluation
-    steps: np.ndarray  # [seeds, budget] of learning, that a live search would have taken
-    evaluations: np.ndarray  # [seeds] below the budget if the search stopped by itself
+    ranks: np.ndarray
+    steps: np.ndarray
+    evaluations: np.ndarray
 
     def median_rank(self, evaluations: int) -> float:
         return float(np.median(self.ranks[:, evaluations - 1]))

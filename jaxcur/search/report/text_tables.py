@@ -42,33 +42,65 @@ LEGEND = (
 
 
 class ChosenCurriculum(NamedTuple):
+    """The curriculum that one search chose for one metric.
+
+    Attributes:
+      curriculum: The stages' names.
+      value: The curriculum's mean on the search's own trials.
+      rank: Where `value` stands among all curricula, or None if it is -∞ or NaN.
+      held_out: The curriculum against none, on new trials. For time to threshold, the times are
+        censored.
+      held_out_result: The curriculum's whole result on those trials.
+    """
+
     curriculum: Curriculum
     value: float
     rank: Rank | None
-    held_out: HeldOut  # For time to threshold, of the censored times.
+    held_out: HeldOut
     held_out_result: Result
 
 
 class RunDefault(NamedTuple):
-    """A metric's setting that the experiment does not give, and that is taken from its runs."""
+    """A metric's setting that the experiment does not give, and that is taken from its runs.
 
-    final: str  # The final task for which it holds.
-    key: str  # As under [metrics].
-    value: float  # NaN if the runs cannot give one.
-    rule: str  # How the value was taken, or why there is none.
+    Attributes:
+      final: The final task for which the setting holds.
+      key: The setting's key, as under `[metrics]`.
+      value: The setting's value, or NaN if the runs cannot give one.
+      rule: How the value was taken, or why there is none.
+    """
+
+    final: str
+    key: str
+    value: float
+    rule: str
 
 
 @dataclasses.dataclass(frozen=True)
 class Study:
+    """What `reproduce` found for one experiment.
+
+    Attributes:
+      experiment: The experiment as it was given.
+      table: The results of all its curricula.
+      choices: The chosen curricula by metric, and then by the column of the paper's tables.
+      random: Each metric's mean over all curricula that have a value.
+      width_ranks: By metric, the parallel search's rank at each width in the paper's figures.
+      steps: The learning steps that were simulated.
+      device: Where the agents were trained: "cpu" or "gpu".
+      seconds: How long the study took.
+      defaults: The metrics' settings that were taken from the runs. `table` and `choices` use
+        these settings, and `experiment` does not.
+    """
+
     experiment: Experiment
     table: Table
-    choices: dict[str, dict[str, ChosenCurriculum]]  # By metric, and then by one of COLUMNS.
-    random: dict[str, float]  # Each metric's mean over all curricula that have a value.
-    width_ranks: dict[str, list[float]]  # The parallel search's rank at each of WIDTHS.
+    choices: dict[str, dict[str, ChosenCurriculum]]
+    random: dict[str, float]
+    width_ranks: dict[str, list[float]]
     steps: int
-    device: str  # Where it trained: "cpu" or "gpu".
+    device: str
     seconds: float
-    # The settings taken from the runs. `table` and `choices` use these, and `experiment` does not.
     defaults: Sequence[RunDefault] = ()
 
     @property

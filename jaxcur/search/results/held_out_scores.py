@@ -37,16 +37,31 @@ CHOSEN = "this curriculum"
 
 @dataclasses.dataclass(frozen=True)
 class HeldOut:
-    """Means on held-out trials with 95% intervals, which are NaN where they are unknown."""
+    """A curriculum against no curriculum, on trials that had no part in choosing the curriculum.
+
+    All intervals are at 95%, and are NaN where they are unknown.
+
+    Attributes:
+      trials: The number of held-out trials.
+      value: The curriculum's mean.
+      interval: The interval of `value`.
+      baseline: The mean with no curriculum.
+      baseline_interval: The interval of `baseline`.
+      gain: The mean difference between the curriculum and no curriculum.
+      gain_interval: The interval of `gain`, from pairs of trials with the same random numbers.
+      finite: The curriculum's trials with a finite value. For time to threshold, these are the
+        trials that reached the threshold.
+      baseline_finite: The same count with no curriculum.
+    """
 
     trials: int
     value: float
     interval: Interval
-    baseline: float  # With no curriculum.
+    baseline: float
     baseline_interval: Interval
     gain: float
-    gain_interval: Interval  # Of paired differences: both use the same random numbers.
-    finite: int  # Trials with a finite value: for time to threshold, those that reached it.
+    gain_interval: Interval
+    finite: int
     baseline_finite: int
 
     @property
@@ -104,17 +119,29 @@ class HeldOutScores:
 
 @dataclasses.dataclass(frozen=True)
 class CurriculumScore:
-    """One curriculum on held-out trials, and the chosen curriculum's paired gain over it."""
+    """One curriculum on held-out trials, and the chosen curriculum's paired gain over it.
+
+    Attributes:
+      curriculum: The stages' names.
+      value: The mean over the trials.
+      interval: The 95% interval of `value`.
+      interquartile_mean: The mean of the middle half of the trials.
+      success_rate: The share of trials that reached the threshold.
+      gain: The chosen curriculum's value minus this curriculum's.
+      gain_interval: The 95% interval of `gain`.
+      verdict: Whether the chosen curriculum is "better" or "worse" than this one, or "unclear".
+      diverged: The number of trials in which the weights diverged.
+    """
 
     curriculum: tuple[str, ...]
     value: float
     interval: Interval
     interquartile_mean: float
-    success_rate: float  # The share of trials that reached the threshold.
+    success_rate: float
     gain: float
     gain_interval: Interval
-    verdict: Verdict  # Whether the chosen curriculum is better or worse than this one.
-    diverged: int = 0  # The number of trials in which the weights diverged.
+    verdict: Verdict
+    diverged: int = 0
 
     @classmethod
     def of(
@@ -153,18 +180,31 @@ def interquartile_mean(samples: np.ndarray) -> float:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class BaselineComparison:
-    """A curriculum against its alternatives. It prints as a table and a verdict."""
+    """A curriculum against its alternatives. It prints as a table and a verdict.
+
+    Attributes:
+      metric: The name of the metric.
+      total_steps: The steps that each agent trained, in all its tasks together.
+      trials: The number of held-out trials.
+      chosen: The chosen curriculum's score, or None if the learner cannot keep to a budget.
+      others: Each alternative's score, by a baseline's name or by a curriculum's stages. A score
+        is None if that alternative was not run.
+      reasons: Why each of the `others` that is None was not run.
+      counts_cost: Whether the metric is known to be measured after equal steps. Jumpstart is not.
+      search_steps: The steps of the search that chose the curriculum, if a search did.
+      variations: The scores of the curriculum with a stage left out or two swapped, where a report
+        has trained those.
+      data: What `trial_data` returns.
+    """
 
     metric: str
     total_steps: int
     trials: int
-    chosen: CurriculumScore | None  # None if the learner cannot keep to a budget.
-    others: dict[str, CurriculumScore | None]  # By a baseline's name, or a curriculum's stages.
-    reasons: dict[str, str]  # For each of the others that is None.
-    # Whether the metric is known to be measured after equal steps. Jumpstart is not.
+    chosen: CurriculumScore | None
+    others: dict[str, CurriculumScore | None]
+    reasons: dict[str, str]
     counts_cost: bool = True
-    search_steps: int = 0  # Of the search that chose the curriculum, if one did.
-    # The curriculum with a stage left out or two swapped, where a report has trained those.
+    search_steps: int = 0
     variations: dict[str, CurriculumScore] = dataclasses.field(default_factory=dict)
     data: TrialData | None = dataclasses.field(default=None, compare=False)
 
@@ -291,6 +331,7 @@ class BaselineComparison:
         return standings_grid(f"{title}, on {self.trials} held-out trials", self.standings)
 
     def to_frame(self) -> "DataFrame":
+        """Returns a pandas data frame with a row for each of the `standings`."""
         rows = [{"name": name, **vars(standing)} for name, standing in self.standings.items()]
         columns = {key: [row[key] for row in rows] for key in rows[0]} if rows else {}
         return curricula_frame(columns.pop("curriculum", []), columns)

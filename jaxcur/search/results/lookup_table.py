@@ -32,10 +32,15 @@ _CURRICULA_AT_ONCE = 4096
 
 
 class Rank(NamedTuple):
-    """Where a value stands among all curricula."""
+    """Where a value stands among all curricula.
 
-    rank: int  # 1 plus the number of strictly better curricula
-    tied: int  # The others with the same value.
+    Attributes:
+      rank: 1 plus the number of strictly better curricula.
+      tied: The number of other curricula with the same value.
+    """
+
+    rank: int
+    tied: int
 
 
 class _Arrays(NamedTuple):

@@ -51,14 +51,23 @@ class Score(NamedTuple):
 
 
 class StageResult(NamedTuple):
-    """One stage of a curriculum. Its curves are None where a store of format 1 lacks them."""
+    """One stage of a curriculum. Its curves are None where a store of format 1 lacks them.
+
+    Attributes:
+      name: The stage's name.
+      steps: [trials] the learning steps in the stage.
+      promoted: [trials] whether an evaluation reached the stage's `until`.
+      returns: [trials, episodes], or [trials, phases] if the stage is measured in phases.
+      actions: The learning steps behind each of `returns`.
+      evaluations: [trials, phases] the mean return of each evaluation phase.
+    """
 
     name: str
-    steps: np.ndarray  # [trials]
-    promoted: np.ndarray  # [trials] whether an evaluation reached its `until`
-    returns: np.ndarray | None  # [trials, episodes], or [trials, phases] if measured in phases
-    actions: np.ndarray | None  # The learning steps behind each of `returns`.
-    evaluations: np.ndarray | None  # [trials, phases]
+    steps: np.ndarray
+    promoted: np.ndarray
+    returns: np.ndarray | None
+    actions: np.ndarray | None
+    evaluations: np.ndarray | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,7 +76,8 @@ class Result:
 
     Attributes:
       curriculum: The stages' names.
-      per_trial: [trials] values of each metric, and of "source_steps" and "final_steps".
+      per_trial: [trials] values of each metric, with "success_rate" and
+        "censored_time_to_threshold", and of "source_steps" and "final_steps".
       returns: [trials, episodes] in the final task. In a task that lasts for a number of steps,
         the evaluation phases stand for the episodes.
       actions: [trials, episodes] the learning steps behind each of `returns`.

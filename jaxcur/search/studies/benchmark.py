@@ -48,7 +48,11 @@ _REFERENCE_SEEDS = 3
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """Prints as the leaderboard."""
+    """The result of `compare`. It prints as the leaderboard.
+
+    Attributes:
+      standings: An entry for each table, metric and search.
+    """
 
     standings: list[SearchRanks]
 
