@@ -79,9 +79,16 @@ plugins:
 nav:
   - Start: docs/index.md
   - Tutorials:
+      - Your own Gymnasium environment: docs/tutorials/own-environment.md
+      - A teacher in your own loop: docs/tutorials/own-loop.md
+      - A search in your own domain: docs/tutorials/own-domain.md
       - A search on your own maps: docs/searching/tutorial.md
+      - Recipes:
+          - docs/recipes/sac-her.md
+          - docs/recipes/images.md
   - Training:
       - docs/training/teachers.md
+      - docs/training/when-it-helps.md
       - docs/training/any-environment.md
       - How auto spends its steps: docs/training/auto.md
       - docs/training/exploring.md
@@ -125,8 +132,10 @@ nav:
       - docs/reference/api/searching.md
       - docs/reference/api/errors.md
   - Results:
+      - Overview: results/README.md
       - The default teacher: results/auto/README.md
       - The teachers compared: results/teachers/README.md
+      - Demonstrations, promote and bandit: results/methods/README.md
       - Published benchmarks: results/published/README.md
       - MiniGrid's levels: results/ladder/README.md
       - Exploration: results/explore/README.md

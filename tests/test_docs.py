@@ -1,7 +1,9 @@
 """Runs the manual: a block that starts with a file name is saved, and `python` and `sh` run."""
 
+import pkgutil
 import re
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -13,7 +15,10 @@ from jaxcur.cli.main import COMMANDS, load_command
 from tests.helpers import ROOT
 
 REFERENCE = ROOT / "docs" / "reference"
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*/*.md"))]
+INDEX = ROOT / "docs" / "index.md"
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
+ALL_MARKDOWN = [*sorted(ROOT.glob("*.md")), *MANUAL, *sorted(ROOT.glob("results/**/*.md"))]
 # How the row of each limit starts in limits.md.
 LIMIT_ROWS = {
     "FILE_BYTES": "Bytes in an experiment file",
@@ -81,14 +86,26 @@ def test_a_page_runs_and_prints_what_it_says(page, tmp_path, monkeypatch, comman
             assert re.search(f"(?m)^ *{line}$", output), output
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def api_entries(page):
+    """Returns the members that a page lists for each object, by the object's dotted name."""
+    entry = r"(?m)^::: (\S+)(?:\n +options:\n +members: \[([^]]*)\])?"
+    return {name: re.findall(r"\w+", names) for name, names in re.findall(entry, page.read_text())}
+
+
+def anchors(page):
+    prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    titles = re.findall(r"(?m)^#+ (.*)", prose.lower())
+    slugs = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+    return [*slugs, *api_entries(page)]
+
+
+@pytest.mark.parametrize("page", ALL_MARKDOWN, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:
-            titles = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
-            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+            assert anchor in anchors(target)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -113,6 +130,59 @@ def test_each_limit_is_in_its_own_row(name):
     assert row.endswith(f"| {getattr(limits, name):,} |")
 
 
-def test_the_readme_leads_to_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+def test_the_front_page_leads_to_every_page():
+    index = INDEX.read_text()
+    others = [page.relative_to(INDEX.parent).as_posix() for page in MANUAL if page != INDEX]
+    assert [page for page in others if f"({page})" not in index] == []
+
+
+def test_the_api_reference_has_each_public_name_and_only_members_that_exist():
+    entries = {}
+    for page in REFERENCE.glob("api/*.md"):
+        entries |= api_entries(page)
+    assert [name for name in jaxcur.__all__ if f"jaxcur.{name}" not in entries] == []
+    # mkdocstrings passes over a listed member that does not exist, without a warning.
+    for name, members in entries.items():
+        documented = pkgutil.resolve_name(name)
+        assert [member for member in members if not hasattr(documented, member)] == [], name
+
+
+@pytest.mark.parametrize(
+    ("link", "other_page", "complaint"),
+    [
+        ("../results/speed.md#method", None, None),
+        ("../results/gone.md", None, "is not found among documentation files"),
+        ("../results/speed.md#gone", None, "does not contain an anchor '#gone'"),
+        ("../gone", None, "unrecognized relative link"),
+        ("../results", "forgotten.md", 'not included in the "nav"'),
+    ],
+    ids=["sound", "link", "anchor", "folder", "nav"],
+)
+@pytest.mark.slow
+def test_the_site_builds_only_if_it_is_sound(link, other_page, complaint, tmp_path):
+    pytest.importorskip("mkdocs")
+    files = {
+        "mkdocs.yml": (
+            f"INHERIT: {ROOT}/mkdocs.yml\nhooks: [{ROOT}/scripts/site_hooks.py]\n"
+            "watch: []\nnav: [docs/index.md]\n"
+        ),
+        "docs/index.md": f"# Front\n\n[A link]({link})\n",
+        "results/speed.md": "# Speed\n\n## Method\n\nSee [the programs](../examples).\n",
+        "examples/timing.py": "timed_steps = 1\n",
+    }
+    if other_page:
+        files[f"docs/{other_page}"] = "# Another page\n"
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    build = subprocess.run(
+        [sys.executable, "-m", "mkdocs", "build"], cwd=tmp_path, capture_output=True, text=True
+    )
+
+    if complaint:
+        assert build.returncode != 0
+        assert complaint in build.stderr
+    else:
+        assert build.returncode == 0, build.stderr
+        assert "timed_steps" in (tmp_path / "site/examples/timing.py.html").read_text()

@@ -23,7 +23,7 @@ class Episode(NamedTuple):
 
     A `success` function turns an episode into a score, and a learner of your own reports episodes.
 
-    Args:
+    Attributes:
       total_reward: The undiscounted sum of the episode's rewards.
       length: The number of steps.
       success: 1 if the episode met the domain's own goal, and 0 if not.

@@ -83,9 +83,10 @@ class Study:
     Attributes:
       experiment: The experiment as it was given.
       table: The results of all its curricula.
-      choices: The chosen curricula by metric, and then by the column of the paper's tables.
+      choices: The chosen curricula by metric, and then by "Opt" for the optimum, "Greedy",
+        "Depth", "Parallel", or "C0" for no curriculum.
       random: Each metric's mean over all curricula that have a value.
-      width_ranks: By metric, the parallel search's rank at each width in the paper's figures.
+      width_ranks: By metric, the parallel search's rank at each width from 1 to 100.
       steps: The learning steps that were simulated.
       device: Where the agents were trained: "cpu" or "gpu".
       seconds: How long the study took.
