@@ -19,10 +19,10 @@ from .errors import ResultWarning as ResultWarning
 from .errors import TrainingError as TrainingError
 from .experiments.experiment import Experiment as Experiment
 from .experiments.loading import load_experiment as load_experiment
-from .learners.actors import load_policy as load_policy
 from .learners.curves import Curve as Curve
 from .learners.custom.jax_learner import JaxLearner as JaxLearner
 from .learners.custom.python_learner import PythonLearner as PythonLearner
+from .learners.loading import load_policy as load_policy
 from .learners.ppo.learner import PPO as PPO
 from .learners.protocol import Learner as Learner
 from .learners.sarsa.learner import Sarsa as Sarsa

@@ -83,7 +83,8 @@ def plain_meaning(key: str, value: Any, kind: KeyType, reader: Callable[..., Any
 
 
 def _of_text(key: str, text: str, kind: KeyType, reader: Callable[..., Any] | None) -> Any:
-    word, types = text.strip().lower(), kind.names - {"none"}
+    word = text.strip().lower()
+    types = kind.names - {"none"}
     takes_text = bool(types & {"str", "any", "object", "literal", "path", "pathlike"})
     if types & _SCALARS and not takes_text and (word in ("true", "false") or _is_number(word)):
         raise InputError(f"{key}: {text!r} is text; write it without the quotes")
@@ -209,7 +210,8 @@ def check_names(
     Raises:
       InputError: If the constructor would reject or ignore one of the arguments.
     """
-    functions, named = list(_functions(constructor)), named_parameters(constructor)
+    functions = list(_functions(constructor))
+    named = named_parameters(constructor)
     owner = getattr(getattr(constructor, "__self__", constructor), "__name__", "the function")
     for key in (key for key in given if key not in named):
         near = difflib.get_close_matches(key, {*named, *others} - {key}, n=1, cutoff=0.75)

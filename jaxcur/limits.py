@@ -39,7 +39,8 @@ WORKERS = 1024
 SURROGATE_LENGTH = 100
 STORED_AGENT_MEGABYTES = 1000
 
-_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
 Needs = Mapping[str, int]  # Bytes, by the advice that would lower them.
 
 

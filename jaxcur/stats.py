@@ -75,7 +75,8 @@ def mean_and_interval(samples: np.ndarray, bounds: Interval = UNBOUNDED) -> tupl
       bounds: The least and the greatest possible sample. An unknown one is infinite.
     """
     low, high = _possible_range(samples, bounds)
-    wins, losses = int((samples == high).sum()), int((samples == low).sum())
+    wins = int((samples == high).sum())
+    losses = int((samples == low).sum())
     has_two_outcomes = math.isfinite(high - low) and wins + losses == len(samples) > 1
     if has_two_outcomes and ((wins and losses) or bounds == RATE):
         least, most = _clopper_pearson(wins, losses)
@@ -89,7 +90,8 @@ def confidence_band(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns both ends of Student's 95% interval at each point of [trials, points] curves."""
     low, high = _possible_range(curves, bounds)
-    mean, margin = curves.mean(axis=0), _margin_of_error(curves)
+    mean = curves.mean(axis=0)
+    margin = _margin_of_error(curves)
     return np.maximum(mean - margin, low), np.minimum(mean + margin, high)
 
 
@@ -102,7 +104,8 @@ def _student(samples: np.ndarray, bounds: Interval) -> tuple[float, Interval]:
     if margin <= 1e-12 * abs(mean) and len(samples) < _CONSTANT_FROM:
         return mean, (math.nan, math.nan)
     # Rounding can put the mean itself just past a bound.
-    low, high = min(mean, bounds[0]), max(mean, bounds[1])
+    low = min(mean, bounds[0])
+    high = max(mean, bounds[1])
     return mean, (max(mean - margin, low), min(mean + margin, high))
 
 
@@ -127,7 +130,8 @@ def _possible_range(samples: np.ndarray, bounds: Interval) -> Interval:
     low, high = _unrefuted(samples, bounds)
     if (low, high) != UNBOUNDED or not np.isfinite(samples).all():
         return low, high
-    stakes, outcomes = np.unique(abs(samples[samples != 0])), np.unique(samples)
+    stakes = np.unique(abs(samples[samples != 0]))
+    outcomes = np.unique(samples)
     if len(stakes) == 1 and len(outcomes) > 1:
         return float(outcomes[0]), float(outcomes[-1])
     return UNBOUNDED
@@ -151,7 +155,8 @@ class TrialData(NamedTuple):
 
     def to_csv(self, folder: str | os.PathLike[str]) -> None:
         """Writes values.csv with a row for each trial, and curves.csv with one for each point."""
-        path, tables = output_folder(folder), list(self.values.values())
+        path = output_folder(folder)
+        tables = list(self.values.values())
         rows = (
             [name, trial, *(table[name][trial, 0].item() for table in tables)]
             for name, array in tables[0].items()

@@ -132,7 +132,8 @@ class BlockDude(maps.GridMap):
             stacked = jnp.where((block_x == ahead) & (block_y <= height), block_y, 0)
             return jnp.maximum(ground, stacked.max(initial=0))
 
-        level, raised = top(y), top(y + 1)
+        level = top(y)
+        raised = top(y + 1)
         block_ahead = (block_x == ahead) & (block_y == y)
         walks = on_map & walking & (level < y)
         climbs = on_map & (action == _UP) & (jnp.where(state.holding, top(y + 2), raised) == y)

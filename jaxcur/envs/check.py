@@ -33,7 +33,8 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
     """
     _check_declarations(domain)
     with _explained("reset, step and observe must be traceable by jit: use jnp.where, not `if`"):
-        key, action = jax.random.key(seed), random_action(domain, np.random.default_rng(seed))
+        key = jax.random.key(seed)
+        action = random_action(domain, np.random.default_rng(seed))
         layout = jax.eval_shape(domain.reset, key)
         _check_layout(domain, layout, jax.eval_shape(domain.step, key, layout, action))
 
@@ -49,11 +50,13 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
 
     compiled = jax.jit(play)
     state = compiled(key, jax.jit(domain.reset)(key), action)[0]
-    rng, visited = np.random.default_rng(seed), [state]
+    rng = np.random.default_rng(seed)
+    visited = [state]
     for step_key in jax.random.split(key, steps):
         arguments = step_key, state, random_action(domain, rng)
         with _explained("the functions must also run outside jit"):
-            plain, again = play(*arguments), play(*arguments)
+            plain = play(*arguments)
+            again = play(*arguments)
         with _explained("the functions must work under vmap"):
             batched = play_in_batch(*arguments)
         start, after, reward, terminal, observation = outputs = compiled(*arguments)

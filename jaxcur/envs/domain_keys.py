@@ -170,7 +170,8 @@ def _equal(first: list[Any], second: list[Any]) -> bool:
 
 def _program(task: Task) -> list[Any]:
     """Returns the text and the constants of all that a step computes."""
-    domain, action = task.compiled_form(), random_action(task.domain, np.random.default_rng(0))
+    domain = task.compiled_form()
+    action = random_action(task.domain, np.random.default_rng(0))
     # In training its arrays are JAX's, which a traced number can index.
     domain = jax.tree.map(lambda x: jax.numpy.asarray(x) if type(x) is np.ndarray else x, domain)
 

@@ -128,7 +128,8 @@ class DomainArgument:
     """A domain as an argument of `jit`: its array leaves are traced, and the rest is static."""
 
     def __init__(self, arrays: list[Array], static: _Static) -> None:
-        self._arrays, self._static = arrays, static
+        self._arrays = arrays
+        self._static = static
 
     @classmethod
     def of(cls, domain: Domain) -> "DomainArgument":

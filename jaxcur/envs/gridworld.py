@@ -73,7 +73,8 @@ class GridWorld(maps.GridMap):
         """
         grid = maps.parse_map(map, ".#ATFP")
         start = maps.find_one(grid, "A", "start")
-        fire, pit = grid == "F", grid == "P"
+        fire = grid == "F"
+        pit = grid == "P"
         regions, _ = ndimage.label(~np.isin(grid, list("#TP")))
         reachable = ndimage.binary_dilation(regions == regions[*start]) & (grid != "#")
         fires = _sightings(fire, reachable, _slots_named("fire", variables))

@@ -49,7 +49,8 @@ def _make(name: str, arguments: str) -> tuple[Any, Any]:
 
 def _like(default: Any, value: Any) -> Any:
     """Checks a parameter, and gives it the type of its default. Floats and arrays are traced."""
-    kind, array = np.asarray(default).dtype.kind, np.asarray(value)
+    kind = np.asarray(default).dtype.kind
+    array = np.asarray(value)
     allowed = {"f": "fiu", "i": "iuf", "u": "iuf", "b": "b"}.get(kind)
     if not allowed:
         return value
@@ -122,7 +123,8 @@ class Gymnax(LibraryDomain, Sampled):
         with located(f"{env} cannot be made"):
             given = with_plain_meanings(type(plain), given)
         arguments = json.dumps(given, sort_keys=True, default=lambda x: np.asarray(x).tolist())
-        defaults, values = _make(env, arguments)[1], {}
+        defaults = _make(env, arguments)[1]
+        values = {}
         for name in fields:
             default = getattr(defaults, name)
             if name in params or isinstance(default, float):
@@ -141,7 +143,8 @@ class Gymnax(LibraryDomain, Sampled):
 
     def own_keys(self) -> dict[str, Any]:
         """Returns the id, the arguments, and the parameters that differ from their defaults."""
-        defaults, given = _make(self.env, self.arguments)[1], json.loads(self.arguments)
+        defaults = _make(self.env, self.arguments)[1]
+        given = json.loads(self.arguments)
         for name, value in vars(self.params).items():
             is_limit = name == "max_steps_in_episode" and self.limit_is_given
             default = getattr(defaults, name)
@@ -201,7 +204,8 @@ class Gymnax(LibraryDomain, Sampled):
             raise InputError(f"{self.env}: its observations are neither Discrete nor a Box")
         low, high = (np.broadcast_to(x, space.shape).ravel() for x in (space.low, space.high))
         # gymnax marks a missing bound with float32's maximum.
-        low, high = np.where(low < -1e30, -np.inf, low), np.where(high > 1e30, np.inf, high)
+        low = np.where(low < -1e30, -np.inf, low)
+        high = np.where(high > 1e30, np.inf, high)
         return [Variable(f"obs{i}", float(low[i]), float(high[i])) for i in range(len(low))]
 
     def observation_shape(self) -> tuple[int, ...] | None:
@@ -214,7 +218,8 @@ class Gymnax(LibraryDomain, Sampled):
         Args:
           steps: The time limit of those episodes.
         """
-        shape, rng = (steps, _SAMPLED_EPISODES), np.random.default_rng(0)
+        shape = (steps, _SAMPLED_EPISODES)
+        rng = np.random.default_rng(0)
         bounds = self.action_bounds
         count = len(self.actions)
         actions = (

@@ -12,7 +12,9 @@ from jaxcur.envs.protocol import Variable, frozen
 from jaxcur.validation import Number, Schema, validated
 from jaxcur.xla.arrays import Array, Tree
 
-_LEFT_WALL, _RIGHT_WALL, _TOP_SPEED = -1.2, 0.6, 0.07
+_LEFT_WALL = -1.2
+_RIGHT_WALL = 0.6
+_TOP_SPEED = 0.07
 
 
 class _CarParameters(Schema):

@@ -63,7 +63,8 @@ def effective(model: Any, field: str) -> tuple[np.ndarray, str] | None:
 
 def used_sizes(model: Any) -> np.ndarray:
     """Returns [geoms, 3]: whether each entry of `geom_size` means anything for the geom's type."""
-    kinds, counts = importlib.import_module("mujoco").mjtGeom, np.full(model.ngeom, 3)
+    kinds = importlib.import_module("mujoco").mjtGeom
+    counts = np.full(model.ngeom, 3)
     counts[model.geom_type == int(kinds.mjGEOM_SPHERE)] = 1
     for kind in (kinds.mjGEOM_CAPSULE, kinds.mjGEOM_CYLINDER):
         counts[model.geom_type == int(kind)] = 2

@@ -49,7 +49,8 @@ class _DictBatch(Sequence[Any]):
     """Dict observations as a vector environment gives them, with a batch under each key."""
 
     def __init__(self, parts: Mapping[str, Any], count: int) -> None:
-        self.parts, self._count = parts, count
+        self.parts = parts
+        self._count = count
 
     def __len__(self) -> int:
         return self._count
@@ -72,7 +73,8 @@ def split_batch(observation: Any, interface: Interface) -> Sequence[Any] | None:
     if path and isinstance(observation, list) and isinstance(path[0], str):
         return observation
     with contextlib.suppress(TypeError, ValueError, LookupError):  # `flat_observation` says why.
-        first, rank = np.asarray(follow(observation, path)), interface.get("rank")
+        first = np.asarray(follow(observation, path))
+        rank = interface.get("rank")
         if first.ndim > rank if rank is not None else _exceeds_one(observation, interface):
             if isinstance(observation, np.ndarray):
                 return cast(Sequence[Any], observation)
@@ -138,7 +140,8 @@ def _joined(observation: Any, interface: Interface) -> np.ndarray:
 
 def flat_observations(observations: Sequence[Any], interfaces: Sequence[Interface]) -> np.ndarray:
     """Returns [observations, variables]. Plain arrays, the usual case, are read in one call."""
-    first, count = interfaces[0], len(observations)
+    first = interfaces[0]
+    count = len(observations)
     try:
         if isinstance(observations, _DictBatch):
             return observations.flat(first)
@@ -185,7 +188,8 @@ def original_actions(actions: np.ndarray, interfaces: Sequence[Interface]) -> Se
 
 def domain_actions(task: Any, given: Any) -> np.ndarray:
     """Inverts `original_action` for each of an episode's actions. Continuous ones are clipped."""
-    spec, count = task.spec, len(task.domain.actions)
+    spec = task.spec
+    count = len(task.domain.actions)
     grid = spec.interface.get("action_grid")
     if grid and np.ndim(given[0]):
         places = _whole_actions(_numbers(given, len(grid)), grid, given)
@@ -255,7 +259,8 @@ def float32_within(bounds: Bounds) -> Bounds:
     """Rounds inwards, so that a clipped action is within the bounds in their own type too."""
     low, high = bounds
     with np.errstate(over="ignore"):
-        least, greatest = low.astype(np.float32), high.astype(np.float32)
+        least = low.astype(np.float32)
+        greatest = high.astype(np.float32)
         return (
             np.where(least < low, np.nextafter(least, np.float32(np.inf)), least),
             np.where(greatest > high, np.nextafter(greatest, np.float32(-np.inf)), greatest),

@@ -15,7 +15,8 @@ def return_bounds(task: Task) -> tuple[float, float]:
     runs between the mean returns of the worst and the best policy.
     """
     worst, best = task.spec.return_range
-    low, high = -math.inf if worst is None else worst, math.inf if best is None else best
+    low = -math.inf if worst is None else worst
+    high = math.inf if best is None else best
     is_built_in = isinstance(task.domain, BuiltInDomain)
     declared = task.domain.return_bounds(task.max_steps) if is_built_in else None
     if task.vary:  # Its episodes are in other tasks, whose maps or time limits may differ.
@@ -26,7 +27,8 @@ def return_bounds(task: Task) -> tuple[float, float]:
         return low, high
     worst, best = task.worst_return, task.optimal_return
     if worst is None or best is None:  # Noise only chooses among the listed transitions.
-        worst, best = listing.worst_return(task.max_steps), listing.best_return(task.max_steps)
+        worst = listing.worst_return(task.max_steps)
+        best = listing.best_return(task.max_steps)
     return max(low, worst), min(high, best)
 
 

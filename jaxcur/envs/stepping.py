@@ -79,7 +79,8 @@ class SteppedDomain:
         self._seeds_are_keys = seeds_are_keys
         self._domain = jax.device_put(DomainArgument.of(task.domain))
         self._draw = drawing_of(task.domain)
-        self._rng, self._state = np.random.default_rng(), None
+        self._rng = np.random.default_rng()
+        self._state = None
         if task.spec.has_masks:
             self.action_masks = lambda: np.asarray(_mask(self._domain, self._state))
 

@@ -41,11 +41,14 @@ class Transitions:
         """Returns the fewest steps from the start to a state in the mask, or infinity."""
         if not targets.any():
             return math.inf
-        seen, frontier, steps = np.zeros(len(self), bool), np.array([0]), 1
+        seen = np.zeros(len(self), bool)
+        frontier = np.array([0])
+        steps = 1
         while frontier.size and not targets[self.successor[frontier]].any():
             seen[frontier] = True
             reached = np.unique(self.successor[frontier][~self.terminal[frontier]])
-            frontier, steps = reached[~seen[reached]], steps + 1
+            frontier = reached[~seen[reached]]
+            steps = steps + 1
         return steps if frontier.size else math.inf
 
     def best_return(self, steps: int) -> float:
@@ -79,7 +82,8 @@ def tabulate(domain: Domain) -> Transitions | None:
 
 def uses_randomness(domain: Domain) -> bool:
     """Whether the result of `reset` or of `step` depends on its key."""
-    argument, start = DomainArgument.of(domain), jax.jit(_start)
+    argument = DomainArgument.of(domain)
+    start = jax.jit(_start)
     if _uses_key(start.trace(argument, _ANY_KEY)):
         return True
     state = jax.eval_shape(start, argument, _ANY_KEY)
@@ -103,7 +107,8 @@ def _breadth_first(domain: Domain) -> Transitions | None:
         return None
 
     index = {codes[0].tobytes(): 0}
-    frontier, queued = [0], {0}
+    frontier = [0]
+    queued = {0}
     rounds: list[tuple[list[int], *tuple[np.ndarray, ...]]] = []
     while frontier:
         if len(codes) > MAX_STATES or len(rounds) > _MAX_ROUNDS:

@@ -31,7 +31,8 @@ def choose_device(
     if isinstance(asked, DeviceChoice):
         return asked
     name = keyword("device", asked, DEVICES)
-    plans, resources = list(plans), learner.resources
+    plans = list(plans)
+    resources = learner.resources
     if name == "cpu":
         return DeviceChoice(wants_card=False, reason="as asked")
     if not resources.uses_accelerator and name == "gpu":

@@ -120,7 +120,8 @@ def _names_in_code(domain: object) -> tuple[set[str], set[Path]]:
       a file that lies beside it.
     """
     kinds = (str, os.PathLike, types.FunctionType)
-    names, code_folders = set(), set()
+    names = set()
+    code_folders = set()
     for value in survey(domain, kinds, fields=FIELDS_AS_GIVEN, skipped=(np.ndarray,)).found:
         if not isinstance(value, types.FunctionType):
             names.add(str(value))
@@ -274,7 +275,8 @@ def files_in(path: Path) -> Iterator[Path]:
 def included_files(model: Path) -> list[Path]:
     """Returns the XML files, meshes and textures that an MJCF or URDF file refers to."""
     found = [model]
-    folders, references = [model.parent], list[str]()
+    folders = [model.parent]
+    references = list[str]()
     for file in found:  # The list grows as included files are found.
         if file.suffix.lower() not in MODEL_SUFFIXES:
             continue

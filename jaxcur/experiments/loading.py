@@ -236,7 +236,8 @@ def _put(table: dict[str, Any], path: list[str], value: Any) -> None:
     keys = {_compared(_parts(key)): key for key in table if isinstance(key, str)}
     lengths = (length for length in range(len(path), 0, -1) if _compared(path[:length]) in keys)
     length = next(lengths, 1)
-    key, rest = keys.get(_compared(path[:length]), path[0]), path[length:]
+    key = keys.get(_compared(path[:length]), path[0])
+    rest = path[length:]
     if not rest:
         table[key] = value
     elif isinstance(inner := table.setdefault(key, {}), dict):
@@ -251,7 +252,8 @@ def _compared(parts: list[str]) -> tuple[str, ...]:
 
 def _owner(document: Any, path: list[str], top_keys: Collection[str]) -> tuple[Any, list[str]]:
     """Returns the table that a dotted name starts in, and the rest of the name."""
-    rows, final = document.get("tasks"), document.get("final")
+    rows = document.get("tasks")
+    final = document.get("final")
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         return document, path  # The file's own check says what is wrong.
     by_name = {str(row.get("name")): row for row in rows}
@@ -261,7 +263,8 @@ def _owner(document: Any, path: list[str], top_keys: Collection[str]) -> tuple[A
     elif path[0] in top_keys and not (path[0] == "max_steps" and len(rows) == 1):
         return document, path
     elif isinstance(final, str):
-        name, path = final, path[1:] if path[0] == "task" and path[1:] else path
+        name = final
+        path = path[1:] if path[0] == "task" and path[1:] else path
     else:
         raise InputError(
             "with several final tasks, it is unclear whose key this is; name the task, as in "
@@ -283,7 +286,8 @@ def document_for_id(source: str | os.PathLike[str]) -> dict[str, Any] | None:
     if domain == "minigrid":
         from jaxcur.envs.minigrid.original import registered_id
 
-        steps, name = _STEPS_ON_MINIGRID, registered_id(env).removeprefix("MiniGrid-")
+        steps = _STEPS_ON_MINIGRID
+        name = registered_id(env).removeprefix("MiniGrid-")
     if domain in ("brax", "playground") and is_accelerator():
         steps = _STEPS_OF_A_ROBOT_ON_A_CARD
     tables = {"agent": {"kind": "ppo"}, "tasks": [{"name": name, "env": env}]}

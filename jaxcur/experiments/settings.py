@@ -138,7 +138,8 @@ def default_threshold(task: Task) -> float:
 def return_scale(task: Task, metrics: MetricSettings) -> tuple[float, float]:
     """Returns the floor and the target of regret, or NaN."""
     worst, best = task.spec.return_range
-    floor, target = _first(metrics.regret_floor, worst), _first(metrics.regret_target, best)
+    floor = _first(metrics.regret_floor, worst)
+    target = _first(metrics.regret_target, best)
     return (
         _first(task.worst_return) if math.isnan(floor) else floor,
         _first(task.optimal_return) if math.isnan(target) else target,

@@ -282,7 +282,8 @@ def _listed_tasks(
     changes: Mapping[Place, Mapping[str, Any]],
     is_passed: Sequence[bool],
 ) -> tuple[dict[Place, Task], dict[Place, NoSuchLevel]]:
-    made, failures = {}, {}
+    made = {}
+    failures = {}
     passed = set(itertools.compress(family.axes, is_passed))
     labels = (list(map(label, family.values(axis))) for axis in family.axes.keys() - passed)
     is_clear = all(len(set(each)) == len(each) for each in labels)

@@ -213,21 +213,27 @@ def _spread(task: Task, key: str, given: Mapping[str, Any], own: Any) -> TaskAxi
             f"an offset cannot have {'scale' if scales else 'log'} too; remove one of the two"
         )
     # `unchanged` is the value on the axis that leaves the task as it is.
-    numbers, factor, offset, unchanged = _as_numbers(own), None, None, own
+    numbers = _as_numbers(own)
+    factor = None
+    offset = None
+    unchanged = own
     if scales:
         if numbers is None or not numbers.any():
             raise InputError(
                 f"scale multiplies the task's own value, and that is {own!r:.40}; scale needs a "
                 "number other than 0, so remove scale and give the values themselves"
             )
-        factor, unchanged = numbers, 1.0
+        factor = numbers
+        unchanged = 1.0
     elif offsets:
         if numbers is None:
             raise InputError(
                 f"offset adds to the task's own value, and that is {own!r:.40}; offset needs a "
                 "number, so remove offset and give the values themselves"
             )
-        factor, offset, unchanged = np.ones_like(numbers), numbers, 0.0
+        factor = np.ones_like(numbers)
+        offset = numbers
+        unchanged = 0.0
     elif _is_whole(ends, own) and isinstance(own, int) and not (spread.log or draws_each):
         return TaskAxis(key, Choice(_values(range(ends[0], ends[1] + 1), "")), own)
     if "start" not in given and is_number(unchanged):
@@ -278,7 +284,8 @@ class Variants:
     """Makes the variants of one final task."""
 
     def __init__(self, final: Task, axes: Sequence[TaskAxis]) -> None:
-        self.final, self._limit = final, _chosen_limit(final)
+        self.final = final
+        self._limit = _chosen_limit(final)
         # A user's `make` gets a value for every axis, since it may have no defaults.
         self._own: dict[str, Any] = {}
         for each in axes if final.make else ():
@@ -291,7 +298,8 @@ class Variants:
         """Returns the task whose keys differ from the final task's by `changes`."""
         if not changes:
             return self.final
-        final, changes = self.final, dict(changes)
+        final = self.final
+        changes = dict(changes)
         limit = changes.pop("max_steps", self._limit)
         if final.make:
             own = {k: v for k, v in self._own.items() if v is not None and k != "max_steps"}
@@ -343,7 +351,8 @@ def _ranges_of_the_final(final: Task, domain: Any) -> dict[str, Any] | None:
     """Returns `variables` that make a variant scale its states as the final task does."""
     if not isinstance(domain, Domain) or final.spec.is_grid:
         return None
-    ours, theirs = list(domain.variables), list(final.domain.variables)
+    ours = list(domain.variables)
+    theirs = list(final.domain.variables)
     if ours == theirs or [v.name for v in ours] != [v.name for v in theirs]:
         return None
     bounded = (v for v in theirs if np.isfinite([v.low, v.high]).all() and v.low != v.high)

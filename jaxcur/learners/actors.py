@@ -1,10 +1,9 @@
-"""Opens a policy file as a function that acts as its agent does.
+"""Functions that act as the agent of a policy file does.
 
 The built-in network needs only NumPy, so this module must not import JAX.
 """
 
 import abc
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -18,9 +17,9 @@ from jaxcur.envs.observations import (
     original_actions,
     split_batch,
 )
-from jaxcur.errors import InputError, import_extra
+from jaxcur.errors import InputError
 from jaxcur.learners.inputs import Features, OneHot, PastSteps, Scaled, feature_count, shaped
-from jaxcur.storage.policy import ACTION_SCALE, ONE_HOT_FEATURES, SCALED_FEATURES, read_policy
+from jaxcur.storage.policy import ACTION_SCALE, ONE_HOT_FEATURES, SCALED_FEATURES
 
 # These overwrite their argument. In a large batch, new arrays cost more than the arithmetic.
 _ACTIVATIONS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -89,48 +88,6 @@ class Actor(abc.ABC):
 
     def reset(self, where: Any = None) -> None:  # noqa: B027
         """Starts a new episode in all rows of a batch, or in those at which `where` is true."""
-
-
-def load_policy(
-    path: str | os.PathLike[str],
-    *,
-    seed: int | None = 0,
-    network: Any = None,
-    deterministic: bool | None = None,
-) -> Actor:
-    """Opens a saved policy as a function from an observation to an action.
-
-    Args:
-      path: A policy file, such as the policy.npz that `jaxcur train` writes.
-      seed: The seed of the policy's own generator, from which PPO draws its actions. With None,
-        the draws differ every time.
-      network: The network of your own that the agent was trained with, if any.
-      deterministic: Whether to take the most likely action. By default, the policy acts as it did
-        in evaluation.
-
-    Returns:
-      A callable `policy(observation, action_masks=None)`. It takes an observation as the original
-      environment gives it, or a batch of them along a first axis, and returns the environment's
-      action or a batch of actions. Pass `action_masks` if the agent was trained with masks. Call
-      `policy.reset()` at the start of each episode, to clear any memory or history.
-
-    Raises:
-      InputError: If the file cannot be read or is not a policy, or if the policy needs a `network`
-        or a library that is missing.
-    """
-    header, arrays, members = read_policy(path)
-    if deterministic is not None:
-        header["deterministic"] = deterministic
-    if header["kind"] == "tiles":
-        from jaxcur.learners.sarsa.tiles import TileActor
-
-        return TileActor(header, arrays)
-    if header["kind"] == "sb3":
-        import_extra("stable_baselines3", "sb3")
-        from jaxcur.learners.sb3.actor import Sb3Actor
-
-        return Sb3Actor(header, arrays, members, seed)
-    return NetworkActor(header, arrays, np.random.default_rng(seed), network)
 
 
 def features_in(arrays: Mapping[str, np.ndarray]) -> Features:

@@ -65,7 +65,8 @@ def _default_range(task: Task, column: int, variable: Variable) -> tuple[float, 
         return variable.low, variable.high
     values = task.listing.observations[:, column] if task.listing else np.array([])
     present = values[~np.isnan(values)].tolist() or [variable.low, variable.high]
-    low, high = min(present), max(present)
+    low = min(present)
+    high = max(present)
     return low, high + 1 if low == high else high
 
 

@@ -19,7 +19,9 @@ from jaxcur.search.space import Curriculum, Space, Stage, Stages
 from jaxcur.teachers.names import DEFAULT_METHOD
 from jaxcur.teachers.sampler import SamplerSettings
 
-_PHASES, _PHASES_OF_A_TOTAL, _FEWEST_PHASES = 20, 40, 4
+_PHASES = 20
+_PHASES_OF_A_TOTAL = 40
+_FEWEST_PHASES = 4
 # A task in episodes is evaluated many times, and one lucky mean is enough to reach its threshold.
 EPISODES_WITH_CHANCE = 30
 

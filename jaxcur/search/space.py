@@ -17,7 +17,9 @@ from jaxcur.errors import InputError, clean_name, unknown
 # Users, JSON and the store see a curriculum as its stages' names. `Space.stage` parses each.
 Curriculum = tuple[str, ...]
 # The names of the baselines that spend a whole budget on all tasks, the final ones included.
-UNIFORM, TEACHER, AUTO_TEACHER = "(uniform)", "(teacher)", "(auto_teacher)"
+UNIFORM = "(uniform)"
+TEACHER = "(teacher)"
+AUTO_TEACHER = "(auto_teacher)"
 Role = Literal["source", "uniform", "teacher", "auto_teacher", "final"]
 MIXING_ROLES: dict[str, Role] = {
     UNIFORM: "uniform",
@@ -154,7 +156,8 @@ class Space:
         try:
             tasks, share = (head, float(tail)) if marked else (name, 1)
         except ValueError:
-            tasks, share = name, 1
+            tasks = name
+            share = 1
         members = self._members(tasks)
         if not 0 < share <= limits.DURATION:
             raise InputError(
@@ -301,7 +304,8 @@ class Space:
             position = self.next_stages(curriculum[:length]).index(name)
             for choices, size, after in self._branches[length, used]:
                 index += min(position, choices) * size
-                position, used = position - choices, after
+                position = position - choices
+                used = after
                 if position < 0:
                     break
             index += 1
@@ -312,10 +316,13 @@ class Space:
         curriculum: Curriculum = ()
         used = 0
         while index:
-            index, position = index - 1, 0
+            index = index - 1
+            position = 0
             for choices, size, after in self._branches[len(curriculum), used]:
                 passed = min(index // size, choices)
-                index, position, used = index - passed * size, position + passed, after
+                index = index - passed * size
+                position = position + passed
+                used = after
                 if passed < choices:
                     break
             curriculum += (self.next_stages(curriculum)[position],)
@@ -328,7 +335,8 @@ class Space:
 
         Among equals the shorter comes first, and then the order of the stages decides.
         """
-        positions, contenders = self._positions, list(values)
+        positions = self._positions
+        contenders = list(values)
         numbers = sorted(itertools.filterfalse(math.isnan, values.values())) if most else []
         if most and len(numbers) > most:  # The full key is slow, and few curricula need it.
             least = numbers[-most]

@@ -63,12 +63,14 @@ def cover(blocks: Sequence[Block], trials: range) -> tuple[list[Block], list[ran
     """Returns the parts of the blocks that hold `trials`, in order, and the gaps between them."""
     if len(blocks) == 1 and blocks[0].trials == trials:
         return list(blocks), []
-    parts, gaps = [], []
+    parts = []
+    gaps = []
     ordered = sorted(blocks, key=lambda block: block.trials.start)
     for span in _spans(trials):
         at = span.start
         for block in ordered:
-            start, stop = max(at, block.trials.start), min(span.stop, block.trials.stop)
+            start = max(at, block.trials.start)
+            stop = min(span.stop, block.trials.stop)
             if start < stop:
                 gaps += [range(at, start)] if at < start else []
                 parts.append(block.part(range(start, stop)))
@@ -92,7 +94,8 @@ def pack_curve(curve: Curve) -> bytes:
 def unpack_curve(packed: bytes) -> Curve:
     """Reverses `pack_curve`. Whether a trial diverged is in its summary, and not in its curve."""
     data = zlib.decompress(packed)
-    buffer, arrays = io.BytesIO(data), []
+    buffer = io.BytesIO(data)
+    arrays = []
     while buffer.tell() < len(data):
         arrays.append(np.load(buffer))
     return Curve(*arrays)
@@ -141,7 +144,8 @@ class Database:
     """A connection that threads share. Without a path, its file is temporary."""
 
     def __init__(self, path: Path | None) -> None:
-        self.path, self._lock = path, threading.RLock()
+        self.path = path
+        self._lock = threading.RLock()
         try:
             self._connection = connect(path.absolute().as_uri() if path else "")
         except sqlite3.Error as error:
@@ -202,7 +206,8 @@ class AgentStore:
     """
 
     def __init__(self, database: Database, capacity: int) -> None:
-        self._database, self.capacity = database, capacity
+        self._database = database
+        self.capacity = capacity
 
     def put(self, key: bytes, trials: range, pickled: bytes, seconds: float) -> None:
         """Stores agents, and makes room by dropping those that save the least time per byte."""
@@ -291,7 +296,8 @@ class Store:
         with self.database.transaction(write=True) as connection:
             row = connection.execute("SELECT * FROM experiments WHERE key = ?", [key]).fetchone()
             (last,) = connection.execute("SELECT coalesce(max(id), 0) FROM experiments").fetchone()
-            number, lengths = row[0] if row else last + 1, {info.max_length}
+            number = row[0] if row else last + 1
+            lengths = {info.max_length}
             if row and is_sound(row):
                 first = ExperimentInfo.from_json(row[2])
                 kept = {name: getattr(first, name) for name in ("name", "max_length", "trials")}

@@ -168,7 +168,8 @@ def _readable(source: sqlite3.Connection, table: str) -> Iterator[list[object]]:
                 last, leap = (number, 1) if last < number < 2**40 else (last, leap)
             return
         except (sqlite3.DatabaseError, UnicodeDecodeError):
-            last, leap = last + leap, 2 * leap
+            last = last + leap
+            leap = 2 * leap
 
 
 def _drop_unsound(target: sqlite3.Connection) -> None:

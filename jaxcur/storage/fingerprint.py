@@ -123,7 +123,9 @@ def code_digests(part: object) -> CodeDigests:
     """
     walker = _FolderFingerprinter()
     whole = walker.summary(part)
-    optional, values, waiting = {}, walker.values(), dict(walker.optional)
+    optional = {}
+    values = walker.values()
+    waiting = dict(walker.optional)
     while waiting:
         name, value = waiting.popitem()
         # A walker of its own makes the digest independent of what else has been imported.

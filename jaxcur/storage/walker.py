@@ -202,7 +202,8 @@ class Walker:
 
     def _function_parts(self, function: types.FunctionType) -> list[object]:
         # `functools.wraps` copies `__module__`, so the globals tell whose code this is.
-        module, code = function.__globals__.get("__name__"), function.__code__
+        module = function.__globals__.get("__name__")
+        code = function.__code__
         if not is_users(module):
             # An optimizer's rate, or a decorator's argument, is in the closure.
             closure = [cell_contents(cell) for cell in function.__closure__ or ()]

@@ -217,15 +217,18 @@ class Interval(Axis):
     def position(self, value: Any) -> float:
         if not is_number(number := value if type(value) is float else plain(value)):
             return math.nan
-        at, top = self._unchecked(number), self.points - 1
+        at = self._unchecked(number)
+        top = self.points - 1
         if -self._slack <= at < top - self._slack:
             return max(at, 0)
         return top if abs(at - top) <= self._slack else math.nan
 
     def positions(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
         if (numbers := _as_numbers(values, "fiu")) is not None:
-            at, top = self._unchecked(numbers.astype(float, copy=False)), self.points - 1
-            low, high = at.min(initial=0), at.max(initial=0)
+            at = self._unchecked(numbers.astype(float, copy=False))
+            top = self.points - 1
+            low = at.min(initial=0)
+            high = at.max(initial=0)
             if low >= -self._slack and high <= top + self._slack:
                 if high >= top - self._slack:
                     at[at >= top - self._slack] = top
@@ -337,7 +340,8 @@ class Scatter(Range):
 
     def bounds(self, widths: npt.ArrayLike) -> np.ndarray:
         """Returns [..., 2]: the least and the greatest draw at each width."""
-        start, top = self.spread.easiest_position, self.spread.points - 1
+        start = self.spread.easiest_position
+        top = self.spread.points - 1
         shares = np.asarray(widths, float)[..., None]
         return self.spread.array((1 - shares) * start + shares * [0, top])
 

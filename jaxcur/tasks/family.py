@@ -253,7 +253,8 @@ class Family:
             having, positions = tasks, places[:, column]
             if present is not None:
                 rows = np.flatnonzero(present[:, column])
-                having, positions = [tasks[row] for row in rows], positions[rows]
+                having = [tasks[row] for row in rows]
+                positions = positions[rows]
             for task, value in zip(having, axis.at(positions), strict=True):
                 task[key] = value
         return tasks

@@ -29,11 +29,13 @@ class Nesting:
     """
 
     def __init__(self, shape: Sequence[int], parents: Sequence[Parent]) -> None:
-        self._shape, self._parents = shape, parents
+        self._shape = shape
+        self._parents = parents
         self._levels = _levels(parents)
         choices = {parent[0] for parent in parents if parent}
         # An axis is a digit of the number that a task has within the axis's branch.
-        self._radixes, self._strides = list(shape), [1] * len(shape)
+        self._radixes = list(shape)
+        self._strides = [1] * len(shape)
         # For each choice, the digit at which each of its branches starts.
         self._firsts: dict[int, list[int]] = {}
         counts: dict[Parent, int] = {}
@@ -75,7 +77,8 @@ class Nesting:
 
     def index(self, points: np.ndarray) -> np.ndarray:
         """Returns the row of `places()` for each of [count, axes] whole positions."""
-        digits, strides = points.copy(), list(self._strides)
+        digits = points.copy()
+        strides = list(self._strides)
         for axis, firsts in self._firsts.items():
             digits[:, axis] = np.take(firsts, points[:, axis])
         for axis, parent in enumerate(self._parents):

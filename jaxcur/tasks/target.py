@@ -24,7 +24,8 @@ class Target:
     def __init__(
         self, axes: Sequence[Axis], without_absent: Callable[[np.ndarray], np.ndarray]
     ) -> None:
-        self._axes, self._without_absent = axes, without_absent
+        self._axes = axes
+        self._without_absent = without_absent
         self._ordered = [index for index, axis in enumerate(axes) if axis.is_ordered]
         self._ends = [len(axes[index]) - 1 for index in self._ordered]
         self.is_one_task = all(x.is_ordered and not isinstance(x, Scatter) for x in axes)

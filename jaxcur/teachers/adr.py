@@ -42,7 +42,9 @@ class Adr(TeachingMethod):
         self._pass_empty_edges()
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
-        family, points, present = self.family, np.rint(places), self.family.present(places)
+        family = self.family
+        points = np.rint(places)
+        present = self.family.present(places)
         inside = ((points <= self.edges) | ~present).all(axis=1, keepdims=True)
         at_edge = (points == self.edges) & inside & present & family.is_ordered
         moves = self._moves(self.counts, self.totals, at_edge, scores)
@@ -62,7 +64,8 @@ class Adr(TeachingMethod):
         """Adds to the queues, empties the full ones, and returns 1 for out and -1 for in."""
         counts += at_edge.sum(axis=0)
         totals += np.tensordot(scores, at_edge, 1)
-        full, means = counts >= self.queue, totals / np.maximum(counts, 1)
+        full = counts >= self.queue
+        means = totals / np.maximum(counts, 1)
         counts[full] = totals[full] = 0
         return (full & (means >= self.high)).astype(int) - (full & (means <= self.low))
 
@@ -88,7 +91,8 @@ class Adr(TeachingMethod):
         return inside / inside.sum() + pinned
 
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        family, axes = self.family, len(self.edges)
+        family = self.family
+        axes = len(self.edges)
         if family.left_out and family.target.is_one_task:
             return super().propose(count, rng)
         points = rng.integers(self.edges + 1, size=(count, axes))

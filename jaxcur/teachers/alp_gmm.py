@@ -26,10 +26,14 @@ class AlpGmm(TeachingMethod):
     def __init__(self, family: Family) -> None:
         super().__init__(family)
         import_extra("sklearn", "alp_gmm")
-        axes, self._scale = len(family.shape), np.maximum(family.top, 1)
-        self.points, self.scores, self.progress = np.empty((0, axes)), np.empty(0), np.empty(0)
+        axes = len(family.shape)
+        self._scale = np.maximum(family.top, 1)
+        self.points = np.empty((0, axes))
+        self.scores = np.empty(0)
+        self.progress = np.empty(0)
         self.since_fit = self.fits = 0
-        self.means, self.covariances = np.empty((0, axes + 1)), np.empty((0, axes, axes))
+        self.means = np.empty((0, axes + 1))
+        self.covariances = np.empty((0, axes, axes))
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
         first = len(self.scores)
@@ -56,16 +60,19 @@ class AlpGmm(TeachingMethod):
 
         self.since_fit = 0
         self.fits += 1
-        points, rng = self.points[-self.window :], np.random.default_rng(self.fits)
+        points = self.points[-self.window :]
+        rng = np.random.default_rng(self.fits)
         # Gaussians would collapse onto the few values of a list, so each stands for those near it.
         on_grid = np.isclose(points * self._scale, np.rint(points * self._scale)).all(axis=0)
         points = points + on_grid * rng.uniform(-0.5, 0.5, points.shape) / self._scale
-        data, sizes = np.column_stack([points, self.progress]), range(2, self.most_gaussians + 1)
+        data = np.column_stack([points, self.progress])
+        sizes = range(2, self.most_gaussians + 1)
         # On so few points, BLAS threads only wait for cores that the learner is using.
         with threadpool_limits(1):
             fits = [GaussianMixture(size, random_state=self.fits).fit(data) for size in sizes]
             best = min(fits, key=lambda fit: fit.aic(data))
-        self.means, self.covariances = best.means_, best.covariances_[:, :-1, :-1]
+        self.means = best.means_
+        self.covariances = best.covariances_[:, :-1, :-1]
 
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
         axes = len(self.family.shape)

@@ -123,7 +123,8 @@ class Auto(TeachingMethod):
     def weights(self) -> np.ndarray | None:
         if not self._lists_all:
             return None
-        weights, exists = self._tilting.weights(), self.family.exists
+        weights = self._tilting.weights()
+        exists = self.family.exists
         weights[exists] = self._probabilities(self.family.grid[exists], weights[exists])
         return weights
 
@@ -200,7 +201,8 @@ class Auto(TeachingMethod):
         Returns a weight for each place. It is nearly 0 for the moved ones, so that they are drawn
         only for the target's own share of the episodes.
         """
-        family, weights = self.family, np.ones(len(places))
+        family = self.family
+        weights = np.ones(len(places))
         if family.is_ordered.any():
             places[::_IN_TARGET_EVERY, family.is_ordered] = family.top[family.is_ordered]
             weights[::_IN_TARGET_EVERY] = 1e-9
@@ -244,7 +246,8 @@ class Tilting:
     file_names = saved_as()  # The model has all the state.
 
     def __init__(self, model: SuccessModel) -> None:
-        self._model, self._family = model, model.family
+        self._model = model
+        self._family = model.family
         self._is_tilted = self._family.is_ordered | self._family.is_range
         self._bins, self._tops = model.bins[self._is_tilted], self._family.top[self._is_tilted]
         columns = np.arange(self._bins.max(initial=1))
@@ -340,7 +343,8 @@ class Neighbourhood:
     file_names = saved_as("points scores steps")
 
     def __init__(self, model: SuccessModel) -> None:
-        self._model, self._family = model, model.family
+        self._model = model
+        self._family = model.family
         self._is_stretched = self._family.is_range & self._family.is_ordered
         self._stretched = np.flatnonzero(self._is_stretched).tolist()
         self._is_choice = self._family.is_choice
@@ -372,7 +376,8 @@ class Neighbourhood:
 
     def cost_of_losing(self) -> float:
         """Returns the mean length of the lost episodes over that of the won ones, or 1."""
-        wins, losses = self.scores, 1 - self.scores
+        wins = self.scores
+        losses = 1 - self.scores
         if not ((wins @ self.steps) > 0 and losses.any()):
             return 1.0
         lost, won = ((self.steps * weights).sum() / weights.sum() for weights in (losses, wins))

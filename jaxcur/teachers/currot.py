@@ -36,7 +36,8 @@ class Currot(TeachingMethod):
                 "the teacher currot moves to one final task, and this family's target has many "
                 "tasks; choose another teacher, such as auto"
             )
-        self._unit, axes = np.maximum(1, family.top / _MOST_UNITS), len(family.shape)
+        self._unit = np.maximum(1, family.top / _MOST_UNITS)
+        axes = len(family.shape)
         self._target = family.top / self._unit
         self.since_move = 0
         self.moves = 0

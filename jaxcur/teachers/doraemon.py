@@ -40,7 +40,8 @@ class Doraemon(TeachingMethod):
         self._tops = family.top[self._axes]
         modes = family.easiest_place[self._axes] / self._tops
         self.parameters = 1 + (_CONCENTRATION - 2) * np.array([modes, 1 - modes])
-        self.points, self.scores = np.empty((0, len(modes))), np.empty(0)
+        self.points = np.empty((0, len(modes)))
+        self.scores = np.empty(0)
         self.has_started = False  # It waits until the level has been reached once.
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
@@ -57,7 +58,8 @@ class Doraemon(TeachingMethod):
 
     def _step(self) -> None:
         """Takes one constrained step, from the episodes since the last step."""
-        old, logs = self.parameters, np.hstack([np.log(self.points), np.log1p(-self.points)])
+        old = self.parameters
+        logs = np.hstack([np.log(self.points), np.log1p(-self.points)])
 
         def success(flat: np.ndarray) -> float:
             ratios = logs @ (np.exp(flat) - old.ravel())

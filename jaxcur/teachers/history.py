@@ -108,7 +108,9 @@ class History:
 
     def _rows(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns which are in the target, and [any, count] rows. One past the last is no row."""
-        family, axes, nowhere = self.family, len(self.sizes), self.sums.shape[2]
+        family = self.family
+        axes = len(self.sizes)
+        nowhere = self.sums.shape[2]
         rows = np.empty((axes + 2 + bool(self.tasks), len(places)), np.intp)
         np.add(places.T, 0.5, out=rows[:axes], casting="unsafe")
         for axis in self._ranges:  # A range's last row is for its final value alone.
@@ -141,7 +143,8 @@ def _summed(cells: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
     """Returns `size` sums, given [any, episodes] indices into them and the episodes' values."""
     if len(values) < _MANY_EPISODES:
         return np.bincount(cells.ravel(), np.tile(values, len(cells)), size)
-    sums, values = np.zeros(size), values.astype(float, copy=False)
+    sums = np.zeros(size)
+    values = values.astype(float, copy=False)
     for indices in cells:
         np.add.at(sums, indices, values)
     return sums

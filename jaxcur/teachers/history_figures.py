@@ -39,7 +39,8 @@ def history_figures(history: History, only: str = "") -> dict[str, Figure]:
 def final_score_figure(history: History) -> Figure:
     """Plots the mean score over time, in the target and in the easiest task."""
     figure, (axes,) = panels(1, 1, (7, 2.6))
-    edges, (episodes, scores, _) = _edges(history), _sums(history)
+    edges = _edges(history)
+    (episodes, scores, _) = _sums(history)
     target = "final task" if history.family.target.is_one_task else "target"
     named = {target: history.final_row, "easiest task": history.easiest_row}
     for index, (name, row) in enumerate(named.items()):
@@ -71,7 +72,8 @@ def task_share_figure(history: History) -> Figure | None:
         return None
     order = sorted(np.flatnonzero(family.exists), key=lambda index: sum(family.grid[index]))
     labels = [", ".join(map(label, task.values())) for task in family.tasks(family.grid[order])]
-    rows, shares = history.task_rows.start + np.array(order), _shares(history)
+    rows = history.task_rows.start + np.array(order)
+    shares = _shares(history)
     top = np.nanmax(shares[:, rows])
     group = _Rows(", ".join(dict.fromkeys(family.keys)), rows, labels)
     return _heat_maps(history, [group], shares, "Share of training", "Blues", top)
@@ -79,7 +81,8 @@ def task_share_figure(history: History) -> Figure | None:
 
 def _axes(history: History) -> list[_Rows]:
     """Returns the rows of the axes with the most episodes. A nested family may have hundreds."""
-    names, episodes = list(history.family.axes), history.sums[0].sum(axis=0)
+    names = list(history.family.axes)
+    episodes = history.sums[0].sum(axis=0)
     counts = np.add.reduceat(episodes[: history.easiest_row], history.firsts)
     shown = sorted(np.argsort(-counts, kind="stable")[: limits.FAMILY_AXES])
     return [_Rows(names[i], history.axis_rows(i), history.axis_labels(i)) for i in shown]

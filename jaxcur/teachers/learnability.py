@@ -27,5 +27,6 @@ class Learnability(TeachingMethod):
         self.scores.update(self.family.index(places), scores)
 
     def weights(self) -> np.ndarray:
-        means, is_untried = self.scores.means, self.scores.weights == 1
+        means = self.scores.means
+        is_untried = self.scores.weights == 1
         return np.where(is_untried, 0.25, means * (1 - means)) + self.floor

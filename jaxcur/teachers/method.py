@@ -129,7 +129,8 @@ def target_weights(family: Family, *, any_order: bool = False) -> np.ndarray:
 
     With `any_order`, all values of an ordered axis count alike, and not only the last.
     """
-    weights, present = family.exists.astype(float), family.present(family.grid)
+    weights = family.exists.astype(float)
+    present = family.present(family.grid)
     for column, axis in enumerate(family.axes.values()):
         is_even = any_order and axis.is_ordered
         shares = 1 / len(axis) if is_even else axis.target_shares()[family.grid[:, column]]
@@ -152,7 +153,8 @@ class RunningMeans:
     file_names = saved_as("weights means", decay="_decay")
 
     def __init__(self, tasks: int, decay: float, prior_weight: float = 1) -> None:
-        self.weights, self.means = np.full(tasks, prior_weight, float), np.zeros(tasks)
+        self.weights = np.full(tasks, prior_weight, float)
+        self.means = np.zeros(tasks)
         self._decay = decay
 
     def update(self, tasks: np.ndarray, values: np.ndarray) -> None:

@@ -21,7 +21,9 @@ METHODS = {
 }
 TEACHERS = (*METHODS, EXPLORE)
 # The agents of a run of `train`: on the target alone, under a teacher, and imitating solutions.
-PLAIN, TAUGHT, EXPLORING = "plain", "taught", "exploring"
+PLAIN = "plain"
+TAUGHT = "taught"
+EXPLORING = "exploring"
 
 
 def agent_of(teacher: str) -> str:

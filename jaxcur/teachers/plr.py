@@ -23,7 +23,8 @@ class Plr(TeachingMethod):
         super().__init__(family)
         if self.staleness is None:
             self.staleness = 0.3 if LEVEL in family.axes else 0.1
-        self.errors, self.episodes = np.zeros(len(family.grid)), 0
+        self.errors = np.zeros(len(family.grid))
+        self.episodes = 0
         self.last_seen = np.zeros(len(family.grid), np.int64)  # As a count of episodes, from 1.
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
@@ -32,7 +33,8 @@ class Plr(TeachingMethod):
         self.errors[tasks], self.last_seen[tasks] = scores[::-1][from_end], self.episodes - from_end
 
     def weights(self) -> np.ndarray:
-        seen, unseen = np.flatnonzero(self.last_seen), (self.last_seen == 0) & self.family.exists
+        seen = np.flatnonzero(self.last_seen)
+        unseen = (self.last_seen == 0) & self.family.exists
         if not seen.size:
             return unseen.astype(float)
         seen = seen[np.argsort(-self.errors[seen], kind="stable")]

@@ -30,11 +30,13 @@ class Promote(TeachingMethod):
         self.updates = 0
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
-        family, points = self.family, np.rint(places).astype(int)
+        family = self.family
+        points = np.rint(places).astype(int)
         self.latest = len(points)
         self.updates += 1
         movable = family.present(places) & family.is_ordered & (family.top > 0)
-        shares, up = points / np.maximum(family.top, 1), scores >= self.high
+        shares = points / np.maximum(family.top, 1)
+        up = scores >= self.high
         axis = np.where(movable, np.where(up[:, None], -shares, shares), -np.inf).argmax(axis=1)
         moves = up.astype(int) - (scores < self.low)
         points += movable * (axis[:, None] == np.arange(len(family.shape))) * moves[:, None]
@@ -45,7 +47,8 @@ class Promote(TeachingMethod):
 
     def propose(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Samples successors. If `count` is the last batch's size, they are that batch's."""
-        family, points = self.family, np.zeros((count, len(self.family.shape)), int)
+        family = self.family
+        points = np.zeros((count, len(self.family.shape)), int)
         goes_on = np.full((count, 1), count == self.latest)
         if count == self.latest:
             points = self.successors[-count:]

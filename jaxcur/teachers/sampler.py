@@ -109,7 +109,8 @@ class TaskSampler:
     def draw_task(self, rng: np.random.Generator, *, of_target: bool) -> TaskValue:
         """Draws one task, from the target if `of_target`, and otherwise from the buffer."""
         if of_target:
-            tasks, slot = self._listing.task_values(self._listing.family.target.draw(1, rng)), 0
+            tasks = self._listing.task_values(self._listing.family.target.draw(1, rng))
+            slot = 0
         else:
             tasks, probs = self.buffer
             slot = rng.choice(len(probs), p=probs / probs.sum())
@@ -128,7 +129,9 @@ class TaskSampler:
 
     def tell(self, ended: Episodes) -> None:
         """Keeps episodes that have ended until the next `update`."""
-        index, level, place = ended.tasks.index, ended.tasks.level, ended.tasks.place
+        index = ended.tasks.index
+        level = ended.tasks.level
+        place = ended.tasks.place
         slots = index if level is None else index * self._settings.levels + level
         columns = [slots, *ended[1:]]
         if place is not None:
@@ -147,7 +150,8 @@ class TaskSampler:
             ended = ended._replace(tasks=TaskValue(slots, place=places))
         else:
             index = self.buffer.tasks.index[slots]
-            ended, places = ended._replace(tasks=TaskValue(index)), self._places[index]
+            ended = ended._replace(tasks=TaskValue(index))
+            places = self._places[index]
         scores = self._scores(ended, places)
         self._teaching.add_batch(places, scores, ended.lengths, errors)
         if by_level := self._by_level:
@@ -158,7 +162,8 @@ class TaskSampler:
     def _scores(self, ended: Episodes, places: np.ndarray) -> np.ndarray:
         family = self._listing.family
         if not self._function:
-            index, thresholds = ended.tasks.index, np.array(self._settings.own_thresholds)
+            index = ended.tasks.index
+            thresholds = np.array(self._settings.own_thresholds)
             in_target = family.target.holds(places)
             scales = family.index(places) if self._scales_by_point else index
             return self._default.scores(

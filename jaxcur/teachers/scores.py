@@ -101,7 +101,8 @@ class DefaultScores:
     file_names = saved_as("worst best has_success threshold_reached", threshold="_threshold")
 
     def __init__(self, tasks: int, threshold: float = math.nan) -> None:
-        self.worst, self.best = np.full(tasks, np.inf), np.full(tasks, -np.inf)
+        self.worst = np.full(tasks, np.inf)
+        self.best = np.full(tasks, -np.inf)
         self.has_success = False
         self.threshold_reached = False
         self._threshold = threshold
@@ -137,7 +138,8 @@ class DefaultScores:
         self.threshold_reached |= bool(reaches(returns, self._threshold).any())
         applies = self.threshold_reached | ~np.isnan(own_thresholds)
         easier = np.where(applies, np.fmin(own_thresholds, self._threshold), np.nan)
-        goal, worst = np.where(in_target, self._threshold, easier), self.worst[tasks]
+        goal = np.where(in_target, self._threshold, easier)
+        worst = self.worst[tasks]
         top = np.where(np.isnan(goal), self.best[tasks], goal)
         with np.errstate(invalid="ignore", divide="ignore"):
             scaled = np.nan_to_num((returns - worst) / (top - worst), posinf=0, neginf=0)
@@ -263,7 +265,8 @@ def _numbers(name: str, data: Any, count: int, most: float) -> _Numbers:
         sizes = rows.shape[1] if rows.ndim == 2 else 1
     else:
         groups = [_group(name, group) for group in data]
-        found, values = len(groups), np.concatenate(groups)
+        found = len(groups)
+        values = np.concatenate(groups)
         sizes = np.array([len(group) for group in groups])
     if found != count:
         raise InputError(f"{name}: there are {found} for {count} tasks")

@@ -131,7 +131,8 @@ def _in_same_tasks(
     Where the history has a row for each task, a task has the same weight in all three, which is
     Mantel and Haenszel's. So it does not matter which tasks the teacher preferred when.
     """
-    family, rows = history.family, np.array([history.final_row])
+    family = history.family
+    rows = np.array([history.final_row])
     if history.tasks:
         rows = history.task_rows.start + np.flatnonzero(family.target.holds(family.grid))
     before, after = before[..., rows], after[..., rows]
@@ -164,7 +165,8 @@ def _best_part(history: History, before: np.ndarray, after: np.ndarray) -> _Scor
     gained = np.maximum(shares_after - shares_before, 0)
     moved = {axis: gained[:, history.axis_rows(axis)].sum(axis=1) for axis in axes}
     scores = np.nan_to_num(history.recent_scores(in_target=True), nan=-1)
-    bounds, episodes = [], []
+    bounds = []
+    episodes = []
     for axis in axes:
         if not family.parents[axis]:
             best = history.firsts[axis] + scores[history.axis_rows(axis)].argmax()
@@ -237,7 +239,8 @@ def status_of(
         the others in its task so far.
       counts_successes: Whether scores are now the environment's reports of success.
     """
-    scores, final = _by_label(history, history.recent_scores()), _target_score(history)
+    scores = _by_label(history, history.recent_scores())
+    final = _target_score(history)
     # Only in the target do values meet on equal terms: elsewhere, a hard kind has easier levels.
     in_target = _by_label(history, history.recent_scores(in_target=True))
     compared = {
@@ -284,7 +287,8 @@ def _target_score(history: History) -> float:
 
     Each value of an unordered axis counts by its share of the target, and an untried value as lost.
     """
-    family, scores = history.family, [history.recent_scores()[history.final_row]]
+    family = history.family
+    scores = [history.recent_scores()[history.final_row]]
     recent = np.nan_to_num(history.recent_scores(in_target=True))
     for axis in np.flatnonzero(~family.is_ordered).tolist():
         if not family.parents[axis]:

@@ -28,10 +28,12 @@ class ItemFeatures:
     """
 
     def __init__(self, features: np.ndarray) -> None:
-        self._features, count = features, len(features)
+        self._features = features
+        count = len(features)
         rows = np.random.default_rng(0).choice(count, min(count, _SAMPLE), replace=False)
         sample = features[np.sort(rows)].astype(float)
-        self._mean, deviations = sample.mean(axis=0), sample.std(axis=0)
+        self._mean = sample.mean(axis=0)
+        deviations = sample.std(axis=0)
         scales = np.divide(1, deviations, np.zeros_like(deviations), where=deviations > 0)
         self._map = np.diag(scales)
         if features.shape[1] > _MOST_COMPONENTS:
@@ -136,7 +138,8 @@ class BranchFilter:
     """
 
     def __init__(self, prior: Prior, branches: np.ndarray) -> None:
-        self._mean, count = prior.mean, len(prior.mean)
+        self._mean = prior.mean
+        count = len(prior.mean)
         passed = np.clip(abs(prior.away)[:, None] * _KNOTS - np.arange(_KNOTS), 0, 1)
         self._walk = passed * np.sqrt(prior.shared_variance / _KNOTS)  # [weights, steps]
         unowned = np.flatnonzero(branches < 0)
@@ -156,7 +159,8 @@ class BranchFilter:
         self._shape = count + _KNOTS, len(self._common) + sizes.max()
 
     def start(self) -> tuple[np.ndarray, np.ndarray]:
-        covariance, width = np.zeros(self._shape), len(self._common)
+        covariance = np.zeros(self._shape)
+        width = len(self._common)
         covariance[self._common, :width] = self._common_covariance
         for indices, in_branch, _ in self._groups:
             covariance[indices, width : width + indices.shape[1]] = in_branch
@@ -179,13 +183,15 @@ class BranchFilter:
 
     def _posterior(self, covariance: np.ndarray, columns: np.ndarray) -> "_Posterior":
         """Adds the precision `columns @ columns.T`, where a column is one episode."""
-        width, common = len(self._common), columns[self._common]
+        width = len(self._common)
+        common = columns[self._common]
         blocks = [columns[group.indices] for group in self._groups]
         # An episode in several branches would tie them together. Each takes it as so many times as
         # sharp instead, which by Jensen's inequality keeps their joint step from overshooting.
         sharpness = sum(block.any(axis=1).sum(axis=0) for block in blocks)
         before = np.linalg.inv(covariance[self._common, :width])
-        precision, branches = before + common @ common.T, []
+        precision = before + common @ common.T
+        branches = []
         for (indices, _, _), block in zip(self._groups, blocks, strict=True):
             rows = covariance[indices]
             cross, in_branch = rows[..., :width], rows[..., width : width + indices.shape[1]]
@@ -217,7 +223,8 @@ class _Posterior(NamedTuple):
 
     def times(self, vector: np.ndarray) -> np.ndarray:
         """Returns the product of the whole covariance and a vector."""
-        product, total = np.empty_like(vector), vector[self.common]
+        product = np.empty_like(vector)
+        total = vector[self.common]
         for indices, gain, _ in self.branches:
             total += np.tensordot(vector[indices], gain, 2)
         product[self.common] = common = self.common_covariance @ total
@@ -227,7 +234,8 @@ class _Posterior(NamedTuple):
 
     def covariance(self, shape: tuple[int, int]) -> np.ndarray:
         """Returns the covariance in the layout of `BranchFilter`."""
-        covariance, width = np.zeros(shape), len(self.common)
+        covariance = np.zeros(shape)
+        width = len(self.common)
         covariance[self.common, :width] = self.common_covariance
         for indices, gain, residual in self.branches:
             covariance[indices, :width] = cross = gain @ self.common_covariance
@@ -248,7 +256,9 @@ _MOST_EPISODES = 512  # Of a larger batch, the weights learn from an even sample
 _MOST_DENSE = 128  # With more weights in a choice's branches, each branch is filtered on its own.
 # The prior, in logits.
 _SLOPE = 6.0  # From the easy end of an axis to the hard one.
-_BIAS_VARIANCE, _CHOICE_VARIANCE, _FEATURE_VARIANCE = 4.0, 4.0, 4.0
+_BIAS_VARIANCE = 4.0
+_CHOICE_VARIANCE = 4.0
+_FEATURE_VARIANCE = 4.0
 _AXIS_VARIANCE, _VALUE_VARIANCE = 3.0, 0.05
 _SHARED_VARIANCE = 0.6  # For each axis: the more there are, the less is known of any one.
 _MOST_POOLED = 12
@@ -272,8 +282,10 @@ class SuccessModel:
     file_names = saved_as("weights covariance offsets")
 
     def __init__(self, family: Family) -> None:
-        self.family, shape = family, np.array(family.shape)
-        self.is_choice, is_item = family.is_choice, family.is_item
+        self.family = family
+        shape = np.array(family.shape)
+        self.is_choice = family.is_choice
+        is_item = family.is_item
         most = np.where(self.is_choice, _MOST_CHOICES, _MOST_BINS)
         self.bins = np.where(is_item, 0, np.minimum(shape, most))
         self.firsts = 1 + np.cumsum(self.bins) - self.bins  # The bias comes first.
@@ -340,7 +352,8 @@ class SuccessModel:
     def _branches(self) -> np.ndarray:
         """Returns a number for the branch of a nested choice that each weight is in, or -1."""
         parents = self.family.parents
-        choices, numbers = {parent[0] for parent in parents if parent}, dict[Parent, int]()
+        choices = {parent[0] for parent in parents if parent}
+        numbers = dict[Parent, int]()
 
         def number(branch: Parent) -> int:
             return numbers.setdefault(branch, len(numbers)) if branch else -1
@@ -369,14 +382,16 @@ class SuccessModel:
 
     def _item_columns(self, places: np.ndarray) -> np.ndarray:
         """Returns the [count, features] standardized features of each task's items."""
-        present, columns = self.family.present(places), [np.empty((len(places), 0))]
+        present = self.family.present(places)
+        columns = [np.empty((len(places), 0))]
         for axis, features in self._features.items():
             columns.append(present[:, axis, None] * features.of(places[:, axis].astype(np.intp)))
         return np.hstack(columns)
 
     def offset_index(self, places: np.ndarray) -> np.ndarray:
         """Returns each task's column in `offsets`, which is the last for a task that has none."""
-        index, first = np.full(len(places), self.offsets.shape[1] - 1), 0
+        index = np.full(len(places), self.offsets.shape[1] - 1)
+        first = 0
         if not self.items.size:
             return self.family.index(places) if self.has_offsets else index
         for axis, present in zip(
@@ -419,7 +434,8 @@ class SuccessModel:
         has_offset = columns < self.offsets.shape[1] - 1
         variances += _OFFSET_DRIFT * (has_offset * self._variance - variances)
         # The episodes of one task share its offset, so together they say less of the weights.
-        shrinking, before = 1 / (1 + variances * np.bincount(inverse, slopes)), self.logits(places)
+        shrinking = 1 / (1 + variances * np.bincount(inverse, slopes))
+        before = self.logits(places)
         shares = shrinking[inverse[sample]] * sample.step
         self._update_weights(
             places[sample], shares * errors[sample], shares * slopes[sample], drift

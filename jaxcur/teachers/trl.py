@@ -281,15 +281,18 @@ class RewardScales:
         weighted = weighted_rewards(rewards, self._weights)
         self._least = np.fmin(self._least, np.fmin.reduce(weighted, axis=(0, 1)))
         self._most = np.fmax(self._most, np.fmax.reduce(weighted, axis=(0, 1)))
-        totals, sources = summed_rewards(weighted), ~np.isnan(weighted).all(axis=1)
-        scores, rates = np.full(totals.shape, np.nan), np.full(len(totals), np.nan)
+        totals = summed_rewards(weighted)
+        sources = ~np.isnan(weighted).all(axis=1)
+        scores = np.full(totals.shape, np.nan)
+        rates = np.full(len(totals), np.nan)
         for source in np.unique(sources[sources.any(axis=1)], axis=0):
             rows = (sources == source).all(axis=1)
             scores[rows], rates[rows] = self._of_source(source, totals[rows])
         return Scored(scores, rates)
 
     def _of_source(self, source: np.ndarray, totals: np.ndarray) -> Scored:
-        extremes, top = self._remember(tuple(source.tolist()), totals), self._top(source)
+        extremes = self._remember(tuple(source.tolist()), totals)
+        top = self._top(source)
         if not len(extremes):  # No group has had any spread.
             scores = _scaled(totals, min(np.nanmin(totals), 0), top)
             return Scored(scores, (np.nanmean(scores, axis=1) >= 0.5).astype(float))
@@ -327,7 +330,9 @@ class RewardScales:
 
     def from_arrays(self, arrays: Arrays) -> None:
         """Restores the result of `to_arrays`."""
-        self._least, self._most, sources = arrays["least"], arrays["most"], arrays["sources"]
+        self._least = arrays["least"]
+        self._most = arrays["most"]
+        sources = arrays["sources"]
         self._extremes = {
             tuple(source.tolist()): arrays["extremes"][(sources == source).all(axis=1)]
             for source in np.unique(sources, axis=0)

@@ -240,7 +240,8 @@ def _differences(found: FolderInfo, asked: FolderInfo) -> list[str]:
                 keys = [key for key in {**before, **now} if before.get(key) != now.get(key)]
                 differences[name] = f"{name} ({first_few(keys)})" if keys else name
     for name in [*found.settings, *asked.chosen]:
-        was, is_now = found.settings.get(name), asked.settings.get(name)
+        was = found.settings.get(name)
+        is_now = asked.settings.get(name)
         if was != is_now:
             differences[name] = f"{name} (was {json.dumps(was):.40}, is {json.dumps(is_now):.40})"
     # A final task's key says more than the list of the variants that have changed with it.

@@ -184,7 +184,8 @@ def _task_key(name: str) -> str | None:
 
 def _is_played(name: str, plays_easier: bool) -> bool:
     """Whether an override changes what `play` does."""
-    key, parts = _task_key(name), _parts(name)
+    key = _task_key(name)
+    parts = _parts(name)
     if key == "easier":
         return plays_easier
     if key:

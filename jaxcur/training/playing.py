@@ -19,10 +19,11 @@ from jaxcur.errors import InputError, ResultWarning
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.experiments.loading import Source, from_origin, load_experiment
 from jaxcur.files import read_bytes, write_csv
-from jaxcur.learners.actors import Actor, load_policy
+from jaxcur.learners.actors import Actor
 from jaxcur.learners.interface import (
     own_network_of,
 )
+from jaxcur.learners.loading import load_policy
 from jaxcur.learners.policy_fit import check_bounds, setting_in
 from jaxcur.stats import Interval, mean_and_interval
 from jaxcur.teachers.scores import Episode

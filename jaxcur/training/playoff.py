@@ -81,7 +81,8 @@ def _expected_loss(returns: np.ndarray, leader: np.ndarray) -> float:
     error = float(gains.std(ddof=1)) / math.sqrt(len(gains))
     if not error > 0:  # Equal returns so far say nothing of the rare episodes that differ.
         return math.inf
-    score, normal = float(gains.mean()) / error, statistics.NormalDist()
+    score = float(gains.mean()) / error
+    normal = statistics.NormalDist()
     return error * (normal.pdf(score) + score * normal.cdf(score))
 
 

@@ -11,12 +11,13 @@ from typing import Any
 from jaxcur.errors import InputError
 from jaxcur.experiments.experiment import Experiment
 from jaxcur.files import output_folder, write_bytes
-from jaxcur.learners.actors import Actor, load_policy
+from jaxcur.learners.actors import Actor
 from jaxcur.learners.interface import (
     SavesPolicies,
     own_network_of,
     policy_saver,
 )
+from jaxcur.learners.loading import load_policy
 from jaxcur.parallel.processes import SpareProcesses
 from jaxcur.stats import Interval
 from jaxcur.teachers.history import History

@@ -64,7 +64,8 @@ def agents_figure(record: RunRecord, threshold: float) -> Figure:
         points = sorted(record.evaluations_of(name), key=lambda point: point.steps)
         if name != EXPLORING and record.evaluations[0] not in points:
             points = [record.evaluations[0], *points]  # One evaluation serves all untrained agents.
-        steps, returns = [point.steps for point in points], [point.mean_return for point in points]
+        steps = [point.steps for point in points]
+        returns = [point.mean_return for point in points]
         axes.plot(steps, returns, label=name, marker=".", linewidth=1.3, **line_style(index))
     _label_returns(figure, threshold)
     return figure

@@ -63,7 +63,8 @@ def environment(task: Task, *, drawn: bool, small: bool = False) -> Iterator[Any
 
 def steps(task: Task, env: Any, policy: Actor, seed: int) -> Iterator[PlayedStep]:
     """Yields the reset and each step of an episode that a policy plays."""
-    setting, header = setting_in(task, policy), policy.header
+    setting = setting_in(task, policy)
+    header = policy.header
     has_masks = header.get("masked") or header.get("sb3", {}).get("algorithm") == "MaskablePPO"
 
     def choose(_: int, observation: Any) -> Any:

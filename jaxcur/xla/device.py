@@ -132,7 +132,8 @@ def _made() -> jax.Device:
     from jaxlib import xla_client
 
     jax.devices("cpu")  # JAX's own client must not see the variable.
-    before, os.environ[_THREADS] = os.environ.get(_THREADS), "1"
+    before = os.environ.get(_THREADS)
+    os.environ[_THREADS] = "1"
     try:
         client: Any = xla_client.make_cpu_client(asynchronous=False)
         return client.devices()[0]

@@ -34,7 +34,8 @@ class _Batcher:
     """`_busy` counts the loops that are neither waiting for a result nor for loops of their own."""
 
     def __init__(self) -> None:
-        self._turn, self._busy = threading.Condition(), 1
+        self._turn = threading.Condition()
+        self._busy = 1
         self._waiting: dict[Hashable, list[_Request]] = {}
         self._error: BaseException | None = None
 
@@ -133,7 +134,8 @@ class Batched:
 
         if jax.__version_info__ >= (0, 12) and not is_accelerator():
             width = None  # There, under `vmap`, a row's rounding depends on its place.
-        self._width, self._narrows = width or 0, narrows
+        self._width = width or 0
+        self._narrows = narrows
         self.compiled = jax.jit(over_rows if width else function)
 
     def __call__(self, common: Tree, rows: Sequence[tuple[Tree, ...]]) -> list[Tree]:

@@ -77,7 +77,8 @@ class OneKernel:
             firsts = [leaf.ravel()[0] for leaf in plain_leaves(arguments) if leaf.size]
             return function(*arguments), sum(first.astype(jnp.float32) for first in firsts)
 
-        self.plain, self._tagged = jax.jit(body), _tagged(body)
+        self.plain = jax.jit(body)
+        self._tagged = _tagged(body)
         self._options = _OPTIONS | (_WIDE if wide else {})
         self._by_signature: dict[Hashable, jax.stages.Wrapped] = {}
 

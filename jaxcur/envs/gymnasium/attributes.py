@@ -155,7 +155,8 @@ def _write(env: Any, path: str, value: Any) -> None:
 
 def find_model(env: Any, path: str) -> ModelField | None:
     """Returns None unless the path leads into a MuJoCo model, under whatever name."""
-    holders, parts = [env], path_parts(path)
+    holders = [env]
+    parts = path_parts(path)
     for index, part in enumerate(parts[:-1]):
         child = child_of(holders[-1], part)
         if is_model(child):
@@ -203,7 +204,8 @@ def _edit_model(env: Any, by_path: Mapping[str, ModelField], values: Mapping[str
     is_first = id(model) not in known
     if is_first:
         known[id(model)] = ModelEdits(model)
-    edits, fields = known[id(model)], {entry.field for entry in by_path.values()}
+    edits = known[id(model)]
+    fields = {entry.field for entry in by_path.values()}
 
     def write(wanted: Container[str]) -> None:
         _write_all(env, {path: x for path, x in values.items() if by_path[path].field in wanted})

@@ -74,7 +74,8 @@ class TransitionTable(Dynamics):
 
     def expected_return(self, steps: int, pick: Callable[..., np.ndarray]) -> float:
         """Returns the expected return of the best (`np.max`) or the worst (`np.min`) policy."""
-        values, weights = np.zeros(len(self.starts)), np.diff(self.chances, prepend=0)
+        values = np.zeros(len(self.starts))
+        weights = np.diff(self.chances, prepend=0)
         for _ in range(steps):
             outcomes = self.reward + np.where(self.terminal, 0, values[self.successor])
             values = pick((weights * outcomes).sum(axis=2), axis=1)
@@ -85,7 +86,8 @@ class TransitionTable(Dynamics):
         return -self._luckiest(-self.reward, max_steps), self._luckiest(self.reward, max_steps)
 
     def _luckiest(self, reward: Array, steps: int) -> float:
-        values, possible = np.zeros(len(self.starts)), np.diff(self.chances, prepend=0) > 0
+        values = np.zeros(len(self.starts))
+        possible = np.diff(self.chances, prepend=0) > 0
         for _ in range(steps):
             outcomes = reward + np.where(self.terminal, 0, values[self.successor])
             values = np.where(possible, outcomes, -np.inf).max(axis=(1, 2))
@@ -115,7 +117,8 @@ def is_its_table(env: Any) -> bool:
 
 def seems_to_follow_its_table(env: Any) -> bool:
     """Returns whether random play agrees with the environment's table `P`, which is no proof."""
-    inner, rng = env.unwrapped, np.random.default_rng(0)
+    inner = env.unwrapped
+    rng = np.random.default_rng(0)
     lacks_rule = getattr(inner, "fickle_passenger", False)  # Too rare for random play to meet.
     if lacks_rule or not (hasattr(inner, "P") and hasattr(inner, "initial_state_distrib")):
         return False
@@ -133,7 +136,8 @@ def seems_to_follow_its_table(env: Any) -> bool:
 
 def read_table(inner: Any, observe: Callable[[int], np.ndarray]) -> TransitionTable:
     """Reads an unwrapped environment's `P`. `observe` gives the variables of a state's number."""
-    states, actions = len(inner.P), len(inner.P[0])
+    states = len(inner.P)
+    actions = len(inner.P[0])
     pairs = list(np.ndindex(states, actions))
     outcomes = [[row for row in inner.P[s][a] if row[0] > 0] for s, a in pairs]
     rows = -(-states // 64) * 64  # Maps of similar sizes share a compilation.
@@ -141,7 +145,8 @@ def read_table(inner: Any, observe: Callable[[int], np.ndarray]) -> TransitionTa
     for pair, listed in zip(pairs, outcomes, strict=True):
         table[pair][: len(listed)] = listed
     chances, successor, reward, terminal = np.moveaxis(table, -1, 0)
-    goals, ends = np.zeros(rows, bool), terminal > 0
+    goals = np.zeros(rows, bool)
+    ends = terminal > 0
     goals[successor[ends & (reward == reward[ends].max(initial=-np.inf))].astype(int)] = True
     starts = np.pad(inner.initial_state_distrib, (0, rows - states))
     return TransitionTable(
@@ -173,7 +178,8 @@ def _played(
     pool: EnvPool, seed: np.ndarray, played: np.ndarray, parameters: Parameters
 ) -> np.ndarray:
     """Returns the outcome of the last of these actions, if there are any, and the observation."""
-    envs, outcome = PythonVectorEnv([pool], 1), np.empty(0)
+    envs = PythonVectorEnv([pool], 1)
+    outcome = np.empty(0)
     if len(played):
         envs.resume(0, 0, seed, played[:-1], parameters)
         outcome = envs.step(np.array([0]), played[-1:])[:, 0]
@@ -227,8 +233,10 @@ class PythonCallback(Dynamics, Alignable):
         )
 
     def reset(self, key: jax.Array) -> EpisodeState:
-        seed, no = episode_seed(key), jnp.bool_(False)
-        interface, longest = self.pools[0].interface, max(pool.max_steps for pool in self.pools)
+        seed = episode_seed(key)
+        no = jnp.bool_(False)
+        interface = self.pools[0].interface
+        longest = max(pool.max_steps for pool in self.pools)
         shape = (math.prod(interface["action_shape"]),) if "action_shape" in interface else ()
         return EpisodeState(
             seed=seed,
@@ -242,7 +250,8 @@ class PythonCallback(Dynamics, Alignable):
 
     def step(self, key: jax.Array, state: EpisodeState, action: jax.Array) -> Transition:
         def play() -> tuple[EpisodeState, jax.Array]:
-            actions, time = state.actions.at[state.time].set(jnp.float32(action)), state.time + 1
+            actions = state.actions.at[state.time].set(jnp.float32(action))
+            time = state.time + 1
             outcome = self._call(4, state.seed, time, actions)
             after = EpisodeState(
                 seed=state.seed,

@@ -108,7 +108,8 @@ class CurriculumEnv(Env):
             self._change_to(family.easiest)
             other = self.env.action_space
             if not _holds(final, other):
-                low, high = np.minimum(final.low, other.low), np.maximum(final.high, other.high)
+                low = np.minimum(final.low, other.low)
+                high = np.maximum(final.high, other.high)
                 self.action_space = type(final)(low, high, dtype=final.dtype)
             self._change_to(family.final)
 

@@ -272,7 +272,8 @@ def code_reads_a_difference(make_first: Callable[[], Any], make_second: Callable
     with contextlib.closing(make_first()) as first, contextlib.closing(make_second()) as second:
         for env in (first, second):
             env.reset(seed=0)
-        ours, theirs = vars(first.unwrapped), vars(second.unwrapped)
+        ours = vars(first.unwrapped)
+        theirs = vars(second.unwrapped)
         differing = {
             name for name in ours | theirs if repr(ours.get(name)) != repr(theirs.get(name))
         }

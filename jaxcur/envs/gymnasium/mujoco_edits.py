@@ -65,7 +65,8 @@ class ModelEdits:
         self._compiled = {name: getattr(model, name).copy() for name in _KEPT}
         self._scratch = sys.modules["mujoco"].MjData(model)  # `mj_setConst` overwrites its data.
         # What the environment's constructor has seen, or the last call of `update_copies`.
-        self._start, self._controls = model.qpos0.copy(), model.actuator_ctrlrange.copy()
+        self._start = model.qpos0.copy()
+        self._controls = model.actuator_ctrlrange.copy()
 
     def restore(self) -> None:
         """Undoes the last round's poses, from which `follow` could not tell the next round's."""
@@ -157,7 +158,8 @@ class ModelEdits:
 
     def _place_free_bodies(self) -> None:
         """The model has a free body's pose three times. Whichever was edited decides."""
-        model, self._has_moved_bodies = self.model, True
+        model = self.model
+        self._has_moved_bodies = True
         for name, body, span in self._free_poses():
             of_body, of_joint = getattr(model, name)[body], model.qpos0[span]
             pose = np.where(of_joint != self._compiled["qpos0"][span], of_joint, of_body)
@@ -227,7 +229,8 @@ def _update_controls(holder: Any, old: np.ndarray, new: np.ndarray) -> None:
     space = getattr(holder, "action_space", None)
     is_scaled = np.array_equal(getattr(holder, "act_mean", ()), old.mean(axis=1))
     if is_scaled:  # Gymnasium-Robotics' Adroit maps actions from -1 to 1 onto the range.
-        holder.act_mean, holder.act_rng = new.mean(axis=1), 0.5 * (new[:, 1] - new[:, 0])
+        holder.act_mean = new.mean(axis=1)
+        holder.act_rng = 0.5 * (new[:, 1] - new[:, 0])
     elif isinstance(space, Box) and np.array_equal(
         [space.low, space.high], old.T.astype(space.dtype)
     ):

@@ -57,7 +57,9 @@ class Element:
     def __init__(self, model: Any, named: ElementName) -> None:
         if named.kind not in _KINDS:
             raise unknown("kind of element", named.kind, _KINDS)
-        self._model, self._kind, self._prefix = model, named.kind, _KINDS[named.kind][1]
+        self._model = model
+        self._kind = named.kind
+        self._prefix = _KINDS[named.kind][1]
         self._id = _element_id(model, named)
 
     def field(self, attribute: str) -> str:
@@ -72,7 +74,8 @@ class Element:
 
     def view(self, attribute: str) -> np.ndarray:
         """Returns the model's own memory. As in MuJoCo, a single number has the shape [1]."""
-        model, field = self._model, self.field(attribute)
+        model = self._model
+        field = self.field(attribute)
         array = getattr(model, field)
         if field.startswith(self._prefix):
             return np.atleast_1d(array[self._id, ...])
@@ -113,7 +116,8 @@ def _element_id(model: Any, named: ElementName) -> int:
 
 def _choices(model: Any, wrong: ElementName) -> str:
     """Lists the names of that kind of element or, of very many, the nearest to the wrong name."""
-    kind, count = wrong.kind, _count(model, wrong.kind)
+    kind = wrong.kind
+    count = _count(model, wrong.kind)
     if not count:
         return "it has none at all"
     every = (sys.modules["mujoco"].mj_id2name(model, _object_type(kind), n) for n in range(count))
@@ -144,7 +148,8 @@ class Shapes:
         self._unedited = _arrays(unedited)
         self._original = {name: getattr(model, name).copy() for name in self._unedited}
         # The last shapes that were asked for, and the arrays that have ever followed from any.
-        self._asked, self._results = b"", dict[str, np.ndarray]()
+        self._asked = b""
+        self._results = dict[str, np.ndarray]()
         self._mean_inertia = model.stat.meaninertia
 
     def restore(self) -> None:
@@ -158,7 +163,8 @@ class Shapes:
         if asked != self._asked:
             compiled = self._compiled()
             self._results = self._differences(compiled)
-            self._asked, self._mean_inertia = asked, compiled.stat.meaninertia
+            self._asked = asked
+            self._mean_inertia = compiled.stat.meaninertia
         self.restore()
         for name, values in self._results.items():
             getattr(model, name)[:] = values
@@ -167,7 +173,8 @@ class Shapes:
 
     def _compiled(self) -> Any:
         """Returns a new model with the shapes of the live one."""
-        model, spec = self._model, self._spec.copy()
+        model = self._model
+        spec = self._spec.copy()
         sizes = np.where(used_sizes(model), model.geom_size, self._original["geom_size"])
         asked = {"geom_size": sizes, "geom_pos": model.geom_pos, "geom_quat": model.geom_quat}
         differs = np.hstack([asked[name] != self._original[name] for name in SHAPE_FIELDS])
@@ -216,20 +223,25 @@ class Shapes:
 def _reshape(geom: Any, model: Any, size: np.ndarray) -> None:
     """Gives a spec's geom this size, and the pose that it has in the model."""
     mujoco = sys.modules["mujoco"]
-    position, turn = model.geom_pos[geom.id].copy(), model.geom_quat[geom.id].copy()
+    position = model.geom_pos[geom.id].copy()
+    turn = model.geom_quat[geom.id].copy()
     if not turn.any():
         raise InputError("a row of geom_quat is a direction, so it cannot be all zeros")
     mujoco.mju_normalize4(turn)
     if geom.type in (mujoco.mjtGeom.mjGEOM_MESH, mujoco.mjtGeom.mjGEOM_SDF):
         # The compiler moves a geom to its mesh's centre and principal axes, so undo that first.
-        mesh, back, turn_back = model.geom_dataid[geom.id], np.empty(3), np.empty(4)
+        mesh = model.geom_dataid[geom.id]
+        back = np.empty(3)
+        turn_back = np.empty(4)
         mujoco.mju_negPose(back, turn_back, model.mesh_pos[mesh], model.mesh_quat[mesh])
         mujoco.mju_mulPose(position, turn, position.copy(), turn.copy(), back, turn_back)
     # A model's pose is in the body's frame. These three would override it or add to it.
     geom.fromto[0], geom.alt.type = np.nan, mujoco.mjtOrientation.mjORIENTATION_QUAT
     if geom.frame is not None:
         geom.set_frame(geom.parent.add_frame())
-    geom.size, geom.pos, geom.quat = size, position, turn
+    geom.size = size
+    geom.pos = position
+    geom.quat = turn
 
 
 def _arrays(model: Any) -> dict[str, np.ndarray]:

@@ -151,7 +151,8 @@ def probe(make: Callable[[], Any], spaces: Spaces) -> Probe:
     generators = set[str]()
     try:
         with contextlib.closing(make_played()) as env, noting_draws(generators):
-            first, again = _play(env, spaces), _play(env, spaces)
+            first = _play(env, spaces)
+            again = _play(env, spaces)
             is_shaped = any(map(shapes_reward, layers(env)))  # Random play may earn nothing.
             limit = _own_limit(env)
             mask = None if spaces.action_bounds else action_mask(env, env.reset(seed=0)[0])

@@ -16,7 +16,8 @@ from jaxcur.errors import NotFinite
 from jaxcur.parallel import open_envs
 from jaxcur.teachers.scores import success_in
 
-_PAUSED_EPISODES, _GIVEN_UP_EPISODES = 128, 2**14
+_PAUSED_EPISODES = 128
+_GIVEN_UP_EPISODES = 2**14
 Parameters = Mapping[str, np.ndarray] | None
 Bounds = tuple[np.ndarray, np.ndarray] | None
 
@@ -53,7 +54,8 @@ class EnvPool:
         self._reuses = reuses
         self._spare = list[Any]()
         # By episode, oldest first. Those without a step are apart, so that they push out no others.
-        self._paused, self._just_reset = dict[bytes, Any](), dict[bytes, Any]()
+        self._paused = dict[bytes, Any]()
+        self._just_reset = dict[bytes, Any]()
         self._most_paused = _PAUSED_EPISODES
         self._given_up: cachetools.LRUCache[int, None] = cachetools.LRUCache(_GIVEN_UP_EPISODES)
         self._lock = threading.Lock()
@@ -198,9 +200,12 @@ class PythonVectorEnv:
 
         It counts in plain Python. For a dozen slots, that is faster than NumPy's calls are.
         """
-        indices, times, successes = slots.tolist(), self.times, self.successes
+        indices = slots.tolist()
+        times = self.times
+        successes = self.successes
         interfaces = [self._interfaces[slot] for slot in indices]
-        outcomes, all_rewards = list[float](), 0.0
+        outcomes = list[float]()
+        all_rewards = 0.0
         for slot, action in zip(indices, original_actions(actions, interfaces), strict=True):
             self.seen[slot], reward, terminal, cut, info = self.envs[slot].step(action)
             self.infos[slot] = info

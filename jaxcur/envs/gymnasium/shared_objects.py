@@ -131,7 +131,9 @@ def fixed_draws() -> Iterator[set[str]]:
 
     Yields a set, which afterwards is empty unless any of them was used.
     """
-    used, entropy, thread = set[str](), random.Random(0), threading.get_ident()
+    used = set[str]()
+    entropy = random.Random(0)
+    thread = threading.get_ident()
 
     def fixed_bits(count: int) -> int:
         if threading.get_ident() != thread:
@@ -144,7 +146,8 @@ def fixed_draws() -> Iterator[set[str]]:
     module: Any = np.random.bit_generator
     with swapped_in(generators, []):
         seed_all(generators, 0)
-        usual, module.randbits = module.randbits, fixed_bits
+        usual = module.randbits
+        module.randbits = fixed_bits
         try:
             with noting_draws(used):
                 yield used
@@ -278,7 +281,8 @@ def _is_shared(ours: Any, theirs: Any) -> bool:
 
 def _put(env: Any, route: Route, value: Any) -> None:
     """Replaces the object at a route, unless its owner takes no other value."""
-    owner, last = object_at(env, route[:-1]), route[-1]
+    owner = object_at(env, route[:-1])
+    last = route[-1]
     with contextlib.suppress(AttributeError, TypeError):
         if isinstance(last, tuple):
             owner[last[0]] = value

@@ -76,7 +76,9 @@ class Snapshots:
 
     def take(self, env: Any, attached: Any = None) -> bytes:
         """Returns the environment's state as bytes, with any other value that is `attached`."""
-        holders, values, physics = _holders(env), [], []
+        holders = _holders(env)
+        values = []
+        physics = []
         for index, name, value in self._attributes(holders):
             if _is_mujoco(value, "MjData"):
                 physics.append((index, name, _mujoco_state(value)))
@@ -88,7 +90,8 @@ class Snapshots:
 
     def restore(self, env: Any, snapshot: bytes) -> Any:
         """Puts the environment into a snapshot's state, and returns the attached value."""
-        holders, unpickler = _holders(env), pickle.Unpickler(io.BytesIO(snapshot))
+        holders = _holders(env)
+        unpickler = pickle.Unpickler(io.BytesIO(snapshot))
         unpickler.persistent_load = holders.__getitem__  # type: ignore[method-assign]
         values, physics, own_state, attached = unpickler.load()
         if self._own_methods:

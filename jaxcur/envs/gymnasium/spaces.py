@@ -76,7 +76,8 @@ def _environment(env: Any) -> dict[str, str]:
 
 def _box_that_counts(env: Any) -> Any:
     """Returns the action space, or the Box inside a `ClipAction`, which declares no bounds."""
-    gymnasium, layer = import_extra("gymnasium", "gymnasium"), env
+    gymnasium = import_extra("gymnasium", "gymnasium")
+    layer = env
     while isinstance(layer, gymnasium.Wrapper) and layer.action_space is env.action_space:
         if isinstance(layer, gymnasium.wrappers.ClipAction):
             return layer.env.action_space
@@ -108,7 +109,8 @@ def _variables(path: list[str | int], space: Any) -> Iterator[tuple[Variable, in
         return
     bounds = (space.low, space.high) if isinstance(space, kinds.Box) else (0, 1)
     low, high = (np.broadcast_to(x, space.shape).ravel().astype(float) for x in bounds)
-    low, high = np.where(low < -1e30, -np.inf, low), np.where(high > 1e30, np.inf, high)
+    low = np.where(low < -1e30, -np.inf, low)
+    high = np.where(high > 1e30, np.inf, high)
     for index, pair in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
         yield Variable(f"{stem}{index}", *pair), 0
 

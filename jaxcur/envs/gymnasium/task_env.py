@@ -28,7 +28,9 @@ class TaskEnv(gymnasium.Env):
     def __init__(
         self, tasks: Sequence[Task], encoders: Sequence[Encode] | None, *, evaluation: bool = False
     ) -> None:
-        self._tasks, self._encoders, self._evaluation = tasks, encoders, evaluation
+        self._tasks = tasks
+        self._encoders = encoders
+        self._evaluation = evaluation
         pools = [_pool(task, evaluation) for task in tasks]
         self._first = pools[0].lend()
         for task, pool in zip(tasks, pools, strict=True):
@@ -41,7 +43,8 @@ class TaskEnv(gymnasium.Env):
         self._vector = PythonVectorEnv(pools, 1)
         self._vector.envs[0] = self._first
         self._task_probs = np.full(len(tasks), 1 / len(tasks))
-        self._unseeded, self._return = set(range(len(tasks))), 0.0
+        self._unseeded = set(range(len(tasks)))
+        self._return = 0.0
         self._ended: list[tuple[float, ...]] = []
         self.action_space = self._common_actions()
         if encoders:
@@ -56,7 +59,8 @@ class TaskEnv(gymnasium.Env):
 
     def _common_actions(self) -> gymnasium.Space:
         """Choices count from 0. A Box spans the bounds of all tasks, and each clips to its own."""
-        task, original = self._tasks[0], getattr(self._first, "action_space", None)
+        task = self._tasks[0]
+        original = getattr(self._first, "action_space", None)
         if task.spec.action_choices:
             return numeric_space(
                 original or gymnasium.spaces.MultiDiscrete(list(task.spec.action_choices))
@@ -87,7 +91,8 @@ class TaskEnv(gymnasium.Env):
         super().reset(seed=seed)
         if seed is not None:
             self._unseeded = set(range(len(self._tasks)))
-        task, episode_seed = int(self.np_random.choice(len(self._tasks), p=self._task_probs)), None
+        task = int(self.np_random.choice(len(self._tasks), p=self._task_probs))
+        episode_seed = None
         if levels := level_seeds(self._tasks[task].domain, evaluation=self._evaluation):
             episode_seed = levels[int(self.np_random.integers(len(levels)))]
         elif task in self._unseeded:
@@ -98,7 +103,8 @@ class TaskEnv(gymnasium.Env):
         return self._shown(self._vector.observe([0])[0]), self._vector.infos[0]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        vector, task = self._vector, int(self._vector.tasks[0])
+        vector = self._vector
+        task = int(self._vector.tasks[0])
         actions = vector.clipped(np.array([0]), np.array([action]))
         reward, terminal, cut, success = vector.step(np.array([0]), actions)[:, 0].tolist()
         self._return += reward

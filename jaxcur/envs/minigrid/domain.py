@@ -342,7 +342,8 @@ def _classes(domain: MiniGrid) -> list[str]:
 def easier_variants(domain: MiniGrid) -> Easier:
     """Returns a task's `easier` table. A simplification that the task already has is no axis."""
     rule = next((_RULES[name] for name in _classes(domain) if name in _RULES), None)
-    easier, given = rule(domain) if rule else {}, domain.simplifications.model_dump()
+    easier = rule(domain) if rule else {}
+    given = domain.simplifications.model_dump()
     return {
         key: values
         for key, values in easier.items()

@@ -58,7 +58,8 @@ class Simplifications(Schema):
 def registered_id(name: str) -> str:
     """Takes an id with or without its prefix. Without a version, it means the latest."""
     import_extra("minigrid", "minigrid")
-    registry, spellings = import_extra("gymnasium", "minigrid").registry, (name, f"MiniGrid-{name}")
+    registry = import_extra("gymnasium", "minigrid").registry
+    spellings = (name, f"MiniGrid-{name}")
     for spelling in spellings:
         if found := [s for s in registry.values() if spelling in (s.id, s.id.rpartition("-v")[0])]:
             return max(found, key=lambda spec: spec.version or 0).id
@@ -94,7 +95,8 @@ def make(env: str, arguments: Mapping[str, Any], simplifications: Simplification
     if simplifications.room_size:
         if not hasattr(made, "room_size") or simplifications.room_size < 3:
             raise InputError(f"room_size: {env} has no rooms of that size")
-        made.room_size, inner = simplifications.room_size, simplifications.room_size - 1
+        made.room_size = simplifications.room_size
+        inner = simplifications.room_size - 1
         made.width, made.height = inner * made.num_cols + 1, inner * made.num_rows + 1
     if simplifications.start_within:
         made.reset = _started_nearer(made, made.reset, simplifications.start_within)
@@ -122,11 +124,13 @@ def _started_nearer(made: Any, reset: Any, most: int) -> Any:
         ring = {
             i for i, each in enumerate(things) if each and (each is prize or each.type == "goal")
         }
-        reached, free = set(ring), list[int]()
+        reached = set(ring)
+        free = list[int]()
         for _ in range(most):  # Doors and objects on the way are passed through.
             around = {i + step for i in ring for step in (1, -1, width, -width)} - reached
             ring = {i for i in around if not things[i] or things[i].type not in ("wall", "lava")}
-            reached, free = reached | ring, sorted(i for i in ring if not things[i]) or free
+            reached = reached | ring
+            free = sorted(i for i in ring if not things[i]) or free
         if not free or made.agent_pos[0] + width * made.agent_pos[1] in reached:
             return seen, info
         made.agent_pos = divmod(int(made.np_random.choice(free)), width)[::-1]
@@ -190,7 +194,8 @@ def level_of(made: Any) -> Level:
 def generate(made: Any, seeds: Sequence[int]) -> Levels:
     """Returns the level of each seed. `made` is unusable afterwards."""
     made.gen_obs = lambda: None  # That would take most of the time.
-    name, levels = made.spec.id, list[Level]()
+    name = made.spec.id
+    levels = list[Level]()
     for seed in counted(seeds, f"Drawing levels of {name}"):
         try:
             made.reset(seed=seed)
@@ -319,7 +324,8 @@ def _draw(pool: Pool) -> None:
 def with_simplifications(levels: Levels, simplifications: Simplifications) -> Levels:
     """Does to a whole pool what `make` does to each level, so that one draw serves all."""
     pool, side = levels.pool, levels.pool.side
-    cells, carried = np.array(pool.cells[0]), np.array(pool.carried[0])
+    cells = np.array(pool.cells[0])
+    carried = np.array(pool.carried[0])
     if simplifications.key_in_hand:
         grids = cells.reshape(-1, side, side)  # A view, so that changes reach `cells`.
         empty_handed = np.flatnonzero(carried == encoding.EMPTY)

@@ -57,7 +57,8 @@ class Level:
 
     @property
     def heading(self) -> tuple[Tree, Tree]:
-        sign, vertical = 1 - (self.direction & 2), self.direction & 1
+        sign = 1 - (self.direction & 2)
+        vertical = self.direction & 1
         return sign * (1 - vertical), sign * vertical
 
 
@@ -131,7 +132,8 @@ def _stepped(level: Level, action: jax.Array) -> tuple[Level, Tree, Tree]:
     ahead = (level.x + dx) * level.side + level.y + dy
     front = _at(level.cells, ahead).astype(jnp.int32)
     kind, colour, state = unpack(front)
-    is_door, hands_free = kind == DOOR, level.carried == EMPTY
+    is_door = kind == DOOR
+    hands_free = level.carried == EMPTY
 
     flat = (kind == EMPTY) | (kind == FLOOR) | (kind == GOAL) | (kind == LAVA)
     walks = (action == FORWARD) & (flat | (is_door & (state == OPEN)))
@@ -164,10 +166,13 @@ def _stepped(level: Level, action: jax.Array) -> tuple[Level, Tree, Tree]:
 
 @functools.partial(jax.jit, static_argnames="view")
 def _observed(level: Level, view: int) -> jax.Array:
-    side, (dx, dy) = level.side, level.heading
+    side = level.side
+    (dx, dy) = level.heading
     column, row = np.indices((view, view), np.int32)
-    sideways, onwards = column - view // 2, view - 1 - row
-    x, y = level.x + onwards * dx - sideways * dy, level.y + onwards * dy + sideways * dx
+    sideways = column - view // 2
+    onwards = view - 1 - row
+    x = level.x + onwards * dx - sideways * dy
+    y = level.y + onwards * dy + sideways * dx
     inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
     found = _at(level.cells, jnp.where(inside, x * side + y, 0)).astype(jnp.int32) & _VISIBLE
     cells = jnp.where(inside, found, cell(WALL, GREY))
@@ -203,7 +208,8 @@ def _lit(cells: jax.Array) -> jax.Array:
 
 def widened(levels: Level, side: int) -> Level:
     """Adds walls, so that grids of different sizes have one shape."""
-    leading, extra = levels.cells.shape[:-1], side - levels.side
+    leading = levels.cells.shape[:-1]
+    extra = side - levels.side
     squares = np.reshape(levels.cells, (*leading, levels.side, levels.side))
     padding = [(0, 0)] * len(leading) + [(0, extra)] * 2
     cells = np.pad(squares, padding, constant_values=cell(WALL, GREY)).reshape(*leading, -1)
@@ -215,7 +221,8 @@ def fewest_steps(pool: Level) -> np.ndarray:
     from scipy import sparse
     from scipy.sparse import csgraph
 
-    cells, side = np.asarray(pool.cells[0], np.int32), pool.side
+    cells = np.asarray(pool.cells[0], np.int32)
+    side = pool.side
     kind, _, state = unpack(cells.ravel())
     # A node is a cell that can be entered, in any level, and one of four directions.
     free = np.flatnonzero((kind != WALL) & (kind != LAVA))

@@ -35,7 +35,8 @@ class Craftax(Suite):
 
     @staticmethod
     def ids() -> Collection[str]:
-        games, views = ("Craftax", "Craftax-Classic"), ("Symbolic", "Pixels")
+        games = ("Craftax", "Craftax-Classic")
+        views = ("Symbolic", "Pixels")
         return [f"{game}-{view}-v1" for game in games for view in views]
 
     @staticmethod
@@ -317,9 +318,11 @@ class XLand(Suite, Drawn):
         Raises:
           InputError: If the benchmark has no such ruleset.
         """
-        xminigrid, arguments = import_extra("xminigrid", "xminigrid"), dict(settings)
+        xminigrid = import_extra("xminigrid", "xminigrid")
+        arguments = dict(settings)
         if name := arguments.pop("benchmark", None):
-            benchmark, number = xminigrid.load_benchmark(name), arguments.get("ruleset", 0)
+            benchmark = xminigrid.load_benchmark(name)
+            number = arguments.get("ruleset", 0)
             if not 0 <= number < benchmark.num_rulesets():
                 raise InputError(
                     f"ruleset: {name} has {benchmark.num_rulesets():,} rulesets, numbered from 0, "

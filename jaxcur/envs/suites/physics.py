@@ -112,7 +112,8 @@ def with_friction(model: Any, compiled: Any, factor: jax.Array) -> Changes:
 
 def with_motors(model: Any, compiled: Any, factor: jax.Array) -> Changes:
     """Scales each actuator's force. A factor on its gear would also move a servo's target."""
-    mujoco, changes = importlib.import_module("mujoco"), {}
+    mujoco = importlib.import_module("mujoco")
+    changes = {}
     for path, is_muscle in [
         ("actuator_gainprm", compiled.actuator_gaintype == mujoco.mjtGain.mjGAIN_MUSCLE),
         ("actuator_biasprm", compiled.actuator_biastype == mujoco.mjtBias.mjBIAS_MUSCLE),
@@ -145,8 +146,10 @@ def _log_ratios(compiled: Any) -> dict[str, np.ndarray]:
     Compiled code cannot call MuJoCo, and the joints' armature keeps the constants from being
     proportional to the masses. Their logarithms are close to linear in the factor's.
     """
-    mujoco, model = importlib.import_module("mujoco"), copy.copy(compiled)
-    data, middle = mujoco.MjData(model), _OCTAVES * _POINTS_AN_OCTAVE
+    mujoco = importlib.import_module("mujoco")
+    model = copy.copy(compiled)
+    data = mujoco.MjData(model)
+    middle = _OCTAVES * _POINTS_AN_OCTAVE
     rows: dict[str, list[np.ndarray]] = {path: [] for path in _CONSTANTS}
     for factor in np.logspace(-_OCTAVES, _OCTAVES, 2 * middle + 1, base=2):
         model.body_mass[:] = factor * compiled.body_mass
@@ -197,7 +200,8 @@ class _Simulation(Suite, Drawn):
     @property
     def _env(self) -> Any:
         """A shallow copy of the original, to which this domain's `numbers` are applied."""
-        env, changes = copy.copy(self.original), Changes()
+        env = copy.copy(self.original)
+        changes = Changes()
         model = getattr(env, self.model_attribute)
         for name, value in self.numbers.items():
             if name in _PHYSICAL:
@@ -269,7 +273,9 @@ class _Simulation(Suite, Drawn):
         return flat(state.obs["state"] if isinstance(state.obs, Mapping) else state.obs)
 
     def advance(self, key: jax.Array, state: State, action: jax.Array) -> Transition:
-        env, reward, success = self._env, 0, jnp.asarray(np.nan)
+        env = self._env
+        reward = 0
+        success = jnp.asarray(np.nan)
         for _ in range(self.setting("action_repeat")):
             state = env.step(state, action)
             reward += state.reward
@@ -339,7 +345,8 @@ class Brax(_Simulation):
 
     def default_numbers(self) -> Mapping[str, float]:
         """Returns the model's numbers, and the weights that the constructor only stores."""
-        kept, given = vars(self.original), self.default_settings().items()
+        kept = vars(self.original)
+        given = self.default_settings().items()
         own = {name: x for name, x in given if type(x) is float and kept.get(f"_{name}") == x}
         return {**super().default_numbers(), **own}
 

@@ -102,7 +102,8 @@ class Suite(LibraryDomain, Alignable):
             refuses a value.
         """
         plain = cls(keyword(f"{cls.__name__} environment", env, cls.ids()), (), {})
-        traced, defaults = plain.default_numbers(), plain.default_settings()
+        traced = plain.default_numbers()
+        defaults = plain.default_settings()
         for name, value in keys.items():
             if name not in traced and name not in defaults:
                 raise unknown(f"{plain.env} parameter", name, [*traced, *defaults])
@@ -211,7 +212,8 @@ class Suite(LibraryDomain, Alignable):
         # Some environments write into the dictionaries of the state that they are given.
         copied = jax.tree.map(lambda leaf: leaf, state)
         after, reward, terminal, *rest = self.advance(key, copied, action)
-        reward, terminal = jnp.sum(reward, dtype=jnp.float32), jnp.all(terminal)
+        reward = jnp.sum(reward, dtype=jnp.float32)
+        terminal = jnp.all(terminal)
         success = rest[0] if rest else np.nan
         return jax.tree.map(like, after, state), reward, terminal, success
 

@@ -70,12 +70,15 @@ def dense_layers(model: Model) -> tuple[list[list[np.ndarray]], np.ndarray | Non
     """Returns the actor's layers, any `log_std`, and the `choice` of `network_policy`."""
     policy = model.sb3.policy
     if model.on_policy:
-        parts, choice = [policy.mlp_extractor.policy_net, policy.action_net], "draw"
+        parts = [policy.mlp_extractor.policy_net, policy.action_net]
+        choice = "draw"
     elif hasattr(policy, "q_net"):
-        parts, choice = [policy.q_net], "best"
+        parts = [policy.q_net]
+        choice = "best"
     else:
         body = getattr(policy.actor, "latent_pi", torch.nn.Sequential())
-        parts, choice = [body, policy.actor.mu], "squash"
+        parts = [body, policy.actor.mu]
+        choice = "squash"
     dense = [m for part in parts for m in part.modules() if isinstance(m, torch.nn.Linear)]
     layers = [[_array(layer.weight).T, _array(layer.bias)] for layer in dense]
     return layers, _array(policy.log_std) if hasattr(policy, "log_std") else None, choice

@@ -68,7 +68,8 @@ def interim_answer(problem: Problem) -> Answer:
 
 class _AutoSearch:
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._source = problem, problem.source
+        self._problem = problem
+        self._source = problem.source
         self._rng = np.random.default_rng(problem.rng.getrandbits(64))
         self._features = CurriculumFeatures(problem.space)
         self._budget = problem.step_budget or math.inf
@@ -240,7 +241,8 @@ class _AutoSearch:
 
     def _next_trials(self, curriculum: Curriculum, first: int, count: int) -> list[int]:
         """Returns up to `count` trials that the curriculum has not had, from `first` on."""
-        most, used = self._source.most, self._trials.get(curriculum, {})
+        most = self._source.most
+        used = self._trials.get(curriculum, {})
         unused = (t % most for t in range(first, first + most) if t % most not in used)
         return list(itertools.islice(unused, count))
 

@@ -55,7 +55,8 @@ class GaussianProcess:
         gram = (inputs @ inputs.T).toarray()
         noises = (share * gram.diagonal().mean() * variances for share in noise_shares)
         fits = [_fit(gram, targets, noise, least_variance) for noise in noises]
-        self._inputs, self._fit = inputs, max(fits, key=lambda fit: fit.log_evidence)
+        self._inputs = inputs
+        self._fit = max(fits, key=lambda fit: fit.log_evidence)
         self.mean_weights = self._regression(targets[:, None])
         self.scale = self._fit.scale
 
@@ -154,7 +155,8 @@ class Posterior:
         variances = (spreads / counts)[order]
         if len(tried) > _MOST_POINTS:
             pools, variances = _pools(tried, means[order], variances)
-            inputs, targets = pools @ inputs, pools @ targets
+            inputs = pools @ inputs
+            targets = pools @ targets
         self._process = GaussianProcess(
             inputs, targets, variances, noise_shares=_NOISE_SHARES, least_variance=1e-4
         )
@@ -172,7 +174,8 @@ def _targets(trials: Sequence[Sequence[float]]) -> tuple[np.ndarray, np.ndarray,
     Very low scores are clipped until a curriculum has many trials. One bad trial says little, but
     with a fixed clip a curriculum that often fails would look better than a steady one.
     """
-    counts, values = np.array(list(map(len, trials))), np.concatenate(trials)
+    counts = np.array(list(map(len, trials)))
+    values = np.concatenate(trials)
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
     values = np.clip(np.nan_to_num(values, nan=-np.inf), low - (high - low or 1), high)

@@ -77,7 +77,8 @@ def race(
       first_trials: The trials of the first round. Each later round has twice as many new ones.
     """
     totals = dict.fromkeys(finalists, 0.0)
-    ranking, trials = list(totals), range(first_trials)
+    ranking = list(totals)
+    trials = range(first_trials)
 
     def play_round(field: Sequence[Curriculum], rounds_left: int) -> None:
         nonlocal ranking, trials

@@ -84,7 +84,8 @@ def sample_weights(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Returns [features, count] draws from the posterior, with its spread scaled by `spread`."""
-    curricula, targets = list(values), _targets(np.array(list(values.values())))
+    curricula = list(values)
+    targets = _targets(np.array(list(values.values())))
     best = np.argsort(-targets, kind="stable")[:_MOST_POINTS]
     inputs = features([curricula[index] for index in best], space)
     targets = targets[best] - targets[best].mean()

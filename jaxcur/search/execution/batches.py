@@ -67,8 +67,12 @@ class Batch:
         )
         for stage in set().union(*curricula):
             planner.plan(stage)  # The learner may refuse it.
-        self._planner, self._cache, self._cutoff = planner, cache, cutoff
-        self.curricula, self.trials, self.curves = curricula, trials, curves
+        self._planner = planner
+        self._cache = cache
+        self._cutoff = cutoff
+        self.curricula = curricula
+        self.trials = trials
+        self.curves = curves
         self._runs = {curriculum: runs_of(curriculum, cutoff) for curriculum in curricula}
         needed = dict.fromkeys(itertools.chain.from_iterable(self._runs.values()))
         self._found = cache.blocks(needed, trials, curves=curves)
@@ -157,7 +161,8 @@ def warn_of_lucky_phases(planner: Planner, results: Sequence[Result]) -> None:
     An agent that has really reached the threshold passes most of its later evaluations too.
     """
     for index, name in enumerate(planner.experiment.finals):
-        plan, threshold = planner.plan(name), planner.experiment.goals_by_final[name].threshold
+        plan = planner.plan(name)
+        threshold = planner.experiment.goals_by_final[name].threshold
         evaluation = plan.final_evaluation or plan.evaluation
         if not evaluation or evaluation.episodes >= EPISODES_WITH_CHANCE:
             continue

@@ -30,7 +30,8 @@ class AgentCache:
     """Keeps recent agents in memory and, given a `store`, the agents of expensive runs in it."""
 
     def __init__(self, store: AgentStore | None, keys: Keys) -> None:
-        self._store, self._keys = store, keys
+        self._store = store
+        self._keys = keys
         self._recent = cachetools.LRUCache[Run, TrainedAgents](_MEMORY_BYTES, bytes_held)
 
     @property
@@ -104,7 +105,8 @@ class ResultCache:
         listed: bool,
         backend: Callable[[], str],
     ) -> None:
-        self._planner, self.lasts = planner, path is not None
+        self._planner = planner
+        self.lasts = path is not None
         keys = lasting_keys(planner, settings, backend()) if self.lasts else None
         self._store = Store(path)
         self._keys: Keys = (
@@ -112,10 +114,12 @@ class ResultCache:
         )
         agent_store = AgentStore(self._store.database, agent_bytes) if self.lasts else None
         self.agents = AgentCache(agent_store, self._keys)
-        version, is_usual = version_of(planner.learner), not jax_settings.changed(settings)
+        version = version_of(planner.learner)
+        is_usual = not jax_settings.changed(settings)
         if self.lasts and is_usual and (old_key := stores.key_in_format_1(planner, version)):
             self._store.adopt(old_key, self._keys.experiment, self._refiled)
-        key, listed = self._keys.experiment, listed and self.lasts
+        key = self._keys.experiment
+        listed = listed and self.lasts
         self._number = self._store.register(key, planner.info) if listed else None
 
     def close(self) -> None:

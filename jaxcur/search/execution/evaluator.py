@@ -100,7 +100,8 @@ class Evaluator(Scorer):
         self._start_on(range(self.experiment.trials))
 
     def _start_on(self, trials: range) -> None:
-        self._trials, self._count = trials, _StepCount()
+        self._trials = trials
+        self._count = _StepCount()
         self.info = dataclasses.replace(self.planner.info, trials=len(trials))
         self.best_so_far: Any = None
 
@@ -264,7 +265,8 @@ class Evaluator(Scorer):
           InputError: If a name is unknown, or the evaluator is closed.
           TrainingError: If the learner raises an error. What had finished is kept.
         """
-        allowed, tasks = self._checked(curricula), self.experiment.tasks
+        allowed = self._checked(curricula)
+        tasks = self.experiment.tasks
         points = len(allowed) * len(self._trials) * max(task.episodes or 0 for task in tasks)
         limits.how_many_fit(
             {"ask for fewer curricula at once": 16 * points}, "keeping these curves"
@@ -372,7 +374,8 @@ class Evaluator(Scorer):
         for curriculum, trial in requests:
             by_trial[trial].append(curriculum)
         first = self._trials[0]
-        batches, found = {}, {}
+        batches = {}
+        found = {}
         for trial, curricula in by_trial.items():
             trials = range(first + trial, first + trial + 1)
             batches[trial] = self._batch(curricula, trials, cutoff, curves=callable(metric))

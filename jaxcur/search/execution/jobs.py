@@ -172,9 +172,11 @@ def _finished(
 
 def evaluate_everywhere(planner: Planner, run: Run, trained: TrainedAgents) -> np.ndarray:
     """Returns [tasks, trials] for the agents at the end of a run, evaluated on each task."""
-    learner, agents = planner.learner, np.arange(len(run.trials))
+    learner = planner.learner
+    agents = np.arange(len(run.trials))
     idle = StagePlan(tasks=planner.tasks_of(run.stage), length=1, in_steps=True)
-    seeds, parent = trial_seeds(planner.experiment.seed, "", run.trials), Parent(*trained[:2])
+    seeds = trial_seeds(planner.experiment.seed, "", run.trials)
+    parent = Parent(*trained[:2])
     start = SessionStart(idle, [parent], seeds, np.ones_like(agents), evaluates_only=True)
     session = learner.session(start)
     episodes = learner.evaluation_episodes
@@ -233,7 +235,8 @@ def run_job(planner: Planner, job: Job) -> JobResult:
     steps, error = 0, None
     try:
         for batches in _rounds(planner, parent):
-            started, runs = time.perf_counter(), [run for batch in batches for run in batch]
+            started = time.perf_counter()
+            runs = [run for batch in batches for run in batch]
             parents = [[agents[parent[run]] for run in batch] for batch in batches]
             trained = _train_together(planner, batches, parents, job.compile_quickly)
             seconds = (time.perf_counter() - started) / len(runs)
@@ -337,12 +340,14 @@ def _kind(planner: Planner, run: Run) -> _Kind:
 def _blocks(planner: Planner, finished: FinishedRuns, with_curves: bool) -> list[Block]:
     """Returns the results of each run: its metrics in a final task, and otherwise its steps."""
     (run, *_), trained, curve = finished
-    plan, goals = planner.plan(run.stage), planner.experiment.goals_by_final.get(run.stage.name)
+    plan = planner.plan(run.stage)
+    goals = planner.experiment.goals_by_final.get(run.stage.name)
     summary = summarize(curve, goals) if goals else curve.actions.sum(1, dtype=np.float64)[None]
     if goals and plan.final_evaluation:
         history = StageHistory.joined([agents.history for agents in trained if agents.history])
         curve = history.final_curve(plan.final_evaluation)._replace(diverged=curve.diverged)
-        of_stage, summary = summary, summarize(curve, goals)
+        of_stage = summary
+        summary = summarize(curve, goals)
         summary[OF_THE_STAGE] = of_stage[OF_THE_STAGE]
     count = len(finished.runs)
     summaries = summary.reshape(len(summary), count, -1).swapaxes(0, 1).copy()

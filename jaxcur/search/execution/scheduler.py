@@ -85,7 +85,9 @@ class RunTree:
 
     def take(self, most: int) -> tuple[list[Run], dict[Run, TrainedAgents], list[Run]]:
         """Returns a job's runs, their parents' agents, and the runs whose children must wait."""
-        runs, parents, awaited = list[Run](), dict[Run, TrainedAgents](), list[Run]()
+        runs = list[Run]()
+        parents = dict[Run, TrainedAgents]()
+        awaited = list[Run]()
         while self.ready and len(runs) < most:
             if awaited and self.sizes[self.ready[-1][0]] <= most:
                 break  # Other jobs wait for these runs, so nothing else should delay them.
@@ -138,7 +140,8 @@ def train_tree(
                 work = functools.partial(run_job, job=job)
                 running[call_with_planner(workers, planner, work)] = awaited
             for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                awaited, outcome = running.pop(future), workers.outcome(future)
+                awaited = running.pop(future)
+                outcome = workers.outcome(future)
                 failure = failure or outcome.error
                 for parent in () if failure else awaited:
                     tree.ready += [
@@ -171,8 +174,11 @@ class Scheduler:
     """Owns the workers and the store, which an evaluator shares with its views of other trials."""
 
     def __init__(self, planner: Planner, workers: Workers, results: ResultCache) -> None:
-        self._planner, self.workers, self.results = planner, workers, results
-        self.closed, self._agents_asked = False, 0
+        self._planner = planner
+        self.workers = workers
+        self.results = results
+        self.closed = False
+        self._agents_asked = 0
 
     def close(self) -> None:
         self.closed = True
@@ -276,7 +282,8 @@ def start_scheduler(planner: Planner, resources: EvaluatorSettings, *, listed: b
     limits.enforce(family.size, limits.TASKS, "tasks in a family", "use fewer, or `jaxcur train`")
     for stage in (*planner.space.names, *experiment.finals):
         planner.plan(stage)  # The learner may refuse it.
-    settings, agent_bytes = jax_settings.current(), resources.agent_megabytes * 10**6
+    settings = jax_settings.current()
+    agent_bytes = resources.agent_megabytes * 10**6
     device = device_for(planner, resources.device)
     with device.in_driver():
         for name in () if resources.client else (*experiment.sources, *experiment.finals):

@@ -32,7 +32,8 @@ class StageHistory(NamedTuple):
     @classmethod
     def entering(cls, plan: StagePlan, agents: int, last: "StageHistory | None") -> "StageHistory":
         """Returns an empty history. `last` is the stage before's, for a total budget."""
-        shape, zeros = (agents, len(plan.eval_steps)), np.zeros((4, agents), np.int64)
+        shape = (agents, len(plan.eval_steps))
+        zeros = np.zeros((4, agents), np.int64)
         empty = (np.zeros(shape), np.zeros(shape, np.int64), zeros[0], zeros[1])
         final = plan.final_evaluation
         if last and final:
@@ -76,8 +77,12 @@ class StageLoop:
         evaluation_seeds: Callable[[Task], np.ndarray],
         samplers: Sequence[TaskSampler] = (),
     ) -> None:
-        self.session, self.history, self._plan = session, history, plan
-        self._seeds, self._samplers, agents = evaluation_seeds, samplers, len(session.start.lengths)
+        self.session = session
+        self.history = history
+        self._plan = plan
+        self._seeds = evaluation_seeds
+        self._samplers = samplers
+        agents = len(session.start.lengths)
         self._progress = EvaluationProgress(agents, len(plan.tasks)) if plan.teacher else None
         self._next_updates = np.full(agents, plan.sampler.every if plan.sampler else NEVER)
 
@@ -92,7 +97,9 @@ class StageLoop:
         return [TrainedBatch(items, agents, checked_curve(curve, points, Evaluation(1, 1), before))]
 
     def _train_in_phases(self, history: StageHistory, never: np.ndarray) -> None:
-        plan, final, played = self._plan, self._plan.final_evaluation, np.zeros_like(never)
+        plan = self._plan
+        final = self._plan.final_evaluation
+        played = np.zeros_like(never)
         eval_steps = np.append(plan.eval_steps, NEVER)
         final_steps = np.append(final.eval_steps, NEVER) if final else np.array([NEVER])
         total = final.total_steps if final else np.inf

@@ -61,7 +61,8 @@ def _by_search(standings: Sequence[SearchRanks]) -> dict[str, list[SearchRanks]]
 
 
 def leaderboard(standings: Sequence[SearchRanks]) -> TextTable:
-    counts, rows = _checkpoints(standings), []
+    counts = _checkpoints(standings)
+    rows = []
     for name, cases in _by_search(standings).items():
         medians = np.array([[case.median_rank(count) for count in counts] for case in cases])
         optimal = f"{(medians[:, -1] == 1).sum()} of {len(cases)}"
@@ -82,7 +83,8 @@ def leaderboard(standings: Sequence[SearchRanks]) -> TextTable:
 
 
 def case_grids(standings: Sequence[SearchRanks]) -> list[TextTable]:
-    counts, grids = _checkpoints(standings), []
+    counts = _checkpoints(standings)
+    grids = []
     for metric in dict.fromkeys(standing.metric for standing in standings):
         by_search = _by_search([case for case in standings if case.metric == metric])
         rows = [
@@ -103,7 +105,8 @@ def rank_figure(standings: Sequence[SearchRanks]) -> Figure:
     for index, (name, cases) in enumerate(by_search.items()):
         for panel, case in zip(axes, cases, strict=True):
             low, median, high = np.percentile(case.ranks, [25, 50, 75], axis=0)
-            counts, style = np.arange(1, len(median) + 1), line_style(index)
+            counts = np.arange(1, len(median) + 1)
+            style = line_style(index)
             panel.plot(counts, median, label=name, **style)
             panel.fill_between(counts, low, high, color=style["color"], alpha=0.08, linewidth=0)
             panel.set(title=f"{case.table}, {case.metric}", xlabel="Curricula evaluated")

@@ -82,7 +82,8 @@ def _draw_curves(panel: Axes, study: Study) -> None:
             places = np.asarray(final.actions)[sound].max(axis=0).cumsum()
         groups = np.array_split(np.arange(returns.shape[1]), min(_MOST_POINTS, returns.shape[1]))
         grouped = np.stack([returns[:, group].mean(axis=1) for group in groups], axis=1)
-        episodes, mean = [places[group].mean() for group in groups], grouped.mean(axis=0)
+        episodes = [places[group].mean() for group in groups]
+        mean = grouped.mean(axis=0)
         marker = "o" if len(groups) == 1 else ""  # A line of one point would not show.
         panel.plot(episodes, mean, label=column, marker=marker, **line_style(index))
         if len(returns) > 1:

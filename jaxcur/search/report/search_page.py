@@ -83,8 +83,10 @@ def _curve_figure(curves: Mapping[str, Result], bounds: Interval) -> Figure:
     figure, (axes,) = panels(1, 1, (6, 3.6))
     for index, (name, result) in enumerate(curves.items()):
         assert result.actions is not None and result.evaluations is not None
-        steps, mean = result.actions[0].cumsum(), result.evaluations.mean(axis=0)
-        style, band = line_style(index), confidence_band(result.evaluations, bounds)
+        steps = result.actions[0].cumsum()
+        mean = result.evaluations.mean(axis=0)
+        style = line_style(index)
+        band = confidence_band(result.evaluations, bounds)
         axes.plot(steps, mean, label=name, linewidth=2.2 if name == CHOSEN else 1.4, **style)
         axes.fill_between(steps, *band, color=style["color"], alpha=0.15, lw=0)
     stages = curves[CHOSEN].stages[: len(curves[CHOSEN].curriculum)]
@@ -115,7 +117,8 @@ def _progress_figure(found: Finding) -> Figure:
 def _forgetting_grid(report: SearchReport) -> TextTable | None:
     if report.everywhere is None:
         return None
-    means, trials = report.everywhere.mean(axis=2), report.everywhere.shape[2]
+    means = report.everywhere.mean(axis=2)
+    trials = report.everywhere.shape[2]
     rows = [
         [stage.name, *map(number, scores)]
         for stage, scores in zip(report.winner.stages, means, strict=False)

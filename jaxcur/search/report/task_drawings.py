@@ -39,7 +39,9 @@ _CELLS = {
 _FREE = "free", "#F4F4F4"
 _LETTERED_SIDE = 30  # Larger maps have no room for letters and grid lines.
 
-_MOST_ITEMS, _LONGEST_ITEM, _WIDTH = 4, 32, 38
+_MOST_ITEMS = 4
+_LONGEST_ITEM = 32
+_WIDTH = 38
 
 
 class GreedyPath(NamedTuple):

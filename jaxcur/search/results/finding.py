@@ -390,7 +390,8 @@ class Finding:
 
     def __repr__(self) -> str:
         counts = f"Evaluated {self.evaluations:,} curricula ({self.agents:,} distinct agents)."
-        lines, grid = [self.headline, counts, self.cost], self.grid()
+        lines = [self.headline, counts, self.cost]
+        grid = self.grid()
         if diverged := self.diverged - self.search.failed:
             lines.append(f"The weights diverged in {diverged:,} curricula, which are not ranked.")
         if self.search.failed:

@@ -64,7 +64,8 @@ class Table(Scorer):
     """
 
     def __init__(self, info: ExperimentInfo, arrays: _Arrays) -> None:
-        self.info, self._arrays = info, arrays
+        self.info = info
+        self._arrays = arrays
         self._places: dict[Curriculum, int] = {}  # Searches ask for the same ones many times.
         self._means: dict[Hashable, np.ndarray] = {}
 
@@ -82,7 +83,8 @@ class Table(Scorer):
         count = info.space.size
         # Pages that are never written take no memory, so this costs one row for each agent.
         summaries = np.empty((count, len(SUMMARY) * len(info.finals), info.trials))
-        agent, row_of = np.zeros(count, np.int32), np.full(count, -1, np.int32)
+        agent = np.zeros(count, np.int32)
+        row_of = np.full(count, -1, np.int32)
         steps = np.zeros((count, info.trials), np.int64)
         remembered = np.zeros((count, 2), np.int16)
         rows = 0
@@ -223,7 +225,8 @@ class Table(Scorer):
           InputError: If the extra `pandas` is not installed.
         """
         summaries, agent, steps, _ = self._arrays
-        rows, curricula = metrics_of(summaries[agent], steps, self.info), list(self.curricula())
+        rows = metrics_of(summaries[agent], steps, self.info)
+        curricula = list(self.curricula())
         if trials:
             return results_frame(curricula, rows)
         return curricula_frame(curricula, {name: mean_over_trials(r) for name, r in rows.items()})
@@ -297,7 +300,8 @@ class Table(Scorer):
 
     def trial_source(self, metric: Metric) -> TrialSource:
         summaries, agent, steps, _ = self._arrays
-        info, runs_of = self.info, functools.lru_cache(2**16)(self.runs)
+        info = self.info
+        runs_of = functools.lru_cache(2**16)(self.runs)
         # A live search would end the final task once its jumpstart is known.
         jumpstart_steps = set(self.weights(metric)) == {"jumpstart"} and info.jumpstart_steps
 

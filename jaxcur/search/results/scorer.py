@@ -227,7 +227,8 @@ class Scorer(abc.ABC):
         Raises:
           InputError: If a stage or the metric is unknown.
         """
-        weights, checked = self.weights(metric), self._checked(curricula)
+        weights = self.weights(metric)
+        checked = self._checked(curricula)
         if not checked:
             return np.empty((0, self.info.trials))
         if callable(metric):

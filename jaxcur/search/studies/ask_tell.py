@@ -196,7 +196,8 @@ class AskTell:
         self._search = Suspended[list[Request]](functools.partial(self._paused.run, search))
 
     def _keep(self, record: Mapping[str, Any]) -> None:
-        request, steps = Request(tuple(record["curriculum"]), record["trial"]), record["steps"]
+        request = Request(tuple(record["curriculum"]), record["trial"])
+        steps = record["steps"]
         cost = len(request.curriculum) - record.get("trained", 0) + 1 if steps is None else steps
         if not record.get("free"):
             cost = max(1, cost)  # A budget of steps must run out.
@@ -374,7 +375,8 @@ class _PausingProblem:
         step_budget: int | None,
         seed: int,
     ) -> None:
-        self._told, self._trials = told, range(trials)
+        self._told = told
+        self._trials = range(trials)
         self._held_out_trials = range(HELD_OUT_START, HELD_OUT_START + held_out_trials)
         self.answer: Answer | None = None
         self.held_out: HeldOut | None = None

@@ -187,7 +187,9 @@ def _map(
 def _run(entry: _Entry) -> SearchRanks:
     table, metric, name, search, seeds, budget = entry
     descending = np.sort(-table.all_values(metric))
-    ranks, steps, tried = [], [], []
+    ranks = []
+    steps = []
+    tried = []
     for seed in range(seeds):
         problem = table.problem(metric, budget=budget, seed=seed)
         run_search(search, problem)
@@ -265,6 +267,7 @@ def _choices(
         return [(run_search(search, problem).curriculum, problem.steps) for problem in problems]
     problem = _usual(seen).problem(metric, seed=seed, step_budget=max(step_limits))
     run_search(search, problem)
-    spent, tried = [step.steps for step in problem.history], list(problem.values)
+    spent = [step.steps for step in problem.history]
+    tried = list(problem.values)
     counts = np.maximum(1, np.searchsorted(spent, step_limits, "right"))
     return [(problem.ranked(tried[:count])[0], spent[count - 1]) for count in counts]

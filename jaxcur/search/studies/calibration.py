@@ -80,7 +80,8 @@ def calibrate_steps(
     assert result.evaluations is not None and result.actions is not None
     if result.diverged:
         return Calibration(None, math.nan, math.nan, result.diverged)
-    means, known = result.evaluations.mean(axis=0), task.spec.return_range[1]
+    means = result.evaluations.mean(axis=0)
+    known = task.spec.return_range[1]
     known = task.optimal_return if known is None else known
     best = means.max() if known is None else known
     goal = float(best - tolerance * abs(best)) if task.until is None else task.until

@@ -63,7 +63,8 @@ def _check_runs(planner: Planner) -> None:
         (finished,) = train_runs(planner, [run], [parent], planner.plan(names[-1]))
         return finished.trained[0], finished.curve
 
-    source, before = planner.experiment.sources[:1], _generators()
+    source = planner.experiment.sources[:1]
+    before = _generators()
     first = source or planner.experiment.finals
     trained, curve = train(first, None)
     drawn = [name for name, state in _generators().items() if before.get(name, state) != state]

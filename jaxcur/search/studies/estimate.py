@@ -18,11 +18,13 @@ _EPISODES_TO_MEASURE = 10
 def seconds_per_step(planner: Planner) -> float | None:
     """Times one job's agents in the final task, with their evaluations. None if not in steps."""
     experiment = planner.experiment
-    learner, plan = planner.learner, planner.plan(experiment.finals[0])
+    learner = planner.learner
+    plan = planner.plan(experiment.finals[0])
     if not plan.in_phases:
         return None
     agents = min(learner.resources.job_size(plan), experiment.trials)
-    seeds, lengths = trial_seeds(0, "", range(agents)), np.full(agents, plan.length)
+    seeds = trial_seeds(0, "", range(agents))
+    lengths = np.full(agents, plan.length)
     say("compiling and timing the learner")
     session = learner.session(SessionStart(plan, [None], seeds, lengths))
     evaluating = _evaluation_seconds(session, plan) / plan.length
@@ -31,12 +33,15 @@ def seconds_per_step(planner: Planner) -> float | None:
 
 def _learning_seconds(session: Session, more: int) -> float:
     """Returns the seconds that one step of every agent takes. `more` is the first call's steps."""
-    agents, length = len(session.start.lengths), session.start.plan.length
+    agents = len(session.start.lengths)
+    length = session.start.plan.length
     tasks = session.start.all_tasks_alike()
-    done, rates = 0, list[tuple[float, float]]()
+    done = 0
+    rates = list[tuple[float, float]]()
     # The first call compiles, and the second may too.
     while len(rates) < 3 or (rates[-1][1] < _SECONDS_TO_MEASURE and done < length):
-        started, done = time.perf_counter(), done + more
+        started = time.perf_counter()
+        done = done + more
         session.advance(np.full(agents, done), np.full(agents, NEVER), tasks)
         seconds = time.perf_counter() - started
         rates.append((seconds / more, seconds))

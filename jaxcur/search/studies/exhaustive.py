@@ -59,7 +59,8 @@ def exhaust(experiment: Evaluator | Source, *, progress: bool = False) -> Table:
       TrainingError: If the learner raises an error. A store keeps what had finished.
     """
     with _evaluator_for(experiment) as opened, opened.showing_bar(progress) as evaluator:
-        count, loaded = check_size(evaluator.info), evaluator.experiment
+        count = check_size(evaluator.info)
+        loaded = evaluator.experiment
         announce(evaluator, steps=count * loaded.trials * trial_steps(loaded, 1))
         evaluator.expect(count)
         table = Table.collect(evaluator.info, _all_scores(evaluator))
@@ -162,7 +163,8 @@ def exhaust_with_defaults(evaluator: Evaluator) -> tuple[Table, list[RunDefault]
         for final, extremes in _train_all(evaluator).items()
         for default in _defaults_of(experiment, final, extremes)
     ]
-    goals, summaries = _goals_with(experiment, defaults), []
+    goals = _goals_with(experiment, defaults)
+    summaries = []
     quiet = evaluator.quiet()
     table = exhaust(quiet)
     one_per_agent = [table.info.space.at(index) for index in table.distinct().tolist()]
@@ -188,7 +190,8 @@ def evaluate_with_defaults(
     results = evaluator.evaluate(curricula)
     if not defaults:
         return results
-    goals, measured = _goals_with(evaluator.experiment, defaults), []
+    goals = _goals_with(evaluator.experiment, defaults)
+    measured = []
     for result, score in zip(results, evaluator.scores(curricula), strict=True):
         per_trial = metrics_of(_summary(result, score, goals), score.source_steps, evaluator.info)
         measured.append(dataclasses.replace(result, per_trial=per_trial))
@@ -250,14 +253,18 @@ def _defaults_of(experiment: Experiment, final: str, extremes: _Extremes) -> Ite
         yield default("threshold", threshold, rule)
     floor, target = _known_scale(experiment, final)
     if math.isnan(target):
-        target, rule = _rounded(extremes.highest_return), "the highest return"
+        target = _rounded(extremes.highest_return)
+        rule = "the highest return"
         if target <= floor:
-            target, rule = floor + 1, "1 above regret_floor, since no return is above that"
+            target = floor + 1
+            rule = "1 above regret_floor, since no return is above that"
         yield default("regret_target", target, rule)
     if math.isnan(floor):
-        floor, rule = _rounded(extremes.lowest_return), "the lowest return"
+        floor = _rounded(extremes.lowest_return)
+        rule = "the lowest return"
         if floor >= target:
-            floor, rule = target - 1, "1 below regret_target, since no return is below that"
+            floor = target - 1
+            rule = "1 below regret_target, since no return is below that"
         yield default("regret_floor", floor, rule)
 
 

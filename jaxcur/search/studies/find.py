@@ -202,7 +202,8 @@ def _search_table(
 def _search_by_training(
     evaluator: Evaluator, search: Search, problem: Problem, metric: Metric, *, race: bool
 ) -> SearchRecord:
-    answer, race_steps = run_search(search, problem), 0
+    answer = run_search(search, problem)
+    race_steps = 0
     if race and (finalists := _finalists(problem)):
         answer, race_steps = _race(evaluator, finalists, metric)
     return _record(evaluator, problem, metric, answer, race_steps)
@@ -312,7 +313,8 @@ def _record(
             "no curriculum has a value: the weights diverged in all of them (lower the step size), "
             "or the learner gave no evaluations for this metric"
         )
-    name, info = metric_name(metric), scorer.info
+    name = metric_name(metric)
+    info = scorer.info
     record = SearchRecord.of(
         problem,
         answer,

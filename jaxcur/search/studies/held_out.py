@@ -162,7 +162,8 @@ def held_out_scores(
     evaluator: Evaluator, curriculum: Curriculum, metric: Metric, trials: int
 ) -> HeldOutScores:
     """Scores a search's choice on held-out trials, in the final task and in each test task."""
-    weights, quiet = evaluator.weights(metric), evaluator.quiet()
+    weights = evaluator.weights(metric)
+    quiet = evaluator.quiet()
     has_threshold = any("threshold" in name or name == "success_rate" for name in weights)
     evaluator.expect(2, "curricula on held-out trials")
     if has_threshold or "max_return" in weights:
@@ -174,7 +175,8 @@ def held_out_scores(
     if has_threshold:
         success_rate = held_out(quiet, curriculum, "success_rate", trials)
         censored_time = held_out(quiet, curriculum, "censored_time_to_threshold", trials)
-    tests, censored_tests = {}, {}
+    tests = {}
+    censored_tests = {}
     for name in evaluator.experiment.test:
         with evaluator.for_experiment(tested_on(evaluator.experiment, name)) as variant:
             variant.expect(2, f"curricula on the test task {name}")
@@ -262,7 +264,8 @@ class EqualSteps(contextlib.ExitStack):
         self._metric = metric
         self._trials = trials
         self._baselines = baselines
-        self._experiment, self._reason = evaluator.experiment, ""
+        self._experiment = evaluator.experiment
+        self._reason = ""
         self._weights = evaluator.weights(metric)
         self.total_steps = evaluator.experiment.total_steps or _mean_total(evaluator, chosen)
         self.evaluator: Evaluator | None = None

@@ -110,7 +110,8 @@ def reproduce(
             )
             for experiment in loaded
         ]
-        folder, studies = output_folder(out), []
+        folder = output_folder(out)
+        studies = []
         for evaluator in evaluators:
             with evaluator:  # Frees its agents before the next one starts.
                 trials = held_out_trials or default_trials(evaluator.experiment)
@@ -155,7 +156,8 @@ def run_study(evaluator: Evaluator, held_out_trials: int) -> Study:
 
 def _picks(table: Table, metric: str) -> list[Curriculum]:
     """Returns the curriculum of each of COLUMNS."""
-    evaluate, space = _lookup(table, metric), table.info.space
+    evaluate = _lookup(table, metric)
+    space = table.info.space
     searches: list[Callable[..., Curriculum]] = [greedy_search, depth_search, parallel_search]
     found = [search(evaluate, space, space.max_length) for search in searches]
     return [table.best(metric)[0], *found, ()]
@@ -195,7 +197,8 @@ def _mean_value(table: Table, metric: str) -> float:
 
 
 def _width_ranks(table: Table, metric: str) -> list[float]:
-    evaluate, space = _lookup(table, metric), table.info.space
+    evaluate = _lookup(table, metric)
+    space = table.info.space
     found = [parallel_search(evaluate, space, space.max_length, width) for width in WIDTHS]
     ranks = [table.rank(value, metric) for value in evaluate(found)]
     return [rank.rank if rank else np.nan for rank in ranks]

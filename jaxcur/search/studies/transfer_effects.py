@@ -73,7 +73,8 @@ def greedy_paths(planner: Planner, curriculum: Curriculum) -> tuple[GreedyPath, 
         entering = learner.start(final, seeds=np.zeros((1, 2), np.uint32))
 
     def follow(values: np.ndarray) -> GreedyPath:
-        states, total = [0], 0.0
+        states = [0]
+        total = 0.0
         for _ in range(final.max_steps):
             move = states[-1], values[states[-1], 0].argmax()
             states.append(listing.successor[move])

@@ -50,7 +50,8 @@ def checkpoint_from_1(
 
     Format 1 named its arrays after Python attributes, and kept only a run's last agent.
     """
-    record, entries = dict(header["record"]), header["log_entries"]
+    record = dict(header["record"])
+    entries = header["log_entries"]
     last = max([*record["confirmations"][-1:], *record["evaluations"][-1:]], key=lambda m: m[0])
     record |= {"best": last, "is_confirmed": False, "held_out": [], "final_interval": None}
     record |= {"exploration_steps": 0, "exploration": {}}
@@ -65,7 +66,8 @@ def checkpoint_from_1(
 
 
 def _checkpoint_arrays(old: Arrays, method: str, axes: Mapping[str, int]) -> dict[str, np.ndarray]:
-    teacher, levels = within("teacher/", old), within("teacher/levels/", old)
+    teacher = within("teacher/", old)
+    levels = within("teacher/levels/", old)
     teacher = {name: array for name, array in teacher.items() if not name.startswith("levels/")}
     teacher["scores/threshold"] = teacher.pop("scores/_threshold")
     teacher = teachers.teacher_from_1(teacher, "none" if levels else method, axes)
@@ -91,7 +93,8 @@ def checkpoint_from_2(
 
     Format 2 had one agent in a run, and no candidates to choose among at the run's end.
     """
-    record, name = header["record"], _AGENT_NAMES.get(teacher, "taught")
+    record = header["record"]
+    name = _AGENT_NAMES.get(teacher, "taught")
 
     def named(measurement: list[Any]) -> list[Any]:
         steps, mean, cost, *episodes = measurement  # Format 1 did not count the episodes.
