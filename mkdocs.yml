@@ -63,7 +63,6 @@ plugins:
             filters: ["!^_"]
             group_by_category: false
             heading_level: 3
-            inherited_members: true
             line_length: 80
             members_order: source
             merge_init_into_class: true

@@ -186,3 +186,16 @@ def test_the_site_builds_only_if_it_is_sound(link, other_page, complaint, tmp_pa
     else:
         assert build.returncode == 0, build.stderr
         assert "timed_steps" in (tmp_path / "site/examples/timing.py.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_site_shows_the_listed_members_and_no_internal_hooks(tmp_path):
+    pytest.importorskip("mkdocs")
+    build = [sys.executable, "-m", "mkdocs", "build", "--no-strict", f"--site-dir={tmp_path}"]
+    subprocess.run(build, cwd=ROOT, check=True)
+    for page in REFERENCE.glob("api/*.md"):
+        html = (tmp_path / "reference" / "api" / f"{page.stem}.html").read_text()
+        for name, listed in api_entries(page).items():
+            shown = re.findall(rf'<h4 id="{re.escape(name)}\.(\w+)"', html)
+            if f"::: {name}\n    options:" in page.read_text():
+                assert shown == listed, name
