@@ -63,6 +63,7 @@ plugins:
             filters: ["!^_"]
             group_by_category: false
             heading_level: 3
+            inherited_members: true  # An entry with `members: false` has to turn this off too.
             line_length: 80
             members_order: source
             merge_init_into_class: true
