@@ -127,9 +127,9 @@ def _described(types: frozenset[str]) -> str:
 def _source_has_text(reader: Callable[..., Any] | None, text: str) -> bool:
     """Whether the source of this class, of its bases or of this function has the text in quotes."""
     reader = getattr(reader, "func", reader)
-    for each in getattr(reader, "__mro__", [reader]):
+    for definition in getattr(reader, "__mro__", [reader]):
         with contextlib.suppress(OSError, TypeError):  # It may have no source.
-            source = inspect.getsource(each)
+            source = inspect.getsource(definition)
             if f'"{text}"' in source or f"'{text}'" in source:
                 return True
     return False
@@ -185,8 +185,8 @@ def named_parameters(constructor: Callable[..., Any]) -> dict[str, inspect.Param
     """Returns the parameters that a function or class takes by name, including its bases'."""
     named: dict[str, inspect.Parameter] = {}
     for function in _functions(constructor):
-        own = _parameters(function).items()
-        named = {n: p for n, p in own if p.kind not in _NOT_NAMED and n != "self"} | named
+        parameters = _parameters(function).items()
+        named = {n: p for n, p in parameters if p.kind not in _NOT_NAMED and n != "self"} | named
     return named
 
 
@@ -196,7 +196,7 @@ def takes(constructor: Callable[..., Any], key: str) -> bool:
 
 
 def check_names(
-    constructor: Callable[..., Any], given: Iterable[str], others: Iterable[str] = ()
+    constructor: Callable[..., Any], names: Iterable[str], others: Iterable[str] = ()
 ) -> None:
     """Checks the names of keyword arguments before they are passed to a function or class.
 
@@ -204,7 +204,7 @@ def check_names(
 
     Args:
       constructor: The function or class.
-      given: The names of the arguments.
+      names: The names of the arguments.
       others: Further keys that the user may have meant, for the suggestion.
 
     Raises:
@@ -213,7 +213,7 @@ def check_names(
     functions = list(_functions(constructor))
     named = named_parameters(constructor)
     owner = getattr(getattr(constructor, "__self__", constructor), "__name__", "the function")
-    for key in (key for key in given if key not in named):
+    for key in (key for key in names if key not in named):
         near = difflib.get_close_matches(key, {*named, *others} - {key}, n=1, cutoff=0.75)
         hint = f"; did you mean {near[0]!r}?" if near else ""
         if functions and not _takes_any(functions[-1]):
@@ -226,20 +226,20 @@ def check_names(
             warn(f"{key!r} is no named parameter of {owner}, and may have no effect{hint}")
 
 
-def converted(constructor: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def converted(constructor: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Gives each value the type that its parameter's annotation or default calls for."""
     named = named_parameters(constructor)
-    meant = with_plain_meanings(constructor, given)
+    meant = with_plain_meanings(constructor, arguments)
     return {k: _converted(named[k], v) if k in named else v for k, v in meant.items()}
 
 
 def with_plain_meanings(
-    constructor: Callable[..., Any], given: Mapping[str, Any]
+    constructor: Callable[..., Any], arguments: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Reads text such as "no" or "None" by its parameter's type, and leaves other values alone."""
     named = named_parameters(constructor)
-    kinds = {key: _key_type(named[key]) if key in named else KeyType() for key in given}
-    return {key: plain_meaning(key, given[key], kinds[key], constructor) for key in given}
+    kinds = {key: _key_type(named[key]) if key in named else KeyType() for key in arguments}
+    return {key: plain_meaning(key, arguments[key], kinds[key], constructor) for key in arguments}
 
 
 def expected_types(parameter: inspect.Parameter) -> set[str]:

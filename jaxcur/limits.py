@@ -74,8 +74,8 @@ def _cgroup_limit_files() -> Iterator[Path]:
     """Yields the files that may limit this process's control group and the groups above it."""
     for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
         _, controllers, path = line.split(":", 2)
-        own = Path(path.lstrip("/"))
-        for group in (own, *own.parents):
+        innermost = Path(path.lstrip("/"))
+        for group in (innermost, *innermost.parents):
             if not controllers:
                 yield _CGROUPS / group / "memory.max"
             elif "memory" in controllers.split(","):

@@ -94,8 +94,10 @@ def checked(function: Callable[_Arguments, _Returned]) -> Callable[_Arguments, _
     @functools.wraps(function)
     def call(*positional: _Arguments.args, **named: _Arguments.kwargs) -> _Returned:
         bound = signature.bind(*positional, **named)
-        given = {name: value for name, value in bound.arguments.items() if name in fields}
-        bound.arguments |= {name: v for name, v in validated(schema, given) if name in given}
+        constrained = {name: value for name, value in bound.arguments.items() if name in fields}
+        bound.arguments |= {
+            name: v for name, v in validated(schema, constrained) if name in constrained
+        }
         return function(*bound.args, **bound.kwargs)
 
     return call

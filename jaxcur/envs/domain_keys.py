@@ -108,7 +108,7 @@ def takes_parameter(domain: Any, key: str, variants: Sequence[tuple[Any, Any]]) 
     # The constructor may derive other attributes from it, and it may set a shape or decide an `if`.
     with contextlib.suppress(Exception):
         others = vars(domain).keys() - {key, "variables"}
-        is_kept = all(np.allclose(vars(each)[key], value) for value, each in variants)
+        is_kept = all(np.allclose(vars(made)[key], value) for value, made in variants)
         if is_kept and all(
             is_same(vars(x)[n], vars(domain)[n]) for _, x in variants for n in others
         ):
@@ -136,10 +136,10 @@ def _own_keys(domain: Any) -> dict[str, Any]:
     return {name: getattr(domain, name) for name in names}
 
 
-def _like(own: Any, value: Any) -> Any:
-    """Returns `value` as an array if `own` is one, so that the variants can be stacked."""
-    is_array = isinstance(own, np.generic | np.ndarray | jax.Array)
-    return np.asarray(value, own.dtype) if is_array else value
+def _like(current: Any, value: Any) -> Any:
+    """Returns `value` as an array if `current` is an array, so that the variants can be stacked."""
+    is_array = isinstance(current, np.generic | np.ndarray | jax.Array)
+    return np.asarray(value, current.dtype) if is_array else value
 
 
 def why_alike(first: Task, second: Task) -> str:

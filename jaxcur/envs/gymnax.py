@@ -39,10 +39,10 @@ def _make(name: str, arguments: str) -> tuple[Any, Any]:
     # In a worker the first call comes while tracing, and the instance must not hold tracers.
     with jax.ensure_compile_time_eval():
         try:
-            given = json.loads(arguments)
-            if given:
-                given = converted(type(_make(name, "{}")[0]), given)
-            return gymnax.make(name, **given)
+            keywords = json.loads(arguments)
+            if keywords:
+                keywords = converted(type(_make(name, "{}")[0]), keywords)
+            return gymnax.make(name, **keywords)
         except Exception as error:  # Constructors assert, and one downloads its data.
             raise InputError(f"{name} cannot be made with {arguments}: {error!r:.200}") from None
 
@@ -119,10 +119,10 @@ class Gymnax(LibraryDomain, Sampled):
         known = [*fields, *inspect.signature(type(plain)).parameters]
         for name in sorted(params.keys() - set(known)):
             raise unknown(f"{env} parameter", name, known)
-        given = {name: value for name, value in params.items() if name not in fields}
+        keywords = {name: value for name, value in params.items() if name not in fields}
         with located(f"{env} cannot be made"):
-            given = with_plain_meanings(type(plain), given)
-        arguments = json.dumps(given, sort_keys=True, default=lambda x: np.asarray(x).tolist())
+            keywords = with_plain_meanings(type(plain), keywords)
+        arguments = json.dumps(keywords, sort_keys=True, default=lambda x: np.asarray(x).tolist())
         defaults = _make(env, arguments)[1]
         values = {}
         for name in fields:
@@ -144,16 +144,16 @@ class Gymnax(LibraryDomain, Sampled):
     def own_keys(self) -> dict[str, Any]:
         """Returns the id, the arguments, and the parameters that differ from their defaults."""
         defaults = _make(self.env, self.arguments)[1]
-        given = json.loads(self.arguments)
+        keys = json.loads(self.arguments)
         for name, value in vars(self.params).items():
             is_limit = name == "max_steps_in_episode" and self.limit_is_given
             default = getattr(defaults, name)
             if is_limit or not np.array_equal(value, _like(default, default)):
-                given[name] = value
+                keys[name] = value
         for name, (combine, *sources) in _DERIVED.get(self.env, {}).items():
             if getattr(self.params, name) == combine(*(getattr(self.params, s) for s in sources)):
-                given.pop(name, None)
-        return {"env": self.env, **given}
+                keys.pop(name, None)
+        return {"env": self.env, **keys}
 
     def own_value(self, key: str) -> Any:
         value = getattr(self.params, key, self.own_keys().get(key))
@@ -272,9 +272,9 @@ class Gymnax(LibraryDomain, Sampled):
             self._state(observation, inner),
             state,
         )
-        given = [jnp.all(info[name]) for name in SUCCESS_KEYS if name in info]
+        successes = [jnp.all(info[name]) for name in SUCCESS_KEYS if name in info]
         ended = jnp.reshape(terminated, ()).astype(bool)
-        return after, jnp.reshape(reward, ()), ended, given[0] if given else np.nan
+        return after, jnp.reshape(reward, ()), ended, successes[0] if successes else np.nan
 
     def observe(self, state: GymnaxState) -> jax.Array:
         """Observes a state.

@@ -145,12 +145,13 @@ def flat_observations(observations: Sequence[Any], interfaces: Sequence[Interfac
     try:
         if isinstance(observations, _DictBatch):
             return observations.flat(first)
-        if _is_one_array(first) and not any("offsets" in each for each in interfaces):
+        if _is_one_array(first) and not any("offsets" in interface for interface in interfaces):
             return np.array(observations, np.float32).reshape(count, first["size"])
     except (TypeError, ValueError, LookupError):
         pass  # The general case names the culprit.
-    if all(each is first for each in interfaces):
-        return _from_zero(np.array([_joined(each, first) for each in observations]), first)
+    if all(interface is first for interface in interfaces):
+        rows = [_joined(observation, first) for observation in observations]
+        return _from_zero(np.array(rows), first)
     return np.array(list(map(flat_observation, observations, interfaces)))
 
 
@@ -186,38 +187,39 @@ def original_actions(actions: np.ndarray, interfaces: Sequence[Interface]) -> Se
     return list(map(original_action, actions if actions.ndim > 1 else actions.tolist(), interfaces))
 
 
-def domain_actions(task: Any, given: Any) -> np.ndarray:
+def domain_actions(task: Any, originals: Any) -> np.ndarray:
     """Inverts `original_action` for each of an episode's actions. Continuous ones are clipped."""
     spec = task.spec
     count = len(task.domain.actions)
     grid = spec.interface.get("action_grid")
-    if grid and np.ndim(given[0]):
-        places = _whole_actions(_numbers(given, len(grid)), grid, given)
-        return np.ravel_multi_index(tuple(places.T), grid).astype(np.int32)
+    if grid and np.ndim(originals[0]):
+        indices = _whole_actions(_numbers(originals, len(grid)), grid, originals)
+        return np.ravel_multi_index(tuple(indices.T), grid).astype(np.int32)
     has_parts = spec.action_bounds or spec.action_choices
-    actions = _numbers(given, count if has_parts else None)
+    actions = _numbers(originals, count if has_parts else None)
     actions = actions - np.ravel(spec.interface.get("first_action", 0))
     if not spec.action_bounds:
-        return _whole_actions(actions, spec.action_choices or count, given)
+        return _whole_actions(actions, spec.action_choices or count, originals)
     if not np.isfinite(actions).all():
         raise InputError("an action is NaN or infinite")
     return np.clip(actions, *spec.action_bounds).astype(np.float32)
 
 
-def _numbers(given: Any, parts: int | None) -> np.ndarray:
+def _numbers(originals: Any, parts: int | None) -> np.ndarray:
     """Returns [steps, parts], or [steps] if an action has no parts."""
     try:
-        return np.asarray(given, float).reshape((len(given), parts) if parts else len(given))
+        shape = (len(originals), parts) if parts else (len(originals),)
+        return np.asarray(originals, float).reshape(shape)
     except (TypeError, ValueError):
-        each = f"{parts} numbers" if parts else "a number"
-        raise InputError(f"each action should be {each}") from None
+        expected = f"{parts} numbers" if parts else "a number"
+        raise InputError(f"each action should be {expected}") from None
 
 
-def _whole_actions(actions: np.ndarray, sizes: int | Sequence[int], given: Any) -> np.ndarray:
+def _whole_actions(actions: np.ndarray, sizes: int | Sequence[int], originals: Any) -> np.ndarray:
     wrong = (actions != np.rint(actions)) | (actions < 0) | (actions >= np.asarray(sizes))
     if wrong.any():
         step = np.argwhere(wrong)[0, 0]
-        raise InputError(f"the task has no action {given[step]}, which is in step {step + 1}")
+        raise InputError(f"the task has no action {originals[step]}, which is in step {step + 1}")
     return actions.astype(np.int32)
 
 

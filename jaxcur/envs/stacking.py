@@ -101,11 +101,12 @@ def with_traced_numbers(domains: Sequence[Any]) -> list[Any]:
     The domains come back unchanged if they differ in anything that cannot be traced.
     """
     last = domains[-1]
-    if isinstance(last, dynamics.Dynamics) or any(type(each) is not type(last) for each in domains):
+    differ_in_type = any(type(domain) is not type(last) for domain in domains)
+    if isinstance(last, dynamics.Dynamics) or differ_in_type:
         return list(domains)
     # A number may set a shape or decide an `if`, and an attribute may be anything.
     with contextlib.suppress(Exception):
-        columns = {name: [vars(each)[name] for each in domains] for name in vars(last)}
+        columns = {name: [vars(domain)[name] for domain in domains] for name in vars(last)}
         arrays = {
             name: jax.device_get(jnp.asarray(np.array(column)))
             for name, column in columns.items()
@@ -131,7 +132,7 @@ class _OneOf(dynamics.Dynamics):
     chosen: Array
 
     def _call(self, function: Callable[..., Any], *arguments: Tree) -> Any:
-        branches = [functools.partial(function, each.domain) for each in self.domains]
+        branches = [functools.partial(function, wrapped.domain) for wrapped in self.domains]
         return jax.lax.switch(self.chosen, branches, *arguments)
 
     def reset(self, key: jax.Array) -> State:

@@ -95,8 +95,8 @@ class Task:
 
     def __post_init__(self) -> None:
         with located(f"task {self.name!r}"):
-            given = {key: getattr(self, key) for key in TaskSettings.model_fields}
-            for key, value in validated(TaskSettings, given):
+            settings = {key: getattr(self, key) for key in TaskSettings.model_fields}
+            for key, value in validated(TaskSettings, settings):
                 object.__setattr__(self, key, value)
             if self.episodes and self.steps:
                 raise InputError("give episodes or steps, not both")

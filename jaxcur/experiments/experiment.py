@@ -367,9 +367,9 @@ def _refuse_axes_of_sources(tasks: Sequence[Task], settings: ExperimentSettings)
 
 def _warn_of_dropped_settings(changes: Mapping[str, object], tables: Mapping[str, Schema]) -> None:
     for name, table in tables.items():
-        if isinstance(given := changes.get(name), Mapping):
+        if isinstance(new_settings := changes.get(name), Mapping):
             unusual = {"kind", *table.model_dump(by_alias=True, exclude_defaults=True)}
-            lost = [f"{k} = {v!r}" for k, v in omitted(table, given).items() if k in unusual]
+            lost = [f"{k} = {v!r}" for k, v in omitted(table, new_settings).items() if k in unusual]
             if lost:
                 warn(
                     f"{name}: this replaces the whole table, and so drops {', '.join(lost)}; to "

@@ -102,7 +102,9 @@ def file_digests(tasks: Iterable[Task]) -> dict[str, FileDigests]:
 
 def identity_with_files(experiment: Experiment) -> dict[str, str]:
     """Returns the experiment's `identity`, and a part for each file that its tasks read."""
-    files = (pair for each in file_digests(experiment.tasks).values() for pair in each.items())
+    files = (
+        pair for digests in file_digests(experiment.tasks).values() for pair in digests.items()
+    )
     inputs = {FILE_PART + name: digest for name, digest in files if digest != OUTPUT}
     return identity(experiment) | inputs
 

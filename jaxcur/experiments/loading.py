@@ -151,8 +151,8 @@ def _factory(domain: str) -> Factory:
 def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int | None) -> Task:
     """Builds a task. Its keys that are not `TaskSettings` are the domain's parameters."""
     with located(f"task {row['name']!r}" if "name" in row else f"task number {number}"):
-        own = {key: value for key, value in row.items() if key in TaskSettings.model_fields}
-        parameters = {key: value for key, value in row.items() if key not in own}
+        task_keys = {key: value for key, value in row.items() if key in TaskSettings.model_fields}
+        parameters = {key: value for key, value in row.items() if key not in task_keys}
         signature = inspect.signature(factory).parameters
         named = {
             k: p for k, p in signature.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
@@ -160,7 +160,7 @@ def _task(row: dict[str, Any], number: int, factory: Factory, max_steps: int | N
         if not any(p.kind is p.VAR_KEYWORD for p in signature.values()):
             for key in sorted(parameters.keys() - named.keys()):
                 raise unknown("key", key, dict.fromkeys([*TaskSettings.model_fields, *named]))
-        settings = validated(TaskSettings, {"max_steps": max_steps} | own)
+        settings = validated(TaskSettings, {"max_steps": max_steps} | task_keys)
         owner: Any = getattr(factory, "__self__", None)  # The class, if this is its `create`.
         is_built_in = isinstance(owner, type) and owner.__module__.startswith("jaxcur.")
         shared = owner.task_keys if is_built_in else ()
@@ -305,10 +305,10 @@ def _found(typed: str) -> tuple[str, str]:
     known = list(BUNDLED)
     for domain in (name for name in _PACKAGES if importlib.util.find_spec(_PACKAGES[name])):
         ids = _ids(domain)
-        if any(typed in (each, each.rpartition("-v")[0]) for each in ids):
+        if any(typed in (env_id, env_id.rpartition("-v")[0]) for env_id in ids):
             if typed in ids or domain in ("minigrid", "gymnasium"):  # These add a version later.
                 return domain, typed
-            return domain, max(each for each in ids if each.startswith(f"{typed}-v"))
+            return domain, max(env_id for env_id in ids if env_id.startswith(f"{typed}-v"))
         known += ids
     if re.fullmatch(r".+-v\d+", typed):
         import_extra("gymnasium", "gymnasium")
@@ -326,8 +326,8 @@ def _ids(domain: str) -> Collection[str]:
     with contextlib.suppress(InputError):  # One that is broken must not hide the others.
         if domain == "minigrid":
             import_extra("minigrid", "minigrid")
-            ids = (each for each in _ids("gymnasium") if each.startswith("MiniGrid-"))
-            return [each.removeprefix("MiniGrid-") for each in ids]
+            ids = (env_id for env_id in _ids("gymnasium") if env_id.startswith("MiniGrid-"))
+            return [env_id.removeprefix("MiniGrid-") for env_id in ids]
         if domain == "gymnasium":
             return list(import_extra("gymnasium", "gymnasium").registry)
         if domain == "gymnax":

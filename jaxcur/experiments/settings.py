@@ -22,7 +22,7 @@ from jaxcur.validation import Count, Natural, Number, Schema, validated
 Transfer = Annotated[str, AfterValidator(lambda text: keyword("transfer rule", text, TRANSFERS))]
 _Names = Annotated[
     tuple[Annotated[str, AfterValidator(clean_name)], ...],
-    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
 ]
 _Share = Annotated[Number, Field(gt=0, le=limits.DURATION)]
 _Steps = Annotated[Count, Field(le=limits.TASK_STEPS)]
@@ -84,18 +84,18 @@ def parsed_settings(values: Mapping[str, object]) -> ExperimentSettings:
     return settings.model_copy(update={"agent": agent_settings(settings.agent)})
 
 
-def merged(table: Schema, given: Mapping[str, object]) -> dict[str, object]:
-    """Returns the settings that were chosen for a table, with the `given` ones changed."""
-    return omitted(table, given) | dict(given)
+def merged(table: Schema, changes: Mapping[str, object]) -> dict[str, object]:
+    """Returns the settings that were chosen for a table, with the `changes` applied."""
+    return omitted(table, changes) | dict(changes)
 
 
-def omitted(table: Schema, given: Mapping[str, object]) -> dict[str, object]:
-    """Returns the settings that were chosen for a table, and that `given` leaves out."""
+def omitted(table: Schema, changes: Mapping[str, object]) -> dict[str, object]:
+    """Returns the settings that were chosen for a table, and that `changes` leaves out."""
     kind = getattr(table, "kind", DEFAULT_KIND)
-    if str(given.get("kind", kind)).lower() != kind.lower():
+    if str(changes.get("kind", kind)).lower() != kind.lower():
         return {}  # Another learner has other keys.
     aliases = {name: field.alias or name for name, field in type(table).model_fields.items()}
-    named = {aliases.get(key, key) for key in given}
+    named = {aliases.get(key, key) for key in changes}
     if kind == DEFAULT_KIND:
         named.add("kind")
     chosen = table.model_dump(by_alias=True, exclude_unset=True) | {"kind": kind}
@@ -123,16 +123,16 @@ def default_threshold(task: Task) -> float:
     """Returns the task's own threshold, or NaN. If no policy reaches that, returns a lower one."""
     if task.steps and task.until is not None:
         return task.until
-    own = _first(task.spec.solved_at)
-    best = None if math.isnan(own) or goal_out_of_reach(task) else best_possible(task)
-    if best is None or reaches(best, own):
-        return own
+    solved_at = _first(task.spec.solved_at)
+    best = None if math.isnan(solved_at) or goal_out_of_reach(task) else best_possible(task)
+    if best is None or reaches(best, solved_at):
+        return solved_at
     if isinstance(task.domain, Levelled):
         near = task.domain.threshold_for(best)
     else:
         near = float(f"{best - _SLACK * abs(best):.3g}")
     # Where no reward is within reach, doing nothing must not count as solving it.
-    return own if near <= return_scale(task, MetricSettings())[0] else near
+    return solved_at if near <= return_scale(task, MetricSettings())[0] else near
 
 
 def return_scale(task: Task, metrics: MetricSettings) -> tuple[float, float]:

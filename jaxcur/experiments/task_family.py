@@ -93,14 +93,14 @@ class TaskFamily(NamedTuple):
         # Training episodes then have another reward than the one that a threshold is for.
         final = self.final.domain
         is_unrelated = isinstance(final, PythonEnvironment) and final.scores_other_reward
-        own = [None if is_unrelated else task.spec.solved_at for task in self.tasks]
+        thresholds = [None if is_unrelated else task.spec.solved_at for task in self.tasks]
         return SamplerSettings(
             listing=self.listing,
             method=method,
             every=learner.rollout_steps * max(1, round(steps / learner.rollout_steps)),
             success=metrics.success,
             threshold=math.nan if is_unrelated else goals_for(self.final, metrics, None).threshold,
-            own_thresholds=tuple(math.nan if each is None else each for each in own),
+            own_thresholds=tuple(math.nan if value is None else value for value in thresholds),
         )
 
     @property
@@ -139,38 +139,40 @@ def expanded(final: Task, *, takes_numbers: bool = False) -> TaskFamily:
         axes = read_axes(final)
         variants = Variants(final, axes)
         axes, passed = _arranged(variants, axes, takes_numbers)
-        family = Family({each.key: each.axis for each in axes})
-        given = {each.key: each for each in axes}
+        family = Family({task_axis.key: task_axis.axis for task_axis in axes})
+        by_key = {task_axis.key: task_axis for task_axis in axes}
         # An axis that a choice brings has no own value to leave unchanged.
         columns = [
-            TaskAxis(key, axis, math.nan) if parent else given[key]
+            TaskAxis(key, axis, math.nan) if parent else by_key[key]
             for key, axis, parent in zip(
                 family.keys, family.axes.values(), family.parents, strict=True
             )
         ]
-        is_passed = [each.key in passed for each in columns]
+        is_passed = [task_axis.key in passed for task_axis in columns]
         with located("vary" if final.vary else "easier"):
             changes = dict(_listed_changes(family, columns, is_passed))
             made, failures = _listed_tasks(variants, family, changes, is_passed)
             for failure in failures.values() if passed else ():
                 raise failure
-        for index, each in enumerate(columns):
-            with located(each.table):
+        for index, task_axis in enumerate(columns):
+            with located(task_axis.table):
                 if is_passed[index]:
-                    pairs = _pairs_of_ends(variants, each, passed[each.key], list(changes.values()))
+                    pairs = _pairs_of_ends(
+                        variants, task_axis, passed[task_axis.key], list(changes.values())
+                    )
                 else:
-                    pairs = _pairs_along(index, each, made, failures)
-                _check_effect(final, each, pairs)
+                    pairs = _pairs_along(index, task_axis, made, failures)
+                _check_effect(final, task_axis, pairs)
     parameters = (
-        Parameter(index, _factor(each), each.offset, each.draws_key)
-        for index, each in enumerate(columns)
+        Parameter(index, _factor(task_axis), task_axis.offset, task_axis.draws_key)
+        for index, task_axis in enumerate(columns)
         if is_passed[index]
     )
     listing = Listing(family.without(failures), tuple(made), tuple(parameters))
     return TaskFamily(listing, tuple(made.values()), final)
 
 
-def _check_effect(final: Task, each: TaskAxis, pairs: Iterator[tuple[Task, Task]]) -> None:
+def _check_effect(final: Task, task_axis: TaskAxis, pairs: Iterator[tuple[Task, Task]]) -> None:
     """Refuses an axis that is known to have no effect, and warns of one that seems to have none."""
     reasons = []
     for pair in pairs:
@@ -178,18 +180,18 @@ def _check_effect(final: Task, each: TaskAxis, pairs: Iterator[tuple[Task, Task]
         if not (reasons[-1] or behave_alike(*pair)):
             return
     if reasons and all(reasons):
-        raise InputError(f"{each.key} can have no effect: {reasons[0]}")
+        raise InputError(f"{task_axis.key} can have no effect: {reasons[0]}")
     if reasons:
         warn(
-            f"task {final.name!r}: {each.table}: {each.key} has no effect on the environment; "
-            "remove it"
+            f"task {final.name!r}: {task_axis.table}: {task_axis.key} has no effect on the "
+            "environment; remove it"
         )
 
 
-def _factor(each: TaskAxis) -> Any:
-    """Whole values for a real number have to reach compiled code as real ones."""
-    is_real = isinstance(each.own, float) and not math.isnan(each.own)
-    return 1.0 if each.factor is None and is_real else each.factor
+def _factor(task_axis: TaskAxis) -> Any:
+    """Returns the axis's factor. A real key gets 1.0, so that compiled code receives floats."""
+    is_real = isinstance(task_axis.own, float) and not math.isnan(task_axis.own)
+    return 1.0 if task_axis.factor is None and is_real else task_axis.factor
 
 
 def _arranged(
@@ -198,47 +200,52 @@ def _arranged(
     """Returns the axes as they are trained on, and for each parameter the variants at its ends."""
     passed: dict[str, list[Task]] = {}
 
-    def try_to_pass(each: TaskAxis) -> None:
-        with located(each.table):
-            if takes_numbers and (ends := _ends_as_parameter(variants, each)):
-                passed[each.key] = ends
+    def try_to_pass(task_axis: TaskAxis) -> None:
+        with located(task_axis.table):
+            if takes_numbers and (ends := _ends_as_parameter(variants, task_axis)):
+                passed[task_axis.key] = ends
 
     def listed_size(some: Sequence[TaskAxis]) -> int:
-        return math.prod(len(each.axis) for each in some if each.key not in passed)
+        return math.prod(len(task_axis.axis) for task_axis in some if task_axis.key not in passed)
 
-    for each in axes:
-        if not (isinstance(each.axis, Discrete) or each.is_whole):
-            try_to_pass(each)
-        if isinstance(each.axis, Spread | Scatter | Items) and each.key not in passed:
+    for task_axis in axes:
+        if not (isinstance(task_axis.axis, Discrete) or task_axis.is_whole):
+            try_to_pass(task_axis)
+        if isinstance(task_axis.axis, Spread | Scatter | Items) and task_axis.key not in passed:
             raise InputError(
-                f"vary: {each.key} cannot be a number that each episode receives, so it cannot be "
-                "drawn from an interval. That happens when a key sets a shape, a time limit or "
-                "the actions' bounds, or when other values are made from it; list some values "
-                "instead"
+                f"vary: {task_axis.key} cannot be a number that each episode receives, so it "
+                "cannot be drawn from an interval. That happens when a key sets a shape, a time "
+                "limit or the actions' bounds, or when other values are made from it; list some "
+                "values instead"
             )
     ranges = [x for x in axes if isinstance(x.axis, Range) and x.key not in passed]
-    arranged = {each.key: each for each in axes if each not in ranges}
-    for index, each in enumerate(ranges):  # They share what the lists leave of the limit on tasks.
+    arranged = {task_axis.key: task_axis for task_axis in axes if task_axis not in ranges}
+    # The ranges share what the lists leave of the limit on tasks.
+    for index, task_axis in enumerate(ranges):
         room = limits.TASKS / listed_size(list(arranged.values()))
         points = int(np.clip(room ** (1 / (len(ranges) - index)), 2, RANGE_POINTS))
-        arranged[each.key] = each.on_points(points)
-    axes = [arranged[each.key] for each in axes]
-    for each in axes if listed_size(axes) > limits.TASKS else ():
-        if isinstance(each.axis, Discrete):
-            try_to_pass(each)
+        arranged[task_axis.key] = task_axis.on_points(points)
+    axes = [arranged[task_axis.key] for task_axis in axes]
+    for task_axis in axes if listed_size(axes) > limits.TASKS else ():
+        if isinstance(task_axis.axis, Discrete):
+            try_to_pass(task_axis)
     return list(axes), passed
 
 
-def _ends_as_parameter(variants: Variants, each: TaskAxis) -> list[Task]:
-    """Returns its variants at both ends, or none if it cannot be a parameter."""
-    axis, final = each.axis, variants.final
+def _ends_as_parameter(variants: Variants, task_axis: TaskAxis) -> list[Task]:
+    """Returns the variants at an axis's two ends, or none if the axis cannot be a parameter."""
+    axis, final = task_axis.axis, variants.final
     values = axis.values if isinstance(axis, Discrete) else axis.at(np.array([0.0, len(axis) - 1]))
     is_numeric = all(isinstance(value, int | float) for value in values)
-    if each.key == "max_steps" or not is_numeric or (isinstance(axis, Choice) and axis.branches):
+    if (
+        task_axis.key == "max_steps"
+        or not is_numeric
+        or (isinstance(axis, Choice) and axis.branches)
+    ):
         return []
     values = [min(values), max(values)]
     try:
-        ends = [variants.at(each, value) for value in values]
+        ends = [variants.at(task_axis, value) for value in values]
     except NoSuchLevel:
         return []
     if len({repr((task.spec.action_bounds, task.max_steps)) for task in (final, *ends)}) > 1:
@@ -246,8 +253,8 @@ def _ends_as_parameter(variants: Variants, each: TaskAxis) -> list[Task]:
     if any(map(_has_own_process, ends)) and not _has_own_process(final):
         return []  # An episode's numbers would reach the other episodes in its process.
     pairs = zip(values, ends, strict=True)
-    key = each.changed_key
-    changed = [(each.changes(x)[key], task.domain) for x, task in pairs if task is not final]
+    key = task_axis.changed_key
+    changed = [(task_axis.changes(x)[key], task.domain) for x, task in pairs if task is not final]
     return ends if takes_parameter(final.domain, key, changed) else []
 
 
@@ -258,11 +265,11 @@ def _has_own_process(task: Task) -> bool:
 def _listed_changes(
     family: Family, columns: Sequence[TaskAxis], is_passed: Sequence[bool]
 ) -> Iterator[tuple[Place, dict[str, Any]]]:
-    for each, parent in zip(columns, family.parents, strict=True):
-        if parent and not isinstance(each.axis, Discrete):
+    for column, parent in zip(columns, family.parents, strict=True):
+        if parent and not isinstance(column.axis, Discrete):
             raise InputError(
-                f"{each.key}: in an experiment, an axis that belongs to one value of a choice has "
-                "to be a list; list some of its values"
+                f"{column.key}: in an experiment, an axis that belongs to one value of a choice "
+                "has to be a list; list some of its values"
             )
     shape = np.where(is_passed, 1, family.shape).tolist()
     advice = "use fewer values, or jaxcur.Teacher"
@@ -272,8 +279,9 @@ def _listed_changes(
     for place, task, present in zip(
         places, family.tasks(places), family.present(places), strict=True
     ):
-        own = itertools.compress(columns, present & np.logical_not(is_passed))
-        yield tuple(place.tolist()), {k: v for x in own for k, v in x.changes(task[x.key]).items()}
+        listed = itertools.compress(columns, present & np.logical_not(is_passed))
+        changes = {k: v for x in listed for k, v in x.changes(task[x.key]).items()}
+        yield tuple(place.tolist()), changes
 
 
 def _listed_tasks(
@@ -286,7 +294,7 @@ def _listed_tasks(
     failures = {}
     passed = set(itertools.compress(family.axes, is_passed))
     labels = (list(map(label, family.values(axis))) for axis in family.axes.keys() - passed)
-    is_clear = all(len(set(each)) == len(each) for each in labels)
+    is_clear = all(len(set(names)) == len(names) for names in labels)
     for place in counted(list(changes), "Making the variants"):
         (values,) = family.tasks(np.array([place]))
         name = " ".join(
@@ -302,26 +310,32 @@ def _listed_tasks(
 
 
 def _pairs_along(
-    index: int, each: TaskAxis, made: Mapping[Place, Task], failures: Mapping[Place, NoSuchLevel]
+    index: int,
+    task_axis: TaskAxis,
+    made: Mapping[Place, Task],
+    failures: Mapping[Place, NoSuchLevel],
 ) -> Iterator[tuple[Task, Task]]:
     """Yields pairs of tasks that differ in one axis, at both ends of the other axes."""
-    top = len(each.axis) - 1
+    top = len(task_axis.axis) - 1
     if top and not any(place[index] < top for place in made):
         first = next(error for place, error in failures.items() if place[index] < top)
-        raise InputError(f"{each.key}: {first}")
+        raise InputError(f"{task_axis.key}: {first}")
     for others, position in itertools.product([max(made), min(made)], range(top)):
-        easier, own = ((*others[:index], at, *others[index + 1 :]) for at in (position, top))
-        if {easier, own} <= made.keys():
-            yield made[easier], made[own]
+        easier, hardest = ((*others[:index], at, *others[index + 1 :]) for at in (position, top))
+        if {easier, hardest} <= made.keys():
+            yield made[easier], made[hardest]
 
 
 def _pairs_of_ends(
-    variants: Variants, each: TaskAxis, ends: Sequence[Task], listed: Sequence[Mapping[str, Any]]
+    variants: Variants,
+    task_axis: TaskAxis,
+    ends: Sequence[Task],
+    listed: Sequence[Mapping[str, Any]],
 ) -> Iterator[tuple[Task, Task]]:
     """Yields pairs of tasks at the two ends of an axis whose values go to `reset`."""
-    if isinstance(each.axis, Items):  # Two of them may well be alike.
+    if isinstance(task_axis.axis, Items):  # Two of them may well be alike.
         return
     yield ends[0], ends[1]
-    low, high = each.axis.at(np.array([0.0, len(each.axis) - 1]))
+    low, high = task_axis.axis.at(np.array([0.0, len(task_axis.axis) - 1]))
     for others in filter(None, (listed[0], listed[-1])):
-        yield variants.at(each, low, others), variants.at(each, high, others)
+        yield variants.at(task_axis, low, others), variants.at(task_axis, high, others)

@@ -79,7 +79,7 @@ def read_axes(task: Task) -> list[TaskAxis]:
     """Returns the axes of a task's `easier` table, and then those of its `vary` table."""
     axes: dict[str, TaskAxis] = {}
     for table, read in [("easier", _easier), ("vary", _varied)]:
-        for key, given in _flattened(getattr(task, table) or {}):
+        for key, entry in _flattened(getattr(task, table) or {}):
             with located(f"{table}: {key}"):
                 if key in _OF_THE_TASK:
                     raise InputError(
@@ -90,169 +90,178 @@ def read_axes(task: Task) -> list[TaskAxis]:
                     raise InputError(
                         "it is an axis already; give each key once, under either `easier` or `vary`"
                     )
-                own = (
+                final_value = (
                     task.max_steps if key == "max_steps" else own_value(task.domain, task.make, key)
                 )
-                axes[key] = read(task, key, given, own)
+                axes[key] = read(task, key, entry, final_value)
     limits.enforce(len(axes), limits.FAMILY_AXES, "axes", "move some together, as tables")
     if isinstance(task.domain, LibraryDomain) and not task.make:
-        task.domain.check_together([each.changed_key for each in axes.values()])
+        task.domain.check_together([axis.changed_key for axis in axes.values()])
     return list(axes.values())
 
 
 def _flattened(axes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yields each axis with its dotted name, since TOML reads `a.b = [...]` as nested tables."""
-    for name, given in axes.items():
+    for name, entry in axes.items():
         is_outer = not prefix and name in (*_TABLES, "wrappers")
         is_path = is_outer or (prefix + name).startswith(("attributes.", "wrappers."))
-        if is_path and isinstance(given, Mapping) and (is_outer or not given.keys() & _OF_AN_AXIS):
-            yield from _flattened(given, f"{prefix}{name}.")
+        if is_path and isinstance(entry, Mapping) and (is_outer or not entry.keys() & _OF_AN_AXIS):
+            yield from _flattened(entry, f"{prefix}{name}.")
         else:
-            yield prefix + name, given
+            yield prefix + name, entry
 
 
 def _entries(keys: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in keys.items():
         if name in _TABLES and isinstance(value, Mapping):
-            yield from ((f"{name}.{key}", each) for key, each in value.items())
+            yield from ((f"{name}.{key}", inner) for key, inner in value.items())
         else:
             yield name, value
 
 
-def _values(given: Any, expected: str) -> list[Any]:
-    given = given.tolist() if hasattr(given, "tolist") else given
-    if not isinstance(given, list | tuple | range) or not len(given):
-        raise InputError(f"should be {expected}, not {given!r:.60}")
-    limits.enforce(len(given), limits.TASKS, "values", "use fewer, or a range")
-    return list(given)
+def _values(entry: Any, expected: str) -> list[Any]:
+    entry = entry.tolist() if hasattr(entry, "tolist") else entry
+    if not isinstance(entry, list | tuple | range) or not len(entry):
+        raise InputError(f"should be {expected}, not {entry!r:.60}")
+    limits.enforce(len(entry), limits.TASKS, "values", "use fewer, or a range")
+    return list(entry)
 
 
-def _are_tables(key: str, values: list[Any], own: Any) -> bool:
+def _are_tables(key: str, values: list[Any], final_value: Any) -> bool:
     return (
-        all(isinstance(value, Mapping) for value in values) and own is None and key not in _TABLES
+        all(isinstance(value, Mapping) for value in values)
+        and final_value is None
+        and key not in _TABLES
     )
 
 
-def _easier(task: Task, key: str, given: Any, own: Any) -> TaskAxis:
-    if isinstance(given, Choice | Spread | Items) or (
-        isinstance(given, Mapping) and "low" in given
+def _easier(task: Task, key: str, entry: Any, final_value: Any) -> TaskAxis:
+    if isinstance(entry, Choice | Spread | Items) or (
+        isinstance(entry, Mapping) and "low" in entry
     ):
         raise InputError(
             "an axis under `easier` leads to one final value; a choice, a spread from low to "
             "high, or a set of items belongs under `vary`"
         )
-    if isinstance(given, Mapping | Range):
-        return _ranged(key, given, own)
-    values = _values(given, "a list of easier values, or a range")
-    if _are_tables(key, values, own):
+    if isinstance(entry, Mapping | Range):
+        return _ranged(key, entry, final_value)
+    values = _values(entry, "a list of easier values, or a range")
+    if _are_tables(key, values, final_value):
         final = {name: own_value(task.domain, task.make, name) for name, _ in _entries(values[-1])}
         easier = [value for value in values if dict(_entries(value)) != final]
         return TaskAxis(key, Ladder([*easier, final]), final, of_tables=True)
-    values = values[:-1] if own is not None and values[-1] == own else values
-    if not values or own in values:
+    values = values[:-1] if final_value is not None and values[-1] == final_value else values
+    if not values or final_value in values:
         raise InputError(
-            f"the task's own value, {own!r:.40}, ends the axis; list only easier ones, and at "
-            "least one"
+            f"the task's own value, {final_value!r:.40}, ends the axis; list only easier ones, "
+            "and at least one"
         )
-    if len(values) > 1 and all(map(is_number, [*values, own])):
-        steps = np.sign(np.diff([*values, own]))
+    if len(values) > 1 and all(map(is_number, [*values, final_value])):
+        steps = np.sign(np.diff([*values, final_value]))
         if (steps[:-1] == -steps[-1]).all():
             warn(
-                f"task {task.name!r}: easier: {key} moves away from the task's own {own:g}, as if "
-                "it were listed hardest first"
+                f"task {task.name!r}: easier: {key} moves away from the task's own "
+                f"{final_value:g}, as if it were listed hardest first"
             )
-    return TaskAxis(key, ladder := Ladder([*values, own]), ladder[-1])
+    return TaskAxis(key, ladder := Ladder([*values, final_value]), ladder[-1])
 
 
-def _ranged(key: str, given: Any, own: Any) -> TaskAxis:
-    if isinstance(given, Range):
-        given = {"from": given.easiest, "to": given.final}
-    _check_keys(given, "from", "to")
-    span = Range(given.get("from"), given.get("to", own))
-    if isinstance(own, int | float) and not math.isclose(own, span.final, rel_tol=1e-6):
+def _ranged(key: str, entry: Any, final_value: Any) -> TaskAxis:
+    if isinstance(entry, Range):
+        entry = {"from": entry.easiest, "to": entry.final}
+    _check_keys(entry, "from", "to")
+    span = Range(entry.get("from"), entry.get("to", final_value))
+    if isinstance(final_value, int | float) and not math.isclose(
+        final_value, span.final, rel_tol=1e-6
+    ):
         raise InputError(
-            f"a range ends at the final task's value, which is {own:g} and not {span.final:g}"
+            f"a range ends at the final task's value, which is {final_value:g} and not "
+            f"{span.final:g}"
         )
-    return TaskAxis(key, span, float(span.final), is_whole=_is_whole(span.ends, own))
+    return TaskAxis(key, span, float(span.final), is_whole=_is_whole(span.ends, final_value))
 
 
-def _is_whole(ends: tuple[float, float], own: Any) -> bool:
-    return all(isinstance(end, int) for end in ends) and not isinstance(own, float | list)
+def _is_whole(ends: tuple[float, float], final_value: Any) -> bool:
+    return all(isinstance(end, int) for end in ends) and not isinstance(final_value, float | list)
 
 
-def _varied(task: Task, key: str, given: Any, own: Any) -> TaskAxis:
-    if isinstance(given, Range) or (isinstance(given, Mapping) and given.keys() & {"from", "to"}):
+def _varied(task: Task, key: str, entry: Any, final_value: Any) -> TaskAxis:
+    if isinstance(entry, Range) or (isinstance(entry, Mapping) and entry.keys() & {"from", "to"}):
         raise InputError(
             "a range with `from` and `to` belongs under `easier`; under `vary`, give low and high"
         )
-    if isinstance(given, Mapping) and given.keys() & _OF_A_SPREAD:
-        return _spread(task, key, given, own)
-    if isinstance(given, Mapping) and given.keys() & {"items", "features"}:
-        _check_keys(given, "items", "features")
-        given = Items(given.get("items", 0), _features(given.get("features")))
-    elif isinstance(given, Mapping) and given.keys() & {"values", "weights"}:
-        _check_keys(given, "values", "weights")
-        given = Choice(given.get("values", ()), given.get("weights"))
-    elif isinstance(given, Mapping):
-        given = Choice(given)
-    elif not isinstance(given, Axis):
-        given = Choice(_values(given, "a list of values, or a table with low and high"))
-    if not isinstance(given, Choice):
-        return TaskAxis(key, given, own)
-    listed = next((value for value in given.values if value == own), math.nan)
-    return TaskAxis(key, given, listed, of_tables=_are_tables(key, given.values, own))
+    if isinstance(entry, Mapping) and entry.keys() & _OF_A_SPREAD:
+        return _spread(task, key, entry, final_value)
+    if isinstance(entry, Mapping) and entry.keys() & {"items", "features"}:
+        _check_keys(entry, "items", "features")
+        entry = Items(entry.get("items", 0), _features(entry.get("features")))
+    elif isinstance(entry, Mapping) and entry.keys() & {"values", "weights"}:
+        _check_keys(entry, "values", "weights")
+        entry = Choice(entry.get("values", ()), entry.get("weights"))
+    elif isinstance(entry, Mapping):
+        entry = Choice(entry)
+    elif not isinstance(entry, Axis):
+        entry = Choice(_values(entry, "a list of values, or a table with low and high"))
+    if not isinstance(entry, Choice):
+        return TaskAxis(key, entry, final_value)
+    listed = next((value for value in entry.values if value == final_value), math.nan)
+    return TaskAxis(key, entry, listed, of_tables=_are_tables(key, entry.values, final_value))
 
 
-def _spread(task: Task, key: str, given: Mapping[str, Any], own: Any) -> TaskAxis:
-    _check_keys(given, *dict.fromkeys([*_OF_A_SPREAD, *_SWITCHES]))
-    ends: Any = given.get("low"), given.get("high")
-    spread = Spread(ends[0], ends[1], given.get("start"), given.get("log", False))
-    scales, offsets, draws_each = (_switch(given, name) for name in _SWITCHES)
+def _spread(task: Task, key: str, entry: Mapping[str, Any], final_value: Any) -> TaskAxis:
+    _check_keys(entry, *dict.fromkeys([*_OF_A_SPREAD, *_SWITCHES]))
+    ends: Any = entry.get("low"), entry.get("high")
+    spread = Spread(ends[0], ends[1], entry.get("start"), entry.get("log", False))
+    scales, offsets, draws_each = (_switch(entry, name) for name in _SWITCHES)
     if offsets and (scales or spread.log):
         raise InputError(
             f"an offset cannot have {'scale' if scales else 'log'} too; remove one of the two"
         )
     # `unchanged` is the value on the axis that leaves the task as it is.
-    numbers = _as_numbers(own)
+    numbers = _as_numbers(final_value)
     factor = None
     offset = None
-    unchanged = own
+    unchanged = final_value
     if scales:
         if numbers is None or not numbers.any():
             raise InputError(
-                f"scale multiplies the task's own value, and that is {own!r:.40}; scale needs a "
-                "number other than 0, so remove scale and give the values themselves"
+                f"scale multiplies the task's own value, and that is {final_value!r:.40}; scale "
+                "needs a number other than 0, so remove scale and give the values themselves"
             )
         factor = numbers
         unchanged = 1.0
     elif offsets:
         if numbers is None:
             raise InputError(
-                f"offset adds to the task's own value, and that is {own!r:.40}; offset needs a "
-                "number, so remove offset and give the values themselves"
+                f"offset adds to the task's own value, and that is {final_value!r:.40}; offset "
+                "needs a number, so remove offset and give the values themselves"
             )
         factor = np.ones_like(numbers)
         offset = numbers
         unchanged = 0.0
-    elif _is_whole(ends, own) and isinstance(own, int) and not (spread.log or draws_each):
-        return TaskAxis(key, Choice(_values(range(ends[0], ends[1] + 1), "")), own)
-    if "start" not in given and is_number(unchanged):
+    elif (
+        _is_whole(ends, final_value)
+        and isinstance(final_value, int)
+        and not (spread.log or draws_each)
+    ):
+        return TaskAxis(key, Choice(_values(range(ends[0], ends[1] + 1), "")), final_value)
+    if "start" not in entry and is_number(unchanged):
         spread = dataclasses.replace(spread, start=min(max(unchanged, spread.low), spread.high))
     if not draws_each:
         return TaskAxis(key, spread, unchanged, factor, offset)
     draws_key = key_for_draws(task.domain, task.make, key, log=spread.log)
     if numbers is None or not numbers.ndim:
         raise InputError(
-            f"`each = true` draws the elements of an array, and the task has {own!r:.40}, which is "
-            "not an array of numbers; remove `each`"
+            f"`each = true` draws the elements of an array, and the task has "
+            f"{final_value!r:.40}, which is not an array of numbers; remove `each`"
         )
     factor = np.ones_like(numbers) if factor is None else factor
     unchanged_width = 0.0 if is_number(unchanged) and spread.start == unchanged else math.nan
     return TaskAxis(key, Scatter(spread=spread), unchanged_width, factor, offset, draws_key)
 
 
-def _switch(given: Mapping[str, Any], name: str) -> bool:
-    if not isinstance(is_on := given.get(name, False), bool):
+def _switch(entry: Mapping[str, Any], name: str) -> bool:
+    if not isinstance(is_on := entry.get(name, False), bool):
         raise InputError(f"{name} should be true or false, not {is_on!r:.40}")
     return is_on
 
@@ -266,17 +275,17 @@ def _as_numbers(value: Any) -> np.ndarray | None:
     return array.astype(float) if array.dtype.kind in "iuf" else None
 
 
-def _features(given: Any) -> Any:
-    if not isinstance(given, str):
-        return given
+def _features(features: Any) -> Any:
+    if not isinstance(features, str):
+        return features
     try:
-        return np.load(io.BytesIO(read_bytes(given)))
+        return np.load(io.BytesIO(read_bytes(features)))
     except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"features: {given} is no array from numpy.save: {error}") from None
+        raise InputError(f"features: {features} is no array from numpy.save: {error}") from None
 
 
-def _check_keys(given: Mapping[str, Any], *known: str) -> None:
-    for key in given.keys() - set(known):
+def _check_keys(entry: Mapping[str, Any], *known: str) -> None:
+    for key in entry.keys() - set(known):
         raise unknown("key", key, known)
 
 
@@ -288,11 +297,15 @@ class Variants:
         self._limit = _chosen_limit(final)
         # A user's `make` gets a value for every axis, since it may have no defaults.
         self._own: dict[str, Any] = {}
-        for each in axes if final.make else ():
-            own = (
-                each.own if each.axis.is_ordered else own_value(final.domain, final.make, each.key)
-            )
-            self._own |= own if each.of_tables and isinstance(own, Mapping) else {each.key: own}
+        for task_axis in axes if final.make else ():
+            if task_axis.axis.is_ordered:
+                value = task_axis.own
+            else:
+                value = own_value(final.domain, final.make, task_axis.key)
+            if task_axis.of_tables and isinstance(value, Mapping):
+                self._own |= value
+            else:
+                self._own[task_axis.key] = value
 
     def made(self, name: str, changes: Mapping[str, Any], place: Place = (0,)) -> Task:
         """Returns the task whose keys differ from the final task's by `changes`."""
@@ -302,11 +315,11 @@ class Variants:
         changes = dict(changes)
         limit = changes.pop("max_steps", self._limit)
         if final.make:
-            own = {k: v for k, v in self._own.items() if v is not None and k != "max_steps"}
+            unchanged = {k: v for k, v in self._own.items() if v is not None and k != "max_steps"}
             takes_limit = "max_steps" in named_parameters(final.make)
-            changes = (
-                own | changes | ({"max_steps": limit or final.max_steps} if takes_limit else {})
-            )
+            changes = unchanged | changes
+            if takes_limit:
+                changes["max_steps"] = limit or final.max_steps
         with warnings.catch_warnings(action="ignore", category=ResultWarning):
             try:
                 is_same = not (changes or final.make)
@@ -325,10 +338,10 @@ class Variants:
             )
         return apart_from(task, final)
 
-    def at(self, each: TaskAxis, value: Any, others: Mapping[str, Any] | None = None) -> Task:
+    def at(self, task_axis: TaskAxis, value: Any, others: Mapping[str, Any] | None = None) -> Task:
         """Returns the variant with this value on one axis, and with the `others` changes."""
         return self.made(
-            f"{label(each.key)}={label(value)}", {**(others or {}), **each.changes(value)}
+            f"{label(task_axis.key)}={label(value)}", {**(others or {}), **task_axis.changes(value)}
         )
 
 
@@ -362,11 +375,15 @@ def _ranges_of_the_final(final: Task, domain: Any) -> dict[str, Any] | None:
 def _difference_in_spaces(task: Task, final: Task) -> str:
     """Returns "action space" or "observation space" if that differs, and otherwise ""."""
 
-    def observations(each: Task) -> list[tuple[str, int]]:
-        return [(variable.name, variable.categories) for variable in each.domain.variables]
+    def observations(compared: Task) -> list[tuple[str, int]]:
+        return [(variable.name, variable.categories) for variable in compared.domain.variables]
 
-    def actions(each: Task) -> tuple[object, ...]:
-        return len(each.domain.actions), not each.spec.action_bounds, each.spec.action_choices
+    def actions(compared: Task) -> tuple[object, ...]:
+        return (
+            len(compared.domain.actions),
+            not compared.spec.action_bounds,
+            compared.spec.action_choices,
+        )
 
     if actions(task) != actions(final):
         return "action space"

@@ -133,7 +133,7 @@ def code_digests(part: object) -> CodeDigests:
         inner.optional[name] = value
         optional[name] = inner.summary(value)
         values |= inner.values()
-        waiting |= {key: each for key, each in inner.optional.items() if key not in optional}
+        waiting |= {key: found for key, found in inner.optional.items() if key not in optional}
     return whole | {"optional": optional, "values": values}
 
 

@@ -218,7 +218,10 @@ class Walker:
             self.closure(function),
             _Lenient(vars(function)),
             self.members(module or "", function.__globals__, names),
-            [self.module_parts(each, names) for each in _imported(code, function.__globals__)],
+            [
+                self.module_parts(imported, names)
+                for imported in _imported(code, function.__globals__)
+            ],
             {name: self.environment[name] for name in names if name in self.environment},
         ]
 
@@ -315,7 +318,7 @@ def wrapper_parts(value: Any) -> list[object]:
         return [value.__func__, value.__self__]
     attributes = getattr(value, "__dict__", {}) if callable(value) else {}
     if "__wrapped__" in attributes and not is_users(type(value).__module__):
-        inner = {name: each for name, each in attributes.items() if inspect.isfunction(each)}
+        inner = {name: member for name, member in attributes.items() if inspect.isfunction(member)}
         return [type(value), value.__wrapped__, inner]
     return []
 
@@ -353,15 +356,15 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 def _names(code: types.CodeType) -> list[str]:
     """Returns the names that code uses. A text constant may name a member, a flag or a variable."""
-    words = {word for each in _nested(code) for word in (*each.co_names, *each.co_consts)}
+    words = {word for block in _nested(code) for word in (*block.co_names, *block.co_consts)}
     names = {part for word in words if isinstance(word, str) for part in word.split(".")}
     return sorted(name for name in names if name.isidentifier() and not name.startswith("__"))
 
 
 def _imported(code: types.CodeType, namespace: Mapping[str, Any]) -> Iterator[types.ModuleType]:
     """Imports what the code imports when it runs."""
-    for each in _nested(code):
-        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
+    for block in _nested(code):
+        steps = [step for step in dis.get_instructions(block) if step.opname != "EXTENDED_ARG"]
         for level, wanted, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
                 with contextlib.suppress(ImportError):

@@ -84,7 +84,7 @@ class _Batcher:
         if self._busy or not self._waiting:
             return
         requests = self._waiting.pop(min(self._waiting, key=lambda key: len(self._waiting[key])))
-        results = iter(requests[0].compute([row for each in requests for row in each.rows]))
+        results = iter(requests[0].compute([row for request in requests for row in request.rows]))
         for request in requests:
             request.results = [next(results) for _ in request.rows]
         self._busy = len(requests)

@@ -86,8 +86,10 @@ class Element:
     def _attributes(self) -> list[str]:
         is_joint = self._kind == "joint"
         prefixes = (self._prefix, "dof_") if is_joint else (self._prefix,)
-        own = {name.partition("_")[2] for name in dir(self._model) if name.startswith(prefixes)}
-        return sorted(own.union(_JOINT_POSITIONS) if is_joint else own)
+        attributes = {
+            name.partition("_")[2] for name in dir(self._model) if name.startswith(prefixes)
+        }
+        return sorted(attributes.union(_JOINT_POSITIONS) if is_joint else attributes)
 
 
 def describe(model: Any, kind: str, number: int) -> str:

@@ -88,8 +88,8 @@ class MiniGrid(LibraryDomain, PythonEnvironment, Levelled):
             raise InputError(
                 f"{env}: max_episode_steps has no effect on MiniGrid; its limit is max_steps"
             )
-        own = [name for name in arguments if name != "disable_env_checker"]
-        check_names(constructor, own, [*Simplifications.model_fields, "levels"])
+        to_check = [name for name in arguments if name != "disable_env_checker"]
+        check_names(constructor, to_check, [*Simplifications.model_fields, "levels"])
         made = original.make(env, arguments, simplifications)
         limits.enforce(
             max(made.width, made.height),
@@ -110,8 +110,8 @@ class MiniGrid(LibraryDomain, PythonEnvironment, Levelled):
         return []
 
     def __repr__(self) -> str:
-        given = {**self.arguments, **self.simplifications.model_dump(exclude_defaults=True)}
-        return f"MiniGrid({self.env}{''.join(f', {k}={v!r}' for k, v in given.items())})"
+        keys = {**self.arguments, **self.simplifications.model_dump(exclude_defaults=True)}
+        return f"MiniGrid({self.env}{''.join(f', {k}={v!r}' for k, v in keys.items())})"
 
     def original(self) -> Any:
         """Makes Farama's own environment, with this domain's arguments and simplifications.
@@ -166,7 +166,7 @@ class MiniGrid(LibraryDomain, PythonEnvironment, Levelled):
         return getattr(self.original(), key, None) if is_unset else known.get(key)
 
     def behaves_like(self, other: "MiniGrid") -> bool:
-        ours, theirs = (jax.tree.leaves([each.sample, each.levels]) for each in (self, other))
+        ours, theirs = (jax.tree.leaves([domain.sample, domain.levels]) for domain in (self, other))
         return all(map(np.array_equal, ours, theirs))
 
     def takes_parameter(self, key: str) -> bool:
@@ -296,17 +296,17 @@ def _obstructed(level: MiniGrid) -> Easier:
 
 def _smaller_mazes(level: MiniGrid) -> Easier:
     """One door comes first, since the key that is found there always fits."""
-    own = level.own_value
-    if not (quarters := own("num_quarters")):
+    value_of = level.own_value
+    if not (quarters := value_of("num_quarters")):
         return {}
     # A variant inherits the task's arguments, and the maze with one door takes none of these.
     if level.arguments.keys() & {"num_quarters", "agent_room", "num_rooms_visited"}:
         return _below(level, num_quarters=[1, 2])
-    obstacles = "hb" if own("blocked") else "h" if own("key_in_box") else ""
+    obstacles = "hb" if value_of("blocked") else "h" if value_of("key_in_box") else ""
     version = "v1" if "ObstructedMaze_Full_V1" in _classes(level) else "v0"
     is_smaller = {
         f"1Dl{obstacles}-v0": True,
-        f"2Dlhb-{version}": quarters > 1 or tuple(own("agent_room")) == _CENTRE_ROOM,
+        f"2Dlhb-{version}": quarters > 1 or tuple(value_of("agent_room")) == _CENTRE_ROOM,
         f"2Q-{version}": quarters > 2,
     }
     return {"env": [f"MiniGrid-ObstructedMaze-{name}" for name in is_smaller if is_smaller[name]]}
@@ -343,11 +343,11 @@ def easier_variants(domain: MiniGrid) -> Easier:
     """Returns a task's `easier` table. A simplification that the task already has is no axis."""
     rule = next((_RULES[name] for name in _classes(domain) if name in _RULES), None)
     easier = rule(domain) if rule else {}
-    given = domain.simplifications.model_dump()
+    simplifications = domain.simplifications.model_dump()
     return {
         key: values
         for key, values in easier.items()
-        if values and not (key in _DOORS_AND_KEYS | _NEARER and given[key])
+        if values and not (key in _DOORS_AND_KEYS | _NEARER and simplifications[key])
     }
 
 

@@ -82,11 +82,11 @@ def make(env: str, arguments: Mapping[str, Any], simplifications: Simplification
     """Returns the original environment, without wrappers."""
     import_extra("minigrid", "minigrid")
     # Positions must be tuples, and not all constructors say so.
-    given = {k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()}
-    given = converted(constructor_of(env), given)
+    keywords = {k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()}
+    keywords = converted(constructor_of(env), keywords)
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            made = import_extra("gymnasium", "minigrid").make(env, **given).unwrapped
+            made = import_extra("gymnasium", "minigrid").make(env, **keywords).unwrapped
     except Exception as error:  # Constructors assert, and some need further packages.
         cause = str(error).partition(" was raised from")[0] or "its constructor refuses them"
         raise NoSuchLevel(f"{env} cannot be made with {dict(arguments)}: {cause}") from None
@@ -122,7 +122,9 @@ def _started_nearer(made: Any, reset: Any, most: int) -> Any:
         things, width = made.grid.grid, made.grid.width
         prize = getattr(made, _prize_of(made) or "", None)
         ring = {
-            i for i, each in enumerate(things) if each and (each is prize or each.type == "goal")
+            i
+            for i, thing in enumerate(things)
+            if thing and (thing is prize or thing.type == "goal")
         }
         reached = set(ring)
         free = list[int]()

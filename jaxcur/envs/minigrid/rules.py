@@ -177,8 +177,8 @@ def _observed(level: Level, view: int) -> jax.Array:
     found = _at(level.cells, jnp.where(inside, x * side + y, 0)).astype(jnp.int32) & _VISIBLE
     cells = jnp.where(inside, found, cell(WALL, GREY))
     seen = jnp.where(_lit(cells) | level.sees_through_walls, cells, UNSEEN)
-    own = (sideways == 0) & (onwards == 0)
-    return jnp.where(own, level.carried & _VISIBLE, seen).ravel().astype(jnp.float32)
+    is_agents_cell = (sideways == 0) & (onwards == 0)
+    return jnp.where(is_agents_cell, level.carried & _VISIBLE, seen).ravel().astype(jnp.float32)
 
 
 def _at(array: Array, *index: Tree) -> jax.Array:

@@ -51,17 +51,19 @@ class Craftax(Suite):
 
     def default_numbers(self) -> Mapping[str, float]:
         """Returns the game's numbers. The time limit is not among them, since it is the task's."""
-        given = self.default_settings().items()
-        return {name: x for name, x in given if type(x) in (int, float) and name != "max_timesteps"}
+        settings = self.default_settings().items()
+        return {
+            name: x for name, x in settings if type(x) in (int, float) and name != "max_timesteps"
+        }
 
     @property
     def _params(self) -> Any:
         """The `EnvParams` without a time limit, whose end Craftax would call terminal."""
         defaults = self.default_numbers()
-        own = {
+        numbers = {
             name: jnp.asarray(x).astype(type(defaults[name])) for name, x in self.numbers.items()
         }
-        return self.original[1].replace(max_timesteps=_NEVER, **own)
+        return self.original[1].replace(max_timesteps=_NEVER, **numbers)
 
     @property
     def time_limit(self) -> int:
@@ -135,7 +137,7 @@ class Jumanji(Suite):
 
     def default_settings(self) -> Mapping[str, Any]:
         named = named_parameters(type(self.original)).items()
-        return {name: getattr(self.original, name, each.default) for name, each in named}
+        return {name: getattr(self.original, name, parameter.default) for name, parameter in named}
 
     @property
     def time_limit(self) -> int:
@@ -216,7 +218,9 @@ class Jumanji(Suite):
         """How the original's observations and actions become this domain's."""
         (first, *_), spec = self._parts.values(), self.original.action_spec
         interface = {"paths": list(map(list, self._parts)), "rank": len(first.shape)}
-        masks = [i for i, each in enumerate(self.variables) if each.name.startswith(f"{_MASK}.")]
+        masks = [
+            i for i, variable in enumerate(self.variables) if variable.name.startswith(f"{_MASK}.")
+        ]
         interface |= {"mask_columns": [masks[0], masks[-1] + 1]} if masks else {}
         if self._is_joint:
             return interface | {"action_grid": list(self._mask_shape)}

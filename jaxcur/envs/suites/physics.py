@@ -94,7 +94,7 @@ def with_gravity(model: Any, compiled: Any, gravity: jax.Array) -> Changes:
 def with_masses(model: Any, compiled: Any, factor: jax.Array) -> Changes:
     """`compiled` is the `MjModel` from which `model` was made."""
     masses = "body_mass", "body_inertia", "body_subtreemass", "link.inertia.mass", "link.inertia.i"
-    changes = {path: factor * own for path, own in _fields(model, masses).items()}
+    changes = {path: factor * value for path, value in _fields(model, masses).items()}
     position = (jnp.log2(factor) + _OCTAVES) * _POINTS_AN_OCTAVE
     row = jnp.clip(jnp.floor(position), 0, 2 * _OCTAVES * _POINTS_AN_OCTAVE - 1).astype(int)
     ratios = {}
@@ -102,12 +102,12 @@ def with_masses(model: Any, compiled: Any, factor: jax.Array) -> Changes:
         below, above = jnp.asarray(table)[row], jnp.asarray(table)[row + 1]
         ratios[path] = jnp.exp(below + (position - row) * (above - below))
     ratios |= {path: ratios[source][part] for path, (source, part) in _BRAX_CONSTANTS.items()}
-    return changes | {path: ratios[path] * own for path, own in _fields(model, ratios).items()}
+    return changes | {path: ratios[path] * value for path, value in _fields(model, ratios).items()}
 
 
 def with_friction(model: Any, compiled: Any, factor: jax.Array) -> Changes:
     fields = _fields(model, ["geom_friction", "pair_friction"])
-    return {path: factor * own for path, own in fields.items()}
+    return {path: factor * friction for path, friction in fields.items()}
 
 
 def with_motors(model: Any, compiled: Any, factor: jax.Array) -> Changes:
@@ -118,14 +118,15 @@ def with_motors(model: Any, compiled: Any, factor: jax.Array) -> Changes:
         ("actuator_gainprm", compiled.actuator_gaintype == mujoco.mjtGain.mjGAIN_MUSCLE),
         ("actuator_biasprm", compiled.actuator_biastype == mujoco.mjtBias.mjBIAS_MUSCLE),
     ]:
-        own = getattr(model, path)
-        is_force = np.ones(own.shape, bool)
-        is_force[is_muscle] = np.isin(np.arange(own.shape[1]), [2, 3])  # The others are its shape.
-        changes[path] = jnp.where(is_force, factor * own, own)
+        value = getattr(model, path)
+        is_force = np.ones(value.shape, bool)
+        # Only columns 2 and 3 of a muscle are forces. The other columns give its shape.
+        is_force[is_muscle] = np.isin(np.arange(value.shape[1]), [2, 3])
+        changes[path] = jnp.where(is_force, factor * value, value)
     limits = "actuator_forcerange", "jnt_actfrcrange", "tendon_actfrcrange"
     of_brax = "actuator.gain", "actuator.bias_q", "actuator.bias_qd", "actuator.force_range"
-    for path, own in _fields(model, [*limits, *of_brax]).items():
-        changes[path] = jnp.where(jnp.isinf(own), own, factor * own)  # The factor may be 0.
+    for path, value in _fields(model, [*limits, *of_brax]).items():
+        changes[path] = jnp.where(jnp.isinf(value), value, factor * value)  # The factor may be 0.
     return changes
 
 
@@ -133,9 +134,9 @@ def _fields(model: Any, paths: Iterable[str]) -> dict[str, Any]:
     """Returns the value at each of the `paths` that this kind of model has."""
     found = {}
     for path in paths:
-        own = functools.reduce(lambda x, name: getattr(x, name, None), path.split("."), model)
-        if own is not None:
-            found[path] = own
+        value = functools.reduce(lambda x, name: getattr(x, name, None), path.split("."), model)
+        if value is not None:
+            found[path] = value
     return found
 
 
@@ -332,23 +333,31 @@ class Brax(_Simulation):
     @staticmethod
     def construct(env: str, settings: Mapping[str, Any]) -> Any:
         kind = _brax_classes()[env]
-        own = {name: value for name, value in settings.items() if name in named_parameters(kind)}
+        arguments = {
+            name: value for name, value in settings.items() if name in named_parameters(kind)
+        }
         allow_old_clip("brax.fluid")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Brax System")  # At each task, on its maintenance.
-            return kind(**converted(kind, own))
+            return kind(**converted(kind, arguments))
 
     def default_settings(self) -> Mapping[str, Any]:
         named = named_parameters(type(self.original)).items()
-        own = {name: each.default for name, each in named if each.default is not each.empty}
-        return own | {"episode_length": 1000, "action_repeat": 1}
+        defaults = {
+            name: parameter.default
+            for name, parameter in named
+            if parameter.default is not parameter.empty
+        }
+        return defaults | {"episode_length": 1000, "action_repeat": 1}
 
     def default_numbers(self) -> Mapping[str, float]:
         """Returns the model's numbers, and the weights that the constructor only stores."""
         kept = vars(self.original)
-        given = self.default_settings().items()
-        own = {name: x for name, x in given if type(x) is float and kept.get(f"_{name}") == x}
-        return {**super().default_numbers(), **own}
+        settings = self.default_settings().items()
+        weights = {
+            name: x for name, x in settings if type(x) is float and kept.get(f"_{name}") == x
+        }
+        return {**super().default_numbers(), **weights}
 
     @property
     def _mj_model(self) -> Any:
@@ -394,10 +403,10 @@ class Playground(_Simulation):
     @staticmethod
     def construct(env: str, settings: Mapping[str, Any]) -> Any:
         registry = _quietly("mujoco_playground", "playground").registry
-        given = {name: list(x) if isinstance(x, tuple) else x for name, x in settings.items()}
+        overrides = {name: list(x) if isinstance(x, tuple) else x for name, x in settings.items()}
         in_jax = {"impl": "jax"} if "impl" in registry.get_default_config(env) else {}
         repair_playgrounds_reacher()
-        made = registry.load(env, config_overrides=in_jax | given)
+        made = registry.load(env, config_overrides=in_jax | overrides)
         allow_old_clip(type(made).__module__)
         return made
 
@@ -419,9 +428,9 @@ class Playground(_Simulation):
 def _with_dotted_names(table: Mapping[str, Any]) -> dict[str, Any]:
     inner = (
         (f"{name}.{key}", value)
-        for name, own in table.items()
-        if isinstance(own, Mapping)
-        for key, value in _with_dotted_names(own).items()
+        for name, entry in table.items()
+        if isinstance(entry, Mapping)
+        for key, value in _with_dotted_names(entry).items()
     )
     return {**table, **dict(inner)}
 

@@ -116,8 +116,8 @@ class Suite(LibraryDomain, Alignable):
         return domain
 
     def __repr__(self) -> str:
-        given = ", ".join(f"{name}={value!r:.40}" for name, value in self.own_keys().items())
-        return f"{type(self).__name__}({given})"
+        keys = ", ".join(f"{name}={value!r:.40}" for name, value in self.own_keys().items())
+        return f"{type(self).__name__}({keys})"
 
     @property
     def original(self) -> Any:
@@ -201,8 +201,8 @@ class Suite(LibraryDomain, Alignable):
     def aligned(cls, domains: Sequence[Self]) -> list[Self]:
         names = {name for domain in domains for name in domain.numbers}
         return [
-            each.with_parameters({name: np.float32(each.own_value(name)) for name in names})
-            for each in domains
+            domain.with_parameters({name: np.float32(domain.own_value(name)) for name in names})
+            for domain in domains
         ]
 
     def transition(self, key: Tree, state: State, action: Tree) -> Outcome:
@@ -248,7 +248,7 @@ def _hashable(keys: Mapping[str, Any]) -> Settings:
     settings: dict[str, Any] = {}
     for name, value in keys.items():
         if isinstance(value, Mapping):
-            settings |= {f"{name}.{inner}": each for inner, each in _hashable(value)}
+            settings |= {f"{name}.{inner}": entry for inner, entry in _hashable(value)}
         else:
             settings[name] = tuple(value) if isinstance(value, list) else value
     try:

@@ -255,7 +255,7 @@ def run_job(planner: Planner, job: Job) -> JobResult:
                     del agents[parent[run]]
     except TrainingError as failure:
         error = failure
-    wanted = {run: each for run in job.send_back if (each := agents.get(run))}
+    wanted = {run: kept for run in job.send_back if (kept := agents.get(run))}
     return JobResult(blocks, wanted, expensive, steps, error)
 
 

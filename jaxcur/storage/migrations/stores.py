@@ -80,7 +80,9 @@ def _agrees_with_its_runs(connection: sqlite3.Connection, row: tuple, final: str
             "SELECT first_trial, trials, summary FROM old_runs WHERE experiment = ? AND tasks = ?"
         )
         rows = connection.execute(query, (number, json.dumps(names)))
-        found = {f + i: own for f, n, blob in rows for i, own in enumerate(from_blob(blob, n).T)}
+        found = {
+            f + i: column for f, n, blob in rows for i, column in enumerate(from_blob(blob, n).T)
+        }
         return np.column_stack([found[trial] for trial in range(first, first + count)])
 
     try:
