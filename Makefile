@@ -23,6 +23,7 @@ test-suites:
 	.venv-suites/bin/pip install -q 'pytest>=9' pytest-xdist hypothesis wandb $(OLDEST) \
 		-e '.[brax,playground,jumanji,xminigrid,craftax,mujoco,robotics]'
 	.venv-suites/bin/pytest -q -n 2 tests/suites tests/envs/test_mujoco_*.py \
+		'tests/test_docs.py::test_a_page_runs_and_prints_what_it_says[suites]' \
 		tests/test_published_examples.py::test_fetch_push_is_unchanged_at_its_own_values_and_easier_below \
 		tests/test_examples.py::test_a_run_is_tracked_offline
 

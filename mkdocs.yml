@@ -148,4 +148,5 @@ nav:
   - Project:
       - Examples: examples
       - CHANGELOG.md
+      - CONTRIBUTING.md
       - docs/reference/architecture.md

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from jaxcur.files import replacing, writing
 
@@ -45,6 +45,17 @@ def styled(function: _Drawing) -> _Drawing:
 def line_style(index: int) -> dict[str, Any]:
     """Returns a colour and a dash pattern that set line number `index` apart from the others."""
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[(index + index // 8) % 4]}
+
+
+def log_counts(axes: Axes) -> None:
+    """Gives the y axis a logarithmic scale, with labels such as 5k.
+
+    Matplotlib's own labels for that scale are mathematics, which these figures do not parse.
+    """
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def log_ranks(axes: Axes) -> None:

@@ -1,4 +1,7 @@
-"""Runs the manual: a block that starts with a file name is saved, and `python` and `sh` run."""
+"""Runs the manual: a block that starts with a file name is saved, and `python` and `sh` run.
+
+The `jaxcur` commands in a `bash` block take minutes, so they run here with a small budget.
+"""
 
 import pkgutil
 import re
@@ -12,6 +15,7 @@ from absl import flags
 import jaxcur
 from jaxcur import limits
 from jaxcur.cli.main import COMMANDS, load_command
+from jaxcur.envs import mujoco_setup
 from tests.helpers import ROOT
 
 REFERENCE = ROOT / "docs" / "reference"
@@ -52,8 +56,26 @@ LIMIT_ROWS = {
 }
 
 
+# What a page needs beyond the `dev` extra.
+LIBRARIES = {"sac-her": "stable_baselines3", "any-environment": "mujoco", "suites": "brax"}
+SMALL_BUDGETS = {
+    "train": ["--total_steps=8192", "--trials=2"],
+    "play": ["--episodes=1", "--set=max_steps=6"],
+    "search": ["--budget=2", "--trials=2", "--max_length=1"],
+    "exhaust": ["--max_length=1", "--trials=2"],
+}
+
+
 def blocks(page):
-    return re.findall(r"(?ms)^```(python|sh|toml)\n(.*?)^```", page.read_text())
+    found = re.findall(r"(?ms)^```(python|sh|toml|bash)\n(.*?)^```", page.read_text())
+    return [(kind, code) for kind, code in found if kind != "bash" or long_commands(code)]
+
+
+def long_commands(code):
+    """Returns the arguments of each `jaxcur` command, with a small budget."""
+    lines = [shlex.split(line, comments=True) for line in code.splitlines()]
+    commands = [line[1:] for line in lines if line[:1] == ["jaxcur"] and "--device=gpu" not in line]
+    return [[*arguments, *SMALL_BUDGETS[arguments[0]]] for arguments in commands]
 
 
 def promised(code):
@@ -65,6 +87,8 @@ def promised(code):
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
 @pytest.mark.slow
 def test_a_page_runs_and_prints_what_it_says(page, tmp_path, monkeypatch, command, capsys):
+    if page.stem in LIBRARIES:
+        pytest.importorskip(LIBRARIES[page.stem])
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     names = {"__name__": "__main__"}
@@ -72,6 +96,12 @@ def test_a_page_runs_and_prints_what_it_says(page, tmp_path, monkeypatch, comman
         output = ""
         if saved := re.match(r"# (\w+\.\w+)\n", code):
             (tmp_path / saved[1]).write_text(code)
+            continue
+        if language == "bash":
+            for arguments in long_commands(code):
+                status, _, errors = command(*arguments)
+                # Without a graphics library, MuJoCo's video is refused with that library's name.
+                assert status == 0 or (not mujoco_setup.choose_backend() and "libosmesa6" in errors)
             continue
         if language == "python":
             exec(code, names)

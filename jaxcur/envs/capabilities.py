@@ -2,19 +2,16 @@
 
 import abc
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
-
-if TYPE_CHECKING:  # A saved policy reaches this module, and has to load without JAX.
-    from jaxcur.envs.protocol import State
 
 
 class Drawn(abc.ABC):
     """A compiled domain that draws its states. A user's domain does that by `picture_of`."""
 
     @abc.abstractmethod
-    def draw(self, state: "State") -> np.ndarray:
+    def draw(self, state: Any) -> np.ndarray:
         """Returns a [height, width, 3] RGB image of one state. It is called outside `jit`.
 
         Args:

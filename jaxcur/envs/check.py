@@ -14,6 +14,7 @@ from jaxcur.errors import InputError, located
 from jaxcur.xla.arrays import Tree, plain_leaves
 
 _MEMBERS = ("actions", "variables", "reset", "step", "observe")
+_TRACEABLE = "must be traceable by jit: use jnp.where, not `if`"
 
 
 def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
@@ -32,11 +33,14 @@ def check_domain(domain: Domain, *, steps: int = 50, seed: int = 0) -> None:
       InputError: At the first fault, with what to change.
     """
     _check_declarations(domain)
-    with _explained("reset, step and observe must be traceable by jit: use jnp.where, not `if`"):
-        key = jax.random.key(seed)
-        action = random_action(domain, np.random.default_rng(seed))
+    key = jax.random.key(seed)
+    with _explained(f"reset {_TRACEABLE}"):
         layout = jax.eval_shape(domain.reset, key)
-        _check_layout(domain, layout, jax.eval_shape(domain.step, key, layout, action))
+    with _explained(f"step {_TRACEABLE}"):
+        action = random_action(domain, np.random.default_rng(seed))
+        _check_step_layout(layout, jax.eval_shape(domain.step, key, layout, action))
+    with _explained(f"observe {_TRACEABLE}"):
+        _check_observation_layout(domain, layout)
 
     def play(key: jax.Array, state: State, action: jax.Array) -> Tree:
         after, reward, terminal, *_ = domain.step(key, state, action)
@@ -91,7 +95,7 @@ def _check_declarations(domain: Domain) -> None:
     _require(len(names) == len(domain.variables), "two variables have the same name")
 
 
-def _check_layout(domain: Domain, state: State, outputs: Tree) -> None:
+def _check_step_layout(state: State, outputs: Tree) -> None:
     fits = isinstance(outputs, tuple) and len(outputs) in (3, 4)
     _require(fits, "step should return (state, reward, terminal), and perhaps success after them")
     after, reward, terminal, *success = outputs
@@ -102,6 +106,9 @@ def _check_layout(domain: Domain, state: State, outputs: Tree) -> None:
     _require(reward.shape == (), f"the reward should be a scalar, not of shape {reward.shape}")
     boolean = terminal.shape == () and terminal.dtype == bool
     _require(boolean, f"terminal should be one boolean, not {terminal.dtype}{list(terminal.shape)}")
+
+
+def _check_observation_layout(domain: Domain, state: State) -> None:
     shape = getattr(jax.eval_shape(domain.observe, state), "shape", None)
     expected = (len(domain.variables),)
     _require(shape == expected, f"observe should return an array of shape {expected}, not {shape}")

@@ -347,6 +347,11 @@ def _explanation(
                 "A teacher that starts there, such as auto, may help."
             )
         how = "hardly ever" if total[history.easiest_row] else "never"
+        if history.family.size == 1:
+            return (
+                f"The final task is {how} won, in {count:,.0f} episodes. Add easier variants, or "
+                "check the score and the learner."
+            )
         return (
             f"Even the easiest task ({easiest}) is {how} won, in {count:,.0f} episodes. Add easier "
             "values, or check the score and the learner."

@@ -392,7 +392,9 @@ def _progress(record: RunRecord, name: str) -> str:
     if agent.diverged:
         return f"diverged after {agent.steps:,} steps"
     if not agent.steps:
-        return f"had no turn, and an untrained agent's return is {number(agent.latest_return)}"
+        return (
+            f"was given no steps, and an untrained agent's return is {number(agent.latest_return)}"
+        )
     return f"had a return of {number(agent.latest_return)} after {agent.steps:,} steps"
 
 

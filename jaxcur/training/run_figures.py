@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from jaxcur.plotting import line_style, panels, styled, write_figures
+from jaxcur.plotting import line_style, log_counts, panels, styled, write_figures
 from jaxcur.teachers.history import History
 from jaxcur.teachers.history_figures import history_figures
 from jaxcur.teachers.names import EXPLORING
@@ -90,7 +90,8 @@ def solution_cost_figure(teachers: Records) -> Figure:
             axes.plot(
                 *np.transpose(costs), marker=".", label=None if trial else name, **line_style(index)
             )
-    axes.set(xlabel=_STEPS, ylabel="Steps for one solution", yscale="log", xlim=(0, None))
+    axes.set(xlabel=_STEPS, ylabel="Steps for one solution", xlim=(0, None))
+    log_counts(axes)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.legend(loc="outside lower center", ncols=6, columnspacing=1)
     return figure

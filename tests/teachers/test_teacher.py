@@ -221,6 +221,14 @@ def test_the_status_explains_a_stall(scores, words):
     assert words in str(told("auto", scores).status())
 
 
+def test_the_status_of_a_single_task_speaks_of_no_easiest_task():
+    teacher = jaxcur.Teacher({"n": [4]})
+    teacher.update([{"n": 4}] * 40, [0] * 40)
+    assert "The final task is never won, in 40 episodes. Add easier variants" in str(
+        teacher.status()
+    )
+
+
 @pytest.mark.parametrize(
     ("axis", "advice"),
     [

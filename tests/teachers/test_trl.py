@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 import jaxcur
 
 pytest.importorskip("trl")
+from tests.helpers import ROOT
 from tests.teachers import grpo_run
 from tests.teachers.grpo_run import GROUP, PROMPTS, tiny_trainer
 
@@ -38,6 +40,16 @@ def test_it_finds_the_prompts_that_teach_and_evaluation_keeps_its_own(tmp_path):
     assert (asked[15:] < 10).mean() > 0.4  # They are a quarter of all.
     trainer.evaluate()
     assert teacher.episodes == asked.size
+
+
+def test_the_manuals_example_teaches_a_trainer(tmp_path):
+    page = (ROOT / "docs" / "training" / "language-models.md").read_text()
+    (code,) = re.findall(r"(?ms)^```py\n(.*?)^```", page)
+    trainer = tiny_trainer(tmp_path, lambda n, **_: [0.0] * len(n))
+    names = {"trainer": trainer, "dataset": trainer.train_dataset}
+    exec(code, names)
+    trainer.train()
+    assert names["teacher"].episodes == 72
 
 
 def test_a_resumed_run_has_the_same_generated_prompts(tmp_path):

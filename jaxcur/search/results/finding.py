@@ -340,18 +340,19 @@ class Finding:
             sentences.append(f"The search cannot tell the winner from: {shown}{more}.{advice}")
         if self.curriculum and self.held_out and self.metric == OWN_SCORE:
             sentences.append("That counts the source tasks' own cost only if your score does.")
-        elif (
-            self.curriculum
-            and self.held_out
-            and not (self.baselines or self.search.counts_source_steps)
-        ):
-            how = (
-                "--metric=regret --baselines=all"
-                if "jumpstart" in self.metric
-                else "--baselines=all"
+        elif self.curriculum and self.held_out and not self.search.counts_source_steps:
+            sentences.append(
+                f"That leaves out the source tasks' own cost. {self._what_counts_it()}"
             )
-            sentences.append(f"That leaves out the source tasks' own cost. {how} counts it.")
         return list(filter(None, sentences))
+
+    def _what_counts_it(self) -> str:
+        """Returns a sentence that points to the comparison at an equal total of steps."""
+        if self.baselines:
+            return "The baselines count it."
+        if "jumpstart" in self.metric:
+            return "--metric=regret --baselines=all counts it."
+        return "--baselines=all counts it."
 
     def _on_misses(self, time: HeldOut) -> str:
         """Says what a miss counts as. It gives the censored `time` where the table lacks it."""
