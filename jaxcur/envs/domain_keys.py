@@ -120,7 +120,10 @@ def takes_parameter(domain: Any, key: str, variants: Sequence[tuple[Any, Any]]) 
 
 
 def _own_keys(domain: Any) -> dict[str, Any]:
-    """A plain class is taken to keep each argument in an attribute of the same name."""
+    """Returns the arguments that a domain was made with.
+
+    A plain class is assumed to keep each argument in an attribute of the same name.
+    """
     if isinstance(domain, Mapping):
         return dict(domain)
     if dataclasses.is_dataclass(domain):
@@ -172,7 +175,7 @@ def _program(task: Task) -> list[Any]:
     """Returns the text and the constants of all that a step computes."""
     domain = task.compiled_form()
     action = random_action(task.domain, np.random.default_rng(0))
-    # In training its arrays are JAX's, which a traced number can index.
+    # In training the domain's arrays are JAX's, which a traced number can index.
     domain = jax.tree.map(lambda x: jax.numpy.asarray(x) if type(x) is np.ndarray else x, domain)
 
     def play(key: jax.Array, action: jax.Array) -> Any:

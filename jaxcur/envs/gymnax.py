@@ -23,7 +23,7 @@ from jaxcur.teachers.scores import SUCCESS_KEYS
 from jaxcur.xla.arrays import Tree
 
 _SAMPLED_EPISODES = 32
-# gymnax keeps these as parameters of their own, which would not follow the others.
+# gymnax keeps these derived values as parameters, which would not follow their sources.
 _DERIVED = {
     "CartPole-v1": {
         "total_mass": (operator.add, "masscart", "masspole"),
@@ -34,7 +34,10 @@ _DERIVED = {
 
 @functools.cache
 def _make(name: str, arguments: str) -> tuple[Any, Any]:
-    """Returns an environment and its default parameters. JAX would compile again for a new one."""
+    """Returns an environment and its default parameters.
+
+    The result is cached, since JAX would compile again for a new instance.
+    """
     gymnax = import_extra("gymnax", "gymnax")
     # In a worker the first call comes while tracing, and the instance must not hold tracers.
     with jax.ensure_compile_time_eval():

@@ -118,7 +118,10 @@ def _colliding_geoms(model: Any) -> np.ndarray:
 
 
 def _friction_of_geoms(model: Any) -> np.ndarray:
-    """A contact has the greater friction of its geoms, unless one has the higher priority."""
+    """Returns the friction coefficients in use between the geoms that can collide.
+
+    A contact has the greater friction of its two geoms, unless one geom has the higher priority.
+    """
     geoms = _colliding_geoms(model)
     priorities = model.geom_priority[geoms]
     decides = priorities == priorities.max(axis=0)

@@ -19,7 +19,7 @@ def return_bounds(task: Task) -> tuple[float, float]:
     high = math.inf if best is None else best
     is_built_in = isinstance(task.domain, BuiltInDomain)
     declared = task.domain.return_bounds(task.max_steps) if is_built_in else None
-    if task.vary:  # Its episodes are in other tasks, whose maps or time limits may differ.
+    if task.vary:  # Episodes are then in other tasks, whose maps or time limits may differ.
         return (-math.inf, math.inf) if declared else (low, high)
     if declared:
         return declared

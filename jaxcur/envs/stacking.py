@@ -149,7 +149,10 @@ class _OneOf(dynamics.Dynamics):
 
 
 def _typed_transition(domain: Any, key: jax.Array, state: State, action: jax.Array) -> Tree:
-    """A switch needs the same types from each branch, and a domain may give an integer reward."""
+    """Takes one step, and casts the reward, the end and the success to fixed types.
+
+    A switch needs the same types from each branch, and a domain may give an integer reward.
+    """
     after, reward, terminal, success = dynamics.transition(domain, key, state, action)
     return after, jnp.float32(reward), jnp.bool_(terminal), jnp.float32(success)
 
@@ -170,7 +173,7 @@ def in_one_shape(forms: Sequence[DomainArgument]) -> list[DomainArgument] | None
     ]
     try:
         jax.eval_shape(play, switches[0], jnp.int32(0))
-    except TypeError:  # Their states or observations differ in shape or type.
+    except TypeError:  # The domains' states or observations differ in shape or type.
         return None
     return list(map(DomainArgument.of, switches))
 

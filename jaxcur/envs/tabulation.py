@@ -169,7 +169,7 @@ def _uses_key(traced: jax.stages.Traced) -> bool:
 
 @functools.cache
 def _quick(function: Callable[..., State]) -> jax.stages.Wrapped:
-    """These run a few times each, so compiling them quickly matters more than their speed."""
+    """Compiles a function without optimising, since the function runs only a few times."""
     return jax.jit(function, compiler_options=known_options(UNOPTIMISED))
 
 

@@ -243,7 +243,8 @@ class Task:
             return False
         try:
             return uses_randomness(self.domain)
-        except TypeError:  # JAX cannot trace it, which a user's own learner may not need.
+        # JAX cannot trace the domain. A user's own learner may not need to trace it.
+        except TypeError:
             return True
 
     @functools.cached_property

@@ -21,7 +21,8 @@ from jaxcur.errors import InputError
 from jaxcur.learners.inputs import Features, OneHot, PastSteps, Scaled, feature_count, shaped
 from jaxcur.storage.policy import ACTION_SCALE, ONE_HOT_FEATURES, SCALED_FEATURES
 
-# These overwrite their argument. In a large batch, new arrays cost more than the arithmetic.
+# These functions overwrite their argument. In a large batch, new arrays cost more than the
+# arithmetic.
 _ACTIVATIONS: Mapping[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": lambda x: np.tanh(x, out=x),
     "relu": lambda x: np.maximum(x, 0, out=x),

@@ -19,7 +19,7 @@ from jaxcur.validation import validated
 
 _MOST_STEPS_SAMPLED = 1000  # In one episode.
 Layout = tuple[tuple[str, int], ...]  # Each variable's name, and its number of categories.
-Bounds = tuple[float, float]  # These are scaled to -1 and 1.
+Bounds = tuple[float, float]  # The two values of a variable that are scaled to -1 and 1.
 _AS_IT_IS = (-1.0, 1.0)  # The bounds that leave a variable unscaled.
 _WIDE = 1000  # Bounds that are further apart are compared with what random play reaches.
 _UNUSED = 100  # Bounds that are so many times wider than that reach are replaced.

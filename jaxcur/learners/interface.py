@@ -74,10 +74,10 @@ class _ListsNamesForUsers(abc.ABCMeta):
 class BaseLearner(metaclass=_ListsNamesForUsers):
     """A learning algorithm. A new learner has to write `session` and `check_plan`."""
 
-    kind = ""  # Its name in `kinds.py`, if it is built in.
-    rollout_steps = 1  # It learns from this many steps at a time.
+    kind = ""  # A built-in learner's name in `kinds.py`.
+    rollout_steps = 1  # The number of steps that an agent learns from at a time.
     is_vectorized = False  # Whether an agent plays many episodes at once.
-    has_value_errors = False  # Whether its episodes can report their value errors.
+    has_value_errors = False  # Whether episodes can report their value errors.
 
     @abc.abstractmethod
     def session(self, start: SessionStart) -> Session:

@@ -26,9 +26,9 @@ class Kind(NamedTuple):
     # Raise this with any change to the learner or the domains that can alter a result: it is part
     # of every key in a store.
     version: int
-    learner: str  # Where its class is. It is imported when it is needed.
-    # Whether its tasks may carry levels and numbers besides their index. A family depends on this,
-    # and is built before the learner is.
+    learner: str  # Where the learner's class is. The class is imported only when needed.
+    # Whether the learner's tasks may carry levels and numbers besides their index. A family depends
+    # on this, and is built before the learner is.
     takes_task_values: bool = False
 
 

@@ -163,6 +163,6 @@ def _are_unnamed(names: Sequence[str]) -> bool:
 
 
 def _in_order_of(paths: Sequence[Sequence[str | int]], names: Sequence[str]) -> list[str]:
-    """Sorts a task's variables as a file has them that names only the parts of an observation."""
+    """Sorts a task's variables into a file's order, given only the file's observation parts."""
     ranks = {variable_stem(path): rank for rank, path in enumerate(paths)}
     return sorted(names, key=lambda name: ranks.get(name.rstrip("0123456789"), 0))

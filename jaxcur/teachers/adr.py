@@ -61,7 +61,10 @@ class Adr(TeachingMethod):
     def _moves(
         self, counts: np.ndarray, totals: np.ndarray, at_edge: np.ndarray, scores: np.ndarray
     ) -> np.ndarray:
-        """Adds to the queues, empties the full ones, and returns 1 for out and -1 for in."""
+        """Adds scores to the edges' queues, and returns each edge's move: 1 out, -1 in, or 0.
+
+        A queue that is full is then emptied.
+        """
         counts += at_edge.sum(axis=0)
         totals += np.tensordot(scores, at_edge, 1)
         full = counts >= self.queue

@@ -158,7 +158,7 @@ class Auto(TeachingMethod):
     def _candidates_nearby(
         self, neighbourhood: "Neighbourhood", count: int, rng: np.random.Generator
     ) -> _Candidates:
-        """Like `_candidates`, with half of them near tasks that were won."""
+        """Draws candidates as `_candidates` does, but half of them near tasks that were won."""
         size = min(max(_CANDIDATES_FOR_A_TASK * count, _FEWEST_CANDIDATES), _CANDIDATES)
         near_wins = neighbourhood.near_wins(size // 2, rng)
         drawn = self._tilting.draw(size - len(near_wins), rng)
@@ -181,9 +181,9 @@ class Auto(TeachingMethod):
         # More wins in a region give it more candidates, and so yet more episodes. Dividing by the
         # episodes that are already near a task keeps one region from taking them all.
         preferred = tilted * worth / np.sqrt(episodes)
-        # Even an impossible task has easier variants that are won half the time, so it prefers
-        # variants that are nearer to the target. That preference fades at low chances, since rare
-        # wins near the target may be luck.
+        # Even an impossible task has easier variants that are won half the time, so the teacher
+        # prefers variants that are nearer to the target. That preference fades at low chances,
+        # since rare wins near the target may be luck.
         if (is_ordered := self.family.is_ordered).any():
             nearness = neighbourhood.points_of(places)[:, is_ordered].mean(axis=1)
             preferred *= np.exp(_PULL * nearness * np.minimum(2 * hopes, 1) ** 2)
@@ -198,8 +198,8 @@ class Auto(TeachingMethod):
     def _move_some_to_the_target(self, places: np.ndarray) -> np.ndarray:
         """Moves every sixteenth of the `places` into the target, changing the array itself.
 
-        Returns a weight for each place. It is nearly 0 for the moved ones, so that they are drawn
-        only for the target's own share of the episodes.
+        Returns a weight for each place. The weight is nearly 0 for the moved places, so that they
+        are drawn only for the target's own share of the episodes.
         """
         family = self.family
         weights = np.ones(len(places))
@@ -228,7 +228,7 @@ def _normalized(weights: np.ndarray) -> np.ndarray:
 
 
 _BETAS = np.array([0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1, 1.3, 1.7, 2.2, 3, 4, 6])
-_STRAYS = 0.3  # On so many of its axes, on average, a task has any value at all.
+_STRAYS = 0.3  # The mean number of axes on which a task may have any value at all.
 # In logits. All of a spread is in the target, so it is not narrowed for the last of a gain, which
 # would be noise where all tasks score alike.
 _LEAST_GAIN = 1.5
@@ -301,11 +301,12 @@ class Tilting:
         return target_weights(self._family, any_order=True) * ratios.prod(axis=1)
 
 
-_EPISODES = 1024  # That are remembered.
+_EPISODES = 1024  # How many episodes are remembered.
 _BANDWIDTH = 0.06
 _MODEL_EPISODES = 1.0  # The model's prediction counts as so many episodes in the very same task.
 _KERNEL_AXES = 4  # On more axes than these, hardly any two episodes would be neighbours.
-_MOST_AXES = 6  # Of a family without a `Range`. With more, the gain is not worth the time.
+# The limit for a family without a `Range`. With more, the gain is not worth the time.
+_MOST_AXES = 6
 _STEP, _DRIFT = 0.08, 0.04  # A new task's deviation from a won one, and its mean move to the end.
 _FINEST = 1 / 256  # Nearer to the end of a range than this share of it, the scale is linear again.
 
@@ -362,7 +363,7 @@ class Neighbourhood:
         return np.where(self._family.is_range, places, np.rint(places))
 
     def _rescaled(self, shares: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        """Changes the ranges of [count, axes] `shares` in place, and returns it."""
+        """Changes the ranges of [count, axes] `shares` in place, and returns `shares`."""
         for axis in self._stretched:
             shares[:, axis] = 1 - np.interp(1 - shares[:, axis], old, new)
         return shares

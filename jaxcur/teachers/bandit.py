@@ -24,7 +24,7 @@ class BetaBandit(TeachingMethod):
         super().__init__(family)
         if family.shape[1:] or not family.is_item.all():
             family.check_listable("the bandit has an arm for each, so use fewer axes")
-        self.counts = np.zeros((2, family.size), np.float32)  # Of wins and of losses.
+        self.counts = np.zeros((2, family.size), np.float32)  # Each task's wins and losses.
         has_gaps = family.left_out or family.is_nested
         self._arms = np.flatnonzero(family.exists if has_gaps else [])
 

@@ -24,7 +24,7 @@ class Currot(TeachingMethod):
     radius = 1.0
     bandwidth = 0.3  # Of the kernel, as a share of the radius.
     period = 50  # The episodes between moves.
-    count = 64  # Of particles.
+    count = 64  # The number of particles.
     file_names = saved_as(
         "particles kept recent since_move moves level radius bandwidth period count"
     )
@@ -74,7 +74,7 @@ class Currot(TeachingMethod):
         return weights @ known[:, -1] / weights.sum(axis=-1)
 
     def _around_the_best(self, rng: np.random.Generator) -> np.ndarray:
-        """Until enough tasks are won, it searches near those that score above the median."""
+        """Draws tasks near those that score above the median, for use until enough are won."""
         gains = np.maximum(self.kept[:, -1] - np.median(self.kept[:, -1]), 0)
         if not gains.any():
             return self.particles[:0]

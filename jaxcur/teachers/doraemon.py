@@ -17,7 +17,7 @@ from jaxcur.teachers.method import TeachingMethod, with_target_values
 
 _CONCENTRATION = 200  # At the start, as in Beta(100, 100).
 _MOST_EPISODES = 2048  # In one step.
-_Function = Callable[[np.ndarray], float]  # Of the logarithms of all parameters.
+_Function = Callable[[np.ndarray], float]  # Takes the logarithms of all parameters.
 
 
 class Doraemon(TeachingMethod):
@@ -42,7 +42,7 @@ class Doraemon(TeachingMethod):
         self.parameters = 1 + (_CONCENTRATION - 2) * np.array([modes, 1 - modes])
         self.points = np.empty((0, len(modes)))
         self.scores = np.empty(0)
-        self.has_started = False  # It waits until the level has been reached once.
+        self.has_started = False  # The method waits until the level has been reached once.
 
     def update(self, places: np.ndarray, scores: np.ndarray, steps: np.ndarray) -> None:
         # A listed value stands for the positions around it, among which it was drawn.

@@ -66,7 +66,7 @@ class History:
         return np.add.reduceat(values.target_shares(), edges[:-1])
 
     def _grouped(self, axis: int) -> tuple[Axis, np.ndarray]:
-        """Returns the axis, and the position at which each of its rows starts, and then its end."""
+        """Returns the axis, and the positions that bound its rows: each start, and the last end."""
         values, size = self.family.axis_list[axis], self.sizes[axis]
         return values, -(-np.arange(size + 1) * len(values) // size)
 

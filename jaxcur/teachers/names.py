@@ -6,7 +6,8 @@ EXPLORE = "explore"  # A teacher of `train` alone. It chooses tasks as `none` do
 VERSION = 3
 METHODS = {
     "auto": "auto:Auto",
-    "frontier": "auto:Auto",  # In `train`, it neither races nor explores as `auto` does.
+    # The same method as `auto`, but `train` neither races nor explores with it.
+    "frontier": "auto:Auto",
     "learnability": "learnability:Learnability",
     "progress": "progress:LearningProgress",
     "adr": "adr:Adr",

@@ -16,7 +16,8 @@ class Plr(TeachingMethod):
     needs_value_errors = True
     temperature = 0.1
     staleness: float | None = None  # By default 0.1, or 0.3 on MiniGrid's levels.
-    replay: float | None = None  # Its probability. By default, the share of tasks seen so far.
+    # The probability of replaying a task. By default, the share of tasks seen so far.
+    replay: float | None = None
     file_names = saved_as("errors episodes last_seen temperature staleness replay")
 
     def __init__(self, family: Family) -> None:

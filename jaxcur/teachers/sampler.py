@@ -25,8 +25,8 @@ class SamplerSettings(NamedTuple):
     method: str | MakeMethod
     every: int  # The steps between the teacher's updates.
     success: str | ScoreFunction | None  # As under `[metrics]`.
-    threshold: float  # Of the target, or NaN.
-    own_thresholds: tuple[float, ...]  # Of the listed tasks, where they come with one, or NaN.
+    threshold: float  # The target's threshold, or NaN.
+    own_thresholds: tuple[float, ...]  # Each listed task's own threshold, or NaN.
     levels: int = 0  # If the method chooses single levels too, how many each task has.
 
 
@@ -68,7 +68,7 @@ class TaskSampler:
             return TaskBuffer.listing(self._by_level.probabilities(), self._settings.levels)
         if self._listing.parameters:
             return self._holding(self._teaching.propose_places(_BUFFER))
-        if len(self._places) == 1:  # Its family may be too large to list.
+        if len(self._places) == 1:  # The family itself may be too large to list.
             return TaskBuffer.listing(np.ones(1))
         probs = self._teaching.probabilities()[self._listing.family.index(self._places)]
         return TaskBuffer.listing(probs / probs.sum())

@@ -78,7 +78,7 @@ def own_scores(function: ScoreFunction, episodes: Sequence[Episode]) -> np.ndarr
     for episode in episodes:
         try:
             scores.append(float(function(episode)))
-        except Exception as error:  # This is the user's code.
+        except Exception as error:  # The function is the user's code.
             raise InputError(f"success: on {episode}, it raised {error!r}") from error
         if not 0 <= scores[-1] <= 1:
             raise InputError(f"success: should be from 0 to 1, and is {scores[-1]} on {episode}")
@@ -130,7 +130,7 @@ class DefaultScores:
           own_thresholds: [episodes] the threshold of each episode's task, or NaN.
         """
         self.has_success |= not np.isnan(successes).all()
-        if self.has_success:  # Some environments report it only when they succeed.
+        if self.has_success:  # Some environments report success only when they succeed.
             return np.nan_to_num(successes).clip(0, 1)
         returns = np.where(np.isfinite(returns), returns, np.nan)
         np.fmin.at(self.worst, tasks, returns)
@@ -159,7 +159,7 @@ def read_places(family: Family, tasks: Any) -> np.ndarray:
         return family.places([cast(Any, tasks)])
     listed = (axis for axis in family.axes.values() if isinstance(axis, Discrete))
     if any(_has_rows(axis.values[0]) or _has_rows(axis.values[-1]) for axis in listed):
-        with contextlib.suppress(InputError):  # It may be one task, whose values are lists.
+        with contextlib.suppress(InputError):  # `tasks` may be one task whose values are lists.
             return np.array([family.place(tasks)], float)
     lengths = {key: len(values) for key, values in tasks.items()}
     if len(set(lengths.values())) > 1:
@@ -251,10 +251,10 @@ def _for_each_score(name: str, numbers: _Numbers, scores: _Numbers) -> np.ndarra
 
 
 def _numbers(name: str, data: Any, count: int, most: float) -> _Numbers:
-    """Takes a number, a list or any library's array of them, or a list of groups of any sizes."""
+    """Reads a number, a list or an array of numbers, or a list of groups of any sizes."""
     if count == 1 and type(data) is list and len(data) == 1:
         data = data[0] if type(data[0]) in _PLAIN else data
-    if count == 1 and type(data) in _PLAIN and 0 <= data <= most:  # Most calls are these.
+    if count == 1 and type(data) in _PLAIN and 0 <= data <= most:  # The usual case is quick.
         return _Numbers(np.array([data], float), 1, False)
     is_lazy = isinstance(data, Iterable) and not (hasattr(data, "ndim") or isinstance(data, str))
     data = list(data) if is_lazy else data
@@ -301,7 +301,8 @@ def _regular(name: str, data: Any) -> np.ndarray | None:
 def _group(name: str, data: Any) -> np.ndarray:
     """Returns the numbers of one group of rollouts, as a vector."""
     values = _regular(name, data)
-    if values is None and not any(map(_has_rows, data)):  # Such as tensors on a GPU.
+    # The numbers may be tensors on a GPU, for example.
+    if values is None and not any(map(_has_rows, data)):
         return np.concatenate([_group(name, number) for number in data])
     if values is None or values.ndim > 1:
         raise InputError(f"{name}: a group should be a list of numbers, not {data!r:.60}")

@@ -177,7 +177,10 @@ class _Server:
 
 
 class _Manager(managers.BaseManager):
-    """Only processes with the parent's `authkey`, which its workers inherit, can connect."""
+    """Serves an original to its copies in other processes.
+
+    Only processes with the parent's `authkey`, which its workers inherit, can connect.
+    """
 
 
 _Manager.register("server", _Server)

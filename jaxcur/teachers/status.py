@@ -66,7 +66,7 @@ def find_fall(history: History, *, counts_successes: bool = False) -> Fall | Non
         in_variants = _all_episodes(history, after[0]) - after[0, :, history.final_row]
         is_fall &= in_variants >= _VARIANT_EPISODES
         is_fall &= earlier.mean - recent.mean >= _LEAST_SWINGS * _usual_swing(history, sums)
-        is_fall &= latest <= earlier.mean - _LEAST_FALL / 2  # Otherwise it has recovered.
+        is_fall &= latest <= earlier.mean - _LEAST_FALL / 2  # Otherwise the score has recovered.
         if not (history.family.target.is_one_task or history.tasks):
             is_fall &= _is_clearly_lower(_best_part(history, before, after), earlier)
     if not is_fall.any():
@@ -181,7 +181,10 @@ def _is_clearly_lower(recent: _Scores, earlier: _Scores) -> np.ndarray:
 
 
 def _evidence(first: _Scores, second: _Scores) -> np.ndarray:
-    """The G-test's statistic for wins and losses. Graded scores vary less, so it is safe there."""
+    """Returns the G-test's statistic for a difference between two rates of winning.
+
+    Graded scores vary less than wins and losses, so the test is safe for graded scores too.
+    """
     episodes = first.episodes + second.episodes
     pooled = (first.mean * first.episodes + second.mean * second.episodes) / episodes
     apart = first.episodes * _entropy(first.mean) + second.episodes * _entropy(second.mean)
@@ -375,7 +378,7 @@ def _obstacles(history: History, scores: dict[str, dict[str, float]]) -> list[st
     said = []
     if falls and (steepest := max(falls))[0] > 0.2:
         _, name, easier, harder = steepest
-        if isinstance(family.axes[name], Interval):  # It has no list to add a value to.
+        if isinstance(family.axes[name], Interval):  # An interval has no list to add a value to.
             advice = "More training or a stronger learner may help."
         else:
             advice = "A value between them may help."

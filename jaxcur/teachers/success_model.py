@@ -117,9 +117,9 @@ class DenseFilter:
 class _Blocks(NamedTuple):
     """The branches that have one number of weights, which NumPy can solve together."""
 
-    indices: np.ndarray  # [branches, size] of their weights
+    indices: np.ndarray  # [branches, size] the indices of each branch's weights
     covariance: np.ndarray  # [branches, size, size] in the prior, without the shared walk
-    precision: np.ndarray  # Its inverse.
+    precision: np.ndarray  # The inverse of `covariance`.
 
 
 class BranchFilter:
@@ -216,7 +216,7 @@ class BranchFilter:
 class _Posterior(NamedTuple):
     """A Gaussian in which a branch's unknowns are a gain times the common ones, and a residual."""
 
-    common: np.ndarray  # Their indices.
+    common: np.ndarray  # The indices of the common unknowns.
     common_covariance: np.ndarray
     # For each size of branch: indices, gains [branches, size, common], and residuals' covariances.
     branches: list[tuple[np.ndarray, np.ndarray, np.ndarray]]

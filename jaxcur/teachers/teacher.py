@@ -234,7 +234,7 @@ class Teacher:
         Raises:
           InputError: If the folder cannot be made.
         """
-        from jaxcur.plotting import write_figures  # These load Matplotlib.
+        from jaxcur.plotting import write_figures  # These imports load Matplotlib.
         from jaxcur.teachers.history_figures import history_figures
         from jaxcur.text import write_page
 
@@ -351,7 +351,11 @@ class TeacherProxy:
 
 
 def _reopened_proxy(family: Family, unpickled: Shared[Teaching], home: Home) -> TeacherProxy:
-    """In the original's own process the unpickled state is separate, so the original is used."""
+    """Returns the proxy for an unpickled teacher.
+
+    In the original teacher's own process, the proxy uses the original, since the unpickled state
+    would be separate from it.
+    """
     return TeacherProxy(family, home.original() or unpickled)
 
 

@@ -84,7 +84,7 @@ class Teaching:
         """Returns `count` tasks. It draws a batch ahead, so that single tasks are cheap."""
         self._learn_if_due()
         if self._item_axes and count > len(self._proposals):
-            self._proposals.clear()  # New ones might repeat their items.
+            self._proposals.clear()  # New proposals might repeat the items of these.
         tasks = [task for task, _ in self._proposals[:count]]
         if not (lacking := count - len(tasks)):
             del self._proposals[:count]
@@ -152,9 +152,10 @@ class Teaching:
         self.add_results(*read_results(self.needs, place, score, episode.length, None))
 
     def _count_scales(self) -> int:
-        """Each task has a scale of returns, unless few tasks would be met twice.
+        """Returns how many scales of returns are kept.
 
-        Then there are two: the target's tasks share one scale, and all other tasks the other.
+        Each task has a scale, unless few tasks would be met twice. Then there are two scales: the
+        target's tasks share one scale, and all other tasks the other.
         """
         is_listed = self.family.combinations <= limits.LISTED_FAMILY and not self._item_axes
         return self.family.size if is_listed and not self.family.is_spread.any() else 2
@@ -265,7 +266,8 @@ class Teaching:
 def _draw_places(method: TeachingMethod, count: int, rng: np.random.Generator) -> np.ndarray:
     """Returns [count, axes] places of tasks that exist, with no item twice.
 
-    A wrong place is drawn again. At last it becomes the nearest task, or gets an unused item.
+    A wrong place is drawn again. A place that stays wrong becomes the nearest task, or gets an
+    unused item.
     """
     family = method.family
     places = _raw_places(method, count, rng)

@@ -233,7 +233,8 @@ class _Hooks:
         ):
             raise InputError(f"{path} is of a teacher with another family or method")
         self._teacher.restore(arrays)
-        # Without scales for these reward functions, they are learned again from the next batch.
+        # If no scales are saved for these reward functions, the scales are learned again from the
+        # next batch.
         if (scales := path.with_name(SCALES_FILE)).exists():
             saved = read_reward_scales(scales)
             if len(saved["least"]) == len(self._weights):
@@ -241,7 +242,8 @@ class _Hooks:
 
 
 _REMEMBERED = 256  # Of each source, the latest groups whose rewards differ.
-_OUTLIERS = 0.1  # This share of those, the widest, count only as much as the next.
+# This share of the remembered groups, the widest, count only as much as the next widest.
+_OUTLIERS = 0.1
 
 
 class Scored(NamedTuple):
@@ -297,7 +299,8 @@ class RewardScales:
             scores = _scaled(totals, min(np.nanmin(totals), 0), top)
             return Scored(scores, (np.nanmean(scores, axis=1) >= 0.5).astype(float))
         lost, won = _usual_extremes(extremes)
-        # These are not clipped, so that a group above or below the usual ones keeps its spread.
+        # The scaled totals are not clipped, so that a group above or below the usual ones keeps its
+        # spread.
         rates = rates_with_the_same_spread((totals - lost) / (won - lost))
         return Scored(_scaled(totals, min(lost, 0), top), rates)
 

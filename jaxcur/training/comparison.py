@@ -246,7 +246,7 @@ class TeacherComparison:
         first = next(iter(self.teachers))
         rows = []
         for name, score in self.scores(metric).items():
-            if metric == TIME:  # It is negative, and is shown as a number of steps.
+            if metric == TIME:  # The metric is negative, and is shown as a number of steps.
                 low, high = score.interval
                 mean = with_interval(abs(score.value), (abs(high), abs(low)))
             else:

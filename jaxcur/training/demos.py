@@ -43,7 +43,7 @@ _REMEDY = "use a data set of this environment, or give seeds and actions, which 
 
 
 class _Episode(Schema):
-    """One episode as a file of demonstrations has it."""
+    """One episode in a file of demonstrations: its seed and its actions."""
 
     seed: Annotated[Natural, Field(lt=2**32)]
     actions: Annotated[list[Any], Field(min_length=1)]
@@ -121,10 +121,11 @@ def _replayed(task: Task, env: Any, episode: _Episode) -> _Scored:
 
 
 def _readings(task: Task, env: Any, recorded: Any, actions: np.ndarray) -> list[Sequence[Any]]:
-    """Returns the environment's actions that the `recorded` ones may be, the likeliest first.
+    """Returns the ways to read the `recorded` actions as the environment's, the likeliest first.
 
-    The last are of the type of its space. A controller often gives a float32 Box actions in
-    float64, and a rounded action can lead to another episode, so any such come before them.
+    The last reading has the dtype of the action space. A controller often gives a float32 Box
+    actions in float64, and a rounded action can lead to another episode, so any more precise
+    reading comes first.
     """
     space: Any = getattr(env, "action_space", None)
     if not (task.spec.action_bounds and space and space.dtype.kind == "f"):
@@ -241,7 +242,7 @@ def _opened(source: str | os.PathLike[str]) -> Any:
     try:
         folder = Path(source, "data") if Path(source, "data").is_dir() else Path(source)
         return minari.MinariDataset(folder) if folder.is_dir() else minari.load_dataset(str(source))
-    except Exception as error:  # It has errors of many kinds for what it cannot open.
+    except Exception as error:  # Minari raises many kinds of error for what it cannot open.
         raise InputError(
             f"no such file, and Minari cannot open it ({error}); for a published data set, first "
             f"run: minari download {source}"

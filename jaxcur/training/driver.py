@@ -157,7 +157,7 @@ class Driver:
         names = [RunName(teacher, trial) for trial in range(trials) for teacher in methods]
         name_at = {folder.of_run(name.teacher, name.trial): name for name in names}
         self.records = {name: RunRecord() for name in names}
-        self._ranks: dict[Path, tuple[bool, float]] = {}  # Of every run in the folder.
+        self._ranks: dict[Path, tuple[bool, float]] = {}  # The rank of every run in the folder.
         ended = set()
         for path, checkpoint in folder.checkpoints():
             record = RunRecord.from_json(checkpoint.record)
@@ -191,7 +191,7 @@ class Driver:
         check_budget(path, checkpoint, self._total)
 
     def _has_ended(self, path: Path, checkpoint: Checkpoint, record: RunRecord) -> bool:
-        """Whether a run is over. If its agent's file is lost or damaged, it is not."""
+        """Whether a run is over. A run whose agent's file is lost or damaged is not over."""
         file = path / self.file_name
         is_saved = checkpoint.is_last and file.exists() and checkpoint.vouches_for(read_bytes(file))
         has_ended = is_saved and record.is_over(last_start(self._experiment), self._keep_going)

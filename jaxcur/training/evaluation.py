@@ -18,7 +18,7 @@ from jaxcur.training.playoff import play_off
 from jaxcur.training.record import AgentAt, Measurement, RunRecord
 from jaxcur.training.settings import LoopSettings, last_start
 
-ERROR_RATE = 0.05  # Of all the tests of a run together.
+ERROR_RATE = 0.05  # The chance of a false pass, over all the tests of a run together.
 MOST_EPISODES = 1000  # In one test.
 _EFFECT = 0.1  # In standard deviations of an episode's return.
 _GIVE_UP = -1.6  # A log likelihood ratio. An agent that is dropped too soon is tested again later.
@@ -48,8 +48,9 @@ def decision(returns: np.ndarray, threshold: float, earlier_tests: int) -> bool 
     Returns:
       Whether the agent has passed, or None while the test needs more episodes.
     """
-    error = ERROR_RATE / ((earlier_tests + 1) * (earlier_tests + 2))  # These sum to the rate.
-    # Until a loss has been seen, the spread says nothing of it.
+    # Over all tests, the errors sum to `ERROR_RATE`.
+    error = ERROR_RATE / ((earlier_tests + 1) * (earlier_tests + 2))
+    # Until a loss has been seen, the spread of the returns says nothing about losses.
     is_enough = len(returns) >= math.log(error) / math.log(1 - _RARE_LOSS)
     if reaches(returns, threshold).all():
         return is_enough or None

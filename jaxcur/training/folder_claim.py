@@ -105,7 +105,7 @@ def claim(
                     check_budget(run, checkpoint, info.total_steps)
             if found.files is not None:
                 _check_files(found.files, files)
-                files = dict(found.files)  # One that has appeared since is the runs' own output.
+                files = dict(found.files)  # A file that has appeared since is the runs' own output.
             idle = {
                 f"the teacher {name}"
                 for name in methods
@@ -196,7 +196,7 @@ def _axes(listing: Listing) -> object:
     """Returns a description of a family's axes, from which their digest is made."""
 
     def described(axis: Axis) -> object:
-        if isinstance(axis, Discrete):  # Its values may be objects, which JSON cannot hold.
+        if isinstance(axis, Discrete):  # The values may be objects, which JSON cannot hold.
             return axis.is_ordered, axis.values, axis.target_shares()
         return axis.to_json()
 

@@ -123,7 +123,8 @@ class TrainingLoop:
         record = self.record
         agent = self.team.agents[name]
         agent_at = AgentAt(record.steps, name)
-        # Agents begin alike, so one evaluation serves all. Its spread shows if there is a signal.
+        # Agents begin alike, so one evaluation serves all. The spread of the returns shows whether
+        # there is a signal.
         is_shared = len(self.team.agents) > 1 and not record.evaluations
         if is_shared:
             measured, returns = self._evaluation.measure_episodes(agent.session, agent_at)

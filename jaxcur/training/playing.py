@@ -150,7 +150,8 @@ def play(
         )
     if axis and values and axis in (overrides or {}):
         raise InputError(f"{axis} is given both with --set and with --axis; give one of them")
-    with warnings.catch_warnings(action="ignore", category=ResultWarning):  # They are on training.
+    # The warnings on loading an experiment concern training, and not playing.
+    with warnings.catch_warnings(action="ignore", category=ResultWarning):
         load = functools.partial(_experiment, file, experiment, changes.played, trust=trust)
         needs_axes = plays_easier or changes.change("easier") or changes.change("vary")
         loaded = load(needs_axes=needs_axes)

@@ -29,7 +29,7 @@ _PATIENCE = 6
 _TRIAL = 4
 _WAIT_IF_CONTINUOUS = 32
 _LATEST_EPISODES = 128
-_NEARLY_ALL = 0.8  # A share of those episodes.
+_NEARLY_ALL = 0.8  # A share of the latest episodes.
 _LEAST_REACH = 0.01  # Below this, the variants give no signal either.
 _HARDLY_EVER = 0.05  # A share of episodes won.
 _CLEARLY = 1.5  # In standard errors.
@@ -273,9 +273,10 @@ class Race:
         return on_course[:1] or self._leaders_by_return()
 
     def _is_plain_enough(self) -> bool:
-        """Whether the plain agent improves, and meets all the tasks that the taught one could.
+        """Whether the plain agent improves, and meets every task that the taught agent could meet.
 
-        Then there is no easier task to hope for, and noisy evaluations should not take its lead.
+        Then there is no easier task to hope for, and noisy evaluations should not take the plain
+        agent's lead.
         """
         if self._hopeful != [PLAIN, TAUGHT] or self._agents[TAUGHT].has_goal:
             return False
@@ -305,7 +306,7 @@ class Race:
         """Compares two agents' returns in the target after equally many steps.
 
         Plain training is what must not be lost, so it has the benefit of any doubt. A taught
-        agent's gains reach the target last, so those in easier variants count too.
+        agent's gains reach the target last, so its gains in easier variants count too.
         """
         agent = self._agents[name]
         if name == TAUGHT and agent.has_goal and self._outlooks[name].training.is_rising():
@@ -316,7 +317,7 @@ class Race:
         return lead >= -_CLEARLY * error if name == PLAIN else lead > _CLEARLY * error
 
     def _has_imitation_paid(self) -> bool:
-        """Whether the exploring agent's training has come clearly further than its original's."""
+        """Whether the exploring agent has come clearly further than the agent it was split from."""
         copy = self._outlooks[EXPLORING]
         original = self._outlooks.get(TAUGHT) or self._outlooks[PLAIN]
         lead, error = copy.training.recent.minus(original.training.recent)

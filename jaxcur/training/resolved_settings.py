@@ -26,7 +26,7 @@ from jaxcur.xla.device import is_accelerator
 # and is stuck there when the tasks get harder.
 _WITH_EASIER_TASKS = {"agent.bound_weight": 0.1}
 
-# With these, one run of a simulated robot fills a GPU.
+# With these settings, one run of a simulated robot fills a GPU.
 ROLLOUT = {"agent.envs": 2048, "agent.horizon": 16, "agent.minibatches": 32, "agent.epochs": 4}
 # So many samples can train a larger network.
 NETWORK = {

@@ -122,7 +122,7 @@ class Training(TeacherComparison):
 
 def write_report(training: Training, folder: Path, spare: SpareProcesses) -> None:
     """Writes the report. Spare processes draw its figures, while this process animates episodes."""
-    # These load Jinja and Pillow, which a run with no report does without.
+    # These imports load Jinja and Pillow, which a run with no report does without.
     from jaxcur.experiments.provenance import environment, settings_of
     from jaxcur.text import write_page, write_tables
     from jaxcur.training.video import animation, solution_shown

@@ -93,7 +93,7 @@ def check_method(experiment: Experiment, method: str | MakeMethod) -> None:
             raise InputError(f"the teacher explore {explorer.reason}")
         return
     teacher = Teacher(experiment.family.family, method)
-    teacher.state()  # It has to fit in a checkpoint.
+    teacher.state()  # Raises now if the teacher's state cannot go into a checkpoint.
     if teacher.needs_value_errors and not experiment.base_learner.has_value_errors:
         raise InputError(
             f'the teacher {teacher.name} needs value errors, which only kind = "ppo" reports'

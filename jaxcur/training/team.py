@@ -156,7 +156,10 @@ class Team:
         self._count_exploration(record, self._leader, demos.steps)
 
     def _split_off_explorer(self, record: RunRecord) -> None:
-        """The agent that has explored so far goes on to imitate, and a copy takes its old name."""
+        """Splits the one agent into two.
+
+        The agent that has explored so far goes on to imitate, and a copy takes its old name.
+        """
         self._add_explorer()
         explorer = self.agents[EXPLORING]
         self.first.from_arrays(explorer.to_arrays())

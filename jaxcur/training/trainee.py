@@ -225,7 +225,7 @@ def episodes_by_task(
 
 
 def _values_from(axis: Axis, position: int) -> str:
-    """Names the value at a position or, on an interval, those from there to the next position."""
+    """Names the value at a position or, on an interval, the values up to the next position."""
     labels = axis.labels(np.arange(len(axis)))
     if not isinstance(axis, Interval) or (axis.is_ordered and position == len(axis) - 1):
         return labels[position]

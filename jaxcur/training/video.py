@@ -32,7 +32,7 @@ _GIF_SIDE = 360  # In pixels.
 _EPISODES = 3
 _FRAMES_OF_EACH = 60
 _MILLISECONDS = 120  # For one frame.
-_ACTIONS = 200  # Of a solution.
+_ACTIONS = 200  # The most actions of a solution that are shown.
 
 
 def check_video(path: str | os.PathLike[str]) -> None:
@@ -89,7 +89,7 @@ def animation(task: Task, policy: Actor) -> dict[str, str]:
     if not (isinstance(task.domain, PythonEnvironment) or has_own_picture(task.domain)):
         return {}
     seeds = level_seeds(task.domain, evaluation=True) or range(_EPISODES)
-    if uses_mujoco(task.domain):  # Without a GPU, its frames are slow.
+    if uses_mujoco(task.domain):  # Without a GPU, MuJoCo draws frames slowly.
         return {"no_animation": "For a video of this agent, use jaxcur play."}
     try:
         with environment(task, drawn=True, small=True) as env:

@@ -188,7 +188,8 @@ def write_nested(env: Any, values: Mapping[str, Any]) -> None:
                 others[path] = value
     for by_path in by_model.values():
         _edit_model(env, by_path, {path: values[path] for path in by_path})
-    _write_all(env, others)  # These come last, since they may replace what follows from a model.
+    # Attributes outside a model come last, since they may replace what follows from a model.
+    _write_all(env, others)
 
 
 def _write_all(env: Any, values: Mapping[str, Any]) -> None:
@@ -211,7 +212,7 @@ def _edit_model(env: Any, by_path: Mapping[str, ModelField], values: Mapping[str
         _write_all(env, {path: x for path, x in values.items() if by_path[path].field in wanted})
 
     edits.restore()
-    if not fields.isdisjoint(SHAPE_FIELDS):  # These come first, since masses follow from them.
+    if not fields.isdisjoint(SHAPE_FIELDS):  # Shapes come first, since masses follow from them.
         shaped = ", ".join(f"attributes.{x}" for x in values if by_path[x].field in SHAPE_FIELDS)
         with located(shaped):
             edits.restore_shapes(holders)

@@ -87,7 +87,7 @@ class CurriculumEnv(Env):
         self._has_instance = False
         self._is_seeded = False
         self._clips = False
-        # Of the current episode.
+        # The state of the current episode.
         self._under_way = False
         self._return = 0.0
         self._length = 0
@@ -102,7 +102,10 @@ class CurriculumEnv(Env):
             self._span_the_actions()
 
     def _span_the_actions(self) -> None:
-        """An easier task may allow stronger actions. Each task clips them to its own bounds."""
+        """Widens the action space to hold the easiest task's actions too.
+
+        An easier task may allow stronger actions. Each task clips actions to its own bounds.
+        """
         family, final = self._teacher.family, self.env.action_space
         if family.easiest != self.task:
             self._change_to(family.easiest)
@@ -268,13 +271,13 @@ class CurriculumEnv(Env):
             self.env.close()
 
     def __getattr__(self, name: str) -> Any:
-        """The current environment's own methods, such as `action_masks`, stay within reach."""
+        """Reads an attribute of the current environment, such as its `action_masks` method."""
         if name.startswith("_") or "env" not in vars(self):
             raise AttributeError(name)
         return self.env.get_wrapper_attr(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """An attribute that is set from outside goes to this environment, and to each later one."""
+        """Sets an attribute in the current environment, and in each later environment too."""
         stays_here = name.startswith("_") or name in _NOT_FORWARDED or hasattr(type(self), name)
         if stays_here or "env" not in vars(self):
             return super().__setattr__(name, value)

@@ -468,6 +468,6 @@ def _is_threshold_void(domain: Gymnasium, threshold: float) -> bool:
 @functools.cache
 def _registered_table(env: str) -> TransitionTable | None:
     """Returns the table of an id's environment with its default arguments, if it has a table."""
-    with contextlib.suppress(InputError):  # It may need arguments.
+    with contextlib.suppress(InputError):  # The environment may need arguments.
         return Gymnasium.create(env).facts.table
     return None

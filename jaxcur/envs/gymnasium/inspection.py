@@ -213,7 +213,7 @@ def _disturbs(recipe: Recipe, other: Recipe, other_facts: Facts) -> bool:
 
 def _check_apart(recipe: Recipe, other: Recipe, other_facts: Facts) -> None:
     """Raises `InputError` if separate processes do not keep the two recipes' instances apart."""
-    placed(recipe, recipe.make).close()  # If that is impossible, it says why.
+    placed(recipe, recipe.make).close()  # Raises the reason if no instance can be made.
     if _disturbs(recipe, other, other_facts):
         raise InputError(
             "its instances affect each other even from separate processes, as through one file or "

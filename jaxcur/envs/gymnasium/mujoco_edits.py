@@ -75,12 +75,18 @@ class ModelEdits:
                 getattr(self.model, name)[:] = self._compiled[name]
 
     def restore_shapes(self, holders: Sequence[Any]) -> None:
-        """The first call seeks the model's source among the attributes of the `holders`."""
+        """Restores the model's shapes.
+
+        The first call looks for the model's source among the attributes of the `holders`.
+        """
         self._shapes = self._shapes or Shapes(self.model, _with_inner_envs(holders))
         self._shapes.restore()
 
     def compile_shapes(self) -> None:
-        """Later edits start from the result. So a given mass is spread over the new shape."""
+        """Compiles the edited shapes, and makes the result the start of later edits.
+
+        A mass that is set afterwards is therefore spread over the new shape.
+        """
         assert self._shapes
         results = self._shapes.compile()
         self._compiled.update({name: results[name] for name in _KEPT if name in results})
@@ -143,7 +149,7 @@ class ModelEdits:
         self.model.body_inertia[:] = per_mass * mass[:, None]
 
     def _limit(self, name: str) -> None:
-        """As in an XML file, to give a range where there was none turns the limit on."""
+        """Turns a limit on wherever an edit gives a range that had none, as an XML file would."""
         flag = LIMITED_BY[name]
         is_new = ~self._compiled[name].any(axis=1) & self._changed_rows(name)
         getattr(self.model, flag)[:] = self._compiled[flag] | is_new
@@ -157,7 +163,7 @@ class ModelEdits:
             yield "body_quat", body, slice(first + 3, first + 7)
 
     def _place_free_bodies(self) -> None:
-        """The model has a free body's pose three times. Whichever was edited decides."""
+        """Copies each free body's edited pose to all three places where the model keeps it."""
         model = self.model
         self._has_moved_bodies = True
         for name, body, span in self._free_poses():
@@ -168,7 +174,10 @@ class ModelEdits:
             of_body[:] = of_joint[:] = model.qpos_spring[span] = pose
 
     def _check_simple_bodies(self) -> None:
-        """A simple body's mass matrix is diagonal, and has no memory for other entries."""
+        """Refuses an edit of the inertial frame or joints of a body that MuJoCo calls simple.
+
+        A simple body's mass matrix is diagonal, and has no memory for other entries.
+        """
         model = self.model
         is_edited = self._changed_rows("body_ipos") | self._changed_rows("body_iquat")
         joints = self._changed_rows("jnt_pos") | self._changed_rows("jnt_axis")
@@ -186,7 +195,7 @@ class ModelEdits:
         model.opt.disableflags |= int(sys.modules["mujoco"].mjtDisableBit.mjDSBL_MIDPHASE)
 
     def _gather_contact_types(self) -> None:
-        """A body collides as any of its geoms does."""
+        """Sets each body's contact types, so that the body collides as any of its geoms does."""
         model, compiled = self.model, self._compiled
         collided = (compiled["geom_contype"] | compiled["geom_conaffinity"]) != 0
         for geom in np.flatnonzero((model.geom_contype | model.geom_conaffinity) * ~collided):
@@ -200,7 +209,10 @@ class ModelEdits:
             np.bitwise_or.at(of_bodies, model.geom_bodyid, getattr(model, f"geom_{kind}"))
 
     def _gather_margins(self) -> None:
-        """A body's margin only selects the geoms to test, so it may be wider than is needed."""
+        """Sets each body's margin to the widest margin and gap among its geoms.
+
+        A body's margin only selects the geoms to test, so a margin that is too wide is harmless.
+        """
         model = self.model
         model.body_margin[:] = 0
         np.maximum.at(model.body_margin, model.geom_bodyid, model.geom_margin + model.geom_gap)
@@ -214,7 +226,10 @@ def _normalize(vectors: np.ndarray, name: str) -> None:
 
 
 def _with_inner_envs(holders: Sequence[Any]) -> list[Any]:
-    """A maze, for one, offers the model of a robot that is an environment of its own."""
+    """Returns the holders, and the environments that they have as attributes.
+
+    A maze, for example, offers the model of a robot that is an environment of its own.
+    """
     from gymnasium import Env
 
     attributes = (x for holder in holders for x in getattr(holder, "__dict__", {}).values())

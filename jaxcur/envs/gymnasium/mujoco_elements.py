@@ -258,7 +258,7 @@ def _source_of(model: Any, holders: Sequence[Any]) -> tuple[Any, Any]:
         _remove_textures(spec)
         try:
             compiled = spec.compile()
-        except ValueError:  # It may be a part of a model, or need assets that only the user has.
+        except ValueError:  # The source may be a part of a model, or need the user's assets.
             continue
         arrays = _arrays(compiled)
         fits = all(getattr(model, name).shape == x.shape for name, x in arrays.items())
@@ -291,7 +291,10 @@ def _specs_in(holders: Sequence[Any]) -> Iterator[Any]:
 
 
 def _remove_textures(spec: Any) -> None:
-    """Textures take most of the compiler's time, and the live model keeps its own."""
+    """Removes a spec's textures, which take most of the compiler's time.
+
+    The live model keeps its own textures.
+    """
     for kind in ("geoms", "sites", "tendons", "meshes", "skins", "flexes"):
         for element in getattr(spec, kind):
             element.material = ""

@@ -220,7 +220,7 @@ def is_disturbed(
 
 @contextlib.contextmanager
 def _generator_kept(space: Any) -> Iterator[None]:
-    """Gives a space its generator back afterwards, since `seed` replaces that.
+    """Gives a space its generator back afterwards, since `seed` replaces the generator.
 
     A space in a class attribute counts in the task's key, with the state of its generator.
     """

@@ -53,7 +53,8 @@ class EnvPool:
         self._make = make
         self._reuses = reuses
         self._spare = list[Any]()
-        # By episode, oldest first. Those without a step are apart, so that they push out no others.
+        # Paused environments by episode, oldest first. Episodes without a step are kept apart, so
+        # that they push out no others.
         self._paused = dict[bytes, Any]()
         self._just_reset = dict[bytes, Any]()
         self._most_paused = _PAUSED_EPISODES
@@ -76,7 +77,7 @@ class EnvPool:
         return self._varying[keys] if keys else self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is a pool of the same task, which shares no environment with this one."""
+        """Makes a copy a new pool of the same task, which shares no environment with this pool."""
         make = functools.partial(EnvPool, reuses=self._reuses, recipe=self.recipe)
         return make, (self._make, self.interface, self.bounds, self.max_steps)
 
@@ -111,7 +112,8 @@ class EnvPool:
         """Returns the environment that is in the middle of this episode, or None."""
         with self._lock:
             env = self._paused.pop(episode, self._just_reset.pop(episode, None))
-            if hash(episode) in self._given_up:  # It was not abandoned, so more have to be kept.
+            # An episode that the pool gave up on is still in use, so keep more paused environments.
+            if hash(episode) in self._given_up:
                 del self._given_up[hash(episode)]
                 self._most_paused += 1
         return env if open_envs.is_open(env) else None
@@ -181,9 +183,10 @@ class PythonVectorEnv:
 
     @functools.cached_property
     def _bounds(self) -> np.ndarray:
-        """[2, tasks, actions], or [2, actions] if all tasks have the same.
+        """The actions' bounds: [2, tasks, actions], or [2, actions] if all tasks have the same.
 
-        They are found late, since a callback makes a vector for each step and never clips.
+        The bounds are found on first use, since a callback makes a vector for each step and never
+        clips.
         """
         bounds = np.array([pool.bounds or () for pool in self.pools], np.float32)
         return bounds[0] if (bounds == bounds[0]).all() else bounds.swapaxes(0, 1)

@@ -379,7 +379,8 @@ def registered_id(typed: str) -> str:
     for starts, package, extra in PLUGINS:
         is_known = name in import_extra("gymnasium", "gymnasium").registry
         if name.startswith(starts) and module in ("", package) and not is_known:
-            with contextlib.redirect_stderr(io.StringIO()):  # One prints its release notes.
+            # One of the plugins prints its release notes.
+            with contextlib.redirect_stderr(io.StringIO()):
                 import_extra(package, extra)
     try:
         importlib.import_module(module or "gymnasium")

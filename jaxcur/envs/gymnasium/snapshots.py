@@ -112,10 +112,11 @@ def _can_be_saved(value: object, holders: list[Any]) -> bool:
         _SnapshotPickler(file := io.BytesIO(), holders).dump(value)
     except Exception:  # Any object may refuse in its own way.
         return False
-    return b"mujoco._structs" not in file.getvalue()  # Such as a renderer, with a whole model.
+    # A renderer, for example, holds a whole MuJoCo model.
+    return b"mujoco._structs" not in file.getvalue()
 
 
-# A step leaves these as they were before its last substep, and environments read them.
+# A step leaves these arrays as they were before its last substep, and environments read them.
 _DERIVED = ("xpos", "xmat", "xquat", "xipos", "site_xpos", "site_xmat", "geom_xpos", "cfrc_ext")
 
 
@@ -152,7 +153,8 @@ def _goes_alike(make: Callable[[], Any], snapshots: Snapshots, seed: int) -> boo
     with contextlib.closing(make()) as first, contextlib.closing(make()) as second:
         saved = []
         for env, steps in [(second, 2 * _STEPS_BEFORE), (first, _STEPS_BEFORE + _STEPS_AFTER)]:
-            space = copy.deepcopy(env.action_space)  # Its generator may belong to the user's class.
+            # Seed a copy, since the space's generator may belong to the user's class.
+            space = copy.deepcopy(env.action_space)
             space.seed(seed + steps + (env is first))
             seen = env.reset(seed=seed)[0]
             for _ in range(steps):

@@ -33,7 +33,7 @@ def read_spaces(env: Any, grid: tuple[int, int] | None) -> Spaces:
     variables, offsets = map(list, zip(*pairs, strict=True))
     interface: dict[str, Any] = {"paths": [path for path, _ in leaves]}
     interface |= {"offsets": offsets} if any(offsets) else {}
-    if grid:  # Unlike a cell's number, these mean much the same on maps of any size.
+    if grid:  # Unlike a cell's number, these variables mean much the same on maps of any size.
         variables = [
             Variable.categorical(*name_and_count)
             for name_and_count in zip(("row", "column"), grid, strict=True)

@@ -58,7 +58,11 @@ class TaskEnv(gymnasium.Env):
         return getattr(self._first, "observation_space", None)
 
     def _common_actions(self) -> gymnasium.Space:
-        """Choices count from 0. A Box spans the bounds of all tasks, and each clips to its own."""
+        """Returns one action space for all tasks.
+
+        Choices count from 0. A Box spans the bounds of all tasks, and each task clips to its own
+        bounds.
+        """
         task = self._tasks[0]
         original = getattr(self._first, "action_space", None)
         if task.spec.action_choices:
@@ -87,7 +91,11 @@ class TaskEnv(gymnasium.Env):
         self._ended = log
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """Like any environment, each task's is seeded once and then uses its own generator."""
+        """Draws a task, and starts an episode in that task.
+
+        As usual in Gymnasium, each task's environment is seeded once and then uses its own
+        generator.
+        """
         super().reset(seed=seed)
         if seed is not None:
             self._unseeded = set(range(len(self._tasks)))

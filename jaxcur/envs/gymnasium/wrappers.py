@@ -18,7 +18,8 @@ from jaxcur.envs.gymnasium.shared_objects import SharedGenerator, own_copy, seed
 from jaxcur.errors import InputError
 
 _KEEP_REWARD = ("gymnasium.", "stable_baselines3.common.monitor")  # But for `shapes_reward`.
-_ATTRIBUTE_STREAM = 0xA77  # Keeps those draws apart from the environment's own, on the same seed.
+# Keeps the draws of attributes apart from the environment's own draws, on the same seed.
+_ATTRIBUTE_STREAM = 0xA77
 
 _CACHES = ("_cached_spec", "_metadata")
 _NOT_DATA = (gymnasium.Env, gymnasium.Space)
@@ -56,9 +57,8 @@ class ResetOptions(_Transparent):
         self.reset_options = options
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        defaults = own_copy(
-            dict(self.reset_options)
-        )  # An environment may keep them and change them.
+        # Copy the options, since an environment may keep and change them.
+        defaults = own_copy(dict(self.reset_options))
         return self.env.reset(seed=seed, options={**defaults, **(options or {})})
 
 
@@ -128,7 +128,8 @@ def set_time_limit(env: Any, max_steps: int, *, in_attribute: bool) -> None:
     if in_attribute:
         with contextlib.suppress(AttributeError):  # A property may have no setter.
             env.unwrapped.max_steps = max_steps
-        if hasattr(env.unwrapped, "fixed_max_steps"):  # Or BabyAI sets its own at each reset.
+        # Otherwise BabyAI sets its own limit at each reset.
+        if hasattr(env.unwrapped, "fixed_max_steps"):
             env.unwrapped.fixed_max_steps = True
 
 

@@ -295,7 +295,10 @@ def _obstructed(level: MiniGrid) -> Easier:
 
 
 def _smaller_mazes(level: MiniGrid) -> Easier:
-    """One door comes first, since the key that is found there always fits."""
+    """Returns the `easier` table of an obstructed maze, which lists smaller mazes.
+
+    The maze with one door comes first, since the key that is found there always fits.
+    """
     value_of = level.own_value
     if not (quarters := value_of("num_quarters")):
         return {}

@@ -43,7 +43,7 @@ _PRIZES = {
 }
 
 _FORMAT = 1  # Raise this with any change to how a level is read from the original.
-_SECONDS_WORTH_PROCESSES = 6  # They take two or three to start.
+_SECONDS_WORTH_PROCESSES = 6  # Processes take two or three seconds to start.
 
 
 class Simplifications(Schema):
@@ -195,7 +195,7 @@ def level_of(made: Any) -> Level:
 
 def generate(made: Any, seeds: Sequence[int]) -> Levels:
     """Returns the level of each seed. `made` is unusable afterwards."""
-    made.gen_obs = lambda: None  # That would take most of the time.
+    made.gen_obs = lambda: None  # Observations would take most of the time.
     name = made.spec.id
     levels = list[Level]()
     for seed in counted(seeds, f"Drawing levels of {name}"):
@@ -280,7 +280,7 @@ class Pool:
 
     def levels(self) -> Levels:
         if self.file:
-            with contextlib.suppress(InputError):  # It is absent or damaged.
+            with contextlib.suppress(InputError):  # The file may be absent or damaged.
                 header, arrays, _ = read_archive(read_bytes(self.file), "pool", ["pool"], _FORMAT)
                 return Levels(pool=Level(**arrays), view=header["view"])
         made = make(self.env, self.arguments, self.simplifications)

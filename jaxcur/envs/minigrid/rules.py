@@ -88,7 +88,7 @@ class Levels(Dynamics, Alignable):
         return [_SomeLevels(pool=pool, view=domain.view, span=span) for domain, span in pairs]
 
     def reset(self, key: jax.Array) -> Level:
-        words = jax.random.key_data(key)  # They are random already, and a draw is slow.
+        words = jax.random.key_data(key)  # A key's bits are random already, and a draw is slow.
         return self.level(words[0] ^ words[1])
 
     def level(self, number: jax.Array) -> Level:
@@ -114,7 +114,7 @@ class Levels(Dynamics, Alignable):
 class _SomeLevels(Levels):
     """One task's part of a pool that several tasks share."""
 
-    span: Array  # [2] its first level, and how many it has
+    span: Array  # [2] the task's first level, and its number of levels
 
     def _level_index(self, word: jax.Array) -> jax.Array:
         return self.span[0] + word % self.span[1]

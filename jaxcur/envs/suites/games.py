@@ -132,7 +132,8 @@ class Jumanji(Suite):
     def construct(env: str, settings: Mapping[str, Any]) -> Any:
         make = import_extra("jumanji", "jumanji").make
         made = make(env, **converted(type(make(env)), settings) if settings else {})
-        _ = made.observation_spec, made.action_spec  # They are cached, and so must not be traced.
+        # The specs are cached on first use, so read them now, outside any tracing.
+        _ = made.observation_spec, made.action_spec
         return made
 
     def default_settings(self) -> Mapping[str, Any]:
@@ -245,7 +246,7 @@ class Jumanji(Suite):
         inner, step = self.original.step(state[0], action.reshape(spec.shape).astype(spec.dtype))
         is_terminal = step.last() & jnp.all(step.discount == 0)
         after = inner, step.observation, step.last() & ~is_terminal
-        success = (step.extras or {}).get("solved", np.nan)  # Only Sokoban reports it.
+        success = (step.extras or {}).get("solved", np.nan)  # Only Sokoban reports success.
         return after, step.reward, is_terminal, success
 
     def observe(self, state: State) -> jax.Array:

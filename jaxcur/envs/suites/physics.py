@@ -70,7 +70,7 @@ def _clip(*arguments: Any, **keywords: Any) -> jax.Array:
 
 
 def allow_old_clip(module_name: str) -> None:
-    """JAX 0.10 has removed `clip`'s `a_min` and `a_max`.
+    """Lets a module go on passing `a_min` and `a_max` to `clip`, which JAX 0.10 has removed.
 
     Brax's fluids use them, as do Playground's LeapCubeReorient and PandaRobotiqPushCube.
     """
@@ -80,7 +80,10 @@ def allow_old_clip(module_name: str) -> None:
 
 
 def repair_playgrounds_reacher() -> None:
-    """Playground's Reacher compares versions as text, so MuJoCo 3.10 seems older than 3.3."""
+    """Makes Playground's Reacher see MuJoCo's version as 3.3.0.
+
+    Reacher compares versions as text, so MuJoCo 3.10 would seem older than 3.3.
+    """
     reacher: Any = sys.modules.get("mujoco_playground._src.dm_control_suite.reacher")
     if reacher:
         reacher.mujoco = _Overlay(importlib.import_module("mujoco"), __version__="3.3.0")
@@ -92,7 +95,10 @@ def with_gravity(model: Any, compiled: Any, gravity: jax.Array) -> Changes:
 
 
 def with_masses(model: Any, compiled: Any, factor: jax.Array) -> Changes:
-    """`compiled` is the `MjModel` from which `model` was made."""
+    """Returns the changes that multiply every mass by `factor`.
+
+    `compiled` is the `MjModel` from which `model` was made.
+    """
     masses = "body_mass", "body_inertia", "body_subtreemass", "link.inertia.mass", "link.inertia.i"
     changes = {path: factor * value for path, value in _fields(model, masses).items()}
     position = (jnp.log2(factor) + _OCTAVES) * _POINTS_AN_OCTAVE
@@ -328,7 +334,7 @@ class Brax(_Simulation):
 
     @staticmethod
     def ids() -> Collection[str]:
-        return _brax_classes().keys() - {"fast"}  # That environment has no physics.
+        return _brax_classes().keys() - {"fast"}  # Brax's "fast" has no physics.
 
     @staticmethod
     def construct(env: str, settings: Mapping[str, Any]) -> Any:
@@ -338,7 +344,8 @@ class Brax(_Simulation):
         }
         allow_old_clip("brax.fluid")
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Brax System")  # At each task, on its maintenance.
+            # At each task, Brax warns about its own maintenance.
+            warnings.filterwarnings("ignore", "Brax System")
             return kind(**converted(kind, arguments))
 
     def default_settings(self) -> Mapping[str, Any]:
@@ -369,7 +376,8 @@ class Brax(_Simulation):
             mentions = inspect.getsource(type(self.original)).count(f"self._{number}")
             return f"Brax's {self.env} stores it, and never reads it" if mentions == 1 else ""
         if backend in ("spring", "positional"):
-            # These raise each mass to the power of 1 - scale, and their joints give under weight.
+            # These backends raise each mass to the power of 1 - scale, and their joints give under
+            # weight.
             if (
                 number == "mass_scale"
                 and model.spring_mass_scale == model.spring_inertia_scale == 1
@@ -449,5 +457,5 @@ def _picture(model: Any, positions: Any, **others: Any) -> np.ndarray:
 @functools.lru_cache(maxsize=1)
 def _renderer(model: Any) -> Any:
     renderer = importlib.import_module("mujoco").Renderer(model, 240, 320)
-    atexit.register(renderer.close)  # Later its context is gone.
+    atexit.register(renderer.close)  # Any later, the renderer's context is gone.
     return renderer

@@ -169,7 +169,10 @@ class JaxLearner(Adapter):
 
 
 class _TaskSpecific(BaseException):
-    """The learner has asked for something that differs between tasks. It must not catch this."""
+    """Raised when a learner reads something that differs between tasks.
+
+    It is no `Exception`, so that the learner's own code does not catch it.
+    """
 
 
 class _AnyTask(Task):

@@ -402,7 +402,7 @@ class Algorithm:
     def _learn(
         self, state: TrainState, samples: _Samples, key: jax.Array, rate: jax.Array, records: bool
     ) -> tuple[tuple[Weights, optax.OptState], Tree]:
-        """Descends on shuffled minibatches. With `records`, it also gives each one's `LOSSES`."""
+        """Descends on shuffled minibatches. With `records`, also returns each batch's `LOSSES`."""
 
         def with_moments(trainable: Weights) -> Weights:
             return state.weights._replace(network=trainable.network, log_std=trainable.log_std)

@@ -211,7 +211,7 @@ def _shared_state(pools: tuple[EnvPool, ...]) -> SharedState:
 
 
 def _both_ends(pools: Sequence[EnvPool]) -> list[EnvPool]:
-    """A family may have hundreds of tasks, so the easiest and the final one stand for them."""
+    """Returns the first and the last task's pools, which stand for what may be hundreds."""
     return [pools[0], *pools[1:][-1:]]
 
 

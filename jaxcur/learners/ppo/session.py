@@ -94,7 +94,7 @@ class PpoAgent(NamedTuple):
     """One trial's agent, as a store or the next stage gets it."""
 
     training: TrainState
-    updates: int  # How many it has made in its last stage.
+    updates: int  # The updates that the agent has made in its last stage.
 
 
 class CompiledLoop:

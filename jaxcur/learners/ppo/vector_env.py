@@ -94,7 +94,7 @@ class VectorEnv:
 
     @property
     def pools(self) -> Sequence[Any]:
-        """Each task's `EnvPool`, if all are Python environments of one shape."""
+        """Each task's `EnvPool`. Empty unless all tasks are Python environments of one shape."""
         in_python = self.python_callback and not self.groups[1:]
         return self.groups[0].domains.arrays.domain.pools if in_python else ()
 

@@ -28,8 +28,8 @@ from jaxcur.xla.kernel import JOINS_KERNELS, OneKernel
 # The most that is packed at once on a CPU, so that it stays in the caches.
 _PACKED_ITEMS = 16
 _PACKED_BYTES = 2**23
-# The most in one call. A kernel skips the padding, so a call only has to be large enough to hide
-# its own cost.
+# The most agents and groups in one call. A kernel skips the padding, so a call only has to be large
+# enough to hide its own cost.
 _KERNEL_AGENTS = 160
 _KERNEL_GROUPS = 16
 _KERNEL_BYTES = 2**20
@@ -142,7 +142,7 @@ class _Common(NamedTuple):
 class _PerAgent(NamedTuple):
     """What each agent in a call has of its own, along the first axis."""
 
-    group: Array  # Its item's row in `_Common.groups`.
+    group: Array  # The row of the agent's item in `_Common.groups`.
     start: Array
     seed: Array
 

@@ -256,7 +256,7 @@ class WeightSpaceEngine(Engine):
                 out[:, offset : offset + len(weights)] = weights.swapaxes(0, 1)
 
     def unpack(self, item: Item, learned: np.ndarray) -> Weights:
-        # These are copies, because a view would keep the whole padded batch alive.
+        # The weights are copied, because a view would keep the whole padded batch alive.
         return tuple(
             learned[:, offset : offset + layer.slots].swapaxes(0, 1).copy()
             for offset, layer in zip(layer_offsets(item.layers), item.layers, strict=True)

@@ -139,12 +139,12 @@ class AgentState(NamedTuple):
     memory: WeightMemory
     state: State
     action: jax.Array  # The action that the agent is about to take.
-    task: jax.Array  # Of this episode, as an index into `Worlds`.
-    epsilon: jax.Array  # Of this episode.
+    task: jax.Array  # This episode's task, as an index into `Worlds`.
+    epsilon: jax.Array  # This episode's ε.
     t: jax.Array  # The steps of this episode so far, or 0 between episodes.
     total: jax.Array  # The episode's return so far.
-    steps: jax.Array  # In the whole stage.
-    episodes: jax.Array  # How many have ended.
+    steps: jax.Array  # The steps in the whole stage.
+    episodes: jax.Array  # How many episodes have ended.
     peak: jax.Array  # As in `Record`.
     largest_return: jax.Array  # In absolute value.
     # [`logged_episodes`, columns] rows for `Episodes`. Episode e is in row e modulo their number.
@@ -296,7 +296,10 @@ def _drawn_task(cumulative_probs: Array, stream: jax.Array) -> jax.Array:
 
 
 def _scheduled_epsilon(args: AdvanceArgs, agent: AgentState) -> jax.Array:
-    """`epsilon_schedule` in compiled code, by steps or by episodes, out of `CHANCE_SCALE`."""
+    """Returns the agent's current ε, as a whole number out of `CHANCE_SCALE`.
+
+    The schedule is `epsilon_schedule` in compiled code, and counts either steps or episodes.
+    """
     done = jnp.where(args.in_steps, agent.steps, agent.episodes).astype(jnp.float32)
     share = jnp.clip((args.length - 1 - done) / (args.length / 4), 0, 1)
     return jnp.floor(args.epsilon * share * CHANCE_SCALE + 0.5).astype(jnp.uint32)

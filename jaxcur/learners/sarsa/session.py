@@ -52,7 +52,8 @@ class SarsaSession(Session):
 
         slots = power_of_four(max(512, *(sum(map(len, item.weights)) for item in self._items)))
         weights = [pad_rows(np.concatenate(item.weights), slots) for item in self._items]
-        agent_bytes = 2 * weights[0][:, 0].nbytes  # Its bases and its traces.
+        # An agent has a base and a trace for each weight.
+        agent_bytes = 2 * weights[0][:, 0].nbytes
         if vmapped:
             self._chunk_size = trials
         elif _CHUNK_AGENTS * agent_bytes <= _CHUNK_BYTES:

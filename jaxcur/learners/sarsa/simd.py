@@ -75,7 +75,7 @@ class _AllLanes(NamedTuple):
 class _PendingWrites(NamedTuple):
     """For each lane, a step's write. It waits for the next step, as in `learn_step`."""
 
-    row: jax.Array  # Of the memory, for the base of the action that was taken.
+    row: jax.Array  # The memory's row for the base of the action that was taken.
     state: jax.Array
     overlap_row: jax.Array
     base: jax.Array
@@ -193,7 +193,7 @@ class SimdLoop:
         return self._step(lanes)
 
     def _step(self, lanes: _AllLanes) -> _Carry:
-        """`learn_step` for all lanes at once."""
+        """Takes one Sarsa step in all lanes at once, as `learn_step` does for one agent."""
         memory = lanes.memory
         now = lanes.step
         current = lanes.current
@@ -242,7 +242,7 @@ class SimdLoop:
         return _Carry(lanes._replace(step=after), writes, _as_bits(ended))
 
     def _write(self, memory: jax.Array, write: _PendingWrites) -> jax.Array:
-        """`StateTraces.add` for one lane."""
+        """Adds one lane's pending write to the memory, as `StateTraces.add` does."""
         actions = self.spec.action_count
         overlap = get(self.overlaps.reshape(-1, memory.shape[1]), write.overlap_row)[None]
         for block, factor in enumerate([write.base, write.trace]):
@@ -310,7 +310,10 @@ class SimdLoop:
     def _fold(
         self, memory: jax.Array, agent: jax.Array, gain: jax.Array, kept: jax.Array
     ) -> jax.Array:
-        """`StateTraces.fold` for one agent, whose traces are multiplied by `kept`."""
+        """Folds one agent's traces into its bases, as `StateTraces.fold` does.
+
+        The traces are then multiplied by `kept`.
+        """
         actions = self.spec.action_count
 
         def read(memory: jax.Array, row: jax.Array) -> jax.Array:

@@ -178,7 +178,7 @@ class Step(NamedTuple):
     memory: Memory
     write: TraceWrite | None  # The last step's write, which is not yet in the memory.
     state: State
-    features: jax.Array  # Of `state`.
+    features: jax.Array  # The features of `state`.
     action: jax.Array
     gain: jax.Array  # As in `sarsa_update`.
     scale: jax.Array

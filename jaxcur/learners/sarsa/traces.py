@@ -36,7 +36,7 @@ def lazy_value(base: jax.Array, gain: jax.Array, trace: jax.Array) -> jax.Array:
 class TraceWrite(NamedTuple):
     """What one step adds to the base and to the trace: αφ(s, a) times a factor for each."""
 
-    features: jax.Array  # Of s.
+    features: jax.Array  # The features of the state s.
     action: jax.Array
     base: jax.Array
     trace: jax.Array
@@ -162,7 +162,7 @@ class StateTraces:
 
 
 def add_at(array: jax.Array, change: jax.Array, *index: Index) -> jax.Array:
-    """`array.at[index].add(change)`, in the form that XLA makes a plain load and store of."""
+    """Returns `array.at[index].add(change)`, in a form that XLA compiles to a load and a store."""
     return modify(array, functools.partial(jnp.add, change), *index)
 
 

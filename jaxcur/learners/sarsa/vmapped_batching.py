@@ -255,8 +255,8 @@ def _padded_stack(trees: Sequence[Tree], rows: int) -> Tree:
 class Agents(NamedTuple):
     """What each agent in a call has of its own, along the first axis."""
 
-    task: Array  # Its index into the tasks of `StackedTasks`.
-    group: Array  # Its index into the groups.
+    task: Array  # An index into the tasks of `StackedTasks`.
+    group: Array  # An index into the groups.
     start: Array
     seed: Array
 

@@ -129,7 +129,10 @@ class VmappedStateTraces:
         def folded(
             tables: list[LazyTable], spread: Callable[[jax.Array], jax.Array]
         ) -> list[LazyTable]:
-            """`spread(state)` is the [S] effect of a write at that state."""
+            """Returns the tables with the traces and the pending writes folded into their bases.
+
+            `spread(state)` is the [S] effect of a write at that state.
+            """
             bases = [lazy_value(table.base, gain, table.trace) for table in tables]
             traces = [table.trace for table in tables]
             for write in memory.writes:

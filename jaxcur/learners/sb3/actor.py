@@ -36,7 +36,7 @@ def described(value: Any) -> dict[str, Any]:
     if isinstance(value, spaces.MultiBinary):
         return {"@MultiBinary": [np.asarray(value.n).tolist()]}
     if isinstance(value, spaces.Space):
-        return {"@Text": [1]}  # It is left out of observations.
+        return {"@Text": [1]}  # Any other kind of space is left out of observations.
     raise TypeError(f"{value!r:.60} cannot be described as data")
 
 

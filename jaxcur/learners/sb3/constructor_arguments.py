@@ -55,7 +55,7 @@ def constructor_arguments(algorithm: Any, settings: Sb3Settings, actions: int) -
         if name not in known:
             raise unknown("key", name, [*Sb3Settings.model_fields, *known])
         if isinstance(value, str) and value.startswith("lin_"):
-            try:  # It is called with the share of the stage that is left.
+            try:  # SB3 calls a schedule with the share of the stage that is left.
                 table[name] = functools.partial(operator.mul, float(value.removeprefix("lin_")))
             except ValueError:
                 raise InputError(f'{name}: should be like "lin_0.001", not {value!r}') from None

@@ -96,7 +96,7 @@ class StableBaselines(BaseLearner):
                 missing = [method for method in needs if not hasattr(model.envs[0], method)]
         except Warning:  # The program has made warnings errors.
             raise
-        except Exception as error:  # Its checks raise many kinds.
+        except Exception as error:  # SB3's checks raise many kinds of error.
             raise InputError(f"{name} refuses this: {error}") from None
         for method in missing:
             raise InputError(f"{name} with these settings needs an environment with {method}()")

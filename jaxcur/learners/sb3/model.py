@@ -42,9 +42,9 @@ _REPLAY_COUNTERS = ("pos", "full", "_current_ep_start")
 class ModelSpec(NamedTuple):
     """All that a model is built from, besides its tasks."""
 
-    algorithm: Any  # Its class.
+    algorithm: Any  # The SB3 class, such as `PPO`.
     settings: Sb3Settings
-    arguments: Mapping[str, Any]  # Of its constructor.
+    arguments: Mapping[str, Any]  # The keyword arguments of the algorithm's constructor.
     normalizer: Mapping[str, Any] | None  # The arguments of `VecNormalize`.
     encoders: Callable[[Sequence[Task]], list[Encode] | None]
 
@@ -94,7 +94,7 @@ class Model:
             )
             self._states = generator_states()
         model.set_logger(Logger(None, []))
-        # `learn` takes its own call for the whole run, and would start each schedule again.
+        # `learn` treats each call as a whole run, and would start each schedule again.
         progress = model._update_current_progress_remaining  # noqa: SLF001
         model._update_current_progress_remaining = lambda steps, _: progress(steps, length)  # noqa: SLF001
         self.on_policy = isinstance(model, OnPolicyAlgorithm)
@@ -243,7 +243,7 @@ class Model:
 
     @contextlib.contextmanager
     def _evaluation_env(self, task: Task, episodes: int) -> Iterator[VecEnv]:
-        """Lends an environment for each episode. In another stage's task, its bounds apply."""
+        """Lends an environment for each episode. A task of another stage keeps its own bounds."""
         if (env := self._evaluation_envs.pop((task, episodes), None)) is None:
             encoders = self._spec.encoders([task])
             env = self._vectorized(
@@ -302,7 +302,8 @@ def is_noise_due(time: int, frequency: int) -> bool:
 def _centre_in_box(policy: Any, space: gymnasium.Space) -> None:
     """Moves a new Gaussian policy into the Box, for each action whose bounds are not about 0.
 
-    Stable-Baselines3 starts it at 0 with a spread of 1, and clips, so it may never leave a bound.
+    Stable-Baselines3 starts a policy at 0 with a spread of 1, and clips, so an action may never
+    leave a bound.
     """
     if not (isinstance(space, gymnasium.spaces.Box) and hasattr(policy, "log_std")):
         return

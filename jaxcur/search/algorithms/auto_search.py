@@ -31,7 +31,7 @@ _EXPLORATION = 0.75  # The race has the rest.
 _DONE = 0.9  # Below this, the search explores and races again.
 _SMALL = 0.3  # A space is small if one trial of every curriculum costs no more.
 
-_ROUNDS = 30  # Of the exploration.
+_ROUNDS = 30  # The rounds of the exploration.
 _SHARED_TRIALS = 12  # How often in the exploration the trial that new curricula share changes.
 _SPREAD = 0.55  # Scales the posterior's deviations. Below 1, the search exploits more.
 _COST_WEIGHT = 0.07  # What an average trial's cost takes off a draw, in deviations of the prior.
@@ -40,7 +40,7 @@ _PRICED = 500  # The candidates in a round whose cost is estimated.
 _LISTED = 20_000  # In a space up to this size, every curriculum is a candidate.
 _MUTANTS = 300
 _EXTENDED_PARENTS = 20
-_EXTENSIONS = 8  # Of each of those parents.
+_EXTENSIONS = 8  # The extensions of each extended parent.
 _RANDOM_CANDIDATES = 60
 
 _LAST_FINALISTS = 8
@@ -224,7 +224,7 @@ class _AutoSearch:
 
     @functools.cached_property
     def _whole_space(self) -> list[Curriculum]:
-        """One curriculum for each distinct agent. It is empty if the space is too large to list."""
+        """Returns one curriculum for each distinct agent, or none if the space is too large."""
         space = self._problem.space
         everything = space.curricula() if space.size <= _LISTED else ()
         return list(dict.fromkeys(map(self._problem.canonical, everything)))

@@ -169,7 +169,9 @@ class Posterior:
 
 
 def _targets(trials: Sequence[Sequence[float]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns standardized means, their counts, and each one's variance over the pooled one.
+    """Returns each curriculum's standardized mean, count of trials and relative variance.
+
+    The variance is relative to the pooled variance of all curricula.
 
     Very low scores are clipped until a curriculum has many trials. One bad trial says little, but
     with a fixed clip a curriculum that often fails would look better than a steady one.
@@ -194,8 +196,9 @@ def _pools(
 ) -> tuple[sparse.csr_array, np.ndarray]:
     """Returns [points, curricula] weights of averages, and the variance of each average.
 
-    The best and the most tried curricula are points of their own. The others are averaged with
-    those that end in the same stages. Dropping them would make the model forget what has failed.
+    The best and the most tried curricula are points of their own. The other curricula are averaged
+    in groups that end in the same stages. Dropping those curricula would make the model forget what
+    has failed.
     """
     order = np.argsort(-(1 + np.maximum(means, 0)) / np.sqrt(variances), kind="stable")
     alone = _MOST_POINTS - _POOLS

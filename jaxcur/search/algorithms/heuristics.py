@@ -43,7 +43,8 @@ def random_search(problem: Problem) -> None:
 def hts_cr(problem: Problem) -> None:
     """HTS-CR (Foglino, Christakou, Luna Gutierrez and Leonetti, IJCAI 2019), with single tasks too.
 
-    Pairs show which tasks make good starts and ends. Longer curricula come from ever more of those.
+    Pairs show which tasks make good starts and ends. Longer curricula come from ever more of the
+    best starts and ends.
     """
     space = problem.space
     singles = space.extensions(())
@@ -85,7 +86,11 @@ def tabu_search(problem: Problem) -> None:
 
 
 def _neighbours(curriculum: Curriculum, problem: Problem) -> list[Curriculum]:
-    """The curriculum, one shorter and one longer, each also with any two tasks swapped."""
+    """Returns the curricula that tabu search may move to.
+
+    They are the curriculum itself, the curriculum without its last task, the curriculum with a task
+    added, and each of these with any two tasks swapped.
+    """
     bases = [curriculum, curriculum[:-1], *problem.space.extensions(curriculum)]
     swapped = (
         (*base[:i], base[j], *base[i + 1 : j], base[i], *base[j + 1 :])
@@ -171,7 +176,10 @@ def tpe_search(problem: Problem) -> None:
 
 
 def _suggest(trial: "Trial", problem: Problem) -> Curriculum:
-    """One choice for each position: a task or none. Of a repeated task, the last counts."""
+    """Asks Optuna for a curriculum, by choosing a task or none for each position.
+
+    If a task is chosen twice and may not repeat, its last position counts.
+    """
     options = [None, *problem.tasks]
     chosen = [trial.suggest_categorical(str(i), options) for i in range(problem.max_length)]
     return problem.space.repaired(str(name) for name in reversed(chosen) if name)[::-1]

@@ -20,7 +20,7 @@ class Leader:
         self._space = space
         self._means = means
         self._most_trials = 0
-        self._contenders: dict[Curriculum, int] = {}  # With their numbers of trials.
+        self._contenders: dict[Curriculum, int] = {}  # Each contender's number of trials.
         self._leader: Curriculum = ()
 
     def after_trial(self, curriculum: Curriculum, trials: int) -> Curriculum | None:

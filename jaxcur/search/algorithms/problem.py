@@ -37,7 +37,8 @@ class PrefixedRequest(Request):
 
     def __new__(cls, curriculum: Curriculum, trial: int, trained: Curriculum = ()) -> Self:
         request = super().__new__(cls, curriculum, trial)
-        request.trained = trained  # It is no field, so the request still unpacks as a pair.
+        # `trained` is not a field, so the request still unpacks as a pair.
+        request.trained = trained
         return request
 
 
@@ -45,7 +46,8 @@ class TrialResult(NamedTuple):
     """The outcome of one `Request`."""
 
     value: float  # NaN if the weights diverged.
-    steps: Mapping[Hashable, int]  # Of each run that it needs. Empty if a job has failed.
+    # The steps of each run that the trial needs. Empty if a job has failed.
+    steps: Mapping[Hashable, int]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -75,7 +77,8 @@ class Answer(NamedTuple):
     """What a search returns."""
 
     curriculum: Curriculum
-    runners_up: Sequence[Curriculum] = ()  # Those that a race could not tell from the winner.
+    # The finalists that a race could not tell from the winner.
+    runners_up: Sequence[Curriculum] = ()
     raced: bool = False  # Whether the finalists were compared on further trials.
 
 
@@ -276,7 +279,7 @@ class Problem:
         return sum(sum(steps) / len(steps) for steps in known)
 
     def _parts(self, batch: list[_Item]) -> Iterator[list[_Item]]:
-        """Under a limit, a batch comes in parts, so that it cannot run far past it."""
+        """Yields a batch in parts, so that a search cannot run far past its steps or its time."""
         limited = self.step_budget or self.seconds
         size = max(4, 2 * self.source.width, len(self._paid) // 20) if limited else len(batch)
         for first in range(0, len(batch), size or 1):
@@ -361,7 +364,7 @@ class Problem:
         place = self.rng.randrange(len(tasks) + (kind == "insert"))
         removed = None if kind == "insert" else tasks.pop(place)
         if kind == "replace" and not self.space.is_plain:
-            unused = self.space.next_stages(tasks)  # Among them, other durations of the same task.
+            unused = self.space.next_stages(tasks)  # This includes other durations of a task.
         if kind == "move" and removed:
             tasks.insert(self.rng.randrange(len(tasks) + 1), removed)
         elif kind != "delete" and unused:

@@ -79,12 +79,12 @@ SEARCHES = {
 ALGORITHMS = tuple(SEARCHES)
 # The searches that give every curriculum the same trials.
 FIXED_TRIALS = tuple(name for name, search in SEARCHES.items() if not search.allocates_trials)
-# Those of them that run until their budget of curricula is spent.
+# The searches with fixed trials that run until their budget of curricula is spent.
 BUDGETED = tuple(name for name in FIXED_TRIALS if not SEARCHES[name].is_from_paper)
 
 
 def auto_curricula(space: Space) -> int:
-    """By default, `auto` spends what so many curricula cost at the usual number of trials."""
+    """Returns the default budget of `auto`, as a number of curricula with the usual trials."""
     return min(_AUTO_CURRICULA, space.size)
 
 
@@ -154,7 +154,10 @@ def _imported(place: str) -> Any:
 
 
 def _first_round(search: Search, problem: Problem) -> list[Curriculum]:
-    """What a search is sure to try next. Beside the empty curriculum, it keeps more cores busy."""
+    """Returns the curricula that a search is sure to try first, if any are known.
+
+    Training them together with the empty curriculum keeps more cores busy.
+    """
     may_end_sooner = problem.step_budget or problem.seconds
     if search.is_from_paper and not may_end_sooner:
         return paper.generate_candidates([()], problem.space)

@@ -96,6 +96,10 @@ def sample_weights(
 
 
 def _targets(values: np.ndarray) -> np.ndarray:
-    """Ranks cope with -∞, NaN and ties. Their logarithm spends the model on the best curricula."""
+    """Returns what the model is fitted to: minus the logarithm of each value's rank.
+
+    Ranks cope with -∞, NaN and ties. The logarithm makes the model fit the best curricula most
+    closely.
+    """
     ranks = stats.rankdata(-np.where(np.isnan(values), -np.inf, values))
     return -np.log(ranks)
