@@ -47,8 +47,14 @@ class Whole(NamedTuple):
 
 
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
-    with futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    """Calls the function in a new process."""
+    with futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _print_aside) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def _print_aside() -> None:
+    """Keeps what libraries print out of the standard output, which is for the tables."""
+    sys.stdout = sys.stderr
 
 
 def use_cores(count: int) -> None:

@@ -56,7 +56,6 @@ def _syllabus(chances: list[float]) -> Round:
 def microseconds(tasks: int, batch: int) -> list[float]:
     """For an episode: under auto, under learnability, and in Syllabus."""
     use_cores(1)
-    sys.stdout = sys.stderr  # Syllabus prints.
     chances = np.linspace(0.7, 0, tasks).tolist()
 
     def timed(play: Round, rounds: int) -> float:

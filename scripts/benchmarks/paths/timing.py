@@ -60,7 +60,6 @@ class Command:
 
 def _cost(prepare: Prepare, size: int) -> Cost:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        sys.stdout = sys.stderr  # The standard output is for the table.
         work = prepare(size)
         started = time.perf_counter()
         result = work()
