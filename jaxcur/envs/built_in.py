@@ -21,7 +21,10 @@ ONLY_ATTRIBUTES_ARE_DRAWN = "each needs an array under the `attributes` of a Gym
 
 
 class BuiltInDomain(Dynamics, abc.ABC):
-    """A domain that a classmethod `create` makes from the keys of a task in an experiment file."""
+    """A domain that is made from the keys of a task in an experiment file.
+
+    The subclass's classmethod `create` does that or, for a map, its `from_map`.
+    """
 
     # The keys of the task itself, such as "max_steps", that `create` receives too.
     task_keys: ClassVar[tuple[str, ...]] = ()

@@ -102,8 +102,8 @@ class EpisodeLearner(BaseLearner, Learner, metaclass=_BothMetaclasses):
           batch: One item for each curriculum. An item is the agents from `start` or `carry`.
           task: The task to train in.
           seeds: uint32 [trials, 2], the same for every item.
-          evaluation: When to evaluate the greedy policy, or None for no evaluations. Agents that
-            are evaluated may not be handed back, since that is done only in the final task.
+          evaluation: When to evaluate the greedy policy, or None for no evaluations. With an
+            evaluation, the agents may come back as None, since only a final task is evaluated.
 
         Returns:
           For each item, in order, the trained agents and a `Curve` whose fields have a leading

@@ -34,7 +34,8 @@ class Teacher:
     or to learn. In the main process, `copy.deepcopy(teacher)` gives a separate teacher.
 
     Args:
-      family: The tasks to choose from: a `Family`, or the dictionary of its axes.
+      family: The tasks to choose from: a `Family`, or a dictionary with the values of each
+        parameter from the easiest to the final one, such as `{"size": [5, 8, 16]}`.
       method: How to choose: a built-in method's name, "package.module:Name", or a subclass of
         `TeachingMethod`.
       seed: The seed of the teacher's random choices. With None, they differ in each run.

@@ -64,9 +64,9 @@ class PPO(BaseLearner):
       network: A network in place of the built-in one, with the calls of a Flax module.
         `init(key, observations)` returns weights. `apply(weights, observations)` takes float32
         [batch, features], and returns [batch, actions] logits or means, and [batch] values.
-      batch_size: How many agents train side by side under `vmap`. On an accelerator the default is
-        64, or 1 with 1,024 `envs` or more. On a CPU, agents by default train one after another,
-        which is faster there.
+      batch_size: How many separate agents train side by side under `vmap`. It is not the size of a
+        minibatch. On an accelerator the default is 64, or 1 with 1,024 `envs` or more. On a CPU,
+        agents by default train one after another, which is faster there.
 
     Attributes:
       settings: The checked settings.

@@ -47,7 +47,7 @@ class Sarsa(EpisodeLearner):
 
     An agent has one layer of tiles for each task that it remembers, and an action's value is the
     sum over those layers. An experiment builds this learner from its `agent` and `transfer`. Pass
-    one as the experiment's `learner` to choose the engine or the device, or call its methods to
+    one as the experiment's `learner` to set `engine` or `vmapped`, or call its methods to
     train without an experiment. It is a `Learner`.
 
     Args:
@@ -155,7 +155,7 @@ class Sarsa(EpisodeLearner):
           names: The names of a curriculum's tasks, in order.
 
         Returns:
-          The names from the last task into which no layer was carried.
+          The end of `names`, starting at the last task that the agent entered with no layers.
         """
         layers: Layers = ()
         first = 0

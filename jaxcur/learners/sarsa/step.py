@@ -148,7 +148,8 @@ def sarsa_update(
       reward: r.
       terminal: Whether s' is terminal, so that Q(s', a') counts as 0.
       next_value: Q(s', a').
-      gain: The sum of δ × scale over the steps since the last fold.
+      gain: The sum of δ × scale over the steps since the last fold. A fold adds the traces to the
+        weights (see traces.py), and resets `gain` to 0 and `scale` to 1.
       scale: (γλ)^t, where t counts the steps since the last fold.
       learns: False throughout an evaluation, whose gain and traces then stay at zero.
       live: False for an agent that only waits for others. The update then changes nothing.

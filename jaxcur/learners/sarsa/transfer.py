@@ -1,6 +1,7 @@
 """The paper's transfer equation, from its section VII-C.
 
-An agent leaves task i, whose variables are V_i, and enters task j. Its action values become
+An agent leaves task i, whose observation has the variables V_i, and enters task j. Its action
+values become
 
     q_j(s, a) = θ_i·φ_i(s, a) + θ_j·φ_j(s, a)   if V_i ⊆ V_j,
     q_j(s, a) = θ_j·φ_j(s, a)                   otherwise.
@@ -46,14 +47,17 @@ class SarsaAgents(NamedTuple):
 
 
 def subset(layers: Layers, task: str, variables: Variables) -> Layers:
-    """The paper's rule: all layers enter the task if V_i ⊆ V_j, and otherwise none does."""
+    """The paper's rule: all layers enter the task if V_i ⊆ V_j, and otherwise none does.
+
+    θ_i includes the layers that task i inherited, so every layer's variables are tested.
+    """
     if all(variables[layer] <= variables[task] for layer in layers):
         return layers
     return ()
 
 
 def layerwise(layers: Layers, task: str, variables: Variables) -> Layers:
-    """Tests V_i ⊆ V_j for each layer by itself, and returns the layers that pass."""
+    """A rule that is not in the paper: each layer enters the task if its own V_i ⊆ V_j."""
     return tuple(layer for layer in layers if variables[layer] <= variables[task])
 
 

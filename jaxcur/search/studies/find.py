@@ -71,17 +71,20 @@ def find_curriculum(
 
     Args:
       experiment: An experiment, its name or path, an `Evaluator` or a `Table`.
-      metric: A name, weights by name, or a function of a `Result`.
-      algorithm: A name, or a function of a `Problem`.
-      width: The parallel search's beam. By default, the number of source tasks.
+      metric: What to maximize: a name such as "regret", "jumpstart" or "time_to_threshold", a
+        dictionary of weights by name, or a function of a `Result`.
+      algorithm: A name such as "greedy", "depth", "parallel" or "auto", or a function of a
+        `Problem`.
+      width: How many curricula the search "parallel" extends in each round. By default, the number
+        of source tasks.
       budget: The most curricula to evaluate. By default 300, and no limit for the paper's
         searches and "auto".
       step_budget: The learning steps after which the search ends. "auto" has a default.
       minutes: The time after which the search ends, with its best so far.
       search_seed: Seeds the search's own choices. The experiment's seed decides the learning.
-      race: Whether to race the finalists on more trials.
+      race: Whether to give the best few curricula more trials before choosing among them.
       held_out_trials: How many new trials score the choice; 0 for none. By default 100, or fewer
-        for a deep learner. A table has none.
+        for a deep learner. A `Table` cannot train new trials, so it gives none.
       baselines: Any of "none", "listed", "uniform", "teacher" and "auto_teacher", or "all".
       progress: Whether to show a bar.
       command: What a report gives as the way to repeat the search. By default, this call.
