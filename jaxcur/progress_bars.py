@@ -2,14 +2,10 @@
 
 import contextlib
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-with warnings.catch_warnings():
-    # A notebook without ipywidgets gets a bar in text, which needs no warning.
-    warnings.filterwarnings("ignore", "IProgress not found")
-    from tqdm.auto import tqdm
+from tqdm.auto import tqdm
 
 _SECONDS_WORTH_A_BAR = 5
 _Item = TypeVar("_Item")
