@@ -44,7 +44,7 @@ def _plain_speed() -> float:
 def taught_speed(more_tasks: int, steps: int, trials: int) -> tuple[int, float, float, float]:
     """Returns the tasks, the steps a second of a whole call and of plain PPO, and the peak MB."""
     use_cores(1)
-    final = jaxcur.load_experiment(LEVEL).family.target
+    final = jaxcur.load_experiment(LEVEL).family.final
     limits = [final.max_steps + n for n in range(more_tasks - 1, 0, -1)]
     easier = dict(final.easier or {}) | ({"max_steps": limits} if limits else {})
     tasks = [dataclasses.replace(final, easier=easier, steps=steps)]
