@@ -140,7 +140,8 @@ def mujoco() -> TextTable:
         rows.append(["Geometric mean", label, "", f"{mean:.2f}", "", "", ""])
     header = ["Environment", "Learner", "Seconds", "× Stable-Baselines3", "Of the simulator alone"]
     title = (
-        f"From the command to the policy, on two cores, with empty caches and {len(SEEDS)} seeds"
+        "From the command to the policy, on two cores, with jaxcur's settings for every learner, "
+        f"empty caches and {len(SEEDS)} seeds"
     )
     return TextTable(title, [*header, f"Seconds to {RETURN:,}", "Last returns"], rows)
 

@@ -55,7 +55,7 @@ def taught_speed(more_tasks: int, steps: int, trials: int) -> tuple[int, float, 
         jaxcur.train(experiment, trials=trials, keep_going=True, workers=1)
         return len(experiment.family.tasks), total * trials / (time.perf_counter() - started)
 
-    train(2**14, 1)  # Compiles.
+    train(STEPS, 1)  # A shorter run would not compile exploration and imitation.
     before, (count, taught) = _plain_speed(), train(steps, trials)
     return count, taught, (before + _plain_speed()) / 2, peak_megabytes()
 
