@@ -19,6 +19,7 @@ from jaxcur.search.execution import scheduler
 from jaxcur.search.execution.jobs import Job, JobResult
 from jaxcur.search.planning import Planner
 from jaxcur.search.space import Run
+from jaxcur.xla.device import DeviceChoice
 
 _SAMPLES_A_SECOND = 200
 
@@ -77,26 +78,41 @@ def on_dask(source: str, cores: int) -> Shares:
 
 
 class _Idle(workers.Workers):
-    def call(self, work: Any) -> futures.Future[JobResult]:
+    """Answers each job at once, as if from another process, and trains nothing."""
+
+    shares_process = False
+
+    def call(self, work: Any) -> futures.Future[Any]:
+        job = work.args[0].keywords["job"]
         future: futures.Future[JobResult] = futures.Future()
-        future.set_result(JobResult({}, dict.fromkeys(work.keywords["job"].send_back), {}, 0, None))
+        future.set_result(JobResult({}, dict.fromkeys(job.send_back), {}, 0, None))
         return future
 
 
 def scheduler_cost(count: int) -> tuple[int, float]:
     """Returns the jobs and seconds of scheduling so many curricula for 64 idle workers."""
     experiment = jaxcur.load_experiment("gridworld-12", max_length=7)
-    space = Planner(experiment).space
+    planner = Planner(experiment)
+    space = planner.space
     curricula, trials = itertools.islice(space.curricula(), 1, count + 1), range(10)
-    idle, template = _Idle(experiment, 64, on_accelerator=False), Job((), {}, frozenset(), False, 0)
+    idle = _Idle(experiment, 64, DeviceChoice(wants_card=False, reason="as asked"))
+    template = Job((), {}, frozenset(), curves=False, expensive=0)
     jobs, seconds = 0, 0.0
     while window := list(itertools.islice(curricula, 4096)):
         names = (each for c in window for each in (c, (*c, experiment.final)))
         runs = [Run(trials, tuple(map(space.stage, each))) for each in names]
         started = time.perf_counter()
         tree = scheduler.RunTree(runs, lambda run: None)
-        options = {"most_runs": 128, "most_jobs": 64, "send_back": lambda run: False}
-        jobs += sum(1 for _ in scheduler.train_tree(tree, idle, template=template, **options))
+        outcomes = scheduler.train_tree(
+            tree,
+            idle,
+            planner,
+            most_runs=128,
+            most_jobs=64,
+            template=template,
+            send_back=lambda run: False,
+        )
+        jobs += len(list(outcomes))
         seconds += time.perf_counter() - started
     return jobs, seconds
 
