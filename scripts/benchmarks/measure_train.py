@@ -27,7 +27,8 @@ LEVEL, STEPS = "BlockedUnlockPickup", 2**19
 _PPO = {"kind": "ppo"}
 _LEARNING = "Learning alone"
 _SECONDS_FOR_A_CASE = 45  # A round of a second or two is too noisy to tell 80% from 90%.
-_AUTO = "frontier"  # Which neither races nor explores.
+# This teacher picks tasks as `auto` does, but trains one agent and does not explore.
+_TEACHER = "frontier"
 _LINKS = [f"link_{name}_{n}" for name in ("length", "mass", "com_pos") for n in (1, 2)]
 ACROBOT_SPREADS = {
     name: {"low": 0.8, "high": 1.25, "scale": True}
@@ -55,7 +56,8 @@ def taught_speed(more_tasks: int, steps: int, trials: int) -> tuple[int, float, 
         jaxcur.train(experiment, trials=trials, keep_going=True, workers=1)
         return len(experiment.family.tasks), total * trials / (time.perf_counter() - started)
 
-    train(STEPS, 1)  # A shorter run would not compile exploration and imitation.
+    # This untimed run compiles the programs. It has to be long enough to explore and to imitate.
+    train(STEPS, 1)
     before, (count, taught) = _plain_speed(), train(steps, trials)
     return count, taught, (before + _plain_speed()) / 2, peak_megabytes()
 
@@ -166,15 +168,15 @@ def spreads() -> TextTable:
     acrobot, pendulum = "gymnax/Acrobot-v1", ("InvertedDoublePendulum-v5", {"max_steps": 200})
     cases = {
         "gymnax's Acrobot, with 12": (
-            [(acrobot, "none", {}), (acrobot, _AUTO, {"vary": ACROBOT_SPREADS})],
+            [(acrobot, "none", {}), (acrobot, _TEACHER, {"vary": ACROBOT_SPREADS})],
             2**17,
         ),
         "Gymnasium's double pendulum, with 12": (
-            [(pendulum[0], "none", pendulum[1]), (str(_PENDULUM), _AUTO, {})],
+            [(pendulum[0], "none", pendulum[1]), (str(_PENDULUM), _TEACHER, {})],
             2**15,
         ),
     }
-    title = "Microseconds a step under auto with a space of Spreads, on one core"
+    title = f"Microseconds a step under {_TEACHER} with a space of Spreads, on one core"
     return _compared(title, cases, ["One task", "With Spreads"])
 
 
