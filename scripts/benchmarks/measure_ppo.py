@@ -141,9 +141,10 @@ def matrix_speed() -> float:
 
 def learning_curves(env: str, steps: int, changes: dict[str, Any], trials: int) -> list[np.ndarray]:
     """Returns [trials, phases] for the built-in PPO on gymnax, and for SB3's on Gymnasium."""
-    # Stable-Baselines3 has no VecNormalize here, so the built-in PPO scales nothing either.
-    unscaled = {"normalize": False, "normalize_rewards": False}
-    settings = PpoSettings(shared=False, entropy=0, **unscaled, **changes)
+    # Stable-Baselines3 gets raw observations and rewards here, so the built-in PPO does too.
+    settings = PpoSettings(
+        normalize=False, normalize_rewards=False, shared=False, entropy=0, **changes
+    )
     curves = []
     for domain, agent in [(jaxcur.Gymnax, settings), (jaxcur.Gymnasium, as_sb3(settings))]:
         task = jaxcur.Task("task", domain.create(env), steps=steps)

@@ -78,14 +78,17 @@ def on_dask(source: str, cores: int) -> Shares:
 
 
 class _Idle(workers.Workers):
-    """Answers each job at once, as if from another process, and trains nothing."""
+    """Workers that return an empty result for each job at once, so only scheduling is timed."""
 
+    # For workers in other processes, the scheduler wraps a job in two `functools.partial`s,
+    # from which `call` can read the job. Workers in its own process would get a closure.
     shares_process = False
 
     def call(self, work: Any) -> futures.Future[Any]:
         job = work.args[0].keywords["job"]
+        agents = dict.fromkeys(job.send_back)
         future: futures.Future[JobResult] = futures.Future()
-        future.set_result(JobResult({}, dict.fromkeys(job.send_back), {}, 0, None))
+        future.set_result(JobResult(blocks={}, agents=agents, expensive={}, steps=0, error=None))
         return future
 
 
@@ -112,7 +115,7 @@ def scheduler_cost(count: int) -> tuple[int, float]:
             template=template,
             send_back=lambda run: False,
         )
-        jobs += len(list(outcomes))
+        jobs += sum(1 for _ in outcomes)
         seconds += time.perf_counter() - started
     return jobs, seconds
 
