@@ -68,10 +68,11 @@ its easier variants.
 _LIMITS = """## Limits
 
 - `explore` and `none` have one trial for each level, so their cells show only large differences.
-  `auto` too has only one where that trial ended well short of the threshold.
-- KeyCorridorS6R3 is at the edge of the budget. In its unsolved trials, `auto` gave four fifths of
-  the steps to the taught agent, whose return ended too near the threshold to pass the test. The
-  exploring agent, which solved the other trial, got too few steps to catch up.
+- Where the first trial of `auto` ended well short of the threshold, no further trial was run.
+- `auto` solves KeyCorridorS6R3 in only one of three trials. In that trial, the winner was the agent
+  that imitates the episodes found by exploration. In the other two trials, `auto` gave four fifths
+  of the steps to the agent that only trains on easier variants and the level. That agent's return
+  ended just above the threshold, but too near it to pass the test.
 - **The published figures are not like for like.** `auto` and `explore` go back to saved states, and
   `auto` also trains on easier variants. The published methods do neither, except where the cell
   says so. The figures are read from the papers' plots and from RL Baselines3 Zoo's table.
