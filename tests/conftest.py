@@ -1,5 +1,7 @@
 import gc
 import os
+import sys
+from pathlib import Path
 from unittest import mock
 
 import hypothesis
@@ -7,7 +9,7 @@ import jax
 import pytest
 
 from jaxcur.cli import main
-from tests.helpers import SMALL
+from tests.helpers import ROOT, SMALL
 
 # Both cores are busy, so compiling in parallel only adds work.
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
@@ -40,6 +42,24 @@ def _jax_settings(tmp_path_factory):
         patch.setenv("XDG_STATE_HOME", str(own / "state"))
         patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _forget_user_modules(tmp_path_factory):
+    """Undoes a test's imports of the modules that it wrote, and of examples by their bare names.
+
+    Python keeps one module for each name, and two tests may mean different files by `maze`.
+    Commands add folders to `sys.path`, so that is put back too.
+    """
+    path, modules = list(sys.path), set(sys.modules)
+    yield
+    sys.path[:] = path
+    for name in set(sys.modules) - modules:
+        file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+        is_written = file.is_relative_to(tmp_path_factory.getbasetemp())
+        is_bare_example = file.is_relative_to(ROOT / "examples") and "." not in name
+        if is_written or is_bare_example:
+            del sys.modules[name]
 
 
 @pytest.fixture

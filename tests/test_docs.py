@@ -90,7 +90,7 @@ def test_a_page_runs_and_prints_what_it_says(page, tmp_path, monkeypatch, comman
     if page.stem in LIBRARIES:
         pytest.importorskip(LIBRARIES[page.stem])
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    monkeypatch.syspath_prepend(tmp_path)
     names = {"__name__": "__main__"}
     for language, code in blocks(page):
         output = ""

@@ -54,17 +54,13 @@ def write_module(tmp_path, monkeypatch):
     code.mkdir()
     monkeypatch.syspath_prepend(code)
     monkeypatch.chdir(tmp_path)
-    names = []
 
     def write(name, text):
         (code / f"{name}.py").write_text(text)
         importlib.invalidate_caches()
-        names.append(name.removesuffix("/__init__").replace("/", "."))
-        return importlib.import_module(names[-1])
+        return importlib.import_module(name.removesuffix("/__init__").replace("/", "."))
 
-    yield write
-    for name in names:
-        del sys.modules[name]
+    return write
 
 
 def experiment_of(env, **keys):

@@ -16,7 +16,6 @@ from tests.training.test_train import ladder
 @pytest.fixture(autouse=True)
 def _new_user(tmp_path, monkeypatch):
     monkeypatch.setattr("platformdirs.user_state_dir", lambda name: tmp_path / "user")
-    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 def shared_folder(path, task=(), **keys):
@@ -71,7 +70,6 @@ def test_trust_is_given_once_and_to_one_folder(tmp_path, monkeypatch, command):
     shutil.copytree(tmp_path / "run", tmp_path / "other")
     monkeypatch.chdir(tmp_path / "run")
     command("play", ".", "--trust")
-    del sys.modules["extra"]
     assert Path("extra.py.ran").exists()
     assert origin_to_play(Path("policy.npz"), trust=False) == origin
     with pytest.raises(jaxcur.InputError, match="add --trust"):
