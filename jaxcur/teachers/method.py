@@ -13,7 +13,7 @@ from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.names import EXPLORE, METHODS, TEACHERS
 
-LEVEL = "level"  # The axis that `jaxcur train` adds on MiniGrid.
+LEVEL_AXES = ("task", "level")  # The family that `jaxcur train` makes of MiniGrid's levels.
 
 
 class TeachingMethod:

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
-from jaxcur.teachers.method import LEVEL, TeachingMethod
+from jaxcur.teachers.method import LEVEL_AXES, TeachingMethod
 
 
 class Plr(TeachingMethod):
@@ -23,7 +23,7 @@ class Plr(TeachingMethod):
     def __init__(self, family: Family) -> None:
         super().__init__(family)
         if self.staleness is None:
-            self.staleness = 0.3 if LEVEL in family.axes else 0.1
+            self.staleness = 0.3 if tuple(family.axes) == LEVEL_AXES else 0.1
         self.errors = np.zeros(len(family.grid))
         self.episodes = 0
         self.last_seen = np.zeros(len(family.grid), np.int64)  # As a count of episodes, from 1.

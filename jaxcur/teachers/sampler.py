@@ -10,7 +10,7 @@ from jaxcur.tasks.buffer import EPISODE_COLUMNS, Episodes, Listing, TaskBuffer, 
 from jaxcur.tasks.family import Family
 from jaxcur.tasks.target import reaches
 from jaxcur.teachers.history import History
-from jaxcur.teachers.method import LEVEL, MakeMethod
+from jaxcur.teachers.method import LEVEL_AXES, MakeMethod
 from jaxcur.teachers.scores import DefaultScores, Episode, ScoreFunction, own_scores, score_function
 from jaxcur.teachers.teaching import Teaching
 
@@ -46,7 +46,8 @@ class TaskSampler:
         method = settings.method
         self._by_level = None
         if settings.levels:  # Another teacher then chooses, and this one only keeps the history.
-            axes = {"task": range(len(self._places)), LEVEL: range(settings.levels)}
+            values = range(len(self._places)), range(settings.levels)
+            axes = dict(zip(LEVEL_AXES, values, strict=True))
             self._by_level = Teaching(Family(axes), method, seed)
             method = "none"
         self._teaching = Teaching(family, method, seed)

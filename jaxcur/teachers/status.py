@@ -378,10 +378,10 @@ def _obstacles(history: History, scores: dict[str, dict[str, float]]) -> list[st
     said = []
     if falls and (steepest := max(falls))[0] > 0.2:
         _, name, easier, harder = steepest
-        if isinstance(family.axes[name], Interval):  # An interval has no list to add a value to.
-            advice = "More training or a stronger learner may help."
-        else:
+        if _has_room_between(history, name, easier, harder):
             advice = "A value between them may help."
+        else:
+            advice = "More training or a stronger learner may help."
         said.append(
             f"The hardest step is on {name}, from {easier} (score {scores[name][easier]:.2f}) to "
             f"{harder} ({scores[name][harder]:.2f}). {advice}"
@@ -394,3 +394,14 @@ def _obstacles(history: History, scores: dict[str, dict[str, float]]) -> list[st
     if history.recent_scores()[history.axis_rows(0)][-1] >= _HIGH:
         return ["The tasks around it are mostly won."]
     return ["No one axis stands out, so more training or a stronger learner may help."]
+
+
+def _has_room_between(history: History, name: str, easier: str, harder: str) -> bool:
+    """Whether a user could add a value to an axis between the two rows with these labels."""
+    axis = history.family.axes[name]
+    labels = history.axis_labels(list(history.family.axes).index(name))
+    # An interval has no list to add to, and a list whose rows are groups is dense already.
+    if isinstance(axis, Interval) or len(labels) < len(axis):
+        return False
+    first, second = axis.at(np.array([labels.index(easier), labels.index(harder)]))
+    return not (isinstance(first, int) and isinstance(second, int) and abs(first - second) == 1)

@@ -9,15 +9,16 @@ from jaxcur.teachers.currot import Currot
 from tests.training.test_train import PPO, street
 
 
-def test_plr_mixes_rank_staleness_and_unseen_tasks():
-    teacher = jaxcur.Teacher({"n": range(4)}, "plr")
-    teacher.update([{"n": n} for n in (0, 1, 2, 0)], [0] * 4, value_errors=[9, 0.5, 0.2, 0.1])
+@pytest.mark.parametrize("axis", ["n", "level"])
+def test_plr_mixes_rank_staleness_and_unseen_tasks(axis):
+    teacher = jaxcur.Teacher({axis: range(4)}, "plr")
+    teacher.update([{axis: n} for n in (0, 1, 2, 0)], [0] * 4, value_errors=[9, 0.5, 0.2, 0.1])
     # Task 0's last error counts. The ranks are 3, 1 and 2, and the ages 1, 3 and 2.
     by_rank = np.array([3.0, 1, 2]) ** -10
     replayed = 0.9 * by_rank / by_rank.sum() + 0.1 * np.array([1, 3, 2]) / 6
     np.testing.assert_allclose(teacher.probabilities(), [*0.75 * replayed, 0.25])
     with pytest.raises(jaxcur.InputError, match="needs each episode's value_errors"):
-        teacher.update({"n": 3}, 1)
+        teacher.update({axis: 3}, 1)
 
 
 @pytest.mark.slow

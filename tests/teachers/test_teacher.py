@@ -242,6 +242,18 @@ def test_only_a_list_is_advised_to_get_a_value_between_two_others(axis, advice):
     assert teacher.status().explanation.endswith(f"(score 1.00) to 1 (0.00). {advice}")
 
 
+@pytest.mark.parametrize(
+    ("values", "has_room"),
+    [([1, 2, 3], False), ([3, 2, 1], False), ([1, 2, 4], True), ([1.0, 2.0, 3.0], True)],
+)
+def test_no_value_is_advised_between_consecutive_whole_numbers(values, has_room):
+    teacher = jaxcur.Teacher({"rooms": values})
+    teacher.update([{"rooms": rooms} for rooms in values] * 30, [1, 1, 0] * 30)
+    explanation = teacher.status().explanation
+    assert "The hardest step is on rooms" in explanation
+    assert ("A value between them" in explanation) == has_room
+
+
 class Hardest(jaxcur.TeachingMethod):
     def __init__(self, family):
         super().__init__(family)
