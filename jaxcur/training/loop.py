@@ -13,7 +13,7 @@ from jaxcur.exploration.solutions import Demos
 from jaxcur.learners.interface import SavesPolicies
 from jaxcur.storage.policy import policy_bytes
 from jaxcur.storage.training_folder import Checkpoint
-from jaxcur.teachers.names import PLAIN, TAUGHT
+from jaxcur.teachers.names import EXPLORING, PLAIN, TAUGHT
 from jaxcur.teachers.sampler import TaskSampler
 from jaxcur.teachers.status import status_of
 from jaxcur.training.best_agents import BestAgents
@@ -202,7 +202,7 @@ def diagnosis(team: Team, record: RunRecord) -> str:
         if family.is_ordered.any():
             parts.append("Variants help only if what wins in them also wins in the final task.")
         return " ".join(parts)
-    if team.exploration:
+    if team.exploration and not _is_taught_ahead_of_exploring(record):
         stuck = team.exploration.explanation(record.exploration, record.exploration_steps)
         if stuck:
             return stuck
@@ -212,6 +212,13 @@ def diagnosis(team: Team, record: RunRecord) -> str:
     if team.is_race and isinstance(explorer, CannotExplore) and explorer.is_about_tasks:
         status += f" It did not explore, because that {explorer.reason}."
     return status
+
+
+def _is_taught_ahead_of_exploring(record: RunRecord) -> bool:
+    """If so, the exploring agent's troubles are not those of the agent that the user gets."""
+    if record.winner != TAUGHT or EXPLORING not in record.agents:
+        return False
+    return record.agents[TAUGHT].latest_return > record.agents[EXPLORING].latest_return
 
 
 def _teachers_status(teacher: TaskSampler, record: RunRecord) -> str:

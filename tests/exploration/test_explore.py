@@ -17,7 +17,7 @@ from jaxcur.exploration.simulator import Path
 from jaxcur.storage.archive import within
 from jaxcur.training import worker_job
 from jaxcur.training.folder import read_checkpoint
-from jaxcur.training.loop import TrainingLoop
+from jaxcur.training.loop import TrainingLoop, diagnosis
 from jaxcur.training.settings import LoopSettings, for_training
 from jaxcur.training.team import Team
 from tests.exploration.tasks import LOCK_SOLUTION, Corridor, Lock, Locked, Treacherous, experiment
@@ -214,6 +214,21 @@ def test_an_unsolved_run_says_which_part_is_stuck():
     assert "stuck at finding" in jaxcur.train(experiment(Lock(13), 50_000, 12), "explore").verdict
     slow = experiment(Lock(), 60_000, learning_rate=1e-7)
     assert "stuck at learning from" in jaxcur.train(slow, "explore").verdict
+
+
+def test_a_run_whose_taught_agent_is_ahead_is_explained_by_its_teacher():
+    given = experiment(Lock(), 200_000, learning_rate=1e-7)
+    task = dataclasses.replace(given.tasks[0], easier={"length": [4, 8]})
+    team = Team(for_training(given.replace(tasks=[task])), LoopSettings(), "auto", 0)
+    loop = TrainingLoop(team)
+    list(loop.run(keep_going=False))
+    record = loop.record
+    assert "exploring" in record.agents
+    record.best = record.best._replace(agent="taught")  # No agent has learned, so they are tied.
+    assert "stuck at learning from" in diagnosis(team, record)
+    record.agents["taught"].latest_return = 0.5
+    assert "solutions" not in diagnosis(team, record)
+    assert "length" in diagnosis(team, record)
 
 
 @pytest.mark.slow
