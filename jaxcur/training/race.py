@@ -8,7 +8,7 @@ they can still take the lead. docs/training/auto.md has the rule in words.
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from jaxcur.teachers.names import EXPLORING, PLAIN, TAUGHT
 _MOST_POINTS = 256  # A `Trend` with so many averages its points in pairs.
 
 _FOLLOWERS_SHARE = 1 / 16  # Of a leader's steps of learning.
+_OUTSIDERS_SHARE = 1 / 64  # The same, behind an exploring agent whose imitation is trusted.
 # An agent is on course if it would get there in so many times its steps so far. Exploration is
 # tried at half of that, since it changes only a copy.
 _PATIENCE = 6
@@ -164,9 +165,9 @@ class Standing:
         """Notes the agent's mean return in the target, at its present steps."""
         self.evaluations.add(self.steps, mean_return)
 
-    def claim_turn(self, *, is_leader: bool) -> bool:
+    def claim_turn(self, share: float) -> bool:
         """Credits the agent with its share of a round, and returns whether it trains in that."""
-        self.credit += 1 if is_leader else _FOLLOWERS_SHARE
+        self.credit += share
         if self.credit < 1:
             return False
         self.credit -= 1
@@ -237,17 +238,30 @@ class Race:
     Args:
       agents: By name. Those whose weights have diverged are left out.
       threshold: The return to reach, or NaN.
+      are_solutions_reliable: Whether the actions of a solution would win again, so that imitating
+        them is unlikely to do harm.
     """
 
-    def __init__(self, agents: Mapping[str, Standing], threshold: float) -> None:
+    def __init__(
+        self,
+        agents: Mapping[str, Standing],
+        threshold: float,
+        *,
+        are_solutions_reliable: bool = False,
+    ) -> None:
         self._agents = {name: agents[name] for name in (EXPLORING, PLAIN, TAUGHT) if name in agents}
         self._outlooks = {name: _Outlook(standing, threshold) for name, standing in agents.items()}
         self._threshold = threshold
         with_signal = [name for name in (PLAIN, TAUGHT) if self._has_signal(name)]
         self.has_signal = bool(with_signal)  # If not, only exploration can give one.
+        # Imitation pays late in a hard task with a sparse reward. At first, exploring only takes
+        # steps from learning, so a comparison with the original would drop the better agent.
+        self._trusts_imitation = are_solutions_reliable and PLAIN not in with_signal
         # In order of precedence. Any other agent leads only by having the best return.
         self._hopeful = with_signal
-        if EXPLORING in agents and (not with_signal or self._has_imitation_paid()):
+        if EXPLORING in agents and (
+            self._trusts_imitation or not with_signal or self._has_imitation_paid()
+        ):
             self._hopeful = [EXPLORING, *with_signal]
 
     def best(self) -> str:
@@ -271,6 +285,12 @@ class Race:
         if EXPLORING in self._hopeful and self._is_rising(EXPLORING):
             return [EXPLORING]
         return on_course[:1] or self._leaders_by_return()
+
+    def shares(self, leaders: Sequence[str]) -> dict[str, float]:
+        """Returns each agent's intervals of learning for a round that these agents lead."""
+        is_settled = self._trusts_imitation and list(leaders) == [EXPLORING]
+        others_share = _OUTSIDERS_SHARE if is_settled else _FOLLOWERS_SHARE
+        return {name: 1 if name in leaders else others_share for name in self._agents}
 
     def _is_plain_enough(self) -> bool:
         """Whether the plain agent improves, and meets every task that the taught agent could meet.

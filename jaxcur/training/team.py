@@ -256,7 +256,9 @@ class Team:
             for name, agent in self.agents.items()
             if not record.agents[name].diverged
         }
-        race = Race(standings, self._threshold)
+        race = Race(
+            standings, self._threshold, are_solutions_reliable=self._are_solutions_reliable()
+        )
         is_solved = record.solved_at is not None
         if self.exploration:
             self.exploration.schedule.follow(
@@ -265,11 +267,18 @@ class Team:
             )
         leaders = [race.best()] if is_solved else race.leaders()
         self._leader = leaders[0]
+        shares = race.shares(leaders)
         turns = []
         for name, standing in standings.items():
-            if standing.claim_turn(is_leader=name in leaders):
+            if standing.claim_turn(shares[name]):
                 turns.append(name)
         return turns
+
+    def _are_solutions_reliable(self) -> bool:
+        """Whether the actions are discrete, and no solution has been seen to depend on chance."""
+        if not self.exploration or self._final.spec.action_bounds is not None:
+            return False
+        return not self.exploration.schedule.has_chance
 
     def _needs_exploring(self, race: Race, record: RunRecord) -> bool:
         """Whether to explore. After a first solution, the exploring agent's turns always do."""

@@ -88,6 +88,35 @@ def test_the_exploring_agent_leads_only_while_it_is_ahead_of_its_original():
         assert race.leaders() == leaders
 
 
+def test_reliable_solutions_are_trusted_only_while_plain_training_has_no_signal():
+    def shares(plain, exploring=(0.1, 0.11), taught=STUCK, *, is_reliable=True):
+        agents = {"taught": standing(taught, NOTHING), "exploring": standing(exploring, NOTHING)}
+        race = Race(agents | {"plain": plain}, threshold=1, are_solutions_reliable=is_reliable)
+        return race.shares(race.leaders())
+
+    flat = standing(NOTHING, NOTHING, **FLAT)
+    # The exploring agent is behind its original in each case.
+    assert shares(flat) == {"exploring": 1, "taught": 1 / 64, "plain": 1 / 64}
+    taught_leads = {"exploring": 1 / 16, "taught": 1, "plain": 1 / 16}
+    assert shares(flat, is_reliable=False) == taught_leads
+    assert shares(standing(SLOW, SLOW), taught=FAST) == taught_leads
+    # Trust does not keep an agent in the lead that has stopped improving.
+    assert shares(flat, exploring=(0.1, 0.1), taught=FAST) == taught_leads
+
+
+@pytest.mark.parametrize(("sticks", "is_reliable"), [(0.0, True), (0.3, False)])
+def test_solutions_that_depend_on_chance_are_not_trusted(sticks, is_reliable, monkeypatch):
+    told = []
+
+    def race(*arguments, are_solutions_reliable):
+        told.append(are_solutions_reliable)
+        return Race(*arguments, are_solutions_reliable=are_solutions_reliable)
+
+    monkeypatch.setattr("jaxcur.training.team.Race", race)
+    run = jaxcur.train(experiment(Lock(sticks=sticks), 150_000), workers=1).first
+    assert "exploring" in run.agents and told[-1] == is_reliable
+
+
 def explores(agents, threshold=1, *, reports_success=False, is_continuous=False):
     race = Race(agents, threshold)
     return race.needs_exploring(reports_success=reports_success, is_continuous=is_continuous)
