@@ -68,11 +68,12 @@ its easier variants.
 _LIMITS = """## Limits
 
 - `explore` and `none` have one trial for each level, so their cells show only large differences.
-- Where the first trial of `auto` ended well short of the threshold, no further trial was run.
-- `auto` solves KeyCorridorS6R3 in only one of three trials. In that trial, the winner was the agent
-  that imitates the episodes found by exploration. In the other two trials, `auto` gave four fifths
-  of the steps to the agent that only trains on easier variants and the level. That agent's return
-  ended just above the threshold, but too near it to pass the test.
+- Where the first two trials of `auto` both failed, the third was not run.
+- KeyCorridorS6R3 takes most of the budget, so whether it counts depends on the seeds. In two of its
+  three trials here, the return ended above the threshold, but too near it to pass the test. With
+  the seeds 200 to 209, on one core, `auto` solved it in nine of ten trials.
+- `auto`'s rule for [trusting imitation](../../docs/training/auto.md#when-imitation-is-trusted) was
+  chosen on KeyCorridorS6R3, with the seeds 100 to 107.
 - **The published figures are not like for like.** `auto` and `explore` go back to saved states, and
   `auto` also trains on easier variants. The published methods do neither, except where the cell
   says so. The figures are read from the papers' plots and from RL Baselines3 Zoo's table.
