@@ -55,7 +55,9 @@ def _forget_user_modules(tmp_path_factory):
     yield
     sys.path[:] = path
     for name in set(sys.modules) - modules:
-        file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+        # Asking a lazy module for an attribute can import more, so this reads its dictionary.
+        attributes = getattr(sys.modules[name], "__dict__", {})
+        file = Path(attributes.get("__file__") or "")
         is_written = file.is_relative_to(tmp_path_factory.getbasetemp())
         is_bare_example = file.is_relative_to(ROOT / "examples") and "." not in name
         if is_written or is_bare_example:

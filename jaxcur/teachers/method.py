@@ -13,7 +13,8 @@ from jaxcur.storage.teacher import saved_as
 from jaxcur.tasks.family import Family
 from jaxcur.teachers.names import EXPLORE, METHODS, TEACHERS
 
-LEVEL_AXES = ("task", "level")  # The family that `jaxcur train` makes of MiniGrid's levels.
+# On MiniGrid, `jaxcur train` gives `plr` these two axes: the variant, and the seed of a level.
+LEVEL_AXES = ("task", "level")
 
 
 class TeachingMethod:

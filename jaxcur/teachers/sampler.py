@@ -46,8 +46,8 @@ class TaskSampler:
         method = settings.method
         self._by_level = None
         if settings.levels:  # Another teacher then chooses, and this one only keeps the history.
-            values = range(len(self._places)), range(settings.levels)
-            axes = dict(zip(LEVEL_AXES, values, strict=True))
+            task, level = LEVEL_AXES
+            axes = {task: range(len(self._places)), level: range(settings.levels)}
             self._by_level = Teaching(Family(axes), method, seed)
             method = "none"
         self._teaching = Teaching(family, method, seed)

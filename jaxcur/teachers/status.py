@@ -400,8 +400,10 @@ def _has_room_between(history: History, name: str, easier: str, harder: str) -> 
     """Whether a user could add a value to an axis between the two rows with these labels."""
     axis = history.family.axes[name]
     labels = history.axis_labels(list(history.family.axes).index(name))
-    # An interval has no list to add to, and a list whose rows are groups is dense already.
+    # An interval has no list to add a value to. A list with fewer labels than values is so long
+    # that the status shows its values in groups, and one more value would not help.
     if isinstance(axis, Interval) or len(labels) < len(axis):
         return False
     first, second = axis.at(np.array([labels.index(easier), labels.index(harder)]))
-    return not (isinstance(first, int) and isinstance(second, int) and abs(first - second) == 1)
+    are_whole_numbers = isinstance(first, int) and isinstance(second, int)
+    return not (are_whole_numbers and abs(first - second) == 1)

@@ -215,7 +215,10 @@ def diagnosis(team: Team, record: RunRecord) -> str:
 
 
 def _is_taught_ahead_of_exploring(record: RunRecord) -> bool:
-    """If so, the exploring agent's troubles are not those of the agent that the user gets."""
+    """Whether the run chose the taught agent, and its latest return beats the exploring agent's.
+
+    Advice about exploration would then describe an agent that the user does not get.
+    """
     if record.winner != TAUGHT or EXPLORING not in record.agents:
         return False
     return record.agents[TAUGHT].latest_return > record.agents[EXPLORING].latest_return

@@ -20,7 +20,8 @@ from jaxcur.teachers.names import EXPLORING, PLAIN, TAUGHT
 _MOST_POINTS = 256  # A `Trend` with so many averages its points in pairs.
 
 _FOLLOWERS_SHARE = 1 / 16  # Of a leader's steps of learning.
-_OUTSIDERS_SHARE = 1 / 64  # The same, behind an exploring agent whose imitation is trusted.
+# A follower's share while the exploring agent leads alone and its imitation is trusted.
+_SMALL_SHARE = 1 / 64
 # An agent is on course if it would get there in so many times its steps so far. Exploration is
 # tried at half of that, since it changes only a copy.
 _PATIENCE = 6
@@ -254,14 +255,12 @@ class Race:
         self._threshold = threshold
         with_signal = [name for name in (PLAIN, TAUGHT) if self._has_signal(name)]
         self.has_signal = bool(with_signal)  # If not, only exploration can give one.
-        # Imitation pays late in a hard task with a sparse reward. At first, exploring only takes
-        # steps from learning, so a comparison with the original would drop the better agent.
+        # With a sparse reward, imitation helps late. Early on, the exploring agent spends half of
+        # its steps on searching for solutions, so it often trails an agent that it would overtake.
         self._trusts_imitation = are_solutions_reliable and PLAIN not in with_signal
         # In order of precedence. Any other agent leads only by having the best return.
         self._hopeful = with_signal
-        if EXPLORING in agents and (
-            self._trusts_imitation or not with_signal or self._has_imitation_paid()
-        ):
+        if EXPLORING in agents and self._is_imitation_paying():
             self._hopeful = [EXPLORING, *with_signal]
 
     def best(self) -> str:
@@ -287,9 +286,9 @@ class Race:
         return on_course[:1] or self._leaders_by_return()
 
     def shares(self, leaders: Sequence[str]) -> dict[str, float]:
-        """Returns each agent's intervals of learning for a round that these agents lead."""
+        """Returns each agent's share of the next round. A leader's share of 1 is one interval."""
         is_settled = self._trusts_imitation and list(leaders) == [EXPLORING]
-        others_share = _OUTSIDERS_SHARE if is_settled else _FOLLOWERS_SHARE
+        others_share = _SMALL_SHARE if is_settled else _FOLLOWERS_SHARE
         return {name: 1 if name in leaders else others_share for name in self._agents}
 
     def _is_plain_enough(self) -> bool:
@@ -336,12 +335,14 @@ class Race:
         lead, error = curve.mean(last / 2, last).minus(other_curve.mean(last / 2, last))
         return lead >= -_CLEARLY * error if name == PLAIN else lead > _CLEARLY * error
 
-    def _has_imitation_paid(self) -> bool:
-        """Whether the exploring agent has come clearly further than the agent it was split from."""
+    def _is_imitation_paying(self) -> bool:
+        """Whether the exploring agent is clearly ahead of its original, or need not be."""
+        if self._trusts_imitation or not self.has_signal or self._agents[EXPLORING].is_on_trial:
+            return True
         copy = self._outlooks[EXPLORING]
         original = self._outlooks.get(TAUGHT) or self._outlooks[PLAIN]
         lead, error = copy.training.recent.minus(original.training.recent)
-        return self._agents[EXPLORING].is_on_trial or lead > _CLEARLY * error
+        return lead > _CLEARLY * error
 
     def _has_signal(self, name: str) -> bool:
         """Whether an agent's training episodes differ enough to learn from, or may yet do so."""
